@@ -1,0 +1,1 @@
+"""Durable state behind one small protocol, on SQLite or Redis."""

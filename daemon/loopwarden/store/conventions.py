@@ -1,0 +1,35 @@
+"""What both stores must do in the same way: ids, versions and the format check."""
+
+import re
+import secrets
+
+from loopwarden.errors import BadInput
+from loopwarden.store.protocol import FORMAT, NewerFormat
+
+TOKEN_TTL = 86400
+"""For how many seconds a commit that is sent again is recognised."""
+VERSION_LENGTH = 16
+
+_ENTRY_ID = re.compile(r"([0-9]{1,20})-([0-9]{1,20})")
+
+
+def new_version() -> str:
+    # Random rather than counted, so that a document that expired and came back is still told apart.
+    return secrets.token_hex(VERSION_LENGTH // 2)
+
+
+def split_id(entry_id: str) -> tuple[int, int]:
+    """Milliseconds and sequence, which sort as the entries do."""
+    if match := _ENTRY_ID.fullmatch(entry_id):
+        parts = int(match[1]), int(match[2])
+        if max(parts) < 2**64:
+            return parts
+    raise BadInput(f"{entry_id[:50]!r} is not an entry's id, which looks like 1700000000000-0")
+
+
+def check_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise NewerFormat(
+            f"{where} was written by a newer loopwarden (format {found}; this one reads up to {FORMAT}). "
+            "Nothing was changed. Upgrade loopwarden to use it."
+        )

@@ -1,0 +1,172 @@
+"""The few primitives that every feature is written on, once, for both stores."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+from uuid import uuid4
+
+from loopwarden.errors import LoopwardenError, Unreachable
+
+FORMAT = 1
+
+EVENTS = "events"
+WEBHOOKS = "webhooks"
+OUTCOMES = "outcomes"
+NOTICES = "notices"
+
+ABSENT = ""
+"""The version of a document that does not exist."""
+BEGINNING = "0-0"
+"""The id that comes before every entry of a stream."""
+
+
+class StoreDown(Unreachable):
+    """The store is unreachable, or cannot write. A commit that raised this may have been applied."""
+
+
+class NewerFormat(LoopwardenError):
+    exit_code = 78
+
+
+class Conflict(Exception):
+    """Something that a commit relied on has changed. Nothing was written."""
+
+    def __init__(self, acknowledged: Sequence["Receipt"] = ()) -> None:
+        super().__init__()
+        self.acknowledged = acknowledged
+        """Those of the commit's receipts that someone else has settled."""
+
+
+class Entry(NamedTuple):
+    id: str
+    """``MILLISECONDS-SEQUENCE``, rising, in both stores."""
+    fields: Mapping[str, bytes]
+
+    @property
+    def arrived(self) -> float:
+        return int(self.id.partition("-")[0]) / 1000
+
+
+class Receipt(NamedTuple):
+    """An entry that a group has taken, and has to acknowledge."""
+
+    stream: str
+    group: str
+    id: str
+    delete: bool = False
+    """Acknowledging also removes the entry, because it holds raw text or has no other reader."""
+
+
+class Document(NamedTuple):
+    body: bytes
+    version: str
+    """Opaque, and never used again for the same key."""
+
+
+class Write(NamedTuple):
+    body: bytes | None
+    """None deletes the document."""
+    ttl: float | None = None
+    """Seconds. None is only for a document whose owner deletes it."""
+
+
+class Snapshot(NamedTuple):
+    documents: dict[str, Document]
+    marks: set[str]
+
+
+@dataclass(slots=True)
+class Commit:
+    """Applied whole or not at all. Sending one commit twice applies it once, and succeeds twice."""
+
+    versions: dict[str, str] = field(default_factory=dict)
+    """Each document that was read must still have this version."""
+    writes: dict[str, Write] = field(default_factory=dict)
+    marks: list[str] = field(default_factory=list)
+    """Expiring keys, for deduplication. None of them may exist yet."""
+    mark_ttl: float = 7 * 86400
+    entries: list[tuple[str, Mapping[str, bytes]]] = field(default_factory=list)
+    """Appended to the named streams, in order."""
+    history: dict[str, list[bytes]] = field(default_factory=dict)
+    """Appended to the named histories, each of which keeps its last ``history_length`` records."""
+    history_length: int = 500
+    history_ttl: float = 30 * 86400
+    due: dict[tuple[str, str], float | None] = field(default_factory=dict)
+    """(timer, key) to its due time; None clears it."""
+    receipts: list[Receipt] = field(default_factory=list)
+    """Acknowledged with the rest. Each must still be pending."""
+    token: str = field(default_factory=lambda: uuid4().hex)
+
+
+class Store(Protocol):
+    """Any method raises StoreDown when the store cannot serve it, and works again once it can."""
+
+    async def close(self) -> None: ...
+
+    async def identity(self) -> str:
+        """An id that is equal for all who use this store. It also proves that the store answers."""
+
+    async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
+        """Those of the documents and marks that exist."""
+
+    def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
+        """Every document whose key starts with the prefix, once, in no order."""
+
+    async def commit(self, commit: Commit) -> None:
+        """Durable on return. Raises Conflict."""
+
+    async def history(self, key: str) -> list[bytes]:
+        """Oldest first."""
+
+    async def due(self, timer: str, until: float, count: int = 100) -> list[tuple[str, float]]:
+        """Keys and their times, earliest first. They stay until a commit moves or clears them."""
+
+    async def lease(self, name: str, holder: str, seconds: float) -> bool:
+        """Take or renew a lease; false while another holder has it."""
+
+    async def release(self, name: str, holder: str) -> None: ...
+
+    async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
+        """Durable on return."""
+
+    async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
+        """Entries after that id, waiting up to ``block`` seconds for the first."""
+
+    async def latest(self, stream: str, count: int = 1) -> list[Entry]:
+        """The newest entries, newest first."""
+
+    async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
+        """Make the group, which will be given the entries after that id, unless it exists."""
+
+    async def leave(self, stream: str, group: str) -> None:
+        """Remove the group, so that it no longer holds back ``trim``."""
+
+    async def groups(self, stream: str) -> list[str]: ...
+
+    async def take(
+        self, stream: str, group: str, consumer: str, count: int = 500, block: float = 0
+    ) -> list[Entry]:
+        """Entries that are new to the group; they are pending until a commit acknowledges them.
+
+        A group that does not exist is made, from the beginning.
+        """
+
+    async def reclaim(
+        self, stream: str, group: str, consumer: str, idle: float, count: int = 500
+    ) -> list[Entry]:
+        """Pending entries, anyone's, untouched for ``idle`` seconds; oldest first.
+
+        An entry that was deleted while it was pending comes with no fields.
+        """
+
+    async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
+        """Say that these pending entries are still being worked on, so that nobody reclaims them."""
+
+    async def backlog(self, stream: str, group: str) -> int:
+        """How many entries the group has yet to take or acknowledge."""
+
+    async def trim(self, stream: str, keep: int, older_than: float) -> None:
+        """Drop entries beyond the newest ``keep`` or from before that time, unless a group needs them."""
+
+    async def sweep(self) -> None:
+        """Free the room of whatever has expired."""

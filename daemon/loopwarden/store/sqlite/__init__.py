@@ -1,0 +1,1 @@
+"""The embedded store: one file, and no set-up."""

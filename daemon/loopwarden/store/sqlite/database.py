@@ -1,0 +1,111 @@
+"""The file: opening it, transactions, and its errors in the store's terms."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from loopwarden.store.conventions import check_format
+from loopwarden.store.protocol import FORMAT, StoreDown
+
+_BUSY_MILLISECONDS = 5000
+_PRAGMAS = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA journal_size_limit = 8388608;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -8192;
+"""
+
+
+class Database:
+    """For one thread. Opens the file when it is first needed, and tries again after a failure."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._connection: sqlite3.Connection | None = None
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """Everything read inside is of one instant, and holds up no writer."""
+        with self._connected() as db, db:
+            db.execute("BEGIN")
+            yield db
+
+    @contextmanager
+    def writing(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
+        """What is not durable survives a crash of the process, but a power cut may undo it."""
+        with self._connected() as db, db:
+            db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
+            db.execute("BEGIN IMMEDIATE")
+            yield db
+
+    def compact(self) -> None:
+        """Give free pages back, and empty the log, which still holds the text of deleted entries."""
+        with self._connected() as db:
+            # An export may be reading the log. The next round will do; waiting would hold up events.
+            db.execute("PRAGMA busy_timeout = 0")
+            try:
+                db.executescript("PRAGMA incremental_vacuum(5000); PRAGMA wal_checkpoint(TRUNCATE);")
+            finally:
+                db.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
+
+    @contextmanager
+    def _connected(self) -> Iterator[sqlite3.Connection]:
+        try:
+            if self._connection is None:
+                self._connection = _open(self.path)
+            yield self._connection
+        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
+            raise
+        except sqlite3.DatabaseError as error:
+            raise StoreDown(f"The store {self.path} cannot be used: {error}") from error
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    _create_private(path)
+    db = sqlite3.connect(path, isolation_level=None, timeout=_BUSY_MILLISECONDS / 1000)
+    try:
+        check_format(_format(db), f"The store {path}")
+        if _format(db) == 0:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.executescript(_PRAGMAS)
+        if _format(db) == 0:
+            _create_tables(db)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _create_private(path: Path) -> None:
+    """SQLite gives its log and its index the mode of the main file."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Closing any descriptor of a file drops this process's locks on it, so never open one in use.
+        if not path.exists():
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    except OSError as error:
+        raise StoreDown(f"The store {path} cannot be made: {error.strerror}") from error
+
+
+def _create_tables(db: sqlite3.Connection) -> None:
+    schema = files(__package__).joinpath("schema.sql").read_text()
+    try:
+        db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
+    except sqlite3.OperationalError:
+        db.rollback()
+        if _format(db) == 0:  # Otherwise another process made them first.
+            raise
+
+
+def _format(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])

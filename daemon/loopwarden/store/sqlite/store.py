@@ -1,0 +1,172 @@
+"""The Store on SQLite. One worker thread does all the I/O, so the event loop never waits for the disk."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TypeVar
+
+from loopwarden.store.protocol import BEGINNING, Commit, Document, Entry, Snapshot, StoreDown
+from loopwarden.store.sqlite import state, streams
+from loopwarden.store.sqlite.database import Database
+
+T = TypeVar("T")
+
+_PAGE = 500
+_DELETIONS = 5000
+"""In one transaction, so that events get their turn during a large clean-up."""
+
+
+class SqliteStore:
+    """Blocking reads are woken by this object's own writes: a state folder has one daemon."""
+
+    def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
+        self._database = Database(path)
+        self._clock = clock
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._readers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._closed = False
+
+    async def close(self) -> None:
+        if not self._closed:
+            closing = self._submit(self._database.close)
+            self._closed = True
+            self._worker.shutdown(wait=False)
+            self._wake(self._readers)
+            await asyncio.shield(closing)
+
+    async def identity(self) -> str:
+        return await self._query(state.identity)
+
+    async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
+        return await self._query(lambda db: state.load(db, documents, marks, self._clock()))
+
+    async def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
+        start = prefix
+        while page := await self._page(prefix, start):
+            for item in page:
+                yield item
+            start = page[-1][0] + "\0"
+
+    async def commit(self, commit: Commit) -> None:
+        applied = self._change(lambda db: state.apply(db, commit, self._clock()))
+        self._wake({stream for stream, _ in commit.entries})
+        await applied
+
+    async def history(self, key: str) -> list[bytes]:
+        return await self._query(lambda db: state.history(db, key, self._clock()))
+
+    async def due(self, timer: str, until: float, count: int = 100) -> list[tuple[str, float]]:
+        return await self._query(lambda db: state.due(db, timer, until, count))
+
+    async def lease(self, name: str, holder: str, seconds: float) -> bool:
+        return await self._note(lambda db: state.lease(db, name, holder, seconds, self._clock()))
+
+    async def release(self, name: str, holder: str) -> None:
+        await self._note(lambda db: state.release(db, name, holder))
+
+    async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
+        appended = self._change(lambda db: streams.append(db, [(stream, fields)], self._clock()))
+        self._wake([stream])
+        return streams.to_id((await appended)[0])
+
+    async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
+        return await self._await_entries(
+            stream, block, lambda: self._query(lambda db: streams.read(db, stream, after, count))
+        )
+
+    async def latest(self, stream: str, count: int = 1) -> list[Entry]:
+        return await self._query(lambda db: streams.latest(db, stream, count))
+
+    async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
+        await self._change(lambda db: streams.join(db, stream, group, after))
+
+    async def leave(self, stream: str, group: str) -> None:
+        await self._change(lambda db: streams.leave(db, stream, group))
+
+    async def groups(self, stream: str) -> list[str]:
+        return await self._query(lambda db: streams.groups(db, stream))
+
+    async def take(
+        self, stream: str, group: str, consumer: str, count: int = 500, block: float = 0
+    ) -> list[Entry]:
+        return await self._await_entries(
+            stream,
+            block,
+            lambda: self._note(lambda db: streams.take(db, stream, group, count, self._clock())),
+        )
+
+    async def reclaim(
+        self, stream: str, group: str, consumer: str, idle: float, count: int = 500
+    ) -> list[Entry]:
+        return await self._note(lambda db: streams.reclaim(db, stream, group, idle, count, self._clock()))
+
+    async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
+        await self._note(lambda db: streams.touch(db, stream, group, ids, self._clock()))
+
+    async def backlog(self, stream: str, group: str) -> int:
+        return await self._query(lambda db: streams.backlog(db, stream, group))
+
+    async def trim(self, stream: str, keep: int, older_than: float) -> None:
+        while (
+            await self._note(lambda db: streams.trim(db, stream, keep, older_than, _DELETIONS)) == _DELETIONS
+        ):
+            pass
+
+    async def sweep(self) -> None:
+        while await self._note(lambda db: state.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS:
+            pass
+        await self._submit(self._database.compact)
+
+    async def _page(self, prefix: str, start: str) -> list[tuple[str, Document]]:
+        return await self._query(lambda db: state.page(db, prefix, start, _PAGE, self._clock()))
+
+    async def _await_entries(
+        self, stream: str, block: float, fetch: Callable[[], Awaitable[list[Entry]]]
+    ) -> list[Entry]:
+        deadline = asyncio.get_running_loop().time() + block
+        written = asyncio.Event()
+        self._readers[stream].add(written)
+        try:
+            while not (entries := await fetch()) and block > 0:
+                try:
+                    async with asyncio.timeout_at(deadline):
+                        await written.wait()
+                except TimeoutError:
+                    break
+                written.clear()
+            return entries
+        finally:
+            self._readers[stream].discard(written)
+
+    def _wake(self, names: Iterable[str]) -> None:
+        """Called once a write is queued: the worker keeps the order, so the readers will see it."""
+        for name in names:
+            for reader in self._readers.get(name, ()):
+                reader.set()
+
+    def _query(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+        def transact() -> T:
+            with self._database.reading() as db:
+                return work(db)
+
+        return self._submit(transact)
+
+    def _change(self, work: Callable[[Connection], T], *, durable: bool = True) -> Awaitable[T]:
+        def transact() -> T:
+            with self._database.writing(durable=durable) as db:
+                return work(db)
+
+        return self._submit(transact)
+
+    def _note(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+        """A change that is simply made again if a power cut undoes it, so it need not wait for the disk."""
+        return self._change(work, durable=False)
+
+    def _submit(self, work: Callable[[], T]) -> Awaitable[T]:
+        if self._closed:
+            raise StoreDown(f"The store {self._database.path} has been closed")
+        return asyncio.get_running_loop().run_in_executor(self._worker, work)
