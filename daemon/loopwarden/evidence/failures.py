@@ -1,0 +1,37 @@
+"""Turns what a tool wrote into failures that can be compared from run to run."""
+
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from loopwarden.evidence.noise import denoise
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding
+from loopwarden.evidence.patterns import without_noise
+from loopwarden.model.triage import Failed, Pattern, Stage
+
+MAX_ID = 300
+MAX_MESSAGE = 400
+_MAX_SAID = 1500
+
+
+def fingerprint(stage: Stage | None, failures: Sequence[Failed]) -> str:
+    """The same for the same failures, in any order and under any noise."""
+    parts = sorted({" ".join(denoise(f"{failure.id} :: {failure.message}").split()) for failure in failures})
+    return _digest("\n".join((stage or "", *parts)), 8)
+
+
+def failures_of(findings: Sequence[Finding], patterns: Sequence[Pattern]) -> list[Failed]:
+    """One failure for each id, with all that was said of it."""
+    said: dict[str, set[str]] = {}
+    for finding in findings[:MAX_FAILURES]:
+        message = denoise(without_noise(finding.message[:_MAX_SAID], patterns)).strip()
+        said.setdefault(_cut(finding.id.strip(), MAX_ID), set()).add(message)
+    return [Failed(name, _cut("\n".join(sorted(filter(None, said[name]))), MAX_MESSAGE)) for name in said]
+
+
+def _cut(text: str, limit: int) -> str:
+    """The digest keeps two texts apart that differ only in what is cut off."""
+    return text if len(text) <= limit else f"{text[: limit - 10]}… #{_digest(text, 3)}"
+
+
+def _digest(text: str, size: int) -> str:
+    return blake2b(text.encode(errors="replace"), digest_size=size).hexdigest()

@@ -1,0 +1,38 @@
+"""How a CI job ended, and where its own work stops and the runner's tidying up begins."""
+
+from msgspec import Struct
+
+from loopwarden.evidence.parsers.reading import each, first
+
+_FAILED = (
+    r"##\[error\](?:Process completed with exit code|.* exited with code|The (?:process|operation|job|runner) )"
+    r"|Error: Process completed with exit code|ERROR: Job failed|Finished: (?:FAILURE|UNSTABLE|ABORTED)"
+    r"|The command .* (?:failed and )?exited with [1-9]|Done\. Your build exited with [1-9]"
+    r"|Your build has been stopped|No output has been received in|The job exceeded the maximum"
+    r"|Exited with code (?:exit status )?[1-9]|Too long with no output|Build step .* marked build as failure"
+    r"|(?:🚨 )?Error: The command exited with status|ERROR: script returned exit code|Command exited with code [1-9]"
+)
+_SUCCEEDED = r"(?:Job succeeded|Finished: SUCCESS|Done\. Your build exited with 0\.) *$"
+_TIDYING = (
+    r"Post job cleanup|Cleaning up (?:orphan processes|project directory|file based variables)"
+    r"|Running after_script|Uploading artifacts for failed job"
+)
+_ENDING = 2000
+
+
+class Job(Struct):
+    failed: bool
+    succeeded: bool
+    end: int
+    """Where the step that failed, or else the work, ends."""
+
+
+def read_job(text: str) -> Job:
+    succeeded = bool(first(_SUCCEEDED, text[-_ENDING:]))
+    failures = [] if succeeded else each(_FAILED, text)
+    end = len(text)
+    if failures:
+        end = text.find("\n", failures[0].end())
+    tidying = first(_TIDYING, text[:end])
+    # A failure before the tidying is the step's own; GitLab reports it only afterwards.
+    return Job(bool(failures), succeeded, tidying.start() if tidying else end)

@@ -1,0 +1,130 @@
+"""What differs between two runs of the same thing: terminal codes, clocks, addresses, scratch paths."""
+
+import re
+from collections.abc import Callable
+
+# Some log viewers spell the escape character as ^[.
+_ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78M])?"
+)
+_SPELT_ESCAPES = re.compile(r"\^\[\[[0-9;]*[A-Za-z]")
+_FOLDS = re.compile(r"(?:section_(?:start|end):\d+|travis_(?:fold|time):(?:start|end)):[^\r\n]{0,300}\r?")
+_ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?Z"
+_LINE_PREFIX = re.compile(
+    rf"""\n(?:
+        (?:[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t)?{_ISO}(?:\ \d\d[OE][ +]|\ |$)  # GitHub, Azure, GitLab
+      | \[{_ISO}\]\ ? | \[\d\d:\d\d:\d\d\](?:[\ WEi]:)?\ ?                      # Jenkins, Buildkite, TeamCity
+      | \d\d:\d\d:\d\d(?:\.\d{{3}})?\                                           # Jenkins' timestamper
+      | \#\d+\ \d+\.\d+\                                                        # docker build
+    )""",
+    re.VERBOSE | re.MULTILINE,
+)
+
+
+def plain(text: str) -> str:
+    """The text as a person saw it: no colour codes, no CI timestamps, and \\n as the one line ending."""
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    if "^[[" in text:
+        text = _SPELT_ESCAPES.sub("", text)
+    text = text.replace("\0", "").replace("\ufeff", "")
+    if "\r" in text:
+        if "section_" in text or "travis_" in text:
+            text = _FOLDS.sub("", text)
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return _LINE_PREFIX.sub("\n", "\n" + text)[1:]
+
+
+_COMPARED_BEFORE = re.compile(
+    r"(?:[=!]=|\b(?:assert\w*|expected|received|actual|got|want|was|left|right|equal|be)\b:?|\n\s*[-+] [\w\"': ]*)"
+    r"\s*[\"'<(\[]?\Z",
+    re.IGNORECASE,
+)
+_COMPARED_AFTER = re.compile(r"[\"'>)\]]?\s*(?:[=!]=|to (?:be|equal|deep))")
+_FRACTION = re.compile(r":\d\d[.,]0*[1-9]")
+_RANDOM_NAME = re.compile(r"^(?:tmp[.-]?\w{6,}|cc\w{6}|\.tmp\w+)|\d{4,}|(?<=[-.])(?=[a-z]*[A-Z\d])\w{6,}")
+_UNIT = r"(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b"
+_SPAN = rf"(?:\d+h ?)?(?:\d+m ?)?\d+(?:[.:,]\d+){{0,3}} ?{_UNIT}"
+_NAME = r"[\w.@+~-]{1,120}"
+
+Replacement = str | Callable[[re.Match[str]], str]
+
+
+def _unless_compared(mask: str) -> Replacement:
+    """A time or a hash that an assertion compares is the failure itself."""
+
+    def replace(found: re.Match[str]) -> str:
+        before = "\n" * (found.start() < 40) + found.string[max(0, found.start() - 40) : found.start()]
+        compared = _COMPARED_BEFORE.search(before) or _COMPARED_AFTER.match(found.string, found.end())
+        # A fraction of a second comes from a clock, wherever it stands.
+        return found[0] if compared and not _FRACTION.search(found[0]) else mask
+
+    return replace
+
+
+def _temporary(found: re.Match[str]) -> str:
+    return "<tmp>/" + _RANDOM_NAME.sub("*", found["name"])
+
+
+# Each row: text of which one must be present (a cheap test), the expression, and what takes its place.
+_MASKS: tuple[tuple[tuple[str, ...], str, Replacement], ...] = (
+    (("-",), r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<uuid>"),
+    (
+        ("tmp", "/var/folders/", "emp"),
+        rf"(?:(?<![\w.>/-])|(?<=://))(?:(?:/private)?(?:/var)?/tmp|(?:/private)?/var/folders|/home/runner/work/_temp"
+        rf"|[A-Z]:\\Users\\{_NAME}\\AppData\\Local\\Temp)[/\\](?:{_NAME}[/\\]){{0,30}}(?P<name>{_NAME})",
+        _temporary,
+    ),
+    (
+        ("/home/", "/Users/", "/root/", "/builds/", "/__w/", "/workspace", "/var/lib/"),
+        rf"(?:(?<![\w.>/-])|(?<=://))/(?:home|Users|root|builds|__w|workspaces?|var/lib)/(?:{_NAME}/){{2,30}}"
+        rf"(?={_NAME}/[\w.@+~-])",
+        "<dir>/",
+    ),
+    (
+        (":",),
+        r"\b(?:\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2},? )?(?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2} \d{4}) )?"
+        r"(?<![\d:])\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d)?(?![\d:]\d)",
+        _unless_compared("<time>"),
+    ),
+    (("1",), r"\b1[5-9]\d{8}(?:\d{3}|\.\d+)\b", _unless_compared("<time>")),
+    (
+        ("s", "min"),
+        rf"(?i)(\b(?:in|took|after|elapsed|time|duration|real|user|sys|waited|eta)[:=]?\s{{1,12}}|[(\[]){_SPAN}",
+        r"\1<duration>",
+    ),
+    (("s",), rf"(?m)(?<![\w.])(?:\d+\.\d+ ?{_UNIT}|\d+ ?ms$)", _unless_compared("<duration>")),
+    (("B/s",), r"(?<![\w.])\d+(?:\.\d+)? ?[kKMG]?i?B/s", "<rate>"),
+    (("0x",), r"(?<=at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:0000)?[1-9a-fA-F][0-9a-fA-F]{8,11}\b", "<address>"),
+    (("@",), r"@(?<=[\w;]@)[0-9a-f]{5,8}\b(?!\.\w)", "@<address>"),
+    (("",), r"\b(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{12,64}\b", _unless_compared("<id>")),
+    (
+        ("req", "Req", "race", "orrelation"),
+        r"(?i)(\b(?:req(?:uest)?|trace|correlation)[-_ ]?id[\"']?[:= ]{1,3}[\"']?|\breq_)(?=[\w:-]{0,60}\d)[\w:-]{6,}",
+        r"\1<id>",
+    ),
+    (
+        ("id", "ID", "rocess", "hread", "goroutine", "seed", "node:"),
+        r"(?i)(\b(?:p?pid|tid|process|thread|goroutine|seed|mock[^\n<>]{0,200} id)[:= #'-]{1,3}|\(node:)\d+",
+        r"\1<n>",
+    ),
+    (("thread '",), r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
+    (
+        ("localhost", "127.0.0.1", "0.0.0.0", "::1", "port"),
+        r"((?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1\]?)(?::|', )|\bport[ =:]{1,2})[3-6]\d{4}\b",
+        r"\1<port>",
+    ),
+    ((":",), r"(\.[A-Za-z][a-z+]{0,5}):\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),
+    (("(",), r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
+    (("line ",), r"((?:, |:|\b(?:at|on) |\.\w\w )line )\d+", r"\1<line>"),
+)
+_COMPILED = tuple((marks, re.compile(pattern), mask) for marks, pattern, mask in _MASKS)
+
+
+def denoise(text: str) -> str:
+    """Masks what changes from run to run, and never a changed value. Doing it twice changes nothing more."""
+    text = plain(text)
+    for marks, pattern, mask in _COMPILED:
+        if any(mark in text for mark in marks):
+            text = pattern.sub(mask, text)
+    return text

@@ -1,0 +1,91 @@
+"""pytest, at any verbosity, with xdist and reruns."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+
+MARKS = (
+    " passed",
+    " failed",
+    " error",
+    "FAILED",
+    "ERROR",
+    "ed in ",
+    "no tests ran",
+    "= FAILURES =",
+    "= test session",
+)
+
+_COUNT = r"\d+ (?:subtests? )?(?:passed|failed|errors?|skipped|deselected|xfailed|xpassed|(?:pytest-)?warnings?|rerun)"
+_SUMMARY = rf"(?:=+ )?(?:{_COUNT}(?:, \d+ [a-z -]+?)*|no tests ran) in [\d.]+(?:s| seconds)(?: \([\d:]+\))?(?: =+)? *$"
+_NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\](?= - |$| \w| +\[))?)?"
+_LISTED = rf"(FAILED|ERROR|SUBFAIL\S*) ({_NODE})(?: - (.*)| *)$"
+_VERBOSE = rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?(?:FAILED|ERROR) ({_NODE})|(?=\S+::)({_NODE})(?: <- \S+)? (?:FAILED|ERROR)\b)"
+_HEADING = r"_+ (?!_ )(?:ERROR (at \w+ of|collecting) )?(\S.*?) _+$"
+_REFUSED = r"ERROR: (?:usage: (?:pytest|py\.test|__main__\.py|python -m pytest)|file or directory not found: |not found: \S+::)"
+_CONFTEST = r"ImportError while loading conftest '.*$"
+
+
+def read(text: str) -> Reading | None:
+    summaries = each(_SUMMARY, text)
+    framed = summaries or first(r"=+ (?:FAILURES|ERRORS|test session starts|short test summary info) =", text)
+    listed = [line for line in each(_LISTED, text) if framed or "::" in line[2]]
+    if not framed and not listed and not first(_VERBOSE, text):
+        return _never_started(text)
+    details = _details(text) if framed else {}
+    findings = _findings(text, listed, details)
+    if not summaries and not findings:
+        return Reading()
+    counts = tally(summaries)
+    failed = counts["failed"] + counts["error"] + counts["errors"]
+    if summaries and not failed and not listed:
+        findings = []  # A test of a plugin printed an inner run's failures, or a rerun passed.
+    uncollected = "error during collection" in text or "errors during collection" in text
+    uncollected |= bool(findings) and "ERROR collecting" in text and not counts["passed"] + counts["failed"]
+    reading = Reading(findings, "build" if uncollected else "test", flaky=bool(counts["rerun"]))
+    if summaries:
+        reading.passed, reading.failed = counts["passed"] + counts["xpassed"], failed
+        reading.skipped, reading.deselected = counts["skipped"] + counts["xfailed"], counts["deselected"]
+    return reading
+
+
+def _findings(text: str, listed: list[re.Match[str]], details: dict[str, list[Finding]]) -> list[Finding]:
+    named = {line[2]: Finding(line[2], line[3] or "", line.start()) for line in listed}
+    for line in each(_VERBOSE, text):
+        node = line[1] or line[2]
+        named.setdefault(node, Finding(node, "", line.start()))
+    for finding in named.values():
+        if found := details.get(_heading_of(finding.id)):
+            detail = found.pop(0)
+            finding.message, finding.at = detail.message or finding.message, detail.at
+    # With no short summary (old versions, -rs, or a log cut short) the headings are all that names a test.
+    unnamed = [] if listed else [detail for found in details.values() for detail in found]
+    return [*named.values(), *unnamed]
+
+
+def _heading_of(node: str) -> str:
+    name, bracket, parameters = node.partition("[")
+    return (".".join(part for part in name.split("::")[1:] if part != "()") or name) + bracket + parameters
+
+
+def _details(text: str) -> dict[str, list[Finding]]:
+    details: dict[str, list[Finding]] = {}
+    for block, content in sections(r"=+ (?:FAILURES|ERRORS) =+$", text, until=r"={3,} [a-z\d].* ={3,}$"):
+        for heading, body in sections(_HEADING, content, until=r"-+ Captured .* -+$"):
+            name = heading[2].removeprefix("[doctest] ")
+            raised = each(r"E(?: +(.*))?$", body)
+            message = gist("\n".join(line[1] or "" for line in raised) or "\n".join(body.split("\n")[-4:]))
+            source = body.rfind("\n", 0, raised[0].start()) if raised else 0
+            at = block.end() + heading.end() + max(source, 0)
+            details.setdefault(name, []).append(Finding(name, message, at))
+    return details
+
+
+def _never_started(text: str) -> Reading | None:
+    if broken := first(_CONFTEST, text):
+        message = gist("\n".join(line[1] for line in each(r"E +(.*)", text)))
+        return Reading([Finding("conftest.py", message, broken.start())], "build")
+    if refused := first(_REFUSED, text):
+        reason = first(r"\S.*: error: (.*)", text) or first(r"ERROR: (.*)", text)
+        return Reading([Finding("pytest:usage", reason[1] if reason else "", refused.start())], "setup")
+    return None

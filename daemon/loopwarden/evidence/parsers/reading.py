@@ -1,0 +1,132 @@
+"""What a parser returns, and the few ways in which all of them read.
+
+A parser gets plain text that starts and ends with a newline and whose lines are of bounded length.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import islice
+from typing import Protocol
+
+from msgspec import Struct
+
+from loopwarden.model.triage import Category, Stage
+
+MAX_FAILURES = 1000
+_MAX_MATCHES = 5 * MAX_FAILURES
+_MESSAGE_LINES = 20
+_MESSAGE_REACH = 6000
+_FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? ?\d* +\|(?: |$))")
+
+
+class Finding(Struct):
+    """A failure as the tool wrote it, and where in the text a person should look."""
+
+    id: str
+    message: str = ""
+    at: int = 0
+
+
+class Reading(Struct):
+    findings: list[Finding] = []
+    stage: Stage = "test"
+    passed: int | None = None
+    failed: int | None = None
+    skipped: int | None = None
+    deselected: int | None = None
+    clean: bool = False
+    """The tool said that all is well without counting anything."""
+    flaky: bool = False
+    """A test failed, and passed when the tool ran it again."""
+    lint: bool = False
+    """A linter ran to its summary, so these are not diagnostics that some test happened to print."""
+    tool: str | None = None
+    """Where it differs from the parser's name."""
+    category: Category | None = None
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.findings or self.failed)
+
+    @property
+    def passes(self) -> bool:
+        return not self.fails and bool(self.passed or self.clean)
+
+
+class Parser(Protocol):
+    @property
+    def MARKS(self) -> tuple[str, ...]:  # noqa: N802 (a module's constant)
+        """The parser runs only on text that holds one of these."""
+
+    def read(self, text: str) -> Reading | None:
+        """None if the tool did not write this."""
+
+
+@cache
+def _line(pattern: str) -> re.Pattern[str]:
+    # A literal newline in place of ^ lets the engine skip from line to line, which is several times faster.
+    return re.compile(rf"\n(?:{pattern})", re.MULTILINE)
+
+
+def each(pattern: str, text: str) -> list[re.Match[str]]:
+    """The matches that begin at the start of a line."""
+    return list(islice(_line(pattern).finditer(text), _MAX_MATCHES))
+
+
+def first(pattern: str, text: str) -> re.Match[str] | None:
+    return _line(pattern).search(text)
+
+
+def sections(pattern: str, text: str, until: str | None = None) -> Iterator[tuple[re.Match[str], str]]:
+    """Each heading, with the text from its end to the next heading or a line that matches `until`."""
+    headings = each(pattern, text)
+    for heading, following in zip(headings, [*headings[1:], None], strict=False):
+        end = following.start() if following else len(text)
+        stop = _line(until).search(text, heading.end(), end) if until else None
+        yield heading, text[heading.end() : stop.start() if stop else end]
+
+
+def gist(body: str) -> str:
+    """The lines of a failure that say what went wrong: no stack frames, no quoted source."""
+    lines = (line.strip() for line in body[:_MESSAGE_REACH].split("\n") if not _FRAME.match(line))
+    return "\n".join(islice(filter(None, lines), _MESSAGE_LINES))
+
+
+def tally(
+    summaries: Iterable[re.Match[str]], pattern: str = r"(?P<n>\d+) (?P<word>[A-Za-z]+)"
+) -> Counter[str]:
+    """Adds up "2 failed, 3 passed" over every run in the output, by the word in lower case."""
+    counts: Counter[str] = Counter()
+    for summary in summaries:
+        for found in re.finditer(pattern, summary[0]):
+            counts[found["word"].lower()] += int(found["n"][:12])
+    return counts
+
+
+LABEL_FIRST = r"(?P<word>[A-Za-z]+)(?:: +|=)(?P<n>\d+)"
+"""For `tally`, where a tool writes "Failures: 2"."""
+
+
+def out_of(total: int, findings: list[Finding], failed: int, skipped: int = 0) -> Reading:
+    """For a tool that counts what ran, and not what passed."""
+    return Reading(findings, passed=max(0, total - failed - skipped), failed=failed, skipped=skipped)
+
+
+def diagnostics(findings: list[Finding], *, lint: bool = False) -> Reading | None:
+    """For a compiler or a linter. `lint` says that its summary was seen."""
+    if not findings and not lint:
+        return None
+    return Reading(findings, "build", failed=len(findings), clean=not findings, lint=lint)
+
+
+def short_path(path: str) -> str:
+    """An absolute path is cut to its folder and name, which are the same in every checkout."""
+    path = path.strip().replace("\\", "/").removeprefix("file://").removeprefix("./")
+    return "/".join(path.split("/")[-2:]) if re.match(r"/|[A-Za-z]:/", path) else path
+
+
+def phrase(message: str) -> str:
+    """Stands in for the code of a diagnostic that has none: its first words."""
+    return " ".join(re.split(r"[;(\[]", message, maxsplit=1)[0].split()[:8]).rstrip(":.") or message[:60]

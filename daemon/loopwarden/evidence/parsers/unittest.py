@@ -1,0 +1,62 @@
+"""Python's unittest, and the runners built on it: Django's, nose."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    LABEL_FIRST,
+    Finding,
+    Reading,
+    each,
+    gist,
+    out_of,
+    sections,
+    tally,
+)
+
+MARKS = ("\nRan ", "\nFAIL: ", "\nERROR: ", "\nFAILED (")
+
+_HEADING = r"(?:={20,}\n+(?:FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[\d.]+s\])?: (.+)|(?:FAIL|ERROR): (\w+ \([\w.]+\).*))$"
+_END = r"Ran \d+ tests? in |={20,}$|-+ >> begin captured|Std(?:out|err):$"
+_VERDICT = r"(?:OK|FAILED) \((?:[A-Za-z ]+=\d+(?:, )?)+\)"
+
+
+def read(text: str) -> Reading | None:
+    runs = each(r"Ran (\d{1,9}) tests? in [\d.]+s", text)
+    verdicts = each(_VERDICT, text)
+    findings = [
+        Finding(_id(heading[1] or heading[2]), exception_of(body), heading.start())
+        for heading, body in sections(_HEADING, text, until=_END)
+    ]
+    if not runs and not findings and not verdicts:
+        return None
+    unloaded = findings and all(
+        re.search(r"_FailedTest|ModuleImportFailure|^Failure: ", f.id) for f in findings
+    )
+    if not verdicts and not (runs and each(r"OK *$|NO TESTS RAN", text)):
+        return Reading(findings, "build" if unloaded else "test")
+    counts = tally(verdicts, LABEL_FIRST)
+    expected = tally(verdicts, r"(?P<word>expected) failures=(?P<n>\d+)")["expected"]
+    failed = counts["failures"] - expected + counts["errors"] + counts["successes"]
+    skipped = counts["skipped"] + counts["skip"] + expected
+    reading = out_of(sum(int(run[1]) for run in runs), findings, failed, skipped)
+    if not runs:
+        reading.passed = None
+    if unloaded and not reading.passed:
+        reading.stage = "build"
+    return reading
+
+
+def _id(heading: str) -> str:
+    """`test_a (pkg.Case)` and, since Python 3.11, `test_a (pkg.Case.test_a)`. Subtests share their test's id."""
+    named = re.match(r"(\w+) \(([\w.]+)\)", heading)
+    if not named:
+        return heading.strip()
+    return named[2] if named[2].endswith(f".{named[1]}") else f"{named[2]}.{named[1]}"
+
+
+def exception_of(body: str) -> str:
+    """What the last Python traceback in `body` ends with."""
+    last_frame = body.rfind('\n  File "')
+    raised = re.compile(r"\n(?=\S)").search(body, last_frame + 1) if last_frame >= 0 else None
+    said = body[raised.start() :] if raised else body
+    return gist(re.sub(r"\n-{20,}(?=\n|$)", "", said[:6000]))

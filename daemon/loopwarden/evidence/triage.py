@@ -1,0 +1,147 @@
+"""From a check's output, a CI log or a test report to what failed and why."""
+
+from collections.abc import Iterable, Sequence
+
+from loopwarden.evidence import infrastructure
+from loopwarden.evidence.excerpt import excerpt
+from loopwarden.evidence.failures import failures_of, fingerprint
+from loopwarden.evidence.fallback import ends_in_error, error_lines, findings_of
+from loopwarden.evidence.job import Job, read_job
+from loopwarden.evidence.noise import plain
+from loopwarden.evidence.parsers import PARSERS
+from loopwarden.evidence.parsers.reading import Finding, Reading
+from loopwarden.evidence.patterns import read_pattern
+from loopwarden.evidence.secrets import mask_secrets
+from loopwarden.evidence.window import clip_lines, window
+from loopwarden.model.triage import STAGES, Category, Pattern, Triage
+
+__all__ = ["fingerprint", "triage"]
+
+_MARKS = tuple((mark, name) for name, parser in PARSERS.items() for mark in parser.MARKS)
+
+
+def triage(
+    text: str | bytes,
+    *,
+    exit_code: int | None = None,
+    patterns: Sequence[Pattern] = (),
+    fallback: bool = True,
+) -> Triage:
+    """Never raises. Without `fallback`, anything but a known tool's output is `unknown` and empty."""
+    return _triage_log(text, exit_code, patterns, fallback)
+
+
+def _triage_log(
+    output: str | bytes, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool
+) -> Triage:
+    text, truncated = window(output)
+    text = f"\n{plain(text)}\n"
+    tools = dict.fromkeys([name for mark, name in _MARKS if mark in text])
+    if not tools and not patterns and not fallback:
+        return Triage(truncated=truncated)
+    text = clip_lines(mask_secrets(text))
+    readings = _readings(text, tools, patterns)
+    if not readings and not fallback:
+        return Triage(truncated=truncated)
+    answer = _judge(text, _merged(readings), exit_code, patterns, fallback)
+    answer.truncated = truncated
+    return answer
+
+
+def _readings(text: str, tools: Iterable[str], patterns: Sequence[Pattern]) -> list[Reading]:
+    own = [reading for pattern in patterns if (reading := read_pattern(pattern, text))]
+    known = []
+    for tool in tools:
+        if reading := PARSERS[tool].read(text):
+            reading.tool = reading.tool or tool
+            known.append(reading)
+    return own + known
+
+
+def _merged(readings: list[Reading]) -> Reading:
+    """One command can run several tools. The furthest stage that failed speaks for them all."""
+    if not readings:
+        return Reading()
+    failing = [reading for reading in readings if reading.fails]
+    lead = max(failing or readings, key=lambda r: (r.passes, STAGES.index(r.stage), bool(r.findings)))
+    heard = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
+    tests = [reading for reading in readings if reading.stage == "test"]
+    ran_no_test = any(reading.passed == 0 for reading in tests) and not any(r.passes for r in tests)
+    return Reading(
+        [finding for reading in heard for finding in reading.findings],
+        # Lint that fails after the tests have passed is no step back from failing tests.
+        "test" if lead.lint and any(reading.passed for reading in tests) else lead.stage,
+        passed=_total(reading.passed for reading in readings),
+        failed=_total(reading.failed for reading in heard or readings),
+        skipped=_total(reading.skipped for reading in readings),
+        deselected=_total(reading.deselected for reading in readings),
+        clean=lead.clean and not ran_no_test,
+        flaky=any(reading.flaky for reading in readings),
+        tool=lead.tool,
+        category=next((reading.category for reading in heard if reading.category), None),
+    )
+
+
+def _total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _judge(
+    text: str, reading: Reading, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool
+) -> Triage:
+    job = read_job(text)
+    answer = _counted(reading)
+    findings: list[Finding] = []
+    errors: list[Finding] = []
+    if job.succeeded and not exit_code:
+        answer.result = "pass" if reading.passes else "unknown"
+    elif reading.fails:
+        findings = reading.findings or [Finding(reading.tool or "error", f"{reading.failed} failed", job.end)]
+        errors = error_lines(text, job.end) if job.failed or not reading.findings else []
+        answer.category = _category(text, job, reading)
+    elif reading.passes and not exit_code and not job.failed:
+        answer.result, answer.category = "pass", "flaky" if reading.flaky else "unknown"
+    elif fallback and not (
+        reading.passed == 0 and not job.failed and not infrastructure.never_ran(exit_code)
+    ):
+        errors = error_lines(text, job.end)
+        if exit_code or job.failed or (exit_code is None and ends_in_error(text, errors)):
+            findings = _unrecognised(text, job, exit_code, errors, answer)
+    if findings:
+        answer.result, answer.failures = "fail", failures_of(findings, patterns)
+        answer.fingerprint = fingerprint(answer.stage, answer.failures)
+    answer.excerpt = excerpt(text, job.end, findings, errors)
+    return answer
+
+
+def _counted(reading: Reading) -> Triage:
+    return Triage(
+        tool=reading.tool,
+        stage=reading.stage if reading.tool else None,
+        passed=reading.passed,
+        failed=reading.failed,
+        skipped=reading.skipped,
+        deselected=reading.deselected,
+    )
+
+
+def _category(text: str, job: Job, reading: Reading) -> Category:
+    if reading.category:
+        return reading.category
+    if reading.stage == "setup":
+        return "infrastructure" if infrastructure.any_sign(text, job.end) else "unknown"
+    outage = reading.stage == "test" and infrastructure.blames_machinery(reading.findings)
+    fatal = reading.stage == "build" and infrastructure.fatal_sign(text, job.end)
+    return "infrastructure" if outage or fatal else "code"
+
+
+def _unrecognised(
+    text: str, job: Job, exit_code: int | None, errors: list[Finding], answer: Triage
+) -> list[Finding]:
+    """It failed, and no tool says why."""
+    sign = infrastructure.any_sign(text, job.end)
+    if sign or infrastructure.never_ran(exit_code):
+        answer.category, answer.stage = "infrastructure", answer.stage or "setup"
+    found = [sign] if sign else findings_of(text, job.end, errors)
+    return found or [Finding("exit", f"exit code {exit_code or 1}, and no output")]

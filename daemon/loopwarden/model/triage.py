@@ -1,0 +1,56 @@
+"""What a check's output says, with the noise removed."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+Stage = Literal["setup", "build", "test"]
+STAGES: tuple[Stage, ...] = ("setup", "build", "test")
+Category = Literal["code", "infrastructure", "flaky", "unknown"]
+
+
+class Failed(Struct):
+    """One failing test or diagnostic. Its id holds no line number."""
+
+    id: str
+    message: str = ""
+
+
+class Triage(Struct, kw_only=True):
+    result: Literal["pass", "fail", "unknown"] = "unknown"
+    tool: str | None = None
+    stage: Stage | None = None
+    failures: list[Failed] = []
+    passed: int | None = None
+    failed: int | None = None
+    """Can exceed the number of ids: diagnostics of one kind in one file share an id."""
+    skipped: int | None = None
+    deselected: int | None = None
+    fingerprint: str | None = None
+    """Equal for the same failure under different noise; different when a value changed."""
+    category: Category = "unknown"
+    excerpt: str = ""
+    truncated: bool = False
+    """Only the head and the tail were read."""
+
+
+class Pattern(Struct, frozen=True, kw_only=True):
+    """A user's own description of a tool. Each expression is searched for in one line at a time."""
+
+    name: str
+    failure: re.Pattern[str] | None = None
+    """A line that reports a failure; its groups `id` and `message` are used where it has them."""
+    success: re.Pattern[str] | None = None
+    noise: re.Pattern[str] | None = None
+    stage: Stage = "test"
+    category: Literal["code", "infrastructure", "flaky"] = "code"
+
+
+class Tampering(Struct):
+    """One way in which a change weakens a check."""
+
+    path: str
+    kind: Literal["deleted", "skipped", "loosened", "swallowed", "unwrapped", "sleep", "configuration"]
+    line: str
+    test: str | None = None
