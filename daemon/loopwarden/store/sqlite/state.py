@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
-from loopwarden.store.conventions import TOKEN_TTL, new_version
+from loopwarden.store.conventions import TOKEN_TTL, check_times, new_version
 from loopwarden.store.protocol import ABSENT, Commit, Conflict, Document, Snapshot
 from loopwarden.store.sqlite import streams
 
@@ -110,6 +110,7 @@ def _extend_histories(db: Connection, commit: Commit, now: float) -> None:
 
 
 def _set_timers(db: Connection, commit: Commit) -> None:
+    check_times(commit)
     times = commit.due.items()
     db.executemany(
         "REPLACE INTO timers VALUES (?, ?, ?)", [(*at, due) for at, due in times if due is not None]

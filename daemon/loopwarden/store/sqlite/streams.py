@@ -5,7 +5,7 @@ from sqlite3 import Connection
 
 import msgspec
 
-from loopwarden.store.conventions import split_id
+from loopwarden.store.conventions import check_fields, split_id
 from loopwarden.store.protocol import Entry, Receipt
 
 _SEQUENCES = 1 << 20
@@ -36,6 +36,7 @@ def append(db: Connection, entries: Sequence[tuple[str, Mapping[str, bytes]]], n
     last: dict[str, int] = {}
     rows = []
     for stream, fields in entries:
+        check_fields(fields)
         if stream not in last:
             # Ids go on rising when the clock is set back, or the newest entry has been deleted.
             known = db.execute("SELECT position FROM streams WHERE stream = ?", (stream,)).fetchone()

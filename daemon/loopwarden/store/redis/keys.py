@@ -1,0 +1,46 @@
+"""Where everything lives in Redis, and who removes the keys that do not expire."""
+
+import re
+from fnmatch import fnmatchcase
+
+from loopwarden.store.protocol import EVENTS, NOTICES, OUTCOMES, WEBHOOKS
+
+PUBLIC_STREAMS = (EVENTS, WEBHOOKS, OUTCOMES, NOTICES)
+
+OWNERS = {
+    "store": "one key, with the format and the identity",
+    "documents": "the index of documents: commits and sweep remove its members",
+    **dict.fromkeys(PUBLIC_STREAMS, "entries go when acknowledged, or by trim"),
+    "stream:*": "entries go when acknowledged, or by trim",
+    "timer:*": "members go when a commit clears them",
+}
+"""Every key that has no expiry, less the prefix. A document written with no ttl needs a `doc:` line."""
+
+
+class Keys:
+    """The plural attributes are what the keys of one kind start with."""
+
+    def __init__(self, prefix: str) -> None:
+        self.root = f"{prefix}:"
+        self.store = f"{prefix}:store"
+        self.index = f"{prefix}:documents"
+        self.hold = f"{prefix}:hold"
+        self.documents = f"{prefix}:doc:"
+        self.marks = f"{prefix}:mark:"
+        self.histories = f"{prefix}:history:"
+        self.timers = f"{prefix}:timer:"
+        self.leases = f"{prefix}:lease:"
+        self.commits = f"{prefix}:commit:"
+        self.private_streams = f"{prefix}:stream:"
+
+    def stream(self, name: str) -> str:
+        return (self.root if name in PUBLIC_STREAMS else self.private_streams) + name
+
+    def has_owner(self, key: str) -> bool:
+        name = key.removeprefix(self.root)
+        return key.startswith(self.root) and any(fnmatchcase(name, family) for family in OWNERS)
+
+
+def starting_with(text: str) -> str:
+    """A pattern for SCAN."""
+    return re.sub(r"([\\*?\[\]])", r"\\\1", text) + "*"

@@ -1,0 +1,8 @@
+-- The store's identity, which the first to ask chooses.
+local store, format, proposed = KEYS[1], ARGV[1], ARGV[2]
+
+local stored = redis.call('HMGET', store, 'format', 'identity')
+local found = stored[1] or format
+if stored[2] or tonumber(found) > tonumber(format) then return { found, stored[2] or '' } end
+redis.call('HSET', store, 'format', found, 'identity', proposed)
+return { found, proposed }
