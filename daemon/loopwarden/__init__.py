@@ -1,0 +1,1 @@
+"""loopwarden notices when a coding agent loops, and stops it with evidence."""

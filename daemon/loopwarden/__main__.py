@@ -1,0 +1,3 @@
+from loopwarden.cli.main import main
+
+main()

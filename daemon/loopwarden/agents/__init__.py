@@ -1,0 +1,1 @@
+"""One module an agent client: translate its hooks, reply, install."""

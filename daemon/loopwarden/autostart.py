@@ -1,0 +1,100 @@
+"""Starts the daemon for a command that needs it. Any number of commands may try at once."""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from loopwarden import locations
+from loopwarden.errors import BadSettings, Unreachable
+
+UNIT = "loopwarden.service"
+_PATIENCE_SECONDS = 60
+_LARGEST_LOG = 5 * 2**20
+# One caller's limits, loop and service manager are not the daemon's.
+_OF_THE_CALLER = (
+    "LOOP_WARN_THRESHOLD",
+    "LOOP_HARD_THRESHOLD",
+    "LOOPWARDEN_RULES",
+    "LOOPWARDEN_LOOP",
+    "NOTIFY_SOCKET",
+    "WATCHDOG_",
+    "JOURNAL_STREAM",
+    "GIT_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_WORK_TREE",
+)
+
+
+def allowed() -> bool:
+    if given := os.environ.get("LOOPWARDEN_AUTOSTART"):
+        return given.lower() not in ("0", "off", "f", "false", "n", "no")
+    config = locations.config_file()
+    return config is None or locations.read_config(config).get("autostart") is not False
+
+
+def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socket.socket:
+    try:
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (state_dir / "starting.lock").open("w")
+    except OSError as error:
+        raise BadSettings(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
+    with lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if connection := connect():
+            return connection
+        log = state_dir / "daemon.log"
+        if log.exists() and log.stat().st_size > _LARGEST_LOG:
+            log.replace(log.with_suffix(".log.1"))
+        logged = log.stat().st_size if log.exists() else 0
+        daemon = None if _started_by_systemd() and connect() else _spawn(state_dir, log)
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (connection := connect()):
+            if daemon is not None and daemon.poll() is not None:
+                cause = log.read_bytes()[logged:].decode(errors="replace").strip().removeprefix("loopwarden: ")
+                if daemon.returncode == BadSettings.exit_code:
+                    raise BadSettings(cause)
+                if not _has_a_daemon(state_dir):
+                    raise Unreachable(f"the daemon did not start: {cause}")
+            if time.monotonic() > deadline:
+                raise Unreachable(f"the daemon did not start in {_PATIENCE_SECONDS} s; see {log}")
+            time.sleep(0.02)
+        return connection
+
+
+def _has_a_daemon(state_dir: Path) -> bool:
+    with (state_dir / "daemon.lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _started_by_systemd() -> bool:
+    unit = locations.user_config().parents[1] / "systemd" / "user" / UNIT
+    if not (unit.exists() and shutil.which("systemctl")):
+        return False
+    command = ["systemctl", "--user", "start", UNIT]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+def _spawn(state_dir: Path, log: Path) -> subprocess.Popen[bytes]:
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(_OF_THE_CALLER)}
+    environment["LOOPWARDEN_STATE_DIR"] = str(state_dir)
+    if environment.get(locations.CONFIG_VARIABLE):
+        environment[locations.CONFIG_VARIABLE] = str(locations.config_file())
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [*locations.program(), "serve"],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            env=environment,
+            start_new_session=True,
+        )

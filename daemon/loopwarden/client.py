@@ -1,0 +1,119 @@
+"""Talks to a running daemon over its unix socket, and starts one if need be.
+
+It imports only the standard library, so that commands start fast.
+"""
+
+import http.client
+import json
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from loopwarden import locations
+from loopwarden.errors import BadInput, BadSettings, LoopwardenError, Unreachable, UsageError
+
+Json = dict[str, Any]
+_ERRORS = {kind.exit_code: kind for kind in (UsageError, BadInput, Unreachable, BadSettings)}
+
+
+class Client:
+    def __init__(self, state_dir: Path | None = None, autostart: bool = True, timeout: float = 60) -> None:
+        """With ``autostart``, the setting of that name decides whether a daemon is started."""
+        self.state_dir = state_dir or locations.state_dir()
+        self._socket = locations.socket_path(self.state_dir)
+        self._autostart = autostart
+        self._timeout = timeout
+
+    def running(self) -> bool:
+        connection = self._connect()
+        if connection is not None:
+            connection.close()
+        return connection is not None
+
+    def get(self, path: str, **query: object) -> Any:
+        with self._request("GET", path, query) as response:
+            return self._answer(response)
+
+    def post(self, path: str, body: object = None, **query: object) -> Any:
+        """``body`` is sent as JSON, unless it is bytes."""
+        content = body if isinstance(body, bytes) else json.dumps({} if body is None else body).encode()
+        with self._request("POST", path, query, content) as response:
+            return self._answer(response)
+
+    def lines(self, path: str, **query: object) -> Iterator[Json]:
+        """The objects of a JSON Lines answer, as they come, with no time limit."""
+        with self._request("GET", path, query, patient=True) as response:
+            try:
+                # Iterating the response itself would take a cut connection for the end of the answer.
+                rest = b""
+                while chunk := response.read1(65536):
+                    *whole, rest = (rest + chunk).split(b"\n")
+                    yield from (json.loads(line) for line in whole if line)
+            except (OSError, http.client.HTTPException):
+                raise Unreachable("the daemon went away") from None
+
+    def emit(self, events: Iterable[Mapping[str, object]]) -> list[Json]:
+        """Send events, and get one outcome for each, in order."""
+        outcomes: list[Json] = self.post("/v1/events", list(events))["outcomes"]
+        return outcomes
+
+    def loop_name(self, name: str | None = None) -> str:
+        """The full name of a loop given in any form; by default, that of the current folder."""
+        found: str = self.get("/v1/name", **about(name))["loop"]
+        return found
+
+    def _request(
+        self, method: str, path: str, query: Json, body: bytes | None = None, patient: bool = False
+    ) -> http.client.HTTPResponse:
+        connection = http.client.HTTPConnection("localhost")
+        connection.sock = self._connect() or self._start()
+        connection.sock.settimeout(None if patient else self._timeout)
+        given = {key: value for key, value in query.items() if value is not None and value is not False}
+        target = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
+        try:
+            connection.request(method, target, body, {"Connection": "close"})
+            response = connection.getresponse()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise Unreachable(f"the daemon at {self._socket} did not answer: {error}") from None
+        if response.status >= 400:
+            with response:
+                refusal = self._answer(response)
+            raise _ERRORS.get(refusal.get("exit_code"), LoopwardenError)(refusal.get("error"))
+        return response
+
+    def _answer(self, response: http.client.HTTPResponse) -> Any:
+        try:
+            return json.loads(response.read())
+        except (OSError, http.client.HTTPException, ValueError) as error:
+            raise Unreachable(f"the daemon's answer was cut short: {error}") from None
+
+    def _connect(self) -> socket.socket | None:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            if self._socket.parent.stat().st_uid != os.geteuid() != 0:
+                raise PermissionError(0, "it belongs to another user")
+            connection.connect(str(self._socket))
+        except (FileNotFoundError, ConnectionRefusedError):
+            connection.close()
+            return None
+        except OSError as error:
+            connection.close()
+            raise Unreachable(f"cannot use {self._socket}: {error.strerror}") from None
+        return connection
+
+    def _start(self) -> socket.socket:
+        from loopwarden import autostart
+
+        if not (self._autostart and autostart.allowed()):
+            raise Unreachable(f"no daemon is running for {self.state_dir}; start one with `loopwarden serve`")
+        return autostart.start(self.state_dir, self._connect)
+
+
+def about(name: str | None) -> dict[str, str]:
+    """The query by which a route is told of a loop: by name, or as that of the current folder."""
+    name = name or os.environ.get("LOOPWARDEN_LOOP")
+    return {"loop": name} if name else {"folder": str(Path.cwd())}

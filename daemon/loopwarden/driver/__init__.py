@@ -1,0 +1,1 @@
+"""Runs a bounded loop: contracts, cards, work lists, lanes."""

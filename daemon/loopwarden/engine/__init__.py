@@ -1,0 +1,1 @@
+"""Load, decide, commit; and the queues and timers around that."""

@@ -1,0 +1,63 @@
+"""Reads what the engine has stored: loops, their histories, outcomes and notices."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from loopwarden.errors import BadInput
+from loopwarden.model.arrivals import Record
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import SCHEDULE_PREFIX, short
+from loopwarden.model.notices import Notice
+from loopwarden.rules.documents import LOOP_PREFIX
+from loopwarden.store.protocol import BEGINNING, NOTICES, Entry, Store
+
+_LOOP = msgspec.json.Decoder(Loop)
+_RECORD = msgspec.json.Decoder(Record)
+_NOTICE = msgspec.json.Decoder(Notice)
+
+
+def notice_in(entry: Entry) -> Notice:
+    return _NOTICE.decode(entry.fields["notice"])
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def loop(self, name: str) -> Loop | None:
+        document = (await self._store.load([LOOP_PREFIX + name])).documents.get(LOOP_PREFIX + name)
+        return _LOOP.decode(document.body) if document else None
+
+    async def loops(self, within: str = "") -> AsyncIterator[Loop]:
+        """Every loop whose name starts with ``within``."""
+        async for _, document in self._store.scan(LOOP_PREFIX + within):
+            yield _LOOP.decode(document.body)
+
+    async def resolve(self, name: str) -> str:
+        """The full name of the loop that a person means. A name that fits none stands for a new loop."""
+        if await self.loop(name):
+            return name
+        names = [key.removeprefix(LOOP_PREFIX) async for key, _ in self._store.scan(LOOP_PREFIX)]
+        fitting = sorted(each for each in names if name in (short(each), each.removeprefix(SCHEDULE_PREFIX)))
+        if len(fitting) > 1:
+            raise BadInput(f"{name!r} fits several loops; name one of: {', '.join(fitting)}")
+        return fitting[0] if fitting else name
+
+    async def history(self, name: str) -> list[Record]:
+        return [_RECORD.decode(line) for line in await self._store.history(name)]
+
+    async def entries(self, stream: str, after: str = BEGINNING, follow: bool = False) -> AsyncIterator[Entry]:
+        while (entries := await self._store.read(stream, after, block=5 if follow else 0)) or follow:
+            for entry in entries:
+                after = entry.id
+                yield entry
+
+    async def end(self, stream: str) -> str:
+        """The id after which a reader gets only what is new."""
+        latest = await self._store.latest(stream)
+        return latest[0].id if latest else BEGINNING
+
+    async def notices(self, loop: str | None = None) -> list[Notice]:
+        notices = [notice_in(entry) async for entry in self.entries(NOTICES)]
+        return [notice for notice in notices if loop in (None, notice.loop)]

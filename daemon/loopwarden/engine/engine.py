@@ -1,0 +1,198 @@
+"""Load, decide, commit: the only way in which a loop's state changes."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from loopwarden.engine.commits import as_commit, commit_surely, until_stored
+from loopwarden.engine.intake import admit, text_size
+from loopwarden.model.events import Event
+from loopwarden.model.outcomes import Dismissal, Outcome, Status
+from loopwarden.model.policy import Policy
+from loopwarden.rules.decide import Decision, Input, decide, documents_for, mark_of
+from loopwarden.settings import Settings
+from loopwarden.store.protocol import ABSENT, Conflict, Receipt, Store, StoreDown
+
+log = logging.getLogger(__name__)
+
+BATCH = 500
+TURN_SECONDS = 5.0
+_TEXT_FOR_A_THREAD = 256 * 1024
+
+
+@dataclass(slots=True)
+class Delivery:
+    """Inputs that are committed together, with the stream entry that they came from."""
+
+    inputs: Sequence[Input]
+    receipt: Receipt | None = None
+    outcomes: list[Outcome] = field(default_factory=list)
+    """Stays empty if another daemon settled the entry first."""
+
+
+@dataclass(slots=True)
+class _Request:
+    deliveries: Sequence[Delivery]
+    done: asyncio.Future[None]
+    queued: float
+
+
+class Engine:
+    def __init__(self, store: Store, settings: Settings, site: str = "") -> None:
+        self.store = store
+        self.site = site
+        self.paused_until = 0.0
+        self.turned = time.monotonic()
+        """When the engine last came round, with work or without."""
+        self.trouble: StoreDown | None = None
+        """Set while the store cannot be used. What was submitted waits, and is not lost."""
+        self.waiting = 0
+        self.observers: list[Callable[[Decision, float], None]] = []
+        """Told of each committed decision, and of the seconds that its oldest input waited."""
+        self._queue: deque[_Request] = deque()
+        self._work = asyncio.Event()
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self._patterns = settings.triage.compiled()
+
+    @property
+    def enforcing(self) -> bool:
+        return self.settings.mode == "enforce" and time.time() >= self.paused_until
+
+    async def submit(self, *events: Event | Dismissal) -> list[Outcome]:
+        """Commit the events together, and give their outcomes in order.
+
+        It waits while the store is down. Cancelling the wait does not take the events back.
+        """
+        delivery = Delivery(await self.admit(events, uuid4().hex[:20], time.time()))
+        await self.settle([delivery])
+        return delivery.outcomes
+
+    async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
+        now = datetime.fromtimestamp(arrived, UTC)
+
+        def admit_all() -> list[Input]:
+            return [
+                admit(event, f"{spare_id}.{index}" if index else spare_id, now, self._patterns)
+                for index, event in enumerate(events)
+            ]
+
+        if sum(map(text_size, events)) > _TEXT_FOR_A_THREAD:
+            return await asyncio.to_thread(admit_all)
+        return admit_all()
+
+    async def settle(self, deliveries: Sequence[Delivery]) -> None:
+        """Commit the deliveries, and fill in their outcomes."""
+        request = _Request(deliveries, asyncio.get_running_loop().create_future(), time.monotonic())
+        self._queue.append(request)
+        self.waiting += _size(deliveries)
+        self._work.set()
+        await request.done
+
+    async def run(self) -> None:
+        while True:
+            self.turned = time.monotonic()
+            if self._queue:
+                await self._turn()
+                continue
+            self._work.clear()
+            wake = asyncio.get_running_loop().call_later(TURN_SECONDS, self._work.set)
+            await self._work.wait()
+            wake.cancel()
+
+    async def drain(self) -> None:
+        """Wait until everything submitted so far is committed."""
+        await self.settle([])
+
+    async def _turn(self) -> None:
+        requests: list[_Request] = []
+        size = 0
+        for request in self._queue:
+            requests.append(request)
+            if (size := size + _size(request.deliveries)) >= BATCH:
+                break
+        await self._commit([each for request in requests for each in request.deliveries], requests[0].queued)
+        self.waiting -= size
+        for request in requests:
+            self._queue.popleft()
+            if not request.done.done():
+                request.done.set_result(None)
+
+    async def _commit(self, deliveries: list[Delivery], queued: float) -> None:
+        while deliveries:
+            try:
+                decision = await self._attempt(deliveries)
+            except Conflict as conflict:
+                settled = set(conflict.acknowledged)
+                deliveries = [each for each in deliveries if each.receipt not in settled]
+                continue
+            except Exception as error:
+                await self._isolate(deliveries, queued, error)
+                return
+            outcomes = iter(decision.outcomes)
+            for delivery in deliveries:
+                delivery.outcomes = [next(outcomes) for _ in delivery.inputs]
+            self._tell_observers(decision, time.monotonic() - queued)
+            return
+
+    async def _attempt(self, deliveries: list[Delivery]) -> Decision:
+        inputs = [item for delivery in deliveries for item in delivery.inputs]
+        policy = Policy(self.settings.rules, self.enforcing, str(self.settings.reports_dir), self.site)
+        keys, marks = list(documents_for(inputs)), [mark_of(item) for item in inputs]
+        while True:
+            loaded = await until_stored(lambda: self.store.load(keys, marks), self._note_trouble)
+            found = [loaded.documents.get(key) for key in keys]
+            bodies = {key: each.body if each else None for key, each in zip(keys, found, strict=True)}
+            decision = decide(bodies, loaded.marks, inputs, policy)
+            if not decision.missing:
+                break
+            keys += decision.missing
+        commit = as_commit(decision, self.settings.retention)
+        commit.versions = {key: each.version if each else ABSENT for key, each in zip(keys, found, strict=True)}
+        commit.receipts = [delivery.receipt for delivery in deliveries if delivery.receipt]
+        await commit_surely(self.store, commit, self._note_trouble)
+        return decision
+
+    async def _isolate(self, deliveries: list[Delivery], queued: float, error: Exception) -> None:
+        """Find the delivery that cannot be committed and reject it, so that it blocks no other."""
+        if len(deliveries) > 1:
+            half = len(deliveries) // 2
+            await self._commit(deliveries[:half], queued)
+            await self._commit(deliveries[half:], queued)
+            return
+        log.error("cannot commit an event", exc_info=error)
+        (delivery,) = deliveries
+        cause = f"a bug in loopwarden kept it from storing this event ({type(error).__name__})"
+        delivery.inputs = [
+            Dismissal(status=Status.REJECTED, reason=cause, id=uuid4().hex[:20], time=item.time)
+            for item in delivery.inputs
+        ]
+        try:
+            delivery.outcomes = (await self._attempt(deliveries)).outcomes
+        except Conflict:
+            log.info("another daemon settled it")
+
+    def _tell_observers(self, decision: Decision, seconds: float) -> None:
+        for crash in decision.crashes:
+            log.error("a rule crashed; its event was rejected", exc_info=crash)
+        for observer in self.observers:
+            try:
+                observer(decision, seconds)
+            except Exception:
+                log.exception("an observer of the engine crashed")
+
+    def _note_trouble(self, trouble: StoreDown | None) -> None:
+        # Waiting for the store is turning: a restart would not bring it back.
+        self.turned = time.monotonic()
+        self.trouble = trouble
+
+
+def _size(deliveries: Sequence[Delivery]) -> int:
+    return sum(len(delivery.inputs) for delivery in deliveries)

@@ -1,0 +1,108 @@
+"""What a running daemon offers its parts, and the supervision of their tasks."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from loopwarden.engine.archive import Archive
+from loopwarden.engine.engine import Engine
+from loopwarden.errors import LoopwardenError, Unreachable
+from loopwarden.store.protocol import StoreDown
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_STEADY_SECONDS = 3.0
+_LONGEST_PAUSE = 30.0
+
+
+class Health(Struct):
+    ok: bool
+    detail: str = ""
+    vital: bool = True
+    """Whether the daemon is not ready without it."""
+
+
+class Runtime:
+    """Made anew for each load of the settings; the engine and the store outlive it.
+
+    A part is a module with ``start(runtime)``, listed in ``service/parts.py``.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.store = engine.store
+        self.settings = engine.settings
+        self.site = engine.site
+        """This daemon's name: the same after a restart, and different from every other's."""
+        self.archive = Archive(engine.store)
+        self.health: dict[str, Health] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._parts: dict[type, Any] = {}
+
+    def provide(self, part: object) -> None:
+        """Let routes and other parts find this object by its class."""
+        self._parts[type(part)] = part
+
+    def part(self, kind: type[T]) -> T:
+        if kind not in self._parts:
+            raise Unreachable(f"this daemon runs no {kind.__name__}")
+        part: T = self._parts[kind]
+        return part
+
+    def report(self, name: str, ok: bool, detail: str = "", vital: bool = True) -> None:
+        """Say how a part is doing, as ``watch:PATH`` or ``sink:NAME``. A change for the worse is logged."""
+        before, self.health[name] = self.health.get(name), Health(ok, detail, vital)
+        if not ok and (before is None or before.ok):
+            log.warning("%s: %s", name, detail)
+        elif ok and before is not None and not before.ok:
+            log.info("%s: working again", name)
+
+    def spawn(self, name: str, run: Callable[[], Awaitable[None]], vital: bool = True) -> None:
+        """Keep a task running until it returns: after a crash or a store outage it is started again."""
+        if name in self._tasks:
+            raise ValueError(f"{name} is running already")
+        self.health.setdefault(name, Health(True, vital=vital))
+        self._tasks[name] = asyncio.create_task(self._supervise(name, run, vital), name=name)
+
+    async def cancel(self, name: str) -> None:
+        if task := self._tasks.pop(name, None):
+            task.cancel()
+            await asyncio.wait([task])
+        self.health.pop(name, None)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(self.cancel(name) for name in list(self._tasks)))
+
+    async def _supervise(self, name: str, run: Callable[[], Awaitable[None]], vital: bool) -> None:
+        pause, recovery = 0.1, None
+        while True:
+            began = time.monotonic()
+            try:
+                await run()
+                self._tasks.pop(name, None)
+                return
+            except StoreDown:
+                # The store has its own entry in the health, and it is the one to mend.
+                pause = 0.5
+            except Exception as error:
+                if not isinstance(error, LoopwardenError):
+                    log.exception("%s crashed", name)
+                cause = str(error) if isinstance(error, LoopwardenError) else f"crashed: {type(error).__name__}"
+                self.report(name, False, cause, vital)
+                steady = time.monotonic() - began > _STEADY_SECONDS
+                pause = 0.1 if steady else min(2 * pause, _LONGEST_PAUSE)
+                if recovery:
+                    recovery.cancel()
+                recovery = asyncio.get_running_loop().call_later(
+                    pause + _STEADY_SECONDS, self._recovered, name, self.health[name]
+                )
+            await asyncio.sleep(pause)
+
+    def _recovered(self, name: str, fault: Health) -> None:
+        if self.health.get(name) is fault:
+            self.report(name, True, vital=fault.vital)

@@ -1,0 +1,1 @@
+"""One module a provider: verify a delivery, translate it, call the API."""

@@ -1,0 +1,91 @@
+"""Where the settings and the state are. Kept light, because every command starts here."""
+
+import os
+import sys
+from pathlib import Path
+
+from loopwarden.errors import BadSettings
+
+CONFIG_VARIABLE = "LOOPWARDEN_CONFIG"
+SYSTEM_CONFIG = Path("/etc/loopwarden/config.toml")
+_LONGEST_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
+
+
+def user_config() -> Path:
+    import platformdirs
+
+    return platformdirs.user_config_path("loopwarden") / "config.toml"
+
+
+def config_file() -> Path | None:
+    """The settings file in force. One that was named is returned even if it does not exist."""
+    if named := os.environ.get(CONFIG_VARIABLE):
+        return Path(named).expanduser().absolute()
+    return next((path for path in (user_config(), SYSTEM_CONFIG) if os.access(path, os.R_OK)), None)
+
+
+def read_config(path: Path) -> dict[str, object]:
+    import tomllib
+
+    try:
+        return tomllib.loads(decode_text(path.read_bytes()))
+    except OSError as error:
+        raise BadSettings(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadSettings(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadSettings(f"{path}: not valid TOML: {error}") from None
+
+
+def decode_text(content: bytes) -> str:
+    """A text file as any editor saves it: with or without a byte order mark, with any line ends."""
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def default_state_dir() -> Path:
+    import platformdirs
+
+    return platformdirs.user_state_path("loopwarden")
+
+
+def state_dir() -> Path:
+    """The ``state_dir`` setting, found without loading the rest."""
+    if named := os.environ.get("LOOPWARDEN_STATE_DIR"):
+        return anchored(named, Path.cwd())
+    if (config := config_file()) and isinstance(written := read_config(config).get("state_dir"), str):
+        return anchored(written, config.parent)
+    return default_state_dir()
+
+
+def anchored(path: str | Path, base: Path) -> Path:
+    return base / Path(path).expanduser()
+
+
+def socket_path(state: Path) -> Path:
+    path = state / "daemon.sock"
+    if len(os.fsencode(os.path.realpath(path.parent))) + len(path.name) < _LONGEST_SOCKET_PATH:
+        return Path(os.path.realpath(state)) / path.name
+    from hashlib import sha256
+
+    # A fixed place, since TMPDIR differs between a service and a terminal.
+    digest = sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]
+    return Path(f"/tmp/loopwarden-{os.getuid()}") / f"{digest}.sock"
+
+
+def shutdown_marker(state: Path) -> Path:
+    """Exists from a ``shutdown`` to the next start; hooks do not start the daemon while it does."""
+    return state / "shut-down"
+
+
+def program() -> list[str]:
+    """The command line that runs this very installation, whatever the current folder holds."""
+    return [sys.executable, "-P", "-m", "loopwarden"]
+
+
+def shipped(name: str) -> Path:
+    """The ``systemd`` or ``config`` folder, in a wheel or in a checkout."""
+    package = Path(__file__).parent
+    in_wheel = package / "_shipped" / name
+    return in_wheel if in_wheel.is_dir() else package.parents[1] / name

@@ -1,0 +1,24 @@
+"""An event as the rules and the history hold it."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from loopwarden.model.events import Event
+from loopwarden.model.facts import Facts
+from loopwarden.model.outcomes import Outcome
+
+
+class Arrival(Struct):
+    event: Event
+    """It has an id, and its text is cut to excerpts, with secrets masked."""
+    facts: Facts
+    time: datetime
+
+
+class Record(Struct, omit_defaults=True):
+    """One line of a loop's history."""
+
+    outcome: Outcome
+    event: Event | None = None
+    facts: Facts | None = None

@@ -1,0 +1,217 @@
+"""The events that loopwarden takes. docs/events.md describes each field for users."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Name = Annotated[str, Meta(min_length=1, max_length=4096)]
+Label = Annotated[str, Meta(max_length=4096)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Positive = Annotated[int, Meta(ge=1, le=2**53)]
+Amount = Annotated[float, Meta(ge=0)]
+
+CheckResult = Literal["pass", "fail", "partial", "pending", "cancelled"]
+ContractKind = Literal["fix", "review", "quality-gate", "refine", "retry"]
+Gate = Literal["push", "merge", "deploy", "delete", "api"]
+
+
+class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True):
+    loop: Name
+    id: Label = ""
+    time: Annotated[datetime, Meta(tz=True)] | None = None
+    actor: Label = ""
+    source: Label = ""
+    """What saw it: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Edit(BaseEvent, kw_only=True):
+    path: Name
+    old: str | None = None
+    new: str | None = None
+    digest: Label | None = None
+    ok: bool = True
+    warn_edits: Positive | None = None
+    """With ``stop_edits``: the caller's own limits, for this edit alone."""
+    stop_edits: Positive | None = None
+
+
+class Command(BaseEvent, kw_only=True):
+    command: str
+    output: str = ""
+    exit_code: int | None = None
+    writes: list[Label] = []
+    digests: dict[Label, Label] = {}
+    """The content afterwards of those ``writes`` that are local files."""
+
+
+class Tool(BaseEvent, kw_only=True):
+    name: Name
+    input: Any = None
+    output: Any = None
+    ok: bool = True
+
+
+class Intent(BaseEvent, kw_only=True):
+    path: Name | None = None
+    command: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.path is None and self.command is None:
+            raise ValueError("an intent needs `path` or `command`")
+
+
+class Prompt(BaseEvent, kw_only=True):
+    text: str = ""
+    attended: bool = False
+
+
+class Turn(BaseEvent, kw_only=True):
+    tools: Count | None = None
+    rejected: bool = False
+    plan: str | None = None
+    tokens: Count = 0
+    cost: Amount = 0.0
+    context: Amount | None = None
+
+
+class Claim(BaseEvent, kw_only=True):
+    text: str = ""
+
+
+class Attempt(BaseEvent, kw_only=True):
+    approach: str = ""
+    hypothesis: str = ""
+    result: Literal["pass", "fail", "partial"]
+    learning: str = ""
+
+
+class ReportedFailure(Struct, omit_defaults=True):
+    id: str
+    message: str = ""
+
+
+class Check(BaseEvent, kw_only=True):
+    name: Label = "check"
+    result: CheckResult
+    output: str = ""
+    failures: list[str | ReportedFailure] = []
+    exit_code: int | None = None
+    score: float | None = None
+    sha: Label | None = None
+    run: Label | int | None = None
+    url: Label | None = None
+    iteration: Count | None = None
+    job: Label | None = None
+    """The provider's id of the job, by which its log is fetched."""
+    summary: bool = False
+    """It sums up jobs that also report on their own (a workflow run, a pipeline)."""
+
+
+class Log(BaseEvent, kw_only=True):
+    name: Label = "check"
+    sha: Label | None = None
+    output: str = ""
+    missing: str | None = None
+    """Why the log could not be had."""
+
+
+class Commit(BaseEvent, kw_only=True):
+    sha: Name
+    branch: Label | None = None
+    base: Label | None = None
+    diff: str | None = None
+    agent: bool | None = None
+    author: Label | None = None
+    title: str | None = None
+    labels: list[Label] = []
+    draft: bool = False
+    url: Label | None = None
+
+
+class Review(BaseEvent, kw_only=True):
+    result: Literal["approved", "changes_requested"]
+    sha: Label | None = None
+    findings: list[str] | str = []
+
+
+class Comment(BaseEvent, kw_only=True):
+    body: str = ""
+    bot: bool = False
+
+
+class Close(BaseEvent, kw_only=True):
+    merged: bool = False
+
+
+class Reopen(BaseEvent, kw_only=True):
+    merged: bool = False
+
+
+class Budget(Struct, omit_defaults=True):
+    minutes: Amount | None = None
+    tokens: Count | None = None
+    cost: Amount | None = None
+
+
+class Open(BaseEvent, kw_only=True):
+    goal: str = ""
+    check: str = ""
+    kind: ContractKind = "fix"
+    max: Positive | None = None
+    budget: Budget | None = None
+    allow: list[Gate] = []
+
+
+class Extend(BaseEvent, kw_only=True):
+    max: Positive
+    reason: str = ""
+
+
+class Reset(BaseEvent, kw_only=True):
+    how: Literal["rollback", "help", "replan"] = "replan"
+    reason: str = ""
+    path: Label | None = None
+    """The file that was rolled back."""
+
+
+class Resume(BaseEvent, kw_only=True):
+    reason: str = ""
+
+
+class Known(BaseEvent, kw_only=True):
+    failures: list[str] = []
+    reason: str = ""
+
+
+class Tick(BaseEvent, kw_only=True):
+    schedule: Label | None = None
+
+
+Event = (
+    Edit
+    | Command
+    | Tool
+    | Intent
+    | Prompt
+    | Turn
+    | Claim
+    | Attempt
+    | Check
+    | Log
+    | Commit
+    | Review
+    | Comment
+    | Close
+    | Reopen
+    | Open
+    | Extend
+    | Reset
+    | Resume
+    | Known
+    | Tick
+)

@@ -1,0 +1,48 @@
+"""What loopwarden tells agents and people."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+from loopwarden.model.names import short
+
+
+class Kind(StrEnum):
+    WARN = "warn"
+    STOP = "stop"
+    ESCALATE = "escalate"
+    RESOLVED = "resolved"
+    DONE = "done"
+    FAILURE = "failure"
+    FEEDBACK = "feedback"
+
+
+class Notice(Struct, kw_only=True):
+    id: str
+    time: datetime
+    loop: str
+    kind: Kind
+    rule: str | None = None
+    summary: str
+    evidence: list[str] = []
+    """Short passages of other people's text. Wherever they are shown, they are quoted as data."""
+    next: str = ""
+    report: str | None = None
+    branch: str | None = None
+    """For a forge loop: the branch whose agents should hear of it."""
+    sha: str | None = None
+    url: str | None = None
+
+
+def as_text(notice: Notice) -> str:
+    """The notice for a terminal, a chat message or a model."""
+    lines = [f"{notice.kind.upper()}  {short(notice.loop)}  {notice.summary}"]
+    lines += [f"  | {line}" for passage in notice.evidence for line in passage.splitlines()]
+    if notice.url:
+        lines.append(f"See {notice.url}")
+    if notice.next:
+        lines.append(notice.next)
+    if notice.report:
+        lines.append(f"Report: {notice.report}")
+    return "\n".join(lines)

@@ -1,0 +1,61 @@
+"""What became of an event. Every event gets exactly one outcome."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Status(StrEnum):
+    COUNTED = "counted"
+    DUPLICATE = "duplicate"
+    ECHO = "echo"
+    STALE = "stale"
+    IGNORED = "ignored"
+    REJECTED = "rejected"
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    STOP = "stop"
+    ESCALATE = "escalate"
+    DONE = "done"
+
+    @property
+    def severity(self) -> int:
+        return _SEVERITY[self]
+
+    @property
+    def halts(self) -> bool:
+        return self is Verdict.STOP or self is Verdict.ESCALATE
+
+
+_SEVERITY = {Verdict.DONE: 0, Verdict.OK: 0, Verdict.WARN: 1, Verdict.STOP: 2, Verdict.ESCALATE: 3}
+
+
+class Outcome(Struct, kw_only=True):
+    event: str
+    loop: str | None
+    status: Status
+    verdict: Verdict = Verdict.OK
+    rule: str | None = None
+    reason: str = ""
+    deny: bool = False
+    notice: str | None = None
+    type: str | None = None
+    time: datetime
+
+
+class Dismissal(Struct, kw_only=True):
+    """Something that arrived and that its source already knows no rule should see.
+
+    It goes through the engine all the same, so that it gets its outcome.
+    """
+
+    status: Status
+    reason: str
+    id: str = ""
+    loop: str | None = None
+    type: str | None = None
+    time: datetime | None = None

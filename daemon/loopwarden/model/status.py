@@ -1,0 +1,62 @@
+"""The public view of a loop, as ``status --json`` and ``GET /v1/loops`` give it."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from loopwarden.model.loop import Contract, Loop, LoopKind
+from loopwarden.model.names import short
+from loopwarden.model.outcomes import Verdict
+
+
+class LoopStatus(Struct, kw_only=True):
+    loop: str
+    short: str
+    kind: LoopKind
+    verdict: Verdict
+    rule: str | None
+    summary: str
+    next: str
+    iterations: int
+    edits: dict[str, int]
+    failing: list[str]
+    known: list[str]
+    contract: Contract | None
+    branch: str | None
+    head: str | None
+    url: str | None
+    notice: str | None
+    report: str | None
+    started: datetime
+    episode_started: datetime
+    since: datetime
+    updated: datetime
+
+
+def describe(loop: Loop) -> LoopStatus:
+    def moment(seconds: float) -> datetime:
+        return datetime.fromtimestamp(seconds or loop.started, UTC)
+
+    return LoopStatus(
+        loop=loop.name,
+        short=short(loop.name),
+        kind=loop.kind,
+        verdict=loop.standing.verdict,
+        rule=loop.standing.rule,
+        summary=loop.standing.summary,
+        next=loop.standing.next,
+        iterations=loop.iterations,
+        edits=loop.episode.edits,
+        failing=[failed.id for failed in loop.failure.failures] if loop.failure else [],
+        known=loop.known,
+        contract=loop.contract,
+        branch=loop.branch,
+        head=loop.head,
+        url=loop.url,
+        notice=loop.notice,
+        report=loop.report,
+        started=moment(loop.started),
+        episode_started=moment(loop.episode.started),
+        since=moment(loop.since),
+        updated=moment(loop.updated),
+    )

@@ -1,0 +1,1 @@
+"""What a person or another model is handed when a loop stops."""

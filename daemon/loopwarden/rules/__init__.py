@@ -1,0 +1,1 @@
+"""What an event means for its loop. No I/O."""

@@ -1,0 +1,183 @@
+"""The one decision function, which ``serve``, ``replay`` and ``run`` share."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+import msgspec
+
+from loopwarden.model.arrivals import Arrival, Record
+from loopwarden.model.jobs import Job
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import forge_name
+from loopwarden.model.notices import Notice
+from loopwarden.model.outcomes import Dismissal, Outcome, Status
+from loopwarden.model.policy import Policy
+from loopwarden.rules import local
+from loopwarden.rules.documents import LOOP_PREFIX, Documents
+from loopwarden.rules.forge import routing as forge
+from loopwarden.rules.step import Step
+
+Input = Arrival | Dismissal
+"""Both come from intake, so both have an id and a time."""
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(slots=True)
+class Decision:
+    outcomes: list[Outcome] = field(default_factory=list)
+    """One for each input, in order."""
+    notices: list[Notice] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
+    documents: dict[str, bytes] = field(default_factory=dict)
+    """Those that changed."""
+    loops: dict[str, Loop] = field(default_factory=dict)
+    """Every loop that an input bore on, as it stands now, with its next deadline."""
+    history: dict[str, list[bytes]] = field(default_factory=dict)
+    marks: set[str] = field(default_factory=set)
+    missing: set[str] = field(default_factory=set)
+    """If any, the decision is void: load these documents too, and decide again."""
+    crashes: list[Exception] = field(default_factory=list)
+
+
+def mark_of(item: Input) -> str:
+    """The deduplication key: an id, within its loop."""
+    about = item.event if isinstance(item, Arrival) else item
+    return blake2b(f"{about.loop}\n{about.id}".encode(errors="replace"), digest_size=12).hexdigest()
+
+
+def documents_for(inputs: Iterable[Input]) -> set[str]:
+    """The documents that these inputs name. They can lead to others: see ``Decision.missing``."""
+    names = {item.event.loop if isinstance(item, Arrival) else item.loop for item in inputs}
+    keys = set()
+    for name in filter(None, names):
+        keys.add(LOOP_PREFIX + name)
+        if parts := forge_name(name):
+            keys.update(forge.documents_for(parts))
+    return keys
+
+
+def decide(
+    documents: Mapping[str, bytes | None], seen: Container[str], inputs: Sequence[Input], policy: Policy
+) -> Decision:
+    """What these inputs change, taken in order. Pure: no I/O, no clock, and no argument is altered.
+
+    An input that makes a rule raise is rejected, and leaves no trace in any loop.
+    """
+    inputs = list(inputs)
+    crashes: list[Exception] = []
+    while True:
+        batch = _Batch(Documents(documents), seen, policy)
+        for index, item in enumerate(inputs):
+            try:
+                batch.take(item)
+            except Exception as error:
+                if isinstance(item, Dismissal) and item.loop is None:
+                    raise
+                crashes.append(error)
+                inputs[index] = _after_a_crash(item, error)
+                break
+        else:
+            return batch.finish(crashes)
+
+
+def _after_a_crash(item: Input, error: Exception) -> Dismissal:
+    cause = f"a bug in loopwarden kept it from judging this event ({type(error).__name__})"
+    if isinstance(item, Dismissal):
+        # Not even the loop's state could be read.
+        return msgspec.structs.replace(item, status=Status.REJECTED, loop=None, reason=cause)
+    event = item.event
+    return Dismissal(
+        status=Status.REJECTED, reason=cause, id=event.id, loop=event.loop, type=event.type, time=item.time
+    )
+
+
+class _Batch:
+    def __init__(self, documents: Documents, seen: Container[str], policy: Policy) -> None:
+        self._documents = documents
+        self._seen = seen
+        self._policy = policy
+        self._decision = Decision()
+
+    def take(self, item: Input) -> None:
+        if isinstance(item, Dismissal) and item.status is Status.REJECTED:
+            self._dismiss(item)  # its id stays free for a corrected event
+            return
+        mark = mark_of(item)
+        if mark in self._seen or mark in self._decision.marks:
+            self._dismiss(_as_duplicate(item))
+            return
+        self._decision.marks.add(mark)
+        if isinstance(item, Dismissal):
+            self._dismiss(item)
+        else:
+            self._judge(item)
+
+    def finish(self, crashes: list[Exception]) -> Decision:
+        decision = self._decision
+        decision.documents = self._documents.changed()
+        decision.missing = self._documents.missing
+        decision.crashes = crashes
+        return decision
+
+    def _judge(self, arrival: Arrival) -> None:
+        step, event = Step(arrival, self._documents, self._policy), arrival.event
+        parts = forge_name(event.loop)
+        ruling = forge.apply(step, parts) if parts else local.apply(step)
+        step.announce()
+        loop = step.loop
+        if ruling.status is Status.COUNTED:
+            loop.started = loop.started or step.now
+            loop.updated = max(loop.updated, step.now)
+        own = [notice for notice in step.notices if notice.loop == loop.name] or step.notices
+        outcome = Outcome(
+            event=event.id,
+            loop=loop.name,
+            status=ruling.status,
+            verdict=loop.standing.verdict,
+            rule=loop.standing.rule,
+            reason=ruling.reason,
+            deny=ruling.deny and self._policy.enforce,
+            notice=own[-1].id if own else None,
+            type=event.type,
+            time=arrival.time,
+        )
+        self._decision.notices += step.notices
+        self._decision.jobs += step.jobs
+        for name, (opened, _) in step.before.items():
+            self._decision.loops[name] = opened
+        self._record(loop, Record(outcome, event, arrival.facts))
+
+    def _dismiss(self, dismissal: Dismissal) -> None:
+        assert dismissal.time is not None
+        outcome = Outcome(
+            event=dismissal.id,
+            loop=dismissal.loop,
+            status=dismissal.status,
+            reason=dismissal.reason,
+            type=dismissal.type,
+            time=dismissal.time,
+        )
+        loop = self._documents.loop(dismissal.loop) if dismissal.loop else None
+        if loop is not None:
+            outcome.verdict, outcome.rule = loop.standing.verdict, loop.standing.rule
+        self._record(loop, Record(outcome))
+
+    def _record(self, loop: Loop | None, record: Record) -> None:
+        line = _encode(record)
+        self._decision.outcomes.append(record.outcome)
+        if loop is not None and loop.started:
+            self._decision.history.setdefault(loop.name, []).append(line)
+
+
+def _as_duplicate(item: Input) -> Dismissal:
+    about = item.event if isinstance(item, Arrival) else item
+    return Dismissal(
+        status=Status.DUPLICATE,
+        reason="an event with this id was already handled",
+        id=about.id,
+        loop=about.loop,
+        type=about.type,
+        time=item.time,
+    )

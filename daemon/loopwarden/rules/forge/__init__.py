@@ -1,0 +1,1 @@
+"""The rules for pull requests and branches on a forge."""

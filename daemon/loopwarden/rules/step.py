@@ -1,0 +1,98 @@
+"""One event being judged: what a rule can see, and what it can ask for."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+from loopwarden.model.arrivals import Arrival
+from loopwarden.model.jobs import Job, WriteReport, report_queue
+from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.policy import Policy
+from loopwarden.rules.documents import Documents
+
+
+class Ruling(NamedTuple):
+    """What became of the event itself. Where the loop stands is read from the loop."""
+
+    status: Status
+    reason: str
+    deny: bool = False
+
+
+class Step:
+    """Rules set ``loop.standing``; the notice of a changed verdict, and its report, follow from that."""
+
+    __slots__ = (
+        "before",
+        "documents",
+        "event",
+        "facts",
+        "jobs",
+        "limits",
+        "loop",
+        "notices",
+        "now",
+        "policy",
+        "time",
+    )
+
+    def __init__(self, arrival: Arrival, documents: Documents, policy: Policy) -> None:
+        self.event = arrival.event
+        self.facts = arrival.facts
+        self.time = arrival.time
+        self.now = arrival.time.timestamp()
+        self.documents = documents
+        self.policy = policy
+        self.limits = policy.limits
+        self.notices: list[Notice] = []
+        self.jobs: list[Job] = []
+        self.before: dict[str, tuple[Loop, Verdict]] = {}
+        self.loop = self.open(arrival.event.loop)
+        """The loop that the outcome names. A result that names only a commit is moved to its own."""
+
+    def open(self, name: str) -> Loop:
+        """Any loop that this event bears on."""
+        loop = self.documents.loop(name)
+        if name not in self.before:
+            self.before[name] = loop, loop.standing.verdict
+        return loop
+
+    def notify(self, loop: Loop, kind: Kind, finding: Finding, url: str | None = None) -> Notice:
+        """Publish a notice in the finding's words."""
+        identity = f"{loop.name}\n{self.event.id}\n{self.now}\n{kind}\n{len(self.notices)}"
+        notice = Notice(
+            id=sha256(identity.encode()).hexdigest()[:16],
+            time=self.time,
+            loop=loop.name,
+            kind=kind,
+            rule=finding.rule,
+            summary=finding.summary,
+            evidence=list(finding.evidence),
+            next=finding.next,
+            branch=loop.branch,
+            sha=loop.head,
+            url=url or loop.url,
+        )
+        self.notices.append(notice)
+        return notice
+
+    def request_report(self, notice: Notice) -> None:
+        if self.policy.reports is not None:
+            notice.report = f"{self.policy.reports}/{notice.id}.md"
+            self.jobs.append(Job(report_queue(self.policy.site), WriteReport(notice)))
+
+    def announce(self) -> None:
+        """Publish each verdict that this event changed."""
+        for loop, before in self.before.values():
+            verdict = loop.standing.verdict
+            if verdict is before:
+                continue
+            loop.since, loop.notice, loop.report = self.now, None, None
+            if verdict is Verdict.OK and before is Verdict.DONE:
+                continue
+            kind = Kind.RESOLVED if verdict is Verdict.OK else Kind(verdict.value)
+            notice = self.notify(loop, kind, loop.standing)
+            if verdict.halts or loop.standing.rule == "context":
+                self.request_report(notice)
+            loop.notice, loop.report = notice.id, notice.report

@@ -1,0 +1,7 @@
+"""The ``[agents]`` settings."""
+
+from loopwarden.settings.section import Section
+
+
+class AgentSettings(Section):
+    pass

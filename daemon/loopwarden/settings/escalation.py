@@ -1,0 +1,7 @@
+"""The ``[escalation]`` settings."""
+
+from loopwarden.settings.section import Section
+
+
+class EscalationSettings(Section):
+    pass

@@ -1,0 +1,106 @@
+"""The top of the settings, and the tables that belong to no single feature."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, PositiveInt, SecretStr, field_validator
+
+from loopwarden.locations import default_state_dir
+from loopwarden.model.limits import Limits
+from loopwarden.settings.agents import AgentSettings
+from loopwarden.settings.escalation import EscalationSettings
+from loopwarden.settings.notify import NotifySettings
+from loopwarden.settings.schedules import ScheduleSettings
+from loopwarden.settings.section import Duration, PartName, Place, Section
+from loopwarden.settings.sinks import SinkSettings
+from loopwarden.settings.triage import TriageSettings
+from loopwarden.settings.watches import WatchSettings
+from loopwarden.settings.webhooks import WebhookSettings
+from loopwarden.store.protocol import Store
+
+DAY = 86400.0
+
+
+class RedisSettings(Section):
+    url: SecretStr | None = None
+    """`redis://`, `rediss://` or `unix://`. Leave it out for the embedded SQLite store."""
+    prefix: str = Field("loopwarden", pattern=r"^[\w.:{}-]+$")
+    """What every key and stream starts with."""
+
+    @field_validator("url")
+    @classmethod
+    def _has_a_redis_scheme(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
+            raise ValueError("it must start with redis://, rediss:// or unix://")
+        return url
+
+
+class HttpSettings(Section):
+    listen: str | None = None
+    """`HOST:PORT`. Leave it out for the unix socket alone."""
+    token: SecretStr | None = None
+    """For all but webhooks and health over TCP. By default one is made and kept in `state_dir`."""
+    max_rate: PositiveInt = 5000
+    """Requests a second from one address over TCP, beyond which the answer is 429."""
+    max_backlog: PositiveInt = 100_000
+    """Deliveries or events waiting to be judged, beyond which the answer is 503."""
+
+    @field_validator("listen")
+    @classmethod
+    def _is_an_address(cls, listen: str | None) -> str | None:
+        if listen is not None:
+            split_address(listen)
+        return listen
+
+
+def split_address(listen: str) -> tuple[str, int]:
+    host, _, port = listen.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise ValueError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:8377")
+    return host.strip("[]"), int(port)
+
+
+class RetentionSettings(Section):
+    loops: Duration = 30 * DAY
+    """How long an idle loop, its history, its reports and its snapshots are kept."""
+    history: PositiveInt = 500
+    """Events kept in each loop's history."""
+    outcomes: PositiveInt = 100_000
+    """Entries kept on the outcome stream."""
+    notices: PositiveInt = 10_000
+    """Entries kept on the notice stream."""
+    ids: Duration = 7 * DAY
+    """How long an event's id is remembered, to spot a redelivery."""
+
+
+class Settings(Section):
+    state_dir: Place = Field(default_factory=default_state_dir)
+    """Holds the socket, the embedded store and the reports; mode 0700."""
+    mode: Literal["enforce", "observe"] = "enforce"
+    """`observe` judges and notifies, and denies nothing."""
+    autostart: bool = True
+    """Whether a command that needs the daemon starts it."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The least that is logged."""
+    redis: RedisSettings = RedisSettings()
+    http: HttpSettings = HttpSettings()
+    retention: RetentionSettings = RetentionSettings()
+    rules: Limits = Limits()
+    triage: TriageSettings = TriageSettings()
+    agents: AgentSettings = AgentSettings()
+    escalation: EscalationSettings = EscalationSettings()
+    notify: NotifySettings = NotifySettings()
+    watch: list[WatchSettings] = []
+    webhooks: dict[PartName, WebhookSettings] = {}
+    schedules: dict[PartName, ScheduleSettings] = {}
+    sinks: dict[PartName, SinkSettings] = {}
+
+    @property
+    def reports_dir(self) -> Path:
+        return self.state_dir / "reports"
+
+    def open_store(self) -> Store:
+        from loopwarden.store.opening import open_store
+
+        url = self.redis.url.get_secret_value() if self.redis.url else None
+        return open_store(self.state_dir, url, self.redis.prefix)

@@ -1,0 +1,83 @@
+"""What every table of the settings shares, and the types of value that recur."""
+
+import os
+import re
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+
+from loopwarden.locations import anchored, decode_text
+
+base_folder: ContextVar[Path | None] = ContextVar("base_folder", default=None)
+"""The settings file's folder, while it is being loaded."""
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*")
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from a number of them or from text such as ``90s``, ``20m`` or ``1h30m``."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not text or _PART.sub("", text):
+        raise ValueError(f"{value!r} is not a duration; write it like 90s, 20m, 1h30m or 7d")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
+
+
+def _place(path: Path) -> Path:
+    try:
+        return anchored(path, base_folder.get() or Path.cwd())
+    except RuntimeError:
+        raise ValueError(f"the home folder in {str(path)!r} is unknown") from None
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=100 * 365 * 86400)]
+"""Seconds."""
+Place = Annotated[Path, AfterValidator(_place)]
+"""A path; ``~`` is expanded, and a relative one starts at the settings file."""
+PartName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+"""The NAME of a webhook, a schedule or a sink."""
+
+
+class Section(BaseModel):
+    """A table. A field's docstring is its entry in the reference; each secret also has a ``*_file`` form."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True
+    )
+
+    @classmethod
+    def secrets(cls) -> list[str]:
+        fields = cls.model_fields.items()
+        return [name for name, field in fields if SecretStr in (field.annotation, *get_args(field.annotation))]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_secret_files(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        values = dict(values)
+        for name in cls.secrets():
+            if (file := values.pop(f"{name}_file", None)) is None:
+                continue
+            if name in values:
+                raise ValueError(f"set `{name}` or `{name}_file`, not both")
+            values[name] = _read_secret(f"{name}_file", str(file))
+        return values
+
+
+def _read_secret(key: str, file: str) -> str:
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    path = Path(credentials, file) if credentials and Path(credentials, file).exists() else _place(Path(file))
+    try:
+        secret = decode_text(path.read_bytes()).strip()
+    except OSError as error:
+        raise ValueError(f"`{key}`: cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"`{key}`: {path} is not text") from None
+    if not secret:
+        raise ValueError(f"`{key}`: {path} is empty")
+    return secret

@@ -1,0 +1,7 @@
+"""The ``[sinks.NAME]`` settings."""
+
+from loopwarden.settings.section import Section
+
+
+class SinkSettings(Section):
+    pass

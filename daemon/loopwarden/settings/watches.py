@@ -1,0 +1,7 @@
+"""The ``[[watch]]`` settings."""
+
+from loopwarden.settings.section import Section
+
+
+class WatchSettings(Section):
+    pass

@@ -1,0 +1,67 @@
+"""What every route needs: the running daemon, the request's loop and body, and a JSON answer."""
+
+import asyncio
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import BadInput
+from loopwarden.model.loop import Loop
+from loopwarden.workspace.places import Places
+
+T = TypeVar("T")
+
+
+@dataclass
+class Host:
+    """The process behind the routes. Its runtime is replaced when the settings are reloaded."""
+
+    runtime: Runtime
+    token: str = ""
+    address: str | None = None
+    """``HOST:PORT`` as bound, if the daemon listens on TCP."""
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    reloading: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+HOST = web.AppKey("host", Host)
+
+
+class NotFound(BadInput):
+    pass
+
+
+def runtime_of(request: web.Request) -> Runtime:
+    return request.app[HOST].runtime
+
+
+def answer(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+async def body_of(request: web.Request, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await request.read(), type=kind)
+    except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
+        raise BadInput(f"the request's body is wrong: {error}") from None
+
+
+async def loop_name_of(request: web.Request) -> str | None:
+    """The loop that the query names, as ``loop`` (in full or short) or as the ``folder`` it is in."""
+    if name := request.query.get("loop"):
+        return await runtime_of(request).archive.resolve(name)
+    if folder := request.query.get("folder"):
+        return runtime_of(request).part(Places).locate(Path(folder)).loop
+    return None
+
+
+async def loop_of(request: web.Request) -> Loop:
+    if (name := await loop_name_of(request)) is None:
+        raise BadInput("name a `loop` or a `folder`")
+    if (loop := await runtime_of(request).archive.loop(name)) is None:
+        raise NotFound(f"no loop is named {name!r}; `loopwarden status` lists them")
+    return loop

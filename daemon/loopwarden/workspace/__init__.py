@@ -1,0 +1,1 @@
+"""The user's folders: git, snapshots, running a command."""

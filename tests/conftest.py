@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["tests.support.daemon", "tests.support.redis_server"]
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test sees the real home folder, its settings or its daemon."""
+    folder = tmp_path_factory.mktemp("home")
+    for name in list(os.environ):
+        if name.startswith(("LOOPWARDEN_", "LOOP_", "XDG_", "GIT_", "NOTIFY_SOCKET", "CODEX_HOME", "CLAUDE_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(folder))
+    monkeypatch.setenv("LOOPWARDEN_AUTOSTART", "false")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.com")
+    return folder
+
+
+@pytest.fixture
+def shared():
+    """Other people's data, which is read where it lies and never copied."""
+    if not (SHARED / "data").is_dir():
+        pytest.skip("there is no ../shared")
+    return SHARED
