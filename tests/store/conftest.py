@@ -5,7 +5,6 @@ from redis.asyncio import ConnectionPool
 from loopwarden.store.opening import open_store
 from loopwarden.store.redis.link import Link, Refused
 from loopwarden.store.redis.store import RedisStore
-from tests.support.redis_server import redis_server, redis_url, shared_redis_server  # noqa: F401
 
 
 class FakeLink(Link):
@@ -36,7 +35,9 @@ async def opened(tmp_path):
 @pytest.fixture(params=["sqlite", "fakeredis", "redis"])
 async def store(request, opened):
     if request.param == "fakeredis":
-        pool = ConnectionPool(connection_class=FakeAsyncRedisConnection, server=FakeServer(version=7), protocol=2)
+        pool = ConnectionPool(
+            connection_class=FakeAsyncRedisConnection, server=FakeServer(version=7), protocol=2
+        )
         store = RedisStore(FakeLink(pool), "loopwarden")
         yield store
         await store.close()

@@ -1,11 +1,12 @@
 """The few primitives that every feature is written on, once, for both stores."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 from uuid import uuid4
 
 from loopwarden.errors import LoopwardenError, Unreachable
+from loopwarden.store.records import Record
 
 FORMAT = 1
 
@@ -170,3 +171,9 @@ class Store(Protocol):
 
     async def sweep(self) -> None:
         """Free the room of whatever has expired."""
+
+    async def dump(self, save: Callable[[Record], None]) -> None:
+        """Everything but leases and the identity, as of one instant, even while others write."""
+
+    async def restore(self, records: Iterable[Record]) -> None:
+        """Fill an empty store, whole or not at all. Raises NotEmpty."""

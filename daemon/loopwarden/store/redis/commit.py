@@ -1,6 +1,5 @@
 """A Commit as the arguments of lua/commit.lua. This runs for every event, hence the flat lists."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -13,8 +12,8 @@ _LONGEST_MILLISECONDS = 2**53
 
 
 def milliseconds(seconds: float) -> int:
-    """A time to live that Redis will accept."""
-    return max(1, math.ceil(min(seconds * 1000, _LONGEST_MILLISECONDS)))
+    """A duration or an instant that Redis will accept."""
+    return max(1, round(min(seconds * 1000, _LONGEST_MILLISECONDS)))
 
 
 def script_keys(commit: Commit, keys: Keys) -> list[str]:

@@ -31,6 +31,7 @@ class Keys:
         self.timers = f"{prefix}:timer:"
         self.leases = f"{prefix}:lease:"
         self.commits = f"{prefix}:commit:"
+        self.imports = f"{prefix}:import:"
         self.private_streams = f"{prefix}:stream:"
 
     def stream(self, name: str) -> str:
@@ -41,6 +42,6 @@ class Keys:
         return key.startswith(self.root) and any(fnmatchcase(name, family) for family in OWNERS)
 
 
-def starting_with(text: str) -> str:
-    """A pattern for SCAN."""
-    return re.sub(r"([\\*?\[\]])", r"\\\1", text) + "*"
+def starting_with(text: str, glob: str = "") -> str:
+    """A pattern for SCAN: the text as it is, then the glob, then anything."""
+    return re.sub(r"([\\*?\[\]])", r"\\\1", text) + glob + "*"

@@ -41,9 +41,8 @@ class Refused(StoreDown):
 
 
 class Link:
-    def __init__(self, pool: ConnectionPool, patience: float = _ANSWER_SECONDS) -> None:
+    def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool
-        self._patience = patience
         options = pool.connection_kwargs
         self._secrets = [options[name] for name in ("password", "ssl_password") if options.get(name)]
         address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
@@ -59,18 +58,20 @@ class Link:
         """``block`` is how long the command may keep the server silent on purpose."""
         return (await self.pipeline([command], block))[0]
 
-    async def script(self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = ()) -> Any:
+    async def script(
+        self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = (), block: float = 0
+    ) -> Any:
         source, digest = _script(name)
         try:
-            return await self.call("EVALSHA", digest, len(keys), *keys, *arguments)
+            return await self.call("EVALSHA", digest, len(keys), *keys, *arguments, block=block)
         except Refused as refusal:
             if refusal.code != "NOSCRIPT":
                 raise
-        return await self.call("EVAL", source, len(keys), *keys, *arguments)
+        return await self.call("EVAL", source, len(keys), *keys, *arguments, block=block)
 
     async def pipeline(self, commands: Sequence[Command], block: float = 0) -> list[Any]:
         request = b"".join(map(hiredis.pack_command, commands))
-        limit = self._patience + block + len(request) / _SLOWEST_BYTES_A_SECOND
+        limit = _ANSWER_SECONDS + block + len(request) / _SLOWEST_BYTES_A_SECOND
         # The library's errors are not chained: a server can quote the password in one.
         try:
             async with asyncio.timeout(limit):
@@ -129,7 +130,7 @@ def _parse(url: str) -> dict[str, Any]:
     """No message quotes the URL: in a malformed one, any part may be a piece of the password."""
     try:
         parts = urlsplit(url)
-        if parts.scheme == "unix" or (re.fullmatch(r"/?|/\d+/?", parts.path) and _whole_address(url)):
+        if parts.path if parts.scheme == "unix" else _is_tcp_address(url):
             return dict(parse_url(url))
     except ValueError:
         pass
@@ -139,10 +140,11 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-def _whole_address(url: str) -> bool:
-    """False when a ? or # in the password has cut the address short."""
+def _is_tcp_address(url: str) -> bool:
+    """The library would take the start of a password with a / ? or # in it for the host and port."""
     parts = urlsplit(url)
-    return bool(parts.hostname) and not parts.fragment and ("@" in parts.netloc or "@" not in url)
+    whole = not parts.fragment and ("@" in parts.netloc or "@" not in url)
+    return bool(whole and parts.hostname and re.fullmatch(r"/?|/\d+/?", parts.path))
 
 
 @cache

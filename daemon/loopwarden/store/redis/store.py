@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 from uuid import uuid4
@@ -18,9 +18,13 @@ from loopwarden.store.protocol import (
     Snapshot,
     StoreDown,
 )
+from loopwarden.store.records import Record
 from loopwarden.store.redis.commit import milliseconds, script_arguments, script_keys, settled
+from loopwarden.store.redis.dump import dump
 from loopwarden.store.redis.keys import Keys
 from loopwarden.store.redis.link import Argument, Link, Refused
+from loopwarden.store.redis.replies import pairs, to_entries
+from loopwarden.store.redis.restore import restore
 
 _PAGE = 500
 _HOLD_SECONDS = 5
@@ -29,20 +33,21 @@ _HOLD_PAUSE = 0.05
 
 class RedisStore:
     def __init__(self, link: Link, prefix: str) -> None:
-        self.link = link
-        self.keys = Keys(prefix)
+        self._link = link
+        self._keys = Keys(prefix)
+        self._name = f"The store under {prefix}:* in {link.name}"
         self._format_checked = False
 
     async def close(self) -> None:
-        await self.link.close()
+        await self._link.close()
 
     async def identity(self) -> str:
-        found, identity = await self.link.script("identity", [self.keys.store], [FORMAT, uuid4().hex])
+        found, identity = await self._link.script("identity", [self._keys.store], [FORMAT, uuid4().hex])
         self._accept_format(found)
         return str(identity.decode())
 
     async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
-        keys = self.keys
+        keys = self._keys
         names = [keys.documents + key for key in documents] + [keys.marks + mark for mark in marks]
         values = await self._call("MGET", *names) if names else []
         return Snapshot(
@@ -56,71 +61,71 @@ class RedisStore:
 
     async def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
         start, end = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
-        while names := await self._call("ZRANGEBYLEX", self.keys.index, start, end, "LIMIT", 0, _PAGE):
+        while names := await self._call("ZRANGEBYLEX", self._keys.index, start, end, "LIMIT", 0, _PAGE):
             for item in (await self.load([name.decode() for name in names])).documents.items():
                 yield item
             start = b"(" + names[-1]
 
     async def commit(self, commit: Commit) -> None:
-        keys, arguments = script_keys(commit, self.keys), script_arguments(commit, self.keys)
-        result, *details = await self.link.script("commit", keys, arguments)
+        keys, arguments = script_keys(commit, self._keys), script_arguments(commit, self._keys)
+        result, *details = await self._link.script("commit", keys, arguments)
         while result == b"held":
             await self._outwait_hold()
-            result, *details = await self.link.script("commit", keys, arguments)
+            result, *details = await self._link.script("commit", keys, arguments)
         if result == b"conflict":
-            raise Conflict(settled(commit, self.keys, details))
+            raise Conflict(settled(commit, self._keys, details))
         if result == b"newer":
             self._accept_format(details[0])
 
     async def history(self, key: str) -> list[bytes]:
-        return list(await self._call("LRANGE", self.keys.histories + key, 0, -1))
+        return list(await self._call("LRANGE", self._keys.histories + key, 0, -1))
 
     async def due(self, timer: str, until: float, count: int = 100) -> list[tuple[str, float]]:
-        key = self.keys.timers + timer
+        key = self._keys.timers + timer
         reply = await self._call("ZRANGEBYSCORE", key, "-inf", until, "WITHSCORES", "LIMIT", 0, count)
         return [(name.decode(), float(time)) for name, time in pairs(reply)]
 
     async def lease(self, name: str, holder: str, seconds: float) -> bool:
-        return bool(await self._script("lease", self.keys.leases + name, holder, milliseconds(seconds)))
+        return bool(await self._script("lease", self._keys.leases + name, holder, milliseconds(seconds)))
 
     async def release(self, name: str, holder: str) -> None:
-        await self._script("lease", self.keys.leases + name, holder)
+        await self._script("lease", self._keys.leases + name, holder)
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
         check_fields(fields)
-        entry_id = await self._call("XADD", self.keys.stream(stream), "*", *chain(*fields.items()))
+        entry_id = await self._call("XADD", self._keys.stream(stream), "*", *chain(*fields.items()))
         return str(entry_id.decode())
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
         split_id(after)
-        command = ("XREAD", *_limits(count, block), "STREAMS", self.keys.stream(stream), after)
+        command = ("XREAD", *_limits(count, block), "STREAMS", self._keys.stream(stream), after)
         reply = await self._call(*command, block=block)
         return to_entries(reply[0][1]) if reply else []
 
     async def latest(self, stream: str, count: int = 1) -> list[Entry]:
         return to_entries(
-            await self._call("XREVRANGE", self.keys.stream(stream), "+", "-", "COUNT", count) or []
+            await self._call("XREVRANGE", self._keys.stream(stream), "+", "-", "COUNT", count) or []
         )
 
     async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
         split_id(after)
         await _unless(
-            "BUSYGROUP", self._call("XGROUP", "CREATE", self.keys.stream(stream), group, after, "MKSTREAM")
+            "BUSYGROUP", self._call("XGROUP", "CREATE", self._keys.stream(stream), group, after, "MKSTREAM")
         )
 
     async def leave(self, stream: str, group: str) -> None:
         if group in await self.groups(stream):
-            await self._call("XGROUP", "DESTROY", self.keys.stream(stream), group)
+            await self._call("XGROUP", "DESTROY", self._keys.stream(stream), group)
 
     async def groups(self, stream: str) -> list[str]:
-        key = self.keys.stream(stream)
+        key = self._keys.stream(stream)
         rows = await self._call("XINFO", "GROUPS", key) if await self._call("EXISTS", key) else []
         return sorted(dict(pairs(row))[b"name"].decode() for row in rows)
 
     async def take(
         self, stream: str, group: str, consumer: str, count: int = 500, block: float = 0
     ) -> list[Entry]:
-        key = self.keys.stream(stream)
+        key = self._keys.stream(stream)
         command = ("XREADGROUP", "GROUP", group, consumer, *_limits(count, block), "STREAMS", key, ">")
         try:
             reply = await self._call(*command, block=block)
@@ -134,68 +139,59 @@ class RedisStore:
     async def reclaim(
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
-        claim = self._script("reclaim", self.keys.stream(stream), group, consumer, int(idle * 1000), count)
+        claim = self._script("reclaim", self._keys.stream(stream), group, consumer, int(idle * 1000), count)
         return to_entries(await _unless("NOGROUP", claim) or [])
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        await _unless("NOGROUP", self._script("touch", self.keys.stream(stream), group, consumer, *ids))
+        await _unless("NOGROUP", self._script("touch", self._keys.stream(stream), group, consumer, *ids))
 
     async def backlog(self, stream: str, group: str) -> int:
-        return int(await self._script("backlog", self.keys.stream(stream), group))
+        return int(await self._script("backlog", self._keys.stream(stream), group))
 
     async def trim(self, stream: str, keep: int, older_than: float) -> None:
         limit = math.floor(min(max(older_than, 0) * 1000, 2**63))
-        while await self._script("trim", self.keys.stream(stream), keep, limit, _PAGE) == _PAGE:
+        while await self._script("trim", self._keys.stream(stream), keep, limit, _PAGE) == _PAGE:
             pass
 
     async def sweep(self) -> None:
         start = b"-"
         while (
-            last := await self._script("sweep", self.keys.index, self.keys.documents, start, _PAGE)
+            last := await self._script("sweep", self._keys.index, self._keys.documents, start, _PAGE)
         ) is not None:
             start = b"(" + last
 
-    async def check_format(self) -> None:
+    async def dump(self, save: Callable[[Record], None]) -> None:
+        await self._check_format()
+        await dump(self._link, self._keys, save)
+
+    async def restore(self, records: Iterable[Record]) -> None:
+        await self._check_format()
+        await restore(self._link, self._keys, records, self._name)
+
+    async def _check_format(self) -> None:
         """Commits check for themselves; this keeps every other call off a store that is too new."""
         if not self._format_checked:
-            self._accept_format(await self.link.call("HGET", self.keys.store, "format"))
+            self._accept_format(await self._link.call("HGET", self._keys.store, "format"))
 
     async def _outwait_hold(self) -> None:
         for _ in range(int(_HOLD_SECONDS / _HOLD_PAUSE)):
             await asyncio.sleep(_HOLD_PAUSE)
-            if not await self.link.call("EXISTS", self.keys.hold):
+            if not await self._link.call("EXISTS", self._keys.hold):
                 return
-        raise StoreDown(f"{self.link.name} is held by an export or an import")
+        raise StoreDown(f"{self._link.name} is held by an export or an import")
 
     def _accept_format(self, found: bytes | None) -> None:
         self._format_checked = False
-        check_format(int(found or FORMAT), f"The store under {self.keys.root}* in {self.link.name}")
+        check_format(int(found or FORMAT), self._name)
         self._format_checked = True
 
     async def _call(self, *command: Argument, block: float = 0) -> Any:
-        await self.check_format()
-        return await self.link.call(*command, block=block)
+        await self._check_format()
+        return await self._link.call(*command, block=block)
 
     async def _script(self, name: str, key: str, *arguments: Argument) -> Any:
-        await self.check_format()
-        return await self.link.script(name, [key], arguments)
-
-
-def pairs(flat: Sequence[Any]) -> list[tuple[Any, Any]]:
-    return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def to_entries(rows: Sequence[Any]) -> list[Entry]:
-    # Any program may have written the entry, so a field's name need not be UTF-8.
-    return [
-        Entry(
-            entry_id.decode(),
-            {flat[0].decode(errors="replace"): flat[1]}
-            if len(flat) == 2
-            else {name.decode(errors="replace"): value for name, value in pairs(flat)},
-        )
-        for entry_id, flat in rows
-    ]
+        await self._check_format()
+        return await self._link.script(name, [key], arguments)
 
 
 def _limits(count: int, block: float) -> tuple[Argument, ...]:

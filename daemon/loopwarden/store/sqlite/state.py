@@ -119,8 +119,12 @@ def _set_timers(db: Connection, commit: Commit) -> None:
 
 
 def history(db: Connection, key: str, now: float) -> list[bytes]:
-    query = "SELECT body FROM histories JOIN records ON history = key WHERE key = ? AND expires > ? ORDER BY number"
-    return [body for (body,) in db.execute(query, (key, now))]
+    rows = db.execute(
+        "SELECT body FROM histories JOIN records ON history = key"
+        " WHERE key = ? AND expires > ? ORDER BY number",
+        (key, now),
+    )
+    return [body for (body,) in rows]
 
 
 def due(db: Connection, timer: str, until: float, count: int) -> list[tuple[str, float]]:

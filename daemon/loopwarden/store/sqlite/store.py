@@ -10,7 +10,8 @@ from sqlite3 import Connection
 from typing import TypeVar
 
 from loopwarden.store.protocol import BEGINNING, Commit, Document, Entry, Snapshot, StoreDown
-from loopwarden.store.sqlite import state, streams
+from loopwarden.store.records import Record
+from loopwarden.store.sqlite import backup, state, streams
 from loopwarden.store.sqlite.database import Database
 
 T = TypeVar("T")
@@ -120,6 +121,17 @@ class SqliteStore:
         while await self._note(lambda db: state.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS:
             pass
         await self._submit(self._database.compact)
+
+    async def dump(self, save: Callable[[Record], None]) -> None:
+        def save_all(db: Connection) -> None:
+            for record in backup.dump(db, self._clock()):
+                save(record)
+
+        await self._query(save_all)
+
+    async def restore(self, records: Iterable[Record]) -> None:
+        name = f"The store {self._database.path}"
+        await self._change(lambda db: backup.restore(db, records, name, self._clock()))
 
     async def _page(self, prefix: str, start: str) -> list[tuple[str, Document]]:
         return await self._query(lambda db: state.page(db, prefix, start, _PAGE, self._clock()))

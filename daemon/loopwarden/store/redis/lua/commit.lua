@@ -55,7 +55,7 @@ local receipts = sections() -- stream, group, '1' to delete, ids...
 
 -- Checks
 
-local stored = call('HMGET', store, 'format', 'exports')
+local stored = call('HMGET', store, 'format', 'holds')
 if stored[1] and tonumber(stored[1]) > tonumber(format) then return { 'newer', stored[1] } end
 if call('EXISTS', token) == 1 then return { 'ok' } end
 if call('EXISTS', hold) == 1 then return { 'held' } end
@@ -140,9 +140,9 @@ end
 call('SET', token, '1', 'PX', token_ttl)
 if not stored[1] then call('HSET', store, 'format', format) end
 
--- A mark holds the number of exports so far, by which an export tells the marks made after it began.
-local exports = stored[2] or '0'
-for at = marks_first, marks_last do call('SET', ARGV[at], exports, 'PX', mark_ttl) end
+-- A mark carries the number of the last hold, by which an export tells the marks made after it.
+local last_hold = stored[2] or '0'
+for at = marks_first, marks_last do call('SET', ARGV[at], last_hold, 'PX', mark_ttl) end
 
 for at = writes_first, writes_last, 3 do
   if ARGV[at + 2] == '' then

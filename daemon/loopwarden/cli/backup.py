@@ -1,0 +1,135 @@
+"""``export`` and ``import``: a backup of the store, which also moves it between SQLite and Redis."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import click
+
+from loopwarden.cli.options import example, json_option, print_json
+from loopwarden.client import Client
+from loopwarden.errors import BadInput, UsageError
+from loopwarden.settings import Settings, load_settings
+from loopwarden.store import records
+from loopwarden.store.backup import export_store, import_store
+from loopwarden.store.protocol import Store
+
+Counts = Counter[type[records.Record]]
+
+_NAMES: dict[type[records.Record], str] = {
+    records.SavedDocument: "documents",
+    records.SavedMark: "marks",
+    records.SavedHistory: "histories",
+    records.SavedTimer: "timers",
+    records.SavedEntry: "entries",
+}
+
+
+@click.command(
+    "export", epilog=example("loopwarden export backup.jsonl", "loopwarden export | gzip > backup.gz")
+)
+@click.argument("file", default="-")
+@json_option
+def export(file: str, as_json: bool) -> None:
+    """Write a backup of the store to FILE, or to standard output.
+
+    Daemons may go on running: the backup is the store as it was at one instant. It holds loops,
+    outcomes, notices and waiting work, but not the settings, nor the reports and snapshots on disk.
+    """
+    settings = load_settings()
+    with _destination(file) as output:
+        counts = asyncio.run(_transfer(settings, export_store, output))
+    if file != "-" or not as_json:
+        _summarise("Exported", counts, as_json)
+
+
+@click.command(
+    "import",
+    epilog=example(
+        "loopwarden import backup.jsonl",
+        "loopwarden export | LOOPWARDEN_REDIS__URL=redis://localhost loopwarden import -",
+    ),
+)
+@click.argument("file")
+@json_option
+def import_(file: str, as_json: bool) -> None:
+    """Fill an empty store from a backup; - is standard input.
+
+    It takes the whole backup or nothing. Stop the daemon first.
+    """
+    settings = load_settings()
+    with _source(file) as backup:
+        if Client(settings.state_dir).running():
+            raise UsageError(
+                f"a daemon is running for {settings.state_dir}; stop it with `loopwarden shutdown` first"
+            )
+        counts = asyncio.run(_transfer(settings, import_store, backup))
+    _summarise("Imported", counts, as_json)
+
+
+async def _transfer(
+    settings: Settings, move: Callable[[Store, IO[bytes]], Awaitable[Counts]], file: IO[bytes]
+) -> Counts:
+    store = settings.open_store()
+    try:
+        return await move(store, file)
+    finally:
+        await store.close()
+
+
+@contextmanager
+def _destination(file: str) -> Iterator[IO[bytes]]:
+    """A private draft first: a failure spares the last backup, and a slow pipe holds up no daemon."""
+    path = Path(file)
+    try:
+        if file == "-" or (path.exists() and not path.is_file()):
+            with click.open_file(file, "wb") as output, tempfile.TemporaryFile() as draft:
+                yield draft
+                draft.seek(0)
+                shutil.copyfileobj(draft, output)
+        else:
+            with _replacing(path.resolve()) as replacement:
+                yield replacement
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise BadInput(f"cannot write the backup to {file}: {error.strerror}") from None
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".loopwarden-export-")
+    try:
+        with os.fdopen(descriptor, "wb") as output:
+            yield output
+            output.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+@contextmanager
+def _source(file: str) -> Iterator[IO[bytes]]:
+    """A copy, because an import reads twice, and must read the same both times."""
+    try:
+        with click.open_file(file, "rb") as given, tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(given, copy)
+            copy.seek(0)
+            yield copy
+    except OSError as error:
+        raise BadInput(f"cannot read the backup {file}: {error.strerror}") from None
+
+
+def _summarise(verb: str, counts: Counts, as_json: bool) -> None:
+    named = {name: counts[kind] for kind, name in _NAMES.items()}
+    if as_json:
+        print_json(named)
+    else:
+        click.echo(f"{verb} " + ", ".join(f"{name}: {count}" for name, count in named.items()), err=True)

@@ -1,0 +1,97 @@
+"""The backup file: JSON Lines, from a header, through one record a line, to a checksum of them all."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO, Literal
+
+import msgspec
+
+from loopwarden.errors import BadInput
+from loopwarden.store.conventions import check_format
+from loopwarden.store.protocol import FORMAT, Store
+from loopwarden.store.records import Record
+
+_BOM = b"\xef\xbb\xbf"
+
+
+class _Header(msgspec.Struct):
+    type: Literal["loopwarden-backup"]
+    format: int
+
+
+class _End(msgspec.Struct, tag="end"):
+    sha256: str
+    """Of the lines before this one, without their line endings."""
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_header = msgspec.json.Decoder(_Header).decode
+_decode_line = msgspec.json.Decoder(Record | _End).decode
+
+
+async def export_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
+    """Writes the store as it was at one instant, and counts the records."""
+    checksum = hashlib.sha256()
+    counts: Counter[type[Record]] = Counter()
+
+    def write(item: Record | _Header | _End) -> None:
+        line = _encode(item)
+        checksum.update(line)
+        file.write(line + b"\n")
+
+    def save(record: Record) -> None:
+        write(record)
+        counts[type(record)] += 1
+
+    write(_Header("loopwarden-backup", FORMAT))
+    await store.dump(save)
+    write(_End(checksum.hexdigest()))
+    return counts
+
+
+async def import_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
+    """Reads the file twice: the store is not even opened until all of it has proved sound."""
+    counts = Counter(type(record) for record in _records(file))
+    file.seek(0)
+    await store.restore(_records(file))
+    return counts
+
+
+def _records(file: IO[bytes]) -> Iterator[Record]:
+    lines = _lines(file)
+    _, header = next(lines, (0, b""))
+    _check_header(header)
+    checksum = hashlib.sha256(header)
+    for number, line in lines:
+        try:
+            record = _decode_line(line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise _unsound(f"is damaged or cut short at line {number}: {error}") from error
+        if isinstance(record, _End):
+            if record.sha256 != checksum.hexdigest():
+                raise _unsound("is damaged: its lines do not match its checksum")
+            if next(lines, None):
+                raise _unsound(f"goes on after its end, at line {number}")
+            return
+        checksum.update(line)
+        yield record
+    raise _unsound("is cut short: its last line is missing")
+
+
+def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
+    for number, raw in enumerate(file, 1):
+        if line := raw.removeprefix(_BOM).strip():
+            yield number, line
+
+
+def _check_header(line: bytes) -> None:
+    try:
+        header = _decode_header(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise BadInput("This is not a backup made by `loopwarden export`. Nothing was changed.") from error
+    check_format(header.format, "The backup")
+
+
+def _unsound(fault: str) -> BadInput:
+    return BadInput(f"The backup {fault}. Nothing was changed.")

@@ -1,0 +1,9 @@
+-- Stop all commits for a short while, or for a while longer. Returns the number of this hold, or nil
+-- if it is someone else's, or ran out before it was renewed.
+local hold, store, holder, milliseconds, renewing = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[3] == '1'
+
+if redis.call('GET', hold) ~= (renewing and holder) then return false end
+-- A full server lets a script go on once it has written, and a full store must still be exportable.
+redis.call('DEL', hold)
+redis.call('SET', hold, holder, 'PX', milliseconds)
+return redis.call('HINCRBY', store, 'holds', renewing and 0 or 1)
