@@ -14,6 +14,7 @@ _FATAL = (
     r"|job failed \(system failure\)|runner has received a shutdown signal|lost communication with the server"
     r"|cannot connect to the docker daemon|error during connect|signal: (?:9|killed)|oomkilled"
     r"|killed signal terminated program|agent went offline|channelclosedexception|agent was removed"
+    r"|execution took longer than|exceeded the maximum (?:execution )?time|hudson\.remoting\.\w*(?:channel|request)"
     r"|spending limit|account payments have failed|billing issue|no more (?:ci|compute) minutes"
 )
 _NETWORK = (
@@ -34,6 +35,10 @@ _SETUP = (
     r"|unable to access 'http|certificate (?:has expired|verify failed)|ssl_?(?:error|connect)|handshake_failure"
     r"|: command not found|sh: (?:\d+: )?\S+: not found|is not recognized as an internal|executable file not found"
     r"|cannot allocate memory|out of memory|\bkilled$|(?:exit code|exit status|exited with):? (?:137|143)\b"
+    r"|dial tcp|ssl certificate problem|x509: |gpg error|repository .* is not signed|failed to push to|no such image"
+    r"|error (?:cloning|fetching) remote repo|could not checkout|authentication (?:required|failed)|bad credentials"
+    r"|could not load credentials|unable to locate credentials|is not authorized to perform|401 unauthorized"
+    r"|resource not accessible by|dubious ownership|download has timed out|403 forbidden"
     r"|input/output error|read-only file system|stale file handle|too many open files"
     r"|pytest: error: unrecognized arguments|: no module named \w+$|preparation failed|prepare environment:"
 )

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 
+from loopwarden.errors import BadInput
 from loopwarden.evidence import infrastructure
+from loopwarden.evidence.documents import read_document
 from loopwarden.evidence.excerpt import excerpt
 from loopwarden.evidence.failures import failures_of, fingerprint
 from loopwarden.evidence.fallback import ends_in_error, error_lines, findings_of
 from loopwarden.evidence.job import Job, read_job
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.parsers import PARSERS
-from loopwarden.evidence.parsers.reading import Finding, Reading
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading
 from loopwarden.evidence.patterns import read_pattern
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.window import clip_lines, window
-from loopwarden.model.triage import STAGES, Category, Pattern, Triage
+from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Triage
 
 __all__ = ["fingerprint", "triage"]
 
@@ -28,6 +30,13 @@ def triage(
     fallback: bool = True,
 ) -> Triage:
     """Never raises. Without `fallback`, anything but a known tool's output is `unknown` and empty."""
+    try:
+        # An agent that prints a report is reading a file, not running a check.
+        document = read_document(text) if fallback else None
+    except BadInput as refusal:
+        return Triage(refused=str(refusal), excerpt=f"Not read: {refusal}.")
+    if document:
+        return _judge(*document, exit_code, patterns, fallback=bool(exit_code))
     return _triage_log(text, exit_code, patterns, fallback)
 
 
@@ -63,7 +72,9 @@ def _merged(readings: list[Reading]) -> Reading:
     if not readings:
         return Reading()
     failing = [reading for reading in readings if reading.fails]
-    lead = max(failing or readings, key=lambda r: (r.passes, STAGES.index(r.stage), bool(r.findings)))
+    lead = max(
+        failing or readings, key=lambda r: (r.broke, r.passes, STAGES.index(r.stage), bool(r.findings))
+    )
     heard = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
     tests = [reading for reading in readings if reading.stage == "test"]
     ran_no_test = any(reading.passed == 0 for reading in tests) and not any(r.passes for r in tests)
@@ -76,7 +87,8 @@ def _merged(readings: list[Reading]) -> Reading:
         skipped=_total(reading.skipped for reading in readings),
         deselected=_total(reading.deselected for reading in readings),
         clean=lead.clean and not ran_no_test,
-        flaky=any(reading.flaky for reading in readings),
+        broke=lead.broke,
+        flaky=[name for reading in readings for name in reading.flaky],
         tool=lead.tool,
         category=next((reading.category for reading in heard if reading.category), None),
     )
@@ -94,19 +106,21 @@ def _judge(
     answer = _counted(reading)
     findings: list[Finding] = []
     errors: list[Finding] = []
-    if job.succeeded and not exit_code:
-        answer.result = "pass" if reading.passes else "unknown"
-    elif reading.fails:
+    if reading.fails and (exit_code or not job.succeeded):
         findings = reading.findings or [Finding(reading.tool or "error", f"{reading.failed} failed", job.end)]
         errors = error_lines(text, job.end) if job.failed or not reading.findings else []
         answer.category = _category(text, job, reading)
     elif reading.passes and not exit_code and not job.failed:
-        answer.result, answer.category = "pass", "flaky" if reading.flaky else "unknown"
-    elif fallback and not (
-        reading.passed == 0 and not job.failed and not infrastructure.never_ran(exit_code)
-    ):
+        answer.result = "pass"
+        if reading.flaky:
+            answer.category = "flaky"
+            answer.fingerprint = fingerprint(answer.stage, [Failed(name) for name in reading.flaky])
+    elif reading.passed == 0 and not (job.failed or reading.broke or infrastructure.never_ran(exit_code)):
+        answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
+    elif fallback or reading.broke:
         errors = error_lines(text, job.end)
-        if exit_code or job.failed or (exit_code is None and ends_in_error(text, errors)):
+        unheard = exit_code is None and not job.succeeded and ends_in_error(text, errors)
+        if exit_code or job.failed or unheard or (reading.broke and not job.succeeded):
             findings = _unrecognised(text, job, exit_code, errors, answer)
     if findings:
         answer.result, answer.failures = "fail", failures_of(findings, patterns)
@@ -123,6 +137,7 @@ def _counted(reading: Reading) -> Triage:
         failed=reading.failed,
         skipped=reading.skipped,
         deselected=reading.deselected,
+        flaky=reading.flaky[:MAX_FAILURES],
     )
 
 

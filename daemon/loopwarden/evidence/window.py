@@ -28,7 +28,7 @@ def window(output: str | bytes) -> tuple[str, bool]:
     Of a larger output: the head, the tail, and as many passages between them that speak of a failure as fit.
     """
     if len(output) <= MAX_BYTES:
-        return _decoded(output), False
+        return decoded(output), False
     tail_start = len(output) - _TAIL
     room = (MAX_BYTES - _HEAD - _TAIL) // _BLOCK
     parts, kept_until = [output[:_HEAD]], _HEAD
@@ -40,7 +40,7 @@ def window(output: str | bytes) -> tuple[str, bool]:
             room -= 1 if start < kept_until else 2
             kept_until = end
     parts += (_gap(tail_start > kept_until), output[tail_start:])
-    return "".join(map(_decoded, parts)), True
+    return "".join(map(decoded, parts)), True
 
 
 def clip_lines(text: str) -> str:
@@ -57,7 +57,7 @@ def _speaks_of_failure(block: str | bytes) -> bool:
     return any(word in data for word in _TROUBLE)
 
 
-def _decoded(output: str | bytes) -> str:
+def decoded(output: str | bytes) -> str:
     if isinstance(output, bytes):
         # Windows PowerShell redirects output as UTF-16.
         wide = output.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in output[2:4]

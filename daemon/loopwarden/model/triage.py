@@ -32,7 +32,11 @@ class Triage(Struct, kw_only=True):
     category: Category = "unknown"
     excerpt: str = ""
     truncated: bool = False
-    """Only the head and the tail were read."""
+    """It was too large to be read whole."""
+    flaky: list[str] = []
+    """Tests that failed, and passed when the tool ran them again."""
+    refused: str | None = None
+    """Why a report was not read at all: it is unsafe or too large."""
 
 
 class Pattern(Struct, frozen=True, kw_only=True):

@@ -3,10 +3,10 @@
 import re
 from typing import Literal, Self
 
-from loopwarden.settings.section import Section
 from pydantic import Field, field_validator, model_validator
 
 from loopwarden.model.triage import Pattern, Stage
+from loopwarden.settings.section import Section
 
 
 class PatternSettings(Section):

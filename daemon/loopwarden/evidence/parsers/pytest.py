@@ -42,7 +42,12 @@ def read(text: str) -> Reading | None:
         findings = []  # A test of a plugin printed an inner run's failures, or a rerun passed.
     uncollected = "error during collection" in text or "errors during collection" in text
     uncollected |= bool(findings) and "ERROR collecting" in text and not counts["passed"] + counts["failed"]
-    reading = Reading(findings, "build" if uncollected else "test", flaky=bool(counts["rerun"]))
+    reading = Reading(findings, "build" if uncollected else "test")
+    if counts["rerun"]:
+        rerun = {line[1] or line[2] for line in each(rf"RERUN ({_NODE})|(?=\S+::)({_NODE}) RERUN", text)}
+        reading.flaky = (
+            sorted(rerun - {finding.id for finding in findings}) if rerun or failed else ["pytest"]
+        )
     if summaries:
         reading.passed, reading.failed = counts["passed"] + counts["xpassed"], failed
         reading.skipped, reading.deselected = counts["skipped"] + counts["xfailed"], counts["deselected"]

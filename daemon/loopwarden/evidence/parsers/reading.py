@@ -15,7 +15,7 @@ from msgspec import Struct
 from loopwarden.model.triage import Category, Stage
 
 MAX_FAILURES = 1000
-_MAX_MATCHES = 5 * MAX_FAILURES
+MAX_MATCHES = 50_000
 _MESSAGE_LINES = 20
 _MESSAGE_REACH = 6000
 _FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? ?\d* +\|(?: |$))")
@@ -38,8 +38,12 @@ class Reading(Struct):
     deselected: int | None = None
     clean: bool = False
     """The tool said that all is well without counting anything."""
-    flaky: bool = False
-    """A test failed, and passed when the tool ran it again."""
+    broke: bool = False
+    """The tool said that it failed without naming a test or a diagnostic."""
+    flaky: list[str] = []
+    """Tests that failed, and passed when the tool ran them again."""
+    unusable: str | None = None
+    """Why a report cannot be read."""
     lint: bool = False
     """A linter ran to its summary, so these are not diagnostics that some test happened to print."""
     tool: str | None = None
@@ -52,7 +56,7 @@ class Reading(Struct):
 
     @property
     def passes(self) -> bool:
-        return not self.fails and bool(self.passed or self.clean)
+        return not self.fails and not self.broke and bool(self.passed or self.clean)
 
 
 class Parser(Protocol):
@@ -72,7 +76,7 @@ def _line(pattern: str) -> re.Pattern[str]:
 
 def each(pattern: str, text: str) -> list[re.Match[str]]:
     """The matches that begin at the start of a line."""
-    return list(islice(_line(pattern).finditer(text), _MAX_MATCHES))
+    return list(islice(_line(pattern).finditer(text), MAX_MATCHES))
 
 
 def first(pattern: str, text: str) -> re.Match[str] | None:

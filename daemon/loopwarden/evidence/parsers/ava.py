@@ -1,0 +1,40 @@
+"""AVA."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    MAX_FAILURES,
+    Finding,
+    Reading,
+    each,
+    gist,
+    tally,
+)
+
+MARKS = ("  ─\n", "[fail]: ")
+
+
+def read(text: str) -> Reading | None:
+    counts = tally(
+        each(r"  \d+ tests? (?:passed|failed|skipped|todo)$", text), r"(?P<n>\d+) \w+ (?P<word>\w+)"
+    )
+    failed = each(r"  [✘✖] \[fail\]: (.+)", text)
+    if not counts and not failed:
+        return None
+    # Each report has a title of its own, three empty lines below the one before.
+    reports = text.partition("\n  ─\n")[2].partition("\n  ─\n")[0].split("\n\n\n\n")
+    said = {report.strip().partition("\n")[0]: report.strip().partition("\n")[2] for report in reports}
+    findings = []
+    for line in failed[:MAX_FAILURES]:
+        # The error's first words follow the title on this line.
+        title = max(
+            (title for title in said if title and line[1].startswith(title)), key=len, default=line[1]
+        )
+        findings.append(
+            Finding(title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", said.get(title, ""))), line.start())
+        )
+    # It does not count passes when something fails.
+    passed = counts["passed"] or len(each(r"  ✔ ", text))
+    return Reading(
+        findings, passed=passed, failed=counts["failed"] or len(findings), skipped=counts["skipped"]
+    )

@@ -1,0 +1,69 @@
+"""cargo: rustc's and clippy's errors, the test harness, and nextest."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    Finding,
+    Reading,
+    diagnostics,
+    each,
+    first,
+    gist,
+    phrase,
+    sections,
+    short_path,
+    tally,
+)
+
+MARKS = ("test result: ", "... FAILED", " stdout ----", "\nerror", "Finished ", " tests run: ", " test run: ")
+
+_FAILED = r"test (.+?) \.\.\. FAILED$| +(?:FAIL|SIG[A-Z]+|TIMEOUT) \[ *[\d.]+s\] (?:\(.*?\) )?\S+ (\S+)$"
+_SUMMARY = r"test result: (?:ok|FAILED)\. \d+ passed.*| +Summary \[ *[\d.]+s\] [\d/]+ tests? run: .*"
+_ERROR = r"error(?:\[(E\d+)\])?: (.+)(?:\n  +[^\s-].*){0,3}\n +--> (\S+?\.rs|\S*Cargo\.toml):\d+:\d+$"
+_FINISHED = r" +Finished (?:`?[\w-]+`? )(?:profile )?\[.*\] target\(s\) in "
+
+
+def read(text: str) -> Reading | None:
+    summaries, findings = each(_SUMMARY, text), _failed_tests(text)
+    counts = tally(summaries)
+    errors = _errors(text)
+    if errors and not findings and not counts["failed"]:
+        return diagnostics(errors)
+    if summaries:
+        skipped = counts["ignored"] + counts["skipped"]
+        return Reading(findings, "test", counts["passed"], counts["failed"], skipped, counts["filtered"])
+    if findings:
+        return Reading(findings)
+    # What follows the build (a program, tests that never finish) is not the build's to vouch for.
+    built = first(_FINISHED, text) and not first(r" +Running |error\b", text)
+    return Reading(stage="build", clean=True) if built else None
+
+
+def _failed_tests(text: str) -> list[Finding]:
+    failed = {
+        line[1] or line[2]: Finding(line[1] or line[2], "", line.start()) for line in each(_FAILED, text)
+    }
+    for heading, body in sections(r"---- (.+) stdout ----$", text, until=r"(?:failures|successes):$"):
+        if heading[1] in failed or "\nsuccesses:\n" not in text:
+            failed[heading[1]] = Finding(heading[1], _panic(body), heading.start())
+    for finding in failed.values():
+        finding.id = re.sub(r" \(line \d+\)", "", finding.id)
+    return list(failed.values())
+
+
+def _panic(body: str) -> str:
+    """What the test printed before it panicked is not its failure."""
+    panic = first(r"thread '.*' (?:\(\d+\) )?panicked at (?:\S+:\d+:\d+:$)?", body)
+    said = body[panic.end() :] if panic else body
+    return gist(re.split(r"\n(?:note: run with|stack backtrace:)", said, maxsplit=1)[0])
+
+
+def _errors(text: str) -> list[Finding]:
+    findings = []
+    for error, body in sections(_ERROR, text, until=r"$"):
+        lint = re.search(r"index\.html#(\w+)", body)
+        label = re.search(r"\^ (\S.*)", body)
+        code = error[1] or (lint[1] if lint else phrase(error[2]))
+        message = f"{error[2]}: {label[1]}" if label else error[2]
+        findings.append(Finding(f"{short_path(error[3])}:{code}", message, error.start()))
+    return findings

@@ -1,0 +1,54 @@
+"""dotnet build and dotnet test; MSVC writes its errors in the same way."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    LABEL_FIRST,
+    Finding,
+    Reading,
+    each,
+    first,
+    gist,
+    sections,
+    short_path,
+    tally,
+)
+
+MARKS = (
+    ": error ",
+    ": fatal error ",
+    " - Failed: ",
+    "Total tests: ",
+    "Build succeeded",
+    "Test summary: ",
+    "  Error Message:",
+)
+
+_ERROR = r" *(?:\d+>)?(\S[^\n(]*?)(?:\([\d,]+\))? ?: (?:fatal )?error ((?!TS)[A-Z]{1,7}\d{3,5}): (.*?)(?: \[\S+\])?$"
+_TEST = r" {1,2}(?:Failed|X) (\S.*?)(?: \[[^\]\n]*s\])?\n +Error Message:"
+_SUMMARY = (
+    r"(?:Passed|Failed|Skipped)! +- Failed: .*|Test summary: total: .*|Total tests: \d+(?:\n +\w+: \d+)+"
+)
+
+
+def read(text: str) -> Reading | None:
+    findings = [
+        Finding(test[1], gist(body), test.start())
+        for test, body in sections(_TEST, text, until=r" +Stack Trace:|$")
+    ]
+    # MSBuild prints each error twice.
+    errors = {error[0].strip(): error for error in each(_ERROR, text)}.values()
+    if errors and not findings:
+        found = [Finding(f"{short_path(error[1])}:{error[2]}", error[3], error.start()) for error in errors]
+        restoring = all(error[2].startswith("NU") for error in errors)
+        native = all(re.fullmatch(r"(?:C|LNK)\d+", error[2]) for error in errors)
+        return Reading(
+            found, "setup" if restoring else "build", failed=len(found), tool="msvc" if native else None
+        )
+    if counts := tally(each(_SUMMARY, text), LABEL_FIRST):
+        return Reading(
+            findings, "test", counts["passed"] + counts["succeeded"], counts["failed"], counts["skipped"]
+        )
+    if findings:
+        return Reading(findings)
+    return Reading(stage="build", clean=True) if first(r"Build succeeded(?:\.$| in | with )", text) else None

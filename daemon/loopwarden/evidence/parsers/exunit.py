@@ -1,0 +1,34 @@
+"""Elixir's ExUnit."""
+
+from loopwarden.evidence.parsers.reading import (
+    Finding,
+    Reading,
+    each,
+    gist,
+    out_of,
+    sections,
+    tally,
+)
+
+MARKS = (" tests, ", " test, ", " doctests, ")
+
+_SUMMARY = (
+    r"(?:\d+ (?:tests?|doctests?|propert(?:y|ies)), )+\d+ failures?(?:, \d+ (?:excluded|skipped|invalid))*$"
+)
+
+
+def read(text: str) -> Reading | None:
+    summaries = each(_SUMMARY, text)
+    if not summaries:
+        return None
+    heading = r" +\d+\) (?:test|doctest|property) (.+) \(([\w.]+)\)\n.*"
+    findings = [
+        Finding(f"{test[2]}::{test[1]}", gist(body), test.start())
+        for test, body in sections(heading, text, until=r" +stacktrace:|\S")
+    ]
+    counts = tally(summaries)
+    total = sum(count for word, count in counts.items() if word.startswith(("test", "doctest", "propert")))
+    failed = counts["failure"] + counts["failures"] + counts["invalid"]
+    reading = out_of(total - counts["excluded"], findings, failed, counts["skipped"])
+    reading.deselected = counts["excluded"]
+    return reading

@@ -1,0 +1,39 @@
+"""Gradle."""
+
+from loopwarden.evidence.parsers.reading import (
+    Finding,
+    Reading,
+    each,
+    first,
+    gist,
+    out_of,
+    sections,
+    tally,
+)
+
+MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
+
+_TEST = r"(?!> Task )(?:Gradle (?:Test|suite).*? > (?=[\w$]+\.[\w.$]+ > ))?(\S.*? > .+?|[\w.$]+ +\w.*?) FAILED$(?=\n+ {2,}\S)"
+
+
+def read(text: str) -> Reading | None:
+    ours = first(r"BUILD (?:FAILED|SUCCESSFUL)|> Task :|\d+ tests? completed, |[\w.$]+ > .+ FAILED$", text)
+    if not ours:
+        return None
+    findings = [
+        Finding(test[1].replace(" > ", ".", 1).removesuffix("()"), gist(body), test.start())
+        for test, body in sections(_TEST, text, until=r"\S")
+    ]
+    if summaries := each(r"\d+ tests? completed, \d+ failed.*", text):
+        counts = tally(summaries)
+        return out_of(counts["tests"] + counts["test"], findings, counts["failed"], counts["skipped"])
+    if findings:
+        return Reading(findings)
+    if first(r"BUILD FAILED", text):
+        return Reading(stage="build", broke=True)
+    if not first(r"BUILD SUCCESSFUL", text):
+        return None
+    tested = first(r"> Task \S*:test(?: UP-TO-DATE| FROM-CACHE)?$", text)
+    if not tested and first(r"> Task \S*:test (?:NO-SOURCE|SKIPPED)", text):
+        return Reading(passed=0)
+    return Reading(stage="test" if tested else "build", clean=True)

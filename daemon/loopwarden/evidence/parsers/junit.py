@@ -1,0 +1,98 @@
+"""JUnit XML. It is streamed, so that memory stays flat, and cases are counted, since headers are often wrong."""
+
+from xml.parsers import expat
+
+from loopwarden.errors import BadInput
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading, gist
+
+MAX_DEPTH = 100
+_CHUNK = 2**20
+_SAID = 6000
+_FAILURES = ("failure", "error")
+
+
+def read_report(data: bytes) -> Reading | None:
+    """None for other XML. Raises BadInput for XML that is unsafe."""
+    report = _Report()
+    try:
+        for start in range(0, len(data), _CHUNK):
+            report.parser.Parse(data[start : start + _CHUNK], False)
+        report.parser.Parse(b"", True)
+    except (expat.ExpatError, LookupError, ValueError) as error:
+        return Reading(unusable=str(error)) if report.recognised else None
+    if not report.recognised:
+        return None
+    return Reading(report.findings, "test", report.passed, report.failed, report.skipped, flaky=report.flaky)
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.flaky: list[str] = []
+        self.passed = self.failed = self.skipped = 0
+        self.recognised = False
+        self._depth = 0
+        self._case: dict[str, str] | None = None
+        self._results: set[str] = set()
+        self._message = self._body = ""
+        self.parser = expat.ParserCreate()
+        self.parser.buffer_text = True
+        self.parser.EntityDeclHandler = self._refuse_entity
+        self.parser.StartElementHandler = self._start
+        self.parser.EndElementHandler = self._end
+
+    def _refuse_entity(self, *_: object) -> None:
+        raise BadInput(
+            "this XML declares an entity, which can expand without bound and which no test report needs"
+        )
+
+    def _start(self, tag: str, attributes: dict[str, str]) -> None:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise BadInput(f"this XML is nested more than {MAX_DEPTH} levels deep")
+        if tag == "testcase":
+            self._case, self._results, self._message, self._body = attributes, set(), "", ""
+        elif self._depth == 1:
+            self.recognised = tag in ("testsuites", "testsuite")
+        elif self._case is not None:
+            self._results.add(tag)
+            if tag in _FAILURES:
+                self._message = self._message or attributes.get("message", "")[:_SAID]
+                self.parser.CharacterDataHandler = self._text
+        elif tag in _FAILURES:
+            # Directly under a suite: it failed to load, or its set-up did.
+            self._fail(attributes.get("type") or "suite", attributes.get("message", "")[:_SAID])
+
+    def _text(self, text: str) -> None:
+        if len(self._body) < _SAID:
+            self._body += text
+
+    def _end(self, tag: str) -> None:
+        self._depth -= 1
+        if tag in _FAILURES:
+            self.parser.CharacterDataHandler = None
+        elif tag == "testcase" and self._case is not None:
+            self._count(self._case)
+            self._case = None
+
+    def _count(self, case: dict[str, str]) -> None:
+        if not self._results.isdisjoint(_FAILURES):
+            # pytest's body is source code, and its message the error; mypy's message is only a heading.
+            body = "" if "\nE  " in self._body else self._body
+            self._fail(_id(case), body if self._message in body else f"{self._message}\n{body}")
+        elif "skipped" in self._results or case.get("status") in ("disabled", "notrun"):
+            self.skipped += 1
+        else:
+            self.passed += 1
+            if self._results & {"flakyFailure", "flakyError"} and len(self.flaky) < MAX_FAILURES:
+                self.flaky.append(_id(case))
+
+    def _fail(self, name: str, said: str) -> None:
+        self.failed += 1
+        if len(self.findings) < MAX_FAILURES:
+            self.findings.append(Finding(name, gist(said)))
+
+
+def _id(case: dict[str, str]) -> str:
+    parts = dict.fromkeys(case.get(key, "").strip()[:_SAID] for key in ("classname", "name"))
+    return "::".join(filter(None, parts)) or "unnamed test"

@@ -1,0 +1,36 @@
+"""JUnit 4's own runner, and JUnit and TestNG under Ant."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    LABEL_FIRST,
+    Finding,
+    Reading,
+    each,
+    gist,
+    out_of,
+    sections,
+    tally,
+)
+
+MARKS = ("Tests run: ", "\nOK (", "Total tests run: ")
+
+_ANT = r"(?: *\[(?:junit|java|testng)\] )"
+
+
+def read(text: str) -> Reading | None:
+    summaries = each(rf"Tests run: \d+,  Failures: \d+$|{_ANT}Tests run: .*|{_ANT}?Total tests run: .*", text)
+    passes = each(r"OK \((\d{1,9}) tests?\)$", text)
+    if not summaries and not passes:
+        return None
+    heading = (
+        rf"(?:{_ANT}?\d+\) |{_ANT}Testcase: )(\S+)\(([\w.$]+)\)(?::\s+(?:FAILED|Caused an ERROR))?$"
+        rf"|{_ANT}Testcase: (\S+) took .*\n{_ANT}\s*(?:FAILED|Caused an ERROR)$"
+    )
+    findings = [
+        Finding(test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:6000])), test.start())
+        for test, body in sections(heading, text, until=rf"{_ANT}?\s+at ")
+    ]
+    counts = tally(summaries, LABEL_FIRST)
+    total = counts["run"] + sum(int(run[1]) for run in passes)
+    return out_of(total, findings, counts["failures"] + counts["errors"], counts["skipped"] + counts["skips"])

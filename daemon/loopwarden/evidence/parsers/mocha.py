@@ -1,0 +1,37 @@
+"""mocha's spec, dot and list reporters, which Cypress shares."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    Finding,
+    Reading,
+    gist,
+    sections,
+    tally,
+)
+
+MARKS = (" passing",)
+
+_SUMMARY = r" *\d+ passing(?: \(\d+\w+\))? *(?:\n+ *\d+ pending *)?(?:\n+ *(\d+) failing)?$"
+
+
+def read(text: str) -> Reading | None:
+    findings = []
+    runs = list(sections(_SUMMARY, text))
+    for summary, report in runs:
+        if summary[1]:
+            listed = list(sections(r" {1,4}\d+\) (.+)", report))[: int(summary[1][:9])]
+            findings += [_finding(head[1], body, summary.end() + head.start()) for head, body in listed]
+    if not runs:
+        return None
+    counts = tally(summary for summary, _ in runs)
+    return Reading(findings, passed=counts["passing"], failed=counts["failing"], skipped=counts["pending"])
+
+
+def _finding(suite: str, body: str, at: int) -> Finding:
+    """The title runs over one line for each suite, and ends in a colon."""
+    lines = [suite, *body[:6000].split("\n")[1:]]
+    last = next((number for number, line in enumerate(lines[:12]) if line.rstrip().endswith(":")), 0)
+    title = " > ".join(line.strip() for line in lines[: last + 1] if line.strip()).removesuffix(":")
+    said = re.split(r"\n +at \S", "\n".join(lines[last + 1 :]), maxsplit=1)[0]
+    return Finding(title, gist(said), at)

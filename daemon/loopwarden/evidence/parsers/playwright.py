@@ -1,0 +1,45 @@
+"""Playwright Test."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import (
+    Finding,
+    Reading,
+    each,
+    first,
+    gist,
+    sections,
+    tally,
+)
+
+MARKS = (" passed (", " failed\n")
+
+_TOTAL = r"  \d+ (?:passed \([\d.]+\w+\)|failed|flaky|skipped|did not run)$"
+_TITLE = r"((?:\[[^\]\n]+\] › )?\S+?):\d+:\d+ › (.+?)[ ─]*$"
+
+
+def read(text: str) -> Reading | None:
+    if not first(
+        rf"Running \d+ tests? using \d+ workers?|  \d+ passed \([\d.]+\w+\)$|  \d+ failed\n +{_TITLE}", text
+    ):
+        return None
+    flaky = [
+        _id(test)
+        for _, listed in sections(r"  \d+ flaky$", text, until=r"(?!    )")
+        for test in each(rf"    {_TITLE}", listed)
+    ]
+    end = r" +(?:>? ?\d+ \||Call log:|attachment #|Error Context:|Retry #)|  \d+ \w"
+    findings = [
+        Finding(_id(test), gist(body), test.start())
+        for test, body in sections(rf"  \d+\) {_TITLE}", text, until=end)
+        if _id(test) not in flaky
+    ]
+    counts = tally(each(_TOTAL, text))
+    if not counts:
+        return Reading(findings)
+    passed, skipped = counts["passed"] + counts["flaky"], counts["skipped"] + counts["did"]
+    return Reading(findings, "test", passed, counts["failed"], skipped, flaky=flaky)
+
+
+def _id(test: re.Match[str]) -> str:
+    return f"{test[1]}::{test[2]}".replace(" › ", " > ")

@@ -1,0 +1,41 @@
+"""vitest."""
+
+from loopwarden.evidence.parsers.reading import (
+    Finding,
+    Reading,
+    each,
+    first,
+    gist,
+    sections,
+    tally,
+)
+
+MARKS = (" Test Files ", "⎯ Failed ", " FAIL  ", "No test files found")
+
+_HEADING = r" FAIL  (?:\|[^|\n]+\| )?(\S+)(?: > (.+)| \[ .+ \]) *$"
+
+
+def read(text: str) -> Reading | None:
+    summaries = each(r" +Tests  (?:\d+ \w+(?: \| \d+ [\w ]+)* \(\d+\)|no tests)", text)
+    findings = [
+        Finding(f"{heading[1]}::{heading[2]}" if heading[2] else heading[1], gist(body), heading.start())
+        for heading, body in sections(_HEADING, text, until=r" ❯ |⎯⎯⎯")
+    ]
+    # Tests that failed with one error are listed together, above it.
+    for finding, following in zip(findings[-2::-1], findings[::-1], strict=False):
+        finding.message = finding.message or following.message
+    findings += [
+        Finding("unhandled error", gist(body), heading.start())
+        for heading, body in sections(
+            r"⎯+ (?:Unhandled Rejection|Uncaught Exception) ⎯+$", text, until=r" ❯ |⎯⎯⎯"
+        )
+    ]
+    if not summaries:
+        empty = first(r"No test files found, exiting", text)
+        return Reading(findings) if findings else Reading(passed=0) if empty else None
+    counts = tally(summaries)
+    reading = Reading(findings, passed=counts["passed"], skipped=counts["skipped"] + counts["todo"])
+    reading.failed = max(counts["failed"], len(findings))
+    if findings and not counts:
+        reading.stage = "build"
+    return reading
