@@ -13,7 +13,7 @@ from loopwarden.store.opening import DATABASE
 from loopwarden.store.protocol import ABSENT, BEGINNING, Commit, NewerFormat, Receipt, StoreDown, Write
 from loopwarden.store.records import NotEmpty, SavedDocument, SavedEntry, SavedMark
 from tests.store.contents import assert_filled, contents, fill
-from tests.store.waiting import until
+from tests.support.waiting import eventually
 
 SAMPLES = Path(__file__).parent / "samples"
 SAMPLE = (SAMPLES / "format-1.jsonl").read_bytes()
@@ -91,7 +91,7 @@ async def test_an_export_beside_a_working_daemon_loses_and_doubles_nothing(sourc
             pass
 
     worker = asyncio.create_task(work())
-    await until(lambda: source.latest("outcomes"))
+    await eventually(lambda: source.latest("outcomes"))
     await copy(exporter, target)
     assert not worker.done()
     worker.cancel()

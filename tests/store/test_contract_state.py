@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from loopwarden.store.protocol import ABSENT, BEGINNING, Commit, Conflict, Receipt, Write
-from tests.store.waiting import until
+from tests.support.waiting import eventually
 
 HOUR = 3600
 BINARY = bytes(range(256))
@@ -178,7 +178,7 @@ async def test_what_has_expired_is_gone_and_can_be_made_afresh(store):
     async def gone():
         return await store.load(["new"], ["new"]) == ({}, set()) and not await store.history("new")
 
-    await until(gone)
+    await eventually(gone)
     assert await keys(store) == ["kept"]
     await store.commit(everything(versions={"new": ABSENT}, entries=[]))
     await store.sweep()
@@ -214,5 +214,5 @@ async def test_a_lease_has_one_holder_until_it_is_released(store):
 
 async def test_a_lease_that_is_not_renewed_runs_out(store):
     await store.lease("l", "ann", 0.01)
-    await until(lambda: store.lease("l", "bob", HOUR))
+    await eventually(lambda: store.lease("l", "bob", HOUR))
     assert not await store.lease("l", "ann", HOUR)

@@ -9,7 +9,7 @@ import pytest
 from loopwarden.errors import BadInput
 from loopwarden.store.conventions import split_id
 from loopwarden.store.protocol import BEGINNING, Commit, Conflict, Receipt
-from tests.store.waiting import until
+from tests.support.waiting import eventually
 
 HOUR = 3600
 
@@ -126,7 +126,7 @@ async def test_what_was_not_acknowledged_is_reclaimed_once_it_is_idle(store):
 async def test_touching_and_reclaiming_start_the_idle_time_again(store):
     await fill(store, 3)
     taken = await store.take("s", "g", "ann")
-    await until(lambda: store.reclaim("s", "g", "bob", 0.3, count=1))
+    await eventually(lambda: store.reclaim("s", "g", "bob", 0.3, count=1))
     started = time.monotonic()
     await store.touch("s", "g", "ann", [taken[1].id])
     idle = numbers(await store.reclaim("s", "g", "bob", 0.3))
@@ -207,7 +207,7 @@ async def test_trim_drops_the_old(store):
         await store.append("s", {"n": b"2"})
         return (await store.latest("s"))[0].arrived > old.arrived + 0.002
 
-    await until(a_later_entry)
+    await eventually(a_later_entry)
     await store.trim("s", 1000, old.arrived + 0.0015)
     assert set(await kept(store)) == {2}
 

@@ -11,8 +11,8 @@ from loopwarden.store.protocol import Commit, StoreDown
 from loopwarden.store.redis import link
 from loopwarden.store.redis.link import connect
 from tests.store.contents import assert_filled, contents, fill
-from tests.store.waiting import until
 from tests.support.redis_server import RedisServer, free_port, require_redis
+from tests.support.waiting import eventually
 
 LEAST_RIGHTS = "~loopwarden:* +@read +@write +@scripting +@connection -@dangerous"
 
@@ -136,7 +136,7 @@ async def test_a_frozen_server_is_reported_and_gets_nothing_twice(opened, redis_
             with pytest.raises(StoreDown, match="did not answer"):
                 await write
         redis_server.thaw()
-    await until(lambda: store.latest("outcomes"))
+    await eventually(lambda: store.latest("outcomes"))
     await store.commit(commit)
     assert await store.backlog("events", "g") == await store.backlog("outcomes", "g") == 1
 
@@ -172,6 +172,6 @@ async def test_a_server_that_is_still_loading_is_down_until_it_has_loaded(opened
             except StoreDown as error:
                 causes.add(str(error))
 
-        assert await until(loaded) == set(marks)
+        assert await eventually(loaded) == set(marks)
         await starting
     assert any("loading the dataset" in cause for cause in causes)

@@ -13,8 +13,8 @@ from loopwarden.store.redis.hold import Hold, holding
 from loopwarden.store.redis.keys import Keys
 from loopwarden.store.redis.link import connect
 from tests.store.contents import assert_filled, contents, fill
-from tests.store.waiting import until
 from tests.support.redis_server import leaked_keys
+from tests.support.waiting import eventually
 
 KEYS = Keys("loopwarden")
 
@@ -103,7 +103,7 @@ async def test_sweep_takes_expired_documents_out_of_the_index(store, client):
         await store.sweep()
         return client.zrange(KEYS.index, 0, -1) == [b"z"]
 
-    await until(swept)
+    await eventually(swept)
 
 
 async def test_the_leak_check_finds_keys_with_neither_expiry_nor_owner(store, client):
@@ -147,7 +147,7 @@ async def test_a_flush_ends_no_reader(store, client):
     async def blocked():
         return client.info("clients")["blocked_clients"]
 
-    await until(blocked)
+    await eventually(blocked)
     client.flushall()
     client.script_flush()
     await store.commit(Commit(entries=[("notices", {"a": b"after"})]))
@@ -204,7 +204,7 @@ async def test_a_server_that_cannot_save_gets_no_write_until_it_can(opened, redi
         async def failed():
             return client.info("persistence")["rdb_last_bgsave_status"] == "err"
 
-        await until(failed)
+        await eventually(failed)
         with pytest.raises(StoreDown, match="MISCONF"):
             await store.commit(commit)
         assert client.dbsize() == 0

@@ -94,6 +94,16 @@ async def test_a_write_with_no_room_is_refused_and_works_once_there_is_room(stor
     assert await store.backlog("s", "g") == 2
 
 
+async def test_of_appends_at_once_exactly_those_that_returned_are_stored(store):
+    await store.identity()
+    with files_limited_to(2_000_000):
+        appends = [store.append("s", {"a": bytes(size)}) for size in (9, 9, 4_000_000, 9, 9)]
+        results = await asyncio.gather(*appends, return_exceptions=True)
+    assert isinstance(results[2], StoreDown)
+    accepted = [result for result in results if not isinstance(result, StoreDown)]
+    assert [entry.id for entry in await store.read("s", BEGINNING)] == accepted
+
+
 async def test_a_deleted_delivery_leaves_the_disk_at_the_next_sweep(store, tmp_path):
     await store.append("s", {"body": b"private text " * 2000})
     (entry,) = await store.take("s", "g", "c")

@@ -16,6 +16,13 @@ def milliseconds(seconds: float) -> int:
     return max(1, round(min(seconds * 1000, _LONGEST_MILLISECONDS)))
 
 
+def flatten(fields: Mapping[str, bytes]) -> list[Argument]:
+    flat: list[Argument] = []
+    for field in fields.items():
+        flat += field
+    return flat
+
+
 def script_keys(commit: Commit, keys: Keys) -> list[str]:
     return [keys.store, keys.index, keys.hold, keys.commits + commit.token]
 

@@ -94,7 +94,10 @@ async def _group(hold: Hold, key: str, info: dict[bytes, bytes]) -> SavedGroup:
 
 
 def _with_expiry(keys: list[str], command: str, *arguments: int) -> list[Command]:
-    return [each for key in keys for each in ((command, key, *arguments), ("PEXPIRETIME", key))]
+    commands: list[Command] = []
+    for key in keys:
+        commands += [(command, key, *arguments), ("PEXPIRETIME", key)]
+    return commands
 
 
 def _pages(keys: list[str], size: int) -> Iterator[list[str]]:

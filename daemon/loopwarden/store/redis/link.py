@@ -70,7 +70,7 @@ class Link:
         return await self.call("EVAL", source, len(keys), *keys, *arguments, block=block)
 
     async def pipeline(self, commands: Sequence[Command], block: float = 0) -> list[Any]:
-        request = b"".join(map(hiredis.pack_command, commands))
+        request = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
         limit = _ANSWER_SECONDS + block + len(request) / _SLOWEST_BYTES_A_SECOND
         # The library's errors are not chained: a server can quote the password in one.
         try:

@@ -17,7 +17,7 @@ from loopwarden.store.records import (
     SavedStream,
     SavedTimer,
 )
-from loopwarden.store.redis.commit import milliseconds
+from loopwarden.store.redis.commit import flatten, milliseconds
 from loopwarden.store.redis.hold import Hold, holding, key_pages
 from loopwarden.store.redis.keys import PUBLIC_STREAMS, Keys, starting_with
 from loopwarden.store.redis.link import Command, Link
@@ -79,7 +79,7 @@ def _commands(record: Record, keys: Keys, version: bytes) -> Iterator[Command]:
         case SavedTimer(timer, key, due):
             yield ("ZADD", keys.timers + timer, math.inf if due is None else due, key)
         case SavedEntry(stream, entry_id, fields):
-            yield ("XADD", keys.stream(stream), entry_id, *chain(*fields.items()))
+            yield ("XADD", keys.stream(stream), entry_id, *flatten(fields))
         case SavedStream():
             yield from _stream_commands(record, keys.stream(record.name))
 

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 from uuid import uuid4
 
@@ -19,7 +18,7 @@ from loopwarden.store.protocol import (
     StoreDown,
 )
 from loopwarden.store.records import Record
-from loopwarden.store.redis.commit import milliseconds, script_arguments, script_keys, settled
+from loopwarden.store.redis.commit import flatten, milliseconds, script_arguments, script_keys, settled
 from loopwarden.store.redis.dump import dump
 from loopwarden.store.redis.keys import Keys
 from loopwarden.store.redis.link import Argument, Link, Refused
@@ -93,7 +92,7 @@ class RedisStore:
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
         check_fields(fields)
-        entry_id = await self._call("XADD", self._keys.stream(stream), "*", *chain(*fields.items()))
+        entry_id = await self._call("XADD", self._keys.stream(stream), "*", *flatten(fields))
         return str(entry_id.decode())
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:

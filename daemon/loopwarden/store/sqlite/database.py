@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -12,7 +13,6 @@ from loopwarden.store.protocol import FORMAT, StoreDown
 
 _BUSY_MILLISECONDS = 5000
 _PRAGMAS = """
-    PRAGMA journal_mode = WAL;
     PRAGMA journal_size_limit = 8388608;
     PRAGMA fullfsync = ON;
     PRAGMA secure_delete = ON;
@@ -77,6 +77,7 @@ def _open(path: Path) -> sqlite3.Connection:
         check_format(_format(db), f"The store {path}")
         if _format(db) == 0:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        _use_log(db)
         db.executescript(_PRAGMAS)
         if _format(db) == 0:
             _create_tables(db)
@@ -95,6 +96,20 @@ def _create_private(path: Path) -> None:
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
     except OSError as error:
         raise StoreDown(f"The store {path} cannot be made: {error.strerror}") from error
+
+
+def _use_log(db: sqlite3.Connection) -> None:
+    """This one statement does not wait by itself for another process that opens a new file too."""
+    deadline = time.monotonic() + _BUSY_MILLISECONDS / 1000
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
 
 
 def _create_tables(db: sqlite3.Connection) -> None:

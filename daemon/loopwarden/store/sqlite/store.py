@@ -5,10 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
 
+from loopwarden.store.conventions import check_fields
 from loopwarden.store.protocol import BEGINNING, Commit, Document, Entry, Snapshot, StoreDown
 from loopwarden.store.records import Record
 from loopwarden.store.sqlite import backup, state, streams
@@ -21,6 +23,14 @@ _DELETIONS = 5000
 """In one transaction, so that events get their turn during a large clean-up."""
 
 
+@dataclass(eq=False, slots=True)
+class _Append:
+    stream: str
+    fields: Mapping[str, bytes]
+    id: str = ""
+    """Set once the entry is on the disk."""
+
+
 class SqliteStore:
     """Blocking reads are woken by this object's own writes: a state folder has one daemon."""
 
@@ -29,6 +39,7 @@ class SqliteStore:
         self._clock = clock
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._readers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._appends: list[_Append] = []
         self._closed = False
 
     async def close(self) -> None:
@@ -70,9 +81,16 @@ class SqliteStore:
         await self._note(lambda db: state.release(db, name, holder))
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
-        appended = self._change(lambda db: streams.append(db, [(stream, fields)], self._clock()))
-        self._wake([stream])
-        return streams.to_id((await appended)[0])
+        check_fields(fields)
+        entry = _Append(stream, fields)
+        self._appends.append(entry)
+        try:
+            written = self._submit(lambda: self._write_appends(entry))
+            self._wake([stream])
+            await written
+        finally:
+            self._appends.remove(entry)
+        return entry.id
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
         return await self._await_entries(
@@ -132,6 +150,16 @@ class SqliteStore:
     async def restore(self, records: Iterable[Record]) -> None:
         name = f"The store {self._database.path}"
         await self._change(lambda db: backup.restore(db, records, name, self._clock()))
+
+    def _write_appends(self, entry: _Append) -> None:
+        """On the worker. The appends that have queued up behind this one share its wait for the disk."""
+        if entry.id:
+            return
+        batch = [entry, *(each for each in self._appends.copy() if not each.id and each is not entry)]
+        with self._database.writing() as db:
+            positions = streams.append(db, [(each.stream, each.fields) for each in batch], self._clock())
+        for each, position in zip(batch, positions, strict=True):
+            each.id = streams.to_id(position)
 
     async def _page(self, prefix: str, start: str) -> list[tuple[str, Document]]:
         return await self._query(lambda db: state.page(db, prefix, start, _PAGE, self._clock()))
