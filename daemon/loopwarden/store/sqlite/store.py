@@ -29,6 +29,8 @@ class _Append:
     fields: Mapping[str, bytes]
     id: str = ""
     """Set once the entry is on the disk."""
+    had_its_turn: bool = False
+    """If it failed then, its caller is told so, and no later batch may write it."""
 
 
 class SqliteStore:
@@ -155,7 +157,8 @@ class SqliteStore:
         """On the worker. The appends that have queued up behind this one share its wait for the disk."""
         if entry.id:
             return
-        batch = [entry, *(each for each in self._appends.copy() if not each.id and each is not entry)]
+        entry.had_its_turn = True
+        batch = [entry, *(each for each in self._appends.copy() if not (each.id or each.had_its_turn))]
         with self._database.writing() as db:
             positions = streams.append(db, [(each.stream, each.fields) for each in batch], self._clock())
         for each, position in zip(batch, positions, strict=True):
