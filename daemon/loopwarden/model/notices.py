@@ -16,6 +16,8 @@ class Kind(StrEnum):
     DONE = "done"
     FAILURE = "failure"
     FEEDBACK = "feedback"
+    DIGEST = "digest"
+    TEST = "test"
 
 
 class Notice(Struct, kw_only=True):

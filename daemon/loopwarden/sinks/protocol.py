@@ -1,0 +1,50 @@
+"""What a destination implements. Filters, time limits, retries and keeping are done for it."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import Unreachable
+from loopwarden.model.notices import Notice
+from loopwarden.model.outcomes import Outcome
+from loopwarden.settings.sink_section import SinkSection
+
+S = TypeVar("S", bound=SinkSection)
+
+
+class NotDelivered(Unreachable):
+    """The cause is logged and shown, so it must hold no secret."""
+
+    def __init__(self, cause: str, retry_after: float | None = None, final: bool = False) -> None:
+        super().__init__(cause)
+        self.retry_after = retry_after
+        """Seconds for which the destination asked to be left alone."""
+        self.final = final
+        """Trying this message again will not help: it is set aside at once, and the next one is sent."""
+
+
+class Sink(ABC, Generic[S]):
+    """Messages come one at a time, in order, and at least once. Returning means delivered.
+
+    Any exception counts as a failed attempt; only a LoopwardenError's text is shown.
+    A sink also gets notices of kind ``test`` and ``digest``, whose ``loop`` need not exist.
+    """
+
+    needs_outcomes = False
+    """Whether it gets the outcomes of its loops whatever ``kinds`` says."""
+
+    def __init__(self, name: str, settings: S, runtime: Runtime) -> None:
+        """Does no I/O."""
+        self.name = name
+        self.settings = settings
+        self.runtime = runtime
+
+    def accepts(self, message: Notice | Outcome) -> bool:
+        """Asked after the user's filters. It must be quick: it may see every outcome."""
+        return True
+
+    @abstractmethod
+    async def send(self, message: Notice | Outcome) -> None: ...
+
+    async def close(self) -> None:  # noqa: B027
+        """Called once, when the daemon stops or reloads."""
