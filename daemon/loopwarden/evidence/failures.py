@@ -10,7 +10,8 @@ from loopwarden.model.triage import Failed, Pattern, Stage
 
 MAX_ID = 300
 MAX_MESSAGE = 400
-_MAX_SAID = 1500
+_READ = 2000
+_COMPARED = 1200
 
 
 def fingerprint(stage: Stage | None, failures: Sequence[Failed]) -> str:
@@ -23,14 +24,15 @@ def failures_of(findings: Sequence[Finding], patterns: Sequence[Pattern]) -> lis
     """One failure for each id, with all that was said of it."""
     said: dict[str, set[str]] = {}
     for finding in findings[:MAX_FAILURES]:
-        message = denoise(without_noise(finding.message[:_MAX_SAID], patterns)).strip()
+        # Noise varies in length, so the cut that counts is made after it is masked.
+        message = denoise(without_noise(finding.message[:_READ], patterns))[:_COMPARED].strip()
         said.setdefault(_cut(finding.id.strip(), MAX_ID), set()).add(message)
     return [Failed(name, _cut("\n".join(sorted(filter(None, said[name]))), MAX_MESSAGE)) for name in said]
 
 
 def _cut(text: str, limit: int) -> str:
     """The digest keeps two texts apart that differ only in what is cut off."""
-    return text if len(text) <= limit else f"{text[: limit - 10]}… #{_digest(text, 3)}"
+    return text if len(text) <= limit else f"{text[: limit - 72]} …#{_digest(text, 3)}… {text[-60:]}"
 
 
 def _digest(text: str, size: int) -> str:

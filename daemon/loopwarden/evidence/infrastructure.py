@@ -66,8 +66,8 @@ def fatal_sign(text: str, end: int) -> Finding | None:
     return _sign(text, end, ("fatal",)) or _sign(text, len(text), ("fatal",), lines=6)
 
 
-def any_sign(text: str, end: int) -> Finding | None:
-    return _sign(text, end, ("fatal", "network", "setup")) or fatal_sign(text, end)
+def any_sign(text: str, end: int, lines: int = _LINES) -> Finding | None:
+    return _sign(text, end, ("fatal", "network", "setup"), lines) or fatal_sign(text, end)
 
 
 def never_ran(exit_code: int | None) -> bool:

@@ -33,6 +33,8 @@ def read_job(text: str) -> Job:
     end = len(text)
     if failures:
         end = text.find("\n", failures[0].end())
+    elif not succeeded and (failures := each(r"##\[error\].*", text)):
+        end = failures[-1].end()  # An action that fails says why, and gives no exit code.
     tidying = first(_TIDYING, text[:end])
     # A failure before the tidying is the step's own; GitLab reports it only afterwards.
     return Job(bool(failures), succeeded, tidying.start() if tidying else end)

@@ -16,7 +16,9 @@ _LINE_PREFIX = re.compile(
       | \[{_ISO}\]\ ? | \[\d\d:\d\d:\d\d\](?:[\ WEi]:)?\ ?                      # Jenkins, Buildkite, TeamCity
       | \d\d:\d\d:\d\d(?:\.\d{{3}})?\                                           # Jenkins' timestamper
       | \#\d+\ \d+\.\d+\                                                        # docker build
-    )""",
+      | [\w.-]{{1,60}}[-_]\d\ +\|\                                              # docker compose
+      | [@\w/.-]{{1,80}}[:\ ](?:test|build|lint|typecheck|check)[\w:-]{{0,20}}:(?:\ |$)  # turbo, pnpm
+    ){{1,4}}""",
     re.VERBOSE | re.MULTILINE,
 )
 

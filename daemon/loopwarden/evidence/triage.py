@@ -1,5 +1,6 @@
 """From a check's output, a CI log or a test report to what failed and why."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from loopwarden.errors import BadInput
@@ -20,6 +21,10 @@ from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Triage
 __all__ = ["fingerprint", "triage"]
 
 _MARKS = tuple((mark, name) for name, parser in PARSERS.items() for mark in parser.MARKS)
+# GitHub marks each diagnostic that it recognises.
+_ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
+# Output inside a Markdown fence is an issue or a manual that an agent is reading.
+_QUOTATION = re.compile(r"\n```[\w -]*(?:\n(?!```).*){1,500}+\n```")
 
 
 def triage(
@@ -49,6 +54,7 @@ def _triage_log(
     if not tools and not patterns and not fallback:
         return Triage(truncated=truncated)
     text = clip_lines(mask_secrets(text))
+    text = _ANNOTATION.sub("\n", text if fallback else _QUOTATION.sub("", text))
     readings = _readings(text, tools, patterns)
     if not readings and not fallback:
         return Triage(truncated=truncated)
@@ -119,7 +125,11 @@ def _judge(
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
         errors = error_lines(text, job.end)
-        unheard = exit_code is None and not job.succeeded and ends_in_error(text, errors)
+        unheard = (
+            exit_code is None
+            and not job.succeeded
+            and (ends_in_error(text, errors) or infrastructure.any_sign(text, job.end, lines=5))
+        )
         if exit_code or job.failed or unheard or (reading.broke and not job.succeeded):
             findings = _unrecognised(text, job, exit_code, errors, answer)
     if findings:

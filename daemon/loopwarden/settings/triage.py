@@ -10,14 +10,20 @@ from loopwarden.settings.section import Section
 
 
 class PatternSettings(Section):
-    name: str = Field(min_length=1, description="Shown as the tool.")
-    failure: str | None = Field(
-        None, description="Matches a failure's line; groups `id` and `message` are used."
-    )
-    success: str | None = Field(None, description="Matches the line that says that all is well.")
-    noise: str | None = Field(None, description="Matches text in any message that changes from run to run.")
-    stage: Stage = Field("test", description="The stage of what `failure` finds.")
-    category: Literal["code", "infrastructure", "flaky"] = Field("code", description="Its category.")
+    """Teaches triage one tool, outage or kind of noise. Each expression is searched for in one line at a time."""
+
+    name: str = Field(min_length=1)
+    """Shown as the tool."""
+    failure: str | None = None
+    """Matches a line that reports a failure. Its groups `id` and `message` are used, where it has them."""
+    success: str | None = None
+    """Matches the line that says that all is well."""
+    noise: str | None = None
+    """Matches text, in any tool's messages, that changes from run to run."""
+    stage: Stage = "test"
+    """The stage of what `failure` finds."""
+    category: Literal["code", "infrastructure", "flaky"] = "code"
+    """The category of what `failure` finds."""
 
     @field_validator("failure", "success", "noise")
     @classmethod
@@ -50,7 +56,10 @@ class PatternSettings(Section):
 
 
 class TriageSettings(Section):
-    patterns: list[PatternSettings] = Field([], description="Your own tools, outages and noise.")
+    """How the output of checks is read."""
+
+    patterns: list[PatternSettings] = Field(default_factory=list)
+    """Your own tools, outages and noise."""
 
     def compiled(self) -> tuple[Pattern, ...]:
         return tuple(pattern.compiled() for pattern in self.patterns)

@@ -13,11 +13,14 @@ from loopwarden.evidence.parsers.reading import (
 
 MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
 
-_TEST = r"(?!> Task )(?:Gradle (?:Test|suite).*? > (?=[\w$]+\.[\w.$]+ > ))?(\S.*? > .+?|[\w.$]+ +\w.*?) FAILED$(?=\n+ {2,}\S)"
+_TEST = r"(?!> Task )(?:Gradle (?:Test|suite).*? > (?=[\w$]+\.[\w.$]+ > ))?(\S.*? > .+?|[\w$]+\.[\w.$]+.*?|[\w$]+ +\w.*?) FAILED$(?=\n+ {2,}\S)"
 
 
 def read(text: str) -> Reading | None:
-    ours = first(r"BUILD (?:FAILED|SUCCESSFUL)|> Task :|\d+ tests? completed, |[\w.$]+ > .+ FAILED$", text)
+    ours = first(
+        r"BUILD (?:FAILED|SUCCESSFUL)(?: in \d|\n\nTotal time: [\d.]+ (?:sec|min)s)|> Task :|\d+ tests? completed, |[\w.$]+ > .+ FAILED$",
+        text,
+    )
     if not ours:
         return None
     findings = [

@@ -66,7 +66,8 @@ def _listed(text: str) -> list[Finding]:
         Finding(_id(line[1]), line[2], listing.start())
         for listing, body in sections(_LISTING, text, until=rf"{_LEVEL}Tests run: ")
         for line in each(
-            rf"{_LEVEL}  (?!Run \d|at )([\w$]+[.(>][^\s:]+)(?::\d+\S*|:)? *(.*)", f"\n  {body.lstrip(' ')}"
+            rf"{_LEVEL}  (?!Run \d|at )([\w$]+(?:[.(>][^\s:]+|(?= on instance |: )))(?::\d+\S*|:)? *(.*)",
+            f"\n  {body.lstrip(' ')}",
         )
     ]
 

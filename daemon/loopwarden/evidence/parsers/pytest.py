@@ -19,10 +19,10 @@ MARKS = (
 _COUNT = r"\d+ (?:subtests? )?(?:passed|failed|errors?|skipped|deselected|xfailed|xpassed|(?:pytest-)?warnings?|rerun)"
 _SUMMARY = rf"(?:=+ )?(?:{_COUNT}(?:, \d+ [a-z -]+?)*|no tests ran) in [\d.]+(?:s| seconds)(?: \([\d:]+\))?(?: =+)? *$"
 _NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\](?= - |$| \w| +\[))?)?"
-_LISTED = rf"(FAILED|ERROR|SUBFAIL\S*) ({_NODE})(?: - (.*)| *)$"
+_LISTED = rf"(FAILED|ERROR|SUBFAIL\S*) (?:\[[\d.]+s\] )?({_NODE})(?: - (.*)| *)$"
 _VERBOSE = rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?(?:FAILED|ERROR) ({_NODE})|(?=\S+::)({_NODE})(?: <- \S+)? (?:FAILED|ERROR)\b)"
 _HEADING = r"_+ (?!_ )(?:ERROR (at \w+ of|collecting) )?(\S.*?) _+$"
-_REFUSED = r"ERROR: (?:usage: (?:pytest|py\.test|__main__\.py|python -m pytest)|file or directory not found: |not found: \S+::)"
+_REFUSED = r"ERROR: (?:usage: (?:pytest|py\.test|__main__\.py|python -m pytest)|file (?:or directory )?not found: |not found: \S+::)"
 _CONFTEST = r"ImportError while loading conftest '.*$"
 
 

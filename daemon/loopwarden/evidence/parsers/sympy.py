@@ -11,19 +11,19 @@ from loopwarden.evidence.parsers.reading import (
 )
 from loopwarden.evidence.parsers.unittest import exception_of
 
-MARKS = ("tests finished: ",)
+MARKS = ("tests finished: ", "test process starts", "[FAIL]\n")
 
 
 def read(text: str) -> Reading | None:
     summaries = each(r"=* ?tests finished: \d+ passed, ?(?:[^=\n]*\n)?[^=\n]*", text)
-    if not summaries:
-        return None
     findings = [
         Finding(re.sub(r"(?<=\.py):+", "::", test[1]), exception_of(body), test.start())
         for test, body in sections(
             r"_* (\S+\.py(?::+\w+)?) ?_*$(?=\n+(?:Traceback|  File))", text, until=r"_{20}|=* ?tests finished"
         )
     ]
+    if not summaries:
+        return Reading(findings) if findings else None
     counts = tally(summaries)
     failed, skipped = counts["failed"] + counts["exceptions"], counts["skipped"] + counts["expected"]
     return Reading(findings, passed=counts["passed"], failed=failed, skipped=skipped)
