@@ -13,7 +13,9 @@ def home(tmp_path_factory, monkeypatch):
     """No test sees the real home folder, its settings or its daemon."""
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith(("LOOPWARDEN_", "LOOP_", "XDG_", "GIT_", "NOTIFY_SOCKET", "CODEX_HOME", "CLAUDE_")):
+        if name.startswith(
+            ("LOOPWARDEN_", "LOOP_", "XDG_", "GIT_", "NOTIFY_SOCKET", "CODEX_HOME", "CLAUDE_")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("LOOPWARDEN_AUTOSTART", "false")

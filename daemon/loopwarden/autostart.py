@@ -17,8 +17,7 @@ _PATIENCE_SECONDS = 60
 _LARGEST_LOG = 5 * 2**20
 # One caller's limits, loop and service manager are not the daemon's.
 _OF_THE_CALLER = (
-    "LOOP_WARN_THRESHOLD",
-    "LOOP_HARD_THRESHOLD",
+    *locations.THRESHOLD_VARIABLES.values(),
     "LOOPWARDEN_RULES",
     "LOOPWARDEN_LOOP",
     "NOTIFY_SOCKET",
@@ -55,10 +54,12 @@ def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socke
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while not (connection := connect()):
             if daemon is not None and daemon.poll() is not None:
-                cause = log.read_bytes()[logged:].decode(errors="replace").strip().removeprefix("loopwarden: ")
+                cause = (
+                    log.read_bytes()[logged:].decode(errors="replace").strip().removeprefix("loopwarden: ")
+                )
                 if daemon.returncode == BadSettings.exit_code:
                     raise BadSettings(cause)
-                if not _has_a_daemon(state_dir):
+                if not has_a_daemon(state_dir):
                     raise Unreachable(f"the daemon did not start: {cause}")
             if time.monotonic() > deadline:
                 raise Unreachable(f"the daemon did not start in {_PATIENCE_SECONDS} s; see {log}")
@@ -66,7 +67,10 @@ def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socke
         return connection
 
 
-def _has_a_daemon(state_dir: Path) -> bool:
+def has_a_daemon(state_dir: Path) -> bool:
+    """Also while it is still starting or already stopping."""
+    if not state_dir.is_dir():
+        return False
     with (state_dir / "daemon.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)

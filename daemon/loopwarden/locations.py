@@ -7,6 +7,7 @@ from pathlib import Path
 from loopwarden.errors import BadSettings
 
 CONFIG_VARIABLE = "LOOPWARDEN_CONFIG"
+THRESHOLD_VARIABLES = {"warn_edits": "LOOP_WARN_THRESHOLD", "stop_edits": "LOOP_HARD_THRESHOLD"}
 SYSTEM_CONFIG = Path("/etc/loopwarden/config.toml")
 _LONGEST_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
 

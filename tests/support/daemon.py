@@ -30,7 +30,11 @@ class Daemon:
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*program(), "serve", *self._args], env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                [*program(), "serve", *self._args],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
             )
         wait_for(lambda: self.process.poll() is not None or self.client.running())
         assert self.process.poll() is None, self.log.read_text()

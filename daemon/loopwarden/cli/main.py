@@ -25,7 +25,12 @@ def _use_config(_context: click.Context, _option: click.Parameter, file: str | N
 
 
 config_option = click.option(
-    "--config", metavar="FILE", callback=_use_config, expose_value=False, is_eager=True, help="The settings file."
+    "--config",
+    metavar="FILE",
+    callback=_use_config,
+    expose_value=False,
+    is_eager=True,
+    help="The settings file.",
 )
 
 
@@ -92,7 +97,9 @@ def run(command: click.Command) -> NoReturn:
 
             sys.exit(shell_complete(command, {}, name, "_LOOPWARDEN_COMPLETE", instruction))
         try:
-            with command.make_context(name, sys.argv[1:], color=False if os.environ.get("NO_COLOR") else None) as context:
+            with command.make_context(
+                name, sys.argv[1:], color=False if os.environ.get("NO_COLOR") else None
+            ) as context:
                 command.invoke(context)
         finally:
             sys.stdout.flush()

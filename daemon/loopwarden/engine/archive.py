@@ -47,7 +47,9 @@ class Archive:
     async def history(self, name: str) -> list[Record]:
         return [_RECORD.decode(line) for line in await self._store.history(name)]
 
-    async def entries(self, stream: str, after: str = BEGINNING, follow: bool = False) -> AsyncIterator[Entry]:
+    async def entries(
+        self, stream: str, after: str = BEGINNING, follow: bool = False
+    ) -> AsyncIterator[Entry]:
         while (entries := await self._store.read(stream, after, block=5 if follow else 0)) or follow:
             for entry in entries:
                 after = entry.id

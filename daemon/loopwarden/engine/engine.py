@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from loopwarden.engine.commits import as_commit, commit_surely, until_stored
 from loopwarden.engine.intake import admit, text_size
+from loopwarden.errors import Unreachable
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
@@ -21,7 +22,7 @@ from loopwarden.store.protocol import ABSENT, Conflict, Receipt, Store, StoreDow
 log = logging.getLogger(__name__)
 
 BATCH = 500
-TURN_SECONDS = 5.0
+_PATIENCE_SECONDS = 2.0
 _TEXT_FOR_A_THREAD = 256 * 1024
 
 
@@ -56,6 +57,7 @@ class Engine:
         """Told of each committed decision, and of the seconds that its oldest input waited."""
         self._queue: deque[_Request] = deque()
         self._work = asyncio.Event()
+        self._offers: set[asyncio.Future[list[Outcome]]] = set()
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -74,6 +76,24 @@ class Engine:
         delivery = Delivery(await self.admit(events, uuid4().hex[:20], time.time()))
         await self.settle([delivery])
         return delivery.outcomes
+
+    async def offer(self, *events: Event | Dismissal) -> list[Outcome]:
+        """``submit`` for a caller who would rather be refused than wait for the store."""
+        if self.trouble is not None:
+            raise StoreDown(str(self.trouble))
+        if self.waiting > self.settings.http.max_backlog:
+            raise Unreachable(f"{self.waiting} events are waiting to be judged; send these again later")
+        await self.store.identity()
+        submitting = asyncio.ensure_future(self.submit(*events))
+        self._offers.add(submitting)
+        submitting.add_done_callback(self._offers.discard)
+        while not (await asyncio.wait([submitting], timeout=_PATIENCE_SECONDS))[0]:
+            if self.trouble is not None:
+                raise StoreDown(
+                    f"{self.trouble}; the daemon holds these events in memory and keeps trying, "
+                    "so send again only those that have an id"
+                )
+        return submitting.result()
 
     async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
         now = datetime.fromtimestamp(arrived, UTC)
@@ -103,9 +123,11 @@ class Engine:
                 await self._turn()
                 continue
             self._work.clear()
-            wake = asyncio.get_running_loop().call_later(TURN_SECONDS, self._work.set)
             await self._work.wait()
-            wake.cancel()
+
+    def nudge(self) -> None:
+        """Have an idle engine come round once, which shows in ``turned``."""
+        self._work.set()
 
     async def drain(self) -> None:
         """Wait until everything submitted so far is committed."""
@@ -155,7 +177,9 @@ class Engine:
                 break
             keys += decision.missing
         commit = as_commit(decision, self.settings.retention)
-        commit.versions = {key: each.version if each else ABSENT for key, each in zip(keys, found, strict=True)}
+        commit.versions = {
+            key: each.version if each else ABSENT for key, each in zip(keys, found, strict=True)
+        }
         commit.receipts = [delivery.receipt for delivery in deliveries if delivery.receipt]
         await commit_surely(self.store, commit, self._note_trouble)
         return decision

@@ -62,6 +62,16 @@ class Runtime:
         elif ok and before is not None and not before.ok:
             log.info("%s: working again", name)
 
+    async def probe_store(self) -> str | None:
+        """Bring the store's health up to date, and give its identity if it answers."""
+        try:
+            identity = await self.store.identity()
+        except LoopwardenError as error:
+            self.report("store", False, str(error))
+            return None
+        self.report("store", self.engine.trouble is None, str(self.engine.trouble or ""))
+        return identity
+
     def spawn(self, name: str, run: Callable[[], Awaitable[None]], vital: bool = True) -> None:
         """Keep a task running until it returns: after a crash or a store outage it is started again."""
         if name in self._tasks:
@@ -92,7 +102,9 @@ class Runtime:
             except Exception as error:
                 if not isinstance(error, LoopwardenError):
                     log.exception("%s crashed", name)
-                cause = str(error) if isinstance(error, LoopwardenError) else f"crashed: {type(error).__name__}"
+                cause = (
+                    str(error) if isinstance(error, LoopwardenError) else f"crashed: {type(error).__name__}"
+                )
                 self.report(name, False, cause, vital)
                 steady = time.monotonic() - began > _STEADY_SECONDS
                 pause = 0.1 if steady else min(2 * pause, _LONGEST_PAUSE)

@@ -11,12 +11,11 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from loopwarden.errors import BadSettings
-from loopwarden.locations import anchored, config_file, read_config
+from loopwarden.locations import THRESHOLD_VARIABLES, anchored, config_file, read_config
 from loopwarden.settings.root import Settings
 from loopwarden.settings.section import Section, base_folder
 
 ENV_PREFIX = "LOOPWARDEN_"
-THRESHOLD_VARIABLES = {"warn_edits": "LOOP_WARN_THRESHOLD", "stop_edits": "LOOP_HARD_THRESHOLD"}
 
 Tree = Mapping[str, Any]
 Key = Sequence[int | str]

@@ -52,7 +52,9 @@ class Section(BaseModel):
     @classmethod
     def secrets(cls) -> list[str]:
         fields = cls.model_fields.items()
-        return [name for name, field in fields if SecretStr in (field.annotation, *get_args(field.annotation))]
+        return [
+            name for name, field in fields if SecretStr in (field.annotation, *get_args(field.annotation))
+        ]
 
     @model_validator(mode="before")
     @classmethod

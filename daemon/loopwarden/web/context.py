@@ -1,14 +1,18 @@
 """What every route needs: the running daemon, the request's loop and body, and a JSON answer."""
 
 import asyncio
+import socket
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.tally import Tally
 from loopwarden.errors import BadInput
 from loopwarden.model.loop import Loop
 from loopwarden.workspace.places import Places
@@ -24,6 +28,7 @@ class Host:
     token: str = ""
     address: str | None = None
     """``HOST:PORT`` as bound, if the daemon listens on TCP."""
+    tally: Tally = field(default_factory=Tally)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     reloading: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -33,6 +38,28 @@ HOST = web.AppKey("host", Host)
 
 class NotFound(BadInput):
     pass
+
+
+class Forbidden(BadInput):
+    pass
+
+
+def is_local(request: web.Request) -> bool:
+    """Whether it came over the unix socket, which only the daemon's own user can open."""
+    connection = request.get_extra_info("socket")
+    return connection is not None and connection.family == socket.AF_UNIX
+
+
+def local_only(handler: Handler) -> Handler:
+    """For a route that touches this user's files, which a token does not entitle anyone to."""
+
+    @wraps(handler)
+    async def guarded(request: web.Request) -> web.StreamResponse:
+        if not is_local(request):
+            raise Forbidden(f"{request.path} is served on the unix socket only")
+        return await handler(request)
+
+    return guarded
 
 
 def runtime_of(request: web.Request) -> Runtime:
@@ -55,6 +82,8 @@ async def loop_name_of(request: web.Request) -> str | None:
     if name := request.query.get("loop"):
         return await runtime_of(request).archive.resolve(name)
     if folder := request.query.get("folder"):
+        if not is_local(request):
+            raise Forbidden("`folder` is understood on the unix socket only; name the `loop`")
         return runtime_of(request).part(Places).locate(Path(folder)).loop
     return None
 

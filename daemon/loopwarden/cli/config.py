@@ -1,0 +1,49 @@
+"""``config``: look at the settings without starting anything."""
+
+import click
+
+from loopwarden import locations
+from loopwarden.cli.options import example, json_option, print_json
+
+
+@click.group(epilog=example("loopwarden config check"))
+def config() -> None:
+    """Check or show the settings."""
+
+
+@config.command(epilog=example("loopwarden config check --config /etc/loopwarden/config.toml"))
+@json_option
+def check(as_json: bool) -> None:
+    """Load the settings as the daemon would, and say what is wrong with them."""
+    from loopwarden.settings import load_settings
+
+    settings, file = load_settings(), locations.config_file()
+    summary = {
+        "store": "redis" if settings.redis.url else "sqlite",
+        "state_dir": str(settings.state_dir),
+        "mode": settings.mode,
+        "watches": [str(watch.path) for watch in settings.watch],
+        "webhooks": list(settings.webhooks),
+        "schedules": list(settings.schedules),
+        "sinks": list(settings.sinks),
+    }
+    if as_json:
+        return print_json({"ok": True, "file": file and str(file), **summary})
+    click.echo(
+        f"{file}: the settings are good." if file else "There is no settings file; the defaults apply."
+    )
+    for name, value in summary.items():
+        click.echo(f"  {name:10} {value if isinstance(value, str) else ', '.join(value) or 'none'}")
+    return None
+
+
+@config.command(epilog=example("loopwarden config show"))
+@json_option
+def show(as_json: bool) -> None:
+    """Print every setting in force, with secrets hidden."""
+    import tomlkit
+
+    from loopwarden.settings import load_settings
+
+    values = load_settings().model_dump(mode="json", exclude_none=True)
+    return print_json(values) if as_json else click.echo(tomlkit.dumps(values), nl=False)

@@ -1,0 +1,147 @@
+"""``status``: all loops as a table, or one in detail."""
+
+import time
+from collections import Counter
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from loopwarden.cli.display import COLOURS
+from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
+from loopwarden.client import Client, Json
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.text import Text
+
+_URGENCY = ("escalate", "stop", "warn", "ok", "done")
+_REFRESH_SECONDS = 1.0
+_MOST_FILES = 10
+
+
+@click.command(epilog=example("loopwarden status", "loopwarden status shop@fix-cart --json"))
+@loop_argument
+@click.option("--watch", "live", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@json_option
+def status(loop: str | None, live: bool, as_json: bool) -> None:
+    """Show all loops, those that need a person first; or one in detail."""
+    client = Client()
+
+    def fetch() -> list[Json]:
+        loops = sorted(
+            client.get("/v1/loops", loop=loop)["loops"], key=lambda each: each["updated"], reverse=True
+        )
+        return sorted(loops, key=lambda each: _URGENCY.index(each["verdict"]))
+
+    if as_json:
+        shown = None
+        while shown is None or live:
+            if (loops := fetch()) != shown:
+                print_json({"loops": (shown := loops)})
+            time.sleep(_REFRESH_SECONDS if live else 0)
+        return
+
+    from rich.console import Console, Group
+    from rich.live import Live
+
+    def view() -> "RenderableType":
+        loops = fetch()
+        return Group(_detail(loops[0]) if loop else _table(loops), *_remarks(client.get("/v1/daemon")))
+
+    console = Console()
+    if not live:
+        if not console.is_terminal:
+            console.width = 1000
+        with console.capture() as drawn:
+            console.print(view())
+        click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+        return
+    with Live(view(), console=console, auto_refresh=False) as screen:
+        while True:
+            time.sleep(_REFRESH_SECONDS)
+            screen.update(view(), refresh=True)
+
+
+def _text(words: object, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(printable(str(words)), style)
+
+
+def _verdict(loop: Json) -> "Text":
+    return _text(loop["verdict"], f"bold {COLOURS[loop['verdict']]}")
+
+
+def _table(loops: list[Json]) -> "RenderableType":
+    from rich.table import Column, Table
+
+    if not loops:
+        return _text("No loops yet. `loopwarden init` sets up this repository; `loopwarden demo` shows one.")
+    table = Table(
+        Column("LOOP", overflow="fold"),
+        Column("VERDICT", no_wrap=True),
+        Column("ITER", justify="right", no_wrap=True),
+        Column("EDITS", justify="right", no_wrap=True),
+        Column("LAST", justify="right", no_wrap=True),
+        Column("WHY", overflow="fold"),
+        box=None,
+        pad_edge=False,
+    )
+    names = Counter(loop["short"] for loop in loops)
+    for loop in loops:
+        why = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else _failing(loop)
+        name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
+        most_edits = max(loop["edits"].values(), default=0)
+        table.add_row(
+            _text(name), _verdict(loop), _iterations(loop), str(most_edits), _age(loop["updated"]), _text(why)
+        )
+    return table
+
+
+def _detail(loop: Json) -> "RenderableType":
+    from rich.table import Column, Table
+
+    edits = sorted(loop["edits"].items(), key=lambda edits: -edits[1])[:_MOST_FILES]
+    rows = {
+        "Rule": loop["rule"],
+        "Why": loop["summary"],
+        "Kind": loop["kind"],
+        "Goal": (loop["contract"] or {}).get("goal"),
+        "Iterations": _iterations(loop),
+        "Edits": "\n".join(f"{count:3}  {path}" for path, count in edits),
+        "Failing": "\n".join(loop["failing"]),
+        "Known": "\n".join(loop["known"]),
+        "Last event": f"{_age(loop['updated'])} ago",
+        "Address": loop["url"],
+        "Report": loop["report"],
+        "Next": loop["next"],
+    }
+    table = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    table.add_row("Loop", _text(loop["loop"]))
+    table.add_row("Verdict", _verdict(loop))
+    for title, value in rows.items():
+        if value:
+            table.add_row(title, _text(value))
+    return table
+
+
+def _remarks(daemon: Json) -> list["Text"]:
+    remarks = [f"{name}: {health['detail']}" for name, health in daemon["health"].items() if not health["ok"]]
+    if daemon["paused"] or daemon["mode"] == "observe":
+        remarks.append(f"{'Paused' if daemon['paused'] else 'Observe mode'}: nothing is denied.")
+    return [_text(f"! {remark}", "yellow") for remark in remarks]
+
+
+def _failing(loop: Json) -> str:
+    return f"{len(loop['failing'])} failing" if loop["failing"] else ""
+
+
+def _iterations(loop: Json) -> str:
+    return f"{loop['iterations']}/{loop['contract']['max']}" if loop["contract"] else str(loop["iterations"])
+
+
+def _age(moment: str) -> str:
+    seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()))
+    size, unit = next(each for each in ((86400, "d"), (3600, "h"), (60, "m"), (0, "s")) if seconds >= each[0])
+    return f"{seconds // (size or 1)}{unit}"

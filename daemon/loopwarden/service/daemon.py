@@ -1,0 +1,185 @@
+"""The life of the daemon and of a relay: start, reload, stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from aiohttp import web
+
+from loopwarden import locations
+from loopwarden.engine.archive import Archive, notice_in
+from loopwarden.engine.commits import until_stored
+from loopwarden.engine.engine import Engine
+from loopwarden.engine.pause import restore_pause
+from loopwarden.engine.runtime import Health, Runtime
+from loopwarden.errors import BadSettings
+from loopwarden.model.notices import Notice
+from loopwarden.service import systemd
+from loopwarden.service.listeners import listen_on_port, listen_on_socket
+from loopwarden.service.logs import configure_logs
+from loopwarden.service.parts import PARTS, RELAY_PARTS, start_parts
+from loopwarden.service.state_folder import access_token, occupied, site_name
+from loopwarden.settings import Settings
+from loopwarden.store.protocol import NOTICES, StoreDown
+from loopwarden.web.app import make_app
+from loopwarden.web.context import Host
+from loopwarden.web.routes import RELAY_ROUTES, ROUTES
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 10.0
+
+
+async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) -> None:
+    """Run until told to stop. ``load`` is called again on SIGHUP."""
+    settings = load()
+    async with AsyncExitStack() as stack:
+        stack.enter_context(occupied(settings.state_dir))
+        locations.shutdown_marker(settings.state_dir).unlink(missing_ok=True)
+        process = await _Process.open(stack, settings, site_name(settings.state_dir), PARTS)
+        restore_pause(process.engine)
+        process.host.token = access_token(settings.state_dir)
+        await process.show_notices(show)
+        runner = await process.start(ROUTES)
+        socket = locations.socket_path(settings.state_dir)
+        stack.callback(socket.unlink, missing_ok=True)
+        await listen_on_socket(runner, socket)
+        store = "Redis" if settings.redis.url else "SQLite"
+        where = " and ".join(filter(None, [str(socket), process.host.address]))
+        log.info("ready: %s store, %s mode, listening on %s", store, settings.mode, where)
+        await process.run(load)
+
+
+async def relay(load: Callable[[], Settings]) -> None:
+    """Run only the webhook receiver. It needs no state folder."""
+    settings = load()
+    needs = {
+        "redis.url": settings.redis.url,
+        "http.listen": settings.http.listen,
+        "webhooks": settings.webhooks,
+    }
+    if missing := [key for key, value in needs.items() if not value]:
+        raise BadSettings(f"{locations.config_file() or 'settings'}: a relay needs {' and '.join(missing)}")
+    async with AsyncExitStack() as stack:
+        process = await _Process.open(stack, settings, "relay", RELAY_PARTS)
+        await process.start(RELAY_ROUTES)
+        log.info("ready: relaying webhooks from %s to Redis", process.host.address)
+        await process.run(load)
+
+
+class _Process:
+    def __init__(self, stack: AsyncExitStack, engine: Engine, parts: tuple[str, ...]) -> None:
+        self.engine = engine
+        self.host = Host(Runtime(engine))
+        engine.observers.append(self.host.tally.add)
+        self._stack = stack
+        self._parts = parts
+        self._turning = self._background(engine.run())
+        events = asyncio.get_running_loop()
+        events.add_signal_handler(signal.SIGTERM, self.host.stopping.set)
+        events.add_signal_handler(signal.SIGINT, self.host.stopping.set)
+        events.add_signal_handler(signal.SIGHUP, self.host.reloading.set)
+
+    @classmethod
+    async def open(
+        cls, stack: AsyncExitStack, settings: Settings, site: str, parts: tuple[str, ...]
+    ) -> "_Process":
+        configure_logs(settings.log_level)
+        store = settings.open_store()
+        stack.push_async_callback(store.close)
+        # A store of a newer format ends the start here; one that is down is waited for.
+        with suppress(StoreDown):
+            await store.identity()
+        return cls(stack, Engine(store, settings, site), parts)
+
+    async def show_notices(self, show: Callable[[Notice], None]) -> None:
+        archive = Archive(self.engine.store)
+
+        async def follow(after: str | None) -> None:
+            while True:
+                try:
+                    after = after or await archive.end(NOTICES)
+                    async for entry in archive.entries(NOTICES, after, follow=True):
+                        after = entry.id
+                        show(notice_in(entry))
+                except StoreDown:
+                    await until_stored(self.engine.store.identity)
+
+        try:
+            self._background(follow(await archive.end(NOTICES)))
+        except StoreDown:
+            self._background(follow(None))
+
+    async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
+        self._stack.push_async_callback(self._finish_work)
+        runner = web.AppRunner(make_app(self.host, routes), access_log=None, shutdown_timeout=1.0)
+        await runner.setup()
+        self._stack.push_async_callback(runner.cleanup)
+        if listen := self.engine.settings.http.listen:
+            self.host.address = await listen_on_port(runner, listen)
+        start_parts(self.host.runtime, self._parts)
+        return runner
+
+    async def run(self, load: Callable[[], Settings]) -> None:
+        self._background(systemd.feed_watchdog(self.engine))
+        systemd.tell("READY=1")
+        stopping = self._background(self.host.stopping.wait())
+        while True:
+            reloading = asyncio.create_task(self.host.reloading.wait())
+            await asyncio.wait([stopping, reloading, self._turning], return_when=asyncio.FIRST_COMPLETED)
+            reloading.cancel()
+            if self._turning.done():
+                self._turning.result()
+            if stopping.done():
+                break
+            self.host.reloading.clear()
+            await self._reload(load)
+        systemd.tell("STOPPING=1")
+        log.info("stopping")
+
+    async def _reload(self, load: Callable[[], Settings]) -> None:
+        old = self.engine.settings
+        try:
+            new = load()
+            _refuse_what_needs_a_restart(old, new)
+        except BadSettings as error:
+            log.error("the settings were not reloaded, and the old ones stay: %s", error)
+            self.host.runtime.health["settings"] = Health(False, str(error), vital=False)
+            return
+        await self.host.runtime.close()
+        configure_logs(new.log_level)
+        self.engine.configure(new)
+        self.host.runtime = Runtime(self.engine)
+        start_parts(self.host.runtime, self._parts)
+        log.info("reloaded the settings")
+
+    async def _finish_work(self) -> None:
+        await self.host.runtime.close()
+        try:
+            await asyncio.wait_for(self.engine.drain(), 1.0 if self.engine.trouble else _GRACE_SECONDS)
+        except TimeoutError:
+            if self.engine.waiting:
+                log.error("%d events could not be stored before stopping", self.engine.waiting)
+
+    def _background(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+        task = asyncio.create_task(work)
+
+        async def end() -> None:
+            task.cancel()
+            await asyncio.wait([task])
+
+        self._stack.push_async_callback(end)
+        return task
+
+
+def _refuse_what_needs_a_restart(old: Settings, new: Settings) -> None:
+    fixed = {
+        "state_dir": old.state_dir == new.state_dir,
+        "redis": old.redis == new.redis,
+        "http.listen": old.http.listen == new.http.listen,
+    }
+    if changed := [key for key, same in fixed.items() if not same]:
+        raise BadSettings(f"a change of {' and '.join(changed)} needs a restart")

@@ -1,0 +1,66 @@
+"""The state folder: private, and used by one daemon at a time."""
+
+import fcntl
+import os
+import secrets
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import IO
+
+from loopwarden.errors import BadSettings, Unreachable
+
+# A command that only looks at the lock holds it for an instant.
+_LOCK_PATIENCE_SECONDS = 0.3
+
+
+def make_private(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if folder.stat().st_uid != os.geteuid():
+            raise PermissionError(0, "it belongs to another user")
+        folder.chmod(0o700)
+    except OSError as error:
+        raise BadSettings(f"state_dir: cannot use {folder}: {error.strerror}") from None
+
+
+@contextmanager
+def occupied(state_dir: Path) -> Iterator[None]:
+    make_private(state_dir)
+    with (state_dir / "daemon.lock").open("a") as lock:
+        if not _take(lock):
+            raise Unreachable(f"a daemon is already running for {state_dir}; `loopwarden shutdown` ends it")
+        yield
+
+
+def _take(lock: IO[str]) -> bool:
+    deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.02)
+        else:
+            return True
+    return False
+
+
+def site_name(state_dir: Path) -> str:
+    """The machine is part of it, so that a copied or network home folder makes another daemon."""
+    machine = socket.gethostname().partition(".")[0]
+    return f"{machine}-{sha256(_kept(state_dir / 'site').encode()).hexdigest()[:8]}"
+
+
+def access_token(state_dir: Path) -> str:
+    return _kept(state_dir / "token")
+
+
+def _kept(path: Path) -> str:
+    """A random value, made on first use."""
+    if not (path.exists() and path.stat().st_size):
+        path.touch(mode=0o600)
+        path.write_text(secrets.token_urlsafe(32) + "\n")
+    return path.read_text().strip()

@@ -1,0 +1,16 @@
+"""Reports whether the store can be used."""
+
+import asyncio
+
+from loopwarden.engine.runtime import Runtime
+
+_INTERVAL_SECONDS = 2.0
+
+
+def start(runtime: Runtime) -> None:
+    async def keep_watching() -> None:
+        while True:
+            await runtime.probe_store()
+            await asyncio.sleep(_INTERVAL_SECONDS)
+
+    runtime.spawn("store", keep_watching)

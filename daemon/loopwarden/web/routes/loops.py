@@ -1,0 +1,70 @@
+"""Where loops stand."""
+
+import msgspec
+from aiohttp import web
+
+from loopwarden.errors import BadInput
+from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.status import describe
+from loopwarden.reports.part import ensure_report
+from loopwarden.web.context import answer, loop_name_of, loop_of, runtime_of
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/loops")
+async def list_loops(request: web.Request) -> web.Response:
+    if "loop" in request.query or "folder" in request.query:
+        return answer({"loops": [describe(await loop_of(request))]})
+    # Encoded one by one, so that a large store costs its text and not its objects.
+    loops = [msgspec.json.encode(describe(loop)) async for loop in runtime_of(request).archive.loops()]
+    return answer({"loops": [msgspec.Raw(loop) for loop in loops]})
+
+
+@routes.get("/v1/name")
+async def full_name(request: web.Request) -> web.Response:
+    return answer({"loop": await _required_name(request)})
+
+
+@routes.get("/v1/check")
+async def check(request: web.Request) -> web.Response:
+    """One loop, which need not exist yet. If it is stopped, the report that it names has been written."""
+    runtime, name = runtime_of(request), await _required_name(request)
+    loop = await runtime.archive.loop(name) or Loop(name=name)
+    if "warn_edits" in request.query or "stop_edits" in request.query:
+        limits = runtime.settings.rules
+        warn, stop = (
+            _limit(request, "warn_edits", limits.warn_edits),
+            _limit(request, "stop_edits", limits.stop_edits),
+        )
+        _apply_limits(loop, warn, stop)
+    if loop.standing.verdict.halts:
+        loop.report = str(await ensure_report(runtime, loop))
+    return answer(describe(loop))
+
+
+async def _required_name(request: web.Request) -> str:
+    if (name := await loop_name_of(request)) is None:
+        raise BadInput("name a `loop` or a `folder`")
+    return name
+
+
+def _limit(request: web.Request, key: str, default: int) -> int:
+    given = request.query.get(key, str(default))
+    if not given.isdecimal() or int(given) < 1:
+        raise BadInput(f"`{key}` must be a whole number from 1")
+    return int(given)
+
+
+def _apply_limits(loop: Loop, warn: int, stop: int) -> None:
+    """How the loop would stand under the caller's edit limits. Nothing is stored."""
+    path, count = max(loop.episode.edits.items(), key=lambda edits: edits[1], default=("", 0))
+    verdict = Verdict.STOP if count >= stop else Verdict.WARN if count >= warn else Verdict.OK
+    standing = loop.standing
+    by_edits = standing.rule == "edits" and standing.verdict is not Verdict.ESCALATE
+    if verdict is standing.verdict or not (by_edits or verdict.severity > standing.verdict.severity):
+        return
+    summary = f"{path} was edited {count} times with no progress"
+    loop.standing = Finding() if verdict is Verdict.OK else Finding(verdict, "edits", summary)
+    loop.notice = loop.report = None
