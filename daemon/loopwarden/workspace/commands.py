@@ -1,0 +1,142 @@
+"""Runs a user's command with a time limit, and leaves nothing of it behind."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+KEPT_BYTES = 512 * 1024
+"""Of the output's head, and as much of its tail."""
+TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127
+"""As ``timeout`` and the shell have them."""
+
+_GRACE_SECONDS = 2.0
+_DAEMONS_OWN = re.compile(
+    r"NOTIFY_SOCKET|CREDENTIALS_DIRECTORY|WATCHDOG_(USEC|PID)"
+    r"|LOOPWARDEN_((REDIS|HTTP|WEBHOOKS|SINKS)(__.*)?|.*(SECRET|TOKEN|PASSWORD|KEY)(_FILE)?)",
+    re.IGNORECASE,
+)
+
+
+class Finished(Struct, frozen=True):
+    exit_code: int
+    """128 + N after signal N."""
+    output: str
+    """Standard output and standard error, merged."""
+    timed_out: bool = False
+    seconds: float = 0.0
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment, without the daemon's secrets and its line to systemd."""
+    return {name: value for name, value in os.environ.items() if not _DAEMONS_OWN.fullmatch(name)}
+
+
+async def run_command(
+    command: str | Sequence[str],
+    *,
+    cwd: Path | str | None,
+    timeout: float | None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes | None = None,
+) -> Finished:
+    """Text goes to the shell; a sequence is a program and its arguments. ``env`` adds to the environment.
+
+    The command's whole process group is ended when it exits, times out or is cancelled.
+    """
+    began = time.monotonic()
+    arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
+    if not arguments:
+        return Finished(NOT_FOUND, "the command is empty")
+    try:
+        transport, run = await asyncio.get_running_loop().subprocess_exec(
+            _Run,
+            *arguments,
+            cwd=cwd,
+            env={**inherited_environment(), **(env or {})},
+            stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        return _not_started(error, arguments[0])
+    try:
+        if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
+            pipe.write(stdin or b"")
+            pipe.write_eof()
+        timed_out = not await _within(timeout, run.exited)
+    finally:
+        await _end(transport, run)
+    code = TIMED_OUT if timed_out else transport.get_returncode() or 0
+    return Finished(code if code >= 0 else 128 - code, run.text(), timed_out, time.monotonic() - began)
+
+
+class _Run(asyncio.SubprocessProtocol):
+    """A protocol, since asyncio's ``wait`` would also wait for any child that holds the pipe open."""
+
+    def __init__(self) -> None:
+        self.exited = asyncio.Event()
+        self.silent = asyncio.Event()
+        self._output = bytearray()
+        self._dropped = 0
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self._output += data
+        if len(self._output) > 4 * KEPT_BYTES:
+            self._trim()
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.silent.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def text(self) -> str:
+        self._trim()
+        gap = f"\n[... {self._dropped} bytes left out ...]\n".encode() if self._dropped else b""
+        return (self._output[:KEPT_BYTES] + gap + self._output[KEPT_BYTES:]).decode(errors="replace")
+
+    def _trim(self) -> None:
+        self._dropped += max(0, len(self._output) - 2 * KEPT_BYTES)
+        del self._output[KEPT_BYTES:-KEPT_BYTES]
+
+
+async def _end(transport: asyncio.SubprocessTransport, run: _Run) -> None:
+    try:
+        _signal(transport.get_pid(), signal.SIGTERM)
+        await _within(_GRACE_SECONDS, run.exited, run.silent)
+    finally:
+        _signal(transport.get_pid(), signal.SIGKILL)
+        try:
+            await _within(_GRACE_SECONDS, run.exited)
+        finally:
+            transport.close()
+
+
+def _signal(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+async def _within(seconds: float | None, *events: asyncio.Event) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            for event in events:
+                await event.wait()
+    except TimeoutError:
+        return False
+    return True
+
+
+def _not_started(error: OSError | ValueError, program: str) -> Finished:
+    cause = f"{error.filename or program}: {error.strerror}" if isinstance(error, OSError) else str(error)
+    code = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+    return Finished(code, f"cannot run the command: {cause}")

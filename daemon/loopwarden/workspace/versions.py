@@ -1,0 +1,161 @@
+"""Earlier contents of local files, for the text of an edit and for ``rollback``.
+
+They stay on this machine, in a database of their own: a team's Redis never gets a whole file.
+Keeping them is a courtesy, so a fault here is logged and never keeps an edit from being judged.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sqlite3
+import threading
+import time
+import zlib
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from loopwarden.workspace.contents import ABSENT, Content, read_content
+from loopwarden.workspace.places import Location
+
+log = logging.getLogger(__name__)
+
+MOST_BYTES = 256 * 1024 * 1024
+MOST_STEPS = 200_000
+_SCHEMA = """
+PRAGMA auto_vacuum = FULL;
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+PRAGMA journal_size_limit = 4194304;
+CREATE TABLE IF NOT EXISTS contents (digest TEXT PRIMARY KEY, used REAL, size INTEGER, data BLOB);
+CREATE TABLE IF NOT EXISTS steps (loop TEXT, path TEXT, time REAL, digest TEXT, kind TEXT);
+CREATE INDEX IF NOT EXISTS steps_of_a_file ON steps (loop, path);
+"""
+
+
+class Seen(NamedTuple):
+    """A file just after an edit. Its event takes both fields, which is how ``rollback`` finds the edit."""
+
+    digest: str | None
+    time: datetime
+
+
+class Step(NamedTuple):
+    loop: str
+    path: str
+    time: float
+    digest: str
+    kind: str
+    """``before`` an edit, ``after`` one, or ``restored`` by a rollback."""
+
+
+class Versions:
+    """Safe to use from any thread. Only the two coroutines are meant for the event loop."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._file = state_dir / "versions-1.db"
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+
+    async def before_edit(self, location: Location, path: Path | str) -> None:
+        await asyncio.to_thread(self._remember, location, path, "before")
+
+    async def after_edit(self, location: Location, path: Path | str) -> Seen:
+        return await asyncio.to_thread(self._remember, location, path, "after")
+
+    def keep(self, contents: Iterable[Content], steps: Iterable[Step] = ()) -> None:
+        now = time.time()
+        with self._database() as database:
+            for digest, data in contents:
+                known = database.execute("UPDATE contents SET used = ? WHERE digest = ?", (now, digest))
+                if data is not None and not known.rowcount:
+                    packed = zlib.compress(data, 1)
+                    database.execute(
+                        "INSERT INTO contents VALUES (?, ?, ?, ?)", (digest, now, len(packed), packed)
+                    )
+            database.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", steps)
+
+    def content(self, digest: str) -> Content:
+        """Its ``data`` is None if it was not kept."""
+        if digest != ABSENT:
+            with self._database() as database:
+                for (packed,) in database.execute("SELECT data FROM contents WHERE digest = ?", (digest,)):
+                    return Content(digest, zlib.decompress(packed))
+        return Content(digest)
+
+    def steps(self, loop: str, path: str) -> list[Step]:
+        """What is known of one file, oldest first."""
+        steps = []
+        with self._database() as database:
+            rows = database.execute(
+                "SELECT * FROM steps WHERE loop = ? AND path = ? ORDER BY rowid", (loop, path)
+            )
+            steps = [Step(*row) for row in rows]
+        return steps
+
+    def expire(self, before: float, most_bytes: int = MOST_BYTES) -> None:
+        """Forget what was last used before that time, and then the oldest until the rest fits."""
+        if not self._file.exists():
+            return
+        with self._database() as database:
+            database.execute(
+                "DELETE FROM steps WHERE time < ? OR rowid <= (SELECT max(rowid) FROM steps) - ?",
+                (before, MOST_STEPS),
+            )
+            database.execute(
+                """DELETE FROM contents WHERE rowid IN (SELECT id FROM (
+                       SELECT rowid AS id, used, sum(size) OVER (ORDER BY used DESC, rowid DESC) AS total
+                       FROM contents
+                   ) WHERE used < ? OR total > ?)""",
+                (before, most_bytes),
+            )
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _remember(self, location: Location, path: Path | str, kind: str) -> Seen:
+        now = datetime.now(UTC)
+        if (content := read_content(location.root / path)) is None:
+            return Seen(None, now)
+        self.keep(
+            [content], [Step(location.loop, location.relative(path), now.timestamp(), content.digest, kind)]
+        )
+        return Seen(content.digest, now)
+
+    @contextlib.contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            try:
+                connection = self._connection = self._connection or self._connect()
+            except (sqlite3.Error, OSError) as error:
+                self._note(error)
+                connection = sqlite3.connect(":memory:")
+                connection.executescript(_SCHEMA)
+            try:
+                with connection:
+                    yield connection
+            except (sqlite3.Error, zlib.error) as error:
+                self._note(error)
+
+    def _connect(self) -> sqlite3.Connection:
+        self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._file.exists():
+            os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(self._file, check_same_thread=False)
+        connection.executescript(_SCHEMA)
+        return connection
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def _note(self, error: Exception) -> None:
+        log.warning("cannot use %s, so `rollback` may not know a file's past: %s", self._file, error)
+        self._disconnect()
+        if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+            with contextlib.suppress(OSError):
+                self._file.replace(self._file.with_suffix(".damaged"))
