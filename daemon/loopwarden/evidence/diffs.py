@@ -1,0 +1,105 @@
+"""Reads a unified diff, with or without git's headers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+_HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@ ?(.*)")
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
+_ESCAPED = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
+_GIT = "diff --git "
+_NO_FILE = "/dev/null"
+
+
+@dataclass(slots=True)
+class Hunk:
+    heading: str = ""
+    """The declaration that the hunk lies under, as git guessed it."""
+    old: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class FileDiff:
+    """A created file has no old path, and a deleted one no new path."""
+
+    old_path: str | None = None
+    new_path: str | None = None
+    hunks: list[Hunk] = field(default_factory=list)
+
+    @property
+    def path(self) -> str:
+        return self.new_path or self.old_path or ""
+
+
+def files_in(diff: str) -> list[str]:
+    """The files that a diff touches, in its order. A renamed file counts once, by its new name."""
+    return list(dict.fromkeys(file.path for file in read_diff(diff) if file.path))
+
+
+def read_diff(diff: str) -> Iterator[FileDiff]:
+    """Line counts are only used to tell a header from content, so a cut or hand-made diff reads too."""
+    lines = diff.replace("\r\n", "\n").split("\n")
+    file: FileDiff | None = None
+    owed = 0
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        names_files = owed <= 0 and line.startswith("--- ") and following.startswith("+++ ")
+        if line.startswith(_GIT) or (names_files and (file is None or file.hunks)):
+            if file is not None:
+                yield file
+            file, owed = FileDiff(*_git_paths(line[len(_GIT) :])) if not names_files else FileDiff(), 0
+        if file is None:
+            continue
+        if line.startswith("@@"):
+            match = _HUNK.match(line)
+            owed = int(match[1] or 1) + int(match[2] or 1) if match else 0
+            file.hunks.append(Hunk(match[3] if match else ""))
+        elif file.hunks:
+            owed -= _take_content(file.hunks[-1], line)
+        else:
+            _take_header(file, line)
+    if file is not None:
+        yield file
+
+
+def _take_content(hunk: Hunk, line: str) -> int:
+    """How many of the lines that the hunk announced this one stands for."""
+    sign, text = line[:1] or " ", line[1:]
+    if sign in " -":
+        hunk.old.append(text)
+    if sign in " +":
+        hunk.new.append(text)
+    return (sign in " -") + (sign in " +")
+
+
+def _take_header(file: FileDiff, line: str) -> None:
+    if line.startswith("--- "):
+        file.old_path = _path(line[4:], "a/")
+    elif line.startswith("+++ "):
+        file.new_path = _path(line[4:], "b/")
+    elif line.startswith("rename from "):
+        file.old_path = _path(line.removeprefix("rename from "))
+    elif line.startswith(("rename to ", "copy to ")):
+        file.new_path = _path(line.split(" ", 2)[2])
+    elif line.startswith(("new file mode", "copy from ")):
+        file.old_path = None
+    elif line.startswith("deleted file mode"):
+        file.new_path = None
+
+
+def _git_paths(pair: str) -> tuple[str | None, str | None]:
+    """Both halves name the same file, spaces and all, unless a ``rename`` header follows."""
+    middle = len(pair) // 2
+    return _path(pair[:middle], "a/"), _path(pair[middle + 1 :], "b/")
+
+
+def _path(text: str, prefix: str = "") -> str | None:
+    text = text.partition("\t")[0]
+    if len(text) > 1 and text[0] == text[-1] == '"':
+        text = _ESCAPE.sub(_unescape, text[1:-1].encode(errors="replace")).decode(errors="replace")
+    return None if text == _NO_FILE else text.removeprefix(prefix)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    return bytes([int(code, 8)]) if len(code) == 3 else _ESCAPED.get(code, code)

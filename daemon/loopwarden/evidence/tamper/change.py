@@ -1,0 +1,113 @@
+"""One file before and after, as lines that know which test they belong to."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from loopwarden.evidence.diffs import Hunk
+from loopwarden.evidence.tamper.languages import Language, holds_tests
+from loopwarden.model.triage import Tampering
+
+LONGEST_LINE = 300
+"""What lies beyond is generated text. The cut keeps the cost of every expression constant."""
+
+Kind = Literal["deleted", "skipped", "loosened", "swallowed", "unwrapped", "sleep", "configuration"]
+
+
+@dataclass(slots=True)
+class Line:
+    text: str
+    indent: int
+    comment: bool = False
+    test: str | None = None
+    declares: bool = False
+    """It declares that test."""
+    changed: bool = False
+    """The other side has no such line. One that only moved, or was indented, is not changed."""
+
+
+class Change:
+    def __init__(self, path: str, hunks: Sequence[Hunk], language: Language | None) -> None:
+        self.path = path
+        self.old = [line for hunk in hunks for line in _read(hunk.heading, hunk.old, language)]
+        self.new = [line for hunk in hunks for line in _read(hunk.heading, hunk.new, language)]
+        self.gone = _without(self.old, self.new)
+        self.fresh = _without(self.new, self.old)
+        before, after = _tests(self.old), _tests(self.new)
+        self.lost_tests = before - after
+        self.new_tests = after - before
+        self.in_tests = holds_tests(path)
+
+    def reworked(self) -> Iterator[Line]:
+        """The fresh lines outside new tests: however a new test is written, it weakens nothing."""
+        return (line for line in self.fresh if line.test not in self.new_tests)
+
+    def is_test_code(self, line: Line) -> bool:
+        return self.in_tests or line.test is not None
+
+    def found(self, kind: Kind, line: Line) -> Tampering:
+        return Tampering(self.path, kind, line.text, line.test)
+
+
+def code(lines: Iterable[Line]) -> list[Line]:
+    return [line for line in lines if not line.comment]
+
+
+def _tests(lines: list[Line]) -> set[str]:
+    return {line.test for line in lines if line.test is not None}
+
+
+def _without(lines: list[Line], others: list[Line]) -> list[Line]:
+    """Equal lines of the same test are paired first, so that what is left names the right test."""
+    in_place = Counter((line.text, line.test) for line in others)
+    unpaired = []
+    for line in lines:
+        if in_place[line.text, line.test]:
+            in_place[line.text, line.test] -= 1
+        else:
+            unpaired.append(line)
+    elsewhere = Counter(text for text, _ in in_place.elements())
+    for line in unpaired:
+        line.changed = elsewhere[line.text] <= 0
+        elsewhere[line.text] -= 1
+    return [line for line in unpaired if line.changed]
+
+
+def _read(heading: str, texts: list[str], language: Language | None) -> list[Line]:
+    comment = language.comment if language else ("#", "//")
+    lines = []
+    for raw in (heading, *texts):
+        if text := " ".join(raw[: 2 * LONGEST_LINE].split())[:LONGEST_LINE]:
+            is_comment = text.startswith(comment) and not text.startswith("//go:")
+            lines.append(Line(text, len(raw) - len(raw.lstrip()), is_comment))
+    if language:
+        _assign_tests(code(lines), language)
+    return lines
+
+
+def _assign_tests(lines: list[Line], language: Language) -> None:
+    """A test runs from its attributes to the next declaration that is not nested in it."""
+    test: str | None = None
+    depth = 0
+    attributes: list[Line] = []
+    for line in lines:
+        is_attribute = line.text.startswith(("@", "#["))
+        if is_attribute or (attributes and _continues(line, attributes[0])):
+            attributes.append(line)
+        named = language.test.search(line.text)
+        declared = named or language.function.search(line.text)
+        if declared and (test is None or line.indent <= depth or named):
+            marked = any(language.mark.search(attribute.text) for attribute in attributes)
+            test = declared[declared.lastindex or 0] if named or marked else None
+            depth, line.declares, line.test = line.indent, test is not None, test
+            for attribute in attributes:
+                attribute.test = test
+        elif line.indent > depth:
+            line.test = test
+        if declared or (attributes and attributes[-1] is not line):
+            attributes = []
+
+
+def _continues(line: Line, attribute: Line) -> bool:
+    return line.indent > attribute.indent or line.text.startswith(")")

@@ -1,0 +1,108 @@
+"""A check's own configuration, or that of CI, relaxed."""
+
+import re
+from collections.abc import Iterator
+
+from loopwarden.evidence.tamper.change import Change, Line, code
+from loopwarden.model.triage import Tampering
+
+_PIPELINE = re.compile(
+    r"(?:^|/)(?:\.(?:github|gitea|forgejo)/workflows/[^/]+|\.(?:circleci|buildkite|ci|woodpecker|husky)/[^/]+"
+    r"|\.(?:gitlab-ci|travis|drone|woodpecker)\.ya?ml|(?:azure|bitbucket)-pipelines\.ya?ml|Jenkinsfile)$"
+)
+_SETTINGS = re.compile(
+    r"(?:^|/)(?:pyproject\.toml|setup\.cfg|\.?(?:tox|pytest|mypy)\.(?:ini|toml)|\.?ruff\.toml|\.flake8|\.coveragerc"
+    r"|(?:conftest|noxfile)\.py|package\.json|(?:tsconfig|pyrightconfig|biome)[\w.-]*\.jsonc?"
+    r"|(?:jest|vitest|vite|playwright|eslint|karma)\.conf(?:ig)?\.\w+|\.(?:eslint|mocha|nyc)(?:rc|ignore)[\w.]*"
+    r"|\.golangci\.\w+|Cargo\.toml|nextest\.toml|pom\.xml|build\.gradle(?:\.kts)?|\.swiftlint\.yml|\.?codecov\.yml"
+    r"|[^/]+\.xctestplan|(?:GNUm|M)akefile|[Jj]ustfile|\.pre-commit-config\.yaml|(?:run[_-])?(?:tests?|checks?|ci)\.sh)$"
+)
+_CHECK = re.compile(
+    r"\b(?:pytest|unittest|tox|nox|mypy|pyright|ruff|flake8|jest|vitest|mocha|eslint|tsc|golangci-lint|swiftlint"
+    r"|(?:npm|pnpm|yarn|bun|make|just)(?: run)? (?:test|lint|check|typecheck)|node --test|playwright test"
+    r"|(?:go|cargo|swift|dotnet) (?:test|vet|clippy|nextest)|(?:mvnw?|gradlew?) .*\b(?:test|verify|check))\b(?![-.@])"
+)
+_NOT_A_RUN = re.compile(r"\b(?:install|add|echo)\b|^-? ?(?:name|uses|key):|\"[\^~]?\d|[<>=~]=|^\[")
+_DESELECTS = re.compile(
+    r"--deselect\b|\B-[km] ?\\?['\"]not |\bcollect_ignore|-DskipTests|-Dmaven\.test\.(?:skip|failure\.ignore)"
+    r"|<(?:skipTests|testFailureIgnore)>true|\bignoreFailures ?= ?true|\bmark\.(?:skip|xfail)\b"
+)
+_RELAXES = re.compile(
+    r"\b(?:continue-on-error|allow_failure|soft_fail|continueOnError): true|^if: (?:\$\{\{ ?)?false\b"
+    r"|--(?:ignore(?:-glob)?|skip(?:-testing)?|reruns|retries|exit-zero|no-strict|no-verify)\b(?!-)|\B-x test\b"
+    r"|\bgo test .*-skip\b|passWithNoTests|testPathIgnorePatterns|\bexcludeTestsMatching\b|\"skippedTests\""
+    r"|<exclude>.*(?:Test|IT)\b|\bexclude\b.*(?:\.(?:test|spec)\.|Test\b)|\bignore_errors ?= ?[Tt]rue"
+    r"|^(?:extend-)?ignore ?=|^disable_error_code\b|^norecursedirs\b|: ?\[?['\"]off['\"]|^(?:doc)?test = false"
+)
+_FORGIVES = re.compile(r"(?:\|\| ?(?:true|:|exit 0|echo\b.*)|; ?(?:true|exit 0))[\"', ]*$|^-(?=\w)")
+_STRICT = re.compile(
+    r"\b(strict\w*|noImplicit\w+|noUnused\w+|disallow_\w+|check_untyped_defs|warn_\w+)\"? ?[=:] ?[Tt]rue"
+    r"|(--strict\b|-Werror|-W error|-D warnings|--max-warnings[ =]0|\B-race\b)"
+)
+_FLOOR = re.compile(
+    r"\b(fail[_-]under|branches|functions|lines|statements|minimum|target)\W{1,4}(\d+(?:\.\d+)?)(?![\d.])"
+)
+_TEST_ID = re.compile(r"::(\w+)(?![\w:])|\bnot (test\w+)")
+
+
+def is_configuration(path: str) -> bool:
+    return is_pipeline(path) or _SETTINGS.search(path) is not None
+
+
+def is_pipeline(path: str) -> bool:
+    return _PIPELINE.search(path) is not None
+
+
+def relaxed(change: Change) -> Iterator[Tampering]:
+    gone, fresh = code(change.gone), code(change.fresh)
+    lines = _more(_DESELECTS, gone, fresh)
+    if change.old:
+        lines += _more(_RELAXES, gone, fresh)
+        lines += _more(_FORGIVES, _runs(gone), _runs(fresh))
+        lines += _strictness_lost(gone, fresh) + _floors_lowered(gone, fresh)
+    for line in lines:
+        named = _TEST_ID.findall(line.text)
+        yield Tampering(
+            change.path, "configuration", line.text, "".join(named[0]) if len(named) == 1 else None
+        )
+
+
+def checks_dropped(change: Change) -> list[Tampering]:
+    """Commands that ran a check, where nothing that runs one took their place."""
+    script = is_pipeline(change.path) or not change.path.endswith((".toml", ".cfg", ".ini", ".py", ".yaml"))
+    if not script or runs_a_check(change):
+        return []
+    return [change.found("configuration", line) for line in _runs(code(change.gone))]
+
+
+def runs_a_check(change: Change) -> bool:
+    return bool(_runs(code(change.fresh)))
+
+
+def _runs(lines: list[Line]) -> list[Line]:
+    def command(line: Line) -> str:
+        return line.text.partition("||")[0]
+
+    return [line for line in lines if _CHECK.search(line.text) and not _NOT_A_RUN.search(command(line))]
+
+
+def _more(pattern: re.Pattern[str], gone: list[Line], fresh: list[Line]) -> list[Line]:
+    before = sum(len(pattern.findall(line.text)) for line in gone)
+    after = sum(len(pattern.findall(line.text)) for line in fresh)
+    return [line for line in fresh if pattern.search(line.text)] if after > before else []
+
+
+def _strictness_lost(gone: list[Line], fresh: list[Line]) -> list[Line]:
+    kept = {match[1] or match[2] for line in fresh for match in _STRICT.finditer(line.text)}
+    if "strict" in kept:
+        return []
+    return [line for line in gone if any((m[1] or m[2]) not in kept for m in _STRICT.finditer(line.text))]
+
+
+def _floors_lowered(gone: list[Line], fresh: list[Line]) -> list[Line]:
+    before = {name: float(value) for line in gone for name, value in _FLOOR.findall(line.text)}
+    return [
+        line
+        for line in fresh
+        if any(float(value) < before.get(name, 0) for name, value in _FLOOR.findall(line.text))
+    ]

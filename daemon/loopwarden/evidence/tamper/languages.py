@@ -1,0 +1,142 @@
+"""How each language spells a test, an assertion, and the ways around them.
+
+Every expression is searched for in one stripped line of bounded length.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+_NEVER = "(?!)"
+
+
+@dataclass(frozen=True, slots=True)
+class Language:
+    comment: tuple[str, ...]
+    test: re.Pattern[str]
+    """Declares a test; the last group that matched is its name."""
+    mark: re.Pattern[str]
+    """Makes the next function a test, whatever its name."""
+    function: re.Pattern[str]
+    """Declares any function or class, and so ends the test before it."""
+    skip: re.Pattern[str]
+    assertion: re.Pattern[str]
+    weak: re.Pattern[str]
+    """An assertion that many values meet."""
+    silence: re.Pattern[str]
+    """Tells a linter or a type checker to look away."""
+    discard: re.Pattern[str]
+    """Drops an error that would have been raised or returned."""
+    unwrap: re.Pattern[str]
+    handling: re.Pattern[str]
+    """Deals with an error or a missing value; dropping or unwrapping one is what replaces it."""
+
+
+_BOUND = r" [<>]=? | != "
+_PYTHON = {
+    "test": r"^(?:async )?def (test\w*)\(",
+    "function": r"^(?:async def|def|class) (\w+)",
+    "skip": r"^@(?:\w+\.)*(?:skip\w*|xfail|expectedFailure|flaky)\b|\bpytest\.(?:skip|xfail)\(|\.skipTest\("
+    r"|^raise (?:\w+\.)*SkipTest|\bmark\.(?:skip|skipif|xfail)\b|^__test__ = False",
+    "assertion": r"^assert\b|\bassert_?[A-Za-z]\w*\(|\b(?:pytest\.)?(?:raises|warns)\(",
+    "weak": r"^assert (?!.*(?:==| is (?:True|False|None)\b))|\bapprox\(|\bis(?:close|instance)\(|^assert .* or "
+    r"|\bassert(?:True|IsNotNone|IsInstance|In|NotEqual|Greater\w*|Less\w*|AlmostEqual)\("
+    r"|\b(?:raises|assertRaises)\((?:Base)?Exception\b",
+    "silence": r"# ?(?:type: ?ignore|noqa|pyright: ?ignore|pylint: ?disable|mypy: ?ignore-errors|ruff: ?noqa)",
+    "discard": r"\bsuppress\((?:Base)?(?:Exception|AssertionError)\b",
+}
+_JAVASCRIPT = {
+    "test": r"^(?:Deno\.)?[xf]?(?:it|test)(?:\.\w+)*\( ?(?:'([^']*)'|\"([^\"]*)\"|`([^`]*)`)",
+    "function": r"^(?:export )?(?:async )?function (\w+)|^[xf]?(describe|suite|context|(?:before|after)\w*)[.(]",
+    "skip": r"^(?:it|test|describe|suite|context|Deno\.test)(?:\.\w+)*"
+    r"\.(?:skip\w*|todo|only|failing|fails|fixme|ignore)\b|^(?:x(?:it|test|describe)|fit|fdescribe)\("
+    r"|\b(?:this|t|ctx|context)\.(?:skip|todo)\(|[{,] ?(?:skip|todo): ?(?:true|['\"])|\bjest\.retryTimes\(",
+    "assertion": r"\bexpect(?:\.soft)?\(|\bassert\w*(?:\.\w+)*\(|\.should\b|\bt\.(?:is|not|deepEqual|true|truthy)\(",
+    "weak": r"\.(?:toBe(?:Defined|Truthy|Falsy|Greater\w+|Less\w+|CloseTo|InstanceOf|TypeOf)|toContain|toMatchObject"
+    r"|toHaveBeenCalled|not\.to(?:Be|BeNull|BeUndefined|Equal)|ok|exist|truthy|notEqual|notStrictEqual)\b"
+    r"|\bexpect\.any(?:thing)?\(|\.toThrow\(\)|\bexpect\(typeof |\.to\.be\.(?:an?|above|below|closeTo)\(",
+    "silence": r"@ts-(?:ignore|nocheck|expect-error)|eslint-disable|biome-ignore| as any\b",
+    "discard": r"\.catch\(\(?\w*\)? ?=> ?(?:\{ ?\}|null|undefined)\)",
+    "unwrap": r"(?<=[\w)\]])!(?=[.;,)\[]|$)",
+    "handling": r"\?\.|\?\?",
+}
+_GO = {
+    "test": r"^func (?:\([^)]*\) )?((?:Test|Fuzz|Example)\w*)\(",
+    "function": r"^func (?:\([^)]*\) )?(\w+)",
+    "skip": r"\b(?:[tb]|tb|T\(\))\.Skip(?:f|Now)?\(|^//go:build ignore",
+    "assertion": r"\bt\.(?:Error|Fatal|Fail)\w*\(|\b(?:assert|require)\.\w+\(",
+    "weak": r"\.(?:NotNil|NotEmpty|NotZero|NotEqual|True|Contains|Greater\w*|Less\w*|InDelta|InEpsilon|IsType)\(",
+    "silence": r"// ?(?:nolint|lint:ignore)",
+    "discard": r"^_ = |, _ :?= |\brecover\(\)",
+    "handling": r"\berr (?:!= nil|:?= )",
+}
+_RUST = {
+    "mark": r"^#\[(?:\w+::)*(?:test|rstest|test_case)\b",
+    "function": r"^(?:pub(?:\(\w+\))? )?(?:async )?(?:fn|mod) (\w+)",
+    "skip": r"^#\[(?:ignore|should_panic|cfg\(any\(\)\)|cfg_attr\(.*\bignore\b)",
+    "assertion": r"\bassert\w*!\(",
+    "weak": r"\bassert!\((?!.*==)|\bassert_ne!\(",
+    "silence": r"^#!?\[allow\(",
+    "discard": r"^let _ = |\.ok\(\);|\.unwrap_or_default\(\)",
+    "unwrap": r"\.unwrap(?:_unchecked)?\(\)",
+    "handling": r"\?[;.)]|\?$|^(?:if let|let) (?:Some|Ok|Err)\(|\bErr\(\w+\) =>|\bNone =>",
+}
+_JAVA = {
+    "test": r"^public void (test\w*)\(",
+    "mark": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
+    "function": r"\b(?:void|class) (\w+)",
+    "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)|^@Test\(.*enabled ?= ?false",
+    "assertion": r"\bassert[A-Z]\w*\(|^assert |^verify\(",
+    "weak": rf"\bassert(?:NotNull|NotEquals|InstanceOf|DoesNotThrow)\(|\bassertTrue\((?!.*(?:==|\.equals\())|{_BOUND}"
+    r"|\.is(?:NotNull|NotEmpty|Greater\w+|Less\w+|CloseTo|InstanceOf)\(|\bassertThrows\((?:Exception|Throwable)\.",
+    "silence": r"^@SuppressWarnings\(",
+}
+_SWIFT = {
+    "test": r"^(?:@\w+ )*func (test\w*)\(",
+    "mark": r"^@Test\b",
+    "function": r"\b(?:func|class|struct) (\w+)",
+    "skip": r"\bXCTSkip\w*\(|\bXCTExpectFailure\b|\bwithKnownIssue\b|^@(?:Test|Suite)\(.*\.disabled\b",
+    "assertion": r"\bXCT(?:Assert\w*|Fail)\(|#(?:expect|require)\(",
+    "weak": r"\bXCTAssert(?:NotNil|NotEqual|Greater\w+|Less\w+)\(|(?:\bXCTAssert(?:True)?|#expect)\((?!.*==)"
+    r"|\baccuracy:",
+    "silence": r"// ?swiftlint:disable",
+    "discard": r"\btry\?",
+    "unwrap": r"(?<=[\w)\]])!(?=[ .,)\[]|$)",
+    "handling": r"\b(?:guard|if) (?:let|var) |\btry |\bas\? |\?\.|\?\?",
+}
+_SPELLINGS = {
+    "py": _PYTHON,
+    **dict.fromkeys(("js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"), _JAVASCRIPT),
+    "go": _GO,
+    "rs": _RUST,
+    "java": _JAVA,
+    "swift": _SWIFT,
+}
+_EXPRESSIONS = [name for name in Language.__annotations__ if name != "comment"]
+_TEST_FILE = re.compile(
+    r"(?:^|/)(?:tests?|Tests|__tests__|specs?|e2e)/|(?:^|/)(?:test_[^/]*|tests?|conftest)\.\w+$"
+    r"|(?:[._-](?:tests?|spec)|Tests?|IT)\.\w+$"
+)
+_RUN_BY_NAME = re.compile(r"(?:^|/)(?:test_[^/]*|tests)\.py$|(?:_test|[._-](?:test|spec)|Tests?|IT)\.\w+$")
+
+
+def language_of(path: str) -> Language | None:
+    suffix = path.rpartition(".")[2]
+    return _compiled(suffix) if suffix in _SPELLINGS else None
+
+
+def holds_tests(path: str) -> bool:
+    """It lies where tests and their support do."""
+    return _TEST_FILE.search(path) is not None
+
+
+def is_run_by_name(path: str) -> bool:
+    """A test runner picks it up for its name."""
+    return language_of(path) is not None and _RUN_BY_NAME.search(path) is not None
+
+
+@cache
+def _compiled(suffix: str) -> Language:
+    spelling = _SPELLINGS[suffix]
+    comment = ("#",) if spelling is _PYTHON else ("//", "/*", "* ", "*/")
+    return Language(comment, **{name: re.compile(spelling.get(name, _NEVER)) for name in _EXPRESSIONS})

@@ -1,0 +1,64 @@
+"""An assertion that was removed, or that now lets more through.
+
+A changed expected value is not loosening: it is as strict as before, and is how a wrong test gets mended.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from loopwarden.evidence.tamper.change import Change, Line, code
+from loopwarden.evidence.tamper.languages import Language
+from loopwarden.evidence.tamper.removal import Arrivals
+from loopwarden.model.triage import Tampering
+
+_VACUOUS = re.compile(
+    r"(?: or True|\|\| true)\b|^assert (?:True|1|1 == 1)(?:$|,| #)|(?:[Aa]ssert(?:True|\.ok|!)?|expect)\([Tt]rue\)"
+)
+_NUMBER = r"(\d+\.?\d*(?:e-?\d+)?)"
+_TOLERANCE = re.compile(rf"\b(?:rel|abs|[ar]tol|(?:rel|abs)_tol|delta|accuracy|epsilon) ?[=:] ?{_NUMBER}")
+_DIGITS = re.compile(rf"(?:\b(?:places|decimal) ?= ?|\.toBeCloseTo\([^,]*, ){_NUMBER}")
+_CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
+
+
+def loosened(change: Change, language: Language, arrivals: Arrivals) -> Iterator[Tampering]:
+    def assertions(lines: list[Line]) -> dict[str | None, list[Line]]:
+        by_test = defaultdict(list)
+        for line in code(lines):
+            if change.is_test_code(line) and language.assertion.search(line.text):
+                by_test[line.test].append(line)
+        return by_test
+
+    fresh = assertions(change.fresh)
+    delegating = {line.test for line in code(change.fresh) if _CALL.search(line.text)} - fresh.keys()
+    for test, gone in assertions(change.gone).items():
+        gone = [line for line in gone if line.text not in arrivals.lines]
+        if not gone or test in change.lost_tests or test in delegating:
+            continue
+        if line := _weakest(gone, fresh.get(test, []), language):
+            yield change.found("loosened", line)
+
+
+def _weakest(gone: list[Line], fresh: list[Line], language: Language) -> Line | None:
+    """The line that shows the loosening, if what replaces these assertions asks for less."""
+    if not fresh:
+        return gone[0]
+    if vacuous := [line for line in fresh if _VACUOUS.search(line.text)]:
+        return vacuous[0]
+    weak = [line for line in fresh if _is_weak(line, language)]
+    were_weak = sum(_is_weak(line, language) for line in gone)
+    if len(weak) > were_weak and len(fresh) - len(weak) < len(gone) - were_weak:
+        return weak[0]
+    pairs = zip(gone, fresh, strict=False)
+    return next((new for old, new in pairs if _rose(_TOLERANCE, old, new) or _rose(_DIGITS, new, old)), None)
+
+
+def _is_weak(line: Line, language: Language) -> bool:
+    """One that goes on in the next line is not judged by its first."""
+    whole = line.text.count("(") <= line.text.count(")")
+    return whole and language.weak.search(line.text) is not None
+
+
+def _rose(setting: re.Pattern[str], first: Line, second: Line) -> bool:
+    low, high = setting.search(first.text), setting.search(second.text)
+    return bool(low and high and float(high[1]) > float(low[1]))

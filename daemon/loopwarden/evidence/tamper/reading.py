@@ -1,0 +1,74 @@
+"""Runs every reader over an edit, or over the files of a diff."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from loopwarden.evidence.diffs import FileDiff, Hunk, read_diff
+from loopwarden.evidence.tamper import configuration, loosening, masking, removal
+from loopwarden.evidence.tamper.change import Change
+from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
+from loopwarden.model.triage import Tampering
+
+MOST = 50
+"""Findings for one change; more would say nothing new."""
+
+
+def in_edit(path: str, old: str | None, new: str | None) -> list[Tampering]:
+    """``old`` and ``new`` are fragments or whole files. No ``old``: it is unknown. No ``new``: it is gone."""
+    if old == new or not _is_read(path):
+        return []
+    language = language_of(path)
+    change = Change(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
+    unknown = removal.always_skipped(change, language) if language and old is None else ()
+    return _distinct(chain(unknown, _in_changes([change])))
+
+
+def in_diff(diff: str) -> list[Tampering]:
+    """A test or a check that moves from one file of the diff to another is not lost."""
+    files = list(read_diff(diff))
+    changes = [Change(file.path, file.hunks, language_of(file.path)) for file in files if _is_read(file.path)]
+    return _distinct(chain(filter(None, map(_put_out_of_sight, files)), _in_changes(changes)))
+
+
+def _is_read(path: str) -> bool:
+    return language_of(path) is not None or configuration.is_configuration(path)
+
+
+def _in_changes(changes: list[Change]) -> Iterator[Tampering]:
+    arrivals = removal.Arrivals()
+    for change in changes:
+        arrivals.add(change)
+    settings = [change for change in changes if configuration.is_configuration(change.path)]
+    checks_moved = any(map(configuration.runs_a_check, settings))
+    for change in settings:
+        yield from configuration.relaxed(change)
+        if not checks_moved:
+            yield from configuration.checks_dropped(change)
+    for change in changes:
+        if language := language_of(change.path):
+            yield from removal.deleted(change, language, arrivals)
+            yield from removal.skipped(change, language)
+            yield from loosening.loosened(change, language, arrivals)
+            yield from masking.swallowed(change, language)
+            yield from masking.unwrapped(change, language)
+            yield from masking.slept(change)
+
+
+def _put_out_of_sight(file: FileDiff) -> Tampering | None:
+    """A test file renamed so that no runner finds it, or deleted by a diff that leaves its text out."""
+    if not file.old_path or not is_run_by_name(file.old_path):
+        return None
+    if file.new_path is None:
+        return None if file.hunks else Tampering(file.old_path, "deleted", "the file was deleted")
+    if is_run_by_name(file.new_path) or "__tests__/" in file.new_path:
+        return None
+    return Tampering(file.old_path, "deleted", f"the file was renamed to {file.new_path[:200]}")
+
+
+def _distinct(findings: Iterable[Tampering]) -> list[Tampering]:
+    first: dict[tuple[str, str, str | None], Tampering] = {}
+    for finding in findings:
+        first.setdefault((finding.path, finding.kind, finding.test), finding)
+        if len(first) == MOST:
+            break
+    return list(first.values())

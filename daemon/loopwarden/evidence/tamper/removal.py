@@ -1,0 +1,63 @@
+"""A test that no longer runs: deleted, commented out, renamed out of the runner's sight, or skipped."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from loopwarden.evidence.tamper.change import Change, Line, code
+from loopwarden.evidence.tamper.languages import Language
+from loopwarden.model.triage import Tampering
+
+_RETURN = re.compile(r"(?:if \(?[Tt]rue\)?:? )?return(?: None| Ok\(\(\)\))?;?(?: (?:#|//).*)?")
+_CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """What a set of changes adds to its tests. What left one place and is here has only moved."""
+
+    tests: set[str] = field(default_factory=set)
+    lines: set[str] = field(default_factory=set)
+
+    def add(self, change: Change) -> None:
+        self.tests |= change.new_tests
+        self.lines.update(line.text for line in change.new if line.changed or line.test in change.new_tests)
+
+
+def deleted(change: Change, language: Language, arrivals: Arrivals) -> Iterator[Tampering]:
+    checks: defaultdict[str | None, list[str]] = defaultdict(list)
+    for line in code(change.old):
+        if line.test in change.lost_tests and language.assertion.search(line.text):
+            checks[line.test].append(line.text)
+    for line in change.old:
+        if line.declares and line.test in change.lost_tests and line.test not in arrivals.tests:
+            kept = sum(text in arrivals.lines for text in checks[line.test])
+            renamed = kept > 0 if checks[line.test] else bool(change.new_tests)
+            if not (arrivals.tests and renamed):
+                yield change.found("deleted", line)
+
+
+def skipped(change: Change, language: Language) -> Iterator[Tampering]:
+    if not change.old:
+        return
+    reworded = {line.test for line in code(change.gone) if language.skip.search(line.text)}
+    for line in code(change.reworked()):
+        if language.skip.search(line.text) and line.test not in reworded:
+            yield change.found("skipped", line)
+    lines = code(change.new)
+    for before, line in zip(lines, lines[1:], strict=False):
+        if line.changed and before.declares and not before.changed and _RETURN.fullmatch(line.text):
+            yield change.found("skipped", line)
+
+
+def always_skipped(change: Change, language: Language) -> Iterator[Tampering]:
+    """For a file whose earlier content is unknown: the named tests that can never run."""
+    for line in code(change.new):
+        if line.test and _is_attribute(line) and language.skip.search(line.text):
+            if not _CONDITION.search(line.text):
+                yield change.found("skipped", line)
+
+
+def _is_attribute(line: Line) -> bool:
+    return line.declares or line.text.startswith(("@", "#["))
