@@ -1,1 +1,1 @@
-"""One module a provider: verify a delivery, translate it, call the API."""
+"""One package a provider: verify its deliveries, translate them, and call its API."""

@@ -1,0 +1,1 @@
+"""Gitea, and Forgejo, which keeps its headers and its API."""
