@@ -35,6 +35,10 @@ class Notice(Struct, kw_only=True):
     """For a forge loop: the branch whose agents should hear of it."""
     sha: str | None = None
     url: str | None = None
+    sink: str | None = None
+    """The one sink that it is meant for, whatever that sink's filters say."""
+    repeats: str | None = None
+    """For a reminder: the id of the escalation that nobody took up."""
 
 
 def as_text(notice: Notice) -> str:
