@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from uuid import uuid4
 
 from loopwarden.engine.commits import as_commit, commit_surely, until_stored
@@ -169,7 +170,7 @@ class Engine:
         policy = Policy(self.settings.rules, self.enforcing, str(self.settings.reports_dir), self.site)
         keys, marks = list(documents_for(inputs)), [mark_of(item) for item in inputs]
         while True:
-            loaded = await until_stored(lambda: self.store.load(keys, marks), self._note_trouble)
+            loaded = await until_stored(partial(self.store.load, keys, marks), self._note_trouble)
             found = [loaded.documents.get(key) for key in keys]
             bodies = {key: each.body if each else None for key, each in zip(keys, found, strict=True)}
             decision = decide(bodies, loaded.marks, inputs, policy)

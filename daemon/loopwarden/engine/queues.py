@@ -46,7 +46,8 @@ async def work(
 async def acknowledge(store: Store, receipts: Sequence[Receipt]) -> None:
     while receipts:
         try:
-            return await store.commit(Commit(receipts=list(receipts)))
+            await store.commit(Commit(receipts=list(receipts)))
+            return
         except Conflict as conflict:
             receipts = [receipt for receipt in receipts if receipt not in conflict.acknowledged]
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from loopwarden.engine.engine import BATCH, Delivery, Engine
@@ -18,7 +18,8 @@ GROUP = "daemons"
 LEASE_SECONDS = 8.0
 _RENEW_SECONDS = 2.5
 
-Translate = Callable[[Entry], Sequence[Event | Dismissal]]
+Events = Sequence[Event | Dismissal]
+Translate = Callable[[Entry], Events | Awaitable[Events]]
 
 
 def read_event(entry: Entry) -> list[Event | Dismissal]:
@@ -53,7 +54,11 @@ async def feed(engine: Engine, stream: str, translate: Translate, batch: int = B
 
 async def _delivery(engine: Engine, stream: str, entry: Entry, translate: Translate) -> Delivery:
     try:
-        events = translate(entry) or [Dismissal(status=Status.IGNORED, reason="it holds no event")]
+        found = translate(entry)
+        events = found if isinstance(found, Sequence) else await found
+        events = events or [Dismissal(status=Status.IGNORED, reason="it holds no event")]
+    except StoreDown:
+        raise
     except Exception as error:
         log.exception("cannot read entry %s of the %s stream", entry.id, stream)
         cause = f"a bug in loopwarden kept it from reading this entry ({type(error).__name__})"

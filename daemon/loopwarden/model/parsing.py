@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
@@ -50,6 +51,8 @@ def convert_event(value: object) -> Event | Dismissal:
         return _too_deep()
     if type(fields.get("id")) is int:
         fields["id"] = str(fields["id"])
+    if odd := [key for key, item in fields.items() if isinstance(item, float) and not math.isfinite(item)]:
+        return _rejected(f"`{odd[0][:40]}` is not a finite number", fields)
     if "type" not in fields:
         return _rejected("`type` is missing", fields)
     if not isinstance(fields["type"], str) or fields["type"] not in _TYPES:

@@ -1,0 +1,1 @@
+"""A throwaway daemon, and three stories played through its real sources."""

@@ -1,0 +1,15 @@
+import json
+
+
+def test_the_demo_prints_what_its_daemon_published_and_leaves_nothing(cli, home, monkeypatch):
+    monkeypatch.setenv("LOOPWARDEN_MODE", "not even valid")
+    result = cli("demo", "--json")
+    assert result.code == 0, result.err
+    notices = [json.loads(line) for line in result.out.splitlines()]
+    assert [(notice["kind"], notice["rule"]) for notice in notices if notice["kind"] != "failure"] == [
+        ("warn", "edits"),
+        ("stop", "edits"),
+        ("stop", "same-failure"),
+        ("escalate", "still-red"),
+    ]
+    assert list(home.iterdir()) == []

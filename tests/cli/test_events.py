@@ -1,0 +1,68 @@
+import json
+import subprocess
+
+import pytest
+
+from loopwarden.locations import program
+
+
+def edits(loop, count, path="café.py"):
+    return [json.dumps({"type": "edit", "loop": loop, "path": path}, ensure_ascii=False)] * count
+
+
+def column(result, field):
+    return [json.loads(line)[field] for line in result.out.splitlines()]
+
+
+@pytest.mark.parametrize("command", ["emit", "replay"])
+@pytest.mark.parametrize(
+    ("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n\r\n"), ("utf-16", "\r\n")]
+)
+def test_each_line_gets_its_outcome_however_the_file_was_saved(cli, project, command, encoding, end):
+    lines = [*edits(str(project), 4), "{oops", *edits(str(project), 1)]
+    (project / "events").write_bytes(end.join(lines).encode(encoding))
+    result = cli(command, "--json", "events")
+    assert result.code == 0
+    assert column(result, "status") == ["counted"] * 4 + ["rejected", "counted"]
+    assert "café.py was edited 5 times" in column(result, "reason")[-1]
+
+
+def test_a_replay_leaves_nothing_behind(cli, tmp_path, home):
+    (tmp_path / "events").write_text("\n".join(edits("shop", 8)))
+    assert "STOP  shop  café.py" in cli("replay", tmp_path / "events").out
+    assert list(home.iterdir()) == []
+
+
+def test_what_is_retained_is_listed_by_loop_with_no_terminal_escapes(cli, project):
+    (project / "events").write_text("\n".join(edits(project.name, 8, "\x1b[2Jcart.py") + edits("other", 1)))
+    cli("emit", "events")
+    assert column(cli("outcomes", project.name, "--json"), "loop") == [project.name] * 8
+    assert column(cli("notices", project.name, "--json"), "kind") == ["warn", "stop"]
+    assert "\\x1b[2Jcart.py" in cli("notices", project.name).out
+
+
+def test_a_pause_denies_nothing_and_keeps_the_verdict(cli, serve, monkeypatch):
+    daemon = serve()
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(daemon.config))
+    edit = {"type": "edit", "loop": "shop", "path": "cart.py"}
+
+    def intent():
+        (outcome,) = daemon.client.emit([edit | {"type": "intent"}])
+        return outcome["verdict"], outcome["deny"]
+
+    daemon.client.emit([edit] * 8)
+    assert cli("pause", "--for", "soon").code == 64
+    assert cli("pause", "--for", "2h").code == 0
+    daemon.kill()
+    daemon.start()
+    assert [intent() for _ in range(4)] == [("stop", False)] * 4
+    cli("unpause")
+    assert intent() == ("stop", True)
+
+
+def test_a_closed_pipe_ends_the_command_quietly(tmp_path):
+    (tmp_path / "events").write_text("\n".join(edits("shop", 3000)))
+    command = [*program(), "replay", "--json", tmp_path / "events"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as replay:
+        replay.stdout.close()
+        assert (replay.stderr.read(), replay.wait()) == (b"", 141)

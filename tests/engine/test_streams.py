@@ -1,0 +1,46 @@
+import json
+
+from loopwarden.engine.streams import GROUP, feed
+from loopwarden.sources import events
+from loopwarden.store.protocol import EVENTS, OUTCOMES
+from tests.support.waiting import eventually
+
+EDIT = {"event": b'{"type": "edit", "loop": "shop", "path": "cart.py"}'}
+
+
+async def outcomes(runtime, count):
+    async def enough():
+        found = [json.loads(entry.fields["outcome"]) async for entry in runtime.archive.entries(OUTCOMES)]
+        return len(found) >= count and found
+
+    return await eventually(enough)
+
+
+async def test_what_was_added_before_any_daemon_is_handled_past_malformed_entries(runtime):
+    for fields in (
+        EDIT,
+        {"evnt": b"{}"},
+        {"event": b"\xff"},
+        {"event": b'{"type": "edit", "loop": "a"}'},
+        EDIT,
+    ):
+        await runtime.store.append(EVENTS, fields)
+    events.start(runtime)
+    found = await outcomes(runtime, 5)
+    assert [each["status"] for each in found] == ["counted", "rejected", "rejected", "rejected", "counted"]
+    assert "`event`" in found[1]["reason"]
+    assert "`path`" in found[3]["reason"]
+    assert await runtime.store.latest(EVENTS) == [], "raw text is not kept"
+
+
+async def test_what_a_dead_reader_had_taken_comes_before_anything_new(runtime):
+    ids = [await runtime.store.append(EVENTS, EDIT) for _ in range(3)]
+    await runtime.store.take(EVENTS, GROUP, "dead", count=2)
+    events.start(runtime)
+    assert [each["event"] for each in await outcomes(runtime, 3)] == [f"events-{id_}" for id_ in ids]
+
+
+async def test_an_entry_that_crashes_its_translation_is_rejected(runtime):
+    await runtime.store.append(EVENTS, EDIT)
+    runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, lambda entry: entry.fields["absent"]))
+    assert [each["status"] for each in await outcomes(runtime, 1)] == ["rejected"]

@@ -1,0 +1,114 @@
+import pytest
+
+from loopwarden import locations
+from loopwarden.errors import BadSettings
+from loopwarden.settings import load_settings
+from loopwarden.settings.section import parse_duration
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    path = tmp_path / "config.toml"
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(path))
+    return path
+
+
+def fault():
+    with pytest.raises(BadSettings) as raised:
+        load_settings()
+    return str(raised.value)
+
+
+def test_no_file_is_needed(home):
+    settings = load_settings()
+    assert (settings.rules.warn_edits, settings.rules.stop_edits, settings.mode) == (5, 8, "enforce")
+    assert settings.state_dir.is_relative_to(home)
+
+
+def test_flags_win_over_the_environment_which_wins_over_the_file(config, monkeypatch):
+    config.write_text('mode = "observe"\n[rules]\nwarn_edits = 2\nstop_edits = 3\n[http]\nlisten = "a:1"')
+    monkeypatch.setenv("LOOPWARDEN_RULES__STOP_EDITS", "4")
+    monkeypatch.setenv("LOOPWARDEN_HTTP__LISTEN", "b:2")
+    settings = load_settings({"http": {"listen": "c:3"}})
+    assert (settings.mode, settings.rules.warn_edits, settings.rules.stop_edits) == ("observe", 2, 4)
+    assert settings.http.listen == "c:3"
+
+
+def test_the_shell_scripts_variables_set_the_edit_limits(monkeypatch):
+    monkeypatch.setenv("LOOP_WARN_THRESHOLD", "3")
+    monkeypatch.setenv("LOOP_HARD_THRESHOLD", "4")
+    rules = load_settings().rules
+    assert (rules.warn_edits, rules.stop_edits) == (3, 4)
+
+
+def test_the_shipped_example_loads(monkeypatch):
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(locations.shipped("config") / "config.example.toml"))
+    settings = load_settings()
+    assert all([settings.watch, settings.webhooks, settings.schedules, settings.sinks])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r", "\n\n"])
+def test_a_file_reads_the_same_however_it_was_saved(config, encoding, line_end):
+    config.write_bytes(
+        'state_dir = "café"\n[rules]\nstop_edits = 9\n'.replace("\n", line_end).encode(encoding)
+    )
+    assert load_settings().rules.stop_edits == 9
+    assert load_settings().state_dir == locations.state_dir() == config.parent / "café"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[rules]\nwarn_edit = 3", "rules.warn_edit: unknown key; the nearest is `warn_edits`"),
+        ("[redis]\nurl_fil = 'x'", "redis.url_fil: unknown key; the nearest is `url_file`"),
+        ("[[watch]]\npath = 'x'\nchek = 'y'", "watch[1].chek: unknown key; the nearest is `check`"),
+        ("[rules]\nwarn_edits = 'many'", "rules.warn_edits: it should be a valid integer"),
+        ("mode = 'strict'", "mode: it should be 'enforce' or 'observe'"),
+        ("[http]\nlisten = '8377'", "http.listen: '8377' is not HOST:PORT"),
+        ("[retention]\nloops = 'a month'", "retention.loops: 'a month' is not a duration"),
+        ("rules = 3", "rules: it should be a table"),
+        ("[rules", "not valid TOML"),
+    ],
+)
+def test_bad_settings_give_file_key_and_cause(config, text, words):
+    config.write_text(text)
+    assert fault().startswith(f"{config}: {words}")
+
+
+def test_a_named_file_must_exist(config):
+    assert fault() == f"{config}: No such file or directory"
+
+
+@pytest.mark.parametrize("variable", ["LOOPWARDEN_RULES__STOP_EDITS", "LOOP_HARD_THRESHOLD"])
+def test_a_bad_variable_is_named(monkeypatch, variable):
+    monkeypatch.setenv(variable, "eight")
+    assert fault().startswith(f"{variable}: rules.stop_edits:")
+
+
+def test_a_secret_can_come_from_a_file_or_a_systemd_credential(config, tmp_path, monkeypatch):
+    (tmp_path / "url").write_text("redis://beside\n")
+    (tmp_path / "credentials").mkdir()
+    (tmp_path / "credentials" / "token").write_text("from-systemd")
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path / "credentials"))
+    config.write_text('[redis]\nurl_file = "url"\n[http]\ntoken_file = "token"')
+    settings = load_settings()
+    assert settings.redis.url.get_secret_value() == "redis://beside"
+    assert settings.http.token.get_secret_value() == "from-systemd"
+
+
+def test_a_secret_in_the_environment_replaces_the_files_other_form(config, monkeypatch):
+    config.write_text('[redis]\nurl_file = "nowhere"')
+    monkeypatch.setenv("LOOPWARDEN_REDIS__URL", "redis://given")
+    assert load_settings().redis.url.get_secret_value() == "redis://given"
+
+
+def test_an_error_never_repeats_a_secret(config):
+    config.write_text('[redis]\nurl = "http://:hunter2@host"\npasword = "hunter2"')
+    assert "redis.url" in fault()
+    assert "hunter2" not in fault()
+
+
+@pytest.mark.parametrize(("text", "seconds"), [(90, 90), ("90s", 90), ("1h 30m", 5400), ("7d", 604800)])
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
