@@ -27,7 +27,8 @@ _SHOWN_FAILURES = 20
 def triage(file: str, exit_code: int | None, as_json: bool) -> None:
     """Say what failed in a log, a check's output or a test report.
 
-    FILE can be - for standard input. No daemon is needed. Exits 0 whenever FILE could be read, whatever it says.
+    FILE can be - for standard input. No daemon is needed.
+    Exits 0 whenever FILE could be read, whatever it says.
     """
     from loopwarden.evidence.triage import triage as read_output
     from loopwarden.settings.loading import load_settings

@@ -1,8 +1,10 @@
-"""Any other output: a traceback, or else the lines that speak of an error."""
+"""Any other output: a traceback, lines that name a failed test, or else the lines that speak of an error."""
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, each, short_path
+from loopwarden.evidence.job import Job
+from loopwarden.evidence.noise import denoise
+from loopwarden.evidence.parsers.reading import Finding, each, gist, sections, short_path
 from loopwarden.evidence.parsers.unittest import exception_of
 
 _REACH = 200_000
@@ -10,29 +12,37 @@ _ERROR = re.compile(
     r"(?i:\b(?:error|fatal|panic|failure|exception)(?:\[\w+\]|\(\w+\))?(?::(?!:)|\]| -|!)"
     r"|\b(?:failed|cannot|could not|couldn't|can't|unable to|not found|no such|denied|refused|timed out"
     r"|segmentation fault|core dumped|aborted|killed|undefined reference|unrecognized|would reformat)\b)"
-    r"|[a-z](?:Error|Exception)\b(?::|$| \[)|\b(?:ERROR|ERR!|FATAL|FAIL|CRITICAL)(?!\w)|\*\*\* |^E: |^npm error|[✗✘✖❌]"
+    r"|[a-z](?:Error|Exception)\b(?::|$| \[)|\b(?:ERROR|ERR!|FATAL|FAIL|CRITICAL)(?!\w)|\*\*\* |^E: "
+    r"|^npm error|[✗✘✖❌]"
 )
 _HARMLESS = re.compile(
     r"(?i)^\W{0,12}(?:warn(?:ing)?|note|info|debug|help|hint|ok|pass(?:ed)?|checking|compiling|download\w*)\b"
-    r"|^\s*(?:[$+✓✔]|at |File \")|\b0 (?:failed|errors?|failures?)\b|(?:failed|errors?|failures?): 0\b|\.\.\. ok$"
+    r"|^\s*(?:[$+✓✔]|at |File \")|\b0 (?:failed|errors?|failures?)\b|(?:failed|errors?|failures?): 0\b"
+    r"|\.\.\. ok$"
 )
 # These say that something failed and never what, so they would make every failure look alike.
 _GENERIC = re.compile(
     r"(?i)exit(?:ed with)?(?: code| status)+:? \d+\W*$|exited with \d|^g?make(?:\[\d+\])?: \*\*\* .*Error \d"
-    r"|complete log of this run|re-run maven|full stack trace|for more information|\[Help \d\] http|marked build as"
+    r"|complete log of this run|re-run maven|full stack trace|for more information|\[Help \d\] http"
+    r"|marked build as"
     r"|^\W*(?:error|build fail\w+|finished: \w+)\W*$|^npm (?:ERR!|error) *(?:$|code|errno|/|path|command|cwd)"
 )
+_FAILED_TEST = (
+    r"[\t ]*(?:[✗✘✕×]|\[ *FAIL(?:ED)? *\]|FAIL(?:ED)?:|FAIL ) *(?!\d+ |\[)(\S.{0,300})$"
+    r"|(?:\[\w+\])?[\t -]*+(\S.{0,300}?) (?:\.{2,} ?FAIL(?:ED)?|\*\*\* FAILED \*\*\*|\[FAIL(?:ED)?\])"
+)
 _STRONG = re.compile(
-    r"(?i:^\W{0,4}(?:error|fatal|panic)(?:\[\w+\])?[:\]]|: (?:command )?not found$|segmentation fault|^npm err)"
+    r"(?i:^\W{0,4}(?:error|fatal|panic)(?:\[\w+\])?[:\]]|: (?:command )?not found$|segmentation fault"
+    r"|^npm err)"
     r"|^[\w.$]*[a-z](?:Error|Exception)(?::| \[)|^Exception in thread|make(?:\[\d+\])?: \*\*\* |^Killed$"
 )
 
 
-def error_lines(text: str, end: int) -> list[Finding]:
-    """The lines before `end` that report an error, first to last, each as a finding with no id."""
-    at = text.find("\n", max(0, end - _REACH))
+def error_lines(text: str, job: Job) -> list[Finding]:
+    """The lines of the step that report an error, first to last, each as a finding with no id."""
+    at = text.find("\n", max(job.start, job.end - _REACH))
     found = []
-    for line in text[at + 1 : end].split("\n"):
+    for line in text[at + 1 : job.end].split("\n"):
         if _ERROR.search(line) and not _HARMLESS.search(line):
             found.append(Finding("", line.strip(), at))
         at += len(line) + 1
@@ -46,25 +56,38 @@ def ends_in_error(text: str, errors: list[Finding]) -> bool:
     return any(error.message in ending and _STRONG.search(error.message) for error in errors[-6:])
 
 
-def findings_of(text: str, end: int, errors: list[Finding]) -> list[Finding]:
+def findings_of(text: str, job: Job, errors: list[Finding]) -> list[Finding]:
+    if named := _named_tests(text, job):
+        return named
     telling = [error for error in errors if not _GENERIC.search(error.message)]
-    if raised := _traceback(text, end, telling):
+    if raised := _traceback(text, job, telling):
         return [raised]
     if telling:
         near = [error for error in telling if error.at > telling[-1].at - 3000]
         strong = [error for error in near if _STRONG.search(error.message)]
         chosen = (strong or near)[-5:]
         return [Finding("error", "\n".join(error.message for error in chosen), chosen[0].at)]
-    lines = [line.strip() for line in text[max(0, end - 4000) : end].split("\n")]
+    lines = [line.strip() for line in text[max(job.start, job.end - 4000) : job.end].split("\n")]
     last = [line for line in lines if line and not _GENERIC.search(line)][-5:]
-    return [Finding("output", "\n".join(last), end)] if last else []
+    return [Finding("output", "\n".join(last), job.end)] if last else []
 
 
-def _traceback(text: str, end: int, errors: list[Finding]) -> Finding | None:
-    start = text.rfind("\nTraceback (most recent call last):", max(0, end - _REACH), end)
+def _named_tests(text: str, job: Job) -> list[Finding]:
+    """The ways in which most test runners, and most scripts that play one, mark a failed test."""
+    start = max(job.start, job.end - _REACH)
+    return [
+        Finding(denoise(line[1] or line[2]), gist(body), start + line.start())
+        for line, body in sections(
+            _FAILED_TEST, text[start : job.end] + "\n", until=r"$|(?!\s)|.*(?:[✓✔√]|PASS)"
+        )
+    ]
+
+
+def _traceback(text: str, job: Job, errors: list[Finding]) -> Finding | None:
+    start = text.rfind("\nTraceback (most recent call last):", max(job.start, job.end - _REACH), job.end)
     if start < 0:
         return None
-    body = text[start:end]
+    body = text[start : job.end]
     frames = each(r'  File "(.+)", line \d+(?:, in (.+))?', body)
     if not frames or sum(error.at > start + frames[-1].end() for error in errors) > 5:
         return None  # The program went on, and failed for another reason.

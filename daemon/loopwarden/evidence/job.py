@@ -5,12 +5,14 @@ from msgspec import Struct
 from loopwarden.evidence.parsers.reading import each, first
 
 _FAILED = (
-    r"##\[error\](?:Process completed with exit code|.* exited with code|The (?:process|operation|job|runner) )"
+    r"##\[error\](?:Process completed with exit code|.* exited with code"
+    r"|The (?:process|operation|job|runner) )"
     r"|Error: Process completed with exit code|ERROR: Job failed|Finished: (?:FAILURE|UNSTABLE|ABORTED)"
     r"|The command .* (?:failed and )?exited with [1-9]|Done\. Your build exited with [1-9]"
     r"|Your build has been stopped|No output has been received in|The job exceeded the maximum"
     r"|Exited with code (?:exit status )?[1-9]|Too long with no output|Build step .* marked build as failure"
-    r"|(?:🚨 )?Error: The command exited with status|ERROR: script returned exit code|Command exited with code [1-9]"
+    r"|(?:🚨 )?Error: The command exited with status|ERROR: script returned exit code"
+    r"|Command exited with code [1-9]"
 )
 _SUCCEEDED = r"(?:Job succeeded|Finished: SUCCESS|Done\. Your build exited with 0\.) *$"
 _TIDYING = (
@@ -23,8 +25,9 @@ _ENDING = 2000
 class Job(Struct):
     failed: bool
     succeeded: bool
+    start: int
     end: int
-    """Where the step that failed, or else the work, ends."""
+    """The step that failed; where steps cannot be told apart, all the work."""
 
 
 def read_job(text: str) -> Job:
@@ -37,4 +40,15 @@ def read_job(text: str) -> Job:
         end = failures[-1].end()  # An action that fails says why, and gives no exit code.
     tidying = first(_TIDYING, text[:end])
     # A failure before the tidying is the step's own; GitLab reports it only afterwards.
-    return Job(bool(failures), succeeded, tidying.start() if tidying else end)
+    end = tidying.start() if tidying else end
+    return Job(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
+
+
+def _step_start(text: str, end: int) -> int:
+    """After the runner's echo of the step's script, whose words are no output."""
+    if (step := text.rfind("\n##[group]Run ", 0, end)) >= 0:
+        step = max(step, text.find("\n##[endgroup]", step, end))
+    else:
+        step = text.rfind("\n$ ", 0, end)
+    start = text.find("\n", step + 1, end) if step >= 0 else 0
+    return start if start >= 0 else max(step, 0)

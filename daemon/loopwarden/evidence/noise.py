@@ -10,6 +10,7 @@ _ESCAPES = re.compile(
 _SPELT_ESCAPES = re.compile(r"\^\[\[[0-9;]*[A-Za-z]")
 _FOLDS = re.compile(r"(?:section_(?:start|end):\d+|travis_(?:fold|time):(?:start|end)):[^\r\n]{0,300}\r?")
 _ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?Z"
+_SCRIPT = r"(?:test|build|lint|typecheck|check)(?::[\w-]{1,20})?"
 _LINE_PREFIX = re.compile(
     rf"""\n(?:
         (?:[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t)?{_ISO}(?:\ \d\d[OE][ +]|\ |$)  # GitHub, Azure, GitLab
@@ -17,7 +18,7 @@ _LINE_PREFIX = re.compile(
       | \d\d:\d\d:\d\d(?:\.\d{{3}})?\                                           # Jenkins' timestamper
       | \#\d+\ \d+\.\d+\                                                        # docker build
       | [\w.-]{{1,60}}[-_]\d\ +\|\                                              # docker compose
-      | [@\w/.-]{{1,80}}[:\ ](?:test|build|lint|typecheck|check)[\w:-]{{0,20}}:(?:\ |$)  # turbo, pnpm
+      | (?:[@\w/-]{{1,80}}:|[\w-]{{1,40}}/[\w/-]{{1,80}}\ ){_SCRIPT}:(?:\ |$)     # turbo, pnpm
     ){{1,4}}""",
     re.VERBOSE | re.MULTILINE,
 )
@@ -38,7 +39,8 @@ def plain(text: str) -> str:
 
 
 _COMPARED_BEFORE = re.compile(
-    r"(?:[=!]=|\b(?:assert\w*|expected|received|actual|got|want|was|left|right|equal|be)\b:?|\n\s*[-+] [\w\"': ]*)"
+    r"(?:[=!]=|\b(?:assert\w*|expected|received|actual|got|want|was|left|right|equal|be)\b:?"
+    r"|\n\s*[-+] [\w\"': ]*)"
     r"\s*[\"'<(\[]?\Z",
     re.IGNORECASE,
 )
@@ -59,7 +61,7 @@ def _unless_compared(mask: str) -> Replacement:
         before = "\n" * (found.start() < 40) + found.string[max(0, found.start() - 40) : found.start()]
         compared = _COMPARED_BEFORE.search(before) or _COMPARED_AFTER.match(found.string, found.end())
         # A fraction of a second comes from a clock, wherever it stands.
-        return found[0] if compared and not _FRACTION.search(found[0]) else mask
+        return found[0] if compared and not _FRACTION.search(found[0]) else found.expand(mask)
 
     return replace
 
@@ -68,65 +70,69 @@ def _temporary(found: re.Match[str]) -> str:
     return "<tmp>/" + _RANDOM_NAME.sub("*", found["name"])
 
 
-# Each row: text of which one must be present (a cheap test), the expression, and what takes its place.
-_MASKS: tuple[tuple[tuple[str, ...], str, Replacement], ...] = (
-    (("-",), r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<uuid>"),
-    (
-        ("tmp", "/var/folders/", "emp"),
-        rf"(?:(?<![\w.>/-])|(?<=://))(?:(?:/private)?(?:/var)?/tmp|(?:/private)?/var/folders|/home/runner/work/_temp"
-        rf"|[A-Z]:\\Users\\{_NAME}\\AppData\\Local\\Temp)[/\\](?:{_NAME}[/\\]){{0,30}}(?P<name>{_NAME})",
+class _Mask:
+    """`sign` is far cheaper to search for than `pattern`, and occurs wherever that does."""
+
+    def __init__(self, sign: str, pattern: str, replacement: Replacement) -> None:
+        self._sign, self._pattern, self._replacement = re.compile(sign), re.compile(pattern), replacement
+
+    def apply(self, text: str) -> str:
+        return self._pattern.sub(self._replacement, text) if self._sign.search(text) else text
+
+
+_PATH_START = r"(?:(?<![\w.>/-])|(?<=://))"
+_TEMPORARY = (
+    r"(?:(?:/private)?(?:(?:/var)?/tmp|/var/folders)|/home/runner/work/_temp"
+    rf"|[A-Z]:\\Users\\{_NAME}\\AppData\\Local\\Temp)"
+)
+_CHECKOUTS = r"/(?:home|Users|root|builds|__w|workspaces?|var/lib)/"
+_DATE = (
+    r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]"
+    r"|(?:[A-Z][a-z]{2},? )?(?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2} \d{4}) )"
+)
+_CLOCK = r"(?<![\d:])\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d)?(?![\d:]\d)"
+_TIMED = r"(\b(?:in|took|after|elapsed|time|duration|real|user|sys|waited|eta)[:=]?\s{1,12}|[(\[])"
+_HAS_UNIT = r"[0-9] ?[nuµmsMS]"
+_REQUEST = (
+    r"""(\b(?:req(?:uest)?|trace|correlation)[-_ ]?id["']?[:= ]{1,3}["']?|\breq_|\brequest (?=\d{9}))"""
+)
+_NUMBERED = r"((?:\b(?:p?pid|tid|process|thread|goroutine|seed)|mock[^\n<>]{0,200} id)[:= #'-]{1,3}|\(node:)"
+_LOOPBACK = r"((?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1\]?)(?::|', )|\bport[ =:]{1,2})"
+_EXTENSION = r"(\.(?!(?:com|org|net|io|dev|local|test):)[A-Za-z][a-z+]{0,5})"
+
+_MASKS = (
+    _Mask(r"-\w{4}-\w{4}-", r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<uuid>"),
+    _Mask(
+        r"[/\\](?:tmp|folders|_temp|Temp)",
+        rf"{_PATH_START}{_TEMPORARY}[/\\](?:{_NAME}[/\\]){{0,30}}(?P<name>{_NAME})",
         _temporary,
     ),
-    (
-        ("/home/", "/Users/", "/root/", "/builds/", "/__w/", "/workspace", "/var/lib/"),
-        rf"(?:(?<![\w.>/-])|(?<=://))/(?:home|Users|root|builds|__w|workspaces?|var/lib)/(?:{_NAME}/){{2,30}}"
-        rf"(?={_NAME}/[\w.@+~-])",
-        "<dir>/",
+    _Mask(_CHECKOUTS, rf"{_PATH_START}{_CHECKOUTS}(?:{_NAME}/){{2,30}}(?={_NAME}/[\w.@+~-])", "<dir>/"),
+    _Mask(r":\d\d:\d\d", rf"\b{_DATE}?{_CLOCK}", _unless_compared("<time>")),
+    _Mask(r"1\d{9}", r"\b1[5-9]\d{8}(?:\d{3}|\.\d+)\b", _unless_compared("<time>")),
+    _Mask(_HAS_UNIT, rf"(?i){_TIMED}{_SPAN}", _unless_compared(r"\1<duration>")),
+    _Mask(_HAS_UNIT, rf"(?m)(?<![\w.])(?:\d+\.\d+ ?{_UNIT}|\d+ ?ms$)", _unless_compared("<duration>")),
+    _Mask("B/s", r"(?<![\w.])\d+(?:\.\d+)? ?[kKMG]?i?B/s", "<rate>"),
+    _Mask("0x", r"(?<=at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:0000)?[1-9a-fA-F][0-9a-fA-F]{8,11}\b", "<address>"),
+    _Mask("@", r"@(?<=[\w;]@)[0-9a-f]{5,8}\b(?!\.\w)", "@<address>"),
+    _Mask(
+        r"[0-9a-f][0-9a-f]{11}",
+        r"\b(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{12,64}\b",
+        _unless_compared("<id>"),
     ),
-    (
-        (":",),
-        r"\b(?:\d{4}[-/]\d\d[-/]\d\d[T _]|(?:[A-Z][a-z]{2},? )?(?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2} \d{4}) )?"
-        r"(?<![\d:])\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d)?(?![\d:]\d)",
-        _unless_compared("<time>"),
-    ),
-    (("1",), r"\b1[5-9]\d{8}(?:\d{3}|\.\d+)\b", _unless_compared("<time>")),
-    (
-        ("s", "min"),
-        rf"(?i)(\b(?:in|took|after|elapsed|time|duration|real|user|sys|waited|eta)[:=]?\s{{1,12}}|[(\[]){_SPAN}",
-        r"\1<duration>",
-    ),
-    (("s",), rf"(?m)(?<![\w.])(?:\d+\.\d+ ?{_UNIT}|\d+ ?ms$)", _unless_compared("<duration>")),
-    (("B/s",), r"(?<![\w.])\d+(?:\.\d+)? ?[kKMG]?i?B/s", "<rate>"),
-    (("0x",), r"(?<=at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:0000)?[1-9a-fA-F][0-9a-fA-F]{8,11}\b", "<address>"),
-    (("@",), r"@(?<=[\w;]@)[0-9a-f]{5,8}\b(?!\.\w)", "@<address>"),
-    (("",), r"\b(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{12,64}\b", _unless_compared("<id>")),
-    (
-        ("req", "Req", "race", "orrelation"),
-        r"(?i)(\b(?:req(?:uest)?|trace|correlation)[-_ ]?id[\"']?[:= ]{1,3}[\"']?|\breq_)(?=[\w:-]{0,60}\d)[\w:-]{6,}",
-        r"\1<id>",
-    ),
-    (
-        ("id", "ID", "rocess", "hread", "goroutine", "seed", "node:"),
-        r"(?i)(\b(?:p?pid|tid|process|thread|goroutine|seed|mock[^\n<>]{0,200} id)[:= #'-]{1,3}|\(node:)\d+",
-        r"\1<n>",
-    ),
-    (("thread '",), r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
-    (
-        ("localhost", "127.0.0.1", "0.0.0.0", "::1", "port"),
-        r"((?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1\]?)(?::|', )|\bport[ =:]{1,2})[3-6]\d{4}\b",
-        r"\1<port>",
-    ),
-    ((":",), r"(\.[A-Za-z][a-z+]{0,5}):\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),
-    (("(",), r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
-    (("line ",), r"((?:, |:|\b(?:at|on) |\.\w\w )line )\d+", r"\1<line>"),
+    _Mask(r"[Rr](?:eq|ace|elation)", rf"(?i){_REQUEST}(?=[\w:-]{{0,60}}\d)[\w:-]{{6,}}", r"\1<id>"),
+    _Mask(r"[dDse][:= #'-]{1,3}[0-9]", rf"(?i){_NUMBERED}\d+", r"\1<n>"),
+    _Mask("thread '", r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
+    _Mask(r"[3-6]\d{4}", rf"{_LOOPBACK}[3-6]\d{{4}}\b", r"\1<port>"),
+    _Mask(r":\d", rf"{_EXTENSION}:\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),
+    _Mask(r"\(\d", r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
+    _Mask(r"line \d", r"((?:, |:|\b(?:at|on) |\.\w\w )line )\d+", r"\1<line>"),
 )
-_COMPILED = tuple((marks, re.compile(pattern), mask) for marks, pattern, mask in _MASKS)
 
 
 def denoise(text: str) -> str:
     """Masks what changes from run to run, and never a changed value. Doing it twice changes nothing more."""
     text = plain(text)
-    for marks, pattern, mask in _COMPILED:
-        if any(mark in text for mark in marks):
-            text = pattern.sub(mask, text)
+    for mask in _MASKS:
+        text = mask.apply(text)
     return text

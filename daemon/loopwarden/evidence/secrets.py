@@ -9,17 +9,17 @@ MASK = "[masked]"
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _START = r"(?<![A-Za-z0-9])"
 _VALUE = r"""(?:"(?P<secret>[^"\n]{4,2000})"|'(?P<single>[^'\n]{4,2000})'|(?P<bare>[^\s"'&,;]{4,}))"""
-_NAMED = rf"""(?i:[a-z_-]{{0,12}}?(?:password|passwd|passphrase|secret|token|key|credential|_pwd|_auth))
-    (?P<suffix>[\w-]{{0,30}})(?:\\?["'])?(?P<sign>[ ]{{0,3}}(?:=>|:=|=(?!=)|:(?!:))[ ]{{0,3}}|[ ]){_VALUE}"""
 _NAMES = (
     *("password", "passwd", "passphrase", "secret", "token", "credential", "_pwd", "_auth"),
     *("apikey", "api_key", "api-key", "access_key", "accesskey", "private_key", "accountkey", "signing_key"),
 )
+_SIGN = r"(?P<sign> {0,3}(?:=>|:=|=(?!=)|:(?!:)) {0,3}| )"
+_NAMED = rf"""(?i:{"|".join(_NAMES)})(?i:s|[_-]?(?:\w{{0,20}}key|key_base|value|\d{{1,3}}))?"""
 
 # Each row: the lower-case text at which a secret can start, and its shape from there on.
 _SHAPES = {
-    ("-----begin",): r"(?s)(?P<secret>-----BEGIN[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
-    r"(?:.{0,12000}?-----END[A-Z ]{0,50}-----|(?:\s{1,20}[\w+/=]{16,})*))",
+    ("-----begin",): r"(?P<secret>-----BEGIN[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+    r"(?:(?:[^-]|-(?!----)){0,12000}+-----END[A-Z ]{0,50}-----|(?:\s{1,20}[\w+/=]{16,})*))",
     ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"): rf"{_START}\w{{24,}}",
     ("glpat-", "glrt-", "gldt-", "glcbt-", "glptt-"): rf"{_START}[\w.-]{{20,}}",
     ("xox", "xapp-"): rf"{_START}(?:xox[a-z]|xapp)-[\w-]{{10,}}",
@@ -37,12 +37,13 @@ _SHAPES = {
     ("cookie: ",): r"(?i)cookie: (?P<secret>[\w.-]{1,80}=[^\n\"']{8,})",
     ("sig=", "signature="): r"(?i)(?<=[?&-])\w+=(?P<secret>[\w%+/=-]{16,})",
     (" -u ", " --user "): r" \S+ [\"']?[\w.@-]{1,100}:(?P<secret>(?!\d+\b)[^\s\"'$/]{4,})",
-    _NAMES: "(?x)" + _NAMED,
+    _NAMES: rf"""{_NAMED}(?:\\?["'])?{_SIGN}{_VALUE}""",
 }
 _ROWS = tuple((mark, re.compile(shape)) for marks, shape in _SHAPES.items() for mark in marks)
-_NOT_A_VALUE = re.compile(r"(?i)[$<\[{(*%]|(?:none|null|nil|true|false|undefined)\b|[a-z_][\w.]{0,80}[(\[]")
+_NOT_A_VALUE = re.compile(
+    r"(?i)[$<\[{(*%]|(?:none|null|nil|true|false|undefined)\b|[a-z_][\w.]{0,80}[(\[]|(?:self|this|args|config)\."
+)
 _WORDS = re.compile(r"[A-Za-z_.-]+[:)\]}]*|\d{1,7}\W*")
-_PLAIN_SUFFIX = re.compile(r"(?i)s?|[_-]?(?:\w*key|key_base|value|\d+)")
 
 
 def mask_secrets(text: str) -> str:
@@ -77,12 +78,13 @@ def _spans(text: str, lower: str, mark: str, shape: re.Pattern[str]) -> Iterator
 def _is_credential(found: re.Match[str], group: str | int) -> bool:
     """Tells `PASSWORD=hunter2` from code and prose that only speak of one: `token = next(words)`."""
     value, sign = found[group], found["sign"]
-    if not _PLAIN_SUFFIX.fullmatch(found["suffix"]) or (group == "bare" and _NOT_A_VALUE.match(value)):
+    if group == "bare" and _NOT_A_VALUE.match(value):
         return False
     before = found.string[max(0, found.start() - 30) : found.start()]
     if sign == " ":
         return bool(re.search(r"(?:^|\s)--[\w-]*\Z", before)) and not value.startswith("-")
-    if "token" in found[0][:5].lower() and before.lower().endswith(("unexpected ", "invalid ", "expected ")):
+    # Parsers and language models have tokens too: short ones, counted ones and unexpected ones.
+    if found[0][:5].lower() == "token" and (len(value) < 8 or before.lower().endswith("expected ")):
         return False
     if group != "bare" or sign == "=":
         return True

@@ -78,21 +78,20 @@ def _merged(readings: list[Reading]) -> Reading:
     if not readings:
         return Reading()
     failing = [reading for reading in readings if reading.fails]
+    # Tests that did not finish outrank a linter that passed, so that they are not called a pass.
     lead = max(
-        failing or readings, key=lambda r: (r.broke, r.passes, STAGES.index(r.stage), bool(r.findings))
+        failing or readings, key=lambda r: (r.broke, STAGES.index(r.stage), r.passes, bool(r.findings))
     )
     heard = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
-    tests = [reading for reading in readings if reading.stage == "test"]
-    ran_no_test = any(reading.passed == 0 for reading in tests) and not any(r.passes for r in tests)
     return Reading(
         [finding for reading in heard for finding in reading.findings],
         # Lint that fails after the tests have passed is no step back from failing tests.
-        "test" if lead.lint and any(reading.passed for reading in tests) else lead.stage,
+        "test" if lead.lint and any(reading.passed for reading in readings) else lead.stage,
         passed=_total(reading.passed for reading in readings),
         failed=_total(reading.failed for reading in heard or readings),
         skipped=_total(reading.skipped for reading in readings),
         deselected=_total(reading.deselected for reading in readings),
-        clean=lead.clean and not ran_no_test,
+        clean=lead.clean,
         broke=lead.broke,
         flaky=[name for reading in readings for name in reading.flaky],
         tool=lead.tool,
@@ -114,7 +113,7 @@ def _judge(
     errors: list[Finding] = []
     if reading.fails and (exit_code or not job.succeeded):
         findings = reading.findings or [Finding(reading.tool or "error", f"{reading.failed} failed", job.end)]
-        errors = error_lines(text, job.end) if job.failed or not reading.findings else []
+        errors = error_lines(text, job) if job.failed or not reading.findings else []
         answer.category = _category(text, job, reading)
     elif reading.passes and not exit_code and not job.failed:
         answer.result = "pass"
@@ -124,19 +123,25 @@ def _judge(
     elif reading.passed == 0 and not (job.failed or reading.broke or infrastructure.never_ran(exit_code)):
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
-        errors = error_lines(text, job.end)
-        unheard = (
-            exit_code is None
-            and not job.succeeded
-            and (ends_in_error(text, errors) or infrastructure.any_sign(text, job.end, lines=5))
-        )
-        if exit_code or job.failed or unheard or (reading.broke and not job.succeeded):
+        errors = error_lines(text, job)
+        if exit_code or job.failed or _failed_by_its_words(text, job, reading, exit_code, errors):
             findings = _unrecognised(text, job, exit_code, errors, answer)
     if findings:
         answer.result, answer.failures = "fail", failures_of(findings, patterns)
         answer.fingerprint = fingerprint(answer.stage, answer.failures)
     answer.excerpt = excerpt(text, job.end, findings, errors)
     return answer
+
+
+def _failed_by_its_words(
+    text: str, job: Job, reading: Reading, exit_code: int | None, errors: list[Finding]
+) -> bool:
+    if job.succeeded or reading.broke:
+        return not job.succeeded
+    # Against an exit code of 0, only a known tool is believed.
+    return exit_code is None and bool(
+        ends_in_error(text, errors) or infrastructure.any_sign(text, job, lines=5)
+    )
 
 
 def _counted(reading: Reading) -> Triage:
@@ -155,9 +160,9 @@ def _category(text: str, job: Job, reading: Reading) -> Category:
     if reading.category:
         return reading.category
     if reading.stage == "setup":
-        return "infrastructure" if infrastructure.any_sign(text, job.end) else "unknown"
+        return "infrastructure" if infrastructure.any_sign(text, job) else "unknown"
     outage = reading.stage == "test" and infrastructure.blames_machinery(reading.findings)
-    fatal = reading.stage == "build" and infrastructure.fatal_sign(text, job.end)
+    fatal = reading.stage == "build" and infrastructure.fatal_sign(text, job)
     return "infrastructure" if outage or fatal else "code"
 
 
@@ -165,8 +170,8 @@ def _unrecognised(
     text: str, job: Job, exit_code: int | None, errors: list[Finding], answer: Triage
 ) -> list[Finding]:
     """It failed, and no tool says why."""
-    sign = infrastructure.any_sign(text, job.end)
+    sign = infrastructure.any_sign(text, job)
     if sign or infrastructure.never_ran(exit_code):
         answer.category, answer.stage = "infrastructure", answer.stage or "setup"
-    found = [sign] if sign else findings_of(text, job.end, errors)
+    found = [sign] if sign else findings_of(text, job, errors)
     return found or [Finding("exit", f"exit code {exit_code or 1}, and no output")]

@@ -10,7 +10,7 @@ from loopwarden.settings.section import Section
 
 
 class PatternSettings(Section):
-    """Teaches triage one tool, outage or kind of noise. Each expression is searched for in one line at a time."""
+    """One tool, outage or kind of noise. Each expression is searched for in one line at a time."""
 
     name: str = Field(min_length=1)
     """Shown as the tool."""

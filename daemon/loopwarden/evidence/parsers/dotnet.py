@@ -21,13 +21,18 @@ MARKS = (
     "Total tests: ",
     "Build succeeded",
     "Test summary: ",
+    "Test run summary: ",
     "  Error Message:",
 )
 
-_ERROR = r" *(?:\d+>)?(\S[^\n(]*?)(?:\([\d,]+\))? ?: (?:fatal )?error ((?!TS)[A-Z]{1,7}\d{3,5}): (.*?)(?: \[\S+\])?$"
+_ERROR = (
+    r" *(?:\d+>)?(\S[^\n(]*?)(?:\([\d,]+\))? ?: (?:fatal )?error ((?!TS)[A-Z]{1,7}\d{3,5}): (.*?)"
+    r"(?: \[\S+\])?$"
+)
 _TEST = r" {1,2}(?:Failed|X) (\S.*?)(?: \[[^\]\n]*s\])?\n +Error Message:"
 _SUMMARY = (
-    r"(?:Passed|Failed|Skipped)! +- Failed: .*|Test summary: total: .*|Total tests: \d+(?:\n +\w+: \d+)+"
+    r"(?:Passed|Failed|Skipped)! +- Failed: .*|Test summary: total: .*"
+    r"|(?:Total tests: \d+|Test run summary: .*)(?:\n +\w+: \d+)+"
 )
 
 

@@ -43,7 +43,8 @@ def read(text: str) -> Reading | None:
         broken = [Finding(p[2], p[0].split("\t")[-1].strip(), p.start()) for p in packages if p[1] == "FAIL"]
         if broken or not packages:
             return diagnostics(broken)
-    reading = Reading(findings, failed=len(findings))
+    # The last line says FAIL if any package failed, also one whose lines were cut off.
+    reading = Reading(findings, failed=len(findings), broke=not findings and "\nFAIL\n" in text)
     if passes := each(r" *--- PASS: ", text):
         reading.passed, reading.skipped = len(passes), len(each(r" *--- SKIP: ", text))
     elif any(package[1] == "ok  " and "no tests to run" not in package[3] for package in packages):

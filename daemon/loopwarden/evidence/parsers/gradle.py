@@ -13,19 +13,19 @@ from loopwarden.evidence.parsers.reading import (
 
 MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
 
-_TEST = r"(?!> Task )(?:Gradle (?:Test|suite).*? > (?=[\w$]+\.[\w.$]+ > ))?(\S.*? > .+?|[\w$]+\.[\w.$]+.*?|[\w$]+ +\w.*?) FAILED$(?=\n+ {2,}\S)"
+_TEST = r"([\w$].*) FAILED$(?=\n{1,2} {2,}\S)"
 
 
 def read(text: str) -> Reading | None:
     ours = first(
-        r"BUILD (?:FAILED|SUCCESSFUL)(?: in \d|\n\nTotal time: [\d.]+ (?:sec|min)s)|> Task :|\d+ tests? completed, |[\w.$]+ > .+ FAILED$",
+        r"BUILD (?:FAILED|SUCCESSFUL)(?: in \d|\n\nTotal time: [\d.]+ (?:sec|min)s)|> Task :"
+        r"|\d+ tests? completed, |[\w.$]+ > .+ FAILED$",
         text,
     )
     if not ours:
         return None
     findings = [
-        Finding(test[1].replace(" > ", ".", 1).removesuffix("()"), gist(body), test.start())
-        for test, body in sections(_TEST, text, until=r"\S")
+        Finding(_id(test[1]), gist(body), test.start()) for test, body in sections(_TEST, text, until=r"\S")
     ]
     if summaries := each(r"\d+ tests? completed, \d+ failed.*", text):
         counts = tally(summaries)
@@ -40,3 +40,9 @@ def read(text: str) -> Reading | None:
     if not tested and first(r"> Task \S*:test (?:NO-SOURCE|SKIPPED)", text):
         return Reading(passed=0)
     return Reading(stage="test" if tested else "build", clean=True)
+
+
+def _id(path: str) -> str:
+    """Which executor ran a test differs from run to run."""
+    parts = [part for part in path.split(" > ") if not part.startswith(("Gradle ", ":"))]
+    return " > ".join(parts).replace(" > ", ".", 1).removesuffix("()")

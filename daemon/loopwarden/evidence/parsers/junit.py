@@ -1,4 +1,4 @@
-"""JUnit XML. It is streamed, so that memory stays flat, and cases are counted, since headers are often wrong."""
+"""JUnit XML. It is streamed, and its cases are counted, since headers are often wrong."""
 
 from xml.parsers import expat
 

@@ -25,11 +25,11 @@ def read(text: str) -> Reading | None:
         return None
     heading = (
         rf"(?:{_ANT}?\d+\) |{_ANT}Testcase: )(\S+)\(([\w.$]+)\)(?::\s+(?:FAILED|Caused an ERROR))?$"
-        rf"|{_ANT}Testcase: (\S+) took .*\n{_ANT}\s*(?:FAILED|Caused an ERROR)$"
+        rf"|{_ANT}Testcase: (\S+) took .*\n{_ANT}[\t ]*(?:FAILED|Caused an ERROR)$"
     )
     findings = [
         Finding(test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:6000])), test.start())
-        for test, body in sections(heading, text, until=rf"{_ANT}?\s+at ")
+        for test, body in sections(heading, text, until=rf"{_ANT}?[\t ]+at ")
     ]
     counts = tally(summaries, LABEL_FIRST)
     total = counts["run"] + sum(int(run[1]) for run in passes)

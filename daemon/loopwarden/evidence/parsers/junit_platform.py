@@ -1,6 +1,5 @@
 """The JUnit Platform's console launcher, by itself or under Ant."""
 
-
 from loopwarden.evidence.parsers.reading import (
     Finding,
     Reading,

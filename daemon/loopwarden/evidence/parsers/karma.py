@@ -1,6 +1,5 @@
 """Karma, with its progress, dots and mocha reporters."""
 
-
 from loopwarden.evidence.parsers.reading import (
     Finding,
     Reading,

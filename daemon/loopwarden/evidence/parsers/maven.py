@@ -23,7 +23,10 @@ _LEVEL = r"(?:\[(?:ERROR|INFO|WARNING)\] )?"
 _CASE = rf"{_LEVEL}(?!Tests run: |\[)(\S.*?)(?: --| ) Time elapsed: [\d.,]+ s(?:ec)? +<<< (?:FAILURE|ERROR)!"
 _TOTAL = rf"{_LEVEL}Tests run: \d+, Failures: \d+, Errors: \d+, Skipped: \d+(?:, Flakes: \d+)? *$"
 _LISTING = rf"{_LEVEL}(?:Failures|Errors|Failed tests|Tests in error): *"
-_COMPILER = r"\[ERROR\] ((?:[A-Za-z]:)?[^\s:]+\.(?:java|kt|scala)): ?[\[(]\d+, ?\d+[\])] (?:error: )?(.+)(?:\n.*?(symbol: .+))?"
+_COMPILER = (
+    r"\[ERROR\] ((?:[A-Za-z]:)?[^\s:]+\.(?:java|kt|scala)): ?[\[(]\d+, ?\d+[\])] (?:error: )?(.+)"
+    r"(?:\n.*?(symbol: .+))?"
+)
 
 
 def read(text: str) -> Reading | None:
@@ -32,7 +35,7 @@ def read(text: str) -> Reading | None:
     failed = counts["failures"] + counts["errors"]
     findings = [
         Finding(_id(case[1]), gist(body), case.start())
-        for case, body in sections(_CASE, text, until=r"\s+at |\[[A-Z]+\] |Running |Results ?:")
+        for case, body in sections(_CASE, text, until=r"[\t ]+at |\[[A-Z]+\] |Running |Results ?:")
     ]
     flaky = [_id(line[1]) for line in each(r"\[WARNING\] ([\w.$]+\.\w+\S*)\n\[ERROR\] +Run 1: ", text)]
     if totals and not failed and counts["flakes"]:

@@ -21,7 +21,7 @@ def read(text: str) -> Reading | None:
         for listing, report in sections(r"✖ failing tests:$", text)
         for test, body in sections(r"✖ (.+?)(?: \([\d.]+ms\))?$", report, until=r"\S")
     ]
-    if not totals:
+    if not any("fail" in total[0] for total in totals):
         return Reading(findings) if findings else None
     counts = tally(totals, r"(?P<word>[a-z]+) (?P<n>\d+)")
     failed, skipped = counts["fail"] + counts["cancelled"], counts["skipped"] + counts["todo"]

@@ -35,7 +35,9 @@ def read(text: str) -> Reading | None:
         if _id(test) not in flaky
     ]
     counts = tally(each(_TOTAL, text))
-    if not counts:
+    # Failures are listed above the count of passes, so that count proves nothing if their heading is cut off.
+    cut_off = list(counts) == ["passed"] and first(rf"    {_TITLE}\n  \d+ passed|(?<=\A\n)  \d+ passed", text)
+    if not counts or cut_off:
         return Reading(findings)
     passed, skipped = counts["passed"] + counts["flaky"], counts["skipped"] + counts["did"]
     return Reading(findings, "test", passed, counts["failed"], skipped, flaky=flaky)

@@ -3,6 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers.unittest import with_source
 
 MARKS = (
     " passed",
@@ -16,13 +17,26 @@ MARKS = (
     "= test session",
 )
 
-_COUNT = r"\d+ (?:subtests? )?(?:passed|failed|errors?|skipped|deselected|xfailed|xpassed|(?:pytest-)?warnings?|rerun)"
-_SUMMARY = rf"(?:=+ )?(?:{_COUNT}(?:, \d+ [a-z -]+?)*|no tests ran) in [\d.]+(?:s| seconds)(?: \([\d:]+\))?(?: =+)? *$"
+_COUNT = (
+    r"\d+ (?:subtests? )?(?:passed|failed|errors?|skipped|deselected|xfailed|xpassed|(?:pytest-)?warnings?"
+    r"|rerun)"
+)
+_SUMMARY = (
+    rf"(?:=+ )?(?:{_COUNT}(?:, \d+ [a-z -]+?)*|no tests ran) in [\d.]+(?:s"
+    rf"| seconds)(?: \([\d:]+\))?(?: =+)? *$"
+)
 _NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\](?= - |$| \w| +\[))?)?"
 _LISTED = rf"(FAILED|ERROR|SUBFAIL\S*) (?:\[[\d.]+s\] )?({_NODE})(?: - (.*)| *)$"
-_VERBOSE = rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?(?:FAILED|ERROR) ({_NODE})|(?=\S+::)({_NODE})(?: <- \S+)? (?:FAILED|ERROR)\b)"
+_VERBOSE = (
+    rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?(?:FAILED|ERROR) ({_NODE})"
+    rf"|(?=\S+::)({_NODE})(?: <- \S+)? (?:FAILED|ERROR)\b)"
+)
 _HEADING = r"_+ (?!_ )(?:ERROR (at \w+ of|collecting) )?(\S.*?) _+$"
-_REFUSED = r"ERROR: (?:usage: (?:pytest|py\.test|__main__\.py|python -m pytest)|file (?:or directory )?not found: |not found: \S+::)"
+_REFUSED = (
+    r"ERROR: (?:usage: (?:pytest|py\.test|__main__\.py|python -m pytest)|file (?:or directory )?not found: "
+    r"|not found: \S+::)"
+)
+_INNER_RUN = r"(?:-+ Captured stdout \w+ -+\n|\S+::\S+ )=+ test session starts"
 _CONFTEST = r"ImportError while loading conftest '.*$"
 
 
@@ -30,6 +44,10 @@ def read(text: str) -> Reading | None:
     summaries = each(_SUMMARY, text)
     framed = summaries or first(r"=+ (?:FAILURES|ERRORS|test session starts|short test summary info) =", text)
     listed = [line for line in each(_LISTED, text) if framed or "::" in line[2]]
+    if len(summaries) > 1 and first(_INNER_RUN, text):
+        # Tests of a plugin run pytest themselves, and print what it said.
+        listed = [line for line in listed if line.start() > summaries[-2].start()]
+        summaries = summaries[-1:]
     if not framed and not listed and not first(_VERBOSE, text):
         return _never_started(text)
     details = _details(text) if framed else {}
@@ -39,7 +57,7 @@ def read(text: str) -> Reading | None:
     counts = tally(summaries)
     failed = counts["failed"] + counts["error"] + counts["errors"]
     if summaries and not failed and not listed:
-        findings = []  # A test of a plugin printed an inner run's failures, or a rerun passed.
+        findings = []  # They belong to an inner run, or passed on a rerun.
     uncollected = "error during collection" in text or "errors during collection" in text
     uncollected |= bool(findings) and "ERROR collecting" in text and not counts["passed"] + counts["failed"]
     reading = Reading(findings, "build" if uncollected else "test")
@@ -81,6 +99,8 @@ def _details(text: str) -> dict[str, list[Finding]]:
             raised = each(r"E(?: +(.*))?$", body)
             message = gist("\n".join(line[1] or "" for line in raised) or "\n".join(body.split("\n")[-4:]))
             source = body.rfind("\n", 0, raised[0].start()) if raised else 0
+            if marked := each(r"> +(.*)", body):
+                message = with_source(message, marked[-1][1])
             at = block.end() + heading.end() + max(source, 0)
             details.setdefault(name, []).append(Finding(name, message, at))
     return details

@@ -17,7 +17,10 @@ _XCTEST = r"\S.*?\.(?:swift|mm?):\d+: error: (?:-\[(\S+) (\w+)\]|([\w.]+\.\w+)) 
 _ISSUE = r"\S{1,2} +Test (.+?) recorded an issue(?: with .*?)? at \S+\.swift:\d+:\d+: (.*)"
 _ERROR = r"(\S.*?\.swift):\d+:\d+: error: (.+)"
 # Each suite has such a line; the outermost one has the totals.
-_EXECUTED = r"Test Suite '(?:All|Selected) tests' \w+ at .*\n\s*Executed (\d{1,9}) tests?, with (?:(\d{1,9}) tests? skipped and )?(\d{1,9}) "
+_EXECUTED = (
+    r"Test Suite '(?:All|Selected) tests' \w+ at .*\n\s*Executed (\d{1,9}) tests?, with "
+    r"(?:(\d{1,9}) tests? skipped and )?(\d{1,9}) "
+)
 _RUN = r"\S{1,2} +Test run with (\d{1,9}) tests? (?:in \d+ suites? )?(passed|failed) after"
 
 

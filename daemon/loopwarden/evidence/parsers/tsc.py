@@ -12,7 +12,10 @@ from loopwarden.evidence.parsers.reading import (
 
 MARKS = ("error TS", "Found 0 errors. Watching")
 
-_ERROR = r"(?:(?:\S+: )?([^\s:(]+(?:\([^\s\d]+\)[^\s:(]+)*)(?:\(\d+,\d+\): |:\d+:\d+ - ))?error (TS\d+): (.*(?:\n  +\S.*){0,6})"
+_ERROR = (
+    r"(?:(?:\S+: )?([^\s:(]+(?:\([^\s\d]+\)[^\s:(]+)*)(?:\(\d+,\d+\): |:\d+:\d+ - ))?error (TS\d+): "
+    r"(.*(?:\n  +\S.*){0,6})"
+)
 
 
 def read(text: str) -> Reading | None:

@@ -15,8 +15,12 @@ from loopwarden.evidence.parsers.reading import (
 
 MARKS = ("\nRan ", "\nFAIL: ", "\nERROR: ", "\nFAILED (")
 
-_HEADING = r"(?:={20,}\n+(?:FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[\d.]+s\])?: (.+)|(?:FAIL|ERROR): (\w+ \([\w.]+\).*))$"
+_HEADING = (
+    r"(?:={20,}\n+(?:FAIL|ERROR|UNEXPECTED SUCCESS)(?: \[[\d.]+s\])?: (.+)"
+    r"|(?:FAIL|ERROR): (\w+ \([\w.]+\).*))$"
+)
 _END = r"Ran \d+ tests? in |={20,}$|-+ >> begin captured|Std(?:out|err):$"
+_BARE = re.compile(r"AssertionError(?:: (?:False is not true|True is not false))?|assert False")
 _VERDICT = r"(?:OK|FAILED) \((?:[A-Za-z ]+=\d+(?:, )?)+\)"
 
 
@@ -47,7 +51,7 @@ def read(text: str) -> Reading | None:
 
 
 def _id(heading: str) -> str:
-    """`test_a (pkg.Case)` and, since Python 3.11, `test_a (pkg.Case.test_a)`. Subtests share their test's id."""
+    """`test_a (pkg.Case)` or, since 3.11, `test_a (pkg.Case.test_a)`. Subtests share their test's id."""
     named = re.match(r"(\w+) \(([\w.]+)\)", heading)
     if not named:
         return heading.strip()
@@ -59,4 +63,11 @@ def exception_of(body: str) -> str:
     last_frame = body.rfind('\n  File "')
     raised = re.compile(r"\n(?=\S)").search(body, last_frame + 1) if last_frame >= 0 else None
     said = body[raised.start() :] if raised else body
-    return gist(re.sub(r"\n-{20,}(?=\n|$)", "", said[:6000]))
+    message = gist(re.sub(r"\n-{20,}(?=\n|$)", "", said[:6000]))
+    source = body[last_frame + 1 : raised.start()].split("\n")[1:2] if raised else []
+    return with_source(message, "".join(source))
+
+
+def with_source(message: str, source: str) -> str:
+    """A message with no value in it fits every assertion of a test, so its line is added."""
+    return f"{message}\n{source.strip()}".strip() if _BARE.fullmatch(message) else message
