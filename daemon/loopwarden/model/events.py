@@ -110,6 +110,8 @@ class Check(BaseEvent, kw_only=True):
     """The provider's id of the job, by which its log is fetched."""
     summary: bool = False
     """It sums up jobs that also report on their own (a workflow run, a pipeline)."""
+    work: Literal["done", "blocked", "nothing"] | None = None
+    """On a work list's loop: what this iteration did to its item."""
 
 
 class Log(BaseEvent, kw_only=True):
@@ -122,6 +124,8 @@ class Log(BaseEvent, kw_only=True):
 
 class Commit(BaseEvent, kw_only=True):
     sha: Name
+    previous: Label | None = None
+    """The head that it replaces, by which a force-push back is told from a late delivery."""
     branch: Label | None = None
     base: Label | None = None
     diff: str | None = None
