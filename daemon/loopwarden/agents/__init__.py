@@ -1,1 +1,1 @@
-"""One module an agent client: translate its hooks, reply, install."""
+"""Guards coding agents through their clients' hooks: payloads become events, and outcomes become replies."""

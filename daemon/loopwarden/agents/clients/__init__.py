@@ -1,0 +1,24 @@
+"""The agent clients. A new one is a module here and a line in this table."""
+
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.clients.claude_code import ClaudeCode
+from loopwarden.agents.clients.codex import Codex
+from loopwarden.agents.clients.gemini_cli import GeminiCli
+from loopwarden.agents.clients.opencode import Opencode
+from loopwarden.errors import UsageError
+
+_ALL: tuple[AgentClient, ...] = (
+    ClaudeCode(),
+    Codex(),
+    GeminiCli(),
+    Opencode(),
+)
+CLIENTS = {client.name: client for client in _ALL}
+
+
+def client_named(name: str) -> AgentClient:
+    """By its name, or by that of its program."""
+    for client in _ALL:
+        if name in (client.name, client.program):
+            return client
+    raise UsageError(f"{name!r} is no client that loopwarden knows; choose one of {', '.join(CLIENTS)}")

@@ -1,0 +1,161 @@
+"""What loopwarden must know of a client, and what the clients with command hooks have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from loopwarden.agents.calls import Call, Caller, Moment, Reply
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.setup.draft import Draft, Table
+from loopwarden.agents.setup.hooks import Handlers, Shim, add_hooks, our_handlers, remove_hooks
+from loopwarden.agents.transcripts import Transcript
+
+Json = dict[str, Any]
+SERVER = "loopwarden"
+"""The name of the MCP entry."""
+HOOK_SECONDS = 5
+
+
+class AgentClient(ABC):
+    """``project`` is the folder of a project-level installation, or None for the user's own settings."""
+
+    name: str
+    title: str
+    program: str
+    can_halt = True
+    transcript_markers: tuple[bytes, ...] = ()
+    """A transcript's line goes to ``note`` if it holds one of these."""
+    silent_on_failed_edits = False
+    """No hook follows an edit that does not apply."""
+
+    @abstractmethod
+    def read(self, payload: Fields) -> Call | None:
+        """None for a payload that is not understood."""
+
+    @abstractmethod
+    def reply(self, call: Call, reply: Reply) -> Json:
+        """It never allows anything: that would overrule the user's own permissions."""
+
+    def encode(self, call: Call, reply: Reply) -> bytes:
+        answer = self.reply(call, reply)
+        return msgspec.json.encode(answer) if answer else b""
+
+    @abstractmethod
+    def attended(self, call: Call, caller: Caller) -> bool:
+        """Whether this is an interactive session. It may block briefly."""
+
+    def note(self, line: Fields, transcript: Transcript) -> None:  # noqa: B027
+        """Take what one line of the transcript has to tell."""
+
+    def wake_command(self, session: str, caller: Caller) -> list[str]:
+        """What wakes an idle session, for a client that has no hook waiting to be woken."""
+        return []
+
+    def scripted_run(self, caller: Caller) -> int | None:
+        """For a client that cannot be halted: the process that serves this session and no other."""
+        return None
+
+    @abstractmethod
+    def home(self) -> Path:
+        """The folder of the user's settings."""
+
+    @abstractmethod
+    def hooks_file(self, project: Path | None) -> Path: ...
+
+    def switches(self, project: Path | None) -> list[Path]:
+        """The files through which the hooks could be switched off."""
+        return [self.hooks_file(project)]
+
+    @abstractmethod
+    def install(self, draft: Draft, project: Path | None, shim: Shim) -> None: ...
+
+    @abstractmethod
+    def uninstall(self, draft: Draft, project: Path | None) -> None: ...
+
+    @abstractmethod
+    def is_installed(self, draft: Draft, project: Path | None) -> bool: ...
+
+    def trust(self, draft: Draft, project: Path | None) -> None:  # noqa: B027
+        """Record that the user trusts the installed hooks, if the client asks for that."""
+
+    def obstacle(self, draft: Draft, project: Path | None) -> str | None:
+        """A setting of the user's that keeps all hooks from running."""
+        return None
+
+
+class CommandHookClient(AgentClient):
+    """A client that runs a command for each event, by a ``hooks`` table in a JSON file."""
+
+    moments: dict[str, Moment]
+    """The events that are subscribed to."""
+
+    def handlers(self, shim: Shim) -> Handlers:
+        return {
+            event: [
+                {
+                    "type": "command",
+                    "command": shim.line(moment is Moment.START),
+                    "timeout": self.timeout(moment),
+                }
+            ]
+            for event, moment in self.moments.items()
+        }
+
+    def hook_settings(self, shim: Shim) -> Table:
+        """Settings that hold the hooks alone, for hooking one run without touching the user's."""
+        settings: Table = {}
+        add_hooks(settings, self.handlers(shim))
+        return settings
+
+    def timeout(self, moment: Moment) -> int:
+        return HOOK_SECONDS
+
+    def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
+        with draft.json(self.hooks_file(project)) as settings:
+            add_hooks(settings, self.handlers(shim))
+
+    def uninstall(self, draft: Draft, project: Path | None) -> None:
+        with draft.json(self.hooks_file(project)) as settings:
+            remove_hooks(settings)
+
+    def is_installed(self, draft: Draft, project: Path | None) -> bool:
+        with draft.json(self.hooks_file(project)) as settings:
+            return bool(our_handlers(settings))
+
+    def envelope(self, payload: Fields) -> Call | None:
+        """The call, as far as these clients' payloads agree."""
+        event, session, folder = map(payload.text, ("hook_event_name", "session_id", "cwd"))
+        if event not in self.moments or not session or not folder.startswith("/"):
+            return None
+        return Call(
+            moment=self.moments[event],
+            event=event,
+            session=session,
+            folder=folder,
+            subagent=payload.text("agent_id"),
+            transcript=payload.text("agent_transcript_path") or payload.text("transcript_path"),
+        )
+
+
+def context(call: Call, text: str) -> Json:
+    return {"hookSpecificOutput": {"hookEventName": call.event, "additionalContext": text}} if text else {}
+
+
+def denial(text: str) -> Json:
+    decision = {"permissionDecision": "deny", "permissionDecisionReason": text}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+
+
+def halt(text: str) -> Json:
+    return {"continue": False, "stopReason": text}
+
+
+def for_person(reply: Reply) -> Json:
+    return {"systemMessage": reply.for_person} if reply.for_person else {}
+
+
+def folder_from(variable: str, default: Path) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().absolute()

@@ -1,0 +1,172 @@
+"""Claude Code."""
+
+import re
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse, Usage
+from loopwarden.agents.clients import base
+from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.setup.draft import Draft, drop, table_in
+from loopwarden.agents.setup.hooks import Handlers, Shim
+from loopwarden.agents.transcripts import Transcript
+
+_READING = frozenset({"Read", "Glob", "Grep", "LS", "NotebookRead", "LSP", "ToolSearch"})
+_EXIT_CODE = re.compile(r"Exit code (\d{1,9})\n?")
+_FROM_THE_CLIENT = re.compile(r"\s*<(task-notification|system-reminder|teammate-message|channel)[\s>]")
+_LONGEST_WAIT = 24 * 3600
+
+
+class ClaudeCode(CommandHookClient):
+    name = "claude-code"
+    title = "Claude Code"
+    program = "claude"
+    transcript_markers = (b'"usage"',)
+    moments = {  # noqa: RUF012
+        "SessionStart": Moment.START,
+        "UserPromptSubmit": Moment.PROMPT,
+        "PreToolUse": Moment.BEFORE,
+        "PostToolUse": Moment.AFTER,
+        "PostToolUseFailure": Moment.AFTER,
+        "PostToolBatch": Moment.AFTER,
+        "SubagentStop": Moment.REST,
+        "Stop": Moment.FINISH,
+        "SessionEnd": Moment.END,
+    }
+
+    def read(self, payload: Fields) -> Call | None:
+        if (call := self.envelope(payload)) is None:
+            return None
+        call.usage = Usage(window=payload["context_window"].count("context_window_size"))
+        if call.event == "PostToolBatch":
+            call.tools = [_refused(each) for each in payload.each("tool_calls") if _was_refused(each)]
+        elif call.moment in (Moment.BEFORE, Moment.AFTER):
+            call.tools = [_with_result(_tool_use(payload), payload)]
+        else:
+            call.id = payload.text("prompt_id")
+        if call.moment is Moment.PROMPT and not _FROM_THE_CLIENT.match(payload.text("prompt")):
+            call.text = payload.text("prompt")
+        if call.moment is Moment.FINISH:
+            call.text = payload.text("last_assistant_message")
+            if any(task.text("type") == "subagent" for task in payload.each("background_tasks")):
+                call.moment = Moment.REST
+        return call
+
+    def reply(self, call: Call, reply: Reply) -> Json:
+        answer = base.for_person(reply)
+        if call.moment is Moment.BEFORE and reply.action is not Action.GO_ON:
+            # A halt alone would still run the tool.
+            answer |= base.denial(reply.text)
+        elif reply.action is Action.DENY:
+            answer |= {"decision": "block", "reason": reply.text}
+        elif reply.action is Action.GO_ON:
+            answer |= base.context(call, reply.text)
+        # After a failed tool this is ignored, and the PostToolBatch that follows halts.
+        return answer | base.halt(reply.text) if reply.action is Action.HALT else answer
+
+    def attended(self, call: Call, caller: Caller) -> bool:
+        if said := caller.environment.get("CLAUDE_CODE_SESSION_ATTENDED"):
+            return said == "1"
+        return caller.environment.get("CLAUDE_CODE_ENTRYPOINT") == "cli"
+
+    def note(self, line: Fields, transcript: Transcript) -> None:
+        if line.text("type") == "assistant" and (usage := line["message"]["usage"]):
+            spent = sum(map(usage.count, ("input_tokens", "cache_creation_input_tokens", "output_tokens")))
+            transcript.spend(
+                line["message"].text("id"), spent, spent + usage.count("cache_read_input_tokens")
+            )
+
+    def home(self) -> Path:
+        return base.folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+
+    def hooks_file(self, project: Path | None) -> Path:
+        return (project / ".claude" if project else self.home()) / "settings.json"
+
+    def switches(self, project: Path | None) -> list[Path]:
+        return [self.hooks_file(project), self.hooks_file(project).with_name("settings.local.json")]
+
+    def handlers(self, shim: Shim) -> Handlers:
+        handlers = super().handlers(shim)
+        # Exit code 2 wakes the agent, and is also Python's for a missing script: so the shell decides.
+        wait = shlex.join([*shim.command(), "--wait"])
+        line = f'said=$({wait} 2>/dev/null); [ -z "$said" ] || {{ echo "$said" >&2; exit 2; }}'
+        handlers["Stop"].append(
+            {"type": "command", "command": line, "timeout": _LONGEST_WAIT, "asyncRewake": True}
+        )
+        return handlers
+
+    def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
+        super().install(draft, project, shim)
+        with draft.json(self._mcp_file(project)) as settings:
+            table_in(settings, "mcpServers")[SERVER] = {"type": "stdio", **shim.mcp_server()}
+
+    def uninstall(self, draft: Draft, project: Path | None) -> None:
+        super().uninstall(draft, project)
+        with draft.json(self._mcp_file(project)) as settings:
+            drop(settings, "mcpServers", SERVER)
+
+    def obstacle(self, draft: Draft, project: Path | None) -> str | None:
+        for file in dict.fromkeys([self.hooks_file(None), *self.switches(project)]):
+            with draft.json(file) as settings:
+                if settings.get("disableAllHooks") is True:
+                    return f"{file} sets `disableAllHooks`"
+        return None
+
+    def _mcp_file(self, project: Path | None) -> Path:
+        if project:
+            return project / ".mcp.json"
+        return base.folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+
+
+def _tool_use(payload: Fields) -> ToolUse:
+    name, given = payload.text("tool_name"), payload["tool_input"]
+    use = ToolUse(id=payload.text("tool_use_id"), name=name, input=given.raw)
+    path = given.text("file_path") or given.text("notebook_path")
+    if name == "Bash":
+        use.kind, use.command = "command", given.text("command")
+    elif name in _READING:
+        use.kind = "read"
+    elif name == "Write" and path:
+        old = payload["tool_response"].text_or_none("originalFile")
+        use.kind, use.changes = "edit", [Change(path, old, given.text("content"), whole=True)]
+    elif name in ("Edit", "MultiEdit") and path:
+        edits = given.each("edits") or [given]
+        old, new = ("\n".join(edit.text(side) for edit in edits) for side in ("old_string", "new_string"))
+        use.kind, use.changes = "edit", [Change(path, old, new)]
+    elif name == "NotebookEdit" and path:
+        use.kind, use.changes = "edit", [Change(path, None, given.text("new_source"))]
+    return use
+
+
+def _with_result(use: ToolUse, payload: Fields) -> ToolUse:
+    response = payload["tool_response"]
+    if (error := payload.text_or_none("error")) is not None:
+        code = _EXIT_CODE.match(error)
+        use.ok = False
+        use.output, use.exit_code = (error[code.end() :], int(code[1])) if code else (error, None)
+    elif use.kind == "command" and response:
+        use.output = "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
+        # Some exit codes, such as grep's 1, are explained away instead of reported.
+        unknown = ("interrupted", "backgroundTaskId", "returnCodeInterpretation")
+        use.exit_code = None if any(map(response.raw.get, unknown)) else 0
+    elif use.kind != "edit" and "tool_response" in payload.raw:
+        use.output = (
+            payload.text("tool_response") or msgspec.json.encode(payload.raw["tool_response"]).decode()
+        )
+    return use
+
+
+def _was_refused(call: Fields) -> bool:
+    """The client turned the input down, as with an edit that does not match. No other hook tells of it."""
+    return call.text("tool_response").startswith("<tool_use_error>")
+
+
+def _refused(call: Fields) -> ToolUse:
+    use = _tool_use(call)
+    # A command that was never run must not pass for a check that failed.
+    use.kind = "other" if use.kind == "command" else use.kind
+    use.ok, use.output = False, call.text("tool_response")
+    return use

@@ -1,0 +1,163 @@
+"""Codex CLI."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from loopwarden.agents import processes
+from loopwarden.agents.calls import WAKE_UP, Action, Call, Caller, Moment, Reply, ToolUse
+from loopwarden.agents.clients import base, codex_trust
+from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.patches import changes_in
+from loopwarden.agents.setup.draft import Draft, drop, value_in
+from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.transcripts import Transcript, remember
+
+_READING = frozenset({"view_image", "read_file", "list_dir", "grep_files", "read_mcp_resource"})
+_LONGEST_FIRST_LINE = 1024 * 1024
+_LOCKED = "Codex cannot be halted, so its tools are locked. It spends tokens until it ends its turn."
+
+
+class Codex(CommandHookClient):
+    name = "codex"
+    title = "Codex"
+    program = "codex"
+    can_halt = False
+    silent_on_failed_edits = True
+    transcript_markers = (b'"token_count"', b'"CommandExecution"')
+    moments = {  # noqa: RUF012
+        "SessionStart": Moment.START,
+        "UserPromptSubmit": Moment.PROMPT,
+        "PreToolUse": Moment.BEFORE,
+        "PostToolUse": Moment.AFTER,
+        "SubagentStop": Moment.REST,
+        "Stop": Moment.FINISH,
+        "SessionEnd": Moment.END,
+    }
+
+    def read(self, payload: Fields) -> Call | None:
+        if (call := self.envelope(payload)) is None:
+            return None
+        if call.moment in (Moment.BEFORE, Moment.AFTER):
+            call.tools = [_tool_use(payload)]
+        else:
+            call.id = payload.text("turn_id")
+            call.text = payload.text("prompt" if call.moment is Moment.PROMPT else "last_assistant_message")
+        return call
+
+    def reply(self, call: Call, reply: Reply) -> Json:
+        """`continue: false` is never sent: beside a denial it would let the tool run."""
+        if reply.action is Action.GO_ON:
+            return base.for_person(reply) | base.context(call, reply.text)
+        if reply.action is Action.HALT and call.moment is Moment.BEFORE:
+            text = f"{reply.text}\nEvery tool that changes something is locked. End your turn now."
+            return {"systemMessage": _LOCKED} | base.denial(text)
+        if call.moment is Moment.BEFORE:
+            return base.denial(reply.text)
+        if reply.action is Action.DENY or call.moment is Moment.PROMPT:
+            return {"decision": "block", "reason": reply.text}
+        return {"systemMessage": reply.text}
+
+    def attended(self, call: Call, caller: Caller) -> bool:
+        # `codex exec resume` goes on with a session that was begun at the keyboard.
+        if self.scripted_run(caller):
+            return False
+        with suppress(OSError, ValueError):
+            if Path(call.transcript).is_file():
+                with Path(call.transcript).open("rb") as file:
+                    begun = Fields.parse(file.readline(_LONGEST_FIRST_LINE))["payload"]
+                return begun.text("source") in ("cli", "vscode")
+        return False
+
+    def note(self, line: Fields, transcript: Transcript) -> None:
+        info, item = line["payload"]["info"], line["payload"]["item"]
+        if (code := item.integer("exit_code")) is not None:
+            remember(transcript.exit_codes, item.text("id"), code)
+        if last := info["last_token_usage"]:
+            total, used = info["total_token_usage"].count("total_tokens"), last.count("total_tokens")
+            transcript.spend(str(total), used - last.count("cached_input_tokens"), used)
+            transcript.usage.window = info.count("model_context_window")
+
+    def wake_command(self, session: str, caller: Caller) -> list[str]:
+        process = processes.nearest(self.program, caller.pid)
+        own = process.words[0] if process else ""
+        program = (
+            own if Path(own).name == self.program and Path(own).is_absolute() else shutil.which(self.program)
+        )
+        homes = [f"{name}={value}" for name, value in caller.environment.items() if name.endswith("HOME")]
+        return (
+            ["env", *homes, program, "queue", f"--thread={session}", f"--message={WAKE_UP}"]
+            if program
+            else []
+        )
+
+    def scripted_run(self, caller: Caller) -> int | None:
+        process = processes.nearest(self.program, caller.pid)
+        return process.pid if process and {"exec", "e"} & set(process.words) else None
+
+    def timeout(self, moment: Moment) -> int:
+        # Codex cuts this one to 3 before it hashes the hook.
+        return 3 if moment is Moment.END else super().timeout(moment)
+
+    def home(self) -> Path:
+        default = Path.home() / ".codex"
+        chosen = base.folder_from("CODEX_HOME", default)
+        # Trust is keyed by the path as Codex spells it, and it resolves only one that was chosen.
+        return default if chosen == default else chosen.resolve()
+
+    def hooks_file(self, project: Path | None) -> Path:
+        return (project / ".codex" if project else self.home()) / "hooks.json"
+
+    def switches(self, project: Path | None) -> list[Path]:
+        return [self.hooks_file(project), self._config(project)]
+
+    def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
+        super().install(draft, project, shim)
+        with draft.toml(self._config(project)) as config:
+            if value_in(config, "mcp_servers", SERVER) != shim.mcp_server():
+                codex_trust.put(config, ("mcp_servers", SERVER), shim.mcp_server())
+
+    def uninstall(self, draft: Draft, project: Path | None) -> None:
+        file = self.hooks_file(project)
+        with draft.json(file) as before:
+            pass
+        super().uninstall(draft, project)
+        with draft.json(file) as after, draft.toml(self._config(None)) as config:
+            codex_trust.forget(config, file, before, after)
+        with draft.toml(self._config(project)) as config:
+            drop(config, "mcp_servers", SERVER)
+
+    def trust(self, draft: Draft, project: Path | None) -> None:
+        with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
+            codex_trust.record(config, self.hooks_file(project), hooks)
+            if project and value_in(config, "projects", str(project), "trust_level") != "trusted":
+                codex_trust.put(config, ("projects", str(project), "trust_level"), "trusted")
+
+    def obstacle(self, draft: Draft, project: Path | None) -> str | None:
+        with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
+            if value_in(config, "features", "hooks") is False:
+                return f"{self._config(None)} sets `features.hooks = false`"
+            if codex_trust.any_disabled(config, self.hooks_file(project), hooks):
+                return "some of the hooks are switched off; see `/hooks` in Codex"
+        return None
+
+    def _config(self, project: Path | None) -> Path:
+        return self.hooks_file(project).with_name("config.toml")
+
+
+def _tool_use(payload: Fields) -> ToolUse:
+    name, given = payload.text("tool_name"), payload["tool_input"]
+    use = ToolUse(id=payload.text("tool_use_id"), name=name, input=payload.raw.get("tool_input"))
+    if (response := payload.raw.get("tool_response")) is not None:
+        use.output = response if isinstance(response, str) else msgspec.json.encode(response).decode()
+    if name == "Bash":
+        use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
+    elif name == "apply_patch" and (changes := changes_in(given.text("command"))):
+        use.kind, use.changes = "edit", changes
+        use.ok = not use.output.startswith("Exit code: ") or use.output.startswith("Exit code: 0")
+    elif name in _READING:
+        use.kind = "read"
+    return use

@@ -1,0 +1,139 @@
+"""Gemini CLI."""
+
+import re
+from hashlib import blake2b
+from pathlib import Path
+
+import msgspec
+
+from loopwarden.agents import processes
+from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse
+from loopwarden.agents.clients import base
+from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.setup.draft import Draft, drop, table_in, value_in
+from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.transcripts import Transcript
+
+_READING = frozenset(
+    {"read_file", "read_many_files", "list_directory", "glob", "grep_search", "search_file_content"}
+)
+_WRAPPING = re.compile(r"\A<untrusted_context>\n|\n</untrusted_context>\Z")
+_FOOTER = re.compile(r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
+_WINDOW = 1_048_576
+"""Of every Gemini model; neither payload nor transcript says."""
+
+
+class GeminiCli(CommandHookClient):
+    name = "gemini-cli"
+    title = "Gemini CLI"
+    program = "gemini"
+    transcript_markers = (b'"tokens"',)
+    moments = {  # noqa: RUF012
+        "SessionStart": Moment.START,
+        "BeforeAgent": Moment.PROMPT,
+        "BeforeTool": Moment.BEFORE,
+        "AfterTool": Moment.AFTER,
+        "AfterAgent": Moment.FINISH,
+        "SessionEnd": Moment.END,
+    }
+
+    def read(self, payload: Fields) -> Call | None:
+        if (call := self.envelope(payload)) is None:
+            return None
+        call.id = payload.text("timestamp")
+        call.reaches_model = call.moment is not Moment.BEFORE
+        if call.moment in (Moment.BEFORE, Moment.AFTER):
+            call.tools = [_tool_use(payload)]
+        else:
+            call.text = payload.text("prompt" if call.moment is Moment.PROMPT else "prompt_response")
+        return call
+
+    def reply(self, call: Call, reply: Reply) -> Json:
+        answer = base.for_person(reply)
+        if reply.action is Action.HALT:
+            return answer | base.halt(reply.text)
+        if reply.action is Action.DENY:
+            return answer | {"decision": "deny", "reason": reply.text}
+        if reply.text and (failed := [use for use in call.tools if not use.ok]):
+            # Context is lost beside a tool's error; a denial's reason takes the error's place.
+            return answer | {"decision": "deny", "reason": f"{failed[0].output}\n\n{reply.text}"}
+        return answer | base.context(call, reply.text)
+
+    def attended(self, call: Call, caller: Caller) -> bool:
+        if (process := processes.nearest(self.program, caller.pid)) is None:
+            return False
+        return process.at_terminal and not any(
+            word.split("=")[0] in ("-p", "--prompt") for word in process.words
+        )
+
+    def note(self, line: Fields, transcript: Transcript) -> None:
+        if line.text("type") == "gemini" and (tokens := line["tokens"]):
+            transcript.spend(
+                line.text("id"), tokens.count("total") - tokens.count("cached"), tokens.count("total")
+            )
+            transcript.usage.window = _WINDOW if line.text("model").startswith("gemini-") else 0
+            transcript.last_words = line.text("content")
+
+    def timeout(self, moment: Moment) -> int:
+        return 1000 * super().timeout(moment)
+
+    def home(self) -> Path:
+        return base.folder_from("GEMINI_CLI_HOME", Path.home()) / ".gemini"
+
+    def hooks_file(self, project: Path | None) -> Path:
+        return (project / ".gemini" if project else self.home()) / "settings.json"
+
+    def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
+        super().install(draft, project, shim)
+        with draft.json(self.hooks_file(project)) as settings:
+            table_in(settings, "mcpServers")[SERVER] = shim.mcp_server()
+
+    def uninstall(self, draft: Draft, project: Path | None) -> None:
+        super().uninstall(draft, project)
+        with draft.json(self.hooks_file(project)) as settings:
+            drop(settings, "mcpServers", SERVER)
+
+    def obstacle(self, draft: Draft, project: Path | None) -> str | None:
+        for file in dict.fromkeys([self.hooks_file(None), self.hooks_file(project)]):
+            with draft.json(file) as settings:
+                if value_in(settings, "hooksConfig", "enabled") is False:
+                    return f"{file} sets `hooksConfig.enabled` to false"
+        return None
+
+
+def _tool_use(payload: Fields) -> ToolUse:
+    name, given, response = payload.text("tool_name"), payload["tool_input"], payload["tool_response"]
+    # Calls have no id, so one is known by what it asks.
+    asked = blake2b(msgspec.json.encode([name, given.raw], order="sorted"), digest_size=8).hexdigest()
+    said = response.text("llmContent") or "\n".join(part.text("text") for part in response.each("llmContent"))
+    use = ToolUse(
+        id=asked, name=name, input=given.raw, output=_WRAPPING.sub("", said), ok=not response["error"]
+    )
+    path = given.text("file_path")
+    if name == "run_shell_command":
+        use.kind, use.command, use.folder = "command", given.text("command"), given.text("dir_path")
+        if use.ok:
+            use.output, use.exit_code = _shell_result(use.output)
+    elif name == "replace" and path:
+        use.kind, use.changes = "edit", [Change(path, given.text("old_string"), given.text("new_string"))]
+    elif name == "write_file" and path:
+        old = response["returnDisplay"].text_or_none("originalContent")
+        use.kind, use.changes = "edit", [Change(path, old, given.text("content"), whole=True)]
+    elif name in _READING:
+        use.kind = "read"
+    return use
+
+
+def _shell_result(said: str) -> tuple[str, int | None]:
+    """A command that ended says `Output:`, and names its exit code unless that is 0."""
+    if not said.startswith("Output: "):
+        return said, None
+    lines, footer = said.removeprefix("Output: ").split("\n"), {}
+    while len(lines) > 1 and (found := _FOOTER.fullmatch(lines[-1])) and found[1] not in footer:
+        footer[found[1]] = found[2]
+        lines.pop()
+    code = footer.get("Exit Code", "" if "Signal" in footer else "0")
+    return "" if lines == ["(empty)"] else "\n".join(lines), int(code) if re.fullmatch(
+        r"\d{1,9}", code
+    ) else None

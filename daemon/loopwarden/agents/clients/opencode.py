@@ -1,0 +1,157 @@
+"""opencode. It has no command hooks, so a plugin (opencode_plugin.js) passes its callbacks to the shim."""
+
+import json
+from pathlib import Path
+
+from loopwarden.agents import processes
+from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse, Usage
+from loopwarden.agents.clients import base
+from loopwarden.agents.clients.base import SERVER, AgentClient, Json
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.patches import changes_in
+from loopwarden.agents.setup.draft import Draft, drop, table_in
+from loopwarden.agents.setup.hooks import GONE, Shim
+from loopwarden.errors import BadSettings
+
+_MOMENTS = {
+    "session.created": Moment.START,
+    "session.resumed": Moment.START,
+    "chat.message": Moment.PROMPT,
+    "tool.execute.before": Moment.BEFORE,
+    "tool.execute.after": Moment.AFTER,
+    "message.part.updated": Moment.AFTER,
+    "experimental.text.complete": Moment.DRAFT,
+    "step.finished": Moment.FINISH,
+    "session.idle": Moment.FINISH,
+    "session.deleted": Moment.END,
+}
+_READING = frozenset({"read", "glob", "grep", "list", "lsp"})
+_HEADING = "// Written by `loopwarden install`"
+
+
+class Opencode(AgentClient):
+    name = "opencode"
+    title = "opencode"
+    program = "opencode"
+
+    def read(self, payload: Fields) -> Call | None:
+        event, folder = payload.text("hook_event_name"), payload.text("directory")
+        given, output, told = payload["input"], payload["output"], payload["event"]["properties"]
+        session = given.text("sessionID") or told.text("sessionID")
+        if event not in _MOMENTS or not session or not folder.startswith("/"):
+            return None
+        call = Call(moment=_MOMENTS[event], event=event, session=session, folder=folder)
+        call.child = bool(told["info"].text("parentID"))
+        # The bus does not wait for a plugin, so what is said there could come at any time.
+        call.reaches_model = not told
+        if usage := payload["usage"]:
+            call.usage = Usage(cost=usage.amount("cost"), **{key: usage.count(key) for key in _COUNTS})
+        if event == "message.part.updated":
+            if told["part"]["state"].text("status") != "error":
+                return None
+            call.tools = [_failed(told["part"])]
+        elif call.moment in (Moment.BEFORE, Moment.AFTER):
+            call.tools = [_with_result(_tool_use(given, given["args"] or output["args"]), output)]
+        elif call.moment is Moment.PROMPT:
+            typed = [
+                part for part in output.each("parts") if part.text("text") and not part.flag("synthetic")
+            ]
+            call.id = output["message"].text("id")
+            call.text = "\n".join(part.text("text") for part in typed) or None
+        elif call.moment is Moment.DRAFT:
+            call.id, call.text = given.text("partID"), output.text("text")
+        else:
+            call.id = payload["event"].text("id")
+        return call
+
+    def reply(self, call: Call, reply: Reply) -> Json:
+        if call.moment is Moment.BEFORE and reply.action is not Action.GO_ON:
+            how = "throw"
+        else:
+            how = "append" if call.moment in (Moment.AFTER, Moment.PROMPT) else "prompt"
+        if reply.action is Action.HALT:
+            if call.moment in (Moment.DRAFT, Moment.FINISH):
+                return (
+                    {"show": reply.text}
+                    if call.moment is Moment.FINISH and call.event != "session.idle"
+                    else {}
+                )
+            return {
+                "abort": True,
+                "show": reply.text,
+                "throw" if call.moment is Moment.PROMPT else how: reply.text,
+            }
+        return {key: text for key, text in ((how, reply.text), ("show", reply.for_person)) if text}
+
+    def attended(self, call: Call, caller: Caller) -> bool:
+        if (process := processes.nearest(self.program, caller.pid)) is None:
+            return False
+        return process.at_terminal and not {"run", "serve", "github"} & set(process.words)
+
+    def home(self) -> Path:
+        return base.folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
+
+    def hooks_file(self, project: Path | None) -> Path:
+        return (project / ".opencode" if project else self.home()) / "plugins" / "loopwarden.js"
+
+    def plugin(self, shim: Shim) -> str:
+        """The plugin's text, which also serves for hooking one run without touching the user's settings."""
+        template = Path(__file__).with_name("opencode_plugin.js").read_text()
+        return template.replace("__GONE__", json.dumps(GONE)).replace(
+            "__COMMAND__", json.dumps(shim.command())
+        )
+
+    def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
+        file = self.hooks_file(project)
+        if draft.read(file) is not None and not self.is_installed(draft, project):
+            raise BadSettings(f"{file} was not written by loopwarden. Nothing was changed; rename it first.")
+        draft.write(file, self.plugin(shim))
+        server = shim.mcp_server()
+        entry = {"type": "local", "command": [server["command"], *server["args"]]}
+        with draft.json(self._config(project)) as settings:
+            table_in(settings, "mcp")[SERVER] = entry | ({"environment": shim.pins} if shim.pins else {})
+
+    def uninstall(self, draft: Draft, project: Path | None) -> None:
+        if self.is_installed(draft, project):
+            draft.write(self.hooks_file(project), None)
+        with draft.json(self._config(project)) as settings:
+            drop(settings, "mcp", SERVER)
+
+    def is_installed(self, draft: Draft, project: Path | None) -> bool:
+        return (draft.read(self.hooks_file(project)) or "").startswith(_HEADING)
+
+    def _config(self, project: Path | None) -> Path:
+        return (project or self.home()) / "opencode.json"
+
+
+_COUNTS = ("tokens", "context", "window")
+
+
+def _tool_use(call: Fields, given: Fields) -> ToolUse:
+    name, path = call.text("tool"), given.text("filePath")
+    use = ToolUse(id=call.text("callID"), name=name, input=given.raw)
+    if name == "bash":
+        use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
+    elif name == "edit" and path:
+        use.kind, use.changes = "edit", [Change(path, given.text("oldString"), given.text("newString"))]
+    elif name == "write" and path:
+        use.kind, use.changes = "edit", [Change(path, None, given.text("content"), whole=True)]
+    elif name == "apply_patch" and (changes := changes_in(given.text("patchText"))):
+        use.kind, use.changes = "edit", changes
+    elif name in _READING:
+        use.kind = "read"
+    return use
+
+
+def _with_result(use: ToolUse, result: Fields) -> ToolUse:
+    said = result.text("output") or "\n".join(part.text("text") for part in result.each("content"))
+    use.output, use.exit_code = "" if said == "(no output)" else said, result["metadata"].integer("exit")
+    return use
+
+
+def _failed(part: Fields) -> ToolUse:
+    use = _tool_use(part, part["state"]["input"])
+    # A command that was never run must not pass for a check that failed.
+    use.kind = "other" if use.kind == "command" else use.kind
+    use.ok, use.output = False, part["state"].text("error")
+    return use

@@ -1,0 +1,132 @@
+"""What the shim does when the plain round trip is not enough: find the daemon, start it, or do without."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from loopwarden import autostart, locations
+from loopwarden.agents import shim
+from loopwarden.errors import LoopwardenError
+
+_NOT_RUNNING = (FileNotFoundError, ConnectionRefusedError)
+_STARTING_SECONDS = 6.0
+_SECONDS_BETWEEN_STARTS = 30.0
+_RECONNECTIONS = 60
+_START = "from loopwarden.client import Client; Client().get('/healthz')"
+
+
+def carry_on(
+    client: str, origin: str, rest: Sequence[str], payload: bytes, trouble: OSError | None, seconds: float
+) -> bytes:
+    """``trouble`` is what the first try met, if there was one; ``seconds`` is the time that is left."""
+    deadline = time.monotonic() + seconds
+    _restore_environment(rest)
+    try:
+        state = locations.state_dir()
+        socket = str(locations.socket_path(state))
+        if "--wait" in rest:
+            return _wait(socket, client, origin, payload)
+        if trouble is not None and not isinstance(trouble, _NOT_RUNNING) and os.path.exists(socket):  # noqa: PTH110
+            raise trouble
+        while True:
+            with suppress(*_NOT_RUNNING):
+                return _ask(socket, client, origin, payload, deadline)
+            _start(state)
+            if time.monotonic() > deadline - 0.05:
+                raise LoopwardenError("its daemon is still starting")
+            time.sleep(0.03)
+    except OSError as error:
+        cause = f"its daemon cannot be used ({error.strerror or error})"
+    except LoopwardenError as error:
+        cause = str(error)
+    return _unguarded(client, payload, cause)
+
+
+def _restore_environment(pins: Sequence[str]) -> None:
+    """Put back what ``install`` saw, since a client may clear the environment or come from a desktop."""
+    chosen = os.environ.get(locations.CONFIG_VARIABLE)
+    pinned = dict(pin.split("=", 1) for pin in pins if "=" in pin)
+    if chosen and chosen != pinned.get(locations.CONFIG_VARIABLE):
+        pinned.pop("LOOPWARDEN_STATE_DIR", None)
+    os.environ.update({name: value for name, value in pinned.items() if not os.environ.get(name)})
+
+
+def _ask(socket: str, client: str, origin: str, payload: bytes, deadline: float) -> bytes:
+    signal.setitimer(signal.ITIMER_REAL, max(0.05, deadline - time.monotonic()))
+    try:
+        return shim.ask(socket, client, origin, payload)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def _start(state: Path) -> None:
+    """Returns if a daemon is on its way. One that cannot start must not hold up every call."""
+    if locations.shutdown_marker(state).exists():
+        raise LoopwardenError("its daemon was shut down")
+    if not autostart.allowed():
+        raise LoopwardenError("its daemon is not running, and `autostart` is off")
+    stamp = state / "hook-started"
+    age = abs(time.time() - stamp.stat().st_mtime) if stamp.exists() else float("inf")
+    if age >= _SECONDS_BETWEEN_STARTS:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        stamp.touch()
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(
+            [sys.executable, "-P", "-c", _START],
+            stdin=quiet,
+            stdout=quiet,
+            stderr=quiet,
+            start_new_session=True,
+        )
+    elif age > _STARTING_SECONDS:
+        raise LoopwardenError(f"its daemon did not start (see {state / 'daemon.log'})")
+
+
+def _wait(socket: str, client: str, origin: str, payload: bytes) -> bytes:
+    """Wait to be woken, through restarts of the daemon. With no daemon at the outset, do not wait."""
+    parent, failures = os.getppid(), _RECONNECTIONS
+    while os.getppid() == parent:
+        began = time.monotonic()
+        with suppress(OSError):
+            # Only a daemon that says the session can be woken is worth waiting for without a limit.
+            if not _ask(socket, f"{client}/wakeable", origin, payload, began + shim.SECONDS):
+                break
+            failures = 0
+            return shim.ask(socket, f"{client}/wait", origin, payload)
+        if (failures := failures + 1) > _RECONNECTIONS:
+            break
+        time.sleep(2)
+    return b""
+
+
+def _fails_closed() -> bool:
+    if given := os.environ.get("LOOPWARDEN_AGENTS__FAIL_CLOSED"):
+        return given.lower() in ("1", "on", "t", "true", "y", "yes")
+    with suppress(LoopwardenError):
+        settings = locations.read_config(config) if (config := locations.config_file()) else {}
+        agents = settings.get("agents")
+        enforcing = os.environ.get("LOOPWARDEN_MODE", settings.get("mode")) != "observe"
+        return enforcing and isinstance(agents, dict) and agents.get("fail_closed") is True
+    return False
+
+
+def _unguarded(name: str, payload: bytes, cause: str) -> bytes:
+    from loopwarden.agents.calls import MARK, Action, Moment, Reply
+    from loopwarden.agents.clients import client_named
+    from loopwarden.agents.fields import Fields
+
+    client = client_named(name)
+    if (call := client.read(Fields.parse(payload))) is None:
+        return b""
+    if call.moment is Moment.START and not call.child:
+        warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
+        return client.encode(call, Reply(for_person=warning))
+    if call.moment is Moment.BEFORE and any(use.kind != "read" for use in call.tools) and _fails_closed():
+        text = f"{MARK} Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
+        return client.encode(call, Reply(Action.DENY, text))
+    return b""

@@ -1,0 +1,177 @@
+"""Answers a hook: its payload becomes events, and their outcomes become the client's reply."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from loopwarden.agents import judging, tool_events, turn_events
+from loopwarden.agents.calls import Action, Call, Caller, Moment, Reply, ToolUse
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.judging import Judgement
+from loopwarden.agents.mail import Mail
+from loopwarden.agents.protection import Protection, removals
+from loopwarden.agents.replies import Replies
+from loopwarden.agents.scene import Scene
+from loopwarden.agents.sessions import Session, Sessions
+from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.model.events import Event
+from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.workspace.places import Location, Places
+from loopwarden.workspace.versions import Versions
+
+_MOST_PAYLOADS = 32
+_PAUSED = "loopwarden is paused, so nothing will stop this agent. `loopwarden unpause` ends the pause."
+
+
+class Guard:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+        self._runtime = runtime
+        self._sessions = sessions
+        self._replies = Replies(runtime, sessions, mail)
+        self._protection = Protection(runtime.settings.state_dir)
+
+    async def answer(
+        self,
+        client: AgentClient,
+        payload: bytes,
+        caller: Caller,
+        listening: Callable[[], bool] = lambda: True,
+    ) -> bytes:
+        """``listening`` says whether the hook still waits: a notice is not spent on one that has given up."""
+        if (call := client.read(Fields.parse(payload))) is None:
+            reason = f"a payload from {client.title} that loopwarden does not know"
+            await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason))
+            return b""
+        session = await self._sessions.get(client.name, call.session)
+        if _is_twin(session, payload, caller):
+            return b""
+        scene = self._scene(client, call, caller, session)
+        reply = await self._respond(scene, listening)
+        if not call.subagent:
+            resting = call.moment in (Moment.FINISH, Moment.REST) and reply.action is not Action.DENY
+            session.idle = resting or (session.idle and call.moment is Moment.START)
+        if reply.action is Action.HALT and self._runtime.settings.agents.interrupt:
+            await asyncio.to_thread(_interrupt, client, caller)
+        return client.encode(call, reply)
+
+    def _scene(self, client: AgentClient, call: Call, caller: Caller, session: Session) -> Scene:
+        places = self._runtime.part(Places)
+        # Outside git, an agent that changes into a subfolder is still in the folder where it began.
+        home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
+        scene = Scene(client, call, caller, session, places, home)
+        session.ended = call.moment is Moment.END
+        session.record.child |= call.child
+        session.halting |= session.record.loop != scene.loop_at(home)
+        session.worked_in = _refreshed(session.worked_in, scene)
+        self._sessions.heard(session, home, scene.loop_at(home))
+        turn_events.follow_transcript(scene)
+        return scene
+
+    async def _respond(self, scene: Scene, listening: Callable[[], bool]) -> Reply:
+        call, session, engine = scene.call, scene.session, self._runtime.engine
+        if call.moment is Moment.BEFORE:
+            return await self._before(scene, call.tools[0], listening)
+        if call.moment is Moment.DRAFT:
+            judgement = await judging.foresee(self._runtime, turn_events.claims(scene))
+        else:
+            events = await self._events(scene)
+            judgement = Judgement(await engine.submit(*events) if events else ())
+        reply = await self._replies.to(scene, judgement, listening)
+        if call.moment is Moment.FINISH:
+            session.draft, session.draft_refused = None, False
+        if call.moment is Moment.START and not scene.by_subagent and time.time() < engine.paused_until:
+            return Reply(reply.action, reply.text, _PAUSED)
+        return reply
+
+    async def _before(self, scene: Scene, use: ToolUse, listening: Callable[[], bool]) -> Reply:
+        scene.session.draft = None
+        if file := self._protected(scene, use):
+            reason = f"only a person may change {file}, since the guard could be switched off there"
+            stamp = scene.stamp(scene.loop_at(scene.home), use.id, "intent")
+            refusal = Dismissal(
+                status=Status.REJECTED, reason=reason, id=stamp["id"], loop=stamp["loop"], type="intent"
+            )
+            await self._runtime.engine.submit(refusal)
+            reply = await self._replies.to(scene, Judgement(), listening, forbidden=reason)
+        else:
+            others = self._overdue(scene)
+            judgement = await judging.ask(
+                self._runtime, tool_events.intents(scene, use), others, scene.session.halting
+            )
+            reply = await self._replies.to(scene, judgement, listening)
+        if reply.action is not Action.GO_ON:
+            tool_events.note_denial(scene, use)
+        elif use.kind in ("edit", "command"):
+            await tool_events.open_call(scene, use, self._runtime.part(Versions))
+        return reply
+
+    async def _events(self, scene: Scene) -> list[Event]:
+        moment, session = scene.call.moment, scene.session
+        events = turn_events.announcements(scene) if moment is not Moment.END else []
+        if moment is Moment.PROMPT and turn_events.is_instruction(scene):
+            await asyncio.to_thread(_look_at_the_keyboard, scene)
+            session.record.refusals, session.last_words = 0, ""
+            events += turn_events.prompts(scene)
+        elif moment is Moment.AFTER:
+            for use in scene.call.tools:
+                events += await tool_events.results(scene, use, self._runtime.part(Versions))
+            events += turn_events.turn(scene, ends=False)
+        elif moment in (Moment.FINISH, Moment.REST) and not _is_over(scene):
+            events += [*self._overdue(scene), *turn_events.turn(scene, ends=True)]
+            events += turn_events.claims(scene) if moment is Moment.FINISH else []
+        return events
+
+    def _overdue(self, scene: Scene) -> list[Event]:
+        return tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
+
+    def _protected(self, scene: Scene, use: ToolUse) -> Path | None:
+        if not self._runtime.engine.enforcing:
+            return None
+        folder = scene.absolute(use.folder)
+        captured = [scene.absolute(path, folder) for path in effects_of(use.command).captures]
+        removed = [scene.absolute(path, folder) for path in removals(use.command)]
+        changed = [*tool_events.targets(scene, use), *captured, *removed]
+        return next(
+            chain(filter(self._protection.covers, changed), filter(self._protection.holds, removed)), None
+        )
+
+
+def _is_twin(session: Session, payload: bytes, caller: Caller) -> bool:
+    """With hooks at both the user's and the project's level, every payload comes twice."""
+    first = session.origins.setdefault(hash(payload), caller.origin)
+    if len(session.origins) > _MOST_PAYLOADS:
+        del session.origins[next(iter(session.origins))]
+    return first != caller.origin
+
+
+def _look_at_the_keyboard(scene: Scene) -> None:
+    client = scene.client
+    scene.attended = client.attended(scene.call, scene.caller)
+    scene.session.wake_command = (
+        client.wake_command(scene.call.session, scene.caller) if scene.attended else []
+    )
+
+
+def _is_over(scene: Scene) -> bool:
+    """opencode reports one end twice: as its last step, and as falling idle."""
+    return scene.call.text is None and scene.call.moment is Moment.FINISH and scene.session.idle
+
+
+def _refreshed(worked_in: Location | None, scene: Scene) -> Location | None:
+    """Its branch may have changed since, or the worktree may be gone."""
+    if worked_in is None or worked_in.root == scene.home.root:
+        return None
+    return scene.location_of(worked_in.root)
+
+
+def _interrupt(client: AgentClient, caller: Caller) -> None:
+    if pid := client.scripted_run(caller):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGINT)

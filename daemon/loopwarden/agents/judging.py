@@ -1,0 +1,63 @@
+"""Has the engine judge a hook's events, and says what that means for the call."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.events import Event
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import forge_name
+from loopwarden.model.outcomes import Outcome, Status
+from loopwarden.model.policy import Policy
+from loopwarden.rules.decide import decide, documents_for
+
+
+class Judgement(NamedTuple):
+    outcomes: Sequence[Outcome] = ()
+    foreseen: Loop | None = None
+    """The loop as it would stand, if the events were only tried."""
+
+    @property
+    def denial(self) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.deny), None)
+
+    @property
+    def own(self) -> Outcome | None:
+        """The last word on the agent's own loop, as opposed to its pull request's."""
+        outcomes = (each for each in reversed(self.outcomes) if each.loop and not forge_name(each.loop))
+        return next(outcomes, None)
+
+
+async def ask(
+    runtime: Runtime, intents: Sequence[Event], others: Sequence[Event], careful: bool
+) -> Judgement:
+    """``careful`` takes the intents one by one, so that a call with several is denied, and counted, once."""
+    batches = [[intent] for intent in intents] if careful and intents else [list(intents)]
+    batches[0][:0] = others
+    outcomes: list[Outcome] = []
+    for batch in filter(None, batches):
+        outcomes += await runtime.engine.submit(*batch)
+        last = outcomes[-1]
+        if intents and last.status is Status.DUPLICATE:
+            # A call that is asked about again is not counted again, and is owed the same answer.
+            outcomes += (await foresee(runtime, batch[-len(intents) :])).outcomes
+        if any(outcome.deny for outcome in outcomes):
+            break
+    return Judgement(outcomes)
+
+
+async def foresee(runtime: Runtime, events: Sequence[Event]) -> Judgement:
+    """What would become of the events. Nothing is stored."""
+    if not events:
+        return Judgement()
+    inputs = await runtime.engine.admit(events, "foreseen", time.time())
+    policy, keys = Policy(runtime.settings.rules, runtime.engine.enforcing), documents_for(inputs)
+    while True:
+        stored = (await runtime.store.load(list(keys))).documents
+        decision = decide(
+            {key: stored[key].body if key in stored else None for key in keys}, (), inputs, policy
+        )
+        if not decision.missing:
+            return Judgement(decision.outcomes, decision.loops.get(events[-1].loop))
+        keys |= decision.missing

@@ -1,0 +1,29 @@
+"""Reads the ``*** Begin Patch`` format, in which OpenAI's models edit files."""
+
+import re
+
+from loopwarden.agents.calls import Change
+
+_FILE = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: *(.+?)[ \t\r]*$", re.MULTILINE)
+_MOVE = re.compile(r"^\*\*\* Move to: *(.+?)[ \t\r]*$", re.MULTILINE)
+
+
+def changes_in(patch: str) -> list[Change]:
+    """One change a file. The hunks of an update are joined, with their context."""
+    _, *parts = _FILE.split(patch)
+    changes = []
+    for action, path, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        old, new = _side(body, "-"), _side(body, "+")
+        if action == "Add":
+            changes.append(Change(path, None, new, whole=True))
+        elif action == "Delete":
+            changes.append(Change(path, None, "", whole=True, deletes=True))
+        elif moved := _MOVE.search(body):
+            changes += [Change(path, deletes=True), Change(moved[1], old, new)]
+        else:
+            changes.append(Change(path, old, new))
+    return changes
+
+
+def _side(body: str, sign: str) -> str:
+    return "".join(f"{line[1:]}\n" for line in body.split("\n") if line.startswith((sign, " ")))

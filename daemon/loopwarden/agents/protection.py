@@ -1,0 +1,41 @@
+"""The files that an agent may not change, because through them the guard could be switched off."""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from loopwarden import locations
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.evidence.shell.syntax import invocations
+
+
+class Protection:
+    def __init__(self, state_dir: Path) -> None:
+        own = [locations.config_file(), locations.user_config(), locations.shutdown_marker(state_dir)]
+        own.append(locations.socket_path(state_dir))
+        of_clients = [file for client in CLIENTS.values() for file in client.switches(None)]
+        self._files = {os.path.realpath(file) for file in [*own, *of_clients] if file}
+        self._endings = tuple(str(file) for client in CLIENTS.values() for file in client.switches(Path("/")))
+
+    def covers(self, path: Path) -> bool:
+        """``path`` is absolute. As a shell command spelt it, it can be a pattern."""
+        real = os.path.realpath(path)
+        if str(path).endswith(self._endings) or real.endswith(self._endings):
+            return True
+        return any(fnmatchcase(file, real) or file == real for file in self._files)
+
+    def holds(self, folder: Path) -> bool:
+        """Whether removing this folder would remove such a file."""
+        real = os.path.realpath(folder)
+        inner = [f"{real.rpartition('/')[0]}{ending}" for ending in self._endings]
+        return any(file.startswith(f"{real}/") and os.path.lexists(file) for file in (*self._files, *inner))
+
+
+def removals(command: str) -> list[str]:
+    """What a shell command removes, or moves away."""
+    if "rm" not in command and "mv" not in command and "unlink" not in command:
+        return []
+    calls = [call for call in invocations(command) if call.program in ("rm", "unlink", "mv")]
+    return [
+        call.path(word) for call in calls for word in call.operands[: -1 if call.program == "mv" else None]
+    ]

@@ -1,0 +1,119 @@
+"""Decides what a hook's reply does (go on, deny or halt), and which notices it carries."""
+
+from collections.abc import Callable
+
+from loopwarden.agents.calls import Action, Moment, Reply
+from loopwarden.agents.judging import Judgement
+from loopwarden.agents.mail import Mail
+from loopwarden.agents.scene import Scene
+from loopwarden.agents.sessions import Sessions
+from loopwarden.agents.wording import for_a_model, standing_notice
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.loop import Loop
+from loopwarden.model.notices import Notice
+from loopwarden.model.outcomes import Outcome, Verdict
+
+_FINISHING = (Moment.DRAFT, Moment.FINISH)
+_HALTED = "Halted: a person has to look at this. They go on by typing a prompt, or with `loopwarden resume`."
+
+
+class Replies:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+        self._runtime = runtime
+        self._sessions = sessions
+        self._mail = mail
+
+    async def to(
+        self, scene: Scene, judgement: Judgement, listening: Callable[[], bool], forbidden: str = ""
+    ) -> Reply:
+        """``forbidden`` is a reason to deny the call that did not come from the rules."""
+        if scene.call.moment in (Moment.REST, Moment.END):
+            return Reply()
+        loop = judgement.foreseen or await self._loop(scene, judgement.own)
+        scene.session.halting = loop is not None and loop.standing.verdict.halts
+        if not listening():
+            return Reply()
+        if loop is not None and self._halts(scene, loop, judgement):
+            lead = _HALTED if loop.kind == "observed" else "Halted: a person has to look at this."
+            return Reply(Action.HALT, for_a_model([self._telling(scene, loop)], lead))
+        if forbidden:
+            return Reply(Action.DENY, for_a_model([], f"Denied: {forbidden}. Ask them."))
+        if (denial := judgement.denial) and (refusal := await self._deny(scene, denial, loop)):
+            return refusal
+        return await self._news(scene, loop, listening) if scene.call.reaches_model else Reply()
+
+    async def _loop(self, scene: Scene, outcome: Outcome | None) -> Loop | None:
+        """None where the outcome shows that there is nothing to tell, which saves most hooks a read."""
+        if outcome is None:
+            return await self._runtime.archive.loop(scene.loop_at(scene.session.worked_in or scene.home))
+        quiet = outcome.verdict is Verdict.OK and not scene.session.halting
+        return None if quiet or not outcome.loop else await self._runtime.archive.loop(outcome.loop)
+
+    def _halts(self, scene: Scene, loop: Loop, judgement: Judgement) -> bool:
+        call = scene.call
+        if loop.standing.verdict is not Verdict.ESCALATE or not self._runtime.engine.enforcing:
+            return False
+        if call.moment is Moment.START or scene.attended:
+            return False
+        if scene.client.can_halt or call.moment in (Moment.PROMPT, Moment.FINISH):
+            return True
+        if call.moment is not Moment.BEFORE:
+            return False
+        # The rules tell a command that only reads from one that does more.
+        use = call.tools[0]
+        return (
+            judgement.denial is not None if use.kind == "command" else use.kind != "read" and not use.is_ours
+        )
+
+    async def _deny(self, scene: Scene, denial: Outcome, own: Loop | None) -> Reply | None:
+        session, moment = scene.session, scene.call.moment
+        if moment is Moment.FINISH and session.draft is not None:
+            # The draft has had the refusal already, or came too late for it.
+            if own is not None and session.draft_refused:
+                self._telling(scene, own)
+            return None
+        if moment in _FINISHING:
+            if session.record.refusals >= self._runtime.settings.agents.max_refusals:
+                return None
+            session.record.refusals += 1
+            session.draft_refused = True
+            self._sessions.save(session)
+        elif moment is not Moment.BEFORE:
+            return None
+        loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
+        notices = [self._telling(scene, loop)] if loop and loop.standing.verdict.severity else []
+        known = any(denial.reason == notice.summary for notice in notices)
+        lead = "Not finished" if moment in _FINISHING else "Denied"
+        return Reply(Action.DENY, for_a_model(notices, f"{lead}." if known else f"{lead}: {denial.reason}"))
+
+    async def _news(self, scene: Scene, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
+        session, finishing = scene.session, scene.call.moment in _FINISHING
+        if scene.call.moment is Moment.FINISH and scene.call.text is None:
+            return Reply()
+        letters = [] if scene.by_subagent else await self._mail.waiting_for(session.record)
+        # A finish can only be told something by refusing it, which takes work that waits.
+        refusing = self._runtime.engine.enforcing and any(letter.asks_for_work for letter in letters)
+        if not listening() or (finishing and not refusing):
+            return Reply()
+        notices = [each.notice for each in letters if self._sessions.first_telling(session, each.notice.id)]
+        if loop is not None and not finishing and self._is_news(scene, loop):
+            notices.insert(0, self._telling(scene, loop))
+        await self._mail.take(letters)
+        return Reply(Action.DENY if finishing and notices else Action.GO_ON, for_a_model(notices))
+
+    def _is_news(self, scene: Scene, loop: Loop) -> bool:
+        if loop.notice is None or _told_as(scene, loop) in scene.session.record.told:
+            return False
+        # The end of a stop is news only to whoever was told of one.
+        return bool(loop.standing.verdict.severity) or scene.session.stopped == loop.name
+
+    def _telling(self, scene: Scene, loop: Loop) -> Notice:
+        if scene.call.moment is not Moment.DRAFT:
+            self._sessions.first_telling(scene.session, _told_as(scene, loop))
+            scene.session.stopped = loop.name if loop.standing.verdict.halts else None
+        return standing_notice(loop)
+
+
+def _told_as(scene: Scene, loop: Loop) -> str:
+    """A subagent has a context of its own, so it is told apart from its parent."""
+    return f"{loop.notice}{scene.call.subagent[:40]}"

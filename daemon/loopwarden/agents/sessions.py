@@ -1,0 +1,181 @@
+"""What is remembered of each agent session. Hooks work on memory; the store follows, after the reply."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from loopwarden.agents.calls import ToolUse
+from loopwarden.agents.transcripts import Transcript
+from loopwarden.engine.runtime import Runtime
+from loopwarden.store.protocol import Commit, StoreDown, Write
+from loopwarden.workspace.contents import Content
+from loopwarden.workspace.places import Location
+
+EXPECTED_PREFIX = "agent-expected:"
+"""Followed by an address or a folder. The document exists while an agent is expected there."""
+
+_SESSION_PREFIX = "agent-session:"
+_HEARD_PREFIX = "agent-heard:"
+_DAY = 86400.0
+_SAVE_EVERY_SECONDS = 300.0
+_MOST_SESSIONS = 500
+_MOST_TOLD = 100
+
+
+class Record(Struct, kw_only=True):
+    """The part of a session that outlives a restart."""
+
+    client: str
+    id: str
+    started: float
+    heard: float = 0.0
+    loop: str = ""
+    root: str = ""
+    addresses: list[str] = []
+    """``REPOSITORY@BRANCH`` for each remote."""
+    child: bool = False
+    told: list[str] = []
+    refusals: int = 0
+    """Since the last prompt."""
+
+
+class OpenCall(NamedTuple):
+    """A tool that was allowed, and the files that it may change as they were before."""
+
+    use: ToolUse
+    folder: Path
+    contents: dict[Path, Content | None]
+
+
+@dataclass(eq=False)
+class Session:
+    record: Record
+    fresh: bool = False
+    """This daemon's store had never heard of it."""
+    saved: float = 0.0
+    wake_command: list[str] = field(default_factory=list)
+    idle: bool = True
+    ended: bool = False
+    halting: bool = True
+    """Its loop may be denying things. Until an outcome says otherwise, it is taken to."""
+    stopped: str | None = None
+    """The loop whose stop it was last told of."""
+    worked_in: Location | None = None
+    tools: int = 0
+    """Since its last turn."""
+    last_words: str = ""
+    draft: tuple[str, str] | None = None
+    """The id and text of words that may be its last."""
+    draft_refused: bool = False
+    reported_context: float = 0.0
+    announced: dict[str, float] = field(default_factory=dict)
+    """When the forge rules last heard of it, for each address."""
+    open_calls: dict[str, OpenCall] = field(default_factory=dict)
+    denied: dict[str, int] = field(default_factory=dict)
+    origins: dict[int, str] = field(default_factory=dict)
+    """Which installation delivered each recent payload."""
+    transcripts: dict[str, Transcript] = field(default_factory=dict)
+    rung: set[str] = field(default_factory=set)
+    """The notices that it was woken for."""
+    waiter: object = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.record.client}:{self.record.id}"
+
+
+class Sessions:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.live: dict[str, Session] = {}
+        self._unsaved: set[Session] = set()
+        self._changed = asyncio.Event()
+
+    async def get(self, client: str, identity: str) -> Session:
+        name = f"{client}:{identity[:200]}"
+        if name not in self.live:
+            key = f"{_SESSION_PREFIX}{self._runtime.site}:{name}"
+            stored = None
+            # Events wait in the engine for a store that is down; they must not be held up here.
+            with suppress(StoreDown):
+                stored = (await self._runtime.store.load([key])).documents.get(key)
+            record = (
+                _decode(stored.body)
+                if stored
+                else Record(client=client, id=identity[:200], started=time.time())
+            )
+            self.live.setdefault(name, Session(record, fresh=stored is None))
+        session = self.live[name] = self.live.pop(name)
+        if len(self.live) > _MOST_SESSIONS:
+            del self.live[next(iter(self.live))]
+        return session
+
+    def heard(self, session: Session, location: Location, loop: str) -> None:
+        record, now = session.record, time.time()
+        record.heard = now
+        due = now - session.saved > min(_SAVE_EVERY_SECONDS, self._runtime.settings.agents.expect_for / 2)
+        if due or (record.loop, record.root) != (loop, str(location.root)):
+            record.loop, record.root, record.addresses = loop, str(location.root), addresses_of(location)
+            self.save(session)
+
+    def first_telling(self, session: Session, what: str) -> bool:
+        """True once for each thing that a session is to be told."""
+        if what in session.record.told:
+            return False
+        session.record.told = [*session.record.told[-_MOST_TOLD:], what]
+        self.save(session)
+        return True
+
+    def save(self, session: Session) -> None:
+        session.saved = time.time()
+        self._unsaved.add(session)
+        self._changed.set()
+
+    async def last_heard(self) -> dict[str, Record]:
+        """The latest session of each client on this machine."""
+        stored = self._runtime.store.scan(f"{_HEARD_PREFIX}{self._runtime.site}:")
+        records = [_decode(document.body) async for _, document in stored]
+        records += [session.record for session in self.live.values() if session.record.heard]
+        return {record.client: record for record in sorted(records, key=lambda record: record.heard)}
+
+    async def keep_saved(self) -> None:
+        try:
+            while True:
+                await self._flush()
+                await self._changed.wait()
+        except asyncio.CancelledError:
+            with suppress(StoreDown, TimeoutError):
+                await asyncio.wait_for(self._flush(), 1)
+            raise
+
+    async def _flush(self) -> None:
+        self._changed.clear()
+        sessions, self._unsaved = self._unsaved, set()
+        site, commit = self._runtime.site, Commit()
+        for session in sorted(sessions, key=lambda each: each.record.heard):
+            record, body = session.record, msgspec.json.encode(session.record)
+            commit.writes[f"{_SESSION_PREFIX}{site}:{session.name}"] = Write(body, 7 * _DAY)
+            commit.writes[f"{_HEARD_PREFIX}{site}:{record.client}"] = Write(body, 90 * _DAY)
+            for place in (record.root, *record.addresses):
+                commit.writes[EXPECTED_PREFIX + place] = Write(
+                    b"{}", self._runtime.settings.agents.expect_for
+                )
+        try:
+            if sessions:
+                await self._runtime.store.commit(commit)
+        except BaseException:
+            self._unsaved |= sessions
+            raise
+
+
+def addresses_of(location: Location) -> list[str]:
+    return [f"{repository}@{location.branch}" for repository in location.repositories() if location.branch]
+
+
+_decode = msgspec.json.Decoder(Record).decode

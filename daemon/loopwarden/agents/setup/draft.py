@@ -1,0 +1,141 @@
+"""Changes to settings files, all worked out before any is written."""
+
+import json
+import re
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from loopwarden.errors import BadSettings
+
+Table = MutableMapping[str, Any]
+_BYTE_ORDER_MARK = "\ufeff"
+
+
+class WrongShape(Exception):
+    """The file parses, but what must be added to is of another type."""
+
+
+class Draft:
+    """The files as they would be. None stands for a file that does not exist."""
+
+    def __init__(self) -> None:
+        self.found: dict[Path, str | None] = {}
+        self._planned: dict[Path, str | None] = {}
+
+    def read(self, path: Path) -> str | None:
+        if path not in self.found:
+            self.found[path] = _read(path)
+        return self._planned.get(path, self.found[path])
+
+    def write(self, path: Path, text: str | None) -> None:
+        self.read(path)
+        self._planned[path] = text
+
+    def changes(self) -> dict[Path, str | None]:
+        return {path: text for path, text in self._planned.items() if text != self.found[path]}
+
+    @contextmanager
+    def json(self, path: Path) -> Iterator[Table]:
+        """Change the object in place. The file keeps its indentation and line ends."""
+        text = self.read(path) or ""
+        try:
+            settings = json.loads(text.removeprefix(_BYTE_ORDER_MARK).strip() or "{}")
+        except (ValueError, RecursionError) as error:
+            raise _untouched(path, f"it is not plain JSON ({error})") from None
+        if not isinstance(settings, dict):
+            raise _untouched(path, "it does not hold a JSON object")
+        before = deepcopy(settings)
+        with _shape_of(path):
+            yield settings
+        if settings != before:
+            self.write(path, _json_like(text, settings))
+
+    @contextmanager
+    def toml(self, path: Path) -> Iterator[Table]:
+        """Change the document in place. The file keeps its comments."""
+        import tomlkit
+        from tomlkit.exceptions import TOMLKitError
+
+        try:
+            settings = tomlkit.parse(self.read(path) or "")
+        except TOMLKitError as error:
+            raise _untouched(path, f"it is not valid TOML ({error})") from None
+        before = settings.unwrap()
+        with _shape_of(path):
+            yield settings
+        if (meant := settings.unwrap()) != before:
+            text = tomlkit.dumps(settings)
+            if _meaning_of(text) != meant:
+                raise _untouched(path, "its layout is one that cannot be changed safely")
+            self.write(path, text)
+
+
+def table_in(settings: Table, *keys: str) -> Table:
+    """The table under these keys, made if need be."""
+    for depth, key in enumerate(keys, 1):
+        if key not in settings:
+            settings[key] = {}
+        settings = settings[key]
+        if not isinstance(settings, MutableMapping):
+            raise WrongShape(f"`{'.'.join(keys[:depth])}` is not a table")
+    return settings
+
+
+def value_in(settings: object, *keys: str) -> Any:
+    for key in keys:
+        settings = settings.get(key) if isinstance(settings, MutableMapping) else None
+    return settings
+
+
+def drop(settings: Table, *keys: str) -> None:
+    """Remove the value under these keys, and each table that this leaves empty."""
+    if value_in(settings, *keys) is None:
+        return
+    first, *rest = keys
+    if rest:
+        drop(settings[first], *rest)
+    if first in settings and not (rest and settings[first]):
+        del settings[first]
+
+
+def _meaning_of(toml: str) -> object:
+    import tomllib
+
+    try:
+        return tomllib.loads(toml)
+    except tomllib.TOMLDecodeError:
+        return None
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_bytes().decode()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise _untouched(path, f"it cannot be read ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise _untouched(path, "it is not UTF-8") from None
+
+
+def _json_like(model: str, settings: Table) -> str:
+    indent = re.search(r'^([ \t]+)"', model, re.MULTILINE)
+    text = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False)
+    text = text.encode(errors="backslashreplace").decode() + ("" if model.endswith("}") else "\n")
+    mark = _BYTE_ORDER_MARK if model.startswith(_BYTE_ORDER_MARK) else ""
+    return mark + (text.replace("\n", "\r\n") if "\r\n" in model else text)
+
+
+@contextmanager
+def _shape_of(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except WrongShape as error:
+        raise _untouched(path, str(error)) from None
+
+
+def _untouched(path: Path, cause: str) -> BadSettings:
+    return BadSettings(f"{path}: {cause}. Nothing was changed; mend the file and try again.")

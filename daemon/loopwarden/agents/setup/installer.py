@@ -1,0 +1,190 @@
+"""``install`` and ``uninstall`` as functions, and where each client stands.
+
+``project`` is the folder of a project-level installation, or None for the user's own settings.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from loopwarden import locations
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.setup.draft import Draft
+from loopwarden.agents.setup.hooks import Shim
+from loopwarden.errors import BadSettings
+
+
+class Installation(Struct, kw_only=True):
+    client: str
+    present: bool
+    """The client's program is on the PATH, or its settings folder exists."""
+    installed: bool = False
+    current: bool = False
+    """``install`` would change nothing: the hooks are whole, and run this very loopwarden."""
+    trusted: bool = False
+    """Always true once installed, for a client that asks for no trust."""
+    obstacle: str | None = None
+    """What else keeps the hooks from running: settings that switch them off, or that cannot be read."""
+    file: str
+
+
+class _Original(Struct):
+    text: str | None
+    """The file without loopwarden, byte for byte."""
+    installed: str
+    """The digest of the file as ``install`` left it."""
+
+
+class _Receipt(Struct):
+    """What makes ``uninstall`` exact. Without it, the entries are still found and removed."""
+
+    files: dict[str, _Original] = {}
+    made_folders: list[str] = []
+
+
+class Plan:
+    """Nothing is written until ``apply``."""
+
+    def __init__(self, draft: Draft, receipt: _Receipt, receipt_file: Path, installs: bool) -> None:
+        self.before = draft.found
+        self.changes = draft.changes()
+        """Each file's new text; None removes it."""
+        self._receipt, self._receipt_file, self._installs = receipt, receipt_file, installs
+
+    def apply(self) -> None:
+        """All the files, or none."""
+        if self._installs and self.changes:
+            wanted = [*self.changes, self._receipt_file]
+            missing = {str(folder) for path in wanted for folder in path.parents if not folder.exists()}
+            self._receipt.made_folders = sorted(missing.union(self._receipt.made_folders))
+            self._write_all({self._receipt_file: msgspec.json.encode(self._receipt).decode(), **self.changes})
+        elif not self._installs:
+            self._write_all({**self.changes, self._receipt_file: None})
+            for folder in reversed(self._receipt.made_folders):
+                with suppress(OSError):
+                    Path(folder).rmdir()
+
+    def _write_all(self, files: dict[Path, str | None]) -> None:
+        undo = Draft()
+        for path, text in files.items():
+            try:
+                if undo.read(path) != self.before.get(path, undo.read(path)):
+                    raise OSError(0, "another program has just changed it")
+                _write(path, text, private=path == self._receipt_file)
+            except OSError as error:
+                for written, old in list(undo.found.items())[:-1]:
+                    _write(written, old)
+                raise BadSettings(
+                    f"{path}: cannot write it: {error.strerror}. Nothing was changed."
+                ) from None
+
+
+def plan_install(client: AgentClient, project: Path | None = None, trust: bool = False) -> Plan:
+    draft = _with_hooks(client, project)
+    if trust:
+        client.trust(draft, project)
+    receipt_file = _receipt_file(client, project)
+    receipt = _read_receipt(receipt_file)
+    without = _without_hooks(client, project, receipt)
+    for path, text in draft.changes().items():
+        receipt.files[str(path)] = _Original(without.read(path), _digest(text))
+    return Plan(draft, receipt, receipt_file, installs=True)
+
+
+def plan_uninstall(client: AgentClient, project: Path | None = None) -> Plan:
+    receipt_file = _receipt_file(client, project)
+    receipt = _read_receipt(receipt_file)
+    return Plan(_without_hooks(client, project, receipt), receipt, receipt_file, installs=False)
+
+
+def needs_trust(client: AgentClient, project: Path | None = None) -> bool:
+    """Whether the hooks, once installed, would wait for a trust that is not on record."""
+    return _lacks_trust(client, _with_hooks(client, project), project)
+
+
+def inspect(client: AgentClient, project: Path | None = None) -> Installation:
+    found = Installation(
+        client=client.name,
+        present=bool(shutil.which(client.program)) or client.home().is_dir(),
+        file=str(client.hooks_file(project)),
+    )
+    try:
+        found.installed = client.is_installed(Draft(), project)
+        found.current = found.installed and not _with_hooks(client, project).changes()
+        found.trusted = found.installed and not _lacks_trust(client, Draft(), project)
+        found.obstacle = client.obstacle(Draft(), project)
+    except BadSettings as error:
+        found.obstacle = str(error)
+    return found
+
+
+def inspect_all(project: Path | None = None) -> list[Installation]:
+    return [inspect(client, project) for client in CLIENTS.values()]
+
+
+def _with_hooks(client: AgentClient, project: Path | None) -> Draft:
+    draft = Draft()
+    client.install(draft, project, Shim.here(client.name, "project" if project else "user"))
+    return draft
+
+
+def _without_hooks(client: AgentClient, project: Path | None, receipt: _Receipt) -> Draft:
+    draft = Draft()
+    client.uninstall(draft, project)
+    for name, original in receipt.files.items():
+        left = (draft.read(path := Path(name)) or "").strip()
+        untouched = _digest(draft.found[path]) == original.installed
+        if untouched or (original.text is None and left in ("", "{}")):
+            draft.write(path, original.text)
+    return draft
+
+
+def _lacks_trust(client: AgentClient, draft: Draft, project: Path | None) -> bool:
+    before = draft.changes()
+    client.trust(draft, project)
+    return draft.changes() != before
+
+
+def _receipt_file(client: AgentClient, project: Path | None) -> Path:
+    place = _digest(str(client.hooks_file(project)))[:16]
+    return locations.state_dir() / "installs" / f"{client.name}-{place}.json"
+
+
+def _read_receipt(file: Path) -> _Receipt:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=_Receipt)
+    except (OSError, ValueError):
+        return _Receipt()
+
+
+def _digest(text: str | None) -> str:
+    return sha256(json.dumps(text).encode()).hexdigest()
+
+
+def _write(path: Path, text: str | None, private: bool = False) -> None:
+    """At one stroke, since the client may be reading; and through a link, as dotfile keepers make them."""
+    path = Path(os.path.realpath(path))
+    if text is None:
+        path.unlink(missing_ok=True)
+        return
+    if private:
+        path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, spare = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(text.encode())
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, spare)
+        Path(spare).replace(path)
+    finally:
+        Path(spare).unlink(missing_ok=True)

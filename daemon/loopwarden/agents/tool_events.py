@@ -1,0 +1,147 @@
+"""The events of a tool call: intents before it, and what it did afterwards."""
+
+import re
+from pathlib import Path
+
+from loopwarden.agents.calls import Change, ToolUse
+from loopwarden.agents.scene import Scene
+from loopwarden.agents.sessions import OpenCall, addresses_of
+from loopwarden.agents.transcripts import remember
+from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.model.events import Command, Edit, Event, Intent, Tool
+from loopwarden.workspace.contents import ABSENT, Content, read_content
+from loopwarden.workspace.places import Location
+from loopwarden.workspace.versions import Versions
+
+_LEADING_CD = re.compile(r"""\s*cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|]+))\s*(?:&&|;|\n)""")
+_MOST_OPEN = 16
+
+
+def targets(scene: Scene, use: ToolUse, folder: Path | None = None) -> list[Path]:
+    """The files that the call would change."""
+    folder = folder or scene.absolute(use.folder)
+    spelt = effects_of(use.command).writes if use.kind == "command" else [each.path for each in use.changes]
+    return [scene.absolute(path, folder) for path in spelt]
+
+
+def intents(scene: Scene, use: ToolUse) -> list[Event]:
+    """Denying any one of them denies the call."""
+    found: list[Event] = []
+    shown: tuple[str, ...] = ()
+    if use.kind == "command":
+        shell, location = effects_of(use.command), _place_of(scene, use, scene.absolute(use.folder))
+        loops = [scene.loop_at(location), *(addresses_of(location) if "push" in shell.gates else ())]
+        found += [Intent(**scene.stamp(loop, use.id, "intent"), command=use.command) for loop in loops]
+        shown = shell.writes
+    for path in targets(scene, use):
+        # The rules read a command's paths for themselves, but only from the top of the worktree.
+        if (holder := scene.location_of(path)) and (name := holder.relative(path)) not in shown:
+            found.append(Intent(**scene.stamp(scene.loop_at(holder), use.id, "intent", name), path=name))
+    return found
+
+
+async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
+    """Remember the files as they are, now that the call is allowed."""
+    contents = {}
+    for path in targets(scene, use):
+        if location := scene.location_of(path):
+            contents[path] = read_content(path)
+            await versions.before_edit(location, path)
+    calls = scene.session.open_calls
+    calls[_key(scene, use)] = OpenCall(use, scene.absolute(use.folder), contents)
+    if len(calls) > _MOST_OPEN:
+        del calls[next(iter(calls))]
+
+
+def note_denial(scene: Scene, use: ToolUse) -> None:
+    remember(scene.session.denied, _key(scene, use), 1)
+
+
+async def results(scene: Scene, use: ToolUse, versions: Versions) -> list[Event]:
+    session, key = scene.session, _key(scene, use)
+    opened = session.open_calls.pop(key, None) or OpenCall(use, scene.absolute(use.folder), {})
+    # Some clients report our own denial as the tool's failure.
+    if use.is_ours or (session.denied.pop(key, 0) and not use.ok):
+        return []
+    session.tools += 1
+    if use.kind == "command":
+        return [await _command(scene, use, opened, versions)]
+    edits = [await _edit(scene, use, change, opened, versions) for change in use.changes]
+    stamp = scene.stamp(scene.loop_at(session.worked_in or scene.home), use.id, "tool")
+    return [edit for edit in edits if edit] or [
+        Tool(**stamp, name=use.name[:200] or "tool", input=use.input, output=use.output, ok=use.ok)
+    ]
+
+
+def unreported_failures(scene: Scene) -> list[Event]:
+    """Edits that were allowed, were never heard of again, and cannot have applied."""
+    failures: list[Event] = []
+    for key, opened in list(scene.session.open_calls.items()):
+        if key != _key(scene, opened.use) or key in (_key(scene, use) for use in scene.call.tools):
+            continue
+        for change in opened.use.changes:
+            path = scene.absolute(change.path)
+            if _cannot_apply(change, opened.contents.get(path)) and (location := scene.location_of(path)):
+                name = location.relative(path)
+                stamp = scene.stamp(scene.loop_at(location), opened.use.id, "failed", name)
+                failures.append(Edit(**stamp, path=name, old=change.old, new=change.new, ok=False))
+                del scene.session.open_calls[key]
+                break
+    return failures
+
+
+async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versions) -> Command:
+    location = _place_of(scene, use, opened.folder)
+    stamp = scene.stamp(scene.loop_at(location), use.id, "command")
+    event = Command(
+        **stamp, command=use.command, output=use.output, exit_code=use.exit_code, writes=[], digests={}
+    )
+    if use.exit_code is None and (transcript := scene.session.transcripts.get(scene.call.transcript)):
+        event.exit_code = transcript.exit_codes.get(use.id)
+    for path in targets(scene, use, opened.folder):
+        if scene.location_of(path) != location:
+            continue
+        seen, before = await versions.after_edit(location, path), opened.contents.get(path)
+        if seen.digest and seen.digest != (before.digest if before else ABSENT):
+            event.writes.append(name := location.relative(path))
+            event.digests[name], event.time = seen.digest, event.time or seen.time
+    if not effects_of(use.command).reads:
+        scene.session.worked_in = location
+    return event
+
+
+async def _edit(
+    scene: Scene, use: ToolUse, change: Change, opened: OpenCall, versions: Versions
+) -> Edit | None:
+    path = scene.absolute(change.path)
+    if (location := scene.location_of(path)) is None:
+        return None
+    name, before = location.relative(path), opened.contents.get(path)
+    stamp = scene.stamp(scene.loop_at(location), use.id, "edit", name)
+    old = before.text if before and change.whole and change.old is None else change.old
+    event = Edit(**stamp, path=name, old=old, new=change.new, ok=use.ok)
+    if use.ok:
+        scene.session.worked_in = location
+        event.digest, event.time = await versions.after_edit(location, path)
+        # A client in a container or on a remote disk edits a file that this machine does not see.
+        unchanged = before is not None and before.digest == event.digest and old != change.new
+        if unchanged or (event.digest == ABSENT and not change.deletes):
+            event.digest = None
+    return event
+
+
+def _place_of(scene: Scene, use: ToolUse, folder: Path) -> Location:
+    if moved := _LEADING_CD.match(use.command):
+        folder = scene.absolute(moved[moved.lastindex or 0], folder)
+    return scene.home if str(folder) == scene.call.folder else scene.location_of(folder) or scene.home
+
+
+def _cannot_apply(change: Change, content: Content | None) -> bool:
+    if not change.old or content is None or content.text is None:
+        return False
+    lines = {line.strip() for line in content.text.split("\n")}
+    return not lines.issuperset(line.strip() for line in change.old.splitlines())
+
+
+def _key(scene: Scene, use: ToolUse) -> str:
+    return f"{scene.call.subagent}/{use.id}"

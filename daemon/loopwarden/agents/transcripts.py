@@ -1,0 +1,57 @@
+"""Follows a client's own record of a session, for what its payloads leave out."""
+
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+
+from loopwarden.agents.calls import Usage
+from loopwarden.agents.fields import Fields
+
+_MOST_BYTES = 2 * 1024 * 1024
+_MOST_REMEMBERED = 64
+
+
+class Transcript:
+    """A file of JSON Lines, of which each read takes only what is new."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.position = 0
+        self.usage = Usage()
+        """Its tokens are those that nobody has collected yet."""
+        self.exit_codes: dict[str, int] = {}
+        self.last_words = ""
+        self._spent: dict[str, int] = {}
+
+    def read(self, markers: tuple[bytes, ...], note: Callable[[Fields, "Transcript"], None]) -> None:
+        """Give ``note`` each new line that holds one of the markers."""
+        for line in self._new_lines():
+            if any(marker in line for marker in markers):
+                note(Fields.parse(line), self)
+
+    def spend(self, response: str, tokens: int, context: int) -> None:
+        """Clients write one response several times, as it grows."""
+        before = self._spent.get(response, 0)
+        remember(self._spent, response, max(before, tokens))
+        self.usage.tokens += max(0, tokens - before)
+        self.usage.context = context or self.usage.context
+
+    def _new_lines(self) -> list[bytes]:
+        with suppress(OSError, ValueError):
+            status = os.stat(self.path)  # noqa: PTH116
+            if not stat.S_ISREG(status.st_mode) or status.st_size == self.position:
+                return []
+            start = max(self.position if self.position < status.st_size else 0, status.st_size - _MOST_BYTES)
+            with open(self.path, "rb") as file:  # noqa: PTH123
+                file.seek(start)
+                whole, end, _unfinished = file.read(_MOST_BYTES).rpartition(b"\n")
+            self.position = start + len(whole) + len(end)
+            return whole.split(b"\n")
+        return []
+
+
+def remember(recent: dict[str, int], key: str, value: int) -> None:
+    recent[key] = value
+    if len(recent) > _MOST_REMEMBERED:
+        del recent[next(iter(recent))]

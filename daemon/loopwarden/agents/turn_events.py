@@ -1,0 +1,106 @@
+"""The events around an agent's work: its prompts, what it spends, and its word that it is finished."""
+
+import time
+
+from loopwarden.agents.calls import MARK, Moment, Usage
+from loopwarden.agents.scene import Scene
+from loopwarden.agents.transcripts import Transcript
+from loopwarden.model.events import Claim, Event, Prompt, Turn
+
+_ANNOUNCE_EVERY_SECONDS = 180.0
+_CONTEXT_STEP = 0.02
+_TOKEN_STEP = 50_000
+_MOST_TRANSCRIPTS = 16
+
+
+def follow_transcript(scene: Scene) -> None:
+    call, session = scene.call, scene.session
+    known = session.transcripts.pop(call.transcript, None)
+    transcript = session.transcripts[call.transcript] = known or Transcript(call.transcript)
+    # What a resumed session spent earlier was counted then, or is none of this run's.
+    past = known is None and not call.subagent and (call.moment is Moment.START or not session.fresh)
+    if len(session.transcripts) > _MOST_TRANSCRIPTS:
+        del session.transcripts[next(iter(session.transcripts))]
+    if call.transcript and (call.moment is not Moment.BEFORE or past):
+        transcript.read(scene.client.transcript_markers, scene.client.note)
+    usage, told = transcript.usage, call.usage or Usage()
+    usage.tokens = told.tokens + (0 if past else usage.tokens)
+    usage.cost += told.cost
+    usage.context, usage.window = told.context or usage.context, told.window or usage.window
+
+
+def is_instruction(scene: Scene) -> bool:
+    """Prompt hooks also fire for a subagent's task, a wake-up and loopwarden's own refusal."""
+    text = scene.call.text
+    return text is not None and not scene.by_subagent and not text.lstrip().startswith(MARK)
+
+
+def prompts(scene: Scene) -> list[Event]:
+    """Also for the worktree that the session last worked in, since that is what may have halted it."""
+    text = scene.call.text or ""
+    loops = dict.fromkeys(scene.loop_at(place) for place in (scene.home, scene.session.worked_in) if place)
+    unique = scene.call.id or time.time()
+    return [
+        Prompt(**scene.stamp(loop, "prompt", unique, text), text=text, attended=scene.attended)
+        for loop in loops
+    ]
+
+
+def turn(scene: Scene, ends: bool) -> list[Event]:
+    """Budgets and a full context cannot wait for the end of a long turn, so they are reported on the way."""
+    session, transcript = scene.session, scene.session.transcripts[scene.call.transcript]
+    usage = transcript.usage
+    context = min(1.0, usage.context / usage.window) if usage.context and usage.window else None
+    context = None if scene.by_subagent else context
+    filled = context is not None and abs(context - session.reported_context) >= _CONTEXT_STEP
+    spent = usage.tokens >= (1 if scene.named_loop else _TOKEN_STEP)
+    if not (ends or filled or spent):
+        return []
+    tools = session.tools if ends and not scene.call.subagent else None
+    unique = (transcript.position, session.record.refusals, *(use.id for use in scene.call.tools))
+    stamp = scene.stamp(_working_loop(scene), "turn", *unique)
+    event = Turn(**stamp, tools=tools, tokens=usage.tokens, cost=usage.cost, context=context)
+    usage.tokens, usage.cost = 0, 0.0
+    session.tools -= tools or 0
+    session.reported_context = session.reported_context if context is None else context
+    return [event]
+
+
+def claims(scene: Scene) -> list[Event]:
+    call, session = scene.call, scene.session
+    transcript = session.transcripts[call.transcript]
+    if call.moment is Moment.DRAFT:
+        session.draft = call.id, call.text or ""
+    if call.text is None or call.moment is Moment.DRAFT:
+        unique, text = session.draft or ("", "")
+    else:
+        # Two finishes can have the very same payload; a refusal lies between them.
+        unique = f"{transcript.position} {session.record.refusals}"
+        text = _last_words(call.text, session.last_words, transcript.last_words)
+        session.last_words = call.text
+    if scene.by_subagent or not text.strip():
+        return []
+    return [Claim(**scene.stamp(_working_loop(scene), "claim", unique, text), text=text)]
+
+
+def announcements(scene: Scene) -> list[Event]:
+    """The forge rules are strict with a pull request whose branch has a hooked agent."""
+    now, announced = time.time(), scene.session.announced
+    due = [
+        each
+        for each in scene.session.record.addresses
+        if now - announced.get(each, 0) > _ANNOUNCE_EVERY_SECONDS
+    ]
+    announced.update(dict.fromkeys(due, now))
+    return [Turn(**scene.stamp(address, "present", now)) for address in due]
+
+
+def _last_words(text: str, said_before: str, recorded: str) -> str:
+    """Gemini CLI hands over all that was said since the prompt."""
+    if recorded.strip() and text.rstrip().endswith(recorded.rstrip()):
+        return recorded
+    return text.removeprefix(f"{said_before}\n") if said_before else text
+
+
+def _working_loop(scene: Scene) -> str:
+    return scene.loop_at(scene.session.worked_in or scene.home)

@@ -1,0 +1,131 @@
+"""Wakes an idle agent for a notice, and serves those who wait for the next one.
+
+A wake-up only rings the bell. The notice goes with the prompt hook that follows, so it counts as taken only
+if the agent really woke.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from loopwarden.agents.calls import WAKE_UP, Caller
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.mail import Mail
+from loopwarden.agents.sessions import Record, Session, Sessions, addresses_of
+from loopwarden.agents.wording import standing_notice
+from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import Unreachable
+from loopwarden.model.notices import Notice
+from loopwarden.model.outcomes import Verdict
+from loopwarden.workspace.commands import run_command
+from loopwarden.workspace.places import Location
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_SECONDS = 2.0
+UNHOOKED = "mcp"
+"""Stands for the client of an agent that only asks for its notices."""
+
+
+class Waking:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+        self._runtime = runtime
+        self._sessions = sessions
+        self._mail = mail
+        self._closed = False
+
+    async def wakeable(self, client: AgentClient, payload: bytes, caller: Caller) -> Session | None:
+        """A scripted run is never kept waiting: it would not end."""
+        call = client.read(Fields.parse(payload))
+        if call is None or not self._runtime.settings.agents.wake:
+            return None
+        if not await asyncio.to_thread(client.attended, call, caller):
+            return None
+        return await self._sessions.get(client.name, call.session)
+
+    async def wait(self, session: Session, listening: Callable[[], bool]) -> str:
+        """The text that wakes the session; empty once it ends, or another hook waits in this one's place."""
+        waiter = session.waiter = object()
+        while session.waiter is waiter and not session.ended and listening():
+            if await self._has_work(session):
+                return WAKE_UP
+            await self._pause(_LOOK_EVERY_SECONDS)
+        return ""
+
+    async def ring(self) -> None:
+        """Runs for ever, for the clients that are woken by a command."""
+        try:
+            while True:
+                for session in list(self._sessions.live.values()):
+                    if session.wake_command and await self._has_work(session):
+                        await self._run(session)
+                await self._mail.pause(2 * _LOOK_EVERY_SECONDS)
+        except asyncio.CancelledError:
+            self._closed = True
+            raise
+
+    async def next_notices(
+        self, location: Location, loop: str, seconds: float, listening: Callable[[], bool]
+    ) -> list[Notice]:
+        """What this folder's agent has not been told yet, or is to be told within that time."""
+        deadline = time.monotonic() + seconds
+        began_at = standing.notice if (standing := await self._runtime.archive.loop(loop)) else None
+        while listening():
+            session = await self._agent_in(location, loop)
+            record = Record(
+                client="", id="", started=session.record.started, told=session.record.told,
+                root=str(location.root), addresses=addresses_of(location),
+            )  # fmt: skip
+            letters = await self._mail.waiting_for(record)
+            notices = [letter.notice for letter in letters]
+            standing = await self._runtime.archive.loop(loop)
+            if (
+                standing
+                and standing.notice
+                and (standing.standing.verdict.severity or standing.notice != began_at)
+            ):
+                notices.insert(0, standing_notice(standing))
+            if listening() and (
+                news := [each for each in notices if self._sessions.first_telling(session, each.id)]
+            ):
+                await self._mail.take(letters)
+                return news
+            if (left := deadline - time.monotonic()) <= 0:
+                break
+            await self._pause(min(left, _LOOK_EVERY_SECONDS / 2))
+        return []
+
+    async def _agent_in(self, location: Location, loop: str) -> Session:
+        """Whoever asks is taken to be the session last heard there, whose hooks then do not repeat it."""
+        live = reversed(self._sessions.live.values())
+        there = (each for each in live if each.record.loop == loop and not (each.record.child or each.ended))
+        session = next(there, None) or await self._sessions.get(UNHOOKED, loop[-200:])
+        self._sessions.heard(session, location, loop)
+        return session
+
+    async def _has_work(self, session: Session) -> bool:
+        settings = self._runtime.settings.agents
+        expected = time.time() - session.record.heard < settings.expect_for
+        if not (settings.wake and expected and session.idle) or session.ended:
+            return False
+        letters = await self._mail.waiting_for(session.record)
+        new = {letter.notice.id for letter in letters if letter.asks_for_work} - session.rung
+        if not new:
+            return False
+        loop = await self._runtime.archive.loop(session.record.loop)
+        if loop is not None and loop.standing.verdict is Verdict.ESCALATE:
+            return False
+        session.rung = {letter.notice.id for letter in letters}
+        return True
+
+    async def _run(self, session: Session) -> None:
+        done = await run_command(session.wake_command, cwd="/", timeout=15)
+        if done.exit_code:
+            log.warning("cannot wake %s: %s", session.name, done.output.strip()[-300:])
+
+    async def _pause(self, seconds: float) -> None:
+        await self._mail.pause(seconds)
+        if self._closed:
+            raise Unreachable("the daemon is stopping, or reloading its settings; ask again")

@@ -1,0 +1,154 @@
+"""``install``, ``uninstall`` and ``hook``."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from loopwarden import locations
+from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.errors import LoopwardenError
+
+if TYPE_CHECKING:
+    from loopwarden.agents.clients.base import AgentClient
+    from loopwarden.agents.setup.installer import Plan
+
+NO_SINK = "No sink would reach a person, so an escalation would go unheard. `loopwarden init` sets one up."
+
+
+def _complete(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
+    from loopwarden.agents.clients import CLIENTS
+
+    return [name for name in CLIENTS if name.startswith(begun)]
+
+
+client_argument = click.argument("client", shell_complete=_complete)
+project_option = click.option(
+    "--project", is_flag=True, help="In this repository's settings, not the user's."
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+
+
+@click.command(epilog=example("loopwarden install claude-code", "loopwarden install codex --project --yes"))
+@client_argument
+@project_option
+@dry_run_option
+@click.option("--yes", "-y", is_flag=True, help="Agree to record Codex's trust in the hooks.")
+@json_option
+def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
+    """Add the hooks and the MCP entry to an agent client's settings.
+
+    CLIENT is claude-code, codex, gemini-cli or opencode. Whatever else is in the settings stays.
+    """
+    from loopwarden.agents.clients import client_named
+    from loopwarden.agents.setup import installer
+    from loopwarden.settings.loading import load_settings
+    from loopwarden.sinks.reach import reaches_a_person
+
+    agent, folder = client_named(client), _project_folder(project)
+    warnings = [] if reaches_a_person(load_settings()) else [NO_SINK]
+    asks = installer.needs_trust(agent, folder)
+    trust = asks and (yes or (not dry_run and _agrees_to_trust(agent, folder)))
+    plan = installer.plan_install(agent, folder, trust)
+    if not dry_run:
+        plan.apply()
+    if asks and not trust:
+        warnings.insert(
+            0, f"{agent.title} skips hooks until they are trusted: add --yes, or trust them in its `/hooks`."
+        )
+    if obstacle := installer.inspect(agent, folder).obstacle:
+        warnings.insert(0, f"The hooks will not run: {obstacle}.")
+    if folder and plan.changes:
+        warnings.append("These files name paths on this machine, so keep them out of version control.")
+    done = (
+        "are installed; sessions that start from now on have them"
+        if plan.changes
+        else "were installed already"
+    )
+    _report(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", warnings)
+
+
+@click.command(epilog=example("loopwarden uninstall claude-code"))
+@client_argument
+@project_option
+@dry_run_option
+@click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
+@json_option
+def uninstall(client: str, project: bool, dry_run: bool, as_json: bool) -> None:
+    """Take the hooks and the MCP entry out of an agent client's settings.
+
+    A file that nobody has changed since `install` is put back byte for byte.
+    """
+    from loopwarden.agents.clients import client_named
+    from loopwarden.agents.setup import installer
+
+    agent = client_named(client)
+    plan = installer.plan_uninstall(agent, _project_folder(project))
+    if not dry_run:
+        plan.apply()
+    done = "are removed" if plan.changes else "were not installed"
+    _report(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", [])
+
+
+@click.command(epilog=example("loopwarden hook claude-code < payload.json"))
+@client_argument
+def hook(client: str) -> None:
+    """Answer one hook call: a payload in, that client's reply out.
+
+    It exits 0 whatever becomes of the call. `install` registers a faster equivalent.
+    """
+    from loopwarden.agents import shim
+    from loopwarden.agents.clients import client_named
+
+    name = client_named(client).name
+    try:
+        socket = str(locations.socket_path(locations.state_dir()))
+    except LoopwardenError:
+        socket = ""
+    sys.stdout.buffer.write(shim.main(name, "command", socket))
+
+
+def _project_folder(project: bool) -> Path | None:
+    from loopwarden.workspace.places import Places
+
+    return Places().locate(Path.cwd()).root if project else None
+
+
+def _agrees_to_trust(client: "AgentClient", folder: Path | None) -> bool:
+    what = f"these hooks and in the project {folder}" if folder else "these hooks"
+    question = f"{client.title} runs only hooks that you trust. Record your trust in {what}?"
+    try:
+        return click.confirm(question, err=True)
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        click.echo(err=True)
+        return False
+
+
+def _report(
+    client: "AgentClient", plan: "Plan", dry_run: bool, as_json: bool, done: str, warnings: list[str]
+) -> None:
+    if as_json:
+        changed = [str(path) for path in plan.changes]
+        print_json({"client": client.name, "dry_run": dry_run, "changed": changed, "warnings": warnings})
+        return
+    for path, text in plan.changes.items():
+        verb = "remove" if text is None else "create" if plan.before[path] is None else "change"
+        click.echo(printable(f"Would {verb} {path}" if dry_run else f"{verb.capitalize()}d {path}"))
+        if dry_run and text is not None:
+            click.echo(printable(_difference(plan.before[path] or "", text)))
+    click.echo("Nothing was changed." if dry_run else done)
+    for warning in warnings:
+        click.echo(printable(warning))
+
+
+def _difference(old: str, new: str) -> str:
+    """With no context, since the lines around may hold the user's keys."""
+    from difflib import unified_diff
+
+    from loopwarden.evidence.secrets import mask_secrets
+
+    lines = list(unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm=""))[2:]
+    return mask_secrets("\n".join(f"  {line}" for line in lines if not line.startswith("@@")))

@@ -1,0 +1,103 @@
+"""Agents' hooks, who was last heard from, and waiting for an agent's next notice."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from aiohttp import web
+
+from loopwarden.agents.calls import Caller
+from loopwarden.agents.clients import CLIENTS, client_named
+from loopwarden.agents.guard import Guard
+from loopwarden.agents.sessions import Session, Sessions
+from loopwarden.agents.waking import Waking
+from loopwarden.agents.wording import for_a_model
+from loopwarden.errors import BadInput
+from loopwarden.web.context import answer, local_only, runtime_of
+from loopwarden.workspace.places import Places
+
+routes = web.RouteTableDef()
+
+_LONGEST_WAIT = 3600.0
+_answering: set[asyncio.Task[bytes]] = set()
+_MOST_BEHIND = 1000
+
+
+@routes.post("/v1/hooks/{client}")
+@local_only
+async def hook(request: web.Request) -> web.StreamResponse:
+    runtime, client = runtime_of(request), client_named(request.match_info["client"])
+    guard, payload, caller = runtime.part(Guard), await request.read(), _caller(request)
+    if (trouble := runtime.engine.trouble) is None:
+        return web.Response(body=await guard.answer(client, payload, caller, _listening(request)))
+    # The agent need not wait for a store that is down; its events do.
+    if len(_answering) < _MOST_BEHIND:
+        _answering.add(task := asyncio.create_task(guard.answer(client, payload, caller, lambda: False)))
+        task.add_done_callback(_answering.discard)
+    raise type(trouble)(str(trouble))
+
+
+@routes.post("/v1/hooks/{client}/wakeable")
+@local_only
+async def wakeable(request: web.Request) -> web.StreamResponse:
+    return web.Response(text="yes" if await _wakeable(request) else "")
+
+
+@routes.post("/v1/hooks/{client}/wait")
+@local_only
+async def wait(request: web.Request) -> web.StreamResponse:
+    waking, session = runtime_of(request).part(Waking), await _wakeable(request)
+    return web.Response(text=await waking.wait(session, _listening(request)) if session else "")
+
+
+@routes.get("/v1/agents")
+@local_only
+async def agents(request: web.Request) -> web.StreamResponse:
+    heard = await runtime_of(request).part(Sessions).last_heard()
+    clients = [
+        {
+            "client": name,
+            "last_heard": datetime.fromtimestamp(heard[name].heard, UTC) if name in heard else None,
+            "loop": heard[name].loop if name in heard else None,
+        }
+        for name in CLIENTS
+    ]
+    return answer({"clients": clients})
+
+
+@routes.post("/v1/agents/next")
+@local_only
+async def next_notices(request: web.Request) -> web.StreamResponse:
+    """Takes the notices for the agent in ``folder``, waiting up to ``wait`` seconds for the first."""
+    runtime, folder = runtime_of(request), request.query.get("folder", "")
+    if not folder.startswith("/"):
+        raise BadInput("`folder` must be an absolute path")
+    try:
+        seconds = max(0.0, min(_LONGEST_WAIT, float(request.query.get("wait", 0))))
+    except ValueError:
+        raise BadInput("`wait` must be a number of seconds") from None
+    location = runtime.part(Places).locate(Path(folder))
+    loop = request.query.get("loop") or location.loop
+    notices = await runtime.part(Waking).next_notices(location, loop, seconds, _listening(request))
+    return answer({"notices": notices, "text": for_a_model(notices)})
+
+
+async def _wakeable(request: web.Request) -> Session | None:
+    client = client_named(request.match_info["client"])
+    return await runtime_of(request).part(Waking).wakeable(client, await request.read(), _caller(request))
+
+
+def _caller(request: web.Request) -> Caller:
+    query = request.query
+    try:
+        told = os.fsdecode(bytes.fromhex(query.get("environment", ""))).split("\0")
+        environment = dict(pair.split("=", 1) for pair in told if pair)
+        return Caller(origin=query.get("origin", ""), pid=int(query.get("pid", 0)), environment=environment)
+    except ValueError:
+        raise BadInput("`pid` or `environment` is malformed") from None
+
+
+def _listening(request: web.Request) -> Callable[[], bool]:
+    return lambda: request.transport is not None and not request.transport.is_closing()
