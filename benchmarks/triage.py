@@ -36,6 +36,17 @@ CASES = {
     "one huge line": ("", "error: token {n} failed at /tmp/a/b ", ""),
     "one huge word": ("", "a1" * 20, ""),
     "empty lines": ("", "\n" * 40, ENDING),
+    "XML, one huge value": (
+        '<testsuite><testcase name="a"><failure message="',
+        "word " * 8,
+        '"/></testcase></testsuite>',
+    ),
+    "SARIF": (
+        '{"version": "2.1.0", "runs": [{"tool": {}, "results": [',
+        '{{"ruleId": "F401", "level": "error", "message": {{"text": "`a{n}` is not used"}}, "locations":'
+        ' [{{"physicalLocation": {{"artifactLocation": {{"uri": "shop/cart{n}.py"}}}}}}]}},\n',
+        "{}]}]}",
+    ),
     "JUnit XML": (
         "<testsuite>",
         CASE,

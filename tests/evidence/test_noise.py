@@ -8,6 +8,7 @@ SAME = [
     ("assert '2026-01-05 09:00:00.120345' == ''", "assert '2026-01-05 09:00:07.998001' == ''"),
     ("1 failed in 0.05s", "1 failed in 12.40s"),
     ("gave up after 5003 ms (12ms)", "gave up after 5011 ms (9ms)"),
+    ("===== 1 passed in 0.05s =====", "===== 1 passed in 0.31s ====="),
     ("real\t0m1.204s", "real\t1m0.877s"),
     ("<Cart object at 0x7f4ae0463490>", "<Cart object at 0x10a3c5f10>"),
     ("java.lang.Object@6a400542", "java.lang.Object@1b2c3d"),

@@ -39,12 +39,12 @@ def plain(text: str) -> str:
 
 
 _COMPARED_BEFORE = re.compile(
-    r"(?:[=!]=|\b(?:assert\w*|expected|received|actual|got|want|was|left|right|equal|be)\b:?"
+    r"(?:(?<!=)[=!]==?|\b(?:assert\w*|expected|received|actual|got|want|was|left|right|equal|be)\b:?"
     r"|\n\s*[-+] [\w\"': ]*)"
     r"\s*[\"'<(\[]?\Z",
     re.IGNORECASE,
 )
-_COMPARED_AFTER = re.compile(r"[\"'>)\]]?\s*(?:[=!]=|to (?:be|equal|deep))")
+_COMPARED_AFTER = re.compile(r"[\"'>)\]]?\s*(?:[=!]==?(?!=)|to (?:be|equal|deep))")
 _FRACTION = re.compile(r":\d\d[.,]0*[1-9]")
 _RANDOM_NAME = re.compile(r"^(?:tmp[.-]?\w{6,}|cc\w{6}|\.tmp\w+)|\d{4,}|(?<=[-.])(?=[a-z]*[A-Z\d])\w{6,}")
 _UNIT = r"(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b"

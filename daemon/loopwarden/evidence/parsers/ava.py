@@ -2,14 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    MAX_FAILURES,
-    Finding,
-    Reading,
-    each,
-    gist,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading, each, gist, tally
 
 MARKS = ("  ─\n", "[fail]: ")
 

@@ -1,13 +1,6 @@
 """bun test."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    gist,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, tally
 
 MARKS = ("\n(fail) ", " pass\n")
 

@@ -1,13 +1,6 @@
 """CTest."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    out_of,
-    sections,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, out_of, sections
 
 MARKS = ("% tests passed", "No tests were found!!!")
 

@@ -1,14 +1,6 @@
 """deno test."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    gist,
-    sections,
-    short_path,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, sections, short_path, tally
 
 MARKS = (" passed | ", " steps) | ", " step) | ")
 

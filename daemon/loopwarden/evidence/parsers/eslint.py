@@ -1,14 +1,6 @@
 """ESLint's default format. Warnings fail nothing unless there are more than it allows."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    phrase,
-    short_path,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, first, phrase, short_path
 
 MARKS = ("  error  ", " problem")
 

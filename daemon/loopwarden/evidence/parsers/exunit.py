@@ -1,14 +1,6 @@
 """Elixir's ExUnit."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    gist,
-    out_of,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections, tally
 
 MARKS = (" tests, ", " test, ", " doctests, ")
 

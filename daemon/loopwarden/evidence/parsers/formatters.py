@@ -1,11 +1,6 @@
 """Formatters in check mode: rustfmt, black, ruff format, prettier."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    short_path,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, short_path
 
 MARKS = ("Diff in ", "ould reformat", "Code style issues")
 

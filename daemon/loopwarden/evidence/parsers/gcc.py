@@ -2,15 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    phrase,
-    short_path,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, first, phrase, short_path
 
 MARKS = (" error: ", "undefined reference to", "referenced from:")
 

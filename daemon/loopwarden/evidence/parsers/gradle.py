@@ -1,15 +1,6 @@
 """Gradle."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    gist,
-    out_of,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, out_of, sections, tally
 
 MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
 

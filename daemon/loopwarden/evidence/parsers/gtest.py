@@ -1,14 +1,6 @@
 """GoogleTest."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    gist,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
 
 MARKS = ("[  PASSED  ]", "[  FAILED  ]")
 

@@ -1,14 +1,6 @@
 """Jasmine."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    gist,
-    out_of,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections, tally
 
 MARKS = (" specs, ", " spec, ")
 

@@ -1,13 +1,6 @@
 """javac, by itself or under Gradle or Ant; and kotlinc."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    diagnostics,
-    each,
-    phrase,
-    short_path,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, phrase, short_path
 
 MARKS = (".java:", ".kt:", ".kts:")
 

@@ -2,15 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    gist,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
 from loopwarden.model.triage import Stage
 
 MARKS = ("Tests:  ", "● ", "No tests found")

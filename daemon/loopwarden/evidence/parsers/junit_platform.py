@@ -1,11 +1,6 @@
 """The JUnit Platform's console launcher, by itself or under Ant."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, tally
 
 MARKS = (" tests successful ",)
 

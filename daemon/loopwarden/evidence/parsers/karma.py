@@ -1,15 +1,6 @@
 """Karma, with its progress, dots and mocha reporters."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    gist,
-    out_of,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, out_of, sections, tally
 
 MARKS = ("): Executed ", "\nSUMMARY:\n")
 

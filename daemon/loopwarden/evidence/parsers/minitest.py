@@ -1,14 +1,6 @@
 """Minitest and Rails' runner."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    gist,
-    out_of,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections, tally
 
 MARKS = (" assertions, ",)
 

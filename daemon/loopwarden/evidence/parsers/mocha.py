@@ -2,13 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    gist,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, first, gist, sections, tally
 
 MARKS = (" passing",)
 

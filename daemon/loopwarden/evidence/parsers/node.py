@@ -2,14 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    gist,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, sections, tally
 
 MARKS = ("ℹ ", "✖ failing tests:")
 

@@ -1,13 +1,6 @@
 """Perl's prove, which names files and not single tests."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    gist,
-    out_of,
-    sections,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections
 
 MARKS = ("\nFiles=",)
 

@@ -1,13 +1,6 @@
 """ruff, in its full and concise formats; the concise one is also flake8's and pylint's."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    short_path,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, first, short_path
 
 MARKS = (" --> ", ".py:", "All checks passed!", "\nFound ", "has been rated at")
 

@@ -2,13 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, sections, tally
 from loopwarden.evidence.parsers.unittest import exception_of
 
 MARKS = ("tests finished: ", "test process starts", "[FAIL]\n")

@@ -1,14 +1,6 @@
 """The TypeScript compiler, plain and with --pretty."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    gist,
-    short_path,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, first, gist, short_path
 
 MARKS = ("error TS", "Found 0 errors. Watching")
 

@@ -1,14 +1,6 @@
 """vitest."""
 
-from loopwarden.evidence.parsers.reading import (
-    Finding,
-    Reading,
-    each,
-    first,
-    gist,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
 
 MARKS = (" Test Files ", "⎯ Failed ", " FAIL  ", "No test files found")
 
