@@ -45,6 +45,8 @@ class Lookup(Struct, tag="lookup"):
 
     loop: str
     what: Literal["checks", "remarks"]
+    sha: str = ""
+    """For a branch; a pull request's head is asked for."""
 
 
 Found = Event | Dismissal | Lookup

@@ -46,12 +46,13 @@ class Pull(Struct, kw_only=True, frozen=True):
     def loop(self) -> str:
         return str(ForgeName(self.repository, self.number))
 
-    def head(self, actor: str = "") -> Commit:
+    def head(self, actor: str = "", previous: str | None = None) -> Commit:
         return Commit(
             loop=self.loop,
             id=f"head:{self.sha}:{self.updated}:{digest(self.base, self.draft, sorted(self.labels))}",
             actor=actor or self.author or "",
             sha=self.sha,
+            previous=previous,
             branch=self.branch,
             base=self.base,
             agent=True if self.bot else None,
@@ -70,12 +71,14 @@ class Pull(Struct, kw_only=True, frozen=True):
     def reopening(self, actor: str = "") -> Reopen:
         return Reopen(loop=self.loop, id=f"reopen:{self.updated}", actor=actor)
 
-    def changed(self, actor: str, labels: Collection[str], context: Context) -> list[Found]:
+    def changed(
+        self, actor: str, labels: Collection[str], context: Context, previous: str | None = None
+    ) -> list[Found]:
         """``labels`` were added or removed; if they are, nothing else has changed."""
         if labels and all(label in context.own_labels for label in labels):
             reason = "loopwarden's own label came back"
             return [Dismissal(status=Status.ECHO, reason=reason, loop=self.loop, type="commit")]
-        return [self.head(actor)] if self.open else ignored(f"pull request {self.number} is closed")
+        return [self.head(actor, previous)] if self.open else ignored(f"pull request {self.number} is closed")
 
 
 def repository_at(url: str, path: str | None = None) -> str:
@@ -100,7 +103,11 @@ def pushed(repository: str, ref: str, before: str, sha: str, actor: str) -> list
     if not sha.strip("0"):
         return ignored(f"the branch {branch[:100]} was deleted")
     loop = str(ForgeName(repository, branch=branch))
-    return [Commit(loop=loop, id=f"push:{before}:{sha}", actor=actor, sha=sha, branch=branch)]
+    return [
+        Commit(
+            loop=loop, id=f"push:{before}:{sha}", actor=actor, sha=sha, previous=before or None, branch=branch
+        )
+    ]
 
 
 def checked(
@@ -110,7 +117,7 @@ def checked(
     result: CheckResult,
     *,
     run: int | None,
-    job: int | None = None,
+    job: int | str | None = None,
     url: str | None = None,
     summary: bool = False,
     actor: str = "",
@@ -155,8 +162,7 @@ def reviewed(loop: str, sha: str, author: str, bot: bool, state: str, body: str)
     if state == "approved":
         return Review(loop=loop, id=key, actor=author, result="approved", sha=sha)
     if state == "changes_requested":
-        findings = [body] if body else []
-        return Review(loop=loop, id=key, actor=author, result="changes_requested", sha=sha, findings=findings)
+        return Review(loop=loop, id=key, actor=author, result="changes_requested", sha=sha, findings=body)
     return commented(loop, key, author, bot, body) if state == "commented" and body else None
 
 

@@ -168,6 +168,7 @@ class _Changes(Struct):
 
 class _PullPayload(Payload, kw_only=True):
     pull_request: PullRequest
+    before: str | None = None
     label: Label | None = None
     changes: _Changes | None = None
 
@@ -210,7 +211,7 @@ def pull_request(delivery: Delivery, context: Context) -> list[Found]:
         labels = [body.label, *(changes.added_labels or ()), *(changes.removed_labels or ())]
         return pull.changed(body.actor, [label.name for label in labels if label], context)
     if body.action in _PULL_CHANGES:
-        return pull.changed(body.actor, (), context)
+        return pull.changed(body.actor, (), context, body.before)
     return unused("pull_request", body.action)
 
 

@@ -1,13 +1,18 @@
 """Every provider. To add one, write its package and enter it here and in ``ProviderName``."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from loopwarden.forges import generic
+from loopwarden.forges.api import Api
 from loopwarden.forges.delivery import Context, Delivery, Found
 from loopwarden.forges.gitea import webhook as gitea
+from loopwarden.forges.gitea.api import GiteaApi
 from loopwarden.forges.github import webhook as github
+from loopwarden.forges.github.api import GitHubApi
 from loopwarden.forges.gitlab import webhook as gitlab
-from loopwarden.settings.webhooks import ProviderName
+from loopwarden.forges.gitlab.api import GitLabApi
+from loopwarden.settings.webhooks import ProviderName, WebhookSettings
 
 
 class Webhook(Protocol):
@@ -28,12 +33,22 @@ class Webhook(Protocol):
 
 class Provider(NamedTuple):
     webhook: Webhook
+    api: Callable[[str, str | None], Api] | None = None
+    """Made from the API's root and the token."""
 
 
 PROVIDERS: dict[ProviderName, Provider] = {
-    "github": Provider(github),
-    "gitlab": Provider(gitlab),
-    "gitea": Provider(gitea),
-    "forgejo": Provider(gitea),
+    "github": Provider(github, GitHubApi),
+    "gitlab": Provider(gitlab, GitLabApi),
+    "gitea": Provider(gitea, GiteaApi),
+    "forgejo": Provider(gitea, GiteaApi),
     "generic": Provider(generic),
 }
+
+
+def open_api(source: WebhookSettings) -> Api | None:
+    """None for a source that has no use for one. Nothing connects until the first call."""
+    make = PROVIDERS[source.provider].api
+    if make is None or source.api_root is None or not (source.token or source.poll):
+        return None
+    return make(source.api_root, source.token.get_secret_value() if source.token else None)

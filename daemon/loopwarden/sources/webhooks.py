@@ -1,38 +1,42 @@
 """Consumes the webhook stream: each delivery is verified, translated and given to the engine."""
 
+import asyncio
 from functools import partial
-
-from msgspec.structs import replace
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.streams import feed
 from loopwarden.errors import BadInput
-from loopwarden.forges.delivery import Context, Lookup
+from loopwarden.forges.delivery import LARGE_BYTES, Found
 from loopwarden.forges.envelope import opened
 from loopwarden.forges.table import PROVIDERS
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.settings import Settings
+from loopwarden.sources.forge_intake import context_of, screened
 from loopwarden.store.protocol import WEBHOOKS, Entry
 
-BATCH = 100
+# An entry can weigh 25 MB.
+BATCH = 50
 
 
 def start(runtime: Runtime) -> None:
     # A person's daemon shares the team's Redis, and has to leave the team's deliveries alone.
     if any(source.receives for source in runtime.settings.webhooks.values()):
-        translate = partial(_translate, runtime.settings)
-        runtime.spawn("webhooks", lambda: feed(runtime.engine, WEBHOOKS, translate, BATCH))
+        runtime.spawn("webhooks", lambda: feed(runtime.engine, WEBHOOKS, partial(translate, runtime), BATCH))
 
 
-def _translate(settings: Settings, entry: Entry) -> list[Event | Dismissal]:
+async def translate(runtime: Runtime, entry: Entry) -> list[Event | Dismissal]:
     try:
-        name, delivery = opened(entry, settings.webhooks)
-        found = PROVIDERS[settings.webhooks[name].provider].webhook.translate(delivery, Context())
+        if len(entry.fields.get("body", b"")) > LARGE_BYTES:
+            name, found = await asyncio.to_thread(_read, runtime.settings, entry)
+        else:
+            name, found = _read(runtime.settings, entry)
     except BadInput as error:
         return [Dismissal(status=Status.REJECTED, reason=str(error))]
-    return [
-        each if isinstance(each, Dismissal) else replace(each, source=f"webhook:{name}")
-        for each in found
-        if not isinstance(each, Lookup)
-    ]
+    return await screened(runtime, "webhook", name, found)
+
+
+def _read(settings: Settings, entry: Entry) -> tuple[str, list[Found]]:
+    name, delivery = opened(entry, settings.webhooks)
+    webhook = PROVIDERS[settings.webhooks[name].provider].webhook
+    return name, webhook.translate(delivery, context_of(settings, name))

@@ -183,7 +183,7 @@ def _merge_request(delivery: Delivery, context: Context) -> list[Found]:
     changed = (
         {each.title for each in labels.previous} ^ {each.title for each in labels.current} if labels else ()
     )
-    return pull.changed(body.actor, changed, context)
+    return pull.changed(body.actor, changed, context, request.oldrev)
 
 
 class _Note(Struct):
@@ -268,7 +268,7 @@ def _pipeline(delivery: Delivery, context: Context) -> list[Found]:
             result = "cancelled"
         if number or unexplained:
             # With merged results, the pipeline's commit is not the head that it judges.
-            found.append(Lookup(str(where), "checks"))
+            found.append(Lookup(str(where), "checks", pipeline.sha))
     if pipeline.source == "parent_pipeline":
         return found or ignored("a child pipeline counts by its jobs")
     url, ended = (

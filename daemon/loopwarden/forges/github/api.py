@@ -1,0 +1,87 @@
+"""GitHub's REST API."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+from loopwarden.forges import facts
+from loopwarden.forges.api import Said
+from loopwarden.forges.github.shapes import CheckRun, PullReview
+from loopwarden.forges.hub_api import HubApi
+from loopwarden.forges.transport import Busy, Query, Refused, Transport, segment
+from loopwarden.model.events import Check
+from loopwarden.model.names import ForgeName
+
+_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+
+
+class _CheckRuns(Struct):
+    check_runs: list[CheckRun]
+
+
+class _Tip(Struct):
+    sha: str
+
+
+class _Branch(Struct):
+    commit: _Tip
+
+
+class _Run(Struct):
+    status: str
+
+
+class GitHubApi(HubApi):
+    FULL_PAGE: ClassVar[Query] = {"per_page": 100}
+    LATEST_FIRST: ClassVar[Query] = {"sort": "updated", "direction": "desc"}
+
+    def __init__(self, root: str, token: str | None) -> None:
+        self.http = Transport(root, token and f"Bearer {token}", _HEADERS)
+
+    async def tip(self, repository: str, branch: str) -> str:
+        return (await self.http.get(f"{self.at(repository)}/branches/{segment(branch)}", _Branch)).commit.sha
+
+    async def checks(self, where: ForgeName, sha: str) -> list[Check]:
+        """The combined status leaves out check runs."""
+        path = f"{self.at(where.repository)}/commits/{segment(sha)}/check-runs"
+        runs = [
+            run async for page in self.http.pages(path, _CheckRuns, self.FULL_PAGE) for run in page.check_runs
+        ]
+        statuses = await self.statuses(where.repository, sha)
+        return [run.as_check(where) for run in runs] + [
+            each.as_check(where.repository, sha) for each in statuses
+        ]
+
+    async def remarks(self, pull: facts.Pull) -> list[Said]:
+        where = ForgeName(pull.repository, pull.number)
+        said = await self.said_at(f"{self.issue(where)}/comments", pull.loop)
+        said += await self.said_at(f"{self.request(where)}/comments", pull.loop)
+        for review in await self.http.all(f"{self.request(where)}/reviews", list[PullReview], self.FULL_PAGE):
+            if event := review.as_event(pull):
+                said.append(Said(f"review:{review.id}", facts.moment(review.submitted_at), event))
+        return said
+
+    async def commit_diff(self, repository: str, sha: str) -> str:
+        return await self._diff(f"{self.at(repository)}/commits/{segment(sha)}")
+
+    async def range_diff(self, repository: str, before: str, shas: list[str]) -> str:
+        return await self._diff(f"{self.at(repository)}/compare/{segment(before)}...{segment(shas[-1])}")
+
+    async def rerun(self, repository: str, job: str) -> None:
+        actions, found = f"{self.at(repository)}/actions", await self.job(repository, job)
+        if (await self.http.get(f"{actions}/runs/{found.run_id}", _Run)).status != "completed":
+            raise Busy("a job can be run again only once its workflow has ended")
+        await self.http.send("POST", f"{actions}/jobs/{found.id}/rerun")
+
+    async def set_label(self, where: ForgeName, label: str, present: bool) -> None:
+        if present:
+            await self.http.send("POST", f"{self.issue(where)}/labels", {"labels": [label]})
+            return
+        try:
+            await self.http.send("DELETE", f"{self.issue(where)}/labels/{segment(label)}")
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+
+    async def _diff(self, path: str) -> str:
+        return (await self.http.download(path, "application/vnd.github.diff")).decode(errors="replace")
