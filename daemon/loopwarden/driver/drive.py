@@ -1,0 +1,190 @@
+"""Drives one plan to its end, or carries on the run of it that was interrupted."""
+
+import os
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from loopwarden.client import Client
+from loopwarden.driver.afterwards import discard, prune
+from loopwarden.driver.entry import CannotStart, Survey, survey
+from loopwarden.driver.hooking import Launch, launch_of
+from loopwarden.driver.iterations import Iterations
+from loopwarden.driver.masking import Mask
+from loopwarden.driver.original_tree import ties_to
+from loopwarden.driver.plan import Plan
+from loopwarden.driver.preparation import prepare, require
+from loopwarden.driver.quoting import last_words
+from loopwarden.driver.records import RunRecord, Runs
+from loopwarden.driver.results import Approver, Listener, Note, RunResult, Started
+from loopwarden.driver.shell import Shell
+from loopwarden.driver.verification import Verifier
+from loopwarden.driver.warden import Warden
+from loopwarden.errors import BadInput, UsageError
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.status import LoopStatus
+from loopwarden.settings import Settings
+from loopwarden.workspace.descendants import end_marked
+from loopwarden.workspace.snapshots import Snapshots
+
+
+async def drive(
+    plan: Plan,
+    settings: Settings,
+    *,
+    client: Client | None = None,
+    listen: Listener = lambda progress: None,
+    approve: Approver | None = None,
+) -> RunResult:
+    """Raises a LoopwardenError if the loop cannot start. Cancelled, it ends the agent and can be resumed.
+
+    Several plans can be driven at once. Git is waited for in the event loop, so this is not for the daemon's.
+    """
+    found = survey(plan, settings)
+    client = client or Client(settings.state_dir)
+    runs = Runs(settings.state_dir)
+    client.get("/v1/daemon")
+    prune(runs, settings.retention.loops)
+    earlier = resumable(plan, runs, client)
+    record = earlier or runs.new(plan, found.repository, found.base)
+    with runs.holding(record):
+        listen(
+            Started(run=record.id, loop=record.loop, worktree=record.worktree, resumed=earlier is not None)
+        )
+        if earlier and end_marked(record.mark):
+            listen(Note("ended what the interrupted run had left running"))
+        try:
+            loop = await _enter(plan, settings, found, record, Warden(client, plan, record), listen, approve)
+            standing = await loop.to_the_end()
+        except BadInput:
+            if not record.checkpoints and not record.unsent:
+                discard(runs, record)
+            raise
+        return await _finish(loop, standing)
+
+
+def resumable(plan: Plan, runs: Runs, client: Client) -> RunRecord | None:
+    """The run that this plan carries on: it was interrupted, or a person lifts or overrides its end."""
+    record = None if plan.fresh else runs.latest_of(plan)
+    if record and (record.verdict is Verdict.DONE or (record.prepared and not record.worktree.exists())):
+        record = None
+    if record and record.checkpoints:
+        standing = client.get("/v1/check", loop=record.loop)
+        if not standing["contract"] or (
+            record.verdict and Verdict(standing["verdict"]).halts and not plan.override
+        ):
+            record = None
+    if plan.override is not None and not (record and record.checkpoints and plan.max > record.max):
+        raise UsageError(
+            "an override needs an unfinished run of the same command, and a higher maximum than its own"
+        )
+    if (
+        record
+        and record.verdict is None
+        and record.checkpoints
+        and plan.max > record.max
+        and not plan.override
+    ):
+        raise UsageError(
+            f"{record.id} has a maximum of {record.max}; raise it with --override REASON, or use --fresh"
+        )
+    return record
+
+
+async def _enter(
+    plan: Plan,
+    settings: Settings,
+    found: Survey,
+    record: RunRecord,
+    warden: Warden,
+    listen: Listener,
+    approve: Approver | None,
+) -> Iterations:
+    runs = Runs(settings.state_dir)
+    variables = {
+        **plan.environment,
+        "LOOPWARDEN_STATE_DIR": str(settings.state_dir),
+        "LOOPWARDEN_RUN": record.id,
+    }
+    mask = Mask(found.repository / path for path in (*found.copies, found.inside / ".env"))
+    shell = Shell(record.worktree.root / found.inside, variables, record.mark, mask)
+    for warning in found.warnings:
+        listen(Note(warning, warning=True))
+    record.notes = list(dict.fromkeys([*record.notes, *found.warnings]))
+    runs.save(record)
+    if record.prepared:
+        snapshots = Snapshots(record.worktree, record.id)
+    else:
+        snapshots = await prepare(plan, found, record, shell, listen)
+        record.prepared = True
+    await require("the entry criterion", plan.entry, shell, plan.check_timeout)
+    if plan.override is not None:
+        await warden.extend(plan.max, plan.override)
+        record.notes.append(f"the maximum was raised from {record.max} to {plan.max}: {plan.override}")
+    record.verdict = None
+    loop = Iterations(
+        plan=plan,
+        record=record,
+        runs=runs,
+        launch=_located(launch_of(plan, runs.folder(record.id)), plan.folder, shell.folder),
+        shell=shell,
+        snapshots=snapshots,
+        verifier=Verifier(plan, record, shell, settings.triage.compiled(), approve),
+        warden=warden,
+        listen=listen,
+    )
+    if record.worktree.branch and (tie := ties_to(found.repository, plan, shell.folder)):
+        loop.warn(tie)
+    runs.save(record)
+    return loop
+
+
+def _located(launch: Launch, original: Path, folder: Path) -> Launch:
+    """An agent named by a relative path is the worktree's copy of it, or else the user's."""
+    program, *arguments = launch.command
+    if os.sep not in program or (folder / program).exists():
+        return launch
+    if not (original / program).exists():
+        raise CannotStart(f"the agent {program!r} was not found, also after the set-up")
+    return replace(launch, command=(str(original / program), *arguments))
+
+
+async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
+    plan, record = loop.plan, loop.record
+    ruled = standing.verdict.halts or standing.verdict is Verdict.DONE
+    verdict = standing.verdict if ruled else Verdict.STOP
+    last = record.checkpoints[-1]
+    if verdict is Verdict.DONE and last.number and not last.changed.files:
+        loop.warn(
+            "the check began to pass with no change to the branch: it is flaky, or depends on other files"
+        )
+    record.verdict = verdict
+    loop.runs.save(record)
+    if command := plan.on_success if verdict is Verdict.DONE else plan.on_fail:
+        told = {
+            "VERDICT": verdict,
+            "RULE": standing.rule,
+            "BRANCH": record.worktree.branch,
+            "REPORT": standing.report,
+        }
+        variables = {f"LOOPWARDEN_{name}": value or "" for name, value in told.items()}
+        ran = await loop.shell.run(command, plan.check_timeout, environment=variables)
+        if ran.exit_code or ran.cut_short:
+            loop.warn(f"`{command}` {ran.ending}: {last_words(ran.output, 300)}")
+    return RunResult(
+        run=record.id,
+        loop=record.loop,
+        verdict=verdict,
+        rule=standing.rule,
+        summary=standing.summary if ruled else "no iteration is left, and the check has not truly passed",
+        next=standing.next,
+        report=standing.report,
+        worktree=record.worktree,
+        base=record.base,
+        head=record.head,
+        checkpoints=tuple(record.checkpoints),
+        best=record.best,
+        notes=tuple(record.notes),
+        seconds=time.time() - record.started,
+    )

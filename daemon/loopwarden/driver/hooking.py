@@ -1,0 +1,29 @@
+"""How the agent is started: a client that loopwarden knows gets hooks for this run alone."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from loopwarden.agents.setup.one_run import for_one_run
+from loopwarden.driver.plan import Plan
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    command: tuple[str, ...]
+    environment: dict[str, str] = {}
+    client: str | None = None
+    """None for an agent without hooks."""
+    measures: frozenset[str] = frozenset()
+    """Those of ``tokens`` and ``cost`` that its hooks report."""
+
+
+def launch_of(plan: Plan, folder: Path) -> Launch:
+    """``folder`` takes the files that the client needs for this."""
+    if (hooked := for_one_run(plan.agent, folder)) is None:
+        return Launch(command=plan.agent)
+    return Launch(
+        command=tuple(hooked.command),
+        environment=dict(hooked.environment),
+        client=hooked.client,
+        measures=frozenset(hooked.measures),
+    )

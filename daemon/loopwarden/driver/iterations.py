@@ -1,0 +1,224 @@
+"""The loop itself: agent, snapshot, check, verdict. Each step is on record before the next begins."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from loopwarden.driver.afterwards import roll_back
+from loopwarden.driver.agent import outage_in, take_turn
+from loopwarden.driver.checkpoints import settled
+from loopwarden.driver.entry import CannotStart
+from loopwarden.driver.hooking import Launch
+from loopwarden.driver.plan import Plan
+from loopwarden.driver.preparation import HINT
+from loopwarden.driver.prompt import iteration_prompt
+from loopwarden.driver.quoting import abridged
+from loopwarden.driver.records import RunRecord, Runs, Turn
+from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verified
+from loopwarden.driver.shell import Shell, duration
+from loopwarden.driver.verification import Verifier
+from loopwarden.driver.warden import Warden
+from loopwarden.evidence.text import one_line
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.status import LoopStatus
+from loopwarden.workspace.snapshot_diffs import difference, patch
+from loopwarden.workspace.snapshots import Snapshots
+
+_INTERRUPTED = (
+    "An agent was interrupted in this iteration. What it had changed by then is still in the files."
+)
+_RECOVERIES = {
+    "rollback": "The files were rolled back to how they were at checkpoint {best}. Take another approach.",
+    "replan": "Before you edit, read the failure again and write a plan unlike all that was tried.",
+}
+_LONGEST_BACKOFF = 4 * 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Iterations:
+    plan: Plan
+    record: RunRecord
+    runs: Runs
+    launch: Launch
+    shell: Shell
+    snapshots: Snapshots
+    verifier: Verifier
+    warden: Warden
+    listen: Listener
+
+    async def to_the_end(self) -> LoopStatus:
+        record = self.record
+        if not record.checkpoints and not record.unsent:
+            await self._baseline()
+        while True:
+            if record.unsent:
+                await self._send(record.unsent)
+            standing = await self.warden.standing()
+            record.max = standing.contract.max if standing.contract else record.max
+            if record.turn is None and (standing.verdict.halts or standing.verdict is Verdict.DONE):
+                if not await self._recover(standing):
+                    return standing
+            elif standing.verdict is Verdict.DONE or len(record.checkpoints) > record.max:
+                return standing
+            else:
+                await self._iterate(standing)
+
+    def warn(self, text: str) -> None:
+        if text not in self.record.notes:
+            self.record.notes.append(text)
+        self.listen(Note(text, warning=True))
+
+    async def _baseline(self) -> None:
+        began, base = time.monotonic(), self.record.base
+        checked = await self._check(list(self.plan.known))
+        if checked.outage:
+            raise CannotStart(
+                f"the check `{checked.command}` cannot run (exit {checked.exit_code}), so there is no loop\n"
+                f"{abridged(checked.output, 2000)}\n{'' if self.plan.in_place else HINT}".rstrip()
+            )
+        verified = await self.verifier.rest(checked, 0, base)
+        self._hold(
+            Checkpoint(
+                number=0, commit=base, parent=base, verified=verified, seconds=time.monotonic() - began
+            )
+        )
+
+    async def _iterate(self, standing: LoopStatus) -> None:
+        record = self.record
+        number, latest = len(record.checkpoints), record.checkpoints[record.current].verified
+        advice = f"{record.advice} {standing.summary if standing.verdict is Verdict.WARN else ''}"
+        if record.turn and not record.turn.finished and not standing.verdict.halts:
+            # Half an iteration's work is not held against the loop, but it may already be enough.
+            self.listen(Note(f"verifying the interrupted iteration {number}"))
+            if (commit := self._snapshot(number)) != record.head:
+                advice, latest = f"{advice} {_INTERRUPTED}", await self._check(standing.known)
+                if latest.result == "pass":
+                    return await self._conclude(number, commit, latest, time.monotonic())
+            record.turn = None
+        if record.turn is None and not await self._work(number, latest, advice):
+            return None
+        commit, began = self._snapshot(number), time.monotonic()
+        return await self._conclude(number, commit, await self._check_through_outages(standing.known), began)
+
+    async def _work(self, number: int, latest: Verified, advice: str) -> bool:
+        """False if outages kept the agent from working until the loop was halted."""
+        record, logs = self.record, self.runs.folder(self.record.id)
+        prompt = iteration_prompt(self.plan, record.checkpoints, latest, record.max, advice)
+        variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
+        launch = replace(self.launch, environment=self.launch.environment | variables)
+        wait = self.plan.backoff
+        while True:
+            self._note_turn(Turn())
+            turn, ran = await take_turn(
+                launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.warden
+            )
+            sign = (
+                ran
+                and outage_in(ran, changed=False)
+                and outage_in(ran, self._snapshot(number) != record.head)
+            )
+            if not sign:
+                self._note_turn(turn)
+                return True
+            record.outages += 1
+            self._note_turn(None)
+            await self.warden.agent_outage(sign)
+            if not await self._back_off(f"the agent could not work: {sign}", wait):
+                return False
+            wait *= 4
+
+    async def _check(self, known: list[str]) -> Verified:
+        checked = await self.verifier.commands(known)
+        self.snapshots.leave_out_products()
+        return checked
+
+    async def _check_through_outages(self, known: list[str]) -> Verified:
+        wait = self.plan.backoff
+        while (checked := await self._check(known)).outage:
+            self.record.outages += 1
+            self.runs.save(self.record)
+            await self.warden.check_outage(checked)
+            cause = one_line(checked.triage.failures[0].message, 200) if checked.triage.failures else ""
+            if not await self._back_off(f"the check could not run (exit {checked.exit_code}): {cause}", wait):
+                break
+            wait *= 4
+        return checked
+
+    async def _back_off(self, cause: str, seconds: float) -> bool:
+        """Whether to try again."""
+        self.warn(cause)
+        if (await self.warden.standing()).verdict.halts:
+            return False
+        seconds = min(seconds, _LONGEST_BACKOFF)
+        self.listen(Note(f"no iteration is charged; trying again in {duration(seconds)}"))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.warden.halted(), seconds)
+            return False
+        return True
+
+    def _snapshot(self, number: int) -> str:
+        subject = f"{one_line(self.plan.goal, 55)} (iteration {number})"
+        return self.snapshots.take(self.record.head, subject)
+
+    async def _conclude(self, number: int, commit: str, checked: Verified, began: float) -> None:
+        record, turn = self.record, self.record.turn or Turn()
+        self.snapshots.keep(str(number), commit)
+        verified = await self.verifier.rest(checked, number, commit)
+        checkpoint = Checkpoint(
+            number=number,
+            commit=commit,
+            parent=record.head,
+            changed=difference(record.worktree.root, record.head, commit),
+            verified=verified,
+            agent_said=turn.said,
+            faults=turn.faults,
+            seconds=turn.seconds + time.monotonic() - began,
+        )
+        self._hold(checkpoint)
+
+    def _hold(self, checkpoint: Checkpoint) -> None:
+        record = self.record
+        (self.runs.folder(record.id) / f"{checkpoint.number}.check.log").write_text(
+            checkpoint.verified.output
+        )
+        record.unsent, record.head, record.advice = checkpoint, checkpoint.commit, ""
+        self._note_turn(None)
+
+    async def _send(self, checkpoint: Checkpoint) -> None:
+        record = self.record
+        if checkpoint.number == 0:
+            await self.warden.open()
+        diff = patch(record.worktree.root, checkpoint.parent, checkpoint.commit)
+        await self.warden.checkpoint(checkpoint, self.shell.mask.values_in(diff))
+        checkpoint = settled(checkpoint, await self.warden.standing(), record, self.plan)
+        record.checkpoints.append(checkpoint)
+        record.unsent, record.current = None, checkpoint.number
+        if checkpoint.against_best == "better":
+            record.best = checkpoint.number
+        self.runs.save(record)
+        self.listen(Reached(checkpoint, record.max))
+
+    async def _recover(self, standing: LoopStatus) -> bool:
+        """Whether the loop goes on. The rules bound the number of recoveries."""
+        record, how = self.record, self.plan.on_stall
+        if (
+            standing.verdict is not Verdict.STOP
+            or how not in _RECOVERIES
+            or len(record.checkpoints) > record.max
+        ):
+            return False
+        if how == "rollback":
+            roll_back(record, self.snapshots, record.best)
+        record.advice = f"The loop stalled: {standing.summary}. " + _RECOVERIES[how].format(best=record.best)
+        self.runs.save(record)
+        done = f"rolled back to checkpoint {record.best}" if how == "rollback" else "asked for a new plan"
+        await self.warden.reset(how, f"{done} after iteration {len(record.checkpoints) - 1}")
+        self.listen(Note(f"stalled ({standing.rule}); {done}"))
+        return not (await self.warden.standing()).verdict.halts
+
+    def _note_turn(self, turn: Turn | None) -> None:
+        self.record.turn = turn
+        self.runs.save(self.record)

@@ -1,0 +1,41 @@
+"""Makes the worktree ready for work, at a run's start and again when it resumes."""
+
+from collections.abc import Sequence
+
+from loopwarden.driver.entry import CannotStart, Survey
+from loopwarden.driver.plan import Plan
+from loopwarden.driver.quoting import abridged
+from loopwarden.driver.records import RunRecord
+from loopwarden.driver.results import Listener, Note
+from loopwarden.driver.shell import Shell
+from loopwarden.workspace.snapshots import Snapshots
+
+HINT = "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."
+
+
+async def prepare(plan: Plan, found: Survey, record: RunRecord, shell: Shell, listen: Listener) -> Snapshots:
+    """Sets the record's base: a snapshot of any uncommitted work that the run starts from."""
+    worktree = record.worktree
+    if plan.worktree is None:
+        worktree.create(record.base)
+    snapshots = Snapshots(worktree, record.id)
+    snapshots.leave_out(found.copies)
+    if plan.worktree or plan.in_place:
+        record.base = record.head = snapshots.take(record.base, "Keep the work from before the run")
+    snapshots.keep("0", record.base)
+    if plan.worktree is None:
+        for path in () if plan.in_place else found.copies:
+            worktree.copy_in(path)
+        shell.folder.mkdir(parents=True, exist_ok=True)
+        for command in plan.setup:
+            listen(Note(f"setting up: {command}"))
+            await require("the set-up", [command], shell, plan.agent_timeout)
+        snapshots.leave_out_products()
+    return snapshots
+
+
+async def require(what: str, commands: Sequence[str], shell: Shell, timeout: float) -> None:
+    for command in commands:
+        ran = await shell.run(command, timeout)
+        if ran.exit_code or ran.cut_short:
+            raise CannotStart(f"{what} `{command}` {ran.ending}\n{abridged(ran.output, 2000)}".rstrip())

@@ -1,0 +1,147 @@
+"""A run in words: a line for each step, and the final report."""
+
+import shlex
+import textwrap
+
+from msgspec.structs import asdict
+
+from loopwarden.driver.checkpoints import change_of, changes, result_of
+from loopwarden.driver.entry import Survey
+from loopwarden.driver.plan import Plan
+from loopwarden.driver.quoting import abridged, counted, listed
+from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
+from loopwarden.driver.shell import duration
+from loopwarden.model.names import short
+from loopwarden.model.outcomes import Verdict
+
+_OUTPUT_SIZE = 4000
+_TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}
+_RECOMMENDATIONS = {
+    "tamper": "Do not merge this: the check was weakened. Restore the best checkpoint and read the package.",
+    "degradation": "Restore the best checkpoint, and go on from there with another approach.",
+    "infrastructure": "Mend the outage, then `loopwarden resume {loop}` and run the same command again.",
+    "budget": "The budget is spent. To go on from the best checkpoint, start a run with --base {best}.",
+    "gate": "Take that step yourself, or approve it in advance with --allow.",
+}
+_EXTEND = "It was still improving. To go on, repeat the command with a higher --max and --override REASON."
+_RETHINK = (
+    "More of the same will not help. Read the package, then give a narrower goal or a hint with --prompt."
+)
+
+
+def progress_line(progress: Progress) -> str:
+    if isinstance(progress, Started):
+        return f"{'resuming' if progress.resumed else 'starting'} {progress.run} in {progress.worktree.root}"
+    if isinstance(progress, Note):
+        return f"warning: {progress.text}" if progress.warning else progress.text
+    checkpoint = progress.checkpoint
+    parts = [result_of(checkpoint)]
+    if checkpoint.number:
+        trend = [] if checkpoint.verified.result == "pass" else [_TRENDS[checkpoint.against_best]]
+        parts = [change_of(checkpoint), *parts, *trend]
+    if checkpoint.verdict is not Verdict.OK and checkpoint.rule:
+        parts.append(f"{checkpoint.verdict}: {checkpoint.rule}")
+    label = f"{checkpoint.number}/{progress.max}" if checkpoint.number else "baseline"
+    return f"{label:8}  {'; '.join(parts)}  [{duration(checkpoint.seconds)}]"
+
+
+def plan_report(plan: Plan, found: Survey, resumes: str | None, warnings: list[str]) -> str:
+    """What a run would do, in its order."""
+    limits, budget = plan.verification, plan.budget
+    place = "in place, in" if plan.in_place else f"a new worktree and branch, from {found.base[:12]} of"
+    amounts = [f"{amount:g} {name}" for name, amount in asdict(budget).items() if amount] if budget else []
+    score = plan.score and plan.score.pattern + (
+        "" if plan.score.threshold is None else f", which must reach {plan.score.threshold:g}"
+    )
+    rows = [
+        ("Goal", plan.goal),
+        ("Resumes", resumes),
+        ("Where", f"{place} {found.repository}"),
+        ("Copy", ", ".join(found.copies)),
+        *(("Set-up", command) for command in plan.setup),
+        *(("Entry", command) for command in plan.entry),
+        ("Agent", f"{shlex.join(plan.agent)}  (up to {duration(plan.agent_timeout)})"),
+        ("Hooks", found.client),
+        ("Check", f"{plan.check}  (up to {duration(plan.check_timeout)})"),
+        ("Score", score),
+        *(("Verify", command) for command in limits.commands),
+        ("Diff", limits.max_diff_lines and f"at most {limits.max_diff_lines} lines"),
+        ("Forbidden", ", ".join(limits.forbidden)),
+        ("Judge", limits.judge and limits.judge.command),
+        ("Limits", ", ".join([counted(plan.max, "iteration"), *amounts])),
+        ("Allowed", ", ".join(plan.allow)),
+        ("On a stall", plan.on_stall),
+        ("On success", plan.on_success),
+        ("On failure", plan.on_fail),
+        *(("Warning", warning) for warning in warnings),
+    ]
+    return _table([(label, str(text)) for label, text in rows if text])
+
+
+def final_report(result: RunResult) -> str:
+    """All but the verdict's own word, which starts the first line."""
+    last = result.checkpoints[-1]
+    spent = f"{counted(result.iterations, 'iteration')}, {duration(result.seconds)}"
+    rule = f"{result.rule}; " if result.rule else ""
+    output = abridged(last.verified.output, _OUTPUT_SIZE) or "(no output)"
+    blocks = [
+        f"{result.summary or 'the check passes'} ({rule}{spent})",
+        f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{textwrap.indent(output, '  | ', bool)}",
+        _table(_findings(result)),
+        _table(_ways_on(result)),
+    ]
+    return "\n\n".join(blocks)
+
+
+def recommendation(result: RunResult) -> str:
+    if result.verdict is Verdict.DONE:
+        if result.head == result.base:
+            return "Nothing was changed, so there is nothing to merge."
+        return "Read the diff, then " + ("merge the branch." if result.worktree.branch else "commit it.")
+    if result.rule == "max-iterations" and result.best == result.iterations:
+        return _EXTEND
+    if result.checkpoints[-1].faults and not result.checkpoints[-1].changed.files and result.rule != "gate":
+        return "The agent did not do its work. Mend its command, permissions or time-out, and run again."
+    text = _RECOMMENDATIONS.get(result.rule or "", _RETHINK)
+    return text.format(loop=shlex.quote(short(result.loop)), best=result.checkpoints[result.best].commit[:12])
+
+
+def _findings(result: RunResult) -> list[tuple[str, str]]:
+    first, best, last = result.checkpoints[0], result.checkpoints[result.best], result.checkpoints[-1]
+    fixed, _ = changes(first, best)
+    gain = f"from {result_of(first)} to {result_of(best)}" + (f"; fixed {listed(fixed)}" if fixed else "")
+    rows = [("Improved", gain if result.best else "nothing")] if result.iterations else []
+    if result.verdict is not Verdict.DONE:
+        rows.append(("Did not", listed(best.verified.failing) or result_of(best)))
+        if last is not best and (broken := changes(best, last)[1]):
+            rows.append(("Broke since", listed(broken)))
+        rows += [("In the way", objection.message) for objection in last.verified.objections]
+        rows.append(("Best", f"checkpoint {best.number}" + ("" if best.number else ", the baseline")))
+        rows += _agents_word(last)
+    rows += [
+        ("Fault", f"iteration {each.number}: {fault}") for each in result.checkpoints for fault in each.faults
+    ]
+    rows += [("Warning", note) for note in result.notes]
+    return [*rows, ("Next", recommendation(result))]
+
+
+def _agents_word(last: Checkpoint) -> list[tuple[str, str]]:
+    return [("Agent said", textwrap.indent(last.agent_said, "| ", bool))] if last.agent_said else []
+
+
+def _ways_on(result: RunResult) -> list[tuple[str, str]]:
+    worktree, last = result.worktree, result.checkpoints[-1]
+    rows = [("Branch", worktree.branch or "none: the work is in place"), ("Worktree", str(worktree.root))]
+    if result.report:
+        rows.append(("Package", result.report))
+    rows.append(("See", f"loopwarden diff {result.run}"))
+    if result.verdict is Verdict.DONE:
+        if worktree.branch and result.head != result.base:
+            rows.append(("Take", f"git merge {worktree.branch}"))
+    elif result.checkpoints[result.best].commit != last.commit:
+        rows.append(("Restore", f"loopwarden restore {result.run} --best"))
+    return [*rows, ("Clean up", f"loopwarden clean {result.run}")]
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    return "\n".join(f"{label:12} {text}".replace("\n", "\n" + " " * 13) for label, text in rows)

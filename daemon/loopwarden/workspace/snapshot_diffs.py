@@ -1,0 +1,46 @@
+"""What differs between two snapshots."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from loopwarden.workspace.plumbing import fields, git
+
+_FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
+_LONGEST_FILE = 256 * 1024
+_LONGEST = 4 * 1024 * 1024
+
+
+class Difference(Struct, frozen=True):
+    files: tuple[str, ...] = ()
+    """A renamed file is here under both names."""
+    added: int = 0
+    removed: int = 0
+
+
+def difference(folder: Path, old: str, new: str) -> Difference:
+    if old == new:
+        return Difference()
+    output = git(folder, "diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new)
+    rows = [row.split("\t", 2) for row in fields(output)]
+    added, removed = (sum(int(row[column]) for row in rows if row[column] != "-") for column in (0, 1))
+    return Difference(tuple(row[2] for row in rows), added, removed)
+
+
+def patch(folder: Path, old: str, new: str) -> str:
+    """The unified diff, as text."""
+    text = "" if old == new else git(folder, "diff-tree", "-r", "-p", "-M", old, new)
+    return os.fsencode(text + "\n").decode(errors="replace") if text else ""
+
+
+def shortened(diff: str) -> str:
+    """Small enough to send. The largest files give way, so a generated one cannot crowd out a test."""
+    files = _FILE_START.split(diff)
+    longest = _LONGEST_FILE
+    while longest > 512 and sum(min(len(file), longest) for file in files) > _LONGEST:
+        longest //= 2
+    return "".join(
+        file if len(file) <= longest else file[: file.rfind("\n", 0, longest) + 1] for file in files
+    )

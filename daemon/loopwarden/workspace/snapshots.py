@@ -1,0 +1,182 @@
+"""A worktree's states as git commits, made through a private index and kept under private refs."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from loopwarden.errors import BadInput
+from loopwarden.workspace.contents import digest_of
+from loopwarden.workspace.gitdir import GitDir
+from loopwarden.workspace.plumbing import ask, commit_of, fields, git, joined
+from loopwarden.workspace.snapshot_diffs import difference
+from loopwarden.workspace.worktrees import Worktree
+
+NAMESPACE = "refs/loopwarden"
+
+# An agent that runs the tools itself makes these, also in a project that does not ignore them.
+_CACHES = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".DS_Store")
+_SPECIAL = re.compile(r"[\\*?\[ ]")
+_IDENTITY = {"NAME": "loopwarden", "EMAIL": "loopwarden@localhost"}
+
+
+class Snapshots:
+    def __init__(self, worktree: Worktree, series: str) -> None:
+        """``series`` names the refs. The index and what is left out belong to the worktree."""
+        self._worktree = worktree
+        self._root = worktree.root
+        self._series = series
+        self._index = worktree.home / "index"
+        self._memory = worktree.home / "left-out.json"
+        self._second = int(time.time())
+        remembered = json.loads(self._memory.read_text()) if self._memory.exists() else {}
+        self._left_out: set[str] = set(remembered.get("paths", ()))
+        self._rewritten: dict[str, str | None] = remembered.get("rewritten", {})
+        self._open_index()
+
+    def leave_out(self, paths: Iterable[str]) -> None:
+        """No snapshot will hold these files or folders, or a change to them."""
+        self._left_out.update(path.rstrip("/") for path in paths)
+        self._remember()
+
+    def leave_out_products(self) -> None:
+        """What appeared since the last snapshot was made by a tool, and is not work.
+
+        A tracked file that the tool rewrote is left out only until someone changes it again.
+        """
+        listed = self._list("-t", "--modified", "--others", "--directory", "--no-empty-directory")
+        new = [entry[2:] for entry in listed if entry[0] == "?"]
+        rewritten = {entry[2:]: digest_of(self._root / entry[2:]) for entry in listed if entry[0] != "?"}
+        if new or rewritten != self._rewritten:
+            self._rewritten = rewritten
+            self.leave_out(new)
+
+    def take(self, parent: str, message: str) -> str:
+        """The commit that holds the work as it is now: ``parent`` itself, if nothing changed."""
+        changed = [path for path in self._list("--modified", "--others") if self._is_work(path)]
+        self._date_after_the_last_snapshot(changed)
+        self._stage(changed)
+        tree = self._git("write-tree")
+        parent = self._with_own_commits(parent)
+        if tree == self._git("rev-parse", f"{parent}^{{tree}}"):
+            return parent
+        command = ("commit-tree", "--no-gpg-sign", "-p", parent, tree)
+        return git(self._root, *command, stdin=message.replace("\0", "") + "\n", env=self._identity)
+
+    def keep(self, name: str, commit: str) -> None:
+        """Name the latest snapshot, and bring the worktree's own branch and index to it."""
+        updates = [f"update {NAMESPACE}/{self._series}/{name} {commit}\n"]
+        if branch := self._worktree.branch:
+            updates.append(f"update refs/heads/{branch} {commit}\n")
+        self._git("update-ref", "-m", "loopwarden", "--stdin", stdin="".join(updates))
+        if branch:
+            own = self._git_dir.own
+            if self._git_dir.branch() != branch:
+                self._git("symbolic-ref", "HEAD", f"refs/heads/{branch}")
+            shutil.copy2(self._index, own / "index.lock")
+            (own / "index.lock").replace(own / "index")
+
+    def restore(self, target: str, parent: str, message: str) -> tuple[str, str]:
+        """Bring the files to ``target``. Gives the snapshots of the states before and after."""
+        for path in difference(self._root, parent, target).files:
+            self._rewritten.pop(path, None)
+        self._remember()
+        before = self.take(parent, "Keep the state before a restore")
+        self.keep(f"before-restore-{before[:12]}", before)
+        self._git("update-index", "-q", "--refresh")
+        self._git("read-tree", "-m", "-u", before, target)
+        self._date_after_the_last_snapshot(difference(self._root, before, target).files)
+        after = self.take(before, message)
+        self.keep(f"restored-{after[:12]}", after)
+        return before, after
+
+    def _open_index(self) -> None:
+        self._index.with_suffix(".lock").unlink(missing_ok=True)
+        if self._index.exists():
+            return
+        # A copy knows the files' sizes and times, which saves reading them all.
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copy2(self._git_dir.own / "index", self._index)
+        self._git("read-tree", "--reset", "HEAD")
+
+    def _stage(self, paths: list[str]) -> None:
+        folders = {folder for path in paths for folder in Path(path).parents}
+        links = {folder for folder in folders if (self._root / folder).is_symlink()}
+        behind_a_link = {path for path in paths if links and not links.isdisjoint(Path(path).parents)}
+        if behind_a_link:
+            self._git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(behind_a_link))
+        # Git lists new files first, but a file must be out before a folder can take its name.
+        rest = joined(path for path in reversed(paths) if path not in behind_a_link)
+        self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=rest)
+
+    def _list(self, *kinds: str) -> list[str]:
+        literal = [_SPECIAL.sub(r"\\\g<0>", f"/{path}") for path in self._left_out if "\n" not in path]
+        patterns = self._worktree.home / "exclude"
+        patterns.write_bytes(os.fsencode("\n".join([*_CACHES, *literal, ""])))
+        listed = self._git("ls-files", "-z", *kinds, "--exclude-standard", f"--exclude-from={patterns}")
+        return list(dict.fromkeys(fields(listed)))
+
+    def _is_work(self, path: str) -> bool:
+        if self._is_left_out(path):
+            return False
+        return path not in self._rewritten or self._rewritten[path] != digest_of(self._root / path)
+
+    def _is_left_out(self, path: str) -> bool:
+        return any(str(each) in self._left_out for each in (path, *Path(path).parents))
+
+    def _with_own_commits(self, parent: str) -> str:
+        """Commits made in the worktree stay on its branch, unless they hold what must be left out."""
+        if not self._worktree.branch or self._git_dir.head() == parent:
+            return parent
+        head = commit_of(self._root, "HEAD")
+        if head is None or ask(self._root, "merge-base", "--is-ancestor", parent, head) is None:
+            return parent
+        log = ("log", "-z", "-m", "--format=", "--name-only", "--no-renames", f"{parent}..{head}")
+        return parent if any(map(self._is_left_out, fields(self._git(*log)))) else head
+
+    def _date_after_the_last_snapshot(self, paths: Iterable[str]) -> None:
+        """Python's bytecode cache, for one, misses an edit that keeps a file's size and second."""
+        following = self._second + 1
+        for path in paths:
+            with contextlib.suppress(OSError):
+                if following - 5 < (self._root / path).lstat().st_mtime < following:
+                    os.utime(self._root / path, (following, following), follow_symlinks=False)
+                    self._second = following
+        self._second = max(self._second, int(time.time()))
+
+    def _remember(self) -> None:
+        draft = self._memory.with_suffix(".new")
+        draft.write_text(json.dumps({"paths": sorted(self._left_out), "rewritten": self._rewritten}))
+        draft.replace(self._memory)
+
+    @cached_property
+    def _git_dir(self) -> GitDir:
+        if (found := GitDir.of(self._root)) is None:
+            raise BadInput(f"{self._root} is no longer a git worktree")
+        return found
+
+    @cached_property
+    def _identity(self) -> dict[str, str]:
+        if all(ask(self._root, "config", key) for key in ("user.name", "user.email")):
+            return {}
+        names = {
+            f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _IDENTITY.items()
+        }
+        return {name: os.environ.get(name) or value for name, value in names.items()}
+
+    def _git(self, *arguments: str, stdin: str = "") -> str:
+        # Named outright: without its `.git` file, git would look for a repository further up.
+        places = {"GIT_DIR": self._git_dir.own, "GIT_WORK_TREE": self._root, "GIT_INDEX_FILE": self._index}
+        return git(self._root, *arguments, stdin=stdin, env={name: str(at) for name, at in places.items()})
+
+
+def forget(repository: Path, series: str) -> None:
+    """Drop a series' refs, so that git can collect its commits."""
+    deletions = ask(repository, "for-each-ref", "--format=delete %(refname)", f"{NAMESPACE}/{series}/")
+    if deletions:
+        git(repository, "update-ref", "--stdin", stdin=deletions + "\n")
