@@ -26,6 +26,7 @@ class AgentClient(ABC):
     title: str
     program: str
     can_halt = True
+    measures = frozenset({"tokens"})
     transcript_markers: tuple[bytes, ...] = ()
     """A transcript's line goes to ``note`` if it holds one of these."""
     silent_on_failed_edits = False
@@ -77,6 +78,10 @@ class AgentClient(ABC):
 
     @abstractmethod
     def is_installed(self, draft: Draft, project: Path | None) -> bool: ...
+
+    @abstractmethod
+    def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
+        """The first arguments, and the variables, that hook a single run. Files go in ``folder``."""
 
     def trust(self, draft: Draft, project: Path | None) -> None:  # noqa: B027
         """Record that the user trusts the installed hooks, if the client asks for that."""

@@ -108,6 +108,11 @@ class ClaudeCode(CommandHookClient):
         with draft.json(self._mcp_file(project)) as settings:
             drop(settings, "mcpServers", SERVER)
 
+    def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
+        file = folder / "claude-settings.json"
+        file.write_bytes(msgspec.json.encode(self.hook_settings(shim)))
+        return ["--settings", str(file)], {}
+
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         for file in dict.fromkeys([self.hooks_file(None), *self.switches(project)]):
             with draft.json(file) as settings:

@@ -18,6 +18,8 @@ from loopwarden.agents.transcripts import Transcript, remember
 
 _READING = frozenset({"view_image", "read_file", "list_dir", "grep_files", "read_mcp_resource"})
 _LONGEST_FIRST_LINE = 1024 * 1024
+_COMMAND_LINE = Path("/<session-flags>/config.toml")
+"""The file that Codex names for settings given with ``-c``."""
 _LOCKED = "Codex cannot be halted, so its tools are locked. It spends tokens until it ends its turn."
 
 
@@ -130,6 +132,12 @@ class Codex(CommandHookClient):
         with draft.toml(self._config(project)) as config:
             drop(config, "mcp_servers", SERVER)
 
+    def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
+        """It trusts these hooks alone, where `--dangerously-bypass-hook-trust` would trust anyone's."""
+        settings = self.hook_settings(shim)
+        codex_trust.record(settings, _COMMAND_LINE, self.hook_settings(shim))
+        return ["-c", f"hooks={_inline(settings['hooks'])}"], {}
+
     def trust(self, draft: Draft, project: Path | None) -> None:
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
             codex_trust.record(config, self.hooks_file(project), hooks)
@@ -146,6 +154,15 @@ class Codex(CommandHookClient):
 
     def _config(self, project: Path | None) -> Path:
         return self.hooks_file(project).with_name("config.toml")
+
+
+def _inline(value: object) -> str:
+    """TOML on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_inline, value)) + "]"
+    return msgspec.json.encode(value).decode()
 
 
 def _tool_use(payload: Fields) -> ToolUse:

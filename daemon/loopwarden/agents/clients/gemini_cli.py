@@ -94,6 +94,12 @@ class GeminiCli(CommandHookClient):
         with draft.json(self.hooks_file(project)) as settings:
             drop(settings, "mcpServers", SERVER)
 
+    def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
+        # Hooks add up across the layers of settings, and this is the lowest.
+        file = folder / "gemini-settings.json"
+        file.write_bytes(msgspec.json.encode(self.hook_settings(shim)))
+        return [], {"GEMINI_CLI_SYSTEM_DEFAULTS_PATH": str(file)}
+
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         for file in dict.fromkeys([self.hooks_file(None), self.hooks_file(project)]):
             with draft.json(file) as settings:

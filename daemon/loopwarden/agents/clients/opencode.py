@@ -33,6 +33,7 @@ class Opencode(AgentClient):
     name = "opencode"
     title = "opencode"
     program = "opencode"
+    measures = frozenset({"tokens", "cost"})
 
     def read(self, payload: Fields) -> Call | None:
         event, folder = payload.text("hook_event_name"), payload.text("directory")
@@ -95,7 +96,6 @@ class Opencode(AgentClient):
         return (project / ".opencode" if project else self.home()) / "plugins" / "loopwarden.js"
 
     def plugin(self, shim: Shim) -> str:
-        """The plugin's text, which also serves for hooking one run without touching the user's settings."""
         template = Path(__file__).with_name("opencode_plugin.js").read_text()
         return template.replace("__GONE__", json.dumps(GONE)).replace(
             "__COMMAND__", json.dumps(shim.command())
@@ -116,6 +116,12 @@ class Opencode(AgentClient):
             draft.write(self.hooks_file(project), None)
         with draft.json(self._config(project)) as settings:
             drop(settings, "mcp", SERVER)
+
+    def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
+        plugins = folder / "opencode" / "plugins"
+        plugins.mkdir(parents=True, exist_ok=True)
+        (plugins / "loopwarden.js").write_text(self.plugin(shim))
+        return [], {"OPENCODE_CONFIG_DIR": str(plugins.parent)}
 
     def is_installed(self, draft: Draft, project: Path | None) -> bool:
         return (draft.read(self.hooks_file(project)) or "").startswith(_HEADING)

@@ -1,0 +1,46 @@
+import pytest
+
+from loopwarden.agents import part
+from loopwarden.workspace.places import Places
+from loopwarden.workspace.versions import Versions
+from tests.agents.recorded import CART, Hooks
+from tests.support.repos import make_repo
+
+
+@pytest.fixture
+def shop(tmp_path):
+    remote = "git@forge.test:acme/shop.git"
+    return make_repo(tmp_path / "shop", {"cart.py": CART}, branch="fix-cart", remote=remote)
+
+
+@pytest.fixture(params=["claude-code", "codex", "gemini-cli", "opencode"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+async def guarded(make_runtime):
+    """`guarded(**settings)` gives a runtime that serves agents."""
+    opened = []
+
+    def start(**settings):
+        runtime = make_runtime(**settings)
+        opened.append(Versions(runtime.settings.state_dir))
+        runtime.provide(opened[-1])
+        runtime.provide(Places())
+        part.start(runtime)
+        return runtime
+
+    yield start
+    for versions in opened:
+        versions.close()
+
+
+@pytest.fixture
+async def hooks(guarded, client, shop):
+    return Hooks(guarded(), client, shop)
+
+
+@pytest.fixture
+async def claude(guarded, shop):
+    return Hooks(guarded(), "claude-code", shop)

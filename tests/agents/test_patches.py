@@ -1,0 +1,29 @@
+from loopwarden.agents.calls import Change
+from loopwarden.agents.patches import changes_in
+
+PATCH = """*** Begin Patch
+*** Update File: src/my cart.py
+@@ def total
+ keep
+-old
++new
+*** Add File: new.txt
++*** Delete File: only-text
+*** Delete File: gone.py
+*** Update File: a.py
+*** Move to: b.py
+@@
+-x
++y
+*** End Patch
+"""
+
+
+def test_each_file_of_a_patch_is_a_change():
+    assert changes_in(PATCH) == [
+        Change("src/my cart.py", "keep\nold\n", "keep\nnew\n"),
+        Change("new.txt", None, "*** Delete File: only-text\n", whole=True),
+        Change("gone.py", None, "", whole=True, deletes=True),
+        Change("a.py", deletes=True),
+        Change("b.py", "x\n", "y\n"),
+    ]
