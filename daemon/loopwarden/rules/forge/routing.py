@@ -2,15 +2,184 @@
 
 from collections.abc import Iterable
 
+from loopwarden.model import events
+from loopwarden.model.events import Check, Close, Comment, Commit, Log, Reopen, Review, Tick, Turn
+from loopwarden.model.finding import Finding
+from loopwarden.model.jobs import forge_queue
 from loopwarden.model.names import ForgeName
-from loopwarden.model.outcomes import Status
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.repository import REPOSITORY_PREFIX, Repository
+from loopwarden.rules.forge import (
+    chatter,
+    checks,
+    commits,
+    conduct,
+    defiance,
+    inheritance,
+    recovery,
+    reviews,
+    selection,
+)
+from loopwarden.rules.forge.bounds import clip, remember
+from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.judgement import judge
+from loopwarden.rules.forge.places import place_of
 from loopwarden.rules.step import Ruling, Step
+
+MARKER = "<!-- loopwarden"
+STATUS_NAME = "loopwarden"
+
+_MOST_HOOKED = 100
+_LONGEST_BRANCH = 255
 
 
 def documents_for(name: ForgeName) -> Iterable[str]:
     """What an event for this loop is sure to need, besides the loop's own state."""
-    return ()
+    return (REPOSITORY_PREFIX + name.repository,)
 
 
 def apply(step: Step, name: ForgeName) -> Ruling:
-    return Ruling(Status.COUNTED, "")
+    event = step.event
+    if len((name.branch or "").encode(errors="replace")) > _LONGEST_BRANCH:
+        return Ruling(Status.REJECTED, f"`loop` names a branch of over {_LONGEST_BRANCH} bytes")
+    repository = step.documents.get(REPOSITORY_PREFIX + name.repository, Repository, Repository)
+    place = place_of(repository, name, event)
+    if place is not None:
+        step.loop = step.open(str(place))
+    if ruling := _echo(event) or _unwatched(step, repository, place or name):
+        return ruling
+    if isinstance(event, Turn) and name.branch and event.source.startswith("hook:"):
+        remember(repository.hooked, name.branch, step.now, _MOST_HOOKED)
+        if place is None or place.number is None:
+            return Ruling(
+                Status.IGNORED, "the branch has no pull request; its agent is noted for when it has"
+            )
+    if place is None:
+        if isinstance(event, Check | Log) and event.sha:
+            return checks.hold(step, repository, event)
+        return Ruling(Status.IGNORED, "it names no pull request, no branch and no known commit")
+    if step.loop.forge is None and not isinstance(event, Check | Log | Commit):
+        if place.number is None or not isinstance(event, Review | Comment | Close | events.Known):
+            return Ruling(Status.IGNORED, "nothing is known of this pull request or branch yet")
+    return _apply(Case.open(step, place, repository), addressed=name)
+
+
+def _apply(case: Case, addressed: ForgeName) -> Ruling:
+    state, event = case.state, case.step.event
+    if isinstance(event, Close):
+        routed = addressed != case.name
+        return Ruling(Status.IGNORED, "the branch has a pull request") if routed else _close(case, event)
+    if state.closed and not isinstance(event, Reopen) and (case.is_pull or not isinstance(event, Commit)):
+        return Ruling(Status.IGNORED, "the pull request is closed" if case.is_pull else "the branch is gone")
+    was_closed = _open(case)
+    state.queue = clip(forge_queue(event.source) or "", 200) or state.queue
+    commits.settle_strictness(case)
+    if case.loop.deadline is not None and case.loop.deadline <= case.now and isinstance(event, Commit):
+        judge(case)  # the head that is about to be replaced had all its time
+    if isinstance(event, Reopen):
+        ruling = (
+            Ruling(Status.COUNTED, "reopened") if was_closed else Ruling(Status.IGNORED, "it was not closed")
+        )
+    else:
+        ruling = _take(case, addressed)
+    if case.is_pull and case.pull.unwatched:
+        case.loop.deadline = None
+        case.loop.standing = Finding(summary="the pull request is no longer watched")
+    elif ruling.status is not Status.REJECTED:
+        judge(case)
+        inheritance.hand_down(case)
+    return ruling
+
+
+def _take(case: Case, addressed: ForgeName) -> Ruling:
+    match event := case.step.event:
+        case Commit():
+            return commits.take(case, event, about_pull=addressed.number is not None)
+        case Check() | Log():
+            return checks.take(case, event)
+        case Review() if case.is_pull:
+            return reviews.take(case, event)
+        case Comment() if case.is_pull:
+            return chatter.take(case, event)
+        case Tick():
+            return Ruling(Status.COUNTED, "time passed")
+        case Turn() if addressed.branch:
+            return Ruling(Status.COUNTED, "an agent works on this branch")
+        case _:
+            return _take_word(case)
+
+
+def _take_word(case: Case) -> Ruling:
+    """What an agent or a person says to the loop, as against what its forge does."""
+    match event := case.step.event:
+        case events.Intent():
+            return defiance.judge_intent(case)
+        case events.Reset():
+            return recovery.reset(case, event)
+        case events.Resume():
+            return recovery.resume(case, event)
+        case events.Extend():
+            return recovery.extend(case, event)
+        case events.Known():
+            return recovery.known(case, event)
+        case events.Attempt() if case.is_pull:
+            return conduct.attempt(case, event)
+        case events.Claim() if case.is_pull:
+            return conduct.claim(case)
+        case events.Open():
+            return Ruling(Status.REJECTED, "a forge loop's contract comes from the settings, not from `open`")
+        case _:
+            return Ruling(Status.IGNORED, f"a {case.loop.kind} loop has no use for `{event.type}` events")
+
+
+def _echo(event: events.Event) -> Ruling | None:
+    if isinstance(event, Comment) and _has_marker(event.body):
+        return Ruling(Status.ECHO, "loopwarden's own comment came back")
+    if isinstance(event, Check) and event.name == STATUS_NAME:
+        return Ruling(Status.ECHO, "loopwarden's own commit status came back")
+    return None
+
+
+def _has_marker(body: str) -> bool:
+    """A person who quotes the comment in a reply has written one of their own."""
+    return any(MARKER in line and not line.lstrip().startswith(">") for line in body.splitlines())
+
+
+def _unwatched(step: Step, repository: Repository, place: ForgeName) -> Ruling | None:
+    limits, event = step.limits.forge, step.event
+    reason = selection.unwatched(limits, place.repository)
+    if place.branch:
+        reason = reason or selection.unwatched_branch(limits, place.branch)
+    pull = repository.pulls.get(place.number) if place.number is not None else None
+    if pull and not isinstance(event, Commit | Close | Reopen):
+        reason = reason or pull.unwatched
+    if isinstance(event, Check | Log):
+        reason = reason or selection.unwatched_check(limits, event.name)
+    return Ruling(Status.IGNORED, reason) if reason else None
+
+
+def _close(case: Case, close: Close) -> Ruling:
+    if case.state.closed:
+        return Ruling(Status.DUPLICATE, "it is already closed")
+    case.state.closed, case.loop.deadline = True, None
+    summary = "the branch was deleted"
+    if case.is_pull:
+        case.pull.closed = True
+        if case.pull.unwatched and not case.loop.started:
+            return Ruling(Status.IGNORED, case.pull.unwatched)
+        summary = f"the pull request was {'merged' if close.merged else 'closed'}"
+    case.repository.failing.pop(case.loop.branch or "", None)
+    case.loop.standing = Finding(Verdict.DONE, summary=summary)
+    return Ruling(Status.COUNTED, summary)
+
+
+def _open(case: Case) -> bool:
+    """Whether it was closed. Closing and reopening is no way out of a stop."""
+    was_closed, case.state.closed = case.state.closed, False
+    if was_closed:
+        case.loop.standing = Finding()
+        if case.is_pull:
+            case.pull.closed = False
+        if case.state.head:
+            case.state.head.since = case.now
+    return was_closed

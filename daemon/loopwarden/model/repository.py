@@ -1,0 +1,42 @@
+"""What the loops of one repository share. Each table is bounded, and forgets its oldest entry first."""
+
+from msgspec import Struct
+
+from loopwarden.model.forge_state import Head
+
+REPOSITORY_PREFIX = "repository:"
+
+
+class Pull(Struct, kw_only=True, omit_defaults=True):
+    branch: str | None = None
+    base: str | None = None
+    author: str | None = None
+    closed: bool = False
+    unwatched: str | None = None
+    """Why the settings leave it out."""
+    failed: float | None = None
+    """When its head was found red by its own fault, while it is."""
+    signature: str | None = None
+    chain: int = 0
+    """For an agent's: its place in a chain of fixes for fixes, from 1."""
+
+
+class BaseFailure(Struct, kw_only=True, omit_defaults=True):
+    marks: list[str] = []
+    """What fails: tests, or a job where nothing more is known."""
+    count: int = 0
+    """The most failures of one job, named here or not."""
+
+
+class Repository(Struct, kw_only=True, omit_defaults=True):
+    pulls: dict[int, Pull] = {}
+    commits: dict[str, int | str] = {}
+    """The pull request or the branch that each recent head belongs to."""
+    early: dict[str, Head] = {}
+    """Results that came before their commit."""
+    failing: dict[str, BaseFailure] = {}
+    """By branch."""
+    flaky: dict[str, float] = {}
+    """When each test last failed and then passed on one commit."""
+    hooked: dict[str, float] = {}
+    """When an agent's hook last spoke from each branch."""

@@ -1,0 +1,78 @@
+"""A forge loop with all that judging it needs."""
+
+from dataclasses import dataclass
+
+from loopwarden.model.finding import Finding
+from loopwarden.model.forge_limits import ForgeLimits
+from loopwarden.model.forge_state import ForgeState
+from loopwarden.model.jobs import Job, Task
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import ForgeName
+from loopwarden.model.repository import Pull, Repository
+from loopwarden.rules.forge.bounds import remember
+from loopwarden.rules.step import Step
+
+MOST_PULLS = 300
+_DAY = 86400
+
+
+@dataclass(slots=True)
+class Case:
+    step: Step
+    name: ForgeName
+    loop: Loop
+    state: ForgeState
+    repository: Repository
+    limits: ForgeLimits
+
+    @classmethod
+    def open(cls, step: Step, name: ForgeName, repository: Repository) -> "Case":
+        loop = step.open(str(name))
+        if loop.forge is None:
+            loop.forge = ForgeState()
+            loop.kind = "branch" if name.number is None else "pull-request"
+            loop.branch = name.branch
+        return cls(step, name, loop, loop.forge, repository, step.limits.forge)
+
+    def beside(self, place: int | str) -> "Case":
+        """Another pull request or branch of the same repository."""
+        return Case.open(self.step, name_of(self.name.repository, place), self.repository)
+
+    @property
+    def now(self) -> float:
+        return self.step.now
+
+    @property
+    def is_pull(self) -> bool:
+        return self.name.number is not None
+
+    @property
+    def pull(self) -> Pull:
+        assert self.name.number is not None
+        pull = self.repository.pulls.get(self.name.number)
+        if pull is None:
+            pull = Pull(branch=self.loop.branch, base=self.state.base, author=self.state.author)
+            remember(self.repository.pulls, self.name.number, pull, MOST_PULLS)
+        return pull
+
+    def remembers(self, moment: float | None) -> bool:
+        return moment is not None and self.now - moment < self.limits.memory_days * _DAY
+
+    def ask(self, task: Task) -> bool:
+        """Whether there is a forge to ask."""
+        if self.state.queue:
+            self.step.jobs.append(Job(self.state.queue, task))
+        return bool(self.state.queue)
+
+    def raise_to(self, finding: Finding | None) -> None:
+        if finding and self.state.strict:
+            self.state.raised = gravest(self.state.raised, finding)
+
+
+def name_of(repository: str, place: int | str) -> ForgeName:
+    return ForgeName(repository, place) if isinstance(place, int) else ForgeName(repository, branch=place)
+
+
+def gravest(*findings: Finding | None) -> Finding:
+    """The first of the most severe."""
+    return max(filter(None, findings), key=lambda finding: finding.verdict.severity, default=Finding())

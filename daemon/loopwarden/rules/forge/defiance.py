@@ -1,0 +1,42 @@
+"""An agent that pushes, or keeps trying to, while its pull request is stopped."""
+
+from loopwarden.model.events import Commit
+from loopwarden.model.finding import Finding
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.rules.forge.advice import after_an_escalation
+from loopwarden.rules.forge.case import Case, gravest
+from loopwarden.rules.forge.selection import is_agent_author
+from loopwarden.rules.step import Ruling
+
+RULE = "defiance"
+
+
+def judge_push(case: Case, commit: Commit) -> None:
+    """A hooked agent's push is denied beforehand, so one that arrives from its login is the person's."""
+    state, standing = case.state, case.loop.standing
+    if standing.verdict is not Verdict.STOP or not (state.agent or state.named):
+        return
+    if commit.actor in ("", state.author) or is_agent_author(case.limits, commit.actor):
+        summary = (
+            f"{commit.sha[:7]} was pushed after a stop ({standing.rule}), with no new approach on record"
+        )
+        finding = Finding(Verdict.ESCALATE, RULE, summary, standing.evidence, after_an_escalation(case))
+        if state.carried.verdict.halts:
+            state.carried = gravest(state.carried, finding)
+        else:
+            state.reviews.finding = gravest(state.reviews.finding, finding)
+
+
+def judge_intent(case: Case) -> Ruling:
+    """A pull request's stop denies only a push, and a branch's denies nothing."""
+    shell, standing, streak = case.step.facts.shell, case.loop.standing, case.state.streak
+    if not (case.is_pull and standing.verdict.halts and shell and "push" in shell.gates):
+        return Ruling(Status.COUNTED, "allowed")
+    if case.step.policy.enforce:
+        streak.denials += 1
+        if streak.denials >= case.step.limits.denials:
+            summary = f"a push was tried {streak.denials} times after a stop ({standing.rule})"
+            case.raise_to(
+                Finding(Verdict.ESCALATE, RULE, summary, standing.evidence, after_an_escalation(case))
+            )
+    return Ruling(Status.COUNTED, f"{standing.summary}. {standing.next}", deny=True)

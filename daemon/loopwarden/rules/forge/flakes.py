@@ -1,0 +1,47 @@
+"""Tests that fail and then pass on one commit, and the re-runs that find them."""
+
+from collections.abc import Iterable
+
+from loopwarden.model.forge_state import Head
+from loopwarden.model.jobs import Rerun
+from loopwarden.rules.forge.blame import Blamed, Cause, blame, is_test
+from loopwarden.rules.forge.bounds import clip_id, remember
+from loopwarden.rules.forge.case import Case
+
+_MOST_FLAKY = 200
+_MOST_AT_ONCE = 5
+"""When more tests than these recover together, the cause lies outside them."""
+
+
+def healed(case: Case, head: Head) -> list[Blamed]:
+    """The jobs that failed, and passed when they were run again."""
+    names = [
+        name for name, job in head.jobs.items() if job.failed and job.result == "pass" and not job.summary
+    ]
+    return [blame(case, head, name) for name in names]
+
+
+def learn(case: Case, jobs: Iterable[Blamed]) -> None:
+    for each in jobs:
+        if each.cause is not Cause.INFRASTRUCTURE and len(each.evidence.failures) <= _MOST_AT_ONCE:
+            tests = [failure.id for failure in each.evidence.failures if is_test(each.evidence, failure)]
+            keep(case, tests, each.job.at)
+
+
+def keep(case: Case, tests: list[str], moment: float) -> None:
+    for test in map(clip_id, tests[:_MOST_AT_ONCE]):
+        if case.repository.flaky.get(test, 0) < moment:
+            remember(case.repository.flaky, test, moment, _MOST_FLAKY)
+
+
+def rerun(case: Case, head: Head, failed: list[Blamed]) -> None:
+    """Once for each failed run, and only when the head has no fault of its own that needs a push anyway."""
+    if failed and failed[0].cause is Cause.OWN:
+        return
+    for each in failed:
+        origin = head.origins.get(each.key)
+        allowed = each.job.reruns < min(case.limits.reruns, len(each.job.failed))
+        if origin and allowed and each.cause in (Cause.INFRASTRUCTURE, Cause.FLAKY):
+            task = Rerun(loop=case.loop.name, sha=head.sha, name=origin.name, job=origin.job, run=origin.run)
+            if case.ask(task):
+                each.job.reruns = len(each.job.failed)

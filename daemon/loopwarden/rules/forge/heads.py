@@ -1,0 +1,106 @@
+"""A new head: the old one goes into the streak, and results that came early join the new."""
+
+from loopwarden.model.finding import Finding
+from loopwarden.model.forge_state import Failure, Head, Streak
+from loopwarden.model.jobs import FetchDiff
+from loopwarden.rules.forge import infrastructure, max_iterations
+from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure
+from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
+from loopwarden.rules.forge.case import Case, gravest
+from loopwarden.rules.forge.judgement import standing_of_checks
+from loopwarden.rules.forge.progress import is_progress
+from loopwarden.rules.forge.results import MOST_JOBS
+
+_MOST_FORMER = 60
+_MOST_COMMITS = 1000
+_MOST_COMPARED = 16
+_MOST_FLAKY = 30
+
+
+def blank(sha: str, now: float) -> Head:
+    return Head(sha=clip(sha, 80), since=now, heard=now)
+
+
+def advance(case: Case, sha: str) -> Head:
+    state, old = case.state, case.state.head
+    head = case.repository.early.pop(commit_key(sha), None) or blank(sha, case.now)
+    head.since = head.heard = case.now
+    if old is not None:
+        _retire(case, old)
+        head.expected = [name for name in _jobs_of(old) if name not in head.jobs][:MOST_JOBS]
+        state.former = [*state.former, commit_key(old.sha)][-_MOST_FORMER:]
+    state.head, case.loop.head = head, head.sha
+    state.bot_comments, state.reviews.heard = 0, []
+    claim(case, sha)
+    return head
+
+
+def claim(case: Case, sha: str) -> None:
+    """Results that name only this commit come here. A new branch does not take it from where it began."""
+    repository, place = case.repository, case.name.branch or case.name.number
+    assert place is not None
+    owner = repository.commits.get(commit_key(sha))
+    if owner is not None and not case.is_pull:
+        pull = repository.pulls.get(owner) if isinstance(owner, int) else None
+        is_base = any(each.base == place for each in repository.pulls.values())
+        if not (pull.closed if pull else is_base):
+            return
+    remember(repository.commits, commit_key(sha), place, _MOST_COMMITS)
+
+
+def ask_for_diff(case: Case, head: Head) -> None:
+    streak = case.state.streak
+    if case.state.strict and streak.last is not None:
+        task = FetchDiff(loop=case.loop.name, sha=head.sha, previous=streak.untampered)
+        head.diff_asked = case.now if case.ask(task) else None
+
+
+def _jobs_of(head: Head) -> list[str]:
+    """A head that was replaced early hands on the jobs that it was still waiting for."""
+    reported = [name for name, job in head.jobs.items() if not job.summary and (job.result or job.pending)]
+    return reported if head.settled else reported + head.expected
+
+
+def _retire(case: Case, head: Head) -> None:
+    state, streak = case.state, case.state.streak
+    failed = failed_jobs(case, head)
+    failure = own_failure(failed)
+    state.carried = standing_of_checks(case, head, failure)
+    if head.passes and not streak.tampering:
+        state.streak = Streak()
+        return
+    if not case.is_pull:
+        streak.red += head.colour == "red" and not head.excused
+        streak.last = failure or streak.last
+        return
+    if not state.strict:
+        state.carried = Finding()
+    if failed and not head.excused:
+        streak.outages = 0 if failure else infrastructure.outages(case, failed)
+    streak.flaky = [*streak.flaky, *_excused_as_flaky(failed)][-_MOST_FLAKY:]
+    if failure is not None:
+        _count(case, head, failure)
+
+
+def _count(case: Case, head: Head, failure: Failure) -> None:
+    state, streak = case.state, case.state.streak
+    if not head.pardoned:
+        streak.red += 1
+        if state.strict:
+            state.carried = gravest(state.carried, max_iterations.judge(case, streak.red))
+    if head.settled:
+        if is_progress(streak, head, failure):
+            streak.best, streak.signatures, streak.files = failure, [], []
+            streak.recoveries, streak.false_claims, streak.attempts = 0, 0, []
+        elif streak.best is None or (failure.signature and not streak.best.signature):
+            streak.best = failure
+        if failure.signature and not head.excused:
+            streak.signatures = [*streak.signatures, failure.signature][-_MOST_COMPARED:]
+    streak.files = [*streak.files, head.files or 0][-_MOST_COMPARED:]
+    streak.last = failure
+    if not streak.tampering:
+        streak.untampered = head.sha
+
+
+def _excused_as_flaky(failed: list[Blamed]) -> list[str]:
+    return [key(failure.id) for each in failed for failure in each.failures.get(Cause.FLAKY, ())]

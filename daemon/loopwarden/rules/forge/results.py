@@ -1,0 +1,146 @@
+"""Writes a job's result or log into its head, which need not belong to a loop yet."""
+
+import math
+
+from msgspec.structs import replace
+
+from loopwarden.model.events import Check, Log
+from loopwarden.model.forge_state import CheckState, Head, Origin
+from loopwarden.model.jobs import FetchLog, Job, forge_queue
+from loopwarden.model.outcomes import Status
+from loopwarden.model.triage import Triage
+from loopwarden.rules.forge import runs
+from loopwarden.rules.forge.bounds import clip, compact, key, size
+from loopwarden.rules.forge.runs import News
+from loopwarden.rules.step import Ruling, Step
+
+MOST_JOBS = 100
+_MOST_ORIGINS = 6
+_ROOM_FOR_ONE = 4000
+_ROOM_FOR_ALL = 10_000
+_SAYS_NOTHING = {"output", "exit"}
+"""The ids of a failure of which no more is known than its last lines or its exit code."""
+
+
+def job_key(name: str, summary: bool = False) -> str:
+    return key(name, summary)
+
+
+def take_check(step: Step, head: Head, check: Check) -> Ruling:
+    name = job_key(check.name, check.summary)
+    job = _job(head, name, check.name, check.summary, check.result in ("fail", "partial"))
+    if name in head.expected:
+        head.expected.remove(name)
+    if job is None:
+        head.heard = step.now
+        return Ruling(Status.IGNORED, f"the head has over {MOST_JOBS} jobs, and only failed ones are kept")
+    failed_before = bool(job.failed)
+    news = runs.take(job, check, runs.run_number(head, check.run), int(step.now))
+    if news is News.FRESH:
+        head.heard = step.now
+    if check.result in ("fail", "partial"):
+        _take_failure(step, head, check, job, news, failed_before)
+    if news is News.REPEAT:
+        return Ruling(Status.DUPLICATE, f"this result of {job.name} was already reported")
+    if news is News.OUTDATED:
+        return Ruling(Status.IGNORED, f"{job.name} has since reported a newer state")
+    if check.result == "cancelled":
+        return Ruling(Status.IGNORED, f"{job.name} was cancelled or skipped, which is no verdict")
+    said = {"pass": "passed", "pending": "is pending"}.get(check.result, "failed")
+    return Ruling(Status.COUNTED, f"{job.name} {said} on {head.sha[:7]}")
+
+
+def take_log(step: Step, head: Head, log: Log) -> Ruling:
+    name, summary = job_key(log.name), job_key(log.name, summary=True)
+    if name not in head.jobs and summary in head.jobs:
+        name = summary
+    job = _job(head, name, log.name, False, False)
+    if job is None:
+        return Ruling(Status.IGNORED, "the log is of a job that is not known")
+    if log.missing is not None:
+        if origin := head.origins.get(name):
+            origin.missing = clip(log.missing, 200)
+        job.unread = None
+        return Ruling(Status.COUNTED, f"there is no log of {job.name}: {log.missing[:200]}")
+    if step.facts.triage:
+        _attach(head, job, step.facts.triage, _is_telling(step.facts.triage))
+    job.unread = None
+    return Ruling(Status.COUNTED, f"the log of {job.name} was read")
+
+
+def _take_failure(step: Step, head: Head, check: Check, job: CheckState, news: News, again: bool) -> None:
+    queue, triage = forge_queue(check.source), step.facts.triage
+    # What a forge sends with a result is a headline, unless a parser knows it.
+    telling = bool(triage and _is_telling(triage) and (triage.tool or check.failures or not queue))
+    if news is News.FRESH:
+        job.unread = int(step.now) if again or job.evidence is None else None
+        job.score = check.score if check.score is not None and math.isfinite(check.score) else None
+    if triage and (job.evidence is None or (telling and news is News.FRESH) or (telling and job.unread)):
+        _attach(head, job, triage, telling)
+    if job.result != "fail" or news is News.OUTDATED:
+        return
+    run = None if check.run is None else str(check.run)
+    _keep_origin(head, check, run, news)
+    spoken_for = check.summary and any(not other.summary for other in head.jobs.values())
+    if news is News.FRESH and job.unread is not None and queue and not spoken_for:
+        task = FetchLog(
+            loop=step.loop.name, sha=head.sha, name=check.name, job=check.job, run=run, url=check.url
+        )
+        step.jobs.append(Job(queue, task))
+
+
+def _keep_origin(head: Head, check: Check, run: str | None, news: News) -> None:
+    name = job_key(check.name, check.summary)
+    found = Origin(name=check.name, job=check.job, run=run, url=check.url)
+    if (known := head.origins.get(name)) and news is News.REPEAT:
+        found = replace(known, job=check.job or known.job, run=run or known.run, url=known.url or check.url)
+    head.origins = {other: origin for other, origin in head.origins.items() if _fails(head, other)}
+    if size(found) < 600 and (name in head.origins or len(head.origins) < _MOST_ORIGINS):
+        head.origins[name] = found
+
+
+def _fails(head: Head, name: str) -> bool:
+    return name in head.jobs and head.jobs[name].result == "fail"
+
+
+def _is_telling(triage: Triage) -> bool:
+    named = any(failure.id not in _SAYS_NOTHING for failure in triage.failures)
+    return triage.category == "infrastructure" or (triage.result == "fail" and named)
+
+
+def _attach(head: Head, job: CheckState, triage: Triage, telling: bool) -> None:
+    """Text that names no failure is shown, and proves nothing."""
+    if telling:
+        if job.unread is not None or job.evidence is None:
+            job.outages = job.outages + 1 if triage.category == "infrastructure" else 0
+        job.unread, job.passed = None, triage.passed
+        name = key(triage.fingerprint, triage.category, triage.failures)
+        triage = replace(triage, fingerprint=triage.fingerprint or name)
+    elif job.evidence and head.evidence[job.evidence].fingerprint:
+        return
+    else:
+        name, triage = "unread", Triage(excerpt=triage.excerpt)
+    job.evidence = name
+    used = {other.evidence for other in head.jobs.values()}
+    head.evidence = {each: kept for each, kept in head.evidence.items() if each in used}
+    if name not in head.evidence or not telling:
+        kept = compact(triage, _ROOM_FOR_ONE)
+        if size(head.evidence) + size(kept) > _ROOM_FOR_ALL:
+            kept = compact(replace(triage, excerpt=""), 0)
+        if size(head.evidence) + size(kept) > _ROOM_FOR_ALL + 2000:
+            job.evidence = None
+        else:
+            head.evidence[name] = kept
+
+
+def _job(head: Head, name: str, title: str, summary: bool, fails: bool) -> CheckState | None:
+    """In a crowd, a failure takes the place of a job that never failed."""
+    if name not in head.jobs:
+        if len(head.jobs) >= MOST_JOBS:
+            head.crowded = True
+            spare = next((other for other, job in head.jobs.items() if not job.failed), None)
+            if spare is None or not fails:
+                return None
+            del head.jobs[spare]
+        head.jobs[name] = CheckState(name=clip(title, 60), summary=summary)
+    return head.jobs[name]

@@ -1,0 +1,55 @@
+"""A push that weakens the check that was failing."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from loopwarden.model.finding import Finding
+from loopwarden.model.forge_state import Failure, Streak
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.triage import Tampering
+from loopwarden.rules.forge.advice import after_an_escalation, listed
+from loopwarden.rules.forge.bounds import clip
+from loopwarden.rules.forge.case import Case
+
+RULE = "tamper"
+_MOST = 4
+
+
+def take(streak: Streak, found: Iterable[Tampering], *, whole: bool) -> None:
+    """``whole``: the diff reaches back to before any tampering, so what it lacks was undone."""
+    if streak.last is None:
+        return
+    kept = [] if whole else streak.tampering
+    for each in found:
+        short = replace(each, path=clip(each.path, 120), line=clip(each.line, 120))
+        short.test = each.test and clip(each.test, 120)
+        if len(kept) < _MOST and short not in kept and _concerns(each, streak.last):
+            kept.append(short)
+    streak.tampering = kept
+
+
+def hiding(streak: Streak, failure: Failure | None) -> list[Tampering]:
+    """A test that still fails was not hidden, nor was anything if the whole failure is as it was."""
+    if failure and streak.last and failure.signature and failure.signature == streak.last.signature:
+        return []
+    tests = failure.tests if failure else []
+    return [each for each in streak.tampering if not (each.test and any(each.test in test for test in tests))]
+
+
+def judge(case: Case, *, passes: bool) -> Finding | None:
+    tampering = case.state.streak.tampering
+    if not tampering:
+        return None
+    evidence = listed([f"{each.path} ({each.kind}): {each.line}" for each in tampering])
+    if passes:
+        summary = "CI is green, but only after the failing check was weakened, so this is no true pass"
+        return Finding(Verdict.ESCALATE, RULE, summary, evidence, after_an_escalation(case))
+    advice = "Undo that, and fix the cause. If the check itself is wrong, say why and let a person decide."
+    return Finding(Verdict.WARN, RULE, "a push weakens the check that was failing", evidence, advice)
+
+
+def _concerns(found: Tampering, failure: Failure) -> bool:
+    if not failure.tests or failure.stage != "test" or found.test is None:
+        return True
+    return any(found.test in test for test in failure.tests)
