@@ -32,6 +32,8 @@ class Finished(Struct, frozen=True):
     """Standard output and standard error, merged."""
     timed_out: bool = False
     seconds: float = 0.0
+    flooded: bool = False
+    """It was ended for writing more than ``most_bytes``."""
 
 
 def inherited_environment() -> dict[str, str]:
@@ -46,10 +48,11 @@ async def run_command(
     timeout: float | None,
     env: Mapping[str, str] | None = None,
     stdin: bytes | None = None,
+    most_bytes: int | None = None,
 ) -> Finished:
     """Text goes to the shell; a sequence is a program and its arguments. ``env`` adds to the environment.
 
-    The command's whole process group is ended when it exits, times out or is cancelled.
+    The command's whole process group is ended when it exits, times out, floods or is cancelled.
     """
     began = time.monotonic()
     arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
@@ -57,7 +60,7 @@ async def run_command(
         return Finished(NOT_FOUND, "the command is empty")
     try:
         transport, run = await asyncio.get_running_loop().subprocess_exec(
-            _Run,
+            lambda: _Run(most_bytes),
             *arguments,
             cwd=cwd,
             env={**inherited_environment(), **(env or {})},
@@ -71,24 +74,31 @@ async def run_command(
         if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(stdin or b"")
             pipe.write_eof()
-        timed_out = not await _within(timeout, run.exited)
+        timed_out = not await _within(timeout, run.over)
     finally:
         await _end(transport, run)
-    code = TIMED_OUT if timed_out else transport.get_returncode() or 0
-    return Finished(code if code >= 0 else 128 - code, run.text(), timed_out, time.monotonic() - began)
+    code = TIMED_OUT if timed_out or run.flooded else transport.get_returncode() or 0
+    seconds = time.monotonic() - began
+    return Finished(code if code >= 0 else 128 - code, run.text(), timed_out, seconds, run.flooded)
 
 
 class _Run(asyncio.SubprocessProtocol):
     """A protocol, since asyncio's ``wait`` would also wait for any child that holds the pipe open."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int | None) -> None:
+        self.flooded = False
+        self.over = asyncio.Event()
         self.exited = asyncio.Event()
         self.silent = asyncio.Event()
         self._output = bytearray()
         self._dropped = 0
+        self._most_bytes = most_bytes
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._output += data
+        if self._most_bytes is not None and self._dropped + len(self._output) > self._most_bytes:
+            self.flooded = True
+            self.over.set()
         if len(self._output) > 4 * KEPT_BYTES:
             self._trim()
 
@@ -98,6 +108,7 @@ class _Run(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self.exited.set()
+        self.over.set()
 
     def text(self) -> str:
         self._trim()

@@ -43,7 +43,7 @@ class Places:
         self._machine = re.sub("[:@]", "_", socket.gethostname().partition(".")[0]) or "localhost"
 
     def locate(self, path: Path, folder: Path | None = None) -> Location:
-        """``path`` need not exist. ``folder`` is the caller's own: the root, if nothing better holds the path."""
+        """``path`` need not exist. The caller's ``folder`` is the root if nothing better holds the path."""
         real = real_path(folder / path if folder else path)
         start = real if os.path.isdir(real) else real.parent  # noqa: PTH112 (Path.is_dir can raise)
         holders = (start, *start.parents)
@@ -81,3 +81,11 @@ def _user() -> str:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return str(os.getuid())
+
+
+def path_named(name: str) -> Path:
+    """The way back from ``printable_name``, for a name that came through JSON."""
+    if "\\x" not in name or os.path.lexists(name):
+        return Path(name)
+    raw = re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes([int(found[1], 16)]), name.encode())
+    return Path(os.fsdecode(raw))

@@ -87,13 +87,12 @@ class Versions:
 
     def steps(self, loop: str, path: str) -> list[Step]:
         """What is known of one file, oldest first."""
-        steps = []
         with self._database() as database:
             rows = database.execute(
                 "SELECT * FROM steps WHERE loop = ? AND path = ? ORDER BY rowid", (loop, path)
             )
-            steps = [Step(*row) for row in rows]
-        return steps
+            return [Step(*row) for row in rows]
+        return []
 
     def expire(self, before: float, most_bytes: int = MOST_BYTES) -> None:
         """Forget what was last used before that time, and then the oldest until the rest fits."""

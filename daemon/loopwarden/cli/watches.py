@@ -1,0 +1,111 @@
+"""``watch`` and ``rollback``."""
+
+import os
+import time
+from pathlib import Path
+
+import click
+
+from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.client import Client, Json
+
+_path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False), default=".")
+_FIRST_SCAN_SECONDS = 60
+
+
+@click.group(epilog=example('loopwarden watch add ~/src/shop --check "pytest -q"'))
+def watch() -> None:
+    """Change which folders the daemon watches."""
+
+
+@watch.command(epilog=example('loopwarden watch add ~/src/shop --check "pytest -q"'))
+@_path_argument
+@click.option("--check", metavar="COMMAND", help="Run this when edits settle; a pass starts a new episode.")
+@click.option("--settle", metavar="DURATION", help="How long no file must change before the check runs.")
+@click.option("--timeout", metavar="DURATION", help="How long the check may take.")
+@click.option("--ignore", metavar="PATTERN", multiple=True, help="Leave out more than .gitignore does.")
+@click.option("--poll", is_flag=True, help="For a network or container mount that reports no changes.")
+@json_option
+def add(path: Path, as_json: bool, **options: object) -> None:
+    """Watch PATH from now on, also after a restart.
+
+    PATH is the current folder by default. The command returns once every save in it will be seen.
+    """
+    client = Client()
+    given = {name: value for name, value in options.items() if value}
+    added = client.post("/v1/watches", {"path": _spelt(path), **given})
+    deadline = time.monotonic() + _FIRST_SCAN_SECONDS
+    while added["ok"] and not added["ready"] and time.monotonic() < deadline:
+        time.sleep(0.05)
+        watches = client.get("/v1/watches")["watches"]
+        added = next((each for each in watches if each["path"] == added["path"]), added)
+    if as_json:
+        print_json(added)
+    else:
+        click.echo(_describe(added))
+
+
+@watch.command(epilog=example("loopwarden watch remove ~/src/shop"))
+@_path_argument
+@json_option
+def remove(path: Path, as_json: bool) -> None:
+    """Stop watching PATH; its loops are kept."""
+    answer = Client().post("/v1/watches/remove", {"path": _spelt(path)})
+    if as_json:
+        print_json(answer)
+    else:
+        click.echo(f"no longer watching {printable(answer['removed'])}")
+
+
+@watch.command("list", epilog=example("loopwarden watch list --json"))
+@json_option
+def list_(as_json: bool) -> None:
+    """Show the watched folders, and how each is doing."""
+    answer = Client().get("/v1/watches")
+    if as_json:
+        print_json(answer)
+    else:
+        nothing = "No folder is watched. Add one with `loopwarden watch add PATH`."
+        click.echo("\n".join(map(_describe, answer["watches"])) or nothing)
+
+
+@click.command(epilog=example("loopwarden rollback shop/cart.py"))
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@json_option
+def rollback(file: Path, as_json: bool) -> None:
+    """Restore FILE to the start of the episode, keeping what it replaces.
+
+    Uncommitted work from before the episode stays. A rollback is a recovery from a stop.
+    """
+    done = Client().post("/v1/rollback", {"path": _spelt(file), "folder": _spelt(Path.cwd())})
+    if as_json:
+        print_json(done)
+    else:
+        click.echo(printable("\n".join(_account(done))))
+
+
+def _account(done: Json) -> list[str]:
+    path, outcome = done["path"], done["outcome"]
+    if done["doubt"]:
+        lines = [f"{'Rolled back' if done['changed'] else 'Did not change'} {path}: {done['doubt']}."]
+    elif not done["changed"]:
+        lines = [f"{path} is already as it was when the episode began."]
+    elif done["removed"]:
+        lines = [f"Removed {path}, which did not exist when the episode began."]
+    else:
+        lines = [f"Restored {path} as it was when the episode began."]
+    if done["kept"]:
+        lines.append(f"What it replaced is kept at {done['kept']}")
+    if outcome["verdict"] not in ("ok", "done"):
+        lines.append(f"The loop still stands at {outcome['verdict']}: {outcome['reason']}")
+    return lines
+
+
+def _describe(status: Json) -> str:
+    state = "watching" if status["ready"] else "scanning" if status["ok"] else "waiting"
+    notes = [f"check: {status['check']}" if status["check"] else "", status["detail"]]
+    return printable("  ".join(filter(None, [f"{state:8}", status["path"], *notes])))
+
+
+def _spelt(path: Path) -> str:
+    return os.fsencode(path.absolute()).decode(errors="backslashreplace")

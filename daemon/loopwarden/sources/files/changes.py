@@ -1,0 +1,159 @@
+"""Turns a tree's suspects into changes: what was there, what is there, and whether git wrote it."""
+
+import itertools
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from loopwarden.sources.files.hunks import replaced
+from loopwarden.sources.files.repository import Cause, GitsWork, Repository
+from loopwarden.sources.files.tree import Entry, Suspect, Tree, file_status
+from loopwarden.workspace import git
+from loopwarden.workspace.contents import ABSENT, LARGEST_KEPT, Content, read_content
+from loopwarden.workspace.versions import Versions
+
+_AT_ONCE = 100
+_SECOND_LOOK_SECONDS = 0.08
+"""Many editors empty or remove a file just before they write it."""
+_LONGEST_WAIT_SECONDS = 20.0
+_LAYOUT = re.compile(r"""[\s'",;()]+""")
+
+Statuses = dict[str, os.stat_result | None]
+
+
+class Change(NamedTuple):
+    path: Path
+    cause: Cause
+    before: str | None = None
+    """The digest before, if it is known."""
+    after: str | None = None
+    old: str | None = None
+    new: str | None = None
+    written: float | None = None
+    """None for a deletion."""
+    layout_only: bool = False
+    """It is what a formatter would do."""
+
+
+class Changes:
+    def __init__(self, tree: Tree, versions: Versions) -> None:
+        self._tree = tree
+        self._versions = versions
+        self._waiting_since: float | None = None
+        self._waiting_for = 0
+
+    def take(self) -> Iterator[list[Change]]:
+        """In portions, to bound the memory. The suspects stay in the tree while it is too early to tell."""
+        statuses = {path: file_status(path) for path in sorted(self._tree.suspects)}
+        by_repository = self._by_repository(statuses)
+        if self._too_early(statuses, by_repository):
+            return
+        work = {
+            f"{repository.root}/{path}": done
+            for repository, written in by_repository.items()
+            for path, done in repository.work_among(written).items()
+        }
+        suspects, self._tree.suspects, self._waiting_since = self._tree.suspects, {}, None
+        paths = iter(statuses)
+        while portion := {path: suspects[path] for path in itertools.islice(paths, _AT_ONCE)}:
+            yield self._examine(portion, statuses, work)
+
+    def _by_repository(self, statuses: Statuses) -> dict[Repository, dict[str, float | None]]:
+        found: dict[Repository, dict[str, float | None]] = {}
+        for path, status in statuses.items():
+            if repository := self._tree.suspects[path].folder.repository:
+                name = path.removeprefix(f"{repository.root}/")
+                found.setdefault(repository, {})[name] = status.st_ctime if status else None
+        return found
+
+    def _too_early(
+        self, statuses: Statuses, by_repository: dict[Repository, dict[str, float | None]]
+    ) -> bool:
+        if not statuses:
+            return False
+        if self._waiting_since is None:
+            self._waiting_since, self._waiting_for = time.monotonic(), 0
+        waited = time.monotonic() - self._waiting_since
+        growing, self._waiting_for = len(statuses) > self._waiting_for, len(statuses)
+        if waited < _SECOND_LOOK_SECONDS and not all(each and each.st_size for each in statuses.values()):
+            return True
+        return waited < _LONGEST_WAIT_SECONDS and any(
+            repository.busy(written, growing) for repository, written in by_repository.items()
+        )
+
+    def _examine(
+        self, suspects: dict[str, Suspect], statuses: Statuses, work: dict[str, GitsWork]
+    ) -> list[Change]:
+        changes, contents = [], []
+        checked_out = {path for path in suspects if path in work and work[path].cause is Cause.CHECKOUT}
+        objects = _read_objects([suspects[path] for path in suspects.keys() - checked_out])
+        for path, (folder, entry) in suspects.items():
+            status, done = statuses[path], work.get(path, GitsWork(Cause.SAVE))
+            name = path.rpartition("/")[2]
+            if status and done.object_id and path in checked_out:
+                folder.files[name] = Entry.of(status, object_id=done.object_id)
+                changes.append(Change(Path(path), Cause.CHECKOUT))
+                continue
+            after = read_content(path) if status else Content(ABSENT)
+            if status and after and _is_being_written(path, status):
+                self._tree.suspects[path] = suspects[path]
+                continue
+            if status:
+                folder.files[name] = Entry.of(status, after.digest if after else None)
+            else:
+                folder.files.pop(name, None)
+            before = self._content_of(entry, objects)
+            if after and _differs(entry, before, status, after):
+                changes.append(_change(Path(path), done.cause, before, after, status))
+            contents += filter(None, (before, after))
+        self._versions.keep(contents)
+        return changes
+
+    def _content_of(self, entry: Entry | None, objects: dict[str, bytes]) -> Content | None:
+        if entry is None:
+            return Content(ABSENT)
+        if entry.digest:
+            return self._versions.content(entry.digest)
+        if (data := objects.get(entry.object_id or "")) is None:
+            return None
+        # Git may have converted the line ends, or run a filter, on the way to the worktree.
+        fitting = (each for each in (data, data.replace(b"\n", b"\r\n")) if len(each) == entry.size)
+        return next(map(Content.of, fitting), None)
+
+
+def _is_being_written(path: str, status: os.stat_result) -> bool:
+    """It was emptied or removed since it was looked at, so what was read is half a save."""
+    now = file_status(path)
+    return now is None or now.st_ctime_ns != status.st_ctime_ns
+
+
+def _read_objects(suspects: list[Suspect]) -> dict[str, bytes]:
+    wanted: dict[Path, set[str]] = {}
+    for folder, entry in suspects:
+        if folder.repository and entry and entry.object_id and entry.size <= LARGEST_KEPT:
+            wanted.setdefault(folder.repository.root, set()).add(entry.object_id)
+    return {name: data for root in wanted for name, data in git.read_objects(root, wanted[root]).items()}
+
+
+def _differs(
+    entry: Entry | None, before: Content | None, status: os.stat_result | None, after: Content
+) -> bool:
+    if before:
+        return before.digest != after.digest
+    # With nothing to compare, a touch must still count for nothing.
+    return entry is None or status is None or entry.size != status.st_size
+
+
+def _change(
+    path: Path, cause: Cause, before: Content | None, after: Content, status: os.stat_result | None
+) -> Change:
+    change = Change(path, cause, before.digest if before else None, after.digest)
+    change = change._replace(written=status.st_ctime if status else None)
+    if before is None or (was := before.text) is None or (now := after.text) is None:
+        return change
+    old, new = replaced(was, now)
+    layout_only = bool(was and now) and _LAYOUT.sub("", old) == _LAYOUT.sub("", new)
+    return change._replace(old=old, new=new, layout_only=layout_only)

@@ -1,0 +1,119 @@
+"""What is left out of a watch: what git ignores, what tools cache, and what editors leave lying about."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from loopwarden.workspace import git
+from loopwarden.workspace.gitdir import GitDir
+
+CACHES = (
+    "node_modules/",
+    "__pycache__/",
+    ".venv/",
+    ".tox/",
+    ".nox/",
+    ".pytest_cache/",
+    ".mypy_cache/",
+    ".ruff_cache/",
+    ".hypothesis/",
+    ".gradle/",
+    ".idea/",
+    "*.pyc",
+    ".coverage",
+)
+"""Left out even with no ``.gitignore``, unless git tracks them."""
+
+_NEVER = re.compile(
+    r"""
+      \.(git|hg|svn|jj) | \.DS_Store | \.nfs[0-9a-f]+ | \.fuse_hidden.*
+    | .*~ | \..*\.sw[a-px] | 4913                       # Vim
+    | \.\#.* | \#.*\#                                   # Emacs
+    | .*___jb_(tmp|old|bak)___                          # JetBrains
+    | .*\.(tmp|temp|crswap|kate-swp|vsctmp) | \.goutputstream-.* | \.~lock\..*\#
+    | .*\.tmp[.-]?[0-9][0-9a-f.-]* | \.tmp\w{6} | sed[A-Za-z0-9]{6}   # drafts of a save by rename
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+
+Layer = tuple[str, GitIgnoreSpec]
+"""A folder, with its closing slash, and the patterns that start there."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ignoring:
+    """The rules in force in one folder. Paths are absolute, and a folder's ends in a slash."""
+
+    own: tuple[Layer, ...] = ()
+    """The watch's ``ignore`` setting, which outranks git."""
+    layers: tuple[Layer, ...] = ()
+    """The innermost first."""
+    forced: frozenset[str] = frozenset()
+    """Files that git tracks although a pattern matches, and the folders that lead to them."""
+
+    @classmethod
+    def for_watch(cls, root: Path, patterns: Iterable[str]) -> "Ignoring":
+        return cls(_layer(root, patterns), _layer(root, CACHES))
+
+    def in_repository(self, root: Path, folder: GitDir) -> "Ignoring":
+        """At the top of a worktree, the patterns from further out end."""
+        named = os.fsdecode(git.ask(root, "config", "--path", "core.excludesFile") or b"").strip()
+        users = root / named if named else _config_home() / "git/ignore"
+        patterns = [*CACHES, *_lines(users), *_lines(folder.common / "info/exclude")]
+        extra = [f"--exclude={each}" for each in CACHES]
+        forced = set()
+        for name in git.names(root, "ls-files", "--cached", "--ignored", "--exclude-standard", *extra, "-z"):
+            forced.add(str(root / name))
+            forced.update(f"{root / parent}/" for parent in Path(name).parents)
+        return Ignoring(self.own, _layer(root, patterns), frozenset(forced))
+
+    def inside(self, folder: Path) -> "Ignoring":
+        """With that folder's ``.gitignore``."""
+        layer = _layer(folder, _lines(folder / ".gitignore"))
+        return replace(self, layers=layer + self.layers) if layer else self
+
+    def ignores(self, path: str, tracked: bool = False) -> bool:
+        is_folder, name = path.endswith("/"), path.rstrip("/").rpartition("/")[2]
+        if _NEVER.fullmatch(name) and (name.startswith(".") if is_folder else not tracked):
+            return True
+        if _matches(self.own, path):
+            return True
+        return not tracked and path not in self.forced and _matches(self.layers, path)
+
+
+def _matches(layers: tuple[Layer, ...], path: str) -> bool:
+    for folder, patterns in layers:
+        if (verdict := patterns.check_file(path.removeprefix(folder)).include) is not None:
+            return verdict
+    return False
+
+
+def _layer(folder: Path, lines: Iterable[str]) -> tuple[Layer, ...]:
+    # `folder/**` leaves the folder itself in, so that a later pattern can take a file in it back.
+    usable = [f"{line}/*" if line.endswith("/**") else line for line in lines if _is_a_pattern(line)]
+    return ((f"{str(folder).rstrip('/')}/", GitIgnoreSpec.from_lines(usable)),) if usable else ()
+
+
+@cache
+def _is_a_pattern(line: str) -> bool:
+    """Git skips a line that it cannot read."""
+    try:
+        return any(each.include is not None for each in GitIgnoreSpec.from_lines([line]).patterns)
+    except (ValueError, re.error):
+        return False
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return os.fsdecode(file.read_bytes()).removeprefix("\ufeff").splitlines() if file.is_file() else []
+    except OSError:
+        return []
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111

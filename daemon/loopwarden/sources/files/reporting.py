@@ -1,0 +1,104 @@
+"""Gives each change its event, and records what ``rollback`` will need."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from loopwarden.engine.commits import until_stored
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.events import Commit, Edit, Reset
+from loopwarden.model.outcomes import Dismissal, Status, Verdict
+from loopwarden.sources.files.changes import Change
+from loopwarden.workspace.places import Location, Places
+from loopwarden.workspace.versions import Step, Versions
+
+WATCHER = "watcher"
+_ECHO_SECONDS = 60
+
+
+class Reporter:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._own_writes: dict[Path, tuple[str, float]] = {}
+
+    def expect(self, path: Path, digest: str) -> None:
+        """loopwarden itself is about to write this."""
+        now = time.monotonic()
+        self._own_writes = {each: write for each, write in self._own_writes.items() if write[1] > now}
+        self._own_writes[path] = digest, now + _ECHO_SECONDS
+
+    def is_own(self, change: Change) -> bool:
+        digest, until = self._own_writes.pop(change.path, (None, 0.0))
+        return digest == change.after and time.monotonic() < until
+
+    async def edits(self, changes: Sequence[Change]) -> None:
+        if changes:
+            await self._runtime.engine.submit(*await asyncio.to_thread(self._as_edits, changes))
+
+    async def echoes(self, changes: Sequence[Change], writer: str) -> None:
+        dismissals = [
+            Dismissal(status=Status.ECHO, reason=f"{writer} wrote {name}", loop=location.loop, type="edit")
+            for _, location, name in self._located(changes)
+        ]
+        if dismissals:
+            await self._runtime.engine.submit(*dismissals)
+
+    async def checkouts(self, changes: Sequence[Change]) -> None:
+        for loop, count in Counter(location.loop for _, location, _ in self._located(changes)).items():
+            reason = f"git itself changed {count} {'file' if count == 1 else 'files'}"
+            await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason, loop=loop))
+
+    async def restores(self, changes: Sequence[Change]) -> None:
+        """Restoring a stopped file is a recovery."""
+        others = []
+        for change, location, name in self._located(changes):
+            if not await self._is_stopped(location, name):
+                others.append(change)
+                continue
+            reason = f"git restored {name} at {datetime.now(UTC).isoformat(timespec='milliseconds')}"
+            await self._runtime.engine.submit(
+                Reset(
+                    loop=location.loop,
+                    actor=WATCHER,
+                    source=WATCHER,
+                    how="rollback",
+                    path=name,
+                    reason=reason,
+                )
+            )
+        await self.checkouts(others)
+
+    async def commit(self, root: Path, sha: str) -> None:
+        location = self._runtime.part(Places).locate(root)
+        await self._runtime.engine.submit(
+            Commit(loop=location.loop, actor=WATCHER, source=WATCHER, sha=sha, branch=location.branch)
+        )
+
+    async def _is_stopped(self, location: Location, name: str) -> bool:
+        loop = await until_stored(lambda: self._runtime.archive.loop(location.loop), lambda _: None)
+        if loop is None or loop.standing.verdict is not Verdict.STOP:
+            return False
+        return loop.standing.denies == name if loop.standing.denies else name in loop.episode.edits
+
+    def _as_edits(self, changes: Sequence[Change]) -> list[Edit]:
+        now, edits, steps = datetime.now(UTC), [], []
+        for change, location, name in self._located(changes):
+            for kind, digest in (("before", change.before), ("after", change.after)):
+                if digest:
+                    steps.append(Step(location.loop, name, now.timestamp(), digest, kind))
+            edit = Edit(loop=location.loop, time=now, actor=WATCHER, source=WATCHER, path=name)
+            edit.old, edit.new, edit.digest = change.old, change.new, change.after
+            edits.append(edit)
+        self._runtime.part(Versions).keep((), steps)
+        return edits
+
+    def _located(self, changes: Sequence[Change]) -> Iterable[tuple[Change, Location, str]]:
+        places = self._runtime.part(Places)
+        # Located as a file in each folder, since the folder itself may be gone.
+        locations = {folder: places.locate(folder / "-") for folder in {each.path.parent for each in changes}}
+        for change in changes:
+            location = locations[change.path.parent]
+            yield change, location, location.relative(change.path)

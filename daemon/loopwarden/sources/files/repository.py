@@ -1,0 +1,166 @@
+"""Tells what git wrote into a worktree from what somebody saved.
+
+A notification does not say who wrote, but git leaves times behind: it writes a file first, and its index,
+its log of HEAD and its stash afterwards.
+"""
+
+import time
+from collections.abc import Mapping
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from loopwarden.workspace import git
+from loopwarden.workspace.gitdir import GitDir, Move
+
+_AFTERMATH_SECONDS = 0.25
+"""Git moves HEAD a moment after it has written the index."""
+_PATIENCE_SECONDS = 3.0
+"""A lock that is older, while no file changes, is a crash's or that of a commit message being written."""
+_RECENT_SECONDS = 60.0
+_UNFINISHED_MERGES = ("MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+Written = Mapping[str, float | None]
+"""When each file was written, by its path in the worktree; None if it was deleted."""
+
+
+class Cause(Enum):
+    SAVE = auto()
+    CHECKOUT = auto()
+    """A branch switch, a pull, a merge, a rebase or a stash."""
+    RESTORE = auto()
+    """``git restore``, ``git checkout FILE`` or ``git reset --hard``."""
+
+
+class GitsWork(NamedTuple):
+    cause: Cause
+    object_id: str | None = None
+
+
+class Repository:
+    def __init__(self, root: Path, folder: GitDir) -> None:
+        self.root = root
+        self.folder = folder
+        self._stashes = [folder.resolve("refs/stash")]
+        self._logged = _modified(folder.own / "logs/HEAD")
+        self._last_move = next(reversed(folder.moves()), None)
+
+    @property
+    def telltale(self) -> Path:
+        """The folder in which a commit shows."""
+        logs = self.folder.own / "logs"
+        return logs if logs.is_dir() else self.folder.own
+
+    def new_commit(self) -> str | None:
+        """The head, if it was committed here since the last call."""
+        logged, self._logged = self._logged, _modified(self.folder.own / "logs/HEAD")
+        if logged == self._logged:
+            return None
+        known, self._last_move = self._last_move, next(reversed(self.folder.moves()), None)
+        move = self._last_move
+        return move.new if move and move.is_commit and (known is None or known.new != move.new) else None
+
+    def busy(self, written: Written, still_changing: bool) -> bool:
+        """Whether it is too early to say who wrote these files."""
+        now = time.time()
+        if locked := _modified(self.folder.own / "index.lock"):
+            return still_changing or now - locked < _PATIENCE_SECONDS
+        return 0 <= now - self._last_active() < _AFTERMATH_SECONDS and bool(self._possibly_gits(written))
+
+    def work_among(self, written: Written) -> dict[str, GitsWork]:
+        if (stash := self.folder.resolve("refs/stash")) != self._stashes[-1]:
+            self._stashes = [self._stashes[-1], stash]
+        if not (written := self._possibly_gits(written)):
+            return {}
+        index = git.read_index(self.root)
+        moves = [move for move in self.folder.moves() if not move.is_commit]
+        stashed = self._stashed(written)
+        removed = self._removed(moves) if None in written.values() else set()
+        indexed, moved, reset = (
+            _modified(self.folder.own / "index"),
+            self._last_moved(moves),
+            self._reset(moves),
+        )
+        work = {}
+        for path, when in written.items():
+            object_id = index.clean.get(path)
+            if when is None:
+                if path in removed and path not in index.changed:
+                    work[path] = GitsWork(Cause.CHECKOUT)
+            elif (
+                path in stashed
+                or (path in index.unmerged and when <= indexed)
+                or (object_id and when <= moved)
+            ):
+                work[path] = GitsWork(Cause.CHECKOUT, object_id)
+            elif object_id and (when <= reset or self._stored(object_id) < when):
+                work[path] = GitsWork(Cause.RESTORE, object_id)
+        return work
+
+    def _last_active(self) -> float:
+        own, common = self.folder
+        return max(_modified(own / "index"), _modified(own / "logs/HEAD"), _modified(common / "refs"))
+
+    def _possibly_gits(self, written: Written) -> Written:
+        """An ordinary save is newer than all that git wrote, and costs no subprocess."""
+        active, recently = self._last_active(), time.time() - _RECENT_SECONDS
+        return {
+            path: when for path, when in written.items() if (recently if when is None else when) <= active
+        }
+
+    def _last_moved(self, moves: list[Move]) -> float:
+        own = self.folder.own
+        if (own / "rebase-merge").exists() or (own / "rebase-apply").exists():
+            return _modified(own / "index")
+        times = [move.time for move in moves if not _is_a_plain_reset(move)]
+        return max(*times, *(_modified(own / name) for name in _UNFINISHED_MERGES))
+
+    def _reset(self, moves: list[Move]) -> float:
+        return max((move.time for move in moves if _is_a_plain_reset(move)), default=0.0)
+
+    def _stored(self, object_id: str) -> float:
+        """When git last stored this content. ``git add`` does, even if it has it; a restore does not."""
+        objects = self.folder.common / "objects"
+        loose = _modified(objects / object_id[:2] / object_id[2:])
+        return max([loose, *map(_modified, objects.glob("pack/*.pack"))])
+
+    def _stashed(self, written: Written) -> set[str]:
+        """The files that were just put into a stash, or taken out of one."""
+        found = set()
+        dropped = _modified(self.folder.common / "refs")
+        for stash in filter(None, self._stashes):
+            paths = {path: when for path in self._paths_of(stash) if (when := written.get(path))}
+            # A stash is stored just before its files are reset, and dropped just after they are back.
+            found |= {path for path, when in paths.items() if when - _AFTERMATH_SECONDS * 4 <= dropped}
+            if applied := paths.keys() - found:
+                found |= applied - set(
+                    git.names(self.root, "diff", "--name-only", "--no-renames", "-z", stash)
+                )
+        return found
+
+    def _removed(self, moves: list[Move]) -> set[str]:
+        """The files that recent moves and stashes took away."""
+        recently = time.time() - _RECENT_SECONDS
+        recent = [move for move in moves if move.time >= recently]
+        removed = set()
+        for old in {move.old for move in recent[:1] + recent[-4:]}:
+            removed.update(
+                git.names(self.root, "diff-index", "--cached", "--name-only", "--diff-filter=D", "-z", old)
+            )
+        if _modified(self.folder.common / "refs") >= recently:
+            removed.update(path for stash in filter(None, self._stashes) for path in self._paths_of(stash))
+        return removed
+
+    def _paths_of(self, stash: str) -> list[str]:
+        return git.names(self.root, "stash", "show", "--include-untracked", "--name-only", "-z", stash)
+
+
+def _is_a_plain_reset(move: Move) -> bool:
+    return move.action.startswith("reset") and move.old == move.new
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0

@@ -1,0 +1,87 @@
+"""What a person or a script asks for one file: ``track`` and ``rollback``."""
+
+import asyncio
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import Struct
+
+from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import BadInput
+from loopwarden.model.events import Edit, Reset
+from loopwarden.model.outcomes import Outcome
+from loopwarden.sources.files.watches import Watches
+from loopwarden.workspace.contents import ABSENT, digest_of
+from loopwarden.workspace.places import Location, Places, printable_name, real_path
+from loopwarden.workspace.rollback import find_target, restore
+from loopwarden.workspace.versions import Step, Versions
+
+
+class RolledBack(Struct, kw_only=True):
+    path: str
+    changed: bool
+    removed: bool
+    """The file did not exist when the episode began."""
+    kept: str | None
+    """The copy of what was replaced."""
+    doubt: str | None
+    """Set if the content at the episode's start is unknown; it says what was restored instead."""
+    outcome: Outcome
+    """That of the ``reset``."""
+
+
+async def track(
+    runtime: Runtime, file: Path, folder: Path | None, warn_edits: int | None, stop_edits: int | None
+) -> Outcome:
+    location = _locate(runtime, file, folder)
+    seen = await runtime.part(Versions).after_edit(location, file)
+    edit = Edit(
+        loop=location.loop,
+        time=seen.time,
+        actor="track",
+        source="track",
+        path=location.relative(file),
+        digest=seen.digest,
+        warn_edits=warn_edits,
+        stop_edits=stop_edits,
+    )
+    return (await runtime.engine.offer(edit))[0]
+
+
+async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> RolledBack:
+    file, versions, watches = real_path(file), runtime.part(Versions), runtime.part(Watches)
+    location = _locate(runtime, file, folder)
+    name = location.relative(file)
+    if (loop := await runtime.archive.loop(location.loop)) is None:
+        raise BadInput(
+            f"loopwarden has seen no edit in {printable_name(location.root)}, so it cannot roll back"
+        )
+    content, doubt = await asyncio.to_thread(find_target, versions, location, file, loop.episode.started)
+    changed, kept = await asyncio.to_thread(digest_of, file) != content.digest, None
+    now = datetime.now(UTC)
+    if changed:
+        watches.expect(file, content.digest)
+        kept = await asyncio.to_thread(restore, file, content, watches.kept)
+        step = Step(location.loop, name, now.timestamp(), content.digest, "restored")
+        await asyncio.to_thread(versions.keep, [content], [step])
+    reason = f"rolled back {name} at {now.isoformat(timespec='milliseconds')}"
+    reset = Reset(
+        loop=location.loop, actor="rollback", source="cli", how="rollback", path=name, reason=reason
+    )
+    (outcome,) = await runtime.engine.offer(reset)
+    return RolledBack(
+        path=name,
+        changed=changed,
+        removed=content.digest == ABSENT,
+        kept=printable_name(kept) if kept else None,
+        doubt=doubt,
+        outcome=outcome,
+    )
+
+
+def _locate(runtime: Runtime, file: Path, folder: Path | None) -> Location:
+    location = runtime.part(Places).locate(file, folder)
+    if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
+        raise BadInput(f"{printable_name(file)} is a folder; name a file in it")
+    return location

@@ -1,0 +1,166 @@
+"""Which folders are watched: those in the settings, and those that ``watch add`` named."""
+
+import asyncio
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import BadInput, Unreachable
+from loopwarden.settings.watches import WatchSettings
+from loopwarden.workspace.contents import write_whole
+from loopwarden.workspace.places import Places, printable_name, real_path
+from loopwarden.workspace.rollback import expire_kept
+from loopwarden.workspace.versions import Versions
+
+if TYPE_CHECKING:
+    from loopwarden.sources.files.watch import Watch
+
+_EXPIRY_SECONDS = 300
+
+
+class WatchStatus(msgspec.Struct, kw_only=True):
+    path: str
+    loop: str
+    origin: Literal["settings", "added"]
+    check: str | None
+    ready: bool
+    """The first scan is done, so every save from now on is seen."""
+    ok: bool
+    detail: str
+    folders: int
+
+
+class Watches:
+    def __init__(self, runtime: Runtime) -> None:
+        self.kept = runtime.settings.state_dir / "kept"
+        """Where ``rollback`` puts what it replaces."""
+        self._runtime = runtime
+        self._state_dir = real_path(runtime.settings.state_dir)
+        # A file, not the store: these are this machine's own, and are needed while Redis is down.
+        self._file = runtime.settings.state_dir / "watches.json"
+        self._configured = _by_root(runtime.settings.watch)
+        self._added = _by_root(self._load())
+        self._running: dict[Path, Watch] = {}
+        self._changing = asyncio.Lock()
+        self._start_missing()
+
+    def statuses(self) -> list[WatchStatus]:
+        return [self._status(root) for root in sorted(self._running)]
+
+    async def add(self, settings: WatchSettings) -> WatchStatus:
+        """Adding a folder again changes its settings."""
+        root = real_path(settings.path)
+        if root.is_relative_to(self._state_dir):
+            raise BadInput(f"{printable_name(root)} is in loopwarden's own state_dir, which is never watched")
+        if root.exists() and not root.is_dir():
+            raise BadInput(f"{printable_name(root)} is not a folder; watch the folder that holds it")
+        if root not in self._configured:
+            await self._change(self._added | _by_root([settings]))
+        elif settings.model_fields_set != {"path"}:
+            raise BadInput(
+                f"{printable_name(root)} is watched through the settings or `serve`; change it there"
+            )
+        return self._status(root)
+
+    async def remove(self, path: Path) -> None:
+        root = real_path(path)
+        if root in self._configured:
+            raise BadInput(
+                f"{printable_name(root)} is watched through the settings or `serve`; remove it there"
+            )
+        if root not in self._added:
+            raise BadInput(f"{printable_name(root)} is not watched; `loopwarden watch list` shows what is")
+        await self._change({each: settings for each, settings in self._added.items() if each != root})
+
+    def expect(self, file: Path, digest: str) -> None:
+        """loopwarden itself is about to write this, so it is no edit."""
+        for root, watch in self._running.items():
+            if file.is_relative_to(root):
+                watch.reporter.expect(file, digest)
+
+    async def _change(self, added: dict[Path, WatchSettings]) -> None:
+        self._store(added)
+        self._added = added
+        async with self._changing:
+            for root, watch in list(self._running.items()):
+                if (watch.settings, watch.barred) != (self._wanted().get(root), self._barred(root)):
+                    await self._runtime.cancel(watch.name)
+                    del self._running[root]
+            self._start_missing()
+
+    def _wanted(self) -> dict[Path, WatchSettings]:
+        return self._added | self._configured
+
+    def _barred(self, root: Path) -> set[Path]:
+        """A folder inside another watch is left to its own."""
+        return {each for each in (self._state_dir, *self._wanted()) if root in each.parents}
+
+    def _start_missing(self) -> None:
+        self._runtime.part(Places).watched = set(self._wanted())
+        for root, settings in self._wanted().items():
+            if root.is_relative_to(self._state_dir):
+                self._runtime.report(f"watch:{root}", False, "the state_dir is never watched", vital=False)
+            elif root not in self._running:
+                from loopwarden.sources.files.watch import Watch  # watchfiles is heavy
+
+                watch = self._running[root] = Watch(self._runtime, settings, self._barred(root))
+                self._runtime.spawn(watch.name, watch.run, vital=False)
+
+    def _status(self, root: Path) -> WatchStatus:
+        watch = self._running[root]
+        health = self._runtime.health.get(watch.name)
+        return WatchStatus(
+            path=printable_name(root),
+            loop=self._runtime.part(Places).locate(root / "-").loop,
+            origin="settings" if root in self._configured else "added",
+            check=watch.settings.check,
+            ready=watch.ready,
+            ok=health is None or health.ok,
+            detail=health.detail if health else "",
+            folders=watch.folders,
+        )
+
+    def _load(self) -> list[WatchSettings]:
+        try:
+            return [WatchSettings.model_validate(each) for each in json.loads(self._file.read_bytes())]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, TypeError) as error:
+            detail = f"cannot read {self._file} ({type(error).__name__}); run `loopwarden watch add` again"
+            self._runtime.report("watches", False, detail, vital=False)
+            return []
+
+    def _store(self, added: dict[Path, WatchSettings]) -> None:
+        values = [each.model_dump(exclude_defaults=True) for each in added.values()]
+        try:
+            write_whole(self._file, json.dumps(values, indent=2, default=str).encode())
+        except OSError as error:
+            raise Unreachable(f"cannot write {self._file}: {error.strerror}") from None
+        self._runtime.health.pop("watches", None)
+
+
+def _by_root(watches: list[WatchSettings]) -> dict[Path, WatchSettings]:
+    return {(root := real_path(each.path)): each.model_copy(update={"path": root}) for each in watches}
+
+
+def start(runtime: Runtime) -> None:
+    versions = Versions(runtime.settings.state_dir)
+    runtime.provide(versions)
+    watches = Watches(runtime)
+    runtime.provide(watches)
+
+    async def keep_expiring() -> None:
+        try:
+            while True:
+                horizon = time.time() - runtime.settings.retention.loops
+                await asyncio.to_thread(versions.expire, horizon)
+                await asyncio.to_thread(expire_kept, watches.kept, horizon)
+                await asyncio.sleep(_EXPIRY_SECONDS)
+        finally:
+            await asyncio.to_thread(versions.close)
+
+    runtime.spawn("versions", keep_expiring, vital=False)

@@ -1,0 +1,79 @@
+"""Local files: ``track``, ``rollback`` and the watches."""
+
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from msgspec import Struct
+from pydantic import ValidationError
+
+from loopwarden.errors import BadInput
+from loopwarden.model.events import Name, Positive
+from loopwarden.settings.watches import WatchSettings
+from loopwarden.sources.files import requests
+from loopwarden.sources.files.watches import Watches
+from loopwarden.web.context import answer, body_of, local_only, runtime_of
+from loopwarden.workspace.places import path_named
+
+routes = web.RouteTableDef()
+
+
+class About(Struct):
+    path: Name
+    folder: Name | None = None
+    """The caller's current folder."""
+
+    def places(self) -> tuple[Path, Path | None]:
+        return _absolute("path", self.path), _absolute("folder", self.folder) if self.folder else None
+
+
+class Tracked(About):
+    warn_edits: Positive | None = None
+    stop_edits: Positive | None = None
+
+
+@routes.post("/v1/track")
+@local_only
+async def track(request: web.Request) -> web.Response:
+    body = await body_of(request, Tracked)
+    return answer(await requests.track(runtime_of(request), *body.places(), body.warn_edits, body.stop_edits))
+
+
+@routes.post("/v1/rollback")
+@local_only
+async def rollback(request: web.Request) -> web.Response:
+    body = await body_of(request, About)
+    return answer(await requests.roll_back(runtime_of(request), *body.places()))
+
+
+@routes.get("/v1/watches")
+@local_only
+async def list_watches(request: web.Request) -> web.Response:
+    return answer({"watches": runtime_of(request).part(Watches).statuses()})
+
+
+@routes.post("/v1/watches")
+@local_only
+async def add_watch(request: web.Request) -> web.Response:
+    """The body has the keys of a ``[[watch]]``."""
+    path, _ = (await body_of(request, About)).places()
+    try:
+        settings = WatchSettings.model_validate(await body_of(request, dict[str, Any]) | {"path": path})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise BadInput(f"`{fault['loc'][0]}`: {fault['msg'].removeprefix('Value error, ')}") from None
+    return answer(await runtime_of(request).part(Watches).add(settings))
+
+
+@routes.post("/v1/watches/remove")
+@local_only
+async def remove_watch(request: web.Request) -> web.Response:
+    body = await body_of(request, About)
+    await runtime_of(request).part(Watches).remove(body.places()[0])
+    return answer({"removed": body.path})
+
+
+def _absolute(key: str, name: str) -> Path:
+    if not name.startswith("/"):
+        raise BadInput(f"`{key}` must be an absolute path, and {name!r} is not")
+    return path_named(name)

@@ -1,0 +1,80 @@
+import itertools
+
+import msgspec
+import pytest
+
+from loopwarden.model.outcomes import Outcome
+from loopwarden.sources import files
+from loopwarden.sources.files.watches import Watches
+from loopwarden.workspace.places import Places
+from tests.support.repos import make_repo
+from tests.support.waiting import eventually
+
+
+class Watched:
+    """A real watch on a real engine, with a record of all that the watch submitted."""
+
+    def __init__(self, runtime, root):
+        self.runtime, self.root = runtime, root
+        self.sent: list[tuple[msgspec.Struct, Outcome]] = []
+        self._marks = itertools.count()
+        submit = runtime.engine.submit
+
+        async def recording(*events):
+            outcomes = await submit(*events)
+            self.sent += zip(events, outcomes, strict=True)
+            return outcomes
+
+        runtime.engine.submit = recording
+        runtime.provide(Places())
+        files.start(runtime)
+
+    def status(self):
+        return self.runtime.part(Watches).statuses()[0]
+
+    def events(self, kind):
+        found = [event for event, _ in self.sent if type(event).__name__.lower() == kind]
+        return [event for event in found if not (getattr(event, "path", None) or "").startswith("mark-")]
+
+    def edited(self):
+        return [edit.path for edit in self.events("edit")]
+
+    def dismissed(self, status):
+        return [each.reason for each in self.events("dismissal") if each.status == status]
+
+    async def save(self, name, text):
+        """Write the file, and give its edit."""
+        before = len(self.events("edit"))
+        (self.root / name).write_text(text)
+        return (await eventually(lambda: [e for e in self.events("edit")[before:] if e.path == name]))[0]
+
+    async def caught_up(self):
+        """Everything done so far has been judged once a later save has."""
+        name = f"mark-{next(self._marks)}"
+        (self.root / name).write_text("mark")
+        await eventually(lambda: any(getattr(event, "path", None) == name for event, _ in self.sent))
+
+    async def loop(self):
+        return await self.runtime.archive.loop(self.status().loop)
+
+    async def loop_until_stopped(self, name="cart.py", keeping=""):
+        for attempt in range(1, 9):
+            await self.save(name, f"{keeping}total = {attempt}\n")
+        assert (await self.loop()).standing.verdict == "stop"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return make_repo(tmp_path / "shop", {"cart.py": "total = 0\n", "tax.py": "rate = 0\n"})
+
+
+@pytest.fixture
+def watch(make_runtime):
+    async def start(root, wait=True, others=(), state_dir=None, **settings):
+        extra = {"state_dir": state_dir} if state_dir else {}
+        watched = Watched(make_runtime(watch=[{"path": root, **settings}, *others], **extra), root)
+        if wait:
+            await eventually(lambda: all(each.ready for each in watched.runtime.part(Watches).statuses()))
+        return watched
+
+    return start

@@ -1,0 +1,80 @@
+import asyncio
+
+import pytest
+
+from tests.support.repos import commit
+from tests.support.waiting import eventually
+
+SETTLE = 0.1
+
+
+async def checks(watched, count):
+    await eventually(lambda: len(watched.events("check")) >= count)
+    return watched.events("check")
+
+
+async def comes_to_rest(watched):
+    """How many checks ran. That no more will can only be seen by waiting for longer than one would."""
+    while True:
+        count = len(watched.sent)
+        await asyncio.sleep(5 * SETTLE)
+        if len(watched.sent) == count:
+            return len(watched.events("check"))
+
+
+async def test_the_check_runs_when_edits_settle_and_a_pass_starts_a_new_episode(watch, repo):
+    watched = await watch(repo, check="cat cart.py; grep -q 42 cart.py", settle=SETTLE)
+    await watched.save("cart.py", "total = 41\n")
+    (failed,) = await checks(watched, 1)
+    assert (failed.result, failed.exit_code, failed.output) == ("fail", 1, "total = 41\n")
+    await watched.save("cart.py", "total = 42\n")
+    assert (await checks(watched, 2))[1].result == "pass"
+    assert (await watched.loop()).episode.edits == {}
+
+
+@pytest.mark.parametrize(
+    ("check", "runs"),
+    [
+        ("echo run >> runs.log", 1),
+        ("echo 'total  =  1' > cart.py", 1),
+        ("echo run >> generated.py", 2),
+        ("echo run >> tracked.txt", 2),
+    ],
+)
+async def test_what_the_check_writes_is_an_echo_and_does_not_keep_it_running(watch, repo, check, runs):
+    commit(repo, {"tracked.txt": "x\n"})
+    watched = await watch(repo, check=check, settle=SETTLE)
+    await watched.save("cart.py", "total = 1\n")
+    await checks(watched, runs)
+    assert await comes_to_rest(watched) == runs
+    await watched.save("cart.py", "total = 1 \n")
+    await checks(watched, runs + 1)
+    assert watched.edited() == ["cart.py", "cart.py"]
+    assert len(watched.dismissed("echo")) == runs + 1
+
+
+@pytest.mark.parametrize("name", ["cart.py", "tax.py", "new.py"])
+async def test_a_save_during_the_check_is_an_edit_and_is_checked(watch, repo, name):
+    check = f"touch ../began; until test -e ../go; do sleep 0.02; done; cat {name}"
+    watched = await watch(repo, check=check, settle=SETTLE)
+    await watched.save("cart.py", "total = 1\n")
+    await eventually((repo.parent / "began").exists)
+    (repo / name).write_text("saved = True\n")
+    (repo.parent / "go").touch()
+    assert (await checks(watched, 2))[1].output == "saved = True\n"
+    assert watched.edited() == ["cart.py", name]
+
+
+async def test_a_check_that_rewrites_the_saved_file_does_not_run_for_ever(watch, repo):
+    watched = await watch(repo, check="echo more >> cart.py", settle=SETTLE)
+    await watched.save("cart.py", "total = 1\n")
+    await checks(watched, 4)
+    assert await comes_to_rest(watched) == 4
+
+
+async def test_a_check_that_hangs_fails_at_its_time_limit(watch, repo):
+    watched = await watch(repo, check="sleep 600", settle=SETTLE, timeout="100ms")
+    await watched.save("cart.py", "total = 1\n")
+    (check,) = await checks(watched, 1)
+    assert check.result == "fail"
+    assert "timed out" in check.output

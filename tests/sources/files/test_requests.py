@@ -1,0 +1,117 @@
+from pathlib import Path
+
+import pytest
+
+from loopwarden.errors import BadInput
+from loopwarden.model.events import Edit, Resume
+from loopwarden.sources import files
+from loopwarden.sources.files.requests import roll_back, track
+from loopwarden.workspace.contents import LARGEST_KEPT
+from loopwarden.workspace.places import Places
+from loopwarden.workspace.versions import Versions
+from tests.support.waiting import eventually
+
+MINE = "# a person's uncommitted work\n"
+
+
+@pytest.fixture
+async def unwatched(make_runtime):
+    runtime = make_runtime()
+    runtime.provide(Places())
+    files.start(runtime)
+    return runtime
+
+
+async def save_and_track(runtime, file, text):
+    file.write_text(text)
+    return await track(runtime, file, file.parent, None, None)
+
+
+async def test_a_rollback_keeps_earlier_uncommitted_work_and_what_it_replaces(watch, repo):
+    file = repo / "cart.py"
+    file.write_text(f"{MINE}total = 0\n")
+    file.chmod(0o750)
+    watched = await watch(repo)
+    await watched.loop_until_stopped(keeping=MINE)
+    done = await roll_back(watched.runtime, file, repo)
+    assert (file.read_text(), file.stat().st_mode & 0o777) == (f"{MINE}total = 0\n", 0o750)
+    assert Path(done.kept).read_text() == f"{MINE}total = 8\n"
+    assert (done.doubt, done.outcome.status, done.outcome.verdict) == (None, "counted", "ok")
+    assert await eventually(lambda: watched.dismissed("echo")) == ["`loopwarden rollback` wrote cart.py"]
+    assert len(watched.edited()) == 8
+
+
+async def test_a_rollback_goes_back_to_this_episode_and_no_further(watch, repo):
+    watched = await watch(repo)
+    await watched.save("cart.py", "total = 1\n")
+    await watched.runtime.engine.submit(Resume(loop=watched.status().loop, source="cli"))
+    await watched.save("cart.py", "total = 2\n")
+    await roll_back(watched.runtime, repo / "cart.py", repo)
+    assert (repo / "cart.py").read_text() == "total = 1\n"
+
+
+async def test_every_file_of_an_episode_can_be_rolled_back_in_turn(watch, repo):
+    watched = await watch(repo)
+    await watched.save("new.py", "x = 1\n")
+    (repo / "tax.py").unlink()
+    await watched.loop_until_stopped()
+    for name in ("cart.py", "new.py", "tax.py"):
+        await roll_back(watched.runtime, repo / name, repo)
+    assert {file.name: file.read_text() for file in repo.glob("*.py")} == {
+        "cart.py": "total = 0\n",
+        "tax.py": "rate = 0\n",
+    }
+
+
+async def test_a_save_seen_by_track_and_the_watcher_counts_once_and_rolls_back_exactly(watch, repo):
+    watched = await watch(repo)
+    await save_and_track(watched.runtime, repo / "cart.py", "total = 1\n")
+    await eventually(lambda: len(watched.edited()) == 2)
+    assert (await watched.loop()).episode.edits == {"cart.py": 1}
+    assert (await roll_back(watched.runtime, repo / "cart.py", repo)).doubt is None
+    assert (repo / "cart.py").read_text() == "total = 0\n"
+
+
+async def test_a_file_known_through_hooks_alone_rolls_back_exactly(unwatched, repo):
+    file, versions = repo / "cart.py", unwatched.part(Versions)
+    file.write_text(MINE)
+    location = unwatched.part(Places).locate(file)
+    for attempt in range(3):
+        await versions.before_edit(location, file)
+        file.write_text(f"total = {attempt}\n")
+        seen = await versions.after_edit(location, file)
+        await unwatched.engine.submit(
+            Edit(loop=location.loop, path="cart.py", digest=seen.digest, time=seen.time)
+        )
+    assert (await roll_back(unwatched, file, repo)).doubt is None
+    assert file.read_text() == MINE
+
+
+@pytest.mark.parametrize(("mine", "restored"), [("", "total = 0\n"), (MINE, f"{MINE}total = 1\n")])
+async def test_with_track_alone_the_doubt_is_stated_and_uncommitted_work_stays(
+    unwatched, repo, mine, restored
+):
+    for attempt in (1, 2, 3):
+        await save_and_track(unwatched, repo / "cart.py", f"{mine}total = {attempt}\n")
+    assert "unknown" in (await roll_back(unwatched, repo / "cart.py", repo)).doubt
+    assert (repo / "cart.py").read_text() == restored
+
+
+async def test_with_nothing_to_go_back_to_the_file_is_left_alone(unwatched, repo):
+    with pytest.raises(BadInput, match="no edit"):
+        await roll_back(unwatched, repo / "cart.py", repo)
+    await save_and_track(unwatched, repo / "large", "x" * (LARGEST_KEPT + 1))
+    with pytest.raises(BadInput, match=r"no edit of cart\.py"):
+        await roll_back(unwatched, repo / "cart.py", repo)
+    with pytest.raises(BadInput, match="too large"):
+        await roll_back(unwatched, repo / "large", repo)
+    assert (repo / "large").stat().st_size == LARGEST_KEPT + 1
+
+
+async def test_if_no_copy_can_be_kept_the_file_is_left_alone(unwatched, repo):
+    for attempt in (1, 2):
+        await save_and_track(unwatched, repo / "cart.py", f"total = {attempt}\n")
+    (unwatched.settings.state_dir / "kept").write_text("in the way")
+    with pytest.raises(BadInput, match="cannot roll back"):
+        await roll_back(unwatched, repo / "cart.py", repo)
+    assert (repo / "cart.py").read_text() == "total = 2\n"

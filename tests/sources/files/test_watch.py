@@ -1,0 +1,149 @@
+import os
+import shutil
+import sys
+
+import pytest
+
+from loopwarden.sources.files import hints
+from loopwarden.workspace.contents import ABSENT, digest_of
+from tests.support.repos import git, make_repo, write
+from tests.support.waiting import eventually
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs inotify, or names that are not UTF-8")
+
+
+@pytest.mark.parametrize("state", ["committed", "uncommitted", "plain folder", "crlf"])
+async def test_a_save_is_an_edit_with_the_replaced_text_only(watch, tmp_path, state):
+    text, end = "a = 1\nb = 2\nc = 3\nd = 4\n", "\r\n" if state == "crlf" else "\n"
+    if state in ("committed", "crlf"):
+        make_repo(tmp_path, {"cart.py": text, ".gitattributes": "* eol=crlf" if state == "crlf" else ""})
+        (tmp_path / "cart.py").unlink()
+        git(tmp_path, "restore", "cart.py")
+    else:
+        if state == "uncommitted":
+            make_repo(tmp_path)
+        write(tmp_path, {"cart.py": text})
+    watched = await watch(tmp_path)
+    edit = await watched.save("cart.py", "a = 1\nb = 20\nc = 3\nd = 40\n".replace("\n", end))
+    assert (edit.old, edit.new) == (f"b = 2{end}d = 4{end}", f"b = 20{end}d = 40{end}")
+    assert (edit.digest, edit.actor) == (digest_of(tmp_path / "cart.py"), "watcher")
+
+
+async def test_saves_by_rename_keep_being_seen(watch, repo):
+    watched = await watch(repo)
+    for count in (1, 2, 3):
+        (repo / "draft").write_text(f"total = {count}\n")
+        (repo / "draft").replace(repo / "cart.py")
+        await eventually(lambda count=count: watched.edited().count("cart.py") == count)
+    assert watched.events("edit")[-1].old == "total = 2\n"
+
+
+async def test_new_files_and_deletions_are_edits(watch, repo):
+    watched = await watch(repo)
+    assert (await watched.save("new.py", "x = 1\n")).old == ""
+    (repo / "tax.py").unlink()
+    await eventually(lambda: "tax.py" in watched.edited())
+    deletion = watched.events("edit")[-1]
+    assert (deletion.old, deletion.new, deletion.digest) == ("rate = 0\n", "", ABSENT)
+
+
+async def test_a_touch_and_an_editors_files_count_for_nothing(watch, repo):
+    watched = await watch(repo)
+    (repo / "cart.py").touch()
+    (repo / "tax.py").chmod(0o755)
+    (repo / "tax.py").write_text("rate = 0\n")
+    os.mkfifo(repo / "pipe")
+    (repo / "loop").symlink_to(repo)
+    leavings = [".cart.py.swp", "cart.py~", "4913", "#cart.py#", "cart.py___jb_tmp___", "cart.py.tmp.12.1700"]
+    write(repo, dict.fromkeys(leavings, "x"))
+    await watched.caught_up()
+    assert watched.edited() == []
+
+
+async def test_files_in_new_nested_and_recreated_folders_are_seen(watch, repo):
+    watched = await watch(repo)
+    for count in (1, 2):
+        shutil.rmtree(repo / "a", ignore_errors=True)
+        write(repo, {"a/b/c/deep.py": f"x = {count}\n"})
+        await eventually(lambda count=count: f"x = {count}\n" in [e.new for e in watched.events("edit")])
+        assert (await watched.save("a/b/c/deep.py", "x = 0\n")).old == f"x = {count}\n"
+
+
+async def test_a_missing_folder_is_reported_and_awaited_each_time(watch, tmp_path):
+    root = tmp_path / "later"
+    watched = await watch(root, wait=False)
+    for count in (1, 2):
+        await eventually(lambda: "does not exist" in watched.status().detail)
+        assert not watched.runtime.health[f"watch:{root}"].vital
+        root.mkdir()
+        await eventually(lambda: watched.status().ready and watched.status().ok)
+        await watched.save("a.py", f"x = {count}\n")
+        shutil.rmtree(root)
+
+
+async def test_a_root_that_is_recreated_at_once_is_still_watched(watch, tmp_path):
+    write(tmp_path, {"root/a.py": "x = 0\n"})
+    watched = await watch(tmp_path / "root")
+    shutil.rmtree(watched.root)
+    watched.root.mkdir()
+    await watched.caught_up()
+    await watched.save("a.py", "x = 1\n")
+
+
+@linux
+async def test_odd_names_are_printable_and_do_not_break_the_watch(watch, repo):
+    watched = await watch(repo)
+    names = [os.fsdecode(b"caf\xe9.py"), "two\nlines.py", "-größe *.py", os.fsdecode(b"d\xff/in.py")]
+    write(repo, dict.fromkeys(names, "x = 1\n"))
+    expected = {"caf\\xe9.py", "two\\x0alines.py", "-größe *.py", "d\\xff/in.py"}
+    await eventually(lambda: set(watched.edited()) == expected)
+    write(repo, {names[-1]: "x = 2\n"})
+    await eventually(lambda: watched.edited().count("d\\xff/in.py") == 2)
+    await watched.save("cart.py", "total = 1\n")
+
+
+@linux
+async def test_ignored_folders_and_the_state_folder_take_no_watches(watch, repo):
+    write(repo, {".gitignore": "build/\n", "build/a/x": "", "node_modules/b/x": "", "src/x": "", "own/x": ""})
+    watched = await watch(repo, state_dir=repo / "state", ignore=["own"])
+    marks = "".join(_read(f"/proc/self/fdinfo/{name}") for name in os.listdir("/proc/self/fdinfo"))  # noqa: PTH208
+    folders = ["src", "build", "build/a", "node_modules", "own", "state", ".git/objects"]
+    assert [name for name in folders if f" ino:{(repo / name).stat().st_ino:x} " in marks] == ["src"]
+    write(repo, {"build/a/x": "1", "state/x": "1"})
+    await watched.caught_up()
+    assert watched.edited() == []
+
+
+def _read(path):
+    try:
+        with open(path) as file:  # noqa: PTH123
+            return "".join(line for line in file if line.startswith("inotify"))
+    except OSError:
+        return ""
+
+
+async def test_a_changed_gitignore_applies_at_once_and_invents_no_edits(watch, repo):
+    write(repo, {".gitignore": "one/\n", "one/a.py": "x = 1\n", "two/b.py": "x = 1\n"})
+    watched = await watch(repo)
+    await watched.save(".gitignore", "two/\n")
+    write(repo, {"two/b.py": "x = 2\n"})
+    assert (await watched.save("one/a.py", "x = 2\n")).old == "x = 1\n"
+    assert watched.edited() == [".gitignore", "one/a.py"]
+
+
+async def test_a_watch_inside_another_reports_each_save_once(watch, repo):
+    watched = await watch(repo.parent, others=[{"path": repo}])
+    (repo / "cart.py").write_text("total = 1\n")
+    await eventually(watched.edited)
+    await watched.caught_up()
+    assert watched.edited() == ["cart.py"]
+
+
+async def test_at_the_inotify_limit_the_limit_is_named_and_files_are_polled(watch, repo, monkeypatch):
+    def refuse(*_):
+        raise OSError("OS file watch limit reached. about [...]")
+
+    monkeypatch.setattr(hints, "RustNotify", refuse)
+    watched = await watch(repo)
+    assert "fs.inotify.max_user_watches" in watched.status().detail
+    await watched.save("cart.py", "total = 1\n")
