@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
@@ -41,8 +42,27 @@ _NEVER = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 
-Layer = tuple[str, GitIgnoreSpec]
-"""A folder, with its closing slash, and the patterns that start there."""
+
+class Pattern(NamedTuple):
+    """pathspec also matches all that lies below a match. Git asks of each entry by itself."""
+
+    regex: re.Pattern[str]
+    ignores: bool
+    folders_only: bool
+    anchored: bool
+    any_depth: bool
+
+    def fits(self, relative: str, is_folder: bool) -> bool:
+        parent, _, name = relative.rpartition("/")
+        if (self.folders_only and not is_folder) or not self.regex.search(
+            relative if self.anchored else name
+        ):
+            return False
+        return not (self.anchored and parent and not self.any_depth and self.regex.search(parent))
+
+
+Layer = tuple[str, list[Pattern]]
+"""A folder, with its closing slash, and the patterns that start there, the last first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +89,7 @@ class Ignoring:
         forced = set()
         for name in git.names(root, "ls-files", "--cached", "--ignored", "--exclude-standard", *extra, "-z"):
             forced.add(str(root / name))
-            forced.update(f"{root / parent}/" for parent in Path(name).parents)
+            forced.update(f"{root / parent}/" for parent in Path(name).parents[:-1])
         return Ignoring(self.own, _layer(root, patterns), frozenset(forced))
 
     def inside(self, folder: Path) -> "Ignoring":
@@ -83,29 +103,44 @@ class Ignoring:
             return True
         if _matches(self.own, path):
             return True
-        return not tracked and path not in self.forced and _matches(self.layers, path)
+        if tracked or path in self.forced:
+            return False
+        return _matches(self.layers, path) or self._is_in_an_ignored_folder(path)
+
+    def _is_in_an_ignored_folder(self, path: str) -> bool:
+        """Such a folder is entered only for the tracked files in it."""
+        while (path := path.rstrip("/").rpartition("/")[0] + "/") in self.forced:
+            if _matches(tuple(layer for layer in self.layers if len(layer[0]) < len(path)), path):
+                return True
+        return False
 
 
 def _matches(layers: tuple[Layer, ...], path: str) -> bool:
     for folder, patterns in layers:
-        if (verdict := patterns.check_file(path.removeprefix(folder)).include) is not None:
-            return verdict
+        relative = path.removeprefix(folder).rstrip("/")
+        for pattern in patterns:
+            if pattern.fits(relative, path.endswith("/")):
+                return pattern.ignores
     return False
 
 
 def _layer(folder: Path, lines: Iterable[str]) -> tuple[Layer, ...]:
-    # `folder/**` leaves the folder itself in, so that a later pattern can take a file in it back.
-    usable = [f"{line}/*" if line.endswith("/**") else line for line in lines if _is_a_pattern(line)]
-    return ((f"{str(folder).rstrip('/')}/", GitIgnoreSpec.from_lines(usable)),) if usable else ()
+    patterns = [pattern for line in lines if (pattern := _pattern(line))]
+    return ((f"{str(folder).rstrip('/')}/", patterns[::-1]),) if patterns else ()
 
 
 @cache
-def _is_a_pattern(line: str) -> bool:
+def _pattern(line: str) -> Pattern | None:
     """Git skips a line that it cannot read."""
+    line = line if line.endswith("\\ ") else line.rstrip()
+    glob = f"{line}/*" if line.endswith("/**") else line.removesuffix("/")
     try:
-        return any(each.include is not None for each in GitIgnoreSpec.from_lines([line]).patterns)
+        (parsed,) = GitIgnoreSpec.from_lines([glob]).patterns
     except (ValueError, re.error):
-        return False
+        return None
+    if parsed.include is None or parsed.regex is None:
+        return None
+    return Pattern(parsed.regex, parsed.include, line.endswith("/"), "/" in glob, glob.endswith("/**/*"))
 
 
 def _lines(file: Path) -> list[str]:
