@@ -42,3 +42,8 @@ class SinkSection(Section):
     """How long one attempt may take."""
     retry_for: Duration = 24 * 3600
     """How long a notice is tried before it is set aside for `loopwarden sinks retry`."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the same settings name another destination on another machine."""
+        return False

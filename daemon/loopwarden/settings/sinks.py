@@ -2,15 +2,17 @@
 
 import re
 from base64 import b64decode
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, SecretStr, field_validator
 
 from loopwarden.settings.forge_sink import ForgeSinkSettings
-from loopwarden.settings.section import Place
+from loopwarden.settings.section import Duration, Place
 from loopwarden.settings.sink_section import SinkSection, WebAddress
 
 SECRET_PREFIX = "whsec_"
+_DESKTOPS = {"dbus", "glib", "gnome", "kde", "macosx", "qt", "syslog", "windows"}
 
 
 class WebhookSinkSettings(SinkSection):
@@ -43,6 +45,12 @@ class AppriseSinkSettings(SinkSection):
     """Sends to Slack, mail, ntfy, the desktop or any other service that Apprise knows."""
     url: SecretStr
     """An Apprise URL, such as `ntfys://ntfy.sh/my-topic`."""
+    timeout: Duration = 60
+    """How long one attempt may take."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.get_secret_value().partition(":")[0].lower() in _DESKTOPS
 
     @field_validator("url")
     @classmethod
@@ -57,6 +65,8 @@ class CommandSinkSettings(SinkSection):
     """Runs a command for each message, which it gets on standard input."""
     command: str | tuple[str, ...]
     """A shell line, or a program and its arguments as a list."""
+    path: Place = Field(Path(), validate_default=True)
+    """The folder in which it runs; by default that of the settings file."""
     format: Literal["json", "text"] = "json"
     """What the command reads: one line of JSON, or the text that a person would see."""
 
@@ -78,6 +88,10 @@ class FileSinkSettings(SinkSection):
     """The file. It is opened for each write, so it can be rotated."""
     format: Literal["json", "text"] = "json"
     """JSON Lines, or the text that a person would see."""
+
+    @property
+    def is_local(self) -> bool:
+        return True
 
 
 _AnySink = (

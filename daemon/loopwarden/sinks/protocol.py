@@ -10,6 +10,7 @@ from loopwarden.model.outcomes import Outcome
 from loopwarden.settings.sink_section import SinkSection
 
 S = TypeVar("S", bound=SinkSection)
+Message = Notice | Outcome
 
 
 class NotDelivered(Unreachable):
@@ -18,14 +19,15 @@ class NotDelivered(Unreachable):
     def __init__(self, cause: str, retry_after: float | None = None, final: bool = False) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
-        """Seconds for which the destination asked to be left alone."""
+        """Set when the destination as a whole is unavailable: the seconds that it asked for, or 0."""
         self.final = final
         """Trying this message again will not help: it is set aside at once, and the next one is sent."""
 
 
 class Sink(ABC, Generic[S]):
-    """Messages come one at a time, in order, and at least once. Returning means delivered.
+    """Messages come one at a time, and at least once. Returning means delivered.
 
+    They come in order, except that one which is refused again and again is overtaken.
     Any exception counts as a failed attempt; only a LoopwardenError's text is shown.
     A sink also gets notices of kind ``test`` and ``digest``, whose ``loop`` need not exist.
     """
@@ -39,12 +41,12 @@ class Sink(ABC, Generic[S]):
         self.settings = settings
         self.runtime = runtime
 
-    def accepts(self, message: Notice | Outcome) -> bool:
+    def accepts(self, message: Message) -> bool:
         """Asked after the user's filters. It must be quick: it may see every outcome."""
         return True
 
     @abstractmethod
-    async def send(self, message: Notice | Outcome) -> None: ...
+    async def send(self, message: Message) -> None: ...
 
-    async def close(self) -> None:  # noqa: B027
+    async def close(self) -> None:
         """Called once, when the daemon stops or reloads."""

@@ -1,0 +1,96 @@
+"""Repeats an escalation that nobody has taken up."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from loopwarden.engine.queues import work
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.outcomes import Verdict
+from loopwarden.sinks.kept import message_in
+from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
+
+REMINDERS = "reminders"
+"""The name of the consumer group, and of the timer."""
+_LOOK_SECONDS = 30.0
+
+
+class _Reminder(Struct):
+    notice: Notice
+    due: float
+    sent: int = 0
+
+
+async def note_escalations(runtime: Runtime) -> None:
+    """Runs for ever, also with reminders turned off, since the group would otherwise hold the stream."""
+    settings = runtime.settings.notify
+
+    async def note(entries: Sequence[Entry]) -> None:
+        commit = Commit(receipts=[Receipt(NOTICES, REMINDERS, entry.id) for entry in entries])
+        for entry in entries if settings.reminders else ():
+            notice = message_in(NOTICES, entry)
+            if isinstance(notice, Notice) and notice.kind is Kind.ESCALATE and notice.repeats is None:
+                _plan(runtime, commit, _Reminder(notice, entry.arrived + settings.remind_after))
+        # Another daemon took some of them over. The rest come round again.
+        with suppress(Conflict):
+            await runtime.store.commit(commit)
+
+    await work(runtime.store, NOTICES, REMINDERS, runtime.site, note, batch=200)
+
+
+async def remind(runtime: Runtime) -> None:
+    """Runs for ever."""
+    while True:
+        due = await runtime.store.due(REMINDERS, time.time())
+        for notice_id, _ in due:
+            with suppress(Conflict):
+                await _repeat(runtime, notice_id)
+        if not due:
+            await asyncio.sleep(min(runtime.settings.notify.remind_after / 4, _LOOK_SECONDS))
+
+
+async def _repeat(runtime: Runtime, notice_id: str) -> None:
+    """The document's version sees to it that only one daemon publishes."""
+    key, settings, now = f"reminder:{notice_id}", runtime.settings.notify, time.time()
+    document = (await runtime.store.load([key])).documents.get(key)
+    commit = Commit(
+        versions={key: document.version if document else ABSENT},
+        writes={key: Write(None)},
+        due={(REMINDERS, notice_id): None},
+    )
+    if document is not None:
+        reminder = msgspec.json.decode(document.body, type=_Reminder)
+        if reminder.due > now:
+            return
+        loop = await runtime.archive.loop(reminder.notice.loop)
+        stands = loop is not None and loop.standing.verdict is Verdict.ESCALATE and loop.notice == notice_id
+        if stands and reminder.sent < settings.reminders:
+            reminder.sent, reminder.due = reminder.sent + 1, now + settings.remind_after
+            commit.entries.append((NOTICES, {"notice": msgspec.json.encode(_again(reminder, now))}))
+            if reminder.sent < settings.reminders:
+                _plan(runtime, commit, reminder)
+    await runtime.store.commit(commit)
+
+
+def _plan(runtime: Runtime, commit: Commit, reminder: _Reminder) -> None:
+    ttl = runtime.settings.notify.remind_after + runtime.settings.retention.loops
+    commit.writes[f"reminder:{reminder.notice.id}"] = Write(msgspec.json.encode(reminder), ttl)
+    commit.due[REMINDERS, reminder.notice.id] = reminder.due
+
+
+def _again(reminder: _Reminder, now: float) -> Notice:
+    """With an id of its own, or a receiver would drop it as a repeat."""
+    first = reminder.notice
+    return msgspec.structs.replace(
+        first,
+        id=f"{first.id}-{reminder.sent}",
+        time=datetime.fromtimestamp(now, UTC),
+        summary=f"Still waiting for a person (reminder {reminder.sent}): {first.summary}",
+        repeats=first.id,
+    )

@@ -1,0 +1,43 @@
+"""Wakes a task at each due time of a timetable, with APScheduler as the timer."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
+
+from loopwarden.settings.timetable import Timetable
+
+
+class TimetableTrigger(BaseTrigger):  # type: ignore[misc]
+    """APScheduler's own cron trigger numbers the weekdays differently, and slips when the clocks change."""
+
+    def __init__(self, timetable: Timetable) -> None:
+        self._timetable = timetable
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
+        due = self._timetable.after(max(previous_fire_time or now, now).timestamp())
+        return None if due == math.inf else datetime.fromtimestamp(due, UTC)
+
+
+@contextmanager
+def alarm(timetable: Timetable) -> Iterator[asyncio.Event]:
+    """An event that is set at each due time. What is owed is for the caller to work out."""
+    rung = asyncio.Event()
+
+    async def ring() -> None:
+        rung.set()
+
+    # It would log each ring, and the cancelling of one at shutdown as an error.
+    logging.getLogger("apscheduler").setLevel(logging.CRITICAL)
+    scheduler = AsyncIOScheduler(timezone=UTC)
+    scheduler.add_job(ring, TimetableTrigger(timetable), misfire_grace_time=None, coalesce=True)
+    scheduler.start()
+    try:
+        yield rung
+    finally:
+        scheduler.shutdown(wait=False)

@@ -1,0 +1,139 @@
+"""Does something once for each due time, across restarts and daemons, and never twice at a time.
+
+A run is recorded as begun before it begins. So a restart never repeats it, and whoever next holds
+the lease and finds it unfinished knows that it was cut short.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Protocol
+
+from msgspec import Struct
+
+from loopwarden.engine.commits import until_stored
+from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.shelf import Shelf
+from loopwarden.settings.timetable import Timetable, latest_due
+from loopwarden.sources.leases import RENEW_SECONDS, alone
+
+CUT_SHORT = "cancelled"
+_REMEMBERED_SECONDS = 5 * 366 * 86400.0
+_REMEMBERED_TIMETABLES = 8
+# Timers stand still while a machine sleeps, and an obstacle can go away unannounced.
+_LOOK_SECONDS = 20.0
+_PARTING_SECONDS = 2.0
+
+
+class Routine(Protocol):
+    def obstacle(self) -> str | None:
+        """Why this daemon cannot do it now. The run stays owed, to this daemon or another."""
+
+    async def run(self, due: float) -> str:
+        """Gives the result in a word."""
+
+    async def cut_short(self, due: float) -> None:
+        """Make it known that this run will not finish. It can be called again, and after ``run`` ended."""
+
+
+class Run(Struct):
+    due: float
+    started: float
+    site: str
+    result: str | None = None
+    """None while it runs."""
+
+
+class _Record(Struct):
+    settled: dict[str, float] = {}
+    """For each timetable, the time up to which nothing is owed; so a changed timetable starts afresh."""
+    last: Run | None = None
+
+
+class Recurrence:
+    def __init__(self, runtime: Runtime, name: str, timetable: Timetable, routine: Routine) -> None:
+        """``name``, such as ``schedule:nightly``, is the same on every daemon that shares the work."""
+        self.timetable = timetable
+        self._runtime = runtime
+        self._name = name
+        self._routine = routine
+        self._made = time.time()
+        self._shelf = Shelf(runtime.store, "recurrence", _Record, _REMEMBERED_SECONDS)
+
+    async def last_run(self) -> Run | None:
+        record = await self._shelf.get(self._name)
+        return record.last if record else None
+
+    async def keep_time(self) -> None:
+        """Runs for ever; hand it to ``Runtime.spawn``."""
+        from loopwarden.sources.alarm import alarm
+
+        with alarm(self.timetable) as rung:
+            while True:
+                rung.clear()
+                pause = await self._look()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await rung.wait()
+
+    async def _look(self) -> float:
+        """Do what is owed, and say how soon to look again."""
+        record = await self._shelf.update(self._name, self._enrolled)
+        assert record is not None
+        obstacle = self._routine.obstacle()
+        self._runtime.report(self._name, obstacle is None, obstacle or "", vital=False)
+        unfinished = record.last is not None and record.last.result is None
+        if not unfinished and (obstacle or self._owed(record) is None):
+            return _LOOK_SECONDS
+        ours = await alone(self._runtime.store, f"recurrence:{self._name}", self._runtime.site, self._fire)
+        return 0 if ours else RENEW_SECONDS
+
+    def _enrolled(self, record: _Record | None) -> _Record:
+        record = record or _Record()
+        record.settled.setdefault(str(self.timetable), self._made)
+        record.settled = dict(list(record.settled.items())[-_REMEMBERED_TIMETABLES:])
+        return record
+
+    def _owed(self, record: _Record) -> float | None:
+        return latest_due(self.timetable, record.settled[str(self.timetable)], time.time())
+
+    async def _fire(self) -> None:
+        if (last := await self.last_run()) and last.result is None:
+            await self._abandon(last)
+        if self._routine.obstacle() or (run := await self._claim()) is None:
+            return
+        try:
+            result = await self._routine.run(run.due)
+        except asyncio.CancelledError:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PARTING_SECONDS):
+                    await self._abandon(run)
+            raise
+        await self._finish(run, result)
+
+    async def _claim(self) -> Run | None:
+        started, site = time.time(), self._runtime.site
+
+        def claim(stored: _Record | None) -> _Record:
+            record = self._enrolled(stored)
+            idle = record.last is None or record.last.result is not None
+            if idle and (due := self._owed(record)) is not None:
+                record.settled[str(self.timetable)] = due
+                record.last = Run(due, started, site)
+            return record
+
+        record = await until_stored(lambda: self._shelf.update(self._name, claim))
+        run = record.last if record else None
+        return run if run and (run.started, run.site) == (started, site) else None
+
+    async def _abandon(self, run: Run) -> None:
+        await self._routine.cut_short(run.due)
+        await self._finish(run, CUT_SHORT)
+
+    async def _finish(self, run: Run, result: str) -> None:
+        def finish(record: _Record | None) -> _Record | None:
+            if record and record.last and record.last == run:
+                record.last.result = result
+            return record
+
+        await until_stored(lambda: self._shelf.update(self._name, finish))

@@ -1,0 +1,145 @@
+"""The part of the daemon that runs the ``[schedules.NAME]`` tables."""
+
+import math
+import os
+import time
+from datetime import UTC, datetime
+from hashlib import sha256
+from importlib import import_module
+
+import msgspec
+from msgspec import Struct
+
+from loopwarden.engine.commits import commit_surely, until_stored
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.events import Check, CheckResult, Tick
+from loopwarden.model.names import SCHEDULE_PREFIX
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.settings.schedules import ScheduleSettings
+from loopwarden.sources.firing import Recurrence
+from loopwarden.store.protocol import NOTICES, Commit
+from loopwarden.workspace.commands import run_command
+
+SOURCE = "schedule"
+_CUT_SHORT = "the daemon stopped or reloaded its settings during this run, which is not repeated"
+
+
+class LastRun(Struct):
+    due: datetime
+    started: datetime
+    site: str
+    result: str
+
+
+class ScheduleStatus(Struct, kw_only=True):
+    name: str
+    loop: str
+    when: str
+    next: datetime | None
+    last: LastRun | None
+    obstacle: str | None
+
+
+def start(runtime: Runtime) -> None:
+    schedules = [Schedule(runtime, name, settings) for name, settings in runtime.settings.schedules.items()]
+    runtime.provide(Schedules(schedules))
+    for schedule in schedules:
+        runtime.spawn(schedule.loop, schedule.recurrence.keep_time, vital=False)
+
+
+class Schedule:
+    def __init__(self, runtime: Runtime, name: str, settings: ScheduleSettings) -> None:
+        self.loop = SCHEDULE_PREFIX + name
+        self.recurrence = Recurrence(runtime, self.loop, settings.timetable(), self)
+        self._runtime = runtime
+        self._name = name
+        self._settings = settings
+
+    def obstacle(self) -> str | None:
+        settings = self._settings
+        if settings.check is not None and not os.path.isdir(settings.path):  # noqa: PTH112 (never raises)
+            return f"{settings.path} is not a folder here; the run waits for it, or for a daemon that has it"
+        if settings.sink is not None and settings.sink not in self._runtime.settings.sinks:
+            return f"no sink is named {settings.sink!r}"
+        return None
+
+    async def run(self, due: float) -> str:
+        settings, engine = self._settings, self._runtime.engine
+        await engine.submit(Tick(loop=self.loop, id=self._id(due), source=SOURCE, schedule=self._name))
+        if settings.digest is not None:
+            await self._publish_digest(due, settings.digest)
+            return "published"
+        if settings.check is None:
+            return "fired"
+        finished = await run_command(settings.check, cwd=settings.path, timeout=settings.timeout)
+        output = finished.output
+        if finished.timed_out:
+            output += f"\nError: the check was ended at its time limit of {settings.timeout:g} s\n"
+        result: CheckResult = "pass" if finished.exit_code == 0 else "fail"
+        await engine.submit(self._check(due, result, output, finished.exit_code))
+        return result
+
+    async def cut_short(self, due: float) -> None:
+        """The check keeps its id, so a result that did get through is not overruled."""
+        await self._runtime.engine.submit(
+            Dismissal(status=Status.IGNORED, reason=_CUT_SHORT, loop=self.loop, id=f"{self._id(due)}/cut")
+            if self._settings.check is None
+            else self._check(due, "cancelled", _CUT_SHORT, None)
+        )
+
+    async def status(self) -> ScheduleStatus:
+        timetable, run = self.recurrence.timetable, await self.recurrence.last_run()
+        due = timetable.after(time.time())
+        return ScheduleStatus(
+            name=self._name,
+            loop=self.loop,
+            when=str(timetable),
+            next=None if due == math.inf else _moment(due),
+            last=LastRun(_moment(run.due), _moment(run.started), run.site, run.result or "running")
+            if run
+            else None,
+            obstacle=self.obstacle(),
+        )
+
+    def _id(self, due: float) -> str:
+        return f"{self._name}@{_moment(due).isoformat()}"
+
+    def _check(self, due: float, result: CheckResult, output: str, exit_code: int | None) -> Check:
+        return Check(
+            loop=self.loop,
+            id=f"{self._id(due)}/check",
+            source=SOURCE,
+            name=self._name,
+            result=result,
+            output=output,
+            exit_code=exit_code,
+        )
+
+    async def _publish_digest(self, due: float, seconds: float) -> None:
+        digest_text = import_module("loopwarden.reports.digest").digest_text
+        text: str = await until_stored(lambda: digest_text(self._runtime, seconds))
+        heading, _, body = text.strip().partition("\n")
+        notice = Notice(
+            id=sha256(self._id(due).encode()).hexdigest()[:16],
+            time=datetime.now(UTC),
+            loop=self.loop,
+            kind=Kind.DIGEST,
+            summary=heading,
+            evidence=[body.strip("\n")] if body else [],
+            sink=self._settings.sink,
+        )
+        entry = (NOTICES, {"notice": msgspec.json.encode(notice)})
+        await commit_surely(self._runtime.store, Commit(entries=[entry]))
+
+
+class Schedules:
+    def __init__(self, schedules: list[Schedule]) -> None:
+        self._schedules = schedules
+
+    async def status(self) -> list[ScheduleStatus]:
+        return [await schedule.status() for schedule in self._schedules]
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,212 @@
+import asyncio
+import json
+import time
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook
+
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.events import Check, Resume, Tick
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.sinks import part
+from loopwarden.sinks.reach import reaches_a_person
+from tests.support.waiting import eventually
+
+SECRET = "whsec_" + "c2VjcmV0" * 4
+QUICK = {"first_retry": "10ms", "longest_retry": "40ms"}
+
+
+class Receiver:
+    """`answer(message)` gives a status, or None to hang."""
+
+    def __init__(self):
+        self.answer = lambda message: 200
+        self.headers, self.calls, self.taken = {}, [], []
+
+    async def handle(self, request):
+        body = await request.read()
+        self.calls.append((time.monotonic(), dict(request.headers), body))
+        message = json.loads(body or "{}")
+        if (status := self.answer(message)) is None:
+            await asyncio.Event().wait()
+        if status == 200:
+            self.taken.append(message)
+        return web.Response(status=status, headers=self.headers)
+
+    def ids(self):
+        return [message["id"] for message in self.taken]
+
+    def sink(self, **more):
+        return {"kind": "webhook", "url": self.url, **more}
+
+
+@pytest.fixture
+async def receiver():
+    receiver, app = Receiver(), web.Application()
+    app.router.add_route("*", "/{rest:.*}", receiver.handle)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    receiver.url = f"http://127.0.0.1:{runner.addresses[0][1]}/hushhush"
+    yield receiver
+    await runner.cleanup()
+
+
+@pytest.fixture
+def daemon(make_runtime):
+    def start(sinks, notify=QUICK, **settings):
+        runtime = make_runtime(sinks=sinks, notify=notify, **settings)
+        part.start(runtime)
+        return runtime, runtime.part(part.Sinks)
+
+    return start
+
+
+async def publish(runtime, *ids, kind=Kind.STOP, loop="shop", summary="looping"):
+    for each in ids:
+        notice = Notice(id=each, time=datetime.now(UTC), loop=loop, kind=kind, summary=summary)
+        await runtime.store.append("notices", {"notice": msgspec.json.encode(notice)})
+
+
+async def test_notices_come_signed_and_in_order_after_an_outage(daemon, receiver):
+    receiver.answer = lambda _: 503 if len(receiver.calls) < 7 else 200
+    runtime, _ = daemon({"team": receiver.sink(secret=SECRET)})
+    await publish(runtime, "a", "b", "c")
+    await eventually(lambda: receiver.ids() == ["a", "b", "c"])
+    for _, headers, body in receiver.calls:
+        assert Webhook(SECRET).verify(body, headers)["id"] == headers["webhook-id"]
+
+
+async def test_retry_after_is_honoured(daemon, receiver):
+    receiver.answer, receiver.headers = (
+        lambda _: 429 if len(receiver.calls) == 1 else 200,
+        {"Retry-After": "1"},
+    )
+    runtime, _ = daemon({"team": receiver.sink()})
+    await publish(runtime, "a")
+    await eventually(receiver.ids)
+    assert receiver.calls[1][0] - receiver.calls[0][0] >= 1
+
+
+async def test_a_refused_notice_is_overtaken_and_still_tried(daemon, receiver):
+    receiver.answer = lambda message: 500 if message["id"] == "bad" and not receiver.taken else 200
+    runtime, _ = daemon({"team": receiver.sink()})
+    await publish(runtime, "bad", "good")
+    await eventually(lambda: receiver.ids() == ["good", "bad"])
+
+
+async def test_a_hung_sink_holds_up_nothing_and_its_notices_can_be_sent_again(daemon, receiver, tmp_path):
+    receiver.answer, log = lambda _: None, tmp_path / "new" / "log"
+    hung = receiver.sink(timeout="100ms", retry_for="300ms")
+    runtime, sinks = daemon({"team": hung, "log": {"kind": "file", "path": log}})
+    await publish(runtime, "a", "b")
+
+    async def trimmed():
+        await runtime.store.trim("notices", 0, 0)
+        return not await runtime.store.latest("notices")
+
+    await sinks.status()
+    await eventually(trimmed)
+    assert [json.loads(line)["id"] for line in log.read_text().splitlines()] == ["a", "b"]
+    assert [kept.id for kept in await sinks.failed()] == ["a", "b"]
+    assert not runtime.health["sink:team"].ok
+    receiver.answer = lambda _: 200
+    await eventually(lambda: resent(sinks))
+    assert set(receiver.ids()) == {"a", "b"}
+
+
+async def resent(sinks):
+    await sinks.retry()
+    return not await sinks.failed()
+
+
+async def test_mending_a_sink_across_a_restart_delivers_what_waited(daemon, receiver):
+    receiver.answer = lambda _: 404
+    first, sinks = daemon({"team": receiver.sink()})
+    await publish(first, "a")
+    assert "hushhush" not in await eventually(lambda: sinks.outlets["team"].error)
+    await first.close()
+    await publish(first, "b")
+    receiver.answer = lambda _: 200
+    mended = {"team": receiver.sink(url=receiver.url + "/right")}
+    first.engine.configure(type(first.settings)(state_dir=first.settings.state_dir, sinks=mended))
+    second = Runtime(first.engine)
+    part.start(second)
+    await eventually(lambda: receiver.ids() == ["a", "b"])
+    await second.close()
+
+
+async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver):
+    receiver.answer = lambda _: 503
+    first, _ = daemon({"team": receiver.sink()})
+    await publish(first, "a")
+    await eventually(lambda: receiver.calls)
+    await first.close()
+    first.engine.configure(type(first.settings)(state_dir=first.settings.state_dir))
+    second = Runtime(first.engine)
+    part.start(second)
+
+    async def dropped():
+        return await second.store.groups("notices") == ["reminders"]
+
+    await eventually(dropped)
+    assert [kept.id for kept in await second.part(part.Sinks).failed()] == ["a"]
+    await second.close()
+
+
+async def test_a_new_sink_gets_only_new_notices_that_fit_its_filters(make_runtime, receiver):
+    runtime = make_runtime(sinks={"team": receiver.sink(kinds=["stop", "outcome"], loops=["sh*"])})
+    await publish(runtime, "old")
+    published = time.time()
+    await eventually(lambda: time.time() > published + 0.002)
+    part.start(runtime)
+    await publish(runtime, "warn", kind=Kind.WARN)
+    await publish(runtime, "elsewhere", loop="blog")
+    await publish(runtime, "new")
+    await eventually(lambda: receiver.ids() == ["new"])
+    await runtime.engine.submit(Tick(loop="shop", id="t"))
+    await eventually(
+        lambda: [(each["kind"], each["event"]) for each in receiver.taken[1:]] == [("outcome", "t")]
+    )
+
+
+async def test_daemons_share_an_identical_sink_but_not_a_namesake(daemon, receiver, redis_url, tmp_path):
+    own = {"kind": "command", "command": "cat >> got", "path": tmp_path}
+    sinks = {"a": receiver.sink(), "b": receiver.sink(), "c": own}
+    started = [daemon({"team": sink}, site=site, redis={"url": redis_url}) for site, sink in sinks.items()]
+    for _, each in started:
+        await each.status()
+    await publish(started[0][0], "1", "2", summary="$(touch hacked)")
+    await eventually(lambda: sum(each.outlets["team"].delivered for _, each in started) == 4)
+    assert receiver.ids() == ["1", "2"]
+    assert (tmp_path / "got").read_text().count("$(touch hacked)") == 2
+    assert not (tmp_path / "hacked").exists()
+
+
+async def test_apprise_text_mentions_nobody_and_holds_no_markup(daemon, receiver):
+    url = receiver.url.replace("http", "json") + "?format=html"
+    runtime, _ = daemon({"chat": {"kind": "apprise", "url": url}})
+    await publish(runtime, "a", summary="hello @everyone <!channel> <b>x</b> [a](http://example.com)")
+    (message,) = await eventually(lambda: receiver.taken)
+    assert "hello" in message["message"]
+    assert [live for live in ("@everyone", "<!channel", "<b>", "](") if live in message["message"]] == []
+
+
+async def test_an_escalation_is_repeated_until_it_is_taken_up(daemon, receiver):
+    runtime, _ = daemon({"team": receiver.sink(kinds="escalate")}, {"remind_after": "200ms", "reminders": 2})
+    runtime.settings.reports_dir.mkdir(exist_ok=True)
+    for loop in ("schedule:taken", "schedule:left"):
+        red = [Check(loop=loop, result="fail", output="Error: no", source="schedule") for _ in range(3)]
+        await runtime.engine.submit(*red, *([Resume(loop=loop)] if loop == "schedule:taken" else []))
+    await eventually(lambda: len(receiver.taken) == 4)
+    assert [each["repeats"] for each in receiver.taken] == [None, None, *[receiver.taken[1]["id"]] * 2]
+
+
+async def test_the_heartbeat_goes_on_after_a_failure(daemon, receiver):
+    receiver.answer = lambda _: 500 if len(receiver.calls) == 1 else 200
+    runtime, _ = daemon({}, {"heartbeat_url": receiver.url, "heartbeat_every": "10ms"})
+    await eventually(lambda: len(receiver.taken) >= 2)
+    assert not reaches_a_person(runtime.settings)
