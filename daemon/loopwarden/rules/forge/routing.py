@@ -29,6 +29,8 @@ from loopwarden.rules.step import Ruling, Step
 MARKER = "<!-- loopwarden"
 STATUS_NAME = "loopwarden"
 
+_BEGIN_A_BRANCH = (Commit, Check, Log, events.Known)
+_BEGIN_A_PULL = (*_BEGIN_A_BRANCH, Review, Comment, Close)
 _MOST_HOOKED = 100
 _LONGEST_BRANCH = 255
 
@@ -58,9 +60,8 @@ def apply(step: Step, name: ForgeName) -> Ruling:
         if isinstance(event, Check | Log) and event.sha:
             return checks.hold(step, repository, event)
         return Ruling(Status.IGNORED, "it names no pull request, no branch and no known commit")
-    if step.loop.forge is None and not isinstance(event, Check | Log | Commit):
-        if place.number is None or not isinstance(event, Review | Comment | Close | events.Known):
-            return Ruling(Status.IGNORED, "nothing is known of this pull request or branch yet")
+    if step.loop.forge is None and not isinstance(event, _BEGIN_A_PULL if place.number else _BEGIN_A_BRANCH):
+        return Ruling(Status.IGNORED, "nothing is known of this pull request or branch yet")
     return _apply(Case.open(step, place, repository), addressed=name)
 
 

@@ -38,10 +38,10 @@ def run_number(head: Head, run: str | int | None) -> int | None:
 
 
 def take(job: CheckState, check: Check, run: int | None, now: int) -> News:
-    if run is None and job.newest is not None and check.source.startswith("webhook:"):
-        # A commit status beside a job that reports for itself, and that says which run it means.
-        if job.result in ("pass", "fail") or check.result == "pending":
-            return News.REPEAT
+    # A commit status does not say which run it means, so a job that reports for itself outranks it.
+    shadows_a_job = run is None and job.newest is not None and check.source.startswith("webhook:")
+    if shadows_a_job and (job.result in ("pass", "fail") or check.result == "pending"):
+        return News.REPEAT
     if check.result == "pending":
         return _start(job, run, now)
     ended = _end(job, run)
