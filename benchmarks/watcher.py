@@ -42,14 +42,14 @@ def seconds_until(condition: Callable[[], object]) -> float:
 
 
 def measure(client: Client, root: Path) -> tuple[float, list[float]]:
-    def edited() -> set[str]:
-        return {path for loop in client.get("/v1/loops")["loops"] for path in loop["edits"]}
+    def judged() -> int:
+        return sum(each["type"] == "edit" for each in client.lines("/v1/outcomes", format="jsonl"))
 
     ready = seconds_until(lambda: client.post("/v1/watches", {"path": str(root)})["ready"])
-    saves = []
+    saves: list[float] = []
     for file in sorted(root.glob("src/*/*/f0.py"))[:20]:
         file.write_text("value = 'changed'\n")
-        saves.append(seconds_until(lambda name=str(file.relative_to(root)): name in edited()))
+        saves.append(seconds_until(lambda: judged() > len(saves)))
     return ready, saves
 
 

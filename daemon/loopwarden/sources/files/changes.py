@@ -87,7 +87,8 @@ class Changes:
     def _examine(
         self, suspects: dict[str, Suspect], statuses: Statuses, work: dict[str, GitsWork]
     ) -> list[Change]:
-        changes, contents = [], []
+        changes: list[Change] = []
+        contents: list[Content] = []
         checked_out = {path for path in suspects if path in work and work[path].cause is Cause.CHECKOUT}
         objects = _read_objects([suspects[path] for path in suspects.keys() - checked_out])
         for path, (folder, entry) in suspects.items():

@@ -140,7 +140,8 @@ class Watch:
         portions = self._changes.take()
         checkouts: list[Change] = []
         while (changes := await asyncio.to_thread(next, portions, None)) is not None:
-            own, by_cause = [], {cause: list[Change]() for cause in Cause}
+            own: list[Change] = []
+            by_cause = {cause: list[Change]() for cause in Cause}
             for change in changes:
                 (own if self.reporter.is_own(change) else by_cause[change.cause]).append(change)
             await self.reporter.echoes(own, "`loopwarden rollback`")
