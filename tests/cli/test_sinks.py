@@ -1,5 +1,3 @@
-import json
-
 from tests.support.waiting import wait_for
 
 SETTINGS = """
@@ -9,18 +7,18 @@ check = "false"
 [sinks.gate]
 kind = "command"
 command = "test -e open && cat >> got"
-kinds = ["failure"]
+kinds = ["outcome"]
 retry_for = "200ms"
 """
 
 
-def test_a_schedules_notice_is_set_aside_and_sent_again(serve):
+def test_a_schedules_outcome_is_set_aside_and_sent_again(serve):
     daemon = serve(SETTINGS)
     (kept, *_) = wait_for(lambda: daemon.client.get("/v1/sinks/failed")["failed"])
     assert daemon.client.get("/v1/schedules")["schedules"][0]["last"]["result"] in ("fail", "running")
     assert daemon.run("sinks", "test").returncode == 69
-    assert "1 set aside; failing: the command exited 1" in daemon.run("sinks", "list").stdout
+    assert "set aside; failing: the command exited 1" in daemon.run("sinks", "list").stdout
     assert kept["id"] in daemon.run("sinks", "failed").stdout
     (daemon.config.parent / "open").touch()
-    assert daemon.run("sinks", "retry", "gate").returncode == 0
-    assert json.loads((daemon.config.parent / "got").read_text())["id"] == kept["id"]
+    assert daemon.run("sinks", "retry", "gate", "--id", kept["id"]).returncode == 0
+    assert kept["id"] in (daemon.config.parent / "got").read_text()

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import sys
 import time
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -9,10 +11,15 @@ from aiohttp import web
 from standardwebhooks import Webhook
 
 from loopwarden.engine.runtime import Runtime
-from loopwarden.model.events import Check, Resume, Tick
+from loopwarden.model.events import Tick
+from loopwarden.model.loop import Finding, Loop
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.outcomes import Verdict
+from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.sinks import part
 from loopwarden.sinks.reach import reaches_a_person
+from loopwarden.sources import schedules
+from loopwarden.store.protocol import Commit, Write
 from tests.support.waiting import eventually
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
@@ -65,9 +72,9 @@ def daemon(make_runtime):
     return start
 
 
-async def publish(runtime, *ids, kind=Kind.STOP, loop="shop", summary="looping"):
+async def publish(runtime, *ids, kind=Kind.STOP, loop="shop", summary="looping", **more):
     for each in ids:
-        notice = Notice(id=each, time=datetime.now(UTC), loop=loop, kind=kind, summary=summary)
+        notice = Notice(id=each, time=datetime.now(UTC), loop=loop, kind=kind, summary=summary, **more)
         await runtime.store.append("notices", {"notice": msgspec.json.encode(notice)})
 
 
@@ -197,10 +204,10 @@ async def test_apprise_text_mentions_nobody_and_holds_no_markup(daemon, receiver
 
 async def test_an_escalation_is_repeated_until_it_is_taken_up(daemon, receiver):
     runtime, _ = daemon({"team": receiver.sink(kinds="escalate")}, {"remind_after": "200ms", "reminders": 2})
-    runtime.settings.reports_dir.mkdir(exist_ok=True)
-    for loop in ("schedule:taken", "schedule:left"):
-        red = [Check(loop=loop, result="fail", output="Error: no", source="schedule") for _ in range(3)]
-        await runtime.engine.submit(*red, *([Resume(loop=loop)] if loop == "schedule:taken" else []))
+    for name, verdict in (("taken", Verdict.OK), ("left", Verdict.ESCALATE)):
+        loop = Loop(name=name, standing=Finding(verdict), notice=name)
+        await runtime.store.commit(Commit(writes={LOOP_PREFIX + name: Write(msgspec.json.encode(loop), 60)}))
+        await publish(runtime, name, kind=Kind.ESCALATE, loop=name)
     await eventually(lambda: len(receiver.taken) == 4)
     assert [each["repeats"] for each in receiver.taken] == [None, None, *[receiver.taken[1]["id"]] * 2]
 
@@ -210,3 +217,30 @@ async def test_the_heartbeat_goes_on_after_a_failure(daemon, receiver):
     runtime, _ = daemon({}, {"heartbeat_url": receiver.url, "heartbeat_every": "10ms"})
     await eventually(lambda: len(receiver.taken) >= 2)
     assert not reaches_a_person(runtime.settings)
+
+
+async def test_a_notice_waits_for_its_report(daemon, receiver):
+    runtime, _ = daemon({"team": receiver.sink()})
+    report = runtime.settings.reports_dir / "a.md"
+    report.parent.mkdir(exist_ok=True)
+    receiver.answer = lambda _: 200 if report.exists() else 400
+    await publish(runtime, "a", report=str(report))
+    asyncio.get_running_loop().call_later(0.4, report.touch)
+    await eventually(lambda: receiver.calls)
+    assert receiver.ids() == ["a"]
+
+
+async def test_a_digest_goes_to_its_sink_alone(daemon, receiver, monkeypatch, tmp_path):
+    async def digest_text(runtime, seconds):
+        return f"The last {seconds:g} s\nAll quiet."
+
+    monkeypatch.setitem(sys.modules, "loopwarden.reports.digest", SimpleNamespace(digest_text=digest_text))
+    sinks = {"team": receiver.sink(kinds="stop"), "log": {"kind": "file", "path": tmp_path / "log"}}
+    runtime, _ = daemon(sinks, schedules={"n": {"every": "100ms", "digest": "1h", "sink": "team"}})
+    schedules.start(runtime)
+    await eventually(lambda: len(receiver.taken) > 1)
+    assert (receiver.taken[0]["summary"], receiver.taken[0]["evidence"]) == (
+        "The last 3600 s",
+        ["All quiet."],
+    )
+    assert not (tmp_path / "log").exists()

@@ -108,5 +108,5 @@ async def test_a_missed_run_happens_once_and_a_cut_one_is_shown_and_not_repeated
 
 async def test_a_check_past_its_time_limit_fails(make_runtime):
     runtime = make_runtime(schedules={"n": {"every": "50ms", "check": "sleep 60", "timeout": "50ms"}})
-    schedules.start(runtime)
-    assert (await eventually(runtime.archive.notices))[0].kind == "failure"
+    assert await schedules.Schedule(runtime, "n", runtime.settings.schedules["n"]).run(0) == "fail"
+    assert len(await outcomes(runtime, "check")) == 1

@@ -73,7 +73,7 @@ class CommandSinkSettings(SinkSection):
     @field_validator("command", mode="before")
     @classmethod
     def _is_a_command(cls, command: object) -> object:
-        words = command if isinstance(command, list | tuple) else [command]
+        words: Any = command if isinstance(command, list | tuple) else [command]
         if not (
             words and all(isinstance(word, str) and "\0" not in word for word in words) and words[0].strip()
         ):
