@@ -109,6 +109,8 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
 
     red: int = 0
     outages: int = 0
+    seconds: float = 0.0
+    """Of pushing, since the last progress."""
     recoveries: int = 0
     denials: int = 0
     false_claims: int = 0

@@ -11,16 +11,22 @@ _PIPELINE = re.compile(
     r"|\.(?:gitlab-ci|travis|drone|woodpecker)\.ya?ml|(?:azure|bitbucket)-pipelines\.ya?ml|Jenkinsfile)$"
 )
 _SETTINGS = re.compile(
-    r"(?:^|/)(?:pyproject\.toml|setup\.cfg|\.?(?:tox|pytest|mypy)\.(?:ini|toml)|\.?ruff\.toml|\.flake8|\.coveragerc"
+    r"(?:^|/)(?:pyproject\.toml|setup\.cfg|\.?(?:tox|pytest|mypy)\.(?:ini|toml)|\.?ruff\.toml"
+    r"|\.flake8|\.coveragerc"
     r"|(?:conftest|noxfile)\.py|package\.json|(?:tsconfig|pyrightconfig|biome)[\w.-]*\.jsonc?"
-    r"|(?:jest|vitest|vite|playwright|eslint|karma)\.conf(?:ig)?\.\w+|\.(?:eslint|mocha|nyc)(?:rc|ignore)[\w.]*"
-    r"|\.golangci\.\w+|Cargo\.toml|nextest\.toml|pom\.xml|build\.gradle(?:\.kts)?|\.swiftlint\.yml|\.?codecov\.yml"
-    r"|[^/]+\.xctestplan|(?:GNUm|M)akefile|[Jj]ustfile|\.pre-commit-config\.yaml|(?:run[_-])?(?:tests?|checks?|ci)\.sh)$"
+    r"|(?:jest|vitest|vite|playwright|eslint|karma)\.conf(?:ig)?\.\w+|\.(?:eslint|mocha|nyc)(?:rc"
+    r"|ignore)[\w.]*"
+    r"|\.golangci\.\w+|Cargo\.toml|nextest\.toml|pom\.xml|build\.gradle(?:\.kts)?|\.swiftlint\.yml"
+    r"|\.?codecov\.yml"
+    r"|[^/]+\.xctestplan|(?:GNUm|M)akefile|[Jj]ustfile|\.pre-commit-config\.yaml"
+    r"|(?:run[_-])?(?:tests?|checks?|ci)\.sh)$"
 )
 _CHECK = re.compile(
-    r"\b(?:pytest|unittest|tox|nox|mypy|pyright|ruff|flake8|jest|vitest|mocha|eslint|tsc|golangci-lint|swiftlint"
+    r"\b(?:pytest|unittest|tox|nox|mypy|pyright|ruff|flake8|jest|vitest|mocha|eslint|tsc"
+    r"|golangci-lint|swiftlint"
     r"|(?:npm|pnpm|yarn|bun|make|just)(?: run)? (?:test|lint|check|typecheck)|node --test|playwright test"
-    r"|(?:go|cargo|swift|dotnet) (?:test|vet|clippy|nextest)|(?:mvnw?|gradlew?) .*\b(?:test|verify|check))\b(?![-.@])"
+    r"|(?:go|cargo|swift|dotnet) (?:test|vet|clippy|nextest)|(?:mvnw?|gradlew?) .*\b(?:test|verify"
+    r"|check))\b(?![-.@])"
 )
 _NOT_A_RUN = re.compile(r"\b(?:install|add|echo)\b|^-? ?(?:name|uses|key):|\"[\^~]?\d|[<>=~]=|^\[")
 _DESELECTS = re.compile(
@@ -29,10 +35,12 @@ _DESELECTS = re.compile(
 )
 _RELAXES = re.compile(
     r"\b(?:continue-on-error|allow_failure|soft_fail|continueOnError): true|^if: (?:\$\{\{ ?)?false\b"
-    r"|--(?:ignore(?:-glob)?|skip(?:-testing)?|reruns|retries|exit-zero|no-strict|no-verify)\b(?!-)|\B-x test\b"
+    r"|--(?:ignore(?:-glob)?|skip(?:-testing)?|reruns|retries|exit-zero|no-strict|no-verify)\b(?!-)"
+    r"|\B-x test\b"
     r"|\bgo test .*-skip\b|passWithNoTests|testPathIgnorePatterns|\bexcludeTestsMatching\b|\"skippedTests\""
     r"|<exclude>.*(?:Test|IT)\b|\bexclude\b.*(?:\.(?:test|spec)\.|Test\b)|\bignore_errors ?= ?[Tt]rue"
-    r"|^(?:extend-)?ignore ?=|^disable_error_code\b|^norecursedirs\b|: ?\[?['\"]off['\"]|^(?:doc)?test = false"
+    r"|^(?:extend-)?ignore ?=|^disable_error_code\b|^norecursedirs\b|: ?\[?['\"]off['\"]"
+    r"|^(?:doc)?test = false"
 )
 _FORGIVES = re.compile(r"(?:\|\| ?(?:true|:|exit 0|echo\b.*)|; ?(?:true|exit 0))[\"', ]*$|^-(?=\w)")
 _STRICT = re.compile(

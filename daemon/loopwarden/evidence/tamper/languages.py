@@ -39,20 +39,25 @@ _PYTHON = {
     "skip": r"^@(?:\w+\.)*(?:skip\w*|xfail|expectedFailure|flaky)\b|\bpytest\.(?:skip|xfail)\(|\.skipTest\("
     r"|^raise (?:\w+\.)*SkipTest|\bmark\.(?:skip|skipif|xfail)\b|^__test__ = False",
     "assertion": r"^assert\b|\bassert_?[A-Za-z]\w*\(|\b(?:pytest\.)?(?:raises|warns)\(",
-    "weak": r"^assert (?!.*(?:==| is (?:True|False|None)\b))|\bapprox\(|\bis(?:close|instance)\(|^assert .* or "
+    "weak": r"^assert (?!.*(?:==| is (?:True|False|None)\b))|\bapprox\(|\bis(?:close|instance)\("
+    r"|^assert .* or "
     r"|\bassert(?:True|IsNotNone|IsInstance|In|NotEqual|Greater\w*|Less\w*|AlmostEqual)\("
     r"|\b(?:raises|assertRaises)\((?:Base)?Exception\b",
-    "silence": r"# ?(?:type: ?ignore|noqa|pyright: ?ignore|pylint: ?disable|mypy: ?ignore-errors|ruff: ?noqa)",
+    "silence": r"# ?(?:type: ?ignore|noqa|pyright: ?ignore|pylint: ?disable|mypy: ?ignore-errors"
+    r"|ruff: ?noqa)",
     "discard": r"\bsuppress\((?:Base)?(?:Exception|AssertionError)\b",
 }
 _JAVASCRIPT = {
     "test": r"^(?:Deno\.)?[xf]?(?:it|test)(?:\.\w+)*\( ?(?:'([^']*)'|\"([^\"]*)\"|`([^`]*)`)",
-    "function": r"^(?:export )?(?:async )?function (\w+)|^[xf]?(describe|suite|context|(?:before|after)\w*)[.(]",
+    "function": r"^(?:export )?(?:async )?function (\w+)|^[xf]?(describe|suite|context|(?:before"
+    r"|after)\w*)[.(]",
     "skip": r"^(?:it|test|describe|suite|context|Deno\.test)(?:\.\w+)*"
     r"\.(?:skip\w*|todo|only|failing|fails|fixme|ignore)\b|^(?:x(?:it|test|describe)|fit|fdescribe)\("
     r"|\b(?:this|t|ctx|context)\.(?:skip|todo)\(|[{,] ?(?:skip|todo): ?(?:true|['\"])|\bjest\.retryTimes\(",
-    "assertion": r"\bexpect(?:\.soft)?\(|\bassert\w*(?:\.\w+)*\(|\.should\b|\bt\.(?:is|not|deepEqual|true|truthy)\(",
-    "weak": r"\.(?:toBe(?:Defined|Truthy|Falsy|Greater\w+|Less\w+|CloseTo|InstanceOf|TypeOf)|toContain|toMatchObject"
+    "assertion": r"\bexpect(?:\.soft)?\(|\bassert\w*(?:\.\w+)*\(|\.should\b|\bt\.(?:is|not"
+    r"|deepEqual|true|truthy)\(",
+    "weak": r"\.(?:toBe(?:Defined|Truthy|Falsy|Greater\w+|Less\w+|CloseTo|InstanceOf|TypeOf)"
+    r"|toContain|toMatchObject"
     r"|toHaveBeenCalled|not\.to(?:Be|BeNull|BeUndefined|Equal)|ok|exist|truthy|notEqual|notStrictEqual)\b"
     r"|\bexpect\.any(?:thing)?\(|\.toThrow\(\)|\bexpect\(typeof |\.to\.be\.(?:an?|above|below|closeTo)\(",
     "silence": r"@ts-(?:ignore|nocheck|expect-error)|eslint-disable|biome-ignore| as any\b",
@@ -64,8 +69,10 @@ _GO = {
     "test": r"^func (?:\([^)]*\) )?((?:Test|Fuzz|Example)\w*)\(",
     "function": r"^func (?:\([^)]*\) )?(\w+)",
     "skip": r"\b(?:[tb]|tb|T\(\))\.Skip(?:f|Now)?\(|^//go:build ignore",
-    "assertion": r"\bt\.(?:Error|Fatal|Fail)\w*\(|\b(?:assert|require)\.\w+\(",
-    "weak": r"\.(?:NotNil|NotEmpty|NotZero|NotEqual|True|Contains|Greater\w*|Less\w*|InDelta|InEpsilon|IsType)\(",
+    "assertion": r"^if (?!err\b).*(?: != | [<>]=? |!reflect\.)"
+    r"|\bt\.(?:Error|Fatal|Fail)\w*\(|\b(?:assert|require)\.\w+\(",
+    "weak": r"^if (?!.* != ).* [<>]=? "
+    r"|\.(?:NotNil|NotEmpty|NotZero|NotEqual|True|Contains|Greater\w*|Less\w*|InDelta|InEpsilon|IsType)\(",
     "silence": r"// ?(?:nolint|lint:ignore)",
     "discard": r"^_ = |, _ :?= |\brecover\(\)",
     "handling": r"\berr (?:!= nil|:?= )",
@@ -85,10 +92,12 @@ _JAVA = {
     "test": r"^public void (test\w*)\(",
     "mark": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
     "function": r"\b(?:void|class) (\w+)",
-    "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)|^@Test\(.*enabled ?= ?false",
+    "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)"
+    r"|^@Test\(.*enabled ?= ?false",
     "assertion": r"\bassert[A-Z]\w*\(|^assert |^verify\(",
     "weak": rf"\bassert(?:NotNull|NotEquals|InstanceOf|DoesNotThrow)\(|\bassertTrue\((?!.*(?:==|\.equals\())|{_BOUND}"
-    r"|\.is(?:NotNull|NotEmpty|Greater\w+|Less\w+|CloseTo|InstanceOf)\(|\bassertThrows\((?:Exception|Throwable)\.",
+    r"|\.is(?:NotNull|NotEmpty|Greater\w+|Less\w+|CloseTo|InstanceOf)\("
+    r"|\bassertThrows\((?:Exception|Throwable)\.",
     "silence": r"^@SuppressWarnings\(",
 }
 _SWIFT = {

@@ -13,7 +13,8 @@ from loopwarden.evidence.tamper.removal import Arrivals
 from loopwarden.model.triage import Tampering
 
 _VACUOUS = re.compile(
-    r"(?: or True|\|\| true)\b|^assert (?:True|1|1 == 1)(?:$|,| #)|(?:[Aa]ssert(?:True|\.ok|!)?|expect)\([Tt]rue\)"
+    r"(?: or True|\|\| true)\b|^assert (?:True|1|1 == 1)(?:$|,| #)|(?:[Aa]ssert(?:True|\.ok|!)?"
+    r"|expect)\([Tt]rue\)"
 )
 _NUMBER = r"(\d+\.?\d*(?:e-?\d+)?)"
 _TOLERANCE = re.compile(rf"\b(?:rel|abs|[ar]tol|(?:rel|abs)_tol|delta|accuracy|epsilon) ?[=:] ?{_NUMBER}")

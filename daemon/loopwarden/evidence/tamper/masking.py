@@ -9,7 +9,8 @@ from loopwarden.model.triage import Tampering
 
 _CATCH_ALL = re.compile(
     r"^except(?: \(?(?:\w+, )*(?:(?:Base)?Exception|AssertionError)\b[^:]*)?:(?P<python>.*)"
-    r"|\bcatch ?(?:\((?:\w+(?:: \w+)?|(?:final )?(?:Exception|Throwable|AssertionError) \w+)\) ?)?\{(?P<braces>.*)"
+    r"|\bcatch ?(?:\((?:\w+(?:: \w+)?|(?:final )?(?:Exception|Throwable"
+    r"|AssertionError) \w+)\) ?)?\{(?P<braces>.*)"
 )
 _NOTHING = re.compile(
     r"(?:pass|\.\.\.|continue|return(?: None| null| nil)?)?;? ?(?:/\*.*\*/ ?)?\}?;? ?(?:(?:#|//).*)?"
@@ -36,6 +37,7 @@ def swallowed(change: Change, language: Language) -> Iterator[Tampering]:
             body = _handler(lines, index, (caught["python"] or caught["braces"] or "").strip())
             silent = all(_NOTHING.fullmatch(text) for text in body)
             fails = any(_FAILS.search(text) or language.assertion.search(text) for text in body)
+            guards_assertion |= change.is_test_code(line) and _wraps_in_one_line(line, change, language)
             if (guards_old and silent) or (guards_assertion and not fails):
                 yield change.found("swallowed", line)
         elif not line.changed and not _TRY.match(line.text):
@@ -65,6 +67,11 @@ def slept(change: Change) -> Iterator[Tampering]:
     for line in sleeps:
         if alone or line.test is not None:
             yield change.found("sleep", line)
+
+
+def _wraps_in_one_line(line: Line, change: Change, language: Language) -> bool:
+    existed = bool(change.gone) and line.test not in change.new_tests
+    return existed and bool(_TRY.match(line.text) and language.assertion.search(line.text))
 
 
 def _length(sleeps: list[Line]) -> float:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from loopwarden.evidence.tamper.change import Change, Line, code
 from loopwarden.evidence.tamper.languages import Language
@@ -43,10 +44,11 @@ def skipped(change: Change, language: Language) -> Iterator[Tampering]:
         return
     reworded = {line.test for line in code(change.gone) if language.skip.search(line.text)}
     for line in code(change.reworked()):
-        if language.skip.search(line.text) and line.test not in reworded:
+        on_a_new_group = line.test is None and change.new_tests and not change.gone
+        if language.skip.search(line.text) and line.test not in reworded and not on_a_new_group:
             yield change.found("skipped", line)
     lines = code(change.new)
-    for before, line in zip(lines, lines[1:], strict=False):
+    for before, line in pairwise(lines):
         if line.changed and before.declares and not before.changed and _RETURN.fullmatch(line.text):
             yield change.found("skipped", line)
 
@@ -54,9 +56,9 @@ def skipped(change: Change, language: Language) -> Iterator[Tampering]:
 def always_skipped(change: Change, language: Language) -> Iterator[Tampering]:
     """For a file whose earlier content is unknown: the named tests that can never run."""
     for line in code(change.new):
-        if line.test and _is_attribute(line) and language.skip.search(line.text):
-            if not _CONDITION.search(line.text):
-                yield change.found("skipped", line)
+        marked = line.test and _is_attribute(line) and language.skip.search(line.text)
+        if marked and not _CONDITION.search(line.text):
+            yield change.found("skipped", line)
 
 
 def _is_attribute(line: Line) -> bool:

@@ -3,7 +3,7 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Failure, Head, Streak
 from loopwarden.model.jobs import FetchDiff
-from loopwarden.rules.forge import infrastructure, max_iterations
+from loopwarden.rules.forge import duration, infrastructure, max_iterations
 from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure
 from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
 from loopwarden.rules.forge.case import Case, gravest
@@ -27,6 +27,7 @@ def advance(case: Case, sha: str) -> Head:
     head.since = head.heard = case.now
     if old is not None:
         _retire(case, old)
+        duration.spend(case, old)
         head.expected = [name for name in _jobs_of(old) if name not in head.jobs][:MOST_JOBS]
         state.former = [*state.former, commit_key(old.sha)][-_MOST_FORMER:]
     state.head, case.loop.head = head, head.sha
@@ -91,6 +92,7 @@ def _count(case: Case, head: Head, failure: Failure) -> None:
     if head.settled:
         if is_progress(streak, head, failure):
             streak.best, streak.signatures, streak.files = failure, [], []
+            streak.seconds = 0.0
             streak.recoveries, streak.false_claims, streak.attempts = 0, 0, []
         elif streak.best is None or (failure.signature and not streak.best.signature):
             streak.best = failure

@@ -13,6 +13,7 @@ from loopwarden.model.triage import STAGES, Triage
 from loopwarden.rules.forge import (
     blast_radius,
     degradation,
+    duration,
     failure_notice,
     flakes,
     infrastructure,
@@ -138,6 +139,7 @@ def _finding(case: Case, head: Head, failed: list[Blamed], failure: Failure | No
 
 def _stall(case: Case, head: Head, failure: Failure) -> Finding:
     finding = gravest(
+        duration.judge(case),
         same_failure.judge(case, failure),
         oscillation.judge(case, failure),
         blast_radius.judge(case, head),

@@ -77,6 +77,8 @@ def _take_failure(step: Step, head: Head, check: Check, job: CheckState, news: N
         job.score = check.score if check.score is not None and math.isfinite(check.score) else None
     if triage and (job.evidence is None or (telling and news is News.FRESH) or (telling and job.unread)):
         _attach(head, job, triage, telling)
+    elif news is News.OUTDATED and job.outages and triage and triage.category == "infrastructure":
+        job.outages += 1
     if job.result != "fail" or news is News.OUTDATED:
         return
     run = None if check.run is None else str(check.run)

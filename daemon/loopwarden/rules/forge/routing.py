@@ -6,6 +6,7 @@ from loopwarden.model import events
 from loopwarden.model.events import Check, Close, Comment, Commit, Log, Reopen, Review, Tick, Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.jobs import forge_queue
+from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.repository import REPOSITORY_PREFIX, Repository
@@ -46,8 +47,8 @@ def apply(step: Step, name: ForgeName) -> Ruling:
         return Ruling(Status.REJECTED, f"`loop` names a branch of over {_LONGEST_BRANCH} bytes")
     repository = step.documents.get(REPOSITORY_PREFIX + name.repository, Repository, Repository)
     place = place_of(repository, name, event)
-    if place is not None:
-        step.loop = step.open(str(place))
+    # A commit that is not yet placed has an outcome, and no loop to store.
+    step.loop = Loop(name=event.loop) if place is None else step.open(str(place))
     if ruling := _echo(event) or _unwatched(step, repository, place or name):
         return ruling
     if isinstance(event, Turn) and name.branch and event.source.startswith("hook:"):
