@@ -18,7 +18,7 @@ from loopwarden.agents.processes import Process
     ],
 )
 def test_a_program_is_known_behind_its_interpreter(words, arguments):
-    assert Process(2, 1, words.split(), True).arguments_of("gemini") == arguments
+    assert Process(2, 1, words.split(), None).arguments_of("gemini") == arguments
 
 
 @pytest.mark.skipif(not shutil.which("ps"), reason="there is no ps")
@@ -32,4 +32,4 @@ def test_a_scripted_process_has_its_parent_and_words_and_no_terminal(describe):
         found = describe(child.pid)
         child.communicate(b"\n")
 
-    assert (found.parent, found.words[-1], found.at_terminal) == (os.getpid(), "last", False)
+    assert (found.parent, found.words[-1], found.terminal) == (os.getpid(), "last", None)

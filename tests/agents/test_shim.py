@@ -1,8 +1,10 @@
 """The hook as a client runs it: the installed command line, through a shell."""
 
 import json
+import os
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -65,6 +67,17 @@ def test_the_hook_finds_the_daemon_that_commands_find(serve, call, state, shop, 
     assert call("stop", line=lambda handlers: handlers["Stop"][1]["command"]) == {}, (
         "a script is not kept waiting"
     )
+
+
+def test_a_state_folder_with_a_long_path_is_found(call, state):
+    long = {"LOOPWARDEN_STATE_DIR": str(state / ("deep" * 30))}
+    daemon = subprocess.Popen([*locations.program(), "serve"], env=os.environ | long)
+    try:
+        wait_for(Client(Path(long["LOOPWARDEN_STATE_DIR"]), autostart=False).running)
+        assert wait_for(lambda: call("session-start", env=long) == {})
+    finally:
+        daemon.terminate()
+        daemon.wait()
 
 
 def test_with_no_daemon_the_agent_carries_on_and_the_person_is_told(call, state):

@@ -110,3 +110,12 @@ def test_one_run_is_hooked_without_installing_and_held_to_its_budget(
     assert daemon.loops()["run"]["rule"] == "budget", json.dumps(daemon.outcomes())
     assert (agent.client.cwd / "step-0").exists()
     assert not (agent.client.cwd / "step-7").exists()
+
+
+def test_a_setting_ends_an_escalated_codex_run(make_agent, serve):
+    daemon, agent = serve("[agents]\ninterrupt = true"), make_agent("codex")
+    assert daemon.run("install", "codex", "--yes").returncode == 0
+    finished = agent.run([*rounds(*range(1, 21)), DONE])
+
+    assert finished.returncode != 0
+    assert agent.model.steps

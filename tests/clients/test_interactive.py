@@ -8,11 +8,15 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.clients
 
 
-def test_typing_the_next_prompt_lifts_an_escalation(agent, daemon, shop):
+def escalate(daemon, shop):
     loop = daemon.client.get("/v1/name", folder=str(shop))["loop"]
     attempts = [{"type": "attempt", "loop": loop, "approach": way, "result": "fail"} for way in "abc"]
     assert daemon.client.emit(attempts)[-1]["verdict"] == "escalate"
+    return loop
 
+
+def test_typing_the_next_prompt_lifts_an_escalation(agent, daemon, shop):
+    loop = escalate(daemon, shop)
     agent.open()
     agent.type("try a discount of twenty", [READ, edit(0, 20), say("I changed it.")])
 
@@ -39,3 +43,18 @@ def test_the_person_is_told_when_an_agent_starts_unguarded(agent, daemon):
     agent.type("please say hello", [say("Greetings.")])
 
     agent.shows("loopwarden is not guarding")
+
+
+def test_the_person_is_told_when_a_script_at_their_terminal_starts_unguarded(agent, daemon):
+    assert daemon.run("shutdown").returncode == 0
+    agent.open(agent.command())
+
+    agent.shows("loopwarden is not guarding")
+
+
+def test_a_scripts_prompt_lifts_no_escalation_even_at_a_terminal(agent, daemon, shop):
+    loop = escalate(daemon, shop)
+    agent.open(agent.command())
+
+    prompted = wait_for(lambda: [each for each in daemon.outcomes() if each["type"] == "prompt"])
+    assert (prompted[0]["loop"], prompted[0]["verdict"]) == (loop, "escalate")

@@ -17,6 +17,7 @@ _NOT_RUNNING = (FileNotFoundError, ConnectionRefusedError)
 _STARTING_SECONDS = 6.0
 _SECONDS_BETWEEN_STARTS = 30.0
 _RECONNECTIONS = 60
+_LOOK_EVERY_SECONDS = 5.0
 _START = "from loopwarden.client import Client; Client().get('/healthz')"
 
 
@@ -89,19 +90,43 @@ def _start(state: Path) -> None:
 
 def _wait(socket: str, client: str, origin: str, payload: bytes) -> bytes:
     """Wait to be woken, through restarts of the daemon. With no daemon at the outset, do not wait."""
-    parent, failures = os.getppid(), _RECONNECTIONS
-    while os.getppid() == parent:
-        began = time.monotonic()
+    owner, failures = _client_process(client), _RECONNECTIONS
+    while failures <= _RECONNECTIONS:
         with suppress(OSError):
             # Only a daemon that says the session can be woken is worth waiting for without a limit.
-            if not _ask(socket, f"{client}/wakeable", origin, payload, began + shim.SECONDS):
+            if not _ask(socket, f"{client}/wakeable", origin, payload, time.monotonic() + shim.SECONDS):
                 break
             failures = 0
-            return shim.ask(socket, f"{client}/wait", origin, payload)
-        if (failures := failures + 1) > _RECONNECTIONS:
-            break
-        time.sleep(2)
+            return _ask_while_alive(owner, socket, f"{client}/wait", origin, payload)
+        if (failures := failures + 1) <= _RECONNECTIONS:
+            time.sleep(2)
     return b""
+
+
+def _client_process(name: str) -> int:
+    from loopwarden.agents.clients import client_named
+    from loopwarden.agents.processes import nearest
+
+    process = nearest(client_named(name).program, os.getppid())
+    return process.pid if process else os.getppid()
+
+
+def _ask_while_alive(owner: int, socket: str, route: str, origin: str, payload: bytes) -> bytes:
+    """A client that is killed tells nobody, and would leave this process behind."""
+
+    def look(*_: object) -> None:
+        try:
+            os.kill(owner, 0)
+        except OSError:
+            sys.exit(0)
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY_SECONDS, _LOOK_EVERY_SECONDS)
+    try:
+        return shim.ask(socket, route, origin, payload)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def _fails_closed() -> bool:
@@ -116,15 +141,18 @@ def _fails_closed() -> bool:
 
 
 def _unguarded(name: str, payload: bytes, cause: str) -> bytes:
-    from loopwarden.agents.calls import MARK, Action, Moment, Reply
+    from loopwarden.agents.calls import MARK, Action, Caller, Moment, Reply
     from loopwarden.agents.clients import client_named
     from loopwarden.agents.fields import Fields
+    from loopwarden.agents.processes import tell_terminal
 
     client = client_named(name)
     if (call := client.read(Fields.parse(payload))) is None:
         return b""
     if call.moment is Moment.START and not call.child:
         warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
+        if pid := client.scripted_run(Caller(pid=os.getppid())):
+            tell_terminal(pid, warning)
         return client.encode(call, Reply(for_person=warning))
     if call.moment is Moment.BEFORE and any(use.kind != "read" for use in call.tools) and _fails_closed():
         text = f"{MARK} Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."

@@ -57,7 +57,7 @@ class Guard:
         if not call.subagent:
             resting = call.moment in (Moment.FINISH, Moment.REST) and reply.action is not Action.DENY
             session.idle = resting or (session.idle and call.moment is Moment.START)
-        if reply.action is Action.HALT and self._runtime.settings.agents.interrupt:
+        if reply.action is Action.HALT and not client.can_halt and self._runtime.settings.agents.interrupt:
             await asyncio.to_thread(_interrupt, client, caller)
         return client.encode(call, reply)
 
@@ -86,6 +86,8 @@ class Guard:
         reply = await self._replies.to(scene, judgement, listening)
         if call.moment is Moment.FINISH:
             session.draft, session.draft_refused = None, False
+        if call.moment is Moment.END:
+            session.open_calls.clear()
         if call.moment is Moment.START and not scene.by_subagent and time.time() < engine.paused_until:
             return Reply(reply.action, reply.text, _PAUSED)
         return reply
@@ -106,9 +108,8 @@ class Guard:
                 self._runtime, tool_events.intents(scene, use), others, scene.session.halting
             )
             reply = await self._replies.to(scene, judgement, listening)
-        if reply.action is not Action.GO_ON:
-            tool_events.note_denial(scene, use)
-        elif use.kind in ("edit", "command"):
+        tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
+        if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
             await tool_events.open_call(scene, use, self._runtime.part(Versions))
         return reply
 

@@ -13,7 +13,8 @@ class Process(NamedTuple):
     pid: int
     parent: int
     words: list[str]
-    at_terminal: bool
+    terminal: str | None
+    """The device that it reads from, if that is a terminal."""
 
     def arguments_of(self, program: str) -> list[str] | None:
         """None unless it is that program, run directly or by an interpreter such as Node."""
@@ -42,17 +43,25 @@ def describe(pid: int) -> Process | None:
     return None
 
 
+def tell_terminal(pid: int, text: str) -> None:
+    """Show a line where the process was started, if that was at a terminal."""
+    if (process := describe(pid)) and process.terminal:
+        with suppress(OSError):
+            handle = os.open(process.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            with os.fdopen(handle, "wb", buffering=0) as terminal:
+                terminal.write(f"{text}\n".encode(errors="replace"))
+
+
 def _from_proc(pid: int) -> Process:
     folder = Path(f"/proc/{pid}")
     parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
     words = os.fsdecode((folder / "cmdline").read_bytes()).rstrip("\0").split("\0")
-    return Process(
-        pid, parent, words, str((folder / "fd/0").readlink()).startswith(("/dev/pts/", "/dev/tty"))
-    )
+    source = str((folder / "fd/0").readlink())
+    return Process(pid, parent, words, source if source.startswith(("/dev/pts/", "/dev/tty")) else None)
 
 
 def from_ps(pid: int) -> Process:
     command = ["ps", "-ww", "-o", "ppid=", "-o", "tty=", "-o", "args=", "-p", str(pid)]
     listed = subprocess.run(command, capture_output=True, timeout=1, check=False).stdout
     parent, terminal, *words = os.fsdecode(listed).split()
-    return Process(pid, int(parent), words, not terminal.startswith("?"))
+    return Process(pid, int(parent), words, None if terminal.startswith("?") else f"/dev/{terminal}")

@@ -22,7 +22,8 @@ class Protection:
         real = os.path.realpath(path)
         if str(path).endswith(self._endings) or real.endswith(self._endings):
             return True
-        return any(fnmatchcase(file, real) or file == real for file in self._files)
+        alike = (file for file in self._files if file.count("/") == real.count("/"))
+        return real in self._files or any(fnmatchcase(file, real) for file in alike)
 
     def holds(self, folder: Path) -> bool:
         """Whether removing this folder would remove such a file."""

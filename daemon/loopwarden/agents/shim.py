@@ -52,7 +52,7 @@ def main(client, origin, socket, *rest):  # type: (str, str, str, str) -> bytes
             value = posix.environ.get(name.encode(), b"").decode(errors="surrogateescape")
             if value and f"{name}={value}" not in rest:
                 socket = value + "/daemon.sock" if name.endswith("DIR") else ""
-        if socket and "--wait" not in rest:
+        if 0 < len(socket.encode(errors="replace")) < 100 and "--wait" not in rest:
             return ask(socket, client, origin, payload)
     except OSError as error:
         trouble = error

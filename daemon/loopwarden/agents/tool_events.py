@@ -53,15 +53,18 @@ async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
         del calls[next(iter(calls))]
 
 
-def note_denial(scene: Scene, use: ToolUse) -> None:
-    remember(scene.session.denied, _key(scene, use), 1)
+def note_answer(scene: Scene, use: ToolUse, denied: bool) -> None:
+    if denied:
+        remember(scene.session.denied, _key(scene, use), 1)
+    else:
+        scene.session.denied.pop(_key(scene, use), None)
 
 
 async def results(scene: Scene, use: ToolUse, versions: Versions) -> list[Event]:
     session, key = scene.session, _key(scene, use)
     opened = session.open_calls.pop(key, None) or OpenCall(use, scene.absolute(use.folder), {})
     # Some clients report our own denial as the tool's failure.
-    if use.is_ours or (session.denied.pop(key, 0) and not use.ok):
+    if use.is_ours or (key in session.denied and not use.ok):
         return []
     session.tools += 1
     if use.kind == "command":

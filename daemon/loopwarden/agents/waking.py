@@ -101,8 +101,9 @@ class Waking:
         """Whoever asks is taken to be the session last heard there, whose hooks then do not repeat it."""
         live = reversed(self._sessions.live.values())
         there = (each for each in live if each.record.loop == loop and not (each.record.child or each.ended))
-        session = next(there, None) or await self._sessions.get(UNHOOKED, loop[-200:])
-        self._sessions.heard(session, location, loop)
+        if (session := next(there, None)) is None or session.record.client == UNHOOKED:
+            session = await self._sessions.get(UNHOOKED, loop[-200:])
+            self._sessions.heard(session, location, loop)
         return session
 
     async def _has_work(self, session: Session) -> bool:

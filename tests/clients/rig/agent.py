@@ -51,15 +51,17 @@ class Agent:
             output.seek(0)
             return subprocess.CompletedProcess(process.args, process.returncode, output.read())
 
-    def open(self):
-        """Interactive, at a terminal."""
+    def open(self, command=None):
+        """At a terminal: the interactive client, or the given command."""
         self._keyboard, terminal = pty.openpty()
         self._cleanup.callback(os.close, self._keyboard)
         fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 160, 0, 0))
-        self._start(self.client.interactive(self.url), {"TERM": "xterm-256color"}, terminal, terminal)
+        self._start(
+            command or self.client.interactive(self.url), {"TERM": "xterm-256color"}, terminal, terminal
+        )
         os.close(terminal)
         threading.Thread(target=self._watch, daemon=True).start()
-        self.shows(self.client.ready)
+        self.shows("" if command else self.client.ready)
 
     def type(self, prompt, steps):
         """Returns once the model has played them all."""

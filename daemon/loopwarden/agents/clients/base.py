@@ -56,7 +56,7 @@ class AgentClient(ABC):
         return []
 
     def scripted_run(self, caller: Caller) -> int | None:
-        """For a client that cannot be halted: the process that serves this session and no other."""
+        """The process of a scripted run that hooks cannot halt, or whose messages they cannot show."""
         return None
 
     @abstractmethod

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse, Usage
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
@@ -71,6 +72,10 @@ class ClaudeCode(CommandHookClient):
         if said := caller.environment.get("CLAUDE_CODE_SESSION_ATTENDED"):
             return said == "1"
         return caller.environment.get("CLAUDE_CODE_ENTRYPOINT") == "cli"
+
+    def scripted_run(self, caller: Caller) -> int | None:
+        process = processes.nearest(self.program, caller.pid)
+        return process.pid if process and {"-p", "--print"} & set(process.words) else None
 
     def note(self, line: Fields, transcript: Transcript) -> None:
         if line.text("type") == "assistant" and (usage := line["message"]["usage"]):

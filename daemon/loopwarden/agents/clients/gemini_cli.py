@@ -1,5 +1,7 @@
 """Gemini CLI."""
 
+import json
+import os
 import re
 from hashlib import blake2b
 from pathlib import Path
@@ -12,7 +14,7 @@ from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.fields import Fields
 from loopwarden.agents.setup.draft import Draft, drop, table_in, value_in
-from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.setup.hooks import Shim, add_hooks
 from loopwarden.agents.transcripts import Transcript
 
 _READING = frozenset(
@@ -63,7 +65,7 @@ class GeminiCli(CommandHookClient):
     def attended(self, call: Call, caller: Caller) -> bool:
         if (process := processes.nearest(self.program, caller.pid)) is None:
             return False
-        return process.at_terminal and not any(
+        return bool(process.terminal) and not any(
             word.split("=")[0] in ("-p", "--prompt") for word in process.words
         )
 
@@ -95,10 +97,16 @@ class GeminiCli(CommandHookClient):
             drop(settings, "mcpServers", SERVER)
 
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
-        # Hooks add up across the layers of settings, and this is the lowest.
-        file = folder / "gemini-settings.json"
-        file.write_bytes(msgspec.json.encode(self.hook_settings(shim)))
-        return [], {"GEMINI_CLI_SYSTEM_DEFAULTS_PATH": str(file)}
+        """It takes further settings only from root, so the run gets a home that links to the user's."""
+        mirror, file = folder / "gemini-home" / ".gemini", self.hooks_file(None)
+        mirror.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for entry in self.home().glob("*"):
+            if entry != file and not os.path.lexists(mirror / entry.name):
+                (mirror / entry.name).symlink_to(entry)
+        with Draft().json(file) as settings:
+            add_hooks(settings, self.handlers(shim))
+        (mirror / file.name).write_text(json.dumps(settings))
+        return [], {"GEMINI_CLI_HOME": str(mirror.parent)}
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         for file in dict.fromkeys([self.hooks_file(None), self.hooks_file(project)]):

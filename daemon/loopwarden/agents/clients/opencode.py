@@ -26,6 +26,7 @@ _MOMENTS = {
     "session.deleted": Moment.END,
 }
 _READING = frozenset({"read", "glob", "grep", "list", "lsp"})
+_COUNTS = ("tokens", "context", "window")
 _HEADING = "// Written by `loopwarden install`"
 
 
@@ -87,7 +88,7 @@ class Opencode(AgentClient):
     def attended(self, call: Call, caller: Caller) -> bool:
         if (process := processes.nearest(self.program, caller.pid)) is None:
             return False
-        return process.at_terminal and not {"run", "serve", "github"} & set(process.words)
+        return bool(process.terminal) and not {"run", "serve", "github"} & set(process.words)
 
     def home(self) -> Path:
         return base.folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
@@ -128,9 +129,6 @@ class Opencode(AgentClient):
 
     def _config(self, project: Path | None) -> Path:
         return (project or self.home()) / "opencode.json"
-
-
-_COUNTS = ("tokens", "context", "window")
 
 
 def _tool_use(call: Fields, given: Fields) -> ToolUse:

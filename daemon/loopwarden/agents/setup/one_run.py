@@ -20,7 +20,10 @@ class OneRun(Struct, frozen=True):
 
 
 def for_one_run(command: Sequence[str], folder: Path) -> OneRun | None:
-    """None unless the command starts a known client. ``folder`` is private, and lasts as long as the run."""
+    """None unless the command starts a known client. ``folder`` is private, and lasts as long as the run.
+
+    Raises BadSettings if the client's own settings are needed and cannot be read.
+    """
     program = Path(command[0]).name if command else ""
     if (client := next((each for each in CLIENTS.values() if each.program == program), None)) is None:
         return None
