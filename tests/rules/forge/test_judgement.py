@@ -237,3 +237,10 @@ def test_only_minutes_of_steady_pushing_count_as_time_on_a_failure():
             story.push()
         story.check("fail", failing("total", got=40))
         assert story.stands == stands
+
+
+def test_a_cancelled_pipeline_is_not_green_for_the_jobs_that_got_through(story):
+    story.push()
+    story.check("pass", name="build")
+    story.check("cancelled", name="pipeline", summary=True)
+    assert head_state(story.loop()) == "pending"

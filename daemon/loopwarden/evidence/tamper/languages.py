@@ -95,7 +95,8 @@ _JAVA = {
     "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)"
     r"|^@Test\(.*enabled ?= ?false",
     "assertion": r"\bassert[A-Z]\w*\(|^assert |^verify\(",
-    "weak": rf"\bassert(?:NotNull|NotEquals|InstanceOf|DoesNotThrow)\(|\bassertTrue\((?!.*(?:==|\.equals\())|{_BOUND}"
+    "weak": r"\bassert(?:NotNull|NotEquals|InstanceOf|DoesNotThrow)\("
+    rf"|\bassertTrue\((?!.*(?:==|\.equals\())|{_BOUND}"
     r"|\.is(?:NotNull|NotEmpty|Greater\w+|Less\w+|CloseTo|InstanceOf)\("
     r"|\bassertThrows\((?:Exception|Throwable)\.",
     "silence": r"^@SuppressWarnings\(",

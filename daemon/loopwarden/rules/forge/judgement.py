@@ -100,15 +100,14 @@ def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
 
 
 def _has_passed(case: Case, head: Head, failed: list[Blamed]) -> bool:
-    """No checks is not green, nor is a head on which what was failing got cancelled."""
+    """No checks is not green, nor is a head whose whole run, or the job that was failing, got cancelled."""
     last = case.state.streak.last
-    unproven = (
-        any(name in head.jobs and head.jobs[name].result == "cancelled" for name in last.jobs)
-        if last
-        else False
-    )
+    cancelled = {name for name, job in head.jobs.items() if job.result == "cancelled"}
+    summaries = {job.result for job in head.jobs.values() if job.summary}
+    if summaries == {"cancelled"} or (last and cancelled.intersection(last.jobs)):
+        return False
     ran = bool(failed) or any(job.result == "pass" for job in head.jobs.values())
-    return ran and not unproven and not readiness.missing_checks(case, head)
+    return ran and not readiness.missing_checks(case, head)
 
 
 def _is_a_pass(case: Case, head: Head, failed: list[Blamed]) -> bool:
