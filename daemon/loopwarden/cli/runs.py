@@ -1,6 +1,7 @@
 """``diff``, ``restore`` and ``clean``: what is done with a run afterwards."""
 
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -50,7 +51,7 @@ def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json
     elif stat:
         lines = [progress_line(Reached(each, record.max)) for each in record.checkpoints]
         click.echo(printable("\n".join([*lines, "", git(repository, "diff-tree", "-r", "--stat", old, new)])))
-    elif click.get_text_stream("stdout").isatty():
+    elif sys.stdout.isatty():
         click.echo(printable(patch(repository, old, new)), nl=False)
     elif exact := git(repository, "diff-tree", "-r", "-p", "-M", "--binary", old, new):
         click.echo(os.fsencode(exact))

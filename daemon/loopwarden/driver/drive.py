@@ -15,7 +15,7 @@ from loopwarden.driver.masking import Mask
 from loopwarden.driver.original_tree import ties_to
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import prepare, require
-from loopwarden.driver.quoting import last_words
+from loopwarden.driver.quoting import last_words, listed
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.results import Approver, Listener, Note, RunResult, Started
 from loopwarden.driver.shell import Shell
@@ -61,6 +61,8 @@ async def drive(
             if not record.checkpoints and not record.unsent:
                 discard(runs, record)
             raise
+        if altered := [path for path in found.copies if record.worktree.has_altered(path)]:
+            loop.warn(f"copied files were changed, and the branch does not hold that: {listed(altered)}")
         return await _finish(loop, standing)
 
 
@@ -71,25 +73,23 @@ def resumable(plan: Plan, runs: Runs, client: Client) -> RunRecord | None:
         record = None
     if record and record.checkpoints:
         standing = client.get("/v1/check", loop=record.loop)
-        if not standing["contract"] or (
-            record.verdict and Verdict(standing["verdict"]).halts and not plan.override
-        ):
-            record = None
-    if plan.override is not None and not (record and record.checkpoints and plan.max > record.max):
-        raise UsageError(
-            "an override needs an unfinished run of the same command, and a higher maximum than its own"
-        )
-    if (
-        record
-        and record.verdict is None
-        and record.checkpoints
-        and plan.max > record.max
-        and not plan.override
-    ):
-        raise UsageError(
-            f"{record.id} has a maximum of {record.max}; raise it with --override REASON, or use --fresh"
-        )
+        lifted = standing["verdict"] in (Verdict.OK, Verdict.WARN)
+        if standing["contract"] and (record.verdict is None or lifted or plan.override is not None):
+            record.max = standing["contract"]["max"]
+            _check_maximum(plan, record)
+            return record
+        record = None
+    if plan.override is not None:
+        raise UsageError("there is nothing to override: no earlier run of the same command can go on")
     return record
+
+
+def _check_maximum(plan: Plan, record: RunRecord) -> None:
+    if plan.override is None and plan.max > record.max:
+        raise UsageError(f"{record.id} has a maximum of {record.max}; give --override REASON, or --fresh")
+    # An interrupted run may have had its override already.
+    if plan.override is not None and plan.max <= record.max and record.verdict is not None:
+        raise UsageError(f"an override needs a higher maximum than the {record.max} of {record.id}")
 
 
 async def _enter(
@@ -107,7 +107,7 @@ async def _enter(
         "LOOPWARDEN_STATE_DIR": str(settings.state_dir),
         "LOOPWARDEN_RUN": record.id,
     }
-    mask = Mask(found.repository / path for path in (*found.copies, found.inside / ".env"))
+    mask = Mask(found.repository / path for path in (*found.copies, str(found.inside / ".env")))
     shell = Shell(record.worktree.root / found.inside, variables, record.mark, mask)
     for warning in found.warnings:
         listen(Note(warning, warning=True))
@@ -119,7 +119,7 @@ async def _enter(
         snapshots = await prepare(plan, found, record, shell, listen)
         record.prepared = True
     await require("the entry criterion", plan.entry, shell, plan.check_timeout)
-    if plan.override is not None:
+    if plan.override is not None and plan.max > record.max:
         await warden.extend(plan.max, plan.override)
         record.notes.append(f"the maximum was raised from {record.max} to {plan.max}: {plan.override}")
     record.verdict = None
@@ -152,9 +152,10 @@ def _located(launch: Launch, original: Path, folder: Path) -> Launch:
 
 async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
     plan, record = loop.plan, loop.record
-    ruled = standing.verdict.halts or standing.verdict is Verdict.DONE
-    verdict = standing.verdict if ruled else Verdict.STOP
     last = record.checkpoints[-1]
+    # Anyone can send a passing check. Only the one that was run here makes a success.
+    ruled = standing.verdict.halts or (standing.verdict is Verdict.DONE and last.verified.result == "pass")
+    verdict = standing.verdict if ruled else Verdict.STOP
     if verdict is Verdict.DONE and last.number and not last.changed.files:
         loop.warn(
             "the check began to pass with no change to the branch: it is flaky, or depends on other files"
@@ -177,7 +178,7 @@ async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
         loop=record.loop,
         verdict=verdict,
         rule=standing.rule,
-        summary=standing.summary if ruled else "no iteration is left, and the check has not truly passed",
+        summary=standing.summary if ruled else "the loop is at its end, and the check has not truly passed",
         next=standing.next,
         report=standing.report,
         worktree=record.worktree,

@@ -111,10 +111,8 @@ def _to_copy(repository: Path, inside: Path, path: str) -> str:
 def _check_budget(plan: Plan, launch: Launch) -> None:
     for name in ("tokens", "cost"):
         if getattr(plan.budget, name, None) is not None and name not in launch.measures:
-            cause = (
-                f"{launch.client} does not report it" if launch.client else f"{plan.agent[0]} has no hooks"
-            )
-            raise UsageError(f"a budget of {name} cannot be measured, since {cause}; a budget of minutes can")
+            cause = f"{launch.client} does not report it" if launch.client else launch.unhooked
+            raise UsageError(f"a budget of {name} cannot be measured for this agent: {cause}. Minutes can")
 
 
 def _left_behind(plan: Plan, repository: Path, copies: tuple[str, ...]) -> list[str]:
@@ -126,9 +124,7 @@ def _left_behind(plan: Plan, repository: Path, copies: tuple[str, ...]) -> list[
 
 def _ungated(plan: Plan, launch: Launch, settings: Settings) -> list[str]:
     if launch.client is None:
-        return [
-            f"{plan.agent[0]} is ungated: it has no hooks, so nothing stops a push, a merge or a deployment"
-        ]
+        return [f"the agent is ungated: {launch.unhooked}, so nothing stops a push, a merge or a deployment"]
     if settings.mode == "observe":
         return ["the agent is ungated: in observe mode, hooks deny nothing"]
     return []

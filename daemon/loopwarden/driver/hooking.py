@@ -4,6 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.setup.installer import inspect
 from loopwarden.agents.setup.one_run import for_one_run
 from loopwarden.driver.plan import Plan
 
@@ -13,6 +15,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     environment: dict[str, str] = {}
     client: str | None = None
     """None for an agent without hooks."""
+    unhooked: str = "it has no hooks"
+    """Why, if so."""
     measures: frozenset[str] = frozenset()
     """Those of ``tokens`` and ``cost`` that its hooks report."""
 
@@ -21,6 +25,8 @@ def launch_of(plan: Plan, folder: Path) -> Launch:
     """``folder`` takes the files that the client needs for this."""
     if (hooked := for_one_run(plan.agent, folder)) is None:
         return Launch(command=plan.agent)
+    if obstacle := inspect(CLIENTS[hooked.client]).obstacle:
+        return Launch(command=plan.agent, unhooked=obstacle)
     return Launch(
         command=tuple(hooked.command),
         environment=dict(hooked.environment),

@@ -21,6 +21,7 @@ from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verif
 from loopwarden.driver.shell import Shell, duration
 from loopwarden.driver.verification import Verifier
 from loopwarden.driver.warden import Warden
+from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
@@ -109,7 +110,7 @@ class Iterations:
         prompt = iteration_prompt(self.plan, record.checkpoints, latest, record.max, advice)
         variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
         launch = replace(self.launch, environment=self.launch.environment | variables)
-        wait = self.plan.backoff
+        began, wait = time.time(), self.plan.backoff
         while True:
             self._note_turn(Turn())
             turn, ran = await take_turn(
@@ -122,6 +123,8 @@ class Iterations:
             )
             if not sign:
                 self._note_turn(turn)
+                if ran and ran.exit_code == 0:
+                    await self._confirm_hooks(since=began)
                 return True
             record.outages += 1
             self._note_turn(None)
@@ -129,6 +132,14 @@ class Iterations:
             if not await self._back_off(f"the agent could not work: {sign}", wait):
                 return False
             wait *= 4
+
+    async def _confirm_hooks(self, since: float) -> None:
+        """A flag or a setting of the client's can switch them off without a word."""
+        if not (client := self.launch.client) or await self.warden.has_heard(client, since):
+            return
+        if (budget := self.plan.budget) and (budget.tokens is not None or budget.cost is not None):
+            raise BadInput(f"the hooks of {client} never called, so the budget cannot be measured")
+        self.warn(f"the agent was ungated: the hooks of {client} never called")
 
     async def _check(self, known: list[str]) -> Verified:
         checked = await self.verifier.commands(known)

@@ -14,7 +14,7 @@ _GATES = {
     "push": "push",
     "merge": "merge",
     "deploy": "deploy",
-    "delete": "delete branches or data",
+    "delete": "delete a branch",
     "api": "write to an outside service",
 }
 

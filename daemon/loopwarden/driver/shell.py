@@ -57,11 +57,12 @@ class Shell:
                 timeout=timeout,
                 env={**variables, "PWD": str(folder), descendants.VARIABLE: self._mark},
                 stdin=None if stdin is None else stdin.encode(errors="replace"),
+                most_bytes=FLOOD_MEGABYTES * 10**6,
             )
         finally:
             await asyncio.to_thread(descendants.end_marked, self._mark)
         cause = None
-        if getattr(finished, "flooded", False):
+        if finished.flooded:
             cause = f"flooded its output (over {FLOOD_MEGABYTES} MB) and was ended with its children"
         elif finished.timed_out:
             cause = f"did not finish in {duration(timeout)} and was ended with its children"

@@ -86,7 +86,7 @@ def final_report(result: RunResult) -> str:
     output = abridged(last.verified.output, _OUTPUT_SIZE) or "(no output)"
     blocks = [
         f"{result.summary or 'the check passes'} ({rule}{spent})",
-        f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{textwrap.indent(output, '  | ', bool)}",
+        f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{_quoted(output)}",
         _table(_findings(result)),
         _table(_ways_on(result)),
     ]
@@ -126,7 +126,7 @@ def _findings(result: RunResult) -> list[tuple[str, str]]:
 
 
 def _agents_word(last: Checkpoint) -> list[tuple[str, str]]:
-    return [("Agent said", textwrap.indent(last.agent_said, "| ", bool))] if last.agent_said else []
+    return [("Agent said", _quoted(last.agent_said))] if last.agent_said else []
 
 
 def _ways_on(result: RunResult) -> list[tuple[str, str]]:
@@ -141,6 +141,10 @@ def _ways_on(result: RunResult) -> list[tuple[str, str]]:
     elif result.checkpoints[result.best].commit != last.commit:
         rows.append(("Restore", f"loopwarden restore {result.run} --best"))
     return [*rows, ("Clean up", f"loopwarden clean {result.run}")]
+
+
+def _quoted(text: str) -> str:
+    return textwrap.indent(text, "| ", bool)
 
 
 def _table(rows: list[tuple[str, str]]) -> str:

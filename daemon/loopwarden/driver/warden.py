@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -59,6 +60,12 @@ class Warden:
 
     async def standing(self) -> LoopStatus:
         return await _patiently(self._standing)
+
+    async def has_heard(self, client: str, since: float) -> bool:
+        """Whether any hook of that client has called since then."""
+        clients = (await _patiently(lambda: self._client.get("/v1/agents")))["clients"]
+        times = [each["last_heard"] for each in clients if each["client"] == client and each["last_heard"]]
+        return any(datetime.fromisoformat(time).timestamp() >= since for time in times)
 
     async def halted(self) -> LoopStatus:
         """Waits for a stop or an escalation. A daemon that is away stops nobody's work."""
