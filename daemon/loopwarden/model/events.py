@@ -14,6 +14,7 @@ Amount = Annotated[float, Meta(ge=0)]
 CheckResult = Literal["pass", "fail", "partial", "pending", "cancelled"]
 ContractKind = Literal["fix", "review", "quality-gate", "refine", "retry"]
 Gate = Literal["push", "merge", "deploy", "delete", "api"]
+OnStall = Literal["stop", "rollback", "replan", "escalate"]
 
 
 class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True):
@@ -169,6 +170,8 @@ class Open(BaseEvent, kw_only=True):
     max: Positive | None = None
     budget: Budget | None = None
     allow: list[Gate] = []
+    on_stall: OnStall = "stop"
+    """With ``escalate``, every stop is an escalation. The others are for the driver to act on."""
 
 
 class Extend(BaseEvent, kw_only=True):

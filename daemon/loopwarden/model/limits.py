@@ -1,7 +1,10 @@
 """Every number that the rules use: the ``[rules]`` table of the settings."""
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from typing import Annotated
 
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+
+from loopwarden.model.events import ContractKind
 from loopwarden.model.forge_limits import ForgeLimits
 
 
@@ -12,4 +15,76 @@ class Limits(BaseModel):
     """Counted edits of one file that bring a warning."""
     stop_edits: PositiveInt = 8
     """Counted edits of one file that bring a stop."""
+    stop_any_edits: PositiveInt = 20
+    """Edits of any kind of one file that bring a stop. Never less than `stop_edits`."""
+    count_every_edit: bool = False
+    """Count every edit, not only the retries."""
+    warn_same_failure: PositiveInt = 3
+    """Sightings of one failure, each after a change, that bring a warning."""
+    stop_same_failure: PositiveInt = 8
+    """Sightings of one failure, each after a change, that bring a stop."""
+    strict_same_failure: Annotated[int, Field(ge=2, le=16)] = 2
+    """Sightings of one failure that stop a declared loop or an agent's pull request."""
+    warn_oscillation: PositiveInt = 1
+    """Returns to an earlier failure or content that bring a warning."""
+    stop_oscillation: PositiveInt = 5
+    """Returns to an earlier failure or content that bring a stop."""
+    warn_repeats: PositiveInt = 4
+    """Repeats of a call or an error, with no change in between, that bring a warning."""
+    stop_repeats: Annotated[int, Field(ge=1, le=64)] = 8
+    """Repeats of a call or an error, with no change in between, that bring a stop."""
+    poll_minutes: PositiveFloat = 2
+    """A call repeated after this long is waiting, not looping."""
+    waiting_minutes: PositiveFloat = 60
+    """How long polling, or a pending check, may go on."""
+    false_claims: PositiveInt = 3
+    """Unfounded claims of success that bring an escalation."""
+    failed_attempts: Annotated[int, Field(ge=1, le=12)] = 3
+    """Failed entries in the attempt log that bring an escalation."""
+    failure_minutes: PositiveFloat = 90
+    """Active minutes on one failure that bring an escalation."""
+    gap_minutes: PositiveFloat = 15
+    """A longer gap between events is not active time."""
+    context_share: Annotated[float, Field(gt=0, le=1)] = 0.85
+    """The share of an agent's context, used while a check fails, that brings a warning."""
+    rejected_turns: PositiveInt = 3
+    """Rejected turns in a row, with no tool call, that bring a warning."""
+    open_plans: Annotated[int, Field(ge=2, le=16)] = 2
+    """Plans open at once that bring a warning."""
+    infrastructure_failures: PositiveInt = 3
+    """Failures of the machinery in a row that bring an escalation."""
+    still_red: PositiveInt = 3
+    """Failures in a row of a schedule's check, or of a branch, that bring an escalation."""
+    denials: PositiveInt = 3
+    """Denied calls under one stop that bring an escalation."""
+    recoveries: Annotated[int, Field(ge=0)] = 2
+    """Recoveries with no progress after which the next stop is an escalation."""
+    lapse_hours: PositiveFloat = 4
+    """Idle hours after which an observed loop's counters lapse."""
+    presence_minutes: PositiveFloat = 30
+    """How long after their last event an agent's hooks count as active, and commands as visible."""
+    settle_seconds: PositiveFloat = 5
+    """How long after an agent's call the watcher may still report what the call changed."""
+    call_minutes: PositiveFloat = 10
+    """How long an agent's command counts as running when its end is never reported."""
+    blast_radius: Annotated[int, Field(ge=2, le=16)] = 3
+    """Failing iterations in a row, each touching more files than the last, that bring a stop."""
+    stuck_iterations: PositiveInt = 3
+    """Iterations in a row in which a work list gets nothing done that bring an escalation."""
+    stuck_items: PositiveInt = 3
+    """Work items blocked in a row that bring an escalation."""
+    max_fix: PositiveInt = 3
+    """The iterations of a `fix` loop whose contract names no maximum."""
+    max_review: PositiveInt = 5
+    """The same for a `review` loop."""
+    max_quality_gate: PositiveInt = 5
+    """The same for a `quality-gate` loop."""
+    max_refine: PositiveInt = 3
+    """The same for a `refine` loop."""
+    max_retry: PositiveInt = 3
+    """The same for a `retry` loop."""
     forge: ForgeLimits = ForgeLimits()
+
+    def max_iterations(self, kind: ContractKind) -> int:
+        most: int = getattr(self, f"max_{kind.replace('-', '_')}")
+        return most

@@ -4,30 +4,15 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from loopwarden.model.events import Budget, ContractKind, Gate
+from loopwarden.model.episode import Activity, Course, Episode
+from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
+from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState
-from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
 
+__all__ = ["Contract", "Episode", "Finding", "Loop", "LoopKind"]
+
 LoopKind = Literal["observed", "declared", "pull-request", "branch", "schedule"]
-
-
-class Finding(Struct, frozen=True, omit_defaults=True):
-    """A rule's judgement. The one in force is the loop's standing."""
-
-    verdict: Verdict = Verdict.OK
-    rule: str | None = None
-    summary: str = ""
-    evidence: tuple[str, ...] = ()
-    next: str = ""
-    denies: str | None = None
-    """The one file that a stop denies, if it is limited to one."""
-
-
-class Episode(Struct, kw_only=True, omit_defaults=True):
-    started: float = 0.0
-    edits: dict[str, int] = {}
-    """Counted edits, by path."""
 
 
 class Contract(Struct, kw_only=True, omit_defaults=True):
@@ -37,6 +22,7 @@ class Contract(Struct, kw_only=True, omit_defaults=True):
     max: int
     budget: Budget | None = None
     allow: list[Gate] = []
+    on_stall: OnStall = "stop"
 
 
 class Loop(Struct, kw_only=True, omit_defaults=True):
@@ -57,10 +43,12 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     iterations: int = 0
     """The lifetime total."""
     episode: Episode = field(default_factory=Episode)
+    activity: Activity = field(default_factory=Activity)
     failure: Triage | None = None
     """What fails now."""
     known: list[str] = []
     contract: Contract | None = None
+    course: Course | None = None
     branch: str | None = None
     head: str | None = None
     url: str | None = None

@@ -1,0 +1,84 @@
+"""Sums up what a whole command line does."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from loopwarden.evidence.shell import files, git, own, runners
+from loopwarden.evidence.shell.gates import gates_of
+from loopwarden.evidence.shell.syntax import Invocation, invocations
+from loopwarden.evidence.text import clip, quote
+from loopwarden.model.facts import Shell
+
+_CACHED_LENGTH = 500
+_MOST_PATHS = 50
+
+
+def effects_of(command: str) -> Shell:
+    """Never raises. An agent's command is read twice, before and after it runs, and often given again."""
+    return _cached(command) if len(command) <= _CACHED_LENGTH else _effects(command)
+
+
+def _effects(command: str) -> Shell:
+    calls = invocations(command)
+    writes, captures = _files(calls)
+    ours = [call for call in calls if call.program in own.PROGRAMS]
+    acting = [call for call in calls if call.program not in own.PROGRAMS and not files.only_reads(call)]
+    gits = [call for call in acting if call.program == "git"]
+    running = [
+        call
+        for call in acting
+        if runners.is_check(call)
+        or not (call.program == "git" or files.alters(call) or files.formats(call) or files.written(call))
+    ]
+    quiet = not acting and not writes
+    return Shell(
+        reads=quiet and all(own.reads(call) for call in ours),
+        writes=_paths(writes),
+        captures=_paths(captures),
+        restores=_paths(path for call in gits for path in git.restores(call)),
+        runs=runners.selection(running),
+        hides_exit=bool(running) and _hides_exit(calls, running, command),
+        sleeps=not command.strip() or any(_sleeps(call) for call in calls),
+        sweeps=any(map(git.sweeps, gits)) or any(map(files.formats, acting)),
+        alters=any(map(files.alters, acting)),
+        commits=any(git.subcommand(call)[0] == "commit" for call in gits),
+        gates=tuple(dict.fromkeys(gate for call in acting for gate in gates_of(call))),
+        own=quiet and bool(ours),
+        reserved=next(filter(None, (own.reserved(call, command) for call in ours)), None),
+    )
+
+
+_cached = lru_cache(maxsize=256)(_effects)
+
+
+def _files(calls: list[Invocation]) -> tuple[list[str], list[str]]:
+    writes: list[str] = []
+    captures: list[str] = []
+    feeder = None
+    for call in calls:
+        feeder = feeder or call
+        edited, captured = files.redirected(call, feeder)
+        writes += edited + files.written(call)
+        captures += captured
+        if call.then not in ("|", "|&"):
+            feeder = None
+    return writes, captures
+
+
+def _paths(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(clip(quote(path, 1000), 1000) for path in list(dict.fromkeys(paths))[:_MOST_PATHS])
+
+
+def _hides_exit(calls: list[Invocation], running: list[Invocation], command: str) -> bool:
+    lead = next((call for call in reversed(running) if runners.is_check(call)), running[-1])
+    at = next(index for index, call in enumerate(calls) if call is lead)
+    passing_on = ("&&", "|") if "pipefail" in command else ("&&",)
+    return calls[-1].then == "&" or any(call.then not in passing_on for call in calls[at:-1])
+
+
+def _sleeps(call: Invocation) -> bool:
+    if call.program in ("sleep", "wait", "watch"):
+        return True
+    if call.program in ("gh", "glab", "kubectl", "docker", "aws"):
+        return call.has("--watch", "--wait") or not {"watch", "wait"}.isdisjoint(call.operands[:2])
+    return call.program == "python" and any("time.sleep(" in word for word in (call.stdin, *call.arguments))

@@ -1,0 +1,113 @@
+"""Which programs only read, and which files the others write."""
+
+import re
+
+from loopwarden.evidence.shell import git
+from loopwarden.evidence.shell.syntax import Invocation
+
+_READERS = frozenset(
+    "cat head tail less more nl tac rev grep egrep fgrep rg ag ack ls tree fd wc sort uniq cut tr column "
+    "paste comm join fold diff cmp stat file du df pwd which whereis type command whoami id uname hostname "
+    "date echo printf true false test [ [[ : basename dirname realpath readlink jq yq xxd od hexdump strings "
+    "md5sum sha1sum sha256sum ps pgrep free uptime nproc lsof env printenv man bat sed awk gawk find tee seq "
+    "export set unset source . popd for done fi esac } read exit sleep wait base64 zcat objdump readelf nm "
+    "open goto scroll_up scroll_down search_dir search_file find_file".split()
+)
+# Their output is text that the agent wrote or chose, so redirecting it is an edit.
+_AUTHORS = frozenset(["", "cat", "echo", "printf", "sed", "awk", "gawk", "head", "tail", "jq", "base64", ":"])
+_INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php"])
+_FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "trace"])
+_FORMATTERS = frozenset(
+    "black isort autopep8 yapf rustfmt gofmt goimports swiftformat clang-format prettier shfmt".split()
+)
+_FORMAT_VERBS = frozenset(["fmt", "format", "--fix", "--write", "--autocorrect", "spotlessApply"])
+_ALTERING = frozenset("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch".split())
+_ALTERING_VERBS = frozenset("install uninstall add remove update upgrade sync restart start ci up".split())
+_IN_PLACE = re.compile(r"-[a-zA-Z0]*i|--in-place")
+_PATCHED = re.compile(r"^(?:\*\*\* (?:Update|Add|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
+_WRITES_IN_CODE = re.compile(
+    r"""open\(\s*([^,()\n]{1,300}),\s*(?:mode=)?["'](?:[wax]|r\+)"""
+    r"""|(?:Path\(([^()\n]{1,300})\)|\b(\w{1,60}))\.write_(?:text|bytes)\("""
+    r"""|(?:(?:write|append)File(?:Sync)?|File\.write|file_put_contents)\(\s*([^,()\n]{1,300}),"""
+)
+_LITERAL = re.compile(r"""["']([^"'\s]{1,300})["']""")
+
+
+def only_reads(call: Invocation) -> bool:
+    """Apart from where its output is sent."""
+    program = call.program
+    if program == "git":
+        return git.reads(call)
+    if program in ("gh", "glab"):
+        return not _FORGE_READS.isdisjoint(call.operands[:2])
+    if program == "find":
+        started = [b for a, b in zip(call.words, call.arguments, strict=False) if a in ("-exec", "-execdir")]
+        return not call.has("-delete") and all(name in _READERS - {"sed"} for name in started)
+    if program in _READERS or not program:
+        return not _edits_in_place(call)
+    return call.arguments in (["--version"], ["--help"])
+
+
+def formats(call: Invocation) -> bool:
+    if call.has("--check", "--diff", "--dry-run"):
+        return False
+    return call.program in _FORMATTERS or not _FORMAT_VERBS.isdisjoint(call.words[1:8])
+
+
+def alters(call: Invocation) -> bool:
+    return call.program in _ALTERING or not _ALTERING_VERBS.isdisjoint(call.words[1:3])
+
+
+def redirected(call: Invocation, feeder: Invocation) -> tuple[list[str], list[str]]:
+    """Its edits, and its captures. `feeder` starts the pipeline."""
+    paths = [call.path(word) for word in call.outputs + (call.operands if call.program == "tee" else [])]
+    return (paths, []) if feeder.program in _AUTHORS or feeder.program == "tee" else ([], paths)
+
+
+def written(call: Invocation) -> list[str]:
+    """The files that the program itself changes."""
+    program, operands = call.program, call.operands
+    if _edits_in_place(call):
+        paths = _edited_in_place(call)
+    elif program in ("cp", "install", "ln", "mv") and len(operands) > 1:
+        into_folder = operands[-1].endswith("/") or operands[-1] == "."
+        paths = [f"{operands[-1]}/{p.rpartition('/')[2]}" for p in operands[:-1]] if into_folder else operands[-1:]
+    elif program in ("rm", "truncate", "ed", "ex", "sponge"):
+        paths = operands
+    elif program == "dd":
+        paths = [word[3:] for word in operands if word.startswith("of=")]
+    elif program in ("patch", "apply_patch") or (program == "git" and git.subcommand(call)[0] == "apply"):
+        paths = _PATCHED.findall("\n".join([call.stdin, *operands]))
+        paths = paths or (operands[:1] if program == "patch" else [])
+    elif program in _INTERPRETERS:
+        paths = _written_by_code("\n".join([call.stdin, *operands]))
+    else:
+        return []
+    return [call.path(path) for path in paths if not path.startswith("/dev/")]
+
+
+def _edits_in_place(call: Invocation) -> bool:
+    if call.program in ("awk", "gawk"):
+        return "inplace" in call.words
+    return call.program in ("sed", "perl", "ruby") and any(
+        _IN_PLACE.match(word) and word[1] not in "IM" for word in call.arguments
+    )
+
+
+def _edited_in_place(call: Invocation) -> list[str]:
+    pairs = list(zip(call.words, call.arguments, strict=False))
+    scripts = {word for option, word in pairs if re.fullmatch(r"-\w*[ef]|--expression", option)}
+    operands = [word for word in call.operands if word and word != "inplace"]
+    return [word for word in operands if word not in scripts] if scripts else operands[1:]
+
+
+def _written_by_code(code: str) -> list[str]:
+    if "open(" not in code and "rite" not in code and "File" not in code and "file_put" not in code:
+        return []
+    paths = []
+    for found in list(_WRITES_IN_CODE.finditer(code))[:20]:
+        target = found[found.lastindex or 0].strip()
+        if target.isidentifier() and (bound := re.search(rf"\b{target} ?= ?([^\n;]{{1,300}})", code)):
+            target = bound[1]
+        paths += _LITERAL.findall(target)[-1:]
+    return paths

@@ -1,0 +1,51 @@
+"""What a git command does to the working tree."""
+
+import re
+
+from loopwarden.evidence.shell.syntax import Invocation
+
+_GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
+_READING = frozenset(
+    "status log diff show blame grep ls-files ls-tree ls-remote rev-parse rev-list cat-file describe "
+    "shortlog reflog merge-base name-rev check-ignore for-each-ref show-ref diff-tree help version".split()
+)
+_LISTING = frozenset(["branch", "tag", "remote", "config", "stash", "worktree"])
+_LIST_WORDS = frozenset(["list", "show", "get-url", "--list", "-l", "--get", "--contains", "--merged"])
+_SWEEPING = frozenset("checkout switch stash pull merge rebase cherry-pick revert reset bisect clean".split())
+_REVISION = re.compile(r"HEAD.*|[0-9a-f]{7,40}")
+_FILE = re.compile(r"\.[A-Za-z]\w{0,9}$|/$|^\.$|^\./|\*|file$")
+
+
+def subcommand(call: Invocation) -> tuple[str, list[str]]:
+    words, at = call.arguments, 0
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in _GLOBAL_WITH_VALUE else 1
+    return (words[at], words[at + 1 :]) if at < len(words) else ("version", [])
+
+
+def reads(call: Invocation) -> bool:
+    verb, rest = subcommand(call)
+    if verb not in _LISTING:
+        return verb in _READING
+    bare = verb != "stash" and all(word.startswith("-") for word in rest)
+    return bare or not _LIST_WORDS.isdisjoint(rest)
+
+
+def sweeps(call: Invocation) -> bool:
+    return subcommand(call)[0] in _SWEEPING and not reads(call)
+
+
+def restores(call: Invocation) -> list[str]:
+    verb, rest = subcommand(call)
+    named = [word for word in rest if not word.startswith("-")]
+    if verb == "reset" and "--hard" in rest:
+        return ["."]
+    if verb == "restore" and ({"--staged", "-S"}.isdisjoint(rest) or {"--worktree", "-W"} & set(rest)):
+        paths = [word for word in named if not _REVISION.fullmatch(word)]
+    elif verb == "checkout" and "--" in rest:
+        paths = rest[rest.index("--") + 1 :]
+    elif verb == "checkout" and {"-b", "-B"}.isdisjoint(rest):
+        paths = named[1:] if len(named) > 1 and not _FILE.search(named[0]) else [*filter(_FILE.search, named)]
+    else:
+        return []
+    return ["." if path == "." else call.path(path) for path in paths]

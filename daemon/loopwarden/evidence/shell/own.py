@@ -1,0 +1,62 @@
+"""loopwarden's own commands: those that a stop leaves open, and those that only a person may give."""
+
+import re
+
+from loopwarden.evidence.shell.syntax import Invocation
+
+PROGRAMS = frozenset(["loopwarden", "loop-detector"])
+
+_RESERVED = frozenset(["resume", "extend", "pause", "shutdown", "uninstall", "approve"])
+_RESERVED_VERBS = {
+    "known": ("add", "remove"),
+    "card": ("approve",),
+    "inbox": ("approve", "retry", "dismiss"),
+}
+_READING = frozenset("check status explain report outcomes notices triage replay doctor diff".split())
+_EVENT_TYPE = re.compile(r"""type\\?["']?\s*:\s*\\?["'](\w+)""")
+_REASON = re.compile(r"""reason\\?["']?\s*:\s*\\?["']\s*[^\s"'\\]""")
+_ATTENDED = re.compile(r"""attended\\?["']?\s*:\s*true""")
+
+
+def reads(call: Invocation) -> bool:
+    words = _operands(call)
+    if call.program == "loop-detector":
+        return not call.has("--reset", "--track")
+    return not words or call.has("--help", "-h") or words[0] in _READING or words[1:2] == ["list"]
+
+
+def reserved(call: Invocation, whole_command: str) -> str | None:
+    if reads(call):
+        return None
+    if call.program == "loop-detector":
+        return "a reset with no reason" if call.has("--reset") else None
+    verb, *rest = _operands(call)
+    if verb in _RESERVED or set(rest[:2]) & set(_RESERVED_VERBS.get(verb, ())):
+        return f"`loopwarden {verb}`"
+    if verb == "reset" and not _reason(call).strip():
+        return "a reset with no reason"
+    return _emitted(whole_command) if verb == "emit" else None
+
+
+def _operands(call: Invocation) -> list[str]:
+    pairs = zip(call.words, call.arguments, strict=False)
+    return [word for before, word in pairs if not word.startswith("-") and before != "--config"]
+
+
+def _reason(call: Invocation) -> str:
+    for word, following in zip(call.arguments, [*call.arguments[1:], ""], strict=False):
+        if word == "--reason" or word.startswith("--reason="):
+            return word.partition("=")[2] if "=" in word else following
+    return ""
+
+
+def _emitted(command: str) -> str | None:
+    types = _EVENT_TYPE.findall(command)
+    if not types:
+        return "`loopwarden emit` with events that the command does not show"
+    for kind in ("resume", "extend", "known"):
+        if kind in types:
+            return f"emitting `{kind}`"
+    if types.count("reset") > len(_REASON.findall(command)):
+        return "a reset with no reason"
+    return "emitting an attended prompt" if _ATTENDED.search(command) else None

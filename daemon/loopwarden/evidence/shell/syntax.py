@@ -1,0 +1,192 @@
+"""Splits a command line into the programs that it starts, seeing through wrappers."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, field
+
+_MAX_LENGTH = 100_000
+_MAX_DEPTH = 4
+_HEREDOC = re.compile(r"""(?<!<)<<-?[ ]?\\?(["']?)([A-Za-z_][\w.-]{0,60})\1""")
+_TOKEN = re.compile(
+    r"""(?P<comment>\#[^\n]*)
+      | (?P<redirect>[\d&]?>>?[|&]?(?!\()|<<<|<(?![(<]))
+      | (?P<operator>&&|\|\||\|&?|[;&\n()`]|[$<>]\()
+      | (?P<word>(?:[^\s'"\\;&|<>()`$]++|\$(?!\()|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.)++)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SUBSTITUTION = re.compile(r"(?<!\\)\$\(([^()]{1,2000})\)")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
+_VERSIONED = re.compile(r"(python|pip|pypy|pytest|ruby|php|gcc|g\+\+|clang|clang\+\+)-?[\d.]*")
+_BODY = "\0"
+
+_KEYWORDS = frozenset(["if", "then", "else", "elif", "while", "until", "do", "!", "{"])
+_SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh"])
+# Programs that start another, each with its options that take a value.
+_WRAPPERS = {
+    "env": ("-u", "-C"),
+    "sudo": ("-u", "-g"),
+    "timeout": ("-s", "-k", "--signal"),
+    "nice": ("-n",),
+    "xargs": ("-n", "-I", "-P", "-d", "-L"),
+    "npx": ("-p", "--package"),
+    "uvx": ("--from", "--with", "--python"),
+    **dict.fromkeys(["time", "nohup", "exec", "stdbuf", "setsid", "bunx", "xvfb-run", "builtin"], ()),
+}
+_LAUNCHERS = {
+    **dict.fromkeys(["uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "conda", "micromamba"], "run"),
+    **dict.fromkeys(["bundle", "pnpm", "npm", "yarn"], "exec"),
+    "coverage": "run",
+}
+_LAUNCHER_OPTIONS = ("-n", "-p", "--name", "--with", "--python", "--project", "--extra", "--group")
+
+
+@dataclass(slots=True)
+class Invocation:
+    words: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    """Where its output is redirected."""
+    stdin: str = ""
+    then: str = ""
+    """The operator after it."""
+    folder: str = ""
+    """Where earlier ``cd``s have led."""
+    program: str = ""
+    """The first word without its folder and version."""
+
+    @property
+    def arguments(self) -> list[str]:
+        return self.words[1:]
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.words[1:] if not word.startswith("-")]
+
+    def has(self, *options: str) -> bool:
+        return any(word.partition("=")[0] in options for word in self.words[1:])
+
+    def path(self, word: str) -> str:
+        return posixpath.normpath(posixpath.join(self.folder, word))
+
+
+def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocation]:
+    """Never raises: a line that the shell would refuse is read as far as it makes sense."""
+    found: list[Invocation] = []
+    for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
+        call.words, call.folder = _unwrapped(call.words), folder
+        call.program = _name(call.words[0]) if call.words else ""
+        if call.program in ("cd", "pushd"):
+            folder = call.path(call.operands[0]) if call.operands else ""
+        elif depth < _MAX_DEPTH and (script := _script(call)):
+            inner = invocations(script, folder, depth + 1)
+            if inner:
+                inner[-1].then = call.then
+                inner[-1].outputs += call.outputs
+            found += inner
+        elif call.words or call.outputs:
+            found.append(call)
+    return found
+
+
+def _without_heredocs(command: str) -> tuple[str, list[str]]:
+    bodies: list[str] = []
+    command = command.replace(_BODY, "")
+    at = 0
+    while len(bodies) < 50 and (opening := _HEREDOC.search(command, at)):
+        at = opening.end()
+        start = command.find("\n", at)
+        if start < 0:
+            break
+        closing = re.compile(rf"\n[ \t]*{re.escape(opening[2])}(?=['\")\s]*$)", re.M).search(command, start)
+        end = closing.end() if closing else len(command)
+        if closing or opening[1]:
+            bodies.append(command[start + 1 : closing.start() if closing else end])
+            head = f"{command[: opening.start()]} {_BODY}{len(bodies) - 1} "
+            command, at = head + command[at:start] + command[end:], len(head)
+        else:
+            break
+    return command.replace("\\\n", " "), bodies
+
+
+def _split(command: str, bodies: list[str]) -> list[Invocation]:
+    calls, redirect = [Invocation()], ""
+    for token in _TOKEN.finditer(command):
+        text, call = token[0], calls[-1]
+        if token.lastgroup == "operator":
+            call.then = text
+            calls.append(Invocation())
+        elif token.lastgroup == "redirect":
+            redirect = text
+        elif token.lastgroup == "word":
+            if text[0] == '"' and "$(" in text:
+                calls[-1:-1] = [c for inner in _SUBSTITUTION.findall(text) for c in _split(inner, bodies)]
+            _take(call, _unquoted(text), redirect, bodies)
+            redirect = ""
+    return calls
+
+
+def _take(call: Invocation, word: str, redirect: str, bodies: list[str]) -> None:
+    if word[:1] == _BODY and word[1:].isdecimal() and int(word[1:]) < len(bodies):
+        call.stdin = bodies[int(word[1:])]
+    elif redirect == "<<<":
+        call.stdin = word
+    elif not redirect:
+        call.words.append(word)
+    elif ">" in redirect and not redirect.endswith("&") and not word.startswith("/dev/"):
+        call.outputs.append(word)
+
+
+def _unquoted(word: str) -> str:
+    if "'" not in word and '"' not in word and "\\" not in word:
+        return word
+    # shlex takes a microsecond for each character, and most quoted words are plain.
+    if word[0] == "'" and word.find("'", 1) == len(word) - 1:
+        return word[1:-1]
+    if word[0] == word[-1] == '"' and word.count('"') - word.count('\\"') == 2:
+        return word[1:-1].replace('\\"', '"')
+    try:
+        return "".join(shlex.split(word))
+    except ValueError:
+        return word
+
+
+def _name(word: str) -> str:
+    name = word.rpartition("/")[2]
+    return versioned[1] if (versioned := _VERSIONED.fullmatch(name)) else name
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    for _ in range(100):
+        if not words:
+            break
+        name, second = _name(words[0]), words[1] if len(words) > 1 else ""
+        if name in _KEYWORDS or _ASSIGNMENT.match(words[0]) or (name == "command" and second != "-v"):
+            words = words[1:]
+        elif name in _WRAPPERS and second:
+            words = _after_options(words[1:], _WRAPPERS[name])[name == "timeout" :]
+        elif _LAUNCHERS.get(name) == second:
+            words = _after_options(words[2:], _LAUNCHER_OPTIONS)
+        elif name in ("python", "pypy") and "-m" in words[1:5] and second.startswith("-"):
+            words = words[words.index("-m") + 1 :]
+        else:
+            break
+    return words
+
+
+def _after_options(words: list[str], with_value: tuple[str, ...]) -> list[str]:
+    at = 0
+    while at < len(words) and words[at].startswith("-"):
+        at += 2 if words[at] in with_value else 1
+    return words[at:]
+
+
+def _script(call: Invocation) -> str:
+    """The text that a shell is asked to run."""
+    if call.program == "eval":
+        return " ".join(call.arguments)
+    if call.program not in _SHELLS:
+        return ""
+    for option, following in zip(call.arguments, call.arguments[1:], strict=False):
+        if option.startswith("-") and not option.startswith("--") and "c" in option:
+            return following
+    return "" if call.operands else call.stdin

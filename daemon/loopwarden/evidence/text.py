@@ -1,0 +1,44 @@
+"""Makes text small: marks that stand for it, and excerpts of it."""
+
+from zlib import crc32
+
+from loopwarden.evidence.secrets import mask_secrets
+
+_CONTROLS = dict.fromkeys([*range(9), *range(11, 32)], " ")
+_MASKING_MARGIN = 16_000
+
+
+def mark(text: str) -> int:
+    """0 for no text."""
+    return crc32(text.encode(errors="replace"))
+
+
+def line_mark(line: str) -> int:
+    return mark("".join(line.split()))
+
+
+def quote(text: str, limit: int) -> str:
+    """At most about `limit` characters of the start and the end, with secrets masked."""
+    if not text:
+        return text
+    reach = limit + _MASKING_MARGIN
+    if len(text) > 2 * reach:
+        text = f"{text[:reach]}\n{text[-reach:]}"
+    text = mask_secrets(text)
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n…\n{text[-limit // 2 :]}"
+
+
+def clip(text: str, size: int) -> str:
+    """At most about `size` bytes once stored. Texts that differ only in what is cut stay different."""
+    if len(text) <= size and text.isascii() and text.isprintable():
+        return text
+    encoded = text.translate(_CONTROLS).encode(errors="replace")
+    if len(encoded) <= size:
+        return encoded.decode()
+    return f"{encoded[: size - 12].decode(errors='ignore')}…#{mark(text):08x}"
+
+
+def one_line(text: str, size: int) -> str:
+    line = " ".join(text[: 4 * size].split())
+    short = clip(line, size)
+    return short if len(short) == len(line) else short.rpartition("#")[0] or short

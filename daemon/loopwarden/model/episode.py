@@ -1,0 +1,208 @@
+"""The counters of a loop that is observed or declared. Every list and table in them is bounded."""
+
+from msgspec import Struct, field
+
+from loopwarden.model.facts import Selection
+from loopwarden.model.triage import Stage
+
+
+class Measure(Struct, frozen=True, omit_defaults=True):
+    """How good a failing result is. None: the result does not say."""
+
+    stage: Stage | None = None
+    failing: int | None = None
+    passed: int | None = None
+    score: float | None = None
+
+
+class FileWork(Struct, kw_only=True, omit_defaults=True):
+    """What an episode did to one file."""
+
+    saves: int = 0
+    """Edits of any kind."""
+    setbacks: int = 0
+    """The episode's `setbacks` at the last edit."""
+    written: list[int] = []
+    """Marks of the lines that the episode wrote."""
+    contents: list[int] = []
+    """Marks of the contents that it had, oldest first."""
+    returns: int = 0
+    iteration: int = 0
+    """The loop's `iterations` at the last edit."""
+    last_call: int = 0
+    stopped: bool = False
+
+
+class Sighting(Struct, array_like=True):
+    count: int
+    changes: int
+    """The loop's `changes` when it was last counted."""
+
+
+class Caller(Struct, kw_only=True, omit_defaults=True):
+    """One actor's calls since the last change."""
+
+    calls: list[int] = []
+    """Marks of call and result together, oldest first."""
+    error: int = 0
+    errors: int = 0
+    misses: int = 0
+    """Edits that did not apply."""
+    last: float = 0.0
+    slept: bool = False
+
+
+class Poll(Struct, kw_only=True, omit_defaults=True):
+    since: float
+    last: float
+    results: list[int] = []
+    asides: int = 0
+    """Other calls since the last poll."""
+
+
+class Episode(Struct, kw_only=True, omit_defaults=True):
+    """The counters that progress and recovery both start again."""
+
+    started: float = 0.0
+    edits: dict[str, int] = {}
+    """Counted edits, by path."""
+    files: dict[str, FileWork] = {}
+    setbacks: int = 0
+    """How often something failed."""
+    sightings: dict[str, Sighting] = {}
+    """By the failure's fingerprint."""
+    swings: int = 0
+    """How often an earlier failure came back."""
+    callers: dict[str, Caller] = {}
+    poll: Poll | None = None
+    repeated: list[int] = []
+    """Marks of the calls that a stop denies."""
+    denials: int = 0
+    false_claims: int = 0
+    rejected_turns: int = 0
+    plans: list[int] = []
+
+
+class Tried(Struct, array_like=True):
+    approach: list[int]
+    learning: list[int]
+    """Both are the marks of their words."""
+    failed: bool
+    label: str
+
+
+class Stall(Struct, kw_only=True, omit_defaults=True):
+    """The counters that outlast a recovery: only progress or a person starts them again."""
+
+    recoveries: int = 0
+    seconds: float = 0.0
+    """Active time while a check failed."""
+    attempts: list[Tried] = []
+
+
+class RedCheck(Struct, kw_only=True, omit_defaults=True):
+    """A check, or any program that an agent runs, whose last run failed."""
+
+    selection: Selection
+    reported: bool = False
+    """It came as a ``check`` event, not as an agent's command."""
+    formal: bool = False
+    """It is a real check, and not a script of the moment."""
+    tool: str | None = None
+    ids: list[str] = []
+    """The first few of those that fail."""
+    headline: str = ""
+    last: Measure = Measure()
+    best: Measure = Measure()
+    skipped: int = 0
+    fingerprints: list[str] = []
+    """Its latest different failures, oldest first."""
+    outdated: bool = False
+    """Tests have passed since, in a run that cannot be matched with this one."""
+
+
+class Weakening(Struct, kw_only=True, omit_defaults=True):
+    """Tampering that has not been undone."""
+
+    path: str
+    what: str
+    line: str = ""
+    added: tuple[int, ...] = ()
+    removed: tuple[int, ...] = ()
+    spent: bool = False
+    """The better result that it bought has been seen."""
+
+
+class Save(Struct, kw_only=True, omit_defaults=True):
+    """A recent save, kept so that a second source's sight of it is known."""
+
+    path: str
+    digest: int | None = None
+    time: float
+    sources: list[str]
+    counted: bool = False
+    blind: bool = False
+    """No source has shown its text."""
+
+
+class Call(Struct, kw_only=True, omit_defaults=True):
+    """An agent's call that may be changing files now."""
+
+    actor: int
+    until: float
+    said: int = 0
+    path: str | None = None
+    """None for a command, which can change any file."""
+    incidental: bool = False
+    """What it changes is a side effect, not an attempt."""
+
+
+class Activity(Struct, kw_only=True, omit_defaults=True):
+    """What is known of the work, whichever episode it fell in."""
+
+    last: float = 0.0
+    hooked: float = 0.0
+    """When an agent's hooks were last heard from."""
+    ran: float = 0.0
+    """When a command or a check was last seen."""
+    changes: int = 0
+    unchecked: bool = False
+    """Something changed since the last run of a check."""
+    red: list[RedCheck] = []
+    """The latest is last."""
+    blocker: str | None = None
+    """The key of the check whose true pass lifts the stop or escalation."""
+    weakenings: list[Weakening] = []
+    pending: dict[str, float] = {}
+    """Since when each unfinished check has been pending."""
+    outages: int = 0
+    red_runs: int = 0
+    """A schedule's failures in a row."""
+    saves: list[Save] = []
+    calls: list[Call] = []
+    prompts: list[int] = []
+    reasons: list[int] = []
+    stall: Stall = field(default_factory=Stall)
+
+
+class Course(Struct, kw_only=True, omit_defaults=True):
+    """How far a declared loop has come under its contract."""
+
+    opened: float = 0.0
+    used: int = 0
+    """Iterations."""
+    named: int | None = None
+    """The last `iteration` that a check named."""
+    tokens: int = 0
+    cost: float = 0.0
+    changed: bool = False
+    touched: list[int] = []
+    """Marks of the files changed since the last iteration."""
+    judged: list[int] = []
+    """Marks of the checks that have reported since the last change."""
+    radius: list[int] = []
+    """How many files the latest failing iterations touched."""
+    failures: list[str] = []
+    """The fingerprints since the declared check last made progress, oldest first."""
+    idle: int = 0
+    blocked: int = 0
