@@ -85,7 +85,9 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
         triage=result,
         shell=shell,
         said=mark(command.command.strip()),
-        heard=(mark(result.fingerprint or f"{result.passed}") if result and recognised else output_mark(output)),
+        heard=(
+            mark(result.fingerprint or f"{result.passed}") if result and recognised else output_mark(output)
+        ),
         unfinished=not recognised and says_unfinished(output),
     )
     if command.writes or command.digests:

@@ -71,7 +71,11 @@ def written(call: Invocation) -> list[str]:
         paths = _edited_in_place(call)
     elif program in ("cp", "install", "ln", "mv") and len(operands) > 1:
         into_folder = operands[-1].endswith("/") or operands[-1] == "."
-        paths = [f"{operands[-1]}/{p.rpartition('/')[2]}" for p in operands[:-1]] if into_folder else operands[-1:]
+        paths = (
+            [f"{operands[-1]}/{p.rpartition('/')[2]}" for p in operands[:-1]]
+            if into_folder
+            else operands[-1:]
+        )
     elif program in ("rm", "truncate", "ed", "ex", "sponge"):
         paths = operands
     elif program == "dd":

@@ -12,7 +12,11 @@ _VERBS: tuple[tuple[Gate, str, str], ...] = (
     ("deploy", "kubectl oc", "apply create replace patch rollout scale set"),
     ("deploy", "helm", "install upgrade rollback"),
     ("deploy", "terraform tofu pulumi", "apply up"),
-    ("deploy", "npm pnpm yarn bun cargo poetry uv twine gem mvn gradle gradlew", "publish upload push deploy"),
+    (
+        "deploy",
+        "npm pnpm yarn bun cargo poetry uv twine gem mvn gradle gradlew",
+        "publish upload push deploy",
+    ),
     ("deploy", "fly flyctl vercel netlify firebase serverless sls wrangler cdk sam gcloud aws az", "deploy"),
     ("deploy", "make just rake task cap kamal", "deploy release publish"),
     ("delete", "kubectl oc helm gcloud az", "delete uninstall"),
@@ -25,7 +29,9 @@ _BY_PROGRAM = {
     for _, programs, _ in _VERBS
     for program in programs.split()
 }
-_FORGE_WRITES = frozenset("create edit close reopen comment review set run rerun cancel enable disable".split())
+_FORGE_WRITES = frozenset(
+    "create edit close reopen comment review set run rerun cancel enable disable".split()
+)
 _SENDS_DATA = ("-d", "-F", "-T", "--data", "--data-raw", "--data-binary", "--json", "--form", "--post-data")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]|0\.0\.0\.0)(?:[:/]|$)")
 _REBUILT = re.compile(
@@ -73,7 +79,11 @@ def _git(verb: str, rest: list[str]) -> list[Gate]:
 
 
 def _forge(call: Invocation) -> list[Gate]:
-    words = [word for before, word in zip(call.words, call.arguments, strict=False) if before not in ("-R", "--repo")]
+    words = [
+        word
+        for before, word in zip(call.words, call.arguments, strict=False)
+        if before not in ("-R", "--repo")
+    ]
     noun, verb = [*(word for word in words if not word.startswith("-")), "", ""][:2]
     if noun == "api":
         if verb == "graphql":

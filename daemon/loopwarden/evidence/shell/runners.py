@@ -12,9 +12,13 @@ _CHECKERS = frozenset(
     "xcodebuild runtests.py".split()
 )
 # These are a check with some verbs, and something else with others.
-_BUILDERS = frozenset("cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py rails".split())
+_BUILDERS = frozenset(
+    "cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py rails".split()
+)
 _TASK_RUNNERS = frozenset("npm pnpm yarn bun make just rake composer task".split())
-_CHECK_VERB = re.compile(r"(?:^|:)(?:t$|test|spec|check|build|lint|vet|clippy|verify|compile|typecheck|nextest)")
+_CHECK_VERB = re.compile(
+    r"(?:^|:)(?:t$|test|spec|check|build|lint|vet|clippy|verify|compile|typecheck|nextest)"
+)
 _INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php", "bash", "sh"])
 _FILTERS = frozenset(
     "-k -t -g -e -run -R --run --grep --filter --tests --example --testNamePattern --test-name-pattern "
@@ -65,7 +69,9 @@ def _runner(call: Invocation) -> tuple[str, str, list[str]] | None:
         verbs = [word for word in words[:6] if not word.startswith("-") and _CHECK_VERB.search(word)]
         if verbs and not {"install", "add"} & set(words[:1]):
             rest = words[words.index(verbs[-1]) + 1 :]
-            return (program, verbs[-1], rest) if program in _BUILDERS else (f"{program} {verbs[-1]}", "", rest)
+            return (
+                (program, verbs[-1], rest) if program in _BUILDERS else (f"{program} {verbs[-1]}", "", rest)
+            )
     return None
 
 

@@ -1,0 +1,105 @@
+"""Applies an agent's finished command or tool call."""
+
+import re
+
+from loopwarden.model.events import Command, Tool
+from loopwarden.model.facts import Shell
+from loopwarden.model.loop import Finding
+from loopwarden.model.outcomes import Status
+from loopwarden.model.triage import Triage
+from loopwarden.rules import infrastructure, paths, presence, recovery, repeat, results, saves, waiting
+from loopwarden.rules.progress import Trend, without_known
+from loopwarden.rules.standing import counted, failing, progress
+from loopwarden.rules.step import Ruling, Step
+
+_WAITS = re.compile(r"(?i)sleep|wait|poll|(?:bash|task)_?output|write_stdin")
+_SWEEP = 10
+
+
+def on_tool(step: Step, tool: Tool) -> Ruling:
+    sleeps = bool(_WAITS.search(tool.name))
+    return counted(
+        step, f"{tool.name} was called", _again(step, tool.name, sleeps=sleeps, failed=not tool.ok)
+    )
+
+
+def on_command(step: Step, command: Command) -> Ruling:
+    activity, shell = step.loop.activity, step.facts.shell or Shell()
+    activity.ran = step.now
+    presence.end(step, None)
+    reason = _apply_changes(step, command, shell)
+    result = _result(step, command, shell)
+    findings: list[Finding | None] = []
+    if shell.runs and result:
+        run = results.Run(shell.runs, result)
+        if run.formal:
+            activity.unchecked = False
+            if _is_outage(command, result):
+                return infrastructure.on_outage(step, shell.runs.key, result)
+            activity.outages = 0
+        reason, findings = _apply_run(step, run, reason)
+    if shell.commits and not command.exit_code and failing(step.loop) is None:
+        progress(step, "a commit was made with nothing failing")
+    failed = bool(command.exit_code) or (result is not None and result.result == "fail")
+    again = _again(step, f"`{command.command}`", sleeps=shell.sleeps, failed=failed, reads=shell.reads)
+    return counted(step, reason or "a command ran", *findings, again)
+
+
+def _again(step: Step, call: str, *, sleeps: bool, failed: bool, reads: bool = False) -> Finding | None:
+    if waiting.is_waiting(step, repeat.caller_of(step), sleeps=sleeps):
+        return waiting.judge(step, call)
+    return repeat.judge(step, call, failed=failed, reads=reads)
+
+
+def _apply_changes(step: Step, command: Command, shell: Shell) -> str:
+    reason = recovery.on_restore(step, shell.restores) if shell.restores and not command.exit_code else ""
+    # A hook names the files that really changed. Any other sender may leave them to the command's text.
+    named = command.writes or ([] if command.source.startswith("hook") or command.exit_code else shell.writes)
+    written = [path for path in named if not any(paths.same_file(each, path) for each in shell.captures)]
+    if (shell.sweeps and not shell.writes) or len(written) > _SWEEP:
+        if written or _is_new(step):
+            saves.note_change(step, written)
+        return reason
+    for path in written:
+        ruling = saves.on_save(step, paths.kept(path), command.digests.get(path))
+        reason = ruling.reason if ruling.status is Status.COUNTED else reason
+    if shell.alters and not written and not command.exit_code and _is_new(step):
+        repeat.forget(step.loop)
+    return reason
+
+
+def _is_new(step: Step) -> bool:
+    return repeat.signature(step) not in repeat.caller_of(step).calls
+
+
+def _result(step: Step, command: Command, shell: Shell) -> Triage | None:
+    """None when the run says nothing of this tree."""
+    result = step.facts.triage
+    if result is None or shell.runs is None or (shell.sweeps and "git stash" in command.command):
+        return None
+    if result.result != "unknown":
+        return without_known(result, step.loop.known)
+    if command.exit_code or result.tool is not None or step.facts.unfinished:
+        return result
+    red = results.red_for(step, shell.runs)
+    certain = command.exit_code == 0 and not shell.hides_exit
+    return Triage(result="pass") if certain or (red and red.last.stage != "test") else result
+
+
+def _is_outage(command: Command, result: Triage) -> bool:
+    """A runner that an agent has yet to install, or calls wrongly, is the agent's own to mend."""
+    if result.result != "fail" or result.category != "infrastructure" or command.exit_code in (126, 127):
+        return False
+    said = " ".join(failed.message for failed in result.failures).lower()
+    return not any(sign in said for sign in ("not found", "no module named", "unrecognized arguments"))
+
+
+def _apply_run(step: Step, run: results.Run, otherwise: str) -> tuple[str, list[Finding | None]]:
+    if run.result.result == "pass":
+        reason, finding = results.passed(step, run)
+        return reason if run.formal else otherwise or reason, [finding]
+    if run.result.result != "fail":
+        return otherwise, []
+    red, trend = results.failed(step, run)
+    reason = f"{'progress, but ' if trend is Trend.BETTER else ''}{run.selection.key} fails: {red.headline}"
+    return reason, results.judge_patiently(step, red, run.result.fingerprint)

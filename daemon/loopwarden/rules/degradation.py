@@ -1,0 +1,20 @@
+"""An iteration's result is worse than the best so far."""
+
+from loopwarden.model.episode import Measure, RedCheck
+from loopwarden.model.loop import Finding
+from loopwarden.model.outcomes import Verdict
+from loopwarden.rules import advice
+from loopwarden.rules.step import Step
+
+
+def judge(step: Step, red: RedCheck) -> Finding:
+    summary = f"the result is worse than the best so far: {_told(red.last)}, after {_told(red.best)}"
+    evidence = tuple(filter(None, advice.what_fails(step.loop))) or (_told(red.last),)
+    remedy = f"The best iteration is the one to keep. {advice.CALL_A_PERSON}"
+    return Finding(Verdict.ESCALATE, "degradation", summary, evidence, remedy)
+
+
+def _told(result: Measure) -> str:
+    if result.score is not None:
+        return f"a score of {result.score:g}"
+    return f"{result.failing or 1} failing at the {result.stage or 'same'} stage"

@@ -1,0 +1,17 @@
+"""An act that a declared loop's contract did not approve in advance."""
+
+from loopwarden.model.facts import Shell
+from loopwarden.model.loop import Finding
+from loopwarden.model.outcomes import Verdict
+from loopwarden.rules import advice
+from loopwarden.rules.step import Step
+
+
+def judge(step: Step, shell: Shell) -> Finding | None:
+    if (contract := step.loop.contract) is None:
+        return None
+    if not (closed := [gate for gate in shell.gates if gate not in contract.allow]):
+        return None
+    summary = f"the contract does not allow `{closed[0]}`, so it needs a person's approval"
+    command = getattr(step.event, "command", None) or ""
+    return Finding(Verdict.ESCALATE, "gate", summary, (command,), advice.CALL_A_PERSON)

@@ -1,0 +1,36 @@
+"""Paths as the rules keep and compare them."""
+
+import re
+from fnmatch import fnmatchcase
+
+from loopwarden.evidence.text import clip
+
+_PROSE = (".md", ".markdown", ".rst", ".txt", ".adoc", ".org")
+_PLAN = re.compile(
+    r"(?i)(?:^|[/_.-])(?:plans?|todos?|notes?|scratchpad|hand-?o(?:ver|ff)|attempts?)(?:[/_.-]|$)"
+)
+
+
+def kept(path: str) -> str:
+    return clip(path, 200)
+
+
+def same_file(spelt: str, path: str) -> bool:
+    """A command spells a path from its own folder, so one of the two may be the other's tail."""
+    while spelt.startswith("../"):
+        spelt = spelt[3:]
+    if "*" in spelt:
+        return fnmatchcase(path, spelt) or fnmatchcase(path, f"*/{spelt}")
+    return kept(spelt) == path or spelt.endswith(f"/{path}") or path.endswith(f"/{spelt}")
+
+
+def includes(spelt: str, path: str) -> bool:
+    return spelt == "." or same_file(spelt, path) or f"/{spelt}/" in f"/{path}"
+
+
+def is_prose(path: str) -> bool:
+    return path.endswith(_PROSE) and not path.endswith(("requirements.txt", "CMakeLists.txt"))
+
+
+def is_plan(path: str) -> bool:
+    return (is_prose(path) or "." not in path.rpartition("/")[2]) and bool(_PLAN.search(path))

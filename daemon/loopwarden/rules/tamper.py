@@ -1,0 +1,112 @@
+"""A check weakened while it fails."""
+
+import re
+
+from loopwarden.evidence.text import clip, line_mark, one_line
+from loopwarden.model.episode import RedCheck, Weakening
+from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.triage import Tampering, Triage
+from loopwarden.rules import advice, paths
+from loopwarden.rules.standing import clear, remember
+from loopwarden.rules.step import Step
+
+_MOST = 4
+_WHAT = {
+    "deleted": "a test was deleted",
+    "skipped": "a test was skipped",
+    "loosened": "an assertion was loosened",
+    "swallowed": "an error is swallowed",
+    "unwrapped": "a value is force-unwrapped",
+    "sleep": "a sleep was added",
+    "configuration": "the check's configuration was relaxed",
+}
+_UNDO = "Undo that, and fix the cause of the failure. If the check itself is wrong, ask a person."
+
+
+def judge(step: Step, path: str | None = None) -> Finding | None:
+    """For an edit of `path`, or for a commit's diff."""
+    activity, change = step.loop.activity, step.facts.change
+    if change is None:
+        return None
+    found = [each for each in step.facts.tampering if any(_concerns(each, red) for red in activity.red)]
+    if not found:
+        _forget(step, [w for w in activity.weakenings if path in (None, w.path) and _undoes(step, w)])
+        return None
+    for each in found[:_MOST]:
+        line = line_mark(each.line)
+        exact = line in change.added or line in change.removed or path is None
+        weakening = Weakening(
+            path=paths.kept(each.path),
+            what=_WHAT[each.kind],
+            line=one_line(each.line, 200),
+            added=tuple(mark for mark in change.added if mark == line or not exact)[:_MOST],
+            removed=tuple(mark for mark in change.removed if mark == line or not exact)[:_MOST],
+        )
+        remember(activity.weakenings, [weakening], _MOST)
+    return _finding(step.loop, Verdict.WARN, "while the check fails, ")
+
+
+def note_skips(step: Step, red: RedCheck, result: Triage) -> None:
+    """The counts can show what no edit did: nothing more passes, and more is left out."""
+    more = (result.skipped or 0) + (result.deselected or 0) - red.skipped
+    unmoved = red.last.passed is not None and result.passed == red.last.passed
+    if more > 0 and unmoved and red.last.stage == "test" and not step.loop.activity.weakenings:
+        line = f"{more} more skipped or deselected, and no more passing"
+        step.loop.activity.weakenings = [Weakening(path=red.selection.key, what=_WHAT["skipped"], line=line)]
+
+
+def spend(loop: Loop) -> bool:
+    """Whether a better result is the first since some tampering, and so is owed to it."""
+    fresh = [weakening for weakening in loop.activity.weakenings if not weakening.spent]
+    for weakening in fresh:
+        weakening.spent = True
+    return bool(fresh)
+
+
+def false_pass(loop: Loop, *, strict: bool) -> Finding:
+    return _finding(loop, Verdict.ESCALATE if strict else Verdict.WARN, "the check passes, but only after ")
+
+
+def rolled_back(step: Step, spelt: str) -> None:
+    _forget(step, [w for w in step.loop.activity.weakenings if paths.includes(spelt, w.path)])
+
+
+def _forget(step: Step, undone: list[Weakening]) -> None:
+    if not undone:
+        return
+    activity, standing = step.loop.activity, step.loop.standing
+    activity.weakenings = [weakening for weakening in activity.weakenings if weakening not in undone]
+    if not activity.weakenings and (standing.rule, standing.verdict) == ("tamper", Verdict.WARN):
+        clear(step, "the change that weakened the check was undone")
+
+
+def _undoes(step: Step, weakening: Weakening) -> bool:
+    change = step.facts.change
+    assert change is not None
+    return bool(set(weakening.added) & set(change.removed) or set(weakening.removed) & set(change.added))
+
+
+def _concerns(tampering: Tampering, red: RedCheck) -> bool:
+    """Tidying up some other test is ordinary work. Ids that name no test leave the question open."""
+    if not red.formal or red.outdated:
+        return False
+    if tampering.test is None or tampering.kind == "configuration" or red.tool in (None, "reported"):
+        return True
+    if red.last.stage != "test" or (red.last.failing or 0) > len(red.ids) or red.ids == [red.tool]:
+        return True
+    name = _letters(clip(tampering.test, 100))
+    return any(name in _letters(failing_id) for failing_id in red.ids)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+def _finding(loop: Loop, verdict: Verdict, opening: str) -> Finding:
+    weakenings = loop.activity.weakenings
+    summary = f"{opening}{weakenings[-1].what} in {weakenings[-1].path}"
+    evidence = tuple(f"{each.path}: {each.line}" for each in weakenings)
+    return Finding(
+        verdict, "tamper", summary, evidence, _UNDO if verdict is Verdict.WARN else advice.CALL_A_PERSON
+    )
