@@ -47,7 +47,7 @@ def comment(loop: Loop, failure: Notice | None) -> str:
     parts = [
         f"{MARKER} -->",
         f"### loopwarden: {headline(loop)}",
-        f"Head {_line((loop.head or '')[:7])}, {red} so far.",
+        _line(f"Head {(loop.head or '')[:7]}, {red} so far."),
     ]
     advice = standing.next
     if standing.summary:
@@ -68,8 +68,9 @@ def comment(loop: Loop, failure: Notice | None) -> str:
 
 def _line(text: str) -> str:
     text = _inert(" ".join(text.split()))
-    # The unseen character keeps `#7` and `!7` from leaving a note on another issue.
-    return _MARKUP.sub(lambda mark: f"\\{mark[0]}{_UNSEEN if mark[0] in '#!' else ''}", text)
+    # The unseen character keeps `#7` from leaving a note on another issue, and `1.` from starting a list.
+    text = _MARKUP.sub(lambda mark: f"\\{mark[0]}{_UNSEEN if mark[0] in '#!' else ''}", text)
+    return text if text[:1].isalpha() else _UNSEEN + text
 
 
 def _block(text: str) -> str:

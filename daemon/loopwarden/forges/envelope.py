@@ -19,7 +19,7 @@ _HEADERS = msgspec.json.Decoder(dict[str, str | int | list[str]])
 
 
 def is_genuine(delivery: Delivery, source: WebhookSettings, arrived: float) -> bool:
-    if not (keys := source.keys):
+    if not (keys := source.signing_keys):
         return source.insecure
     verify = PROVIDERS[source.provider].webhook.verify
     return any(verify(delivery, key, arrived) for key in keys)
@@ -32,7 +32,7 @@ def sealed(name: str, source: WebhookSettings, delivery: Delivery) -> dict[str, 
         key: ascii(delivery.headers[key][:200])[1:-1] for key in webhook.HEADERS if key in delivery.headers
     }
     fields = {"source": name.encode(), "headers": msgspec.json.encode(kept), "body": webhook.scrub(delivery)}
-    if keys := source.keys:
+    if keys := source.signing_keys:
         fields["seal"] = _seal(keys[0], fields)
     return fields
 
@@ -49,8 +49,8 @@ def opened(entry: Entry, sources: Mapping[str, WebhookSettings]) -> tuple[str, D
     if len(fields["body"]) > MAX_BYTES and "seal" not in fields:
         raise BadInput(f"`body` is larger than {MAX_BYTES // 2**20} MB")
     delivery = Delivery(_headers(fields["headers"]), fields["body"])
-    if "seal" in fields and source.keys:
-        if not any(hmac.compare_digest(fields["seal"], _seal(key, fields)) for key in source.keys):
+    if "seal" in fields and source.signing_keys:
+        if not any(hmac.compare_digest(fields["seal"], _seal(key, fields)) for key in source.signing_keys):
             raise BadInput(f"the `seal` is wrong: the relay and the daemon need the same secret for {name}")
     elif not is_genuine(delivery, source, entry.arrived):
         raise BadInput(f"the signature is missing, or was not made with the secret of {name}")

@@ -39,7 +39,7 @@ class WebhookSettings(Section):
     """Logins whose `/loopwarden` commands are obeyed without asking the forge about their access."""
 
     @property
-    def keys(self) -> list[bytes]:
+    def signing_keys(self) -> list[bytes]:
         """What a delivery may be signed with, the current secret first."""
         return [each.get_secret_value().encode() for each in (self.secret, self.previous_secret) if each]
 

@@ -1,5 +1,6 @@
 """One look at a pull request or a branch: what the forge says now that it had not said before."""
 
+import time
 from collections.abc import Collection
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from loopwarden.forges.api import Api
 from loopwarden.forges.facts import Pull, digest
 from loopwarden.model.events import Check, Commit, Event
 from loopwarden.model.names import ForgeName
-from loopwarden.model.outcomes import Verdict
+from loopwarden.model.outcomes import Outcome, Status, Verdict
 from loopwarden.sources.forge_intake import context_of, screened
 
 _MOST_MISSED_HEADS = 20
@@ -22,6 +23,8 @@ class Seen(Struct, omit_defaults=True):
     updated: int = 0
     checks: list[str] = []
     remarks: list[str] = []
+    left_out: bool = False
+    """A filter leaves it out, so it is not read again until it changes."""
 
 
 class Survey:
@@ -47,21 +50,20 @@ class Survey:
         """``settled``: the last look came well after ``updated``, so it missed nothing of that second."""
         where, loop = ForgeName(pull.repository, pull.number), await self._runtime.archive.loop(pull.loop)
         known, closed = (loop.head, loop.standing.verdict is Verdict.DONE) if loop else (None, False)
-        events: list[Event] = []
+        if pull.open and seen.left_out and seen.head == self._outline(pull):
+            return seen
         if (known and known != pull.sha) or (closed and pull.open):
             # A delivery may have overtaken the list that this came from.
             pull = await self._api.pull(where)
         if closed and not pull.open:
             return Seen(updated=pull.updated)
-        if closed:
-            events.append(pull.reopening())
+        events: list[Event] = [pull.reopening()] if closed else []
+        head, commit = self._outline(pull), pull.head()
         if known and known != pull.sha:
-            events += await self._missed_heads(pull, known)
-        head = digest(pull.sha, pull.base, pull.draft, sorted(set(pull.labels) - set(self._own_labels)))
-        if head != seen.head or known not in (None, pull.sha):
-            commit = pull.head()
-            if known not in (None, pull.sha):
-                commit.id += f":{known}"
+            # The rules are slow to believe in a force-push back, so it is said anew until they do.
+            commit.id += f":{int(time.time())}"
+            events += [*await self._missed_heads(pull, known), commit]
+        elif head != seen.head:
             events.append(commit)
         checks = await self._checks(where, pull.sha)
         events += [check for check in checks if check.id not in seen.checks]
@@ -71,8 +73,13 @@ class Survey:
             recent = [each for each in said if each.created >= remarks_since]
             events += [each.event for each in recent if each.key not in seen.remarks]
             remarks = [each.key for each in recent]
-        await self._submit(events if pull.open else [*events, pull.closing()])
+        outcomes = await self._submit(events if pull.open else [*events, pull.closing()])
+        if any(each.event == commit.id and each.status is Status.IGNORED for each in outcomes):
+            return Seen(head, pull.updated, left_out=True)
         return Seen(head, pull.updated, [check.id for check in checks], remarks)
+
+    def _outline(self, pull: Pull) -> str:
+        return digest(pull.sha, pull.base, pull.draft, sorted(set(pull.labels) - set(self._own_labels)))
 
     async def _missed_heads(self, pull: Pull, known: str) -> list[Event]:
         """The end of the last known head, and each commit since that was checked, and so was once a head."""
@@ -94,6 +101,7 @@ class Survey:
         checks = await self._api.checks(where, sha)
         return sorted(checks, key=lambda check: (check.result != "pending", check.result == "pass"))
 
-    async def _submit(self, events: Collection[Event]) -> None:
-        if events:
-            await self._runtime.engine.submit(*await screened(self._runtime, "poll", self._name, events))
+    async def _submit(self, events: Collection[Event]) -> list[Outcome]:
+        if not events:
+            return []
+        return await self._runtime.engine.submit(*await screened(self._runtime, "poll", self._name, events))

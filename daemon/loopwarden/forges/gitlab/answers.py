@@ -4,6 +4,7 @@ from html import escape
 
 from msgspec import Struct
 
+from loopwarden.evidence.noise import plain
 from loopwarden.forges.gitlab.shapes import Job, Position, User
 
 
@@ -88,7 +89,7 @@ class Case(Struct):
     system_output: str | None = None
 
     def as_xml(self) -> str:
-        said = (self.system_output or "").strip()
+        said = plain(self.system_output or "").strip()
         failure = f'<failure message="{escape(said.partition(chr(10))[0])}">{escape(said)}</failure>'
         names = f'classname="{escape(self.classname or "")}" name="{escape(self.name)}"'
         return f"<testcase {names}>{failure}</testcase>"
