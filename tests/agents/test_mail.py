@@ -125,6 +125,7 @@ async def published(runtime):
 
 
 async def test_only_an_interactive_agent_waits_to_be_woken(claude):
+    await claude.send("stop")
     waking, stop = claude.runtime.part(Waking), json.dumps(claude.payload("stop")).encode()
     assert await waking.wakeable(CLIENTS["claude-code"], stop, Caller()) is None
 

@@ -124,7 +124,7 @@ class Mail:
         if notice.loop.startswith(SCHEDULE_PREFIX):
             folder = await self._folder_of(notice.loop.removeprefix(SCHEDULE_PREFIX))
             address = _SCHEDULES if folder else None
-        if address is None or notice.rule == UNATTENDED:
+        if address is None or notice.rule == UNATTENDED or notice.repeats or notice.sink:
             return None
         now = time.time()
         return Letter(
