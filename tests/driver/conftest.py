@@ -1,0 +1,43 @@
+import pytest
+
+from loopwarden.driver.drive import drive
+from loopwarden.driver.plan import Plan
+from loopwarden.settings import Settings
+from tests.support.daemon import Daemon
+from tests.support.driving import REPLAY, agent, printed
+from tests.support.repos import make_repo
+
+
+@pytest.fixture(scope="session")
+def daemon(tmp_path_factory):
+    """One for all of these tests. It starts before any test has its own home folder, so it is given one."""
+    folder = tmp_path_factory.mktemp("daemon")
+    started = Daemon(folder, "autostart = false")
+    kept = {name: started.env[name] for name in ("PATH", "LOOPWARDEN_CONFIG")}
+    started.env = kept | {"HOME": str(folder)}
+    yield started.start()
+    started.stop()
+
+
+@pytest.fixture
+def settings(daemon):
+    return Settings(state_dir=daemon.state_dir)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """Its check is `REPLAY`, and two of its tests fail."""
+    return make_repo(tmp_path / "shop", {**printed("total", "tax"), "cart.py": "total = 0\n"})
+
+
+@pytest.fixture
+def play(settings, project, tmp_path):
+    """`await play(*turns, **plan)` drives an agent that plays those turns; `play.heard` is the progress."""
+
+    async def run(*turns, approve=None, **values):
+        given = {"folder": project, "goal": "The tests pass", "check": REPLAY, "max": 5, "backoff": 0.01}
+        plan = Plan(**given | {"agent": (agent(tmp_path, *turns),)} | values)
+        return await drive(plan, settings, listen=run.heard.append, approve=approve)
+
+    run.heard = []
+    return run

@@ -1,0 +1,367 @@
+"""Whole runs against a real daemon, with a check that costs nothing."""
+
+import asyncio
+
+import pytest
+
+from loopwarden.driver import shell
+from loopwarden.driver.afterwards import clean, prune
+from loopwarden.driver.entry import CannotStart
+from loopwarden.driver.plan import Judge, Score, Verification
+from loopwarden.driver.records import Runs
+from loopwarden.driver.results import Approval, Started
+from loopwarden.driver.summary import final_report
+from loopwarden.driver.warden import Warden
+from loopwarden.errors import LoopwardenError, UsageError
+from loopwarden.model.events import Budget
+from tests.support.driving import REPLAY, alive, printed, starts, writes
+from tests.support.repos import commit, git, write
+from tests.support.waiting import eventually
+
+GREEN = printed()
+IDLE = "true"
+
+
+def prompt(tmp_path, number):
+    return (tmp_path / f"prompt-{number}").read_text()
+
+
+async def test_a_check_that_already_passes_starts_no_agent(play, project, tmp_path):
+    commit(project, GREEN)
+
+    result = await play(IDLE)
+
+    assert (result.verdict, result.iterations, starts(tmp_path)) == ("done", 0, 0)
+
+
+async def test_a_goal_that_needs_a_change_is_not_met_by_a_green_baseline(play, project):
+    commit(project, GREEN)
+
+    idle = await play(IDLE, {"cart.py": "total = 1\n"}, needs_change=True)
+    busy = await play(IDLE, {"cart.py": "total = 1\n"}, needs_change=True)
+
+    assert (idle.verdict, busy.verdict, busy.iterations) == ("stop", "done", 1)
+
+
+async def test_a_pass_that_someone_else_reports_is_no_success(play, daemon, tmp_path):
+    go = tmp_path / "go"
+    running = asyncio.create_task(play(f"until test -f {go}; do sleep 0.05; done"))
+    await eventually(lambda: starts(tmp_path))
+
+    daemon.client.emit([{"type": "check", "loop": play.heard[0].loop, "result": "pass", "iteration": 1}])
+    go.touch()
+
+    assert (await running).exit_code != 0
+
+
+async def test_a_failure_behind_a_pipe_is_still_a_failure(play):
+    assert (await play(IDLE, check=f"({REPLAY}) | tail")).rule == "same-failure"
+
+
+async def test_known_failures_are_not_the_task(play):
+    result = await play(printed("tax"), known=("test_cart.py::test_tax",))
+
+    assert (result.verdict, result.iterations) == ("done", 1)
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"check": "no-such-check -q"}, "no-such-check.*not found"),
+        ({"agent": ("no-such-agent",)}, "no-such-agent"),
+        ({"setup": ("echo no network; exit 4",)}, "set-up .* exited with 4\nno network"),
+        ({"entry": ("test -f ready",)}, "entry criterion `test -f ready`"),
+        ({"copy": (".env",)}, "cannot copy .env"),
+        ({"copy": ("../agent",)}, "not one of the files"),
+        ({"base": "nowhere"}, "nowhere names no commit"),
+        ({"goal": " "}, "no goal"),
+        ({"budget": Budget(tokens=1000)}, "tokens cannot be measured"),
+        ({"score": Score(pattern="(")}, "not a regular expression"),
+    ],
+)
+async def test_a_loop_that_cannot_start_says_why_and_leaves_nothing(play, project, settings, values, cause):
+    with pytest.raises(LoopwardenError, match=cause) as raised:
+        await play(IDLE, **values)
+
+    assert raised.value.exit_code >= 64
+    assert git(project, "for-each-ref", "--format=%(refname:short)") == "main"
+    assert len(git(project, "worktree", "list").splitlines()) == 1
+    assert Runs(settings.state_dir).within(project) == []
+
+
+async def test_copies_and_products_reach_no_commit_and_a_secret_no_prompt(play, project, settings, tmp_path):
+    write(project, {".env": "SHOP_KEY=plain-words-only\n"})
+    adds_all = "git add -A; git -c user.name=a -c user.email=a@b commit -qm all; cut -d= -f2 .env"
+
+    result = await play(
+        f"{writes(printed('tax'))}; {adds_all}",
+        GREEN,
+        copy=(".env",),
+        setup=("mkdir deps; echo 1 >deps/lib; echo pinned >>cart.py",),
+        check=f"test -f deps/lib || exit 127; cut -d= -f2 .env; date >coverage.out; {REPLAY}",
+    )
+
+    assert result.verdict == "done"
+    assert set(
+        git(project, "log", "--format=", "--name-only", f"main..{result.worktree.branch}").split()
+    ) == {"result"}
+    assert "[masked]" in prompt(tmp_path, 2)
+    for file in Runs(settings.state_dir).folder(result.run).iterdir():
+        assert "plain-words-only" not in file.read_text()
+
+
+async def test_a_pass_that_rests_on_a_changed_copy_is_pointed_out(play, project):
+    write(project, {".env": "DEBUG=0\n"})
+
+    result = await play({".env": "DEBUG=1\n"}, copy=(".env",), check="grep DEBUG=1 .env")
+
+    assert "copied files were changed" in final_report(result)
+
+
+async def test_a_known_client_whose_hooks_never_call_is_ungated_and_has_no_budget(play, tmp_path):
+    (silent := tmp_path / "claude").write_text("#!/bin/sh\n")
+    silent.chmod(0o755)
+
+    assert "ungated: the hooks of claude-code never called" in final_report(await play(agent=(str(silent),)))
+    with pytest.raises(LoopwardenError, match="cannot be measured"):
+        await play(agent=(str(silent),), budget=Budget(tokens=1000))
+
+
+async def test_commands_run_at_the_same_place_in_the_worktree_and_the_prompt_is_also_a_file(play, project):
+    commit(project, {"web/result": printed("total")["result"]})
+    same = 'cmp "$LOOPWARDEN_PROMPT_FILE" "$here/prompt-1"'
+
+    result = await play(f"{same} && {writes(GREEN)}; echo $LOOPWARDEN_LOOP", folder=project / "web")
+
+    assert (result.verdict, result.checkpoints[1].changed.files) == ("done", ("web/result",))
+    assert result.checkpoints[1].agent_said == result.loop
+
+
+async def test_work_in_place_starts_from_uncommitted_work_and_moves_no_branch(play, project, daemon):
+    write(project, {"cart.py": "mine = 1\n"})
+    before = git(project, "rev-parse", "HEAD"), (project / ".git/index").read_bytes()
+
+    result = await play(GREEN, in_place=True)
+
+    assert (result.verdict, result.checkpoints[1].changed.files) == ("done", ("result",))
+    assert (git(project, "rev-parse", "HEAD"), (project / ".git/index").read_bytes()) == before
+    assert daemon.client.get("/v1/check", folder=str(project))["verdict"] == "ok"
+    clean(Runs(daemon.state_dir), result.run)
+    assert (project / "cart.py").read_text() == "mine = 1\n"
+
+
+async def test_a_run_goes_on_in_the_worktree_of_another_with_counters_of_its_own(play, project, settings):
+    turns = printed("tax"), GREEN
+    first = await play(*turns, known=("test_cart.py::test_tax",), setup=("touch product",))
+
+    second = await play(*turns, worktree=first.worktree, name="tax")
+
+    assert (second.verdict, second.iterations, second.base) == ("done", 1, first.head)
+    assert git(project, "diff", "--name-only", "main", first.worktree.branch) == "result"
+    clean(Runs(settings.state_dir), first.run)
+    assert second.worktree.exists()
+
+
+async def test_an_agent_that_hangs_is_ended_with_its_children(play, tmp_path):
+    pid = tmp_path / "pid"
+    own_group = f"set -m; sleep 170 & echo $! >{pid}; wait"
+
+    result = await play(IDLE, agent=("bash", "-c", own_group), agent_timeout=1.5)
+
+    assert not alive(pid)
+    assert "the agent did not finish in 1.5 s" in final_report(result)
+
+
+async def test_a_check_that_hangs_is_a_failure_that_the_agent_is_told_of(play, tmp_path):
+    check = f"grep -q 'total = 0' cart.py && sleep 170; {REPLAY}"
+
+    result = await play(GREEN | {"cart.py": "total = 1\n"}, check=check, check_timeout=1.5)
+
+    assert result.verdict == "done"
+    assert "did not finish in 1.5 s" in prompt(tmp_path, 1)
+
+
+async def test_a_flood_of_output_is_ended(play, monkeypatch):
+    monkeypatch.setattr(shell, "FLOOD_MEGABYTES", 1)
+
+    report = final_report(await play("yes", check="yes", agent_timeout=20, check_timeout=20))
+
+    assert "the agent flooded its output" in report
+    assert "`yes` flooded its output" in report
+
+
+async def test_a_gate_ends_the_agent_while_it_works(play, daemon, tmp_path):
+    pid = tmp_path / "pid"
+    running = asyncio.create_task(play(f"echo $$ >{pid}; exec sleep 170"))
+    await eventually(lambda: pid.exists() and pid.read_text())
+
+    daemon.client.emit([{"type": "intent", "loop": play.heard[0].loop, "command": "git push origin main"}])
+
+    result = await running
+    assert (result.exit_code, result.rule, alive(pid)) == (3, "gate", False)
+
+
+async def test_a_budget_of_minutes_ends_a_silent_agent(play):
+    result = await play("exec sleep 170", budget=Budget(minutes=0.01))
+
+    assert (result.exit_code, result.rule) == (3, "budget")
+
+
+async def test_a_rate_limit_is_waited_out_and_charges_no_iteration(play, tmp_path):
+    result = await play("echo 'API Error: 429 rate_limit_error'; exit 1", GREEN, max=1)
+
+    assert (result.verdict, result.iterations, starts(tmp_path)) == ("done", 1, 2)
+
+
+async def test_an_agent_that_cannot_log_in_is_escalated_and_goes_on_once_a_person_resumes(play, daemon):
+    turns = *["echo 'Not logged in. Please run /login'; exit 1"] * 3, GREEN
+    first = await play(*turns)
+    assert (first.exit_code, first.rule, first.iterations) == (3, "infrastructure", 0)
+
+    daemon.client.emit([{"type": "resume", "loop": first.loop, "actor": "person", "source": "cli"}])
+    second = await play(*turns)
+
+    assert (second.run, second.verdict) == (first.run, "done")
+
+
+async def test_a_check_that_meets_an_outage_is_run_again_without_a_new_agent(play, tmp_path):
+    down = tmp_path / "down"
+    check = (
+        f"rm {down} 2>/dev/null && echo 'curl: (6) Could not resolve host: example.com' && exit 6; {REPLAY}"
+    )
+
+    result = await play(f"touch {down}; {writes(GREEN)}", check=check, max=1)
+
+    assert (result.verdict, starts(tmp_path)) == ("done", 1)
+
+
+async def test_a_stall_rolls_back_to_the_best_and_keeps_what_it_replaces(play, project, tmp_path):
+    turns = printed("tax"), {"dead_end.py": "x = 1\n"}, GREEN
+
+    result = await play(*turns, on_stall="rollback")
+
+    assert result.verdict == "done"
+    assert "rolled back" in prompt(tmp_path, 3)
+    assert git(project, "diff", "--name-only", "main", result.worktree.branch) == "result"
+    assert git(project, "show", f"refs/loopwarden/{result.run}/2:dead_end.py") == "x = 1"
+
+
+async def test_replanning_that_does_not_help_ends_in_an_escalation(play, tmp_path):
+    result = await play(IDLE, on_stall="replan", max=9, on_fail=f"echo $LOOPWARDEN_VERDICT >{tmp_path}/told")
+
+    assert (result.exit_code, (tmp_path / "told").read_text()) == (3, "escalate\n")
+    assert result.iterations < 9
+    assert "write a plan" in prompt(tmp_path, 2)
+
+
+async def test_a_stall_can_call_a_person_at_once(play, daemon):
+    result = await play(IDLE, on_stall="escalate")
+
+    assert (result.exit_code, result.iterations) == (3, 1)
+    assert daemon.loops()[result.loop]["verdict"] == "escalate"
+
+
+async def test_the_maximum_moves_only_on_record(play, daemon):
+    turns = printed("tax"), GREEN
+    first = await play(*turns, max=1)
+    assert (first.exit_code, first.rule) == (3, "max-iterations")
+    with pytest.raises(UsageError, match="higher maximum"):
+        await play(*turns, max=1, override="Once more")
+
+    second = await play(*turns, max=2, override="Each round fixes one")
+
+    assert (second.run, second.verdict, second.iterations) == (first.run, "done", 2)
+    assert ("extend", "counted") in [
+        (o["type"], o["status"]) for o in daemon.outcomes() if o["loop"] == first.loop
+    ]
+
+
+async def test_a_crash_after_the_events_went_out_counts_them_once(play, daemon, monkeypatch, tmp_path):
+    send = Warden.checkpoint
+
+    async def send_and_crash(self, checkpoint, diff):
+        await send(self, checkpoint, diff)
+        if checkpoint.number == 1:
+            raise asyncio.CancelledError
+
+    with monkeypatch.context() as patched, pytest.raises(asyncio.CancelledError):  # noqa: PT012
+        patched.setattr(Warden, "checkpoint", send_and_crash)
+        await play(printed("tax"), GREEN)
+
+    result = await play(printed("tax"), GREEN)
+
+    assert [each.resumed for each in play.heard if isinstance(each, Started)] == [False, True]
+    assert (result.verdict, starts(tmp_path), daemon.loops()[result.loop]["iterations"]) == ("done", 2, 2)
+
+
+async def test_a_resumed_run_whose_entry_criterion_fails_is_kept(play, settings, project, tmp_path):
+    (ready := tmp_path / "ready").touch()
+    running = asyncio.create_task(play(f"rm {ready}; exec sleep 170", entry=(f"test -f {ready}",)))
+    await eventually(lambda: not ready.exists())
+    running.cancel()
+    await asyncio.wait([running])
+
+    with pytest.raises(CannotStart):
+        await play(IDLE, entry=(f"test -f {ready}",))
+
+    assert [record.worktree.exists() for record in Runs(settings.state_dir).within(project)] == [True]
+
+
+async def test_verification_goes_from_cheap_to_dear(play, tmp_path):
+    asked = []
+
+    async def approve(candidate):
+        asked.append(candidate.iteration)
+        return Approval(len(asked) > 1, "Name it better")
+
+    judge = f"ls >>{tmp_path}/seen; tee -a {tmp_path}/judged | grep -q hack && echo Not sure || echo PASS"
+    result = await play(
+        GREEN | {"lint": "x"},
+        "rm lint; touch ci.yml",
+        "rm ci.yml; seq 40 >cart.py",
+        {"cart.py": "hack = 1\n"},
+        {"cart.py": "t = 42\n"},
+        {"cart.py": "total = 42\n"},
+        max=6,
+        approve=approve,
+        verification=Verification(
+            commands=("! ls lint",),
+            forbidden=("*.yml",),
+            max_diff_lines=20,
+            judge=Judge(command=judge, rubric="Tidy"),
+        ),
+    )
+
+    objections = [each.verified.failing for each in result.checkpoints[1:]]
+    steps = ["! ls lint", "forbidden", "diff-size", "judge", "person"]
+    assert objections == [*([f"verify:{step}"] for step in steps), []]
+    assert (result.verdict, asked, (tmp_path / "seen").read_text()) == ("done", [5, 6], "")
+    assert (tmp_path / "judged").read_text().count("Tidy") == 3
+    assert "Name it better" in prompt(tmp_path, 6)
+
+
+@pytest.mark.parametrize(
+    ("lower", "scores", "ending"),
+    [(False, (70, 95), ("done", 2)), (False, (70, 65), ("escalate", 1)), (True, (55, 58), ("escalate", 1))],
+)
+async def test_a_score_decides_what_is_progress_and_when_it_is_enough(play, project, lower, scores, ending):
+    commit(project, {"score": "TOTAL 61%"})
+    score = Score(pattern=r"TOTAL (\d+)%", threshold=10 if lower else 90, lower_is_better=lower)
+
+    result = await play(*({"score": f"TOTAL {n}%"} for n in scores), check="cat score", score=score)
+
+    assert (result.verdict, result.best, result.iterations) == (*ending, 2)
+
+
+async def test_old_runs_lose_their_snapshots_and_keep_their_work(play, project, settings):
+    result = await play(GREEN)
+    write(result.worktree.root, {"later.txt": "a person's\n"})
+    runs = Runs(settings.state_dir)
+    prune(runs, 3600)
+    assert result.worktree.exists()
+
+    prune(runs, 0)
+
+    assert (runs.load(result.run), result.worktree.home.exists()) == (None, False)
+    assert git(project, "for-each-ref", "refs/loopwarden") == ""
+    assert git(project, "show", f"{result.worktree.branch}:later.txt") == "a person's"
