@@ -56,7 +56,7 @@ class Story:
         self.now = item.time
         return item
 
-    def tell(self, kind, after=5, **fields):
+    def tell(self, kind, /, after=5, **fields):
         self.now += timedelta(seconds=after)
         return self.decide([self.admit({"type": kind, "loop": self.name, "actor": "agent"} | fields)])[0]
 

@@ -1,0 +1,116 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from loopwarden.evidence.shell.effects import effects_of
+
+
+@pytest.mark.parametrize(
+    ("command", "reads"),
+    [
+        ("cd x && grep -rn 'a > b | rm' . 2>/dev/null | head", True),
+        ("git -C x log --grep 'git push'; sed -n 1,5p a.py", True),
+        ("python -m loopwarden status", True),
+        ("find . -name '*.py' -delete", False),
+        ('echo "$(rm a.py)"', False),
+        ("git branch topic", False),
+        ("cat a > b", False),
+        ("make", False),
+    ],
+)
+def test_reading_is_told_from_doing(command, reads):
+    assert effects_of(command).reads is reads
+
+
+@pytest.mark.parametrize(
+    ("command", "writes"),
+    [
+        ("cd src && sed -i -e 's/a/b/' a.py b.py", ("src/a.py", "src/b.py")),
+        ("cat <<'EOF' > a.py\nrm b.py > c.py\nEOF\npython a.py", ("a.py",)),
+        ("bash -lc 'echo hi | tee -a \"my notes.txt\"'", ("my notes.txt",)),
+        ("perl -pi -e 's/a/b/' a.pl", ("a.pl",)),
+        ("python - <<EOF\np = Path('a.py')\np.write_text('')\nEOF", ("a.py",)),
+        ("apply_patch <<'EOF'\n*** Update File: a.py\nEOF", ("a.py",)),
+        ("cp /tmp/a.py src/", ("src/a.py",)),
+        ("pytest 2>&1 | tee out.log", ()),
+    ],
+)
+def test_written_files_are_found(command, writes):
+    assert effects_of(command).writes == writes
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pytest a.py",
+        "cd x && A=1 timeout 60 python3.12 -m pytest -q --tb short ./a.py",
+        "uv run pytest -v a.py",
+    ],
+)
+def test_one_selection_has_one_key_however_it_is_started(command):
+    shell = effects_of(command)
+    assert (shell.runs.key, shell.hides_exit) == ("pytest a.py", False)
+    assert effects_of(f"{command} | tail").hides_exit
+
+
+@pytest.mark.parametrize(
+    ("command", "gates"),
+    [
+        ("env A=1 git -c a=b push", ("push",)),
+        ("sh -c 'gh -R a/b pr merge 7'", ("merge",)),
+        ("kubectl apply -f x.yaml", ("deploy",)),
+        ("rm -rf data", ("delete",)),
+        ("gh api -X PUT repos/a/b/branches/main/protection", ("api",)),
+        ("curl -d x=1 https://example.com", ("api",)),
+        ("rm -rf node_modules /tmp/x; rm a.py", ()),
+        ("gh api repos/a/b; curl -d x=1 localhost:8000", ()),
+        ("git commit -m 'git push later'", ()),
+    ],
+)
+def test_gates_are_found(command, gates):
+    assert effects_of(command).gates == gates
+
+
+@pytest.mark.parametrize(
+    ("command", "restores"),
+    [
+        ("git checkout HEAD a.py", ("a.py",)),
+        ("git reset --hard", (".",)),
+        ("git checkout main", ()),
+        ("git restore --staged a.py", ()),
+    ],
+)
+def test_rollbacks_are_found(command, restores):
+    assert effects_of(command).restores == restores
+
+
+@pytest.mark.parametrize(
+    ("command", "reserved"),
+    [
+        ("python -m loopwarden --config c.toml resume", True),
+        ("loopwarden known add x", True),
+        ("loopwarden card approve x", True),
+        ("loopwarden reset --reason ''", True),
+        ("loop-detector --reset", True),
+        ("""echo '{"type": "extend", "max": 9}' | loopwarden emit""", True),
+        ("loopwarden emit events.jsonl", True),
+        ("""echo '{"type": "reset", "reason": "use integers"}' | loopwarden emit""", False),
+        ("loopwarden known list", False),
+        ("loopwarden resume --help", False),
+        ("echo loopwarden resume", False),
+    ],
+)
+def test_a_persons_commands_are_found(command, reserved):
+    assert bool(effects_of(command).reserved) is reserved
+
+
+PIECES = (
+    "git checkout -- rm sed -i bash -c python -m loopwarden pytest -k cd cp gh <<E E ' \" \\ $( ) | && > \n"
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from(PIECES.split(" ")), max_size=8))
+def test_any_text_is_read_and_what_only_reads_changes_nothing(pieces):
+    shell = effects_of(" ".join(pieces))
+    assert not (shell.reads and (shell.writes or shell.gates or shell.runs))
