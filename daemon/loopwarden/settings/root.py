@@ -1,9 +1,9 @@
 """The top of the settings, and the tables that belong to no single feature."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveInt, SecretStr, field_validator, model_validator
 
 from loopwarden.locations import default_state_dir
 from loopwarden.model.limits import Limits
@@ -94,6 +94,13 @@ class Settings(Section):
     webhooks: dict[PartName, WebhookSettings] = {}
     schedules: dict[PartName, ScheduleSettings] = {}
     sinks: dict[PartName, SinkSettings] = {}
+
+    @model_validator(mode="after")
+    def _schedules_name_their_sinks(self) -> Self:
+        for name, schedule in self.schedules.items():
+            if schedule.sink and schedule.sink not in self.sinks:
+                raise ValueError(f"schedules.{name}.sink: no sink is named {schedule.sink!r}")
+        return self
 
     @property
     def reports_dir(self) -> Path:

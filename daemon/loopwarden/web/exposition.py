@@ -16,6 +16,9 @@ from loopwarden.model.outcomes import Status
 from loopwarden.sinks.part import Sinks
 from loopwarden.store.protocol import EVENTS, WEBHOOKS, StoreDown
 
+_Row = tuple[str, str, str, Mapping[str, float]]
+"""Name, help, label, and the value for each label."""
+
 
 class _Ready(Collector):
     def __init__(self, metrics: Iterable[Metric]) -> None:
@@ -39,7 +42,7 @@ async def exposition(runtime: Runtime, tally: Tally) -> tuple[bytes, str]:
 
 def _metrics(runtime: Runtime, tally: Tally, lag: Mapping[str, int]) -> Iterable[Metric]:
     sinks = runtime.part(Sinks).outlets.items()
-    counters = [
+    counters: list[_Row] = [
         (
             "events",
             "Events, by their outcome.",
@@ -61,7 +64,7 @@ def _metrics(runtime: Runtime, tally: Tally, lag: Mapping[str, int]) -> Iterable
         ),
         ("sink_undelivered", "Messages set aside.", "sink", {name: sink.kept for name, sink in sinks}),
     ]
-    gauges = [
+    gauges: list[_Row] = [
         ("lag_entries", "Entries not yet judged.", "stream", {**lag, "memory": runtime.engine.waiting}),
         (
             "part_up",
