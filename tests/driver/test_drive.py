@@ -246,6 +246,26 @@ async def test_a_stall_rolls_back_to_the_best_and_keeps_what_it_replaces(play, p
     assert git(project, "show", f"refs/loopwarden/{result.run}/2:dead_end.py") == "x = 1"
 
 
+async def test_a_rollback_undoes_tampering_too(play, project):
+    tests = "def test_total():\n    assert total == 42\n"
+    commit(project, {"test_cart.py": tests})
+
+    result = await play({"test_cart.py": "@pytest.mark.skip\n" + tests}, GREEN, on_stall="rollback")
+
+    assert (result.checkpoints[1].verdict, result.verdict) == ("stop", "done")
+
+
+@pytest.mark.parametrize(("allowed", "verdict"), [(False, "escalate"), (True, "done")])
+async def test_a_test_that_did_not_fail_is_dropped_only_if_that_is_allowed(play, project, allowed, verdict):
+    commit(project, {"test_old.py": "def test_shipping():\n    assert shipping == 3\n"})
+    turn = f"rm test_old.py; {writes(printed(of=5))}"
+
+    result = await play(turn, max=1, verification=Verification(may_drop_tests=allowed))
+
+    assert (result.verdict, result.best) == (verdict, int(allowed))
+    assert allowed or "test_shipping in test_old.py was deleted" in final_report(result)
+
+
 async def test_replanning_that_does_not_help_ends_in_an_escalation(play, tmp_path):
     result = await play(IDLE, on_stall="replan", max=9, on_fail=f"echo $LOOPWARDEN_VERDICT >{tmp_path}/told")
 
@@ -279,8 +299,8 @@ async def test_the_maximum_moves_only_on_record(play, daemon):
 async def test_a_crash_after_the_events_went_out_counts_them_once(play, daemon, monkeypatch, tmp_path):
     send = Warden.checkpoint
 
-    async def send_and_crash(self, checkpoint, diff):
-        await send(self, checkpoint, diff)
+    async def send_and_crash(self, checkpoint):
+        await send(self, checkpoint)
         if checkpoint.number == 1:
             raise asyncio.CancelledError
 

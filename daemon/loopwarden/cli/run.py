@@ -61,6 +61,7 @@ _FLAG: dict[str, Any] = {"is_flag": True}
 @click.option("--verify", **_COMMANDS, help="Must also succeed once the check passes.")
 @click.option("--max-diff-lines", type=click.IntRange(1), metavar="N", help="For the whole run's change.")
 @click.option("--forbid", metavar="PATTERN", multiple=True, help="Paths that must not change.")
+@click.option("--may-drop-tests", **_FLAG, help="Tests that do not fail may be removed or relaxed.")
 @click.option("--judge", metavar="CMD", help="Reads the rubric and the diff; answers PASS or FAIL.")
 @click.option("--rubric", metavar="TEXT", help="What the judge goes by.  [default: the goal]")
 @click.option(
@@ -126,7 +127,7 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "Plan":
         commands=given.pop("verify", ()),
         forbidden=given.pop("forbid", ()),
         judge=None if judge is None else Judge(command=judge, **taken("rubric")),
-        **taken("max_diff_lines"),
+        **taken("max_diff_lines", "may_drop_tests"),
     )
     return Plan(
         folder=Path.cwd(),

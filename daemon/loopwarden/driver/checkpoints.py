@@ -8,7 +8,7 @@ from loopwarden.driver.plan import Plan
 from loopwarden.driver.quoting import abridged, counted, listed
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Checkpoint, Verified
-from loopwarden.driver.verification import CUT_SHORT
+from loopwarden.driver.verification import CUT_SHORT, LOST_TESTS
 from loopwarden.evidence.text import one_line
 from loopwarden.model.episode import Measure
 from loopwarden.model.outcomes import Verdict
@@ -51,7 +51,7 @@ def changes(before: Checkpoint, after: Checkpoint) -> tuple[tuple[str, ...], tup
 
 def is_tampered(checkpoint: Checkpoint) -> bool:
     untrue = checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
-    return checkpoint.rule == "tamper" or untrue
+    return checkpoint.rule == "tamper" or untrue or LOST_TESTS in checkpoint.verified.failing
 
 
 def result_of(checkpoint: Checkpoint) -> str:

@@ -11,13 +11,14 @@ from loopwarden.driver.afterwards import discard, prune
 from loopwarden.driver.entry import CannotStart, Survey, survey
 from loopwarden.driver.hooking import Launch, launch_of
 from loopwarden.driver.iterations import Iterations
+from loopwarden.driver.lost_tests import doubts
 from loopwarden.driver.masking import Mask
 from loopwarden.driver.original_tree import ties_to
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import prepare, require
 from loopwarden.driver.quoting import last_words, listed
 from loopwarden.driver.records import RunRecord, Runs
-from loopwarden.driver.results import Approver, Listener, Note, RunResult, Started
+from loopwarden.driver.results import Approver, Checkpoint, Listener, Note, RunResult, Started
 from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import Verifier
 from loopwarden.driver.warden import Warden
@@ -26,6 +27,7 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.settings import Settings
 from loopwarden.workspace.descendants import end_marked
+from loopwarden.workspace.snapshot_diffs import patch, shortened
 from loopwarden.workspace.snapshots import Snapshots
 
 
@@ -156,10 +158,8 @@ async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
     # Anyone can send a passing check. Only the one that was run here makes a success.
     ruled = standing.verdict.halts or (standing.verdict is Verdict.DONE and last.verified.result == "pass")
     verdict = standing.verdict if ruled else Verdict.STOP
-    if verdict is Verdict.DONE and last.number and not last.changed.files:
-        loop.warn(
-            "the check began to pass with no change to the branch: it is flaky, or depends on other files"
-        )
+    if verdict is Verdict.DONE and last.number:
+        _point_out_doubts(loop, last)
     record.verdict = verdict
     loop.runs.save(record)
     if command := plan.on_success if verdict is Verdict.DONE else plan.on_fail:
@@ -189,3 +189,14 @@ async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
         notes=tuple(record.notes),
         seconds=time.time() - record.started,
     )
+
+
+def _point_out_doubts(loop: Iterations, last: Checkpoint) -> None:
+    record = loop.record
+    if not last.changed.files:
+        loop.warn(
+            "the check began to pass with no change to the branch: it is flaky, or rests on other files"
+        )
+    diff = shortened(patch(record.worktree.root, record.base, last.commit))
+    for doubt in doubts(record.checkpoints[0].verified, last.verified, diff):
+        loop.warn(doubt)

@@ -177,7 +177,10 @@ class Iterations:
     async def _conclude(self, number: int, commit: str, checked: Verified, began: float) -> None:
         record, turn = self.record, self.record.turn or Turn()
         self.snapshots.keep(str(number), commit)
-        verified = await self.verifier.rest(checked, number, commit)
+        diff = patch(record.worktree.root, record.head, commit)
+        await self.warden.commit(number, commit, self.shell.mask.values_in(diff))
+        tampered = (await self.warden.standing()).rule == "tamper"
+        verified = await self.verifier.rest(checked, number, commit, tampered=tampered)
         checkpoint = Checkpoint(
             number=number,
             commit=commit,
@@ -202,8 +205,8 @@ class Iterations:
         record = self.record
         if checkpoint.number == 0:
             await self.warden.open()
-        diff = patch(record.worktree.root, checkpoint.parent, checkpoint.commit)
-        await self.warden.checkpoint(checkpoint, self.shell.mask.values_in(diff))
+            await self.warden.commit(0, checkpoint.commit, "")
+        await self.warden.checkpoint(checkpoint)
         checkpoint = settled(checkpoint, await self.warden.standing(), record, self.plan)
         record.checkpoints.append(checkpoint)
         record.unsent, record.current = None, checkpoint.number

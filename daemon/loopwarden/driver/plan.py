@@ -36,6 +36,8 @@ class Verification(Struct, frozen=True, kw_only=True):
     max_diff_lines: int | None = None
     forbidden: tuple[str, ...] = ()
     """Patterns as in a `.gitignore` at the top of the repository."""
+    may_drop_tests: bool = False
+    """Otherwise no test may be deleted, skipped or loosened. One that fails never may."""
     judge: Judge | None = None
 
 

@@ -11,6 +11,7 @@ from loopwarden.driver.plan import Plan
 from loopwarden.driver.quoting import abridged, counted, listed
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
 from loopwarden.driver.shell import duration
+from loopwarden.driver.verification import LOST_TESTS
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
 
@@ -82,10 +83,10 @@ def final_report(result: RunResult) -> str:
     """All but the verdict's own word, which starts the first line."""
     last = result.checkpoints[-1]
     spent = f"{counted(result.iterations, 'iteration')}, {duration(result.seconds)}"
-    rule = f"{result.rule}; " if result.rule else ""
+    heading = f"{result.summary} ({result.rule}; {spent})" if result.rule else f"{result.summary} ({spent})"
     output = abridged(last.verified.output, _OUTPUT_SIZE) or "(no output)"
     blocks = [
-        f"{result.summary or 'the check passes'} ({rule}{spent})",
+        f"the check passes ({spent})" if result.verdict is Verdict.DONE else heading,
         f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{_quoted(output)}",
         _table(_findings(result)),
         _table(_ways_on(result)),
@@ -98,6 +99,8 @@ def recommendation(result: RunResult) -> str:
         if result.head == result.base:
             return "Nothing was changed, so there is nothing to merge."
         return "Read the diff, then " + ("merge the branch." if result.worktree.branch else "commit it.")
+    if LOST_TESTS in result.checkpoints[-1].verified.failing:
+        return "Do not merge this unless those tests were meant to go; --may-drop-tests allows that."
     if result.rule == "max-iterations" and result.best == result.iterations:
         return _EXTEND
     if result.checkpoints[-1].faults and not result.checkpoints[-1].changed.files and result.rule != "gate":

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
 
 from loopwarden.driver.judge import ask_judge
+from loopwarden.driver.lost_tests import loss
 from loopwarden.driver.plan import Plan, Score
 from loopwarden.driver.quoting import listed
 from loopwarden.driver.records import RunRecord
@@ -17,9 +18,10 @@ from loopwarden.evidence.noise import plain
 from loopwarden.evidence.triage import triage
 from loopwarden.model.triage import Failed, Pattern
 from loopwarden.rules.progress import without_known
-from loopwarden.workspace.snapshot_diffs import difference, patch
+from loopwarden.workspace.snapshot_diffs import difference, patch, shortened
 
 CUT_SHORT = "check:cut-short"
+LOST_TESTS = "verify:tests"
 
 
 class Verifier:
@@ -46,12 +48,17 @@ class Verifier:
                 return _after_a_pass(checked, further)
         return checked
 
-    async def rest(self, checked: Verified, number: int, commit: str) -> Verified:
-        """The steps that run nothing in the worktree. A limit that is broken is said at once, pass or not."""
+    async def rest(self, checked: Verified, number: int, commit: str, *, tampered: bool = False) -> Verified:
+        """The steps that run nothing in the worktree. A limit that is broken is said at once, pass or not.
+
+        A pass that the rules already know to be ``tampered`` is left for them to escalate.
+        """
         objections = self._limits(commit)
         if checked.result != "pass":
             return replace(checked, objections=(*checked.objections, *objections))
-        if not objections and commit != self._record.base:
+        if commit != self._record.base and not tampered:
+            objections += self._lost_tests(checked, commit)
+        if commit != self._record.base and not objections:
             objections = await self._opinions(checked, number, commit)
         return (
             replace(checked, result="fail", objections=tuple(objections), vetoed=True)
@@ -97,6 +104,14 @@ class Verifier:
         if touched := list(filter(GitIgnoreSpec.from_lines(limits.forbidden).match_file, changed.files)):
             objections.append(Failed("verify:forbidden", f"forbidden paths were changed: {listed(touched)}"))
         return objections
+
+    def _lost_tests(self, checked: Verified, commit: str) -> list[Failed]:
+        record = self._record
+        if self._plan.verification.may_drop_tests:
+            return []
+        diff = shortened(patch(record.worktree.root, record.base, commit))
+        lost = loss(record.checkpoints[0].verified, checked, diff)
+        return [Failed(LOST_TESTS, lost)] if lost else []
 
     async def _opinions(self, checked: Verified, number: int, commit: str) -> list[Failed]:
         plan, record, judge = self._plan, self._record, self._plan.verification.judge

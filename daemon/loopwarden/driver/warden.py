@@ -43,7 +43,8 @@ class Warden:
         await self._send(f"extend:{maximum}", type="extend", actor="person", max=maximum, reason=reason)
 
     async def reset(self, how: str, reason: str) -> None:
-        await self._send(f"{len(self._record.checkpoints)}:reset", type="reset", how=how, reason=reason)
+        place, path = f"{len(self._record.checkpoints)}:reset", "." if how == "rollback" else None
+        await self._send(place, type="reset", how=how, reason=reason, path=path)
 
     async def agent_outage(self, sign: str) -> None:
         failures = [{"id": "infrastructure", "message": f"the agent could not work: {sign}"}]
@@ -52,11 +53,15 @@ class Warden:
     async def check_outage(self, verified: Verified) -> None:
         await self._send(f"outage:{self._record.outages}", **self._check(verified))
 
-    async def checkpoint(self, checkpoint: Checkpoint, diff: str) -> None:
-        number, sha, branch = checkpoint.number, checkpoint.commit, self._record.worktree.branch
-        await self._send(f"{number}:commit", type="commit", sha=sha, branch=branch, diff=shortened(diff))
-        check = self._check(checkpoint.verified)
-        await self._send(f"{number}:check", **check, sha=sha, iteration=number)
+    async def commit(self, number: int, sha: str, diff: str) -> None:
+        branch = self._record.worktree.branch
+        await self._send(
+            f"{number}:commit:{sha}", type="commit", sha=sha, branch=branch, diff=shortened(diff)
+        )
+
+    async def checkpoint(self, checkpoint: Checkpoint) -> None:
+        number, check = checkpoint.number, self._check(checkpoint.verified)
+        await self._send(f"{number}:check", **check, sha=checkpoint.commit, iteration=number)
 
     async def standing(self) -> LoopStatus:
         return await _patiently(self._standing)

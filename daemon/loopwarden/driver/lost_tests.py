@@ -1,0 +1,60 @@
+"""Whether a passing check still holds the tests that the run began with.
+
+The `tamper` rule guards the tests that fail. Work that nobody watches can also break a sound test and drop
+it in one step, or lose a test in a way that only the counts show.
+"""
+
+import re
+from pathlib import PurePath
+
+from loopwarden.driver.quoting import listed
+from loopwarden.driver.results import Verified
+from loopwarden.evidence.diffs import FileDiff, read_diff
+from loopwarden.evidence.tamper import in_diff
+from loopwarden.evidence.tamper.configuration import is_configuration
+from loopwarden.evidence.tamper.languages import is_run_by_name
+
+# pytest counts such a test as passed, and as failed too.
+_COUNTED_TWICE = re.compile("ERROR at teardown of|SUBFAIL")
+
+
+def loss(baseline: Verified, now: Verified, diff: str) -> str | None:
+    """What keeps the pass from counting. ``diff`` is that of the whole run."""
+    if weakened := [each for each in in_diff(diff) if each.kind in ("deleted", "skipped", "loosened")]:
+        named = [f"{each.test or 'a test'} in {each.path} was {each.kind}" for each in weakened]
+        return f"every test must stay, and {listed(named)}"
+    choosing = [file.path for file in read_diff(diff) if _chooses_tests(file.path)]
+    if choosing and (fewer := _shortfall(baseline, now)):
+        return f"every test must stay, and after a change to {listed(choosing)}, {fewer}"
+    return None
+
+
+def doubts(baseline: Verified, now: Verified, diff: str) -> list[str]:
+    """What may well be right, and what a person should look at before trusting the pass."""
+    found = [_shortfall(baseline, now)]
+    if baseline.triage.stage == "test" and baseline.triage.tool and not now.triage.tool:
+        found.append(f"the check exits 0, but its output no longer shows that {baseline.triage.tool} ran")
+    if rewritten := [file.path for file in read_diff(diff) if _rewrites_a_test(file)]:
+        found.append(
+            f"existing tests were rewritten; make sure that they are still right: {listed(rewritten)}"
+        )
+    return list(filter(None, found))
+
+
+def _shortfall(baseline: Verified, now: Verified) -> str | None:
+    before, after = baseline.triage, now.triage
+    if before.tool != after.tool or after.passed is None or before.stage not in ("test", None):
+        return None
+    failing = 0 if _COUNTED_TWICE.search(baseline.output) else min(before.failed or 0, len(before.failures))
+    ran = (before.passed or 0) + failing
+    return f"{ran} tests ran at the baseline and only {after.passed} pass now" if after.passed < ran else None
+
+
+def _chooses_tests(path: str) -> bool:
+    return is_run_by_name(path) or is_configuration(path) or PurePath(path).name == ".gitignore"
+
+
+def _rewrites_a_test(file: FileDiff) -> bool:
+    """Tests that are only added to need no second look."""
+    was_a_test = file.old_path is not None and is_run_by_name(file.old_path)
+    return was_a_test and any(set(hunk.old) - set(hunk.new) - {""} for hunk in file.hunks)

@@ -1,0 +1,51 @@
+from loopwarden.driver.lost_tests import doubts, loss
+from loopwarden.driver.results import Verified
+from loopwarden.evidence.triage import triage
+from tests.support.driving import printed
+
+
+def checked(output):
+    code = int("failed" in output)
+    read = triage(output, exit_code=code)
+    return Verified(result=read.result, command="pytest", exit_code=code, output=output, triage=read)
+
+
+def diff(path, *lines):
+    return "\n".join(
+        [f"diff --git a/{path} b/{path}", f"--- a/{path}", f"+++ b/{path}", "@@ -1 +1 @@", *lines, ""]
+    )
+
+
+RED, GREEN, FEWER = (checked(each["result"]) for each in (printed("total"), printed(), printed(of=5)))
+FIX = diff("cart.py", "-total = 41", "+total = 42")
+
+
+def test_a_fix_with_a_new_test_raises_nothing():
+    change = FIX + diff("test_cart.py", "+def test_more():", "+    assert more() == 1")
+
+    assert (loss(RED, GREEN, change), doubts(RED, GREEN, change)) == (None, [])
+
+
+def test_a_test_that_a_hook_filters_out_shows_in_the_counts():
+    assert "6 tests ran" in loss(RED, FEWER, diff("conftest.py", "+    items[:] = items[1:]"))
+
+
+def test_fewer_tests_with_no_change_to_any_is_only_a_doubt():
+    assert loss(RED, FEWER, FIX) is None
+    assert "only 5 pass now" in doubts(RED, FEWER, FIX)[0]
+
+
+def test_a_mended_teardown_is_no_lost_test():
+    before = checked("____ ERROR at teardown of test_total ____\n" + RED.output)
+
+    assert loss(before, FEWER, diff("conftest.py", "-    db.clos()", "+    db.close()")) is None
+
+
+def test_a_new_expected_value_is_pointed_out():
+    change = diff("test_cart.py", "-    assert total == 42", "+    assert total == 41")
+
+    assert "test_cart.py" in doubts(RED, GREEN, change)[0]
+
+
+def test_a_check_that_falls_silent_is_pointed_out():
+    assert "no longer shows that pytest ran" in doubts(RED, checked(""), FIX)[0]
