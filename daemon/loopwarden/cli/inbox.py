@@ -1,0 +1,95 @@
+"""``inbox``: what waits for a person."""
+
+import textwrap
+from urllib.parse import quote
+
+import click
+
+from loopwarden.cli.display import clock
+from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.client import Client, Json
+from loopwarden.errors import BadInput
+from loopwarden.model.names import short
+
+_LINES_IN_A_LIST = 8
+_DOES = {
+    "approve": "Let a gate, a pilot or a finished change through.",
+    "retry": "Have a blocked item or a refused change tried again; the agent reads the reason.",
+    "dismiss": "Take an item off the list. It lifts no escalation.",
+    "resume": "Lift an escalation.",
+    "extend": "Give a loop that ran out of iterations a higher maximum.",
+}
+
+
+@click.group(invoke_without_command=True, epilog=example("loopwarden inbox", "loopwarden inbox approve 3f9c"))
+@json_option
+@click.pass_context
+def inbox(context: click.Context, as_json: bool) -> None:
+    """List what waits for a person: escalations, blocked items, gates and pilots."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_, as_json=as_json)
+
+
+@inbox.command("list", epilog=example("loopwarden inbox list --json"))
+@json_option
+def list_(as_json: bool) -> None:
+    """List what waits, oldest first."""
+    waiting = Client().get("/v1/inbox")
+    if as_json:
+        print_json(waiting)
+    else:
+        blocks = [_as_text(item, _LINES_IN_A_LIST) for item in waiting["items"]]
+        click.echo("\n\n".join(blocks) or "Nothing waits for you.")
+
+
+@inbox.command(epilog=example("loopwarden inbox show 3f9c"))
+@click.argument("item", metavar="ID")
+@json_option
+def show(item: str, as_json: bool) -> None:
+    """Show one item with all of its evidence."""
+    fitting = [each for each in Client().get("/v1/inbox")["items"] if each["id"].startswith(item)]
+    if len(fitting) != 1:
+        raise BadInput(f"{item!r} fits {len(fitting) or 'no'} waiting items; `loopwarden inbox` lists them")
+    if as_json:
+        print_json(fitting[0])
+    else:
+        click.echo(_as_text(fitting[0], None))
+
+
+def _as_text(item: Json, most: int | None) -> str:
+    evidence = "\n".join(item["evidence"]).splitlines()
+    lines = [f"{item['id']}  {item['kind'].upper()}  {short(item['loop'])}  {clock(item['time'])}"]
+    body = [item["summary"], *(f"| {line}" for line in evidence[:most])]
+    if most and len(evidence) > most:
+        body.append(f"{len(evidence) - most} more lines: loopwarden inbox show {item['id']}")
+    if item["report"]:
+        body.append(f"Report: {item['report']}")
+    body.append(f"Next: loopwarden inbox {'|'.join(item['actions'])} {item['id']}")
+    return printable("\n".join([*lines, textwrap.indent("\n".join(body), "  ")]))
+
+
+def _add_action(action: str, does: str) -> None:
+    extends = action == "extend"
+    shown = f'loopwarden inbox {action} 3f9c{" --max 8" * extends} --reason "The fixture is mended"'
+
+    @click.argument("item", metavar="ID")
+    @click.option("--reason", default="", help="Why; it goes on record.")
+    @json_option
+    def act(item: str, as_json: bool, **grounds: object) -> None:
+        if not item:
+            raise BadInput("name an item; `loopwarden inbox` lists them")
+        answered = Client().post(f"/v1/inbox/{quote(item, safe='')}/{action}", grounds)
+        if as_json:
+            print_json(answered)
+        else:
+            goes_on = "; the daemon carries on with the card" * (
+                action != "dismiss" and bool(answered["owner"])
+            )
+            click.echo(printable(f"{answered['id']}  {action}: {answered['summary']}{goes_on}"))
+
+    maximum = click.option("--max", type=click.IntRange(1), required=True, help="The new maximum.")
+    inbox.command(action, help=does, epilog=example(shown))(maximum(act) if extends else act)
+
+
+for _action, _does in _DOES.items():
+    _add_action(_action, _does)
