@@ -27,7 +27,7 @@ FAILED tests/test_price.py::test_total - assert 41 == 42
 class Forge:
     """Answers as GitHub and GitLab document: a bearer token, pages with `Link`, `ETag` and 304.
 
-    `answers["GET /path"]` is JSON, text, bytes, or a function of the call that gives one of them or a response.
+    `answers["GET /path"]` is JSON, text, bytes, or a function of the call that gives one or a response.
     Its pages hold two items, whatever is asked.
     """
 

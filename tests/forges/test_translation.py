@@ -8,6 +8,7 @@ from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import Delivery, Lookup
 from loopwarden.forges.facts import repository_at
 from tests.forges.deliveries import (
+    REPOSITORY,
     SHOP,
     comment,
     ended,
@@ -113,6 +114,13 @@ def test_giteas_attempts_rise_and_a_queued_job_belongs_to_the_coming_one():
     life = recorded("pull-request-life")
     runs = [translated("gitea", life[line - 1])[0].run for line in (22, 28, 34, 40, 46, 49)]
     assert runs == [4001, 4001, 4002, 4002, 4003, 4003]
+
+
+def test_the_end_of_a_forgejo_run_is_a_summary_and_asks_for_its_jobs():
+    run = {"repository": REPOSITORY, "commit_sha": "a1", "workflow_id": "ci.yml", "status": "failure"}
+    delivery = Delivery({"x-forgejo-event": "action_run_failure"}, json.dumps({"run": run}).encode())
+    summary, lookup = translated("forgejo", delivery)
+    assert (summary.result, summary.summary, lookup) == ("fail", True, Lookup(f"{SHOP}@*", "checks", "a1"))
 
 
 def test_a_failed_gitlab_pipeline_gives_its_jobs_and_asks_for_the_heads():

@@ -140,6 +140,9 @@ def test_a_pull_request_is_triaged_stopped_fixed_and_merged(gitea, serve, redis_
                     each for each in story.outcome(status="rejected") if user in each["reason"]
                 ]
             )
+        assert "no write access" in story.outcome(status="rejected")[0]["reason"]
+        story.say("colleague", "/loopwarden extend 9 it is a large change")
+        story.outcome(type="extend", status="counted")
         assert story.loop()["verdict"] == "stop"
 
         story.push({"price.py": "def total(prices):\n    return sum(prices)\n"})

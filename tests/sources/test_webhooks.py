@@ -5,11 +5,11 @@ import random
 import pytest
 
 from loopwarden.forges.delivery import Delivery
-from loopwarden.model.events import Check
+from loopwarden.model.events import Check, Commit, Log
 from loopwarden.sources import forge_jobs, webhooks
-from loopwarden.store.protocol import BEGINNING, WEBHOOKS
-from tests.forges.deliveries import SECRET, ended, pushed, raw_entry, recorded, translated
-from tests.forges.stage import deliver, notice, outcomes, source
+from loopwarden.store.protocol import BEGINNING, WEBHOOKS, Entry
+from tests.forges.deliveries import SECRET, ended, pushed, raw_entry, recorded, signed, translated
+from tests.forges.stage import LOG, deliver, notice, outcomes, source
 from tests.support.relay import post, running_relay
 from tests.support.waiting import eventually, wait_for
 
@@ -71,6 +71,15 @@ async def test_the_settings_can_name_a_bot(make_runtime):
     assert (await runtime.archive.loop(f"{WIDGETS}#1")).forge.strict
 
 
+@pytest.mark.parametrize(("conclusion", "status"), [("failure", "counted"), ("success", "ignored")])
+async def test_deleting_a_branch_is_news_only_if_it_was_red(make_runtime, conclusion, status):
+    runtime = make_runtime(webhooks={"work": source()})
+    push = {"ref": "refs/heads/try", "before": "0" * 40, "after": "a1"}
+    await deliver(runtime, signed("push", push), ended("a1", 1, conclusion))
+    (outcome,) = await deliver(runtime, signed("push", {**push, "before": "a1", "after": "0" * 40}))
+    assert outcome.status == status
+
+
 def disordered(deliveries, provider, chance):
     """Some deliveries come again at any later time, and each head's results come in any order."""
     order, heads = list(deliveries), {}
@@ -89,10 +98,22 @@ def disordered(deliveries, provider, chance):
     return order
 
 
+def with_answers(events):
+    """As with a token: every failure has the same log, and every head its diff."""
+    for event in events:
+        yield event
+        if isinstance(event, Check) and event.result == "fail" and not event.summary:
+            yield Log(loop=event.loop, name=event.name, sha=event.sha, output=LOG)
+        if isinstance(event, Commit):
+            yield Commit(loop=event.loop, sha=event.sha, diff="")
+
+
 async def assert_order_does_not_matter(make_runtime, provider, deliveries, seeds):
     async def ending(order):
         runtime = make_runtime(webhooks={"work": {"provider": provider, "insecure": True, "bots": ["*"]}})
-        await deliver(runtime, *order)
+        entries = [Entry("1-0", raw_entry("work", each)) for each in order]
+        events = [event for entry in entries for event in await webhooks.translate(runtime, entry)]
+        await runtime.engine.submit(*with_answers(events))
         loops = [loop async for loop in runtime.archive.loops()]
         return {
             loop.name: (loop.iterations, loop.standing.verdict, loop.forge.head.colour)
@@ -104,19 +125,23 @@ async def assert_order_does_not_matter(make_runtime, provider, deliveries, seeds
     assert expected
     for seed in range(seeds):
         assert await ending(disordered(deliveries, provider, random.Random(seed))) == expected, f"seed {seed}"
+    return expected
 
 
 @pytest.mark.parametrize(
-    ("name", "lines"),
+    ("name", "lines", "number", "ending"),
     [
-        ("pull-request-life", 52),
-        ("pull-request-life", 71),
-        ("pull-request-life", 75),
-        ("fork-and-edge-cases", 62),
+        ("pull-request-life", 41, 1, (2, "stop", "red")),
+        ("pull-request-life", 71, 1, (2, "ok", "green")),
+        ("pull-request-life", 75, 1, (2, "done", "green")),
+        ("fork-and-edge-cases", 50, 2, (2, "ok", "green")),
     ],
 )
-async def test_doubling_and_shuffling_change_neither_iterations_nor_verdict(make_runtime, name, lines):
-    await assert_order_does_not_matter(make_runtime, "gitea", recorded(name)[:lines], seeds=8)
+async def test_doubling_and_shuffling_change_neither_iterations_nor_verdict(
+    make_runtime, name, lines, number, ending
+):
+    endings = await assert_order_does_not_matter(make_runtime, "gitea", recorded(name)[:lines], seeds=8)
+    assert endings[f"{WIDGETS}#{number}"] == ending
 
 
 @pytest.mark.parametrize(("provider", "count"), [("github", 2), ("gitlab", 3)])

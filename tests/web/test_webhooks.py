@@ -102,6 +102,14 @@ async def test_a_full_backlog_gets_503(receiver):
     assert [await post(client, pushed("a1")) for _ in range(3)] == [202, 202, 503]
 
 
+async def test_a_backlog_that_is_worked_off_gets_none(receiver):
+    client, runtime = await receiver(http={"max_backlog": 2})
+    webhooks.start(runtime)
+    for number in range(5):
+        assert await post(client, pushed(f"a{number}")) == 202
+        await eventually(lambda number=number: outcomes(runtime, reason=f"the head is now a{number}"))
+
+
 async def test_with_redis_down_it_answers_503_and_loses_nothing_that_it_accepted(redis_server, receiver):
     client, runtime = await receiver(redis={"url": redis_server.url})
     assert await post(client, pushed("a1")) == 202

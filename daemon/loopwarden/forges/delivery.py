@@ -49,7 +49,13 @@ class Lookup(Struct, tag="lookup"):
     """For a branch; a pull request's head is asked for."""
 
 
-Found = Event | Dismissal | Lookup
+class Relabelled(Struct):
+    """A pull request's labels have changed, and the delivery does not say which."""
+
+    loop: str
+
+
+Found = Event | Dismissal | Lookup | Relabelled
 
 
 def ignored(reason: str) -> list[Found]:

@@ -76,9 +76,12 @@ class Pull(Struct, kw_only=True, frozen=True):
     ) -> list[Found]:
         """``labels`` were added or removed; if they are, nothing else has changed."""
         if labels and all(label in context.own_labels for label in labels):
-            reason = "loopwarden's own label came back"
-            return [Dismissal(status=Status.ECHO, reason=reason, loop=self.loop, type="commit")]
+            return [label_echo(self.loop)]
         return [self.head(actor, previous)] if self.open else ignored(f"pull request {self.number} is closed")
+
+
+def label_echo(loop: str) -> Dismissal:
+    return Dismissal(status=Status.ECHO, reason="loopwarden's own label came back", loop=loop, type="commit")
 
 
 def repository_at(url: str, path: str | None = None) -> str:
@@ -100,9 +103,9 @@ def pushed(repository: str, ref: str, before: str, sha: str, actor: str) -> list
     branch = ref.removeprefix("refs/heads/")
     if branch == ref:
         return ignored(f"{ref[:100]} is not a branch")
-    if not sha.strip("0"):
-        return ignored(f"the branch {branch[:100]} was deleted")
     loop = str(ForgeName(repository, branch=branch))
+    if not sha.strip("0"):
+        return [Close(loop=loop, id=before and f"deleted:{before}", actor=actor)]
     return [
         Commit(
             loop=loop, id=f"push:{before}:{sha}", actor=actor, sha=sha, previous=before or None, branch=branch

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from loopwarden.forges import facts
-from loopwarden.forges.delivery import Context, Delivery, Found, decode, ignored, unused
+from loopwarden.forges.delivery import Context, Delivery, Found, Relabelled, decode, ignored, unused
 from loopwarden.model.events import Check, CheckResult, Comment
 from loopwarden.model.names import ForgeName
 
@@ -209,7 +209,9 @@ def pull_request(delivery: Delivery, context: Context) -> list[Found]:
     if body.action in _LABEL_CHANGES:
         changes = body.changes or _Changes()
         labels = [body.label, *(changes.added_labels or ()), *(changes.removed_labels or ())]
-        return pull.changed(body.actor, [label.name for label in labels if label], context)
+        names = [label.name for label in labels if label]
+        unnamed = [Relabelled(pull.loop)] if context.own_labels and not names else []
+        return [*unnamed, *pull.changed(body.actor, names, context)]
     if body.action in _PULL_CHANGES:
         return pull.changed(body.actor, (), context, body.before)
     return unused("pull_request", body.action)

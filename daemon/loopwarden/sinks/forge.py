@@ -12,6 +12,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.forges.api import Api
 from loopwarden.forges.comment import comment, description
+from loopwarden.forges.delivery import Relabelled
 from loopwarden.forges.facts import MARKER, digest
 from loopwarden.forges.table import open_api
 from loopwarden.forges.transport import Busy, Refused
@@ -21,6 +22,7 @@ from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.settings.forge_sink import ForgeSinkSettings
 from loopwarden.sinks.protocol import Message, NotDelivered, Sink
+from loopwarden.sources.forge_intake import labellings
 
 _WORTH_A_COMMENT = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
 
@@ -128,9 +130,12 @@ class ForgeSink(Sink[ForgeSinkSettings]):
 
     async def _label(self, api: Api, where: ForgeName, loop: Loop, written: Written) -> None:
         wanted = self.settings.label if loop.standing.verdict.halts else None
-        if written.label and written.label != wanted:
+        if wanted == written.label:
+            return
+        await labellings(self.runtime).put(loop.name, Relabelled(loop.name))
+        if written.label:
             await api.set_label(where, written.label, present=False)
-        if wanted and wanted != written.label:
+        if wanted:
             await api.set_label(where, wanted, present=True)
         written.label = wanted
 

@@ -9,9 +9,12 @@ from msgspec.structs import replace
 
 from loopwarden.engine.commits import JOBS_PREFIX
 from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.shelf import Shelf
 from loopwarden.forges.commands import command_in, refusal
-from loopwarden.forges.delivery import Context, Found, Lookup
-from loopwarden.model.events import Comment, Commit, Event, Extend, Resume
+from loopwarden.forges.delivery import Context, Found, Lookup, Relabelled
+from loopwarden.forges.facts import label_echo
+from loopwarden.model.events import Close, Comment, Commit, Event, Extend, Resume
+from loopwarden.model.forge_state import head_state
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
@@ -19,7 +22,8 @@ from loopwarden.model.parsing import parse_event
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.settings import Settings
 from loopwarden.settings.forge_sink import ForgeSinkSettings
-from loopwarden.settings.webhooks import WebhookSettings
+
+_ECHO_SECONDS = 60.0
 
 
 class Authorise(Struct, tag="authorise"):
@@ -45,28 +49,50 @@ def context_of(settings: Settings, name: str) -> Context:
     return Context(labels, settings.webhooks[name].token is not None)
 
 
+def labellings(runtime: Runtime) -> Shelf[Relabelled]:
+    """The pull requests whose label loopwarden has just changed."""
+    return Shelf(runtime.store, "labelling", Relabelled, _ECHO_SECONDS)
+
+
 async def screened(runtime: Runtime, way: str, name: str, found: Iterable[Found]) -> list[Event | Dismissal]:
     """The events for the engine. Errands are stored first, so a crash can repeat one but not lose it."""
-    source = runtime.settings.webhooks[name]
     events: list[Event | Dismissal] = []
     for item in found:
         if isinstance(item, Lookup):
-            if source.token:
+            if runtime.settings.webhooks[name].token:
                 await send_errand(runtime, name, item)
+        elif isinstance(item, Relabelled):
+            # The labels are passed on all the same, in case a person has changed another meanwhile.
+            if await labellings(runtime).get(item.loop):
+                events.append(label_echo(item.loop))
         elif isinstance(item, Dismissal):
             events.append(item)
         else:
-            # Read back, so that a forge's values meet the limits that anyone else's do.
-            event = parse_event(msgspec.json.encode(_marked(replace(item, source=f"{way}:{name}"), source)))
-            events.append(await _heard(runtime, name, event) if isinstance(event, Comment) else event)
+            events.append(await _screen(runtime, name, replace(item, source=f"{way}:{name}")))
     return events
 
 
-def _marked(event: Event, source: WebhookSettings) -> Event:
-    if isinstance(event, Comment) and _is_among(event.actor, source.bots):
+async def _screen(runtime: Runtime, name: str, found: Event) -> Event | Dismissal:
+    # Read back, so that a forge's values meet the limits that anyone else's do.
+    event = parse_event(msgspec.json.encode(_marked(found, runtime.settings, name)))
+    if isinstance(event, Comment):
+        return await _heard(runtime, name, event)
+    if isinstance(event, Close) and (where := forge_name(event.loop)) and where.branch:
+        # Most branches end with their pull request, which has said so already.
+        loop = await runtime.archive.loop(event.loop)
+        if loop is None or not (loop.standing.verdict.halts or head_state(loop) == "red"):
+            return Dismissal(status=Status.IGNORED, reason=f"the branch {where.branch[:100]} was deleted")
+    return event
+
+
+def _marked(event: Event, settings: Settings, name: str) -> Event:
+    bots = settings.webhooks[name].bots
+    if isinstance(event, Comment) and _is_among(event.actor, bots):
         return replace(event, bot=True)
-    if isinstance(event, Commit) and event.author and _is_among(event.author, source.bots):
-        return replace(event, agent=True)
+    if isinstance(event, Commit):
+        own = context_of(settings, name).own_labels
+        agent = True if event.author and _is_among(event.author, bots) else event.agent
+        return replace(event, agent=agent, labels=[label for label in event.labels if label not in own])
     return event
 
 

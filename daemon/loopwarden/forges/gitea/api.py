@@ -13,6 +13,7 @@ from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
 
 _REVIEWS = {"APPROVED": "approved", "REQUEST_CHANGES": "changes_requested", "COMMENT": "commented"}
+_OWNED_BY_A_USER = 405
 _LABEL_COLOUR = "#d93f0b"
 
 
@@ -36,6 +37,7 @@ class _Review(Struct):
 
 class _Run(Struct):
     id: int
+    head_sha: str = ""
 
 
 class _Runs(Struct):
@@ -75,7 +77,7 @@ class GiteaApi(HubApi):
         runs = (
             await self.http.get(f"{actions}/runs", _Runs, {"head_sha": sha, **self.FULL_PAGE})
         ).workflow_runs
-        for run in sorted(each.id for each in runs or ())[::-1]:
+        for run in sorted(each.id for each in runs or () if each.head_sha == sha)[::-1]:
             async for page in self.http.pages(f"{actions}/runs/{run}/jobs", _Jobs, self.FULL_PAGE):
                 if named := [job for job in page.jobs or () if job.name == name]:
                     return str(named[0].id)
@@ -96,6 +98,24 @@ class GiteaApi(HubApi):
                 inline = await self.said_at(f"{self.request(where)}/reviews/{review.id}/comments", pull.loop)
                 said += [each._replace(created=max(each.created, submitted)) for each in inline]
         return said
+
+    async def may_write(self, repository: str, login: str) -> bool:
+        """Only an administrator may ask outright."""
+        try:
+            return await super().may_write(repository, login)
+        except Refused as refusal:
+            # Those who can be assigned are those who may write, unless teams add some who only read.
+            if refusal.status != 403 or await self._has_teams(repository):
+                raise
+        users = await self.http.all(f"{self.at(repository)}/assignees", list[hub.User])
+        return any(each.login == login for each in users)
+
+    async def _has_teams(self, repository: str) -> bool:
+        try:
+            await self.http.get(f"{self.at(repository)}/teams", object)
+        except Refused as refusal:
+            return refusal.status != _OWNED_BY_A_USER
+        return True
 
     async def commit_diff(self, repository: str, sha: str) -> str:
         diff = await self.http.download(f"{self.at(repository)}/git/commits/{segment(sha)}.diff")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from loopwarden.forges import hub
 from loopwarden.model.events import Check
 
-JOB_PAGE = re.compile(r"/actions/runs/([0-9]{1,18})/jobs/([0-9]{1,18})$")
+JOB_PAGE = re.compile(r"/actions/runs/[0-9]+/jobs/[0-9]+(?:/attempt/[0-9]+)?$")
 
 _CONTEXT = re.compile(r"(?:.*? / )?(.+) \(\w+\)")
 _NO_VERDICT = ("Has been cancelled", "Has been skipped")

@@ -105,6 +105,42 @@ def _workflow_run(delivery: Delivery, _: Context) -> list[Found]:
     ]
 
 
+class _ForgejoRun(Struct):
+    repository: hub.Repository
+    commit_sha: str
+    workflow_id: str
+    status: str
+    html_url: str | None = None
+    stopped: str | None = None
+
+
+class _ForgejoRunPayload(Struct):
+    run: _ForgejoRun
+
+
+def _action_run(delivery: Delivery, _: Context) -> list[Found]:
+    """All that Forgejo sends of its CI is the end of a run; the API has the jobs."""
+    run = decode(delivery.payload, _ForgejoRunPayload).run
+    where, result = ForgeName(run.repository.name), hub.result_of("completed", run.status)
+    ended = facts.moment(run.stopped)
+    summary = facts.checked(
+        where, run.commit_sha, run.workflow_id, result, run=ended, url=run.html_url, summary=True
+    )
+    return [summary, Lookup(str(where), "checks", run.commit_sha)]
+
+
+class _Deletion(hub.Payload, kw_only=True):
+    ref: str
+    ref_type: str
+
+
+def _delete(delivery: Delivery, _: Context) -> list[Found]:
+    body = decode(delivery.payload, _Deletion)
+    if body.ref_type != "branch":
+        return ignored("what was deleted is not a branch")
+    return facts.pushed(body.repository.name, f"refs/heads/{body.ref}", "", "", body.actor)
+
+
 class _Review(Struct):
     content: str = ""
 
@@ -124,6 +160,10 @@ def _review(delivery: Delivery, state: str) -> list[Found]:
 
 
 _READERS = {
+    "action_run_failure": _action_run,
+    "action_run_recover": _action_run,
+    "action_run_success": _action_run,
+    "delete": _delete,
     "issue_comment": hub.issue_comment,
     "pull_request": hub.pull_request,
     "push": hub.push,

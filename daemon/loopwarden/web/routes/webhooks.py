@@ -73,7 +73,8 @@ def _entry(name: str, source: WebhookSettings, delivery: Delivery) -> dict[str, 
 async def _has_room(runtime: Runtime) -> bool:
     backlog = _backlogs.get(runtime) or _backlogs.setdefault(runtime, _Backlog())
     limit = runtime.settings.http.max_backlog
-    if time.monotonic() - backlog.counted >= _COUNT_SECONDS:
+    # The reckoning does not know what has been judged meanwhile, so it alone refuses nothing.
+    if backlog.size == limit or time.monotonic() - backlog.counted >= _COUNT_SECONDS:
         backlog.counted = time.monotonic()
         backlog.size = await runtime.store.backlog(WEBHOOKS, GROUP)
         full = backlog.size >= limit
