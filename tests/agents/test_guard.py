@@ -101,9 +101,40 @@ async def test_a_shell_write_is_an_edit_only_if_the_file_changed(claude, shop):
     await claude.shell("sed -i.bak s/0/1/ cart.py", run=True)
     await claude.shell("sed -i.bak s/absent/x/ cart.py", run=True)
 
-    assert (await claude.runtime.archive.loop(claude.loop)).episode.edits.get("cart.py", 0) <= 1
-    changed, unchanged = await claude.events("command")
-    assert (changed.writes, unchanged.writes) == (["cart.py"], [])
+    (edit,) = await claude.events("edit")
+    assert (edit.path, edit.old[:12], edit.new[:12]) == ("cart.py", "DISCOUNT = 0", "DISCOUNT = 1")
+    assert [each.writes for each in await claude.events("command")] == [[], []]
+
+
+async def test_a_file_that_is_not_text_is_named_among_the_commands_writes(claude):
+    await claude.shell(r"printf 'a\0b' > logo.bin", run=True)
+
+    assert [each.writes for each in await claude.events("command")] == [["logo.bin"]]
+
+
+async def test_a_test_that_is_skipped_through_the_shell_is_tampering(claude, shop):
+    (shop / "test_cart.py").write_text(
+        "class CartTest(TestCase):\n    def test_total(self):\n        check()\n"
+    )
+    await claude.send("post-shell-failing")
+    await claude.shell("sed -i.bak '2i\\\n    @unittest.skip(\"later\")\n' test_cart.py", run=True)
+
+    assert (await claude.runtime.archive.loop(claude.loop)).standing.rule == "tamper"
+
+
+async def test_a_stop_for_repeating_any_other_tool_denies_that_call_alone(claude):
+    fetch = {"tool_name": "WebFetch", "tool_input": {"url": "https://example.test/a", "prompt": "Read it"}}
+    for _ in range(8):
+        await claude.send("post-read", tool_response="404", **fetch)
+
+    assert denies(await claude.send("pre-read", **fetch))
+    assert await claude.send("pre-read", **fetch | {"tool_input": {"url": "https://example.test/b"}}) == {}
+
+
+async def test_edits_that_claude_code_turns_down_itself_still_defy_a_stop(claude):
+    await stop(claude)
+
+    assert [halts(await claude.send("batch-edit-no-match")) for _ in range(3)] == [False, False, True]
 
 
 async def test_an_unfounded_done_is_refused_until_a_person_is_called(hooks):

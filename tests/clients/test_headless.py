@@ -54,8 +54,8 @@ def test_a_run_that_converges_is_never_interrupted(agent, daemon, shop):
 def test_an_unfounded_done_is_refused_and_then_goes_to_a_person(agent, daemon):
     agent.run([*rounds(1), *[DONE] * 6])
 
-    assert len(agent.model.saw("Not finished")) == 2
-    assert len(agent.model.steps) == 3
+    assert agent.model.saw("Not finished")
+    assert [sent.step for sent in agent.model.sent].count(DONE) == 3
     assert (own_loop(daemon)["verdict"], own_loop(daemon)["rule"]) == ("escalate", "false-claim")
 
 

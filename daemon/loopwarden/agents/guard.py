@@ -103,15 +103,20 @@ class Guard:
             await self._runtime.engine.submit(refusal)
             reply = await self._replies.to(scene, Judgement(), listening, forbidden=reason)
         else:
-            others = self._overdue(scene)
-            judgement = await judging.ask(
-                self._runtime, tool_events.intents(scene, use), others, scene.session.halting
-            )
+            intents = await self._intents(scene, use)
+            judgement = await judging.ask(self._runtime, intents, self._overdue(scene), scene.session.halting)
             reply = await self._replies.to(scene, judgement, listening)
         tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
         if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
             await tool_events.open_call(scene, use, self._runtime.part(Versions))
         return reply
+
+    async def _intents(self, scene: Scene, use: ToolUse) -> list[Event]:
+        if use.kind != "other" or use.is_ours or not scene.session.halting:
+            return tool_events.intents(scene, use)
+        # Only if it is denied: once allowed, it would pass for a command that may be changing files.
+        intents: list[Event] = [tool_events.repetition(scene, use)]
+        return intents if (await judging.foresee(self._runtime, intents)).denial else []
 
     async def _events(self, scene: Scene) -> list[Event]:
         moment, session = scene.call.moment, scene.session
@@ -122,6 +127,7 @@ class Guard:
             events += turn_events.prompts(scene)
         elif moment is Moment.AFTER:
             for use in scene.call.tools:
+                events += tool_events.belated_intents(scene, use)
                 events += await tool_events.results(scene, use, self._runtime.part(Versions))
             events += turn_events.turn(scene, ends=False)
         elif moment in (Moment.FINISH, Moment.REST) and not _is_over(scene):

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import msgspec
+
 from loopwarden.agents.calls import Change, ToolUse
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import OpenCall, addresses_of
@@ -15,6 +17,8 @@ from loopwarden.workspace.versions import Versions
 
 _LEADING_CD = re.compile(r"""\s*cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|]+))\s*(?:&&|;|\n)""")
 _MOST_OPEN = 16
+_MOST_TOLD_APART = 10
+"""A command that writes more files is a sweep, which the rules must see as one."""
 
 
 def targets(scene: Scene, use: ToolUse, folder: Path | None = None) -> list[Path]:
@@ -38,6 +42,24 @@ def intents(scene: Scene, use: ToolUse) -> list[Event]:
         if (holder := scene.location_of(path)) and (name := holder.relative(path)) not in shown:
             found.append(Intent(**scene.stamp(scene.loop_at(holder), use.id, "intent", name), path=name))
     return found
+
+
+def repetition(scene: Scene, use: ToolUse) -> Intent:
+    """An intent for any other tool, spelt as the rules know a repeated call: its name, then its input."""
+    given = (
+        use.input if isinstance(use.input, str) else msgspec.json.encode(use.input, order="sorted").decode()
+    )
+    stamp = scene.stamp(scene.loop_at(scene.session.worked_in or scene.home), use.id, "intent")
+    return Intent(**stamp, command=f"{use.name}\n{given}")
+
+
+def belated_intents(scene: Scene, use: ToolUse) -> list[Event]:
+    """A client can turn an edit down before it asks its hooks. It defies a stop all the same."""
+    session, key = scene.session, _key(scene, use)
+    asked = key in session.open_calls or key in session.denied
+    return (
+        intents(scene, use)[:1] if use.kind == "edit" and not use.ok and session.halting and not asked else []
+    )
 
 
 async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
@@ -68,7 +90,7 @@ async def results(scene: Scene, use: ToolUse, versions: Versions) -> list[Event]
         return []
     session.tools += 1
     if use.kind == "command":
-        return [await _command(scene, use, opened, versions)]
+        return await _command(scene, use, opened, versions)
     edits = [await _edit(scene, use, change, opened, versions) for change in use.changes]
     stamp = scene.stamp(scene.loop_at(session.worked_in or scene.home), use.id, "tool")
     return [edit for edit in edits if edit] or [
@@ -93,24 +115,30 @@ def unreported_failures(scene: Scene) -> list[Event]:
     return failures
 
 
-async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versions) -> Command:
+async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versions) -> list[Event]:
+    """What it wrote comes first, as edits with their text if that is known: `sed` can skip a test too."""
     location = _place_of(scene, use, opened.folder)
-    stamp = scene.stamp(scene.loop_at(location), use.id, "command")
-    event = Command(
-        **stamp, command=use.command, output=use.output, exit_code=use.exit_code, writes=[], digests={}
-    )
+    loop, edits = scene.loop_at(location), []
+    command = Command(**scene.stamp(loop, use.id, "command"), command=use.command, output=use.output)
+    command.exit_code = use.exit_code
     if use.exit_code is None and (transcript := scene.session.transcripts.get(scene.call.transcript)):
-        event.exit_code = transcript.exit_codes.get(use.id)
-    for path in targets(scene, use, opened.folder):
-        if scene.location_of(path) != location:
-            continue
+        command.exit_code = transcript.exit_codes.get(use.id)
+    paths = [path for path in targets(scene, use, opened.folder) if scene.location_of(path) == location]
+    for path in paths:
         seen, before = await versions.after_edit(location, path), opened.contents.get(path)
-        if seen.digest and seen.digest != (before.digest if before else ABSENT):
-            event.writes.append(name := location.relative(path))
-            event.digests[name], event.time = seen.digest, event.time or seen.time
+        if not seen.digest or seen.digest == (before.digest if before else ABSENT):
+            continue
+        name, after = location.relative(path), read_content(path)
+        old, new = before.text if before else None, after.text if after else None
+        if old is None or new is None or len(paths) > _MOST_TOLD_APART:
+            command.writes.append(name)
+            command.digests[name], command.time = seen.digest, command.time or seen.time
+        else:
+            stamp = scene.stamp(loop, use.id, "edit", name)
+            edits.append(Edit(**stamp, path=name, old=old, new=new, digest=seen.digest, time=seen.time))
     if not effects_of(use.command).reads:
         scene.session.worked_in = location
-    return event
+    return [*edits, command]
 
 
 async def _edit(
