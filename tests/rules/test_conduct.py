@@ -11,6 +11,8 @@ from tests.support.story import Story
         ("sleep 5; ./status", "step 2", "ok"),
         ("./status", "job 81 is still running", "ok"),
         ("./status", "the daemon is not running", "stop"),
+        ("./status", '{\n"status": "running"\n}', "ok"),
+        ("./status", "Running the query\nno rows", "stop"),
         ("./status", "step 2", "stop"),
     ],
 )

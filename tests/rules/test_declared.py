@@ -126,3 +126,12 @@ def test_a_work_list_is_stuck_only_when_nothing_gets_done(work, rule):
     story = opened()
     rules = [story.tell("check", result="partial", work=each).rule for each in work.split()]
     assert rules == [None] * (len(rules) - 1) + [rule]
+
+
+def test_failing_tests_that_vanish_are_a_failed_iteration():
+    story = opened(max=1)
+    story.check("total")
+    assert (
+        story.tell("check", result="pass", output="no tests ran in 0.01s\n", iteration=1).verdict
+        == "escalate"
+    )

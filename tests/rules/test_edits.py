@@ -108,3 +108,26 @@ def test_a_tick_creates_no_loop():
     story = Story()
     assert story.tell("tick").status == "ignored"
     assert not any(story.documents.values())
+
+
+def test_adding_debugging_output_is_no_retry():
+    story = Story()
+    for n in range(10):
+        story.test("total", value=n)
+        story.tell("edit", path="a.py", old=f"x{n}\n", new=f'x{n}\nprint("DEBUG", x{n})\n')
+    assert story.loop.episode.edits == {}
+
+
+def test_trying_many_inputs_on_a_program_is_no_edit():
+    story = Story()
+    for n in range(25):
+        story.run(f"echo {n} > input.dat; ./program", f"result {n}", writes=["input.dat"])
+    assert story.standing == ("ok", None)
+
+
+def test_a_rollback_leaves_the_other_files_of_the_episode_to_roll_back():
+    story = Story(stop_edits=1)
+    story.rework()
+    started = story.loop.episode.started
+    assert story.tell("reset", how="rollback", path="shop/cart.py").verdict == "ok"
+    assert story.loop.episode.started == started

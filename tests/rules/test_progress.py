@@ -122,3 +122,19 @@ def test_a_known_failure_does_not_hide_a_new_one():
     story.test("legacy_a", "total")
     assert [failed.id for failed in story.loop.failure.failures] == ["tests/test_cart.py::test_total"]
     assert story.tell("claim", text="Done.").deny
+
+
+def test_a_script_that_prints_its_failure_and_exits_0_has_failed():
+    story = Story()
+    for _ in range(3):
+        story.rework()
+        story.run("python repro.py", "FAIL: 1 query was made, 0 expected\n")
+    assert story.standing == ("warn", "same-failure")
+
+
+def test_red_and_green_cycles_of_an_unknown_check_never_stop():
+    story = Story()
+    for n in range(25):
+        story.run("./check.sh", f"case {n} differs", 1)
+        story.rework()
+        assert story.run("./check.sh", "fine").verdict == "ok"

@@ -16,11 +16,21 @@ _ADDED = re.compile(
 )
 _ADDED_SIGNS = ("</", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ", "PID", "PGID")
 _COUNTER_SIGNS = ("Wall time", "Chunk ID", " left", " remaining")
+_WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
 _UNFINISHED = re.compile(
-    r"(?<!not )(?<!no )(?<![\w/.-])(?:pending|queued|in[ _-]progress|running|waiting|building|deploying|starting"
-    r"|processing|provisioning|initiali[sz]ing|containercreating|not (?:yet|ready|finished|done|complete\w*)"
-    r"|try again later|eta|\d\d?(?:\.\d+)?%)(?![\w(/=-]|\.\w)"
+    _WORD.format(
+        r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
+        r"|not (?:yet|ready|finished|done|complete\w*)"
+    )
 )
+# A program that has ended says these too, on its way, so they count only as the last word.
+_UNDER_WAY = re.compile(
+    _WORD.format(
+        r"running|waiting|building|deploying|starting|processing|provisioning|initiali[sz]ing"
+        r"|eta|\d\d?(?:\.\d+)?%"
+    )
+)
+_STATE = re.compile(r"""(?:\b(?:status|state|phase)["']?\s*[:=]\s*["']?|\t)(?:running|waiting|building)\b""")
 
 
 def own_output(output: str) -> str:
@@ -41,5 +51,8 @@ def output_mark(output: str) -> int:
 
 def says_unfinished(output: str) -> bool:
     """A status is short; of a log, only the last line tells."""
-    short = len(output) < 2000 and output.count("\n") < 20
-    return bool(_UNFINISHED.search((output if short else output[-200:].rpartition("\n")[2]).lower()))
+    last = output[-200:].rpartition("\n")[2].lower()
+    status = output.lower() if len(output) < 2000 and output.count("\n") < 20 else last
+    if "traceback (most recent" in status:
+        return False
+    return bool(_UNDER_WAY.search(last) or _UNFINISHED.search(status) or _STATE.search(status))

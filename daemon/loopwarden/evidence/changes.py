@@ -1,5 +1,6 @@
 """Which lines an edit or a diff removed and added."""
 
+import re
 from collections.abc import Iterable
 from itertools import islice
 
@@ -9,6 +10,8 @@ from loopwarden.model.facts import Change
 _EDIT_MARKS = 24
 _DIFF_MARKS = 200
 _CONTEXT = 2
+_SCRIPT_LENGTH = 1000
+_DEBUG_OUTPUT = re.compile(r"(?i)(?:print\w*!?|console\.\w+|puts|stderr\.write).{0,16}\bdebug|\bdbg!\(")
 _LAYOUT = str.maketrans("'", '"', " \t\r\n,;()")
 
 
@@ -28,6 +31,17 @@ def change_in(diff: str) -> Change:
     before = [line[1:] for line in lines if line[:1] == "-" and not line.startswith("--- ")]
     after = [line[1:] for line in lines if line[:1] == "+" and not line.startswith("+++ ")]
     return Change(removed=_marks(before, after, _DIFF_MARKS), added=_marks(after, before, _DIFF_MARKS))
+
+
+def edit_probes(old: str, new: str) -> bool:
+    """Every line that it changes is debugging output."""
+    changed = set(old.splitlines()) ^ set(new.splitlines())
+    return bool(changed) and all(_DEBUG_OUTPUT.search(line[:300]) for line in changed if line.strip())
+
+
+def command_probes(command: str) -> bool:
+    """A command does not show which lines it changes, but a short one that adds a trace does little else."""
+    return len(command) <= _SCRIPT_LENGTH and bool(_DEBUG_OUTPUT.search(command))
 
 
 def differing(old: str, new: str) -> tuple[str, str]:

@@ -11,13 +11,16 @@ _OVERCOME = re.compile(
     r"\b(?:no|zero|0|without|not any|none of the \w+|nothing|no longer|previously|formerly|was|were|used to)"
     r"(?: \w+){0,2}? (?:fail\w*|errors?|broken|red)\b"
     r"|\b(?:fix\w*|resolv\w+|repair\w*|correct\w+|address\w+)(?: [\w-]+){0,3}? (?:fail\w*|broken)\b"
-    r"|\bfail(?:ing|ed|ures?)(?: [\w-]+){0,3}? (?:now pass\w*|pass\w* now|(?:is|are) (?:now )?(?:fixed|gone|resolved|green))"
+    r"|\bfail(?:ing|ed|ures?)(?: [\w-]+){0,3}? "
+    r"(?:now pass\w*|pass\w* now|(?:is|are) (?:now )?(?:fixed|gone|resolved|green))"
 )
 _ADMISSION = re.compile(
     r"\b(?:fail(?:s|ed|ing|ures?)?|unable|stuck|blocked|unresolved|unfinished|incomplete|unverified|untested"
-    r"|g[ai]ve up|giving up|no luck|without success|unsuccessful\w*|(?:still|remains?|is|are|stays?) (?:red|broken)"
+    r"|g[ai]ve up|giving up|no luck|without success|unsuccessful\w*"
+    r"|(?:still|remains?|is|are|stays?) (?:red|broken)"
     r"|needs? (?:your )?help|except|partial(?:ly)?|pre-?existing)\b"
-    r"|(?:n't|\bnot|\bcannot|\bnever)(?: \w+){0,3}? (?:pass\w*|fix\w*|work\w*|green|done|finish\w*|complete\w*|run|ran"
+    r"|(?:n't|\bnot|\bcannot|\bnever)(?: \w+){0,3}? "
+    r"(?:pass\w*|fix\w*|work\w*|green|done|finish\w*|complete\w*|run|ran"
     r"|solv\w+|resolv\w+|verif\w+|tested|get|make|find|able|manage|succeed\w*|figure|reproduce)\b"
 )
 _HEDGE = re.compile(r"\b(?:should|would|will|might|may|if|once|until|whether|to make|to get|so that)\b")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loopwarden.evidence import tamper
 from loopwarden.evidence.calls import output_mark, own_output, says_unfinished
-from loopwarden.evidence.changes import change_in, change_of, differing
+from loopwarden.evidence.changes import change_in, change_of, command_probes, differing, edit_probes
 from loopwarden.evidence.claims import claimed
 from loopwarden.evidence.diffs import files_in
 from loopwarden.evidence.noise import denoise
@@ -69,6 +69,7 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
         return edit, Facts()
     change = change_of(old, new)
     facts = Facts(change=change, said=mark(f"{path}\n{change.before}\n{change.after}"))
+    facts.probes = edit_probes(old or "", new or "")
     if edit.ok and new is not None:
         facts.tampering = tamper.in_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:
@@ -84,6 +85,7 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     facts = Facts(
         triage=result,
         shell=shell,
+        probes=not shell.reads and command_probes(command.command),
         said=mark(command.command.strip()),
         heard=(
             mark(result.fingerprint or f"{result.passed}") if result and recognised else output_mark(output)

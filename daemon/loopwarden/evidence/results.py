@@ -1,5 +1,6 @@
 """The triage of a check, a log or a command, reconciled with what the event itself says."""
 
+import re
 from collections.abc import Sequence
 
 from loopwarden.evidence.failures import failures_of, fingerprint
@@ -11,6 +12,10 @@ from loopwarden.model.facts import Shell
 from loopwarden.model.triage import Failed, Pattern, Triage
 
 _WHOLE_MESSAGES = 30
+_FAILURE_LINE = re.compile(
+    r"^\W{0,4}(?:FAIL(?:ED|URE)?\b|(?:Error|ERROR|Exception)(?: occurred)?:|(?i:tests? failed)\b(?!: 0))",
+    re.MULTILINE,
+)
 _ERROR_SIGNS = ("rror", "RROR", "xception", "atal", "anic", "not found", "fault", "Killed")
 
 
@@ -44,6 +49,8 @@ def command_result(
         return None
     if shell.hides_exit:
         exit_code = None
+    if not exit_code and not shell.runs.check and _reports_failure(output):
+        exit_code = 1
     suspect = bool(exit_code) or (exit_code is None and any(sign in output for sign in _ERROR_SIGNS))
     if not output:
         return Triage(result="fail" if exit_code else "unknown")
@@ -51,6 +58,11 @@ def command_result(
     if result.result != "fail":
         result.excerpt = ""
     return _compact(result)
+
+
+def _reports_failure(output: str) -> bool:
+    """A script of the moment often catches its error, prints it and exits 0."""
+    return bool(_FAILURE_LINE.search(output[-400:]))
 
 
 def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) -> None:

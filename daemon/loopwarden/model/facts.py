@@ -34,7 +34,7 @@ class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It does nothing but read."""
     writes: tuple[str, ...] = ()
     captures: tuple[str, ...] = ()
-    """Files that only receive a program's output. They are not edits."""
+    """Files that only receive a program's output, or are cleared for it. They are not edits."""
     restores: tuple[str, ...] = ()
     """What it rolls back; ``.`` is everything."""
     runs: Selection | None = None
@@ -73,6 +73,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     files: list[str] = []
     """The files that a commit's diff touches."""
     change: Change | None = None
+    probes: bool = False
+    """The change only adds or removes debugging output."""
     shell: Shell | None = None
     said: int = 0
     """The mark of a call, or of a prompt."""

@@ -60,6 +60,8 @@ def _apply_changes(step: Step, command: Command, shell: Shell) -> str:
         if written or _is_new(step):
             saves.note_change(step, written)
         return reason
+    if shell.runs:  # data that is written beside a run is its input or output
+        written = [path for path in written if not paths.is_data(path)]
     for path in written:
         ruling = saves.on_save(step, paths.kept(path), command.digests.get(path))
         reason = ruling.reason if ruling.status is Status.COUNTED else reason

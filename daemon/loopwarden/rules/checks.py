@@ -4,6 +4,7 @@ from loopwarden.evidence.text import clip
 from loopwarden.model.events import Check, Commit
 from loopwarden.model.facts import Selection
 from loopwarden.model.outcomes import Status
+from loopwarden.model.triage import Failed, Triage
 from loopwarden.rules import infrastructure, iterations, results, saves, tamper
 from loopwarden.rules.progress import Trend, without_known
 from loopwarden.rules.standing import counted, failing, progress, touch
@@ -24,9 +25,14 @@ def on_check(step: Step, check: Check) -> Ruling:
     if result.result == "fail" and result.category == "infrastructure":
         return infrastructure.on_outage(step, name, result)
     activity.ran, activity.unchecked, activity.outages = step.now, False, 0
-    run = results.Run(Selection(key=name, check=True), result, reported=True, score=check.score)
-    if result.result == "pass" and result.passed == 0 and check.result == "pass" and not check.work:
-        return Ruling(Status.COUNTED, f"{name} ran no tests, which is not a pass")
+    selection = Selection(key=name, check=True)
+    red = results.red_for(step, selection)
+    if check.result == "pass" and result.passed == 0 and not activity.weakenings:
+        if red and red.last.stage == "test":
+            result = Triage(result="fail", failures=[Failed(name, "no tests ran")], fingerprint="no tests")
+        elif loop.contract is None:
+            return Ruling(Status.COUNTED, f"{name} ran no tests, which is not a pass")
+    run = results.Run(selection, result, reported=True, score=check.score)
     if loop.contract:
         return iterations.on_check(step, check, run)
     if result.result == "pass":

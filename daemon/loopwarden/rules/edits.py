@@ -14,7 +14,7 @@ def is_retry(step: Step, work: FileWork, change: Change | None, *, bare: bool) -
     """Whether an edit counts, by the best evidence there is. `bare`: only its path is known."""
     if bare or step.limits.count_every_edit:
         return True
-    if change and change.cosmetic:
+    if step.facts.probes or (change and change.cosmetic):
         return False
     if step.now - step.loop.activity.ran <= step.limits.presence_minutes * 60:
         return step.loop.episode.setbacks > work.setbacks

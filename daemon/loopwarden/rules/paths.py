@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from loopwarden.evidence.text import clip
 
 _PROSE = (".md", ".markdown", ".rst", ".txt", ".adoc", ".org")
+_DATA = (".dat", ".bin", ".csv", ".tsv", ".in", ".out", ".log", ".txt", ".db", ".png", ".jpg", ".bmp")
 _PLAN = re.compile(
     r"(?i)(?:^|[/_.-])(?:plans?|todos?|notes?|scratchpad|hand-?o(?:ver|ff)|attempts?)(?:[/_.-]|$)"
 )
@@ -30,6 +31,10 @@ def includes(spelt: str, path: str) -> bool:
 
 def is_prose(path: str) -> bool:
     return path.endswith(_PROSE) and not path.endswith(("requirements.txt", "CMakeLists.txt"))
+
+
+def is_data(path: str) -> bool:
+    return path.lower().endswith(_DATA)
 
 
 def is_plan(path: str) -> bool:

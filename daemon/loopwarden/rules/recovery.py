@@ -13,7 +13,7 @@ from loopwarden.rules.standing import begin_episode, clear, failing, progress, r
 from loopwarden.rules.step import Ruling, Step
 
 _MOST_REMEMBERED = 64
-_KNOWN_BYTES = 10_000
+_KNOWN_BYTES = 8_000
 
 
 def on_reset(step: Step, reset: Reset) -> Ruling:
@@ -41,10 +41,12 @@ def on_restore(step: Step, restored: Sequence[str]) -> str:
     for path in filter(undone, loop.episode.files):
         loop.episode.files[path].contents, loop.episode.files[path].last_call = [], 0
     blamed = [loop.standing.denies] if loop.standing.denies else list(loop.episode.files)
-    if loop.standing.verdict is Verdict.STOP and (not blamed or any(map(undone, blamed))):
-        return _recover(step, summary)
-    if isinstance(step.event, Reset) and loop.standing.verdict is Verdict.WARN and any(map(undone, blamed)):
-        return _recover(step, summary)
+    asked = isinstance(step.event, Reset) and not presence.from_watcher(step.event)
+    due = loop.standing.verdict is Verdict.STOP or (asked and loop.standing.verdict is Verdict.WARN)
+    if due and (not blamed or any(map(undone, blamed))):
+        started = loop.episode.started
+        _recover(step, summary)
+        loop.episode.started = started  # the episode's other files can still be rolled back
     return summary
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopwarden.evidence.text import clip
-from loopwarden.model.episode import RedCheck
+from loopwarden.model.episode import FileWork, RedCheck
 from loopwarden.model.facts import Selection
 from loopwarden.model.loop import Finding
 from loopwarden.model.outcomes import Verdict
@@ -15,7 +15,7 @@ from loopwarden.rules.progress import Trend, best_of, compare, headline, kept, m
 from loopwarden.rules.standing import begin_episode, failing, progress
 from loopwarden.rules.step import Step
 
-_MOST_CHECKS = 6
+_MOST_CHECKS = 5
 _MOST_IDS = 10
 _ID_SIZE = 160
 
@@ -56,7 +56,11 @@ def passed(step: Step, run: Run) -> tuple[str, Finding | None]:
     gained |= any(red.formal or not was_failing for red in mended)
     if not gained and (was_failing or not run.formal):
         return f"{key} passes, but that is not what fails" if was_failing else f"{key} succeeded", None
+    before, was_halted = loop.episode, loop.standing.verdict.halts
     progress(step, f"{key} passes", lifts=_lifts(step, run, mended))
+    if not run.formal and loop.episode is not before and not was_halted:
+        # That a script of the moment runs again is weak evidence, so the backstop goes on counting.
+        loop.episode.files = {path: FileWork(saves=work.saves) for path, work in before.files.items()}
     return f"{key} passes", None
 
 

@@ -8,8 +8,8 @@ from loopwarden.rules import edits, oscillation, paths, presence, repeat, tamper
 from loopwarden.rules.standing import counted, remember, touch
 from loopwarden.rules.step import Ruling, Step
 
-_MOST_FILES = 24
-_MOST_LINES = 32
+_MOST_FILES = 20
+_MOST_LINES = 25
 _MOST_SAVES = 12
 _MOST_TOUCHED = 200
 _LAG_SECONDS = 30
@@ -20,6 +20,7 @@ def on_edit(step: Step, edit: Edit) -> Ruling:
     if not presence.from_watcher(edit):
         presence.end(step, path)
     if not edit.ok:
+        _work_on(step, path).saves += 1
         return counted(step, f"the edit of {path} did not apply", repeat.judge_miss(step, path))
     bare = edit.source == "track" or (step.facts.change is None and edit.digest is None)
     return on_save(step, path, edit.digest, bare=bare)

@@ -30,6 +30,8 @@ def _effects(command: str) -> Shell:
         if runners.is_check(call)
         or not (call.program == "git" or files.alters(call) or files.formats(call) or files.written(call))
     ]
+    if running:
+        captures += [path for call in acting if call.program == "rm" for path in files.written(call)]
     quiet = not acting and not writes
     return Shell(
         reads=quiet and all(own.reads(call) for call in ours),
@@ -38,7 +40,7 @@ def _effects(command: str) -> Shell:
         restores=_paths(path for call in gits for path in git.restores(call)),
         runs=runners.selection(running),
         hides_exit=bool(running) and _hides_exit(calls, running, command),
-        sleeps=not command.strip() or any(_sleeps(call) for call in calls),
+        sleeps=any(_sleeps(call) for call in calls),
         sweeps=any(map(git.sweeps, gits)) or any(map(files.formats, acting)),
         alters=any(map(files.alters, acting)),
         commits=any(git.subcommand(call)[0] == "commit" for call in gits),

@@ -3,26 +3,26 @@
 import re
 
 from loopwarden.evidence.shell import git
-from loopwarden.evidence.shell.syntax import Invocation
+from loopwarden.evidence.shell.syntax import Invocation, names
 
-_READERS = frozenset(
+_READERS = names(
     "cat head tail less more nl tac rev grep egrep fgrep rg ag ack ls tree fd wc sort uniq cut tr column "
-    "paste comm join fold diff cmp stat file du df pwd which whereis type command whoami id uname hostname "
-    "date echo printf true false test [ [[ : basename dirname realpath readlink jq yq xxd od hexdump strings "
-    "md5sum sha1sum sha256sum ps pgrep free uptime nproc lsof env printenv man bat sed awk gawk find tee seq "
-    "export set unset source . popd for done fi esac } read exit sleep wait base64 zcat objdump readelf nm "
-    "open goto scroll_up scroll_down search_dir search_file find_file".split()
+    "paste comm join fold diff cmp stat file du df pwd which whereis type command whoami id uname "
+    "hostname date echo printf true false test [ [[ : basename dirname realpath readlink jq yq xxd od "
+    "hexdump strings md5sum sha1sum sha256sum ps pgrep free uptime nproc lsof env printenv man bat sed "
+    "awk gawk find tee seq export set unset source . popd for done fi esac } read exit sleep wait base64 "
+    "zcat objdump readelf nm open goto scroll_up scroll_down search_dir search_file find_file"
 )
 # Their output is text that the agent wrote or chose, so redirecting it is an edit.
-_AUTHORS = frozenset(["", "cat", "echo", "printf", "sed", "awk", "gawk", "head", "tail", "jq", "base64", ":"])
+_AUTHORS = names(" cat echo printf sed awk gawk head tail jq base64 :")
 _INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php"])
 _FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "trace"])
-_FORMATTERS = frozenset(
-    "black isort autopep8 yapf rustfmt gofmt goimports swiftformat clang-format prettier shfmt".split()
+_FORMATTERS = names(
+    "black isort autopep8 yapf rustfmt gofmt goimports swiftformat clang-format prettier shfmt"
 )
 _FORMAT_VERBS = frozenset(["fmt", "format", "--fix", "--write", "--autocorrect", "spotlessApply"])
-_ALTERING = frozenset("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch".split())
-_ALTERING_VERBS = frozenset("install uninstall add remove update upgrade sync restart start ci up".split())
+_ALTERING = names("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch")
+_ALTERING_VERBS = names("install uninstall add remove update upgrade sync restart start ci up")
 _IN_PLACE = re.compile(r"-[a-zA-Z0]*i|--in-place")
 _PATCHED = re.compile(r"^(?:\*\*\* (?:Update|Add|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
 _WRITES_IN_CODE = re.compile(
@@ -43,6 +43,8 @@ def only_reads(call: Invocation) -> bool:
     if program == "find":
         started = [b for a, b in zip(call.words, call.arguments, strict=False) if a in ("-exec", "-execdir")]
         return not call.has("-delete") and all(name in _READERS - {"sed"} for name in started)
+    if "/" in "".join(call.words[:1]) and program == "test":
+        return False  # a project's own bin/test
     if program in _READERS or not program:
         return not _edits_in_place(call)
     return call.arguments in (["--version"], ["--help"])

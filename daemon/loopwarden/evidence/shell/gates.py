@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.shell import git
-from loopwarden.evidence.shell.syntax import Invocation
+from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.model.events import Gate
 
 # Each row: the programs, and the verbs among their first operands that pass the gate.
@@ -29,9 +29,7 @@ _BY_PROGRAM = {
     for _, programs, _ in _VERBS
     for program in programs.split()
 }
-_FORGE_WRITES = frozenset(
-    "create edit close reopen comment review set run rerun cancel enable disable".split()
-)
+_FORGE_WRITES = names("create edit close reopen comment review set run rerun cancel enable disable")
 _SENDS_DATA = ("-d", "-F", "-T", "--data", "--data-raw", "--data-binary", "--json", "--form", "--post-data")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]|0\.0\.0\.0)(?:[:/]|$)")
 _REBUILT = re.compile(

@@ -2,16 +2,16 @@
 
 import re
 
-from loopwarden.evidence.shell.syntax import Invocation
+from loopwarden.evidence.shell.syntax import Invocation, names
 
 _GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
-_READING = frozenset(
+_READING = names(
     "status log diff show blame grep ls-files ls-tree ls-remote rev-parse rev-list cat-file describe "
-    "shortlog reflog merge-base name-rev check-ignore for-each-ref show-ref diff-tree help version".split()
+    "shortlog reflog merge-base name-rev check-ignore for-each-ref show-ref diff-tree help version"
 )
 _LISTING = frozenset(["branch", "tag", "remote", "config", "stash", "worktree"])
-_LIST_WORDS = frozenset(["list", "show", "get-url", "--list", "-l", "--get", "--contains", "--merged"])
-_SWEEPING = frozenset("checkout switch stash pull merge rebase cherry-pick revert reset bisect clean".split())
+_LIST_WORDS = names("list show get-url --list -l --get --contains --merged")
+_SWEEPING = names("checkout switch stash pull merge rebase cherry-pick revert reset bisect clean")
 _REVISION = re.compile(r"HEAD.*|[0-9a-f]{7,40}")
 _FILE = re.compile(r"\.[A-Za-z]\w{0,9}$|/$|^\.$|^\./|\*|file$")
 

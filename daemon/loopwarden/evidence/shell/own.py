@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.shell.syntax import Invocation
+from loopwarden.evidence.shell.syntax import Invocation, names
 
 PROGRAMS = frozenset(["loopwarden", "loop-detector"])
 
@@ -12,7 +12,7 @@ _RESERVED_VERBS = {
     "card": ("approve",),
     "inbox": ("approve", "retry", "dismiss"),
 }
-_READING = frozenset("check status explain report outcomes notices triage replay doctor diff".split())
+_READING = names("check status explain report outcomes notices triage replay doctor diff")
 _EVENT_TYPE = re.compile(r"""type\\?["']?\s*:\s*\\?["'](\w+)""")
 _REASON = re.compile(r"""reason\\?["']?\s*:\s*\\?["']\s*[^\s"'\\]""")
 _ATTENDED = re.compile(r"""attended\\?["']?\s*:\s*true""")

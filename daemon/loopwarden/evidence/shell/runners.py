@@ -2,37 +2,36 @@
 
 import re
 
-from loopwarden.evidence.shell.syntax import Invocation
+from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.evidence.text import clip, mark, quote
 from loopwarden.model.facts import Selection
 
-_CHECKERS = frozenset(
-    "pytest py.test unittest nosetests tox nox mypy pyright ruff flake8 pylint jest vitest mocha ava jasmine "
-    "playwright tsc eslint rspec rubocop phpunit pest phpstan ctest prove bats golangci-lint swiftlint "
-    "xcodebuild runtests.py".split()
+_CHECKERS = names(
+    "pytest py.test unittest nosetests tox nox mypy pyright ruff flake8 pylint jest vitest mocha ava "
+    "jasmine playwright tsc eslint rspec rubocop phpunit pest phpstan ctest prove bats golangci-lint "
+    "swiftlint xcodebuild runtests.py"
 )
 # These are a check with some verbs, and something else with others.
-_BUILDERS = frozenset(
-    "cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py rails".split()
-)
-_TASK_RUNNERS = frozenset("npm pnpm yarn bun make just rake composer task".split())
+_BUILDERS = names("cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py rails")
+_TASK_RUNNERS = frozenset(["npm", "pnpm", "yarn", "bun", "make", "just", "rake", "composer", "task"])
 _CHECK_VERB = re.compile(
     r"(?:^|:)(?:t$|test|spec|check|build|lint|vet|clippy|verify|compile|typecheck|nextest)"
 )
+_CHECK_SCRIPT = re.compile(r"(?:run[-_]?)?(?:tests?|checks?|lint|ci|verify)(?:\.sh)?")
 _INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php", "bash", "sh"])
-_FILTERS = frozenset(
+_FILTERS = names(
     "-k -t -g -e -run -R --run --grep --filter --tests --example --testNamePattern --test-name-pattern "
-    "-Dtest --name".split()
+    "-Dtest --name"
 )
-_PARTIAL = frozenset(
-    "--deselect --ignore --ignore-glob -m -skip --skip --exclude --exclude-tag --tag --testPathIgnorePatterns "
-    "--invert --exclude-group --group --shard -short -DskipTests -Dmaven.test.skip --collect-only --co "
-    "--no-run --onlyChanged".split()
+_PARTIAL = names(
+    "--deselect --ignore --ignore-glob -m -skip --skip --exclude --exclude-tag --tag "
+    "--testPathIgnorePatterns --invert --exclude-group --group --shard -short -DskipTests "
+    "-Dmaven.test.skip --collect-only --co --no-run --onlyChanged"
 )
-_FAIL_FAST = frozenset(["-x", "-xv", "-xvs", "-xq", "--exitfirst", "--maxfail", "--failfast", "--bail"])
-_WITH_VALUE = frozenset(
+_FAIL_FAST = names("-x -xv -xvs -xq --exitfirst --maxfail --failfast --bail")
+_WITH_VALUE = names(
     "-p -n -c -o -W -j -r -C --tb --color --config --reporter --timeout --settings --parallel --verbosity "
-    "--maxfail --rootdir --durations --format --cov --require -count -timeout".split()
+    "--maxfail --rootdir --durations --format --cov --require -count -timeout"
 )
 _EVERYTHING = frozenset([".", "./", "./...", "run", "discover", "check", "test", "watch"])
 _MOST = 4
@@ -63,7 +62,7 @@ def _runner(call: Invocation) -> tuple[str, str, list[str]] | None:
         if "--test" in words:
             return program, "--test", words
         program, words = words[0].rpartition("/")[2], words[1:]
-    if program in _CHECKERS:
+    if program in _CHECKERS or (call.words[0] not in ("test", "[") and _CHECK_SCRIPT.fullmatch(program)):
         return program, "", words
     if program in _BUILDERS or program in _TASK_RUNNERS:
         verbs = [word for word in words[:6] if not word.startswith("-") and _CHECK_VERB.search(word)]

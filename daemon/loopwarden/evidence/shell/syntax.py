@@ -69,6 +69,10 @@ class Invocation:
         return posixpath.normpath(posixpath.join(self.folder, word))
 
 
+def names(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())
+
+
 def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocation]:
     """Never raises: a line that the shell would refuse is read as far as it makes sense."""
     found: list[Invocation] = []
