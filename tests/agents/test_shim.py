@@ -80,6 +80,17 @@ def test_a_state_folder_with_a_long_path_is_found(call, state):
         daemon.wait()
 
 
+def test_while_the_store_is_down_the_agent_carries_on_and_its_events_wait(serve, call, redis_server):
+    daemon = serve(f'[redis]\nurl = "{redis_server.url}"')
+    here = {"LOOPWARDEN_STATE_DIR": str(daemon.state_dir)}
+    redis_server.stop()
+    assert [call(name, env=here) for name in ("post-shell-failing", "post-shell-ok")] == [{}, {}]
+
+    redis_server.start()
+    wait_for(lambda: daemon.run("status").returncode == 0)
+    wait_for(lambda: [each["type"] for each in daemon.outcomes()].count("command") == 2)
+
+
 def test_with_no_daemon_the_agent_carries_on_and_the_person_is_told(call, state):
     assert call("pre-edit") == {}
     assert "`autostart` is off" in call("session-start")["systemMessage"]

@@ -39,7 +39,7 @@ def carry_on(
                 return _ask(socket, client, origin, payload, deadline)
             _start(state)
             if time.monotonic() > deadline - 0.05:
-                raise LoopwardenError("its daemon is still starting")
+                raise LoopwardenError("its daemon is still starting, and takes over once it is up")
             time.sleep(0.03)
     except OSError as error:
         cause = f"its daemon cannot be used ({error.strerror or error})"

@@ -9,7 +9,7 @@ import _socket
 import posix
 import sys
 
-SECONDS = 1.4
+SECONDS = 1.2
 TOLD = (
     b"LOOPWARDEN_LOOP",
     b"CLAUDE_CODE_SESSION_ATTENDED",

@@ -53,7 +53,6 @@ async def wait(request: web.Request) -> web.StreamResponse:
 
 
 @routes.get("/v1/agents")
-@local_only
 async def agents(request: web.Request) -> web.StreamResponse:
     heard = await runtime_of(request).part(Sessions).last_heard()
     clients = [
