@@ -1,6 +1,6 @@
 import json
 
-from loopwarden.engine.streams import GROUP, feed
+from loopwarden.engine.streams import GROUP, feed, read_event
 from loopwarden.sources import events
 from loopwarden.store.protocol import EVENTS, OUTCOMES
 from tests.support.waiting import eventually
@@ -44,3 +44,30 @@ async def test_an_entry_that_crashes_its_translation_is_rejected(runtime):
     await runtime.store.append(EVENTS, EDIT)
     runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, lambda entry: entry.fields["absent"]))
     assert [each["status"] for each in await outcomes(runtime, 1)] == ["rejected"]
+
+
+async def test_entries_keep_their_order_when_a_thawed_daemon_takes_some_behind_the_readers_back(runtime):
+    store, ids = runtime.store, []
+
+    async def translate(entry):
+        if len(ids) == 1:
+            ids.extend([await store.append(EVENTS, EDIT) for _ in range(3)])
+            await store.take(EVENTS, GROUP, "thawed", count=1)
+        return read_event(entry)
+
+    ids.append(await store.append(EVENTS, EDIT))
+    runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, translate))
+    assert [each["event"] for each in await outcomes(runtime, 4)] == [f"events-{id_}" for id_ in ids]
+
+
+async def test_two_readers_at_once_judge_each_entry_once_and_in_order(runtime):
+    """As when a lease runs out during a long commit. Here both hold it, under one name."""
+    ids = [await runtime.store.append(EVENTS, EDIT) for _ in range(60)]
+
+    async def slowly(entry):
+        await runtime.store.identity()
+        return read_event(entry)
+
+    runtime.spawn("slow", lambda: feed(runtime.engine, EVENTS, slowly, batch=7))
+    runtime.spawn("quick", lambda: feed(runtime.engine, EVENTS, read_event, batch=3))
+    assert [each["event"] for each in await outcomes(runtime, 60)] == [f"events-{id_}" for id_ in ids]

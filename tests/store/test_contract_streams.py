@@ -225,3 +225,14 @@ async def test_trim_spares_what_any_group_has_yet_to_take_or_acknowledge(store):
     await settle(store, taken[2:3])
     await store.trim("s", 0, float("inf"))
     assert await kept(store) == [5]
+
+
+async def test_the_oldest_pending_entry_is_the_groups_whoever_took_it(store):
+    assert await store.oldest_pending("s", "g") is None
+    await fill(store, 3)
+    (first,), (second,) = await store.take("s", "g", "a", 1), await store.take("s", "g", "b", 1)
+    assert await store.oldest_pending("s", "g") == first.id
+    await settle(store, [first])
+    assert await store.oldest_pending("s", "g") == second.id
+    await settle(store, [second])
+    assert await store.oldest_pending("s", "g") is None

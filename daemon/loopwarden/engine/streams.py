@@ -1,4 +1,8 @@
-"""Feeds an input stream to the engine, in order, with one reader at a time among all daemons."""
+"""Feeds an input stream to the engine, in order, with one reader at a time among all daemons.
+
+A lease can run out under a daemon that is frozen or busy, so it only spares the others the work. The order
+rests on this: a reader commits nothing but the oldest entries that are pending, whoever took them.
+"""
 
 import asyncio
 import logging
@@ -31,21 +35,26 @@ def read_event(entry: Entry) -> list[Event | Dismissal]:
 async def feed(engine: Engine, stream: str, translate: Translate, batch: int = BATCH) -> None:
     """Runs for ever. An entry holds raw text, so the commit that gives its outcomes also deletes it."""
     store, reader = engine.store, engine.site
-    renewed, inherited = 0.0, True
+    renewed, behind = float("-inf"), True
     try:
         while True:
             if time.monotonic() - renewed >= _RENEW_SECONDS:
-                # After a gap, another daemon may have held the lease and left entries behind.
-                inherited |= time.monotonic() - renewed >= LEASE_SECONDS
                 if not await store.lease(f"reader:{stream}", reader, LEASE_SECONDS):
+                    behind = True
                     await asyncio.sleep(_RENEW_SECONDS / 2)
                     continue
                 renewed = time.monotonic()
-            entries = await store.reclaim(stream, GROUP, reader, 0, batch) if inherited else []
-            entries = entries or await store.take(stream, GROUP, reader, batch, block=_RENEW_SECONDS)
-            await engine.settle([await _delivery(engine, stream, entry, translate) for entry in entries])
-            # A frozen daemon can wake and take entries after losing the lease; look whenever there is time.
-            inherited = not entries or (inherited and len(entries) == batch)
+            if behind:
+                entries = await store.reclaim(stream, GROUP, reader, 0, batch)
+                behind = bool(entries)
+            else:
+                entries = await store.take(stream, GROUP, reader, batch, block=_RENEW_SECONDS)
+                if behind := await store.oldest_pending(stream, GROUP) != (
+                    entries[0].id if entries else None
+                ):
+                    continue
+            if entries:
+                await engine.settle([await _delivery(engine, stream, entry, translate) for entry in entries])
     except asyncio.CancelledError:
         with suppress(StoreDown, TimeoutError):
             await asyncio.wait_for(store.release(f"reader:{stream}", reader), 1)

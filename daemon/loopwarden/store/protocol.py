@@ -160,6 +160,9 @@ class Store(Protocol):
         An entry that was deleted while it was pending comes with no fields.
         """
 
+    async def oldest_pending(self, stream: str, group: str) -> str | None:
+        """The id of the oldest entry that was taken, by anyone, and is not yet acknowledged."""
+
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
         """Say that these pending entries are still being worked on, so that nobody reclaims them."""
 

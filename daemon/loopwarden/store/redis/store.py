@@ -141,6 +141,10 @@ class RedisStore:
         claim = self._script("reclaim", self._keys.stream(stream), group, consumer, int(idle * 1000), count)
         return to_entries(await _unless("NOGROUP", claim) or [])
 
+    async def oldest_pending(self, stream: str, group: str) -> str | None:
+        rows = await _unless("NOGROUP", self._call("XPENDING", self._keys.stream(stream), group, "-", "+", 1))
+        return str(rows[0][0].decode()) if rows else None
+
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
         await _unless("NOGROUP", self._script("touch", self._keys.stream(stream), group, consumer, *ids))
 

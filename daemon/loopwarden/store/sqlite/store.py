@@ -125,6 +125,9 @@ class SqliteStore:
     ) -> list[Entry]:
         return await self._note(lambda db: streams.reclaim(db, stream, group, idle, count, self._clock()))
 
+    async def oldest_pending(self, stream: str, group: str) -> str | None:
+        return await self._query(lambda db: streams.oldest_pending(db, stream, group))
+
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
         await self._note(lambda db: streams.touch(db, stream, group, ids, self._clock()))
 

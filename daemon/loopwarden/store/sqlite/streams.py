@@ -110,6 +110,12 @@ def reclaim(db: Connection, stream: str, group: str, idle: float, count: int, no
     return entries
 
 
+def oldest_pending(db: Connection, stream: str, group: str) -> str | None:
+    query = "SELECT min(position) FROM pending WHERE stream = ? AND group_name = ?"
+    (position,) = db.execute(query, (stream, group)).fetchone()
+    return None if position is None else to_id(position)
+
+
 def touch(db: Connection, stream: str, group: str, ids: Sequence[str], now: float) -> None:
     db.executemany(
         "UPDATE pending SET touched = ? WHERE stream = ? AND group_name = ? AND position = ?",
