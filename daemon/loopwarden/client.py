@@ -113,7 +113,12 @@ class Client:
         return autostart.start(self.state_dir, self._connect)
 
 
+def spelt(path: Path) -> str:
+    """A path as it goes to the daemon: absolute, with bytes that are not UTF-8 escaped."""
+    return os.fsencode(path.absolute()).decode(errors="backslashreplace")
+
+
 def about(name: str | None) -> dict[str, str]:
     """The query by which a route is told of a loop: by name, or as that of the current folder."""
     name = name or os.environ.get("LOOPWARDEN_LOOP")
-    return {"loop": name} if name else {"folder": str(Path.cwd())}
+    return {"loop": name} if name else {"folder": spelt(Path.cwd())}

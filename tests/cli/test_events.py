@@ -38,7 +38,8 @@ def test_what_is_retained_is_listed_by_loop_with_no_terminal_escapes(cli, projec
     cli("emit", "events")
     assert column(cli("outcomes", project.name, "--json"), "loop") == [project.name] * 8
     assert column(cli("notices", project.name, "--json"), "kind") == ["warn", "stop"]
-    assert "\\x1b[2Jcart.py" in cli("notices", project.name).out
+    shown = cli("notices", project.name).out
+    assert ("[2Jcart.py" in shown, "\x1b" in shown) == (True, False)
 
 
 def test_a_pause_denies_nothing_and_keeps_the_verdict(cli, serve, monkeypatch):

@@ -86,7 +86,7 @@ async def test_readiness_fails_with_a_source_but_not_with_a_sink(connect):
     assert (await http.get("/readyz")).status == 200
     runtime.report("watch:/home/dev/secret-project", False, "missing")
     response = await http.get("/readyz")
-    assert (response.status, await response.json()) == (503, {"ok": False, "failing": ["watch"]})
+    assert (response.status, (await response.json())["failing"]) == (503, ["watch"])
 
 
 async def test_too_much_is_refused_with_the_limit(connect):

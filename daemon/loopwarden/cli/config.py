@@ -1,14 +1,15 @@
-"""``config``: look at the settings without starting anything."""
+"""``config``: look at the settings, and have the daemon read them again."""
 
 import click
 
 from loopwarden import locations
 from loopwarden.cli.options import example, json_option, print_json
+from loopwarden.client import Client
 
 
 @click.group(epilog=example("loopwarden config check"))
 def config() -> None:
-    """Check or show the settings."""
+    """Check, show or reload the settings."""
 
 
 @config.command(epilog=example("loopwarden config check --config /etc/loopwarden/config.toml"))
@@ -47,3 +48,11 @@ def show(as_json: bool) -> None:
 
     values = load_settings().model_dump(mode="json", exclude_none=True)
     return print_json(values) if as_json else click.echo(tomlkit.dumps(values), nl=False)
+
+
+@config.command(epilog=example("loopwarden config reload"))
+@json_option
+def reload(as_json: bool) -> None:
+    """Have the running daemon read its settings again, as SIGHUP does."""
+    answer = Client(autostart=False).post("/v1/reload")
+    return print_json(answer) if as_json else click.echo("The daemon has reloaded its settings.")

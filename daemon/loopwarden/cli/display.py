@@ -17,6 +17,7 @@ COLOURS = {
     "stop": "red",
     "failure": "red",
     "rejected": "red",
+    "broken": "red",
     "escalate": "magenta",
     "feedback": "cyan",
 }

@@ -16,7 +16,7 @@ from loopwarden.cli.options import (
     print_json,
     printable,
 )
-from loopwarden.client import Client, Json, about
+from loopwarden.client import Client, Json, about, spelt
 from loopwarden.errors import BadInput, BadSettings
 from loopwarden.locations import THRESHOLD_VARIABLES
 from loopwarden.model.names import short
@@ -50,7 +50,7 @@ def check(loop: str | None, as_env: bool, as_json: bool) -> None:
 
 def track_file(file: Path, as_json: bool = False) -> NoReturn:
     client = Client()
-    request = {"path": _spelt(file.absolute()), "folder": _spelt(Path.cwd()), **_thresholds()}
+    request = {"path": spelt(file), "folder": spelt(Path.cwd()), **_thresholds()}
     outcome = client.post("/v1/track", request)
     if outcome["status"] == "rejected":
         raise BadInput(outcome["reason"])
@@ -94,7 +94,3 @@ def _thresholds() -> dict[str, int]:
         if value and not (value.isdecimal() and 0 < int(value) < 2**53):
             raise BadSettings(f"{name}: {value!r} is not a whole number from 1")
     return {key: int(value) for key, (_, value) in given.items() if value}
-
-
-def _spelt(path: Path) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")

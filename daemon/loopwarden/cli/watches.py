@@ -1,13 +1,12 @@
 """``watch`` and ``rollback``."""
 
-import os
 import time
 from pathlib import Path
 
 import click
 
 from loopwarden.cli.options import example, json_option, print_json, printable
-from loopwarden.client import Client, Json
+from loopwarden.client import Client, Json, spelt
 
 _path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False), default=".")
 _FIRST_SCAN_SECONDS = 60
@@ -31,14 +30,7 @@ def add(path: Path, as_json: bool, **options: object) -> None:
 
     PATH is the current folder by default. The command returns once every save in it will be seen.
     """
-    client = Client()
-    given = {name: value for name, value in options.items() if value}
-    added = client.post("/v1/watches", {"path": _spelt(path), **given})
-    deadline = time.monotonic() + _FIRST_SCAN_SECONDS
-    while added["ok"] and not added["ready"] and time.monotonic() < deadline:
-        time.sleep(0.05)
-        watches = client.get("/v1/watches")["watches"]
-        added = next((each for each in watches if each["path"] == added["path"]), added)
+    added = add_watch(Client(), path, **options)
     if as_json:
         print_json(added)
     else:
@@ -50,7 +42,7 @@ def add(path: Path, as_json: bool, **options: object) -> None:
 @json_option
 def remove(path: Path, as_json: bool) -> None:
     """Stop watching PATH; its loops are kept."""
-    answer = Client().post("/v1/watches/remove", {"path": _spelt(path)})
+    answer = Client().post("/v1/watches/remove", {"path": spelt(path)})
     if as_json:
         print_json(answer)
     else:
@@ -77,11 +69,23 @@ def rollback(file: Path, as_json: bool) -> None:
 
     Uncommitted work from before the episode stays. A rollback is a recovery from a stop.
     """
-    done = Client().post("/v1/rollback", {"path": _spelt(file), "folder": _spelt(Path.cwd())})
+    done = Client().post("/v1/rollback", {"path": spelt(file), "folder": spelt(Path.cwd())})
     if as_json:
         print_json(done)
     else:
         click.echo(printable("\n".join(_account(done))))
+
+
+def add_watch(client: Client, path: Path, **options: object) -> Json:
+    """Returns once the first scan is done."""
+    given = {name: value for name, value in options.items() if value}
+    added: Json = client.post("/v1/watches", {"path": spelt(path), **given})
+    deadline = time.monotonic() + _FIRST_SCAN_SECONDS
+    while added["ok"] and not added["ready"] and time.monotonic() < deadline:
+        time.sleep(0.05)
+        watches = client.get("/v1/watches")["watches"]
+        added = next((each for each in watches if each["path"] == added["path"]), added)
+    return added
 
 
 def _account(done: Json) -> list[str]:
@@ -105,7 +109,3 @@ def _describe(status: Json) -> str:
     state = "watching" if status["ready"] else "scanning" if status["ok"] else "waiting"
     notes = [f"check: {status['check']}" if status["check"] else "", status["detail"]]
     return printable("  ".join(filter(None, [f"{state:8}", status["path"], *notes])))
-
-
-def _spelt(path: Path) -> str:
-    return os.fsencode(path.absolute()).decode(errors="backslashreplace")

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -118,8 +119,9 @@ class _Process:
         runner = web.AppRunner(make_app(self.host, routes), access_log=None, shutdown_timeout=1.0)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
+        self.host.listen = partial(listen_on_port, runner)
         if listen := self.engine.settings.http.listen:
-            self.host.address = await listen_on_port(runner, listen)
+            self.host.address = await self.host.listen(listen)
         start_parts(self.host.runtime, self._parts)
         return runner
 

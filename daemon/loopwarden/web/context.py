@@ -1,10 +1,11 @@
 """What every route needs: the running daemon, the request's loop and body, and a JSON answer."""
 
 import asyncio
+import secrets
 import socket
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import wraps
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -15,7 +16,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.tally import Tally
 from loopwarden.errors import BadInput
 from loopwarden.model.loop import Loop
-from loopwarden.workspace.places import Places
+from loopwarden.workspace.places import Places, path_named
 
 T = TypeVar("T")
 
@@ -28,6 +29,11 @@ class Host:
     token: str = ""
     address: str | None = None
     """``HOST:PORT`` as bound, if the daemon listens on TCP."""
+    listen: Callable[[str], Awaitable[str]] | None = None
+    """Opens a TCP port, and gives its address as bound."""
+    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    life: str = field(default_factory=secrets.token_hex)
+    """A secret that ends with the process."""
     tally: Tally = field(default_factory=Tally)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     reloading: asyncio.Event = field(default_factory=asyncio.Event)
@@ -84,7 +90,7 @@ async def loop_name_of(request: web.Request) -> str | None:
     if folder := request.query.get("folder"):
         if not is_local(request):
             raise Forbidden("`folder` is understood on the unix socket only; name the `loop`")
-        return runtime_of(request).part(Places).locate(Path(folder)).loop
+        return runtime_of(request).part(Places).locate(path_named(folder)).loop
     return None
 
 

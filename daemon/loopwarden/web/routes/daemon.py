@@ -1,5 +1,6 @@
 """The daemon itself: what it is, pausing it, stopping it."""
 
+import asyncio
 import os
 from importlib.metadata import version
 
@@ -8,7 +9,7 @@ from msgspec import Struct
 
 from loopwarden import locations
 from loopwarden.engine.pause import describe_pause, pause, unpause
-from loopwarden.errors import UsageError
+from loopwarden.errors import BadSettings, UsageError
 from loopwarden.settings.section import parse_duration
 from loopwarden.web.context import HOST, answer, body_of, local_only, runtime_of
 
@@ -28,6 +29,7 @@ async def describe(request: web.Request) -> web.Response:
         {
             "version": version("loopwarden"),
             "pid": os.getpid(),
+            "config": (config := locations.config_file()) and str(config),
             "site": runtime.site,
             "address": request.app[HOST].address,
             "mode": runtime.settings.mode,
@@ -53,6 +55,21 @@ async def pause_denials(request: web.Request) -> web.Response:
 async def unpause_denials(request: web.Request) -> web.Response:
     unpause(runtime_of(request).engine)
     return answer(describe_pause(runtime_of(request).engine))
+
+
+@routes.post("/v1/reload")
+@local_only
+async def reload(request: web.Request) -> web.Response:
+    """What SIGHUP does, with an answer."""
+    host = request.app[HOST]
+    old = host.runtime
+    old.health.pop("settings", None)
+    host.reloading.set()
+    while host.runtime is old:
+        if refusal := old.health.get("settings"):
+            raise BadSettings(f"{refusal.detail}; the daemon keeps its old settings")
+        await asyncio.sleep(0.02)
+    return answer({"reloaded": True})
 
 
 @routes.post("/v1/shutdown")

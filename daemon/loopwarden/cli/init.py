@@ -1,0 +1,187 @@
+"""``init``: sets a repository up in one go. Every question comes before the first change."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.client import Client, spelt
+from loopwarden.errors import UsageError
+
+if TYPE_CHECKING:
+    from loopwarden.agents.setup.installer import Plan
+    from loopwarden.onboarding.settings_file import SettingsFile
+
+_SINK_QUESTION = (
+    "Where should a stop or an escalation reach you? Give an Apprise URL (ntfys://..., slack://..., "
+    "mailto://..., dbus://, macosx://)\nor a webhook's address; or nothing, to skip this"
+)
+
+
+@dataclass
+class _Choices:
+    check: str | None = None
+    sink: str | None = None
+    hooks: dict[str, "Plan"] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+@click.command(
+    epilog=example("loopwarden init", "loopwarden init --yes --mode enforce --sink ntfys://HOST/TOPIC")
+)
+@click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
+@click.option("--mode", type=click.Choice(["observe", "enforce"]), help="`observe` denies nothing.")
+@click.option("--check", metavar="CMD", help='Run this when edits settle; "" for none.')
+@click.option("--sink", metavar="URL", help="Where a person is reached: an Apprise URL or a webhook's.")
+@click.option("--client", "clients", metavar="CLIENT", multiple=True, help="By default, each one found.")
+@click.option("--yes", "-y", is_flag=True, help="Take the suggested answers, and record Codex's trust.")
+@json_option
+def init(
+    path: Path,
+    mode: str | None,
+    check: str | None,
+    sink: str | None,
+    clients: tuple[str, ...],
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Set a repository up: watch it, hook the agent clients, and test a sink.
+
+    It finds the check, the remote and the clients, and asks before it changes anything. It can be repeated.
+    """
+    from loopwarden.cli.agents import NO_SINK
+    from loopwarden.onboarding.settings_file import SettingsFile
+    from loopwarden.settings import load_settings
+    from loopwarden.sinks.reach import reaches_a_person
+    from loopwarden.workspace.places import Places
+
+    location, file = Places().locate(path.absolute()), SettingsFile()
+    reached = file.path.exists() and reaches_a_person(load_settings())
+    interview = _Interview(yes)
+    interview.mode(file, mode)
+    interview.clients(clients)
+    interview.check(location.root, check)
+    interview.sink(file, sink, ask=not reached)
+    choices = interview.choices
+
+    done = list(_carry_out(choices, file, location.root))
+    settings, remotes = load_settings(), location.repositories()
+    if not reaches_a_person(settings):
+        choices.warnings.append(NO_SINK.replace("loopwarden init", "loopwarden init --sink URL"))
+    if settings.mode == "observe":
+        choices.warnings.append("Observe mode: nothing is denied until `loopwarden init --mode enforce`.")
+    if remotes and not settings.webhooks:
+        done.append(f"To have {remotes[0]}'s CI failures triaged too, add a [webhooks.NAME] to {file.path}")
+    if as_json:
+        found = {
+            "loop": location.loop,
+            "remotes": remotes,
+            "check": choices.check,
+            "clients": list(choices.hooks),
+        }
+        print_json(found | {"mode": settings.mode, "sink": choices.sink, "warnings": choices.warnings})
+    else:
+        click.echo(printable("\n".join([*done, *choices.warnings, "`loopwarden doctor` proves each link."])))
+
+
+class _Interview:
+    def __init__(self, yes: bool) -> None:
+        from loopwarden.agents.setup.installer import inspect_all
+
+        self.choices = _Choices()
+        self._yes = yes
+        self._found = inspect_all()
+
+    def mode(self, file: "SettingsFile", given: str | None) -> None:
+        # The mode is the daemon's, so it is not offered to someone who relies on it already.
+        if given is None and not file.sets_mode and not any(each.installed for each in self._found):
+            observe = self._agrees("Begin in observe mode, which tells of loops and denies nothing?")
+            given = "observe" if observe else "enforce"
+        if given:
+            file.set_mode(given)
+
+    def clients(self, named: tuple[str, ...]) -> None:
+        from loopwarden.agents.clients import client_named
+        from loopwarden.agents.setup import installer
+
+        for client in map(client_named, named or [each.client for each in self._found if each.present]):
+            if not (named or self._agrees(f"Add the hooks to your {client.title} settings?")):
+                continue
+            asks = installer.needs_trust(client)
+            trust = asks and self._agrees(
+                f"{client.title} runs only hooks that you trust. Record your trust?"
+            )
+            self.choices.hooks[client.name] = installer.plan_install(client, None, trust)
+            if asks and not trust:
+                self.choices.warnings.append(
+                    f"{client.title} skips the hooks until you trust them in `/hooks`."
+                )
+            if obstacle := installer.inspect(client).obstacle:
+                self.choices.warnings.append(f"{client.title}'s hooks will not run: {obstacle}.")
+
+    def check(self, root: Path, given: str | None) -> None:
+        from loopwarden.onboarding.survey import find_check
+
+        if given is None and (found := find_check(root)):
+            # A hooked agent's own test runs show its progress, and a second run could disturb them.
+            question = f"Run `{found}` whenever edits settle, to measure progress?"
+            given = found if self._agrees(question, default=not self.choices.hooks) else None
+            if given is None:
+                self.choices.warnings.append(
+                    f"To run the check after edits too: loopwarden init --check '{found}'"
+                )
+        self.choices.check = given
+
+    def sink(self, file: "SettingsFile", given: str | None, ask: bool) -> None:
+        if given is None and ask and not self._yes:
+            with _needing_an_answer():
+                given = click.prompt(_SINK_QUESTION, default="", show_default=False, err=True).strip()
+        if given:
+            self.choices.sink = file.add_sink(given)
+
+    def _agrees(self, question: str, default: bool = True) -> bool:
+        with _needing_an_answer():
+            return default if self._yes else click.confirm(question, default, err=True)
+
+
+@contextmanager
+def _needing_an_answer() -> Iterator[None]:
+    try:
+        yield
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        raise UsageError("nobody is there to answer; add --yes. Nothing was changed.") from None
+
+
+def _carry_out(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[str]:
+    from loopwarden.cli.watches import add_watch
+
+    changed = file.save()
+    client = Client()
+    if changed:
+        yield f"Wrote {file.path}"
+        if client.running():
+            client.post("/v1/reload")
+    watches = {watch["path"]: watch for watch in client.get("/v1/watches")["watches"]}
+    if spelt(root) in watches and choices.check is None:
+        choices.check = watches[spelt(root)]["check"]
+    else:
+        add_watch(client, root, check=choices.check)
+    yield f"Watching {root}" + (f", with the check `{choices.check}`" if choices.check else "")
+    for name, plan in choices.hooks.items():
+        plan.apply()
+        yield f"The hooks for {name} are installed; sessions that start from now on have them"
+    if choices.sink:
+        (attempt,) = Client(timeout=300).post("/v1/sinks/test", {"sink": choices.sink})["attempts"]
+        if attempt["delivered"]:
+            yield f"A test notice went to the sink {choices.sink}"
+        else:
+            choices.warnings.append(
+                f"The test of the sink failed: {attempt['error']}. Mend it in {file.path}"
+            )

@@ -1,0 +1,1 @@
+"""Setting a repository up, and proving that a set-up works."""

@@ -1,0 +1,98 @@
+"""Proves each link between an agent, the daemon and a person."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from loopwarden import locations
+from loopwarden.client import Client, Json
+from loopwarden.errors import BadSettings, LoopwardenError
+from loopwarden.onboarding.hook_links import hook_links
+from loopwarden.onboarding.link import Link
+from loopwarden.onboarding.store_links import store_links
+from loopwarden.settings import Settings, load_settings
+from loopwarden.sinks.reach import reaches_a_person
+
+_SEEN_APART = ("store", "settings", "watch:", "sink:")
+
+
+def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
+    try:
+        settings = load_settings()
+    except BadSettings as error:
+        yield Link("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")
+        return
+    yield Link("settings", "ok", str(locations.config_file() or "no file; the defaults apply"))
+    client = Client(autostart=not locations.shutdown_marker(settings.state_dir).exists(), timeout=300)
+    try:
+        daemon = client.get("/v1/daemon")
+    except LoopwardenError as error:
+        mend = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
+        yield Link("daemon", "broken", str(error), mend)
+        yield from hook_links(None)
+        return
+    yield from _daemon_links(daemon)
+    of_the_store = list(store_links(client, daemon, settings, peer))
+    yield from of_the_store
+    yield from _watch_links(client)
+    usable = of_the_store[0].state == "ok"
+    if usable:
+        yield from _sink_links(client, settings, send_test)
+    yield from hook_links(client if usable else None)
+
+
+def _daemon_links(daemon: Json) -> Iterator[Link]:
+    restart = "Run `loopwarden shutdown`; the next command starts it again."
+    running = f"version {daemon['version']}, process {daemon['pid']}, {daemon['mode']} mode"
+    config = locations.config_file()
+    if daemon["version"] != version("loopwarden"):
+        yield Link("daemon", "warn", f"{running}; this command is version {version('loopwarden')}", restart)
+    elif daemon["config"] != (config and str(config)):
+        yield Link("daemon", "warn", f"{running}, with other settings: {daemon['config'] or 'none'}", restart)
+    elif daemon["paused"]:
+        yield Link("daemon", "warn", f"{running}; paused, so nothing is denied", "Run `loopwarden unpause`.")
+    elif daemon["mode"] == "observe":
+        yield Link(
+            "daemon", "warn", f"{running}, so nothing is denied", "Run `loopwarden init --mode enforce`."
+        )
+    else:
+        yield Link("daemon", "ok", running)
+    if refusal := daemon["health"].get("settings"):
+        yield Link("reload", "broken", refusal["detail"], "Run `loopwarden config reload`, or restart it.")
+    for name, health in daemon["health"].items():
+        if not health["ok"] and not name.startswith(_SEEN_APART):
+            yield Link(name, "broken", health["detail"], "The daemon keeps trying; its log has more.")
+
+
+def _watch_links(client: Client) -> Iterator[Link]:
+    for watch in client.get("/v1/watches")["watches"]:
+        if watch["ok"]:
+            notes = (watch["path"], "" if watch["ready"] else "still being scanned", watch["detail"])
+            yield Link("watch", "ok", "; ".join(filter(None, notes)))
+        else:
+            mend = "Mend that, or drop the watch: `loopwarden watch remove PATH`, or its [[watch]] table."
+            yield Link("watch", "broken", f"{watch['path']}: {watch['detail']}", mend)
+
+
+def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator[Link]:
+    if send_test and client.get("/v1/sinks")["sinks"]:
+        client.post("/v1/sinks/test")
+    sinks = client.get("/v1/sinks")["sinks"]
+    for sink in sinks:
+        name, label = sink["name"], f"sink {sink['name']}"
+        if sink["error"]:
+            mend = f"Check [sinks.{name}] and what it points to, then run `loopwarden sinks test {name}`."
+            yield Link(label, "broken", sink["error"], mend)
+        elif sink["kept"]:
+            yield Link(
+                label, "warn", f"{sink['kept']} not delivered", f"Run `loopwarden sinks retry {name}`."
+            )
+        elif sink["delivered"]:
+            yield Link(label, "ok", f"{sink['delivered']} delivered")
+        else:
+            yield Link(label, "warn", "nothing has been sent yet", "Run `loopwarden doctor --send-test`.")
+    if unloaded := settings.sinks.keys() - {sink["name"] for sink in sinks}:
+        detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
+        yield Link("sinks", "broken", detail, "Run `loopwarden config reload`.")
+    if not reaches_a_person(settings):
+        detail = "none would reach a person, so an escalation would go unheard"
+        yield Link("sinks", "warn", detail, "Run `loopwarden init --sink URL`.")

@@ -1,0 +1,81 @@
+"""Whether each agent client's hooks are installed, reach the daemon, and have been heard from."""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.setup.installer import Installation, inspect
+from loopwarden.client import Client
+from loopwarden.onboarding.link import Link
+from loopwarden.workspace.places import Places
+
+_CLOCK_SKEW_SECONDS = 60
+_TRIES = 3
+
+
+def hook_links(daemon: Client | None) -> Iterator[Link]:
+    """With no daemon, only the clients' settings are looked at."""
+    root = Places().locate(Path.cwd()).root
+    heard = (
+        {each["client"]: each["last_heard"] for each in daemon.get("/v1/agents")["clients"]} if daemon else {}
+    )
+    found_any = False
+    for client in CLIENTS.values():
+        found, install = inspect(client), f"loopwarden install {client.name}"
+        if not found.installed and (in_project := inspect(client, root)).installed:
+            found, install = in_project, f"{install} --project"
+        if found.present or found.installed:
+            found_any = True
+            yield _fault(found, install) or _proof(client, daemon, heard.get(client.name))
+    if not found_any:
+        yield Link(
+            "agents", "warn", "no agent client was found", "Run `loopwarden install CLIENT` once there is."
+        )
+
+
+def _fault(found: Installation, install: str) -> Link | None:
+    if found.obstacle:
+        return Link(found.client, "broken", found.obstacle, f"Change that, then run `{install}`.")
+    if not found.installed:
+        return Link(found.client, "warn", "no hooks are installed, so it is not guarded", f"Run `{install}`.")
+    if not found.current:
+        detail = f"the hooks in {found.file} were changed, or are another installation's"
+        return Link(found.client, "broken", detail, f"Run `{install}`.")
+    if not found.trusted:
+        return Link(
+            found.client, "broken", "it skips the hooks: they are not trusted", f"Run `{install} --yes`."
+        )
+    return None
+
+
+def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Link:
+    if daemon is None:
+        return Link(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
+    if not any(_reaches(client, daemon) for _ in range(_TRIES)):
+        mend = (
+            f"Run this by hand to see why: echo '{{}}' | {' '.join(Shim.here(client.name, 'user').command())}"
+        )
+        return Link(client.name, "broken", "a test call of its hook did not reach the daemon", mend)
+    if last_heard is None:
+        mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
+        return Link(client.name, "warn", "its hook reaches the daemon; the client was never heard from", mend)
+    moment = datetime.fromisoformat(last_heard).astimezone()
+    return Link(client.name, "ok", f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+
+
+def _reaches(client: AgentClient, daemon: Client) -> bool:
+    """An empty payload gets an outcome like any other, and does not count as hearing from the client."""
+    since = f"{int((time.time() - _CLOCK_SKEW_SECONDS) * 1000)}-0"
+
+    def outcomes() -> int:
+        recent = daemon.lines("/v1/outcomes", after=since, format="jsonl")
+        return sum(outcome["loop"] is None and client.title in outcome["reason"] for outcome in recent)
+
+    before = outcomes()
+    subprocess.run(Shim.here(client.name, "user").command(), input=b"{}", capture_output=True, check=False)
+    return outcomes() > before

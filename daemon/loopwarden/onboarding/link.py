@@ -1,0 +1,12 @@
+"""One thing that ``doctor`` has looked at."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Link:
+    name: str
+    state: Literal["ok", "warn", "broken"]
+    detail: str
+    mend: str = ""

@@ -1,0 +1,64 @@
+"""Adds to the user's settings file, keeping its comments and its order."""
+
+import os
+from pathlib import Path
+
+import tomlkit
+from pydantic import ValidationError
+
+from loopwarden import locations
+from loopwarden.errors import BadInput, BadSettings
+from loopwarden.settings import Settings
+from loopwarden.settings.loading import explain
+
+
+class SettingsFile:
+    def __init__(self) -> None:
+        named = locations.config_file()
+        self.path = named if named and named != locations.SYSTEM_CONFIG else locations.user_config()
+        self._before = ""
+        if self.path.exists():
+            locations.read_config(self.path)
+            self._before = locations.decode_text(self.path.read_bytes())
+        self._document = tomlkit.parse(self._before)
+
+    @property
+    def sets_mode(self) -> bool:
+        return "mode" in self._document
+
+    def set_mode(self, mode: str) -> None:
+        self._document["mode"] = mode
+
+    def add_sink(self, url: str) -> str:
+        """Gives the sink's name. A web address makes a webhook sink, and any other is Apprise's."""
+        is_web = url.startswith(("http://", "https://"))
+        sink = {"kind": "webhook" if is_web else "apprise", "url": url, "kinds": ["stop", "escalate"]}
+        try:
+            Settings.model_validate({"sinks": {"new": sink}})
+        except ValidationError as error:
+            raise BadInput(
+                explain(error, Settings, lambda _: "").replace("sinks.new.url", "the sink")
+            ) from None
+        sinks = self._document.setdefault("sinks", tomlkit.table(is_super_table=True))
+        if same := [name for name, table in sinks.items() if table.get("url") == url]:
+            return str(same[0])
+        name = next(
+            name for name in ("me", *(f"me-{n}" for n in range(2, len(sinks) + 2))) if name not in sinks
+        )
+        sinks[name] = sink
+        return name
+
+    def save(self) -> bool:
+        """Whether there was anything to write."""
+        if (text := tomlkit.dumps(self._document)) == self._before and self.path.exists():
+            return False
+        real = Path(os.path.realpath(self.path))
+        spare = real.with_name(f".{real.name}.new")
+        try:
+            real.parent.mkdir(parents=True, exist_ok=True)
+            spare.touch(mode=0o600)  # a sink's address is a secret
+            spare.write_text(text, encoding="utf-8")
+            spare.replace(real)
+        except OSError as error:
+            raise BadSettings(f"{self.path}: cannot write it: {error.strerror}") from None
+        return True

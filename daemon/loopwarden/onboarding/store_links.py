@@ -1,0 +1,91 @@
+"""Whether the store takes a write, keeps it, and is the one that the team's daemon uses."""
+
+import http.client
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from loopwarden import locations
+from loopwarden.client import Client, Json
+from loopwarden.errors import LoopwardenError
+from loopwarden.onboarding.link import Link
+from loopwarden.settings import Settings
+
+_SECONDS = 5
+_SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
+_OF_THIS_MACHINE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+
+
+def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Link]:
+    """The first is the store itself."""
+    kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
+    try:
+        # A tick is committed like any event, and makes no loop.
+        client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
+    except LoopwardenError as error:
+        mend = "Start Redis, or correct `redis.url`." if kind == "Redis" else "Free some room on that disk."
+        yield Link("store", "broken", str(error), f"{mend} The daemon recovers by itself.")
+        return
+    yield Link("store", "ok", f"{kind}; a test event was stored")
+    if bool(settings.redis.url) != (kind == "Redis"):
+        yield Link(
+            "store", "broken", f"the daemon uses {kind}, and the settings do not", "Restart the daemon."
+        )
+    elif settings.redis.url:
+        yield from _durability(settings.redis.url.get_secret_value())
+    system = locations.SYSTEM_CONFIG
+    if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
+        yield _same_store(peer or str(system), daemon["store"]["id"])
+
+
+def _durability(url: str) -> Iterator[Link]:
+    import redis
+
+    try:
+        with redis.Redis.from_url(url, socket_timeout=_SECONDS, socket_connect_timeout=_SECONDS) as server:
+            info = server.info()
+    except redis.RedisError:
+        return  # an ACL user need not be allowed to ask
+    if not info.get("aof_enabled"):
+        mend = "Set `appendonly yes` and `appendfsync always` in Redis."
+        yield Link("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        yield Link("store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`.")
+
+
+def _same_store(peer: str, ours: str) -> Link:
+    """``peer`` is another daemon's address, or its settings file."""
+    try:
+        address = _address_in(Path(peer)) if Path(peer).is_file() else peer
+        theirs = _store_of(address) if address else None
+    except (LoopwardenError, OSError, ValueError, KeyError, TypeError, http.client.HTTPException) as error:
+        detail = f"cannot ask the daemon of {peer} which store it uses: {error}"
+        return Link("team", "warn", detail, "Start it, or give its address with --peer.")
+    if theirs is None:
+        return Link("team", "warn", f"{peer} does not tell which store it uses", "Give it an `http.listen`.")
+    if theirs != ours:
+        detail = f"the daemon at {address} uses a different store, so its notices never reach your agents"
+        return Link("team", "broken", detail, _SHARE)
+    return Link("team", "ok", f"the daemon at {address} uses the same store")
+
+
+def _address_in(file: Path) -> str | None:
+    table = locations.read_config(file).get("http")
+    if not (isinstance(table, dict) and "listen" in table):
+        return None
+    host, _, port = str(table["listen"]).rpartition(":")
+    return f"{_OF_THIS_MACHINE.get(host, host)}:{port}"
+
+
+def _store_of(address: str) -> str | None:
+    url = urlsplit(address if "://" in address else f"http://{address}")
+    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    connection = kind(url.netloc, timeout=_SECONDS)
+    try:
+        connection.request("GET", f"{url.path.rstrip('/')}/readyz")
+        store: str | None = json.load(connection.getresponse())["store"]
+    finally:
+        connection.close()
+    return store
