@@ -1,6 +1,7 @@
 """Whole runs against a real daemon, with a check that costs nothing."""
 
 import asyncio
+import sys
 
 import pytest
 
@@ -266,6 +267,15 @@ async def test_a_test_that_did_not_fail_is_dropped_only_if_that_is_allowed(play,
     assert allowed or "test_shipping in test_old.py was deleted" in final_report(result)
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="its file systems take only UTF-8 names")
+async def test_a_name_that_is_not_utf8_is_judged_like_any_other(play):
+    turns = f"{writes(GREEN)}; touch \"$(printf 'a\\377.bin')\"", "rm *.bin"
+
+    result = await play(*turns, verification=Verification(forbidden=("*.bin",)))
+
+    assert (result.checkpoints[1].verified.failing, result.verdict) == (["verify:forbidden"], "done")
+
+
 async def test_replanning_that_does_not_help_ends_in_an_escalation(play, tmp_path):
     result = await play(IDLE, on_stall="replan", max=9, on_fail=f"echo $LOOPWARDEN_VERDICT >{tmp_path}/told")
 
@@ -373,14 +383,17 @@ async def test_a_score_decides_what_is_progress_and_when_it_is_enough(play, proj
     assert (result.verdict, result.best, result.iterations) == (*ending, 2)
 
 
-async def test_old_runs_lose_their_snapshots_and_keep_their_work(play, project, settings):
+async def test_old_runs_lose_their_snapshots_and_keep_their_work(play, project, settings, monkeypatch):
     result = await play(GREEN)
     write(result.worktree.root, {"later.txt": "a person's\n"})
     runs = Runs(settings.state_dir)
     prune(runs, 3600)
     assert result.worktree.exists()
+    with monkeypatch.context() as long_ago:
+        long_ago.setattr("time.time", lambda: 1.0)
+        runs.save(runs.load(result.run))
 
-    prune(runs, 0)
+    prune(runs, 3600)
 
     assert (runs.load(result.run), result.worktree.home.exists()) == (None, False)
     assert git(project, "for-each-ref", "refs/loopwarden") == ""

@@ -209,7 +209,9 @@ class Iterations:
         await self.warden.checkpoint(checkpoint)
         checkpoint = settled(checkpoint, await self.warden.standing(), record, self.plan)
         record.checkpoints.append(checkpoint)
-        record.unsent, record.current = None, checkpoint.number
+        record.unsent = None
+        if record.head == checkpoint.commit:  # or else a person restored another in between
+            record.current = checkpoint.number
         if checkpoint.against_best == "better":
             record.best = checkpoint.number
         self.runs.save(record)

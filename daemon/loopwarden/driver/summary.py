@@ -112,7 +112,8 @@ def recommendation(result: RunResult) -> str:
 def _findings(result: RunResult) -> list[tuple[str, str]]:
     first, best, last = result.checkpoints[0], result.checkpoints[result.best], result.checkpoints[-1]
     fixed, _ = changes(first, best)
-    gain = f"from {result_of(first)} to {result_of(best)}" + (f"; fixed {listed(fixed)}" if fixed else "")
+    reached = "a pass" if best.verdict is Verdict.DONE and best.verified.score is None else result_of(best)
+    gain = f"from {result_of(first)} to {reached}" + (f"; fixed {listed(fixed)}" if fixed else "")
     rows = [("Improved", gain if result.best else "nothing")] if result.iterations else []
     if result.verdict is not Verdict.DONE:
         rows.append(("Did not", listed(best.verified.failing) or result_of(best)))

@@ -102,7 +102,11 @@ class Warden:
 
 
 def _valid(value: object) -> object:
-    """A command line can hold bytes that are not UTF-8."""
+    """A command line or a file's name can hold bytes that are not UTF-8."""
+    if isinstance(value, dict):
+        return {name: _valid(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_valid, value))
     return os.fsencode(value).decode(errors="replace") if isinstance(value, str) else value
 
 
