@@ -95,6 +95,8 @@ def test_rollbacks_are_found(command, restores):
         ("""echo '{"type": "extend", "max": 9}' | loopwarden emit""", True),
         ("loopwarden emit events.jsonl", True),
         ("""echo '{"type": "reset", "reason": "use integers"}' | loopwarden emit""", False),
+        ("loopwarden watch remove .", True),
+        ("loopwarden config check", False),
         ("loopwarden known list", False),
         ("loopwarden resume --help", False),
         ("echo loopwarden resume", False),

@@ -110,3 +110,11 @@ def test_a_schedule_reports_once_escalates_at_the_third_and_denies_nothing(name)
     assert not story.tell("intent", path="a.py").deny
     story.check()
     assert [notice.kind for notice in story.notices] == ["failure", "escalate", "resolved"]
+
+
+@pytest.mark.parametrize(("files", "rule"), [("aaa", "infrastructure"), ("abc", None)])
+def test_only_the_same_command_failing_on_the_machinery_calls_a_person(files, rule):
+    story = Story()
+    for name in files:
+        story.run(f"pytest {name}.py", "OSError: [Errno 28] No space left on device\n", 1)
+    assert story.standing[1] == rule

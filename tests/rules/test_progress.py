@@ -138,3 +138,35 @@ def test_red_and_green_cycles_of_an_unknown_check_never_stop():
         story.run("./check.sh", f"case {n} differs", 1)
         story.rework()
         assert story.run("./check.sh", "fine").verdict == "ok"
+
+
+CARGO = """\
+running 2 tests
+test cart::tax ... ok
+test cart::total ... FAILED
+
+test result: FAILED. 1 passed; 1 failed; 0 ignored; 0 measured; 0 filtered out; finished in 0.00s
+"""
+CARGO_ONE = "running 1 test\n\ntest result: ok. 1 passed; 0 failed; 0 ignored; 0 measured; 1 filtered out\n"
+BUILT = "   Compiling shop v0.1.0\n    Finished `dev` profile [unoptimized + debuginfo] target(s) in 0.10s\n"
+GO = "--- FAIL: TestTotal (0.00s)\n    cart_test.go:9: got 41, want 42\nFAIL\nFAIL\tshop\t0.002s\n"
+
+
+@pytest.mark.parametrize(
+    ("check", "failure", "other", "output", "verdict"),
+    [
+        ("cargo test", CARGO, "cargo clippy", BUILT, "stop"),
+        ("cargo test", CARGO, "cargo test tax", CARGO_ONE, "stop"),
+        ("cargo test", CARGO, "cargo test total", CARGO_ONE, "ok"),
+        ("go test ./...", GO, "go vet ./...", "", "stop"),
+        ("go test ./...", GO, "go test -run TestTax ./...", "ok  \tshop\t0.002s\n", "stop"),
+        ("go test ./...", GO, "go test -run TestTotal ./...", "ok  \tshop\t0.002s\n", "ok"),
+    ],
+)
+def test_the_same_program_passing_at_something_else_is_not_progress(check, failure, other, output, verdict):
+    story = Story()
+    for _ in range(9):
+        story.run(check, failure, 1)
+        story.rework()
+        last = story.run(other, output)
+    assert last.verdict == verdict

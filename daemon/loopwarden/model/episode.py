@@ -176,6 +176,8 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     pending: dict[str, float] = {}
     """Since when each unfinished check has been pending."""
     outages: int = 0
+    outage_of: str = ""
+    """The check that those were of."""
     red_runs: int = 0
     """A schedule's failures in a row."""
     saves: list[Save] = []

@@ -11,7 +11,9 @@ from loopwarden.rules.step import Ruling, Step
 
 def on_outage(step: Step, name: str, result: Triage) -> Ruling:
     activity = step.loop.activity
-    activity.outages += 1
+    # An agent that tries other tests is finding out what can run here, not waiting for one check.
+    explores = step.facts.shell is not None and name != activity.outage_of
+    activity.outages, activity.outage_of = 1 if explores else activity.outages + 1, name
     if activity.outages < step.limits.infrastructure_failures:
         return Ruling(Status.COUNTED, f"{name} failed because of the machinery, not the code: run it again")
     summary = f"{name} failed {activity.outages} times in a row because of the machinery, not the code"

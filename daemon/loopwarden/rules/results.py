@@ -46,7 +46,9 @@ def passed(step: Step, run: Run) -> tuple[str, Finding | None]:
     if run.formal and run.result.passed:
         for red in activity.red:
             red.outdated |= red.reported != run.reported or red.tool is None
-    if not activity.red or (was_failing and failing(loop) is None):
+    if run.formal and failing(loop) is None:
+        activity.red = []  # an abandoned script is never run again, so it would fail for ever
+    if not activity.red:
         loop.failure = None
     if activity.weakenings and run.formal and (mended or not was_failing):
         tamper.spend(loop)
@@ -104,7 +106,8 @@ def _settle_others(step: Step, run: Run) -> tuple[list[RedCheck], bool]:
     """The other selections that this run shows to be mended, and whether any failure is gone."""
     result, mended, gained = run.result, [], False
     still = {clip(each.id, _ID_SIZE) for each in result.failures}
-    complete = (result.failed or 0) <= len(still) and not run.selection.key.endswith(" -x")
+    cut_short = result.result == "fail" and run.selection.key.endswith(" -x")
+    complete = (result.failed or 0) <= len(still) and not cut_short
     for red in step.loop.activity.red:
         if run.reported or red.selection.key == run.selection.key:
             continue
@@ -113,7 +116,7 @@ def _settle_others(step: Step, run: Run) -> tuple[list[RedCheck], bool]:
         if red.last.stage != "test":
             cured = result.stage == "test" or (result.result == "pass" and red.last.stage != result.stage)
             cured |= result.result == "pass" and coverage.covered(run.selection, red) == red.ids
-        elif result.result == "pass" or (result.stage == "test" and complete and still <= set(red.ids)):
+        elif result.stage == "test" and complete and still <= set(red.ids):
             gone = set(coverage.covered(run.selection, red)) - still
             red.ids = [failing_id for failing_id in red.ids if failing_id not in gone]
             cured = bool(gone) and not red.ids

@@ -6,9 +6,13 @@ from loopwarden.evidence.shell.syntax import Invocation, names
 
 PROGRAMS = frozenset(["loopwarden", "loop-detector"])
 
-_RESERVED = frozenset(["resume", "extend", "pause", "shutdown", "uninstall", "approve"])
+_RESERVED = frozenset(["resume", "extend", "pause", "shutdown", "uninstall", "approve", "init", "import"])
 _RESERVED_VERBS = {
     "known": ("add", "remove"),
+    "config": ("reload",),
+    "watch": ("remove",),
+    "service": ("uninstall",),
+    "sinks": ("discard",),
     "card": ("approve",),
     "inbox": ("approve", "retry", "dismiss"),
 }
@@ -31,8 +35,10 @@ def reserved(call: Invocation, whole_command: str) -> str | None:
     if call.program == "loop-detector":
         return "a reset with no reason" if call.has("--reset") else None
     verb, *rest = _operands(call)
-    if verb in _RESERVED or set(rest[:2]) & set(_RESERVED_VERBS.get(verb, ())):
+    if verb in _RESERVED:
         return f"`loopwarden {verb}`"
+    if second := next((word for word in rest[:2] if word in _RESERVED_VERBS.get(verb, ())), None):
+        return f"`loopwarden {verb} {second}`"
     if verb == "reset" and not _reason(call).strip():
         return "a reset with no reason"
     return _emitted(whole_command) if verb == "emit" else None

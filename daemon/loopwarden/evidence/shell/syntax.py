@@ -6,6 +6,7 @@ import shlex
 from dataclasses import dataclass, field
 
 _MAX_LENGTH = 100_000
+_MAX_FOLDER = 500
 _MAX_DEPTH = 4
 _HEREDOC = re.compile(r"""(?<!<)<<-?[ ]?\\?(["']?)([A-Za-z_][\w.-]{0,60})\1""")
 _TOKEN = re.compile(
@@ -80,7 +81,7 @@ def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocati
         call.words, call.folder = _unwrapped(call.words), folder
         call.program = _name(call.words[0]) if call.words else ""
         if call.program in ("cd", "pushd"):
-            folder = call.path(call.operands[0]) if call.operands else ""
+            folder = call.path(call.operands[0])[-_MAX_FOLDER:] if call.operands else ""
         elif depth < _MAX_DEPTH and (script := _script(call)):
             inner = invocations(script, folder, depth + 1)
             if inner:
