@@ -1,0 +1,84 @@
+"""``report``, ``explain`` and ``solve``: understanding a loop, and recording how it ended."""
+
+import os
+
+import click
+
+from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
+from loopwarden.cli.timeline import timeline
+from loopwarden.client import Client, about
+from loopwarden.model.names import short
+
+
+@click.command(epilog=example("loopwarden report", "loopwarden report acme/shop#7 --prompt | claude -p"))
+@loop_argument
+@click.option("--prompt", "as_prompt", is_flag=True, help="Print only the text to paste into another model.")
+@json_option
+def report(loop: str | None, as_prompt: bool, as_json: bool) -> None:
+    """Print a loop's escalation package as Markdown.
+
+    It says what is stuck, what was tried and what to do, as of now. LOOP is the current folder's by default.
+    """
+    found = Client().get("/v1/report", **about(loop))
+    if as_json:
+        print_json(found)
+    else:
+        click.echo(found["prompt" if as_prompt else "markdown"], nl=False)
+
+
+@click.command(epilog=example("loopwarden explain", "loopwarden explain acme/shop#7 --all"))
+@loop_argument
+@click.option(
+    "--all", "everything", is_flag=True, help="Also show calls that were allowed, and every repeat."
+)
+@json_option
+def explain(loop: str | None, everything: bool, as_json: bool) -> None:
+    """Show a loop's timeline: what counted, what did not, and why.
+
+    LOOP is the current folder's by default.
+    """
+    found = Client().get("/v1/history", **about(loop))
+    if as_json:
+        print_json(found)
+    else:
+        click.echo("\n".join(timeline(found["status"], found["records"], everything)))
+
+
+@click.command(
+    epilog=example(
+        'loopwarden solve --solution "Round the total, not each line" \\',
+        '  --why "Each attempt tuned the rate" --follow-up "Test half-cent prices"',
+    )
+)
+@loop_argument
+@click.option("--solution", required=True, metavar="TEXT", help="What fixed it.")
+@click.option("--why", default="", metavar="TEXT", help="Why the earlier attempts failed.")
+@click.option(
+    "--prevention", "--prevent", default="", metavar="TEXT", help="How to keep it from coming back."
+)
+@click.option("--follow-up", multiple=True, metavar="TEXT", help="Work that is left; each goes to the inbox.")
+@click.option("--by", default="", metavar="NAME", help="Who found it.")
+@json_option
+def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: str) -> None:
+    """Record how a loop's failure was solved, for when it comes back.
+
+    It does not lift a stop or an escalation. LOOP is the current folder's by default.
+    """
+    account = {name: _valid(text) for name, text in texts.items()}
+    solved = Client().post("/v1/solve", account | {"follow_ups": [*map(_valid, follow_up)]}, **about(loop))
+    if as_json:
+        return print_json(solved)
+    lines = [f"Recorded for {short(solved['loop'])}."]
+    if not solved["solution"]["confirmed"]:
+        lines.append("No passing check confirms it yet, and it will be offered as unconfirmed.")
+    if way := {"stop": "reset --reason", "escalate": "resume"}.get(solved["verdict"]):
+        lines.append(
+            f"The verdict stays `{solved['verdict']}` until the check passes, or `loopwarden {way}`."
+        )
+    lines += [f"In the inbox as {item['id']}: {item['summary']}" for item in solved["follow_ups"]]
+    return click.echo(printable("\n".join(lines)))
+
+
+def _valid(text: str) -> str:
+    """A command line can hold bytes that are not UTF-8."""
+    return os.fsencode(text).decode(errors="replace")

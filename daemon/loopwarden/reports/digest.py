@@ -1,0 +1,142 @@
+"""The morning summary: what needs a person now, and what happened meanwhile."""
+
+import time
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from loopwarden.engine.inbox import Inbox
+from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.text import one_line
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import short
+from loopwarden.model.notices import Kind
+from loopwarden.model.outcomes import Verdict
+from loopwarden.reports.quoting import counted, duration
+from loopwarden.reports.solutions import Solutions
+from loopwarden.rules.progress import headline
+
+_MOST_LISTED = 15
+_COUNTED = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
+_TITLES = {
+    "escalated": "Needs a person",
+    "stopped": "Stopped",
+    "inbox": "Also waiting in `loopwarden inbox`",
+    "warned": "Warned",
+    "failing": "Failing",
+    "recovered": "Recovered",
+    "done": "Done",
+    "solved": "Solutions recorded",
+}
+_GROUPS = {
+    Verdict.ESCALATE: "escalated",
+    Verdict.STOP: "stopped",
+    Verdict.WARN: "warned",
+    Verdict.DONE: "done",
+}
+
+
+class Line(Struct, kw_only=True):
+    loop: str
+    time: datetime
+    summary: str
+    rule: str | None = None
+    report: str | None = None
+
+
+class Digest(Struct, kw_only=True):
+    since: datetime
+    until: datetime
+    active: int
+    """Loops that had an event in that time."""
+    notices: dict[str, int]
+    groups: dict[str, list[Line]]
+    """Every key of the digest's sections is there."""
+
+
+async def digest_text(runtime: Runtime, since_seconds: float) -> str:
+    return as_text(await digest_of(runtime, since_seconds))
+
+
+async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
+    """An escalation and the inbox are listed however old they are: they still wait."""
+    now = time.time()
+    since = max(0.0, now - since_seconds)
+    notices = [
+        each
+        for each in await runtime.archive.notices()
+        if each.time.timestamp() >= since and each.kind in (*_COUNTED, Kind.RESOLVED) and not each.repeats
+    ]
+    troubled = {each.loop for each in notices}
+    groups: dict[str, list[Line]] = defaultdict(list)
+    active = 0
+    async for loop in runtime.archive.loops():
+        recent = max(loop.updated, loop.since) >= since
+        active += recent
+        if (recent or loop.standing.verdict is Verdict.ESCALATE) and (group := _group(loop, troubled)):
+            groups[group].append(_line(loop, group))
+    escalated = {line.loop for line in groups["escalated"]}
+    for item in await Inbox(runtime.store).waiting():
+        if item.kind not in ("escalation", "gate") or item.loop not in escalated:
+            groups["inbox"].append(
+                Line(loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}")
+            )
+    for solution in await Solutions(runtime).all():
+        if solution.time.timestamp() >= since:
+            groups["solved"].append(Line(loop=solution.loop, time=solution.time, summary=solution.text))
+    kinds = Counter(each.kind for each in notices)
+    return Digest(
+        since=_moment(since),
+        until=_moment(now),
+        active=active,
+        notices={kind.value: kinds[kind] for kind in _COUNTED},
+        groups={name: sorted(groups[name], key=lambda line: line.time) for name in _TITLES},
+    )
+
+
+def as_text(digest: Digest) -> str:
+    """The first line says all that someone in a hurry needs."""
+    counts = [
+        f"{len(lines)} {name.replace('inbox', 'in the inbox')}"
+        for name, lines in digest.groups.items()
+        if lines
+    ]
+    span = duration((digest.until - digest.since).total_seconds())
+    news = ", ".join(counts) or "nothing needs you"
+    blocks = [f"Last {span}: {news} ({counted(digest.active, 'active loop')})"]
+    for name, lines in digest.groups.items():
+        if lines:
+            rows = [_row(line, digest.until) for line in lines[:_MOST_LISTED]]
+            rows += [f"  and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
+            blocks.append("\n".join([_TITLES[name], *rows]))
+    if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
+        blocks.append(f"Notices: {', '.join(sent)}")
+    return "\n\n".join(blocks)
+
+
+def _group(loop: Loop, troubled: set[str]) -> str | None:
+    if group := _GROUPS.get(loop.standing.verdict):
+        return group
+    if loop.name not in troubled:
+        return None
+    return "failing" if loop.failure else "recovered"
+
+
+def _line(loop: Loop, group: str) -> Line:
+    summary, when = loop.standing.summary, loop.since or loop.updated
+    if group == "failing" and loop.failure:
+        summary, when = headline(loop.failure) or "its check fails", loop.updated
+    return Line(
+        loop=loop.name, time=_moment(when), summary=summary, rule=loop.standing.rule, report=loop.report
+    )
+
+
+def _row(line: Line, now: datetime) -> str:
+    ago = duration(max(1, round((now - line.time).total_seconds())))
+    row = f"  {one_line(short(line.loop), 100)}  ({ago} ago)  {one_line(line.summary, 200)}".rstrip()
+    return f"{row}\n    {line.report}" if line.report else row
+
+
+def _moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,166 @@
+"""The escalation package, as data. None, or nothing, stands for what is not known."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from loopwarden.model.loop import LoopKind
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.triage import Category, Failed, Stage, Tampering
+from loopwarden.settings.escalation import ProblemClass
+
+Result = Literal["pass", "fail", "partial"]
+
+
+class Failure(Struct, kw_only=True):
+    check: str
+    tool: str | None = None
+    stage: Stage | None = None
+    category: Category = "unknown"
+    failures: list[Failed] = []
+    count: int | None = None
+    fingerprint: str | None = None
+    excerpt: str = ""
+    url: str | None = None
+
+
+class Problem(Struct, kw_only=True):
+    failure: Failure | None = None
+    goal: str | None = None
+    check: str | None = None
+    """What has to pass."""
+    files: dict[str, int] = {}
+    """How often each was changed, the most often first."""
+    environment: dict[str, str] = {}
+    calls: list[str] = []
+    """The agent's last commands and tool calls."""
+
+
+class Attempt(Struct, kw_only=True):
+    number: int
+    """0 is the baseline: the check before any change."""
+    started: datetime
+    seconds: float = 0.0
+    approach: str | None = None
+    hypothesis: str | None = None
+    learning: str | None = None
+    files: list[str] = []
+    diff: str | None = None
+    sha: str | None = None
+    result: Result | None = None
+    failing: int | None = None
+    passed: int | None = None
+    score: float | None = None
+    failure: Failure | None = None
+    trend: Literal["better", "same", "worse"] | None = None
+    """Against the best result before it."""
+    tampering: list[Tampering] = []
+
+
+class Pattern(Struct, kw_only=True):
+    rule: str | None = None
+    meaning: str | None = None
+    shared_files: list[str] = []
+    """Changed by every attempt that changed anything."""
+    never_fixed: list[str] = []
+    fixed: list[str] = []
+    broken: list[str] = []
+    results: int = 0
+    """How many attempts ended in a failure that can be told from others."""
+    different: int = 0
+    """How many different failures those were."""
+    best: int | None = None
+    """The number of the best attempt, if any did better than those before it."""
+    recoveries: list[str] = []
+
+
+class Classification(Struct):
+    name: ProblemClass
+    reason: str
+    sign: str | None = None
+    """The other program's words that the reason rests on."""
+
+
+class Collaborator(Struct):
+    name: str
+    kind: Literal["person", "command"] = "person"
+    contact: str | None = None
+
+
+class Step(Struct):
+    text: str
+    command: str | None = None
+
+
+class Request(Struct, kw_only=True):
+    help: str
+    constraints: list[str]
+    known: list[str] = []
+
+
+class Consultation(Struct, kw_only=True):
+    """One request to a collaborator that is a command."""
+
+    id: str
+    collaborator: str
+    state: Literal["sent", "answered", "closed"] = "sent"
+    sent: datetime
+    answered: datetime | None = None
+    answer: str | None = None
+    ending: str | None = None
+    """Why it was closed."""
+    solved: bool = False
+
+
+class Solution(Struct, kw_only=True):
+    id: str
+    loop: str
+    time: datetime
+    text: str
+    why: str | None = None
+    """Why the earlier attempts failed."""
+    prevention: str | None = None
+    by: str | None = None
+    confirmed: bool = False
+    """The check had passed when it was recorded."""
+    failure: Failure | None = None
+    files: list[str] = []
+
+
+class Precedent(Struct):
+    solution: Solution
+    likeness: str
+
+
+class Package(Struct, kw_only=True):
+    loop: str
+    short: str
+    kind: LoopKind
+    verdict: Verdict
+    summary: str
+    evidence: list[str]
+    effect: str | None
+    """What the verdict does until somebody acts."""
+    url: str | None
+    began: datetime
+    """When this trouble began."""
+    time: datetime
+    """When the loop got its verdict."""
+    seconds: float
+    """Of active work since it began."""
+    complete: bool
+    """False if the history no longer reaches back to the beginning."""
+    mended: datetime | None
+    """When the check passed again, if it has."""
+    steps: list[Step]
+    problem: Problem
+    baseline: Attempt | None
+    attempts: list[Attempt]
+    pattern: Pattern
+    classification: Classification
+    collaborator: Collaborator
+    fallback: Collaborator | None
+    request: Request
+    consultations: list[Consultation]
+    seen_before: list[Precedent]

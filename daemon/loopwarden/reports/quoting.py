@@ -1,0 +1,68 @@
+"""Other programs' text, cut to size and set apart as data."""
+
+import re
+
+from loopwarden.evidence.noise import plain
+
+_UNSEEN = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
+)
+_MARKUP = re.compile(r"[\\`*|~]|<(?=\S)|&(?=#?\w+;)|(?<=\])[(\[]|(?<!\w)_+(?!_)|_+(?!\w)")
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """No line of the text can close the fence."""
+    fence = "`" * max(3, _longest_ticks(text) + 1)
+    return f"{fence}{language}\n{_visible(text).rstrip()}\n{fence}"
+
+
+def code(text: str) -> str:
+    """A Markdown code span that nothing in the text can end."""
+    line = _visible(text).replace("\n", " ")
+    ticks = "`" * (_longest_ticks(line) + 1)
+    return f"{ticks} {line} {ticks}" if "`" in line or not line.strip() else f"{ticks}{line}{ticks}"
+
+
+def prose(text: str) -> str:
+    """For the middle of a Markdown line or a table's cell: it shows as it is, with no link, tag or emphasis."""
+    line = _visible(" ".join(text.split()))
+    return _MARKUP.sub(lambda markup: "".join(f"\\{each}" for each in markup[0]), line)
+
+
+def _visible(text: str) -> str:
+    return _UNSEEN.sub(lambda unseen: ascii(unseen[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def _longest_ticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def abridged(output: str, size: int) -> str:
+    """The start, where the first error is, and more of the end, where the summary is."""
+    text = plain(output).strip("\n")
+    if len(text) <= size:
+        return text
+    head, tail = text[: size // 3], text[-size * 2 // 3 :]
+    head, tail = head.rpartition("\n")[0] or head, tail.partition("\n")[2] or tail
+    return f"{head}\n[... {len(text) - len(head) - len(tail)} characters left out ...]\n{tail}"
+
+
+def last_words(output: str, size: int = 600) -> str:
+    text = plain(output[-4 * size :]).strip()
+    return text if len(text) <= size else "..." + text[-size:]
+
+
+def listed(names: tuple[str, ...] | list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    if seconds < 7200:
+        return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 3 * 86400 else f"{seconds / 86400:.0f} days"

@@ -1,0 +1,82 @@
+"""Offers an earlier solution as soon as a loop's notice shows that the same failure is back."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from hashlib import sha256
+
+import msgspec
+
+from loopwarden.engine.archive import notice_in
+from loopwarden.engine.queues import acknowledge, work
+from loopwarden.engine.runtime import Runtime
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.reports.package import Solution
+from loopwarden.reports.solutions import SAME_FAILURE, Solutions, precedents
+from loopwarden.reports.stretches import stretches_of
+from loopwarden.reports.wording import origin_of, solution_lines
+from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
+
+RULE = "seen-before"
+
+_GROUP = "solutions"
+_TROUBLES = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
+
+
+async def offer_solutions(runtime: Runtime) -> None:
+    async def handle(entries: Sequence[Entry]) -> None:
+        troubles = {}
+        for entry in entries:
+            with suppress(KeyError, ValueError):
+                if (notice := notice_in(entry)).kind in _TROUBLES:
+                    troubles[notice.loop] = entry.arrived
+        solutions = await Solutions(runtime).all() if troubles else []
+        for name, arrived in troubles.items():
+            if earlier := [each for each in solutions if each.time.timestamp() <= arrived]:
+                await _offer(runtime, name, earlier)
+        await acknowledge(runtime.store, [Receipt(NOTICES, _GROUP, entry.id) for entry in entries])
+
+    await work(runtime.store, NOTICES, _GROUP, runtime.site, handle)
+
+
+async def publish_once(runtime: Runtime, notice: Notice) -> None:
+    key = f"published:{notice.id}"
+    commit = Commit(
+        versions={key: ABSENT},
+        writes={key: Write(b"{}", runtime.settings.retention.loops)},
+        entries=[(NOTICES, {"notice": msgspec.json.encode(notice)})],
+    )
+    with suppress(Conflict):
+        await runtime.store.commit(commit)
+
+
+async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None:
+    """A mere likeness is left to the package: it is not worth an interruption."""
+    loop = await runtime.archive.loop(name)
+    if loop is None or loop.failure is None:
+        return
+    stretch = stretches_of(loop, await runtime.archive.history(name), runtime.settings.rules)[-1]
+    if (red := stretch.last_red) is None:
+        return
+    began = stretch.rounds[0].started
+    earlier = [each for each in solutions if each.loop != name or each.time < began]
+    found = precedents(earlier, name, red.failure())
+    if not found or found[0].likeness != SAME_FAILURE:
+        return
+    solution = found[0].solution
+    # A trimmed history moves the stretch's start, so the day stands for it.
+    occasion = f"{RULE}\n{name}\n{solution.id}\n{began:%F}"
+    notice = Notice(
+        id=sha256(occasion.encode(errors="replace")).hexdigest()[:16],
+        time=datetime.now(UTC),
+        loop=name,
+        kind=Kind.FEEDBACK,
+        rule=RULE,
+        summary=f"this failure was solved before ({origin_of(solution)})",
+        evidence=[solution_lines(solution)],
+        next="See whether the same cause is back before you try anything else.",
+        branch=loop.branch,
+        sha=loop.head,
+        url=loop.url,
+    )
+    await publish_once(runtime, notice)

@@ -1,0 +1,88 @@
+"""Reads the result of a check, a command, a job or a review out of a loop's history."""
+
+from typing import NamedTuple
+
+from loopwarden.model import events
+from loopwarden.model.arrivals import Record
+from loopwarden.model.episode import Measure
+from loopwarden.model.facts import Selection
+from loopwarden.model.outcomes import Status
+from loopwarden.model.triage import Failed, Triage
+from loopwarden.reports.package import Failure
+from loopwarden.rules import results
+from loopwarden.rules.progress import measure, without_known
+
+REVIEW = "review"
+_MOST_FAILURES = 50
+
+
+class Run(NamedTuple):
+    selection: Selection
+    triage: Triage
+    formal: bool = True
+    """It is a real check, and not a script of the moment."""
+    reported: bool = True
+    """It is not one of the agent's own commands."""
+    score: float | None = None
+    url: str | None = None
+    output: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.selection.key
+
+    @property
+    def fails(self) -> bool:
+        return self.triage.result == "fail"
+
+    @property
+    def measure(self) -> Measure:
+        return measure(self.triage, self.score)
+
+    def mends(self, red: "Run") -> bool:
+        """Whether it passes, and ran all that the other did."""
+        mine = self.selection
+        whole = self.formal and not (mine.targets or mine.filters or mine.partial)
+        alike = whole and bool(mine.program) and mine.program == red.selection.program
+        return not self.fails and (self.name == red.name or alike or (self.formal and not red.formal))
+
+    def failure(self) -> Failure:
+        read = self.triage
+        return Failure(
+            check=self.name,
+            tool=read.tool,
+            stage=read.stage,
+            category=read.category,
+            failures=read.failures[:_MOST_FAILURES],
+            count=self.measure.failing,
+            fingerprint=read.fingerprint,
+            excerpt=read.excerpt or self.output,
+            url=self.url,
+        )
+
+
+def run_in(record: Record, known: list[str]) -> Run | None:
+    event, facts = record.event, record.facts
+    if record.outcome.status is not Status.COUNTED or facts is None:
+        return None
+    if isinstance(event, events.Review):
+        return _review(event)
+    if facts.triage is None or facts.triage.result == "unknown":
+        return None
+    read = without_known(facts.triage, known)
+    if isinstance(event, events.Check):
+        return Run(Selection(key=event.name), read, score=event.score, url=event.url, output=event.output)
+    if isinstance(event, events.Log) and read.result == "fail":
+        return Run(Selection(key=event.name), read, output=event.output)
+    if isinstance(event, events.Command) and facts.shell and (selection := facts.shell.runs):
+        formal = results.Run(selection, read).formal
+        return Run(selection, read, formal, reported=False, output=event.output)
+    return None
+
+
+def _review(review: events.Review) -> Run:
+    if review.result == "approved":
+        return Run(Selection(key=REVIEW), Triage(result="pass"))
+    findings = [review.findings] if isinstance(review.findings, str) else review.findings
+    failures = [Failed(finding) for finding in findings if finding.strip()]
+    return Run(Selection(key=REVIEW), Triage(result="fail", tool=REVIEW, failures=failures))

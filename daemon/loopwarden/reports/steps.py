@@ -1,0 +1,80 @@
+"""What a person can do about a loop, as commands that run as they stand."""
+
+import shlex
+
+from loopwarden.model import events
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import folder_name, short
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.reports.package import Attempt, Step
+from loopwarden.reports.stretches import Stretch
+
+
+def effect_on(loop: Loop, notice: Notice, enforcing: bool) -> str | None:
+    """What the verdict does meanwhile: whether it can wait for the morning."""
+    if notice.kind not in (Kind.STOP, Kind.ESCALATE):
+        return None
+    if loop.kind in ("schedule", "branch"):
+        return "Nothing is blocked. The next passing run lifts this."
+    if not enforcing:
+        return "Nothing is denied: loopwarden is paused, or only observing."
+    if loop.kind == "pull-request":
+        return "An agent with hooks is denied pushes to this pull request."
+    if not loop.activity.hooked:
+        return "No agent's hooks were heard from, so only what heeds loopwarden's exit code has stopped."
+    if notice.kind is Kind.ESCALATE:
+        return "The agent can do nothing but read until a person lets it go on."
+    return "The agent is denied further edits until it rolls back, replans or gets help."
+
+
+def run_of(stretch: Stretch) -> str | None:
+    """The id of the ``loopwarden run`` that drives this stretch."""
+    opened = stretch.records[0].event if stretch.records else None
+    driven = isinstance(opened, events.Open) and opened.source == "driver"
+    return opened.id.rpartition(":")[0] if opened and driven else None
+
+
+def steps_for(loop: Loop, notice: Notice, stretch: Stretch, attempts: list[Attempt]) -> list[Step]:
+    name = shlex.quote(short(loop.name))
+    if notice.kind in (Kind.RESOLVED, Kind.DONE):
+        return []
+    steps = [Step("Ask another model", f"loopwarden report {name} --prompt")]
+    if notice.rule in ("infrastructure", "waiting", "gate", "chatter"):
+        steps = []
+    if run := run_of(stretch):
+        steps += _for_a_run(shlex.quote(run), name, notice, attempts)
+    elif notice.kind is not Kind.WARN and loop.kind not in ("schedule", "branch"):
+        steps += _ways_on(loop, name, notice, stretch)
+    return [
+        *steps,
+        Step("Once it is solved, record how", f'loopwarden solve {name} --solution "WHAT FIXED IT"'),
+    ]
+
+
+def _for_a_run(run: str, name: str, notice: Notice, attempts: list[Attempt]) -> list[Step]:
+    steps = [Step("See what the run changed", f"loopwarden diff {run}")]
+    last = attempts[-1] if attempts else None
+    if last and last.files and last.trend != "better":
+        steps.append(Step("Go back to the best checkpoint", f"loopwarden restore {run} --best"))
+    if notice.rule == "max-iterations":
+        steps.append(Step("To go on, repeat the run's command with a higher --max and with --override"))
+    elif notice.rule == "infrastructure":
+        steps.append(Step("Lift this, then repeat the run's command", f"loopwarden resume {name}"))
+    else:
+        steps.append(Step("To try again, start a run with a narrower goal, or with a hint in --prompt"))
+    return steps
+
+
+def _ways_on(loop: Loop, name: str, notice: Notice, stretch: Stretch) -> list[Step]:
+    if notice.rule == "max-iterations":
+        more = max(len(stretch.rounds), loop.contract.max if loop.contract else 0) + 2
+        return [Step("Allow more iterations", f'loopwarden extend {name} --max {more} --reason "WHY"')]
+    if notice.kind is Kind.ESCALATE:
+        return [Step("Let the work go on", f'loopwarden resume {name} --reason "WHAT CHANGED"')]
+    steps = [Step("Go on with a new approach", f'loopwarden reset {name} --reason "THE NEW APPROACH"')]
+    folder, path = folder_name(loop.name), loop.standing.denies if loop.notice in (None, notice.id) else None
+    edits = [edit for each in stretch.rounds for edit in each.edits if edit.path == path]
+    if folder and path and any(edit.source != "track" for edit in edits):
+        file = shlex.quote(f"{folder.path.rstrip('/')}/{path}")
+        steps.append(Step("Or undo the edits (a copy is kept)", f"loopwarden rollback {file}"))
+    return steps

@@ -1,0 +1,61 @@
+"""Escalation packages, histories, solutions and the digest."""
+
+import asyncio
+
+from aiohttp import web
+
+from loopwarden.errors import BadInput
+from loopwarden.model.loop import Loop
+from loopwarden.model.status import describe
+from loopwarden.reports import digest, rendering, solving
+from loopwarden.reports.assembly import package_of
+from loopwarden.reports.closing import close_if_settled
+from loopwarden.reports.variables import variables_of
+from loopwarden.settings.section import parse_duration
+from loopwarden.web.context import answer, body_of, is_local, loop_name_of, loop_of, runtime_of
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/v1/report")
+async def report(request: web.Request) -> web.Response:
+    """The package as of now. A notice's file has it as of that notice."""
+    runtime, loop = runtime_of(request), await loop_of(request)
+    await close_if_settled(runtime, loop.name)
+    package = await package_of(runtime, loop, local=is_local(request))
+    markdown = await asyncio.to_thread(rendering.as_markdown, package)
+    return answer(
+        {"loop": loop.name, "markdown": markdown, "prompt": rendering.as_prompt(package), "package": package}
+    )
+
+
+@routes.get("/v1/history")
+async def history(request: web.Request) -> web.Response:
+    loop = await loop_of(request)
+    records = await runtime_of(request).archive.history(loop.name)
+    return answer({"loop": loop.name, "status": describe(loop), "records": records})
+
+
+@routes.get("/v1/variables")
+async def variables(request: web.Request) -> web.Response:
+    """The loop need not exist yet."""
+    if (name := await loop_name_of(request)) is None:
+        raise BadInput("name a `loop` or a `folder`")
+    runtime = runtime_of(request)
+    return answer(await variables_of(runtime, await runtime.archive.loop(name) or Loop(name=name)))
+
+
+@routes.post("/v1/solve")
+async def solve(request: web.Request) -> web.Response:
+    account = await body_of(request, solving.Account)
+    return answer(await solving.solve(runtime_of(request), await loop_of(request), account))
+
+
+@routes.get("/v1/digest")
+async def summary(request: web.Request) -> web.Response:
+    try:
+        seconds = parse_duration(request.query.get("since", "12h"))
+    except ValueError as error:
+        raise BadInput(f"`since`: {error}") from None
+    found = await digest.digest_of(runtime_of(request), seconds)
+    return answer({"text": digest.as_text(found), "digest": found})
