@@ -1,6 +1,8 @@
+from loopwarden.engine import retention
 from loopwarden.engine.retention import trim
 from loopwarden.model.events import Edit
 from loopwarden.store.protocol import OUTCOMES
+from tests.support.waiting import eventually
 
 
 async def test_outcomes_and_history_keep_only_their_newest(make_runtime):
@@ -9,3 +11,17 @@ async def test_outcomes_and_history_keep_only_their_newest(make_runtime):
     await trim(runtime)
     assert len([entry async for entry in runtime.archive.entries(OUTCOMES)]) == 3
     assert [record.outcome.event for record in await runtime.archive.history("shop")] == ["e4", "e5"]
+
+
+async def test_a_flood_is_trimmed_without_waiting_for_the_clock(make_runtime, monkeypatch):
+    monkeypatch.setattr(retention, "_INTERVAL_SECONDS", 3600)
+    monkeypatch.setattr(retention, "_SHORTEST_INTERVAL_SECONDS", 0)
+    runtime = make_runtime(retention={"outcomes": 8})
+    retention.start(runtime)
+
+    async def is_trimmed():
+        return len(await runtime.store.latest(OUTCOMES, 100)) == 8
+
+    for _ in range(2):
+        await runtime.engine.submit(*(Edit(loop="shop", path=f"{n}.py") for n in range(20)))
+        await eventually(is_trimmed)

@@ -216,3 +216,9 @@ async def test_a_lease_that_is_not_renewed_runs_out(store):
     await store.lease("l", "ann", 0.01)
     await eventually(lambda: store.lease("l", "bob", HOUR))
     assert not await store.lease("l", "ann", HOUR)
+
+
+async def test_keys_are_listed_once_each_however_many(store):
+    names = [f"a:{number:04}" for number in range(1100)]
+    await store.commit(Commit(writes={key: Write(b"x", HOUR) for key in [*names, "a", "b:0"]}))
+    assert sorted([key async for key in store.keys("a:")]) == names

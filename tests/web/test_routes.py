@@ -105,3 +105,11 @@ async def test_metrics_count_what_was_committed(connect):
     assert 'loopwarden_notices_total{kind="warn"} 1.0' in lines
     assert "loopwarden_event_latency_seconds_count 6.0" in lines
     assert 'loopwarden_lag_entries{stream="events"} 0.0' in lines
+
+
+async def test_a_list_of_loops_that_takes_several_pieces_is_one_whole_answer(connect):
+    http, _ = await connect()
+    events = [EDIT | {"loop": f"{'long' * 200}-{number}"} for number in range(300)]
+    await http.post("/v1/events", json=events, headers=TOKEN)
+    loops = (await (await http.get("/v1/loops", headers=TOKEN)).json())["loops"]
+    assert sorted(each["loop"] for each in loops) == sorted(each["loop"] for each in events)

@@ -21,6 +21,12 @@ def notice_in(entry: Entry) -> Notice:
     return _NOTICE.decode(entry.fields["notice"])
 
 
+def _fits(name: str, key: str) -> bool:
+    """What follows a short name's last @ is in the full name too, which rules out most keys cheaply."""
+    full = key.removeprefix(LOOP_PREFIX)
+    return name.rpartition("@")[2] in full and name in (short(full), full.removeprefix(SCHEDULE_PREFIX))
+
+
 class Archive:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -38,8 +44,8 @@ class Archive:
         """The full name of the loop that a person means. A name that fits none stands for a new loop."""
         if await self.loop(name):
             return name
-        names = [key.removeprefix(LOOP_PREFIX) async for key, _ in self._store.scan(LOOP_PREFIX)]
-        fitting = sorted(each for each in names if name in (short(each), each.removeprefix(SCHEDULE_PREFIX)))
+        keys = [key async for key in self._store.keys(LOOP_PREFIX) if _fits(name, key)]
+        fitting = sorted(key.removeprefix(LOOP_PREFIX) for key in (await self._store.load(keys)).documents)
         if len(fitting) > 1:
             raise BadInput(f"{name!r} fits several loops; name one of: {', '.join(fitting)}")
         return fitting[0] if fitting else name

@@ -113,6 +113,9 @@ class Store(Protocol):
     def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
         """Every document whose key starts with the prefix, once, in no order."""
 
+    def keys(self, prefix: str) -> AsyncIterator[str]:
+        """The keys alone, which is far cheaper. Those of expired documents may be among them."""
+
     async def commit(self, commit: Commit) -> None:
         """Durable on return. Raises Conflict."""
 

@@ -59,11 +59,14 @@ class RedisStore:
         )
 
     async def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
-        start, end = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
-        while names := await self._call("ZRANGEBYLEX", self._keys.index, start, end, "LIMIT", 0, _PAGE):
-            for item in (await self.load([name.decode() for name in names])).documents.items():
+        async for page in self._pages_of_keys(prefix):
+            for item in (await self.load(page)).documents.items():
                 yield item
-            start = b"(" + names[-1]
+
+    async def keys(self, prefix: str) -> AsyncIterator[str]:
+        async for page in self._pages_of_keys(prefix):
+            for key in page:
+                yield key
 
     async def commit(self, commit: Commit) -> None:
         keys, arguments = script_keys(commit, self._keys), script_arguments(commit, self._keys)
@@ -170,6 +173,12 @@ class RedisStore:
     async def restore(self, records: Iterable[Record]) -> None:
         await self._check_format()
         await restore(self._link, self._keys, records, self._name)
+
+    async def _pages_of_keys(self, prefix: str) -> AsyncIterator[list[str]]:
+        start, end = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
+        while names := await self._call("ZRANGEBYLEX", self._keys.index, start, end, "LIMIT", 0, _PAGE):
+            yield [name.decode() for name in names]
+            start = b"(" + names[-1]
 
     async def _check_format(self) -> None:
         """Commits check for themselves; this keeps every other call off a store that is too new."""

@@ -44,6 +44,11 @@ def page(db: Connection, prefix: str, start: str, count: int, now: float) -> lis
     return [(key, Document(body, version)) for key, body, version in rows]
 
 
+def keys(db: Connection, prefix: str, start: str, count: int) -> list[str]:
+    query = "SELECT key FROM documents WHERE key >= ? AND key < CAST(? AS TEXT) ORDER BY key LIMIT ?"
+    return [key for (key,) in db.execute(query, (start, prefix.encode() + b"\xff", count))]
+
+
 def apply(db: Connection, commit: Commit, now: float) -> None:
     """Raises Conflict, on which the caller rolls back."""
     if not db.execute(

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
@@ -64,6 +65,13 @@ class SqliteStore:
             for item in page:
                 yield item
             start = page[-1][0] + "\0"
+
+    async def keys(self, prefix: str) -> AsyncIterator[str]:
+        start = prefix
+        while page := await self._query(partial(state.keys, prefix=prefix, start=start, count=_PAGE)):
+            for key in page:
+                yield key
+            start = page[-1] + "\0"
 
     async def commit(self, commit: Commit) -> None:
         applied = self._change(lambda db: state.apply(db, commit, self._clock()))

@@ -8,18 +8,37 @@ from loopwarden.model.loop import Finding, Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import describe
 from loopwarden.reports.part import ensure_report
+from loopwarden.store.protocol import StoreDown
 from loopwarden.web.context import answer, loop_name_of, loop_of, runtime_of
 
 routes = web.RouteTableDef()
 
+_JSON = {"Content-Type": "application/json"}
+_PIECE_BYTES = 256 * 1024
+
 
 @routes.get("/v1/loops")
-async def list_loops(request: web.Request) -> web.Response:
+async def list_loops(request: web.Request) -> web.StreamResponse:
     if "loop" in request.query or "folder" in request.query:
         return answer({"loops": [describe(await loop_of(request))]})
-    # Encoded one by one, so that a large store costs its text and not its objects.
-    loops = [msgspec.json.encode(describe(loop)) async for loop in runtime_of(request).archive.loops()]
-    return answer({"loops": [msgspec.Raw(loop) for loop in loops]})
+    # Sent piece by piece, so that the daemon's memory does not grow with the store.
+    response, text, comma = web.StreamResponse(headers=_JSON), bytearray(b'{"loops":['), b""
+    try:
+        async for loop in runtime_of(request).archive.loops():
+            text += comma + msgspec.json.encode(describe(loop))
+            comma = b","
+            if len(text) >= _PIECE_BYTES:
+                await response.prepare(request)
+                await response.write(bytes(text))
+                text.clear()
+    except StoreDown:
+        if not response.prepared or request.transport is None:
+            raise
+        request.transport.close()  # so that the reader does not take a part for the whole
+        return response
+    await response.prepare(request)
+    await response.write_eof(bytes(text) + b"]}")
+    return response
 
 
 @routes.get("/v1/name")
