@@ -18,7 +18,8 @@ async def listen_on_port(runner: web.AppRunner, listen: str) -> str:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise BadSettings(f"http.listen: cannot listen on {listen}: {cause}") from None
-    return f"{listen.rpartition(':')[0]}:{runner.addresses[0][1]}"
+    bound = next(address for address in runner.addresses if isinstance(address, tuple))  # not the socket's
+    return f"{listen.rpartition(':')[0]}:{bound[1]}"
 
 
 async def listen_on_socket(runner: web.AppRunner, path: Path) -> None:

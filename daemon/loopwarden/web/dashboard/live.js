@@ -1,0 +1,84 @@
+// Keeps the loops and notices current, and connects again when the stream ends.
+
+import { events } from "./api.js";
+import { refreshAll, refreshInbox, refreshOpenLoop } from "./reading.js";
+import { state, update } from "./state.js";
+import { byUrgency } from "./verdicts.js";
+
+export const KEPT_NOTICES = 1000;
+/** The daemon says something every few seconds, so this much silence is a dead connection. */
+const SILENCE = 20_000;
+const LONGEST_PAUSE = 8000;
+
+let current = null;
+
+export function disconnect() {
+  current?.abort();
+  current = null;
+}
+
+export async function connect() {
+  disconnect();
+  const mine = (current = new AbortController());
+  let pause = 500;
+  while (current === mine) {
+    const trouble = await follow(mine.signal).catch((error) => error.status && error.message);
+    if (current !== mine || state.connection === "signed-out") return;
+    pause = state.connection === "live" ? 500 : Math.min(2 * pause, LONGEST_PAUSE);
+    update({ connection: "lost", trouble: trouble || "the daemon does not answer" });
+    await new Promise((wake) => setTimeout(wake, pause));
+  }
+}
+
+async function follow(ended) {
+  const attempt = new AbortController();
+  const end = () => attempt.abort();
+  ended.addEventListener("abort", end);
+  let watchdog = setTimeout(end, SILENCE);
+  const picture = new Picture();
+  try {
+    for await (const [name, value] of events("v1/dashboard/live", attempt.signal)) {
+      clearTimeout(watchdog);
+      watchdog = setTimeout(end, SILENCE);
+      picture[name]?.(value);
+    }
+  } finally {
+    clearTimeout(watchdog);
+    ended.removeEventListener("abort", end);
+    end();
+  }
+}
+
+/** What one connection has told, with a method for each event. It is shown only when a round is whole. */
+class Picture {
+  #loops = new Map();
+  #notices = [];
+  #changed = new Set();
+  #called = false;
+  #first = true;
+
+  loops(statuses) {
+    for (const status of statuses) {
+      const before = this.#loops.get(status.loop);
+      const escalated = [before?.verdict, status.verdict].includes("escalate");
+      this.#called ||= escalated && (before?.since !== status.since || before.verdict !== status.verdict);
+      this.#loops.set(status.loop, { ...status, active: Date.parse(status.updated) });
+      this.#changed.add(status.loop);
+    }
+  }
+
+  notices(notices) {
+    this.#notices = [...notices.reverse(), ...this.#notices].slice(0, KEPT_NOTICES);
+  }
+
+  settled(limits) {
+    const moved = this.#first || this.#changed.size > 0;
+    const loops = moved ? [...this.#loops.values()].sort(byUrgency) : state.loops;
+    update({ connection: "live", trouble: "", loaded: true, loops, notices: this.#notices, limits });
+    if (this.#first) refreshAll();
+    if (!this.#first && this.#called) refreshInbox();
+    if (!this.#first && this.#changed.has(state.open)) refreshOpenLoop();
+    this.#changed.clear();
+    this.#first = this.#called = false;
+  }
+}

@@ -1,0 +1,120 @@
+import asyncio
+import json
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+from urllib.parse import urljoin
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pytest
+from aiohttp.test_utils import TestClient as Browser
+from aiohttp.test_utils import TestServer as Server
+
+from loopwarden.model.events import Edit
+from loopwarden.web.access import LIFETIMES, SIGN_IN_PATH, issue
+from loopwarden.web.app import make_app
+from loopwarden.web.context import HOST, Host
+
+FIXED_PORT = {"http": {"listen": "127.0.0.1:8377"}}
+
+
+def bearer(secret):
+    return {"Authorization": f"Bearer {secret}"}
+
+
+@pytest.fixture
+async def http(make_runtime):
+    async with Browser(
+        Server(make_app(Host(make_runtime(), token="right"), ("dashboard", "loops")))
+    ) as client:
+        yield client
+
+
+async def next_round(response):
+    """What the stream says up to its next `settled`."""
+    said = {}
+    while "settled" not in said:
+        name, data = (await response.content.readuntil(b"\n\n")).decode().splitlines()[:2]
+        said[name.removeprefix("event: ")] = json.loads(data.removeprefix("data: "))
+    return said
+
+
+async def test_a_ticket_opens_only_a_session_and_a_session_cannot_prolong_itself(http):
+    ticket = bearer(issue(http.app[HOST], "ticket", time.time()))
+    assert (await http.get("/v1/loops", headers=ticket)).status == 401
+    session = bearer((await (await http.post(SIGN_IN_PATH, headers=ticket)).json())["session"])
+    assert (await http.get("/v1/loops", headers=session)).status == 200
+    assert (await http.post(SIGN_IN_PATH, headers=session)).status == 401
+    assert (await http.post("/v1/dashboard/link", headers=session)).status == 403
+
+
+@pytest.mark.parametrize(("purpose", "path"), [("ticket", SIGN_IN_PATH), ("session", "/v1/loops")])
+async def test_what_has_expired_or_was_altered_is_refused(http, purpose, path):
+    expired = issue(http.app[HOST], purpose, time.time() - LIFETIMES[purpose] - 1)
+    for secret in (expired, f"9{expired}", "", ".", "soon.00", "é.é"):
+        assert (await http.post(path, headers=bearer(secret))).status == 401
+
+
+async def test_a_session_outlives_a_restart_only_on_a_fixed_port_and_with_the_same_token(make_runtime):
+    def session(runtime, token="right"):
+        return issue(Host(runtime, token=token), "session", 0)
+
+    fixed, on_request = make_runtime(**FIXED_PORT), make_runtime()
+    assert session(fixed) == session(fixed) != session(fixed, "new")
+    assert session(on_request) != session(on_request)
+
+
+async def test_every_file_that_the_page_names_is_served_under_a_strict_policy(http):
+    waiting, served = ["/"], set()
+    while waiting:
+        response = await http.get(path := waiting.pop())
+        assert response.status == 200, path
+        assert "default-src 'none'" in response.headers["Content-Security-Policy"]
+        served.add(path)
+        named = re.findall(r'(?:from |src=|href=)"([^"]+)"', await response.text())
+        waiting += {urljoin(path, name) for name in named} - served
+    shipped = files("loopwarden.web").joinpath("dashboard").rglob("*.*")
+    assert len(served) == len(list(shipped))
+
+
+@pytest.mark.parametrize("path", ["missing.js", "..%2Faccess.py", "views/..%2F..%2Fv1/loops", "index.html"])
+async def test_nothing_else_is_served_beside_those_files(http, path):
+    assert (await http.get(f"/dashboard/{path}")).status == 404
+
+
+async def test_the_stream_gives_everything_and_then_each_changed_loop_once(http):
+    engine = http.app[HOST].runtime.engine
+    await engine.submit(*[Edit(loop="old", path="a.py")] * 5)
+    assert (await http.get("/v1/dashboard/live")).status == 401
+    async with http.get("/v1/dashboard/live", headers=bearer("right")) as live:
+        first = await next_round(live)
+        await engine.submit(*[Edit(loop="new", path="a.py")] * 8)
+        second = await next_round(live)
+        http.app[HOST].stopping.set()
+    assert first["settled"] == {"warn_edits": 5, "stop_edits": 8}
+    for said, loop, kinds in ((first, "old", ["warn"]), (second, "new", ["warn", "stop"])):
+        assert [status["loop"] for status in said["loops"]] == [loop]
+        assert [notice["kind"] for notice in said["notices"]] == kinds
+
+
+async def test_a_new_token_ends_a_stream_that_is_open(http):
+    host = http.app[HOST]
+    async with http.get("/v1/dashboard/live", headers=bearer("right")) as live:
+        await next_round(live)
+        host.token = "new"
+        await host.runtime.engine.submit(Edit(loop="secret", path="a.py"))
+        assert await asyncio.wait_for(live.content.read(), 60) == b""
+
+
+def test_with_no_settings_the_command_opens_one_loopback_port(serve):
+    daemon = serve()
+    assert daemon.client.get("/v1/daemon")["address"] is None
+    with ThreadPoolExecutor() as pool:
+        links = list(pool.map(daemon.client.post, ["/v1/dashboard/link"] * 4))
+    links.append(json.loads(daemon.run("dashboard", "--json").stdout))
+    assert daemon.url.startswith("http://127.0.0.1:")
+    assert {link["url"].partition("/#ticket=")[0] for link in links} == {daemon.url}
+    sign_in = Request(daemon.url + SIGN_IN_PATH, b"", bearer(links[-1]["url"].partition("=")[2]))
+    with build_opener(ProxyHandler({})).open(sign_in) as response:
+        assert "session" in json.load(response)
