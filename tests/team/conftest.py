@@ -1,0 +1,21 @@
+import pytest
+
+from loopwarden.engine import queues, streams
+from loopwarden.sinks import courier
+from loopwarden.sources import leases
+
+
+@pytest.fixture
+def member(make_runtime, redis_url, monkeypatch):
+    """`member(site, **settings)` gives one daemon of a team, whose leases and waits are short."""
+    for module, name, seconds in [
+        (streams, "LEASE_SECONDS", 0.6),
+        (streams, "_RENEW_SECONDS", 0.1),
+        (queues, "ABANDONED_SECONDS", 0.6),
+        (queues, "_WAIT_SECONDS", 0.1),
+        (leases, "LEASE_SECONDS", 0.6),
+        (leases, "RENEW_SECONDS", 0.1),
+        (courier, "RENEW_SECONDS", 0.1),
+    ]:
+        monkeypatch.setattr(module, name, seconds)
+    return lambda site, **settings: make_runtime(site, redis={"url": redis_url}, **settings)
