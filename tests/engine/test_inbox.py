@@ -7,7 +7,7 @@ from loopwarden.model.events import Check, Edit, Intent, Open
 
 @pytest.fixture
 async def desk(make_runtime):
-    runtime = await make_runtime()
+    runtime = make_runtime()
     inbox = Inbox(runtime.store)
     inbox.submit = runtime.engine.submit
     inbox.do = lambda item, action, **rest: inbox.act(runtime.engine, item, Answer(action=action, **rest))

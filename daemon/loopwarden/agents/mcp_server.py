@@ -39,7 +39,7 @@ async def wait_for_notice(
     seconds: Annotated[float, Field(ge=0, le=3600, description="How long to wait at most.")] = 50,
     folder: Folder = None,
 ) -> str:
-    """Wait for the next notice about this work, such as a CI result or a review. Use it instead of polling."""
+    """Wait for the next notice about this work, such as a CI result or a review, instead of polling."""
     where = {"folder": spelt(Path(folder or "."))} | _about(folder)
     deadline = time.monotonic() + seconds
     while True:

@@ -34,6 +34,7 @@ def _some(values: object) -> object:
 
 class SinkSection(Section):
     kind: str
+    """One of the kinds below."""
     kinds: Annotated[tuple[SinkKind, ...] | None, BeforeValidator(_some)] = None
     """The kinds of notice to send; by default all. `outcome` adds one message for every event."""
     loops: Annotated[tuple[str, ...], BeforeValidator(_some)] = ("*",)

@@ -1,0 +1,139 @@
+"""The manual's examples run, and its reference matches the code."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+import tomllib
+from pathlib import Path
+from typing import get_args
+
+import click
+import pytest
+
+from loopwarden.cli.main import program
+from loopwarden.model.events import BaseEvent, Event
+from loopwarden.model.notices import Kind, Notice
+from loopwarden.settings import Settings
+from loopwarden.web.app import make_app
+from loopwarden.web.context import Host
+from loopwarden.web.routes import ROUTES
+from tests.docs import reference
+
+ROOT = reference.DOCS.parent
+PAGES = [ROOT / "README.md", *sorted(reference.DOCS.glob("*.md"))]
+
+
+def blocks(*languages):
+    return [
+        pytest.param(textwrap.dedent(found[3]), id=f"{page.name}:{text.count(chr(10), 0, found.start()) + 1}")
+        for page in PAGES
+        for text in [page.read_text()]
+        for found in re.finditer(r"(?ms)^( *)```(\w+)\n(.*?)^\1```", text)
+        if found[2] in languages
+    ]
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_reference_is_what_the_code_says(name):
+    assert (reference.DOCS / name).read_text() == reference.current(name), "run `make reference`"
+
+
+def test_every_setting_is_explained():
+    assert [
+        (title, key) for title, rows in reference.settings_tables() for key, _, words in rows if not words
+    ] == []
+
+
+def test_every_field_of_an_event_and_a_notice_is_listed():
+    page = (reference.DOCS / "events.md").read_text()
+    common = set(BaseEvent.__struct_fields__)
+    for kind in get_args(Event):
+        (fields,) = re.findall(rf"(?m)^\| [^|]*`{kind.__struct_config__.tag}`[^|]*\|([^|]*)\|[^|]*\|$", page)
+        assert set(re.findall(r"`(\w+)`", fields)) == set(kind.__struct_fields__) - common, kind
+    assert [name for name in (*common, *Notice.__struct_fields__, *Kind) if f"`{name}`" not in page] == []
+
+
+async def test_every_route_that_the_manual_names_exists(make_runtime):
+    routes = list(make_app(Host(make_runtime()), ROUTES).router.routes())
+    named = {found for page in PAGES for found in re.findall(r"`(GET|POST) (/[\w/]*)", page.read_text())}
+
+    def serves(route, method, path):
+        info = route.resource.get_info()
+        return route.method == method and (
+            info.get("path") == path or ("pattern" in info and info["pattern"].fullmatch(path))
+        )
+
+    assert len(named) > 20
+    assert [each for each in named if not any(serves(route, *each) for route in routes)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (path := page.parent / (target or page.name)).exists(), target
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", path.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_settings_and_cards_load(text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for key, file in re.findall(r'(\w+)_file = "([^"]+)"', text):
+        (path := Path(file).expanduser()).parent.mkdir(parents=True, exist_ok=True)
+        assert path.absolute().is_relative_to(tmp_path.parent), (
+            "an example's secret file must not be absolute"
+        )
+        path.write_text("redis://localhost" if key == "url" else "whsec_c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0")
+    assert Settings.model_validate(tomllib.loads(text))
+
+
+@pytest.mark.parametrize("text", blocks("json"))
+def test_json_parses(text):
+    assert json.loads(text)
+
+
+@pytest.mark.parametrize("text", blocks("sh"))
+def test_commands_that_need_your_own_machine_are_at_least_well_formed(text):
+    words = shlex.shlex(text.replace("\\\n", " ").replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    for command in "\0".join(words).replace("|", ";").replace("&&", ";").replace(">", ";").split("\0;"):
+        args = command.strip("\0").split("\0")
+        if "loopwarden" not in args[:2] or args[0] in ("cd", "git"):
+            continue
+        args, found = args[args.index("loopwarden") + 1 :], program
+        while isinstance(found, click.Group):
+            found = found.get_command(click.Context(found), args.pop(0))
+            assert found is not None, command
+        found.make_parser(click.Context(found)).parse_args(args)
+
+
+@pytest.mark.parametrize("text", blocks("console"))
+def test_sessions_print_what_is_shown(text, tmp_path):
+    """In what is shown, `...` stands for any text."""
+    steps = re.findall(r"(?m)^\$ (.*(?:\n> .*)*)\n((?:(?!\$ ).*\n)*)", text)
+    script = "\n".join(command.replace("\n> ", "\n") for command, _ in steps)
+    (folder := tmp_path / "café shop").mkdir()
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {
+        "PATH": path,
+        "LOOPWARDEN_AUTOSTART": "true",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    try:
+        ran = subprocess.run(
+            ["bash", "-c", f"exec 2>&1\n{script}"],
+            cwd=folder,
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+    finally:
+        subprocess.run(["loopwarden", "shutdown"], env=environment, check=True, capture_output=True)
+    shown = "".join(output for _, output in steps)
+    printed = "".join(line.rstrip() + "\n" for line in ran.stdout.splitlines())
+    assert re.fullmatch(".*?".join(map(re.escape, shown.split("..."))), printed, re.DOTALL), printed
