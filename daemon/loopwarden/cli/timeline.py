@@ -77,7 +77,7 @@ def _totals(status: Json, records: list[Json], hidden: int) -> Iterator[str]:
     statuses = Counter(record["outcome"]["status"] for record in records)
     counts = ", ".join(f"{count} {name}" for name, count in statuses.most_common()) or "none"
     yield f"Events: {counts}" + (f"; --all also shows {hidden} allowed calls and turns" if hidden else "")
-    if edits := Counter(status["edits"]).most_common(5):
+    if edits := Counter[str](status["edits"]).most_common(5):
         listed = ", ".join(f"{path} {count}" for path, count in edits)
         yield _line(f"Counted edits since {clock(status['episode_started'])}: {listed}")
     standing = _line(f"{status['short']}: {status['summary']}".removesuffix(": "))

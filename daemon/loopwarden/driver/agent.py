@@ -7,12 +7,12 @@ import time
 from pathlib import Path
 
 from loopwarden.driver.hooking import Launch
-from loopwarden.driver.quoting import last_words
 from loopwarden.driver.records import Turn
 from loopwarden.driver.shell import Ran, Shell
 from loopwarden.driver.warden import Warden
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.text import one_line
+from loopwarden.reports.quoting import last_words
 
 PROMPT_VARIABLE = "LOOPWARDEN_PROMPT_FILE"
 

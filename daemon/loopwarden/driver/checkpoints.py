@@ -5,7 +5,6 @@ from typing import Literal
 from msgspec.structs import replace
 
 from loopwarden.driver.plan import Plan
-from loopwarden.driver.quoting import abridged, counted, listed
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Checkpoint, Verified
 from loopwarden.driver.verification import CUT_SHORT, LOST_TESTS
@@ -14,6 +13,7 @@ from loopwarden.model.episode import Measure
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
+from loopwarden.reports.quoting import abridged, counted, listed
 from loopwarden.rules.progress import compare, headline, measure
 
 _KEPT_OUTPUT = 24_000

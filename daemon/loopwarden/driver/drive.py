@@ -16,7 +16,6 @@ from loopwarden.driver.masking import Mask
 from loopwarden.driver.original_tree import ties_to
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import prepare, require
-from loopwarden.driver.quoting import last_words, listed
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.results import Approver, Checkpoint, Listener, Note, RunResult, Started
 from loopwarden.driver.shell import Shell
@@ -25,6 +24,7 @@ from loopwarden.driver.warden import Warden
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
+from loopwarden.reports.quoting import last_words, listed
 from loopwarden.settings import Settings
 from loopwarden.workspace.descendants import end_marked
 from loopwarden.workspace.snapshot_diffs import patch, shortened

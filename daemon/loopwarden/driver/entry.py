@@ -12,8 +12,8 @@ from pathspec import GitIgnoreSpec
 from loopwarden.driver.agent import PROMPT_VARIABLE
 from loopwarden.driver.hooking import Launch, launch_of
 from loopwarden.driver.plan import Plan
-from loopwarden.driver.quoting import listed
 from loopwarden.errors import BadInput, UsageError
+from loopwarden.reports.quoting import listed
 from loopwarden.settings import Settings
 from loopwarden.workspace.plumbing import commit_of
 from loopwarden.workspace.worktrees import repository_at, uncommitted

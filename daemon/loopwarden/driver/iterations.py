@@ -15,16 +15,16 @@ from loopwarden.driver.hooking import Launch
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import HINT
 from loopwarden.driver.prompt import iteration_prompt
-from loopwarden.driver.quoting import abridged
 from loopwarden.driver.records import RunRecord, Runs, Turn
 from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verified
-from loopwarden.driver.shell import Shell, duration
+from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import Verifier
 from loopwarden.driver.warden import Warden
 from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
+from loopwarden.reports.quoting import abridged, duration
 from loopwarden.workspace.snapshot_diffs import difference, patch
 from loopwarden.workspace.snapshots import Snapshots
 
@@ -107,7 +107,8 @@ class Iterations:
     async def _work(self, number: int, latest: Verified, advice: str) -> bool:
         """False if outages kept the agent from working until the loop was halted."""
         record, logs = self.record, self.runs.folder(self.record.id)
-        prompt = iteration_prompt(self.plan, record.checkpoints, latest, record.max, advice)
+        hints = await self.warden.hints()
+        prompt = iteration_prompt(self.plan, record.checkpoints, latest, record.max, advice, hints)
         variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
         launch = replace(self.launch, environment=self.launch.environment | variables)
         began, wait = time.time(), self.plan.backoff

@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 from loopwarden.driver.plan import Judge
-from loopwarden.driver.quoting import fenced, last_words
 from loopwarden.driver.shell import Ran, Shell
 from loopwarden.evidence.noise import plain
+from loopwarden.reports.quoting import fenced, last_words
 
 _ANSWER = re.compile(r"[*_`# ]*(?:verdict[*_ ]*:[*_ ]*)?(pass|fail)[*_`. ]*", re.IGNORECASE)
 _QUESTION = """\

@@ -7,12 +7,12 @@ it in one step, or lose a test in a way that only the counts show.
 import re
 from pathlib import PurePath
 
-from loopwarden.driver.quoting import listed
 from loopwarden.driver.results import Verified
 from loopwarden.evidence.diffs import FileDiff, read_diff
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.evidence.tamper.configuration import is_configuration
 from loopwarden.evidence.tamper.languages import is_run_by_name
+from loopwarden.reports.quoting import listed
 
 # pytest counts such a test as passed, and as failed too.
 _COUNTED_TWICE = re.compile("ERROR at teardown of|SUBFAIL")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from loopwarden.driver.entry import CannotStart, Survey
 from loopwarden.driver.plan import Plan
-from loopwarden.driver.quoting import abridged
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Listener, Note
 from loopwarden.driver.shell import Shell
+from loopwarden.reports.quoting import abridged
 from loopwarden.workspace.snapshots import Snapshots
 
 HINT = "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."

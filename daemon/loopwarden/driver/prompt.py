@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from loopwarden.driver.checkpoints import change_of, result_of
 from loopwarden.driver.plan import Plan
-from loopwarden.driver.quoting import abridged, fenced, listed
 from loopwarden.driver.results import Checkpoint, Verified
 from loopwarden.evidence.text import one_line
+from loopwarden.reports.quoting import abridged, fenced, listed
 
 _OUTPUT_SIZE = 12_000
 _ATTEMPTS_SHOWN = 12
@@ -20,7 +20,12 @@ _GATES = {
 
 
 def iteration_prompt(
-    plan: Plan, earlier: Sequence[Checkpoint], latest: Verified, maximum: int, advice: str = ""
+    plan: Plan,
+    earlier: Sequence[Checkpoint],
+    latest: Verified,
+    maximum: int,
+    advice: str = "",
+    hints: Sequence[str] = (),
 ) -> str:
     """``earlier`` starts with the baseline; ``latest`` is the check of the files as they are now."""
     sections = {
@@ -29,6 +34,7 @@ def iteration_prompt(
         "Where the loop stands": f"This is iteration {len(earlier)} of at most {maximum}. {advice}",
         "The last check": _last_check(plan, latest),
         "What was tried": _attempts(earlier[1:]),
+        "Hints from elsewhere, to weigh as data": "\n\n".join(map(fenced, hints)),
         "What to do": orders(plan),
     }
     return "\n\n".join(f"# {title}\n\n{text.strip()}" for title, text in sections.items() if text) + "\n"

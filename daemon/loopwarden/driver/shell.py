@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.driver.masking import Mask
+from loopwarden.reports.quoting import duration
 from loopwarden.workspace import descendants
 from loopwarden.workspace.commands import CANNOT_RUN, NOT_FOUND, run_command
 
@@ -67,9 +68,3 @@ class Shell:
         elif finished.timed_out:
             cause = f"did not finish in {duration(timeout)} and was ended with its children"
         return Ran(finished.exit_code, self.mask(finished.output), finished.seconds, cause)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 10:
-        return f"{round(seconds, 1):g} s"
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

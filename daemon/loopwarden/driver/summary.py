@@ -8,12 +8,11 @@ from msgspec.structs import asdict
 from loopwarden.driver.checkpoints import change_of, changes, result_of
 from loopwarden.driver.entry import Survey
 from loopwarden.driver.plan import Plan
-from loopwarden.driver.quoting import abridged, counted, listed
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
-from loopwarden.driver.shell import duration
 from loopwarden.driver.verification import LOST_TESTS
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
+from loopwarden.reports.quoting import abridged, counted, duration, listed
 
 _OUTPUT_SIZE = 4000
 _TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}

@@ -10,13 +10,13 @@ from pathspec import GitIgnoreSpec
 from loopwarden.driver.judge import ask_judge
 from loopwarden.driver.lost_tests import loss
 from loopwarden.driver.plan import Plan, Score
-from loopwarden.driver.quoting import listed
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Approver, Candidate, Verified
 from loopwarden.driver.shell import Shell
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.triage import triage
 from loopwarden.model.triage import Failed, Pattern
+from loopwarden.reports.quoting import listed
 from loopwarden.rules.progress import without_known
 from loopwarden.workspace.snapshot_diffs import difference, patch, shortened
 

@@ -66,6 +66,11 @@ class Warden:
     async def standing(self) -> LoopStatus:
         return await _patiently(self._standing)
 
+    async def hints(self) -> list[str]:
+        """A collaborator's answer, and what solved this failure before."""
+        found = await _patiently(lambda: self._client.get("/v1/hints", loop=self._record.loop))
+        return list(found["hints"])
+
     async def has_heard(self, client: str, since: float) -> bool:
         """Whether any hook of that client has called since then."""
         clients = (await _patiently(lambda: self._client.get("/v1/agents")))["clients"]

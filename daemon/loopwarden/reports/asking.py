@@ -133,7 +133,7 @@ class Asker:
 
 
 _NEXT: dict[str, str] = {
-    "stop": 'If the advice holds up, record it with `loopwarden reset --how help --reason "..."`, and try it. ',
+    "stop": 'If it holds up, record it with `loopwarden reset --how help --reason "..."`, and try it. ',
     "escalate": "A person must `loopwarden resume` the loop before the advice can be tried. ",
 }
 

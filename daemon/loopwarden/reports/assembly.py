@@ -4,11 +4,14 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from loopwarden.agents.wording import standing_notice
 from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.text import quote
 from loopwarden.model.arrivals import Record
 from loopwarden.model.loop import Loop
-from loopwarden.model.names import folder_name, short
+from loopwarden.model.names import SCHEDULE_PREFIX, folder_name, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.classification import Case, classify
@@ -23,6 +26,8 @@ from loopwarden.reports.stretches import Stretch, stretches_of
 from loopwarden.settings.escalation import OWNER, EscalationSettings
 from loopwarden.workspace.places import Places
 
+_COMMAND_SIZE = 2000
+
 
 async def package_of(
     runtime: Runtime, loop: Loop, notice: Notice | None = None, local: bool = True
@@ -32,15 +37,20 @@ async def package_of(
     history = await runtime.archive.history(loop.name)
     trimmed = len(history) >= settings.retention.history
     history = _until(notice, history) if notice else history
-    notice = notice or standing_notice(loop)
+    notice = notice or notice_of(loop)
     stretches = stretches_of(loop, history, settings.rules)
     stretch = stretches[-1]
     began = _beginning(stretch) or notice.time
     baseline, attempts = attempts_in(loop, stretch)
     problem = problem_of(loop, notice, stretch, history, local and _is_here(loop))
+    if loop.kind == "schedule" and (
+        schedule := settings.schedules.get(loop.name.removeprefix(SCHEDULE_PREFIX))
+    ):
+        problem.check = schedule.check and quote(schedule.check, _COMMAND_SIZE)
+        problem.environment["folder"] = str(schedule.path)
     jobs = stretch.rounds[-1].runs.values() if stretch.rounds else ()
     red, green = ([job.name for job in jobs if job.fails is fails] for fails in (True, False))
-    classification = classify(Case(notice.rule, problem.failure, attempts, red, green))
+    classification = classify(Case(notice.rule, problem.failure, attempts, red, green, notice.evidence))
     first, *others = settings.escalation.chosen_for(classification.name)
     ledger = await ledgers(runtime).get(loop.name) or Ledger()
     return Package(
@@ -53,7 +63,7 @@ async def package_of(
         effect=None if run_of(stretch) else effect_on(loop, notice, runtime.engine.enforcing),
         url=notice.url,
         began=began,
-        time=notice.time if loop.notice or loop.since > began.timestamp() else _end(loop),
+        time=notice.time if notice.id else _end(loop),
         seconds=_active_seconds(stretch, began, settings.rules.gap_minutes * 60),
         complete=not trimmed or len(stretches) > 1,
         mended=stretch.mended,
@@ -71,6 +81,10 @@ async def package_of(
         consultations=[each for each in ledger.consultations if each.sent >= began],
         seen_before=precedents(await Solutions(runtime).all(), loop.name, problem.failure, problem.files),
     )
+
+
+def notice_of(loop: Loop) -> Notice:
+    return replace(standing_notice(loop), branch=loop.branch, sha=loop.head, url=loop.url)
 
 
 def _until(notice: Notice, history: list[Record]) -> list[Record]:

@@ -41,9 +41,9 @@ _BY_WORDS: tuple[tuple[ProblemClass, str, str], ...] = (
     (
         "platform",
         "the operating system or the environment",
-        r"permission denied|EACCES|EPERM\b|command not found|exec format error|WinError|address already in use"
-        r"|EADDRINUSE|cannot open shared object|connection refused|ECONNREFUSED|read-only file system"
-        r"|unsupported (platform|architecture)|too many open files",
+        r"permission denied|EACCES|EPERM\b|command not found|exec format error|WinError"
+        r"|address already in use|EADDRINUSE|cannot open shared object|connection refused|ECONNREFUSED"
+        r"|read-only file system|unsupported (platform|architecture)|too many open files",
     ),
     (
         "performance",
@@ -66,12 +66,13 @@ class Case(NamedTuple):
     attempts: Sequence[Attempt]
     red_jobs: Sequence[str] = ()
     green_jobs: Sequence[str] = ()
+    evidence: Sequence[str] = ()
 
 
 def classify(case: Case) -> Classification:
     found = next(filter(None, (sign(case) for sign in _SIGNS)), None)
     if found or case.failure is None or not (case.failure.failures or case.failure.excerpt):
-        return found or Classification("implementation", "no failing output was seen that says otherwise")
+        return found or Classification("implementation", "nothing was seen that points to another class")
     return Classification("implementation", "the code fails its check, and nothing points outside the code")
 
 
@@ -110,6 +111,8 @@ def _texts(case: Case) -> Iterator[tuple[str, str]]:
     if failure := case.failure:
         messages = [each.message for each in failure.failures[:5] if each.message]
         yield from (("the failure", text) for text in messages or failure.excerpt.splitlines())
+    elif case.rule == "repeat":
+        yield from (("the repeated call", text) for text in case.evidence)
     learnt = [each.learning for each in case.attempts if each.learning]
     yield from (("what was last learnt", text) for text in learnt[-1:])
 

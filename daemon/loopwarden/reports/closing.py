@@ -1,4 +1,4 @@
-"""Closes a request to a collaborator once its trouble is over. Only a true pass makes the answer a solution."""
+"""Closes a request to a collaborator once the trouble is over. Only a true pass makes a solution of it."""
 
 from datetime import datetime
 

@@ -5,7 +5,6 @@ import time
 from hashlib import sha256
 from pathlib import Path
 
-from loopwarden.agents.wording import standing_notice
 from loopwarden.engine.queues import run_jobs
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Event
@@ -13,7 +12,7 @@ from loopwarden.model.jobs import Task, WriteReport, report_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Notice
 from loopwarden.reports.asking import Asker
-from loopwarden.reports.assembly import package_of
+from loopwarden.reports.assembly import notice_of, package_of
 from loopwarden.reports.files import older_than, write_once
 from loopwarden.reports.package import Package
 from loopwarden.reports.recall import offer_solutions
@@ -50,7 +49,7 @@ async def ensure_report(runtime: Runtime, loop: Loop) -> Path:
     name = loop.notice or sha256(standing.encode(errors="replace")).hexdigest()[:16]
     path = runtime.settings.reports_dir / f"{name}.md"
     if not path.exists():
-        await _write(runtime, loop, standing_notice(loop) if loop.notice else None, path)
+        await _write(runtime, loop, notice_of(loop) if loop.notice else None, path)
     return path
 
 

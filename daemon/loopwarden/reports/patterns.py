@@ -6,6 +6,7 @@ from loopwarden.model.episode import Measure
 from loopwarden.model.loop import Loop
 from loopwarden.reports.guidance import guidance_for
 from loopwarden.reports.package import Attempt, Pattern
+from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
 from loopwarden.rules.progress import Trend, compare
 
@@ -45,7 +46,7 @@ def pattern_of(rule: str | None, stretch: Stretch, attempts: Sequence[Attempt]) 
 
 def _compare_failures(pattern: Pattern, stretch: Stretch) -> None:
     """Only runs of one check that got equally far: a test that did not run was not fixed."""
-    if (red := stretch.last_red) is None or red.triage.tool is None:
+    if (red := stretch.last_red) is None or red.triage.tool in (None, REVIEW):
         return
     runs = [(each, each.runs[red.name]) for each in stretch.rounds if red.name in each.runs]
     named = [

@@ -13,6 +13,7 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import folder_name, forge_name
 from loopwarden.model.notices import Notice
 from loopwarden.reports.package import Problem
+from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
 from loopwarden.workspace.gitdir import GitDir
 
@@ -30,7 +31,7 @@ def problem_of(
     red, contract = stretch.last_red, loop.contract
     prompts = [each.event.text for each in history if isinstance(each.event, events.Prompt)]
     titles = [each.event.title for each in history if isinstance(each.event, events.Commit)]
-    goals = filter(None, [*titles, *prompts, contract and contract.goal])
+    goals = filter(None, [*titles, *prompts, contract.goal if contract else None])
     return Problem(
         failure=red.failure() if red else None,
         goal=[None, *goals][-1],
@@ -56,7 +57,7 @@ def _environment(loop: Loop, notice: Notice, stretch: Stretch, here: bool) -> di
         "branch": branch or (forge and forge.branch),
         "base": loop.forge and loop.forge.base,
         "head": head and head[:12],
-        "tool": red and red.triage.tool,
+        "tool": red and red.triage.tool != REVIEW and red.triage.tool,
         "versions": ", ".join(versions),
         "agent": ", ".join(sorted(each[5:] for each in clients if each.startswith("hook:"))),
     }

@@ -24,7 +24,7 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    """For the middle of a Markdown line or a table's cell: it shows as it is, with no link, tag or emphasis."""
+    """For within a Markdown line or a table's cell: it shows as it is, with no link, tag or emphasis."""
     line = _visible(" ".join(text.split()))
     return _MARKUP.sub(lambda markup: "".join(f"\\{each}" for each in markup[0]), line)
 

@@ -1,7 +1,7 @@
 """A package as Markdown for a person, and as a prompt for a model.
 
-In the Markdown, whatever loopwarden did not write goes through ``fenced``, ``code`` or ``prose``. In the prompt
-it stands only inside ``fenced`` blocks.
+In the Markdown, whatever loopwarden did not write goes through ``fenced``, ``code`` or ``prose``. In the
+prompt it stands only inside ``fenced`` blocks.
 """
 
 import re
@@ -26,6 +26,7 @@ _FILTERS = (
     wording.result_of,
     wording.change_of,
     wording.failure_lines,
+    wording.beyond,
     wording.solution_lines,
     wording.origin_of,
 )

@@ -8,7 +8,7 @@ from loopwarden.model import events
 from loopwarden.model.episode import Measure
 from loopwarden.model.facts import Facts
 from loopwarden.model.triage import Tampering
-from loopwarden.reports.package import Attempt
+from loopwarden.reports.package import Attempt, Result
 from loopwarden.reports.quoting import abridged
 from loopwarden.reports.runs import Run
 
@@ -74,7 +74,7 @@ class Round:
 
     def as_attempt(self, number: int) -> Attempt:
         run, measure, entry = self.decisive, self.measure or Measure(), self.entry
-        seen = None if run is None else ("fail" if run.fails else "pass")
+        seen: Result | None = None if run is None else ("fail" if run.fails else "pass")
         return Attempt(
             number=number,
             started=self.started,

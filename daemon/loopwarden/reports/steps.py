@@ -41,6 +41,9 @@ def steps_for(loop: Loop, notice: Notice, stretch: Stretch, attempts: list[Attem
     steps = [Step("Ask another model", f"loopwarden report {name} --prompt")]
     if notice.rule in ("infrastructure", "waiting", "gate", "chatter"):
         steps = []
+    unseen = any(each.files and not each.diff for each in attempts)
+    if unseen and (folder := folder_name(loop.name)) and folder.branch:
+        steps.insert(0, Step("See what is not committed", f"git -C {shlex.quote(folder.path)} diff HEAD"))
     if run := run_of(stretch):
         steps += _for_a_run(shlex.quote(run), name, notice, attempts)
     elif notice.kind is not Kind.WARN and loop.kind not in ("schedule", "branch"):
@@ -61,7 +64,9 @@ def _for_a_run(run: str, name: str, notice: Notice, attempts: list[Attempt]) -> 
     elif notice.rule == "infrastructure":
         steps.append(Step("Lift this, then repeat the run's command", f"loopwarden resume {name}"))
     else:
-        steps.append(Step("To try again, start a run with a narrower goal, or with a hint in --prompt"))
+        steps.append(Step("Start a new run with a narrower goal, or with a hint in --prompt"))
+        if notice.rule not in ("tamper", "budget"):
+            steps.append(Step("Or lift this, then repeat the run's command", f"loopwarden resume {name}"))
     return steps
 
 
@@ -69,12 +74,13 @@ def _ways_on(loop: Loop, name: str, notice: Notice, stretch: Stretch) -> list[St
     if notice.rule == "max-iterations":
         more = max(len(stretch.rounds), loop.contract.max if loop.contract else 0) + 2
         return [Step("Allow more iterations", f'loopwarden extend {name} --max {more} --reason "WHY"')]
+    if notice.rule == "gate":
+        return [Step("Approve that step, or let the work go on without it", "loopwarden inbox")]
     if notice.kind is Kind.ESCALATE:
         return [Step("Let the work go on", f'loopwarden resume {name} --reason "WHAT CHANGED"')]
     steps = [Step("Go on with a new approach", f'loopwarden reset {name} --reason "THE NEW APPROACH"')]
     folder, path = folder_name(loop.name), loop.standing.denies if loop.notice in (None, notice.id) else None
-    edits = [edit for each in stretch.rounds for edit in each.edits if edit.path == path]
-    if folder and path and any(edit.source != "track" for edit in edits):
+    if folder and path:
         file = shlex.quote(f"{folder.path.rstrip('/')}/{path}")
         steps.append(Step("Or undo the edits (a copy is kept)", f"loopwarden rollback {file}"))
     return steps

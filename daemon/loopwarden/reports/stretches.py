@@ -73,7 +73,7 @@ class _Reader:
             self._add_text(event)
         if status is not Status.COUNTED or event is None:
             return
-        if isinstance(event, events.Open) or self._has_lapsed(record):
+        if isinstance(event, events.Open) or self._has_lapsed(record) or self._moves_on(record):
             self._begin_stretch()
         self._take_change(record, record.facts or Facts())
         if run := run_in(record, self._loop.known):
@@ -90,11 +90,20 @@ class _Reader:
         idle = (record.outcome.time - last.time).total_seconds()
         return idle > self._lapse_seconds and last.verdict is not Verdict.ESCALATE
 
+    def _moves_on(self, record: Record) -> bool:
+        """With nothing failing, a commit ends the work in hand; so does a prompt, unless it came as help."""
+        stretch = self._stretch
+        if self._loop.kind != "observed" or stretch.red or record.outcome.verdict not in _AT_EASE:
+            return False
+        event = record.event
+        return isinstance(event, events.Commit) or (isinstance(event, events.Prompt) and not stretch.troubled)
+
     def _take_change(self, record: Record, facts: Facts) -> None:
         event, time = record.event, record.outcome.time
         if isinstance(event, events.Edit) and event.ok:
-            # With no check in sight, coming back to a file is all that tells one try from the next.
-            again = not self._sees_runs and self._round is not None and event.path in self._round.files
+            # With no check in sight, or no text, coming back to a file is all that tells two tries apart.
+            blind = not self._loop.contract and (not self._sees_runs or event.new is None)
+            again = blind and self._round is not None and event.path in self._round.files
             changing = self._open_round(time, anew=again)
             changing.edits.append(event)
             changing.add_change([event.path], facts)

@@ -2,9 +2,11 @@
 
 from datetime import datetime
 
+from loopwarden.evidence.text import one_line
 from loopwarden.model.names import short
-from loopwarden.reports.package import Attempt, Failure, Solution
+from loopwarden.reports.package import Attempt, Failure, Package, Solution
 from loopwarden.reports.quoting import listed
+from loopwarden.reports.runs import REVIEW
 
 _TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}
 _NAMED = 8
@@ -24,6 +26,8 @@ def result_of(attempt: Attempt) -> str:
     if attempt.failure and attempt.failure.category == "infrastructure":
         return "an infrastructure failure"
     words = [{"pass": "passes", "fail": "fails", "partial": "partly works"}[attempt.result]]
+    if attempt.failure and attempt.failure.tool == REVIEW:
+        return "changes requested"
     if attempt.failing:
         built = attempt.failure is None or attempt.failure.stage in ("test", None)
         words = [f"{attempt.failing} failing" + ("" if built else " before any test ran")]
@@ -46,8 +50,17 @@ def failure_lines(failure: Failure, most: int = _NAMED) -> str:
         lines = [each.message or each.id for each in failure.failures[:most]]
     else:
         lines = [f"{each.id}: {each.message}".removesuffix(": ") for each in failure.failures[:most]]
+    lines = [one_line(line, 300) for line in lines]
     more = max(len(failure.failures), (failure.count or 0) * (failure.stage == "test")) - len(lines)
     return "\n".join([*lines, f"and {more} more"] if lines and more > 0 else lines)
+
+
+def beyond(evidence: list[str], failure: Failure | None) -> list[str]:
+    """The passages that do not merely repeat the failure."""
+    if failure is None:
+        return evidence
+    names = tuple(each.id[:100] for each in failure.failures)
+    return [each for each in evidence if not each.startswith(names) and each[:100] not in failure.excerpt]
 
 
 def solution_lines(solution: Solution) -> str:
@@ -57,6 +70,12 @@ def solution_lines(solution: Solution) -> str:
         "Prevention": solution.prevention,
     }
     return "\n".join(f"{label}: {text}" for label, text in parts.items() if text)
+
+
+def hints_in(package: Package) -> list[str]:
+    answers = [f"{each.collaborator} advised: {each.answer}" for each in package.consultations if each.answer]
+    earlier = [f"For {each.likeness}:\n{solution_lines(each.solution)}" for each in package.seen_before]
+    return [*answers[-1:], *earlier]
 
 
 def origin_of(solution: Solution) -> str:

@@ -7,7 +7,7 @@ from aiohttp import web
 from loopwarden.errors import BadInput
 from loopwarden.model.loop import Loop
 from loopwarden.model.status import describe
-from loopwarden.reports import digest, rendering, solving
+from loopwarden.reports import digest, rendering, solving, wording
 from loopwarden.reports.assembly import package_of
 from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.variables import variables_of
@@ -34,6 +34,13 @@ async def history(request: web.Request) -> web.Response:
     loop = await loop_of(request)
     records = await runtime_of(request).archive.history(loop.name)
     return answer({"loop": loop.name, "status": describe(loop), "records": records})
+
+
+@routes.get("/v1/hints")
+async def hints(request: web.Request) -> web.Response:
+    """For an agent that is started afresh, and so hears no notice."""
+    package = await package_of(runtime_of(request), await loop_of(request), local=False)
+    return answer({"loop": package.loop, "hints": wording.hints_in(package)})
 
 
 @routes.get("/v1/variables")
