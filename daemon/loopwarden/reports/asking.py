@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 
 from loopwarden.engine.runtime import Runtime
@@ -155,7 +155,8 @@ def _opened(ledger: Ledger, request: Consultation, question: Question, package: 
         return ledger
     if ledger.question:
         last = ledger.consultations[-1]
-        if last.answered is None or all(each.started < last.answered for each in package.attempts):
+        ends = (each.started + timedelta(seconds=each.seconds) for each in package.attempts)
+        if last.answered is None or all(end < last.answered for end in ends):
             return ledger  # nothing has been tried since it was asked
         last.state, last.ending = "closed", "the loop got stuck again"
     return Ledger([*ledger.consultations, request][-_MOST_KEPT:], question)

@@ -7,7 +7,7 @@ from loopwarden.model.forge_state import head_state
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.ledger import Ledger, ledgers
-from loopwarden.reports.package import Solution
+from loopwarden.reports.package import Consultation, Solution
 from loopwarden.reports.solutions import Solutions
 from loopwarden.reports.stretches import Stretch, stretches_of
 
@@ -26,10 +26,7 @@ async def close_if_settled(runtime: Runtime, name: str) -> None:
     request, question = ledger.consultations[-1], ledger.question
     loop = await runtime.archive.loop(name) or Loop(name=name)
     stretches = stretches_of(loop, await runtime.archive.history(name), runtime.settings.rules)
-    own = next(
-        (each for each in stretches if any(r.outcome.notice == request.id for r in each.records)), None
-    )
-    own = own or stretches[0]
+    own = _asked_about(request, stretches)
     passed = passed_at(loop, own)
     solved = bool(passed and request.answered and passed >= request.answered)
     if passed:
@@ -51,6 +48,13 @@ async def close_if_settled(runtime: Runtime, name: str) -> None:
         )
         await Solutions(runtime).add(solution)
     await close(runtime, name, ending, solved=solved, only=request.id)
+
+
+def _asked_about(request: Consultation, stretches: list[Stretch]) -> Stretch:
+    """If the notice has left the history, the oldest stretch that reaches past the request."""
+    named = [each for each in stretches if any(line.outcome.notice == request.id for line in each.records)]
+    later = [each for each in stretches if each.records and each.records[-1].outcome.time >= request.sent]
+    return (named or later or stretches[-1:])[0]
 
 
 async def close(runtime: Runtime, name: str, ending: str, solved: bool = False, only: str = "") -> None:

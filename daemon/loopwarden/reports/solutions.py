@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
+from loopwarden.model.triage import Failed
 from loopwarden.reports.package import Failure, Precedent, Solution
 
 _MOST_KEPT = 1000
 _MOST_OFFERED = 3
+_MOST_NAMED = 10
 _FEWEST_WORDS = 5
 _ALIKE = 0.75
 SAME_FAILURE = "the same failure"
@@ -24,6 +28,10 @@ class Solutions:
         return sorted((await self._shelf.all()).values(), key=lambda each: each.time, reverse=True)
 
     async def add(self, solution: Solution) -> None:
+        """Every package reads them all, so only as much of the failure is kept as matching needs."""
+        if failure := solution.failure:
+            named = [Failed(each.id, each.message[:300]) for each in failure.failures[:_MOST_NAMED]]
+            solution = replace(solution, failure=replace(failure, failures=named, excerpt=""))
         await self._shelf.put(solution.id, solution)
         for oldest in (await self.all())[_MOST_KEPT:]:
             await self._shelf.put(oldest.id, None)

@@ -1,0 +1,33 @@
+from datetime import UTC, datetime, timedelta
+
+from loopwarden.reports.digest import digest_of, digest_text
+
+HOURS = 12 * 3600
+
+
+async def test_a_quiet_night_is_one_line(begin):
+    assert (
+        await digest_text(begin(serving=False).runtime, HOURS)
+        == "Last 12 h: nothing needs you (0 active loops)"
+    )
+
+
+async def test_old_news_is_left_out_but_an_old_escalation_still_waits(begin):
+    work = begin(serving=False)
+    long_ago = (datetime.now(UTC) - timedelta(days=2)).isoformat()
+    for approach in ("round", "decimals", "order"):
+        await work.beside("forgotten").tell("attempt", approach=approach, result="fail", time=long_ago)
+    await work.beside("merged").tell("open", goal="g", check="c", time=long_ago)
+    await work.beside("merged").check(time=long_ago)
+    await work.beside("quiet").rework()
+    await work.stall()
+    await work.beside("blog").stall()
+    await work.beside("blog").tell("reset", reason="Round once")
+    await work.beside("blog").rework()
+    await work.beside("blog").check()
+    digest = await digest_of(work.runtime, HOURS)
+    groups = {name: [line.loop for line in lines] for name, lines in digest.groups.items() if lines}
+    assert groups == {"escalated": ["forgotten"], "stopped": ["shop"], "done": ["blog"]}
+    assert (digest.notices["stop"], digest.notices["escalate"]) == (2, 0)
+    text = await digest_text(work.runtime, HOURS)
+    assert text.startswith("Last 12 h: 1 escalated, 1 stopped, 1 done (3 active loops)\n")

@@ -1,0 +1,54 @@
+import time
+from pathlib import Path
+
+from loopwarden.model.loop import Finding
+from loopwarden.model.outcomes import Verdict
+from loopwarden.reports import part
+from tests.support.waiting import eventually
+
+
+async def test_a_report_is_of_its_moment_even_if_the_loop_has_moved_on(begin):
+    work = begin(serving=False)
+    await work.stall()
+    path = Path((await work.loop()).report)
+    await work.tell("reset", reason="Try later.py")
+    await work.rework("later.py")
+    assert (await work.check()).verdict == "done"
+    part.start(work.runtime)
+    await eventually(path.exists)
+    text = path.read_text()
+    assert text.startswith("# Stopped")
+    assert "test_total" in text
+    assert "later.py" not in text
+
+
+async def test_a_report_is_written_once(begin):
+    work = begin(serving=False)
+    await work.stall()
+    path = await part.ensure_report(work.runtime, await work.loop())
+    written = path.read_text()
+    await work.rework("later.py")
+    assert await part.ensure_report(work.runtime, await work.loop()) == Path((await work.loop()).report)
+    assert (path.read_text(), list(path.parent.iterdir())) == (written, [path])
+
+
+async def test_loops_stopped_by_a_callers_own_limits_have_a_report_each(begin):
+    work = begin(serving=False)
+    for name in ("shop", "blog"):
+        await work.beside(name).rework()
+        loop = await work.beside(name).loop()
+        loop.standing = Finding(Verdict.STOP, "edits", "cart.py was edited once")
+        assert (await part.ensure_report(work.runtime, loop)).read_text().startswith(f"# Stopped: `{name}`")
+
+
+async def test_old_reports_go_unless_their_loop_still_stands_on_them(begin):
+    work = begin(serving=False)
+    paths = []
+    for each in (work, work.beside("blog")):
+        await each.stall()
+        paths.append(await part.ensure_report(work.runtime, await each.loop()))
+    await work.tell("reset", reason="Round once")
+    await part.expire_reports(work.runtime, time.time())
+    assert [path.exists() for path in paths] == [True, True]
+    await part.expire_reports(work.runtime, time.time() + work.runtime.settings.retention.loops + 1)
+    assert [path.exists() for path in paths] == [False, True]
