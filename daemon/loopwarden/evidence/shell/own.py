@@ -13,8 +13,9 @@ _RESERVED_VERBS = {
     "watch": ("remove",),
     "service": ("uninstall",),
     "sinks": ("discard",),
-    "card": ("approve",),
-    "inbox": ("approve", "retry", "dismiss"),
+    "card": ("approve", "revoke"),
+    "inbox": ("approve", "retry", "dismiss", "resume", "extend"),
+    "items": ("done", "block", "retry"),
 }
 _READING = names("check status explain report outcomes notices triage replay doctor diff")
 _EVENT_TYPE = re.compile(r"""type\\?["']?\s*:\s*\\?["'](\w+)""")
