@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from loopwarden.forges.delivery import Context, Delivery
-from loopwarden.forges.table import PROVIDERS
+from loopwarden.forges.table import provider_of
 
 SECRET = "example-secret"
 REPOSITORY = {"id": 1, "full_name": "acme/shop", "html_url": "https://github.example/acme/shop"}
@@ -57,7 +57,7 @@ def comment(login, body, number=1, action="created"):
 
 
 def translated(provider, delivery, **context):
-    return PROVIDERS[provider].webhook.translate(delivery, Context(**context))
+    return provider_of(provider).translate(delivery, Context(**context))
 
 
 def raw_entry(name, delivery):

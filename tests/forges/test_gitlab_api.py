@@ -53,7 +53,7 @@ async def test_a_merged_results_pipeline_speaks_for_the_head_that_it_merges(forg
     forge.answers[f"GET {AT}/repository/commits/m1"] = merge = {"id": "m1", "parent_ids": ["base", "a1"]}
     forge.answers[f"GET {AT}/repository/commits/a1/statuses"] = []
     forge.answers[f"GET {AT}/repository/commits/m1/statuses"] = [
-        {"id": 1, "name": "test", "status": "failed"},
+        {"id": 1, "name": "test", "status": "failed", "target_url": f"https://{SHOP}/builds/1"},
         {"id": 2, "name": "style", "status": "failed", "allow_failure": True},
         {"id": 3, "name": "jenkins", "status": "success", "target_url": "https://ci.example/3"},
     ]
@@ -100,10 +100,10 @@ async def test_a_diff_leaves_out_what_a_merge_brings_in(forge, api):
         return {"old_path": path, "new_path": path, "diff": "@@ -1 +1 @@\n-a\n+b\n"}
 
     history = {"a4": ["a3"], "a3": ["a2"], "a2": ["a1", "base"], "a1": ["root"]}
-    forge.answers[f"GET {MR}/commits"] = [
-        {"id": sha, "parent_ids": parents} for sha, parents in history.items()
-    ]
-    for sha in history:
+    # The list gives no commit its parents.
+    forge.answers[f"GET {MR}/commits"] = [{"id": sha, "parent_ids": []} for sha in history]
+    for sha, parents in history.items():
+        forge.answers[f"GET {AT}/repository/commits/{sha}"] = {"id": sha, "parent_ids": parents}
         forge.answers[f"GET {AT}/repository/commits/{sha}/diff"] = [change(f"{sha}.py")]
     forge.answers[f"GET {AT}/repository/compare"] = lambda call: {
         "diffs": [change(call.query["from"] + call.query["to"])]
@@ -111,6 +111,7 @@ async def test_a_diff_leaves_out_what_a_merge_brings_in(forge, api):
     assert list(files_in(await pushed_diff(api, WHERE, "a4", "a1"))) == ["a3.py", "a4.py"]
     assert list(files_in(await pushed_diff(api, WHERE, "a4", "a2"))) == ["a2a4"]
     assert list(files_in(await pushed_diff(api, WHERE, "a4", "rebased-away"))) == ["a4.py"]
+    assert await pushed_diff(api, WHERE, "a2", "rebased-away") == ""
 
 
 async def test_notes_give_comments_and_reviews(forge, api):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from loopwarden.forges.delivery import Delivery, Lookup
-from loopwarden.forges.table import PROVIDERS
+from loopwarden.forges.table import provider_of
 from loopwarden.model.events import Check, Close, Review
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal
@@ -77,7 +77,7 @@ def test_every_sample_gives_its_facts_or_a_reason(shared, provider, count):
             body = json.loads(body.splitlines()[row["line"] - 1])["body"].encode()
         delivery = Delivery({row["event_header"].lower(): row["event"]}, body)
         try:
-            stored = delivery._replace(body=PROVIDERS[provider].webhook.scrub(delivery))
+            stored = delivery._replace(body=provider_of(provider).scrub(delivery))
             check_facts(row, translated(provider, stored))
         except Exception as error:
             error.add_note(f"{row['file']}, line {row['line']}")

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import Delivery, Lookup
 from loopwarden.forges.facts import repository_at
+from loopwarden.model.events import Check
+from loopwarden.model.forge_state import head_state
 from tests.forges.deliveries import (
     REPOSITORY,
     SHOP,
@@ -20,6 +23,7 @@ from tests.forges.deliveries import (
     translated,
     user,
 )
+from tests.support.forge_story import Story
 
 PROJECT = {"web_url": "https://gitlab.example/acme/team/shop", "path_with_namespace": "acme/team/shop"}
 REQUEST = {"iid": 7, "source_branch": "fix", "target_branch": "main", "last_commit": {"id": "a1"}}
@@ -133,13 +137,26 @@ def test_a_failed_gitlab_pipeline_gives_its_jobs_and_asks_for_the_heads():
     assert (summary.summary, summary.result) == (True, "fail")
 
 
-@pytest.mark.parametrize(("has_token", "result"), [(True, "cancelled"), (False, "fail")])
-def test_loopwardens_own_status_does_not_turn_a_gitlab_pipeline_red(has_token, result):
-    pipeline, builds = (
-        {"id": 3, "sha": "a1", "status": "failed"},
-        [{"id": 1, "name": "test", "status": "success"}],
-    )
-    assert gitlab("pipeline", pipeline, {"has_token": has_token}, builds=builds)[-1].result == result
+def colour_after(found):
+    story = Story("webhook:lab")
+    story.push(sha="a1")
+    for check in found:
+        if isinstance(check, Check):
+            story.take(replace(check, loop=story.loop().name))
+    return head_state(story.loop())
+
+
+@pytest.mark.parametrize(("has_token", "colour"), [(True, "green"), (False, "red")])
+def test_loopwardens_own_status_does_not_keep_a_gitlab_head_from_green(has_token, colour):
+    pipeline = {"id": 3, "sha": "a1", "status": "failed"}
+    builds = [{"id": 1, "name": "test", "status": "success"}]
+    assert colour_after(gitlab("pipeline", pipeline, {"has_token": has_token}, builds=builds)) == colour
+
+
+def test_jobs_behind_a_manual_one_are_not_waited_for():
+    builds = [{"id": 1, "name": "ship", "status": "manual"}, {"id": 2, "name": "smoke", "status": "created"}]
+    *jobs, _ = gitlab("pipeline", {"id": 3, "sha": "a1", "status": "manual"}, builds=builds)
+    assert [(each.name, each.result) for each in jobs] == [("ship", "cancelled"), ("smoke", "cancelled")]
 
 
 def test_gitlab_names_an_author_only_when_the_author_acted():

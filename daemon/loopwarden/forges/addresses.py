@@ -9,16 +9,16 @@ from pydantic import SecretStr, ValidationError
 
 from loopwarden.errors import BadInput
 from loopwarden.forges.facts import repository_at
-from loopwarden.forges.table import PROVIDERS
-from loopwarden.settings.webhooks import PUBLIC_APIS, ProviderName, WebhookSettings
+from loopwarden.settings.providers import PROVIDERS
+from loopwarden.settings.webhooks import WebhookSettings
 
 _PAGE = re.compile(
     r"(https?://[^/@\s]+)/(\S+?)/(pull|pulls|(?:-/)?merge_requests)/([0-9]{1,18})(?:[/?#]\S*)?"
 )
-_PROVIDERS: dict[str, ProviderName] = {"pull": "github", "pulls": "gitea"}
+_PROVIDERS = {"pull": "github", "pulls": "gitea"}
 _TOKEN_VARIABLES = {
-    PUBLIC_APIS["github"]: ("GH_TOKEN", "GITHUB_TOKEN"),
-    PUBLIC_APIS["gitlab"]: ("GITLAB_TOKEN",),
+    PROVIDERS["github"].public_api: ("GH_TOKEN", "GITHUB_TOKEN"),
+    PROVIDERS["gitlab"].public_api: ("GITLAB_TOKEN",),
 }
 
 
@@ -41,20 +41,16 @@ def target_at(
     if provider == "gitea":
         *served_from, owner, name = path.split("/")
         root, path = "/".join([origin, *served_from]), f"{owner}/{name}"
+    elif provider == "github":
+        root = "https://api.github.com" if host == "github.com" else f"{origin}/api/v3"
     else:
-        root = (
-            PUBLIC_APIS["github"]
-            if host == "github.com"
-            else f"{origin}/api/v3"
-            if provider == "github"
-            else origin
-        )
+        root = origin
     try:
         source = WebhookSettings(provider=provider, api_url=root, poll=[path])
         own = [
             each
             for each in sources
-            if PROVIDERS[each.provider] == PROVIDERS[provider] and _serves(each, source)
+            if PROVIDERS[each.provider].module == PROVIDERS[provider].module and _serves(each, source)
         ]
         known = max(own, key=lambda each: each.token is not None, default=source)
         given = token or next(

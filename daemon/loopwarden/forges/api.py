@@ -57,6 +57,10 @@ class Api(ABC):
     async def revisions(self, where: ForgeName) -> list[Revision]:
         """A pull request's own commits, oldest first."""
 
+    async def with_parents(self, repository: str, revision: Revision) -> Revision:
+        """For a forge that leaves them out of its list."""
+        return revision
+
     @abstractmethod
     async def tip(self, repository: str, branch: str) -> str: ...
 

@@ -11,7 +11,7 @@ import msgspec
 
 from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import MAX_BYTES, Delivery
-from loopwarden.forges.table import PROVIDERS
+from loopwarden.forges.table import provider_of
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.store.protocol import Entry
 
@@ -21,17 +21,17 @@ _HEADERS = msgspec.json.Decoder(dict[str, str | int | list[str]])
 def is_genuine(delivery: Delivery, source: WebhookSettings, arrived: float) -> bool:
     if not (keys := source.signing_keys):
         return source.insecure
-    verify = PROVIDERS[source.provider].webhook.verify
+    verify = provider_of(source.provider).verify
     return any(verify(delivery, key, arrived) for key in keys)
 
 
 def sealed(name: str, source: WebhookSettings, delivery: Delivery) -> dict[str, bytes]:
     """The entry for a delivery that is genuine."""
-    webhook = PROVIDERS[source.provider].webhook
+    provider = provider_of(source.provider)
     kept = {
-        key: ascii(delivery.headers[key][:200])[1:-1] for key in webhook.HEADERS if key in delivery.headers
+        key: ascii(delivery.headers[key][:200])[1:-1] for key in provider.headers if key in delivery.headers
     }
-    fields = {"source": name.encode(), "headers": msgspec.json.encode(kept), "body": webhook.scrub(delivery)}
+    fields = {"source": name.encode(), "headers": msgspec.json.encode(kept), "body": provider.scrub(delivery)}
     if keys := source.signing_keys:
         fields["seal"] = _seal(keys[0], fields)
     return fields

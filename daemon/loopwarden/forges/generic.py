@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import Context, Delivery, Found
+from loopwarden.forges.provider import Provider
 from loopwarden.forges.signatures import hub_signed, standard_signed
 from loopwarden.model.parsing import event_lines, parse_event
 
@@ -39,3 +40,6 @@ def _split(body: bytes) -> list[bytes]:
         return [bytes(msgspec.json.decode(body, type=msgspec.Raw))]
     except (msgspec.DecodeError, RecursionError):
         return list(event_lines(body.splitlines()))
+
+
+PROVIDER = Provider(HEADERS, verify, scrub, translate)

@@ -121,6 +121,8 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     signatures: list[str] = []
     """Of this episode."""
     files: list[int] = []
+    passed: list[str] = []
+    """Jobs that have passed on a red head."""
     flaky: list[str] = []
     """Tests that were excused as flaky, and never passed."""
     tampering: list[Tampering] = []

@@ -1,17 +1,18 @@
 """The ``[webhooks.NAME]`` settings: one forge or script, and how its events get here."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from loopwarden.settings.providers import PROVIDERS
 from loopwarden.settings.section import Duration, Section
 
-ProviderName = Literal["github", "gitlab", "gitea", "forgejo", "generic"]
-PUBLIC_APIS = {"github": "https://api.github.com", "gitlab": "https://gitlab.com/api/v4"}
-
-_API_PATHS = {"gitlab": "/api/v4", "gitea": "/api/v1", "forgejo": "/api/v1"}
+if TYPE_CHECKING:
+    ProviderName = str
+else:
+    ProviderName = Literal[*PROVIDERS]
 
 
 class WebhookSettings(Section):
@@ -50,8 +51,8 @@ class WebhookSettings(Section):
     @property
     def api_root(self) -> str | None:
         if self.api_url is None:
-            return PUBLIC_APIS.get(self.provider)
-        root, path = self.api_url.rstrip("/"), _API_PATHS.get(self.provider, "")
+            return PROVIDERS[self.provider].public_api
+        root, path = self.api_url.rstrip("/"), PROVIDERS[self.provider].api_path or ""
         return root if root.endswith(path) else root + path
 
     @field_validator("api_url")
@@ -75,8 +76,10 @@ class WebhookSettings(Section):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.provider == "generic" and (self.token or self.poll or self.api_url):
-            raise ValueError("a generic source has no API, so it takes no `token`, `api_url` or `poll`")
+        if PROVIDERS[self.provider].api_path is None and (self.token or self.poll or self.api_url):
+            raise ValueError(
+                f"a {self.provider} source has no API, so it takes no `token`, `api_url` or `poll`"
+            )
         if self.previous_secret and not self.secret:
             raise ValueError("`previous_secret` needs a `secret`")
         if not (self.receives or self.poll):

@@ -13,8 +13,8 @@ from loopwarden.engine.shelf import Shelf
 from loopwarden.forges.commands import command_in, refusal
 from loopwarden.forges.delivery import Context, Found, Lookup, Relabelled
 from loopwarden.forges.facts import label_echo
-from loopwarden.model.events import Close, Comment, Commit, Event, Extend, Resume
-from loopwarden.model.forge_state import head_state
+from loopwarden.forges.table import provider_of
+from loopwarden.model.events import Comment, Commit, Event, Extend, Resume
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
@@ -75,14 +75,7 @@ async def screened(runtime: Runtime, way: str, name: str, found: Iterable[Found]
 async def _screen(runtime: Runtime, name: str, found: Event) -> Event | Dismissal:
     # Read back, so that a forge's values meet the limits that anyone else's do.
     event = parse_event(msgspec.json.encode(_marked(found, runtime.settings, name)))
-    if isinstance(event, Comment):
-        return await _heard(runtime, name, event)
-    if isinstance(event, Close) and (where := forge_name(event.loop)) and where.branch:
-        # Most branches end with their pull request, which has said so already.
-        loop = await runtime.archive.loop(event.loop)
-        if loop is None or not (loop.standing.verdict.halts or head_state(loop) == "red"):
-            return Dismissal(status=Status.IGNORED, reason=f"the branch {where.branch[:100]} was deleted")
-    return event
+    return await _heard(runtime, name, event) if isinstance(event, Comment) else event
 
 
 def _marked(event: Event, settings: Settings, name: str) -> Event:
@@ -104,8 +97,7 @@ async def _heard(runtime: Runtime, name: str, comment: Comment) -> Event | Dismi
         return refusal(comment, f"{comment.actor} is a bot, and only a person may give a command")
     if isinstance(command, Dismissal) or comment.actor.lower() in map(str.lower, source.maintainers):
         return command
-    # On GitLab that part of the name can be a subgroup's, which anyone may take as a login.
-    if source.provider != "gitlab" and comment.actor == where.repository.split("/")[-2]:
+    if provider_of(source.provider).names_owners and comment.actor == where.repository.split("/")[-2]:
         return command
     if source.token is None:
         return refusal(

@@ -8,7 +8,7 @@ from loopwarden.engine.streams import feed
 from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import LARGE_BYTES, Found
 from loopwarden.forges.envelope import opened
-from loopwarden.forges.table import PROVIDERS
+from loopwarden.forges.table import provider_of
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.settings import Settings
@@ -38,5 +38,5 @@ async def translate(runtime: Runtime, entry: Entry) -> list[Event | Dismissal]:
 
 def _read(settings: Settings, entry: Entry) -> tuple[str, list[Found]]:
     name, delivery = opened(entry, settings.webhooks)
-    webhook = PROVIDERS[settings.webhooks[name].provider].webhook
-    return name, webhook.translate(delivery, context_of(settings, name))
+    provider = provider_of(settings.webhooks[name].provider)
+    return name, provider.translate(delivery, context_of(settings, name))

@@ -17,6 +17,7 @@ class Pipeline(Struct):
     id: int
     sha: str = ""
     project_id: int | None = None
+    status: str = ""
 
 
 class Request(Struct):
@@ -49,6 +50,12 @@ class Status(Job):
     """A job, or another system's commit status."""
 
     target_url: str | None = None
+
+    @property
+    def is_foreign(self) -> bool:
+        """A job of GitLab's own has no address here, or that of its page."""
+        own = (f"/builds/{self.id}", f"/-/jobs/{self.id}")
+        return bool(self.target_url and not self.target_url.endswith(own))
 
 
 class Note(Struct):

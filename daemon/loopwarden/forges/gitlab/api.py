@@ -47,6 +47,12 @@ class GitLabApi(Api):
         commits = await self.http.all(f"{self._request(where)}/commits", list[answers.Commit], _FULL_PAGE)
         return in_order([Revision(each.id, each.parent_ids or []) for each in reversed(commits)])
 
+    async def with_parents(self, repository: str, revision: Revision) -> Revision:
+        if revision.parents:
+            return revision
+        path = f"{self._at(repository)}/repository/commits/{segment(revision.sha)}"
+        return revision._replace(parents=(await self.http.get(path, answers.Commit)).parent_ids or [])
+
     async def tip(self, repository: str, branch: str) -> str:
         return (
             await self.http.get(
@@ -61,8 +67,9 @@ class GitLabApi(Api):
         path = f"{self._at(where.repository, fork)}/repository/commits/{segment(tested)}/statuses"
         checks = []
         for status in await self.http.all(path, list[answers.Status], _FULL_PAGE):
-            check = status.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}")
-            if status.target_url:
+            job = status.within(pipeline.status) if pipeline else status
+            check = job.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}")
+            if status.is_foreign:
                 check = facts.checked(
                     where, sha, check.name, check.result, run=status.id, url=status.target_url
                 )
@@ -164,7 +171,7 @@ class GitLabApi(Api):
             path = f"{self._at(where.repository, fork)}/repository/commits/{segment(pipeline.sha)}"
             if sha not in ((await self.http.get(path, answers.Commit)).parent_ids or [])[1:]:
                 return None
-        return answers.Pipeline(pipeline.id, pipeline.sha, fork)
+        return answers.Pipeline(pipeline.id, pipeline.sha, fork, pipeline.status)
 
     def _at(self, repository: str, fork: int | str | None = None) -> str:
         if fork:

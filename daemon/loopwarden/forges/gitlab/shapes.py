@@ -1,8 +1,10 @@
 """What GitLab's deliveries and its API have in common."""
 
 import re
+from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopwarden.forges import facts
 from loopwarden.model.events import Check, CheckResult, Comment
@@ -34,6 +36,11 @@ class Job(Struct):
     @property
     def result(self) -> CheckResult:
         return "cancelled" if self.allow_failure and self.status == "failed" else result_of(self.status)
+
+    def within(self, pipeline_status: str) -> Self:
+        """Behind a manual or a delayed job the others stay ``created``, and nobody waits for them."""
+        held = self.status == "created" and pipeline_status in ("manual", "scheduled")
+        return replace(self, status=pipeline_status) if held else self
 
     def as_check(self, where: ForgeName, sha: str, project_url: str, actor: str = "") -> Check:
         url = f"{project_url}/-/jobs/{self.id}"

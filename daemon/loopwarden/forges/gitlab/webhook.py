@@ -259,16 +259,15 @@ def _pipeline(delivery: Delivery, context: Context) -> list[Found]:
     found: list[Found] = []
     if result != "pending":
         # Jobs that were skipped send no event of their own.
-        found += [
-            job.as_check(where, pipeline.sha, body.url, body.actor) for job in jobs if job.result != "pending"
-        ]
+        ended_jobs = [job for each in jobs if (job := each.within(pipeline.status)).result != "pending"]
+        found += [job.as_check(where, pipeline.sha, body.url, body.actor) for job in ended_jobs]
         unexplained = result == "fail" and (jobs or pipeline.source == "external") and not _any_failed(jobs)
-        if unexplained and context.has_token:
-            # A commit status failed it, which may be loopwarden's own; the API names them.
-            result = "cancelled"
         if number or unexplained:
             # With merged results, the pipeline's commit is not the head that it judges.
             found.append(Lookup(str(where), "checks", pipeline.sha))
+        if unexplained and context.has_token:
+            # That may be loopwarden's own, which must not keep the head from the green that lifts a stop.
+            return [*found, *ignored("a commit status failed the pipeline, and counts on its own")]
     if pipeline.source == "parent_pipeline":
         return found or ignored("a child pipeline counts by its jobs")
     url, ended = (

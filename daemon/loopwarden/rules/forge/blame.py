@@ -11,7 +11,7 @@ from loopwarden.rules.forge.bounds import clip_id, key
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.progress import is_known
 
-_KEPT_TESTS = 12
+KEPT_TESTS = 12
 _MOST_INHERITED = 200
 _NO_EVIDENCE = Triage()
 
@@ -113,7 +113,7 @@ def own_failure(blamed: Iterable[Blamed]) -> Failure | None:
         passed=max(passed, default=None),
         score=min(scores, default=None),
         jobs=sorted(each.key for each in own),
-        tests=tests[:_KEPT_TESTS],
+        tests=tests[:KEPT_TESTS],
     )
 
 

@@ -13,6 +13,8 @@ from loopwarden.rules.forge.bounds import remember
 from loopwarden.rules.step import Step
 
 MOST_PULLS = 300
+POLL_LAG = 60
+"""What a poll finds can be older than what was heard this many seconds before."""
 _DAY = 86400
 
 

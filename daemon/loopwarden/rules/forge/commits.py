@@ -6,11 +6,8 @@ from loopwarden.model.forge_state import ForgeState, Head
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge import defiance, heads, respawn, selection, tamper
 from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
-from loopwarden.rules.forge.case import MOST_PULLS, Case
+from loopwarden.rules.forge.case import MOST_PULLS, POLL_LAG, Case
 from loopwarden.rules.step import Ruling
-
-_POLL_LAG = 60
-"""A poll's answer can be older than a webhook that came this many seconds before it."""
 
 
 def take(case: Case, commit: Commit, *, about_pull: bool) -> Ruling:
@@ -27,7 +24,7 @@ def take(case: Case, commit: Commit, *, about_pull: bool) -> Ruling:
         return Ruling(Status.IGNORED, reason)
     if about_pull and old is None:
         _take_over_branch(case, commit)
-    head = heads.advance(case, commit.sha) if is_new or old is None else old
+    head = heads.advance(case, commit.sha, commit.previous) if is_new or old is None else old
     if is_new:
         defiance.judge_push(case, commit)
     if state.strict and not case.pull.chain:
@@ -56,7 +53,7 @@ def _is_late(case: Case, head: Head, commit: Commit) -> bool:
     """A former head is the head again only on good evidence of a force-push."""
     if commit_key(commit.sha) not in case.state.former:
         return False
-    polled = commit.source.startswith("poll:") and commit.diff is None and case.now - head.since > _POLL_LAG
+    polled = commit.source.startswith("poll:") and commit.diff is None and case.now - head.since > POLL_LAG
     return not polled and commit_key(commit.previous or "") != commit_key(head.sha)
 
 

@@ -4,7 +4,7 @@ from loopwarden.model.events import Commit
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
-from loopwarden.rules.forge.case import Case, gravest
+from loopwarden.rules.forge.case import POLL_LAG, Case, gravest
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.rules.step import Ruling
 
@@ -14,7 +14,7 @@ RULE = "defiance"
 def judge_push(case: Case, commit: Commit) -> None:
     """A hooked agent's push is denied beforehand, so one that arrives from its login is the person's."""
     state, standing = case.state, case.loop.standing
-    if standing.verdict is not Verdict.STOP or not (state.agent or state.named):
+    if standing.verdict is not Verdict.STOP or not (state.agent or state.named) or _unheard(case, commit):
         return
     if commit.actor in ("", state.author) or is_agent_author(case.limits, commit.actor):
         summary = (
@@ -25,6 +25,13 @@ def judge_push(case: Case, commit: Commit) -> None:
             state.carried = gravest(state.carried, finding)
         else:
             state.reviews.finding = gravest(state.reviews.finding, finding)
+
+
+def _unheard(case: Case, commit: Commit) -> bool:
+    """The stop was not out yet when this was pushed."""
+    if case.step.before[case.loop.name][1] is not Verdict.STOP:
+        return True
+    return commit.source.startswith("poll:") and case.now - case.loop.since < POLL_LAG
 
 
 def judge_intent(case: Case) -> Ruling:

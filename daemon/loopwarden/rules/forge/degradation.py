@@ -1,15 +1,15 @@
 """A head that is worse than the best so far."""
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure
+from loopwarden.model.forge_state import Failure, Head
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.progress import gain
 
 
-def judge(case: Case, failure: Failure) -> Finding | None:
+def judge(case: Case, head: Head, failure: Failure) -> Finding | None:
     best = case.state.streak.best
-    if best is None or gain(failure, best) >= 0:
+    if best is None or gain(case.state.streak, head, failure) >= 0:
         return None
     if failure.stage and best.stage and failure.stage != best.stage:
         how = f"it fails at the {failure.stage} stage, where that one reached the {best.stage} stage"

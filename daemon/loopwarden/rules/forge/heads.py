@@ -8,7 +8,7 @@ from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure
 from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
 from loopwarden.rules.forge.case import Case, gravest
 from loopwarden.rules.forge.judgement import standing_of_checks
-from loopwarden.rules.forge.progress import is_progress
+from loopwarden.rules.forge.progress import is_mended, is_progress, passed_jobs
 from loopwarden.rules.forge.results import MOST_JOBS
 
 _MOST_FORMER = 60
@@ -21,7 +21,8 @@ def blank(sha: str, now: float) -> Head:
     return Head(sha=clip(sha, 80), since=now, heard=now)
 
 
-def advance(case: Case, sha: str) -> Head:
+def advance(case: Case, sha: str, previous: str | None = None) -> Head:
+    """``previous``: the head that the forge says it replaces, whose own news may be yet to come."""
     state, old = case.state, case.state.head
     head = case.repository.early.pop(commit_key(sha), None) or blank(sha, case.now)
     head.since = head.heard = case.now
@@ -29,7 +30,8 @@ def advance(case: Case, sha: str) -> Head:
         _retire(case, old)
         duration.spend(case, old)
         head.expected = [name for name in _jobs_of(old) if name not in head.jobs][:MOST_JOBS]
-        state.former = [*state.former, commit_key(old.sha)][-_MOST_FORMER:]
+        replaced = dict.fromkeys(map(commit_key, (old.sha, previous or old.sha)))
+        state.former = [*state.former, *replaced][-_MOST_FORMER:]
     state.head, case.loop.head = head, head.sha
     state.bot_comments, state.reviews.heard = 0, []
     claim(case, sha)
@@ -70,6 +72,10 @@ def _retire(case: Case, head: Head) -> None:
     if head.passes and not streak.tampering:
         state.streak = Streak()
         return
+    if failure is None and is_mended(streak, head) and (case.is_pull or not failed):
+        streak = state.streak = Streak(outages=streak.outages)
+        if not state.carried.verdict.halts:
+            state.carried = Finding()
     if not case.is_pull:
         streak.red += head.colour == "red" and not head.excused
         streak.last = failure or streak.last
@@ -99,6 +105,7 @@ def _count(case: Case, head: Head, failure: Failure) -> None:
         if failure.signature and not head.excused:
             streak.signatures = [*streak.signatures, failure.signature][-_MOST_COMPARED:]
     streak.files = [*streak.files, head.files or 0][-_MOST_COMPARED:]
+    streak.passed = sorted(passed_jobs(head).union(streak.passed))[:MOST_JOBS]
     streak.last = failure
     if not streak.tampering:
         streak.untampered = head.sha

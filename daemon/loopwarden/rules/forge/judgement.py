@@ -142,7 +142,7 @@ def _stall(case: Case, head: Head, failure: Failure) -> Finding:
         same_failure.judge(case, failure),
         oscillation.judge(case, failure),
         blast_radius.judge(case, head),
-        degradation.judge(case, failure),
+        degradation.judge(case, head, failure),
     )
     return after_recoveries(case, finding)
 

@@ -5,10 +5,13 @@ from loopwarden.model.forge_state import Failure, Head, Streak
 from loopwarden.rules.progress import Trend, compare
 
 
-def gain(failure: Failure, best: Failure | None) -> int:
+def gain(streak: Streak, head: Head, failure: Failure) -> int:
     """Above zero for better, below for worse, and zero for the same or merely different."""
-    if best is None:
+    if (best := streak.best) is None:
         return 0
+    # What failed passes, and nothing that worked was broken for it: CI has got further.
+    if passed_jobs(head).issuperset(best.jobs) and not set(failure.jobs).intersection(streak.passed):
+        return 1
     if bool(failure.signature) != bool(best.signature):
         return int(set(failure.jobs) < set(best.jobs))
     trend = compare(_measure(failure), _measure(best))
@@ -23,7 +26,17 @@ def _measure(failure: Failure) -> Measure:
 
 def is_progress(streak: Streak, head: Head, failure: Failure) -> bool:
     """Less red counts only if what was failing has run, and was not hidden."""
-    return gain(failure, streak.best) > 0 and all_ran(streak, head) and not streak.tampering
+    return gain(streak, head, failure) > 0 and all_ran(streak, head) and not streak.tampering
+
+
+def is_mended(streak: Streak, head: Head) -> bool:
+    """Every job that failed last time has truly passed, whatever the others are doing."""
+    untampered = not streak.tampering and head.diff_asked is None
+    return streak.last is not None and untampered and passed_jobs(head).issuperset(streak.last.jobs)
+
+
+def passed_jobs(head: Head) -> set[str]:
+    return {name for name, job in head.jobs.items() if job.result == "pass"}
 
 
 def all_ran(streak: Streak, head: Head) -> bool:

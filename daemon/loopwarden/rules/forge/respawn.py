@@ -9,7 +9,8 @@ from loopwarden.rules.forge.advice import after_an_escalation
 from loopwarden.rules.forge.case import Case
 
 RULE = "respawn"
-_FIXES = re.compile(r"(?i)\b(?:fix|repair)\w*\b[^#!]{0,80}[#!]([0-9]{1,18})\b")
+_A_FIX = r"(?i)\b(?:fix|repair)\w*\b"
+_FIXES = re.compile(_A_FIX + r"[^#!]{0,80}[#!]([0-9]{1,18})\b")
 
 
 def note(case: Case, failure: Failure | None) -> None:
@@ -39,11 +40,13 @@ def judge(case: Case, failure: Failure) -> Finding | None:
 
 def judge_opening(case: Case, title: str) -> Finding | None:
     """A fix for a fix targets an agent's red pull request, or says in its title that it fixes one."""
+    # A stack of features also targets branches that are red now and then.
+    mends = not title or re.search(_A_FIX, title[:500])
     named = {int(number) for number in _FIXES.findall(title[:500])}
     parents = [
         pull.chain
         for number, pull in case.repository.pulls.items()
-        if number in named or (pull.branch == case.state.base and pull.branch and pull.failed)
+        if number in named or (mends and pull.branch == case.state.base and pull.branch and pull.failed)
     ]
     case.pull.chain = place = max(parents, default=0) + 1
     if place < case.limits.respawns:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from loopwarden.model import events
 from loopwarden.model.events import Check, Close, Comment, Commit, Log, Reopen, Review, Tick, Turn
 from loopwarden.model.finding import Finding
+from loopwarden.model.forge_state import head_state
 from loopwarden.model.jobs import forge_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
@@ -167,10 +168,15 @@ def _close(case: Case, close: Close) -> Ruling:
     summary = "the branch was deleted"
     if case.is_pull:
         case.pull.closed = True
+        if close.merged:
+            case.pull.signature = None  # people accepted it, so it was no failed try
         if case.pull.unwatched and not case.loop.started:
             return Ruling(Status.IGNORED, case.pull.unwatched)
         summary = f"the pull request was {'merged' if close.merged else 'closed'}"
     case.repository.failing.pop(case.loop.branch or "", None)
+    if not (case.is_pull or case.loop.standing.verdict.halts or head_state(case.loop) == "red"):
+        # Most branches end with their pull request, which has said so already.
+        return Ruling(Status.IGNORED, summary)
     case.loop.standing = Finding(Verdict.DONE, summary=summary)
     return Ruling(Status.COUNTED, summary)
 

@@ -9,6 +9,7 @@ from loopwarden.model.forge_state import Failure, Streak
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering
 from loopwarden.rules.forge.advice import after_an_escalation, listed
+from loopwarden.rules.forge.blame import KEPT_TESTS
 from loopwarden.rules.forge.bounds import clip
 from loopwarden.rules.forge.case import Case
 
@@ -50,6 +51,11 @@ def judge(case: Case, *, passes: bool) -> Finding | None:
 
 
 def _concerns(found: Tampering, failure: Failure) -> bool:
-    if not failure.tests or failure.stage != "test" or found.test is None:
+    """Tidying up some other test is ordinary work. A vague failure leaves the question open."""
+    if not failure.tests or found.test is None:
         return True
-    return any(found.test in test for test in failure.tests)
+    if failure.stage == "test":
+        return any(found.test in test for test in failure.tests)
+    files = [test.partition(":")[0].rpartition("/")[2] for test in failure.tests]
+    placed = len(failure.tests) < KEPT_TESTS and all("." in name for name in files)
+    return not placed or found.path.rpartition("/")[2] in files
