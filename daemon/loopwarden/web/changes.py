@@ -27,7 +27,7 @@ _ABOUT = msgspec.json.Decoder(_About)
 
 
 async def changes(host: Host) -> AsyncGenerator[Message, None]:
-    """``loops`` and ``notices`` as they are, then as they come. ``settled`` ends each round, however quiet."""
+    """``loops`` and ``notices`` as they are, then as they come. ``settled`` ends every round."""
     store, archive = host.runtime.store, host.runtime.archive
     outcomes_read = await archive.end(OUTCOMES)
     notices = (await store.latest(NOTICES, RECENT_NOTICES))[::-1]

@@ -70,6 +70,9 @@ def test_a_loop_shows_its_course_its_edits_its_attempts_and_its_reasons(morning,
     reasons = [record["outcome"]["reason"].replace("`", "") for record in reversed(records)]
     expect(region(page, "Timeline").locator(".reason")).to_have_text(reasons)
 
+    open_loop(page, night.ROUNDING)
+    expect(page.get_by_role("img", name="Failing tests by iteration: 7, 4, 3, 2, 2")).to_be_visible()
+    expect(region(page, "Attempts").locator(".file").first).to_have_text("shop/cart.py")
     open_loop(page, night.COVERAGE)
     expect(page.get_by_role("img", name="Score by iteration: 61, 70.5, 78, 83")).to_be_visible()
     open_loop(page, night.COUPONS)

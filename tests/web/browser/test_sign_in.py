@@ -64,6 +64,7 @@ def test_without_the_token_there_is_only_the_form(serve, new_page, expect):
     page.goto(f"{daemon.url}/#ticket=9999999999.00")
     expect(page.get_by_role("alert")).to_have_text("This link has expired.")
     for wrong in ("wrong", "ключ"):
+        page.reload()
         page.get_by_label("token").fill(wrong)
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_have_text("That is not the token.")

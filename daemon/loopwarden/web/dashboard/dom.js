@@ -57,6 +57,8 @@ function draw(node, wanted) {
 function assign(node, name, value) {
   if (name.startsWith("on")) node[name] = value ?? null;
   else if (name === "value") node.value = value ?? "";
+  else if (name === "open")
+    node.open ||= value; // only the reader closes a fold
   else if (name.startsWith("--")) node.style.setProperty(name, value ?? null);
   else if (value === null || value === undefined || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : value);

@@ -31,7 +31,10 @@ export function onKey(event) {
 export function showKeys() {
   showDialog(
     "Keyboard shortcuts",
-    h("dl.keys", Object.entries(KEYS).map(([key, [does]]) => [h("dt", h("kbd", key)), h("dd", does)])),
+    h(
+      "dl.keys",
+      Object.entries(KEYS).map(([key, [does]]) => [h("dt", h("kbd", key)), h("dd", does)]),
+    ),
   );
 }
 

@@ -21,3 +21,5 @@ const RANKS = Object.fromEntries(Object.keys(VERDICTS).map((verdict, rank) => [v
 export const byUrgency = (a, b) => RANKS[a.verdict] - RANKS[b.verdict] || b.active - a.active;
 
 export const halts = (verdict) => verdict === "stop" || verdict === "escalate";
+
+export const isTroubled = (verdict) => verdict === "warn" || halts(verdict);

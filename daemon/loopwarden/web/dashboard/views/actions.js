@@ -22,16 +22,27 @@ export function itemButtons(item) {
 }
 
 /** For a loop that has no item in the inbox. */
-export const loopButton = (action, loop) => button(action, loop, (type, grounds) => emit(type, loop, grounds), false);
+export const loopButton = (action, loop) =>
+  button(action, loop, (type, grounds) => emit(type, loop, grounds), false);
 
 async function emit(type, { loop }, grounds) {
-  const { outcomes } = await post("v1/events", { type, loop, actor: "person", source: "dashboard", ...grounds });
+  const { outcomes } = await post("v1/events", {
+    type,
+    loop,
+    actor: "person",
+    source: "dashboard",
+    ...grounds,
+  });
   if (outcomes[0].status !== "counted") throw new Error(outcomes[0].reason);
 }
 
 function button(action, subject, send, primary) {
   const onclick = () => ask(action, subject, send);
-  return h("button", { key: `${subject.id} ${action}`, class: primary && "primary", onclick }, capital(action));
+  return h(
+    "button",
+    { key: `${subject.id} ${action}`, class: primary && "primary", onclick },
+    capital(action),
+  );
 }
 
 function ask(action, subject, send) {
@@ -54,7 +65,13 @@ function ask(action, subject, send) {
       h(
         "label",
         extending ? "Reason" : "Reason (optional)",
-        h("input", { name: "reason", required: extending, maxlength: 4096, autocomplete: "off", autofocus: true }),
+        h("input", {
+          name: "reason",
+          required: extending,
+          maxlength: 4096,
+          autocomplete: "off",
+          autofocus: true,
+        }),
       ),
     ],
     {

@@ -9,13 +9,18 @@ const TONES = { pass: "done", better: "done", worse: "stop" };
 
 export function attempts({ attempts: all }) {
   if (!all.length) return null;
-  const [rows, more] = firstOf("attempts", [...all].reverse(), 5);
-  return section("Attempts", counted(all.length, "attempt"), h("div.card", h("ol.attempts", rows.map(attempt)), more));
+  const [rows, more] = firstOf("attempts", [...all].reverse(), 10);
+  return section(
+    "Attempts",
+    counted(all.length, "attempt"),
+    h("div.card", h("ol.attempts", rows.map(attempt)), more),
+  );
 }
 
 function attempt(tried, at) {
   const { approach, files, sha, result, trend, failure, seconds } = tried;
   const what = approach || files.join(", ") || sha?.slice(0, 7) || "no change was seen";
+  const word = result === "pass" ? result : (trend ?? result ?? "not checked");
   const weakened = tried.tampering.map(({ path, kind }) => `${path} (${kind})`).join(", ");
   return h(
     "li",
@@ -27,12 +32,18 @@ function attempt(tried, at) {
         "summary.line",
         h("span.ordinal", tried.number),
         h("span.subject", what),
-        h("span.result", measure(tried), result ? badge(TONES[result] ?? TONES[trend] ?? "quiet", result === "pass" ? result : (trend ?? result)) : badge("quiet", "not checked")),
+        h("span.result", measure(tried), badge(TONES[word] ?? "quiet", word)),
         h("span.actor", seconds >= 1 && span(seconds * 1000)),
       ),
-      facts({ Hypothesis: tried.hypothesis, Learning: tried.learning, Files: approach && files.join(", "), "Weakened the check": weakened }),
+      facts({
+        Hypothesis: tried.hypothesis,
+        Learning: tried.learning,
+        Files: approach && files.join(", "),
+        "Weakened the check": weakened,
+      }),
       tried.diff ? diff(tried.diff) : h("p.faint", "The text of this change was not seen."),
-      failure?.failures.length > 0 && quoted(failure.failures.map(({ id, message }) => `${id}  ${message}`).join("\n")),
+      failure?.failures.length > 0 &&
+        quoted(failure.failures.map(({ id, message }) => `${id}  ${message}`).join("\n")),
     ),
   );
 }

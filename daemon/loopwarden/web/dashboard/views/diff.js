@@ -3,26 +3,37 @@
 import { h } from "../dom.js";
 
 const MOST_LINES = 1500;
-const MARKS = [
-  [/^(diff |index |--- (a\/|\/dev)|\+\+\+ (b\/|\/dev))/, "file"],
-  [/^@@/, "hunk"],
-  [/^\+/, "added"],
-  [/^-/, "removed"],
-];
+const KINDS = { "+": "added", "-": "removed", "@": "hunk" };
 
 const linesOf = (text) => (text ? text.replace(/\n$/, "").split("\n") : []);
 
 /** An edit's old and new text, as a diff. */
 export function replacement(before, after) {
-  return [...linesOf(before).map((line) => `-${line}`), ...linesOf(after).map((line) => `+${line}`)].join("\n");
+  return [...linesOf(before).map((line) => `-${line}`), ...linesOf(after).map((line) => `+${line}`)].join(
+    "\n",
+  );
 }
 
 export function diff(text) {
-  const lines = linesOf(text);
-  const shown = lines.slice(0, MOST_LINES).map((line) => {
-    const kind = MARKS.find(([start]) => start.test(line))?.[1];
-    return h("span", { class: kind }, `${line}\n`);
+  const rows = rowsOf(linesOf(text));
+  const shown = rows.slice(0, MOST_LINES).map(([kind, line]) => h("span", { class: kind }, `${line}\n`));
+  const left = rows.length - shown.length;
+  return h(
+    "pre.diff",
+    { tabindex: 0 },
+    h("code", shown, left > 0 && h("span.hunk", `… and ${left} more lines`)),
+  );
+}
+
+/** `[kind, text]` for each line. The two lines that name a file become one. */
+function rowsOf(lines) {
+  // A removed "-- comment" starts in the same way, so all three lines must fit.
+  const namesFile = (at) =>
+    ["--- ", "+++ ", "@@"].every((start, step) => lines[at + step]?.startsWith(start));
+  return lines.flatMap((line, at) => {
+    if (namesFile(at - 1) || (namesFile(at - 2) && line === "@@")) return [];
+    if (!namesFile(at)) return [[KINDS[line[0]], line]];
+    const [before, after] = [line.replace(/^--- (a\/)?/, ""), lines[at + 1].replace(/^\+\+\+ (b\/)?/, "")];
+    return [["file", after === "/dev/null" ? `${before} (deleted)` : after]];
   });
-  const left = lines.length - shown.length;
-  return h("pre.diff", { tabindex: 0 }, h("code", shown, left > 0 && h("span.hunk", `… and ${left} more lines`)));
 }

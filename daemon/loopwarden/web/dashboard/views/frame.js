@@ -11,9 +11,15 @@ import { inboxPage, waiting } from "./inbox.js";
 import { loopList } from "./list.js";
 import { loopPage } from "./loop.js";
 import { overviewPage } from "./overview.js";
-import { icon, loopNamed } from "./parts.js";
+import { icon, loopNamed, prose } from "./parts.js";
 
-const PAGES = { overview: overviewPage, loops: overviewPage, loop: loopPage, inbox: inboxPage, health: healthPage };
+const PAGES = {
+  overview: overviewPage,
+  loops: overviewPage,
+  loop: loopPage,
+  inbox: inboxPage,
+  health: healthPage,
+};
 const CONNECTIONS = { live: "Live", connecting: "Connecting", lost: "Offline" };
 
 export function title() {
@@ -28,14 +34,24 @@ export function frame() {
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
     bar(),
     state.loaded && loopList(),
-    h("main", { tabindex: -1 }, banner(), state.loaded && h("div.page", { key: state.open ?? state.page }, PAGES[state.page]())),
+    h(
+      "main",
+      { tabindex: -1 },
+      banner(),
+      state.loaded && h("div.page", { key: state.open ?? state.page }, PAGES[state.page]()),
+    ),
   );
 }
 
 function bar() {
   return h(
     "header.bar",
-    h("a.brand", { href: "#/" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }), "loopwarden"),
+    h(
+      "a.brand",
+      { href: "#/" },
+      h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }),
+      "loopwarden",
+    ),
     h(
       "nav",
       { "aria-label": "Pages" },
@@ -46,7 +62,11 @@ function bar() {
     ),
     h(
       "div.tools",
-      h("span.connection", { role: "status", "data-connection": state.connection }, CONNECTIONS[state.connection]),
+      h(
+        "span.connection",
+        { role: "status", "data-connection": state.connection },
+        CONNECTIONS[state.connection],
+      ),
       tool("keys", "Keyboard shortcuts", showKeys),
       tool("theme", "Light or dark", switchTheme),
       tool("leave", "Sign out", signOut),
@@ -64,7 +84,8 @@ function tab(page, text, count, tone) {
   );
 }
 
-const tool = (name, label, onclick) => h(`button.tool.for-${name}`, { "aria-label": label, title: label, onclick }, icon(name));
+const tool = (name, label, onclick) =>
+  h(`button.tool.for-${name}`, { "aria-label": label, title: label, onclick }, icon(name));
 
 function signOut() {
   store("session", null);
@@ -72,15 +93,20 @@ function signOut() {
 }
 
 function banner() {
-  const say = (tone, role, heading, text) => h("p.banner", { "data-tone": tone, role }, h("strong", heading), " ", text);
+  const say = (tone, role, heading, text) =>
+    h("p.banner", { "data-tone": tone, role }, h("strong", heading), " ", prose(text));
   const daemon = state.daemon.value ?? {};
   if (state.connection === "lost") {
-    const advice = "Trying again; what you see may be out of date. After a restart you may need a new link.";
+    const advice =
+      "Trying again; what you see may be out of date. After a restart, `loopwarden dashboard` gives a new link.";
     return say("stop", "alert", `Connection lost: ${state.trouble}.`, advice);
   }
   if (daemon.paused) {
     const until = daemon.paused_until ? ` until ${clock(daemon.paused_until)}` : "";
     return say("warn", "status", `Paused${until}.`, "Loops are judged, and nothing is denied.");
   }
-  return daemon.mode === "observe" && say("ok", "status", "Observe mode.", "Loops are judged, and nothing is denied.");
+  return (
+    daemon.mode === "observe" &&
+    say("ok", "status", "Observe mode.", "Loops are judged, and nothing is denied.")
+  );
 }

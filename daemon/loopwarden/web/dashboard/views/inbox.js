@@ -10,10 +10,17 @@ export const waiting = () => state.inbox.value?.items ?? [];
 
 export function inboxPage() {
   return [
-    h("header.headline", h("h1", "Inbox"), waiting().length > 0 && h("p", `${counted(waiting().length, "item")}, oldest first.`)),
+    h(
+      "header.headline",
+      h("h1", "Inbox"),
+      waiting().length > 0 && h("p", `${counted(waiting().length, "item")}, oldest first.`),
+    ),
     fetched(state.inbox, ({ items }) => {
       const [rows, more] = firstOf("inbox", items, 50);
-      const none = empty("Nothing needs you", "Escalations, gates, pilots and blocked items wait here for a person.");
+      const none = empty(
+        "Nothing needs you",
+        "Escalations, gates, pilots and blocked items wait here for a person.",
+      );
       return h("div.card.items", rows.length ? rows.map((item) => inboxItem(item, true)) : none, more);
     }),
   ];
@@ -23,7 +30,12 @@ export function inboxItem(item, withEvidence) {
   return h(
     "article.item",
     { key: item.id },
-    h("header", loopLink(item.loop), badge(item.kind === "escalation" ? "escalate" : "ok", item.kind), when(item.time)),
+    h(
+      "header",
+      loopLink(item.loop),
+      badge(item.kind === "escalation" ? "escalate" : "ok", item.kind),
+      when(item.time),
+    ),
     h("p", prose(item.summary)),
     h("div.actions", itemButtons(item)),
     withEvidence && item.evidence.length > 0 && quoted(item.evidence.join("\n")),

@@ -5,7 +5,7 @@ import { counted, number } from "../format.js";
 import { loopAddress } from "../places.js";
 import { state, update } from "../state.js";
 import { KINDS, VERDICTS } from "../verdicts.js";
-import { empty, firstOf, icon, when } from "./parts.js";
+import { empty, firstOf, icon, prose, when } from "./parts.js";
 
 const ROWS = 100;
 const texts = new WeakMap();
@@ -84,7 +84,13 @@ function filters(counts, total) {
 function grouped(loops, counts) {
   return loops.map((loop, index) => [
     loop.verdict !== loops[index - 1]?.verdict
-      ? h("h2", { key: `verdict ${loop.verdict}` }, VERDICTS[loop.verdict], " ", h("span.faint", number(counts[loop.verdict])))
+      ? h(
+          "h2",
+          { key: `verdict ${loop.verdict}` },
+          VERDICTS[loop.verdict],
+          " ",
+          h("span.faint", number(counts[loop.verdict])),
+        )
       : [],
     row(loop),
   ]);
@@ -93,7 +99,12 @@ function grouped(loops, counts) {
 function row(loop) {
   return h(
     "a.row",
-    { key: `loop ${loop.loop}`, href: loopAddress(loop.loop), title: loop.loop, "aria-current": loop.loop === state.open && "true" },
+    {
+      key: `loop ${loop.loop}`,
+      href: loopAddress(loop.loop),
+      title: loop.loop,
+      "aria-current": loop.loop === state.open && "true",
+    },
     icon(loop.verdict),
     h("span.name", loop.short),
     when(loop.updated),
@@ -102,14 +113,16 @@ function row(loop) {
 }
 
 function gist(loop) {
-  if (loop.summary && loop.verdict !== "ok") return loop.summary;
+  if (loop.summary && loop.verdict !== "ok") return prose(loop.summary);
   const files = Object.keys(loop.edits).length;
   return [
     KINDS[loop.kind],
     loop.iterations && counted(loop.iterations, "iteration"),
     loop.failing.length && `${number(loop.failing.length)} failing`,
     files && `${counted(files, "file")} edited`,
-  ].filter(Boolean).join(" · ");
+  ]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 function nothing() {

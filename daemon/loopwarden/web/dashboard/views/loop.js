@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { capital, number } from "../format.js";
 import { state } from "../state.js";
-import { KINDS, VERDICTS, halts } from "../verdicts.js";
+import { KINDS, VERDICTS, halts, isTroubled } from "../verdicts.js";
 import { itemButtons, loopButton } from "./actions.js";
 import { attempts } from "./attempts.js";
 import { edits } from "./edits.js";
@@ -15,14 +15,18 @@ import { timeline } from "./timeline.js";
 
 export function loopPage() {
   const loop = loopNamed(state.open);
-  if (!loop) return h("div.card", empty("No such loop", h("code", state.open), " has had no event, or is no longer kept."));
+  if (!loop)
+    return h(
+      "div.card",
+      empty("No such loop", h("code", state.open), " has had no event, or is no longer kept."),
+    );
   const report = state.report.value;
   return [
     h("header.headline", h("h1", { title: loop.loop }, loop.short), about(loop)),
     standing(loop, report),
     h("div.pair", plot(), edits(loop)),
     report ? attempts(report.package) : null,
-    report && loop.verdict !== "ok" && loop.verdict !== "done" ? escalationPackage(report) : null,
+    report && isTroubled(loop.verdict) ? escalationPackage(report) : null,
     timeline(),
   ];
 }
@@ -33,22 +37,36 @@ function about(loop) {
     Kind: KINDS[loop.kind],
     Goal: contract?.goal,
     Check: contract?.check && h("code", contract.check),
-    Iterations: (loop.iterations > 0 || contract) && `${number(loop.iterations)}${contract ? `, at most ${contract.max}` : ""}`,
+    Iterations: (loop.iterations > 0 || contract) && number(loop.iterations),
+    Maximum: contract?.max,
     Branch: loop.branch,
     Head: loop.head && h("code", loop.head.slice(0, 7)),
-    Known: loop.known.length > 0 && h("span", { title: loop.known.join("\n") }, `${number(loop.known.length)} left out`),
+    Known:
+      loop.known.length > 0 &&
+      h("span", { title: loop.known.join("\n") }, `${number(loop.known.length)} left out`),
     "Last event": when(loop.updated),
   });
 }
 
 function standing(loop, report) {
-  const troubled = loop.verdict !== "ok" && loop.verdict !== "done";
-  const failures = troubled || loop.failing.length ? failing(loop, report) : "";
+  const troubled = isTroubled(loop.verdict);
+  const failures = failing(loop, report);
   return h(
     "div.card.standing",
     { "data-tone": loop.verdict },
-    h("header", icon(loop.verdict), h("strong", VERDICTS[loop.verdict]), loop.rule && badge("quiet", loop.rule), when(loop.since)),
-    h("div.actions", troubled && report ? copyPrompt(report.prompt) : null, outsideLink(loop.url, "Open"), buttons(loop)),
+    h(
+      "header",
+      icon(loop.verdict),
+      h("strong", VERDICTS[loop.verdict]),
+      loop.rule && badge("quiet", loop.rule),
+      when(loop.since),
+    ),
+    h(
+      "div.actions",
+      troubled && report ? copyPrompt(report.prompt) : null,
+      outsideLink(loop.url, "Open"),
+      buttons(loop),
+    ),
     loop.summary && h("p.summary", prose(loop.summary)),
     failures && quoted(failures),
     troubled && report?.package.effect ? h("p.faint", prose(capital(report.package.effect))) : null,

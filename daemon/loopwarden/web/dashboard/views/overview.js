@@ -9,7 +9,14 @@ import { inboxItem, waiting } from "./inbox.js";
 import { empty, firstOf, icon, loopLink, prose, section, when } from "./parts.js";
 
 const WINDOWS = { 12: "12 hours", 24: "24 hours", 168: "7 days" };
-const TALLIES = { escalate: "escalated", stop: "stopped", warn: "warned", failure: "turned red", resolved: "resolved", done: "done" };
+const TALLIES = {
+  escalate: "escalated",
+  stop: "stopped",
+  warn: "warned",
+  failure: "turned red",
+  resolved: "resolved",
+  done: "done",
+};
 const COLUMNS = 48;
 const MOST_ITEMS = 4;
 
@@ -21,8 +28,15 @@ export function overviewPage() {
     items.length > 0 &&
       section(
         "Waiting for you",
-        h("a", { href: "#/inbox" }, items.length > MOST_ITEMS ? `All ${number(items.length)} in the inbox` : "See the evidence"),
-        h("div.card.items", items.slice(0, MOST_ITEMS).map((item) => inboxItem(item, false))),
+        h(
+          "a",
+          { href: "#/inbox" },
+          items.length > MOST_ITEMS ? `All ${number(items.length)} in the inbox` : "See the evidence",
+        ),
+        h(
+          "div.card.items",
+          items.slice(0, MOST_ITEMS).map((item) => inboxItem(item, false)),
+        ),
       ),
     happenings(),
   ];
@@ -58,7 +72,11 @@ function happenings() {
       "div.segments",
       { role: "group", "aria-label": "Period" },
       Object.entries(WINDOWS).map(([hours, text]) =>
-        h("button", { "aria-pressed": String(state.hours === +hours), onclick: () => update({ hours: +hours }) }, text),
+        h(
+          "button",
+          { "aria-pressed": String(state.hours === +hours), onclick: () => update({ hours: +hours }) },
+          text,
+        ),
       ),
     ),
     h(
@@ -67,7 +85,13 @@ function happenings() {
         ? [tallies(notices), strip(notices, start), h("ol.notices", rows.map(noticeRow)), more]
         : empty("All quiet", `There was no notice in the last ${WINDOWS[state.hours]}.`),
     ),
-    cut && h("p.faint", `These are the latest ${number(KEPT_NOTICES)} notices; `, h("code", "loopwarden digest"), " counts them all."),
+    cut &&
+      h(
+        "p.faint",
+        `These are the latest ${number(KEPT_NOTICES)} notices; `,
+        h("code", "loopwarden digest"),
+        " counts them all.",
+      ),
   );
 }
 
@@ -76,7 +100,13 @@ function tallies(notices) {
     "ul.tallies",
     Object.entries(TALLIES).map(([kind, word]) => {
       const count = notices.filter((notice) => notice.kind === kind).length;
-      return h("li", { class: count ? "" : "faint" }, h("strong", number(count)), " ", h("span", icon(kind), word));
+      return h(
+        "li",
+        { class: count ? "" : "faint" },
+        h("strong", number(count)),
+        " ",
+        h("span", icon(kind), word),
+      );
     }),
   );
 }
@@ -99,8 +129,15 @@ function strip(notices, start) {
   return h(
     "div.strip",
     { "aria-hidden": "true" },
-    h("div.columns", columns.map((kinds) => h("div", stack(kinds)))),
-    h("div.axis", [0, 1, 2, 3].map((quarter) => h("span", label(start + (quarter * length) / 4))), h("span", "now")),
+    h(
+      "div.columns",
+      columns.map((kinds) => h("div", stack(kinds))),
+    ),
+    h(
+      "div.axis",
+      [0, 1, 2, 3].map((quarter) => h("span", label(start + (quarter * length) / 4))),
+      h("span", "now"),
+    ),
   );
 }
 
@@ -123,7 +160,14 @@ function welcome() {
     "loopwarden watch add .": "Watch a folder for edits that go round in circles",
   };
   return [
-    h("header.headline", h("h1", "Nothing to watch yet"), h("p", "The daemon is running. Give it some work, and loops appear here as they happen.")),
-    h("dl.card.ways", Object.entries(ways).map(([command, does]) => h("div", h("dt", h("code", command)), h("dd", does)))),
+    h(
+      "header.headline",
+      h("h1", "Nothing to watch yet"),
+      h("p", "The daemon is running. Give it some work, and loops appear here as they happen."),
+    ),
+    h(
+      "dl.card.ways",
+      Object.entries(ways).map(([command, does]) => h("div", h("dt", h("code", command)), h("dd", does))),
+    ),
   ];
 }

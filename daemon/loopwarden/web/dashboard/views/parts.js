@@ -21,19 +21,25 @@ const SHAPES = {
 
 export function icon(name) {
   const shape = SHAPES[name === "resolved" ? "done" : name] ?? SHAPES.note;
-  return h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true", "data-tone": name }, h("path", { d: shape }));
+  return h(
+    "svg.icon",
+    { viewBox: "0 0 16 16", "aria-hidden": "true", "data-tone": name },
+    h("path", { d: shape }),
+  );
 }
 
 export const badge = (tone, text = tone) => h("span.badge", { "data-tone": tone }, text);
 
-export const when = (time, format = relative) => h("time", { datetime: time, title: moment(time) }, format(time));
+export const when = (time, format = relative) =>
+  h("time", { datetime: time, title: moment(time) }, format(time));
 
 export const empty = (heading, ...advice) => h("div.empty", h("strong", heading), h("p", ...advice));
 
 export const quoted = (text) => h("pre.quoted", { tabindex: 0 }, text);
 
 /** loopwarden's own sentences put commands between backticks. */
-export const prose = (text) => text.split(/`([^`\n]+)`/).map((part, odd) => (odd % 2 ? h("code", part) : part));
+export const prose = (text) =>
+  text.split(/`([^`\n]+)`/).map((part, odd) => (odd % 2 ? h("code", part) : part));
 
 export function section(heading, aside, ...content) {
   return h(
@@ -47,7 +53,10 @@ export function section(heading, aside, ...content) {
 /** A list of names and values; those with no value are left out. */
 export function facts(rows) {
   const known = Object.entries(rows).filter(([, value]) => value);
-  return h("dl.facts", known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value))),
+  );
 }
 
 /** The address comes from an event, so only the web's own schemes become a link. */
@@ -68,7 +77,10 @@ export function firstOf(name, rows, step) {
   const shown = state.shown[name] ?? step;
   const onclick = () => update({ shown: { ...state.shown, [name]: shown + Math.max(step, 50) } });
   const left = rows.length - shown;
-  return [rows.slice(0, shown), left > 0 ? h("button.more", { key: "more", onclick }, `Show more (${number(left)})`) : null];
+  return [
+    rows.slice(0, shown),
+    left > 0 ? h("button.more", { key: "more", onclick }, `Show more (${number(left)})`) : null,
+  ];
 }
 
 /** `view` of something fetched; until then, why it is not there. */

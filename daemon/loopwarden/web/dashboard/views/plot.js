@@ -10,8 +10,13 @@ const MOST_LABELS = 12;
 
 export function plot() {
   const series = seriesOf(state.report.value?.package);
-  const content = () => (series.points.length ? drawing(series) : empty("No results yet", "Each run of a check adds a point."));
-  return section(`${series.name} by iteration`, series.points.length > 0 && series.hint, h("div.card.plot", fetched(state.report, content)));
+  const content = () =>
+    series.points.length ? drawing(series) : empty("No results yet", "Each run of a check adds a point.");
+  return section(
+    `${series.name} by iteration`,
+    series.points.length > 0 && series.hint,
+    h("div.card.plot", fetched(state.report, content)),
+  );
 }
 
 function seriesOf(found) {
@@ -20,7 +25,12 @@ function seriesOf(found) {
   const valueOf = (run) => (scored ? run.score : run.result === "pass" ? 0 : run.failing);
   const points = runs.map((run) => ({ ...run, value: valueOf(run) })).filter(({ value }) => value !== null);
   return scored
-    ? { name: "Score", hint: "higher is better", points, floor: Math.min(...points.map(({ value }) => value)) }
+    ? {
+        name: "Score",
+        hint: "higher is better",
+        points,
+        floor: Math.min(...points.map(({ value }) => value)),
+      }
     : { name: "Failing tests", hint: "fewer is better", points, floor: 0 };
 }
 
@@ -35,12 +45,25 @@ function drawing({ name, points, floor }) {
   return h(
     "svg",
     { role: "img", "aria-label": label, height: HEIGHT },
-    [TOP, (TOP + BOTTOM) / 2, BOTTOM].map((level) => h("line.grid", { x1: 0, x2: "100%", y1: level, y2: level })),
-    points.slice(1).map(({ value }, at) => h("line.course", { x1: x(at), y1: y(points[at].value), x2: x(at + 1), y2: y(value) })),
+    [TOP, (TOP + BOTTOM) / 2, BOTTOM].map((level) =>
+      h("line.grid", { x1: 0, x2: "100%", y1: level, y2: level }),
+    ),
+    points
+      .slice(1)
+      .map(({ value }, at) =>
+        h("line.course", { x1: x(at), y1: y(points[at].value), x2: x(at + 1), y2: y(value) }),
+      ),
     points.map((point, at) =>
       h(
         "g",
-        { "data-tone": point.result === "pass" || point.trend === "better" ? "done" : point.trend === "worse" ? "stop" : "quiet" },
+        {
+          "data-tone":
+            point.result === "pass" || point.trend === "better"
+              ? "done"
+              : point.trend === "worse"
+                ? "stop"
+                : "quiet",
+        },
         h("title", `${point.number ? `Iteration ${point.number}` : "Baseline"}: ${number(point.value)}`),
         h("circle", { cx: x(at), cy: y(point.value), r: every > 2 ? 2 : 4.5 }),
         labelled(at) && h("text.value", { x: x(at), y: y(point.value) - 10 }, number(point.value)),

@@ -16,7 +16,11 @@ export function signInPage() {
     h(
       "form",
       { onsubmit },
-      h("label", "Or paste the token", h("input", { type: "password", name: "token", required: true, autocomplete: "off" })),
+      h(
+        "label",
+        "Or paste the token",
+        h("input", { type: "password", name: "token", required: true, autocomplete: "off" }),
+      ),
       h("button.primary", "Sign in"),
     ),
   );
@@ -27,7 +31,9 @@ async function onsubmit(event) {
   try {
     await signIn(event.target.token.value.trim());
   } catch (error) {
-    return update({ trouble: error.status === 401 ? "That is not the token." : `Could not sign in: ${error.message}.` });
+    return update({
+      trouble: error.status === 401 ? "That is not the token." : `Could not sign in: ${error.message}.`,
+    });
   }
   update({ connection: "connecting", trouble: "" });
   connect();

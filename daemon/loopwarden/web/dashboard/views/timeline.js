@@ -26,12 +26,19 @@ const SUBJECTS = {
 
 export function timeline() {
   const records = state.history.value?.records;
-  return section("Timeline", records && `${counted(records.length, "event")}, newest first`, fetched(state.history, entries));
+  return section(
+    "Timeline",
+    records && `${counted(records.length, "event")}, newest first`,
+    fetched(state.history, entries),
+  );
 }
 
 function entries({ records }) {
   if (!records.length) return h("div.card", empty("No history", "Its events are no longer kept."));
-  const turning = records.map((record, at) => [record, record.outcome.verdict !== (records[at - 1]?.outcome.verdict ?? "ok")]);
+  const turning = records.map((record, at) => [
+    record,
+    record.outcome.verdict !== (records[at - 1]?.outcome.verdict ?? "ok"),
+  ]);
   const [rows, more] = firstOf("timeline", turning.reverse(), 40);
   const dayOf = (at) => (rows[at] ? day(rows[at][0].outcome.time) : day(Date.now()));
   const items = rows.map(([record, turns], at) => [
