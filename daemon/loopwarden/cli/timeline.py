@@ -54,7 +54,8 @@ def _subject(record: Json) -> str:
 def _row(record: Json, repeats: int) -> str:
     outcome, subject = record["outcome"], _subject(record)
     reason = ("denied: " if outcome["deny"] else "") + outcome["reason"]
-    words = reason if subject in reason else f"{subject}: {reason}"
+    said = all(part in reason for part in subject.split(" on "))
+    words = reason if said else f"{subject}: {reason}"
     times = f"  (x{repeats + 1})" if repeats else ""
     kind = _line(outcome["type"] or "-")
     return f"{clock(outcome['time'])}  {coloured(outcome['status'], 9)} {kind:8} {_line(words)}{times}"

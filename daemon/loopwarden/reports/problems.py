@@ -4,6 +4,7 @@ import platform
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 from loopwarden.evidence.text import one_line
@@ -78,4 +79,5 @@ def _last_calls(stretch: Stretch) -> list[str]:
             calls.append(f"edit {one_line(event.path, 160)}  (did not apply)")
         elif isinstance(event, events.Intent) and record.outcome.deny:
             calls.append(f"{one_line(event.command or f'edit {event.path}', 160)}  (denied)")
-    return calls[-_CALLS:]
+    runs = [(call, len(list(same))) for call, same in groupby(calls)]
+    return [call + f"  (x{count})" * (count > 1) for call, count in runs[-_CALLS:]]

@@ -89,7 +89,7 @@ class Round:
             failing=measure.failing,
             passed=measure.passed,
             score=measure.score,
-            failure=run.failure() if run and run.fails else None,
+            failure=run.failure(brief=True) if run and run.fails else None,
             tampering=self.tampering,
         )
 

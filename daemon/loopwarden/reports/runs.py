@@ -14,6 +14,7 @@ from loopwarden.rules.progress import measure, without_known
 
 REVIEW = "review"
 _MOST_FAILURES = 50
+_BRIEF_FAILURES = 5
 
 
 class Run(NamedTuple):
@@ -46,17 +47,17 @@ class Run(NamedTuple):
         alike = whole and bool(mine.program) and mine.program == red.selection.program
         return not self.fails and (self.name == red.name or alike or (self.formal and not red.formal))
 
-    def failure(self) -> Failure:
+    def failure(self, brief: bool = False) -> Failure:
         read = self.triage
         return Failure(
             check=self.name,
             tool=read.tool,
             stage=read.stage,
             category=read.category,
-            failures=read.failures[:_MOST_FAILURES],
+            failures=read.failures[: _BRIEF_FAILURES if brief else _MOST_FAILURES],
             count=self.measure.failing,
             fingerprint=read.fingerprint,
-            excerpt=read.excerpt or self.output,
+            excerpt="" if brief else read.excerpt or self.output,
             url=self.url,
         )
 
