@@ -100,7 +100,7 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
             raise UsageError("a card holds its whole plan; it takes only --dry-run and --json")
         from loopwarden.driver.cards.running import run_card
 
-        sys.exit(run_card(Path(words[0]), dry_run=dry_run, as_json=as_json))
+        sys.exit(run_card(Path(words[0]), dry_run=dry_run, as_json=as_json, show=printable))
     plan = _plan(words, given)
     from loopwarden.settings import load_settings
 

@@ -75,7 +75,7 @@ def plan_report(plan: Plan, found: Survey, resumes: str | None, warnings: list[s
         ("On failure", plan.on_fail),
         *(("Warning", warning) for warning in warnings),
     ]
-    return _table([(label, str(text)) for label, text in rows if text])
+    return table([(label, str(text)) for label, text in rows if text])
 
 
 def final_report(result: RunResult) -> str:
@@ -87,8 +87,8 @@ def final_report(result: RunResult) -> str:
     blocks = [
         f"the check passes ({spent})" if result.verdict is Verdict.DONE else heading,
         f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{_quoted(output)}",
-        _table(_findings(result)),
-        _table(_ways_on(result)),
+        table(_findings(result)),
+        table(_ways_on(result)),
     ]
     return "\n\n".join(blocks)
 
@@ -150,5 +150,5 @@ def _quoted(text: str) -> str:
     return textwrap.indent(text, "| ", bool)
 
 
-def _table(rows: list[tuple[str, str]]) -> str:
+def table(rows: list[tuple[str, str]]) -> str:
     return "\n".join(f"{label:12} {text}".replace("\n", "\n" + " " * 13) for label, text in rows)

@@ -64,16 +64,16 @@ class Warden:
         await self._send(f"{number}:check", **check, sha=checkpoint.commit, iteration=number)
 
     async def standing(self) -> LoopStatus:
-        return await _patiently(self._standing)
+        return await patiently(self._standing)
 
     async def hints(self) -> list[str]:
         """A collaborator's answer, and what solved this failure before."""
-        found = await _patiently(lambda: self._client.get("/v1/hints", loop=self._record.loop))
+        found = await patiently(lambda: self._client.get("/v1/hints", loop=self._record.loop))
         return list(found["hints"])
 
     async def has_heard(self, client: str, since: float) -> bool:
         """Whether any hook of that client has called since then."""
-        clients = (await _patiently(lambda: self._client.get("/v1/agents")))["clients"]
+        clients = (await patiently(lambda: self._client.get("/v1/agents")))["clients"]
         times = [each["last_heard"] for each in clients if each["client"] == client and each["last_heard"]]
         return any(datetime.fromisoformat(time).timestamp() >= since for time in times)
 
@@ -101,7 +101,7 @@ class Warden:
     async def _send(self, place: str, **fields: object) -> None:
         common = {"loop": self._record.loop, "id": f"{self._record.id}:{place}", "source": "driver"}
         event = common | {"actor": "driver"} | {name: _valid(plain(value)) for name, value in fields.items()}
-        outcome = (await _patiently(lambda: self._client.emit([event])))[0]
+        outcome = (await patiently(lambda: self._client.emit([event])))[0]
         if outcome["status"] == "rejected":
             raise BadInput(f"the daemon rejected this run's `{fields['type']}`: {outcome['reason']}")
 
@@ -115,7 +115,7 @@ def _valid(value: object) -> object:
     return os.fsencode(value).decode(errors="replace") if isinstance(value, str) else value
 
 
-async def _patiently(ask: Callable[[], T]) -> T:
+async def patiently(ask: Callable[[], T]) -> T:
     """A restart of the daemon or of Redis should not end a night's run."""
     for seconds in _RETRY_SECONDS:
         with contextlib.suppress(Unreachable):

@@ -40,6 +40,8 @@ class InboxItem(Struct, kw_only=True):
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
     actions: list[Action] = field(default_factory=lambda: ["dismiss"])
     report: str | None = None
+    max: int | None = None
+    """The loop's present maximum, where it can be extended."""
     owner: str | None = None
     """The card whose work goes on once this is answered."""
     answer: Answer | None = None
@@ -148,6 +150,7 @@ def _of_loop(loop: Loop) -> InboxItem:
         time=datetime.fromtimestamp(loop.since, UTC),
         actions=["approve", "resume", "dismiss"] if gated else [first, "dismiss"],
         report=loop.report,
+        max=loop.contract.max if loop.contract else None,
     )
 
 
@@ -160,7 +163,7 @@ def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
             raise BadInput("`max` is missing: say how many iterations are allowed in all")
         return Extend(max=answer.max, reason=answer.reason, **person)
     gate = gate_in(loop.standing.summary) if loop.standing.rule == "gate" else None
-    if answer.action == "approve" and gate and loop.contract and not item.owner:
-        # A contract is locked, so the gate comes with a new one. A card opens its own.
+    if answer.action == "approve" and gate and loop.contract:
+        # A contract is locked, so the gate comes with a new one.
         return Open(**asdict(loop.contract) | {"allow": [*loop.contract.allow, gate]}, **person)
     return Resume(reason=answer.reason or f"{answer.action} in the inbox", **person)

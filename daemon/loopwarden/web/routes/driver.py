@@ -5,9 +5,10 @@ from typing import get_args
 from aiohttp import web
 from msgspec import Struct
 
+from loopwarden.driver.part import Cards
 from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.model.events import Label, Positive
-from loopwarden.web.context import NotFound, answer, body_of, local_only, runtime_of
+from loopwarden.web.context import NotFound, answer, body_of, local_only, loop_name_of, runtime_of
 
 routes = web.RouteTableDef()
 
@@ -45,3 +46,19 @@ async def act(request: web.Request) -> web.Response:
     grounds = await body_of(request, _Grounds) if request.can_read_body else _Grounds()
     given = Answer(action=action, reason=grounds.reason, max=grounds.max)
     return answer(await Inbox(runtime.store).act(runtime.engine, request.match_info["id"], given))
+
+
+@routes.get("/v1/spent")
+async def spent(request: web.Request) -> web.Response:
+    """What a declared loop has used of its budget."""
+    loop = await runtime_of(request).archive.loop(await loop_name_of(request) or "")
+    course = loop.course if loop else None
+    return answer({"tokens": course.tokens, "cost": course.cost} if course else {})
+
+
+@routes.post("/v1/cards/refresh")
+@local_only
+async def refresh(request: web.Request) -> web.Response:
+    """A card was approved or revoked."""
+    await runtime_of(request).part(Cards).refresh()
+    return answer({})

@@ -1,0 +1,59 @@
+"""What a person's answers in the inbox do to a list or a search."""
+
+from loopwarden.driver.cards.sitting import Ending, Sitting
+from loopwarden.driver.cards.state import Counters, Item, Question
+from loopwarden.engine.inbox import Answer, gate_in
+from loopwarden.model.outcomes import Verdict
+
+_ITEM_SUMMARY_END = " is blocked: "
+
+
+async def take_answers(sitting: Sitting) -> bool:
+    """Whether there is work to carry on."""
+    state, goes_on = sitting.state, False
+    for question, answer in await sitting.answers():
+        state.questions.remove(question)
+        goes_on |= answer.action != "dismiss"
+        if question.item is None:
+            _for_the_pass(sitting, question, answer)
+        elif (item := state.item(question.item)) and item.status == "blocked":
+            _for_an_item(item, question, answer)
+    sitting.save()
+    return goes_on or state.attempt is not None or state.status == "running"
+
+
+def still_waiting(sitting: Sitting) -> Ending | None:
+    """A blocked item holds up no other. Any other question holds up all."""
+    for question in sitting.state.questions:
+        if question.item is None:
+            return Ending(Verdict.ESCALATE, f"it still waits for a person: {question.asked.summary}")
+    return None
+
+
+def reopen(item: Item, hint: str) -> None:
+    item.status, item.tries, item.hint = "pending", 0, hint
+    item.note(f"a person had it tried again: {hint}".removesuffix(": "))
+
+
+def _for_an_item(item: Item, question: Question, answer: Answer) -> None:
+    if answer.action == "dismiss":
+        item.note(f"a person dismissed it: {answer.reason}".removesuffix(": "))
+        return
+    reopen(item, answer.reason)
+    # The item's own id is in the summary too, and must not choose the gate.
+    if answer.action == "approve" and (
+        gate := gate_in(question.asked.summary.rpartition(_ITEM_SUMMARY_END)[2])
+    ):
+        item.allow.append(gate)
+
+
+def _for_the_pass(sitting: Sitting, question: Question, answer: Answer) -> None:
+    state = sitting.state
+    if state.current is None:
+        return
+    if answer.action == "dismiss":
+        state.current, state.status, state.summary = None, "stopped", "a person dismissed it"
+    elif question.asked.kind == "pilot":
+        state.piloted = state.current.digest
+    elif question.rule == "budget":
+        state.current.spent = Counters()

@@ -1,0 +1,60 @@
+"""Why a card should run. Each wake is a file until its run has ended, so a restart loses none."""
+
+import contextlib
+import time
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from loopwarden.driver.cards.documents import read_json, write_json
+from loopwarden.errors import BadInput
+
+WAKE_VARIABLE = "LOOPWARDEN_CARD_WAKE"
+ANSWER = "answer"
+
+
+class Wake(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    cause: str
+    """A trigger's kind, or ``answer``: that only carries on what a person has let through."""
+    time: float = field(default_factory=time.time)
+    text: str = ""
+    """What happened, in other people's words."""
+    loop: str = ""
+    branch: str = ""
+    sha: str = ""
+    url: str = ""
+
+
+class Wakes:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.current = folder / "wake.json"
+        self._pace = folder / "pace.json"
+
+    def add(self, wake: Wake) -> None:
+        """It replaces one that still waits for the same cause and loop, so a slow card builds no backlog."""
+        name = sha256(f"{wake.cause}\n{wake.loop}".encode()).hexdigest()[:16]
+        write_json(self._folder / "wakes" / f"{name}.json", wake)
+
+    def take(self) -> Wake | None:
+        """The one whose run was cut short, or else the oldest. It stays ``current`` until ``finish``."""
+        while True:
+            if not self.current.exists():
+                if not (waiting := list(self._folder.glob("wakes/*.json"))):
+                    return None
+                min(waiting, key=lambda file: file.stat().st_mtime).replace(self.current)
+            with contextlib.suppress(BadInput):
+                return read_json(self.current, Wake)
+            self.finish()
+
+    def finish(self) -> None:
+        self.current.unlink(missing_ok=True)
+
+    def due(self) -> float:
+        """When a self-paced card runs next."""
+        return read_json(self._pace, float) or 0.0
+
+    def pace(self, due: float) -> None:
+        if self._folder.is_dir():
+            write_json(self._pace, due)
