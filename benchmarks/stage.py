@@ -37,11 +37,14 @@ class Node(Daemon):
     def __init__(self, folder: Path, settings: str = "", command: str = "serve") -> None:
         super().__init__(folder, settings)
         self.name, self.port, self._command = folder.name, free_port(), command
+        self.program, self.identity = program(), {}
 
     def start(self) -> "Node":
-        command = [*program(), self._command, "--listen", f"127.0.0.1:{self.port}"]
+        command = [*self.program, self._command, "--listen", f"127.0.0.1:{self.port}"]
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(command, env=self.env, stdout=subprocess.DEVNULL, stderr=log)
+            self.process = subprocess.Popen(
+                command, env=self.env, stdout=subprocess.DEVNULL, stderr=log, **self.identity
+            )
         wait_for(lambda: self.process.poll() is not None or self._answers())
         assert self.process.poll() is None, f"{self.name} did not start:\n{self.log.read_text()}"
         return self
