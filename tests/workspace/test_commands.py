@@ -1,8 +1,10 @@
 import asyncio
 import subprocess
+import time
 
 import pytest
 
+from loopwarden.workspace import commands
 from loopwarden.workspace.commands import KEPT_BYTES, run_command
 from tests.support.waiting import eventually
 
@@ -51,9 +53,14 @@ async def test_a_child_left_behind_neither_holds_the_result_back_nor_survives(tm
     await eventually(lambda: is_gone(finished.output))
 
 
-async def test_cancelling_ends_even_children_that_ignore_the_request(tmp_path):
+@pytest.mark.parametrize("loop_is_busy", [False, True], ids=["running", "starting"])
+async def test_cancelling_ends_even_children_that_ignore_the_request(tmp_path, monkeypatch, loop_is_busy):
+    monkeypatch.setattr(commands, "_GRACE_SECONDS", 0.1)
     script = "trap '' TERM; sleep 600 & echo $! > draft; mv draft pid; wait"
     running = asyncio.create_task(run_command(script, cwd=tmp_path, timeout=600))
+    while loop_is_busy and not (tmp_path / "pid").exists():
+        await asyncio.sleep(0)
+        time.sleep(0.05)  # the command gets ahead of the event loop, as on a loaded machine
     await eventually((tmp_path / "pid").exists)
     running.cancel()
     await asyncio.wait([running])

@@ -58,8 +58,8 @@ async def run_command(
     arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
     if not arguments:
         return Finished(NOT_FOUND, "the command is empty")
-    try:
-        transport, run = await asyncio.get_running_loop().subprocess_exec(
+    starting = asyncio.create_task(
+        asyncio.get_running_loop().subprocess_exec(
             lambda: _Run(most_bytes),
             *arguments,
             cwd=cwd,
@@ -68,6 +68,14 @@ async def run_command(
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+    )
+    try:
+        # Cancelled halfway, asyncio would kill the leader alone, and then wait for its children.
+        transport, run = await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with contextlib.suppress(OSError, ValueError):
+            await _end(*await starting)
+        raise
     except (OSError, ValueError) as error:
         return _not_started(error, arguments[0])
     try:
