@@ -74,6 +74,11 @@ class GitDir(NamedTuple):
                 urls.append(setting[1])
         return list(dict.fromkeys(filter(None, map(repository_of, urls))))
 
+    def stashes(self) -> list[str]:
+        """Newest first."""
+        lines = map(_REFLOG_LINE.fullmatch, _text(self.common / "logs/refs/stash").split("\n"))
+        return [line[2] for line in lines if line][::-1]
+
     def moves(self) -> list[Move]:
         """The latest moves of HEAD, oldest first."""
         try:

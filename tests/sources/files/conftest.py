@@ -5,6 +5,8 @@ import pytest
 
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sources import files
+from loopwarden.sources.files import hints
+from loopwarden.sources.files import watch as watching
 from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.places import Places
 from tests.support.repos import make_repo
@@ -69,9 +71,14 @@ def repo(tmp_path):
 
 
 @pytest.fixture
-def watch(make_runtime):
-    async def start(root, wait=True, others=(), state_dir=None, **settings):
-        extra = {"state_dir": state_dir} if state_dir else {}
+def watch(make_runtime, monkeypatch):
+    """It looks sooner than the daemon's does, which only makes it likelier to catch a writer halfway."""
+    monkeypatch.setattr(hints, "_QUIET_MS", 5)
+    monkeypatch.setattr(watching, "_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(watching, "_WHEN_POLLING", (0.1, 10))
+
+    async def start(root, wait=True, others=(), state_dir=None, redis=None, **settings):
+        extra = {key: value for key, value in (("state_dir", state_dir), ("redis", redis)) if value}
         watched = Watched(make_runtime(watch=[{"path": root, **settings}, *others], **extra), root)
         if wait:
             await eventually(lambda: all(each.ready for each in watched.runtime.part(Watches).statuses()))

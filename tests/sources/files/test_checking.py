@@ -5,7 +5,7 @@ import pytest
 from tests.support.repos import commit
 from tests.support.waiting import eventually
 
-SETTLE = 0.1
+SETTLE = 0.02
 
 
 async def checks(watched, count):
@@ -17,7 +17,7 @@ async def comes_to_rest(watched):
     """How many checks ran. That no more will can only be seen by waiting for longer than one would."""
     while True:
         count = len(watched.sent)
-        await asyncio.sleep(5 * SETTLE)
+        await asyncio.sleep(10 * SETTLE)
         if len(watched.sent) == count:
             return len(watched.events("check"))
 
@@ -35,8 +35,8 @@ async def test_the_check_runs_when_edits_settle_and_a_pass_starts_a_new_episode(
 @pytest.mark.parametrize(
     ("check", "runs"),
     [
-        ("echo run >> runs.log", 1),
-        ("echo 'total  =  1' > cart.py", 1),
+        ("echo run >> runs.log", 2),
+        ("echo run > run-$$.log", 2),
         ("echo run >> generated.py", 2),
         ("echo run >> tracked.txt", 2),
     ],
@@ -53,7 +53,15 @@ async def test_what_the_check_writes_is_an_echo_and_does_not_keep_it_running(wat
     assert len(watched.dismissed("echo")) == runs + 1
 
 
-@pytest.mark.parametrize("name", ["cart.py", "tax.py", "new.py"])
+async def test_a_formatters_work_is_an_echo_and_is_checked_once_more(watch, repo):
+    watched = await watch(repo, check="cat cart.py; echo 'total  =  1' > cart.py", settle=SETTLE)
+    await watched.save("cart.py", "total = 1\n")
+    assert (await checks(watched, 2))[1].output == "total  =  1\n"
+    assert await comes_to_rest(watched) == 2
+    assert (watched.edited(), len(watched.dismissed("echo"))) == (["cart.py"], 1)
+
+
+@pytest.mark.parametrize("name", ["cart.py", "tax.py", "new.py", "schema.sql", "Makefile"])
 async def test_a_save_during_the_check_is_an_edit_and_is_checked(watch, repo, name):
     check = f"touch ../began; until test -e ../go; do sleep 0.02; done; cat {name}"
     watched = await watch(repo, check=check, settle=SETTLE)
@@ -65,8 +73,9 @@ async def test_a_save_during_the_check_is_an_edit_and_is_checked(watch, repo, na
     assert watched.edited() == ["cart.py", name]
 
 
-async def test_a_check_that_rewrites_the_saved_file_does_not_run_for_ever(watch, repo):
-    watched = await watch(repo, check="echo more >> cart.py", settle=SETTLE)
+@pytest.mark.parametrize("check", ["echo more >> cart.py", "echo x > made-$$.py", "echo x > core.$$"])
+async def test_a_check_whose_writes_look_like_saves_does_not_run_for_ever(watch, repo, check):
+    watched = await watch(repo, check=check, settle=SETTLE)
     await watched.save("cart.py", "total = 1\n")
     await checks(watched, 4)
     assert await comes_to_rest(watched) == 4

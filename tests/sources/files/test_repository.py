@@ -1,4 +1,6 @@
 import asyncio
+import os
+import time
 
 import pytest
 
@@ -52,6 +54,45 @@ async def test_a_stash_counts_for_nothing_either_way(watch, repo, back):
         await watched.caught_up()
     assert watched.edited() == []
     assert (await watched.save("cart.py", "total = 6\n")).old == "total = 5\n"
+
+
+LINES = "total = 0\n" + "".join(f"line = {number}\n" for number in range(9))
+
+
+def age(repo):
+    """As if git had last run an hour ago."""
+    for path in (repo / ".git").rglob("*"):
+        if path.name != "index":
+            os.utime(path, (time.time() - 3600,) * 2)
+
+
+@pytest.mark.parametrize(
+    ("before", "script"),
+    [
+        ("stash -u", "stash apply -q"),
+        ("stash -u; merge other", "stash apply"),
+        ("stash; stash -u", "stash apply stash@{1}"),
+        ("stash; stash -u", "stash pop stash@{1}"),
+        ("status", "rebase --autostash other"),
+        ("status", "switch --merge other"),
+    ],
+)
+async def test_uncommitted_work_that_git_puts_back_counts_for_nothing(watch, repo, before, script):
+    commit(repo, {"cart.py": LINES})
+    git(repo, "switch", "-qc", "other")
+    commit(repo, {"cart.py": LINES.replace("total = 0", "total = 100")})
+    git(repo, "switch", "-q", "main")
+    write(repo, {"cart.py": f"{LINES}mine = 1\n", "notes.txt": "untracked\n"})
+    (repo / "tax.py").unlink()
+    await run(repo, before)
+    age(repo)
+    watched = await watch(repo)
+    await run(repo, script)
+    await watched.caught_up()
+    assert (repo / "cart.py").read_text().endswith("mine = 1\n")
+    assert watched.edited() == []
+    for name in ("cart.py", "notes.txt"):
+        await watched.save(name, "saved = True\n")
 
 
 @pytest.mark.parametrize("script", ["add cart.py", "commit -am quick", "switch -c new", "status"])

@@ -55,6 +55,7 @@ async def test_a_touch_and_an_editors_files_count_for_nothing(watch, repo):
     os.mkfifo(repo / "pipe")
     (repo / "loop").symlink_to(repo)
     leavings = [".cart.py.swp", "cart.py~", "4913", "#cart.py#", "cart.py___jb_tmp___", "cart.py.tmp.12.1700"]
+    leavings += ["cart.py.bak", "cart.py.save", ".conform.12.cart.py", "flycheck_cart.py", "~$prices.xlsx"]
     write(repo, dict.fromkeys(leavings, "x"))
     await watched.caught_up()
     assert watched.edited() == []
@@ -147,3 +148,16 @@ async def test_at_the_inotify_limit_the_limit_is_named_and_files_are_polled(watc
     watched = await watch(repo)
     assert "fs.inotify.max_user_watches" in watched.status().detail
     await watched.save("cart.py", "total = 1\n")
+
+
+async def test_each_save_during_a_redis_outage_is_judged_afterwards(watch, repo, redis_server):
+    watched = await watch(repo, redis={"url": redis_server.url})
+    await watched.save("cart.py", "total = 1\n")
+    redis_server.kill()
+    for held, total in enumerate((2, 3, 4), 1):
+        (repo / "cart.py").write_text(f"total = {total}\n")
+        await eventually(lambda held=held: watched.runtime.engine.waiting == held)
+    redis_server.start()
+    await eventually(lambda: len(watched.edited()) == 4)
+    assert [edit.new for edit in watched.events("edit")] == [f"total = {total}\n" for total in (1, 2, 3, 4)]
+    assert (await watched.loop()).episode.edits == {"cart.py": 4}

@@ -2,10 +2,12 @@
 
 No notification says who wrote a file, so a change made during a run is judged by what is known of the file:
 
-- it was saved between runs before: a save, unless only its layout changed, as under a formatter;
-- the check is known to write it, or it is new and of a kind that nobody has been saving: the check's;
+- the check is known to write it, or to make new files of its kind: the check's;
+- only its layout changed, as under a formatter: the check's; but layout can matter, so the check runs again;
+- it was saved between runs before: a save;
 - otherwise it is held, and the check runs again, as it must after a save. What that run writes too
-  is the check's, and the rest were saves.
+  is the check's, and so is a new file if that run makes another of a kind that nobody saves.
+  The rest were saves.
 """
 
 import asyncio
@@ -43,6 +45,7 @@ class Checker:
         self._reruns = 0
         self._saved: set[Path] = set()
         self._kinds: set[str] = set()
+        self._output_kinds: set[str] = set()
         self._outputs: set[Path] = set()
         self._held: list[Change] = []
 
@@ -51,9 +54,13 @@ class Checker:
         for change in changes:
             if not self._is_from_this_run(change):
                 self._note_save(change.path)
+                self._reruns = 0
                 saves.append(change)
-            elif change.layout_only or change.path in self._outputs or self._looks_like_output(change):
+            elif self._is_output(change):
                 _remember(self._outputs, change.path, unless=self._saved)
+                echoes.append(change)
+            elif change.layout_only:
+                self._wanted.set()
                 echoes.append(change)
             elif change.path in self._saved:
                 saves.append(change)
@@ -73,7 +80,8 @@ class Checker:
         finally:
             held, self._held, self._began = self._held, [], None
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._reporter.edits(held), 2)
+                async with asyncio.timeout(2):
+                    await self._reporter.edits(held)
 
     async def _settled(self) -> None:
         if not self._held:
@@ -81,7 +89,8 @@ class Checker:
         with contextlib.suppress(TimeoutError):
             while True:
                 self._wanted.clear()
-                await asyncio.wait_for(self._wanted.wait(), self._settings.settle)
+                async with asyncio.timeout(self._settings.settle):
+                    await self._wanted.wait()
 
     async def _run_once(self, catch_up: Callable[[], Awaitable[None]]) -> None:
         on_trial = {change.path for change in self._held}
@@ -91,23 +100,32 @@ class Checker:
         self._ended = time.time()
         await catch_up()
         self._began = None
+        self._reruns = self._reruns + 1 if self._wanted.is_set() or self._held else 0
         await self._end_trial(on_trial, began)
-        await self._runtime.engine.submit(result)
-        self._reruns = self._reruns + 1 if self._wanted.is_set() else 0
         if self._reruns > _MOST_RERUNS:
             self._wanted.clear()
+            held, self._held = self._held, []
+            await self._reporter.edits(held)
+        await self._runtime.engine.submit(result)
 
     async def _end_trial(self, on_trial: set[Path], began: float) -> None:
         for path in on_trial:
             if (status := file_status(str(path))) and began <= status.st_ctime <= self._ended:
                 _remember(self._outputs, path, unless=self._saved)
-        judged = [change for change in self._held if change.path in on_trial]
-        self._held = [change for change in self._held if change.path not in on_trial]
-        saves = [change for change in judged if change.path not in self._outputs]
+        new = {change.path for change in self._held if change.before == ABSENT}
+        earlier, later = ({path.suffix for path in paths} for paths in (new & on_trial, new - on_trial))
+        self._output_kinds |= (earlier & later) - self._kinds
+        echoes = [change for change in self._held if self._is_output(change)]
+        others = [change for change in self._held if not self._is_output(change)]
+        saves = [change for change in others if change.path in on_trial]
+        self._held = [change for change in others if change.path not in on_trial]
         for change in saves:
             self._note_save(change.path)
+        # Somebody is at work. New files do not show that: a check can make one in each run.
+        if any(change.path not in new for change in saves):
+            self._reruns = 0
         await self._reporter.edits(saves)
-        await self._reporter.echoes([change for change in judged if change.path in self._outputs], _WRITER)
+        await self._reporter.echoes(echoes, _WRITER)
 
     async def _check(self) -> Check | Dismissal:
         settings, places = self._settings, self._runtime.part(Places)
@@ -133,12 +151,13 @@ class Checker:
             return False
         return change.written is None or self._began <= change.written <= self._ended
 
-    def _looks_like_output(self, change: Change) -> bool:
-        return change.before == ABSENT and change.path.suffix not in self._kinds
+    def _is_output(self, change: Change) -> bool:
+        comes_or_goes = ABSENT in (change.before, change.after) and change.path not in self._saved
+        return change.path in self._outputs or (comes_or_goes and change.path.suffix in self._output_kinds)
 
     def _note_save(self, path: Path) -> None:
-        self._reruns = 0
         self._outputs.discard(path)
+        self._output_kinds.discard(path.suffix)
         self._kinds.add(path.suffix)
         _remember(self._saved, path)
 

@@ -27,6 +27,9 @@ CACHES = (
     ".idea/",
     "*.pyc",
     ".coverage",
+    "*.bak",
+    "*.orig",
+    "*.rej",
 )
 """Left out even with no ``.gitignore``, unless git tracks them."""
 
@@ -34,7 +37,9 @@ _NEVER = re.compile(
     r"""
       \.(git|hg|svn|jj) | \.DS_Store | \.nfs[0-9a-f]+ | \.fuse_hidden.*
     | .*~ | \..*\.sw[a-px] | 4913                       # Vim
-    | \.\#.* | \#.*\#                                   # Emacs
+    | \.conform\.\d+\..* | \.null-ls_\d+_.*             # Neovim's formatters
+    | \.\#.* | \#.*\# | flycheck_.* | .*_flymake\..*    # Emacs
+    | ~\$.* | .*\.\w+\.save(\.\d+)?                     # Office, nano
     | .*___jb_(tmp|old|bak)___                          # JetBrains
     | .*\.(tmp|temp|crswap|kate-swp|vsctmp) | \.goutputstream-.* | \.~lock\..*\#
     | .*\.tmp[.-]?[0-9][0-9a-f.-]* | \.tmp\w{6} | sed[A-Za-z0-9]{6}   # drafts of a save by rename

@@ -7,22 +7,24 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from loopwarden.engine.commits import until_stored
 from loopwarden.engine.runtime import Runtime
-from loopwarden.model.events import Commit, Edit, Reset
-from loopwarden.model.outcomes import Dismissal, Status, Verdict
+from loopwarden.model.events import Commit, Edit, Event, Reset
+from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
 from loopwarden.sources.files.changes import Change
+from loopwarden.store.protocol import StoreDown
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.versions import Step, Versions
 
 WATCHER = "watcher"
 _ECHO_SECONDS = 60
+_PATIENCE_SECONDS = 0.2
 
 
 class Reporter:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._own_writes: dict[Path, tuple[str, float]] = {}
+        self._unsettled: set[asyncio.Task[list[Outcome]]] = set()
 
     def expect(self, path: Path, digest: str) -> None:
         """loopwarden itself is about to write this."""
@@ -36,7 +38,7 @@ class Reporter:
 
     async def edits(self, changes: Sequence[Change]) -> None:
         if changes:
-            await self._runtime.engine.submit(*await asyncio.to_thread(self._as_edits, changes))
+            await self._submit(*await asyncio.to_thread(self._as_edits, changes))
 
     async def echoes(self, changes: Sequence[Change], writer: str) -> None:
         dismissals = [
@@ -44,22 +46,22 @@ class Reporter:
             for _, location, name in self._located(changes)
         ]
         if dismissals:
-            await self._runtime.engine.submit(*dismissals)
+            await self._submit(*dismissals)
 
     async def checkouts(self, changes: Sequence[Change]) -> None:
         for loop, count in Counter(location.loop for _, location, _ in self._located(changes)).items():
             reason = f"git itself changed {count} {'file' if count == 1 else 'files'}"
-            await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason, loop=loop))
+            await self._submit(Dismissal(status=Status.IGNORED, reason=reason, loop=loop))
 
     async def restores(self, changes: Sequence[Change]) -> None:
         """Restoring a stopped file is a recovery."""
         others = []
         for change, location, name in self._located(changes):
-            if not await self._is_stopped(location, name):
+            if not await self._may_be_stopped(location, name):
                 others.append(change)
                 continue
             reason = f"git restored {name} at {datetime.now(UTC).isoformat(timespec='milliseconds')}"
-            await self._runtime.engine.submit(
+            await self._submit(
                 Reset(
                     loop=location.loop,
                     actor=WATCHER,
@@ -73,12 +75,32 @@ class Reporter:
 
     async def commit(self, root: Path, sha: str) -> None:
         location = self._runtime.part(Places).locate(root)
-        await self._runtime.engine.submit(
+        await self._submit(
             Commit(loop=location.loop, actor=WATCHER, source=WATCHER, sha=sha, branch=location.branch)
         )
 
-    async def _is_stopped(self, location: Location, name: str) -> bool:
-        loop = await until_stored(lambda: self._runtime.archive.loop(location.loop), lambda _: None)
+    async def _submit(self, *events: Event | Dismissal) -> None:
+        """While the store is away the watch has to go on looking, or several saves would be seen as one.
+
+        The engine holds the events in their order. Only a full backlog makes the watch wait.
+        """
+        engine = self._runtime.engine
+        submitting = asyncio.create_task(engine.submit(*events))
+        self._unsettled.add(submitting)
+        submitting.add_done_callback(self._unsettled.discard)
+        full = engine.waiting > self._runtime.settings.http.max_backlog
+        await asyncio.wait([submitting], timeout=None if full else _PATIENCE_SECONDS)
+        if submitting.done():
+            submitting.result()
+
+    async def _may_be_stopped(self, location: Location, name: str) -> bool:
+        """In doubt it is, and the rules will say."""
+        if self._unsettled:
+            return True
+        try:
+            loop = await self._runtime.archive.loop(location.loop)
+        except StoreDown:
+            return True
         if loop is None or loop.standing.verdict is not Verdict.STOP:
             return False
         return loop.standing.denies == name if loop.standing.denies else name in loop.episode.edits

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+from loopwarden.sources.files.stashes import put_back
 from loopwarden.workspace import git
 from loopwarden.workspace.gitdir import GitDir, Move
 
@@ -18,6 +19,9 @@ _AFTERMATH_SECONDS = 0.25
 _PATIENCE_SECONDS = 3.0
 """A lock that is older, while no file changes, is a crash's or that of a commit message being written."""
 _RECENT_SECONDS = 60.0
+_TRAILING_SECONDS = 10.0
+"""For how long after writing its index git may still be putting a stash's files back."""
+_MOST_STASHES = 8
 _UNFINISHED_MERGES = ("MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 Written = Mapping[str, float | None]
@@ -42,6 +46,8 @@ class Repository:
         self.root = root
         self.folder = folder
         self._stashes = [folder.resolve("refs/stash")]
+        self._listed = folder.stashes()[:_MOST_STASHES]
+        """Remembered, since a stash that was popped is listed no more."""
         self._logged = _modified(folder.own / "logs/HEAD")
         self._last_move = next(reversed(folder.moves()), None)
 
@@ -70,11 +76,39 @@ class Repository:
     def work_among(self, written: Written) -> dict[str, GitsWork]:
         if (stash := self.folder.resolve("refs/stash")) != self._stashes[-1]:
             self._stashes = [self._stashes[-1], stash]
-        if not (written := self._possibly_gits(written)):
+        self._listed = list(dict.fromkeys(self.folder.stashes() + self._listed))[: 2 * _MOST_STASHES]
+        work = self._by_times(self._possibly_gits(written))
+        rest = {path: when for path, when in written.items() if path not in work}
+        return work | dict.fromkeys(self._by_content(rest), GitsWork(Cause.CHECKOUT))
+
+    def _by_content(self, written: Written) -> set[str]:
+        active, now = self._last_active(), time.time()
+        if not (
+            lately := {
+                path: when for path, when in written.items() if (when or now) - _TRAILING_SECONDS <= active
+            }
+        ):
+            return set()
+        merged = self._merged_since(min(when or now for when in lately.values()) - _TRAILING_SECONDS)
+        found = put_back(self.root, [path for path, when in lately.items() if when], self._listed, merged)
+        if merged and (deleted := {path for path, when in lately.items() if when is None}):
+            found |= deleted & set(self._differing("--diff-filter=D", "HEAD", merged))
+        return found
+
+    def _differing(self, *arguments: str) -> list[str]:
+        return git.names(self.root, "diff-tree", "-r", "--name-only", "-z", *arguments)
+
+    def _merged_since(self, moment: float) -> str | None:
+        """The tree of git's last merge; applying a stash is one."""
+        own = self.folder.own
+        return GitDir(own, own).resolve("AUTO_MERGE") if _modified(own / "AUTO_MERGE") >= moment else None
+
+    def _by_times(self, written: Written) -> dict[str, GitsWork]:
+        if not written:
             return {}
         index = git.read_index(self.root)
         moves = [move for move in self.folder.moves() if not move.is_commit]
-        stashed = self._stashed(written)
+        stashed = self._stashed(written) | self._carried_over(written, moves)
         removed = self._removed(moves) if None in written.values() else set()
         indexed, moved, reset = (
             _modified(self.folder.own / "index"),
@@ -110,10 +144,21 @@ class Repository:
 
     def _last_moved(self, moves: list[Move]) -> float:
         own = self.folder.own
-        if (own / "rebase-merge").exists() or (own / "rebase-apply").exists():
+        if self._is_rebasing():
             return _modified(own / "index")
         times = [move.time for move in moves if not _is_a_plain_reset(move)]
         return max(*times, *(_modified(own / name) for name in _UNFINISHED_MERGES))
+
+    def _is_rebasing(self) -> bool:
+        return any((self.folder.own / name).exists() for name in ("rebase-merge", "rebase-apply"))
+
+    def _carried_over(self, written: Written, moves: list[Move]) -> set[str]:
+        """``git switch --merge`` rewrites uncommitted files, but only those in which the branches differ."""
+        if not (moves and (move := moves[-1]).action.startswith("checkout")):
+            return set()
+        if not (earlier := {path for path, when in written.items() if when and when <= move.time}):
+            return set()
+        return earlier & set(self._differing(move.old, move.new))
 
     def _reset(self, moves: list[Move]) -> float:
         return max((move.time for move in moves if _is_a_plain_reset(move)), default=0.0)
@@ -125,25 +170,21 @@ class Repository:
         return max([loose, *map(_modified, objects.glob("pack/*.pack"))])
 
     def _stashed(self, written: Written) -> set[str]:
-        """The files that were just put into a stash, or taken out of one."""
-        found = set()
-        dropped = _modified(self.folder.common / "refs")
-        for stash in filter(None, self._stashes):
-            paths = {path: when for path in self._paths_of(stash) if (when := written.get(path))}
-            # A stash is stored just before its files are reset, and dropped just after they are back.
-            found |= {path for path, when in paths.items() if when - _AFTERMATH_SECONDS * 4 <= dropped}
-            if applied := paths.keys() - found:
-                found |= applied - set(
-                    git.names(self.root, "diff", "--name-only", "--no-renames", "-z", stash)
-                )
-        return found
+        """A stash is stored just before its files are reset, and dropped just after they are back."""
+        latest = _modified(self.folder.common / "refs") + _AFTERMATH_SECONDS * 4
+        if not (paths := {path for path, when in written.items() if when and when <= latest}):
+            return set()
+        return paths & {path for stash in filter(None, self._stashes) for path in self._paths_of(stash)}
 
     def _removed(self, moves: list[Move]) -> set[str]:
         """The files that recent moves and stashes took away."""
         recently = time.time() - _RECENT_SECONDS
         recent = [move for move in moves if move.time >= recently]
         removed = set()
-        for old in {move.old for move in recent[:1] + recent[-4:]}:
+        # A rebase's step is in the index before it is in the log.
+        for old in {move.old for move in recent[:1] + recent[-4:]} | (
+            {"HEAD"} if self._is_rebasing() else set()
+        ):
             removed.update(
                 git.names(self.root, "diff-index", "--cached", "--name-only", "--diff-filter=D", "-z", old)
             )
