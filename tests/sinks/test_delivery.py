@@ -10,13 +10,14 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
+from loopwarden.engine.commits import until_stored
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Tick
 from loopwarden.model.loop import Finding, Loop
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.documents import LOOP_PREFIX
-from loopwarden.sinks import part
+from loopwarden.sinks import courier, part
 from loopwarden.sinks.reach import reaches_a_person
 from loopwarden.sources import schedules
 from loopwarden.store.protocol import Commit, Write
@@ -63,7 +64,9 @@ async def receiver():
 
 
 @pytest.fixture
-def daemon(make_runtime):
+def daemon(make_runtime, monkeypatch):
+    monkeypatch.setattr(courier, "REPORT_SECONDS", 0)  # nothing writes reports here
+
     def start(sinks, notify=QUICK, **settings):
         runtime = make_runtime(sinks=sinks, notify=notify, **settings)
         part.start(runtime)
@@ -146,10 +149,11 @@ async def test_mending_a_sink_across_a_restart_delivers_what_waited(daemon, rece
     await second.close()
 
 
-async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver):
+async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver, monkeypatch):
+    monkeypatch.setattr(courier, "WINDOW", 2)
     receiver.answer = lambda _: 503
     first, _ = daemon({"team": receiver.sink()})
-    await publish(first, "a")
+    await publish(first, "a", "b", "c", "d")
     await eventually(lambda: receiver.calls)
     await first.close()
     first.engine.configure(type(first.settings)(state_dir=first.settings.state_dir))
@@ -160,8 +164,40 @@ async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver
         return await second.store.groups("notices") == ["reminders"]
 
     await eventually(dropped)
-    assert [kept.id for kept in await second.part(part.Sinks).failed()] == ["a"]
+    sinks = second.part(part.Sinks)
+    assert [kept.id for kept in await sinks.failed()] == ["a", "b", "c", "d"]
+    assert await sinks.discard("team", ["b"]) == 1
+    assert [kept.id for kept in await sinks.failed()] == ["a", "c", "d"]
+    assert (await sinks.discard("team"), await sinks.failed()) == (3, [])
     await second.close()
+
+
+async def test_what_waited_for_a_sink_is_delivered_in_order_after_a_redis_outage(
+    daemon, receiver, redis_server
+):
+    receiver.answer = lambda _: 503
+    runtime, sinks = daemon({"team": receiver.sink()}, redis={"url": redis_server.url})
+    await sinks.status()
+    await publish(runtime, "a", "b")
+    await eventually(lambda: receiver.calls)
+    redis_server.kill()
+    receiver.answer = lambda _: 200
+    await asyncio.to_thread(redis_server.start)
+    await until_stored(lambda: publish(runtime, "c"))
+    await eventually(lambda: "c" in receiver.ids())
+    assert list(dict.fromkeys(receiver.ids())) == ["a", "b", "c"]
+
+
+async def test_a_schedule_that_stays_red_is_reported_escalated_and_recalled(daemon, receiver, tmp_path):
+    nightly = {"every": "100ms", "check": "echo 'Error: no such table'; false", "path": tmp_path}
+    notify = {"remind_after": "100ms", "reminders": 1}
+    runtime, _ = daemon({"team": receiver.sink()}, notify, schedules={"nightly": nightly})
+    schedules.start(runtime)
+    await eventually(lambda: len(receiver.taken) == 3)
+    failure, escalation, reminder = receiver.taken
+    assert (failure["kind"], escalation["kind"], escalation["rule"]) == ("failure", "escalate", "still-red")
+    assert "no such table" in failure["summary"]
+    assert reminder["repeats"] == escalation["id"]
 
 
 async def test_a_new_sink_gets_only_new_notices_that_fit_its_filters(make_runtime, receiver):
@@ -219,7 +255,8 @@ async def test_the_heartbeat_goes_on_after_a_failure(daemon, receiver):
     assert not reaches_a_person(runtime.settings)
 
 
-async def test_a_notice_waits_for_its_report(daemon, receiver):
+async def test_a_notice_waits_for_its_report(daemon, receiver, monkeypatch):
+    monkeypatch.setattr(courier, "REPORT_SECONDS", 60)
     runtime, _ = daemon({"team": receiver.sink()})
     report = runtime.settings.reports_dir / "a.md"
     report.parent.mkdir(exist_ok=True)

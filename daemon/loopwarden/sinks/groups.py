@@ -72,13 +72,17 @@ class Groups:
             for group in groups:
                 if group.startswith(GROUP_PREFIX) and not roster.feeds(stream, group):
                     if stream == NOTICES:
-                        await self._keep_pending(group)
+                        await self._keep_waiting(group)
                     await self._store.leave(stream, group)
                     log.info("no longer holding %s for the former sink %s", stream, sink_of(group))
 
-    async def _keep_pending(self, group: str) -> None:
+    async def _keep_waiting(self, group: str) -> None:
+        """What the sink was trying, and all behind that. Its filters went with it, so none applies."""
         cause = "the sink was removed, changed or forgotten before it took this"
-        while entries := await self._store.reclaim(NOTICES, group, self._runtime.site, 0):
+        source = (NOTICES, group, self._runtime.site)
+        # If another daemon has just dropped the group, taking from it would start at the beginning.
+        await self._store.join(NOTICES, group, await self._runtime.archive.end(NOTICES))
+        while entries := await self._store.reclaim(*source, 0) or await self._store.take(*source):
             messages = ((entry, message_in(NOTICES, entry)) for entry in entries)
             kept = [keep(sink_of(group), group, entry, each, cause, 0) for entry, each in messages if each]
             await self._store.commit(Commit(writes=kept_writes(self._runtime, kept)))
