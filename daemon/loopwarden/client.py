@@ -119,6 +119,12 @@ def spelt(path: Path) -> str:
 
 
 def about(name: str | None) -> dict[str, str]:
-    """The query by which a route is told of a loop: by name, or as that of the current folder."""
-    name = name or os.environ.get("LOOPWARDEN_LOOP")
-    return {"loop": name} if name else {"folder": spelt(Path.cwd())}
+    """The query by which a route is told of a loop: by name, or as that of a folder; by default this one."""
+    name = name or os.environ.get("LOOPWARDEN_LOOP") or "."
+    is_folder = name in (".", "..") or (name.startswith(("/", "./", "../")) and Path(name).is_dir())
+    return {"folder": spelt(Path(name))} if is_folder else {"loop": name}
+
+
+def only(name: str | None) -> dict[str, str]:
+    """The same for a route that gives all loops by default."""
+    return about(name) if name else {}

@@ -84,3 +84,19 @@ def test_three_failed_attempts_escalate(cli, project):
     for approach in ("Round each line", "Use decimals everywhere", "Reorder the discounts"):
         assert cli("attempt", "--approach", approach, "--result", "fail").code == 0
     assert json.loads(cli("check", "--json").out)["verdict"] == "escalate"
+
+
+def test_a_mistyped_loop_is_not_reported_as_recovered(cli, project):
+    typo = f"{project.name}-typo"
+    for command in (["reset"], ["resume"], ["extend", "--max", "9"]):
+        result = cli(*command, typo, "--reason", "Go on")
+        assert (result.code, "no loop is named" in result.err) == (65, True)
+    assert "no event has been seen" in cli("check", typo).out
+
+
+def test_a_loop_can_be_named_by_its_folder(cli, project, monkeypatch):
+    track(cli, 5)
+    assert "5  cart.py" in cli("status", ".").out
+    monkeypatch.chdir(project.parent)
+    assert cli("check", project).code == cli("check", f"./{project.name}").code == 1
+    assert len(cli("outcomes", project).out.splitlines()) == 5

@@ -4,7 +4,7 @@ import click
 
 from loopwarden.cli.display import clock, coloured, print_outcome
 from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
-from loopwarden.client import Client, Json
+from loopwarden.client import Client, Json, only
 
 follow_option = click.option("--follow", "-f", is_flag=True, help="Go on as new ones come.")
 
@@ -15,7 +15,7 @@ follow_option = click.option("--follow", "-f", is_flag=True, help="Go on as new 
 @json_option
 def outcomes(loop: str | None, follow: bool, as_json: bool) -> None:
     """List what became of each event, of all loops or of one."""
-    for outcome in Client().lines("/v1/outcomes", loop=loop, follow=follow, format="jsonl"):
+    for outcome in Client().lines("/v1/outcomes", **only(loop), follow=follow, format="jsonl"):
         print_outcome(outcome, as_json)
 
 
@@ -25,7 +25,7 @@ def outcomes(loop: str | None, follow: bool, as_json: bool) -> None:
 @json_option
 def notices(loop: str | None, follow: bool, as_json: bool) -> None:
     """List the notices that were published, of all loops or of one."""
-    for notice in Client().lines("/v1/notices", loop=loop, follow=follow, format="jsonl"):
+    for notice in Client().lines("/v1/notices", **only(loop), follow=follow, format="jsonl"):
         print_notice(notice, as_json)
 
 

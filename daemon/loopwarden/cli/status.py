@@ -9,7 +9,7 @@ import click
 
 from loopwarden.cli.display import COLOURS
 from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
-from loopwarden.client import Client, Json
+from loopwarden.client import Client, Json, only
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -30,7 +30,7 @@ def status(loop: str | None, live: bool, as_json: bool) -> None:
 
     def fetch() -> list[Json]:
         loops = sorted(
-            client.get("/v1/loops", loop=loop)["loops"], key=lambda each: each["updated"], reverse=True
+            client.get("/v1/loops", **only(loop))["loops"], key=lambda each: each["updated"], reverse=True
         )
         return sorted(loops, key=lambda each: _URGENCY.index(each["verdict"]))
 

@@ -20,6 +20,11 @@ def send(loop: str | None, type_: str, **fields: object) -> Json:
     return client.emit([event])[0]
 
 
+def _existing(loop: str | None) -> str | None:
+    """A mistyped name would otherwise get a loop of its own, and an OK, while the real one stays stopped."""
+    return Client().get("/v1/loops", **about(loop))["loops"][0]["loop"] if loop else None
+
+
 def show(outcome: Json, as_json: bool = False) -> None:
     """A rejected event is an error; the verdict is not, since the command did what was asked."""
     if as_json:
@@ -38,7 +43,7 @@ def show(outcome: Json, as_json: bool = False) -> None:
 @json_option
 def reset(loop: str | None, reason: str, how: str, as_json: bool) -> None:
     """Recover from a stop, with a new approach."""
-    show(send(loop, "reset", reason=reason, how=how), as_json)
+    show(send(_existing(loop), "reset", reason=reason, how=how), as_json)
 
 
 @click.command(epilog=example('loopwarden resume acme/shop#7 --reason "The fixture was wrong"'))
@@ -47,7 +52,7 @@ def reset(loop: str | None, reason: str, how: str, as_json: bool) -> None:
 @json_option
 def resume(loop: str | None, reason: str, as_json: bool) -> None:
     """Lift an escalation. Only a person may."""
-    show(send(loop, "resume", reason=reason), as_json)
+    show(send(_existing(loop), "resume", reason=reason), as_json)
 
 
 @click.command("open", epilog=example('loopwarden open --goal "The tests pass" --check "pytest -q" --max 3'))
@@ -85,7 +90,7 @@ def open_(
 @json_option
 def extend(loop: str | None, max_: int, reason: str, as_json: bool) -> None:
     """Raise a loop's maximum of iterations. Only a person may."""
-    show(send(loop, "extend", max=max_, reason=reason), as_json)
+    show(send(_existing(loop), "extend", max=max_, reason=reason), as_json)
 
 
 @click.command(

@@ -15,6 +15,7 @@ routes = web.RouteTableDef()
 
 _JSON = {"Content-Type": "application/json"}
 _PIECE_BYTES = 256 * 1024
+_UNKNOWN = "no event has been seen for this loop"
 
 
 @routes.get("/v1/loops")
@@ -50,7 +51,7 @@ async def full_name(request: web.Request) -> web.Response:
 async def check(request: web.Request) -> web.Response:
     """One loop, which need not exist yet. If it is stopped, the report that it names has been written."""
     runtime, name = runtime_of(request), await _required_name(request)
-    loop = await runtime.archive.loop(name) or Loop(name=name)
+    loop = await runtime.archive.loop(name) or Loop(name=name, standing=Finding(summary=_UNKNOWN))
     if "warn_edits" in request.query or "stop_edits" in request.query:
         limits = runtime.settings.rules
         warn, stop = (
