@@ -67,6 +67,8 @@ def test_a_file_reads_the_same_however_it_was_saved(config, encoding, line_end):
         ("mode = 'strict'", "mode: it should be 'enforce' or 'observe'"),
         ("[http]\nlisten = '8377'", "http.listen: '8377' is not HOST:PORT"),
         ("[retention]\nloops = 'a month'", "retention.loops: 'a month' is not a duration"),
+        ("[watch]\npath = 'x'", "watch: it should be a list; write each table as [[watch]]"),
+        ("[[watch]]\npath = 'x'\ncheck = ''", "watch[1].check: it should not be empty"),
         ("rules = 3", "rules: it should be a table"),
         ("[rules", "not valid TOML"),
     ],

@@ -105,6 +105,10 @@ def _cause(fault: ErrorDetails, model: type[BaseModel]) -> str:
         return f"unknown key; the nearest is `{nearest[0]}`" if nearest else "unknown key"
     if fault["type"] == "missing":
         return "it is required"
+    if fault["type"] == "string_too_short" and not fault["input"]:
+        return "it should not be empty"
+    if fault["type"] == "list_type" and isinstance(fault["input"], dict):
+        return f"it should be a list; write each table as [[{_spelt(fault['loc'])}]]"
     if fault["type"] in ("model_type", "dict_type"):
         return "it should be a table"
     return fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
