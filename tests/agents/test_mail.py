@@ -76,6 +76,14 @@ async def test_a_notice_goes_by_remote_and_branch(claude, loop, branch, arrives)
     assert bool(await claude.send("post-read")) == arrives
 
 
+async def test_feedback_on_the_agents_own_loop_reaches_it_even_with_a_denial(claude):
+    await publish(claude.runtime, kind="feedback", loop=claude.loop, branch=None)
+
+    refusal = await claude.shell("loopwarden resume")
+    assert (denies(refusal), "about n1" in words_in(refusal)) == (True, True)
+    assert await claude.send("post-read") == {}
+
+
 async def test_an_untaken_notice_goes_to_a_person_once_with_that_reason(guarded, shop):
     hooks = Hooks(guarded(agents=SOON), "claude-code", shop)
     await hooks.send("session-end")

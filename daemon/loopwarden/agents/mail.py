@@ -26,6 +26,7 @@ _PREFIX = "agent-mail:"
 _TIMER = "agent-mail"
 _SCHEDULES = "schedules"
 """The address of every schedule's notices. Each letter names its folder."""
+_HINT = "seen-before"
 _WEEK = 7 * 86400.0
 _MOST_LETTERS = 100
 _FOR_THE_AGENT = (Kind.FAILURE, Kind.FEEDBACK, Kind.WARN, Kind.STOP)
@@ -41,8 +42,8 @@ class Letter(Struct, kw_only=True):
 
     @property
     def asks_for_work(self) -> bool:
-        """Good news can wait, and an escalation has called a person already."""
-        return self.notice.kind in _FOR_THE_AGENT
+        """Good news and a mere hint can wait, and an escalation has called a person already."""
+        return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != _HINT
 
     def is_for(self, session: Record) -> bool:
         if self.notice.id in session.told or (self.taken and session.started > self.posted):
@@ -67,7 +68,8 @@ class Mail:
         self._posted = asyncio.Event()
 
     async def waiting_for(self, session: Record) -> list[Letter]:
-        loaded = await self._store.load([_PREFIX + address for address in (*session.addresses, _SCHEDULES)])
+        addresses = (*session.addresses, session.loop, _SCHEDULES)
+        loaded = await self._store.load([_PREFIX + address for address in addresses])
         letters = (letter for box in loaded.documents.values() for letter in _decode(box.body).letters)
         return sorted((letter for letter in letters if letter.is_for(session)), key=lambda each: each.posted)
 
@@ -173,7 +175,10 @@ class Mail:
 
 
 def _address_of(notice: Notice) -> str | None:
-    if (name := forge_name(notice.loop)) is None or not (branch := name.branch or notice.branch):
+    if (name := forge_name(notice.loop)) is None:
+        # A local loop's verdicts are read from the loop itself.
+        return notice.loop if notice.kind is Kind.FEEDBACK else None
+    if not (branch := name.branch or notice.branch):
         return None
     owner, _, branch = branch.rpartition(":")
     host, *_, repository = name.repository.split("/")

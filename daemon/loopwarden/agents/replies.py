@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from loopwarden.agents.calls import Action, Moment, Reply
 from loopwarden.agents.judging import Judgement
-from loopwarden.agents.mail import Mail
+from loopwarden.agents.mail import Letter, Mail
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Sessions
 from loopwarden.agents.wording import for_a_model, standing_notice
@@ -83,23 +83,31 @@ class Replies:
         loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
         notices = [self._telling(scene, loop)] if loop and loop.standing.verdict.severity else []
         known = any(denial.reason == notice.summary for notice in notices)
+        notices += await self._take(scene, await self._letters(scene))
         lead = "Not finished" if moment in _FINISHING else "Denied"
         return Reply(Action.DENY, for_a_model(notices, f"{lead}." if known else f"{lead}: {denial.reason}"))
 
     async def _news(self, scene: Scene, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
-        session, finishing = scene.session, scene.call.moment in _FINISHING
+        finishing = scene.call.moment in _FINISHING
         if scene.call.moment is Moment.FINISH and scene.call.text is None:
             return Reply()
-        letters = [] if scene.by_subagent else await self._mail.waiting_for(session.record)
+        letters = await self._letters(scene)
         # A finish can only be told something by refusing it, which takes work that waits.
         refusing = self._runtime.engine.enforcing and any(letter.asks_for_work for letter in letters)
         if not listening() or (finishing and not refusing):
             return Reply()
-        notices = [each.notice for each in letters if self._sessions.first_telling(session, each.notice.id)]
+        notices = await self._take(scene, letters)
         if loop is not None and not finishing and self._is_news(scene, loop):
             notices.insert(0, self._telling(scene, loop))
-        await self._mail.take(letters)
         return Reply(Action.DENY if finishing and notices else Action.GO_ON, for_a_model(notices))
+
+    async def _letters(self, scene: Scene) -> list[Letter]:
+        return [] if scene.by_subagent else await self._mail.waiting_for(scene.session.record)
+
+    async def _take(self, scene: Scene, letters: list[Letter]) -> list[Notice]:
+        new = [each.notice for each in letters if self._sessions.first_telling(scene.session, each.notice.id)]
+        await self._mail.take(letters)
+        return new
 
     def _is_news(self, scene: Scene, loop: Loop) -> bool:
         if loop.notice is None or _told_as(scene, loop) in scene.session.record.told:

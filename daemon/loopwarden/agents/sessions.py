@@ -162,7 +162,7 @@ class Sessions:
             record, body = session.record, msgspec.json.encode(session.record)
             commit.writes[f"{_SESSION_PREFIX}{site}:{session.name}"] = Write(body, 7 * _DAY)
             commit.writes[f"{_HEARD_PREFIX}{site}:{record.client}"] = Write(body, 90 * _DAY)
-            for place in (record.root, *record.addresses):
+            for place in (record.root, record.loop, *record.addresses):
                 commit.writes[EXPECTED_PREFIX + place] = Write(
                     b"{}", self._runtime.settings.agents.expect_for
                 )

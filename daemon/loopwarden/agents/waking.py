@@ -76,7 +76,7 @@ class Waking:
             session = await self._agent_in(location, loop)
             record = Record(
                 client="", id="", started=session.record.started, told=session.record.told,
-                root=str(location.root), addresses=addresses_of(location),
+                loop=loop, root=str(location.root), addresses=addresses_of(location),
             )  # fmt: skip
             letters = await self._mail.waiting_for(record)
             notices = [letter.notice for letter in letters]
