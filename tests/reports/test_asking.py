@@ -1,13 +1,19 @@
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from loopwarden.agents import part as agents
 from loopwarden.engine.runtime import Runtime
 from loopwarden.reports import part
 from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.ledger import ledgers
 from loopwarden.reports.solutions import Solutions
+from loopwarden.workspace.places import Places
+from loopwarden.workspace.versions import Versions
+from tests.agents.recorded import CART, Hooks, words_in
 from tests.support.driving import alive
+from tests.support.repos import make_repo
 from tests.support.waiting import eventually
 
 
@@ -124,3 +130,20 @@ async def test_a_request_outlives_a_restart(begin, tmp_path):
         assert [each.evidence for each in await eventually(work.feedback)] == [["Round once"]]
     finally:
         await again.close()
+
+
+async def test_the_answer_reaches_a_hooked_agent(begin, tmp_path):
+    runtime = (work := begin(escalation=asking("echo Round once"))).runtime
+    shop = make_repo(tmp_path / "shop", {"cart.py": CART})
+    with closing(Versions(runtime.settings.state_dir)) as versions:
+        runtime.provide(versions)
+        runtime.provide(Places())
+        agents.start(runtime)
+        hooks = Hooks(runtime, "claude-code", shop)
+        await hooks.send("prompt")
+        await work.beside(Places().locate(shop).loop).stall()
+
+        async def told():
+            return "| Round once" in words_in(await hooks.send("post-read"))
+
+        assert await eventually(told)
