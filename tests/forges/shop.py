@@ -18,7 +18,7 @@ class Shop:
     def __init__(self, forge):
         self.forge = forge
         self.pull = pull("a1", updated_at=LONG_AGO)
-        self.commits, self.comments = [], []
+        self.commits, self.comments, self.runs = [], [], []
         others = [
             pull("m1", number, "ada", head={"ref": f"b{number}", "sha": f"b{number}"}) for number in (1, 2)
         ]
@@ -30,6 +30,9 @@ class Shop:
         forge.answers |= {
             f"GET {AT}": REPOSITORY,
             f"GET {AT}/pulls": lambda call: [each for each in pulls if each["state"] == call.query["state"]],
+            f"GET {AT}/actions/runs": lambda call: {
+                "workflow_runs": [each for each in self.runs if each["head_sha"] == call.query["head_sha"]]
+            },
             f"GET {AT}/branches/main": {"commit": {"sha": "m1"}},
             f"GET {AT}/pulls/7": self.pull,
             f"GET {AT}/pulls/7/commits": self.commits,

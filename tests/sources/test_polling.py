@@ -113,3 +113,28 @@ async def test_a_pull_request_that_is_filtered_out_is_ignored_once(forge, shop, 
         await poller.round()
     assert [each["status"] for each in await outcomes(runtime, loop=LOOP)] == ["ignored", "ignored"]
     assert len(forge.sent(f"GET {AT}/commits/a1/check-runs")) == 1
+
+
+@pytest.mark.parametrize("fine_grained", [False, True])
+async def test_it_tells_workflows_apart_also_with_a_token_that_may_not_read_check_runs(
+    forge, shop, polling, fine_grained
+):
+    jobs = []
+    for run, workflow, conclusion in ((1, "API", "failure"), (2, "Web", "success")):
+        page = f"https://{SHOP}/actions/runs/{run}/job/{run}0"
+        jobs.append(job("a1", run * 10, conclusion, html_url=page))
+        shop.runs.append(job("a1", run, conclusion, workflow))
+        forge.answers[f"GET {AT}/actions/runs/{run}/jobs"] = {
+            "jobs": [{**jobs[-1], "workflow_name": workflow}]
+        }
+    shop.push("a1", *jobs)
+    if fine_grained:
+        forge.answers[f"GET {AT}/commits/a1/check-runs"] = error(403, "Resource not accessible")
+    runtime, poller = polling()
+    await poller.round()
+    loop = await runtime.archive.loop(LOOP)
+    assert head_state(loop) == "red"
+    assert [each.result for each in loop.forge.head.current.values() if each.name == "test"] == [
+        "fail",
+        "pass",
+    ]

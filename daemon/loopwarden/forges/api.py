@@ -71,9 +71,10 @@ class Api(ABC):
     @abstractmethod
     async def remarks(self, pull: Pull) -> list[Said]: ...
 
-    async def job_of(self, where: ForgeName, sha: str, name: str) -> str | None:
-        """The id of a job that is known by its name alone."""
-        return next((check.job for check in await self.checks(where, sha) if check.name == name), None)
+    async def job_of(self, where: ForgeName, sha: str, name: str, suite: int | None = None) -> str | None:
+        """The id of a job that is known by its name."""
+        named = [check for check in await self.checks(where, sha) if check.name == name and check.job]
+        return next((check.job for check in named if suite in (None, check.suite)), None)
 
     @abstractmethod
     async def log(self, repository: str, job: str) -> bytes: ...

@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 from hashlib import blake2b
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec import Struct
@@ -23,6 +24,17 @@ STATUS_NAME = "loopwarden"
 MOST_TEXT = 20_000
 
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+class Suite(NamedTuple):
+    """A workflow run or a pipeline, as far as it is known."""
+
+    number: int | None = None
+    workflow: str | None = None
+    trigger: str | None = None
+
+
+_NO_SUITE = Suite()
 
 
 class Pull(Struct, kw_only=True, frozen=True):
@@ -122,6 +134,7 @@ def checked(
     run: int | None,
     job: int | str | None = None,
     url: str | None = None,
+    suite: Suite = _NO_SUITE,
     summary: bool = False,
     actor: str = "",
     output: str = "",
@@ -129,7 +142,7 @@ def checked(
     """``run`` rises with each newer run of one check."""
     return Check(
         loop=str(where),
-        id=f"check:{digest(sha, name, summary)}:{run}:{result}",
+        id=f"check:{digest(sha, name, summary, suite)}:{run}:{result}",
         actor=actor,
         name=name[:500],
         result=result,
@@ -137,6 +150,9 @@ def checked(
         run=run,
         job=None if job is None else str(job),
         url=url if url and len(url) < 2000 and re.fullmatch(r"https?://\S+", url) else None,
+        suite=suite.number,
+        workflow=suite.workflow[:200] if suite.workflow else None,
+        trigger=suite.trigger[:200] if suite.trigger else None,
         summary=summary,
         output=output[:MOST_TEXT],
     )
@@ -145,7 +161,9 @@ def checked(
 def commented(loop: str, key: str, author: str, bot: bool, body: str, place: str = "") -> Comment:
     """``place`` is the file and line that it is about."""
     text = f"{place}: {body}" if place else body
-    return Comment(loop=loop, id=key, actor=author, bot=bot, body=text[:MOST_TEXT])
+    return Comment(
+        loop=loop, id=key, actor=author, bot=bot, body=text[:MOST_TEXT], thread=place[-200:] or None
+    )
 
 
 def comment_changed(loop: str, body: str, action: str) -> list[Found]:

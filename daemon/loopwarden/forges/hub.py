@@ -1,5 +1,7 @@
 """The shapes that GitHub and Gitea share, in deliveries and in their APIs. Unnamed fields are skipped."""
 
+import re
+
 from msgspec import Struct
 
 from loopwarden.forges import facts
@@ -7,6 +9,7 @@ from loopwarden.forges.delivery import Context, Delivery, Found, Relabelled, dec
 from loopwarden.model.events import Check, CheckResult, Comment
 from loopwarden.model.names import ForgeName
 
+_RUN_PAGE = re.compile(r"/actions/runs/([0-9]{1,18})(?:/|$)")
 _PULL_CHANGES = {"opened", "synchronize", "synchronized", "edited", "converted_to_draft", "ready_for_review"}
 _LABEL_CHANGES = {"labeled", "unlabeled", "label_updated", "label_cleared"}
 _STATES: dict[str, CheckResult] = {
@@ -187,6 +190,11 @@ def result_of(status: str, conclusion: str | None) -> CheckResult:
     if conclusion is None and status != "completed":
         return "pending"
     return _CONCLUSIONS.get(conclusion or "", "cancelled")
+
+
+def run_in(url: str | None) -> int | None:
+    """The Actions run that this is a page of."""
+    return int(page[1]) if (page := _RUN_PAGE.search(url or "")) else None
 
 
 def attempt_of(number: int, attempt: int) -> int:

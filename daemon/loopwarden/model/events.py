@@ -109,6 +109,12 @@ class Check(BaseEvent, kw_only=True):
     iteration: Count | None = None
     job: Label | None = None
     """The provider's id of the job, by which its log is fetched."""
+    suite: int | None = None
+    """The workflow run or pipeline that it belongs to. A later one has a higher number."""
+    workflow: Label | None = None
+    """The name of that suite's workflow. Jobs of one name in different workflows are different jobs."""
+    trigger: Label | None = None
+    """What started that suite, such as ``push``."""
     summary: bool = False
     """It sums up jobs that also report on their own (a workflow run, a pipeline)."""
     work: Literal["done", "blocked", "nothing"] | None = None
@@ -118,6 +124,7 @@ class Check(BaseEvent, kw_only=True):
 class Log(BaseEvent, kw_only=True):
     name: Label = "check"
     sha: Label | None = None
+    suite: int | None = None
     output: str = ""
     missing: str | None = None
     """Why the log could not be had."""
@@ -147,6 +154,8 @@ class Review(BaseEvent, kw_only=True):
 class Comment(BaseEvent, kw_only=True):
     body: str = ""
     bot: bool = False
+    thread: Label | None = None
+    """The place in the diff that it is about."""
 
 
 class Close(BaseEvent, kw_only=True):

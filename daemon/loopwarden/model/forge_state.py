@@ -18,6 +18,9 @@ class CheckState(Struct, kw_only=True, omit_defaults=True):
 
     name: str
     summary: bool = False
+    suite: int | None = None
+    aside: Literal["replaced", "forgiven"] | None = None
+    """Why it has no say: a later suite of its workflow ran it again, or its suite passed though it failed."""
     result: Literal["pass", "fail", "cancelled"] | None = None
     """Of the newest run that passed or failed; cancelled only if none did."""
     run: int | None = None
@@ -41,6 +44,13 @@ class CheckState(Struct, kw_only=True, omit_defaults=True):
     reruns: int = 0
 
 
+class Suite(Struct, array_like=True):
+    """Digests of what tells a workflow from another, as far as they are known."""
+
+    workflow: str | None = None
+    trigger: str | None = None
+
+
 class Origin(Struct, kw_only=True, omit_defaults=True):
     """Where a failed job is on its forge."""
 
@@ -58,6 +68,8 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     heard: float = 0.0
     """When its last result came."""
     jobs: dict[str, CheckState] = {}
+    """By slot: a job has one in each suite."""
+    suites: dict[int, Suite] = {}
     crowded: bool = False
     """It has more jobs than are kept."""
     expected: list[str] = []
@@ -88,6 +100,10 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     """A recovery has answered for it, so it brings no verdict."""
     pardoned: bool = False
     """A person has, so it does not count towards the maximum either."""
+
+    @property
+    def current(self) -> dict[str, CheckState]:
+        return {slot: job for slot, job in self.jobs.items() if job.aside is None}
 
 
 class Failure(Struct, kw_only=True, omit_defaults=True):
@@ -169,7 +185,8 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """The inherited failure that was last reported."""
     max: int | None = None
     """The maximum, once a person has extended it."""
-    bot_comments: int = 0
+    bot_comments: dict[str, int] = {}
+    """In a row, in each thread."""
     reasons: list[str] = []
     """Of its resets."""
 

@@ -20,6 +20,7 @@ class FetchLog(Struct, tag="fetch-log", kw_only=True):
     job: str | None = None
     run: str | None = None
     url: str | None = None
+    suite: int | None = None
 
 
 class FetchDiff(Struct, tag="fetch-diff", kw_only=True):
@@ -36,6 +37,7 @@ class Rerun(Struct, tag="rerun", kw_only=True):
     name: str
     job: str | None = None
     run: str | None = None
+    suite: int | None = None
 
 
 Task = WriteReport | FetchLog | FetchDiff | Rerun

@@ -104,7 +104,7 @@ class Errands:
         if loop is not None and loop.head not in (None, task.sha):
             reason = f"{task.name} was not run again, since {task.sha[:7]} is no longer the head"
             return [Dismissal(status=Status.STALE, reason=reason, loop=task.loop)]
-        if (job := task.job or await self._api.job_of(where, task.sha, task.name)) is None:
+        if (job := task.job or await self._api.job_of(where, task.sha, task.name, task.suite)) is None:
             raise Refused("it is not one of the forge's own jobs")
         await self._api.rerun(where.repository, job)
         log.info("%s: %s is being run again", task.loop, task.name)

@@ -68,7 +68,7 @@ class ForgeJobs:
         return []
 
     async def _log(self, task: FetchLog) -> Log:
-        answer = Log(loop=task.loop, source=self._source, name=task.name, sha=task.sha)
+        answer = Log(loop=task.loop, source=self._source, name=task.name, sha=task.sha, suite=task.suite)
         if (api := self.api) is None:
             answer.missing = self._no_token
             return answer
@@ -94,16 +94,21 @@ class ForgeJobs:
 
     async def _download(self, api: Api, task: FetchLog) -> tuple[str, bytes]:
         where = place_of(task.loop)
-        job = task.job or await self._job_in_history(task) or await api.job_of(where, task.sha, task.name)
+        job = (
+            task.job
+            or await self._job_in_history(task)
+            or await api.job_of(where, task.sha, task.name, task.suite)
+        )
         if job is None:
             raise Refused("the check ran outside the forge, which does not have its log")
         return job, await api.log(where.repository, job)
 
     async def _job_in_history(self, task: FetchLog) -> str | None:
         """Gitea reports a failure as a status first, and with the job's id a moment later."""
+        wanted = task.name, task.sha, task.suite
         for record in reversed(await self._runtime.archive.history(task.loop)):
             check = record.event
-            if isinstance(check, Check) and check.job and (check.name, check.sha) == (task.name, task.sha):
+            if isinstance(check, Check) and check.job and (check.name, check.sha, check.suite) == wanted:
                 return check.job
         return None
 

@@ -108,3 +108,13 @@ def test_a_pull_request_that_was_merged_was_no_failed_try(story, merged, verdict
         outcome = story.red("broken_link", branch=f"b{number}")
         story.send("close", merged=merged)
     assert outcome.verdict == verdict
+
+
+def test_many_findings_of_a_review_bot_are_no_chatter_but_one_endless_thread_is(story):
+    story.push()
+    for line in range(30):
+        for bot in ("reviewer[bot]", "fixer[bot]"):
+            assert story.send("comment", actor=bot, body="Hm.", thread=f"cart.py:{line}").verdict == "ok"
+    for _ in range(6):
+        story.send("comment", bot=True, body="Thanks!", thread="cart.py:29")
+    assert story.stands == "escalate chatter"

@@ -38,6 +38,7 @@ class _Review(Struct):
 class _Run(Struct):
     id: int
     head_sha: str = ""
+    html_url: str | None = None
 
 
 class _Runs(Struct):
@@ -71,13 +72,17 @@ class GiteaApi(HubApi):
                 check.url = f"{self.http.root.scheme}://{where.repository.partition('/')[0]}{page[:1000]}"
         return checks
 
-    async def job_of(self, where: ForgeName, sha: str, name: str) -> str | None:
+    async def job_of(self, where: ForgeName, sha: str, name: str, suite: int | None = None) -> str | None:
         """A status does not give the job's id. Only the repository's owner may list runs."""
         actions = f"{self.at(where.repository)}/actions"
         runs = (
             await self.http.get(f"{actions}/runs", _Runs, {"head_sha": sha, **self.FULL_PAGE})
         ).workflow_runs
-        for run in sorted(each.id for each in runs or () if each.head_sha == sha)[::-1]:
+        for run in sorted(
+            each.id
+            for each in runs or ()
+            if each.head_sha == sha and suite in (None, hub.run_in(each.html_url))
+        )[::-1]:
             async for page in self.http.pages(f"{actions}/runs/{run}/jobs", _Jobs, self.FULL_PAGE):
                 if named := [job for job in page.jobs or () if job.name == name]:
                     return str(named[0].id)

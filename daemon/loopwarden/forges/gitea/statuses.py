@@ -9,7 +9,7 @@ from loopwarden.model.events import Check
 
 JOB_PAGE = re.compile(r"/actions/runs/[0-9]+/jobs/[0-9]+(?:/attempt/[0-9]+)?$")
 
-_CONTEXT = re.compile(r"(?:.*? / )?(.+) \(\w+\)")
+_CONTEXT = re.compile(r"(?:(.*?) / )?(.+) \((\w+)\)")
 _NO_VERDICT = ("Has been cancelled", "Has been skipped")
 
 
@@ -19,4 +19,6 @@ def as_check(status: hub.CommitStatus, repository: str, sha: str, actor: str = "
         return check
     result = "cancelled" if status.description in _NO_VERDICT else check.result
     # A status's id cannot be compared with the job's own attempts.
-    return replace(check, name=job[1], result=result, run=None)
+    workflow, name, trigger = job.groups()
+    suite = hub.run_in(status.target_url)
+    return replace(check, name=name, result=result, run=None, suite=suite, workflow=workflow, trigger=trigger)

@@ -73,9 +73,18 @@ def _workflow_job(delivery: Delivery, _: Context) -> list[Found]:
     )
     run = hub.attempt_of(job.id, job.run_attempt if started else job.run_attempt + 1)
     where, result = ForgeName(body.repository.name), hub.result_of(job.status, job.conclusion or None)
+    suite = facts.Suite(hub.run_in(job.html_url))
     return [
         facts.checked(
-            where, job.head_sha, job.name, result, run=run, job=job.id, url=job.html_url, actor=body.actor
+            where,
+            job.head_sha,
+            job.name,
+            result,
+            run=run,
+            job=job.id,
+            url=job.html_url,
+            suite=suite,
+            actor=body.actor,
         )
     ]
 
@@ -97,10 +106,18 @@ def _workflow_run(delivery: Delivery, _: Context) -> list[Found]:
     name = (body.workflow and body.workflow.name) or run.path.partition("@")[0]
     result = hub.result_of(run.status, run.conclusion or None)
     # A run keeps its id and counts no attempts, so only its end tells a re-run from a repeat.
-    ended = facts.moment(run.completed_at)
+    ended, suite = facts.moment(run.completed_at), facts.Suite(hub.run_in(run.html_url), name)
     return [
         facts.checked(
-            where, run.head_sha, name, result, run=ended, url=run.html_url, summary=True, actor=body.actor
+            where,
+            run.head_sha,
+            name,
+            result,
+            run=ended,
+            url=run.html_url,
+            suite=suite,
+            summary=True,
+            actor=body.actor,
         )
     ]
 

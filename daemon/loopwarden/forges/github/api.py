@@ -3,10 +3,11 @@
 from typing import ClassVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopwarden.forges import facts
 from loopwarden.forges.api import Said
-from loopwarden.forges.github.shapes import CheckRun, PullReview
+from loopwarden.forges.github.shapes import CheckRun, Job, PullReview, Run
 from loopwarden.forges.hub_api import HubApi
 from loopwarden.forges.transport import Busy, Query, Refused, Transport, segment
 from loopwarden.model.events import Check
@@ -17,6 +18,14 @@ _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "20
 
 class _CheckRuns(Struct):
     check_runs: list[CheckRun]
+
+
+class _Runs(Struct):
+    workflow_runs: list[Run]
+
+
+class _Jobs(Struct):
+    jobs: list[Job]
 
 
 class _Tip(Struct):
@@ -42,14 +51,40 @@ class GitHubApi(HubApi):
         return (await self.http.get(f"{self.at(repository)}/branches/{segment(branch)}", _Branch)).commit.sha
 
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
-        """The combined status leaves out check runs."""
-        path = f"{self.at(where.repository)}/commits/{segment(sha)}/check-runs"
-        runs = [
-            run async for page in self.http.pages(path, _CheckRuns, self.FULL_PAGE) for run in page.check_runs
+        """The combined status leaves out check runs, and they do not name their workflow."""
+        runs = await self._runs(where.repository, sha)
+        jobs = await self._jobs(where, sha, runs)
+        statuses = [
+            each.as_check(where.repository, sha) for each in await self.statuses(where.repository, sha)
         ]
-        statuses = await self.statuses(where.repository, sha)
-        return [run.as_check(where) for run in runs] + [
-            each.as_check(where.repository, sha) for each in statuses
+        return [*jobs, *statuses, *(run.as_check(where) for run in runs)]
+
+    async def _runs(self, repository: str, sha: str) -> list[Run]:
+        pages = self.http.pages(
+            f"{self.at(repository)}/actions/runs", _Runs, {"head_sha": sha, **self.FULL_PAGE}
+        )
+        try:
+            return [run async for page in pages for run in page.workflow_runs]
+        except Refused as refusal:
+            # Actions is off, or the token is for another CI system's repository.
+            if refusal.status not in (403, 404):
+                raise
+            return []
+
+    async def _jobs(self, where: ForgeName, sha: str, runs: list[Run]) -> list[Check]:
+        at, suites = self.at(where.repository), [run.suite for run in runs]
+        try:
+            pages = self.http.pages(f"{at}/commits/{segment(sha)}/check-runs", _CheckRuns, self.FULL_PAGE)
+            return [each.as_check(where, suites=suites) async for page in pages for each in page.check_runs]
+        except Refused as refusal:
+            if refusal.status != 403:
+                raise
+        # A fine-grained token cannot be given the check runs of a private repository.
+        return [
+            replace(job.as_check(where), trigger=run.event)
+            for run in runs
+            async for page in self.http.pages(f"{at}/actions/runs/{run.id}/jobs", _Jobs, self.FULL_PAGE)
+            for job in page.jobs
         ]
 
     async def remarks(self, pull: facts.Pull) -> list[Said]:

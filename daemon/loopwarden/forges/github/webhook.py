@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from loopwarden.forges import facts, hub
 from loopwarden.forges.delivery import Context, Delivery, Found, decode, ignored, unused, without
-from loopwarden.forges.github.shapes import ACTIONS, QUEUE_BRANCH, App, CheckRun, Link, PullReview
+from loopwarden.forges.github.shapes import ACTIONS, QUEUE_BRANCH, App, CheckRun, Job, Link, PullReview, Run
 from loopwarden.forges.signatures import hub_signed
 from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
@@ -42,46 +42,20 @@ def _check_run(delivery: Delivery, _: Context) -> list[Found]:
     return _with_queue_news([run.as_check(where, body.actor) for where in places], body.repository, branch)
 
 
-class _Job(Struct):
-    id: int
-    name: str
-    head_sha: str
-    status: str
-    conclusion: str | None = None
-    html_url: str | None = None
-    head_branch: str | None = None
-
-
 class _JobPayload(hub.Payload, kw_only=True):
-    workflow_job: _Job
+    workflow_job: Job
 
 
 def _workflow_job(delivery: Delivery, _: Context) -> list[Found]:
     body = decode(delivery.payload, _JobPayload)
     job = body.workflow_job
     # Its branch may be a fork's, and nothing here says so; only the commit can place it.
-    where, result = ForgeName(body.repository.name), hub.result_of(job.status, job.conclusion)
-    check = facts.checked(
-        where, job.head_sha, job.name, result, run=job.id, job=job.id, url=job.html_url, actor=body.actor
-    )
+    check = job.as_check(ForgeName(body.repository.name), body.actor)
     return _with_queue_news([check], body.repository, job.head_branch)
 
 
-class _Run(Struct):
-    id: int
-    head_sha: str
-    status: str
-    name: str | None = None
-    conclusion: str | None = None
-    run_attempt: int = 1
-    html_url: str | None = None
-    head_branch: str | None = None
-    head_repository: hub.Home | None = None
-    pull_requests: list[Link] | None = None
-
-
 class _RunPayload(hub.Payload, kw_only=True):
-    workflow_run: _Run
+    workflow_run: Run
     workflow: App | None = None
 
 
@@ -89,14 +63,9 @@ def _workflow_run(delivery: Delivery, _: Context) -> list[Found]:
     body = decode(delivery.payload, _RunPayload)
     run = body.workflow_run
     ours = run.head_repository is not None and run.head_repository.id == body.repository.id
-    name = run.name or (body.workflow and body.workflow.name) or "workflow"
-    result, number = hub.result_of(run.status, run.conclusion), hub.attempt_of(run.id, run.run_attempt)
-    return [
-        facts.checked(
-            where, run.head_sha, name, result, run=number, url=run.html_url, summary=True, actor=body.actor
-        )
-        for where in _places(body.repository, run.pull_requests, run.head_branch if ours else None)
-    ]
+    run.name = run.name or (body.workflow.name if body.workflow else None)
+    places = _places(body.repository, run.pull_requests, run.head_branch if ours else None)
+    return [run.as_check(where, body.actor) for where in places]
 
 
 class _Suite(Struct):

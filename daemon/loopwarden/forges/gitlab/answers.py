@@ -50,6 +50,7 @@ class Status(Job):
     """A job, or another system's commit status."""
 
     target_url: str | None = None
+    pipeline_id: int | None = None
 
     @property
     def is_foreign(self) -> bool:

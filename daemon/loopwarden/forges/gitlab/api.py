@@ -68,7 +68,9 @@ class GitLabApi(Api):
         checks = []
         for status in await self.http.all(path, list[answers.Status], _FULL_PAGE):
             job = status.within(pipeline.status) if pipeline else status
-            check = job.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}")
+            # Only recent versions say which pipeline it is of.
+            suite = facts.Suite(status.pipeline_id or (pipeline.id if pipeline else None), "pipeline")
+            check = job.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}", suite)
             if status.is_foreign:
                 check = facts.checked(
                     where, sha, check.name, check.result, run=status.id, url=status.target_url

@@ -42,10 +42,12 @@ class Job(Struct):
         held = self.status == "created" and pipeline_status in ("manual", "scheduled")
         return replace(self, status=pipeline_status) if held else self
 
-    def as_check(self, where: ForgeName, sha: str, project_url: str, actor: str = "") -> Check:
+    def as_check(
+        self, where: ForgeName, sha: str, project_url: str, suite: facts.Suite, actor: str = ""
+    ) -> Check:
         url = f"{project_url}/-/jobs/{self.id}"
         return facts.checked(
-            where, sha, self.name, self.result, run=self.id, job=self.id, url=url, actor=actor
+            where, sha, self.name, self.result, run=self.id, job=self.id, url=url, suite=suite, actor=actor
         )
 
 

@@ -219,6 +219,7 @@ def _note(delivery: Delivery, _: Context) -> list[Found]:
 class _JobPayload(_Payload, kw_only=True):
     sha: str
     ref: str = ""
+    pipeline_id: int | None = None
     build_id: int
     build_name: str
     build_status: str
@@ -230,7 +231,11 @@ def _job(delivery: Delivery, _: Context) -> list[Found]:
     job = Job(body.build_id, body.build_name, body.build_status, body.build_allow_failure)
     # A plain ref may be a tag or a fork's branch, so only the commit can place the job.
     number = int(ref[1]) if (ref := _MERGE_REF.fullmatch(body.ref)) else None
-    return [job.as_check(ForgeName(body.name, number), body.sha, body.url, body.actor)]
+    return [
+        job.as_check(
+            ForgeName(body.name, number), body.sha, body.url, facts.Suite(body.pipeline_id), body.actor
+        )
+    ]
 
 
 class _Pipeline(Struct):
@@ -241,6 +246,11 @@ class _Pipeline(Struct):
     tag: bool = False
     source: str | None = None
     finished_at: str | None = None
+
+    @property
+    def suite(self) -> facts.Suite:
+        """Child pipelines run side by side, often with jobs of one name. Others replace each other."""
+        return facts.Suite(self.id, f"child {self.id}" if self.source == "parent_pipeline" else "pipeline")
 
 
 class _PipelinePayload(_Payload, kw_only=True):
@@ -260,7 +270,9 @@ def _pipeline(delivery: Delivery, context: Context) -> list[Found]:
     if result != "pending":
         # Jobs that were skipped send no event of their own.
         ended_jobs = [job for each in jobs if (job := each.within(pipeline.status)).result != "pending"]
-        found += [job.as_check(where, pipeline.sha, body.url, body.actor) for job in ended_jobs]
+        found += [
+            job.as_check(where, pipeline.sha, body.url, pipeline.suite, body.actor) for job in ended_jobs
+        ]
         unexplained = result == "fail" and (jobs or pipeline.source == "external") and not _any_failed(jobs)
         if number or unexplained:
             # With merged results, the pipeline's commit is not the head that it judges.
@@ -277,7 +289,15 @@ def _pipeline(delivery: Delivery, context: Context) -> list[Found]:
     return [
         *found,
         facts.checked(
-            where, pipeline.sha, "pipeline", result, run=ended, url=url, summary=True, actor=body.actor
+            where,
+            pipeline.sha,
+            "pipeline",
+            result,
+            run=ended,
+            url=url,
+            suite=pipeline.suite,
+            summary=True,
+            actor=body.actor,
         ),
     ]
 

@@ -9,6 +9,7 @@ from loopwarden.model.repository import BaseFailure
 from loopwarden.model.triage import STAGES, Failed, Triage
 from loopwarden.rules.forge.bounds import clip_id, key
 from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.suites import name_in
 from loopwarden.rules.progress import is_known
 
 KEPT_TESTS = 12
@@ -41,11 +42,11 @@ class Blamed:
 
 def failed_jobs(case: Case, head: Head) -> list[Blamed]:
     """By cause, then by name. A summary speaks only where no job has failed or may yet fail."""
-    jobs = [job for job in head.jobs.values() if not job.summary]
-    spoken_for = any(job.failed or job.pending is not None for job in jobs)
+    jobs = [job for job in head.jobs.values() if not job.summary and job.aside != "forgiven"]
+    spoken_for = any(job.failed or (job.pending is not None and not job.aside) for job in jobs)
     found = [
         blame(case, head, name)
-        for name, job in head.jobs.items()
+        for name, job in head.current.items()
         if job.result == "fail" and not (job.summary and spoken_for)
     ]
     return sorted(found, key=lambda each: (list(Cause).index(each.cause), each.job.name))
@@ -59,7 +60,7 @@ def blame(case: Case, head: Head, name: str) -> Blamed:
     if evidence.category == "infrastructure":
         blamed.cause = Cause.INFRASTRUCTURE
     elif not evidence.failures:
-        if _inherits(head, base, evidence.fingerprint or name):
+        if _inherits(head, base, evidence.fingerprint or name_in(name)):
             blamed.cause = Cause.INHERITED
     else:
         known = [clip_id(test) for test in case.loop.known]
@@ -86,7 +87,7 @@ def mark(evidence: Triage, failure: Failed) -> str:
 def marks(blamed: Blamed) -> list[str]:
     evidence = blamed.evidence
     named = [mark(evidence, failure) for failure in evidence.failures]
-    return [*named, evidence.fingerprint or blamed.key]
+    return [*named, evidence.fingerprint or name_in(blamed.key)]
 
 
 def is_test(evidence: Triage, failure: Failed) -> bool:
@@ -112,7 +113,7 @@ def own_failure(blamed: Iterable[Blamed]) -> Failure | None:
         count=max((len(tests) + unseen, *(_counted(each) for each in own))),
         passed=max(passed, default=None),
         score=min(scores, default=None),
-        jobs=sorted(each.key for each in own),
+        jobs=sorted({name_in(each.key) for each in own}),
         tests=tests[:KEPT_TESTS],
     )
 

@@ -5,21 +5,27 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
+from loopwarden.rules.forge.bounds import key, remember
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.rules.step import Ruling
+
+_MOST_THREADS = 50
 
 
 def take(case: Case, comment: Comment) -> Ruling:
     state, who = case.state, comment.actor[:100] or "someone"
     if not (comment.bot or is_agent_author(case.limits, comment.actor)):
-        state.bot_comments = 0
+        state.bot_comments = {}
         advice = "Read the comment, and answer it if it asks something of this pull request."
         finding = Finding(summary=f"{who} commented", evidence=(comment.body,), next=advice)
         case.step.notify(case.loop, Kind.FEEDBACK, finding)
         return Ruling(Status.COUNTED, finding.summary)
-    state.bot_comments += 1
-    if state.bot_comments >= case.limits.bot_comments:
-        summary = f"bots wrote {state.bot_comments} comments in a row, with no commit and no person"
+    # One review can open dozens of threads, and each may be answered.
+    thread = key(comment.thread)
+    count = state.bot_comments.get(thread, 0) + 1
+    remember(state.bot_comments, thread, count, _MOST_THREADS)
+    if count >= case.limits.bot_comments:
+        summary = f"bots wrote {count} comments in a row, with no commit and no person"
         case.raise_to(Finding(Verdict.ESCALATE, "chatter", summary, next=after_an_escalation(case)))
     return Ruling(Status.COUNTED, f"{who} is a bot, and commented")

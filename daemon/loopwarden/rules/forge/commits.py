@@ -91,7 +91,7 @@ def _take_over_branch(case: Case, commit: Commit) -> None:
     if (head := earlier.state.head) and commit_key(head.sha) == commit_key(commit.sha):
         results = heads.blank(head.sha, case.now)
         results.jobs, results.evidence, results.origins = head.jobs, head.evidence, head.origins
-        results.runs, results.crowded = head.runs, head.crowded
+        results.runs, results.crowded, results.suites = head.runs, head.crowded, head.suites
         case.repository.early[commit_key(head.sha)] = results
     case.state.former = earlier.state.former
     earlier.loop.forge, earlier.loop.deadline, earlier.loop.failure = ForgeState(), None, None

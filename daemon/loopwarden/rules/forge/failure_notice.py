@@ -63,7 +63,7 @@ def publish(case: Case, head: Head, failed: list[Blamed]) -> None:
 
 
 def _jobs(blamed: list[Blamed]) -> str:
-    names = [" ".join(each.job.name.split()) for each in blamed]
+    names = list(dict.fromkeys(" ".join(each.job.name.split()) for each in blamed))
     more = len(names) - _NAMED_JOBS
     return ", ".join(names[:_NAMED_JOBS]) + (f" and {more} more jobs" if more > 0 else "")
 

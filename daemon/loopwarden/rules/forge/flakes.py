@@ -13,17 +13,20 @@ _MOST_AT_ONCE = 5
 """When more tests than these recover together, the cause lies outside them."""
 
 
-def healed(case: Case, head: Head) -> list[Blamed]:
-    """The jobs that failed, and passed when they were run again."""
-    names = [
-        name for name, job in head.jobs.items() if job.failed and job.result == "pass" and not job.summary
+def overruled(case: Case, head: Head) -> list[Blamed]:
+    """The jobs that failed, and then passed when they were run again, or were replaced."""
+    return [
+        blame(case, head, slot)
+        for slot, job in head.jobs.items()
+        if job.failed and not job.summary and (job.result == "pass" or job.aside == "replaced")
     ]
-    return [blame(case, head, name) for name in names]
 
 
 def learn(case: Case, jobs: Iterable[Blamed]) -> None:
+    """Only from a re-run: a new suite may have had another base, or be another workflow's."""
     for each in jobs:
-        if each.cause is not Cause.INFRASTRUCTURE and len(each.evidence.failures) <= _MOST_AT_ONCE:
+        healed = each.job.result == "pass" and each.cause is not Cause.INFRASTRUCTURE
+        if healed and len(each.evidence.failures) <= _MOST_AT_ONCE:
             tests = [failure.id for failure in each.evidence.failures if is_test(each.evidence, failure)]
             keep(case, tests, each.job.at)
 
@@ -43,5 +46,6 @@ def rerun(case: Case, head: Head, failed: list[Blamed]) -> None:
         allowed = each.job.reruns < min(case.limits.reruns, len(each.job.failed))
         if origin and allowed and each.cause in (Cause.INFRASTRUCTURE, Cause.FLAKY):
             task = Rerun(loop=case.loop.name, sha=head.sha, name=origin.name, job=origin.job, run=origin.run)
+            task.suite = each.job.suite
             if case.ask(task):
                 each.job.reruns = len(each.job.failed)

@@ -1,5 +1,7 @@
 """A new head: the old one goes into the streak, and results that came early join the new."""
 
+from collections import Counter
+
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Failure, Head, Streak
 from loopwarden.model.jobs import FetchDiff
@@ -10,6 +12,7 @@ from loopwarden.rules.forge.case import Case, gravest
 from loopwarden.rules.forge.judgement import standing_of_checks
 from loopwarden.rules.forge.progress import is_mended, is_progress, passed_jobs
 from loopwarden.rules.forge.results import MOST_JOBS
+from loopwarden.rules.forge.suites import name_in
 
 _MOST_FORMER = 60
 _MOST_COMMITS = 1000
@@ -29,11 +32,12 @@ def advance(case: Case, sha: str, previous: str | None = None) -> Head:
     if old is not None:
         _retire(case, old)
         duration.spend(case, old)
-        head.expected = [name for name in _jobs_of(old) if name not in head.jobs][:MOST_JOBS]
+        awaited = Counter(_jobs_of(old)) - Counter(map(name_in, head.jobs))
+        head.expected = list(awaited.elements())[:MOST_JOBS]
         replaced = dict.fromkeys(map(commit_key, (old.sha, previous or old.sha)))
         state.former = [*state.former, *replaced][-_MOST_FORMER:]
     state.head, case.loop.head = head, head.sha
-    state.bot_comments, state.reviews.heard = 0, []
+    state.bot_comments, state.reviews.heard = {}, []
     claim(case, sha)
     return head
 
@@ -60,7 +64,11 @@ def ask_for_diff(case: Case, head: Head) -> None:
 
 def _jobs_of(head: Head) -> list[str]:
     """A head that was replaced early hands on the jobs that it was still waiting for."""
-    reported = [name for name, job in head.jobs.items() if not job.summary and (job.result or job.pending)]
+    reported = [
+        name_in(slot)
+        for slot, job in head.jobs.items()
+        if not job.summary and job.aside != "replaced" and (job.result or job.pending)
+    ]
     return reported if head.settled else reported + head.expected
 
 

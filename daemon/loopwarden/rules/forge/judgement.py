@@ -32,6 +32,7 @@ from loopwarden.rules.forge.bounds import compact
 from loopwarden.rules.forge.case import Case, gravest
 from loopwarden.rules.forge.progress import all_ran, is_progress
 from loopwarden.rules.forge.recovery import after_recoveries
+from loopwarden.rules.forge.suites import by_name, name_in
 
 _NOT_ITS_FAULT = (Cause.INHERITED, Cause.KNOWN)
 _ROOM_FOR_FAILURE = 2500
@@ -80,8 +81,8 @@ def standing_of_checks(case: Case, head: Head, failure: Failure | None) -> Findi
 
 def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
     """What is plain without waiting for the whole head."""
-    loop, healed = case.loop, flakes.healed(case, head)
-    flakes.learn(case, healed)
+    loop, overruled = case.loop, flakes.overruled(case, head)
+    flakes.learn(case, overruled)
     head.settled = readiness.is_settled(case, head, failed)
     if failed and head.red_since is None:
         head.red_since = case.now
@@ -89,7 +90,7 @@ def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
         head.colour, head.passes = "red", False
     else:
         head.colour = "green" if head.settled and _has_passed(case, head, failed) else "pending"
-    counted = any(each.cause in (Cause.OWN, Cause.FLAKY) for each in (*failed, *healed))
+    counted = any(each.cause in (Cause.OWN, Cause.FLAKY) for each in (*failed, *overruled))
     loop.iterations += counted - head.counted
     head.counted = counted
     if head.colour == "red":
@@ -102,11 +103,18 @@ def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
 def _has_passed(case: Case, head: Head, failed: list[Blamed]) -> bool:
     """No checks is not green, nor is a head whose whole run, or the job that was failing, got cancelled."""
     last = case.state.streak.last
-    cancelled = {name for name, job in head.jobs.items() if job.result == "cancelled"}
-    summaries = {job.result for job in head.jobs.values() if job.summary}
+    jobs = head.current.values()
+    cancelled = {
+        name for name, each in by_name(head).items() if all(job.result == "cancelled" for job in each)
+    }
+    # A workflow that was skipped whole says nothing of the others.
+    begun = {None, *(job.suite for job in jobs if job.result == "pass")}
+    summaries = {
+        job.result for job in jobs if job.summary and (job.result != "cancelled" or job.suite in begun)
+    }
     if summaries == {"cancelled"} or (last and cancelled.intersection(last.jobs)):
         return False
-    ran = bool(failed) or any(job.result == "pass" for job in head.jobs.values())
+    ran = bool(failed) or any(job.result == "pass" for job in jobs)
     return ran and not readiness.missing_checks(case, head)
 
 
@@ -115,7 +123,7 @@ def _is_a_pass(case: Case, head: Head, failed: list[Blamed]) -> bool:
     streak = case.state.streak
     if streak.last and streak.last.stage:
         reached = STAGES.index(streak.last.stage)
-        stages = [each.evidence.stage for each in failed if each.key in streak.last.jobs]
+        stages = [each.evidence.stage for each in failed if name_in(each.key) in streak.last.jobs]
         if any(stage and STAGES.index(stage) < reached for stage in stages):
             return False
     return all_ran(streak, head) or not (case.is_pull and case.state.carried.verdict.halts)

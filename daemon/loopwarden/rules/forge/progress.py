@@ -2,6 +2,7 @@
 
 from loopwarden.model.episode import Measure
 from loopwarden.model.forge_state import Failure, Head, Streak
+from loopwarden.rules.forge.suites import by_name
 from loopwarden.rules.progress import Trend, compare
 
 
@@ -36,15 +37,18 @@ def is_mended(streak: Streak, head: Head) -> bool:
 
 
 def passed_jobs(head: Head) -> set[str]:
-    return {name for name, job in head.jobs.items() if job.result == "pass"}
+    """Under its name something passed, and nothing else failed or is yet to end."""
+    results = {name: {job.result for job in jobs} for name, jobs in by_name(head).items()}
+    return {name for name, seen in results.items() if seen - {"cancelled"} == {"pass"}}
 
 
 def all_ran(streak: Streak, head: Head) -> bool:
     """Every job that failed last time has passed or failed on this head, for a reason of the code's."""
+    named = by_name(head)
     for name in streak.last.jobs if streak.last else ():
-        job = head.jobs.get(name)
-        if job is None and head.crowded:
+        if name not in named and head.crowded:
             continue
-        if job is None or job.result not in ("pass", "fail") or (job.result == "fail" and job.outages):
+        ran = [job for job in named.get(name, ()) if job.result in ("pass", "fail")]
+        if not ran or any(job.result == "fail" and job.outages for job in ran):
             return False
     return True

@@ -21,14 +21,14 @@ def missing_checks(case: Case, head: Head) -> list[str]:
 
 
 def is_settled(case: Case, head: Head, failed: list[Blamed]) -> bool:
-    if not head.jobs or any(map(is_running, head.jobs.values())):
+    if not head.jobs or any(map(is_running, head.current.values())):
         return False
     return all(moment <= case.now for moment in waits(case, head, failed))
 
 
 def waits(case: Case, head: Head, failed: list[Blamed]) -> Iterator[float]:
     """The moments at which it gives up on a job, a log or its diff."""
-    unsure = any(job.pending is not None for job in head.jobs.values())
+    unsure = any(job.pending is not None for job in head.current.values())
     if head.jobs and (head.expected or head.crowded or unsure or missing_checks(case, head)):
         yield head.heard + case.limits.quiet_minutes * 60
     if case.state.queue:

@@ -38,7 +38,7 @@ def resume(case: Case, event: Resume) -> Ruling:
     state = case.state
     state.streak = Streak(last=state.streak.last)
     state.reviews = Reviews(objectors=state.reviews.objectors, heard=state.reviews.heard)
-    state.bot_comments = 0
+    state.bot_comments = {}
     if head := state.head:
         head.since, head.pardoned = case.now, head.colour == "red"
     _lift(case, f"{event.actor or 'a person'} resumed it" + (f": {event.reason}" if event.reason else ""))

@@ -9,7 +9,7 @@ from loopwarden.model.forge_state import CheckState, Head, Origin
 from loopwarden.model.jobs import FetchLog, Job, forge_queue
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Triage
-from loopwarden.rules.forge import runs
+from loopwarden.rules.forge import runs, suites
 from loopwarden.rules.forge.bounds import clip, compact, key, size
 from loopwarden.rules.forge.runs import News
 from loopwarden.rules.step import Ruling, Step
@@ -22,20 +22,18 @@ _SAYS_NOTHING = {"output", "exit"}
 """The ids of a failure of which no more is known than its last lines or its exit code."""
 
 
-def job_key(name: str, summary: bool = False) -> str:
-    return key(name, summary)
-
-
 def take_check(step: Step, head: Head, check: Check) -> Ruling:
-    name = job_key(check.name, check.summary)
-    job = _job(head, name, check.name, check.summary, check.result in ("fail", "partial"))
-    if name in head.expected:
-        head.expected.remove(name)
+    slot = suites.slot_of(check.name, check.suite, check.summary)
+    job = _job(head, slot, check)
+    if (job is None or not (job.result or job.pending)) and suites.name_in(slot) in head.expected:
+        head.expected.remove(suites.name_in(slot))
     if job is None:
         head.heard = step.now
         return Ruling(Status.IGNORED, f"the head has over {MOST_JOBS} jobs, and only failed ones are kept")
     failed_before = bool(job.failed)
     news = runs.take(job, check, runs.run_number(head, check.run), int(step.now))
+    suites.note(head, check)
+    suites.sort_out(head)
     if news is News.FRESH:
         head.heard = step.now
     if check.result in ("fail", "partial"):
@@ -51,10 +49,8 @@ def take_check(step: Step, head: Head, check: Check) -> Ruling:
 
 
 def take_log(step: Step, head: Head, log: Log) -> Ruling:
-    name, summary = job_key(log.name), job_key(log.name, summary=True)
-    if name not in head.jobs and summary in head.jobs:
-        name = summary
-    job = _job(head, name, log.name, False, False)
+    name = _slot_of_log(head, log)
+    job = _job(head, name, log)
     if job is None:
         return Ruling(Status.IGNORED, "the log is of a job that is not known")
     if log.missing is not None:
@@ -66,6 +62,15 @@ def take_log(step: Step, head: Head, log: Log) -> Ruling:
         _attach(head, job, step.facts.triage, _is_telling(step.facts.triage))
     job.unread = None
     return Ruling(Status.COUNTED, f"the log of {job.name} was read")
+
+
+def _slot_of_log(head: Head, log: Log) -> str:
+    """One that names no suite goes to the job that waits for it."""
+    for summary in (False, True):
+        wanted = suites.slot_of(log.name, log.suite, summary)
+        if slots := [slot for slot in head.jobs if slot.startswith(wanted)]:
+            return max(slots, key=lambda slot: (head.jobs[slot].unread is not None, _fails(head, slot)))
+    return suites.slot_of(log.name, log.suite)
 
 
 def _take_failure(step: Step, head: Head, check: Check, job: CheckState, news: News, again: bool) -> None:
@@ -88,11 +93,11 @@ def _take_failure(step: Step, head: Head, check: Check, job: CheckState, news: N
         task = FetchLog(
             loop=step.loop.name, sha=head.sha, name=check.name, job=check.job, run=run, url=check.url
         )
-        step.jobs.append(Job(queue, task))
+        step.jobs.append(Job(queue, replace(task, suite=check.suite)))
 
 
 def _keep_origin(head: Head, check: Check, run: str | None, news: News) -> None:
-    name = job_key(check.name, check.summary)
+    name = suites.slot_of(check.name, check.suite, check.summary)
     found = Origin(name=check.name, job=check.job, run=run, url=check.url)
     if (known := head.origins.get(name)) and news is News.REPEAT:
         found = replace(known, job=check.job or known.job, run=run or known.run, url=known.url or check.url)
@@ -135,8 +140,10 @@ def _attach(head: Head, job: CheckState, triage: Triage, telling: bool) -> None:
             head.evidence[name] = kept
 
 
-def _job(head: Head, name: str, title: str, summary: bool, fails: bool) -> CheckState | None:
+def _job(head: Head, name: str, event: Check | Log) -> CheckState | None:
     """In a crowd, a failure takes the place of a job that never failed."""
+    summary = isinstance(event, Check) and event.summary
+    fails = isinstance(event, Check) and event.result in ("fail", "partial")
     if name not in head.jobs:
         if len(head.jobs) >= MOST_JOBS:
             head.crowded = True
@@ -144,5 +151,5 @@ def _job(head: Head, name: str, title: str, summary: bool, fails: bool) -> Check
             if spare is None or not fails:
                 return None
             del head.jobs[spare]
-        head.jobs[name] = CheckState(name=clip(title, 60), summary=summary)
+        head.jobs[name] = CheckState(name=clip(event.name, 60), summary=summary, suite=event.suite)
     return head.jobs[name]

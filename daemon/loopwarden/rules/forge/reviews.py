@@ -23,7 +23,7 @@ def take(case: Case, review: Review) -> Ruling:
         return Ruling(Status.DUPLICATE, "this review was already reported")
     reviews.heard = [*reviews.heard, said][-_MOST:]
     if not review.actor.endswith("[bot]"):
-        state.bot_comments = 0
+        state.bot_comments = {}
     objectors = [objector for objector in reviews.objectors if objector != key(review.actor)]
     if review.result == "approved":
         reviews.objectors = objectors

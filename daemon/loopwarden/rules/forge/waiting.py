@@ -14,7 +14,7 @@ def deadlines(case: Case, head: Head) -> dict[str, float]:
     """For each job that is awaited. A person's word starts the clock again."""
     if not case.state.strict:
         return {}
-    since = {job.name: float(job.pending or 0) for job in head.jobs.values() if is_running(job)}
+    since = {job.name: float(job.pending or 0) for job in head.current.values() if is_running(job)}
     since |= dict.fromkeys(missing_checks(case, head), 0.0)
     patience = case.step.limits.waiting_minutes * 60
     return {name: max(moment, head.since) + patience for name, moment in since.items()}
