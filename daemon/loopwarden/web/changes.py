@@ -8,6 +8,7 @@ import msgspec
 
 from loopwarden.model.loop import Loop
 from loopwarden.model.status import LoopStatus, describe
+from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store
 from loopwarden.web.context import Host
 
@@ -24,6 +25,7 @@ class _About(msgspec.Struct):
 
 
 _ABOUT = msgspec.json.Decoder(_About)
+_LOOP = msgspec.json.Decoder(Loop)
 
 
 async def changes(host: Host) -> AsyncGenerator[Message, None]:
@@ -38,10 +40,8 @@ async def changes(host: Host) -> AsyncGenerator[Message, None]:
             yield "loops", statuses
         if notices:
             notices_read = notices[-1].id
-            yield (
-                "notices",
-                [msgspec.Raw(entry.fields["notice"]) for entry in notices if "notice" in entry.fields],
-            )
+            bodies = [entry.fields["notice"] for entry in notices if "notice" in entry.fields]
+            yield "notices", [msgspec.Raw(body) for body in bodies[-RECENT_NOTICES:]]
         yield "settled", host.runtime.settings.rules.model_dump(include={"warn_edits", "stop_edits"})
 
         await asyncio.sleep(_GATHER_SECONDS)
@@ -49,7 +49,7 @@ async def changes(host: Host) -> AsyncGenerator[Message, None]:
         outcomes_read = outcomes[-1].id if outcomes else outcomes_read
         notices = await _read_on(store, NOTICES, notices_read, 0)
         # One event can change a second loop, such as a pull request's base; its notice names that one.
-        loops = _loaded(host, _names(outcomes, "outcome") | _names(notices, "notice"))
+        loops = _loaded(store, _names(outcomes, "outcome") | _names(notices, "notice"))
 
 
 async def _read_on(store: Store, stream: str, after: str, wait: float) -> list[Entry]:
@@ -67,10 +67,11 @@ def _names(entries: list[Entry], field: str) -> set[str]:
     return {name for name in names if name}
 
 
-async def _loaded(host: Host, names: set[str]) -> AsyncIterator[Loop]:
-    for name in names:
-        if loop := await host.runtime.archive.loop(name):
-            yield loop
+async def _loaded(store: Store, names: set[str]) -> AsyncIterator[Loop]:
+    keys = [LOOP_PREFIX + name for name in names]
+    for start in range(0, len(keys), _LOOPS_A_MESSAGE):
+        for document in (await store.load(keys[start : start + _LOOPS_A_MESSAGE])).documents.values():
+            yield _LOOP.decode(document.body)
 
 
 async def _described(loops: AsyncIterator[Loop]) -> AsyncIterator[list[LoopStatus]]:

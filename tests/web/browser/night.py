@@ -50,7 +50,9 @@ class Shift:
         return self
 
     def edit(self, path, old, new):
-        return self.add("edit", path=path, old=f"    {old}\n", new=f"    {new}\n")
+        return self.add(
+            "edit", path=path, old=f"    {old}\n", new=f"    {new}\n", source=f"hook:{self.actor}"
+        )
 
     def check(self, failing, drift=0, **fields):
         result = "fail" if failing else "pass"

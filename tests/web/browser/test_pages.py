@@ -120,6 +120,17 @@ def test_the_inbox_resumes_extends_approves_and_retries(morning, visit, expect):
     assert morning.client.post("/v1/inbox", blocked)["answer"]["action"] == "retry"
 
 
+def test_a_pass_bought_by_skipping_the_test_is_not_shown_as_a_success(serve, visit, expect):
+    test = "def test_total_with_vat():"
+    shift = Shift("shop", 1).add("open", goal="The tests pass", check="pytest").check(1)
+    shift.add("edit", path="tests/test_cart.py", old=test, new=f"@pytest.mark.skip\n{test}").check(0)
+    daemon = serve()
+    daemon.client.emit(shift.events)
+    page = visit(daemon)
+    open_loop(page, "shop")
+    expect(region(page, "Attempts").locator(".badge")).to_have_text("tampered")
+
+
 def test_a_stopped_loop_is_resumed_from_its_own_page(morning, visit, expect):
     page = visit(morning)
     open_loop(page, night.COUPONS)

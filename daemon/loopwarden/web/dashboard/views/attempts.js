@@ -5,7 +5,14 @@ import { counted, number, span } from "../format.js";
 import { diff } from "./diff.js";
 import { badge, facts, firstOf, quoted, section } from "./parts.js";
 
-const TONES = { pass: "done", better: "done", worse: "stop" };
+const TONES = { pass: "done", better: "done", worse: "stop", tampered: "warn" };
+
+/** How an attempt went, in a word and a tone. A result bought by weakening the check is no success. */
+export function ending({ tampering, result, trend }) {
+  const measured = result === "pass" ? result : (trend ?? result ?? "not checked");
+  const word = tampering.length ? "tampered" : measured;
+  return { word, tone: TONES[word] ?? "quiet" };
+}
 
 export function attempts({ attempts: all }) {
   if (!all.length) return null;
@@ -18,9 +25,9 @@ export function attempts({ attempts: all }) {
 }
 
 function attempt(tried, at) {
-  const { approach, files, sha, result, trend, failure, seconds } = tried;
+  const { approach, files, sha, failure, seconds } = tried;
   const what = approach || files.join(", ") || sha?.slice(0, 7) || "no change was seen";
-  const word = result === "pass" ? result : (trend ?? result ?? "not checked");
+  const { word, tone } = ending(tried);
   const weakened = tried.tampering.map(({ path, kind }) => `${path} (${kind})`).join(", ");
   return h(
     "li",
@@ -32,7 +39,7 @@ function attempt(tried, at) {
         "summary.line",
         h("span.ordinal", tried.number),
         h("span.subject", what),
-        h("span.result", measure(tried), badge(TONES[word] ?? "quiet", word)),
+        h("span.result", measure(tried), badge(tone, word)),
         h("span.actor", seconds >= 1 && span(seconds * 1000)),
       ),
       facts({

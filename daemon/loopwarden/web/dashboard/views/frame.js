@@ -99,7 +99,7 @@ function banner() {
   if (state.connection === "lost") {
     const advice =
       "Trying again; what you see may be out of date. After a restart, `loopwarden dashboard` gives a new link.";
-    return say("stop", "alert", `Connection lost: ${state.trouble}.`, advice);
+    return say("stop", "alert", `Connection lost: ${state.trouble.replace(/\.$/, "")}.`, advice);
   }
   if (daemon.paused) {
     const until = daemon.paused_until ? ` until ${clock(daemon.paused_until)}` : "";

@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { number } from "../format.js";
 import { state } from "../state.js";
+import { ending } from "./attempts.js";
 import { empty, fetched, section } from "./parts.js";
 
 const [HEIGHT, TOP, BOTTOM] = [150, 24, 122];
@@ -56,14 +57,7 @@ function drawing({ name, points, floor }) {
     points.map((point, at) =>
       h(
         "g",
-        {
-          "data-tone":
-            point.result === "pass" || point.trend === "better"
-              ? "done"
-              : point.trend === "worse"
-                ? "stop"
-                : "quiet",
-        },
+        { "data-tone": ending(point).tone },
         h("title", `${point.number ? `Iteration ${point.number}` : "Baseline"}: ${number(point.value)}`),
         h("circle", { cx: x(at), cy: y(point.value), r: every > 2 ? 2 : 4.5 }),
         labelled(at) && h("text.value", { x: x(at), y: y(point.value) - 10 }, number(point.value)),
