@@ -9,6 +9,7 @@ run: .venv/has-product  ## The demo; with DIR=path, watch that folder
 	@if [ -n "$$DIR" ]; then exec $(BIN)/loopwarden serve "$$DIR"; else exec $(BIN)/loopwarden demo; fi
 
 test: .venv/has-dev
+	@$(BIN)/python -m compileall -q daemon  # once, and not in each daemon that a test starts
 	$(PYTEST) -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 lint: .venv/has-dev

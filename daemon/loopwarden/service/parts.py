@@ -26,9 +26,4 @@ RELAY_PARTS = ("service.store_watch",)
 def start_parts(runtime: Runtime, parts: tuple[str, ...]) -> None:
     runtime.provide(Places())
     for part in parts:
-        try:
-            module = import_module(f"loopwarden.{part}")
-        except ModuleNotFoundError as error:  # TEMPORARY
-            print("not there yet:", error)
-            continue
-        getattr(module, "start", lambda _: None)(runtime)
+        import_module(f"loopwarden.{part}").start(runtime)

@@ -54,7 +54,7 @@ def explain(error: ValidationError, model: type[BaseModel], origin: Callable[[Ke
     lines = []
     for fault in error.errors():
         key = [part for part in fault["loc"] if part != "[key]"]
-        parts = (origin(key), _spelt(key), _cause(fault, model))
+        parts = (origin(key), spelt(key), cause_of(fault, model))
         lines.append(": ".join(filter(None, parts)))
     return "\n".join(lines)
 
@@ -94,11 +94,11 @@ def _holds(tree: Any, key: Key) -> bool:
     return bool(key)
 
 
-def _spelt(key: Key) -> str:
+def spelt(key: Key) -> str:
     return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
 
 
-def _cause(fault: ErrorDetails, model: type[BaseModel]) -> str:
+def cause_of(fault: ErrorDetails, model: type[BaseModel]) -> str:
     if fault["type"] == "extra_forbidden":
         keys = _keys_at(model, fault["loc"][:-1])
         nearest = difflib.get_close_matches(str(fault["loc"][-1]), keys, n=1, cutoff=0)
@@ -108,7 +108,7 @@ def _cause(fault: ErrorDetails, model: type[BaseModel]) -> str:
     if fault["type"] == "string_too_short" and not fault["input"]:
         return "it should not be empty"
     if fault["type"] == "list_type" and isinstance(fault["input"], dict):
-        return f"it should be a list; write each table as [[{_spelt(fault['loc'])}]]"
+        return f"it should be a list; write each table as [[{spelt(fault['loc'])}]]"
     if fault["type"] in ("model_type", "dict_type"):
         return "it should be a table"
     return fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -36,11 +36,7 @@ def make_app(host: Host, routes: tuple[str, ...]) -> web.Application:
     app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
     app[HOST] = host
     for name in routes:
-        try:
-            module = import_module(f"loopwarden.web.routes.{name}")
-        except ModuleNotFoundError:  # TEMPORARY
-            continue
-        app.add_routes(module.routes)
+        app.add_routes(import_module(f"loopwarden.web.routes.{name}").routes)
     return app
 
 
