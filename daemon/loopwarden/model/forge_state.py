@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 
+from loopwarden.model.episode import Tried
 from loopwarden.model.finding import Finding
 from loopwarden.model.triage import Stage, Tampering, Triage
 
@@ -130,8 +131,7 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     recoveries: int = 0
     denials: int = 0
     false_claims: int = 0
-    attempts: list[str] = []
-    """The approaches that failed."""
+    attempts: list[Tried] = []
     last: Failure | None = None
     best: Failure | None = None
     signatures: list[str] = []
@@ -187,8 +187,6 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """The maximum, once a person has extended it."""
     bot_comments: dict[str, int] = {}
     """In a row, in each thread."""
-    reasons: list[str] = []
-    """Of its resets."""
 
 
 def head_state(loop: "Loop") -> Colour:

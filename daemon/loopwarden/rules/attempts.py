@@ -19,11 +19,18 @@ _NOTHING = re.compile(r"(?i)\W*(?:nothing(?: new)?|none|no idea|same(?: as befor
 
 def on_attempt(step: Step, attempt: Attempt) -> Ruling:
     log = step.loop.activity.stall.attempts
+    finding = record(step, log, attempt)
+    if attempt.result != "pass":
+        return counted(step, f"attempt {len(log)} is on record", finding)
+    if failing(step.loop) is None:
+        progress(step, "an attempt succeeded")
+    return counted(step, "the attempt succeeded")
+
+
+def record(step: Step, log: list[Tried], attempt: Attempt) -> Finding | None:
     if attempt.result == "pass":
         log.clear()
-        if failing(step.loop) is None:
-            progress(step, "an attempt succeeded")
-        return counted(step, "the attempt succeeded")
+        return None
     label = one_line(f"{attempt.approach}: {attempt.learning}".strip(": "), 120)
     tried = Tried(_words(attempt.approach), _words(attempt.learning), attempt.result == "fail", label)
     earlier = list(log)
@@ -40,9 +47,9 @@ def on_attempt(step: Step, attempt: Attempt) -> Ruling:
     ):
         summary = "the attempts no longer teach anything new"
     else:
-        return counted(step, f"attempt {len(log)} is on record")
+        return None
     evidence = tuple(each.label for each in log[-4:])
-    return counted(step, "", Finding(Verdict.ESCALATE, "attempts", summary, evidence, advice.CALL_A_PERSON))
+    return Finding(Verdict.ESCALATE, "attempts", summary, evidence, advice.CALL_A_PERSON)
 
 
 def _words(text: str) -> list[int]:

@@ -5,6 +5,7 @@ from loopwarden.model.episode import Course
 from loopwarden.model.events import Extend, Open
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.rules import terms
 from loopwarden.rules.standing import begin_episode, clear, start_afresh
 from loopwarden.rules.step import Ruling, Step
 
@@ -36,12 +37,10 @@ def on_open(step: Step, event: Open) -> Ruling:
 
 def on_extend(step: Step, event: Extend) -> Ruling:
     loop, contract = step.loop, step.loop.contract
-    if not event.reason.strip():
-        return Ruling(Status.REJECTED, "`reason` is missing: the maximum moves only on record")
     if contract is None or loop.standing.verdict is Verdict.DONE:
         return Ruling(Status.REJECTED, "there is no open contract to extend")
-    if event.max <= contract.max:
-        return Ruling(Status.REJECTED, f"`max` must be more than the present {contract.max}")
+    if refusal := terms.no_extension(event, contract.max):
+        return refusal
     summary = f"the maximum was raised from {contract.max} to {event.max}: {event.reason}"
     contract.max = event.max
     if loop.standing.rule == "max-iterations":

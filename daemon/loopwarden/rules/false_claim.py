@@ -19,16 +19,21 @@ def on_claim(step: Step, claim: Claim) -> Ruling:
     if not (fact := _contradiction(step)):
         return Ruling(Status.COUNTED, "nothing contradicts the claim")
     episode.false_claims += 1
-    summary, evidence = (
-        f"the work is reported as finished, but {fact}",
-        (claim.text, *advice.what_fails(loop)),
-    )
-    if episode.false_claims >= step.limits.false_claims:
-        impose(step, Finding(Verdict.ESCALATE, "false-claim", summary, evidence, advice.CALL_A_PERSON))
-    else:
-        impose(step, Finding(Verdict.WARN, "false-claim", summary, evidence, _NEXT))
-    # An escalated agent has been told to stop, so it must be let go.
-    return Ruling(Status.COUNTED, summary, deny=loop.standing.verdict is not Verdict.ESCALATE)
+    finding = judge(step, episode.false_claims, fact, (claim.text, *advice.what_fails(loop)))
+    impose(step, finding)
+    return answer(finding, loop.standing.verdict)
+
+
+def judge(step: Step, claims: int, fact: str, evidence: tuple[str, ...]) -> Finding:
+    summary = f"the work is reported as finished, but {fact}"
+    if claims >= step.limits.false_claims:
+        return Finding(Verdict.ESCALATE, "false-claim", summary, evidence, advice.CALL_A_PERSON)
+    return Finding(Verdict.WARN, "false-claim", summary, evidence, _NEXT)
+
+
+def answer(finding: Finding, standing: Verdict) -> Ruling:
+    """An escalated agent has been told to stop, so it must be let go."""
+    return Ruling(Status.COUNTED, finding.summary, deny=Verdict.ESCALATE not in (finding.verdict, standing))
 
 
 def _contradiction(step: Step) -> str | None:

@@ -18,6 +18,7 @@ from loopwarden.rules import (
     recovery,
     saves,
     still_red,
+    terms,
     turns,
     waiting,
 )
@@ -44,14 +45,13 @@ _HANDLERS: dict[type, Callable[[Step, Any], Ruling]] = {
 }
 # The rules that any event can set off, since they depend on time and totals alone.
 _STANDING_RULES = (budget.judge, waiting.judge_pending, clocks.judge)
-_A_PERSONS = (events.Resume, events.Extend, events.Known)
-_HEARD_WHEN_CLOSED = (*_A_PERSONS, events.Open, events.Reset, events.Intent)
+_HEARD_WHEN_CLOSED = (*terms.A_PERSONS, events.Open, events.Reset, events.Intent)
 
 
 def apply(step: Step) -> Ruling:
     loop, event = step.loop, step.event
-    if isinstance(event, _A_PERSONS) and event.source.startswith(("hook", "mcp")):
-        return Ruling(Status.REJECTED, f"`{event.type}` is for a person to give, not an agent")
+    if refusal := terms.from_an_agent(event):
+        return refusal
     fired = isinstance(event, events.Tick) and bool(event.schedule)
     if not loop.started and isinstance(event, events.Tick) and not fired:
         return Ruling(Status.IGNORED, "there is no such loop")

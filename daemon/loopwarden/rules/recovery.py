@@ -4,29 +4,23 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from loopwarden.evidence.text import mark
 from loopwarden.model.events import Known, Prompt, Reset, Resume
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.rules import paths, presence, tamper
+from loopwarden.rules import paths, presence, tamper, terms
 from loopwarden.rules.progress import is_known, without_known
 from loopwarden.rules.standing import begin_episode, clear, failing, progress, remember, start_afresh
 from loopwarden.rules.step import Ruling, Step
 
 _MOST_REMEMBERED = 64
-_KNOWN_BYTES = 8_000
 
 
 def on_reset(step: Step, reset: Reset) -> Ruling:
-    activity, reason = step.loop.activity, " ".join(reset.reason.lower().split()).strip(".!")
-    if step.loop.standing.verdict is Verdict.ESCALATE:
-        return Ruling(Status.REJECTED, "the loop is escalated, and only a person's `resume` lifts that")
+    if refusal := terms.past_recovery(step.loop):
+        return refusal
     if reset.how == "rollback" and reset.path:
         return Ruling(Status.COUNTED, on_restore(step, [reset.path]))
-    if not reason:
-        return Ruling(Status.REJECTED, "`reason` is missing: say what will be done differently")
-    if mark(reason) in activity.reasons:
-        return Ruling(Status.REJECTED, "that `reason` was already used: a recovery needs a new approach")
-    remember(activity.reasons, [mark(reason)], _MOST_REMEMBERED)
+    if refusal := terms.record_reason(step.loop, reset):
+        return refusal
     return Ruling(Status.COUNTED, _recover(step, f"{reset.how}: {reset.reason}"))
 
 
@@ -81,10 +75,10 @@ def on_resume(step: Step, resume: Resume) -> Ruling:
 
 
 def on_known(step: Step, known: Known) -> Ruling:
-    loop, ids = step.loop, list(dict.fromkeys(filter(None, known.failures)))
-    if sum(len(name.encode()) + 3 for name in ids) > _KNOWN_BYTES:
-        return Ruling(Status.REJECTED, "`failures` is too long: end an id with * to name a whole file")
-    loop.known, was_failing = ids, failing(loop) is not None
+    loop = step.loop
+    if refusal := terms.record_known(loop, known):
+        return refusal
+    ids, was_failing = loop.known, failing(loop) is not None
     left = []
     for red in loop.activity.red:
         unknown = [failing_id for failing_id in red.ids if not is_known(failing_id, ids)]

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.forge_story import Story, sha
 
 
@@ -28,12 +30,24 @@ def test_a_reset_needs_a_new_reason_and_works_twice():
         assert story.red("total").verdict == "stop"
         assert story.send("reset", at="@fix").status == "rejected"
         assert story.send("reset", at="@fix", reason=reason).verdict == "ok"
-        assert story.send("reset", at="@fix", reason=reason).status == "rejected"
         assert story.red("total").verdict == "ok"
     assert story.red("total").verdict == "escalate"
     assert story.send("reset", reason="a third idea").status == "rejected"
     assert story.send("resume").verdict == "ok"
     assert story.red("total").verdict == "ok"
+
+
+def test_a_reason_serves_once(stopped):
+    stopped.send("reset", reason="use decimals")
+    stopped.red("total")
+    stopped.red("total")
+    assert stopped.send("reset", reason="Use  decimals!").status == "rejected"
+
+
+@pytest.mark.parametrize("kind", ["resume", "extend", "known"])
+def test_an_agent_cannot_give_a_persons_command(stopped, kind):
+    outcome = stopped.send(kind, source="mcp", max=9, reason="why not", failures=["tests/*"])
+    assert (outcome.status, outcome.verdict) == ("rejected", "stop")
 
 
 def test_closing_and_reopening_is_no_way_out(stopped):
@@ -45,12 +59,21 @@ def test_a_claim_against_a_red_head_is_denied(story):
     story.red("total")
     outcome = story.send("claim", text="Done, all tests pass.")
     assert (outcome.deny, outcome.rule) == (True, "false-claim")
+    story.send("claim", text="Done, all tests pass.")
+    outcome = story.send("claim", text="Done, all tests pass.")
+    assert (outcome.deny, outcome.verdict) == (False, "escalate")
 
 
 def test_three_failed_attempts_are_escalated(story):
     story.push()
-    verdicts = [story.send("attempt", approach=idea, result="fail").verdict for idea in ("a", "b", "c")]
+    verdicts = [story.send("attempt", approach=idea, result="fail").verdict for idea in ("x", "y", "z")]
     assert verdicts == ["ok", "ok", "escalate"]
+
+
+def test_an_attempt_that_succeeds_clears_the_log(story):
+    story.push()
+    for idea, result in (("w", "fail"), ("x", "fail"), ("y", "pass"), ("z", "fail")):
+        assert story.send("attempt", approach=idea, result=result).verdict == "ok"
 
 
 def test_reviews_count_once_a_head_and_only_the_objector_lifts_their_verdict(story):

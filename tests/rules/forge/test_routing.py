@@ -204,14 +204,21 @@ def test_no_events_crash_the_rules_and_a_redelivery_changes_nothing(seed):
 def test_state_stays_small_however_much_is_reported():
     story, long = Story("webhook:hub"), "𝕏\x01" * 200
     story.push()
-    story.send("known", failures=[f"{n}{'k' * 100}" for n in range(55)])
+    story.send("known", failures=[f"{n}{'k' * 100}" for n in range(75)])
     for head in range(2):
         story.push(branch=long, author=long, url="u" * 499)
         for job in range(130):
             tests = [{"id": f"{job}{n}{long}", "message": long} for n in range(40 if job < 8 else 1)]
             for run in range(4 if head else 1):
                 story.check(
-                    "fail", name=f"{job}{long}", failures=tests, run=2**61 + run, url="u" * 150, score=0.1
+                    "fail",
+                    name=f"{job}{long}",
+                    failures=tests,
+                    run=2**61 + run,
+                    suite=2**61 + job,
+                    workflow=long,
+                    url="u" * 150,
+                    score=0.1,
                 )
         story.wait(10)
     assert len(story.documents[f"loop:{REPOSITORY}#7"]) < 64_000

@@ -6,27 +6,20 @@ from loopwarden.model.events import Extend, Known, Reset, Resume
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Reviews, Streak
 from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.rules import terms
 from loopwarden.rules.forge import max_iterations
 from loopwarden.rules.forge.advice import after_an_escalation
-from loopwarden.rules.forge.bounds import clip, key, size
+from loopwarden.rules.forge.bounds import clip
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.step import Ruling
 
-_MOST_REASONS = 20
-_ROOM_FOR_KNOWN = 6000
-
 
 def reset(case: Case, event: Reset) -> Ruling:
-    state, reason = case.state, key(event.reason.lower().split())
-    if not event.reason.strip():
-        return Ruling(Status.REJECTED, "a reset needs a `reason`: the new approach")
-    if reason in state.reasons:
-        return Ruling(Status.REJECTED, "this `reason` was already used; a reset needs a new approach")
-    if case.loop.standing.verdict is Verdict.ESCALATE:
-        return Ruling(Status.REJECTED, "the loop is escalated, and only a person's resume lifts that")
-    if case.loop.standing.verdict is not Verdict.STOP:
+    state, loop = case.state, case.loop
+    if not loop.standing.verdict.halts:
         return Ruling(Status.IGNORED, "the loop is not stopped")
-    state.reasons = [*state.reasons, reason][-_MOST_REASONS:]
+    if refusal := terms.past_recovery(loop) or terms.record_reason(loop, event):
+        return refusal
     state.streak.recoveries += 1
     state.streak.signatures, state.streak.files, state.reviews.asked = [], [], None
     _lift(case, f"a new approach is on record: {event.reason}")
@@ -46,14 +39,11 @@ def resume(case: Case, event: Resume) -> Ruling:
 
 
 def extend(case: Case, event: Extend) -> Ruling:
-    state, most = case.state, max_iterations.maximum(case)
     if not case.is_pull:
         return Ruling(Status.IGNORED, "a branch has no maximum")
-    if not event.reason.strip():
-        return Ruling(Status.REJECTED, "an extension needs a `reason`")
-    if event.max <= most:
-        return Ruling(Status.REJECTED, f"`max` must be above the present maximum of {most}")
-    state.max = event.max
+    if refusal := terms.no_extension(event, max_iterations.maximum(case)):
+        return refusal
+    case.state.max = event.max
     summary = f"the maximum was raised to {event.max}: {event.reason}"
     if case.loop.standing.rule == max_iterations.RULE:
         _lift(case, summary)
@@ -61,10 +51,8 @@ def extend(case: Case, event: Extend) -> Ruling:
 
 
 def known(case: Case, event: Known) -> Ruling:
-    if size(event.failures) > _ROOM_FOR_KNOWN:
-        return Ruling(Status.REJECTED, "`failures` is too long; an entry that ends in * stands for many")
-    case.loop.known = list(event.failures)
-    return Ruling(Status.COUNTED, f"{len(event.failures)} failures are known")
+    refusal = terms.record_known(case.loop, event)
+    return refusal or Ruling(Status.COUNTED, f"known failures: {len(case.loop.known)}")
 
 
 def after_recoveries(case: Case, finding: Finding) -> Finding:
