@@ -17,13 +17,15 @@ from tests.support.relay import listens
 from tests.support.waiting import wait_for
 
 SECRET = "only-for-benchmarks"
+# An installed program has its bytecode, so a start is not timed with compiling it.
+_LEFT_OUT = ("LOOP", "XDG_", "PYTHONDONTWRITEBYTECODE")
 
 
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder that is also the home, so that nobody's own settings or daemon take part."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what was started is ended
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("LOOP", "XDG_"))}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_LEFT_OUT)}
     with (
         tempfile.TemporaryDirectory(prefix="loopwarden-") as folder,
         mock.patch.dict(os.environ, {**kept, "HOME": folder}, clear=True),

@@ -2,6 +2,7 @@
 
 This uses redis-py's connections but not its client, which packs arguments in Python (several times the
 cost of everything else in a large commit), and whose replies and retries vary with its version.
+Nor does its pool lend them out: that costs nearly as much as a small command.
 """
 
 import asyncio
@@ -14,8 +15,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import hiredis
-from redis.asyncio import BlockingConnectionPool, ConnectionPool
-from redis.asyncio.connection import parse_url
+from redis.asyncio import ConnectionPool
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError, RedisError, ResponseError
@@ -43,16 +44,17 @@ class Refused(StoreDown):
 class Link:
     def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool
+        self._connections: list[AbstractConnection] = []
+        self._idle: list[AbstractConnection] = []
+        self._room = asyncio.Semaphore(_CONNECTIONS)
         options = pool.connection_kwargs
         self._secrets = [options[name] for name in ("password", "ssl_password") if options.get(name)]
         address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
         self.name = f"Redis at {address}"
 
     async def close(self) -> None:
-        try:
-            await self._pool.disconnect()
-        except (RedisError, OSError):
-            return  # It is as closed as it can be.
+        # One that fails to close is as closed as it can be.
+        await asyncio.gather(*(each.disconnect() for each in self._connections), return_exceptions=True)
 
     async def call(self, *command: Argument, block: float = 0) -> Any:
         """``block`` is how long the command may keep the server silent on purpose."""
@@ -74,7 +76,7 @@ class Link:
         limit = _ANSWER_SECONDS + block + len(request) / _SLOWEST_BYTES_A_SECOND
         # The library's errors are not chained: a server can quote the password in one.
         try:
-            async with asyncio.timeout(limit):
+            async with asyncio.timeout(limit), self._room:
                 return await self._exchange(request, len(commands))
         except TimeoutError:
             raise StoreDown(f"{self.name} did not answer in {limit:.0f} s") from None
@@ -84,8 +86,9 @@ class Link:
             raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}") from None
 
     async def _exchange(self, request: bytes, replies: int) -> list[Any]:
-        connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
+        connection = self._idle.pop() if self._idle else self._new_connection()
         try:
+            await self._pool.ensure_connection(connection)
             await connection.send_packed_command(request)
             return [await connection.read_response() for _ in range(replies)]
         except BaseException:
@@ -93,7 +96,11 @@ class Link:
             await connection.disconnect(nowait=True)
             raise
         finally:
-            await self._pool.release(connection)
+            self._idle.append(connection)
+
+    def _new_connection(self) -> AbstractConnection:
+        self._connections.append(self._pool.make_connection())  # type: ignore[no-untyped-call]
+        return self._connections[-1]
 
     def _cause(self, error: Exception) -> str:
         cause = re.sub(r" script: [0-9a-f]{40}.*", "", str(error)) or type(error).__name__
@@ -111,13 +118,11 @@ def connect(url: str) -> Link:
         protocol=2,
         decode_responses=False,
         socket_timeout=None,
-        timeout=None,
-        max_connections=_CONNECTIONS,
     )
     if "path" not in options:
         options.setdefault("socket_keepalive", True)
     try:
-        pool = BlockingConnectionPool(**options)
+        pool = ConnectionPool(**options)
         pool.make_connection()  # type: ignore[no-untyped-call]
     except (TypeError, ValueError, RedisError):
         raise BadSettings(
