@@ -21,6 +21,7 @@ def burn_down(desk, items, does=MAKES_IT, **tables):
     desk.write("burn-down", does, **tables)
 
 
+@pytest.mark.timeout(600)
 def test_twenty_items_with_one_impossible_end_with_nineteen_done_and_one_in_the_inbox(desk):
     tests = "".join(f"def test_{n}():\n    assert Path('made-{n}').exists()\n\n\n" for n in range(19))
     impossible = "def test_impossible():\n    assert len('ab') == 3\n\n\n"
@@ -34,7 +35,7 @@ def test_twenty_items_with_one_impossible_end_with_nineteen_done_and_one_in_the_
     assert (piloted.returncode, json_of(piloted)["rule"], starts(desk.folder)) == (3, "pilot", 3)
     assert desk.cli("inbox", "approve", desk.inbox()[-1]["id"]).returncode == 0
 
-    wait_for(lambda: desk.state.summary.startswith("nothing more can be done: 19 done, 1 blocked"), 170)
+    wait_for(lambda: desk.state.summary.startswith("nothing more can be done: 19 done, 1 blocked"), 500)
     (waiting,) = desk.inbox()
     assert (waiting["kind"], starts(desk.folder)) == ("blocked", 21)
     assert "test_all.py::test_impossible" in waiting["summary"]

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -71,7 +71,7 @@ def findings_file(file: CardFile) -> CardFile | None:
 
 
 def _faults_in_files(file: CardFile) -> Iterator[str]:
-    trials = {
+    trials: dict[str, Callable[[], object]] = {
         "state.findings_of": lambda: findings_file(file),
         "state.file": lambda: load_state(file.state_file, file.card.name),
         "trigger.paths": lambda: GitIgnoreSpec.from_lines(file.card.trigger.paths),

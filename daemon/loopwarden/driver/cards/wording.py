@@ -57,7 +57,7 @@ def loop_prompt(file: CardFile, state: CardState) -> str:
     card, plan = file.card, card_plan(file)
     bounds = [
         _ENDS[card.archetype].format(quiet=counted(card.exit.quiet_rounds or 0, "round")),
-        f"Stop after {counted(card.stop.max, 'iteration')}, or when the same failure comes twice, and say why.",
+        f"Stop, and say why, after {counted(card.stop.max, 'iteration')} or a failure that comes twice.",
         *(f"Stop when the budget of {amount} is spent." for amount in _budget_of(card)),
         *(f"Begin only if this succeeds: `{command}`" for command in card.entry),
     ]
