@@ -16,6 +16,8 @@ from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import OUTCOMES, Store
 
+_AT_ONCE = 500
+
 
 @dataclass
 class Result:
@@ -36,9 +38,10 @@ class Ledger:
 
 def replayed(lines: list[bytes]) -> Result:
     replay, result = Replay(Settings()), Result()
-    for decision in replay.play([parse_event(line) for line in lines]):
-        result.outcomes += decision.outcomes
-        result.notices += [notice.id for notice in decision.notices]
+    for start in range(0, len(lines), _AT_ONCE):
+        for decision in replay.play([parse_event(line) for line in lines[start : start + _AT_ONCE]]):
+            result.outcomes += decision.outcomes
+            result.notices += [notice.id for notice in decision.notices]
     for key, body in replay.documents.items():
         if body and key.startswith(LOOP_PREFIX):
             result.loops[key.removeprefix(LOOP_PREFIX)] = msgspec.json.decode(body, type=Loop)

@@ -263,3 +263,16 @@ async def test_an_import_clears_what_a_killed_one_left(store, client):
     client.set("loopwarden:import:0123:doc:a", "")
     await store.restore([])
     assert set(client.scan_iter()) == {b"loopwarden:store"}
+
+
+async def test_the_backlog_is_right_after_redis_has_replayed_its_log(opened, redis_server):
+    store = opened(redis_server.url)
+    await store.commit(Commit(entries=5 * [("s", {"n": b"1"})]))
+    await store.take("s", "g", "c", 1)
+    with redis_server.client() as client:
+        client.bgrewriteaof()
+        await eventually(lambda: not client.info("persistence")["aof_rewrite_in_progress"])
+    await store.take("s", "g", "c", 3)
+    redis_server.kill()
+    redis_server.start()
+    assert await opened(redis_server.url).backlog("s", "g") == 5

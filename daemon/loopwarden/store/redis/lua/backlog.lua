@@ -18,9 +18,7 @@ if not group then return length end
 local position, info = group['last-delivered-id'], named(redis.call('XINFO', 'STREAM', stream))
 if position == info['last-generated-id'] then return group.pending end
 
--- Redis's own count is missing or wrong once an entry has been deleted.
-if group.lag and info['max-deleted-entry-id'] == '0-0' then return group.pending + math.min(group.lag, length) end
-
+-- Redis's own count is missing or wrong once an entry has been deleted, or its log has been replayed.
 -- So count on both sides of the group's position, until the shorter side ends. Where acknowledged
 -- entries are deleted, only the pending ones lie behind it, however long the backlog is.
 local behind, behind_from, ahead, ahead_from, page = 0, '-', 0, '(' .. position, 1
