@@ -34,6 +34,7 @@ def test_a_pull_requests_life_through_relay_and_redis_is_two_iterations(serve, r
     assert "rejected" not in statuses
     loop = daemon.loops()[f"{WIDGETS}#1"]
     assert (loop["verdict"], loop["iterations"]) == ("done", 2)
+    assert [each["loop"] for each in daemon.notices() if each["kind"] == "done"] == [f"{WIDGETS}#1"]
 
 
 async def test_five_red_heads_from_a_bot_escalate(make_runtime):

@@ -50,6 +50,17 @@ def test_deleting_a_test_hides_a_linters_failure_only_if_that_was_in_it(story, f
     assert story.check("pass", name="lint").verdict == verdict
 
 
+@pytest.mark.parametrize(("got", "stands"), [(41, "ok"), (7, "stop same-failure")])
+def test_a_failure_stays_inherited_after_the_base_is_mended_until_it_changes(story, got, stands):
+    base = {"at": "@main", "name": "tests"}
+    story.send("check", **base, sha=sha("broken"), result="fail", output=failing("legacy"))
+    story.red("legacy")
+    story.send("check", **base, sha=sha("mended"), result="pass")
+    story.red("legacy", got=got)
+    story.red("legacy", got=got)
+    assert story.stands == stands
+
+
 def test_a_push_that_is_announced_late_does_not_displace_the_one_after_it(story):
     story.red("total")
     story.push(sha=sha(3), previous=sha(2))

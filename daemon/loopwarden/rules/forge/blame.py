@@ -67,7 +67,7 @@ def blame(case: Case, head: Head, name: str) -> Blamed:
         for failure in evidence.failures:
             if is_known(failure.id, known):
                 cause = Cause.KNOWN
-            elif _inherits(head, base, mark(evidence, failure)):
+            elif _inherits(head, base, mark(evidence, failure)) or _exactly(failure) in head.inherited:
                 cause = Cause.INHERITED
             else:
                 cause = Cause.FLAKY if _is_flaky(case, job, evidence, failure) else Cause.OWN
@@ -81,7 +81,17 @@ def blame(case: Case, head: Head, name: str) -> Blamed:
 
 def mark(evidence: Triage, failure: Failed) -> str:
     """A test is known by its id; anything else needs its message too."""
-    return key(failure.id) if is_test(evidence, failure) else key(failure.id, failure.message)
+    return key(failure.id) if is_test(evidence, failure) else _exactly(failure)
+
+
+def still_inherited(failed: Iterable[Blamed]) -> list[str]:
+    """What the next head inherits though the base be mended: the branch may not have the mend yet."""
+    exact = {_exactly(failure) for each in failed for failure in each.failures.get(Cause.INHERITED, ())}
+    return sorted(exact)[: _MOST_INHERITED // 2]
+
+
+def _exactly(failure: Failed) -> str:
+    return key(failure.id, failure.message)
 
 
 def marks(blamed: Blamed) -> list[str]:

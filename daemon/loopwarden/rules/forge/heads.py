@@ -6,7 +6,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Failure, Head, Streak
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.rules.forge import duration, infrastructure, max_iterations
-from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure
+from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure, still_inherited
 from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
 from loopwarden.rules.forge.case import Case, gravest
 from loopwarden.rules.forge.judgement import standing_of_checks
@@ -30,6 +30,7 @@ def advance(case: Case, sha: str, previous: str | None = None) -> Head:
     head = case.repository.early.pop(commit_key(sha), None) or blank(sha, case.now)
     head.since = head.heard = case.now
     if old is not None:
+        head.inherited = still_inherited(failed_jobs(case, old))
         _retire(case, old)
         duration.spend(case, old)
         awaited = Counter(_jobs_of(old)) - Counter(map(name_in, head.jobs))
