@@ -60,6 +60,7 @@ def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socke
                 if daemon.returncode == BadSettings.exit_code:
                     raise BadSettings(cause)
                 if not has_a_daemon(state_dir):
+                    cause = cause or f"{log} does not say why; is its disk full?"
                     raise Unreachable(f"the daemon did not start: {cause}")
             if time.monotonic() > deadline:
                 raise Unreachable(f"the daemon did not start in {_PATIENCE_SECONDS} s; see {log}")

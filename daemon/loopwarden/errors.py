@@ -24,5 +24,9 @@ class Unreachable(LoopwardenError):
     exit_code = 69
 
 
+class CannotWrite(Unreachable):
+    """A file cannot be written, as when its disk is full."""
+
+
 class BadSettings(LoopwardenError):
     exit_code = 78

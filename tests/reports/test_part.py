@@ -1,6 +1,7 @@
 import time
 from pathlib import Path
 
+from loopwarden.engine import queues
 from loopwarden.model.loop import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports import part
@@ -52,3 +53,17 @@ async def test_old_reports_go_unless_their_loop_still_stands_on_them(begin):
     assert [path.exists() for path in paths] == [True, True]
     await part.expire_reports(work.runtime, time.time() + work.runtime.settings.retention.loops + 1)
     assert [path.exists() for path in paths] == [False, True]
+
+
+async def test_a_report_that_cannot_be_written_hides_no_stop_and_is_written_later(begin, monkeypatch, caplog):
+    monkeypatch.setattr(queues, "ABANDONED_SECONDS", 0.05)
+    monkeypatch.setattr(queues, "_WAIT_SECONDS", 0.05)
+    work = begin(serving=False)
+    await work.stall()
+    path = Path((await work.loop()).report)
+    path.parent.touch()
+    part.start(work.runtime)
+    await eventually(lambda: "cannot write the report" in caplog.text)
+    assert await part.report_path(work.runtime, await work.loop()) is None
+    path.parent.unlink()
+    await eventually(path.exists)

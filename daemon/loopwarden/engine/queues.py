@@ -10,6 +10,7 @@ import msgspec
 
 from loopwarden.engine.commits import JOBS_PREFIX
 from loopwarden.engine.engine import Delivery, Engine
+from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task
 from loopwarden.model.outcomes import Dismissal
@@ -62,6 +63,9 @@ async def run_jobs(
         try:
             events = await do(_TASK.decode(entry.fields["task"]))
         except StoreDown:
+            return
+        except CannotWrite as error:
+            log.warning("%s; it will be tried again", error)
             return
         except Exception:
             log.exception("job %s of %s failed, and is given up", entry.id, queue)

@@ -49,9 +49,8 @@ async def feed(engine: Engine, stream: str, translate: Translate, batch: int = B
                 behind = bool(entries)
             else:
                 entries = await store.take(stream, GROUP, reader, batch, block=_RENEW_SECONDS)
-                if behind := await store.oldest_pending(stream, GROUP) != (
-                    entries[0].id if entries else None
-                ):
+                first = entries[0].id if entries else None
+                if behind := first != await store.oldest_pending(stream, GROUP):
                     continue
             if entries:
                 await engine.settle([await _delivery(engine, stream, entry, translate) for entry in entries])

@@ -5,7 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from loopwarden.errors import LoopwardenError
+from loopwarden.errors import CannotWrite
 
 
 def write_once(path: Path, text: str) -> None:
@@ -19,7 +19,7 @@ def write_once(path: Path, text: str) -> None:
             with suppress(FileExistsError):
                 path.hardlink_to(draft.name)
     except OSError as error:
-        raise LoopwardenError(f"cannot write the report {path}: {error.strerror}") from None
+        raise CannotWrite(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def older_than(folder: Path, horizon: float) -> list[Path]:

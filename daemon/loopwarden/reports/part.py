@@ -7,6 +7,7 @@ from pathlib import Path
 
 from loopwarden.engine.queues import run_jobs
 from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task, WriteReport, report_queue
 from loopwarden.model.loop import Loop
@@ -51,6 +52,14 @@ async def ensure_report(runtime: Runtime, loop: Loop) -> Path:
     if not path.exists():
         await _write(runtime, loop, notice_of(loop) if loop.notice else None, path)
     return path
+
+
+async def report_path(runtime: Runtime, loop: Loop) -> str | None:
+    """None if it cannot be written: a full disk must not turn a stop into an error."""
+    try:
+        return str(await ensure_report(runtime, loop))
+    except CannotWrite:
+        return None
 
 
 async def expire_reports(runtime: Runtime, now: float) -> None:

@@ -5,7 +5,7 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.assembly import package_of
 from loopwarden.reports.closing import close_if_settled
-from loopwarden.reports.part import ensure_report
+from loopwarden.reports.part import report_path
 from loopwarden.reports.solutions import Solutions
 
 
@@ -28,7 +28,7 @@ async def variables_of(runtime: Runtime, loop: Loop) -> dict[str, str]:
         "ISSUE_TYPE": package.classification.name if verdict.severity or loop.failure else None,
         "COLLABORATOR_SELECTED": package.collaborator.name if halted else None,
         "COLLABORATOR_FALLBACK": package.fallback.name if halted and package.fallback else None,
-        "COLLABORATION_PACKAGE_PATH": str(await ensure_report(runtime, loop)) if reported else None,
+        "COLLABORATION_PACKAGE_PATH": await report_path(runtime, loop) if reported else None,
         "COLLABORATION_STATUS": package.consultations[-1].state if package.consultations else None,
         "SOLUTION_FOUND": any(each.loop == loop.name and each.time >= package.began for each in solutions),
     }

@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
-from loopwarden.errors import BadSettings, Unreachable
+from loopwarden.errors import BadSettings, CannotWrite, Unreachable
 
 # A command that only looks at the lock holds it for an instant.
 _LOCK_PATIENCE_SECONDS = 0.3
@@ -61,6 +61,9 @@ def access_token(state_dir: Path) -> str:
 def _kept(path: Path) -> str:
     """A random value, made on first use."""
     if not (path.exists() and path.stat().st_size):
-        path.touch(mode=0o600)
-        path.write_text(secrets.token_urlsafe(32) + "\n")
+        try:
+            path.touch(mode=0o600)
+            path.write_text(secrets.token_urlsafe(32) + "\n")
+        except OSError as error:
+            raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
     return path.read_text().strip()

@@ -1,6 +1,7 @@
 """The file: opening it, transactions, and its errors in the store's terms."""
 
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -67,7 +68,16 @@ class Database:
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
             raise
         except sqlite3.DatabaseError as error:
-            raise StoreDown(f"The store {self.path} cannot be used: {error}") from error
+            cause = "its disk is full" if _has_no_room(self.path.parent) else error
+            raise StoreDown(f"The store {self.path} cannot be used: {cause}") from error
+
+
+def _has_no_room(folder: Path) -> bool:
+    """For some of its files, SQLite calls a full disk an I/O error."""
+    try:
+        return shutil.disk_usage(folder).free == 0
+    except OSError:
+        return False
 
 
 def _open(path: Path) -> sqlite3.Connection:

@@ -7,7 +7,7 @@ from loopwarden.errors import BadInput
 from loopwarden.model.loop import Finding, Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import describe
-from loopwarden.reports.part import ensure_report
+from loopwarden.reports.part import report_path
 from loopwarden.store.protocol import StoreDown
 from loopwarden.web.context import answer, loop_name_of, loop_of, runtime_of
 
@@ -60,7 +60,7 @@ async def check(request: web.Request) -> web.Response:
         )
         _apply_limits(loop, warn, stop)
     if loop.standing.verdict.halts:
-        loop.report = str(await ensure_report(runtime, loop))
+        loop.report = await report_path(runtime, loop)
     return answer(describe(loop))
 
 
