@@ -1,8 +1,10 @@
+import asyncio
 import json
 
+from loopwarden.engine.engine import Delivery
 from loopwarden.engine.streams import GROUP, feed, read_event
 from loopwarden.sources import events
-from loopwarden.store.protocol import EVENTS, OUTCOMES
+from loopwarden.store.protocol import EVENTS, OUTCOMES, Receipt
 from tests.support.waiting import eventually
 
 EDIT = {"event": b'{"type": "edit", "loop": "shop", "path": "cart.py"}'}
@@ -71,3 +73,12 @@ async def test_two_readers_at_once_judge_each_entry_once_and_in_order(runtime):
     runtime.spawn("slow", lambda: feed(runtime.engine, EVENTS, slowly, batch=7))
     runtime.spawn("quick", lambda: feed(runtime.engine, EVENTS, read_event, batch=3))
     assert [each["event"] for each in await outcomes(runtime, 60)] == [f"events-{id_}" for id_ in ids]
+
+
+async def test_an_entry_that_is_queued_twice_gets_one_outcome(runtime):
+    await runtime.store.append(EVENTS, EDIT)
+    (entry,) = await runtime.store.take(EVENTS, GROUP, "before a reload")
+    inputs = await runtime.engine.admit(read_event(entry), entry.id, entry.arrived)
+    twice = [[Delivery(inputs, Receipt(EVENTS, GROUP, entry.id, delete=True))] for _ in range(2)]
+    await asyncio.gather(*map(runtime.engine.settle, twice))
+    assert len(await outcomes(runtime, 1)) == 1

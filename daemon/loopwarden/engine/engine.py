@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -141,7 +141,8 @@ class Engine:
             requests.append(request)
             if (size := size + _size(request.deliveries)) >= BATCH:
                 break
-        await self._commit([each for request in requests for each in request.deliveries], requests[0].queued)
+        deliveries = _each_entry_once(each for request in requests for each in request.deliveries)
+        await self._commit(deliveries, requests[0].queued)
         self.waiting -= size
         for request in requests:
             self._queue.popleft()
@@ -217,6 +218,14 @@ class Engine:
         # Waiting for the store is turning: a restart would not bring it back.
         self.turned = time.monotonic()
         self.trouble = trouble
+
+
+def _each_entry_once(deliveries: Iterable[Delivery]) -> list[Delivery]:
+    """A reader that was started again, as by a reload, takes up entries that are still queued here."""
+    first: dict[object, Delivery] = {}
+    for delivery in deliveries:
+        first.setdefault(delivery.receipt or id(delivery), delivery)
+    return list(first.values())
 
 
 def _size(deliveries: Sequence[Delivery]) -> int:
