@@ -4,11 +4,12 @@ import errno
 import resource
 import sqlite3
 import subprocess
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, suppress
 from pathlib import Path
 
 from benchmarks.stage import Node
+
+_LARGEST_FILE = resource.getrlimit(resource.RLIMIT_FSIZE)
 
 
 class Disk:
@@ -18,22 +19,18 @@ class Disk:
         mount = ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "loopwarden-chaos", folder]
         self.mounted = subprocess.run(mount, capture_output=True).returncode == 0
 
-    @contextmanager
-    def full(self, daemon: Node) -> Iterator[None]:
-        with self._filled(daemon) if self.mounted else _limited(daemon.process.pid):
-            yield
-
-    @contextmanager
-    def _filled(self, daemon: Node) -> Iterator[None]:
-        ballast = self.folder / "ballast"
-        # SQLite writes over its old log, which would hide the full disk from a short run.
-        with closing(sqlite3.connect(daemon.state_dir / "store.sqlite3", timeout=60)) as store:
+    def fill(self, daemon: Node) -> None:
+        if not self.mounted:
+            resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, _LARGEST_FILE[1]))
+            return
+        # SQLite writes over its old log, which would hide the full disk for a while.
+        with closing(sqlite3.connect(daemon.state_dir / "store.sqlite3")) as store, suppress(sqlite3.Error):
             store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        _fill(ballast)
-        try:
-            yield
-        finally:
-            ballast.unlink()
+        _fill(self.folder / "ballast")
+
+    def free(self, daemon: Node) -> None:
+        resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, _LARGEST_FILE)
+        (self.folder / "ballast").unlink(missing_ok=True)
 
     def __enter__(self) -> "Disk":
         return self
@@ -51,13 +48,3 @@ def _fill(path: Path) -> None:
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-
-
-@contextmanager
-def _limited(pid: int) -> Iterator[None]:
-    before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
-    try:
-        yield
-    finally:
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, before)

@@ -39,9 +39,12 @@ def frozen(victim: Node | RedisServer) -> Iterator[None]:
 @contextmanager
 def disk_full(disk: Disk, daemon: Node) -> Iterator[None]:
     """The probe is blank space, so whatever becomes of it, it changes no loop."""
-    with disk.full(daemon):
-        status, answer = post(daemon, "/webhooks/team", b"[%b]" % (b" " * 2**16), patience=60)
-        assert status == 503, f"with the disk full, a delivery got {status}"
-        assert b"cannot be stored" in answer, f"with the disk full, a delivery got {answer!r}"
-        yield
+    for size in (2**power for power in range(12, 25)):  # until it outgrows what room SQLite had in hand
+        disk.fill(daemon)
+        status, answer = post(daemon, "/webhooks/team", b"[%b]" % (b" " * size), patience=60)
+        if status != 202:
+            break
+    assert (status, b"cannot be stored" in answer) == (503, True), f"with the disk full: {status} {answer!r}"
+    yield
+    disk.free(daemon)
     wait_for(lambda: post(daemon, "/webhooks/team", b"[]", patience=60)[0] == 202)
