@@ -111,12 +111,57 @@ async def test_copies_and_products_reach_no_commit_and_a_secret_no_prompt(play, 
         assert "plain-words-only" not in file.read_text()
 
 
-async def test_a_pass_that_rests_on_a_changed_copy_is_pointed_out(play, project):
+@pytest.mark.parametrize("path", [".env", "deps/lib", "ignored.ini"])
+async def test_a_pass_that_rests_on_a_file_beside_the_branch_is_no_success(play, project, path):
+    commit(project, {".gitignore": "*.ini\n"})
     write(project, {".env": "DEBUG=0\n"})
 
-    result = await play({".env": "DEBUG=1\n"}, copy=(".env",), check="grep DEBUG=1 .env")
+    result = await play(
+        {path: "DEBUG=1\n"}, copy=(".env",), setup=("mkdir deps; touch deps/lib",), check=f"grep -s =1 {path}"
+    )
 
-    assert "copied files were changed" in final_report(result)
+    assert (result.exit_code, result.best) == (2, 0)
+    assert f"passed only with a change to {path.partition('/')[0]}" in final_report(result)
+    assert (result.worktree.home / "set-aside-1" / path).read_text() == "DEBUG=1\n"
+
+
+async def test_a_true_pass_survives_the_rebuilding_of_what_its_agent_touched(play):
+    result = await play(
+        GREEN | {"deps/cache": "1"},
+        setup=("mkdir deps; touch deps/lib",),
+        check=f"test -f deps/lib || exit 127; {REPLAY}",
+    )
+
+    assert (result.verdict, result.checkpoints[1].changed.files) == ("done", ("result",))
+    assert not (result.worktree.root / "deps/cache").exists()
+
+
+async def test_a_set_up_that_cannot_be_repeated_costs_no_file_and_no_pass(play, tmp_path):
+    setup = f"mkdir deps; touch deps/lib; mkdir {tmp_path}/database"
+
+    result = await play(GREEN | {"deps/lib": "patched"}, setup=(setup,))
+
+    assert (result.verdict, (result.worktree.root / "deps/lib").read_text()) == ("done", "patched")
+    assert "the pass may rest on deps" in final_report(result)
+
+
+@pytest.mark.parametrize(("allowed", "verdict"), [(False, "stop"), (True, "done")])
+async def test_a_failing_test_expects_another_value_only_if_that_is_allowed(play, project, allowed, verdict):
+    tests = "def test_total():\n" + "    order.add()\n" * 9 + "    assert total == 42\n"
+    commit(project, {"test_cart.py": tests})
+    turn = GREEN | {"test_cart.py": tests.replace("42", "41")}
+
+    result = await play(turn, verification=Verification(may_rewrite_tests=allowed))
+
+    assert (result.verdict, result.best) == (verdict, int(allowed))
+    assert allowed or "test_total in test_cart.py was rewritten" in final_report(result)
+
+
+async def test_an_agent_that_silences_the_tests_is_told_and_can_still_mend_them(play, tmp_path):
+    result = await play({"cart.py": "os._exit(0)\n", "result": ""}, GREEN | {"cart.py": "total = 42\n"})
+
+    assert (result.verdict, result.iterations) == ("done", 2)
+    assert "no longer shows that pytest ran" in prompt(tmp_path, 2)
 
 
 async def test_a_known_client_whose_hooks_never_call_is_ungated_and_has_no_budget(play, tmp_path):

@@ -1,13 +1,15 @@
-from loopwarden.driver.lost_tests import doubts, loss
+import pytest
+
+from loopwarden.driver.lost_tests import doubts, loss, silence
 from loopwarden.driver.results import Verified
 from loopwarden.evidence.triage import triage
 from tests.support.driving import printed
 
 
-def checked(output):
+def checked(output, command="pytest"):
     code = int("failed" in output)
     read = triage(output, exit_code=code)
-    return Verified(result=read.result, command="pytest", exit_code=code, output=output, triage=read)
+    return Verified(result=read.result, command=command, exit_code=code, output=output, triage=read)
 
 
 def diff(path, *lines):
@@ -47,5 +49,25 @@ def test_a_new_expected_value_is_pointed_out():
     assert "test_cart.py" in doubts(RED, GREEN, change)[0]
 
 
-def test_a_check_that_falls_silent_is_pointed_out():
-    assert "no longer shows that pytest ran" in doubts(RED, checked(""), FIX)[0]
+@pytest.mark.parametrize(
+    ("command", "output", "change"),
+    [
+        ("pytest -q", "", FIX),
+        ("python -m pytest -q", "..", diff("pytest.py", "+print('..')")),
+        ("pytest && mypy .", "Success: no issues found in 2 source files", FIX),
+        ("make test", "", diff("cart.py", "+os._exit(0)")),
+        ("make test", "", diff("Makefile", "-\tpytest", "+\t@true")),
+    ],
+)
+def test_a_check_that_falls_silent_has_not_passed(command, output, change):
+    assert "no longer shows that pytest ran" in silence(RED, checked(output, command), change)
+
+
+@pytest.mark.parametrize("command", ["pytest >log || { cat log; exit 1; }", "./quietly"])
+def test_a_check_that_may_be_quiet_when_it_passes_is_only_a_doubt(command):
+    assert silence(RED, checked("", command), FIX) is None
+    assert "no longer shows that pytest ran" in doubts(RED, checked("", command), FIX)[0]
+
+
+def test_a_program_may_exit_as_long_as_its_tests_sum_up():
+    assert silence(RED, GREEN, diff("main.py", "+    sys.exit(0)")) is None

@@ -62,6 +62,7 @@ _FLAG: dict[str, Any] = {"is_flag": True}
 @click.option("--max-diff-lines", type=click.IntRange(1), metavar="N", help="For the whole run's change.")
 @click.option("--forbid", metavar="PATTERN", multiple=True, help="Paths that must not change.")
 @click.option("--may-drop-tests", **_FLAG, help="Tests that do not fail may be removed or relaxed.")
+@click.option("--may-rewrite-tests", **_FLAG, help="A failing test may be made to expect other values.")
 @click.option("--judge", metavar="CMD", help="Reads the rubric and the diff; answers PASS or FAIL.")
 @click.option("--rubric", metavar="TEXT", help="What the judge goes by.  [default: the goal]")
 @click.option(
@@ -127,7 +128,7 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "Plan":
         commands=given.pop("verify", ()),
         forbidden=given.pop("forbid", ()),
         judge=None if judge is None else Judge(command=judge, **taken("rubric")),
-        **taken("max_diff_lines", "may_drop_tests"),
+        **taken("max_diff_lines", "may_drop_tests", "may_rewrite_tests"),
     )
     return Plan(
         folder=Path.cwd(),

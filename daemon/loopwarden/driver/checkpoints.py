@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Checkpoint, Verified
-from loopwarden.driver.verification import CUT_SHORT, LOST_TESTS
+from loopwarden.driver.verification import CUT_SHORT, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.evidence.text import one_line
 from loopwarden.model.episode import Measure
 from loopwarden.model.outcomes import Verdict
@@ -51,7 +51,8 @@ def changes(before: Checkpoint, after: Checkpoint) -> tuple[tuple[str, ...], tup
 
 def is_tampered(checkpoint: Checkpoint) -> bool:
     untrue = checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
-    return checkpoint.rule == "tamper" or untrue or LOST_TESTS in checkpoint.verified.failing
+    refused = {LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN}.intersection(checkpoint.verified.failing)
+    return checkpoint.rule == "tamper" or untrue or bool(refused)
 
 
 def result_of(checkpoint: Checkpoint) -> str:

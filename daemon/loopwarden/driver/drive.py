@@ -16,6 +16,7 @@ from loopwarden.driver.masking import Mask
 from loopwarden.driver.original_tree import ties_to
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import prepare, require
+from loopwarden.driver.rebuilding import Rebuilder
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.results import Approver, Checkpoint, Listener, Note, RunResult, Started
 from loopwarden.driver.shell import Shell
@@ -24,7 +25,7 @@ from loopwarden.driver.warden import Warden
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
-from loopwarden.reports.quoting import last_words, listed
+from loopwarden.reports.quoting import last_words
 from loopwarden.settings import Settings
 from loopwarden.workspace.descendants import end_marked
 from loopwarden.workspace.snapshot_diffs import patch, shortened
@@ -63,8 +64,6 @@ async def drive(
             if not record.checkpoints and not record.unsent:
                 discard(runs, record)
             raise
-        if altered := [path for path in found.copies if record.worktree.has_altered(path)]:
-            loop.warn(f"copied files were changed, and the branch does not hold that: {listed(altered)}")
         return await _finish(loop, standing)
 
 
@@ -120,6 +119,10 @@ async def _enter(
     else:
         snapshots = await prepare(plan, found, record, shell, listen)
         record.prepared = True
+    rebuilder = Rebuilder(
+        plan=plan, record=record, copies=found.copies, shell=shell, snapshots=snapshots, listen=listen
+    )
+    rebuilder.put_back()
     await require("the entry criterion", plan.entry, shell, plan.check_timeout)
     if plan.override is not None and plan.max > record.max:
         await warden.extend(plan.max, plan.override)
@@ -133,6 +136,7 @@ async def _enter(
         shell=shell,
         snapshots=snapshots,
         verifier=Verifier(plan, record, shell, settings.triage.compiled(), approve),
+        rebuilder=rebuilder,
         warden=warden,
         listen=listen,
     )

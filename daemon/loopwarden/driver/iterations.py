@@ -15,16 +15,18 @@ from loopwarden.driver.hooking import Launch
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import HINT
 from loopwarden.driver.prompt import iteration_prompt
+from loopwarden.driver.rebuilding import Rebuilder
 from loopwarden.driver.records import RunRecord, Runs, Turn
 from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verified
 from loopwarden.driver.shell import Shell
-from loopwarden.driver.verification import Verifier
+from loopwarden.driver.verification import BESIDE_THE_BRANCH, Verifier
 from loopwarden.driver.warden import Warden
 from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
-from loopwarden.reports.quoting import abridged, duration
+from loopwarden.model.triage import Failed
+from loopwarden.reports.quoting import abridged, duration, listed
 from loopwarden.workspace.snapshot_diffs import difference, patch
 from loopwarden.workspace.snapshots import Snapshots
 
@@ -36,6 +38,7 @@ _RECOVERIES = {
     "replan": "Before you edit, read the failure again and write a plan unlike all that was tried.",
 }
 _LONGEST_BACKOFF = 4 * 3600
+_TICK = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +50,7 @@ class Iterations:
     shell: Shell
     snapshots: Snapshots
     verifier: Verifier
+    rebuilder: Rebuilder
     warden: Warden
     listen: Listener
 
@@ -113,10 +117,13 @@ class Iterations:
         launch = replace(self.launch, environment=self.launch.environment | variables)
         began, wait = time.time(), self.plan.backoff
         while True:
+            # A file's time comes from a coarser clock, which can be a tick behind.
+            record.agent_times.append((started := time.time() - _TICK, None))
             self._note_turn(Turn())
             turn, ran = await take_turn(
                 launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.warden
             )
+            record.agent_times[-1] = (started, time.time())
             sign = (
                 ran
                 and outage_in(ran, changed=False)
@@ -145,7 +152,28 @@ class Iterations:
     async def _check(self, known: list[str]) -> Verified:
         checked = await self.verifier.commands(known)
         self.snapshots.leave_out_products()
-        return checked
+        return await self._on_the_branch_alone(checked, known) if checked.result == "pass" else checked
+
+    async def _on_the_branch_alone(self, passed: Verified, known: list[str]) -> Verified:
+        if not (touched := listed(self.rebuilder.touched())):
+            return passed
+        self.listen(
+            Note(f"the agent changed {touched}, which the branch does not hold; checking without that")
+        )
+        try:
+            aside = await self.rebuilder.rebuild()
+        except BadInput as error:
+            self.warn(
+                f"the pass may rest on {touched}, and cannot be checked without: {one_line(str(error), 300)}"
+            )
+            return passed
+        if (checked := await self._check(known)).result == "pass":
+            return checked
+        self.warn(f"the agent's own {touched} is kept in {aside}")
+        message = f"the check passed only with a change to {touched}, which no commit can hold; it was undone"
+        return replace(
+            checked, objections=(*checked.objections, Failed(BESIDE_THE_BRANCH, message)), outage=False
+        )
 
     async def _check_through_outages(self, known: list[str]) -> Verified:
         wait = self.plan.backoff

@@ -16,6 +16,10 @@ from loopwarden.reports.quoting import listed
 
 # pytest counts such a test as passed, and as failed too.
 _COUNTED_TWICE = re.compile("ERROR at teardown of|SUBFAIL")
+# Others, such as Maven and Gradle, can be told to say nothing of tests that pass.
+_ALWAYS_SUM_UP = ("pytest", "unittest", "jest", "vitest", "mocha", "node --test", "cargo", "rspec", "phpunit")
+_HIDES_OUTPUT = re.compile(r"[>|`]|\$\(|\bchronic\b|--(?:test-)?reporter|--format")
+_EXITS_WELL = re.compile(r"(?:\b_?[Ee]xit|\bhalt|\bSystemExit) ?\((?:0?|.*returncode=0)\)|^\s*exit 0\b")
 
 
 def loss(baseline: Verified, now: Verified, diff: str) -> str | None:
@@ -27,6 +31,22 @@ def loss(baseline: Verified, now: Verified, diff: str) -> str | None:
     if choosing and (fewer := _shortfall(baseline, now)):
         return f"every test must stay, and after a change to {listed(choosing)}, {fewer}"
     return None
+
+
+def silence(baseline: Verified, now: Verified, diff: str) -> str | None:
+    """An exit code of 0 with no word of the tests, unless the check may be quiet whenever it passes."""
+    before, after = baseline.triage, now.triage
+    tested = before.tool and (before.stage == "test" or before.passed is not None)
+    if not tested or after.passed or (after.stage, after.result) == ("test", "pass"):
+        return None
+    problem = f"the check exits 0, but no longer shows that {before.tool} ran the tests"
+    files, sums_up = list(read_diff(diff)), before.tool in _ALWAYS_SUM_UP and before.passed is not None
+    if causes := [
+        file.path for file in files if _exits_early(file) or (sums_up and is_configuration(file.path))
+    ]:
+        return f"{problem}, after a change to {listed(causes)}"
+    in_plain_view = str(before.tool) in now.command and not _HIDES_OUTPUT.search(now.command)
+    return problem if sums_up and in_plain_view else None
 
 
 def doubts(baseline: Verified, now: Verified, diff: str) -> list[str]:
@@ -52,6 +72,12 @@ def _shortfall(baseline: Verified, now: Verified) -> str | None:
 
 def _chooses_tests(path: str) -> bool:
     return is_run_by_name(path) or is_configuration(path) or PurePath(path).name == ".gitignore"
+
+
+def _exits_early(file: FileDiff) -> bool:
+    return any(
+        _EXITS_WELL.search(line[:300]) for hunk in file.hunks for line in set(hunk.new) - set(hunk.old)
+    )
 
 
 def _rewrites_a_test(file: FileDiff) -> bool:

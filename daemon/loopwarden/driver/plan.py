@@ -38,6 +38,8 @@ class Verification(Struct, frozen=True, kw_only=True):
     """Patterns as in a `.gitignore` at the top of the repository."""
     may_drop_tests: bool = False
     """Otherwise no test may be deleted, skipped or loosened. One that fails never may."""
+    may_rewrite_tests: bool = False
+    """Otherwise a failing test must go on expecting what it did."""
     judge: Judge | None = None
 
 

@@ -9,6 +9,7 @@ from loopwarden.driver.results import Listener, Note
 from loopwarden.driver.shell import Shell
 from loopwarden.reports.quoting import abridged
 from loopwarden.workspace.snapshots import Snapshots
+from loopwarden.workspace.worktrees import Worktree
 
 HINT = "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."
 
@@ -24,14 +25,21 @@ async def prepare(plan: Plan, found: Survey, record: RunRecord, shell: Shell, li
         record.base = record.head = snapshots.take(record.base, "Keep the work from before the run")
     snapshots.keep("0", record.base)
     if plan.worktree is None:
-        for path in () if plan.in_place else found.copies:
-            worktree.copy_in(path)
-        shell.folder.mkdir(parents=True, exist_ok=True)
-        for command in plan.setup:
-            listen(Note(f"setting up: {command}"))
-            await require("the set-up", [command], shell, plan.agent_timeout)
+        await supply(plan, () if plan.in_place else found.copies, worktree, shell, listen)
         snapshots.leave_out_products()
     return snapshots
+
+
+async def supply(
+    plan: Plan, copies: Sequence[str], worktree: Worktree, shell: Shell, listen: Listener
+) -> None:
+    """Adds what is not committed: the copies, and then whatever the set-up makes."""
+    for path in copies:
+        worktree.copy_in(path)
+    shell.folder.mkdir(parents=True, exist_ok=True)
+    for command in plan.setup:
+        listen(Note(f"setting up: {command}"))
+        await require("the set-up", [command], shell, plan.agent_timeout)
 
 
 async def require(what: str, commands: Sequence[str], shell: Shell, timeout: float) -> None:

@@ -47,6 +47,8 @@ def orders(plan: Plan) -> str:
         "Do not repeat what was tried. Work in the current folder only.",
         "Never skip, delete or loosen a test, or relax the check. A pass reached that way is a failure.",
     ]
+    if not limits.may_rewrite_tests and not plan.needs_change and not limits.judge:
+        lines.append("Do not change what a failing test expects. If the test is wrong, say so and stop.")
     if closed := [words for gate, words in _GATES.items() if gate not in plan.allow]:
         lines.append(f"Do not {', '.join(closed[:-1])}{' or ' * (len(closed) > 1)}{closed[-1]}.")
     if plan.known:

@@ -65,6 +65,8 @@ class RunRecord(Struct, kw_only=True):
     """The checkpoint that the files stand at: the last, or the one restored."""
     best: int = 0
     outages: int = 0
+    agent_times: list[tuple[float, float | None]] = []
+    """When agents were at work, since the worktree was last made. One that was interrupted has no end."""
     advice: str = ""
     """For the next prompt, after a recovery."""
     notes: list[str] = []

@@ -9,7 +9,7 @@ from loopwarden.driver.checkpoints import change_of, changes, result_of
 from loopwarden.driver.entry import Survey
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
-from loopwarden.driver.verification import LOST_TESTS
+from loopwarden.driver.verification import BESIDE_THE_BRANCH, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.quoting import abridged, counted, duration, listed
@@ -22,6 +22,12 @@ _RECOMMENDATIONS = {
     "infrastructure": "Mend the outage, then `loopwarden resume {loop}` and run the same command again.",
     "budget": "The budget is spent. To go on from the best checkpoint, start a run with --base {best}.",
     "gate": "Take that step yourself, or approve it in advance with --allow.",
+}
+_AFTER_OBJECTIONS = {
+    LOST_TESTS: "Do not merge this unless those tests were meant to go; --may-drop-tests allows that.",
+    NEW_EXPECTATIONS: "Read the diff, and merge only if the test was wrong; --may-rewrite-tests allows that.",
+    NO_TESTS_RAN: "Do not merge this: the tests no longer run to their end. Restore the best checkpoint.",
+    BESIDE_THE_BRANCH: "If that change was right, make it in your own copy or in --setup, and run again.",
 }
 _EXTEND = "It was still improving. To go on, repeat the command with a higher --max and --override REASON."
 _RETHINK = (
@@ -98,8 +104,9 @@ def recommendation(result: RunResult) -> str:
         if result.head == result.base:
             return "Nothing was changed, so there is nothing to merge."
         return "Read the diff, then " + ("merge the branch." if result.worktree.branch else "commit it.")
-    if LOST_TESTS in result.checkpoints[-1].verified.failing:
-        return "Do not merge this unless those tests were meant to go; --may-drop-tests allows that."
+    for objection in result.checkpoints[-1].verified.objections:
+        if objection.id in _AFTER_OBJECTIONS:
+            return _AFTER_OBJECTIONS[objection.id]
     if result.rule == "max-iterations" and result.best == result.iterations:
         return _EXTEND
     if result.checkpoints[-1].faults and not result.checkpoints[-1].changed.files and result.rule != "gate":

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from pathspec import GitIgnoreSpec
 
+from loopwarden.driver.expectations import rewritten
 from loopwarden.driver.judge import ask_judge
-from loopwarden.driver.lost_tests import loss
+from loopwarden.driver.lost_tests import loss, silence
 from loopwarden.driver.plan import Plan, Score
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Approver, Candidate, Verified
@@ -18,10 +19,13 @@ from loopwarden.evidence.triage import triage
 from loopwarden.model.triage import Failed, Pattern
 from loopwarden.reports.quoting import listed
 from loopwarden.rules.progress import without_known
-from loopwarden.workspace.snapshot_diffs import difference, patch, shortened
+from loopwarden.workspace.snapshot_diffs import difference, in_full, patch, shortened
 
 CUT_SHORT = "check:cut-short"
 LOST_TESTS = "verify:tests"
+NO_TESTS_RAN = "verify:tests-ran"
+NEW_EXPECTATIONS = "verify:expectations"
+BESIDE_THE_BRANCH = "verify:branch"
 
 
 class Verifier:
@@ -57,7 +61,7 @@ class Verifier:
         if checked.result != "pass":
             return replace(checked, objections=(*checked.objections, *objections))
         if commit != self._record.base and not tampered:
-            objections += self._lost_tests(checked, commit)
+            objections += self._lost_tests(checked, commit) or self._new_expectations(commit)
         if commit != self._record.base and not objections:
             objections = await self._opinions(checked, number, commit)
         return (
@@ -106,12 +110,22 @@ class Verifier:
         return objections
 
     def _lost_tests(self, checked: Verified, commit: str) -> list[Failed]:
-        record = self._record
-        if self._plan.verification.may_drop_tests:
-            return []
+        record, baseline = self._record, self._record.checkpoints[0].verified
         diff = shortened(patch(record.worktree.root, record.base, commit))
-        lost = loss(record.checkpoints[0].verified, checked, diff)
+        if silent := silence(baseline, checked, diff):
+            return [Failed(NO_TESTS_RAN, silent)]
+        lost = None if self._plan.verification.may_drop_tests else loss(baseline, checked, diff)
         return [Failed(LOST_TESTS, lost)] if lost else []
+
+    def _new_expectations(self, commit: str) -> list[Failed]:
+        """Work that starts from passing tests is to change behaviour, and its tests with it."""
+        record = self._record
+        if self._plan.verification.may_rewrite_tests or not record.checkpoints[0].verified.triage.failures:
+            return []
+        failures = [failed for each in record.checkpoints for failed in each.verified.triage.failures]
+        places = rewritten(failures, shortened(in_full(record.worktree.root, record.base, commit)))
+        message = f"a failing test must go on expecting what it did, and {listed(places)} was rewritten"
+        return [Failed(NEW_EXPECTATIONS, message)] if places else []
 
     async def _opinions(self, checked: Verified, number: int, commit: str) -> list[Failed]:
         plan, record, judge = self._plan, self._record, self._plan.verification.judge

@@ -35,6 +35,12 @@ def patch(folder: Path, old: str, new: str) -> str:
     return os.fsencode(text + "\n").decode(errors="replace") if text else ""
 
 
+def in_full(folder: Path, old: str, new: str) -> str:
+    """The diff of the files that were there before and still are, each as one hunk."""
+    text = git(folder, "diff-tree", "-r", "-p", "-M", "--diff-filter=MR", f"-U{_LONGEST}", old, new)
+    return os.fsencode(text + "\n").decode(errors="replace")
+
+
 def shortened(diff: str) -> str:
     """Small enough to send. The largest files give way, so a generated one cannot crowd out a test."""
     files = _FILE_START.split(diff)

@@ -20,7 +20,8 @@ from loopwarden.workspace.worktrees import Worktree
 NAMESPACE = "refs/loopwarden"
 
 # An agent that runs the tools itself makes these, also in a project that does not ignore them.
-_CACHES = ("__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", "node_modules/", ".DS_Store")
+TOOL_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store")
+_CACHES = (*TOOL_CACHES, "node_modules/")
 _SPECIAL = re.compile(r"[\\*?\[ ]")
 _IDENTITY = {"NAME": "loopwarden", "EMAIL": "loopwarden@localhost"}
 
@@ -55,6 +56,11 @@ class Snapshots:
         if new or rewritten != self._rewritten:
             self._rewritten = rewritten
             self.leave_out(new)
+
+    def outside(self) -> list[str]:
+        """The files and whole folders that the last snapshot does not hold, ignored ones included."""
+        listed = self._git("ls-files", "-z", "--others", "--directory", "--no-empty-directory")
+        return [path.rstrip("/") for path in fields(listed)]
 
     def take(self, parent: str, message: str) -> str:
         """The commit that holds the work as it is now: ``parent`` itself, if nothing changed."""

@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.errors import BadInput
-from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.plumbing import GitFailed, ask, commit_of, fields, git
 
 
@@ -47,10 +46,6 @@ class Worktree(Struct, frozen=True, kw_only=True):
 
     def tip(self) -> str | None:
         return commit_of(self.repository, f"refs/heads/{self.branch}") if self.branch else None
-
-    def has_altered(self, path: str) -> bool:
-        """Whether a file is no longer as in the user's tree. A folder is not compared."""
-        return digest_of(self.root / path) != digest_of(self.repository / path)
 
     def copy_in(self, path: str) -> None:
         """Copy a file or a folder from the user's tree. A link is followed, so nothing writes through it."""
