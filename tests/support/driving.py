@@ -6,11 +6,17 @@ import shlex
 import sys
 from pathlib import Path
 
+from loopwarden.locations import program
 from tests.support.repos import make_repo
 
 PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q"
 REPLAY = "cat result; grep -q ' failed' result && exit 1; exit 0"
 """A check that costs nothing: it prints the file `result`, which `printed` writes as pytest would."""
+MAY_PUSH = (
+    """printf '{"type": "intent", "command": "git push", "loop": "%s"}' "$LOOPWARDEN_LOOP" """
+    f"| {shlex.join(program())} emit --json | grep -q 'deny.: *false'"
+)
+"""An agent's shell line that asks as a hook would, and succeeds if the push is allowed."""
 
 TESTS = """\
 import cart

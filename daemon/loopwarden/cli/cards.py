@@ -48,7 +48,7 @@ def card() -> None:
 def new(name: str, archetype: str, as_json: bool) -> None:
     """Start a card from its archetype's example; NAME stands for loops/NAME.toml."""
     path = Path(name) if name.endswith(".toml") else Path("loops", f"{name}.toml")
-    title = re.sub(r"[^A-Za-z0-9_.-]+", "-", path.stem).strip("_.-")[:64] or "card"
+    title = re.sub(r"[^\w.-]+", "-", path.stem).strip("_.-")[:64] or "card"
     text = (shipped("config") / "cards" / f"{EXAMPLES[archetype]}.toml").read_text()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -51,6 +51,7 @@ def test_an_example_loads_is_runnable_and_has_a_prompt(repo, archetype):
         ("max = 5", "max = 5\nmaxx = 1", "stop.maxx: unknown key; the nearest is `max`"),
         ("max = 5", "max = true", "stop.max: it should be a valid integer"),
         ('"The tests pass."', '" "', "goal: it is empty"),
+        ('"green-tests"', '"green tests"', "name: 'green tests' is not a name"),
         ("[exit]", "[exit", "it is not TOML"),
         ("pytest -q", "CI=1 pytets -q", "exit.check: `pytets` was not found"),
         ("pytest -q", "pytest 'a", "exit.check: the shell cannot read it"),

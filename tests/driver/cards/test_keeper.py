@@ -84,3 +84,30 @@ def test_wakes_for_one_loop_merge_and_one_that_was_cut_short_comes_first(tmp_pat
     assert wakes.take().sha == "3"
     wakes.finish()
     assert wakes.take() is None
+
+
+def test_a_review_fires_only_the_daemon_that_has_the_card_and_also_if_that_was_down(desk, serve, redis_url):
+    here, other = (serve(f'[redis]\nurl = "{redis_url}"') for _ in range(2))
+    trigger = {"kind": "event", "on": "review", "loops": "acme/shop#*"}
+    desk.write("watch", "echo >made", approve=False, iteration=MADE, trigger=trigger)
+    Approvals(here.state_dir).grant(read_card(desk.path))
+    here.stop()
+    about = {"loop": "forge.invalid/acme/shop#7", "sha": "a" * 40}
+    review = {"type": "review", "result": "changes_requested", "findings": ["Name the constant"]}
+    other.client.emit([{"type": "commit", "branch": "claude/tax", **about}, review | about])
+    here.start()
+    wait_for(lambda: desk.state.runs)
+    assert "Name the constant" in desk.prompt(1)
+    assert (starts(desk.folder), (other.state_dir / "runs").exists()) == (1, False)
+
+
+def test_a_run_that_the_daemons_end_cut_short_is_carried_on_by_the_next(desk, serve):
+    daemon = serve()
+    turns = ['echo $$ >"$here/p"; mv "$here/p" "$here/pid"; sleep 600', "echo >made"]
+    desk.write("convergence", turns, approve=False, exit=MADE, trigger={"kind": "self-paced"})
+    assert daemon.run("card", "approve", desk.path).returncode == 0
+    wait_for((desk.folder / "pid").exists)
+    daemon.stop()
+    daemon.start()
+    wait_for(lambda: desk.state.status == "done")
+    assert (desk.state.attempts, desk.state.counters.iterations, alive(desk.folder / "pid")) == (1, 1, False)

@@ -1,5 +1,4 @@
 import asyncio
-import shlex
 
 import pytest
 
@@ -8,13 +7,11 @@ from loopwarden.driver.cards.reading import read_card
 from loopwarden.driver.cards.review import look_back
 from loopwarden.driver.cards.wakes import Wake
 from loopwarden.errors import BadInput
-from loopwarden.locations import program
-from tests.support.driving import starts
+from tests.support.driving import MAY_PUSH, starts
 from tests.support.repos import commit, git
 from tests.support.waiting import eventually
 
 MADE = {"check": "test -f made"}
-PROGRAM = shlex.join(program())
 
 
 async def test_an_unapproved_or_changed_card_runs_nothing(desk):
@@ -60,9 +57,7 @@ async def test_a_person_has_the_last_word_where_the_card_asks_for_one(desk):
 
 
 async def test_a_gate_that_a_person_approves_lets_the_run_go_on(desk):
-    intent = '{"type": "intent", "command": "git push", "loop": "%s"}'
-    emit = f"printf '{intent}' \"$LOOPWARDEN_LOOP\" | {PROGRAM} emit --json"
-    desk.write("convergence", f"{emit} | grep -q 'deny\": *false' && echo >made", exit=MADE)
+    desk.write("convergence", f"{MAY_PUSH} && echo >made", exit=MADE)
     assert (await desk.run()).rule == "gate"
     assert look_back(desk.state, read_card(desk.path).card).gates == {"push": 1}
     desk.answer("approve")

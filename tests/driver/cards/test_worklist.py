@@ -4,11 +4,14 @@ import shutil
 import pytest
 
 from loopwarden.driver.cards.approvals import Approvals, NotApproved
+from loopwarden.driver.cards.plans import item_plan
 from loopwarden.driver.cards.reading import AtWork, read_card
 from loopwarden.driver.cards.review import look_back
 from loopwarden.driver.cards.running import sit
+from loopwarden.driver.cards.state import Attempt, Item
 from loopwarden.errors import BadInput
-from tests.support.driving import PYTEST, json_of, starts
+from loopwarden.rules.progress import is_known
+from tests.support.driving import MAY_PUSH, PYTEST, REPLAY, json_of, printed, starts
 from tests.support.repos import commit, git
 from tests.support.waiting import eventually, wait_for
 
@@ -161,3 +164,32 @@ async def test_changing_the_card_ends_a_list_before_its_next_item(desk):
     with pytest.raises(NotApproved, match="has changed"):
         await desk.run()
     assert desk.statuses() == {"a": "done", "b": "pending"}
+
+
+async def test_an_item_that_meets_a_gate_waits_for_it_and_the_rest_go_on(desk):
+    burn_down(desk, ["a", "b"], [f"{MAY_PUSH} && {MAKES_IT}", MAKES_IT, f"{MAY_PUSH} && {MAKES_IT}"])
+    await desk.run()
+    assert ([item["kind"] for item in desk.inbox()], desk.files()) == (["gate"], {"b"})
+    desk.answer("approve")
+    assert (await desk.run()).verdict == "done"
+
+
+async def test_items_that_undo_each_other_are_blocked_and_do_not_come_back_for_ever(desk):
+    commit(desk.repo, printed("a"))
+
+    # For an item, any change passes: only the exit check sees what that broke.
+    check = f'[ -z "$LOOPWARDEN_ITEM" ] || {{ git diff --quiet HEAD; exit $((1 - $?)); }}; {REPLAY}'
+    desk.write("burn-down", [printed("b"), printed("a")] * 2, exit={"check": check})
+    assert (await desk.run()).exit_code == 3
+    assert "done twice" in desk.inbox()[0]["summary"]
+    assert starts(desk.folder) == 4
+
+
+def test_a_failure_among_a_thousand_leaves_the_others_out_within_the_limit(desk):
+    ids = [f"tests/test_module_{n // 50}.py::test_number_{n}" for n in range(1000)]
+    own = ids.pop(12)
+    burn_down(desk, [])
+    plan = item_plan(read_card(desk.path), Item(id=own, failure=True), Attempt(name="a", known=ids))
+    assert len("".join(plan.known)) < 1000
+    assert not is_known(own, plan.known)
+    assert all(is_known(each, plan.known) for each in ids)

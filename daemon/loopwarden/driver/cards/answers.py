@@ -1,6 +1,6 @@
 """What a person's answers in the inbox do to a list or a search."""
 
-from loopwarden.driver.cards.sitting import Ending, Sitting
+from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting
 from loopwarden.driver.cards.state import Counters, Item, Question
 from loopwarden.engine.inbox import Answer, gate_in
 from loopwarden.model.outcomes import Verdict
@@ -8,8 +8,8 @@ from loopwarden.model.outcomes import Verdict
 _ITEM_SUMMARY_END = " is blocked: "
 
 
-async def take_answers(sitting: Sitting) -> bool:
-    """Whether there is work to carry on."""
+async def held_back(sitting: Sitting) -> Ending | None:
+    """Acts on the answers that have come. Gives an ending if this start can do no work."""
     state, goes_on = sitting.state, False
     for question, answer in await sitting.answers():
         state.questions.remove(question)
@@ -19,14 +19,13 @@ async def take_answers(sitting: Sitting) -> bool:
         elif (item := state.item(question.item)) and item.status == "blocked":
             _for_an_item(item, question, answer)
     sitting.save()
-    return goes_on or state.attempt is not None or state.status == "running"
-
-
-def still_waiting(sitting: Sitting) -> Ending | None:
-    """A blocked item holds up no other. Any other question holds up all."""
-    for question in sitting.state.questions:
+    if sitting.only_carries_on and not (goes_on or state.attempt or state.status == "running"):
+        return NOTHING_TO_CARRY_ON
+    # A blocked item holds up no other. Any other question holds up all.
+    for question in state.questions:
         if question.item is None:
             return Ending(Verdict.ESCALATE, f"it still waits for a person: {question.asked.summary}")
+    state.status = "running"
     return None
 
 

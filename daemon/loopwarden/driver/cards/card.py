@@ -1,5 +1,6 @@
 """What a Loop Card says. docs/loop-cards.md describes each key for users."""
 
+import re
 import shlex
 from typing import Annotated, Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from loopwarden.model.events import Gate, OnStall
 from loopwarden.settings.schedules import TimingSettings
-from loopwarden.settings.section import Duration, PartName, Section
+from loopwarden.settings.section import Duration, Section
 from loopwarden.settings.timetable import Timetable
 
 Archetype = Literal["convergence", "burn-down", "discovery", "pipeline", "watch"]
@@ -21,6 +22,15 @@ def _said(text: str) -> str:
     return text
 
 
+def _named(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", text):
+        raise ValueError(
+            f"{text!r} is not a name; use up to 64 letters, digits, `-`, `_` or `.`, and no space"
+        )
+    return text
+
+
+Name = Annotated[str, AfterValidator(_named)]
 Text = Annotated[str, AfterValidator(_said)]
 Texts = Annotated[
     tuple[Text, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
@@ -55,7 +65,7 @@ class Iteration(Section):
 
 
 class Stage(Section):
-    name: PartName
+    name: Name
     prompt: Text
     check: Text
     agent: Words | None = None
@@ -142,7 +152,7 @@ class Isolation(Section):
 
 
 class Card(Section):
-    name: PartName
+    name: Name
     version: Number
     archetype: Archetype
     goal: Text

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from loopwarden.driver.agent import outage_in, take_turn
-from loopwarden.driver.cards.answers import still_waiting, take_answers
+from loopwarden.driver.cards.answers import held_back
 from loopwarden.driver.cards.bench import Bench, open_bench
 from loopwarden.driver.cards.plans import ITEM_VARIABLE, as_data, paragraphs
-from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting
+from loopwarden.driver.cards.sitting import Ending, Sitting
 from loopwarden.driver.cards.state import Counters, Finding, RunEntry
 from loopwarden.driver.hooking import launch_of
 from loopwarden.driver.plan import Plan
@@ -35,12 +35,8 @@ def round_prompt(plan: Plan, findings: Sequence[Finding]) -> str:
 
 
 async def run_discovery(sitting: Sitting) -> Ending:
-    goes_on = await take_answers(sitting)
-    if sitting.only_carries_on and not goes_on:
-        return NOTHING_TO_CARRY_ON
-    if waiting := still_waiting(sitting):
-        return waiting
-    sitting.state.status = "running"
+    if held := await held_back(sitting):
+        return held
     bench = await open_bench(sitting)
     enough = sitting.file.card.exit.quiet_rounds or 1
     while not (standing := await bench.report(done=bench.current.quiet >= enough)).verdict.halts:

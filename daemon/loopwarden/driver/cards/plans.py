@@ -1,6 +1,8 @@
 """From a card to the driver's plans. Other people's text enters only quoted, or as a variable."""
 
 import os
+import re
+import textwrap
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -10,7 +12,6 @@ from loopwarden.driver.cards.reading import CardFile
 from loopwarden.driver.cards.state import Attempt, Counters, Item
 from loopwarden.driver.cards.wakes import Wake
 from loopwarden.driver.plan import Judge, Plan, Score, Verification
-from loopwarden.evidence.text import one_line
 from loopwarden.model.events import Budget
 from loopwarden.reports.quoting import abridged, fenced
 
@@ -102,7 +103,9 @@ def item_plan(file: CardFile, item: Item, attempt: Attempt) -> Plan:
 
 
 def attempt_name(item: Item, number: int) -> str:
-    return f"{one_line(item.id[-24:], 40)} {number}"
+    """The end of an id says most, and a branch has room for little."""
+    words = textwrap.wrap(" ".join(reversed(re.findall("[a-z0-9]+", item.id.lower()))), 24) or ["item"]
+    return " ".join([*reversed(words[0].split()), str(number)])
 
 
 def budget_left(card: Card, spent: Counters, shares: int = 1) -> Budget | None:

@@ -15,8 +15,7 @@ from loopwarden.driver.cards.card import Card
 from loopwarden.driver.cards.coherence import contradictions
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.locations import decode_text
-from loopwarden.settings.loading import cause_of as cause_of
-from loopwarden.settings.loading import spelt as spelt
+from loopwarden.settings.loading import cause_of, spelt
 from loopwarden.workspace.places import Places, real_path
 
 _LARGEST = 2**20

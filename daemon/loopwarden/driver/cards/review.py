@@ -75,7 +75,7 @@ def look_back(state: CardState, card: Card | None) -> Review:
         done=len(state.having("done")),
         cost=state.counters,
         blocked={
-            item.id: one_line(item.evidence or "".join(item.notes[-1:]), 200)
+            item.id: one_line(item.evidence.partition("\n")[0] or "".join(item.notes[-1:]), 200)
             for item in state.having("blocked")
         },
         failures={name: count for name, count in failures.most_common(_SHOWN) if count > 1},
@@ -108,7 +108,7 @@ def review_report(review: Review) -> str:
 
 def _prompt_lines(state: CardState, failures: Counter[str], card: Card | None) -> list[Proposal]:
     prompt = card.iteration.prompt.strip() if card else ""
-    causes = Counter(entry.rule or "" for entry in state.runs) + failures
+    causes = Counter(rule for entry in state.runs for rule in entry.rules) + failures
     lines = {
         line: f"`{cause}` came {counted(causes[cause], 'time')}"
         for cause, line in _LINES.items()
@@ -152,6 +152,7 @@ def state_of_run(record: RunRecord, summary: str, spent: Counters) -> CardState:
         summary=summary,
         spent=spent,
         best=record.best,
+        rules=[each.rule for each in points if each.rule],
         failing=[each.verified.failing for each in points[1:]],
     )
     return CardState(card=record.id, counters=spent, runs=[entry])

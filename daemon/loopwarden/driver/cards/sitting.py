@@ -40,6 +40,8 @@ class Ending(Struct, frozen=True):
     summary: str
     rule: str | None = None
     result: RunResult | None = None
+    output: str = ""
+    """Of an exit check that fails."""
 
     @property
     def exit_code(self) -> int:
@@ -98,6 +100,7 @@ class Sitting:
             summary=result.summary,
             spent=spent,
             best=result.best,
+            rules=[each.rule for each in result.checkpoints if each.rule],
             failing=[each.verified.failing[:20] for each in result.checkpoints[1:]],
             report=result.report,
         )

@@ -94,6 +94,8 @@ class RunEntry(Struct, kw_only=True):
     summary: str = ""
     spent: Counters
     best: int = 0
+    rules: list[str] = []
+    """Those that fired on the way."""
     failing: list[list[str]] = []
     """After each iteration."""
     report: str | None = None

@@ -48,7 +48,8 @@ async def work_on(bench: Bench, item: Item, allowed: int) -> Ending | None:
     item.tries += max(1, result.iterations)
     item.evidence = _evidence(result)
     if item.tries >= TRIES or result.rule == "gate":
-        await block(bench, item, result.summary, result)
+        why = result.summary if result.rule != "max-iterations" else "its try and its retry both failed"
+        await block(bench, item, why, result)
     else:
         bench.count("nothing", f"a try at {item.id} failed")
         await sitting.put_aside(result, "the item is tried once more")
@@ -125,12 +126,11 @@ async def block(bench: Bench, item: Item, why: str, result: RunResult | None) ->
     sitting.state.attempt, item.status = None, "blocked"
     item.note(f"blocked: {why}")
     bench.count("blocked", f"{item.id} is blocked")
-    failed = "" if gated or result is None else "it failed its try and its retry; "
     asked = InboxItem(
         id=item_id(bench.record.id, item.id, sitting.state.attempts),
         kind="gate" if gated else "blocked",
         loop=result.loop if result else bench.record.loop,
-        summary=f"{sitting.file.card.name}: {one_line(item.id, 200)} is blocked: {failed}{why}",
+        summary=f"{sitting.file.card.name}: {one_line(item.id, 200)} is blocked: {why}",
         evidence=[item.evidence],
         actions=["approve", "retry", "dismiss"] if gated else ["retry", "dismiss"],
         report=result.report if result else None,

@@ -1,6 +1,7 @@
 """A card in words: what it would run, its loop prompt, and how a start of it ended."""
 
 import shlex
+import textwrap
 
 from loopwarden.driver.cards.card import Card
 from loopwarden.driver.cards.checking import commands_of
@@ -98,7 +99,8 @@ def ending_report(file: CardFile, state: CardState, ending: Ending) -> str:
     if state.branch and file.card.has_list:
         rows += [("Branch", state.branch), ("See", f"loopwarden diff {state.branch}")]
     rows += [("State", str(file.state_file)), ("Look back", f"loopwarden review {file.card.name}")]
-    return paragraphs(final_report(ending.result) if ending.result else ending.summary, table(rows))
+    report = final_report(ending.result) if ending.result else ending.summary
+    return paragraphs(report, textwrap.indent(ending.output, "| ", bool), table(rows))
 
 
 def _budget_of(card: Card) -> list[str]:

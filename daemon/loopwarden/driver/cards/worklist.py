@@ -3,29 +3,25 @@
 import tempfile
 from pathlib import Path
 
-from loopwarden.driver.cards.answers import still_waiting, take_answers
+from loopwarden.driver.cards.answers import held_back
 from loopwarden.driver.cards.bench import Bench, open_bench
 from loopwarden.driver.cards.checking import findings_file
-from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting
+from loopwarden.driver.cards.sitting import Ending, Sitting
 from loopwarden.driver.cards.state import Question, load_state
 from loopwarden.driver.cards.tries import TRIES, block, work_on
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.results import Verified
 from loopwarden.engine.inbox import InboxItem, item_id
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import counted, last_words
+from loopwarden.reports.quoting import abridged, counted, last_words
 
 PILOT_ITERATIONS = 3
 """An item is never cut in two, so a retry can make it one more."""
 
 
 async def run_list(sitting: Sitting) -> Ending:
-    goes_on = await take_answers(sitting)
-    if sitting.only_carries_on and not goes_on:
-        return NOTHING_TO_CARRY_ON
-    if waiting := still_waiting(sitting):
-        return waiting
-    sitting.state.status = "running"
+    if held := await held_back(sitting):
+        return held
     bench = await open_bench(sitting)
     if sitting.state.attempt is None:  # or else the worktree holds half an iteration
         await _gather(bench)
@@ -93,9 +89,11 @@ async def _conclude(bench: Bench) -> Ending | None:
     if done:
         return await bench.end(Ending(Verdict.DONE, f"the list is finished: {state.tally()}"))
     summary = f"nothing more can be done: {state.tally()}"
-    if checked.result != "pass":
-        summary += f"; `{checked.command}` fails:\n{last_words(checked.output)}"
-    return await bench.end(Ending(Verdict.ESCALATE if state.questions else Verdict.STOP, summary))
+    verdict = Verdict.ESCALATE if state.questions else Verdict.STOP
+    if checked.result == "pass":
+        return await bench.end(Ending(verdict, summary))
+    output = abridged(checked.output, 2000)
+    return await bench.end(Ending(verdict, f"{summary}; `{checked.command}` fails", output=output))
 
 
 async def _enlist_failures(bench: Bench, checked: Verified) -> bool:
