@@ -43,8 +43,10 @@ def issue(host: Host, purpose: Purpose, now: float) -> str:
 
 
 def is_authorized(request: web.Request) -> bool:
-    if request.path in _OPEN_PATHS or request.path.startswith(_OPEN_PREFIXES):
-        return True
+    return request.path in _OPEN_PATHS or request.path.startswith(_OPEN_PREFIXES) or is_signed_in(request)
+
+
+def is_signed_in(request: web.Request) -> bool:
     host = request.app[HOST]
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token_of(host)):

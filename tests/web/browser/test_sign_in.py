@@ -42,7 +42,7 @@ def test_the_printed_link_signs_in_with_no_settings_and_leaves_no_secret_behind(
     daemon, page, asked, complaints = serve(), new_page(), [], []
     daemon.client.emit([EDIT])
     page.on("request", lambda request: asked.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
+    page.on("console", lambda message: complaints.append((message.location["url"], message.text)))
     link = daemon.run("dashboard").stdout.strip()
     page.goto(link)
     expect(page.locator("a.row")).to_contain_text("secret-project")
@@ -55,7 +55,8 @@ def test_the_printed_link_signs_in_with_no_settings_and_leaves_no_secret_behind(
     assert token not in link + remembered
     assert ticket not in remembered
     assert all(url.startswith(daemon.url) for url in asked)
-    assert complaints == []
+    # The page itself comes with a 401, since the browser cannot sign in before it has the page.
+    assert all(url.partition("#")[0] == page.url and "401" in text for url, text in complaints), complaints
 
 
 def test_without_the_token_there_is_only_the_form(serve, new_page, expect):

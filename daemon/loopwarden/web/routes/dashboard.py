@@ -11,7 +11,7 @@ from aiohttp import web
 from loopwarden.errors import Unreachable
 from loopwarden.settings.root import split_address
 from loopwarden.store.protocol import StoreDown
-from loopwarden.web.access import LIFETIMES, SIGN_IN_PATH, is_authorized, issue
+from loopwarden.web.access import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue
 from loopwarden.web.changes import changes
 from loopwarden.web.context import HOST, Host, NotFound, answer, is_local, local_only
 
@@ -42,8 +42,11 @@ _LOOPBACKS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @routes.get("/")
-async def page(_request: web.Request) -> web.Response:
-    return _file("index.html")
+async def page(request: web.Request) -> web.Response:
+    response = _file("index.html")
+    if not (is_local(request) or is_signed_in(request)):
+        response.set_status(401)  # a browser still shows the page, which then signs in
+    return response
 
 
 @routes.get(r"/dashboard/{name:(?:[a-z]+/)?[a-z-]+\.(?:css|js|svg)}")
