@@ -12,6 +12,7 @@ from loopwarden.model.events import Edit, Event
 from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Dismissal
 from loopwarden.model.parsing import event_lines, parse_event
+from loopwarden.sources import forge_resets
 from loopwarden.web.context import answer, is_local, runtime_of
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places
@@ -31,7 +32,10 @@ async def take_events(request: web.Request) -> web.Response:
     if is_local(request):
         for event in events:
             _fill_in_digest(event, runtime.part(Places))
-    return answer({"outcomes": await runtime.engine.offer(*events)})
+    outcomes = await runtime.engine.offer(*events)
+    if is_local(request):
+        await forge_resets.pass_on(runtime, events, outcomes)
+    return answer({"outcomes": outcomes})
 
 
 def _split(body: bytes, as_lines: bool) -> list[bytes]:
