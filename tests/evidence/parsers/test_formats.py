@@ -148,3 +148,16 @@ def test_a_build_that_breaks_after_its_tests_passed_fails():
     )
     assert answer.result == "fail"
     assert "3 violations" in answer.failures[0].message
+
+
+def test_pytest_names_a_called_function_without_its_address():
+    output = """\
+=================================== FAILURES ===================================
+__________________________________ test_total __________________________________
+E       assert 41 == 42
+E        +  where 41 = <function total at 0x7f7b8fca0360>([40, 2])
+E        +    where <function total at 0x7f7b8fca0360> = cart.total
+1 failed in 0.13s
+"""
+
+    assert triage(output, exit_code=1).failures[0].message.endswith("where 41 = total([40, 2])")

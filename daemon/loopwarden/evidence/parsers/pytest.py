@@ -37,6 +37,9 @@ _REFUSED = (
     r"|not found: \S+::)"
 )
 _INNER_RUN = r"(?:-+ Captured stdout \w+ -+\n|\S+::\S+ )=+ test session starts"
+# An assertion's explanation spells out the address of each function that it calls.
+_FUNCTION = re.compile(r"<function ([\w.]+) at 0x[0-9a-f]+>(?=\()")
+_NAMES = re.compile(r"\+ +(?:where|and) +<function [\w.]+ at 0x[0-9a-f]+> = [\w.]+$")
 _CONFTEST = r"ImportError while loading conftest '.*$"
 
 
@@ -97,7 +100,10 @@ def _details(text: str) -> dict[str, list[Finding]]:
         for heading, body in sections(_HEADING, content, until=r"-+ Captured .* -+$"):
             name = heading[2].removeprefix("[doctest] ")
             raised = each(r"E(?: +(.*))?$", body)
-            message = gist("\n".join(line[1] or "" for line in raised) or "\n".join(body.split("\n")[-4:]))
+            said = _FUNCTION.sub(
+                r"\1", "\n".join(line[1] or "" for line in raised if not _NAMES.match(line[1] or ""))
+            )
+            message = gist(said or "\n".join(body.split("\n")[-4:]))
             source = body.rfind("\n", 0, raised[0].start()) if raised else 0
             if marked := each(r"> +(.*)", body):
                 message = with_source(message, marked[-1][1])
