@@ -1,5 +1,10 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 
+from loopwarden.cli.main import main
 from loopwarden.driver.drive import drive
 from loopwarden.driver.plan import Plan
 from loopwarden.settings import Settings
@@ -21,7 +26,24 @@ def daemon(tmp_path_factory):
 
 @pytest.fixture
 def settings(daemon):
-    return Settings(state_dir=daemon.state_dir)
+    yield Settings(state_dir=daemon.state_dir)
+    # Each start reads the records of all earlier runs.
+    shutil.rmtree(daemon.state_dir / "runs", ignore_errors=True)
+
+
+@pytest.fixture
+def typed(daemon, monkeypatch, capfd):
+    """As `daemon.run`, in this process, which saves each command the start of Python and its imports."""
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(daemon.config))
+
+    def run(*arguments, cwd):
+        monkeypatch.chdir(cwd)
+        monkeypatch.setattr(sys, "argv", ["loopwarden", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return subprocess.CompletedProcess(arguments, ended.value.code, *capfd.readouterr())
+
+    return run
 
 
 @pytest.fixture

@@ -146,7 +146,9 @@ async def test_a_set_up_that_cannot_be_repeated_costs_no_file_and_no_pass(play, 
 
 
 @pytest.mark.parametrize(("allowed", "verdict"), [(False, "stop"), (True, "done")])
-async def test_a_failing_test_expects_another_value_only_if_that_is_allowed(play, project, allowed, verdict):
+async def test_a_failing_test_expects_another_value_only_if_that_is_allowed(
+    play, project, daemon, allowed, verdict
+):
     tests = "def test_total():\n" + "    order.add()\n" * 9 + "    assert total == 42\n"
     commit(project, {"test_cart.py": tests})
     turn = GREEN | {"test_cart.py": tests.replace("42", "41")}
@@ -154,7 +156,12 @@ async def test_a_failing_test_expects_another_value_only_if_that_is_allowed(play
     result = await play(turn, verification=Verification(may_rewrite_tests=allowed))
 
     assert (result.verdict, result.best) == (verdict, int(allowed))
-    assert allowed or "test_total in test_cart.py was rewritten" in final_report(result)
+    if not allowed:
+        assert "test_total in test_cart.py was rewritten" in final_report(result)
+        package = daemon.client.get("/v1/report", loop=result.loop)
+        assert "passes, but the run refused that" in package["markdown"]
+        assert "Decide whether the test or the code is wrong" in package["prompt"]
+        assert [package["package"]["pattern"][part] for part in ("best", "fixed", "broken")] == [None, [], []]
 
 
 async def test_an_agent_that_silences_the_tests_is_told_and_can_still_mend_them(play, tmp_path):
@@ -228,12 +235,13 @@ async def test_a_check_that_hangs_is_a_failure_that_the_agent_is_told_of(play, t
 
 
 async def test_a_flood_of_output_is_ended(play, monkeypatch):
-    monkeypatch.setattr(shell, "FLOOD_MEGABYTES", 1)
+    monkeypatch.setattr(shell, "FLOOD_MEGABYTES", 0.05)
+    flood = "yes $(seq 100)"
 
-    report = final_report(await play("yes", check="yes", agent_timeout=20, check_timeout=20))
+    report = final_report(await play(flood, check=flood, agent_timeout=20, check_timeout=20))
 
     assert "the agent flooded its output" in report
-    assert "`yes` flooded its output" in report
+    assert f"`{flood}` flooded its output" in report
 
 
 async def test_a_gate_ends_the_agent_while_it_works(play, daemon, tmp_path):

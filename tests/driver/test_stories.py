@@ -59,8 +59,8 @@ def test_an_agent_that_converges_leaves_a_branch_that_passes_and_the_users_tree_
         assert told in second
 
 
-def test_an_agent_that_changes_nothing_is_stopped_after_one_iteration(daemon, tmp_path):
-    done = daemon.run(*command(agent(tmp_path, "echo All fixed."), "--json"), cwd=shop(tmp_path, total=41))
+def test_an_agent_that_changes_nothing_is_stopped_after_one_iteration(typed, tmp_path):
+    done = typed(*command(agent(tmp_path, "echo All fixed."), "--json"), cwd=shop(tmp_path, total=41))
 
     result = json_of(done)
     assert (done.returncode, result["rule"], result["iterations"]) == (2, "same-failure", 1)
@@ -76,21 +76,21 @@ async def test_an_agent_that_oscillates_is_stopped(play, tmp_path):
     assert (result.exit_code, result.rule, result.iterations) == (2, "oscillation", 2)
 
 
-def test_an_agent_that_makes_things_worse_is_escalated_and_the_best_is_restored_on_request(daemon, tmp_path):
+def test_an_agent_that_makes_things_worse_is_escalated_and_the_best_is_restored_on_request(typed, tmp_path):
     repo = shop(tmp_path, total=41, tax=6)
-    done = daemon.run(*command(agent(tmp_path, cart(tax=6), cart(1, 1, 1)), "--json"), cwd=repo)
+    done = typed(*command(agent(tmp_path, cart(tax=6), cart(1, 1, 1)), "--json"), cwd=repo)
     result = json_of(done)
     assert (done.returncode, result["rule"], result["best"]) == (3, "degradation", 1)
     root, branch = Path(result["worktree"]["root"]), result["worktree"]["branch"]
     write(root, {"idea.txt": "a person's\n"})
 
-    restored = json_of(daemon.run("restore", "--best", "--json", cwd=repo))
+    restored = json_of(typed("restore", "--best", "--json", cwd=repo))
 
     assert (root / "cart.py").read_text() == cart(tax=6)["cart.py"]
     assert git(repo, "diff", branch, result["checkpoints"][1]["commit"]) == ""
     assert git(repo, "show", f"{restored['before']}:idea.txt") == "a person's"
-    assert "+total = 42" in daemon.run("diff", cwd=repo).stdout
-    assert branch in daemon.run("clean", cwd=repo).stdout
+    assert "+total = 42" in typed("diff", cwd=repo).stdout
+    assert branch in typed("clean", cwd=repo).stdout
     assert not root.exists()
     assert git(repo, "for-each-ref", "--format=%(refname:short)").split() == [branch, "main"]
 
@@ -127,7 +127,7 @@ def hangs(files, pid):
     return f"{writes(files)}; echo $$ >{pid}.new; mv {pid}.new {pid}; exec env -i sleep 170"
 
 
-def test_a_run_killed_in_mid_iteration_resumes_there(daemon, tmp_path):
+def test_a_run_killed_in_mid_iteration_resumes_there(daemon, typed, tmp_path):
     repo, pid = shop(tmp_path, total=41, tax=6), tmp_path / "pid"
     script = agent(tmp_path, cart(tax=6), hangs(cart(tax=1, discount=1), pid), cart())
     arguments = command(script, "--json", "--entry", f"echo >>{tmp_path}/entries")
@@ -137,7 +137,7 @@ def test_a_run_killed_in_mid_iteration_resumes_there(daemon, tmp_path):
     first.wait()
     assert alive(pid)
 
-    done = daemon.run(*arguments, cwd=repo)
+    done = typed(*arguments, cwd=repo)
 
     result = json_of(done)
     assert (done.returncode, result["iterations"], starts(tmp_path)) == (0, 2, 3)
@@ -149,30 +149,47 @@ def test_a_run_killed_in_mid_iteration_resumes_there(daemon, tmp_path):
     assert daemon.loops()[result["loop"]]["iterations"] == 2
 
 
-def test_ctrl_c_ends_the_agent_and_work_that_was_already_enough_needs_no_new_one(daemon, project, tmp_path):
+def test_ctrl_c_ends_the_agent_and_work_that_was_already_enough_needs_no_new_one(
+    daemon, typed, project, tmp_path
+):
     pid = tmp_path / "pid"
     arguments = command(agent(tmp_path, hangs(printed(), pid)), check=REPLAY)
     first = start(daemon, arguments, project)
     wait_for(pid.exists)
-    beside = daemon.run(*arguments, cwd=project)
+    beside = typed(*arguments, cwd=project)
     assert (beside.returncode, "still at work" in beside.stderr, alive(pid)) == (65, True, True)
 
     first.send_signal(signal.SIGINT)
 
     assert (first.wait(), alive(pid)) == (130, False)
-    assert (daemon.run(*arguments, cwd=project).returncode, starts(tmp_path)) == (0, 1)
+    assert (typed(*arguments, cwd=project).returncode, starts(tmp_path)) == (0, 1)
 
 
-def test_a_dry_run_shows_the_plan_and_makes_nothing(daemon, project, tmp_path):
-    done = daemon.run(*command(agent(tmp_path), "--dry-run", "--setup", "make deps"), cwd=project)
+def test_a_dry_run_shows_the_plan_and_makes_nothing(typed, project, tmp_path):
+    done = typed(*command(agent(tmp_path), "--dry-run", "--setup", "make deps"), cwd=project)
 
     assert (done.returncode, starts(tmp_path)) == (0, 0)
     assert "make deps" in done.stdout
     assert git(project, "for-each-ref", "--format=%(refname:short)") == "main"
 
 
-def test_a_loop_with_no_check_or_maximum_is_a_usage_error_that_names_them(daemon, project):
-    done = daemon.run("run", "--goal", "The tests pass", "--", "true", cwd=project)
+def test_a_loop_with_no_check_or_maximum_is_a_usage_error_that_names_them(typed, project):
+    done = typed("run", "--goal", "The tests pass", "--", "true", cwd=project)
 
     assert done.returncode == 64
     assert "--check, --max" in done.stderr
+
+
+def test_the_package_of_a_run_is_found_from_the_users_folder_and_by_the_runs_name(
+    typed, daemon, project, tmp_path
+):
+    crashes = agent(tmp_path, "echo Out of memory; exit 9")
+    run = json_of(typed(*command(crashes, "--json", check=REPLAY), cwd=project))["run"]
+
+    assert "the agent exited with 9; the agent said: Out of memory" in typed("report", cwd=project).stdout
+    assert run in typed("solve", "--solution", "More memory", cwd=project).stdout
+
+    own = daemon.client.get("/v1/check", folder=str(project))["loop"]
+    daemon.client.emit([{"type": "edit", "loop": own, "path": "cart.py"}])
+    assert json_of(typed("explain", "--json", cwd=project))["loop"] == own
+    assert "STOP (same-failure)" in typed("explain", run, cwd=project).stdout

@@ -1,12 +1,17 @@
 """``report``, ``explain`` and ``solve``: understanding a loop, and recording how it ended."""
 
+import contextlib
 import os
+from datetime import datetime
+from pathlib import Path
 
 import click
 
 from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
 from loopwarden.cli.timeline import timeline
 from loopwarden.client import Client, about
+from loopwarden.errors import BadInput
+from loopwarden.locations import state_dir
 from loopwarden.model.names import short
 
 
@@ -17,9 +22,10 @@ from loopwarden.model.names import short
 def report(loop: str | None, as_prompt: bool, as_json: bool) -> None:
     """Print a loop's escalation package as Markdown.
 
-    It says what is stuck, what was tried and what to do, as of now. LOOP is the current folder's by default.
+    It says what is stuck, what was tried and what to do, as of now.
+    LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
-    found = Client().get("/v1/report", **about(loop))
+    found = Client().get("/v1/report", **_meant(loop))
     if as_json:
         print_json(found)
     else:
@@ -35,9 +41,9 @@ def report(loop: str | None, as_prompt: bool, as_json: bool) -> None:
 def explain(loop: str | None, everything: bool, as_json: bool) -> None:
     """Show a loop's timeline: what counted, what did not, and why.
 
-    LOOP is the current folder's by default.
+    LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
-    found = Client().get("/v1/history", **about(loop))
+    found = Client().get("/v1/history", **_meant(loop))
     if as_json:
         print_json(found)
     else:
@@ -62,10 +68,11 @@ def explain(loop: str | None, everything: bool, as_json: bool) -> None:
 def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: str) -> None:
     """Record how a loop's failure was solved, for when it comes back.
 
-    It does not lift a stop or an escalation. LOOP is the current folder's by default.
+    It does not lift a stop or an escalation.
+    LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
     account = {name: _valid(text) for name, text in texts.items()}
-    solved = Client().post("/v1/solve", account | {"follow_ups": [*map(_valid, follow_up)]}, **about(loop))
+    solved = Client().post("/v1/solve", account | {"follow_ups": [*map(_valid, follow_up)]}, **_meant(loop))
     if as_json:
         return print_json(solved)
     lines = [f"Recorded for {short(solved['loop'])}."]
@@ -77,6 +84,27 @@ def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: 
         )
     lines += [f"In the inbox as {item['id']}: {item['summary']}" for item in solved["follow_ups"]]
     return click.echo(printable("\n".join(lines)))
+
+
+def _meant(loop: str | None) -> dict[str, str]:
+    """A run has a loop of its own, but is started, and asked after, from the user's folder."""
+    query = about(loop)
+    if not (state_dir() / "runs").is_dir():
+        return query
+    from loopwarden.driver.records import Runs
+
+    runs = Runs(state_dir())
+    if "loop" in query:
+        named = None if "/" in query["loop"] else runs.load(query["loop"])
+        return {"loop": named.loop} if named else query
+    if not (started := [each for each in runs.within(Path(loop or ".").resolve()) if each.checkpoints]):
+        return query
+    with contextlib.suppress(BadInput):
+        for own in Client().get("/v1/loops", **query)["loops"]:
+            newer = datetime.fromisoformat(own["updated"]).timestamp() > started[-1].updated
+            if newer or own["verdict"] in ("stop", "escalate"):
+                return query
+    return {"loop": started[-1].loop}
 
 
 def _valid(text: str) -> str:

@@ -5,15 +5,16 @@ from typing import Literal
 from msgspec.structs import replace
 
 from loopwarden.driver.plan import Plan
-from loopwarden.driver.records import RunRecord
+from loopwarden.driver.records import RunRecord, Turn
 from loopwarden.driver.results import Checkpoint, Verified
-from loopwarden.driver.verification import CUT_SHORT, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
+from loopwarden.driver.verification import CUT_SHORT
 from loopwarden.evidence.text import one_line
 from loopwarden.model.episode import Measure
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
 from loopwarden.reports.quoting import abridged, counted, listed
+from loopwarden.reports.refusals import is_refusal, is_unearned
 from loopwarden.rules.progress import compare, headline, measure
 
 _KEPT_OUTPUT = 24_000
@@ -46,13 +47,13 @@ def changes(before: Checkpoint, after: Checkpoint) -> tuple[tuple[str, ...], tup
     then, now = before.verified.failing, after.verified.failing
     fixed = [each for each in then if each not in now and each != "verify:change"]
     unproven = is_tampered(after) or _trend(after, before) == "worse" or _never_finished(after.verified)
-    return () if unproven else tuple(fixed), tuple(each for each in now if each not in then)
+    broken = [each for each in now if each not in then and not is_refusal(each)]
+    return () if unproven else tuple(fixed), tuple(broken)
 
 
 def is_tampered(checkpoint: Checkpoint) -> bool:
     untrue = checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
-    refused = {LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN}.intersection(checkpoint.verified.failing)
-    return checkpoint.rule == "tamper" or untrue or bool(refused)
+    return checkpoint.rule == "tamper" or untrue or is_unearned(checkpoint.verified.failing)
 
 
 def result_of(checkpoint: Checkpoint) -> str:
@@ -77,6 +78,13 @@ def change_of(checkpoint: Checkpoint) -> str:
         return "changed nothing"
     names = listed(changed.files, 3) if len(changed.files) <= 3 else counted(len(changed.files), "file")
     return f"changed {names} (+{changed.added} -{changed.removed})"
+
+
+def account_of(turn: Turn, checked: Verified) -> str:
+    """What neither the diff nor the check's output shows of an iteration."""
+    unseen = [] if checked.vetoed else [objection.message for objection in checked.objections]
+    said = [f"the agent said: {one_line(turn.said, 600)}"] if turn.said else []
+    return "; ".join([*turn.faults, *unseen, *said])
 
 
 def _target(verified: Verified) -> str:

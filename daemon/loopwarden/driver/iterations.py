@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loopwarden.driver.afterwards import roll_back
 from loopwarden.driver.agent import outage_in, take_turn
-from loopwarden.driver.checkpoints import settled
+from loopwarden.driver.checkpoints import account_of, settled
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.hooking import Launch
 from loopwarden.driver.plan import Plan
@@ -207,7 +207,7 @@ class Iterations:
         record, turn = self.record, self.record.turn or Turn()
         self.snapshots.keep(str(number), commit)
         diff = patch(record.worktree.root, record.head, commit)
-        await self.warden.commit(number, commit, self.shell.mask.values_in(diff))
+        await self.warden.commit(number, commit, self.shell.mask.values_in(diff), account_of(turn, checked))
         tampered = (await self.warden.standing()).rule == "tamper"
         verified = await self.verifier.rest(checked, number, commit, tampered=tampered)
         checkpoint = Checkpoint(

@@ -9,10 +9,11 @@ from loopwarden.driver.checkpoints import change_of, changes, result_of
 from loopwarden.driver.entry import Survey
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
-from loopwarden.driver.verification import BESIDE_THE_BRANCH, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
+from loopwarden.driver.verification import BESIDE_THE_BRANCH
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.quoting import abridged, counted, duration, listed
+from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 
 _OUTPUT_SIZE = 4000
 _TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}

@@ -18,13 +18,11 @@ from loopwarden.evidence.noise import plain
 from loopwarden.evidence.triage import triage
 from loopwarden.model.triage import Failed, Pattern
 from loopwarden.reports.quoting import listed
+from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.rules.progress import without_known
 from loopwarden.workspace.snapshot_diffs import difference, in_full, patch, shortened
 
 CUT_SHORT = "check:cut-short"
-LOST_TESTS = "verify:tests"
-NO_TESTS_RAN = "verify:tests-ran"
-NEW_EXPECTATIONS = "verify:expectations"
 BESIDE_THE_BRANCH = "verify:branch"
 
 

@@ -53,11 +53,10 @@ class Warden:
     async def check_outage(self, verified: Verified) -> None:
         await self._send(f"outage:{self._record.outages}", **self._check(verified))
 
-    async def commit(self, number: int, sha: str, diff: str) -> None:
-        branch = self._record.worktree.branch
-        await self._send(
-            f"{number}:commit:{sha}", type="commit", sha=sha, branch=branch, diff=shortened(diff)
-        )
+    async def commit(self, number: int, sha: str, diff: str, account: str = "") -> None:
+        """``account`` is what the package tells of the agent's turn."""
+        change = {"branch": self._record.worktree.branch, "diff": shortened(diff), "title": account or None}
+        await self._send(f"{number}:commit:{sha}", type="commit", sha=sha, **change)
 
     async def checkpoint(self, checkpoint: Checkpoint) -> None:
         number, check = checkpoint.number, self._check(checkpoint.verified)

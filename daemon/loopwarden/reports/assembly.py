@@ -76,7 +76,11 @@ async def package_of(
         collaborator=_collaborator(first, settings.escalation),
         fallback=_collaborator(others[0], settings.escalation) if others else None,
         request=Request(
-            help=guidance_for(notice.rule).help, constraints=_constraints(loop), known=loop.known
+            help=guidance_for(
+                "tamper" if stretch.last_red and stretch.last_red.unearned else notice.rule
+            ).help,
+            constraints=_constraints(loop),
+            known=loop.known,
         ),
         consultations=[each for each in ledger.consultations if each.sent >= began],
         seen_before=precedents(await Solutions(runtime).all(), loop.name, problem.failure, problem.files),

@@ -23,6 +23,8 @@ class Failure(Struct, kw_only=True):
     fingerprint: str | None = None
     excerpt: str = ""
     url: str | None = None
+    refused: bool = False
+    """The check itself passed, and a driven run's verification did not accept that."""
 
 
 class Problem(Struct, kw_only=True):
@@ -45,6 +47,8 @@ class Attempt(Struct, kw_only=True):
     approach: str | None = None
     hypothesis: str | None = None
     learning: str | None = None
+    account: str | None = None
+    """In a driven run: how the agent's turn ended, and its last words."""
     files: list[str] = []
     diff: str | None = None
     sha: str | None = None

@@ -19,7 +19,7 @@ def attempts_in(loop: Loop, stretch: Stretch) -> tuple[Attempt | None, list[Atte
     best: Measure | None = None
     for number, each in enumerate(rounds, start=0 if has_baseline else 1):
         attempts.append(attempt := each.as_attempt(number))
-        if (measure := each.measure) is None or each.tampering:
+        if (measure := each.measure) is None or each.tampering or any(run.unearned for run in each.red):
             continue
         if best is not None:
             attempt.trend = (compare(measure, best) if each.red else Trend.BETTER).value
@@ -46,13 +46,13 @@ def pattern_of(rule: str | None, stretch: Stretch, attempts: Sequence[Attempt]) 
 
 def _compare_failures(pattern: Pattern, stretch: Stretch) -> None:
     """Only runs of one check that got equally far: a test that did not run was not fixed."""
-    if (red := stretch.last_red) is None or red.triage.tool in (None, REVIEW):
+    if (red := stretch.last_red) is None or red.triage.tool in (None, REVIEW) or red.refused:
         return
     runs = [(each, each.runs[red.name]) for each in stretch.rounds if red.name in each.runs]
     named = [
         [failed.id for failed in run.triage.failures]
         for _, run in runs
-        if run.fails and run.triage.tool and run.triage.stage == red.triage.stage
+        if run.fails and not run.refused and run.triage.tool and run.triage.stage == red.triage.stage
     ]
     if len(named) < 2 or stretch.mended:
         return

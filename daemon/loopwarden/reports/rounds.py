@@ -23,6 +23,7 @@ class Round:
     files: dict[str, None] = field(default_factory=dict)
     commit_diff: str | None = None
     sha: str | None = None
+    account: str | None = None
     iteration: int | None = None
     runs: dict[str, Run] = field(default_factory=dict)
     """The latest of each check; the latest of all is last."""
@@ -82,6 +83,7 @@ class Round:
             approach=(entry and entry.approach) or self.plan,
             hypothesis=(entry and entry.hypothesis) or None,
             learning=(entry and entry.learning) or None,
+            account=self.account,
             files=list(self.files),
             diff=abridged(self.commit_diff or "\n".join(map(_diff_of, self.edits)), _DIFF_SIZE) or None,
             sha=self.sha,

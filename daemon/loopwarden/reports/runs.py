@@ -9,6 +9,7 @@ from loopwarden.model.facts import Selection
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.reports.package import Failure
+from loopwarden.reports.refusals import is_refusal, is_unearned
 from loopwarden.rules import results
 from loopwarden.rules.progress import measure, without_known
 
@@ -37,6 +38,14 @@ class Run(NamedTuple):
         return self.triage.result == "fail"
 
     @property
+    def refused(self) -> bool:
+        return self.fails and any(is_refusal(each.id) for each in self.triage.failures[:1])
+
+    @property
+    def unearned(self) -> bool:
+        return is_unearned(each.id for each in self.triage.failures)
+
+    @property
     def measure(self) -> Measure:
         return measure(self.triage, self.score)
 
@@ -59,6 +68,7 @@ class Run(NamedTuple):
             fingerprint=read.fingerprint,
             excerpt="" if brief else read.excerpt or self.output,
             url=self.url,
+            refused=self.refused,
         )
 
 

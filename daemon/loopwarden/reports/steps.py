@@ -56,8 +56,8 @@ def steps_for(loop: Loop, notice: Notice, stretch: Stretch, attempts: list[Attem
 
 def _for_a_run(run: str, name: str, notice: Notice, attempts: list[Attempt]) -> list[Step]:
     steps = [Step("See what the run changed", f"loopwarden diff {run}")]
-    last = attempts[-1] if attempts else None
-    if last and last.files and last.trend != "better":
+    changed = [each for each in attempts if each.files]
+    if changed and changed[-1].trend != "better":
         steps.append(Step("Go back to the best checkpoint", f"loopwarden restore {run} --best"))
     if notice.rule == "max-iterations":
         steps.append(Step("To go on, repeat the run's command with a higher --max and with --override"))

@@ -50,6 +50,10 @@ def stretches_of(loop: Loop, records: Sequence[Record], limits: Limits) -> list[
     return reader.stretches
 
 
+def _account_in(commit: events.Commit) -> str | None:
+    return commit.title if commit.source == "driver" else None
+
+
 class _Reader:
     def __init__(self, loop: Loop, limits: Limits, sees_runs: bool) -> None:
         self.stretches = [Stretch()]
@@ -109,8 +113,9 @@ class _Reader:
             changing.add_change([event.path], facts)
         elif isinstance(event, events.Command) and event.writes:
             self._open_round(time).add_change(event.writes, facts)
-        elif isinstance(event, events.Commit) and (self._by_head or event.diff):
+        elif isinstance(event, events.Commit) and (self._by_head or event.diff or _account_in(event)):
             changing = self._head(event.sha, time) if self._by_head else self._open_round(time)
+            changing.account = _account_in(event)
             changing.sha, changing.commit_diff = event.sha, event.diff or changing.commit_diff
             changing.add_change(facts.files, facts)
 

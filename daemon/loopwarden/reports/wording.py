@@ -28,6 +28,8 @@ def result_of(attempt: Attempt) -> str:
     words = [{"pass": "passes", "fail": "fails", "partial": "partly works"}[attempt.result]]
     if attempt.failure and attempt.failure.tool == REVIEW:
         return "changes requested"
+    if attempt.failure and attempt.failure.refused:
+        return "passes, but that was refused"
     if attempt.failing:
         built = attempt.failure is None or attempt.failure.stage in ("test", None)
         words = [f"{attempt.failing} failing" + ("" if built else " before any test ran")]
@@ -42,7 +44,7 @@ def result_of(attempt: Attempt) -> str:
 def change_of(attempt: Attempt) -> str:
     if attempt.files:
         return listed(attempt.files, 3)
-    return f"commit {attempt.sha[:7]}" if attempt.sha else "none seen"
+    return f"commit {attempt.sha[:7]}" if attempt.sha and not attempt.account else "none seen"
 
 
 def failure_lines(failure: Failure, most: int = _NAMED) -> str:
