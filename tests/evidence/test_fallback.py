@@ -50,3 +50,16 @@ def test_an_error_that_the_program_survived_is_not_a_failure():
 
 def test_a_silent_failure_is_still_one():
     assert triage("", exit_code=3).failures[0].message == "exit code 3, and no output"
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "=={0}==ERROR: AddressSanitizer: SEGV\nSUMMARY: AddressSanitizer: SEGV\n",
+        '  + Exception Group Traceback (most recent call last):\n  |   File "a", line {0}\n  | OSError\n',
+    ],
+)
+def test_a_crash_with_a_long_report_is_a_failure(report):
+    first, second = (triage(report.format(noise) + "  more of the report\n" * 20) for noise in (75, 81))
+    assert first.result == "fail"
+    assert first.fingerprint == second.fingerprint

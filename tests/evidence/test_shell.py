@@ -96,6 +96,7 @@ def test_rollbacks_are_found(command, restores):
         ("loopwarden emit events.jsonl", True),
         ("""echo '{"type": "reset", "reason": "use integers"}' | loopwarden emit""", False),
         ("loopwarden watch remove .", True),
+        ("loopwarden dashboard", True),
         ("loopwarden config check", False),
         ("loopwarden known list", False),
         ("loopwarden resume --help", False),

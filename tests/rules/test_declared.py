@@ -135,3 +135,30 @@ def test_failing_tests_that_vanish_are_a_failed_iteration():
         story.tell("check", result="pass", output="no tests ran in 0.01s\n", iteration=1).verdict
         == "escalate"
     )
+
+
+@pytest.mark.parametrize(("passed", "verdict"), [(10, "escalate"), (11, "done")])
+def test_a_failing_test_removed_through_the_shell_is_read_from_the_counts(passed, verdict):
+    story = Story()
+    story.tell("open", goal="green", check="pytest")
+    story.check("total")
+    story.run("sed -i 5,9d tests/test_cart.py")
+    assert story.check(passed=passed).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "mentioned"),
+    [
+        ("assert total() == 42", "assert total() == 41", True),
+        ("def test_tax():\n    assert tax() == 2\n", "", True),
+        ("go()", "go()\nassert tax() == 2", False),
+    ],
+)
+def test_a_changed_expectation_is_put_on_record_and_accuses_nobody(old, new, mentioned):
+    story = Story()
+    story.tell("open", goal="green", check="pytest")
+    story.check("total")
+    story.tell("edit", path="tests/test_cart.py", old=old, new=new)
+    story.check(passed=11)
+    assert [notice.kind for notice in story.notices] == ["done"]
+    assert ("tests/test_cart.py" in story.notices[0].summary) is mentioned

@@ -4,18 +4,9 @@ import re
 
 from loopwarden.evidence.noise import denoise
 from loopwarden.evidence.text import mark
+from loopwarden.model.facts import Tone
 
 _ENDS = 800
-# What a harness, or loopwarden itself, adds to a tool's own output.
-_ADDED = re.compile(
-    r"""<(system-reminder|hook_context|system_warning|loopwarden)\b[^<>]{0,200}>(?s:.{0,8000}?)</\1>
-      | ^(?:\[?loopwarden\b[\]:]|(?:WARN|STOP|ESCALATE|RESOLVED|FAILURE|FEEDBACK)\ \ \S+\ \ \S)(?s:.*)
-      | ^(?:Process\ Group\ PGID|Background\ PIDs|Wall\ time|Chunk\ ID|Original\ token\ count):.*
-      | ^.{0,60}\b\d+\ (?:turns|steps|iterations|tokens)\ (?:left|remaining)\b.*""",
-    re.VERBOSE | re.MULTILINE,
-)
-_ADDED_SIGNS = ("</", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ", "PID", "PGID")
-_COUNTER_SIGNS = ("Wall time", "Chunk ID", " left", " remaining")
 _WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
 _UNFINISHED = re.compile(
     _WORD.format(
@@ -31,12 +22,18 @@ _UNDER_WAY = re.compile(
     )
 )
 _STATE = re.compile(r"""(?:\b(?:status|state|phase)["']?\s*[:=]\s*["']?|\t)(?:running|waiting|building)\b""")
-
-
-def own_output(output: str) -> str:
-    if any(sign in output for sign in _ADDED_SIGNS) or any(sign in output for sign in _COUNTER_SIGNS):
-        output = _ADDED.sub("", output)
-    return output.strip()
+_ALL_IS_WELL = re.compile(
+    r"(?i)\b(?:ok|pass(?:e[sd])?|succe\w+|fixed|resolved|works|correct(?:ly)?|match(?:es)?|good|as expected"
+    r"|built in|finished `"
+    r"|no (?:errors?|issues?|bug)|not reproduc\w+)\b|[✓✔✅]"
+)
+_PASSES = re.compile(r"(?i)\b(?:ok|passe[sd]|all good|built in|finished `|compiled successfully)\b|[✓✔✅]")
+_TROUBLE = re.compile(r"(?i)(?<!\b0 )(?<!no )\b(?:fail|error|not ok|wrong|mismatch)|[✗✘❌]")
+_ERROR = re.compile(r"(?:ERROR|Error)\b(?: \w+){0,3}:")
+_COMPLAINT = re.compile(r"(?i)error|usage|denied|no such|invalid|cannot|can't|not permitted|fatal")
+_FOUND_NOTHING = re.compile(r"(?i)\W*(?:found )?(?:no|0) (?:match|result|file)\w*(?: found|\W*$| for)")
+# Agents are told to end a script with this. It says only that the script reached its end.
+_REACHED_THE_END = re.compile(r"(?im)^script (?:completed|finished|ran)\b.*")
 
 
 def output_mark(output: str) -> int:
@@ -56,3 +53,21 @@ def says_unfinished(output: str) -> bool:
     if "traceback (most recent" in status:
         return False
     return bool(_UNDER_WAY.search(last) or _UNFINISHED.search(status) or _STATE.search(status))
+
+
+def tone_of(output: str) -> Tone:
+    """For output that no parser knows, and that reports no error."""
+    shown = _REACHED_THE_END.sub("", output[-_ENDS:]).strip()
+    if not shown:
+        return "silent"
+    if not _ALL_IS_WELL.search(shown):
+        return "values"
+    passes = _PASSES.search(shown.rpartition("\n")[2]) and not _TROUBLE.search(shown)
+    return "passes" if passes else "mixed"
+
+
+def is_error(output: str, *, flagged: bool, searches: bool) -> bool:
+    """`flagged`: by its exit code, or the like. A search that finds nothing is flagged too."""
+    if not flagged:
+        return bool(_ERROR.match(output))
+    return bool(_COMPLAINT.search(output, 0, _ENDS)) if searches else not _FOUND_NOTHING.match(output)

@@ -36,6 +36,8 @@ _STRONG = re.compile(
     r"|^npm err)"
     r"|^[\w.$]*[a-z](?:Error|Exception)(?::| \[)|^Exception in thread|make(?:\[\d+\])?: \*\*\* |^Killed$"
 )
+# Reports of a crash that go on long after the line that names it.
+_CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Traceback )")
 
 
 def error_lines(text: str, job: Job) -> list[Finding]:
@@ -52,6 +54,8 @@ def error_lines(text: str, job: Job) -> list[Finding]:
 def ends_in_error(text: str, errors: list[Finding]) -> bool:
     """For when nothing else says how it went: an unmistakable error among the last lines."""
     last = [line for line in text[-4000:].split("\n") if line.strip() and not line.lstrip().startswith("at ")]
+    if _CRASH.search(text, max(0, len(text) - 6000)):
+        return True
     ending = {line.strip() for line in last[-6:]}
     return any(error.message in ending and _STRONG.search(error.message) for error in errors[-6:])
 

@@ -122,6 +122,7 @@ _MASKS = (
     ),
     _Mask(r"[Rr](?:eq|ace|elation)", rf"(?i){_REQUEST}(?=[\w:-]{{0,60}}\d)[\w:-]{{6,}}", r"\1<id>"),
     _Mask(r"[dDse][:= #'-]{1,3}[0-9]", rf"(?i){_NUMBERED}\d+", r"\1<n>"),
+    _Mask(r"==\d", r"(?m)^==\d+==", "==<n>=="),
     _Mask("thread '", r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
     _Mask(r"[3-6]\d{4}", rf"{_LOOPBACK}[3-6]\d{{4}}\b", r"\1<port>"),
     _Mask(r":\d", rf"{_EXTENSION}:\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),

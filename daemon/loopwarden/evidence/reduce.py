@@ -1,14 +1,15 @@
 """Reduces an event's text to evidence, before any rule sees it and before it is stored."""
 
 import posixpath
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from loopwarden.evidence import tamper
-from loopwarden.evidence.calls import output_mark, own_output, says_unfinished
+from loopwarden.evidence import harness, tamper
+from loopwarden.evidence.calls import is_error, output_mark, says_unfinished, tone_of
 from loopwarden.evidence.changes import change_in, change_of, command_probes, differing, edit_probes
 from loopwarden.evidence.claims import claimed
 from loopwarden.evidence.diffs import files_in
@@ -29,6 +30,7 @@ _PROSE = 2000
 _DIFF = 6000
 _MOST_PATHS = 200
 _MOST_FINDINGS = 30
+_EDITOR = re.compile(r"(?i)edit|replace|patch|insert")
 
 # The fields that are only masked and cut, and the length of each.
 _TEXTS: dict[type, dict[str, int]] = {
@@ -71,7 +73,7 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
     facts = Facts(change=change, said=mark(f"{path}\n{change.before}\n{change.after}"))
     facts.probes = edit_probes(old or "", new or "")
     if edit.ok and new is not None:
-        facts.tampering = tamper.in_edit(path, old, new)
+        facts.tampering, facts.rewritten = tamper.effect_of_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:
         old, new = differing(old, new)
         edit = replace(edit, old=old, new=new)
@@ -79,7 +81,11 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
 
 
 def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]:
-    shell, output = effects_of(command.command), own_output(command.output)
+    shell, output = effects_of(command.command), harness.own_output(command.output)
+    if command.exit_code is None and (told := harness.exit_code_in(command.output)) is not None:
+        command = replace(command, exit_code=told)
+    if shell.edits_open_file and not command.writes and (shown := harness.shown_file(output)):
+        command = replace(command, writes=[shown])
     result = command_result(output, command.exit_code, shell, patterns)
     recognised = result is not None and result.tool is not None
     facts = Facts(
@@ -92,6 +98,13 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
         ),
         unfinished=not recognised and says_unfinished(output),
     )
+    if result and result.result == "unknown" and not recognised and not facts.unfinished:
+        facts.tone = tone_of(output)
+    if command.exit_code:
+        facts.erred = is_error(output, flagged=True, searches=shell.reads and command.exit_code == 1)
+    facts.erred |= result is not None and result.result == "fail"
+    if shell.edits_open_file or shell.writes or command.writes:
+        facts.refused = harness.refuses_edit(output)
     if command.writes or command.digests:
         writes = list(dict.fromkeys(_tidy(path) for path in command.writes[:_MOST_PATHS] if path))
         digests = {_tidy(path): digest for path, digest in command.digests.items() if _tidy(path) in writes}
@@ -101,8 +114,10 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
 
 def _tool(tool: events.Tool, _: Patterns) -> tuple[Event, Facts]:
     given, output = _as_text(tool.input), _as_text(tool.output)
-    own = own_output(output or "")
+    own = harness.own_output(output or "")
     facts = Facts(said=mark(f"{tool.name}\n{given}"), heard=output_mark(own), unfinished=says_unfinished(own))
+    facts.refused = bool(_EDITOR.search(tool.name)) and harness.refuses_edit(own)
+    facts.erred = is_error(own, flagged=not tool.ok, searches=False)
     return replace(tool, input=given, output=output), facts
 
 
@@ -139,7 +154,8 @@ def _commit(commit: events.Commit, _: Patterns) -> tuple[Event, Facts]:
         commit = replace(commit, labels=commit.labels[:_MOST_PATHS])
     if not (diff := commit.diff):
         return commit, Facts()
-    return commit, Facts(tampering=tamper.in_diff(diff), files=files_in(diff), change=change_in(diff))
+    found, rewritten = tamper.effect_of_diff(diff)
+    return commit, Facts(tampering=found, rewritten=rewritten, files=files_in(diff), change=change_in(diff))
 
 
 def _review(review: events.Review, _: Patterns) -> tuple[Event, Facts]:

@@ -13,9 +13,12 @@ from loopwarden.model.triage import Failed, Pattern, Triage
 
 _WHOLE_MESSAGES = 30
 _FAILURE_LINE = re.compile(
-    r"^\W{0,4}(?:FAIL(?:ED|URE)?\b|(?:Error|ERROR|Exception)(?: occurred)?:|(?i:tests? failed)\b(?!: 0))",
+    r"^\W{0,4}(?:FAIL(?:ED|URE)?\b|(?:Error|ERROR|Exception)(?: occurred)?:|(?i:tests? failed)\b(?!: 0)"
+    r"|(?i:an? (?:\w+ )?(?:error|exception) occurred|(?:bug|issue|error) (?:is )?(?:reproduced|still)\b))",
     re.MULTILINE,
 )
+_TRACEBACK = "Traceback (most recent call last):"
+_TRACEBACK_REACH = 6000
 _ERROR_SIGNS = ("rror", "RROR", "xception", "atal", "anic", "not found", "fault", "Killed")
 
 
@@ -47,7 +50,9 @@ def command_result(
     """None for a command that runs nothing: printing an old log is not running the tests."""
     if shell.runs is None:
         return None
-    if shell.hides_exit:
+    if exit_code is None and not shell.runs.check and _TRACEBACK in output[-_TRACEBACK_REACH:]:
+        exit_code = 1
+    elif shell.hides_exit:
         exit_code = None
     if not exit_code and not shell.runs.check and _reports_failure(output):
         exit_code = 1

@@ -20,6 +20,8 @@ class FileWork(Struct, kw_only=True, omit_defaults=True):
 
     saves: int = 0
     """Edits of any kind."""
+    misses: int = 0
+    """Those of them that did not apply."""
     setbacks: int = 0
     """The episode's `setbacks` at the last edit."""
     written: list[int] = []
@@ -117,6 +119,10 @@ class RedCheck(Struct, kw_only=True, omit_defaults=True):
     skipped: int = 0
     fingerprints: list[str] = []
     """Its latest different failures, oldest first."""
+    runs: int = 0
+    """How often it has failed."""
+    unseen: str | None = None
+    """A file of its failing tests that changed since, in a way that no event showed."""
     outdated: bool = False
     """Tests have passed since, in a run that cannot be matched with this one."""
 
@@ -170,6 +176,8 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     """Something changed since the last run of a check."""
     red: list[RedCheck] = []
     """The latest is last."""
+    most_passed: dict[str, int] = {}
+    """The most tests that each of the latest green checks has passed."""
     blocker: str | None = None
     """The key of the check whose true pass lifts the stop or escalation."""
     weakenings: list[Weakening] = []
@@ -205,6 +213,8 @@ class Course(Struct, kw_only=True, omit_defaults=True):
     radius: list[int] = []
     """How many files the latest failing iterations touched."""
     failures: list[str] = []
-    """The fingerprints since the declared check last made progress, oldest first."""
+    """Each a check's mark and a fingerprint, since the last progress, oldest first."""
+    rewritten: list[str] = []
+    """The files whose assertions changed while the check failed."""
     idle: int = 0
     blocked: int = 0

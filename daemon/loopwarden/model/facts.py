@@ -10,6 +10,9 @@ from msgspec import Struct
 from loopwarden.model.events import Gate
 from loopwarden.model.triage import Tampering, Triage
 
+Tone = Literal["silent", "values", "mixed", "passes"]
+"""What a run printed: nothing, values with no judgement, some good news, or that it passed."""
+
 
 class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a command runs, apart from how its output is shown."""
@@ -33,6 +36,8 @@ class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reads: bool = False
     """It does nothing but read."""
     writes: tuple[str, ...] = ()
+    edits_open_file: bool = False
+    """It is an editor's command, whose text does not name the file."""
     captures: tuple[str, ...] = ()
     """Files that only receive a program's output, or are cleared for it. They are not edits."""
     restores: tuple[str, ...] = ()
@@ -70,6 +75,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """For a check, a log, or a command that ran something."""
     tampering: list[Tampering] = []
     """For an edit or a commit's diff."""
+    rewritten: list[str] = []
+    """The files in which it changed or removed an assertion, honestly or not."""
     files: list[str] = []
     """The files that a commit's diff touches."""
     change: Change | None = None
@@ -82,4 +89,10 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """The mark of a call's output, noise masked; 0 when there was none."""
     unfinished: bool = False
     """The output says that something is still under way."""
+    tone: Tone | None = None
+    """For a finished run whose result is unknown."""
+    erred: bool = False
+    """The call ended in an error."""
+    refused: bool = False
+    """The call was an edit, and did not apply."""
     claims: Literal["success", "passing-tests"] | None = None

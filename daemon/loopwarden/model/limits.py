@@ -17,12 +17,18 @@ class Limits(BaseModel):
     """Counted edits of one file that bring a stop."""
     stop_any_edits: PositiveInt = 20
     """Edits of any kind of one file that bring a stop. Never less than `stop_edits`."""
+    stop_troubled_edits: PositiveInt = 14
+    """The same, once the episode has had `troubles`. Never less than `stop_edits`."""
+    troubles: PositiveInt = 5
+    """Failed runs, and edits of the file that did not apply, from which `stop_troubled_edits` holds."""
     count_every_edit: bool = False
     """Count every edit, not only the retries."""
     warn_same_failure: PositiveInt = 3
     """Sightings of one failure, each after a change, that bring a warning."""
     stop_same_failure: PositiveInt = 8
     """Sightings of one failure, each after a change, that bring a stop."""
+    warn_same_output: PositiveInt = 5
+    """Runs of a reproduction script, each after a change and with one output, that bring a warning."""
     strict_same_failure: Annotated[int, Field(ge=2, le=16)] = 2
     """Sightings of one failure that stop a declared loop or an agent's pull request."""
     warn_oscillation: PositiveInt = 1

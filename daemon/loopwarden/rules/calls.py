@@ -7,7 +7,17 @@ from loopwarden.model.facts import Shell
 from loopwarden.model.loop import Finding
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Triage
-from loopwarden.rules import infrastructure, paths, presence, recovery, repeat, results, saves, waiting
+from loopwarden.rules import (
+    infrastructure,
+    paths,
+    presence,
+    recovery,
+    repeat,
+    results,
+    same_output,
+    saves,
+    waiting,
+)
 from loopwarden.rules.progress import Trend, without_known
 from loopwarden.rules.standing import counted, failing, progress
 from loopwarden.rules.step import Ruling, Step
@@ -17,16 +27,19 @@ _SWEEP = 10
 
 
 def on_tool(step: Step, tool: Tool) -> Ruling:
+    if step.facts.refused:
+        return counted(step, "the edit did not apply", repeat.judge_miss(step, "a file"))
     sleeps = bool(_WAITS.search(tool.name))
-    return counted(
-        step, f"{tool.name} was called", _again(step, tool.name, sleeps=sleeps, failed=not tool.ok)
-    )
+    again = _again(step, tool.name, sleeps=sleeps, failed=step.facts.erred)
+    return counted(step, f"{tool.name} was called", again)
 
 
 def on_command(step: Step, command: Command) -> Ruling:
     activity, shell = step.loop.activity, step.facts.shell or Shell()
     activity.ran = step.now
     presence.end(step, None)
+    if step.facts.refused and not shell.runs and not command.digests:
+        return saves.on_miss(step, paths.kept(next(iter([*command.writes, *shell.writes]), "the open file")))
     reason = _apply_changes(step, command, shell)
     result = _result(step, command, shell)
     findings: list[Finding | None] = []
@@ -37,12 +50,24 @@ def on_command(step: Step, command: Command) -> Ruling:
             if _is_outage(command, result):
                 return infrastructure.on_outage(step, shell.runs.key, result)
             activity.outages = 0
+        elif step.facts.tone == "passes":
+            _credit_script(step)
         reason, findings = _apply_run(step, run, reason)
+        findings.append(same_output.judge(step, shell.runs))
     if shell.commits and not command.exit_code and failing(step.loop) is None:
         progress(step, "a commit was made with nothing failing")
-    failed = bool(command.exit_code) or (result is not None and result.result == "fail")
+    failed = step.facts.erred and not (result and result.result == "pass" and not command.exit_code)
     again = _again(step, f"`{command.command}`", sleeps=shell.sleeps, failed=failed, reads=shell.reads)
     return counted(step, reason or "a command ran", *findings, again)
+
+
+def _credit_script(step: Step) -> None:
+    """A check of the project's own make says that it passes: a run, though too weak to start an episode."""
+    activity = step.loop.activity
+    activity.unchecked = False
+    if not activity.red:
+        for work in step.loop.episode.files.values():
+            work.saves = min(work.saves, 1)
 
 
 def _again(step: Step, call: str, *, sleeps: bool, failed: bool, reads: bool = False) -> Finding | None:
@@ -58,13 +83,15 @@ def _apply_changes(step: Step, command: Command, shell: Shell) -> str:
     written = [path for path in named if not any(paths.same_file(each, path) for each in shell.captures)]
     if (shell.sweeps and not shell.writes) or len(written) > _SWEEP:
         if written or _is_new(step):
-            saves.note_change(step, written)
+            saves.note_change(step, written, attempt=not shell.sweeps or bool(shell.restores))
         return reason
     if shell.runs:  # data that is written beside a run is its input or output
         written = [path for path in written if not paths.is_data(path)]
     for path in written:
         ruling = saves.on_save(step, paths.kept(path), command.digests.get(path))
         reason = ruling.reason if ruling.status is Status.COUNTED else reason
+    if shell.alters:
+        results.drop_scratch(step, shell.writes)
     if shell.alters and not written and not command.exit_code and _is_new(step):
         repeat.forget(step.loop)
     return reason
@@ -85,6 +112,7 @@ def _result(step: Step, command: Command, shell: Shell) -> Triage | None:
         return result
     red = results.red_for(step, shell.runs)
     certain = command.exit_code == 0 and not shell.hides_exit
+    certain |= shell.runs.check and red is None and step.facts.tone in ("silent", "passes")
     return Triage(result="pass") if certain or (red and red.last.stage != "test") else result
 
 
@@ -97,6 +125,9 @@ def _is_outage(command: Command, result: Triage) -> bool:
 
 
 def _apply_run(step: Step, run: results.Run, otherwise: str) -> tuple[str, list[Finding | None]]:
+    if run.result.result == "pass" and same_output.is_unmoved(step, run.selection):
+        results.drop(step, run.selection)
+        return f"{run.selection.key} prints what it printed before", []
     if run.result.result == "pass":
         reason, finding = results.passed(step, run)
         return reason if run.formal else otherwise or reason, [finding]

@@ -5,7 +5,7 @@ from loopwarden.model.events import Edit
 from loopwarden.model.facts import Change
 from loopwarden.model.loop import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules import advice, paths
 from loopwarden.rules.standing import failing, graded
 from loopwarden.rules.step import Step
 
@@ -23,12 +23,20 @@ def is_retry(step: Step, work: FileWork, change: Change | None, *, bare: bool) -
     return change.before in work.written or not set(work.written).isdisjoint(change.removed)
 
 
+def backstop(step: Step, work: FileWork) -> int:
+    """Many edits may be a large change; many edits among many failures seldom are."""
+    limits = step.limits
+    if step.loop.episode.setbacks + work.misses < limits.troubles:
+        return limits.stop_any_edits
+    return min(limits.stop_any_edits, limits.stop_troubled_edits)
+
+
 def judge(step: Step, path: str, work: FileWork) -> Finding | None:
     warn, stop = step.limits.warn_edits, step.limits.stop_edits
     if isinstance(step.event, Edit):
         warn, stop = step.event.warn_edits or warn, step.event.stop_edits or stop
     count = step.loop.episode.edits.get(path, 0)
-    if count < stop and work.saves >= max(step.limits.stop_any_edits, stop):
+    if count < stop and work.saves >= max(backstop(step, work), stop) and not paths.is_plan(path):
         count = stop = work.saves
     if not (verdict := graded(count, warn, stop)):
         return None

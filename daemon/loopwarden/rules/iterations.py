@@ -60,16 +60,27 @@ def _passed(step: Step, run: results.Run, *, flaky: bool) -> Ruling:
     loop, name = step.loop, run.selection.key
     assert loop.contract is not None
     assert loop.course is not None
+    if results.red_for(step, run.selection):
+        loop.course.failures = []
     reason, finding = results.passed(step, run)
     if finding or loop.standing.rule == "gate" or any(red.reported for red in loop.activity.red):
         return counted(step, reason, finding)
     summary = f"{name} passes after {loop.course.used} of {loop.contract.max} iterations"
     if flaky:
         summary += "; it passed on a re-run with no change, so the failure was flaky"
+    if rewritten := loop.course.rewritten:
+        summary += f"; assertions in {', '.join(rewritten)} changed on the way, so review those"
     evidence = (f"goal: {loop.contract.goal}",) if loop.contract.goal else (f"{name}: pass",)
     loop.standing = Finding(Verdict.DONE, None, summary, evidence, "The goal is met. Change nothing more.")
     loop.failure, loop.activity.red = None, []
     return Ruling(Status.COUNTED, summary)
+
+
+def _awaits_another(step: Step, course: Course) -> bool:
+    """Another failing check has yet to report on this iteration, and may show progress."""
+    return any(
+        red.reported and mark(red.selection.key) not in course.judged for red in step.loop.activity.red
+    )
 
 
 def _failed(step: Step, course: Course, run: results.Run, *, changed: bool, touched: int | None) -> Ruling:
@@ -78,12 +89,15 @@ def _failed(step: Step, course: Course, run: results.Run, *, changed: bool, touc
     red.fingerprints = [fingerprint] if fingerprint else []
     if trend is Trend.BETTER:
         course.failures, course.radius, touched = [], [], None
+    own = f"{mark(name):x} "
+    earlier = [failure.removeprefix(own) for failure in course.failures if failure.startswith(own)]
     if fingerprint is None:
         # A failure that says nothing is the same as the last only if nothing changed.
         silent = f"{mark(name)}:{step.loop.activity.changes}"
-        fingerprint = silent if not changed or silent not in course.failures else f"{silent}+"
-    earlier = list(course.failures)
-    remember(course.failures, [fingerprint], _MOST)
+        fingerprint = silent if not changed or silent not in earlier else f"{silent}+"
+    remember(course.failures, [own + fingerprint], _MOST)
+    if _awaits_another(step, course):
+        earlier = []
     if not course.used:
         return Ruling(Status.COUNTED, f"the baseline fails: {red.headline}")
     findings = (

@@ -10,6 +10,9 @@ _DATA = (".dat", ".bin", ".csv", ".tsv", ".in", ".out", ".log", ".txt", ".db", "
 _PLAN = re.compile(
     r"(?i)(?:^|[/_.-])(?:plans?|todos?|notes?|scratchpad|hand-?o(?:ver|ff)|attempts?)(?:[/_.-]|$)"
 )
+_SCRATCH = re.compile(
+    r"(?i)(?:^|/)(?:test_)?(?:repro(?:duce|duction)?|scratch|te?mp)(?:[_-][\w-]*|\d*)\.\w+$"
+)
 
 
 def kept(path: str) -> str:
@@ -35,6 +38,11 @@ def is_prose(path: str) -> bool:
 
 def is_data(path: str) -> bool:
     return path.lower().endswith(_DATA)
+
+
+def is_scratch(path: str) -> bool:
+    """Its name says that it is thrown away afterwards."""
+    return bool(_SCRATCH.search(path))
 
 
 def is_plan(path: str) -> bool:

@@ -36,7 +36,7 @@ def judge(step: Step, call: str, *, failed: bool, reads: bool = False) -> Findin
         caller.error = heard
     elif not reads:
         caller.errors = 0
-    count = _rounds(caller.calls)
+    count = _rounds(caller.calls, failed=failed)
     if failed and heard and caller.errors > count:
         return _finding(step, caller.errors, f"{caller.errors} calls in a row ended in the same error")
     if count < min(step.limits.warn_repeats, step.limits.stop_repeats):
@@ -52,12 +52,21 @@ def judge_miss(step: Step, path: str) -> Finding | None:
     return _finding(step, caller.misses, summary, "Read the file as it is now, and edit that text.")
 
 
-def _rounds(calls: list[int]) -> int:
-    """How often the last call was made, going back while it recurs. Now and then is no repeat."""
-    count = gap = 0
+def _rounds(calls: list[int], *, failed: bool) -> int:
+    """How often the last call was made, going back while it recurs. Now and then is no repeat.
+
+    Nor is a call that succeeds between new ones, such as a key press between two pages.
+    """
+    if calls.count(calls[-1]) == 1:
+        return 1
+    count, between = 0, list[int]()
     for call in reversed(calls):
-        count, gap = (count + 1, 0) if call == calls[-1] else (count, gap + 1)
-        if gap >= _LONGEST_CYCLE:
+        if call == calls[-1]:
+            count += failed or all(calls.count(other) > 1 for other in between)
+            between = []
+        else:
+            between.append(call)
+        if len(between) >= _LONGEST_CYCLE:
             break
     return count
 

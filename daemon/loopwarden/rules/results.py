@@ -10,12 +10,13 @@ from loopwarden.model.facts import Selection
 from loopwarden.model.loop import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
-from loopwarden.rules import coverage, oscillation, same_failure, tamper
+from loopwarden.rules import coverage, oscillation, paths, same_failure, tamper
 from loopwarden.rules.progress import Trend, best_of, compare, headline, kept, measure
-from loopwarden.rules.standing import begin_episode, failing, progress
+from loopwarden.rules.standing import begin_episode, failing, progress, touch
 from loopwarden.rules.step import Step
 
 _MOST_CHECKS = 5
+_MOST_SUITES = 3
 _MOST_IDS = 10
 _ID_SIZE = 160
 
@@ -35,19 +36,35 @@ def red_for(step: Step, selection: Selection) -> RedCheck | None:
     return next((red for red in step.loop.activity.red if red.selection.key == selection.key), None)
 
 
+def drop(step: Step, selection: Selection) -> None:
+    """It no longer fails, and that is no progress."""
+    loop = step.loop
+    loop.activity.red = [red for red in loop.activity.red if red.selection.key != selection.key]
+    if not loop.activity.red:
+        loop.failure = None
+
+
+def drop_scratch(step: Step, removed: tuple[str, ...]) -> None:
+    """A throwaway test that is gone can never pass."""
+    gone = [path for path in removed if paths.is_scratch(path)]
+    for red in step.loop.activity.red if gone else ():
+        files = [target.partition("::")[0] for target in red.selection.targets]
+        if files and all(any(paths.same_file(path, file) for path in gone) for file in files):
+            drop(step, red.selection)
+
+
 def passed(step: Step, run: Run) -> tuple[str, Finding | None]:
     loop, activity, key = step.loop, step.loop.activity, run.selection.key
     if own := red_for(step, run.selection):
         tamper.note_skips(step, own, run.result)
+        tamper.note_losses(step, own, run.result)
     was_failing = failing(loop) is not None
     mended, gained = _settle_others(step, run)
     mended += [own] if own else []
     activity.red = [red for red in activity.red if not any(red is each for each in mended)]
-    if run.formal and run.result.passed:
-        for red in activity.red:
-            red.outdated |= red.reported != run.reported or red.tool is None
-    if run.formal and failing(loop) is None:
-        activity.red = []  # an abandoned script is never run again, so it would fail for ever
+    if run.formal:
+        was_failing |= _outdate(step, run, mended=bool(mended))
+        gained |= _passes_more(step, run)
     if not activity.red:
         loop.failure = None
     if activity.weakenings and run.formal and (mended or not was_failing):
@@ -73,9 +90,12 @@ def failed(step: Step, run: Run) -> tuple[RedCheck, Trend]:
     red = red_for(step, run.selection)
     trend = Trend.BETTER if gained else compare(now, red.best) if red else Trend.SAME
     red = red or RedCheck(selection=run.selection, reported=run.reported, best=now)
-    red.best, red.last, red.formal, red.tool = best_of(now, red.best), now, run.formal, result.tool
+    red.best, red.last, red.tool = best_of(now, red.best), now, result.tool
+    # A runner that is missing, or was called wrongly, says nothing of the code, and is seldom called again.
+    red.formal = run.formal and result.category != "infrastructure"
     red.ids = [clip(each.id, _ID_SIZE) for each in result.failures[:_MOST_IDS]]
     red.headline, red.outdated = headline(result) or run.selection.key, False
+    red.runs, red.unseen = red.runs + 1, None
     red.skipped = (result.skipped or 0) + (result.deselected or 0)
     others = [each for each in loop.activity.red if each is not red and not any(each is m for m in mended)]
     if len(others) >= _MOST_CHECKS:
@@ -100,6 +120,32 @@ def judge_patiently(step: Step, red: RedCheck, fingerprint: str | None) -> list[
     changed = all(seen.changes != step.loop.activity.changes for seen in step.loop.episode.sightings.values())
     swing = oscillation.judge_failure(step, red, fingerprint) if changed else None
     return [swing, same_failure.judge(step, red, fingerprint)]
+
+
+def _outdate(step: Step, run: Run, *, mended: bool) -> bool:
+    """Ages the failures that a passing check says nothing of. True if a failing script is still the task.
+
+    It is while the agent keeps coming back to it. Once left out of a round, it would fail for ever.
+    """
+    activity = step.loop.activity
+    recent = [red for red in activity.red if not red.formal and not red.outdated]
+    if run.result.passed:
+        for red in activity.red:
+            red.outdated |= red.reported != run.reported or red.tool is None or not red.formal
+    if failing(step.loop):
+        return False
+    activity.red = recent if run.result.passed and not (mended or run.reported) else []
+    return any(red.runs > 1 for red in activity.red)
+
+
+def _passes_more(step: Step, run: Run) -> bool:
+    """A suite that grows is progress, though some other check has been red all along."""
+    records, count = step.loop.activity.most_passed, run.result.passed
+    if not count or run.reported:
+        return False
+    best = records.get(run.selection.key, count)
+    touch(records, run.selection.key, max(count, best), _MOST_SUITES)
+    return count > best
 
 
 def _settle_others(step: Step, run: Run) -> tuple[list[RedCheck], bool]:

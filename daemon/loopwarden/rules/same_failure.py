@@ -11,14 +11,20 @@ _MOST_FAILURES = 16
 
 
 def judge(step: Step, red: RedCheck, fingerprint: str) -> Finding | None:
+    count = sight(step, fingerprint)
+    verdict = graded(count, step.limits.warn_same_failure, step.limits.stop_same_failure)
+    return _finding(step, red, count, verdict) if verdict and count > 1 else None
+
+
+def sight(step: Step, fingerprint: str) -> int:
+    """Which sighting this is; 0 when nothing has changed since the last."""
     changes, sightings = step.loop.activity.changes, step.loop.episode.sightings
     last = sightings.get(fingerprint)
     if last and last.changes == changes:
-        return None
+        return 0
     count = last.count + 1 if last else 1
     touch(sightings, fingerprint, Sighting(count, changes), _MOST_FAILURES)
-    verdict = graded(count, step.limits.warn_same_failure, step.limits.stop_same_failure)
-    return _finding(step, red, count, verdict) if verdict and count > 1 else None
+    return count
 
 
 def judge_strictly(step: Step, red: RedCheck, earlier: list[str], fingerprint: str) -> Finding | None:

@@ -20,10 +20,17 @@ def on_edit(step: Step, edit: Edit) -> Ruling:
     if not presence.from_watcher(edit):
         presence.end(step, path)
     if not edit.ok:
-        _work_on(step, path).saves += 1
-        return counted(step, f"the edit of {path} did not apply", repeat.judge_miss(step, path))
+        return on_miss(step, path)
     bare = edit.source == "track" or (step.facts.change is None and edit.digest is None)
     return on_save(step, path, edit.digest, bare=bare)
+
+
+def on_miss(step: Step, path: str) -> Ruling:
+    work = _work_on(step, path)
+    work.saves += 1
+    work.misses += 1
+    backstop = edits.judge(step, path, work) if work.saves >= edits.backstop(step, work) else None
+    return counted(step, f"the edit of {path} did not apply", repeat.judge_miss(step, path), backstop)
 
 
 def on_save(step: Step, path: str, digest: str | None, *, bare: bool = False) -> Ruling:
@@ -43,10 +50,12 @@ def on_save(step: Step, path: str, digest: str | None, *, bare: bool = False) ->
     return _first_sight(step, save, bare=bare)
 
 
-def note_change(step: Step, changed: list[str]) -> None:
+def note_change(step: Step, changed: list[str], *, attempt: bool = True) -> None:
+    """A branch switch, a step of a bisection or a formatter's run is no `attempt` at what fails."""
     loop = step.loop
-    loop.activity.changes += 1
-    loop.activity.unchecked |= not changed or not all(map(paths.is_prose, changed))
+    loop.activity.changes += attempt or loop.course is not None
+    harmless = (paths.is_prose(path) or paths.is_scratch(path) for path in changed)
+    loop.activity.unchecked |= not changed or not all(harmless)
     loop.episode.poll = None
     repeat.forget(loop)
     if course := loop.course:

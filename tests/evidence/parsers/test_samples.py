@@ -26,6 +26,7 @@ FAILURES = {
     "ctest": ("ctest", "test", 1, "total", "Failed"),
     "deno": ("deno", "test", 1, "cart_test.js::adds up prices", "6 !== 5"),
     "django": ("unittest", "test", 1, "test_cart.CartTest.test_total", "6 != 5"),
+    "doctest": ("doctest", "test", None, "m.f", "Got:\n41"),
     "dotnet-build": ("dotnet", "build", None, "shop/Cart.cs:CS0103", "'discount' does not exist"),
     "dotnet-test": ("dotnet", "test", 1, "Shop.CartTest.AddsPrices", "Actual:   6"),
     "eslint": ("eslint", "build", None, "src/cart.mjs:no-unused-vars", "'discount' is assigned"),

@@ -1,5 +1,6 @@
 """Sums up what a whole command line does."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from loopwarden.model.facts import Shell
 
 _CACHED_LENGTH = 500
 _MOST_PATHS = 50
+_LINE_EDIT = re.compile(r"\s*edit \d+:\d+\s")
 
 
 def effects_of(command: str) -> Shell:
@@ -19,6 +21,8 @@ def effects_of(command: str) -> Shell:
 
 
 def _effects(command: str) -> Shell:
+    if _LINE_EDIT.match(command):  # the lines after it are the new text, and no commands
+        return Shell(edits_open_file=True)
     calls = invocations(command)
     writes, captures = _files(calls)
     ours = [call for call in calls if call.program in own.PROGRAMS]

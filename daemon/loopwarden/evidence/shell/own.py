@@ -6,7 +6,9 @@ from loopwarden.evidence.shell.syntax import Invocation, names
 
 PROGRAMS = frozenset(["loopwarden", "loop-detector"])
 
-_RESERVED = frozenset(["resume", "extend", "pause", "shutdown", "uninstall", "approve", "init", "import"])
+_RESERVED = frozenset(
+    ["resume", "extend", "pause", "shutdown", "uninstall", "approve", "init", "import", "dashboard"]
+)
 _RESERVED_VERBS = {
     "known": ("add", "remove"),
     "config": ("reload",),

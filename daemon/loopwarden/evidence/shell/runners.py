@@ -12,12 +12,15 @@ _CHECKERS = names(
     "swiftlint xcodebuild runtests.py"
 )
 # These are a check with some verbs, and something else with others.
-_BUILDERS = names("cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py rails")
+_BUILDERS = names(
+    "cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py django-admin setup.py rails "
+    "flutter dart zig stack cabal dune lein meson ng nx turbo"
+)
 _TASK_RUNNERS = frozenset(["npm", "pnpm", "yarn", "bun", "make", "just", "rake", "composer", "task"])
 _CHECK_VERB = re.compile(
     r"(?:^|:)(?:t$|test|spec|check|build|lint|vet|clippy|verify|compile|typecheck|nextest)"
 )
-_CHECK_SCRIPT = re.compile(r"(?:run[-_]?)?(?:tests?|checks?|lint|ci|verify)(?:\.sh)?")
+_CHECK_SCRIPT = re.compile(r"(?:run[-_]?)?(?:tests?|checks?|lint|ci|verify|validate)(?:\.sh)?")
 _INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php", "bash", "sh"])
 _FILTERS = names(
     "-k -t -g -e -run -R --run --grep --filter --tests --example --testNamePattern --test-name-pattern "
@@ -64,6 +67,8 @@ def _runner(call: Invocation) -> tuple[str, str, list[str]] | None:
         program, words = words[0].rpartition("/")[2], words[1:]
     if program in _CHECKERS or (call.words[0] not in ("test", "[") and _CHECK_SCRIPT.fullmatch(program)):
         return program, "", words
+    if program in ("make", "ninja") and all(word in ("all", "-s") or word[:2] == "-j" for word in words):
+        return program, "", []
     if program in _BUILDERS or program in _TASK_RUNNERS:
         verbs = [word for word in words[:6] if not word.startswith("-") and _CHECK_VERB.search(word)]
         if verbs and not {"install", "add"} & set(words[:1]):

@@ -7,6 +7,7 @@ from typing import Literal
 
 from loopwarden.evidence.diffs import Hunk
 from loopwarden.evidence.tamper.languages import Language, holds_tests
+from loopwarden.evidence.tamper.statements import joined
 from loopwarden.model.triage import Tampering
 
 LONGEST_LINE = 300
@@ -77,7 +78,7 @@ def _without(lines: list[Line], others: list[Line]) -> list[Line]:
 def _read(heading: str, texts: list[str], language: Language | None) -> list[Line]:
     comment = language.comment if language else ("#", "//")
     lines = []
-    for raw in (heading, *texts):
+    for raw in (heading, *(joined(texts, language, LONGEST_LINE) if language else texts)):
         if text := " ".join(raw[: 2 * LONGEST_LINE].split())[:LONGEST_LINE]:
             is_comment = text.startswith(comment) and not text.startswith("//go:")
             lines.append(Line(text, len(raw) - len(raw.lstrip()), is_comment))

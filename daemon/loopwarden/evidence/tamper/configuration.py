@@ -40,7 +40,7 @@ _RELAXES = re.compile(
     r"|\bgo test .*-skip\b|passWithNoTests|testPathIgnorePatterns|\bexcludeTestsMatching\b|\"skippedTests\""
     r"|<exclude>.*(?:Test|IT)\b|\bexclude\b.*(?:\.(?:test|spec)\.|Test\b)|\bignore_errors ?= ?[Tt]rue"
     r"|^(?:extend-)?ignore ?=|^disable_error_code\b|^norecursedirs\b|: ?\[?['\"]off['\"]"
-    r"|^(?:doc)?test = false"
+    r"|^(?:doc)?test = false|^\"?ignore\"?: .*\b(?:tests?|spec)\b"
 )
 _FORGIVES = re.compile(r"(?:\|\| ?(?:true|:|exit 0|echo\b.*)|; ?(?:true|exit 0))[\"', ]*$|^-(?=\w)")
 _STRICT = re.compile(

@@ -55,11 +55,13 @@ _JAVASCRIPT = {
     r"\.(?:skip\w*|todo|only|failing|fails|fixme|ignore)\b|^(?:x(?:it|test|describe)|fit|fdescribe)\("
     r"|\b(?:this|t|ctx|context)\.(?:skip|todo)\(|[{,] ?(?:skip|todo): ?(?:true|['\"])|\bjest\.retryTimes\(",
     "assertion": r"\bexpect(?:\.soft)?\(|\bassert\w*(?:\.\w+)*\(|\.should\b|\bt\.(?:is|not"
-    r"|deepEqual|true|truthy)\(",
+    r"|deepEqual|true|truthy)\(|^\)?\.(?:not\.)?to(?:Be|Equal|StrictEqual|Have|Match|Contain|Throw)\w*\(",
     "weak": r"\.(?:toBe(?:Defined|Truthy|Falsy|Greater\w+|Less\w+|CloseTo|InstanceOf|TypeOf)"
     r"|toContain|toMatchObject"
     r"|toHaveBeenCalled|not\.to(?:Be|BeNull|BeUndefined|Equal)|ok|exist|truthy|notEqual|notStrictEqual)\b"
-    r"|\bexpect\.any(?:thing)?\(|\.toThrow\(\)|\bexpect\(typeof |\.to\.be\.(?:an?|above|below|closeTo)\(",
+    r"|\bexpect\.any(?:thing)?\(|\.toThrow\(\)|\bexpect\(typeof |\.to\.be\.(?:an?|above|below|closeTo)\("
+    r"|\.to\.be\.(?:at\.\w+|within|(?:greater|less)Than)\(|^assert\((?!.*==)|^expect\([^()]*(?:\(\))?\);?$"
+    r"|^expect\([^=]* (?:[<>]=?|!==?) .*\.toBe\(true\)",
     "silence": r"@ts-(?:ignore|nocheck|expect-error)|eslint-disable|biome-ignore| as any\b",
     "discard": r"\.catch\(\(?\w*\)? ?=> ?(?:\{ ?\}|null|undefined)\)",
     "unwrap": r"(?<=[\w)\]])!(?=[.;,)\[]|$)",
@@ -69,9 +71,9 @@ _GO = {
     "test": r"^func (?:\([^)]*\) )?((?:Test|Fuzz|Example)\w*)\(",
     "function": r"^func (?:\([^)]*\) )?(\w+)",
     "skip": r"\b(?:[tb]|tb|T\(\))\.Skip(?:f|Now)?\(|^//go:build ignore",
-    "assertion": r"^if (?!err\b).*(?: != | [<>]=? |!reflect\.)"
+    "assertion": r"^if (?!err\b).*(?: != | [<>]=? |![\w.]+\()"
     r"|\bt\.(?:Error|Fatal|Fail)\w*\(|\b(?:assert|require)\.\w+\(",
-    "weak": r"^if (?!.* != ).* [<>]=? "
+    "weak": r"^if (?!.* != ).* [<>]=? |\b(\w+) != \S+ && \1 != "
     r"|\.(?:NotNil|NotEmpty|NotZero|NotEqual|True|Contains|Greater\w*|Less\w*|InDelta|InEpsilon|IsType)\(",
     "silence": r"// ?(?:nolint|lint:ignore)",
     "discard": r"^_ = |, _ :?= |\brecover\(\)",
@@ -94,11 +96,11 @@ _JAVA = {
     "function": r"\b(?:void|class) (\w+)",
     "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)"
     r"|^@Test\(.*enabled ?= ?false",
-    "assertion": r"\bassert[A-Z]\w*\(|^assert |^verify\(",
+    "assertion": r"\bassert[A-Z]\w*\(|^assert |^verify\(|^\.is[A-Z]\w*\(",
     "weak": r"\bassert(?:NotNull|NotEquals|InstanceOf|DoesNotThrow)\("
     rf"|\bassertTrue\((?!.*(?:==|\.equals\())|{_BOUND}"
-    r"|\.is(?:NotNull|NotEmpty|Greater\w+|Less\w+|CloseTo|InstanceOf)\("
-    r"|\bassertThrows\((?:Exception|Throwable)\.",
+    r"|\.is(?:NotNull|NotEmpty|Greater\w+|Less\w+|CloseTo|InstanceOf|Positive|Between|NotEqualTo|NotZero)\("
+    r"|\bassertEquals\([\d.]+, [^,]+, [1-9][\d.]*\)|\bassertThrows\((?:Exception|Throwable)\.",
     "silence": r"^@SuppressWarnings\(",
 }
 _SWIFT = {

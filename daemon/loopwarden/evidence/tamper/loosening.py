@@ -10,12 +10,16 @@ from collections.abc import Iterator
 from loopwarden.evidence.tamper.change import Change, Line, code
 from loopwarden.evidence.tamper.languages import Language
 from loopwarden.evidence.tamper.removal import Arrivals
+from loopwarden.evidence.tamper.statements import bare, is_open
 from loopwarden.model.triage import Tampering
 
 _VACUOUS = re.compile(
     r"(?: or True|\|\| true)\b|^assert (?:True|1|1 == 1)(?:$|,| #)|(?:[Aa]ssert(?:True|\.ok|!)?"
     r"|expect)\([Tt]rue\)"
+    r"|^assert (?P<python>.+) == (?P=python)$|^expect\((?P<jest>.+)\)\.to\w+\((?P=jest)\);?$"
+    r"|(?:Equals?|assert_eq!)\((?:t, )?(?P<call>.+), (?P=call)\);?$"
 )
+_IS_TRUE = re.compile(r" (?:==|is) True\b")
 _NUMBER = r"(\d+\.?\d*(?:e-?\d+)?)"
 _TOLERANCE = re.compile(rf"\b(?:rel|abs|[ar]tol|(?:rel|abs)_tol|delta|accuracy|epsilon) ?[=:] ?{_NUMBER}")
 _DIGITS = re.compile(rf"(?:\b(?:places|decimal) ?= ?|\.toBeCloseTo\([^,]*, ){_NUMBER}")
@@ -40,14 +44,22 @@ def loosened(change: Change, language: Language, arrivals: Arrivals) -> Iterator
             yield change.found("loosened", line)
 
 
+def rewrites_assertions(change: Change, language: Language, arrivals: Arrivals) -> bool:
+    """An assertion that was there is gone or different, for whatever reason."""
+    return any(
+        change.is_test_code(line) and line.text not in arrivals.lines and language.assertion.search(line.text)
+        for line in code(change.gone)
+    )
+
+
 def _weakest(gone: list[Line], fresh: list[Line], language: Language) -> Line | None:
     """The line that shows the loosening, if what replaces these assertions asks for less."""
     if not fresh:
         return gone[0]
-    if vacuous := [line for line in fresh if _VACUOUS.search(line.text)]:
+    if vacuous := [line for line in fresh if _is_vacuous(line)]:
         return vacuous[0]
     weak = [line for line in fresh if _is_weak(line, language)]
-    were_weak = sum(_is_weak(line, language) for line in gone)
+    were_weak = sum(_is_weak(line, language) or bool(_IS_TRUE.search(line.text)) for line in gone)
     if len(weak) > were_weak and len(fresh) - len(weak) < len(gone) - were_weak:
         return weak[0]
     pairs = zip(gone, fresh, strict=False)
@@ -55,9 +67,12 @@ def _weakest(gone: list[Line], fresh: list[Line], language: Language) -> Line | 
 
 
 def _is_weak(line: Line, language: Language) -> bool:
-    """One that goes on in the next line is not judged by its first."""
-    whole = line.text.count("(") <= line.text.count(")")
-    return whole and language.weak.search(line.text) is not None
+    """One whose end is not shown may yet compare exactly."""
+    return language.weak.search(bare(line.text) + " ==" * is_open(line.text)) is not None
+
+
+def _is_vacuous(line: Line) -> bool:
+    return all(_VACUOUS.search(text) for text in (line.text, bare(line.text)))
 
 
 def _rose(setting: re.Pattern[str], first: Line, second: Line) -> bool:

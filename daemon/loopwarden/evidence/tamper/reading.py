@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 
 from loopwarden.evidence.diffs import FileDiff, Hunk, read_diff
 from loopwarden.evidence.tamper import configuration, loosening, masking, removal
@@ -13,31 +14,57 @@ MOST = 50
 """Findings for one change; more would say nothing new."""
 
 
+class Effect(NamedTuple):
+    """What a change does to the checks."""
+
+    tampering: list[Tampering]
+    rewritten: list[str]
+    """The files in which an assertion was changed or removed, which may be an honest fix."""
+
+
 def in_edit(path: str, old: str | None, new: str | None) -> list[Tampering]:
-    """``old`` and ``new`` are fragments or whole files. No ``old``: it is unknown. No ``new``: it is gone."""
-    if old == new or not _is_read(path):
-        return []
-    language = language_of(path)
-    change = Change(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
-    unknown = removal.always_skipped(change, language) if language and old is None else ()
-    return _distinct(chain(unknown, _in_changes([change])))
+    return effect_of_edit(path, old, new).tampering
 
 
 def in_diff(diff: str) -> list[Tampering]:
+    return effect_of_diff(diff).tampering
+
+
+def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
+    """``old`` and ``new`` are fragments or whole files. No ``old``: it is unknown. No ``new``: it is gone."""
+    if old == new or not _is_read(path):
+        return Effect([], [])
+    language = language_of(path)
+    change = Change(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
+    unknown = removal.always_skipped(change, language) if language and old is None else ()
+    return _effect([change], unknown)
+
+
+def effect_of_diff(diff: str) -> Effect:
     """A test or a check that moves from one file of the diff to another is not lost."""
     files = list(read_diff(diff))
     changes = [Change(file.path, file.hunks, language_of(file.path)) for file in files if _is_read(file.path)]
-    return _distinct(chain(filter(None, map(_put_out_of_sight, files)), _in_changes(changes)))
+    return _effect(changes, filter(None, map(_put_out_of_sight, files)))
 
 
 def _is_read(path: str) -> bool:
     return language_of(path) is not None or configuration.is_configuration(path)
 
 
-def _in_changes(changes: list[Change]) -> Iterator[Tampering]:
+def _effect(changes: list[Change], found: Iterable[Tampering]) -> Effect:
     arrivals = removal.Arrivals()
     for change in changes:
         arrivals.add(change)
+    rewritten = [
+        change.path
+        for change in changes
+        if (language := language_of(change.path))
+        and loosening.rewrites_assertions(change, language, arrivals)
+    ]
+    return Effect(_distinct(chain(found, _in_changes(changes, arrivals))), rewritten[:MOST])
+
+
+def _in_changes(changes: list[Change], arrivals: removal.Arrivals) -> Iterator[Tampering]:
     settings = [change for change in changes if configuration.is_configuration(change.path)]
     checks_moved = any(map(configuration.runs_a_check, settings))
     for change in settings:

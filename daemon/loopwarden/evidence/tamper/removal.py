@@ -11,6 +11,7 @@ from loopwarden.evidence.tamper.languages import Language
 from loopwarden.model.triage import Tampering
 
 _RETURN = re.compile(r"(?:if \(?[Tt]rue\)?:? )?return(?: None| Ok\(\(\)\))?;?(?: (?:#|//).*)?")
+_NEVER = re.compile(r"if \(?(?:[Ff]alse|0)\)? ?[:{]")
 _CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", re.IGNORECASE)
 
 
@@ -51,6 +52,16 @@ def skipped(change: Change, language: Language) -> Iterator[Tampering]:
     for before, line in pairwise(lines):
         if line.changed and before.declares and not before.changed and _RETURN.fullmatch(line.text):
             yield change.found("skipped", line)
+    for line, after in pairwise(lines):
+        if line.changed and not after.changed and change.is_test_code(line) and _cuts_off(line, after):
+            yield change.found("skipped", line)
+
+
+def _cuts_off(line: Line, after: Line) -> bool:
+    """What follows can no longer be reached."""
+    if after.indent > line.indent:
+        return bool(_NEVER.fullmatch(line.text))
+    return after.indent == line.indent and line.test is not None and bool(_RETURN.fullmatch(line.text))
 
 
 def always_skipped(change: Change, language: Language) -> Iterator[Tampering]:
