@@ -1,16 +1,16 @@
 """Talks to a running daemon over its unix socket, and starts one if need be.
 
-It imports only the standard library, so that commands start fast.
+It imports only the standard library, so that commands start fast. It even does without ``http.client``,
+which loads ``ssl`` and ``email``: the one server that it talks to needs neither.
 """
 
-import http.client
 import json
 import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlencode
+from typing import Any, BinaryIO
+from urllib.parse import quote, urlencode
 
 from loopwarden import locations
 from loopwarden.errors import BadInput, BadSettings, LoopwardenError, Unreachable, UsageError
@@ -34,26 +34,19 @@ class Client:
         return connection is not None
 
     def get(self, path: str, **query: object) -> Any:
-        with self._request("GET", path, query) as response:
-            return self._answer(response)
+        return _decoded(self._request("GET", path, query))
 
     def post(self, path: str, body: object = None, **query: object) -> Any:
         """``body`` is sent as JSON, unless it is bytes."""
         content = body if isinstance(body, bytes) else json.dumps({} if body is None else body).encode()
-        with self._request("POST", path, query, content) as response:
-            return self._answer(response)
+        return _decoded(self._request("POST", path, query, content))
 
     def lines(self, path: str, **query: object) -> Iterator[Json]:
         """The objects of a JSON Lines answer, as they come, with no time limit."""
-        with self._request("GET", path, query, patient=True) as response:
-            try:
-                # Iterating the response itself would take a cut connection for the end of the answer.
-                rest = b""
-                while chunk := response.read1(65536):
-                    *whole, rest = (rest + chunk).split(b"\n")
-                    yield from (json.loads(line) for line in whole if line)
-            except (OSError, http.client.HTTPException):
-                raise Unreachable("the daemon went away") from None
+        rest = b""
+        for piece in self._request("GET", path, query, patient=True):
+            *whole, rest = (rest + piece).split(b"\n")
+            yield from (json.loads(line) for line in whole if line)
 
     def emit(self, events: Iterable[Mapping[str, object]]) -> list[Json]:
         """Send events, and get one outcome for each, in order."""
@@ -66,30 +59,24 @@ class Client:
         return found
 
     def _request(
-        self, method: str, path: str, query: Json, body: bytes | None = None, patient: bool = False
-    ) -> http.client.HTTPResponse:
-        connection = http.client.HTTPConnection("localhost")
-        connection.sock = self._connect() or self._start()
-        connection.sock.settimeout(None if patient else self._timeout)
+        self, method: str, path: str, query: Json, body: bytes = b"", patient: bool = False
+    ) -> Iterator[bytes]:
+        """The answer's body, piece by piece."""
         given = {key: value for key, value in query.items() if value is not None and value is not False}
-        target = f"{path}?{urlencode(given, doseq=True, errors='replace')}" if given else path
-        try:
-            connection.request(method, target, body, {"Connection": "close"})
-            response = connection.getresponse()
-        except (OSError, http.client.HTTPException) as error:
-            connection.close()
-            raise Unreachable(f"the daemon at {self._socket} did not answer: {error}") from None
-        if response.status >= 400:
-            with response:
-                refusal = self._answer(response)
-            raise _ERRORS.get(refusal.get("exit_code"), LoopwardenError)(refusal.get("error"))
-        return response
-
-    def _answer(self, response: http.client.HTTPResponse) -> Any:
-        try:
-            return json.loads(response.read())
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            raise Unreachable(f"the daemon's answer was cut short: {error}") from None
+        target = quote(path, safe="/%:@", errors="replace")
+        target += f"?{urlencode(given, doseq=True, errors='replace')}" if given else ""
+        head = f"{method} {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+        with self._connect() or self._start() as connection, connection.makefile("rb") as answer:
+            connection.settimeout(None if patient else self._timeout)
+            try:
+                connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+                status, headers = _read_head(answer)
+            except OSError as error:
+                raise Unreachable(f"the daemon at {self._socket} did not answer: {error}") from None
+            if status >= 400:
+                refusal = _decoded(_read_body(answer, headers))
+                raise _ERRORS.get(refusal.get("exit_code"), LoopwardenError)(refusal.get("error"))
+            yield from _read_body(answer, headers)
 
     def _connect(self) -> socket.socket | None:
         connection = socket.socket(socket.AF_UNIX)
@@ -116,6 +103,36 @@ class Client:
 def spelt(path: Path) -> str:
     """A path as it goes to the daemon: absolute, with bytes that are not UTF-8 escaped."""
     return os.fsencode(path.absolute()).decode(errors="backslashreplace")
+
+
+def _read_head(answer: BinaryIO) -> tuple[int, dict[bytes, bytes]]:
+    status, headers = answer.readline()[len("HTTP/1.1 ") :][:3], {}
+    if not status.isdigit():
+        raise ConnectionError("it closed the connection")
+    while line := answer.readline().strip().lower():
+        name, _, value = line.partition(b":")
+        headers[name] = value.strip()
+    return int(status), headers
+
+
+def _read_body(answer: BinaryIO, headers: Mapping[bytes, bytes]) -> Iterator[bytes]:
+    """A connection that is cut is an error, and never the end of the answer."""
+    try:
+        if headers.get(b"transfer-encoding") != b"chunked":
+            yield answer.read(int(headers.get(b"content-length", -1)))
+            return
+        while size := int(answer.readline(), 16):
+            yield answer.read(size)
+            answer.readline()
+    except (OSError, ValueError):
+        raise Unreachable("the daemon went away") from None
+
+
+def _decoded(pieces: Iterable[bytes]) -> Any:
+    try:
+        return json.loads(b"".join(pieces))
+    except ValueError as error:
+        raise Unreachable(f"the daemon's answer was cut short: {error}") from None
 
 
 def about(name: str | None) -> dict[str, str]:
