@@ -215,6 +215,23 @@ async def test_a_run_goes_on_in_the_worktree_of_another_with_counters_of_its_own
     assert second.worktree.exists()
 
 
+@pytest.mark.parametrize("wreck", ["rm .git", "rm .git; git init -q"])
+async def test_an_agent_that_cuts_the_worktree_off_from_git_loses_no_work(play, project, wreck):
+    result = await play(f"{wreck}; {writes(GREEN)}")
+
+    assert (result.verdict, git(project, "diff", "--name-only", "main", result.worktree.branch)) == (
+        "done",
+        "result",
+    )
+
+
+async def test_a_check_that_finds_no_test_is_said_to_be_mistyped(play):
+    report = final_report(await play(IDLE, check="echo 'no tests ran in 0.01s'; exit 5"))
+
+    for said in ("no test ran (exit 5)", "it is mistyped", "Mend its command"):
+        assert said in report
+
+
 async def test_an_agent_that_hangs_is_ended_with_its_children(play, tmp_path):
     pid = tmp_path / "pid"
     own_group = f"set -m; sleep 170 & echo $! >{pid}; wait"
@@ -241,6 +258,7 @@ async def test_a_flood_of_output_is_ended(play, monkeypatch):
     report = final_report(await play(flood, check=flood, agent_timeout=20, check_timeout=20))
 
     assert "the agent flooded its output" in report
+    assert report.count("\n") < 60
     assert f"`{flood}` flooded its output" in report
 
 

@@ -193,3 +193,15 @@ def test_the_package_of_a_run_is_found_from_the_users_folder_and_by_the_runs_nam
     daemon.client.emit([{"type": "edit", "loop": own, "path": "cart.py"}])
     assert json_of(typed("explain", "--json", cwd=project))["loop"] == own
     assert "STOP (same-failure)" in typed("explain", run, cwd=project).stdout
+
+
+@pytest.mark.parametrize("ending", [("--on-stall", "escalate"), ("--max", "1")])
+def test_a_run_that_is_cleaned_up_waits_for_nobody(typed, daemon, project, tmp_path, ending):
+    turn = printed("tax") if "--max" in ending else "true"
+    result = json_of(typed(*command(agent(tmp_path, turn), "--json", *ending, check=REPLAY), cwd=project))
+    assert result["verdict"] == "escalate"
+
+    typed("clean", cwd=project)
+
+    assert daemon.loops()[result["loop"]]["verdict"] == "ok"
+    wait_for(lambda: all(item["loop"] != result["loop"] for item in daemon.client.get("/v1/inbox")["items"]))

@@ -89,14 +89,11 @@ def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: 
 def _meant(loop: str | None) -> dict[str, str]:
     """A run has a loop of its own, but is started, and asked after, from the user's folder."""
     query = about(loop)
-    if not (state_dir() / "runs").is_dir():
+    if "loop" in query or not (state_dir() / "runs").is_dir():
         return query
     from loopwarden.driver.records import Runs
 
     runs = Runs(state_dir())
-    if "loop" in query:
-        named = None if "/" in query["loop"] else runs.load(query["loop"])
-        return {"loop": named.loop} if named else query
     if not (started := [each for each in runs.within(Path(loop or ".").resolve()) if each.checkpoints]):
         return query
     with contextlib.suppress(BadInput):

@@ -1,5 +1,6 @@
 """``diff``, ``restore`` and ``clean``: what is done with a run afterwards."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import click
 
 from loopwarden.cli.options import example, json_option, print_json, printable
-from loopwarden.errors import UsageError
+from loopwarden.client import Client
+from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.locations import state_dir
 
 run_argument = click.argument("run", required=False)
@@ -112,6 +114,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
                 raise
             click.echo(f"{record.id} is still at work, and stays.", err=True)
             continue
+        _stand_down(record.loop)
         cleaned.append({"run": record.id, "kept_branch": kept})
         if not as_json:
             click.echo(f"Removed {record.id}." + (f" Its work stays on the branch {kept}." if kept else ""))
@@ -119,3 +122,11 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         print_json({"cleaned": cleaned})
     elif not cleaned:
         click.echo("There is no run to clean up.")
+
+
+def _stand_down(loop: str) -> None:
+    """A run that is gone should wait for nobody, in the inbox or in a digest."""
+    with contextlib.suppress(LoopwardenError):
+        if (client := Client()).get("/v1/check", loop=loop)["verdict"] in ("stop", "escalate"):
+            person = {"loop": loop, "actor": "person", "source": "cli"}
+            client.emit([{"type": "resume", "reason": "the run was cleaned up", **person}])

@@ -56,6 +56,11 @@ def is_tampered(checkpoint: Checkpoint) -> bool:
     return checkpoint.rule == "tamper" or untrue or is_unearned(checkpoint.verified.failing)
 
 
+def ran_no_test(verified: Verified) -> bool:
+    read = verified.triage
+    return verified.result == "fail" and read.passed == 0 and not (read.failed or read.failures)
+
+
 def result_of(checkpoint: Checkpoint) -> str:
     """``2 failing, 10 passing, score 61``."""
     verified, read = checkpoint.verified, checkpoint.verified.triage
@@ -63,6 +68,8 @@ def result_of(checkpoint: Checkpoint) -> str:
         words = ["the check passes" + (", but that does not count" if is_tampered(checkpoint) else "")]
     elif verified.vetoed:
         words = [one_line(verified.objections[0].message, 100)]
+    elif ran_no_test(verified):
+        words = [f"no test ran (exit {verified.exit_code})"]
     elif read.tool:
         words = [f"{max(read.failed or 0, len(read.failures))} failing"]
         words += [f"{read.passed} passing"] if read.passed else []

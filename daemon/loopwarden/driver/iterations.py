@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loopwarden.driver.afterwards import roll_back
 from loopwarden.driver.agent import outage_in, take_turn
-from loopwarden.driver.checkpoints import account_of, settled
+from loopwarden.driver.checkpoints import account_of, ran_no_test, settled
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.hooking import Launch
 from loopwarden.driver.plan import Plan
@@ -84,6 +84,8 @@ class Iterations:
                 f"the check `{checked.command}` cannot run (exit {checked.exit_code}), so there is no loop\n"
                 f"{abridged(checked.output, 2000)}\n{'' if self.plan.in_place else HINT}".rstrip()
             )
+        if ran_no_test(checked):
+            self.warn(f"`{checked.command}` finds no test; unless the agent is to write them, it is mistyped")
         verified = await self.verifier.rest(checked, 0, base)
         self._hold(
             Checkpoint(

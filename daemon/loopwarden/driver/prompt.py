@@ -45,6 +45,7 @@ def orders(plan: Plan) -> str:
     lines = [
         "Find the cause of the failure, then change one thing: the smallest change that mends that cause.",
         "Do not repeat what was tried. Work in the current folder only.",
+        "Do not use `git stash`: its entries are shared with the user's own tree.",
         "Never skip, delete or loosen a test, or relax the check. A pass reached that way is a failure.",
     ]
     if not limits.may_rewrite_tests and not plan.needs_change and not limits.judge:

@@ -18,13 +18,12 @@ from msgspec import Struct
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.results import Checkpoint
 from loopwarden.errors import BadInput
-from loopwarden.model.names import folder_name, short
+from loopwarden.model.names import RUN_BRANCH_PREFIX, folder_name, short
 from loopwarden.model.outcomes import Verdict
 from loopwarden.workspace.places import Places, printable_name
 from loopwarden.workspace.worktrees import Worktree
 
 FORMAT = 1
-BRANCH_PREFIX = "loopwarden/"
 
 
 class Busy(BadInput):
@@ -87,7 +86,7 @@ class Runs:
         words = re.findall("[a-z0-9]+", (plan.name or plan.goal).lower())
         run = f"{'-'.join(words)[:32].strip('-') or 'run'}-{secrets.token_hex(3)}"
         home = self.state_dir.resolve() / "worktrees" / run
-        branch = BRANCH_PREFIX + run
+        branch = RUN_BRANCH_PREFIX + run
         worktree = plan.worktree or Worktree.at(home, repository, None if plan.in_place else branch)
         # Never the name of the user's own loop, which `done` would close.
         name = folder_name(Places().locate(repository).loop)
@@ -144,7 +143,7 @@ class Runs:
                 return found[-1]
             raise BadInput("this repository has no run; start one with `loopwarden run`")
         for record in self.all():
-            if name in (record.id, BRANCH_PREFIX + record.id, record.loop, short(record.loop)):
+            if name in (record.id, RUN_BRANCH_PREFIX + record.id, record.loop, short(record.loop)):
                 return record
         here = ", ".join(record.id for record in self.within(folder)[-10:])
         raise BadInput(f"no run is named {name!r}" + (f"; this repository has {here}" if here else ""))

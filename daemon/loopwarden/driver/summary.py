@@ -5,12 +5,11 @@ import textwrap
 
 from msgspec.structs import asdict
 
-from loopwarden.driver.checkpoints import change_of, changes, result_of
+from loopwarden.driver.checkpoints import change_of, changes, ran_no_test, result_of
 from loopwarden.driver.entry import Survey
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
 from loopwarden.driver.verification import BESIDE_THE_BRANCH
-from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.quoting import abridged, counted, duration, listed
 from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
@@ -108,12 +107,14 @@ def recommendation(result: RunResult) -> str:
     for objection in result.checkpoints[-1].verified.objections:
         if objection.id in _AFTER_OBJECTIONS:
             return _AFTER_OBJECTIONS[objection.id]
+    if all(ran_no_test(each.verified) for each in result.checkpoints):
+        return "The check never ran a test. Mend its command, and run again."
     if result.rule == "max-iterations" and result.best == result.iterations:
         return _EXTEND
     if result.checkpoints[-1].faults and not result.checkpoints[-1].changed.files and result.rule != "gate":
         return "The agent did not do its work. Mend its command, permissions or time-out, and run again."
     text = _RECOMMENDATIONS.get(result.rule or "", _RETHINK)
-    return text.format(loop=shlex.quote(short(result.loop)), best=result.checkpoints[result.best].commit[:12])
+    return text.format(loop=result.run, best=result.checkpoints[result.best].commit[:12])
 
 
 def _findings(result: RunResult) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ import msgspec
 from loopwarden.errors import BadInput
 from loopwarden.model.arrivals import Record
 from loopwarden.model.loop import Loop
-from loopwarden.model.names import SCHEDULE_PREFIX, short
+from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
 from loopwarden.model.notices import Notice
 from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.store.protocol import BEGINNING, NOTICES, Entry, Store
@@ -24,7 +24,9 @@ def notice_in(entry: Entry) -> Notice:
 def _fits(name: str, key: str) -> bool:
     """What follows a short name's last @ is in the full name too, which rules out most keys cheaply."""
     full = key.removeprefix(LOOP_PREFIX)
-    return name.rpartition("@")[2] in full and name in (short(full), full.removeprefix(SCHEDULE_PREFIX))
+    if name.rpartition("@")[2] not in full:
+        return False
+    return name in (short(full), full.removeprefix(SCHEDULE_PREFIX), run_named_in(full))
 
 
 class Archive:

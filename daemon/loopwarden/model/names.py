@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 ANY_BRANCH = "*"
 SCHEDULE_PREFIX = "schedule:"
+RUN_BRANCH_PREFIX = "loopwarden/"
 
 _FORGE = re.compile(r"([\w.-]+(?::\d+)?(?:/[^/\s@#]+){2,})(?:#(\d{1,18})|@(\S+))")
 _FOLDER = re.compile(r"([^:]*)@([^:@]+):(?:([^:/][^:]*):)?(/.*)", re.DOTALL)
@@ -58,6 +59,12 @@ def folder_name(loop: str) -> FolderName | None:
         return None
     user, machine, branch, path = match.groups()
     return FolderName(user, machine, path, branch)
+
+
+def run_named_in(loop: str) -> str | None:
+    """The name of the driven run whose loop this is."""
+    branch = (folder := folder_name(loop)) and folder.branch
+    return branch.removeprefix(RUN_BRANCH_PREFIX) if branch and branch.startswith(RUN_BRANCH_PREFIX) else None
 
 
 def short(loop: str) -> str:

@@ -49,7 +49,8 @@ def abridged(output: str, size: int) -> str:
 
 def last_words(output: str, size: int = 600) -> str:
     text = plain(output[-4 * size :]).strip()
-    return text if len(text) <= size else "..." + text[-size:]
+    end = "\n".join(text[-size:].split("\n")[-max(1, size // 50) :])
+    return text if end == text else "..." + end
 
 
 def listed(names: tuple[str, ...] | list[str], most: int = 5) -> str:

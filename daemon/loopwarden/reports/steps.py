@@ -4,7 +4,7 @@ import shlex
 
 from loopwarden.model import events
 from loopwarden.model.loop import Loop
-from loopwarden.model.names import folder_name, short
+from loopwarden.model.names import folder_name, run_named_in, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.reports.package import Attempt, Step
 from loopwarden.reports.stretches import Stretch
@@ -35,7 +35,7 @@ def run_of(stretch: Stretch) -> str | None:
 
 
 def steps_for(loop: Loop, notice: Notice, stretch: Stretch, attempts: list[Attempt]) -> list[Step]:
-    name = shlex.quote(short(loop.name))
+    name = shlex.quote(run_named_in(loop.name) or short(loop.name))
     if notice.kind in (Kind.RESOLVED, Kind.DONE):
         return []
     steps = [Step("Ask another model", f"loopwarden report {name} --prompt")]

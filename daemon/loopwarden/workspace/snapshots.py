@@ -16,6 +16,7 @@ from loopwarden.workspace.gitdir import GitDir
 from loopwarden.workspace.plumbing import ask, commit_of, fields, git, joined
 from loopwarden.workspace.snapshot_diffs import difference
 from loopwarden.workspace.worktrees import Worktree
+from loopwarden.workspace.writing import write_whole
 
 NAMESPACE = "refs/loopwarden"
 
@@ -64,6 +65,7 @@ class Snapshots:
 
     def take(self, parent: str, message: str) -> str:
         """The commit that holds the work as it is now: ``parent`` itself, if nothing changed."""
+        self._relink()
         changed = [path for path in self._list("--modified", "--others") if self._is_work(path)]
         self._date_after_the_last_snapshot(changed)
         self._stage(changed)
@@ -100,6 +102,15 @@ class Snapshots:
         after = self.take(before, message)
         self.keep(f"restored-{after[:12]}", after)
         return before, after
+
+    def _relink(self) -> None:
+        """An agent that removes the worktree's tie to its repository has only changed one more file."""
+        if not self._worktree.branch or GitDir.of(self._root) == self._git_dir:
+            return
+        self._root.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(link := self._root / ".git"):
+            link.rename(self._worktree.home / f"git-{time.time_ns()}")
+        link.write_bytes(b"gitdir: " + os.fsencode(self._git_dir.own) + b"\n")
 
     def _open_index(self) -> None:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
@@ -156,9 +167,8 @@ class Snapshots:
         self._second = max(self._second, int(time.time()))
 
     def _remember(self) -> None:
-        draft = self._memory.with_suffix(".new")
-        draft.write_text(json.dumps({"paths": sorted(self._left_out), "rewritten": self._rewritten}))
-        draft.replace(self._memory)
+        memory = {"paths": sorted(self._left_out), "rewritten": self._rewritten}
+        write_whole(self._memory, json.dumps(memory).encode())
 
     @cached_property
     def _git_dir(self) -> GitDir:

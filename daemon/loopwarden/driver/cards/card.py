@@ -76,6 +76,7 @@ class Verification(Section):
     max_diff_lines: Number | None = None
     forbidden: Texts = ()
     may_drop_tests: bool = False
+    may_rewrite_tests: bool = False
     judge: Text | None = None
     rubric: str = ""
     person: bool = False

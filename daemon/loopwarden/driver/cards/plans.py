@@ -45,6 +45,7 @@ def card_plan(file: CardFile, wake: Wake | None = None) -> Plan:
             max_diff_lines=limits.max_diff_lines,
             forbidden=limits.forbidden,
             may_drop_tests=limits.may_drop_tests,
+            may_rewrite_tests=limits.may_rewrite_tests,
             judge=Judge(command=limits.judge, rubric=limits.rubric) if limits.judge else None,
         ),
         needs_change=step.needs_change,
