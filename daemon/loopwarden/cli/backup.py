@@ -1,7 +1,6 @@
 """``export`` and ``import``: a backup of the store, which also moves it between SQLite and Redis."""
 
 import asyncio
-import os
 import shutil
 import tempfile
 from collections import Counter
@@ -19,6 +18,7 @@ from loopwarden.settings import Settings, load_settings
 from loopwarden.store import records
 from loopwarden.store.backup import export_store, import_store
 from loopwarden.store.protocol import Store
+from loopwarden.workspace.writing import PRIVATE, replacing
 
 Counts = Counter[type[records.Record]]
 
@@ -94,25 +94,12 @@ def _destination(file: str) -> Iterator[IO[bytes]]:
                 draft.seek(0)
                 shutil.copyfileobj(draft, output)
         else:
-            with _replacing(path.resolve()) as replacement:
+            with replacing(path.resolve(), PRIVATE) as replacement:
                 yield replacement
     except BrokenPipeError:
         raise
     except OSError as error:
         raise BadInput(f"cannot write the backup to {file}: {error.strerror}") from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".loopwarden-export-")
-    try:
-        with os.fdopen(descriptor, "wb") as output:
-            yield output
-            output.flush()
-            os.fsync(descriptor)
-        Path(draft).replace(path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
 
 
 @contextmanager

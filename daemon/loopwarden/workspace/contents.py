@@ -1,9 +1,7 @@
 """A file's content, and the one digest by which the watcher, ``track`` and the hooks all name it."""
 
-import contextlib
 import hashlib
 import os
-import shutil
 import stat
 from pathlib import Path
 from typing import NamedTuple
@@ -53,21 +51,3 @@ def digest_of(path: Path | str) -> str | None:
     """``ABSENT`` for a missing file; None for one that cannot be read."""
     content = read_content(path)
     return content.digest if content else None
-
-
-def write_whole(file: Path, data: bytes) -> None:
-    """By rename, so that no reader and no crash meets half a file."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".loopwarden-{os.urandom(6).hex()}.tmp")
-    try:
-        with draft.open("xb") as writing:
-            if file.exists():
-                shutil.copymode(file, draft)
-                with contextlib.suppress(PermissionError):
-                    os.chown(draft, file.stat().st_uid, file.stat().st_gid)
-            writing.write(data)
-            writing.flush()
-            os.fsync(writing.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from loopwarden.errors import BadInput
 from loopwarden.workspace import git
-from loopwarden.workspace.contents import ABSENT, Content, read_content, write_whole
+from loopwarden.workspace.contents import ABSENT, Content, read_content
 from loopwarden.workspace.places import Location
 from loopwarden.workspace.versions import Step, Versions
+from loopwarden.workspace.writing import write_whole
 
 MOST_KEPT = 1000
 _FRESH_SECONDS = 4 * 3600
