@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopwarden.workspace.commands import inherited_environment
+from loopwarden.workspace.plumbing import REDIRECTIONS
 
 log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 60
-_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
-"""A daemon that was started from a git hook has these, and they name that hook's repository."""
 
 
 class Index(NamedTuple):
@@ -27,7 +26,7 @@ class Index(NamedTuple):
 
 def ask(root: Path, *arguments: str, stdin: bytes = b"") -> bytes | None:
     """What git prints, or None if it is missing or fails."""
-    env = {name: value for name, value in inherited_environment().items() if name not in _REDIRECTIONS}
+    env = {name: value for name, value in inherited_environment().items() if name not in REDIRECTIONS}
     command = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false", *arguments]
     try:
         done = subprocess.run(

@@ -7,8 +7,15 @@ from pathlib import Path
 
 from loopwarden.errors import BadInput
 
-REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-"""Set inside a git hook, where they would point every command at the user's own tree."""
+REDIRECTIONS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+)
+"""Set inside a git hook, where they would point every command at that hook's repository."""
 
 _SETTINGS = (
     "core.hooksPath=/dev/null",
