@@ -1,9 +1,7 @@
 import asyncio
 import json
-import sys
 import time
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -271,7 +269,7 @@ async def test_a_digest_goes_to_its_sink_alone(daemon, receiver, monkeypatch, tm
     async def digest_text(runtime, seconds):
         return f"The last {seconds:g} s\nAll quiet."
 
-    monkeypatch.setitem(sys.modules, "loopwarden.reports.digest", SimpleNamespace(digest_text=digest_text))
+    monkeypatch.setattr(schedules, "digest_text", digest_text)
     sinks = {"team": receiver.sink(kinds="stop"), "log": {"kind": "file", "path": tmp_path / "log"}}
     runtime, _ = daemon(sinks, schedules={"n": {"every": "100ms", "digest": "1h", "sink": "team"}})
     schedules.start(runtime)

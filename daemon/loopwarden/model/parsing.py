@@ -14,6 +14,8 @@ from loopwarden.model.outcomes import Dismissal, Status
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
+MAX_EVENTS = 10_000
+"""In one request or delivery."""
 
 _TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
@@ -62,6 +64,17 @@ def convert_event(value: object) -> Event | Dismissal:
     except msgspec.ValidationError as error:
         return _rejected(_in_plain_words(str(error), fields["type"]), fields)
     return event
+
+
+def events_in(body: bytes) -> list[bytes]:
+    """The text of each event in a body that is one event, an array of them, or JSON Lines."""
+    body = body.removeprefix(codecs.BOM_UTF8).strip()
+    try:
+        if body.startswith(b"["):
+            return [bytes(each) for each in msgspec.json.decode(body, type=list[msgspec.Raw])]
+        return [bytes(msgspec.json.decode(body, type=msgspec.Raw))]
+    except (msgspec.MsgspecError, RecursionError):
+        return list(event_lines(body.splitlines()))
 
 
 def event_lines(lines: Iterable[bytes]) -> Iterator[bytes]:

@@ -5,7 +5,6 @@ import os
 import time
 from datetime import UTC, datetime
 from hashlib import sha256
-from importlib import import_module
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +15,7 @@ from loopwarden.model.events import Check, CheckResult, Tick
 from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.reports.digest import digest_text
 from loopwarden.settings.schedules import ScheduleSettings
 from loopwarden.sources.firing import Recurrence
 from loopwarden.store.protocol import NOTICES, Commit
@@ -117,8 +117,7 @@ class Schedule:
         )
 
     async def _publish_digest(self, due: float, seconds: float) -> None:
-        digest_text = import_module("loopwarden.reports.digest").digest_text
-        text: str = await until_stored(lambda: digest_text(self._runtime, seconds))
+        text = await until_stored(lambda: digest_text(self._runtime, seconds))
         heading, _, body = text.strip().partition("\n")
         notice = Notice(
             id=sha256(self._id(due).encode()).hexdigest()[:16],

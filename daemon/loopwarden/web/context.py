@@ -94,9 +94,15 @@ async def loop_name_of(request: web.Request) -> str | None:
     return None
 
 
-async def loop_of(request: web.Request) -> Loop:
+async def required_name_of(request: web.Request) -> str:
+    """The loop need not exist yet."""
     if (name := await loop_name_of(request)) is None:
         raise BadInput("name a `loop` or a `folder`")
+    return name
+
+
+async def loop_of(request: web.Request) -> Loop:
+    name = await required_name_of(request)
     if (loop := await runtime_of(request).archive.loop(name)) is None:
         raise NotFound(f"no loop is named {name!r}; `loopwarden status` lists them")
     return loop

@@ -9,7 +9,7 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import describe
 from loopwarden.reports.part import report_path
 from loopwarden.store.protocol import StoreDown
-from loopwarden.web.context import answer, loop_name_of, loop_of, runtime_of
+from loopwarden.web.context import answer, loop_of, required_name_of, runtime_of
 
 routes = web.RouteTableDef()
 
@@ -44,13 +44,13 @@ async def list_loops(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/v1/name")
 async def full_name(request: web.Request) -> web.Response:
-    return answer({"loop": await _required_name(request)})
+    return answer({"loop": await required_name_of(request)})
 
 
 @routes.get("/v1/check")
 async def check(request: web.Request) -> web.Response:
     """One loop, which need not exist yet. If it is stopped, the report that it names has been written."""
-    runtime, name = runtime_of(request), await _required_name(request)
+    runtime, name = runtime_of(request), await required_name_of(request)
     loop = await runtime.archive.loop(name) or Loop(name=name, standing=Finding(summary=_UNKNOWN))
     if "warn_edits" in request.query or "stop_edits" in request.query:
         limits = runtime.settings.rules
@@ -62,12 +62,6 @@ async def check(request: web.Request) -> web.Response:
     if loop.standing.verdict.halts:
         loop.report = await report_path(runtime, loop)
     return answer(describe(loop))
-
-
-async def _required_name(request: web.Request) -> str:
-    if (name := await loop_name_of(request)) is None:
-        raise BadInput("name a `loop` or a `folder`")
-    return name
 
 
 def _limit(request: web.Request, key: str, default: int) -> int:

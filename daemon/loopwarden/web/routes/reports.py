@@ -12,7 +12,14 @@ from loopwarden.reports.assembly import package_of
 from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.variables import variables_of
 from loopwarden.settings.section import parse_duration
-from loopwarden.web.context import answer, body_of, is_local, loop_name_of, loop_of, runtime_of
+from loopwarden.web.context import (
+    answer,
+    body_of,
+    is_local,
+    loop_of,
+    required_name_of,
+    runtime_of,
+)
 
 routes = web.RouteTableDef()
 
@@ -45,10 +52,7 @@ async def hints(request: web.Request) -> web.Response:
 
 @routes.get("/v1/variables")
 async def variables(request: web.Request) -> web.Response:
-    """The loop need not exist yet."""
-    if (name := await loop_name_of(request)) is None:
-        raise BadInput("name a `loop` or a `folder`")
-    runtime = runtime_of(request)
+    runtime, name = runtime_of(request), await required_name_of(request)
     return answer(await variables_of(runtime, await runtime.archive.loop(name) or Loop(name=name)))
 
 
