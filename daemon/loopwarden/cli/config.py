@@ -3,7 +3,7 @@
 import click
 
 from loopwarden import locations
-from loopwarden.cli.options import example, json_option, print_json
+from loopwarden.cli.options import example, json_option, print_answer, print_json
 from loopwarden.client import Client
 
 
@@ -28,14 +28,10 @@ def check(as_json: bool) -> None:
         "schedules": list(settings.schedules),
         "sinks": list(settings.sinks),
     }
-    if as_json:
-        return print_json({"ok": True, "file": file and str(file), **summary})
-    click.echo(
-        f"{file}: the settings are good." if file else "There is no settings file; the defaults apply."
-    )
+    lines = [f"{file}: the settings are good." if file else "There is no settings file; the defaults apply."]
     for name, value in summary.items():
-        click.echo(f"  {name:10} {value if isinstance(value, str) else ', '.join(value) or 'none'}")
-    return None
+        lines.append(f"  {name:10} {value if isinstance(value, str) else ', '.join(value) or 'none'}")
+    print_answer(as_json, {"ok": True, "file": file and str(file), **summary}, "\n".join(lines))
 
 
 @config.command(epilog=example("loopwarden config show"))
@@ -55,4 +51,4 @@ def show(as_json: bool) -> None:
 def reload(as_json: bool) -> None:
     """Have the running daemon read its settings again, as SIGHUP does."""
     answer = Client(autostart=False).post("/v1/reload")
-    return print_json(answer) if as_json else click.echo("The daemon has reloaded its settings.")
+    print_answer(as_json, answer, "The daemon has reloaded its settings.")

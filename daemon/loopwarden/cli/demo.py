@@ -2,7 +2,7 @@
 
 import click
 
-from loopwarden.cli.feeds import print_notice
+from loopwarden.cli.display import print_notice
 from loopwarden.cli.options import example, json_option
 
 

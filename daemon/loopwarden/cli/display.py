@@ -47,3 +47,14 @@ def print_outcome(outcome: Json, as_json: bool) -> None:
     reason = ("denied: " if outcome["deny"] else "") + outcome["reason"]
     words = f"{coloured(outcome['status'], 9)} {coloured(outcome['verdict'], 8)}"
     return click.echo(f"{clock(outcome['time'])}  {words} {printable(f'{about}  {reason}')}")
+
+
+def print_notice(notice: Json, as_json: bool = False) -> None:
+    import msgspec
+
+    from loopwarden.model.notices import Notice, as_text
+
+    if as_json:
+        return print_json(notice)
+    kind, _, rest = printable(as_text(msgspec.convert(notice, Notice))).partition(" ")
+    return click.echo(f"{clock(notice['time'])}  {coloured(kind)} {rest}\n")

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import click
 
-from loopwarden.cli.display import print_outcome
-from loopwarden.cli.feeds import print_notice
+from loopwarden.cli.display import print_notice, print_outcome
 from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import BadInput

@@ -2,9 +2,9 @@
 
 import click
 
-from loopwarden.cli.display import clock, coloured, print_outcome
-from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
-from loopwarden.client import Client, Json, only
+from loopwarden.cli.display import print_notice, print_outcome
+from loopwarden.cli.options import example, json_option, loop_argument
+from loopwarden.client import Client, only
 
 follow_option = click.option("--follow", "-f", is_flag=True, help="Go on as new ones come.")
 
@@ -27,14 +27,3 @@ def notices(loop: str | None, follow: bool, as_json: bool) -> None:
     """List the notices that were published, of all loops or of one."""
     for notice in Client().lines("/v1/notices", **only(loop), follow=follow, format="jsonl"):
         print_notice(notice, as_json)
-
-
-def print_notice(notice: Json, as_json: bool = False) -> None:
-    import msgspec
-
-    from loopwarden.model.notices import Notice, as_text
-
-    if as_json:
-        return print_json(notice)
-    kind, _, rest = printable(as_text(msgspec.convert(notice, Notice))).partition(" ")
-    return click.echo(f"{clock(notice['time'])}  {coloured(kind)} {rest}\n")

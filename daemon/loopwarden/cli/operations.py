@@ -7,7 +7,7 @@ import click
 from loopwarden import locations
 from loopwarden.autostart import has_a_daemon
 from loopwarden.cli.display import clock
-from loopwarden.cli.options import example, json_option, print_json
+from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client
 from loopwarden.errors import Unreachable
 
@@ -20,10 +20,8 @@ _PATIENCE_SECONDS = 60
 def pause(length: str | None, as_json: bool) -> None:
     """Deny nothing for a while. Loops are still judged, and notices still go out."""
     answer = Client().post("/v1/pause", {"length": length})
-    if as_json:
-        return print_json(answer)
     until = clock(answer["paused_until"]) if answer["paused_until"] else "`loopwarden unpause`"
-    return click.echo(f"Paused: nothing is denied until {until}.")
+    print_answer(as_json, answer, f"Paused: nothing is denied until {until}.")
 
 
 @click.command(epilog=example("loopwarden unpause"))
@@ -31,7 +29,7 @@ def pause(length: str | None, as_json: bool) -> None:
 def unpause(as_json: bool) -> None:
     """End a pause."""
     answer = Client().post("/v1/unpause")
-    return print_json(answer) if as_json else click.echo("The pause is over.")
+    print_answer(as_json, answer, "The pause is over.")
 
 
 @click.command(epilog=example("loopwarden shutdown"))
@@ -53,6 +51,5 @@ def shutdown(as_json: bool) -> None:
         time.sleep(0.02)
     if client.state_dir.is_dir():
         locations.shutdown_marker(client.state_dir).touch()
-    if as_json:
-        return print_json({"stopped": was_running})
-    return click.echo("The daemon has stopped." if was_running else "No daemon was running.")
+    text = "The daemon has stopped." if was_running else "No daemon was running."
+    print_answer(as_json, {"stopped": was_running}, text)

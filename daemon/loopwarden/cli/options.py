@@ -19,6 +19,11 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value))
 
 
+def print_answer(as_json: bool, value: object, text: str) -> None:
+    """A command's answer: ``value`` for a program, or ``text`` for a person."""
+    click.echo(json.dumps(value) if as_json else printable(text))
+
+
 def printable(text: str) -> str:
     """Other people's text, with nothing in it that a terminal would act on."""
     return "".join(each if each.isprintable() or each in "\n\t" else repr(each)[1:-1] for each in text)

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.options import VERDICT_EXIT_CODES, example, json_option, print_json, printable
+from loopwarden.cli.options import (
+    VERDICT_EXIT_CODES,
+    example,
+    json_option,
+    print_answer,
+    printable,
+)
 from loopwarden.client import Client, Json
 from loopwarden.errors import LoopwardenError, UsageError
 
@@ -50,12 +56,8 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
     except ValueError as error:
         raise UsageError(f"--every: {error}") from None
     status = asyncio.run(_follow(target, settings, pause, agent, as_json))
-    if as_json:
-        print_json(status)
-    else:
-        click.echo(
-            printable(f"{status['verdict'].upper()}  {status['short']}  {status['summary'] or 'it is green'}")
-        )
+    line = f"{status['verdict'].upper()}  {status['short']}  {status['summary'] or 'it is green'}"
+    print_answer(as_json, status, line)
     sys.exit(VERDICT_EXIT_CODES[status["verdict"]])
 
 

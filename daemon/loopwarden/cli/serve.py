@@ -29,7 +29,7 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 
     import msgspec
 
-    from loopwarden.cli.feeds import print_notice
+    from loopwarden.cli.display import print_notice
     from loopwarden.service import daemon
     from loopwarden.settings.watches import WatchSettings
 

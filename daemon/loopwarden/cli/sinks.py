@@ -3,7 +3,7 @@
 import click
 
 from loopwarden.cli.display import clock
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
 from loopwarden.client import Client, Json
 from loopwarden.errors import Unreachable
 from loopwarden.model.names import short
@@ -78,18 +78,12 @@ def retry(sink: str | None, ids: tuple[str, ...], as_json: bool) -> None:
 def discard(sink: str, ids: tuple[str, ...], as_json: bool) -> None:
     """Forget what was set aside for SINK."""
     answer = Client(timeout=_PATIENCE_SECONDS).post("/v1/sinks/discard", {"sink": sink, "ids": ids})
-    if as_json:
-        print_json(answer)
-    else:
-        click.echo(f"Discarded {answer['discarded']}.")
+    print_answer(as_json, answer, f"Discarded {answer['discarded']}.")
 
 
 def _show_attempts(answer: Json, as_json: bool) -> None:
     attempts = answer["attempts"]
-    if as_json:
-        print_json(answer)
-    else:
-        lines = [f"{each['sink']}  {each['id']}  {each['error'] or 'delivered'}" for each in attempts]
-        click.echo(printable("\n".join(lines)) or "There is nothing to send.")
+    lines = [f"{each['sink']}  {each['id']}  {each['error'] or 'delivered'}" for each in attempts]
+    print_answer(as_json, answer, "\n".join(lines) or "There is nothing to send.")
     if undelivered := sum(not each["delivered"] for each in attempts):
         raise Unreachable(f"{undelivered} of {len(attempts)} could not be delivered")

@@ -5,7 +5,7 @@ from typing import get_args
 import click
 
 from loopwarden.cli.display import coloured
-from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
+from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json, printable
 from loopwarden.client import Client, Json, about
 from loopwarden.errors import BadInput
 from loopwarden.model.events import ContractKind, Gate
@@ -150,10 +150,11 @@ def remove_known(ids: tuple[str, ...], reason: str, loop: str | None, as_json: b
 def list_known(loop: str | None, as_json: bool) -> None:
     """List the known failures."""
     standing = _standing(loop)
-    if as_json:
-        print_json({"loop": standing["loop"], "known": standing["known"]})
-    else:
-        click.echo(printable("\n".join(standing["known"])) or f"{standing['short']} has no known failures.")
+    print_answer(
+        as_json,
+        {"loop": standing["loop"], "known": standing["known"]},
+        "\n".join(standing["known"]) or f"{standing['short']} has no known failures.",
+    )
 
 
 def _standing(loop: str | None) -> Json:

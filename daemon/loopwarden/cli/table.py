@@ -19,7 +19,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     "Count and recover": {
         "track": "verdicts:track",
         "check": "verdicts:check",
-        "rollback": "watches:rollback",
+        "rollback": "rollback:rollback",
         "reset": "steering:reset",
         "resume": "steering:resume",
         "open": "steering:open_",

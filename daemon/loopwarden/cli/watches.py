@@ -1,11 +1,11 @@
-"""``watch`` and ``rollback``."""
+"""``watch``: which folders the daemon watches."""
 
 import time
 from pathlib import Path
 
 import click
 
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client, Json, spelt
 
 _path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False), default=".")
@@ -31,10 +31,7 @@ def add(path: Path, as_json: bool, **options: object) -> None:
     PATH is the current folder by default. The command returns once every save in it will be seen.
     """
     added = add_watch(Client(), path, **options)
-    if as_json:
-        print_json(added)
-    else:
-        click.echo(_describe(added))
+    print_answer(as_json, added, _describe(added))
 
 
 @watch.command(epilog=example("loopwarden watch remove ~/src/shop"))
@@ -43,10 +40,7 @@ def add(path: Path, as_json: bool, **options: object) -> None:
 def remove(path: Path, as_json: bool) -> None:
     """Stop watching PATH; its loops are kept."""
     answer = Client().post("/v1/watches/remove", {"path": spelt(path)})
-    if as_json:
-        print_json(answer)
-    else:
-        click.echo(f"no longer watching {printable(answer['removed'])}")
+    print_answer(as_json, answer, f"no longer watching {answer['removed']}")
 
 
 @watch.command("list", epilog=example("loopwarden watch list --json"))
@@ -54,26 +48,8 @@ def remove(path: Path, as_json: bool) -> None:
 def list_(as_json: bool) -> None:
     """Show the watched folders, and how each is doing."""
     answer = Client().get("/v1/watches")
-    if as_json:
-        print_json(answer)
-    else:
-        nothing = "No folder is watched. Add one with `loopwarden watch add PATH`."
-        click.echo("\n".join(map(_describe, answer["watches"])) or nothing)
-
-
-@click.command(epilog=example("loopwarden rollback shop/cart.py"))
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
-@json_option
-def rollback(file: Path, as_json: bool) -> None:
-    """Restore FILE to the start of the episode, keeping what it replaces.
-
-    Uncommitted work from before the episode stays. A rollback is a recovery from a stop.
-    """
-    done = Client().post("/v1/rollback", {"path": spelt(file), "folder": spelt(Path.cwd())})
-    if as_json:
-        print_json(done)
-    else:
-        click.echo(printable("\n".join(_account(done))))
+    nothing = "No folder is watched. Add one with `loopwarden watch add PATH`."
+    print_answer(as_json, answer, "\n".join(map(_describe, answer["watches"])) or nothing)
 
 
 def add_watch(client: Client, path: Path, **options: object) -> Json:
@@ -88,24 +64,7 @@ def add_watch(client: Client, path: Path, **options: object) -> Json:
     return added
 
 
-def _account(done: Json) -> list[str]:
-    path, outcome = done["path"], done["outcome"]
-    if done["doubt"]:
-        lines = [f"{'Rolled back' if done['changed'] else 'Did not change'} {path}: {done['doubt']}."]
-    elif not done["changed"]:
-        lines = [f"{path} is already as it was when the episode began."]
-    elif done["removed"]:
-        lines = [f"Removed {path}, which did not exist when the episode began."]
-    else:
-        lines = [f"Restored {path} as it was when the episode began."]
-    if done["kept"]:
-        lines.append(f"What it replaced is kept at {done['kept']}")
-    if outcome["verdict"] not in ("ok", "done"):
-        lines.append(f"The loop still stands at {outcome['verdict']}: {outcome['reason']}")
-    return lines
-
-
 def _describe(status: Json) -> str:
     state = "watching" if status["ready"] else "scanning" if status["ok"] else "waiting"
     notes = [f"check: {status['check']}" if status["check"] else "", status["detail"]]
-    return printable("  ".join(filter(None, [f"{state:8}", status["path"], *notes])))
+    return "  ".join(filter(None, [f"{state:8}", status["path"], *notes]))
