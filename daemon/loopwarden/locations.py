@@ -21,7 +21,7 @@ def user_config() -> Path:
 def config_file() -> Path | None:
     """The settings file in force. One that was named is returned even if it does not exist."""
     if named := os.environ.get(CONFIG_VARIABLE):
-        return Path(named).expanduser().absolute()
+        return _setting(CONFIG_VARIABLE, named, Path())
     return next((path for path in (user_config(), SYSTEM_CONFIG) if os.access(path, os.R_OK)), None)
 
 
@@ -54,14 +54,25 @@ def default_state_dir() -> Path:
 def state_dir() -> Path:
     """The ``state_dir`` setting, found without loading the rest."""
     if named := os.environ.get("LOOPWARDEN_STATE_DIR"):
-        return anchored(named, Path.cwd())
+        return _setting("LOOPWARDEN_STATE_DIR", named, Path())
     if (config := config_file()) and isinstance(written := read_config(config).get("state_dir"), str):
-        return anchored(written, config.parent)
+        return _setting(f"{config}: state_dir", written, config.parent)
     return default_state_dir()
 
 
 def anchored(path: str | Path, base: Path) -> Path:
-    return base / Path(path).expanduser()
+    """Raises ValueError."""
+    try:
+        return (base / Path(path).expanduser()).absolute()
+    except RuntimeError:
+        raise ValueError(f"the home folder in {str(path)!r} is unknown") from None
+
+
+def _setting(origin: str, path: str, base: Path) -> Path:
+    try:
+        return anchored(path, base)
+    except ValueError as error:
+        raise BadSettings(f"{origin}: {error}") from None
 
 
 def socket_path(state: Path) -> Path:

@@ -39,6 +39,25 @@ def test_no_error_exits_with_a_verdicts_code(cli, monkeypatch, args, code, words
     assert "Traceback" not in result.err
 
 
+@pytest.mark.parametrize("command", [["status"], ["config", "check"]])
+@pytest.mark.parametrize("variable", ["LOOPWARDEN_STATE_DIR", "LOOPWARDEN_CONFIG"])
+def test_the_home_of_an_unknown_user_is_a_bad_setting(cli, monkeypatch, command, variable):
+    monkeypatch.setenv(variable, "~no-such-user/loopwarden")
+    result = cli(*command)
+    assert result.code == 78
+    assert f"{variable}: the home folder in '~no-such-user/loopwarden' is unknown" in result.err
+
+
+def test_a_removed_current_folder_troubles_only_the_commands_that_need_it(cli, project, monkeypatch):
+    (gone := project / "worktree").mkdir()
+    monkeypatch.chdir(gone)
+    gone.rmdir()
+    assert (cli("config", "check").code, cli("status", "--json").code) == (0, 0)
+    result = cli("check")
+    assert result.code == 65
+    assert "the current folder no longer exists" in result.err
+
+
 def test_a_bug_exits_with_70(cli):
     assert cli(program=click.Command("crash", callback=lambda: 1 / 0)).code == 70
 

@@ -116,10 +116,22 @@ def run(command: click.Command) -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(_PIPE_CLOSED)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) and _has_lost_its_folder():
+            click.echo(f"{name}: the current folder no longer exists; change to one that does", err=True)
+            sys.exit(BadInput.exit_code)
         import traceback
 
         traceback.print_exc()
         click.echo(f"{name}: this is a bug; please report it with the lines above", err=True)
         sys.exit(LoopwardenError.exit_code)
     sys.exit(0)
+
+
+def _has_lost_its_folder() -> bool:
+    """As a shell has that was left in a worktree when that was removed."""
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return True
+    return False

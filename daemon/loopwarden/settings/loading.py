@@ -3,7 +3,6 @@
 import difflib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -11,7 +10,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from loopwarden.errors import BadSettings
-from loopwarden.locations import THRESHOLD_VARIABLES, anchored, config_file, read_config
+from loopwarden.locations import THRESHOLD_VARIABLES, config_file, read_config, state_dir
 from loopwarden.settings.root import Settings
 from loopwarden.settings.section import Section, base_folder
 
@@ -65,7 +64,7 @@ def _environment() -> dict[str, Any]:
     except SettingsError as error:
         raise BadSettings(f"a {ENV_PREFIX} variable is not valid JSON: {error}") from None
     if "state_dir" in values:
-        values["state_dir"] = anchored(values["state_dir"], Path.cwd())
+        values["state_dir"] = state_dir()
     return values
 
 

@@ -28,10 +28,7 @@ def parse_duration(value: object) -> float:
 
 
 def _place(path: Path) -> Path:
-    try:
-        return anchored(path, base_folder.get() or Path.cwd())
-    except RuntimeError:
-        raise ValueError(f"the home folder in {str(path)!r} is unknown") from None
+    return anchored(path, base_folder.get() or Path())
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=100 * 365 * 86400)]
