@@ -31,6 +31,7 @@ def test_a_killed_daemon_shows_the_cut_run_and_delivers_what_waited(serve):
     try:
         wait_for((folder / "began").exists)
         (tick,) = daemon.outcomes()
+        daemon.client.get("/v1/sinks")  # answered once the new sink has its place on the streams
         daemon.kill()
     finally:
         (folder / "open").touch()
