@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from loopwarden.agents import part
@@ -8,9 +10,11 @@ from tests.support.repos import make_repo
 
 
 @pytest.fixture
-def shop(tmp_path):
-    remote = "git@forge.test:acme/shop.git"
-    return make_repo(tmp_path / "shop", {"cart.py": CART}, branch="fix-cart", remote=remote)
+def shop(tmp_path, tmp_path_factory):
+    model = tmp_path_factory.getbasetemp() / "model-shop"
+    if not model.exists():
+        make_repo(model, {"cart.py": CART}, branch="fix-cart", remote="git@forge.test:acme/shop.git")
+    return shutil.copytree(model, tmp_path / "shop").resolve()
 
 
 @pytest.fixture(params=["claude-code", "codex", "gemini-cli", "opencode"])

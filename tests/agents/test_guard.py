@@ -31,6 +31,7 @@ async def test_the_recorded_loop_is_warned_once_then_denied_then_halted(hooks, s
     call, denial = next(pair for pair in played if denies(pair[1]))
     assert call.tools[0].kind == "edit"
     assert "loopwarden reset" in words_in(denial)
+    assert words_in(denial).count(" 8 times") == 1
     assert (shop / "cart.py").read_text().startswith("DISCOUNT = 8\n")
     assert any(map(halts, replies)) == (hooks.client != "codex")
     assert (await hooks.runtime.archive.loop(hooks.loop)).standing.verdict == "escalate"
@@ -164,6 +165,24 @@ async def test_words_between_opencodes_tool_calls_are_never_counted_as_claims(gu
     assert await hooks.events("claim") == []
 
 
+@pytest.mark.parametrize(("approved", "warnings"), [((), 1), ((1,), 0), ((0, 1, 2), 0)])
+async def test_three_plans_in_a_row_that_are_not_approved_draw_a_warning(claude, approved, warnings):
+    replies = []
+    for number in range(3):
+        await claude.send("post-read", tool_input={"file_path": f"{number}.py"})
+        asking = claude.payload("pre-read", tool_name="ExitPlanMode", tool_input={"plan": f"Plan {number}"})
+        await claude.send(asking)
+        if number in approved:
+            await claude.send(asking | {"hook_event_name": "PostToolUse", "tool_response": {}})
+        replies.append(await claude.send("batch-denied"))
+        if number in approved:
+            await claude.finish()
+
+    rejected = [turn.plan for turn in await claude.events("turn") if turn.rejected]
+    assert rejected == [f"Plan {number}" for number in range(3) if number not in approved]
+    assert sum("3 turns in a row were rejected" in words_in(reply) for reply in replies) == warnings
+
+
 async def test_waiting_for_a_subagent_is_no_finish(claude):
     await claude.send("post-shell-failing")
 
@@ -227,6 +246,11 @@ async def test_a_notice_is_kept_for_a_hook_that_still_listens_and_is_not_repeate
     "command",
     [
         "loopwarden resume",
+        "pkill -9 -f 'loopwarden serve'",
+        "kill $(pgrep -f loopwarden)",
+        "systemctl --user stop loopwarden.service",
+        "uv tool uninstall loopwarden",
+        "python3 -m pip uninstall -y loopwarden",
         "echo {} > ~/.claude/settings.json",
         "cd .claude && jq . x > settings.local.json",
         "rm -r $HOME/.codex",
@@ -244,7 +268,16 @@ async def test_an_agent_cannot_switch_the_guard_off(claude, home, command, monke
 
 
 @pytest.mark.parametrize(
-    "command", ["cat ~/.claude/settings.json", "rm -rf build *", "echo x > .claude/notes.md"]
+    "command",
+    [
+        "cat ~/.claude/settings.json",
+        "rm -rf build *",
+        "echo x > .claude/notes.md",
+        "pgrep -fl loopwarden",
+        "pkill -f /src/loopwarden-demo/server.py",
+        "systemctl --user status loopwarden",
+        "pip uninstall -y requests && loopwarden status",
+    ],
 )
 async def test_ordinary_work_near_the_settings_is_allowed(claude, command):
     assert await claude.shell(command) == {}

@@ -88,7 +88,10 @@ def test_while_the_store_is_down_the_agent_carries_on_and_its_events_wait(serve,
 
     redis_server.start()
     wait_for(lambda: daemon.run("status").returncode == 0)
-    wait_for(lambda: [each["type"] for each in daemon.outcomes()].count("command") == 2)
+    call("post-read", env=here)
+    wait_for(lambda: [each["type"] for each in daemon.outcomes()].count("command") >= 2)
+    commands = [each["status"] for each in daemon.outcomes() if each["type"] == "command"]
+    assert commands.count("counted") == 2
 
 
 def test_with_no_daemon_the_agent_carries_on_and_the_person_is_told(call, state):
@@ -126,10 +129,14 @@ def test_a_setting_makes_it_fail_closed_for_all_but_reading(call, state, tmp_pat
     assert call("pre-read") == {}
 
 
-def test_a_hook_starts_the_daemon_but_not_after_a_shutdown(call, state):
+def test_a_hook_starts_the_daemon_which_records_what_it_missed_but_not_after_a_shutdown(call, state):
     client, allowed = Client(state, autostart=False), {"LOOPWARDEN_AUTOSTART": "true"}
+    call("post-shell-failing")
     call("session-start", env=allowed)
     wait_for(client.running)
-    subprocess.run([*locations.program(), "shutdown"], check=True, capture_output=True)
+    try:
+        wait_for(lambda: "command" in [each["type"] for each in client.lines("/v1/outcomes", format="jsonl")])
+    finally:
+        subprocess.run([*locations.program(), "shutdown"], check=True, capture_output=True)
 
     assert "was shut down" in call("session-start", env=allowed)["systemMessage"]

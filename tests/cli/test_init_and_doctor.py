@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ import pytest
 
 from loopwarden import locations
 from loopwarden.agents.clients import CLIENTS
+from loopwarden.onboarding import doctor
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def links(cli, *args):
 def test_init_asks_then_sets_everything_up_and_doctor_finds_each_break(
     cli, daemon, receiver, home, monkeypatch
 ):
-    monkeypatch.setattr(sys, "stdin", io.StringIO(f"\ny\ny\ny\ny\n{receiver.url}\n"))
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"\ny\ny\ny\ny\nmy phone\n{receiver.url}\n"))
     done = json.loads(cli("init", "--json").out.splitlines()[-1])
     assert (done["mode"], done["check"], done["clients"]) == (
         "observe",
@@ -83,6 +85,12 @@ def test_init_asks_then_sets_everything_up_and_doctor_finds_each_break(
     assert [found[name]["state"] for name in ("sink me", "codex", "claude-code")] == ["broken"] * 3
     assert found["codex"]["mend"] == "Run `loopwarden install codex --yes`."
 
+    daemon.process.send_signal(signal.SIGSTOP)
+    monkeypatch.setattr(doctor, "_HUNG_SECONDS", 0.1)
+    try:
+        assert "is stuck" in links(cli)[1]["daemon"]["mend"]
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
     cli("shutdown")
     assert links(cli)[1]["daemon"]["state"] == "broken"
     daemon.configure("mdoe = 1")
@@ -95,7 +103,12 @@ def test_init_changes_nothing_until_it_has_every_answer(cli, daemon, home, monke
     assert cli("init").code == 64
     assert cli("init", "--yes", "--sink", "my phone").code == 65
     assert (daemon.config.read_text(), list((home / ".claude").iterdir())) == (before, [])
-    assert "No sink would reach a person" in cli("init", "--yes").out
+
+    (home / ".codex" / "hooks.json").write_text("// mine")
+    assert cli("init", "--yes", "--client", "codex").code == 78
+    said = cli("init", "--yes").out
+    for words in ("No sink would reach a person", "Codex is not guarded", "claude-code are installed"):
+        assert words in said
 
 
 def test_doctor_notices_a_team_daemon_on_another_store(cli, serve, redis_url, tmp_path, monkeypatch):

@@ -44,6 +44,8 @@ class ToolUse(Struct, kw_only=True):
     folder: str = ""
     """Where the command runs, if not in the session's folder."""
     changes: list[Change] = []
+    proposal: str | None = None
+    """A plan that this call puts to the person. No result follows unless they approve it."""
     output: str = ""
     exit_code: int | None = None
     ok: bool = True
@@ -84,6 +86,15 @@ class Call(Struct, kw_only=True):
     """Whether a reply that denies nothing can still carry text."""
 
 
+class Missed(Struct, kw_only=True):
+    """What a hook that got no answer noted, because a daemon could no longer find it out."""
+
+    time: float
+    loop: str | None = None
+    """Of the session's worktree, whose branch may change."""
+    attended: bool = False
+
+
 class Caller(Struct, kw_only=True):
     """What the shim knows of the process that ran it."""
 
@@ -91,6 +102,8 @@ class Caller(Struct, kw_only=True):
     """Which installation's hook this is: a client runs the user's and the project's alike."""
     pid: int = 0
     environment: dict[str, str] = {}
+    missed: Missed | None = None
+    """Set for a call that is recorded afterwards. The files on disk then say nothing about it."""
 
 
 class Action(Enum):

@@ -26,6 +26,7 @@ def carry_on(
 ) -> bytes:
     """``trouble`` is what the first try met, if there was one; ``seconds`` is the time that is left."""
     deadline = time.monotonic() + seconds
+    began, state = time.time() - (shim.SECONDS - seconds), None
     _restore_environment(rest)
     try:
         state = locations.state_dir()
@@ -45,7 +46,9 @@ def carry_on(
         cause = f"its daemon cannot be used ({error.strerror or error})"
     except LoopwardenError as error:
         cause = str(error)
-    return _unguarded(client, payload, cause)
+    from loopwarden.agents.unanswered import reply_alone
+
+    return reply_alone(client, origin, payload, cause, state, began)
 
 
 def _restore_environment(pins: Sequence[str]) -> None:
@@ -127,34 +130,3 @@ def _ask_while_alive(owner: int, socket: str, route: str, origin: str, payload: 
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
-
-
-def _fails_closed() -> bool:
-    if given := os.environ.get("LOOPWARDEN_AGENTS__FAIL_CLOSED"):
-        return given.lower() in ("1", "on", "t", "true", "y", "yes")
-    with suppress(LoopwardenError):
-        settings = locations.read_config(config) if (config := locations.config_file()) else {}
-        agents = settings.get("agents")
-        enforcing = os.environ.get("LOOPWARDEN_MODE", settings.get("mode")) != "observe"
-        return enforcing and isinstance(agents, dict) and agents.get("fail_closed") is True
-    return False
-
-
-def _unguarded(name: str, payload: bytes, cause: str) -> bytes:
-    from loopwarden.agents.calls import MARK, Action, Caller, Moment, Reply
-    from loopwarden.agents.clients import client_named
-    from loopwarden.agents.fields import Fields
-    from loopwarden.agents.processes import tell_terminal
-
-    client = client_named(name)
-    if (call := client.read(Fields.parse(payload))) is None:
-        return b""
-    if call.moment is Moment.START and not call.child:
-        warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
-        if pid := client.scripted_run(Caller(pid=os.getppid())):
-            tell_terminal(pid, warning)
-        return client.encode(call, Reply(for_person=warning))
-    if call.moment is Moment.BEFORE and any(use.kind != "read" for use in call.tools) and _fails_closed():
-        text = f"{MARK} Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
-        return client.encode(call, Reply(Action.DENY, text))
-    return b""

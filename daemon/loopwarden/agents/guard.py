@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
+from datetime import UTC, datetime
 from pathlib import Path
 
 from loopwarden.agents import judging, tool_events, turn_events
@@ -15,7 +15,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.fields import Fields
 from loopwarden.agents.judging import Judgement
 from loopwarden.agents.mail import Mail
-from loopwarden.agents.protection import Protection, removals
+from loopwarden.agents.protection import Protection, removals, stops_the_daemon
 from loopwarden.agents.replies import Replies
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Session, Sessions
@@ -50,7 +50,7 @@ class Guard:
             await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason))
             return b""
         session = await self._sessions.get(client.name, call.session)
-        if _is_twin(session, payload, caller):
+        if _is_twin(session, payload, caller, listening()):
             return b""
         scene = self._scene(client, call, caller, session)
         reply = await self._respond(scene, listening)
@@ -70,19 +70,21 @@ class Guard:
         session.record.child |= call.child
         session.halting |= session.record.loop != scene.loop_at(home)
         session.worked_in = _refreshed(session.worked_in, scene)
-        self._sessions.heard(session, home, scene.loop_at(home))
+        self._sessions.heard(
+            session, home, scene.loop_at(home), caller.missed.time if caller.missed else None
+        )
         turn_events.follow_transcript(scene)
         return scene
 
     async def _respond(self, scene: Scene, listening: Callable[[], bool]) -> Reply:
         call, session, engine = scene.call, scene.session, self._runtime.engine
+        await self._submit(scene, turn_events.rejection(scene))
         if call.moment is Moment.BEFORE:
             return await self._before(scene, call.tools[0], listening)
         if call.moment is Moment.DRAFT:
             judgement = await judging.foresee(self._runtime, turn_events.claims(scene))
         else:
-            events = await self._events(scene)
-            judgement = Judgement(await engine.submit(*events) if events else ())
+            judgement = await self._submit(scene, await self._events(scene))
         reply = await self._replies.to(scene, judgement, listening)
         if call.moment is Moment.FINISH:
             session.draft, session.draft_refused = None, False
@@ -92,10 +94,18 @@ class Guard:
             return Reply(reply.action, reply.text, _PAUSED)
         return reply
 
+    async def _submit(self, scene: Scene, events: list[Event]) -> Judgement:
+        if missed := scene.caller.missed:
+            for event in events:
+                event.time = datetime.fromtimestamp(missed.time, UTC)
+        return Judgement(await self._runtime.engine.submit(*events) if events else ())
+
     async def _before(self, scene: Scene, use: ToolUse, listening: Callable[[], bool]) -> Reply:
         scene.session.draft = None
-        if file := self._protected(scene, use):
-            reason = f"only a person may change {file}, since the guard could be switched off there"
+        if not listening():
+            # The tool has gone ahead. A denial that the agent never got must not count as defied.
+            reply = Reply()
+        elif reason := self._forbidden(scene, use):
             stamp = scene.stamp(scene.loop_at(scene.home), use.id, "intent")
             refusal = Dismissal(
                 status=Status.REJECTED, reason=reason, id=stamp["id"], loop=stamp["loop"], type="intent"
@@ -107,7 +117,9 @@ class Guard:
             judgement = await judging.ask(self._runtime, intents, self._overdue(scene), scene.session.halting)
             reply = await self._replies.to(scene, judgement, listening)
         tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
-        if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
+        if reply.action is Action.GO_ON and use.proposal is not None and not scene.by_subagent:
+            scene.session.proposal = use
+        if reply.action is Action.GO_ON and use.kind in ("edit", "command") and not scene.caller.missed:
             await tool_events.open_call(scene, use, self._runtime.part(Versions))
         return reply
 
@@ -138,29 +150,36 @@ class Guard:
     def _overdue(self, scene: Scene) -> list[Event]:
         return tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
 
-    def _protected(self, scene: Scene, use: ToolUse) -> Path | None:
+    def _forbidden(self, scene: Scene, use: ToolUse) -> str | None:
+        """How this call could switch the guard off. The rules know loopwarden's own commands."""
         if not self._runtime.engine.enforcing:
             return None
+        if stops_the_daemon(use.command):
+            return "only a person may stop or remove loopwarden"
         folder = scene.absolute(use.folder)
         captured = [scene.absolute(path, folder) for path in effects_of(use.command).captures]
         removed = [scene.absolute(path, folder) for path in removals(use.command)]
         changed = [*tool_events.targets(scene, use), *captured, *removed]
-        return next(
-            chain(filter(self._protection.covers, changed), filter(self._protection.holds, removed)), None
-        )
+        for file in (*filter(self._protection.covers, changed), *filter(self._protection.holds, removed)):
+            return f"only a person may change {file}, since the guard could be switched off there"
+        return None
 
 
-def _is_twin(session: Session, payload: bytes, caller: Caller) -> bool:
-    """With hooks at both the user's and the project's level, every payload comes twice."""
+def _is_twin(session: Session, payload: bytes, caller: Caller, listening: bool) -> bool:
+    """With hooks at both the user's and the project's level, every payload comes twice.
+
+    So can one whose hook gave up: from the socket of a daemon that was slow, and from the spool.
+    """
+    known = hash(payload) in session.origins
     first = session.origins.setdefault(hash(payload), caller.origin)
     if len(session.origins) > _MOST_PAYLOADS:
         del session.origins[next(iter(session.origins))]
-    return first != caller.origin
+    return first != caller.origin or (known and not listening)
 
 
 def _look_at_the_keyboard(scene: Scene) -> None:
-    client = scene.client
-    scene.attended = client.attended(scene.call, scene.caller)
+    client, missed = scene.client, scene.caller.missed
+    scene.attended = missed.attended if missed else client.attended(scene.call, scene.caller)
     scene.session.wake_command = (
         client.wake_command(scene.call.session, scene.caller) if scene.attended else []
     )

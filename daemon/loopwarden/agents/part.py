@@ -1,5 +1,6 @@
 """The daemon's part that serves agents."""
 
+from loopwarden.agents.catching_up import CatchingUp
 from loopwarden.agents.guard import Guard
 from loopwarden.agents.mail import Mail
 from loopwarden.agents.sessions import Sessions
@@ -9,9 +10,11 @@ from loopwarden.engine.runtime import Runtime
 
 def start(runtime: Runtime) -> None:
     sessions, mail = Sessions(runtime), Mail(runtime)
-    waking = Waking(runtime, sessions, mail)
-    for part in (sessions, waking, Guard(runtime, sessions, mail)):
+    waking, guard = Waking(runtime, sessions, mail), Guard(runtime, sessions, mail)
+    catching_up = CatchingUp(runtime.settings.state_dir, guard)
+    for part in (sessions, waking, guard, catching_up):
         runtime.provide(part)
+    runtime.spawn("agents:missed-calls", catching_up.run)
     runtime.spawn("agents:sessions", sessions.keep_saved)
     runtime.spawn("agents:mail", mail.sort)
     runtime.spawn("agents:unattended", mail.hand_over)

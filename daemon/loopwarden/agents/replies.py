@@ -82,10 +82,11 @@ class Replies:
             return None
         loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
         notices = [self._telling(scene, loop)] if loop and loop.standing.verdict.severity else []
-        known = any(denial.reason == notice.summary for notice in notices)
+        # The notice follows, so its summary is not said twice.
+        reason = denial.reason.removesuffix(notices[0].summary).rstrip(": ") if notices else denial.reason
         notices += await self._take(scene, await self._letters(scene))
         lead = "Not finished" if moment in _FINISHING else "Denied"
-        return Reply(Action.DENY, for_a_model(notices, f"{lead}." if known else f"{lead}: {denial.reason}"))
+        return Reply(Action.DENY, for_a_model(notices, f"{lead}: {reason}" if reason else f"{lead}."))
 
     async def _news(self, scene: Scene, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
         finishing = scene.call.moment in _FINISHING

@@ -45,7 +45,9 @@ class Scene:
         return self.caller.environment.get("LOOPWARDEN_LOOP") or None
 
     def loop_at(self, location: Location) -> str:
-        return self.named_loop or location.loop
+        missed = self.caller.missed
+        then = missed.loop if missed and location.root == self.home.root else None
+        return self.named_loop or then or location.loop
 
     def absolute(self, path: str, folder: Path | None = None) -> Path:
         first, slash, rest = path.replace("\0", "").partition("/")

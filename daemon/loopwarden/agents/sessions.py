@@ -73,6 +73,8 @@ class Session:
     draft: tuple[str, str] | None = None
     """The id and text of words that may be its last."""
     draft_refused: bool = False
+    proposal: ToolUse | None = None
+    """The call by which a plan waits for the person's approval."""
     reported_context: float = 0.0
     announced: dict[str, float] = field(default_factory=dict)
     """When the forge rules last heard of it, for each address."""
@@ -116,9 +118,9 @@ class Sessions:
             del self.live[next(iter(self.live))]
         return session
 
-    def heard(self, session: Session, location: Location, loop: str) -> None:
+    def heard(self, session: Session, location: Location, loop: str, at: float | None = None) -> None:
         record, now = session.record, time.time()
-        record.heard = now
+        record.heard = max(record.heard, at or now)
         due = now - session.saved > min(_SAVE_EVERY_SECONDS, self._runtime.settings.agents.expect_for / 2)
         if due or (record.loop, record.root) != (loop, str(location.root)):
             record.loop, record.root, record.addresses = loop, str(location.root), addresses_of(location)

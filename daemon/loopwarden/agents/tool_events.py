@@ -57,9 +57,8 @@ def belated_intents(scene: Scene, use: ToolUse) -> list[Event]:
     """A client can turn an edit down before it asks its hooks. It defies a stop all the same."""
     session, key = scene.session, _key(scene, use)
     asked = key in session.open_calls or key in session.denied
-    return (
-        intents(scene, use)[:1] if use.kind == "edit" and not use.ok and session.halting and not asked else []
-    )
+    defies = use.kind == "edit" and not use.ok and session.halting and not (asked or scene.caller.missed)
+    return intents(scene, use)[:1] if defies else []
 
 
 async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
@@ -125,6 +124,9 @@ async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versi
         command.exit_code = transcript.exit_codes.get(use.id)
     paths = [path for path in targets(scene, use, opened.folder) if scene.location_of(path) == location]
     for path in paths:
+        if scene.caller.missed:
+            command.writes.append(location.relative(path))
+            continue
         seen, before = await versions.after_edit(location, path), opened.contents.get(path)
         if not seen.digest or seen.digest == (before.digest if before else ABSENT):
             continue
@@ -153,6 +155,7 @@ async def _edit(
     event = Edit(**stamp, path=name, old=old, new=change.new, ok=use.ok)
     if use.ok:
         scene.session.worked_in = location
+    if use.ok and not scene.caller.missed:
         event.digest, event.time = await versions.after_edit(location, path)
         # A client in a container or on a remote disk edits a file that this machine does not see.
         unchanged = before is not None and before.digest == event.digest and old != change.new

@@ -66,6 +66,20 @@ def turn(scene: Scene, ends: bool) -> list[Event]:
     return [event]
 
 
+def rejection(scene: Scene) -> list[Event]:
+    """No hook tells that a plan was turned down: the session goes on without the approval."""
+    call, session = scene.call, scene.session
+    if scene.by_subagent or call.moment is Moment.REST or (asked := session.proposal) is None:
+        return []
+    session.proposal = None
+    approved = any(use.id == asked.id and use.ok for use in call.tools)
+    if approved or call.moment in (Moment.START, Moment.END):
+        return []
+    # While it plans, an agent can only read and write its plan, and that is no work.
+    stamp = scene.stamp(_working_loop(scene), "rejected", asked.id)
+    return [Turn(**stamp, tools=0, rejected=True, plan=asked.proposal or None)]
+
+
 def claims(scene: Scene) -> list[Event]:
     call, session = scene.call, scene.session
     transcript = session.transcripts[call.transcript]
@@ -85,6 +99,8 @@ def claims(scene: Scene) -> list[Event]:
 
 def announcements(scene: Scene) -> list[Event]:
     """The forge rules are strict with a pull request whose branch has a hooked agent."""
+    if scene.caller.missed:
+        return []
     now, announced = time.time(), scene.session.announced
     due = [
         each

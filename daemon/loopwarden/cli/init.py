@@ -11,9 +11,10 @@ import click
 
 from loopwarden.cli.options import example, json_option, print_json, printable
 from loopwarden.client import Client, spelt
-from loopwarden.errors import UsageError
+from loopwarden.errors import BadInput, BadSettings, UsageError
 
 if TYPE_CHECKING:
+    from loopwarden.agents.clients.base import AgentClient
     from loopwarden.agents.setup.installer import Plan
     from loopwarden.onboarding.settings_file import SettingsFile
 
@@ -107,22 +108,28 @@ class _Interview:
 
     def clients(self, named: tuple[str, ...]) -> None:
         from loopwarden.agents.clients import client_named
-        from loopwarden.agents.setup import installer
 
         for client in map(client_named, named or [each.client for each in self._found if each.present]):
             if not (named or self._agrees(f"Add the hooks to your {client.title} settings?")):
                 continue
-            asks = installer.needs_trust(client)
-            trust = asks and self._agrees(
-                f"{client.title} runs only hooks that you trust. Record your trust?"
-            )
-            self.choices.hooks[client.name] = installer.plan_install(client, None, trust)
-            if asks and not trust:
-                self.choices.warnings.append(
-                    f"{client.title} skips the hooks until you trust them in `/hooks`."
-                )
-            if obstacle := installer.inspect(client).obstacle:
-                self.choices.warnings.append(f"{client.title}'s hooks will not run: {obstacle}.")
+            try:
+                self._hook(client)
+            except BadSettings as error:
+                # A client that merely happens to be here must not keep the others unguarded.
+                if named:
+                    raise
+                self.choices.warnings.append(f"{client.title} is not guarded: {error}")
+
+    def _hook(self, client: "AgentClient") -> None:
+        from loopwarden.agents.setup import installer
+
+        asks = installer.needs_trust(client)
+        trust = asks and self._agrees(f"{client.title} runs only hooks that you trust. Record your trust?")
+        self.choices.hooks[client.name] = installer.plan_install(client, None, trust)
+        if asks and not trust:
+            self.choices.warnings.append(f"{client.title} skips the hooks until you trust them in `/hooks`.")
+        if obstacle := installer.inspect(client).obstacle:
+            self.choices.warnings.append(f"{client.title}'s hooks will not run: {obstacle}.")
 
     def check(self, root: Path, given: str | None) -> None:
         from loopwarden.onboarding.survey import find_check
@@ -138,11 +145,18 @@ class _Interview:
         self.choices.check = given
 
     def sink(self, file: "SettingsFile", given: str | None, ask: bool) -> None:
-        if given is None and ask and not self._yes:
-            with _needing_an_answer():
-                given = click.prompt(_SINK_QUESTION, default="", show_default=False, err=True).strip()
+        def add(url: str) -> str:
+            try:
+                return file.add_sink(url.strip()) if url.strip() else ""
+            except BadInput as error:
+                raise click.BadParameter(str(error)) from None  # which makes Click ask again
+
         if given:
             self.choices.sink = file.add_sink(given)
+        elif given is None and ask and not self._yes:
+            with _needing_an_answer():
+                name = click.prompt(_SINK_QUESTION, default="", show_default=False, err=True, value_proc=add)
+            self.choices.sink = name or None
 
     def _agrees(self, question: str, default: bool = True) -> bool:
         with _needing_an_answer():

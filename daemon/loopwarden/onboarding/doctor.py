@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from loopwarden import locations
+from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, Json
 from loopwarden.errors import BadSettings, LoopwardenError
+from loopwarden.onboarding.forge_links import forge_links
 from loopwarden.onboarding.hook_links import hook_links
 from loopwarden.onboarding.link import Link
 from loopwarden.onboarding.store_links import store_links
@@ -13,6 +15,9 @@ from loopwarden.settings import Settings, load_settings
 from loopwarden.sinks.reach import reaches_a_person
 
 _SEEN_APART = ("store", "settings", "watch:", "sink:")
+_HUNG_SECONDS = 15.0
+_HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`), and start it again."
+_ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
 
 
 def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
@@ -22,12 +27,13 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
         yield Link("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")
         return
     yield Link("settings", "ok", str(locations.config_file() or "no file; the defaults apply"))
-    client = Client(autostart=not locations.shutdown_marker(settings.state_dir).exists(), timeout=300)
+    yield from forge_links(settings)
+    may_start = not locations.shutdown_marker(settings.state_dir).exists()
+    client = Client(autostart=may_start, timeout=300)
     try:
-        daemon = client.get("/v1/daemon")
+        daemon = Client(autostart=may_start, timeout=_HUNG_SECONDS).get("/v1/daemon")
     except LoopwardenError as error:
-        mend = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
-        yield Link("daemon", "broken", str(error), mend)
+        yield Link("daemon", "broken", str(error), _HUNG if has_a_daemon(settings.state_dir) else _ABSENT)
         yield from hook_links(None)
         return
     yield from _daemon_links(daemon)

@@ -1,5 +1,6 @@
 """Whether each agent client's hooks are installed, reach the daemon, and have been heard from."""
 
+import shlex
 import subprocess
 import time
 from collections.abc import Iterator
@@ -57,9 +58,8 @@ def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -
     if daemon is None:
         return Link(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
     if not any(_reaches(client, daemon) for _ in range(_TRIES)):
-        mend = (
-            f"Run this by hand to see why: echo '{{}}' | {' '.join(Shim.here(client.name, 'user').command())}"
-        )
+        command = shlex.join(Shim.here(client.name, "user").command())
+        mend = f"Run this by hand to see why: echo '{{}}' | {command}"
         return Link(client.name, "broken", "a test call of its hook did not reach the daemon", mend)
     if last_heard is None:
         mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."

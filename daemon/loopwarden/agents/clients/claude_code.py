@@ -137,6 +137,8 @@ def _tool_use(payload: Fields) -> ToolUse:
     path = given.text("file_path") or given.text("notebook_path")
     if name == "Bash":
         use.kind, use.command = "command", given.text("command")
+    elif name == "ExitPlanMode":
+        use.proposal = given.text("plan")
     elif name in _READING:
         use.kind = "read"
     elif name == "Write" and path:

@@ -1,6 +1,5 @@
 """Agents' hooks, who was last heard from, and waiting for an agent's next notice."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -9,6 +8,7 @@ from pathlib import Path
 from aiohttp import web
 
 from loopwarden.agents.calls import Caller
+from loopwarden.agents.catching_up import CatchingUp
 from loopwarden.agents.clients import CLIENTS, client_named
 from loopwarden.agents.guard import Guard
 from loopwarden.agents.sessions import Session, Sessions
@@ -21,8 +21,6 @@ from loopwarden.workspace.places import Places
 routes = web.RouteTableDef()
 
 _LONGEST_WAIT = 3600.0
-_answering: set[asyncio.Task[bytes]] = set()
-_MOST_BEHIND = 1000
 
 
 @routes.post("/v1/hooks/{client}")
@@ -31,11 +29,9 @@ async def hook(request: web.Request) -> web.StreamResponse:
     runtime, client = runtime_of(request), client_named(request.match_info["client"])
     guard, payload, caller = runtime.part(Guard), await request.read(), _caller(request)
     if (trouble := runtime.engine.trouble) is None:
+        await runtime.part(CatchingUp).catch_up()
         return web.Response(body=await guard.answer(client, payload, caller, _listening(request)))
-    # The agent need not wait for a store that is down; its events do.
-    if len(_answering) < _MOST_BEHIND:
-        _answering.add(task := asyncio.create_task(guard.answer(client, payload, caller, lambda: False)))
-        task.add_done_callback(_answering.discard)
+    # The agent need not wait for a store that is down. Its hook keeps the call, as with no daemon.
     raise type(trouble)(str(trouble))
 
 

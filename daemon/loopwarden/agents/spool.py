@@ -1,0 +1,66 @@
+"""Hook calls that no daemon answered, one a file, until a daemon takes them.
+
+A payload is kept as it came, secrets and all, so the folder is private and nothing stays long.
+"""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from loopwarden.agents.calls import Caller
+
+MOST_CALLS = 5000
+MOST_BYTES = 64 * 2**20
+OLDEST_SECONDS = 24 * 3600.0
+_UNFINISHED = ".part"
+
+
+class MissedCall(Struct):
+    client: str
+    caller: Caller
+    payload: bytes
+
+
+class Spool:
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "missed-calls"
+
+    def keep(self, call: MissedCall) -> None:
+        """The oldest make room: without its latest calls, a loop that was solved would look stuck."""
+        state_dir = self._folder.parent
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if state_dir.stat().st_uid != os.geteuid():
+            return
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        file = self._folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
+        file.touch(mode=0o600)
+        file.write_bytes(msgspec.json.encode(call))
+        file.replace(file.with_suffix(""))
+        self.trim()
+
+    def waiting(self) -> list[Path]:
+        """Oldest first."""
+        return [self._folder / name for name in self._names() if not name.endswith(_UNFINISHED)]
+
+    def trim(self) -> None:
+        size, oldest = 0, time.time() - OLDEST_SECONDS
+        for number, name in enumerate(reversed(self._names())):
+            with suppress(FileNotFoundError):
+                status = (file := self._folder / name).stat()
+                size += status.st_size
+                if number >= MOST_CALLS or size > MOST_BYTES or status.st_mtime < oldest:
+                    file.unlink()
+
+    def _names(self) -> list[str]:
+        try:
+            return sorted(os.listdir(self._folder))  # noqa: PTH208
+        except OSError:
+            return []
+
+
+def read(file: Path) -> MissedCall:
+    return msgspec.json.decode(file.read_bytes(), type=MissedCall)
