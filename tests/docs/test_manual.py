@@ -107,7 +107,7 @@ def test_commands_that_need_your_own_machine_are_at_least_well_formed(text):
         if "loopwarden" not in args[:2] or args[0] in ("cd", "git"):
             continue
         args, found = args[args.index("loopwarden") + 1 :], program
-        while isinstance(found, click.Group):
+        while isinstance(found, click.Group) and (args or not found.invoke_without_command):
             found = found.get_command(click.Context(found), args.pop(0))
             assert found is not None, command
         found.make_parser(click.Context(found)).parse_args(args)
