@@ -6,6 +6,7 @@ from aiohttp.test_utils import TestClient as Browser
 from aiohttp.test_utils import TestServer as Server
 
 from loopwarden.service.parts import start_parts
+from loopwarden.store.protocol import NOTICES
 from loopwarden.web.app import MAX_BODY_BYTES, make_app
 from loopwarden.web.context import Host
 from loopwarden.web.routes import ROUTES
@@ -60,6 +61,16 @@ async def test_events_come_alone_in_an_array_or_as_lines(connect, body, statuses
     http, _ = await connect()
     answer = await (await http.post("/v1/events", data=body.encode(), headers=TOKEN)).json()
     assert [outcome["status"] for outcome in answer["outcomes"]] == statuses
+
+
+@pytest.mark.parametrize("query", ["", "?loop=shop"])
+async def test_an_entry_that_is_no_notice_hides_none_that_is(connect, query):
+    http, runtime = await connect()
+    for fields in ({"notice": b"hello"}, {"text": b"{}"}):
+        await runtime.store.append(NOTICES, fields)
+    await http.post("/v1/events", json=[EDIT] * 5, headers=TOKEN)
+    answer = await (await http.get(f"/v1/notices{query}", headers=TOKEN)).json()
+    assert [notice["kind"] for notice in answer["notices"]] == ["warn"]
 
 
 async def test_server_sent_notices_resume_from_the_last_event_id(connect):

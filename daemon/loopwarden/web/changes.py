@@ -11,6 +11,7 @@ from loopwarden.model.status import LoopStatus, describe
 from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store
 from loopwarden.web.context import Host
+from loopwarden.web.published import published
 
 RECENT_NOTICES = 1000
 _LOOPS_A_MESSAGE = 200
@@ -20,11 +21,6 @@ _GATHER_SECONDS = 0.5
 Message = tuple[str, object]
 
 
-class _About(msgspec.Struct):
-    loop: str | None = None
-
-
-_ABOUT = msgspec.json.Decoder(_About)
 _LOOP = msgspec.json.Decoder(Loop)
 
 
@@ -40,8 +36,8 @@ async def changes(host: Host) -> AsyncGenerator[Message, None]:
             yield "loops", statuses
         if notices:
             notices_read = notices[-1].id
-            bodies = [entry.fields["notice"] for entry in notices if "notice" in entry.fields]
-            yield "notices", [msgspec.Raw(body) for body in bodies[-RECENT_NOTICES:]]
+            recent = published(NOTICES, notices)[-RECENT_NOTICES:]
+            yield "notices", [msgspec.Raw(each.body) for each in recent]
         yield "settled", host.runtime.settings.rules.model_dump(include={"warn_edits", "stop_edits"})
 
         await asyncio.sleep(_GATHER_SECONDS)
@@ -49,7 +45,7 @@ async def changes(host: Host) -> AsyncGenerator[Message, None]:
         outcomes_read = outcomes[-1].id if outcomes else outcomes_read
         notices = await _read_on(store, NOTICES, notices_read, 0)
         # One event can change a second loop, such as a pull request's base; its notice names that one.
-        loops = _loaded(store, _names(outcomes, "outcome") | _names(notices, "notice"))
+        loops = _loaded(store, _names(OUTCOMES, outcomes) | _names(NOTICES, notices))
 
 
 async def _read_on(store: Store, stream: str, after: str, wait: float) -> list[Entry]:
@@ -62,9 +58,8 @@ async def _read_on(store: Store, stream: str, after: str, wait: float) -> list[E
     return entries
 
 
-def _names(entries: list[Entry], field: str) -> set[str]:
-    names = (_ABOUT.decode(entry.fields[field]).loop for entry in entries if field in entry.fields)
-    return {name for name in names if name}
+def _names(stream: str, entries: list[Entry]) -> set[str]:
+    return {each.loop for each in published(stream, entries) if each.loop}
 
 
 async def _loaded(store: Store, names: set[str]) -> AsyncIterator[Loop]:

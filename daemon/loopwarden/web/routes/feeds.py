@@ -8,22 +8,15 @@ import msgspec
 from aiohttp import web
 
 from loopwarden.errors import BadInput
-from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, StoreDown
+from loopwarden.store.protocol import BEGINNING, StoreDown
 from loopwarden.web.context import HOST, answer, loop_name_of, runtime_of
+from loopwarden.web.published import FIELDS, Published, published
 
 routes = web.RouteTableDef()
 
-_FIELDS = {OUTCOMES: "outcome", NOTICES: "notice"}
 _WAIT_SECONDS = 5.0
 
-Page = list[tuple[str, bytes]]
-
-
-class _About(msgspec.Struct):
-    loop: str | None = None
-
-
-_ABOUT = msgspec.json.Decoder(_About)
+Page = list[Published]
 
 
 @routes.get("/v1/{stream:outcomes|notices}")
@@ -36,18 +29,18 @@ async def feed(request: web.Request) -> web.StreamResponse:
     # Read even when it is not needed: a store that is down is then refused before the answer begins.
     end = await runtime_of(request).archive.end(stream)
     if as_events:
-        return await _send(request, _pages(request, stream, loop, after or end, True), _FIELDS[stream])
+        return await _send(request, _pages(request, stream, loop, after or end, True), FIELDS[stream])
     follow = "follow" in request.query
     pages = _pages(request, stream, loop, after or BEGINNING, follow)
     if follow or request.query.get("format") == "jsonl":
         return await _send(request, pages, None)
-    return answer({stream: [msgspec.Raw(body) async for page in pages for _, body in page]})
+    return answer({stream: [msgspec.Raw(each.body) async for page in pages for each in page]})
 
 
 async def _pages(
     request: web.Request, stream: str, loop: str | None, after: str, follow: bool
 ) -> AsyncIterator[Page]:
-    store, field = runtime_of(request).store, _FIELDS[stream]
+    store = runtime_of(request).store
     while not request.app[HOST].stopping.is_set():
         try:
             entries = await store.read(stream, after, block=_WAIT_SECONDS if follow else 0)
@@ -59,8 +52,7 @@ async def _pages(
         if not entries and not follow:
             return
         after = entries[-1].id if entries else after
-        page = [(entry.id, entry.fields[field]) for entry in entries if field in entry.fields]
-        yield [(id_, body) for id_, body in page if loop is None or _ABOUT.decode(body).loop == loop]
+        yield [each for each in published(stream, entries) if loop in (None, each.loop)]
     raise StoreDown("the daemon is stopping")
 
 
@@ -73,10 +65,10 @@ async def _send(request: web.Request, pages: AsyncIterator[Page], event: str | N
             if event:
                 lines = [
                     b"id: %s\nevent: %s\ndata: %s\n\n" % (id_.encode(), event.encode(), body)
-                    for id_, body in page
+                    for id_, _, body in page
                 ]
             else:
-                lines = [body + b"\n" for _, body in page]
+                lines = [each.body + b"\n" for each in page]
             # Writing something when there is nothing shows whether the reader is still there.
             await response.write(b"".join(lines) or (b":\n\n" if event else b"\n"))
     except StoreDown:

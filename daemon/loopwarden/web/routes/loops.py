@@ -8,6 +8,7 @@ from loopwarden.model.loop import Finding, Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import describe
 from loopwarden.reports.part import report_path
+from loopwarden.rules.standing import graded
 from loopwarden.store.protocol import StoreDown
 from loopwarden.web.context import answer, loop_of, required_name_of, runtime_of
 
@@ -74,7 +75,7 @@ def _limit(request: web.Request, key: str, default: int) -> int:
 def _apply_limits(loop: Loop, warn: int, stop: int) -> None:
     """How the loop would stand under the caller's edit limits. Nothing is stored."""
     path, count = max(loop.episode.edits.items(), key=lambda edits: edits[1], default=("", 0))
-    verdict = Verdict.STOP if count >= stop else Verdict.WARN if count >= warn else Verdict.OK
+    verdict = graded(count, warn, stop) or Verdict.OK
     standing = loop.standing
     by_edits = standing.rule == "edits" and standing.verdict is not Verdict.ESCALATE
     if verdict is standing.verdict or not (by_edits or verdict.severity > standing.verdict.severity):
