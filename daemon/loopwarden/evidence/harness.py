@@ -14,9 +14,12 @@ _ADDED = re.compile(
       | ^Your\ command\ ran\ successfully\ and\ did\ not\ produce\ any\ output\.""",
     re.VERBOSE | re.MULTILINE,
 )
-_SIGNS = ("</", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ", "PID", "PGID")
-_COUNTER_SIGNS = ("Wall time", "Chunk ID", " left", " remaining")
-_FRAME = re.compile(r"exit code|directory: |interpreter: |bash-\$|any output\.")
+# These are far cheaper to search for. What is one line long stands at either end of the output.
+_SIGNS = ("</system", "</hook_", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ")
+_END_SIGNS = (
+    *("PID", "PGID", "Wall time", "Chunk ID", " left", " remaining", "OBSERVATION:", "Observation:"),
+    *("with exit code", "directory: ", "interpreter: ", "bash-$", "any output."),
+)
 _EXIT = re.compile(
     r"^\[(?:The command completed|Command(?: -?\d+)? finished) with exit code (\d{1,3})\b", re.MULTILINE
 )
@@ -34,12 +37,8 @@ _TAIL = 400
 
 
 def own_output(output: str) -> str:
-    if (
-        any(sign in output for sign in _SIGNS)
-        or any(sign in output for sign in _COUNTER_SIGNS)
-        or output.startswith(("OBSERVATION:", "Observation:"))
-        or _FRAME.search(output, max(0, len(output) - 120))
-    ):
+    ends = output if len(output) <= _HEAD + _TAIL else output[:_HEAD] + output[-_TAIL:]
+    if any(map(ends.__contains__, _END_SIGNS)) or any(map(output.__contains__, _SIGNS)):
         output = _ADDED.sub("", output)
     return output.strip()
 

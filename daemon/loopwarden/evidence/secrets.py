@@ -53,7 +53,7 @@ def mask_secrets(text: str) -> str:
     if len(lower) != len(text):
         lower = text.translate(_LOWER)
     spans = [span for mark, shape in _ROWS if mark in lower for span in _spans(text, lower, mark, shape)]
-    kept, done = [], 0
+    kept, done = list[str](), 0
     for start, end in sorted(spans):
         if start >= done:
             kept += (text[done:start], MASK)
