@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from statistics import median, quantiles
 
@@ -17,18 +18,29 @@ RATE, LIMIT = 200, 5
 
 
 def paced(client: Redis, lines: list[bytes], into: str, out_of: str) -> list[float]:
-    """An event that has to wait for the one before it is timed from when it was due."""
+    """Events are sent on time, whether or not earlier ones have been answered."""
     after = next(iter(client.xrevrange(out_of, count=1)), [b"0-0"])[0]
-    began, waits = time.perf_counter(), []
-    for number, line in enumerate(lines):
-        due = began + number / RATE
-        if (early := due - time.perf_counter()) > 0:
-            time.sleep(early)
-            due = time.perf_counter()
-        client.xadd(into, {"event": line})
-        ((_, ((after, _),)),) = client.xread({out_of: after}, count=1, block=20_000)
-        waits.append(time.perf_counter() - due)
-    return waits
+    writer, sent = client.connection_pool.get_connection(), []
+    with ThreadPoolExecutor(1) as thread:
+        reading = thread.submit(arrivals, client, out_of, after, len(lines))
+        began = time.perf_counter()
+        for number, line in enumerate(lines, 1):
+            time.sleep(max(0, began + number / RATE - time.perf_counter()))
+            sent.append(time.perf_counter())
+            writer.send_command("XADD", into, "*", "event", line)
+    for _ in lines:
+        writer.read_response()
+    client.connection_pool.release(writer)
+    return [end - start for start, end in zip(sent, reading.result(), strict=True)]
+
+
+def arrivals(client: Redis, stream: str, after: bytes, count: int) -> list[float]:
+    times: list[float] = []
+    while len(times) < count:
+        ((_, entries),) = client.xread({stream: after}, block=20_000)
+        times += [time.perf_counter()] * len(entries)
+        after = entries[-1][0]
+    return times
 
 
 def p99(waits: list[float]) -> float:
@@ -55,7 +67,7 @@ def main() -> int:
             in_redis += cpu_seconds(redis.process.pid) - before
     for name, waits in (("XADD, then XREAD", bare), ("event to outcome", ours)):
         print(f"  {name}  median {median(waits) * 1000:5.2f} ms, p99 {p99(waits) * 1000:5.2f} ms")
-    print(f"  one at a time, an event costs Redis {in_redis / len(ours) * 1e6:.0f} µs of CPU")
+    print(f"  at this rate an event costs Redis {in_redis / len(ours) * 1e6:.0f} µs of CPU")
     ratio = p99(ours) / p99(bare)
     return int(not judged(f"p99 within {LIMIT} x the bare one", f"{ratio:.1f} x", ratio <= LIMIT))
 
