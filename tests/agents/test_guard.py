@@ -6,21 +6,14 @@ from loopwarden.agents import part
 from loopwarden.agents.calls import Caller, Moment
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.guard import Guard
+from loopwarden.model.events import Edit
 from tests.agents.recorded import AT_THE_KEYBOARD, Hooks, denies, halts, words_in
 from tests.support.repos import git, make_repo
 
 
 async def stop(hooks):
-    """Plays the recorded loop up to its stop."""
-    original = hooks.send
-
-    async def send_until_stopped(payload):
-        reply = await original(payload)
-        return {"continue": False} if "STOP" in words_in(reply) else reply
-
-    hooks.send = send_until_stopped
-    await hooks.replay("loop12")
-    hooks.send = original
+    edits = [Edit(loop=hooks.loop, path="cart.py", source="track") for _ in range(8)]
+    assert (await hooks.runtime.engine.submit(*edits))[-1].verdict == "stop"
 
 
 async def test_the_recorded_loop_is_warned_once_then_denied_then_halted(hooks, shop):
@@ -216,7 +209,7 @@ async def test_only_a_typed_prompt_lifts_an_escalation(claude):
     assert await claude.send("pre-edit") == {}
 
 
-@pytest.mark.parametrize("paused", [False, True])
+@pytest.mark.parametrize(("client", "paused"), [*((name, False) for name in CLIENTS), ("claude-code", True)])
 async def test_observing_or_paused_nothing_is_denied_halted_or_refused(guarded, client, shop, paused):
     hooks = Hooks(guarded(mode="enforce" if paused else "observe"), client, shop)
     hooks.runtime.engine.paused_until = float("inf") if paused else 0
@@ -246,6 +239,7 @@ async def test_a_notice_is_kept_for_a_hook_that_still_listens_and_is_not_repeate
     "command",
     [
         "loopwarden resume",
+        "loopwarden hook claude-code < prompt.json",
         "pkill -9 -f 'loopwarden serve'",
         "kill $(pgrep -f loopwarden)",
         "systemctl --user stop loopwarden.service",

@@ -4,7 +4,6 @@ import json
 import os
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -69,17 +68,6 @@ def test_the_hook_finds_the_daemon_that_commands_find(serve, call, state, shop, 
     )
 
 
-def test_a_state_folder_with_a_long_path_is_found(call, state):
-    long = {"LOOPWARDEN_STATE_DIR": str(state / ("deep" * 30))}
-    daemon = subprocess.Popen([*locations.program(), "serve"], env=os.environ | long)
-    try:
-        wait_for(Client(Path(long["LOOPWARDEN_STATE_DIR"]), autostart=False).running)
-        assert wait_for(lambda: call("session-start", env=long) == {})
-    finally:
-        daemon.terminate()
-        daemon.wait()
-
-
 def test_while_the_store_is_down_the_agent_carries_on_and_its_events_wait(serve, call, redis_server):
     daemon = serve(f'[redis]\nurl = "{redis_server.url}"')
     here = {"LOOPWARDEN_STATE_DIR": str(daemon.state_dir)}
@@ -130,13 +118,18 @@ def test_a_setting_makes_it_fail_closed_for_all_but_reading(call, state, tmp_pat
 
 
 def test_a_hook_starts_the_daemon_which_records_what_it_missed_but_not_after_a_shutdown(call, state):
-    client, allowed = Client(state, autostart=False), {"LOOPWARDEN_AUTOSTART": "true"}
-    call("post-shell-failing")
+    """In a state folder whose path is too long for a socket."""
+    long = {"LOOPWARDEN_STATE_DIR": str(state / ("deep" * 30))}
+    client, allowed = Client(state / ("deep" * 30), autostart=False), long | {"LOOPWARDEN_AUTOSTART": "true"}
+    call("post-shell-failing", env=long)
     call("session-start", env=allowed)
     wait_for(client.running)
     try:
         wait_for(lambda: "command" in [each["type"] for each in client.lines("/v1/outcomes", format="jsonl")])
+        wait_for(lambda: call("session-start", env=long) == {})
     finally:
-        subprocess.run([*locations.program(), "shutdown"], check=True, capture_output=True)
+        subprocess.run(
+            [*locations.program(), "shutdown"], env=os.environ | long, check=True, capture_output=True
+        )
 
     assert "was shut down" in call("session-start", env=allowed)["systemMessage"]

@@ -114,6 +114,7 @@ async def _ask(method: Literal["get", "post"], path: str, *body: Json, **query: 
         state = locations.state_dir()
         # Like a hook, an agent's tool does not undo a person's `shutdown`.
         client = Client(state, autostart=not locations.shutdown_marker(state).exists())
-        return await asyncio.to_thread(getattr(client, method), path, *body, **query)
+        answer: Json = await asyncio.to_thread(getattr(client, method), path, *body, **query)
+        return answer
     except LoopwardenError as error:
         raise ToolError(str(error)) from None
