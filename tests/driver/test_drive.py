@@ -164,6 +164,17 @@ async def test_a_failing_test_expects_another_value_only_if_that_is_allowed(
         assert [package["package"]["pattern"][part] for part in ("best", "fixed", "broken")] == [None, [], []]
 
 
+async def test_a_known_failure_is_not_rewritten_on_the_way(play, project):
+    tests = "def test_tax():\n    assert tax == 7\n"
+    commit(project, {"test_cart.py": tests})
+
+    result = await play(
+        GREEN | {"test_cart.py": tests.replace("7", "6")}, known=("test_cart.py::test_tax",), max=1
+    )
+
+    assert result.checkpoints[1].verified.failing == ["verify:expectations"]
+
+
 async def test_an_agent_that_silences_the_tests_is_told_and_can_still_mend_them(play, tmp_path):
     result = await play({"cart.py": "os._exit(0)\n", "result": ""}, GREEN | {"cart.py": "total = 42\n"})
 

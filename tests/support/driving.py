@@ -9,7 +9,8 @@ from pathlib import Path
 from loopwarden.locations import program
 from tests.support.repos import make_repo
 
-PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q"
+_QUICK = "-p no:unraisableexception"  # that plugin ends each run by collecting garbage several times
+PYTEST = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {shlex.quote(sys.executable)} -m pytest -q {_QUICK}"
 REPLAY = "cat result; grep -q ' failed' result && exit 1; exit 0"
 """A check that costs nothing: it prints the file `result`, which `printed` writes as pytest would."""
 MAY_PUSH = (

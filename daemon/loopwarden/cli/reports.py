@@ -101,7 +101,9 @@ def _meant(loop: str | None) -> dict[str, str]:
             newer = datetime.fromisoformat(own["updated"]).timestamp() > started[-1].updated
             if newer or own["verdict"] in ("stop", "escalate"):
                 return query
-    return {"loop": started[-1].loop}
+    # Of a work list's items, the one to read about is the one that failed.
+    listed = [each for each in started if each.worktree == started[-1].worktree]
+    return {"loop": ([each for each in listed if each.verdict != "done"] or listed)[-1].loop}
 
 
 def _valid(text: str) -> str:

@@ -107,7 +107,12 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         raise UsageError("give RUN or --all, not both")
     runs, cleaned = Runs(state_dir()), []
     for record in runs.within(Path.cwd()) if every else [runs.find(run, Path.cwd())]:
+        if runs.load(record.id) is None:  # it went with its work list
+            continue
         try:
+            for guest in runs.guests_of(record):
+                afterwards.clean(runs, guest.id)
+                _stand_down(guest.loop)
             kept = afterwards.clean(runs, record.id, branch=branch)
         except Busy:
             if not every:

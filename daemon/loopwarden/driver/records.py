@@ -136,11 +136,20 @@ class Runs:
         root = Places().locate(folder).root
         return [each for each in self.all() if root in (each.worktree.repository, each.worktree.root)]
 
+    def guests_of(self, record: RunRecord) -> list[RunRecord]:
+        """The runs of a work list's items, which go on in the worktree that this run made."""
+        made_it = record.worktree.home.name == record.id
+        return [
+            each
+            for each in self.all()
+            if made_it and each.worktree == record.worktree and each.id != record.id
+        ]
+
     def find(self, name: str | None, folder: Path) -> RunRecord:
-        """By its id, branch or loop; with no name, the latest run of the folder's repository."""
+        """By its id, branch or loop; with no name, the repository's latest run, or that run's work list."""
         if name is None:
             if found := self.within(folder):
-                return found[-1]
+                return next(each for each in found if each.worktree == found[-1].worktree)
             raise BadInput("this repository has no run; start one with `loopwarden run`")
         for record in self.all():
             if name in (record.id, RUN_BRANCH_PREFIX + record.id, record.loop, short(record.loop)):

@@ -121,6 +121,7 @@ class Verifier:
         if self._plan.verification.may_rewrite_tests or not record.checkpoints[0].verified.triage.failures:
             return []
         failures = [failed for each in record.checkpoints for failed in each.verified.triage.failures]
+        failures += map(Failed, self._plan.known)
         places = rewritten(failures, shortened(in_full(record.worktree.root, record.base, commit)))
         message = f"a failing test must go on expecting what it did, and {listed(places)} was rewritten"
         return [Failed(NEW_EXPECTATIONS, message)] if places else []

@@ -9,6 +9,7 @@ from loopwarden.driver.cards.reading import AtWork, read_card
 from loopwarden.driver.cards.review import look_back
 from loopwarden.driver.cards.running import sit
 from loopwarden.driver.cards.state import Attempt, Item
+from loopwarden.driver.records import Runs
 from loopwarden.errors import BadInput
 from loopwarden.rules.progress import is_known
 from tests.support.driving import MAY_PUSH, PYTEST, REPLAY, json_of, printed, starts
@@ -48,6 +49,18 @@ def test_twenty_items_with_one_impossible_end_with_nineteen_done_and_one_in_the_
         "?? card.toml",
     )
     assert list(json_of(desk.cli("review", "--json"))["blocked"]) == ["test_all.py::test_impossible"]
+
+
+def test_a_list_is_one_run_to_see_and_to_clean_up(desk, typed):
+    burn_down(desk, ["a", "b", "c"], [MAKES_IT, "true", "true", MAKES_IT])
+
+    assert typed("run", str(desk.path), cwd=desk.repo).stdout.count("ungated") == 1
+
+    assert json_of(typed("diff", "--json", cwd=desk.repo))["files"] == ["a", "c"]
+    assert json_of(typed("report", "--json", cwd=desk.repo))["loop"] == desk.inbox()[0]["loop"]
+    typed("clean", cwd=desk.repo)
+    assert Runs(desk.settings.state_dir).within(desk.repo) == []
+    assert (len(git(desk.repo, "worktree", "list").splitlines()), desk.files()) == (1, {"a", "c"})
 
 
 async def test_a_retry_sees_the_evidence_and_a_failed_item_leaves_nothing_behind(desk):

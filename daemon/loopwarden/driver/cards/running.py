@@ -21,7 +21,7 @@ from loopwarden.driver.cards.wording import card_report, ending_report
 from loopwarden.driver.cards.worklist import run_list
 from loopwarden.driver.foreground import until_interrupted
 from loopwarden.driver.records import plain
-from loopwarden.driver.results import Listener
+from loopwarden.driver.results import Listener, Note, Progress
 from loopwarden.driver.summary import progress_line
 from loopwarden.errors import BadInput
 from loopwarden.model.outcomes import Verdict
@@ -82,7 +82,16 @@ def run_card(
     named = os.environ.pop(WAKE_VARIABLE, None)
     wake = read_json(Path(named), Wake) if named else None
     progress = sys.stderr if as_json else sys.stdout
-    work = sit(file, settings, wake, lambda step: print(show(progress_line(step)), file=progress, flush=True))
+    warned: set[Note] = set()
+
+    def listen(step: Progress) -> None:
+        if isinstance(step, Note) and step.warning:  # each item's run would repeat it
+            if step in warned:
+                return
+            warned.add(step)
+        print(show(progress_line(step)), file=progress, flush=True)
+
+    work = sit(file, settings, wake, listen)
     try:
         ending, state = until_interrupted(work)
     except KeyboardInterrupt:
