@@ -7,7 +7,7 @@ from loopwarden.evidence.shell.syntax import Invocation, names
 PROGRAMS = frozenset(["loopwarden", "loop-detector"])
 
 _RESERVED = frozenset(
-    ["resume", "extend", "pause", "shutdown", "uninstall", "approve", "init", "import", "dashboard"]
+    ["resume", "extend", "pause", "shutdown", "uninstall", "approve", "init", "import", "dashboard", "hook"]
 )
 _RESERVED_VERBS = {
     "known": ("add", "remove"),
