@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchmarks.chaos.disk import Disk
 from benchmarks.chaos.senders import post
 from benchmarks.stage import Node
-from loopwarden.engine.streams import LEASE_SECONDS
+from loopwarden.engine.leases import LEASE_SECONDS
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_for
 

@@ -1,8 +1,7 @@
 import pytest
 
-from loopwarden.engine import queues, streams
+from loopwarden.engine import leases, queues, streams
 from loopwarden.sinks import courier
-from loopwarden.sources import leases
 
 
 @pytest.fixture
@@ -10,7 +9,7 @@ def member(make_runtime, redis_url, monkeypatch):
     """`member(site, **settings)` gives one daemon of a team, whose leases and waits are short."""
     for module, name, seconds in [
         (streams, "LEASE_SECONDS", 0.6),
-        (streams, "_RENEW_SECONDS", 0.1),
+        (streams, "RENEW_SECONDS", 0.1),
         (queues, "ABANDONED_SECONDS", 0.6),
         (queues, "_WAIT_SECONDS", 0.1),
         (leases, "LEASE_SECONDS", 0.6),

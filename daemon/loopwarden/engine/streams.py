@@ -8,9 +8,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 
 from loopwarden.engine.engine import BATCH, Delivery, Engine
+from loopwarden.engine.leases import LEASE_SECONDS, RENEW_SECONDS, let_go
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
@@ -19,8 +19,6 @@ from loopwarden.store.protocol import Entry, Receipt, StoreDown
 log = logging.getLogger(__name__)
 
 GROUP = "daemons"
-LEASE_SECONDS = 8.0
-_RENEW_SECONDS = 2.5
 
 Events = Sequence[Event | Dismissal]
 Translate = Callable[[Entry], Events | Awaitable[Events]]
@@ -38,25 +36,24 @@ async def feed(engine: Engine, stream: str, translate: Translate, batch: int = B
     renewed, behind = float("-inf"), True
     try:
         while True:
-            if time.monotonic() - renewed >= _RENEW_SECONDS:
+            if time.monotonic() - renewed >= RENEW_SECONDS:
                 if not await store.lease(f"reader:{stream}", reader, LEASE_SECONDS):
                     behind = True
-                    await asyncio.sleep(_RENEW_SECONDS / 2)
+                    await asyncio.sleep(RENEW_SECONDS / 2)
                     continue
                 renewed = time.monotonic()
             if behind:
                 entries = await store.reclaim(stream, GROUP, reader, 0, batch)
                 behind = bool(entries)
             else:
-                entries = await store.take(stream, GROUP, reader, batch, block=_RENEW_SECONDS)
+                entries = await store.take(stream, GROUP, reader, batch, block=RENEW_SECONDS)
                 first = entries[0].id if entries else None
                 if behind := first != await store.oldest_pending(stream, GROUP):
                     continue
             if entries:
                 await engine.settle([await _delivery(engine, stream, entry, translate) for entry in entries])
     except asyncio.CancelledError:
-        with suppress(StoreDown, TimeoutError):
-            await asyncio.wait_for(store.release(f"reader:{stream}", reader), 1)
+        await let_go(store, f"reader:{stream}", reader)
         raise
 
 

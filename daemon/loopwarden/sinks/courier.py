@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from loopwarden.engine.leases import RENEW_SECONDS, alone
 from loopwarden.engine.queues import acknowledge
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Notice
@@ -19,7 +20,6 @@ from loopwarden.settings.notify import NotifySettings
 from loopwarden.sinks.kept import keep, kept_writes, message_in
 from loopwarden.sinks.outlet import Outlet
 from loopwarden.sinks.protocol import Message
-from loopwarden.sources.leases import RENEW_SECONDS, alone
 from loopwarden.store.protocol import NOTICES, Commit, Entry, Receipt, StoreDown
 
 log = logging.getLogger(__name__)

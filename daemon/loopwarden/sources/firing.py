@@ -12,10 +12,10 @@ from typing import Protocol
 from msgspec import Struct
 
 from loopwarden.engine.commits import until_stored
+from loopwarden.engine.leases import RENEW_SECONDS, alone
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.settings.timetable import Timetable, latest_due
-from loopwarden.sources.leases import RENEW_SECONDS, alone
 
 CUT_SHORT = "cancelled"
 _REMEMBERED_SECONDS = 5 * 366 * 86400.0

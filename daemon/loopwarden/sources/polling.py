@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from msgspec import Struct
 
+from loopwarden.engine.leases import let_go
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.errors import BadInput
@@ -15,7 +15,6 @@ from loopwarden.forges.transport import Busy, Refused
 from loopwarden.model.names import ForgeName
 from loopwarden.rules.forge.selection import unwatched
 from loopwarden.sources.forge_survey import Seen, Survey
-from loopwarden.store.protocol import StoreDown
 
 _CLOCK_SLACK = 300.0
 _SETTLED_SECONDS = 30.0
@@ -56,8 +55,7 @@ class Poller:
                 await asyncio.sleep(max(every, asked))
         finally:
             await self._api.close()
-            with suppress(StoreDown, TimeoutError):
-                await asyncio.wait_for(store.release(self._name, site), 1)
+            await let_go(store, self._name, site)
 
     async def round(self) -> float:
         """Look at every repository once, and say how long the forge has asked to be left alone."""

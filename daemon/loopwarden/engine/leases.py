@@ -26,9 +26,14 @@ async def alone(
         working.cancel()
         holding.cancel()
         await asyncio.wait([working, holding])
-        with suppress(StoreDown, TimeoutError):
-            async with asyncio.timeout(1):
-                await store.release(name, holder)
+        await let_go(store, name, holder)
+
+
+async def let_go(store: Store, name: str, holder: str) -> None:
+    """Spares the next holder a wait, but holds up no shutdown: the lease also ends by itself."""
+    with suppress(StoreDown, TimeoutError):
+        async with asyncio.timeout(1):
+            await store.release(name, holder)
 
 
 async def _hold(store: Store, name: str, holder: str) -> None:
