@@ -6,7 +6,7 @@ import pytest
 from loopwarden.model.events import Edit
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.rules import local
-from loopwarden.store.protocol import OUTCOMES, StoreDown
+from loopwarden.store.protocol import NOTICES, OUTCOMES, StoreDown
 from tests.support.waiting import eventually
 
 
@@ -20,6 +20,13 @@ async def published(runtime):
 
 async def edits(runtime):
     return (await runtime.archive.loop("shop")).episode.edits
+
+
+async def test_an_entry_that_is_no_notice_is_passed_over(runtime):
+    for fields in ({"notice": b"hello"}, {"notice": b"{}"}, {"text": b"hello"}):
+        await runtime.store.append(NOTICES, fields)
+    await runtime.engine.submit(*(edit() for _ in range(5)))
+    assert [notice.kind for notice in await runtime.archive.notices()] == ["warn"]
 
 
 async def test_notices_appear_when_the_verdict_changes(runtime):

@@ -68,6 +68,14 @@ class Archive:
         latest = await self._store.latest(stream)
         return latest[0].id if latest else BEGINNING
 
+    async def notices_after(self, after: str, follow: bool = False) -> AsyncIterator[tuple[str, Notice]]:
+        """Each with its entry's id. What some other program wrote to the stream is passed over."""
+        async for entry in self.entries(NOTICES, after, follow):
+            try:
+                notice = notice_in(entry)
+            except (KeyError, ValueError):
+                continue
+            yield entry.id, notice
+
     async def notices(self, loop: str | None = None) -> list[Notice]:
-        notices = [notice_in(entry) async for entry in self.entries(NOTICES)]
-        return [notice for notice in notices if loop in (None, notice.loop)]
+        return [notice async for _, notice in self.notices_after(BEGINNING) if loop in (None, notice.loop)]

@@ -11,7 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from loopwarden import locations
-from loopwarden.engine.archive import Archive, notice_in
+from loopwarden.engine.archive import Archive
 from loopwarden.engine.commits import until_stored
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.pause import restore_pause
@@ -103,9 +103,9 @@ class _Process:
             while True:
                 try:
                     after = after or await archive.end(NOTICES)
-                    async for entry in archive.entries(NOTICES, after, follow=True):
-                        after = entry.id
-                        show(notice_in(entry))
+                    async for place, notice in archive.notices_after(after, follow=True):
+                        after = place
+                        show(notice)
                 except StoreDown:
                     await until_stored(self.engine.store.identity)
 

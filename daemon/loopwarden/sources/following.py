@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from loopwarden.engine import deadlines
-from loopwarden.engine.archive import notice_in
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
@@ -24,7 +23,7 @@ from loopwarden.model.notices import Notice
 from loopwarden.settings import Settings
 from loopwarden.sources import forge_jobs
 from loopwarden.sources.forge_survey import Seen, Survey
-from loopwarden.store.protocol import BEGINNING, NOTICES
+from loopwarden.store.protocol import BEGINNING
 
 _NAME = "pr"
 _LOOK_SECONDS = 1.0
@@ -62,9 +61,9 @@ async def follow(
                     due = time.monotonic() + pause
                 if (loop := await runtime.archive.loop(str(where))) is None:
                     raise BadInput(f"{where} cannot be followed: the forge gives no head for it")
-                async for entry in runtime.archive.entries(NOTICES, after):
-                    after = entry.id
-                    if (notice := notice_in(entry)).loop == loop.name:
+                async for place, notice in runtime.archive.notices_after(after):
+                    after = place
+                    if notice.loop == loop.name:
                         yield replace(notice, report=None)
                 yield loop
                 await asyncio.sleep(min(every, _LOOK_SECONDS))
