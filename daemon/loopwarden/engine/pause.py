@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from loopwarden.engine.engine import Engine
+from loopwarden.errors import CannotWrite
 
 _FILE = "paused-until"
 
@@ -19,7 +20,13 @@ def restore_pause(engine: Engine) -> None:
 def pause(engine: Engine, seconds: float | None) -> None:
     """With no length, until ``unpause``."""
     engine.paused_until = math.inf if seconds is None else time.time() + seconds
-    (engine.settings.state_dir / _FILE).write_text(str(engine.paused_until))
+    file = engine.settings.state_dir / _FILE
+    try:
+        file.write_text(str(engine.paused_until))
+    except OSError as error:
+        raise CannotWrite(
+            f"paused, but a restart would end it: cannot write {file}: {error.strerror}"
+        ) from None
 
 
 def unpause(engine: Engine) -> None:
