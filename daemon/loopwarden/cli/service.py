@@ -13,7 +13,7 @@ import click
 from loopwarden import locations
 from loopwarden.autostart import UNIT
 from loopwarden.cli.operations import shutdown
-from loopwarden.cli.options import example, json_option, print_json
+from loopwarden.cli.options import example, json_option, print_answer, print_json
 from loopwarden.errors import BadInput, Unreachable, UsageError
 from loopwarden.service.units import unit_path, unit_text
 
@@ -68,10 +68,11 @@ def uninstall(system: bool, root: Path | None, as_json: bool) -> None:
         _write(path, None)
         if root is None:
             _systemctl(system, "daemon-reload")
-    if as_json:
-        print_json({"path": str(path), "removed": installed})
-    else:
-        click.echo(f"Removed {path}." if installed else f"There is no {path}.")
+    print_answer(
+        as_json,
+        {"path": str(path), "removed": installed},
+        f"Removed {path}." if installed else f"There is no {path}.",
+    )
 
 
 def _place(system: bool, root: Path | None) -> Path:
