@@ -13,6 +13,7 @@ from msgspec import Struct
 from loopwarden.agents.calls import ToolUse
 from loopwarden.agents.transcripts import Transcript
 from loopwarden.engine.runtime import Runtime
+from loopwarden.model.bounded import touch
 from loopwarden.store.protocol import Commit, StoreDown, Write
 from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location
@@ -113,9 +114,7 @@ class Sessions:
                 else Record(client=client, id=identity[:200], started=time.time())
             )
             self.live.setdefault(name, Session(record, fresh=stored is None))
-        session = self.live[name] = self.live.pop(name)
-        if len(self.live) > _MOST_SESSIONS:
-            del self.live[next(iter(self.live))]
+        touch(self.live, name, session := self.live[name], _MOST_SESSIONS)
         return session
 
     def heard(self, session: Session, location: Location, loop: str, at: float | None = None) -> None:

@@ -8,8 +8,8 @@ import msgspec
 from loopwarden.agents.calls import Change, ToolUse
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import OpenCall, addresses_of
-from loopwarden.agents.transcripts import remember
 from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Command, Edit, Event, Intent, Tool
 from loopwarden.workspace.contents import ABSENT, Content, read_content
 from loopwarden.workspace.places import Location
@@ -17,6 +17,7 @@ from loopwarden.workspace.versions import Versions
 
 _LEADING_CD = re.compile(r"""\s*cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|]+))\s*(?:&&|;|\n)""")
 _MOST_OPEN = 16
+_MOST_DENIED = 64
 _MOST_TOLD_APART = 10
 """A command that writes more files is a sweep, which the rules must see as one."""
 
@@ -68,15 +69,13 @@ async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
         if location := scene.location_of(path):
             contents[path] = read_content(path)
             await versions.before_edit(location, path)
-    calls = scene.session.open_calls
-    calls[_key(scene, use)] = OpenCall(use, scene.absolute(use.folder), contents)
-    if len(calls) > _MOST_OPEN:
-        del calls[next(iter(calls))]
+    opened = OpenCall(use, scene.absolute(use.folder), contents)
+    touch(scene.session.open_calls, _key(scene, use), opened, _MOST_OPEN)
 
 
 def note_answer(scene: Scene, use: ToolUse, denied: bool) -> None:
     if denied:
-        remember(scene.session.denied, _key(scene, use), 1)
+        touch(scene.session.denied, _key(scene, use), 1, _MOST_DENIED)
     else:
         scene.session.denied.pop(_key(scene, use), None)
 

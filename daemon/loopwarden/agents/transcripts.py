@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from loopwarden.agents.calls import Usage
 from loopwarden.agents.fields import Fields
+from loopwarden.model.bounded import touch
 
 _MOST_BYTES = 2 * 1024 * 1024
 _MOST_REMEMBERED = 64
@@ -33,9 +34,12 @@ class Transcript:
     def spend(self, response: str, tokens: int, context: int) -> None:
         """Clients write one response several times, as it grows."""
         before = self._spent.get(response, 0)
-        remember(self._spent, response, max(before, tokens))
+        touch(self._spent, response, max(before, tokens), _MOST_REMEMBERED)
         self.usage.tokens += max(0, tokens - before)
         self.usage.context = context or self.usage.context
+
+    def note_exit(self, call: str, code: int) -> None:
+        touch(self.exit_codes, call, code, _MOST_REMEMBERED)
 
     def _new_lines(self) -> list[bytes]:
         with suppress(OSError, ValueError):
@@ -49,9 +53,3 @@ class Transcript:
             self.position = start + len(whole) + len(end)
             return whole.split(b"\n")
         return []
-
-
-def remember(recent: dict[str, int], key: str, value: int) -> None:
-    recent[key] = value
-    if len(recent) > _MOST_REMEMBERED:
-        del recent[next(iter(recent))]

@@ -5,6 +5,7 @@ import time
 from loopwarden.agents.calls import MARK, Moment, Usage
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.transcripts import Transcript
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Claim, Event, Prompt, Turn
 
 _ANNOUNCE_EVERY_SECONDS = 180.0
@@ -15,12 +16,11 @@ _MOST_TRANSCRIPTS = 16
 
 def follow_transcript(scene: Scene) -> None:
     call, session = scene.call, scene.session
-    known = session.transcripts.pop(call.transcript, None)
-    transcript = session.transcripts[call.transcript] = known or Transcript(call.transcript)
+    known = session.transcripts.get(call.transcript)
+    transcript = known or Transcript(call.transcript)
+    touch(session.transcripts, call.transcript, transcript, _MOST_TRANSCRIPTS)
     # What a resumed session spent earlier was counted then, or is none of this run's.
     past = known is None and not call.subagent and (call.moment is Moment.START or not session.fresh)
-    if len(session.transcripts) > _MOST_TRANSCRIPTS:
-        del session.transcripts[next(iter(session.transcripts))]
     if call.transcript and (call.moment is not Moment.BEFORE or past):
         transcript.read(scene.client.transcript_markers, scene.client.note)
     usage, told = transcript.usage, call.usage or Usage()

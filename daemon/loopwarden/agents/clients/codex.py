@@ -14,7 +14,7 @@ from loopwarden.agents.fields import Fields
 from loopwarden.agents.patches import changes_in
 from loopwarden.agents.setup.draft import Draft, drop, value_in
 from loopwarden.agents.setup.hooks import Shim
-from loopwarden.agents.transcripts import Transcript, remember
+from loopwarden.agents.transcripts import Transcript
 
 _READING = frozenset({"view_image", "read_file", "list_dir", "grep_files", "read_mcp_resource"})
 _LONGEST_FIRST_LINE = 1024 * 1024
@@ -77,7 +77,7 @@ class Codex(CommandHookClient):
     def note(self, line: Fields, transcript: Transcript) -> None:
         info, item = line["payload"]["info"], line["payload"]["item"]
         if (code := item.integer("exit_code")) is not None:
-            remember(transcript.exit_codes, item.text("id"), code)
+            transcript.note_exit(item.text("id"), code)
         if last := info["last_token_usage"]:
             total, used = info["total_token_usage"].count("total_tokens"), last.count("total_tokens")
             transcript.spend(str(total), used - last.count("cached_input_tokens"), used)

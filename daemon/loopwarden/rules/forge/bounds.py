@@ -1,15 +1,11 @@
 """Keeps what a forge loop stores small, whatever its events hold."""
 
 from hashlib import blake2b
-from typing import TypeVar
 
 from msgspec.json import encode
 from msgspec.structs import replace
 
 from loopwarden.model.triage import Failed, Triage
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 _EXCERPT = 1200
 _ID = 160
@@ -37,13 +33,6 @@ def clip(text: str, limit: int) -> str:
 
 def commit_key(sha: str) -> str:
     return key(sha.lower())
-
-
-def remember(table: dict[K, V], name: K, value: V, most: int) -> None:
-    table.pop(name, None)
-    table[name] = value
-    while len(table) > most:
-        del table[next(iter(table))]
 
 
 def compact(triage: Triage, room: int) -> Triage:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_limits import ForgeLimits
 from loopwarden.model.forge_state import ForgeState
@@ -9,7 +10,6 @@ from loopwarden.model.jobs import Job, Task
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.repository import Pull, Repository
-from loopwarden.rules.forge.bounds import remember
 from loopwarden.rules.step import Step
 
 MOST_PULLS = 300
@@ -54,7 +54,7 @@ class Case:
         pull = self.repository.pulls.get(self.name.number)
         if pull is None:
             pull = Pull(branch=self.loop.branch, base=self.state.base, author=self.state.author)
-            remember(self.repository.pulls, self.name.number, pull, MOST_PULLS)
+            touch(self.repository.pulls, self.name.number, pull, MOST_PULLS)
         return pull
 
     def remembers(self, moment: float | None) -> bool:

@@ -1,11 +1,12 @@
 """Comments: a person's are feedback, and bots that only answer each other are a loop."""
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Comment
 from loopwarden.model.finding import Finding
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
-from loopwarden.rules.forge.bounds import key, remember
+from loopwarden.rules.forge.bounds import key
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.rules.step import Ruling
@@ -24,7 +25,7 @@ def take(case: Case, comment: Comment) -> Ruling:
     # One review can open dozens of threads, and each may be answered.
     thread = key(comment.thread)
     count = state.bot_comments.get(thread, 0) + 1
-    remember(state.bot_comments, thread, count, _MOST_THREADS)
+    touch(state.bot_comments, thread, count, _MOST_THREADS)
     if count >= case.limits.bot_comments:
         summary = f"bots wrote {count} comments in a row, with no commit and no person"
         case.raise_to(Finding(Verdict.ESCALATE, "chatter", summary, next=after_an_escalation(case)))

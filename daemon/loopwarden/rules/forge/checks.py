@@ -1,11 +1,12 @@
 """A result or a log: for the head, for a former head, or for a commit that is yet to come."""
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Log
 from loopwarden.model.forge_state import Head
 from loopwarden.model.outcomes import Status
 from loopwarden.model.repository import Repository
 from loopwarden.rules.forge import flakes, heads, results
-from loopwarden.rules.forge.bounds import commit_key, remember, size
+from loopwarden.rules.forge.bounds import commit_key, size
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.step import Ruling, Step
 
@@ -34,7 +35,7 @@ def hold(step: Step, repository: Repository, event: Check | Log) -> Ruling:
     early = {name: head for name, head in repository.early.items() if step.now - head.heard < _HELD_SECONDS}
     head = early.get(commit_key(event.sha)) or heads.blank(event.sha, step.now)
     ruling = _write(step, head, event)
-    remember(early, commit_key(event.sha), head, _MOST_EARLY)
+    touch(early, commit_key(event.sha), head, _MOST_EARLY)
     while len(early) > 1 and size(early) > _ROOM_FOR_EARLY:
         del early[next(iter(early))]
     repository.early = early

@@ -1,11 +1,12 @@
 """A push, a pull request's own facts, and a diff that was asked for."""
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Commit
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState, Head
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge import defiance, heads, respawn, selection, tamper
-from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
+from loopwarden.rules.forge.bounds import clip, commit_key, key
 from loopwarden.rules.forge.case import MOST_PULLS, POLL_LAG, Case
 from loopwarden.rules.step import Ruling
 
@@ -74,7 +75,7 @@ def _describe(case: Case, commit: Commit) -> bool:
         pull = case.pull
         pull.branch, pull.base, pull.author = loop.branch, state.base, state.author
         pull.unwatched = selection.unwatched_pull(case.limits, state.author, commit)
-        remember(case.repository.pulls, case.name.number or 0, pull, MOST_PULLS)
+        touch(case.repository.pulls, case.name.number or 0, pull, MOST_PULLS)
         state.facts = key(
             loop.branch, state.base, state.author, state.agent, commit.draft, sorted(commit.labels)
         )

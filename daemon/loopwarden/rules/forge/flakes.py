@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.forge_state import Head
 from loopwarden.model.jobs import Rerun
 from loopwarden.rules.forge.blame import Blamed, Cause, blame, is_test
-from loopwarden.rules.forge.bounds import clip_id, remember
+from loopwarden.rules.forge.bounds import clip_id
 from loopwarden.rules.forge.case import Case
 
 _MOST_FLAKY = 200
@@ -34,7 +35,7 @@ def learn(case: Case, jobs: Iterable[Blamed]) -> None:
 def keep(case: Case, tests: list[str], moment: float) -> None:
     for test in map(clip_id, tests[:_MOST_AT_ONCE]):
         if case.repository.flaky.get(test, 0) < moment:
-            remember(case.repository.flaky, test, moment, _MOST_FLAKY)
+            touch(case.repository.flaky, test, moment, _MOST_FLAKY)
 
 
 def rerun(case: Case, head: Head, failed: list[Blamed]) -> None:

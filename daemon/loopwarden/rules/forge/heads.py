@@ -2,12 +2,13 @@
 
 from collections import Counter
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Failure, Head, Streak
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.rules.forge import duration, infrastructure, max_iterations
 from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure, still_inherited
-from loopwarden.rules.forge.bounds import clip, commit_key, key, remember
+from loopwarden.rules.forge.bounds import clip, commit_key, key
 from loopwarden.rules.forge.case import Case, gravest
 from loopwarden.rules.forge.judgement import standing_of_checks
 from loopwarden.rules.forge.progress import is_mended, is_progress, passed_jobs
@@ -53,7 +54,7 @@ def claim(case: Case, sha: str) -> None:
         is_base = any(each.base == place for each in repository.pulls.values())
         if not (pull.closed if pull else is_base):
             return
-    remember(repository.commits, commit_key(sha), place, _MOST_COMMITS)
+    touch(repository.commits, commit_key(sha), place, _MOST_COMMITS)
 
 
 def ask_for_diff(case: Case, head: Head) -> None:

@@ -1,8 +1,8 @@
 """What fails on a branch, for the pull requests that target it."""
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.repository import BaseFailure
 from loopwarden.rules.forge.blame import Cause, failed_jobs, marks
-from loopwarden.rules.forge.bounds import remember
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.judgement import judge
 
@@ -34,7 +34,7 @@ def hand_down(case: Case) -> None:
         repository.failing.pop(branch, None)
     elif after != before:
         _make_room(case)
-        remember(repository.failing, branch, after, _MOST_BRANCHES)
+        touch(repository.failing, branch, after, _MOST_BRANCHES)
     if set(after.marks) - set(before.marks):
         for number in [number for number, pull in heirs.items() if pull.failed][-_MOST_REJUDGED:]:
             if not (heir := case.beside(number)).state.closed and not heirs[number].unwatched:

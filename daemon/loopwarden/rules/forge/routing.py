@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from loopwarden.model import events
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Close, Comment, Commit, Log, Reopen, Review, Tick, Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import head_state
@@ -23,7 +24,7 @@ from loopwarden.rules.forge import (
     reviews,
     selection,
 )
-from loopwarden.rules.forge.bounds import clip, remember
+from loopwarden.rules.forge.bounds import clip
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.judgement import judge
 from loopwarden.rules.forge.places import place_of
@@ -54,7 +55,7 @@ def apply(step: Step, name: ForgeName) -> Ruling:
     if ruling := _echo(event) or terms.from_an_agent(event) or _unwatched(step, repository, place or name):
         return ruling
     if isinstance(event, Turn) and name.branch and event.source.startswith("hook:"):
-        remember(repository.hooked, name.branch, step.now, _MOST_HOOKED)
+        touch(repository.hooked, name.branch, step.now, _MOST_HOOKED)
         if place is None or place.number is None:
             return Ruling(
                 Status.IGNORED, "the branch has no pull request; its agent is noted for when it has"

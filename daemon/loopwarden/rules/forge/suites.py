@@ -6,9 +6,10 @@ named only after its jobs have reported. From head to head a job is known by its
 
 from collections import defaultdict
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check
 from loopwarden.model.forge_state import CheckState, Head, Suite
-from loopwarden.rules.forge.bounds import key, remember
+from loopwarden.rules.forge.bounds import key
 
 _MOST_SUITES = 50
 
@@ -33,7 +34,7 @@ def note(head: Head, check: Check) -> None:
         known = head.suites.get(check.suite, Suite())
         workflow, trigger = (text and key(text) for text in (check.workflow, check.trigger))
         suite = Suite(known.workflow or workflow, known.trigger or trigger)
-        remember(head.suites, check.suite, suite, _MOST_SUITES)
+        touch(head.suites, check.suite, suite, _MOST_SUITES)
 
 
 def sort_out(head: Head) -> None:
