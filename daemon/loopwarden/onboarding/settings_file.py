@@ -10,6 +10,7 @@ from loopwarden import locations
 from loopwarden.errors import BadInput, BadSettings
 from loopwarden.settings import Settings
 from loopwarden.settings.loading import explain
+from loopwarden.workspace.writing import PRIVATE, replacing
 
 
 class SettingsFile:
@@ -53,12 +54,10 @@ class SettingsFile:
         if (text := tomlkit.dumps(self._document)) == self._before and self.path.exists():
             return False
         real = Path(os.path.realpath(self.path))
-        spare = real.with_name(f".{real.name}.new")
         try:
             real.parent.mkdir(parents=True, exist_ok=True)
-            spare.touch(mode=0o600)  # a sink's address is a secret
-            spare.write_text(text, encoding="utf-8")
-            spare.replace(real)
+            with replacing(real, PRIVATE) as draft:  # a sink's address is a secret
+                draft.write(text.encode())
         except OSError as error:
             raise BadSettings(f"{self.path}: cannot write it: {error.strerror}") from None
         return True

@@ -6,7 +6,6 @@
 import json
 import os
 import shutil
-import tempfile
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -20,6 +19,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.setup.draft import Draft
 from loopwarden.agents.setup.hooks import Shim
 from loopwarden.errors import BadSettings
+from loopwarden.workspace.writing import PRIVATE, write_whole
 
 
 class Installation(Struct, kw_only=True):
@@ -177,14 +177,4 @@ def _write(path: Path, text: str | None, private: bool = False) -> None:
         return
     if private:
         path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle, spare = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(text.encode())
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, spare)
-        Path(spare).replace(path)
-    finally:
-        Path(spare).unlink(missing_ok=True)
+    write_whole(path, text.encode(), PRIVATE)
