@@ -165,5 +165,5 @@ def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
     gate = gate_in(loop.standing.summary) if loop.standing.rule == "gate" else None
     if answer.action == "approve" and gate and loop.contract:
         # A contract is locked, so the gate comes with a new one.
-        return Open(**asdict(loop.contract) | {"allow": [*loop.contract.allow, gate]}, **person)
+        return Open(**asdict(replace(loop.contract, allow=[*loop.contract.allow, gate])), **person)
     return Resume(reason=answer.reason or f"{answer.action} in the inbox", **person)
