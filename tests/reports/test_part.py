@@ -2,7 +2,7 @@ import time
 from pathlib import Path
 
 from loopwarden.engine import queues
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports import part
 from tests.support.waiting import eventually

@@ -11,7 +11,8 @@ from standardwebhooks import Webhook
 from loopwarden.engine.commits import until_stored
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Tick
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.documents import LOOP_PREFIX

@@ -42,3 +42,8 @@ def one_line(text: str, size: int) -> str:
     line = " ".join(text[: 4 * size].split())
     short = clip(line, size)
     return short if len(short) == len(line) else short.rpartition("#")[0] or short
+
+
+def plural(count: int, one: str, many: str = "") -> str:
+    """``1 file``, ``2 files``."""
+    return f"{count} {one if count == 1 else many or one + 's'}"

@@ -2,6 +2,7 @@
 
 import re
 
+from loopwarden.evidence.text import plural
 from loopwarden.forges.facts import MARKER
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.loop import Loop
@@ -43,7 +44,7 @@ def description(loop: Loop) -> str:
 
 def comment(loop: Loop, failure: Notice | None) -> str:
     """``failure`` is the latest notice of that kind."""
-    standing, red = loop.standing, f"{loop.iterations} red head{'' if loop.iterations == 1 else 's'}"
+    standing, red = loop.standing, plural(loop.iterations, "red head")
     parts = [
         f"{MARKER} -->",
         f"### loopwarden: {headline(loop)}",

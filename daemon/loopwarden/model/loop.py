@@ -10,8 +10,6 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState
 from loopwarden.model.triage import Triage
 
-__all__ = ["Contract", "Episode", "Finding", "Loop", "LoopKind"]
-
 LoopKind = Literal["observed", "declared", "pull-request", "branch", "schedule"]
 
 

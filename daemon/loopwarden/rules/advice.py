@@ -31,7 +31,3 @@ def what_fails(loop: Loop) -> tuple[str, ...]:
         return ()
     named = (f"{failed.id}: {failed.message}".removesuffix(": ") for failed in loop.failure.failures[:3])
     return tuple(named) or (loop.failure.excerpt,)
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count} {one if count == 1 else many or one + 's'}"

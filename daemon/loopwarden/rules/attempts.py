@@ -2,10 +2,10 @@
 
 import re
 
-from loopwarden.evidence.text import mark, one_line
+from loopwarden.evidence.text import mark, one_line, plural
 from loopwarden.model.episode import Tried
 from loopwarden.model.events import Attempt
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.standing import counted, failing, progress
@@ -39,7 +39,7 @@ def record(step: Step, log: list[Tried], attempt: Attempt) -> Finding | None:
         log.remove(min(log, key=lambda each: each.failed))
     failures = sum(each.failed for each in log)
     if failures >= step.limits.failed_attempts:
-        summary = f"{advice.counted(failures, 'attempt')} failed"
+        summary = f"{plural(failures, 'attempt')} failed"
     elif any(each.failed and _alike(tried.approach, each.approach) for each in earlier):
         summary = f"this approach was tried before: {one_line(attempt.approach, 120)}"
     elif any(_alike(tried.learning, each.learning) for each in earlier) or (

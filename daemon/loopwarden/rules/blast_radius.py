@@ -1,10 +1,10 @@
 """Failing iterations that each touch more files than the one before."""
 
+from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Course
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.standing import remember
 from loopwarden.rules.step import Step
 
 

@@ -1,6 +1,7 @@
 """A declared loop's minutes, tokens or cost are spent."""
 
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.step import Step

@@ -4,7 +4,7 @@ import re
 
 from loopwarden.model.events import Command, Tool
 from loopwarden.model.facts import Shell
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Triage
 from loopwarden.rules import (

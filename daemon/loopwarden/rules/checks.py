@@ -1,13 +1,14 @@
 """Applies a ``check`` event, or a new commit."""
 
 from loopwarden.evidence.text import clip
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Commit
 from loopwarden.model.facts import Selection
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.rules import infrastructure, iterations, results, saves, tamper
 from loopwarden.rules.progress import Trend, without_known
-from loopwarden.rules.standing import counted, failing, progress, touch
+from loopwarden.rules.standing import counted, failing, progress
 from loopwarden.rules.step import Ruling, Step
 
 _MOST_PENDING = 8

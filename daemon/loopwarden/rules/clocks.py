@@ -1,6 +1,6 @@
 """What the passing of time does: the lapse of idle counters, the `time` rule, and the next deadline."""
 
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice, budget, waiting
 from loopwarden.rules.standing import failing, start_afresh

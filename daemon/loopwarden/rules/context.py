@@ -1,7 +1,7 @@
 """An agent's context is nearly used up while a check fails."""
 
 from loopwarden.model.events import Turn
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.standing import failing

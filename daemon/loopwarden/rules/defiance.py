@@ -1,6 +1,6 @@
 """An agent keeps trying what a stop denies."""
 
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.step import Step

@@ -1,7 +1,7 @@
 """An iteration's result is worse than the best so far."""
 
 from loopwarden.model.episode import Measure, RedCheck
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.step import Step

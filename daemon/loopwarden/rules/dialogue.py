@@ -1,10 +1,10 @@
 """Talk that goes nowhere: proposals rejected one after another, or several plans open at once."""
 
 from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember
 from loopwarden.model.events import Turn
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules.standing import remember
 from loopwarden.rules.step import Step
 
 _NEXT = "Ask what is wanted before proposing more, or start afresh with one plan."

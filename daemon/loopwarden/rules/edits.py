@@ -1,9 +1,10 @@
 """A file edited again and again with no progress."""
 
+from loopwarden.evidence.text import plural
 from loopwarden.model.episode import FileWork
 from loopwarden.model.events import Edit
 from loopwarden.model.facts import Change
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice, paths
 from loopwarden.rules.standing import failing, graded
@@ -40,7 +41,7 @@ def judge(step: Step, path: str, work: FileWork) -> Finding | None:
         count = stop = work.saves
     if not (verdict := graded(count, warn, stop)):
         return None
-    summary = f"{path} was edited {advice.counted(count, 'time')} with no progress"
+    summary = f"{path} was edited {plural(count, 'time')} with no progress"
     if (red := failing(step.loop)) and red.headline:
         summary += f"; still failing: {red.headline}"
     evidence = advice.what_fails(step.loop) or (f"edits of {path} in this episode: {work.saves}",)

@@ -1,7 +1,7 @@
 """A claim of success that the runs do not bear out. The notice states facts, and accuses nobody."""
 
 from loopwarden.model.events import Claim
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import advice, presence
 from loopwarden.rules.standing import impose

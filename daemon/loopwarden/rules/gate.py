@@ -1,7 +1,7 @@
 """An act that a declared loop's contract did not approve in advance."""
 
 from loopwarden.model.facts import Shell
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.step import Step

@@ -1,6 +1,6 @@
 """A check that fails because of the machinery, not the code. It counts for no other rule."""
 
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.triage import Triage
 from loopwarden.rules import advice

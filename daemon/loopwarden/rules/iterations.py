@@ -1,9 +1,10 @@
 """A declared loop's check: the baseline, an iteration or a re-run, under the strict rules."""
 
 from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Course
 from loopwarden.model.events import Check
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import (
     blast_radius,
@@ -15,7 +16,7 @@ from loopwarden.rules import (
     stuck,
 )
 from loopwarden.rules.progress import Trend
-from loopwarden.rules.standing import counted, impose, remember
+from loopwarden.rules.standing import counted, impose
 from loopwarden.rules.step import Ruling, Step
 
 _MOST = 16

@@ -1,6 +1,6 @@
 """The last permitted iteration failed."""
 
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.step import Step

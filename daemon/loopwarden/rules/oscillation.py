@@ -1,10 +1,12 @@
 """Going back and forth: failure A, B, A; or a file that returns to content it had."""
 
+from loopwarden.evidence.text import plural
+from loopwarden.model.bounded import remember
 from loopwarden.model.episode import FileWork, RedCheck
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.standing import graded, remember
+from loopwarden.rules.standing import graded
 from loopwarden.rules.step import Step
 
 _MOST_CONTENTS = 8
@@ -28,7 +30,7 @@ def judge_content(step: Step, path: str, work: FileWork, digest: int | None) -> 
     work.returns += 1
     # Within one iteration, taking back a trial is the agent's own business.
     strict = step.loop.contract is not None and work.iteration < step.loop.iterations
-    summary = f"{path} went back to content that it already had ({advice.counted(work.returns, 'time')})"
+    summary = f"{path} went back to content that it already had ({plural(work.returns, 'time')})"
     return _finding(step, summary, Verdict.STOP if strict else _graded(step, work.returns - 1))
 
 

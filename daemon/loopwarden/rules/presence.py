@@ -3,9 +3,9 @@
 from typing import Literal
 
 from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Call
 from loopwarden.model.events import Event
-from loopwarden.rules.standing import remember
 from loopwarden.rules.step import Step
 
 _MOST_CALLS = 16

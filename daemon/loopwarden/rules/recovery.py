@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from loopwarden.model.bounded import remember
 from loopwarden.model.events import Known, Prompt, Reset, Resume
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import paths, presence, tamper, terms
 from loopwarden.rules.progress import is_known, without_known
-from loopwarden.rules.standing import begin_episode, clear, failing, progress, remember, start_afresh
+from loopwarden.rules.standing import begin_episode, clear, failing, progress, start_afresh
 from loopwarden.rules.step import Ruling, Step
 
 _MOST_REMEMBERED = 64

@@ -1,11 +1,13 @@
 """With no change in between: the same call and result, a cycle, one error, or edits that do not apply."""
 
 from loopwarden.evidence.text import clip, one_line
+from loopwarden.model.bounded import remember, touch
 from loopwarden.model.episode import Caller
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.standing import graded, remember, touch
+from loopwarden.rules.standing import graded
 from loopwarden.rules.step import Step
 
 _MOST_ACTORS = 8

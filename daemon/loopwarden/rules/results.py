@@ -5,14 +5,15 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopwarden.evidence.text import clip
+from loopwarden.model.bounded import touch
 from loopwarden.model.episode import FileWork, RedCheck
 from loopwarden.model.facts import Selection
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
 from loopwarden.rules import coverage, oscillation, paths, same_failure, tamper
 from loopwarden.rules.progress import Trend, best_of, compare, headline, kept, measure
-from loopwarden.rules.standing import begin_episode, failing, progress, touch
+from loopwarden.rules.standing import begin_episode, failing, progress
 from loopwarden.rules.step import Step
 
 _MOST_CHECKS = 5

@@ -1,10 +1,11 @@
 """The same failure again after a change."""
 
+from loopwarden.model.bounded import touch
 from loopwarden.model.episode import RedCheck, Sighting
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.standing import graded, touch
+from loopwarden.rules.standing import graded
 from loopwarden.rules.step import Step
 
 _MOST_FAILURES = 16

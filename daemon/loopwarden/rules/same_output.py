@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.text import one_line
 from loopwarden.model.facts import Selection
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.rules import advice, same_failure
 from loopwarden.rules.standing import graded
 from loopwarden.rules.step import Step

@@ -1,11 +1,12 @@
 """Applies a change of a file: whose it is, whether it was seen before, and what it counts for."""
 
 from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember, touch
 from loopwarden.model.episode import FileWork, Save
 from loopwarden.model.events import Edit
 from loopwarden.model.outcomes import Status
 from loopwarden.rules import edits, oscillation, paths, presence, repeat, tamper
-from loopwarden.rules.standing import counted, remember, touch
+from loopwarden.rules.standing import counted
 from loopwarden.rules.step import Ruling, Step
 
 _MOST_FILES = 20

@@ -1,19 +1,14 @@
 """How findings move a loop's verdict, and how episodes begin."""
 
-from collections.abc import Iterable
-from typing import TypeVar
-
 from msgspec.structs import replace
 
-from loopwarden.evidence.text import clip
+from loopwarden.evidence.text import clip, plural
 from loopwarden.model.episode import Episode, RedCheck, Stall
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.step import Ruling, Step
-
-T = TypeVar("T")
-K = TypeVar("K")
 
 # These name one act, not a count, so they say more than a warning that is already in force.
 _POINTED = ("tamper", "false-claim", "dialogue")
@@ -43,7 +38,7 @@ def _unless_past_recovery(step: Step, stop: Finding) -> Finding:
     loop = step.loop
     recoveries = loop.activity.stall.recoveries
     if recoveries >= step.limits.recoveries:
-        summary = f"{stop.summary}; {advice.counted(recoveries, 'recovery', 'recoveries')} did not help"
+        summary = f"{stop.summary}; {plural(recoveries, 'recovery', 'recoveries')} did not help"
     elif loop.contract and loop.contract.on_stall == "escalate":
         summary = stop.summary
     else:
@@ -106,19 +101,3 @@ def counted(step: Step, otherwise: str, *findings: Finding | None) -> Ruling:
     gravest = max(found, key=lambda finding: finding.verdict.severity)
     impose(step, gravest)
     return Ruling(Status.COUNTED, gravest.summary)
-
-
-def remember(items: list[T], new: Iterable[T], most: int) -> None:
-    items += new
-    del items[:-most]
-
-
-def touch(table: dict[K, T], key: K, value: T, most: int) -> K | None:
-    """Makes `key` the latest. Past `most` entries the oldest goes, and is returned."""
-    table.pop(key, None)
-    table[key] = value
-    if len(table) <= most:
-        return None
-    oldest = next(iter(table))
-    del table[oldest]
-    return oldest

@@ -4,8 +4,9 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from loopwarden.model.arrivals import Arrival
+from loopwarden.model.finding import Finding
 from loopwarden.model.jobs import Job, WriteReport, report_queue
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.policy import Policy

@@ -1,7 +1,7 @@
 """A schedule's check that keeps failing. No other rule applies to a schedule, and it denies nothing."""
 
 from loopwarden.model.events import Check, Known, Resume, Tick
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import advice, recovery

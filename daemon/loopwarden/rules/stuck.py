@@ -1,7 +1,7 @@
 """A work list on which nothing gets done."""
 
 from loopwarden.model.episode import Course
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
 from loopwarden.rules.standing import progress

@@ -4,12 +4,14 @@ import re
 
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
 from loopwarden.evidence.text import clip, line_mark, one_line
+from loopwarden.model.bounded import remember
 from loopwarden.model.episode import RedCheck, Weakening
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering, Triage
 from loopwarden.rules import advice, paths
-from loopwarden.rules.standing import clear, failing, remember
+from loopwarden.rules.standing import clear, failing
 from loopwarden.rules.step import Step
 
 _MOST = 4

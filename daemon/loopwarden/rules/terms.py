@@ -1,10 +1,10 @@
 """The terms on which any loop takes a reset or a person's command. Each gives its refusal, or None."""
 
 from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember
 from loopwarden.model.events import Event, Extend, Known, Reset, Resume
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.rules.standing import remember
 from loopwarden.rules.step import Ruling
 
 A_PERSONS = (Resume, Extend, Known)

@@ -1,11 +1,11 @@
 """Polling something unfinished, or a pending check, is waiting and not looping, until the deadline."""
 
 from loopwarden.evidence.text import one_line
+from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Caller, Poll
-from loopwarden.model.loop import Finding
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.standing import remember
 from loopwarden.rules.step import Step
 
 _MOST_ASIDES = 3

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.text import plural
 from loopwarden.model.events import Commit, Edit, Event, Reset
 from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
 from loopwarden.sources.files.changes import Change
@@ -50,7 +51,7 @@ class Reporter:
 
     async def checkouts(self, changes: Sequence[Change]) -> None:
         for loop, count in Counter(location.loop for _, location, _ in self._located(changes)).items():
-            reason = f"git itself changed {count} {'file' if count == 1 else 'files'}"
+            reason = f"git itself changed {plural(count, 'file')}"
             await self._submit(Dismissal(status=Status.IGNORED, reason=reason, loop=loop))
 
     async def restores(self, changes: Sequence[Change]) -> None:

@@ -4,7 +4,8 @@ import msgspec
 from aiohttp import web
 
 from loopwarden.errors import BadInput
-from loopwarden.model.loop import Finding, Loop
+from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import describe
 from loopwarden.reports.part import report_path
