@@ -115,3 +115,20 @@ def test_a_huge_file_does_not_crowd_a_test_out_of_the_diff():
 
     assert diff.endswith("+generated\n" + small)
     assert len(diff) < 10**6
+
+
+def test_no_two_states_of_a_file_share_a_second_even_across_a_restart(tmp_path, monkeypatch):
+    repo = make_repo(tmp_path / "repo")
+    worktree = Worktree.at(tmp_path / "run", repo, "loopwarden/run")
+    worktree.create("HEAD")
+    file, head, seconds = worktree.root / "cart.py", git(repo, "rev-parse", "HEAD"), set()
+    now = int(file.stat().st_mtime)
+    monkeypatch.setattr("time.time", lambda: now)
+
+    for total in (10, 20, 30):
+        file.write_text(f"total = {total}\n")
+        os.utime(file, (now, now))
+        head = Snapshots(worktree, "run").take(head, "change")
+        seconds.add(int(file.stat().st_mtime))
+
+    assert len(seconds) == 3

@@ -35,8 +35,8 @@ class Snapshots:
         self._series = series
         self._index = worktree.home / "index"
         self._memory = worktree.home / "left-out.json"
-        self._second = int(time.time())
         remembered = json.loads(self._memory.read_text()) if self._memory.exists() else {}
+        self._second: int = max(int(time.time()), remembered.get("second", 0))
         self._left_out: set[str] = set(remembered.get("paths", ()))
         self._rewritten: dict[str, str | None] = remembered.get("rewritten", {})
         self._open_index()
@@ -164,10 +164,12 @@ class Snapshots:
                 if following - 5 < (self._root / path).lstat().st_mtime < following:
                     os.utime(self._root / path, (following, following), follow_symlinks=False)
                     self._second = following
+        if self._second == following:  # it may lie ahead of the clock when the next process starts
+            self._remember()
         self._second = max(self._second, int(time.time()))
 
     def _remember(self) -> None:
-        memory = {"paths": sorted(self._left_out), "rewritten": self._rewritten}
+        memory = {"paths": sorted(self._left_out), "rewritten": self._rewritten, "second": self._second}
         write_whole(self._memory, json.dumps(memory).encode())
 
     @cached_property
