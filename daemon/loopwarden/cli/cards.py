@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
 from loopwarden.locations import shipped, state_dir
@@ -56,12 +56,11 @@ def new(name: str, archetype: str, as_json: bool) -> None:
             file.write(text.replace(f'name = "{EXAMPLES[archetype]}"', f'name = "{title}"', 1))
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None
-    if as_json:
-        print_json({"path": str(path), "name": title})
-    else:
-        click.echo(
-            printable(f"Wrote {path}. Make it yours, then: loopwarden card check {shlex.quote(str(path))}")
-        )
+    print_answer(
+        as_json,
+        {"path": str(path), "name": title},
+        f"Wrote {path}. Make it yours, then: loopwarden card check {shlex.quote(str(path))}",
+    )
 
 
 @card.command(epilog=example("loopwarden card check loops/green.toml"))
@@ -81,12 +80,11 @@ def check(name: str, as_json: bool) -> None:
         if as_json:
             print_json({"ok": False, "problems": error.problems})
         raise
-    if as_json:
-        print_json(
-            {"ok": True, "problems": [], "warnings": warnings, "card": file.card.model_dump(mode="json")}
-        )
-    else:
-        click.echo(printable(f"{card_report(file, warnings)}\n\nThe card is complete."))
+    print_answer(
+        as_json,
+        {"ok": True, "problems": [], "warnings": warnings, "card": file.card.model_dump(mode="json")},
+        f"{card_report(file, warnings)}\n\nThe card is complete.",
+    )
 
 
 @card.command(epilog=example("loopwarden card approve loops/green.toml"))
@@ -127,10 +125,11 @@ def revoke(name: str, as_json: bool) -> None:
     approved.revoke(path := approved.locate(name))
     if client.running():
         client.post("/v1/cards/refresh")
-    if as_json:
-        print_json({"path": str(path), "approval": "unapproved"})
-    else:
-        click.echo(printable(f"{path} is no longer approved. Its state file stays."))
+    print_answer(
+        as_json,
+        {"path": str(path), "approval": "unapproved"},
+        f"{path} is no longer approved. Its state file stays.",
+    )
 
 
 @card.command("list", epilog=example("loopwarden card list"))
@@ -163,7 +162,4 @@ def prompt(name: str, as_json: bool) -> None:
 
     file = approvals().open(name)
     text = loop_prompt(file, load_state(file.state_file, file.card.name))
-    if as_json:
-        print_json({"prompt": text})
-    else:
-        click.echo(printable(text))
+    print_answer(as_json, {"prompt": text}, text)

@@ -2,7 +2,7 @@
 
 import click
 
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client
 
 
@@ -15,7 +15,4 @@ def digest(since: str, as_json: bool) -> None:
     Escalations and the inbox are listed however old they are.
     """
     found = Client().get("/v1/digest", since=since)
-    if as_json:
-        print_json(found["digest"])
-    else:
-        click.echo(printable(found["text"]))
+    print_answer(as_json, found["digest"], found["text"])

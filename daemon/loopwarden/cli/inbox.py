@@ -6,7 +6,7 @@ from urllib.parse import quote
 import click
 
 from loopwarden.cli.display import clock
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
 from loopwarden.client import Client, Json
 from loopwarden.errors import BadInput
 from loopwarden.model.names import short
@@ -50,10 +50,7 @@ def show(item: str, as_json: bool) -> None:
     fitting = [each for each in Client().get("/v1/inbox")["items"] if each["id"].startswith(item)]
     if len(fitting) != 1:
         raise BadInput(f"{item!r} fits {len(fitting) or 'no'} waiting items; `loopwarden inbox` lists them")
-    if as_json:
-        print_json(fitting[0])
-    else:
-        click.echo(_as_text(fitting[0], None))
+    print_answer(as_json, fitting[0], _as_text(fitting[0], None))
 
 
 def _as_text(item: Json, most: int | None) -> str:

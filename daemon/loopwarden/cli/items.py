@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from loopwarden.cli.cards import approvals, card_argument
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
 
@@ -58,10 +58,7 @@ def add(name: str, new: tuple[str, ...], as_json: bool) -> None:
     lines = sys.stdin.buffer.read().decode("utf-8-sig", "replace").split("\n") if new == ("-",) else list(new)
     with _state_of(name) as state:
         added = [item.id for item in state.enlist(lines, "the command line")]
-    if as_json:
-        print_json({"added": added})
-    else:
-        click.echo(f"{len(added)} added; {state.tally()}")
+    print_answer(as_json, {"added": added}, f"{len(added)} added; {state.tally()}")
 
 
 @items.command(epilog=example('loopwarden items done failing-tests test_tax --reason "Mended by hand"'))
@@ -158,7 +155,4 @@ def _change(name: str, item: str, change: Callable[["CardState", "Item"], None],
                 [{"type": "resume", "loop": asked.loop, "actor": "person", "reason": found.notes[-1]}]
             )
             state.questions.remove(question)
-    if as_json:
-        print_json(plain(found))
-    else:
-        click.echo(printable(f"{found.status}  {found.id}"))
+    print_answer(as_json, plain(found), f"{found.status}  {found.id}")

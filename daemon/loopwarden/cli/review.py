@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client
 from loopwarden.locations import state_dir
 
@@ -38,7 +38,4 @@ def review(subject: str | None, as_json: bool) -> None:
         found = look_back(
             state_of_run(record, client.get("/v1/check", loop=record.loop)["summary"], spent), None
         )
-    if as_json:
-        print_json(plain(found))
-    else:
-        click.echo(printable(review_report(found)))
+    print_answer(as_json, plain(found), review_report(found))

@@ -1,14 +1,11 @@
 """Everything that is settled about a driven loop before it starts."""
 
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
-from loopwarden.model.events import Budget, ContractKind, Gate
+from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.workspace.worktrees import Worktree
-
-OnStall = Literal["stop", "rollback", "replan", "escalate"]
 
 
 class Score(Struct, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ from loopwarden.model.names import RUN_BRANCH_PREFIX, folder_name, short
 from loopwarden.model.outcomes import Verdict
 from loopwarden.workspace.places import Places, printable_name
 from loopwarden.workspace.worktrees import Worktree
+from loopwarden.workspace.writing import replacing
 
 FORMAT = 1
 
@@ -106,12 +107,8 @@ class Runs:
 
     def save(self, record: RunRecord) -> None:
         record.updated = time.time()
-        draft = self.folder(record.id) / "run.new"
-        with draft.open("w") as file:
-            file.write(json.dumps(plain(record)))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(draft.with_suffix(".json"))
+        with replacing(self.folder(record.id) / "run.json") as draft:
+            draft.write(json.dumps(plain(record)).encode())
 
     def load(self, run: str) -> RunRecord | None:
         """None also for a record that is damaged, or of a newer format."""

@@ -1,7 +1,6 @@
 """Small JSON files that are replaced whole, so that no crash leaves half of one."""
 
 import json
-import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ import msgspec
 from loopwarden.driver.records import plain
 from loopwarden.errors import BadInput
 from loopwarden.locations import decode_text
+from loopwarden.workspace.writing import write_whole
 
 T = TypeVar("T")
 
@@ -26,13 +26,7 @@ def read_json(path: Path, kind: type[T]) -> T | None:
 
 
 def write_json(path: Path, value: object) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w") as file:
-            file.write(json.dumps(plain(value), indent=2) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_whole(path, f"{json.dumps(plain(value), indent=2)}\n".encode())
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None

@@ -11,11 +11,9 @@ from loopwarden.driver.cards.approvals import Approval
 from loopwarden.driver.cards.card import Trigger
 from loopwarden.driver.cards.documents import read_json, write_json
 from loopwarden.driver.cards.wakes import Wake
-from loopwarden.engine.archive import notice_in
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.names import forge_name, short
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.store.protocol import NOTICES
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places, printable_name
 from loopwarden.workspace.plumbing import fields, git
@@ -31,14 +29,13 @@ async def follow_notices(
     """From the approval on, also through what came while no daemon ran."""
     cursor = folder / "notices.json"
     after = read_json(cursor, str) or f"{int(approval.time * 1000)}-0"
-    async for entry in runtime.archive.entries(NOTICES, after, follow=True):
-        notice = notice_in(entry)
+    async for place, notice in runtime.archive.notices_after(after, follow=True):
         if notice.kind is not _KINDS[trigger.on or ""] or not _concerns(trigger, approval.path, notice):
             continue
         # The rules bound a pull request's rounds. Once they call a halt, no further agent is sent.
         if not ((loop := await runtime.archive.loop(notice.loop)) and loop.standing.verdict.halts):
             wake(_wake_for(trigger, notice))
-        write_json(cursor, entry.id)
+        write_json(cursor, place)
 
 
 def _concerns(trigger: Trigger, card: Path, notice: Notice) -> bool:
