@@ -8,12 +8,12 @@ from loopwarden.driver.plan import Plan
 from loopwarden.driver.records import RunRecord, Turn
 from loopwarden.driver.results import Checkpoint, Verified
 from loopwarden.driver.verification import CUT_SHORT
-from loopwarden.evidence.text import one_line
+from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.episode import Measure
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
-from loopwarden.reports.quoting import abridged, counted, listed
+from loopwarden.reports.quoting import abridged, listed
 from loopwarden.reports.refusals import is_refusal, is_unearned
 from loopwarden.rules.progress import compare, headline, measure
 
@@ -83,7 +83,7 @@ def change_of(checkpoint: Checkpoint) -> str:
     changed = checkpoint.changed
     if not changed.files:
         return "changed nothing"
-    names = listed(changed.files, 3) if len(changed.files) <= 3 else counted(len(changed.files), "file")
+    names = listed(changed.files, 3) if len(changed.files) <= 3 else plural(len(changed.files), "file")
     return f"changed {names} (+{changed.added} -{changed.removed})"
 
 

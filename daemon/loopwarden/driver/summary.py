@@ -10,8 +10,9 @@ from loopwarden.driver.entry import Survey
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
 from loopwarden.driver.verification import BESIDE_THE_BRANCH
+from loopwarden.evidence.text import plural
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import abridged, counted, duration, listed
+from loopwarden.reports.quoting import abridged, duration, listed
 from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 
 _OUTPUT_SIZE = 4000
@@ -74,7 +75,7 @@ def plan_report(plan: Plan, found: Survey, resumes: str | None, warnings: list[s
         ("Diff", limits.max_diff_lines and f"at most {limits.max_diff_lines} lines"),
         ("Forbidden", ", ".join(limits.forbidden)),
         ("Judge", limits.judge and limits.judge.command),
-        ("Limits", ", ".join([counted(plan.max, "iteration"), *amounts])),
+        ("Limits", ", ".join([plural(plan.max, "iteration"), *amounts])),
         ("Allowed", ", ".join(plan.allow)),
         ("On a stall", plan.on_stall),
         ("On success", plan.on_success),
@@ -87,7 +88,7 @@ def plan_report(plan: Plan, found: Survey, resumes: str | None, warnings: list[s
 def final_report(result: RunResult) -> str:
     """All but the verdict's own word, which starts the first line."""
     last = result.checkpoints[-1]
-    spent = f"{counted(result.iterations, 'iteration')}, {duration(result.seconds)}"
+    spent = f"{plural(result.iterations, 'iteration')}, {duration(result.seconds)}"
     heading = f"{result.summary} ({result.rule}; {spent})" if result.rule else f"{result.summary} ({spent})"
     output = abridged(last.verified.output, _OUTPUT_SIZE) or "(no output)"
     blocks = [

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from loopwarden.engine.inbox import Inbox
 from loopwarden.engine.runtime import Runtime
-from loopwarden.evidence.text import one_line
+from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import counted, duration
+from loopwarden.reports.quoting import duration
 from loopwarden.reports.solutions import Solutions
 from loopwarden.rules.progress import headline
 
@@ -104,7 +104,7 @@ def as_text(digest: Digest) -> str:
     ]
     span = duration((digest.until - digest.since).total_seconds())
     news = ", ".join(counts) or "nothing needs you"
-    blocks = [f"Last {span}: {news} ({counted(digest.active, 'active loop')})"]
+    blocks = [f"Last {span}: {news} ({plural(digest.active, 'active loop')})"]
     for name, lines in digest.groups.items():
         if lines:
             rows = [_row(line, digest.until) for line in lines[:_MOST_LISTED]]

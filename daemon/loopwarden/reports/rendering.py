@@ -8,6 +8,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from loopwarden.evidence.text import plural
 from loopwarden.reports import quoting, wording
 from loopwarden.reports.package import Package
 
@@ -19,7 +20,7 @@ _FILTERS = (
     quoting.code,
     quoting.prose,
     quoting.listed,
-    quoting.counted,
+    plural,
     quoting.duration,
     quoting.abridged,
     wording.clock,

@@ -15,9 +15,8 @@ from loopwarden.driver.cards.state import Counters, Finding, RunEntry
 from loopwarden.driver.hooking import launch_of
 from loopwarden.driver.plan import Plan
 from loopwarden.evidence.noise import plain
-from loopwarden.evidence.text import one_line
+from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import counted
 
 _FINDING = re.compile(r"^[ \t*_>-]*(?:\d+\. )?[*_]*FINDING[*_]*:[*_]*[ \t]*(\S.*)$", re.MULTILINE)
 _ORDERS = """\
@@ -41,8 +40,8 @@ async def run_discovery(sitting: Sitting) -> Ending:
     enough = sitting.file.card.exit.quiet_rounds or 1
     while not (standing := await bench.report(done=bench.current.quiet >= enough)).verdict.halts:
         if standing.verdict is Verdict.DONE:
-            found = counted(sum(each.confirmed for each in sitting.state.findings), "finding")
-            summary = f"{counted(enough, 'round')} in a row found nothing new; {found} in all"
+            found = plural(sum(each.confirmed for each in sitting.state.findings), "finding")
+            summary = f"{plural(enough, 'round')} in a row found nothing new; {found} in all"
             return await bench.end(Ending(Verdict.DONE, summary))
         sitting.require_approval()
         await _round(bench)
@@ -70,7 +69,7 @@ async def _round(bench: Bench) -> None:
     sitting.heed_pace(turn.said)
     # An agent that failed has not shown that there is nothing to find.
     current.quiet = 0 if new or turn.faults else current.quiet + 1
-    summary = "; ".join([f"round {number}: {counted(new, 'new finding')}", *turn.faults])
+    summary = "; ".join([f"round {number}: {plural(new, 'new finding')}", *turn.faults])
     bench.count("nothing" if turn.faults and not new else "done", summary)
     after = await sitting.spent_by(record.loop)
     tokens, cost = max(0, after.tokens - before.tokens), max(0.0, after.cost - before.cost)

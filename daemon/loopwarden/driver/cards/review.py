@@ -13,8 +13,8 @@ from loopwarden.driver.cards.state import CardState, Counters, RunEntry
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.summary import table
 from loopwarden.engine.inbox import gate_in
-from loopwarden.evidence.text import one_line
-from loopwarden.reports.quoting import counted, duration
+from loopwarden.evidence.text import one_line, plural
+from loopwarden.reports.quoting import duration
 
 _SHOWN = 10
 _LINES = {
@@ -65,7 +65,7 @@ def look_back(state: CardState, card: Card | None) -> Review:
     ]
     proposals = [*_prompt_lines(state, failures, card), *_checks(failures, card), *_gates(gates, card)]
     if sooner and (card is None or card.stop.on_stall != "escalate"):
-        why = f"{counted(sum(each.wasted for each in sooner), 'iteration')} brought nothing after a stall"
+        why = f"{plural(sum(each.wasted for each in sooner), 'iteration')} brought nothing after a stall"
         proposals.append(Proposal("stop.on_stall", "escalate", why))
     if proposals and card:
         proposals.insert(0, Proposal("version", card.version + 1, "it needs a new approval"))
@@ -87,13 +87,13 @@ def look_back(state: CardState, card: Card | None) -> Review:
 
 def review_report(review: Review) -> str:
     cost = review.cost
-    spent = [counted(review.runs, "run"), counted(cost.iterations, "iteration"), duration(cost.seconds)]
+    spent = [plural(review.runs, "run"), plural(cost.iterations, "iteration"), duration(cost.seconds)]
     spent += [f"{cost.tokens} tokens"] * bool(cost.tokens) + [f"a cost of {cost.cost:.2f}"] * bool(cost.cost)
     rows = [("Review of", review.card), ("Cost", ", ".join(spent))]
-    rows += [("Done", counted(review.done, "item"))] * bool(review.done)
+    rows += [("Done", plural(review.done, "item"))] * bool(review.done)
     rows += [("Blocked", f"{item}\n| {why}") for item, why in review.blocked.items()]
     rows += [("Recurs", f"{name}, after {count} iterations") for name, count in review.failures.items()]
-    rows += [("Gate", f"{gate}, met {counted(count, 'time')}") for gate, count in review.gates.items()]
+    rows += [("Gate", f"{gate}, met {plural(count, 'time')}") for gate, count in review.gates.items()]
     rows += [
         (
             "Sooner",
@@ -110,7 +110,7 @@ def _prompt_lines(state: CardState, failures: Counter[str], card: Card | None) -
     prompt = card.iteration.prompt.strip() if card else ""
     causes = Counter(rule for entry in state.runs for rule in entry.rules) + failures
     lines = {
-        line: f"`{cause}` came {counted(causes[cause], 'time')}"
+        line: f"`{cause}` came {plural(causes[cause], 'time')}"
         for cause, line in _LINES.items()
         if causes[cause]
     }

@@ -12,7 +12,7 @@ from loopwarden.driver.cards.sitting import Ending
 from loopwarden.driver.cards.state import CardState
 from loopwarden.driver.prompt import orders
 from loopwarden.driver.summary import final_report, table
-from loopwarden.reports.quoting import counted
+from loopwarden.evidence.text import plural
 
 _ENDS = {
     "convergence": "The loop ends when the check passes.",
@@ -45,7 +45,7 @@ def card_report(file: CardFile, warnings: tuple[str, ...]) -> str:
         ("Where", f"{card.isolation.mode}, {file.folder}"),
         *(("Agent", shlex.join(agent)) for agent in agents),
         *(("Runs", f"{command.strip()}  ({key})") for key, command in commands_of(card)),
-        ("Limits", ", ".join([counted(card.stop.max, "iteration"), *_budget_of(card)])),
+        ("Limits", ", ".join([plural(card.stop.max, "iteration"), *_budget_of(card)])),
         ("Allowed", ", ".join(card.gates.allow) or "no gate"),
         ("State", str(file.state_file)),
         *(("Warning", warning) for warning in warnings),
@@ -57,8 +57,8 @@ def loop_prompt(file: CardFile, state: CardState) -> str:
     """For a harness other than loopwarden, so it also states the bounds that the driver would keep."""
     card, plan = file.card, card_plan(file)
     bounds = [
-        _ENDS[card.archetype].format(quiet=counted(card.exit.quiet_rounds or 0, "round")),
-        f"Stop, and say why, after {counted(card.stop.max, 'iteration')} or a failure that comes twice.",
+        _ENDS[card.archetype].format(quiet=plural(card.exit.quiet_rounds or 0, "round")),
+        f"Stop, and say why, after {plural(card.stop.max, 'iteration')} or a failure that comes twice.",
         *(f"Stop when the budget of {amount} is spent." for amount in _budget_of(card)),
         *(f"Begin only if this succeeds: `{command}`" for command in card.entry),
     ]

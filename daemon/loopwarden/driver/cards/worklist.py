@@ -12,8 +12,9 @@ from loopwarden.driver.cards.tries import TRIES, block, work_on
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.results import Verified
 from loopwarden.engine.inbox import InboxItem, item_id
+from loopwarden.evidence.text import plural
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import abridged, counted, last_words
+from loopwarden.reports.quoting import abridged, last_words
 
 PILOT_ITERATIONS = 3
 """An item is never cut in two, so a retry can make it one more."""
@@ -120,7 +121,7 @@ def _is_pilot_over(bench: Bench) -> bool:
 
 async def _ask_about_the_pilot(bench: Bench) -> Ending:
     sitting, state, used = bench.sitting, bench.sitting.state, bench.current.used
-    summary = f"the pilot is over after {counted(used, 'iteration')}: {state.tally()}"
+    summary = f"the pilot is over after {plural(used, 'iteration')}: {state.tally()}"
     touched = [f"{item.status}: {item.id}" for item in state.having("done", "blocked")][-10:]
     asked = InboxItem(
         id=item_id(bench.record.id, "pilot"),
