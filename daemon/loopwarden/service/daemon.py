@@ -1,6 +1,7 @@
 """The life of the daemon and of a relay: start, reload, stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import Callable, Coroutine
@@ -126,6 +127,9 @@ class _Process:
         return runner
 
     async def run(self, load: Callable[[], Settings]) -> None:
+        # What start-up made stays for good. Left to the collector, it is walked again while an event waits.
+        gc.collect()
+        gc.freeze()
         self._background(systemd.feed_watchdog(self.engine))
         systemd.tell("READY=1")
         stopping = self._background(self.host.stopping.wait())
