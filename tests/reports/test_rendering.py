@@ -72,3 +72,9 @@ async def test_the_first_screen_says_what_since_when_why_and_what_to_do(begin):
 def test_an_idle_daemon_does_not_load_jinja():
     program = "import sys, loopwarden.web.routes.reports; sys.exit('jinja2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+async def test_a_schedule_with_no_command_has_a_report_on_the_checks_sent_to_it(begin):
+    work = begin("schedule:nightly", serving=False, schedules={"nightly": {"every": "1h"}})
+    await work.check("total")
+    assert "The check `check` fails" in as_markdown(await work.package())

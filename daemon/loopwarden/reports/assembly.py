@@ -46,7 +46,7 @@ async def package_of(
     if loop.kind == "schedule" and (
         schedule := settings.schedules.get(loop.name.removeprefix(SCHEDULE_PREFIX))
     ):
-        problem.check = schedule.check and quote(schedule.check, _COMMAND_SIZE)
+        problem.check = quote(schedule.check, _COMMAND_SIZE) if schedule.check else problem.check
         problem.environment["folder"] = str(schedule.path)
     jobs = stretch.rounds[-1].runs.values() if stretch.rounds else ()
     red, green = ([job.name for job in jobs if job.fails is fails] for fails in (True, False))
