@@ -14,7 +14,7 @@ from loopwarden.store.protocol import NOTICES, OUTCOMES, Commit, Store, StoreDow
 
 DEADLINES = "deadlines"
 JOBS_PREFIX = "jobs:"
-LONGEST_PAUSE = 1.0
+_LONGEST_PAUSE = 1.0
 _UNTIL_RESUMED = 10 * 365 * 86400.0
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ async def until_stored(call: Callable[[], Awaitable[T]], listener: Listener = la
         except StoreDown as trouble:
             listener(trouble)
             await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE)
+            pause = min(2 * pause, _LONGEST_PAUSE)
         else:
             listener(None)
             return answer

@@ -20,6 +20,7 @@ ItemKind = Literal["escalation", "blocked", "gate", "pilot", "approval", "follow
 Action = Literal["approve", "retry", "dismiss", "resume", "extend"]
 
 _ANSWERED_SECONDS = 90 * 86400.0
+_ESCALATION_KINDS = ("escalation", "gate", "blocked")
 
 
 class Answer(Struct, kw_only=True):
@@ -87,7 +88,7 @@ class Inbox:
         covered = {
             item.loop
             for item in stored
-            if item.kind in ("escalation", "gate", "blocked")
+            if item.kind in _ESCALATION_KINDS
             and item.loop in escalated
             and item.time.timestamp() >= escalated[item.loop].since - 0.001
         }
@@ -155,7 +156,7 @@ def _of_loop(loop: Loop) -> InboxItem:
 
 
 def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
-    if answer.action == "dismiss" or item.kind not in ("escalation", "gate", "blocked"):
+    if answer.action == "dismiss" or item.kind not in _ESCALATION_KINDS:
         return None
     person: dict[str, Any] = {"loop": loop.name, "actor": "person", "source": "inbox"}
     if answer.action == "extend":

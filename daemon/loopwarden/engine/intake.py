@@ -16,6 +16,15 @@ from loopwarden.rules.decide import Input
 
 log = logging.getLogger(__name__)
 
+_TEXT_FIELDS = {
+    "edit": ("old", "new"),
+    "command": ("command", "output"),
+    "tool": ("input", "output"),
+    "check": ("output",),
+    "log": ("output",),
+    "commit": ("diff",),
+}
+
 
 def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Sequence[Pattern] = ()) -> Input:
     """``spare_id`` and ``now`` serve where the event has no id or time of its own."""
@@ -41,13 +50,3 @@ def text_size(item: Event | Dismissal) -> int:
         if isinstance(text := getattr(item, name, None), str):
             size += len(text)
     return size
-
-
-_TEXT_FIELDS = {
-    "edit": ("old", "new"),
-    "command": ("command", "output"),
-    "tool": ("input", "output"),
-    "check": ("output",),
-    "log": ("output",),
-    "commit": ("diff",),
-}

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 ABANDONED_SECONDS = 8.0
 _WAIT_SECONDS = 4.0
+_JOB_GROUP = "workers"
 _TASK: msgspec.json.Decoder[Task] = msgspec.json.Decoder(Task)
 
 
@@ -71,12 +72,12 @@ async def run_jobs(
             log.exception("job %s of %s failed, and is given up", entry.id, queue)
             events = []
         inputs = await engine.admit(events, f"{queue}-{entry.id}", time.time())
-        await engine.settle([Delivery(inputs, Receipt(stream, "workers", entry.id, delete=True))])
+        await engine.settle([Delivery(inputs, Receipt(stream, _JOB_GROUP, entry.id, delete=True))])
 
     async def several(entries: Sequence[Entry]) -> None:
         await asyncio.gather(*map(one, entries))
 
-    await work(engine.store, stream, "workers", engine.site, several, at_once)
+    await work(engine.store, stream, _JOB_GROUP, engine.site, several, at_once)
 
 
 async def _keep(store: Store, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:

@@ -32,12 +32,12 @@ def read_event(entry: Entry) -> list[Event | Dismissal]:
 
 async def feed(engine: Engine, stream: str, translate: Translate, batch: int = BATCH) -> None:
     """Runs for ever. An entry holds raw text, so the commit that gives its outcomes also deletes it."""
-    store, reader = engine.store, engine.site
+    store, reader, lease = engine.store, engine.site, f"reader:{stream}"
     renewed, behind = float("-inf"), True
     try:
         while True:
             if time.monotonic() - renewed >= RENEW_SECONDS:
-                if not await store.lease(f"reader:{stream}", reader, LEASE_SECONDS):
+                if not await store.lease(lease, reader, LEASE_SECONDS):
                     behind = True
                     await asyncio.sleep(RENEW_SECONDS / 2)
                     continue
@@ -53,7 +53,7 @@ async def feed(engine: Engine, stream: str, translate: Translate, batch: int = B
             if entries:
                 await engine.settle([await _delivery(engine, stream, entry, translate) for entry in entries])
     except asyncio.CancelledError:
-        await let_go(store, f"reader:{stream}", reader)
+        await let_go(store, lease, reader)
         raise
 
 

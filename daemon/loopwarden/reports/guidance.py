@@ -1,4 +1,4 @@
-"""For each rule: what its firing means, and what a helper is asked for."""
+"""For each rule: what its firing means, and what a collaborator is asked for."""
 
 from typing import NamedTuple
 

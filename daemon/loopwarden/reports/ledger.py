@@ -6,8 +6,6 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.reports.package import Consultation, Failure
 
-PREFIX = "consultations"
-
 
 class Question(Struct, kw_only=True):
     """What a request needs until it is closed."""
@@ -29,4 +27,4 @@ class Ledger(Struct):
 
 
 def ledgers(runtime: Runtime) -> Shelf[Ledger]:
-    return Shelf(runtime.store, PREFIX, Ledger, runtime.settings.retention.loops)
+    return Shelf(runtime.store, "consultations", Ledger, runtime.settings.retention.loops)
