@@ -33,6 +33,9 @@ def test_reading_is_told_from_doing(command, reads):
         ("apply_patch <<'EOF'\n*** Update File: a.py\nEOF", ("a.py",)),
         ("cp /tmp/a.py src/", ("src/a.py",)),
         ("pytest 2>&1 | tee out.log", ()),
+        ("sed -ri 's/a/b/' a.py", ("a.py",)),
+        ("ruby -rminitest/autorun a_test.rb b_test.rb", ()),
+        ("perl -mwarnings a.pl data.txt", ()),
     ],
 )
 def test_written_files_are_found(command, writes):
@@ -60,6 +63,8 @@ def test_one_selection_has_one_key_however_it_is_started(command):
         ("sh -c 'gh -R a/b pr merge 7'", ("merge",)),
         ("kubectl apply -f x.yaml", ("deploy",)),
         ("rm -rf data", ("delete",)),
+        ("git branch --merged | xargs git branch -D", ("delete",)),
+        ("git branch -a; git tag -l", ()),
         ("gh api -X PUT repos/a/b/branches/main/protection", ("api",)),
         ("curl -d x=1 https://example.com", ("api",)),
         ("rm -rf node_modules /tmp/x; rm a.py", ()),
@@ -97,6 +102,7 @@ def test_rollbacks_are_found(command, restores):
         ("""echo '{"type": "reset", "reason": "use integers"}' | loopwarden emit""", False),
         ("loopwarden watch remove .", True),
         ("loopwarden dashboard", True),
+        ("loopwarden resume --reason list", True),
         ("loopwarden config check", False),
         ("loopwarden known list", False),
         ("loopwarden resume --help", False),

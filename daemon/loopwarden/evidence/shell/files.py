@@ -95,8 +95,10 @@ def written(call: Invocation) -> list[str]:
 def _edits_in_place(call: Invocation) -> bool:
     if call.program in ("awk", "gawk"):
         return "inplace" in call.words
+    # What follows these letters is a library or a folder, whose name may hold an i.
+    loading = "IM" if call.program == "sed" else "IMmr"
     return call.program in ("sed", "perl", "ruby") and any(
-        _IN_PLACE.match(word) and word[1] not in "IM" for word in call.arguments
+        _IN_PLACE.match(word) and word[1] not in loading for word in call.arguments
     )
 
 

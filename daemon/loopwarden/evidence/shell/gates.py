@@ -25,7 +25,7 @@ _VERBS: tuple[tuple[Gate, str, str], ...] = (
     ("delete", "npm", "unpublish"),
 )
 _BY_PROGRAM = {
-    program: [(gate, frozenset(verbs.split())) for gate, names, verbs in _VERBS if program in names.split()]
+    program: [(gate, frozenset(verbs.split())) for gate, listed, verbs in _VERBS if program in listed.split()]
     for _, programs, _ in _VERBS
     for program in programs.split()
 }
@@ -73,7 +73,7 @@ def _git(verb: str, rest: list[str]) -> list[Gate]:
         return ["push", "delete"] if removes else ["push"]
     if verb == "merge" and {"--abort", "--continue", "--quit"}.isdisjoint(rest):
         return ["merge"]
-    return ["delete"] if verb in ("branch", "tag") and {"-d", "-D", "--delete"} & set(rest) else []
+    return ["delete"] if verb in ("branch", "tag") and git.DELETING & set(rest) else []
 
 
 def _forge(call: Invocation) -> list[Gate]:

@@ -4,6 +4,8 @@ import re
 
 from loopwarden.evidence.shell.syntax import Invocation, names
 
+DELETING = names("-d -D --delete")
+
 _GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 _READING = names(
     "status log diff show blame grep ls-files ls-tree ls-remote rev-parse rev-list cat-file describe "
@@ -27,7 +29,8 @@ def reads(call: Invocation) -> bool:
     verb, rest = subcommand(call)
     if verb not in _LISTING:
         return verb in _READING
-    bare = verb != "stash" and all(word.startswith("-") for word in rest)
+    # Under xargs, a command that deletes shows no names either.
+    bare = verb != "stash" and all(word.startswith("-") and word not in DELETING for word in rest)
     return bare or not _LIST_WORDS.isdisjoint(rest)
 
 

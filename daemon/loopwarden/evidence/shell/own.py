@@ -29,7 +29,9 @@ def reads(call: Invocation) -> bool:
     words = _operands(call)
     if call.program == "loop-detector":
         return not call.has("--reset", "--track")
-    return not words or call.has("--help", "-h") or words[0] in _READING or words[1:2] == ["list"]
+    if not words or call.has("--help", "-h"):
+        return True
+    return words[0] in _READING or (words[1:2] == ["list"] and words[0] not in _RESERVED)
 
 
 def reserved(call: Invocation, whole_command: str) -> str | None:
