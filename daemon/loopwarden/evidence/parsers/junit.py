@@ -3,11 +3,10 @@
 from xml.parsers import expat
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading, gist
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, MESSAGE_REACH, Finding, Reading, gist
 
 MAX_DEPTH = 100
 _CHUNK = 2**20
-_SAID = 6000
 _FAILURES = ("failure", "error")
 
 
@@ -57,14 +56,14 @@ class _Report:
         elif self._case is not None:
             self._results.add(tag)
             if tag in _FAILURES:
-                self._message = self._message or attributes.get("message", "")[:_SAID]
+                self._message = self._message or attributes.get("message", "")[:MESSAGE_REACH]
                 self.parser.CharacterDataHandler = self._text
         elif tag in _FAILURES:
             # Directly under a suite: it failed to load, or its set-up did.
-            self._fail(attributes.get("type") or "suite", attributes.get("message", "")[:_SAID])
+            self._fail(attributes.get("type") or "suite", attributes.get("message", "")[:MESSAGE_REACH])
 
     def _text(self, text: str) -> None:
-        if len(self._body) < _SAID:
+        if len(self._body) < MESSAGE_REACH:
             self._body += text
 
     def _end(self, tag: str) -> None:
@@ -94,5 +93,5 @@ class _Report:
 
 
 def _id(case: dict[str, str]) -> str:
-    parts = dict.fromkeys(case.get(key, "").strip()[:_SAID] for key in ("classname", "name"))
+    parts = dict.fromkeys(case.get(key, "").strip()[:MESSAGE_REACH] for key in ("classname", "name"))
     return "::".join(filter(None, parts)) or "unnamed test"

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import MESSAGE_REACH, Finding, Reading, first, gist, sections, tally
 
 MARKS = (" passing",)
 
@@ -27,7 +27,7 @@ def read(text: str) -> Reading | None:
 
 def _finding(suite: str, body: str, at: int) -> Finding:
     """The title runs over one line for each suite, and ends in a colon."""
-    lines = [suite, *body[:6000].split("\n")[1:]]
+    lines = [suite, *body[:MESSAGE_REACH].split("\n")[1:]]
     last = next((number for number, line in enumerate(lines[:12]) if line.rstrip().endswith(":")), 0)
     title = " > ".join(line.strip() for line in lines[: last + 1] if line.strip()).removesuffix(":")
     said = re.split(r"\n +at \S", "\n".join(lines[last + 1 :]), maxsplit=1)[0]

@@ -16,8 +16,9 @@ from loopwarden.model.triage import Category, Stage
 
 MAX_FAILURES = 1000
 MAX_MATCHES = 50_000
+MESSAGE_REACH = 6000
+"""How much of what a tool says about one failure is read."""
 _MESSAGE_LINES = 20
-_MESSAGE_REACH = 6000
 _FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? ?\d* +\|(?: |$))")
 
 
@@ -94,7 +95,7 @@ def sections(pattern: str, text: str, until: str | None = None) -> Iterator[tupl
 
 def gist(body: str) -> str:
     """The lines of a failure that say what went wrong: no stack frames, no quoted source."""
-    lines = (line.strip() for line in body[:_MESSAGE_REACH].split("\n") if not _FRAME.match(line))
+    lines = (line.strip() for line in body[:MESSAGE_REACH].split("\n") if not _FRAME.match(line))
     return "\n".join(islice(filter(None, lines), _MESSAGE_LINES))
 
 

@@ -3,6 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import (
+    MESSAGE_REACH,
     Finding,
     Reading,
     each,
@@ -45,4 +46,4 @@ def read(text: str) -> Reading | None:
 
 
 def _said(body: str) -> str:
-    return gist(re.sub(r"Failure/Error: .*", "", body[:6000])) or gist(body)
+    return gist(re.sub(r"Failure/Error: .*", "", body[:MESSAGE_REACH])) or gist(body)

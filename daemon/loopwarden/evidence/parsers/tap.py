@@ -5,6 +5,7 @@ import re
 from loopwarden.evidence.parsers.reading import (
     MAX_FAILURES,
     MAX_MATCHES,
+    MESSAGE_REACH,
     Finding,
     Reading,
     each,
@@ -45,7 +46,7 @@ def read(text: str) -> Reading | None:
         elif not point[2]:
             passed += not is_suite
         elif len(findings) < MAX_FAILURES:
-            findings.append(Finding(name, gist(_YAML_NOISE.sub("", body[:6000])), point.start()))
+            findings.append(Finding(name, gist(_YAML_NOISE.sub("", body[:MESSAGE_REACH])), point.start()))
             below.append((depth, findings[-1]))
     findings += _cut_short(text, sum(int(plan[1]) for plan in plans), top_level) if not findings else []
     reading = Reading(findings, passed=passed, failed=len(findings), skipped=skipped)
