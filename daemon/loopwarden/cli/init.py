@@ -72,6 +72,8 @@ def init(
 
     done = list(_carry_out(choices, file, location.root))
     settings, remotes = load_settings(), location.repositories()
+    if file.hides:
+        choices.warnings.append(f"Your settings now replace {file.hides}; copy its [redis] to share a store.")
     if not reaches_a_person(settings):
         choices.warnings.append(NO_SINK.replace("loopwarden init", "loopwarden init --sink URL"))
     if settings.mode == "observe":

@@ -31,7 +31,13 @@ def pause(engine: Engine, seconds: float | None) -> None:
 
 def unpause(engine: Engine) -> None:
     engine.paused_until = 0.0
-    (engine.settings.state_dir / _FILE).unlink(missing_ok=True)
+    file = engine.settings.state_dir / _FILE
+    try:
+        file.unlink(missing_ok=True)
+    except OSError as error:
+        raise CannotWrite(
+            f"unpaused, but a restart would pause again: cannot remove {file}: {error.strerror}"
+        ) from None
 
 
 def describe_pause(engine: Engine) -> dict[str, object]:

@@ -17,6 +17,8 @@ class SettingsFile:
     def __init__(self) -> None:
         named = locations.config_file()
         self.path = named if named and named != locations.SYSTEM_CONFIG else locations.user_config()
+        self.hides = named if named != self.path else None
+        """The system's file, which is read only for a user who has none."""
         self._before = ""
         if self.path.exists():
             locations.read_config(self.path)
