@@ -71,6 +71,12 @@ def test_a_missing_or_unrunnable_part_is_named(repo, old, new, problem):
     assert problem in str(refusal.value)
 
 
+def test_a_budget_is_shown_as_it_was_written(repo):
+    budget = "minutes = 30\ntokens = 1234567"
+    (repo / "card.toml").write_text((CARDS / "green-tests.toml").read_text().replace("minutes = 60", budget))
+    assert "30 minutes, 1234567 tokens" in CliRunner().invoke(card, ["check", "card.toml"]).output
+
+
 def test_a_card_saved_on_windows_has_the_same_content(repo):
     shutil.copy(CARDS / "green-tests.toml", "plain.toml")
     Path("windows.toml").write_text(Path("plain.toml").read_text(), encoding="utf-8-sig", newline="\r\n")

@@ -104,4 +104,5 @@ def ending_report(file: CardFile, state: CardState, ending: Ending) -> str:
 
 
 def _budget_of(card: Card) -> list[str]:
-    return [f"{amount:g} {name}" for name, amount in card.budget.model_dump().items() if amount]
+    amounts = card.budget.model_dump().items()
+    return [f"{str(amount).removesuffix('.0')} {name}" for name, amount in amounts if amount]
