@@ -1,11 +1,11 @@
 """What a person's answers in the inbox do to a list or a search."""
 
-from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting
+from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting, still_waiting
 from loopwarden.driver.cards.state import Counters, Item, Question
 from loopwarden.engine.inbox import Answer, gate_in
-from loopwarden.model.outcomes import Verdict
 
-_ITEM_SUMMARY_END = " is blocked: "
+IS_BLOCKED = " is blocked: "
+"""In a question's summary, between the item and the reason."""
 
 
 async def held_back(sitting: Sitting) -> Ending | None:
@@ -24,7 +24,7 @@ async def held_back(sitting: Sitting) -> Ending | None:
     # A blocked item holds up no other. Any other question holds up all.
     for question in state.questions:
         if question.item is None:
-            return Ending(Verdict.ESCALATE, f"it still waits for a person: {question.asked.summary}")
+            return still_waiting(question)
     state.status = "running"
     return None
 
@@ -40,9 +40,7 @@ def _for_an_item(item: Item, question: Question, answer: Answer) -> None:
         return
     reopen(item, answer.reason)
     # The item's own id is in the summary too, and must not choose the gate.
-    if answer.action == "approve" and (
-        gate := gate_in(question.asked.summary.rpartition(_ITEM_SUMMARY_END)[2])
-    ):
+    if answer.action == "approve" and (gate := gate_in(question.asked.summary.rpartition(IS_BLOCKED)[2])):
         item.allow.append(gate)
 
 

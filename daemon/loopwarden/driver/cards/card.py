@@ -121,8 +121,8 @@ class Trigger(Section):
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         required, optional = _TRIGGER_KEYS[self.kind]
-        if self.kind == "event" and self.on is not None:
-            required, optional = (("on", "paths"), ()) if self.on == "file" else (required, optional[:2])
+        if self.kind == "event" and self.on == "file":
+            required, optional = ("on", "paths"), ()
         if missing := [key for key in required if not getattr(self, key)]:
             raise ValueError(f"this `{self.kind}` trigger needs `{missing[0]}`")
         if extra := sorted(self.model_fields_set - {"kind", *required, *optional}):
@@ -139,7 +139,7 @@ _TRIGGER_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "manual": ((), ()),
     "interval": (("every",), ()),
     "schedule": (("cron",), ("timezone",)),
-    "event": (("on",), ("loops", "branches", "paths")),
+    "event": (("on",), ("loops", "branches")),
     "self-paced": ((), ("fallback",)),
 }
 
@@ -172,6 +172,10 @@ class Card(Section):
     @property
     def has_list(self) -> bool:
         return self.archetype in ("burn-down", "pipeline")
+
+    def stage_after(self, passed: int) -> Stage | None:
+        """The last one again for an item that is through them all and has come back."""
+        return self.stages[min(passed, len(self.stages) - 1)] if self.stages else None
 
     def value(self, key: str) -> object:
         """By its dotted key."""

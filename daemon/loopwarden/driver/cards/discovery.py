@@ -14,7 +14,7 @@ from loopwarden.driver.cards.sitting import Ending, Sitting
 from loopwarden.driver.cards.state import Counters, Finding, RunEntry
 from loopwarden.driver.hooking import launch_of
 from loopwarden.driver.plan import Plan
-from loopwarden.evidence.noise import plain
+from loopwarden.evidence.noise import plain as without_colour
 from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.outcomes import Verdict
 
@@ -93,7 +93,7 @@ async def _take_findings(bench: Bench, output: str) -> int:
     """How many are new and hold. One that the check refutes is kept too, so that it is not reported again."""
     findings, check = bench.sitting.state.findings, bench.sitting.file.card.iteration.check
     seen, new = {_essence(each.text) for each in findings}, 0
-    for text in (one_line(line, 1000) for line in _FINDING.findall(plain(output))):
+    for text in (one_line(line, 1000) for line in _FINDING.findall(without_colour(output))):
         if _essence(text) in seen:
             continue
         seen.add(_essence(text))

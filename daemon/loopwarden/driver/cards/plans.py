@@ -73,7 +73,7 @@ def card_plan(file: CardFile, wake: Wake | None = None) -> Plan:
 def item_plan(file: CardFile, item: Item, attempt: Attempt) -> Plan:
     """It has no place yet: it goes on in the list's worktree, or starts a lane."""
     card, whole = file.card, card_plan(file, attempt.wake)
-    stage = card.stages[min(item.stage, len(card.stages) - 1)] if card.stages else None
+    stage = card.stage_after(item.stage)
     own_check = stage.check if stage else None if item.failure else card.iteration.check
     return replace(
         whole,

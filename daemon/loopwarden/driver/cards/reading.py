@@ -45,7 +45,7 @@ class CardFile:
 
     @property
     def digest(self) -> str:
-        return digest_of_text(self.text)
+        return sha256(self.text.encode()).hexdigest()
 
     @property
     def key(self) -> str:
@@ -81,10 +81,6 @@ class CardFile:
 
 def key_of(path: Path) -> str:
     return sha256(os.fsencode(real_path(path))).hexdigest()[:12]
-
-
-def digest_of_text(text: str) -> str:
-    return sha256(text.encode()).hexdigest()
 
 
 def text_of(path: Path) -> str:

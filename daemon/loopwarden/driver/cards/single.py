@@ -6,7 +6,7 @@ from loopwarden.driver.afterwards import clean
 from loopwarden.driver.cards.card import EVENT_BASE
 from loopwarden.driver.cards.fetching import commit_for
 from loopwarden.driver.cards.plans import card_plan, paragraphs
-from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting
+from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting, still_waiting
 from loopwarden.driver.cards.state import Attempt, Counters
 from loopwarden.engine.inbox import gate_in
 from loopwarden.errors import BadInput
@@ -32,7 +32,7 @@ async def run_single(sitting: Sitting) -> Ending:
     for question in state.questions:
         earlier = question.attempt.wake if question.attempt else None
         if not watches or (earlier.loop if earlier else "") == loop:
-            return Ending(Verdict.ESCALATE, f"it still waits for a person: {question.asked.summary}")
+            return still_waiting(question)
     return await _drive(sitting, await _new_attempt(sitting))
 
 

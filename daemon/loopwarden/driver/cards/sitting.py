@@ -51,6 +51,10 @@ class Ending(Struct, frozen=True):
 NOTHING_TO_CARRY_ON = Ending(Verdict.OK, "there is nothing to carry on")
 
 
+def still_waiting(question: Question) -> Ending:
+    return Ending(Verdict.ESCALATE, f"it still waits for a person: {question.asked.summary}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sitting:
     file: CardFile

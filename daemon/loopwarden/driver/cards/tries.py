@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from loopwarden.driver.afterwards import restore
 from loopwarden.driver.cards import lanes
+from loopwarden.driver.cards.answers import IS_BLOCKED
 from loopwarden.driver.cards.bench import Bench
 from loopwarden.driver.cards.plans import attempt_name, budget_left, item_plan
 from loopwarden.driver.cards.sitting import Ending
@@ -106,16 +107,16 @@ async def _drive(bench: Bench, item: Item, attempt: Attempt) -> RunResult:
 
 
 def _succeed(bench: Bench, item: Item, result: RunResult) -> None:
-    state, stages = bench.sitting.state, bench.sitting.file.card.stages
-    stage = stages[min(item.stage, len(stages) - 1)].name if stages else None
+    state, card = bench.sitting.state, bench.sitting.file.card
+    stage = passed.name if (passed := card.stage_after(item.stage)) else None
     if result.head != bench.record.head:
         bench.advance(result.head)
     if result.iterations:
         bench.count("done", f"{item.id} is done")
     state.attempt = None
     state.done.append(Done(item=item.id, stage=stage, commit=result.head))
-    item.stage += bool(stages)
-    item.status = "pending" if item.stage < len(stages) else "done"
+    item.stage += bool(card.stages)
+    item.status = "pending" if item.stage < len(card.stages) else "done"
     item.tries, item.evidence = 0, ""
     how = f"passed in {result.run}" if result.iterations else "passed with no change"
     item.note(f"{stage} {how}" if stage else how)
@@ -130,7 +131,7 @@ async def block(bench: Bench, item: Item, why: str, result: RunResult | None) ->
         id=item_id(bench.record.id, item.id, sitting.state.attempts),
         kind="gate" if gated else "blocked",
         loop=result.loop if result else bench.record.loop,
-        summary=f"{sitting.file.card.name}: {one_line(item.id, 200)} is blocked: {why}",
+        summary=f"{sitting.file.card.name}: {one_line(item.id, 200)}{IS_BLOCKED}{why}",
         evidence=[item.evidence],
         actions=["approve", "retry", "dismiss"] if gated else ["retry", "dismiss"],
         report=result.report if result else None,

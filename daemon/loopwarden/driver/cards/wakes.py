@@ -16,7 +16,7 @@ ANSWER = "answer"
 
 class Wake(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cause: str
-    """A trigger's kind, or ``answer``: that only carries on what a person has let through."""
+    """``time``, ``self-paced`` or an event; or ``answer``, which only carries on what was let through."""
     time: float = field(default_factory=time.time)
     text: str = ""
     """What happened, in other people's words."""
