@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,9 @@ import pytest
 pytest_plugins = ["tests.support.daemon", "tests.support.redis_server"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+# A shell starts a background job with Ctrl-C ignored, and every program that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
