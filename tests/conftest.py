@@ -8,7 +8,7 @@ pytest_plugins = ["tests.support.daemon", "tests.support.redis_server"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
-# A shell starts a background job with Ctrl-C ignored, and every program that a test starts would inherit that.
+# A background job starts with Ctrl-C ignored, and every program that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
