@@ -12,10 +12,10 @@ from loopwarden.client import Client, Json
 from loopwarden.errors import LoopwardenError
 from loopwarden.onboarding.link import Link
 from loopwarden.settings import Settings
+from loopwarden.settings.root import reached_at
 
 _SECONDS = 5
 _SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
-_OF_THIS_MACHINE = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Link]:
@@ -75,8 +75,7 @@ def _address_in(file: Path) -> str | None:
     table = locations.read_config(file).get("http")
     if not (isinstance(table, dict) and "listen" in table):
         return None
-    host, _, port = str(table["listen"]).rpartition(":")
-    return f"{_OF_THIS_MACHINE.get(host, host)}:{port}"
+    return reached_at(str(table["listen"]))
 
 
 def _store_of(address: str) -> str | None:

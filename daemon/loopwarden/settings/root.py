@@ -60,6 +60,13 @@ def split_address(listen: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def reached_at(listen: str) -> str:
+    """The ``HOST:PORT`` by which this machine reaches a listener, also one on every interface."""
+    host, port = split_address(listen)
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 class RetentionSettings(Section):
     loops: Duration = 30 * DAY
     """How long an idle loop, its history, its reports and its snapshots are kept."""

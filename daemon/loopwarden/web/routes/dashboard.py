@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from loopwarden.errors import Unreachable
-from loopwarden.settings.root import split_address
+from loopwarden.settings.root import reached_at
 from loopwarden.store.protocol import StoreDown
 from loopwarden.web.access import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue
 from loopwarden.web.changes import changes
@@ -38,7 +38,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-_LOOPBACKS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 @routes.get("/")
@@ -58,9 +57,7 @@ async def asset(request: web.Request) -> web.Response:
 @local_only
 async def link(request: web.Request) -> web.StreamResponse:
     host, now = request.app[HOST], time.time()
-    name, port = split_address(await _address(host))
-    name = _LOOPBACKS.get(name, name)
-    origin = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+    origin = f"http://{reached_at(await _address(host))}"
     # A browser sends what follows "#" to no server, and puts it in no Referer.
     url = f"{origin}/#ticket={issue(host, 'ticket', now)}"
     return answer({"url": url, "expires": datetime.fromtimestamp(int(now) + LIFETIMES["ticket"], UTC)})
