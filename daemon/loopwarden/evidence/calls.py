@@ -8,12 +8,11 @@ from loopwarden.model.facts import Tone
 
 _ENDS = 800
 _WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
-_UNFINISHED = re.compile(
-    _WORD.format(
-        r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
-        r"|not (?:yet|ready|finished|done|complete\w*)"
-    )
+_UNFINISHED_WORDS = (
+    r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
+    r"|not (?:yet|ready|finished|done|complete\w*)"
 )
+_UNFINISHED = re.compile(_WORD.format(_UNFINISHED_WORDS))
 # A program that has ended says these too, on its way, so they count only as the last word.
 _UNDER_WAY = re.compile(
     _WORD.format(
@@ -22,6 +21,8 @@ _UNDER_WAY = re.compile(
     )
 )
 _STATE = re.compile(r"""(?:\b(?:status|state|phase)["']?\s*[:=]\s*["']?|\t)(?:running|waiting|building)\b""")
+# What starts with plain letters is several times cheaper to search for.
+_MAY_BE_A_STATUS = re.compile(rf"{_UNFINISHED_WORDS}|running|waiting|building")
 _ALL_IS_WELL = re.compile(
     r"(?i)\b(?:ok|pass(?:e[sd])?|succe\w+|fixed|resolved|works|correct(?:ly)?|match(?:es)?|good|as expected"
     r"|built in|finished `"
@@ -52,7 +53,9 @@ def says_unfinished(output: str) -> bool:
     status = output.lower() if len(output) < 2000 and output.count("\n") < 20 else last
     if "traceback (most recent" in status:
         return False
-    return bool(_UNDER_WAY.search(last) or _UNFINISHED.search(status) or _STATE.search(status))
+    if _UNDER_WAY.search(last):
+        return True
+    return bool(_MAY_BE_A_STATUS.search(status) and (_UNFINISHED.search(status) or _STATE.search(status)))
 
 
 def tone_of(output: str) -> Tone:

@@ -13,6 +13,8 @@ _NEVER = "(?!)"
 @dataclass(frozen=True, slots=True)
 class Language:
     comment: tuple[str, ...]
+    cues: tuple[str, ...]
+    """Lower case. What `test`, `mark`, `skip`, `silence`, `discard` or `unwrap` matches has one of them."""
     test: re.Pattern[str]
     """Declares a test; the last group that matched is its name."""
     mark: re.Pattern[str]
@@ -34,6 +36,7 @@ class Language:
 
 _BOUND = r" [<>]=? | != "
 _PYTHON = {
+    "cues": "test skip xfail expectedfailure flaky ignore noqa pylint suppress",
     "test": r"^(?:async )?def (test\w*)\(",
     "function": r"^(?:async def|def|class) (\w+)",
     "skip": r"^@(?:\w+\.)*(?:skip\w*|xfail|expectedFailure|flaky)\b|\bpytest\.(?:skip|xfail)\(|\.skipTest\("
@@ -48,6 +51,7 @@ _PYTHON = {
     "discard": r"\bsuppress\((?:Base)?(?:Exception|AssertionError)\b",
 }
 _JAVASCRIPT = {
+    "cues": "test it( it. describe suite context skip todo retrytimes @ts- eslint biome any catch !",
     "test": r"^(?:Deno\.)?[xf]?(?:it|test)(?:\.\w+)*\( ?(?:'([^']*)'|\"([^\"]*)\"|`([^`]*)`)",
     "function": r"^(?:export )?(?:async )?function (\w+)|^[xf]?(describe|suite|context|(?:before"
     r"|after)\w*)[.(]",
@@ -68,6 +72,7 @@ _JAVASCRIPT = {
     "handling": r"\?\.|\?\?",
 }
 _GO = {
+    "cues": "func skip build lint _ recover",
     "test": r"^func (?:\([^)]*\) )?((?:Test|Fuzz|Example)\w*)\(",
     "function": r"^func (?:\([^)]*\) )?(\w+)",
     "skip": r"\b(?:[tb]|tb|T\(\))\.Skip(?:f|Now)?\(|^//go:build ignore",
@@ -80,6 +85,7 @@ _GO = {
     "handling": r"\berr (?:!= nil|:?= )",
 }
 _RUST = {
+    "cues": "#[ #![ _ ok() unwrap",
     "mark": r"^#\[(?:\w+::)*(?:test|rstest|test_case)\b",
     "function": r"^(?:pub(?:\(\w+\))? )?(?:async )?(?:fn|mod) (\w+)",
     "skip": r"^#\[(?:ignore|should_panic|cfg\(any\(\)\)|cfg_attr\(.*\bignore\b)",
@@ -91,6 +97,7 @@ _RUST = {
     "handling": r"\?[;.)]|\?$|^(?:if let|let) (?:Some|Ok|Err)\(|\bErr\(\w+\) =>|\bNone =>",
 }
 _JAVA = {
+    "cues": "test @ assume",
     "test": r"^public void (test\w*)\(",
     "mark": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
     "function": r"\b(?:void|class) (\w+)",
@@ -104,6 +111,7 @@ _JAVA = {
     "silence": r"^@SuppressWarnings\(",
 }
 _SWIFT = {
+    "cues": "test @ xct withknownissue swiftlint try !",
     "test": r"^(?:@\w+ )*func (test\w*)\(",
     "mark": r"^@Test\b",
     "function": r"\b(?:func|class|struct) (\w+)",
@@ -124,7 +132,7 @@ _SPELLINGS = {
     "java": _JAVA,
     "swift": _SWIFT,
 }
-_EXPRESSIONS = [name for name in Language.__annotations__ if name != "comment"]
+_EXPRESSIONS = [name for name in Language.__annotations__ if name not in ("comment", "cues")]
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:tests?|Tests|__tests__|specs?|e2e)/|(?:^|/)(?:test_[^/]*|tests?|conftest)\.\w+$"
     r"|(?:[._-](?:tests?|spec)|Tests?|IT)\.\w+$"
@@ -151,4 +159,5 @@ def is_run_by_name(path: str) -> bool:
 def _compiled(suffix: str) -> Language:
     spelling = _SPELLINGS[suffix]
     comment = ("#",) if spelling is _PYTHON else ("//", "/*", "* ", "*/")
-    return Language(comment, **{name: re.compile(spelling.get(name, _NEVER)) for name in _EXPRESSIONS})
+    expressions = {name: re.compile(spelling.get(name, _NEVER)) for name in _EXPRESSIONS}
+    return Language(comment, tuple(spelling["cues"].split()), **expressions)

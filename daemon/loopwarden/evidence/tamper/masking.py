@@ -25,6 +25,9 @@ _IMPORT = re.compile(r"(?:import|from|use) |\"time\"")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _HANDLER_LINES = 8
 
+CUES = ("except", "catch", "sleep", "wait", "timeout")
+"""Lower case. A handler or a sleep has one of them, in any language."""
+
 
 def swallowed(change: Change, language: Language) -> Iterator[Tampering]:
     """Only around code that was there before: new code may handle its errors as it likes."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loopwarden.evidence.diffs import FileDiff, Hunk, read_diff
 from loopwarden.evidence.tamper import configuration, loosening, masking, removal
 from loopwarden.evidence.tamper.change import Change
-from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
+from loopwarden.evidence.tamper.languages import Language, holds_tests, is_run_by_name, language_of
 from loopwarden.model.triage import Tampering
 
 MOST = 50
@@ -32,9 +32,11 @@ def in_diff(diff: str) -> list[Tampering]:
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
     """``old`` and ``new`` are fragments or whole files. No ``old``: it is unknown. No ``new``: it is gone."""
-    if old == new or not _is_read(path):
-        return Effect([], [])
     language = language_of(path)
+    if old == new or not (
+        configuration.is_configuration(path) or _may_matter(path, f"{old}\n{new}", language)
+    ):
+        return Effect([], [])
     change = Change(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
     unknown = removal.always_skipped(change, language) if language and old is None else ()
     return _effect([change], unknown)
@@ -49,6 +51,13 @@ def effect_of_diff(diff: str) -> Effect:
 
 def _is_read(path: str) -> bool:
     return language_of(path) is not None or configuration.is_configuration(path)
+
+
+def _may_matter(path: str, text: str, language: Language | None) -> bool:
+    """Most edits are of ordinary code, in which no reader would find anything."""
+    if language is None:
+        return False
+    return holds_tests(path) or any(map(text.lower().__contains__, language.cues + masking.CUES))
 
 
 def _effect(changes: list[Change], found: Iterable[Tampering]) -> Effect:
