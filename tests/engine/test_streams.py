@@ -1,6 +1,8 @@
 import asyncio
 import json
 
+import pytest
+
 from loopwarden.engine.engine import Delivery
 from loopwarden.engine.streams import GROUP, feed, read_event
 from loopwarden.sources import events
@@ -82,3 +84,19 @@ async def test_an_entry_that_is_queued_twice_gets_one_outcome(runtime):
     twice = [[Delivery(inputs, Receipt(EVENTS, GROUP, entry.id, delete=True))] for _ in range(2)]
     await asyncio.gather(*map(runtime.engine.settle, twice))
     assert len(await outcomes(runtime, 1)) == 1
+
+
+@pytest.mark.parametrize("when", (0, 2, 5))
+async def test_what_was_read_ahead_waits_for_what_another_took_before_it(runtime, when):
+    store = runtime.store
+    ids = [await store.append(EVENTS, EDIT) for _ in range(12)]
+    moments = {ids[when]}
+
+    async def translate(entry):
+        if entry.id in moments:
+            moments.clear()
+            await store.take(EVENTS, GROUP, "thawed", count=1)
+        return read_event(entry)
+
+    runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, translate, batch=2))
+    assert [each["event"] for each in await outcomes(runtime, 12)] == [f"events-{id_}" for id_ in ids]

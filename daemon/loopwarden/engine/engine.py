@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -111,11 +111,15 @@ class Engine:
 
     async def settle(self, deliveries: Sequence[Delivery]) -> None:
         """Commit the deliveries, and fill in their outcomes."""
+        await self.enqueue(deliveries)
+
+    def enqueue(self, deliveries: Sequence[Delivery]) -> Awaitable[None]:
+        """``settle`` for a caller with other work: they are committed whether or not this is awaited."""
         request = _Request(deliveries, asyncio.get_running_loop().create_future(), time.monotonic())
         self._queue.append(request)
         self.waiting += _size(deliveries)
         self._work.set()
-        await request.done
+        return request.done
 
     async def run(self) -> None:
         while True:

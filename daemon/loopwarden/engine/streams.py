@@ -19,6 +19,7 @@ from loopwarden.store.protocol import Entry, Receipt, StoreDown
 log = logging.getLogger(__name__)
 
 GROUP = "daemons"
+_STRETCH_SECONDS = 0.0005
 
 Events = Sequence[Event | Dismissal]
 Translate = Callable[[Entry], Events | Awaitable[Events]]
@@ -32,29 +33,62 @@ def read_event(entry: Entry) -> list[Event | Dismissal]:
 
 async def feed(engine: Engine, stream: str, translate: Translate, batch: int = BATCH) -> None:
     """Runs for ever. An entry holds raw text, so the commit that gives its outcomes also deletes it."""
-    store, reader, lease = engine.store, engine.site, f"reader:{stream}"
-    renewed, behind = float("-inf"), True
+    reader = _Reader(engine, stream, translate, batch)
+    store, lease, renewed = engine.store, f"reader:{stream}", float("-inf")
     try:
         while True:
             if time.monotonic() - renewed >= RENEW_SECONDS:
-                if not await store.lease(lease, reader, LEASE_SECONDS):
-                    behind = True
+                if not await store.lease(lease, engine.site, LEASE_SECONDS):
+                    reader.fall_behind()
                     await asyncio.sleep(RENEW_SECONDS / 2)
                     continue
                 renewed = time.monotonic()
-            if behind:
-                entries = await store.reclaim(stream, GROUP, reader, 0, batch)
-                behind = bool(entries)
-            else:
-                entries = await store.take(stream, GROUP, reader, batch, block=RENEW_SECONDS)
-                first = entries[0].id if entries else None
-                if behind := first != await store.oldest_pending(stream, GROUP):
-                    continue
-            if entries:
-                await engine.settle([await _delivery(engine, stream, entry, translate) for entry in entries])
+            await reader.turn()
     except asyncio.CancelledError:
-        await let_go(store, lease, reader)
+        await let_go(store, lease, engine.site)
         raise
+
+
+class _Reader:
+    def __init__(self, engine: Engine, stream: str, translate: Translate, batch: int) -> None:
+        self._engine, self._stream, self._translate, self._batch = engine, stream, translate, batch
+        self._behind = True
+        """Entries may be pending that are not in hand. They come first."""
+        self._ahead: list[Delivery] = []
+
+    def fall_behind(self) -> None:
+        self._behind, self._ahead = True, []
+
+    async def turn(self) -> None:
+        """Commit one batch. In a backlog, the next is read while the store works on this one."""
+        engine, stream = self._engine, self._stream
+        if self._behind:
+            entries = await engine.store.reclaim(stream, GROUP, engine.site, 0, self._batch)
+            self._behind = bool(entries)
+            if entries:
+                await engine.settle(await self._read(entries))
+            return
+        deliveries = self._ahead or await self._take(block=RENEW_SECONDS)
+        first = deliveries[0].receipt if deliveries else None
+        if (first and first.id) != await engine.store.oldest_pending(stream, GROUP):
+            self.fall_behind()
+        elif deliveries:
+            settled = engine.enqueue(deliveries)
+            self._ahead = await self._take(block=0) if len(deliveries) == self._batch else []
+            await settled
+
+    async def _take(self, block: float) -> list[Delivery]:
+        engine = self._engine
+        return await self._read(await engine.store.take(self._stream, GROUP, engine.site, self._batch, block))
+
+    async def _read(self, entries: list[Entry]) -> list[Delivery]:
+        deliveries, rested = [], time.monotonic()
+        for entry in entries:
+            if time.monotonic() - rested > _STRETCH_SECONDS:
+                await asyncio.sleep(0)  # the engine and the hooks get their turn
+                rested = time.monotonic()
+            deliveries.append(await _delivery(self._engine, self._stream, entry, self._translate))
+        return deliveries
 
 
 async def _delivery(engine: Engine, stream: str, entry: Entry, translate: Translate) -> Delivery:
