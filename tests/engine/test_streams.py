@@ -86,7 +86,7 @@ async def test_an_entry_that_is_queued_twice_gets_one_outcome(runtime):
     assert len(await outcomes(runtime, 1)) == 1
 
 
-@pytest.mark.parametrize("when", (0, 2, 5))
+@pytest.mark.parametrize("when", [0, 2, 5])
 async def test_what_was_read_ahead_waits_for_what_another_took_before_it(runtime, when):
     store = runtime.store
     ids = [await store.append(EVENTS, EDIT) for _ in range(12)]

@@ -9,12 +9,14 @@ from loopwarden.model.arrivals import Record
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
 from loopwarden.model.notices import Notice
+from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.store.protocol import BEGINNING, NOTICES, Entry, Store
 
 _LOOP = msgspec.json.Decoder(Loop)
 _RECORD = msgspec.json.Decoder(Record)
 _NOTICE = msgspec.json.Decoder(Notice)
+_ESCALATE = msgspec.json.encode(Verdict.ESCALATE)
 
 
 def notice_in(entry: Entry) -> Notice:
@@ -41,6 +43,14 @@ class Archive:
         """Every loop whose name starts with ``within``."""
         async for _, document in self._store.scan(LOOP_PREFIX + within):
             yield _LOOP.decode(document.body)
+
+    async def escalated(self) -> AsyncIterator[Loop]:
+        """Few are, and a search for the word is far cheaper than decoding a loop."""
+        async for _, document in self._store.scan(LOOP_PREFIX):
+            if _ESCALATE in document.body:
+                loop = _LOOP.decode(document.body)
+                if loop.standing.verdict is Verdict.ESCALATE:
+                    yield loop
 
     async def resolve(self, name: str) -> str:
         """The full name of the loop that a person means. A name that fits none stands for a new loop."""

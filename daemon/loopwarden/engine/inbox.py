@@ -80,11 +80,7 @@ class Inbox:
     async def waiting(self) -> list[InboxItem]:
         """Oldest first. A stored item stands in for the escalation that it was made of."""
         stored = list((await self._items.all()).values())
-        escalated = {
-            loop.name: loop
-            async for loop in self._archive.loops()
-            if loop.standing.verdict is Verdict.ESCALATE
-        }
+        escalated = {loop.name: loop async for loop in self._archive.escalated()}
         covered = {
             item.loop
             for item in stored
