@@ -113,6 +113,30 @@ def test_a_persons_commands_are_found(command, reserved):
     assert bool(effects_of(command).reserved) is reserved
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-C src/app",
+        "-C src -C app",
+        "--no-pager -c a=b -C src/app --config-env a=B --attr-source HEAD",
+        "--git-dir src/app/.git --work-tree src/app",
+        "--work-tree=app -C src",
+        "-C src/app --work-tree ..",
+    ],
+)
+@pytest.mark.parametrize(
+    "rest",
+    ["checkout -- a.py", "restore a.py", "add a.py", "push", "status", "apply <<E\n+++ b/a.py\nE"],
+)
+def test_gits_own_options_only_say_where_it_works(options, rest):
+    assert effects_of(f"git {options} {rest}") == effects_of(f"cd src/app && git {rest}")
+
+
+def test_gits_folder_is_not_the_shells():
+    shell = effects_of("git -C src checkout -- a.py > log; rm b.py")
+    assert (shell.restores, shell.captures, shell.writes) == (("src/a.py",), ("log",), ("b.py",))
+
+
 PIECES = (
     "git checkout -- rm sed -i bash -c python -m loopwarden pytest -k cd cp gh <<E E ' \" \\ $( ) | && > \n"
 )

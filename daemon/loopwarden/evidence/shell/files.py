@@ -62,7 +62,9 @@ def alters(call: Invocation) -> bool:
 
 def redirected(call: Invocation, feeder: Invocation) -> tuple[list[str], list[str]]:
     """Its edits, and its captures. `feeder` starts the pipeline."""
-    paths = [call.path(word) for word in call.outputs + (call.operands if call.program == "tee" else [])]
+    paths = [
+        call.shell_path(word) for word in call.outputs + (call.operands if call.program == "tee" else [])
+    ]
     return (paths, []) if feeder.program in _AUTHORS or feeder.program == "tee" else ([], paths)
 
 

@@ -6,7 +6,6 @@ from loopwarden.evidence.shell.syntax import Invocation, names
 
 DELETING = names("-d -D --delete")
 
-_GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace")
 _READING = names(
     "status log diff show blame grep ls-files ls-tree ls-remote rev-parse rev-list cat-file describe "
     "shortlog reflog merge-base name-rev check-ignore for-each-ref show-ref diff-tree help version"
@@ -19,10 +18,8 @@ _FILE = re.compile(r"\.[A-Za-z]\w{0,9}$|/$|^\.$|^\./|\*|file$")
 
 
 def subcommand(call: Invocation) -> tuple[str, list[str]]:
-    words, at = call.arguments, 0
-    while at < len(words) and words[at].startswith("-"):
-        at += 2 if words[at] in _GLOBAL_WITH_VALUE else 1
-    return (words[at], words[at + 1 :]) if at < len(words) else ("version", [])
+    verb, *rest = call.arguments or ["version"]
+    return verb, rest
 
 
 def reads(call: Invocation) -> bool:

@@ -40,6 +40,10 @@ _LAUNCHERS = {
     "coverage": "run",
 }
 _LAUNCHER_OPTIONS = ("-n", "-p", "--name", "--with", "--python", "--project", "--extra", "--group")
+_GIT_OPTIONS = (
+    *("-C", "-c", "--git-dir", "--work-tree", "--namespace"),
+    *("--config-env", "--attr-source", "--super-prefix", "--shallow-file"),
+)
 
 
 @dataclass(slots=True)
@@ -52,6 +56,8 @@ class Invocation:
     """The operator after it."""
     folder: str = ""
     """Where earlier ``cd``s have led."""
+    within: str = ""
+    """Where the program's own options lead from there."""
     program: str = ""
     """The first word without its folder and version."""
 
@@ -67,6 +73,10 @@ class Invocation:
         return any(word.partition("=")[0] in options for word in self.words[1:])
 
     def path(self, word: str) -> str:
+        """As the program reads it."""
+        return self.shell_path(posixpath.join(self.within, word))
+
+    def shell_path(self, word: str) -> str:
         return posixpath.normpath(posixpath.join(self.folder, word))
 
 
@@ -80,6 +90,8 @@ def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocati
     for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
         call.words, call.folder = _unwrapped(call.words), folder
         call.program = _name(call.words[0]) if call.words else ""
+        if call.program == "git":
+            _take_git_options(call)
         if call.program in ("cd", "pushd"):
             folder = call.path(call.operands[0])[-_MAX_FOLDER:] if call.operands else ""
         elif depth < _MAX_DEPTH and (script := _script(call)):
@@ -183,6 +195,26 @@ def _after_options(words: list[str], with_value: tuple[str, ...]) -> list[str]:
     while at < len(words) and words[at].startswith("-"):
         at += 2 if words[at] in with_value else 1
     return words[at:]
+
+
+def _take_git_options(call: Invocation) -> None:
+    """Leaves the subcommand as the first argument."""
+    rest = _after_options(call.arguments, _GIT_OPTIONS)
+    options, tree = iter(call.words[1 : len(call.words) - len(rest)]), ""
+    for word in options:
+        option, given, value = word.partition("=")
+        if option in _GIT_OPTIONS and not given:
+            value = next(options, "")
+        if option == "-C":
+            call.within = posixpath.join(call.within, value)[-_MAX_FOLDER:]
+        elif option == "--work-tree":
+            tree = value
+        elif option in ("--help", "-h", "--version", "-v"):
+            rest = ["help"]
+    # From outside its working tree, git reads paths from the top of it.
+    if tree.strip("./") and not f"{call.path('.')}/".startswith(f"{call.path(tree)}/"):
+        call.within = posixpath.join(call.within, tree)[-_MAX_FOLDER:]
+    call.words[1:] = rest
 
 
 def _script(call: Invocation) -> str:
