@@ -137,6 +137,23 @@ def test_gits_folder_is_not_the_shells():
     assert (shell.restores, shell.captures, shell.writes) == (("src/a.py",), ("log",), ("b.py",))
 
 
+@pytest.mark.parametrize(
+    "command", ["> a.py", ">a.py", "ls; >| a.py", "(ls)\n> a.py", "true > a.py", "sh -c '> a.py'"]
+)
+def test_emptying_a_file_is_writing_it(command):
+    shell = effects_of(command)
+    assert (shell.reads, shell.writes) == (False, ("a.py",))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["(pytest) > log", "{ pytest; } > log", "> log pytest", "> log; pytest >> log", "pytest `ls` > log"],
+)
+def test_a_file_that_only_takes_output_is_not_edited(command):
+    shell = effects_of(command)
+    assert (shell.writes, shell.captures) == ((), ("log",))
+
+
 PIECES = (
     "git checkout -- rm sed -i bash -c python -m loopwarden pytest -k cd cp gh <<E E ' \" \\ $( ) | && > \n"
 )

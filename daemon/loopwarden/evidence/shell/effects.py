@@ -60,15 +60,18 @@ _cached = lru_cache(maxsize=256)(_effects)
 def _files(calls: list[Invocation]) -> tuple[list[str], list[str]]:
     writes: list[str] = []
     captures: list[str] = []
+    emptied: list[str] = []
     feeder = None
     for call in calls:
         feeder = feeder or call
         edited, captured = files.redirected(call, feeder)
-        writes += edited + files.written(call)
+        (emptied if feeder.program in files.SILENT else writes).extend(edited)
+        writes += files.written(call)
         captures += captured
         if call.then not in ("|", "|&"):
             feeder = None
-    return writes, captures
+    for_output = set(captures)
+    return writes + [path for path in emptied if path not in for_output], captures
 
 
 def _paths(paths: Iterable[str]) -> tuple[str, ...]:

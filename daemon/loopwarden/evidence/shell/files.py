@@ -5,6 +5,8 @@ import re
 from loopwarden.evidence.shell import git
 from loopwarden.evidence.shell.syntax import Invocation, names
 
+SILENT = names(": true false")
+
 _READERS = names(
     "cat head tail less more nl tac rev grep egrep fgrep rg ag ack ls tree fd wc sort uniq cut tr column "
     "paste comm join fold diff cmp stat file du df pwd which whereis type command whoami id uname "
@@ -14,7 +16,7 @@ _READERS = names(
     "zcat objdump readelf nm open goto scroll_up scroll_down search_dir search_file find_file"
 )
 # Their output is text that the agent wrote or chose, so redirecting it is an edit.
-_AUTHORS = names(" cat echo printf sed awk gawk head tail jq base64 :")
+_AUTHORS = names("cat echo printf sed awk gawk head tail jq base64") | SILENT
 _INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php"])
 _FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "trace"])
 _FORMATTERS = names(

@@ -87,8 +87,13 @@ def names(listed: str) -> frozenset[str]:
 def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocation]:
     """Never raises: a line that the shell would refuse is read as far as it makes sense."""
     found: list[Invocation] = []
+    before = ""
     for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
         call.words, call.folder = _unwrapped(call.words), folder
+        # After a closing bracket, a redirection belongs to what came before. Alone, it empties the file.
+        if call.outputs and not call.words and before not in (")", "`"):
+            call.words = [":"]
+        before = call.then
         call.program = _name(call.words[0]) if call.words else ""
         if call.program == "git":
             _take_git_options(call)
