@@ -154,6 +154,38 @@ def test_a_file_that_only_takes_output_is_not_edited(command):
     assert (shell.writes, shell.captures) == ((), ("log",))
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ruff format .",
+        "uv run ruff --config ruff.toml -q format",
+        "ruff check --fix-only .",
+        "golangci-lint fmt",
+        "rubocop --fix-layout",
+        "tox -e format",
+    ],
+)
+def test_a_checker_that_only_rewrites_files_is_no_check(command):
+    shell = effects_of(command)
+    assert (shell.runs, shell.sweeps) == (None, True)
+    assert effects_of(f"pytest a.py && {command}").runs.key == "pytest a.py"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ruff format --check .",
+        "ruff format --diff",
+        "ruff check --fix",
+        "ruff check format",
+        "pytest -k format",
+        "tox -e format -e py",
+    ],
+)
+def test_a_checker_that_gives_a_verdict_is_a_check(command):
+    assert effects_of(command).runs.check
+
+
 PIECES = (
     "git checkout -- rm sed -i bash -c python -m loopwarden pytest -k cd cp gh <<E E ' \" \\ $( ) | && > \n"
 )

@@ -22,7 +22,7 @@ _FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "
 _FORMATTERS = names(
     "black isort autopep8 yapf rustfmt gofmt goimports swiftformat clang-format prettier shfmt"
 )
-_FORMAT_VERBS = frozenset(["fmt", "format", "--fix", "--write", "--autocorrect", "spotlessApply"])
+_FORMAT_VERBS = names("fmt format --fix --fix-only --fix-layout --write --autocorrect spotlessApply")
 _ALTERING = names("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch")
 _ALTERING_VERBS = names("install uninstall add remove update upgrade sync restart start ci up")
 _IN_PLACE = re.compile(r"-[a-zA-Z0]*i|--in-place")

@@ -2,6 +2,7 @@
 
 import re
 
+from loopwarden.evidence.shell import files
 from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.evidence.text import clip, mark, quote
 from loopwarden.model.facts import Selection
@@ -37,6 +38,7 @@ _WITH_VALUE = names(
     "--maxfail --rootdir --durations --format --cov --require -count -timeout"
 )
 _EVERYTHING = frozenset([".", "./", "./...", "run", "discover", "check", "test", "watch"])
+_FORMATTING = names("format fmt")
 _MOST = 4
 
 
@@ -61,6 +63,8 @@ def is_check(call: Invocation) -> bool:
 def _runner(call: Invocation) -> tuple[str, str, list[str]] | None:
     """The program, the verb that makes it a check, and the words after them."""
     program, words = call.program, call.arguments
+    if _only_formats(call):
+        return None
     if program in _INTERPRETERS and words:
         if "--test" in words:
             return program, "--test", words
@@ -77,6 +81,18 @@ def _runner(call: Invocation) -> tuple[str, str, list[str]] | None:
                 (program, verbs[-1], rest) if program in _BUILDERS else (f"{program} {verbs[-1]}", "", rest)
             )
     return None
+
+
+def _only_formats(call: Invocation) -> bool:
+    """With a plain ``--fix``, a linter still reports what is left."""
+    if call.program not in _CHECKERS or not files.formats(call):
+        return False
+    if call.program in ("tox", "nox"):
+        return set(call.operands) - {"run"} <= _FORMATTING
+    pairs = zip(call.words, call.arguments, strict=False)
+    verb = next((word for before, word in pairs if word[:1] != "-" and before not in _WITH_VALUE), "")
+    has_verbs = call.program in ("ruff", "golangci-lint")
+    return (has_verbs and verb in _FORMATTING) or call.has("--fix-only", "--fix-layout")
 
 
 def _check(call: Invocation) -> Selection | None:
