@@ -186,8 +186,64 @@ def test_a_checker_that_gives_a_verdict_is_a_check(command):
     assert effects_of(command).runs.check
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git ls-files | xargs rm -rf",
+        "ls | sudo xargs -0 --max-args 1 rm -r build",
+        "xargs -a list rm -rf",
+        "xargs rm -rf < list",
+        "ls | xargs -I% sh -c 'rm -rf %'",
+        "find . -type f | xargs rm",
+        "find . | grep -v __pycache__ | xargs rm -rf",
+        "find . -name '*.pyc' | sed s/c$// | xargs rm -rf",
+        "find . -name '*.pyc' | xargs rm -rf data",
+        "rm -rf $(find . -name 'test*')",
+        "rm -rf `cat list`",
+        "find data -delete",
+        "find -L build data -name '*.py' -delete",
+        "find . -delete -name '*.pyc'",
+        "find . ! -name '*.pyc' -delete",
+        r"find . \( -name '*.pyc' -o -name '*.py' \) -delete",
+        "find . -name node_modules -prune -o -type f -exec rm {} +",
+        r"find . -name data -execdir /bin/rm -rf {} \;",
+        """find . -type d -exec sh -c 'rm -rf "$1"' _ {} ';'""",
+    ],
+)
+def test_a_tree_is_not_deleted_past_the_gate_by_way_of_another_program(command):
+    assert effects_of(command).gates == ("delete",)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "find . -name __pycache__ -print0 | xargs -0 rm -rf",
+        "find . -name __pycache__ | sort | xargs -I{} rm -rf {}",
+        r"find . | grep -E '(__pycache__|\.pyc|\.pyo$)' | xargs rm -rf",
+        "echo build dist | xargs rm -rf",
+        "ls | xargs -I % rm -rf %/node_modules",
+        "git diff --name-only | xargs rm",
+        "rm -rf $(find . -name '*.egg-info')",
+        "rm -rf $(pwd)/build",
+        "find . -name '*.py[co]' -delete",
+        "find . -name '*.pyc' -delete -o -name __pycache__ -delete",
+        r"find . -type f \( -name '*.orig' -o -name '*.rej' \) -delete",
+        "find . -path ./.git -prune -o -name __pycache__ -exec rm -rf {} +",
+        "find . -path '*/__pycache__/*' -delete",
+        "find build /tmp -mtime +1 -delete",
+        "find . -type d -empty -delete",
+        "find . -name repro.py -delete",
+        "find . -maxdepth 1 -name 'debug_*.py' -delete",
+        "find . -name '*.py' -exec grep -l rm {} +",
+    ],
+)
+def test_tidying_up_passes_no_gate(command):
+    assert effects_of(command).gates == ()
+
+
 PIECES = (
     "git checkout -- rm sed -i bash -c python -m loopwarden pytest -k cd cp gh <<E E ' \" \\ $( ) | && > \n"
+    " xargs -I -rf find -exec -delete -name -o ! \\( \\) -C"
 )
 
 

@@ -6,6 +6,7 @@ from loopwarden.evidence.shell import git
 from loopwarden.evidence.shell.syntax import Invocation, names
 
 SILENT = names(": true false")
+FIND_STARTS = names("-exec -execdir -ok -okdir")
 
 _READERS = names(
     "cat head tail less more nl tac rev grep egrep fgrep rg ag ack ls tree fd wc sort uniq cut tr column "
@@ -43,7 +44,7 @@ def only_reads(call: Invocation) -> bool:
     if program in ("gh", "glab"):
         return not _FORGE_READS.isdisjoint(call.operands[:2])
     if program == "find":
-        started = [b for a, b in zip(call.words, call.arguments, strict=False) if a in ("-exec", "-execdir")]
+        started = [b for a, b in zip(call.words, call.arguments, strict=False) if a in FIND_STARTS]
         return not call.has("-delete") and all(name in _READERS - {"sed"} for name in started)
     if "/" in "".join(call.words[:1]) and program == "test":
         return False  # a project's own bin/test

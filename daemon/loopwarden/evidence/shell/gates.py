@@ -3,6 +3,7 @@
 import re
 
 from loopwarden.evidence.shell import git
+from loopwarden.evidence.shell.deleting import deletes_a_tree
 from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.model.events import Gate
 
@@ -32,10 +33,6 @@ _BY_PROGRAM = {
 _FORGE_WRITES = names("create edit close reopen comment review set run rerun cancel enable disable")
 _SENDS_DATA = ("-d", "-F", "-T", "--data", "--data-raw", "--data-binary", "--json", "--form", "--post-data")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]|0\.0\.0\.0)(?:[:/]|$)")
-_REBUILT = re.compile(
-    r"^(?:/tmp|/var/tmp|\$\{?TMPDIR\}?)/.|(?:^|/)(?:node_modules|__pycache__|build|dist|target|out|tmp|coverage"
-    r"|htmlcov|\.?venv|\.tox|\.next|\.[\w-]*cache|[^/]*\.egg-info)(?:/|$)|\.pyc$"
-)
 _DROPS = re.compile(r"(?i)\b(?:drop\s+(?:table|database|schema)|truncate\s+table|flushall|flushdb)\b")
 
 
@@ -59,12 +56,9 @@ def gates_of(call: Invocation) -> list[Gate]:
 
 
 def _deletes(call: Invocation) -> bool:
-    if call.program == "rm":
-        recursive = any(re.match(r"-[a-zA-Z]*[rR]|--recursive", word) for word in call.arguments)
-        return recursive and not all(_REBUILT.search(call.path(word)) for word in call.operands)
     if call.program in ("psql", "mysql", "sqlite3", "redis-cli"):
         return bool(_DROPS.search(" ".join([call.stdin, *call.arguments])))
-    return call.program == "dropdb"
+    return call.program == "dropdb" or deletes_a_tree(call)
 
 
 def _git(verb: str, rest: list[str]) -> list[Gate]:

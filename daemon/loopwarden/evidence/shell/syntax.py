@@ -4,10 +4,14 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
+from itertools import takewhile
+
+PLACEHOLDER = "{}"
 
 _MAX_LENGTH = 100_000
 _MAX_FOLDER = 500
 _MAX_DEPTH = 4
+_MAX_FEEDERS = 10
 _HEREDOC = re.compile(r"""(?<!<)<<-?[ ]?\\?(["']?)([A-Za-z_][\w.-]{0,60})\1""")
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n]*)
@@ -23,13 +27,17 @@ _BODY = "\0"
 
 _KEYWORDS = frozenset(["if", "then", "else", "elif", "while", "until", "do", "!", "{"])
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh"])
+_LISTERS = frozenset(["find", "fd", "ls", "cat", "grep", "rg"])
 # Programs that start another, each with its options that take a value.
 _WRAPPERS = {
     "env": ("-u", "-C"),
     "sudo": ("-u", "-g"),
     "timeout": ("-s", "-k", "--signal"),
     "nice": ("-n",),
-    "xargs": ("-n", "-I", "-P", "-d", "-L"),
+    "xargs": (
+        *("-n", "-I", "-J", "-P", "-d", "-L", "-a", "-s", "-E"),
+        *("--max-args", "--max-procs", "--max-chars", "--delimiter", "--arg-file"),
+    ),
     "npx": ("-p", "--package"),
     "uvx": ("--from", "--with", "--python"),
     **dict.fromkeys(["time", "nohup", "exec", "stdbuf", "setsid", "bunx", "xvfb-run", "builtin"], ()),
@@ -60,6 +68,8 @@ class Invocation:
     """Where the program's own options lead from there."""
     program: str = ""
     """The first word without its folder and version."""
+    feeders: "list[Invocation] | None" = None
+    """The pipeline that gives it more operands, by ``xargs`` or a substitution. Empty if it is not shown."""
 
     @property
     def arguments(self) -> list[str]:
@@ -89,7 +99,10 @@ def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocati
     found: list[Invocation] = []
     before = ""
     for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
-        call.words, call.folder = _unwrapped(call.words), folder
+        spelt = call.words
+        call.words, call.folder = _unwrapped(spelt), folder
+        if "xargs" in map(_name, wrappers := spelt[: len(spelt) - len(call.words)]):
+            call.words, call.feeders = _with_placeholder(call.words, wrappers), _piped_in(found)
         # After a closing bracket, a redirection belongs to what came before. Alone, it empties the file.
         if call.outputs and not call.words and before not in (")", "`"):
             call.words = [":"]
@@ -104,10 +117,32 @@ def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocati
             if inner:
                 inner[-1].then = call.then
                 inner[-1].outputs += call.outputs
+            for each in inner:
+                each.feeders = call.feeders if each.feeders is None else each.feeders
             found += inner
         elif call.words or call.outputs:
             found.append(call)
+    for at, call in enumerate(found):
+        if call.then in ("$(", "`") and call.feeders is None:
+            call.feeders = _substituted(found[at + 1 : at + 1 + _MAX_FEEDERS])
     return found
+
+
+def _with_placeholder(words: list[str], wrappers: list[str]) -> list[str]:
+    chosen = re.search(r" (?:-[IJ] ?|--replace=)(\S+)", " ".join(wrappers))
+    return words[:1] + [word.replace(chosen[1], PLACEHOLDER) for word in words[1:]] if chosen else words
+
+
+def _piped_in(earlier: list[Invocation]) -> list[Invocation]:
+    latest_first = reversed(earlier[-_MAX_FEEDERS:])
+    return list(takewhile(lambda call: call.then in ("|", "|&"), latest_first))[::-1]
+
+
+def _substituted(later: list[Invocation]) -> list[Invocation] | None:
+    """Only a list of files. Any other substitution is as likely to be one piece of a path."""
+    if not later or not (later[0].program in _LISTERS or later[0].words[:2] == ["git", "ls-files"]):
+        return None
+    return later[: 1 + len(list(takewhile(lambda call: call.then == "|", later)))]
 
 
 def _without_heredocs(command: str) -> tuple[str, list[str]]:
