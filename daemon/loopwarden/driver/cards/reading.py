@@ -3,11 +3,13 @@
 import contextlib
 import fcntl
 import os
+import time
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import TextIO
 
 from pydantic import ValidationError
 
@@ -19,6 +21,7 @@ from loopwarden.settings.loading import cause_of, spelt
 from loopwarden.workspace.places import Places, real_path
 
 _LARGEST = 2**20
+_LONGEST_LOOK_SECONDS = 5.0
 
 
 class BadCard(BadInput):
@@ -61,22 +64,32 @@ class CardFile:
         return self.path.parent / os.path.expanduser(named) if named else self.home / "state.json"  # noqa: PTH111
 
     def is_at_work(self) -> bool:
-        try:
-            with self.held():
-                return False
-        except AtWork:
-            return True
+        """A look shares the lock and a run has it alone, so that neither is taken for the other."""
+        with self._lock() as lock:
+            return not _takes(lock, fcntl.LOCK_SH)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """A card never overlaps itself. The kernel frees the lock of a process that is killed."""
-        self.home.mkdir(parents=True, exist_ok=True)
-        with (self.home / "lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise AtWork(f"{self.card.name} is running; try again once it has ended") from None
+        deadline = time.monotonic() + _LONGEST_LOOK_SECONDS
+        with self._lock() as lock:
+            while not _takes(lock, fcntl.LOCK_EX):
+                if self.is_at_work() or time.monotonic() > deadline:
+                    raise AtWork(f"{self.card.name} is running; try again once it has ended")
+                time.sleep(0.001)
             yield
+
+    def _lock(self) -> TextIO:
+        self.home.mkdir(parents=True, exist_ok=True)
+        return (self.home / "lock").open("a+")
+
+
+def _takes(lock: TextIO, mode: int) -> bool:
+    try:
+        fcntl.flock(lock, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def key_of(path: Path) -> str:
