@@ -76,7 +76,7 @@ async def _round(bench: Bench) -> None:
     spent = Counters(iterations=1, seconds=round(turn.seconds, 1), tokens=tokens, cost=cost)
     sitting.state.counters.add(spent)
     verdict = Verdict.WARN if turn.faults else Verdict.OK
-    sitting.state.runs.append(RunEntry(run=record.id, verdict=verdict, summary=summary, spent=spent))
+    sitting.state.log([RunEntry(run=record.id, verdict=verdict, summary=summary, spent=spent)])
     return sitting.say(summary)
 
 

@@ -71,7 +71,7 @@ def look_back(state: CardState, card: Card | None) -> Review:
         proposals.insert(0, Proposal("version", card.version + 1, "it needs a new approval"))
     return Review(
         card=state.card,
-        runs=len({entry.run for entry in state.runs}),
+        runs=state.earlier_runs + len({entry.run for entry in state.runs}),
         done=len(state.having("done")),
         cost=state.counters,
         blocked={

@@ -7,7 +7,7 @@ from loopwarden.driver.cards.card import EVENT_BASE
 from loopwarden.driver.cards.fetching import commit_for
 from loopwarden.driver.cards.plans import card_plan, paragraphs
 from loopwarden.driver.cards.sitting import NOTHING_TO_CARRY_ON, Ending, Sitting, still_waiting
-from loopwarden.driver.cards.state import Attempt, Counters
+from loopwarden.driver.cards.state import Attempt
 from loopwarden.engine.inbox import gate_in
 from loopwarden.errors import BadInput
 from loopwarden.model.outcomes import Verdict
@@ -62,10 +62,7 @@ async def _drive(sitting: Sitting, attempt: Attempt) -> Ending:
     state.attempt = None
     idle = result.verdict is Verdict.DONE and not result.iterations
     if not idle:
-        state.runs = [*(each for each in state.runs if each.run != entry.run), entry]
-        state.counters = Counters()
-        for each in state.runs:
-            state.counters.add(each.spent)
+        state.log_whole(replace(entry, attempt=attempt.name))
         state.branch, state.head = result.worktree.branch, result.head
     if result.verdict is Verdict.ESCALATE:
         await sitting.escalate(result.loop, attempt)

@@ -13,6 +13,7 @@ from loopwarden.errors import BadInput
 from loopwarden.model.events import Budget, Gate
 
 FORMAT = 1
+MOST_RUNS = 200
 ItemStatus = Literal["pending", "in-progress", "done", "blocked"]
 Work = Literal["done", "blocked", "nothing"]
 
@@ -27,11 +28,11 @@ class Counters(Struct, kw_only=True):
     tokens: int = 0
     cost: float = 0.0
 
-    def add(self, other: "Counters") -> None:
-        self.iterations += other.iterations
-        self.seconds = round(self.seconds + other.seconds, 1)
-        self.tokens += other.tokens
-        self.cost += other.cost
+    def add(self, other: "Counters", times: int = 1) -> None:
+        self.iterations += times * other.iterations
+        self.seconds = round(self.seconds + times * other.seconds, 1)
+        self.tokens += times * other.tokens
+        self.cost += times * other.cost
 
 
 class Item(Struct, kw_only=True):
@@ -89,6 +90,8 @@ class Question(Struct, kw_only=True):
 class RunEntry(Struct, kw_only=True):
     run: str
     item: str | None = None
+    attempt: str | None = None
+    """Its name, if an answer can carry the run on."""
     verdict: str
     rule: str | None = None
     summary: str = ""
@@ -139,6 +142,25 @@ class CardState(Struct, kw_only=True):
     attempt: Attempt | None = None
     questions: list[Question] = []
     runs: list[RunEntry] = []
+    """The latest. The counters cover all."""
+    earlier_runs: int = 0
+    """How many are no longer listed."""
+
+    def log(self, entries: list[RunEntry]) -> None:
+        """One that waits for a person stays, since its entry is replaced when it goes on."""
+        waiting = {question.attempt.name for question in self.questions if question.attempt}
+        runs = self.runs + entries
+        old = runs[:-MOST_RUNS]
+        self.runs = [each for each in old if each.attempt in waiting] + runs[-MOST_RUNS:]
+        self.earlier_runs += len({each.run for each in old} - {each.run for each in self.runs})
+
+    def log_whole(self, entry: RunEntry) -> None:
+        """The entry covers its run from the start, so it replaces an earlier one, in the counters too."""
+        for earlier in [each for each in self.runs if each.run == entry.run]:
+            self.runs.remove(earlier)
+            self.counters.add(earlier.spent, times=-1)
+        self.counters.add(entry.spent)
+        self.log([entry])
 
     def item(self, identifier: str) -> Item | None:
         return next((item for item in self.items if item.id == identifier), None)

@@ -100,7 +100,7 @@ async def _drive(bench: Bench, item: Item, attempt: Attempt) -> RunResult:
         spent.add(entry.spent)
     spent.seconds = max(entry.spent.seconds for entry in entries)
     chosen = await lanes.choose(bench, item, results) if width > 1 else results[0]
-    sitting.state.runs += entries
+    sitting.state.log(entries)
     sitting.state.counters.add(spent)
     bench.current.spent.add(spent)
     return chosen
