@@ -1,5 +1,7 @@
 import time
 
+import pytest
+
 from loopwarden.driver.cards.approvals import Approvals
 from loopwarden.driver.cards.reading import read_card
 from loopwarden.driver.cards.triggers import arm
@@ -111,3 +113,36 @@ def test_a_run_that_the_daemons_end_cut_short_is_carried_on_by_the_next(desk, se
     daemon.start()
     wait_for(lambda: desk.state.status == "done")
     assert (desk.state.attempts, desk.state.counters.iterations, alive(desk.folder / "pid")) == (1, 1, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "trigger"),
+    [
+        ("pace.json", "{", {"kind": "self-paced"}),
+        ("pace.json", "NaN", {"kind": "self-paced"}),
+        ("files.json", "[]", {"kind": "event", "on": "file", "paths": ["*.py"]}),
+        ("notices.json", "", {"kind": "event", "on": "review", "loops": "acme/torn#*"}),
+        ("notices.json", '"soon"', {"kind": "event", "on": "review", "loops": "acme/torn#*"}),
+    ],
+)
+def test_a_card_whose_trigger_state_is_damaged_says_so_and_misses_nothing(desk, name, text, trigger):
+    desk.write("watch", "echo >made", trigger=trigger, iteration=MADE)
+    folder = Approvals(desk.settings.state_dir).folder(desk.path)
+    (folder / name).write_text(text)
+    about = {"loop": f"forge.invalid/acme/torn#{len(text) + 1}", "sha": "a" * 40}
+    review = {"type": "review", "result": "changes_requested", "findings": ["Name the constant"]}
+    if name == "notices.json":
+        desk.daemon.client.emit([{"type": "commit", "branch": "claude/tax", **about}, review | about])
+    desk.daemon.client.post("/v1/cards/refresh")
+    wait_for(lambda: desk.state.runs)
+    (told,) = wait_for(desk.inbox)
+    assert f"{name} is damaged" in told["evidence"][0]
+    assert (folder / f"{name}.damaged").read_text() == text
+
+
+def test_a_damaged_wake_is_reported_and_only_carries_on_what_was_under_way(tmp_path):
+    told = []
+    wakes = Wakes(tmp_path, told.append)
+    wakes.current.write_text("[" * 100_000)
+    assert wakes.take().cause == "answer"
+    assert "wake.json is damaged" in told[0]

@@ -1,6 +1,8 @@
 """Small JSON files that are replaced whole, so that no crash leaves half of one."""
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +14,7 @@ from loopwarden.locations import decode_text
 from loopwarden.workspace.writing import write_whole
 
 T = TypeVar("T")
+Tell = Callable[[str], None]
 
 
 def read_json(path: Path, kind: type[T]) -> T | None:
@@ -21,8 +24,24 @@ def read_json(path: Path, kind: type[T]) -> T | None:
         return msgspec.convert(stored, kind, dec_hook=lambda make, text: make(text))
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, TypeError, msgspec.ValidationError) as error:
+    except (OSError, ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise BadInput(f"cannot read {path}, which is left as it is: {error}") from None
+
+
+def read_or_set_aside(
+    path: Path, kind: type[T], tell: Tell, remedy: str, sound: Callable[[T], object] = lambda _: True
+) -> T | None:
+    """For a file that can be done without: a damaged one is moved away, and reads as missing."""
+    with suppress(BadInput):
+        if (value := read_json(path, kind)) is None or sound(value):
+            return value
+    aside = path.with_name(f"{path.name}.damaged")
+    try:
+        path.replace(aside)
+    except OSError as error:
+        raise BadInput(f"{path} is damaged, and cannot be moved away: {error.strerror}. Remove it.") from None
+    tell(f"{path} is damaged, and is kept as {aside.name}. {remedy}")
+    return None
 
 
 def write_json(path: Path, value: object) -> None:

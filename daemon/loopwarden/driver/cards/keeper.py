@@ -36,10 +36,11 @@ class Keeper:
         self._name = name
         self._approvals = Approvals(runtime.settings.state_dir)
         self._folder = self._approvals.folder(approval.path)
-        self._wakes = Wakes(self._folder)
+        self._wakes = Wakes(self._folder, self._note_damage)
         self._inbox = Inbox(runtime.store)
         self._woken = asyncio.Event()
         self._held_up: bool | None = None
+        self._damage: list[str] = []
 
     async def keep(self) -> None:
         approval, runtime = self._approval, self._runtime
@@ -50,9 +51,15 @@ class Keeper:
             place = Places().locate(approval.path).loop.partition(":")[0]
             works.append(Recurrence(runtime, f"card:{place}:{approval.path}", timetable, self).keep_time())
         elif trigger.on == "file":
-            works.append(triggers.follow_files(approval.path, trigger, self._folder, self.wake))
+            works.append(
+                triggers.follow_files(approval.path, trigger, self._folder, self.wake, self._note_damage)
+            )
         elif trigger.on:
-            works.append(triggers.follow_notices(runtime, approval, trigger, self._folder, self.wake))
+            works.append(
+                triggers.follow_notices(
+                    runtime, approval, trigger, self._folder, self.wake, self._note_damage
+                )
+            )
         tasks = [asyncio.create_task(work) for work in works]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -91,10 +98,21 @@ class Keeper:
                 # Set before the run, so that it also holds for one that hangs or names nothing.
                 self._wakes.pace(time.time() + trigger.fallback)
             wake = self._wakes.take()
+            await self._tell_of_damage()
             held_up = await self._is_held_up(matters=wake is not None or trigger.kind != "manual")
             if held_up or wake is None or not await self._start():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._woken.wait(), _LOOK_SECONDS)
+
+    def _note_damage(self, message: str) -> None:
+        self._damage.append(message)
+        self._woken.set()
+
+    async def _tell_of_damage(self) -> None:
+        while self._damage:
+            message = self._damage.pop(0)
+            once_a_day = item_id(self._approval.path, self._approval.time, time.time() // 86400, message)
+            await self._tell(once_a_day, "had a damaged file, and goes on without it", message)
 
     async def _is_held_up(self, *, matters: bool) -> bool:
         """A card that has changed or gone stops firing, which nobody should find out by chance."""

@@ -9,11 +9,12 @@ from pathspec import GitIgnoreSpec
 
 from loopwarden.driver.cards.approvals import Approval
 from loopwarden.driver.cards.card import Trigger
-from loopwarden.driver.cards.documents import read_json, write_json
+from loopwarden.driver.cards.documents import Tell, read_or_set_aside, write_json
 from loopwarden.driver.cards.wakes import Wake
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.names import forge_name, short
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.store.conventions import split_id
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places, printable_name
 from loopwarden.workspace.plumbing import fields, git
@@ -24,11 +25,17 @@ _FIRST_LOOK_MILLISECONDS = 1000
 
 
 async def follow_notices(
-    runtime: Runtime, approval: Approval, trigger: Trigger, folder: Path, wake: Callable[[Wake], None]
+    runtime: Runtime,
+    approval: Approval,
+    trigger: Trigger,
+    folder: Path,
+    wake: Callable[[Wake], None],
+    tell: Tell,
 ) -> None:
     """From the approval on, also through what came while no daemon ran."""
     cursor = folder / "notices.json"
-    after = read_json(cursor, str) or f"{int(approval.time * 1000)}-0"
+    remedy = "The notices since the approval are read again, so the card may run once more for each loop."
+    after = read_or_set_aside(cursor, str, tell, remedy, split_id) or f"{int(approval.time * 1000)}-0"
     async for place, notice in runtime.archive.notices_after(after, follow=True):
         if notice.kind is not _KINDS[trigger.on or ""] or not _concerns(trigger, approval.path, notice):
             continue
@@ -60,7 +67,9 @@ def _wake_for(trigger: Trigger, notice: Notice) -> Wake:
     )
 
 
-async def follow_files(card: Path, trigger: Trigger, folder: Path, wake: Callable[[Wake], None]) -> None:
+async def follow_files(
+    card: Path, trigger: Trigger, folder: Path, wake: Callable[[Wake], None], tell: Tell
+) -> None:
     """The watcher only says when to look. Contents decide, so a change while no daemon ran counts too."""
     from watchfiles import awatch
 
@@ -81,7 +90,8 @@ async def follow_files(card: Path, trigger: Trigger, folder: Path, wake: Callabl
     ):
         if looked and not changes:
             continue
-        looked, before = True, read_json(folder / "files.json", dict[str, str]) or {}
+        remedy = "Every file that the card watches counts as changed, once."
+        looked, before = True, read_or_set_aside(folder / "files.json", dict[str, str], tell, remedy) or {}
         after = await asyncio.to_thread(_contents, root, spec)
         if changed := sorted(name for name in before.keys() | after if before.get(name) != after.get(name)):
             wake(Wake(cause="file", text="\n".join(["These files changed:", *changed[:200]])))

@@ -1,14 +1,13 @@
 """Why a card should run. Each wake is a file until its run has ended, so a restart loses none."""
 
-import contextlib
+import math
 import time
 from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct, field
 
-from loopwarden.driver.cards.documents import read_json, write_json
-from loopwarden.errors import BadInput
+from loopwarden.driver.cards.documents import Tell, read_or_set_aside, write_json
 
 WAKE_VARIABLE = "LOOPWARDEN_CARD_WAKE"
 ANSWER = "answer"
@@ -27,8 +26,9 @@ class Wake(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Wakes:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tell: Tell = lambda _: None) -> None:
         self._folder = folder
+        self._tell = tell
         self.current = folder / "wake.json"
         self._pace = folder / "pace.json"
 
@@ -39,21 +39,22 @@ class Wakes:
 
     def take(self) -> Wake | None:
         """The one whose run was cut short, or else the oldest. It stays ``current`` until ``finish``."""
-        while True:
-            if not self.current.exists():
-                if not (waiting := list(self._folder.glob("wakes/*.json"))):
-                    return None
-                min(waiting, key=lambda file: file.stat().st_mtime).replace(self.current)
-            with contextlib.suppress(BadInput):
-                return read_json(self.current, Wake)
-            self.finish()
+        if not self.current.exists():
+            if not (waiting := list(self._folder.glob("wakes/*.json"))):
+                return None
+            min(waiting, key=lambda file: file.stat().st_mtime).replace(self.current)
+        remedy = "A run that was under way is carried on. If one was yet to start, use `loopwarden run`."
+        if not (wake := read_or_set_aside(self.current, Wake, self._tell, remedy)):
+            # What it asked for is unknown, and a new run may be more than that.
+            write_json(self.current, wake := Wake(cause=ANSWER))
+        return wake
 
     def finish(self) -> None:
         self.current.unlink(missing_ok=True)
 
     def due(self) -> float:
         """When a self-paced card runs next."""
-        return read_json(self._pace, float) or 0.0
+        return read_or_set_aside(self._pace, float, self._tell, "The card runs now.", math.isfinite) or 0.0
 
     def pace(self, due: float) -> None:
         if self._folder.is_dir():
