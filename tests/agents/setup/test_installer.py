@@ -145,3 +145,45 @@ def test_install_says_when_the_hooks_are_off_or_no_sink_would_reach_a_person(hom
 
     monkeypatch.setenv("LOOPWARDEN_CONFIG", str(home / "config.toml"))
     assert commands.NO_SINK not in run("install", "claude-code")
+
+
+@pytest.mark.parametrize("existing", [{}, EXISTING], ids=["empty", "existing"])
+@pytest.mark.parametrize("written", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize("installs", [True, False], ids=["install", "uninstall"])
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, ValueError, OSError])
+def test_any_failure_on_the_way_leaves_everything_as_it_was(
+    home, monkeypatch, existing, written, installs, failure
+):
+    write(home, existing)
+    if not installs:
+        run("install", "claude-code")
+    plan = (installer.plan_install if installs else installer.plan_uninstall)(CLIENTS["claude-code"])
+    before, really, turns = tree(home), installer._write, iter([False, False, True])
+
+    def fail_at_the_last(*args, **options):
+        fails = next(turns, False)
+        if written or not fails:
+            really(*args, **options)
+        if fails:
+            raise failure
+
+    monkeypatch.setattr(installer, "_write", fail_at_the_last)
+    with pytest.raises(BadSettings if failure is OSError else failure):
+        plan.apply()
+    assert tree(home) == before
+
+
+def test_a_file_that_cannot_be_put_back_is_named_and_the_others_are(home, monkeypatch):
+    write(home, EXISTING)
+    plan, really = installer.plan_install(CLIENTS["claude-code"]), installer._write
+    turns = iter([False, False, True, True])
+
+    def fail_twice(*args, **options):
+        if next(turns, False):
+            raise OSError(28, "No space left on device")
+        really(*args, **options)
+
+    monkeypatch.setattr(installer, "_write", fail_twice)
+    with pytest.raises(BadSettings, match=r"could not be put back: \S+json\.$"):
+        plan.apply()
+    assert not list(home.rglob("installs/*"))

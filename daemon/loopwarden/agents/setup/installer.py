@@ -73,18 +73,38 @@ class Plan:
                     Path(folder).rmdir()
 
     def _write_all(self, files: dict[Path, str | None]) -> None:
-        undo = Draft()
-        for path, text in files.items():
-            try:
-                if undo.read(path) != self.before.get(path, undo.read(path)):
+        missing = {folder for path in files for folder in path.parents if not folder.exists()}
+        begun: dict[Path, str | None] = {}
+        try:
+            for path, text in files.items():
+                old = Draft().read(path)
+                if old != self.before.get(path, old):
                     raise OSError(0, "another program has just changed it")
+                begun[path] = old
                 _write(path, text, private=path == self._receipt_file)
-            except OSError as error:
-                for written, old in list(undo.found.items())[:-1]:
-                    _write(written, old)
-                raise BadSettings(
-                    f"{path}: cannot write it: {error.strerror}. Nothing was changed."
-                ) from None
+        except BaseException as error:
+            left = _put_back(begun, missing)
+            outcome = f"These could not be put back: {', '.join(left)}." if left else "Nothing was changed."
+            if isinstance(error, OSError):
+                raise BadSettings(f"{path}: cannot write it: {error.strerror}. {outcome}") from None
+            if left:
+                raise BadSettings(f"{path}: it was cut short. {outcome}") from error
+            raise
+
+
+def _put_back(files: dict[Path, str | None], made_folders: set[Path]) -> list[str]:
+    """Gives the files that stay changed."""
+    left = []
+    for path, old in reversed(files.items()):
+        try:
+            if Draft().read(path) != old:
+                _write(path, old)
+        except (OSError, BadSettings, KeyboardInterrupt):
+            left.append(str(path))
+    for folder in sorted(made_folders, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+    return left
 
 
 def plan_install(client: AgentClient, project: Path | None = None, trust: bool = False) -> Plan:
