@@ -30,8 +30,9 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
     yield from forge_links(settings)
     may_start = not locations.shutdown_marker(settings.state_dir).exists()
     client = Client(autostart=may_start, timeout=300)
+    impatient = Client(autostart=may_start, timeout=_HUNG_SECONDS)
     try:
-        daemon = Client(autostart=may_start, timeout=_HUNG_SECONDS).get("/v1/daemon")
+        daemon = impatient.get("/v1/daemon")
     except LoopwardenError as error:
         yield Link("daemon", "broken", str(error), _HUNG if has_a_daemon(settings.state_dir) else _ABSENT)
         yield from hook_links(None)
@@ -43,7 +44,7 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
     usable = of_the_store[0].state == "ok"
     if usable:
         yield from _sink_links(client, settings, send_test)
-    yield from hook_links(client if usable else None)
+    yield from hook_links(impatient if usable else None)
 
 
 def _daemon_links(daemon: Json) -> Iterator[Link]:

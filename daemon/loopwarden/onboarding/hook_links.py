@@ -12,11 +12,13 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.setup.hooks import Shim
 from loopwarden.agents.setup.installer import Installation, inspect
 from loopwarden.client import Client
+from loopwarden.errors import Unreachable
 from loopwarden.onboarding.link import Link
 from loopwarden.workspace.places import Places
 
 _CLOCK_SKEW_SECONDS = 60
 _TRIES = 3
+_PROBE_SECONDS = 10.0
 
 
 def hook_links(daemon: Client | None) -> Iterator[Link]:
@@ -57,15 +59,25 @@ def _fault(found: Installation, install: str) -> Link | None:
 def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Link:
     if daemon is None:
         return Link(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
-    if not any(_reaches(client, daemon) for _ in range(_TRIES)):
+    if trouble := _probe(client, daemon):
         command = shlex.join(Shim.here(client.name, "user").command())
         mend = f"Run this by hand to see why: echo '{{}}' | {command}"
-        return Link(client.name, "broken", "a test call of its hook did not reach the daemon", mend)
+        return Link(client.name, "broken", f"a test call of its hook {trouble}", mend)
     if last_heard is None:
         mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
         return Link(client.name, "warn", "its hook reaches the daemon; the client was never heard from", mend)
     moment = datetime.fromisoformat(last_heard).astimezone()
     return Link(client.name, "ok", f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+
+
+def _probe(client: AgentClient, daemon: Client) -> str | None:
+    """What went wrong. A call that hangs is not tried again."""
+    try:
+        return None if any(_reaches(client, daemon) for _ in range(_TRIES)) else "did not reach the daemon"
+    except subprocess.TimeoutExpired:
+        return f"did not end within {_PROBE_SECONDS:g} s"
+    except (Unreachable, OSError) as error:
+        return f"failed: {error}"
 
 
 def _reaches(client: AgentClient, daemon: Client) -> bool:
@@ -77,5 +89,6 @@ def _reaches(client: AgentClient, daemon: Client) -> bool:
         return sum(outcome["loop"] is None and client.title in outcome["reason"] for outcome in recent)
 
     before = outcomes()
-    subprocess.run(Shim.here(client.name, "user").command(), input=b"{}", capture_output=True, check=False)
+    command, quiet = Shim.here(client.name, "user").command(), subprocess.DEVNULL
+    subprocess.run(command, input=b"{}", stdout=quiet, stderr=quiet, timeout=_PROBE_SECONDS, check=False)
     return outcomes() > before
