@@ -11,6 +11,7 @@ import msgspec
 from yarl import URL
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
+from loopwarden.forges.proxies import BadProxy, proxy_for
 
 T = TypeVar("T")
 Query = Mapping[str, str | int]
@@ -142,11 +143,13 @@ class Transport:
                 if self._authorization and self._is_home(url):
                     sent["Authorization"] = self._authorization
                 async with self._session.request(
-                    method, url, headers=sent, data=content, allow_redirects=False
+                    method, url, headers=sent, data=content, allow_redirects=False, proxy=proxy_for(url)
                 ) as response:
                     if response.status not in (301, 302, 303, 307, 308):
                         return await self._read(response, tail)
                     url = self._redirected(url, response.headers.get("Location", ""), abroad)
+        except BadProxy as error:
+            raise Busy(f"{url.host} cannot be reached: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             # The error's own text can hold a signed address.
             cause = "did not answer in time" if isinstance(error, TimeoutError) else "cannot be reached"

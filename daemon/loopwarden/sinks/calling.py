@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 import aiohttp
 from pydantic import SecretStr
+from yarl import URL
 
+from loopwarden.forges.proxies import BadProxy, proxy_for
 from loopwarden.sinks.protocol import NotDelivered
 
 _UNAVAILABLE = {429, 502, 503, 504}
 _REFUSED_FOR_GOOD = {400, 410, 413, 415, 422}
-_LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 
 class Address:
@@ -29,18 +30,18 @@ class Address:
             headers={"User-Agent": "loopwarden"},
             timeout=aiohttp.ClientTimeout(),
             cookie_jar=aiohttp.DummyCookieJar(),
-            trust_env=self._host not in _LOOPBACK,
         )
         try:
+            proxy = proxy_for(URL(self._url))
             # A redirect would turn the POST into a GET that seems to succeed.
             async with self._session.request(
-                method, self._url, data=body, headers=headers, allow_redirects=False
+                method, self._url, data=body, headers=headers, allow_redirects=False, proxy=proxy
             ) as response:
                 status, asked = (
                     response.status,
                     seconds_asked(response.headers.get("Retry-After"), time.time()),
                 )
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, OSError, ValueError, BadProxy) as error:
             raise NotDelivered(f"cannot reach {self._host}: {_cause(error)}", retry_after=0) from None
         if not 200 <= status < 300:
             hint = ", a redirect; set the address that it leads to" if 300 <= status < 400 else ""
@@ -67,6 +68,12 @@ def seconds_asked(retry_after: str | None, now: float) -> float | None:
 
 def _cause(error: Exception) -> str:
     """aiohttp's own messages can quote the address."""
+    if isinstance(error, BadProxy):
+        return str(error)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return "the proxy cannot be reached"
     if isinstance(error, ssl.SSLError):
         return "its TLS certificate or handshake is not valid"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
