@@ -78,3 +78,21 @@ def test_track_imports_nothing_heavy():
     code = "import sys, loopwarden.cli.main, loopwarden.cli.verdicts; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"aiohttp", "asyncio", "msgspec", "pydantic", "redis", "rich"} & set(modules.split())
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('url = "rediss://me:hunter2/x@localhost/0"', "Percent-encode"),
+        ('url = "rediss://me:hunter2@localhost?ssl_ca_cert=ca.pem"', "unknown"),
+        ('url = "rediss://me:hunter2@localhost?ssl_ca_certs=nowhere.pem"', "`ssl_ca_certs` names is missing"),
+        ('url_file = "redis://me:hunter2@localhost"', "a URL goes in `url`"),
+    ],
+)
+def test_a_redis_url_that_can_never_work_fails_the_check(cli, monkeypatch, tmp_path, line, words):
+    (file := tmp_path / "settings.toml").write_text(f"[redis]\n{line}")
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(file))
+    result = cli("config", "check")
+    assert result.code == 78
+    assert words in result.err
+    assert "hunter2" not in result.err

@@ -19,6 +19,8 @@ def check(as_json: bool) -> None:
     from loopwarden.settings import load_settings
 
     settings, file = load_settings(), locations.config_file()
+    if settings.redis.url:
+        settings.open_store()  # reads the URL, and connects to nothing
     summary = {
         "store": "redis" if settings.redis.url else "sqlite",
         "state_dir": str(settings.state_dir),

@@ -69,6 +69,8 @@ class Section(BaseModel):
 
 
 def _read_secret(key: str, file: str) -> str:
+    if "://" in file:  # not repeated, since it may hold a password
+        raise ValueError(f"`{key}` takes the name of a file; a URL goes in `{key.removesuffix('_file')}`")
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
     path = Path(credentials, file) if credentials and Path(credentials, file).exists() else _place(Path(file))
     try:

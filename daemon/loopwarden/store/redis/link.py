@@ -7,6 +7,7 @@ Nor does its pool lend them out: that costs nearly as much as a small command.
 
 import asyncio
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -119,6 +120,9 @@ def connect(url: str) -> Link:
         decode_responses=False,
         socket_timeout=None,
     )
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in options and not os.access(options[name], os.R_OK):
+            raise BadSettings(f"redis.url: the file that `{name}` names is missing, or may not be read")
     if "path" not in options:
         options.setdefault("socket_keepalive", True)
     try:
