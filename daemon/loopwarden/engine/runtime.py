@@ -41,6 +41,7 @@ class Runtime:
         """This daemon's name: the same after a restart, and different from every other's."""
         self.archive = Archive(engine.store)
         self.health: dict[str, Health] = {}
+        self._refused = False
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._parts: dict[type, Any] = {}
 
@@ -69,8 +70,22 @@ class Runtime:
         except LoopwardenError as error:
             self.report("store", False, str(error))
             return None
-        self.report("store", self.engine.trouble is None, str(self.engine.trouble or ""))
+        trouble = self.engine.trouble or await self._refusal()
+        self.report("store", trouble is None, str(trouble or ""))
         return identity
+
+    def doubt_store(self) -> None:
+        """A call failed. A store that is full still answers, so it now has to show that it takes a write."""
+        self._refused = True
+
+    async def _refusal(self) -> LoopwardenError | None:
+        if self._refused:
+            try:
+                await self.store.lease(f"probe:{self.site}", self.site, 1)
+            except LoopwardenError as error:
+                return error
+            self._refused = False
+        return None
 
     def spawn(self, name: str, run: Callable[[], Awaitable[None]], vital: bool = True) -> None:
         """Keep a task running until it returns: after a crash or a store outage it is started again."""
@@ -98,6 +113,7 @@ class Runtime:
                 return
             except StoreDown:
                 # The store has its own entry in the health, and it is the one to mend.
+                self.doubt_store()
                 pause = 0.5
             except Exception as error:
                 if not isinstance(error, LoopwardenError):

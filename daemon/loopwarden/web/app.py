@@ -7,13 +7,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
+from loopwarden.store.protocol import NewerFormat
 from loopwarden.web.access import RateLimit, TooFast, Unauthorized, authorize
 from loopwarden.web.context import HOST, Forbidden, Host, NotFound, answer, is_local
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
-_STATUSES = {Unauthorized: 401, Forbidden: 403, NotFound: 404, TooFast: 429, Unreachable: 503}
+_STATUSES = {
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    TooFast: 429,
+    Unreachable: 503,
+    NewerFormat: 503,
+}
 
 
 def make_app(host: Host, routes: tuple[str, ...]) -> web.Application:

@@ -12,7 +12,7 @@ from loopwarden.engine.streams import GROUP
 from loopwarden.forges.delivery import LARGE_BYTES, MAX_BYTES, Delivery
 from loopwarden.forges.envelope import is_genuine, sealed
 from loopwarden.settings.webhooks import WebhookSettings
-from loopwarden.store.protocol import WEBHOOKS, StoreDown
+from loopwarden.store.protocol import WEBHOOKS, NewerFormat, StoreDown
 from loopwarden.web.context import answer, runtime_of
 
 routes = web.RouteTableDef()
@@ -50,7 +50,8 @@ async def receive(request: web.Request) -> web.Response:
         if not await _has_room(runtime):
             return _refusal(503, "too many deliveries are waiting to be judged; send it again later")
         return answer({"accepted": await runtime.store.append(WEBHOOKS, fields)}, 202)
-    except StoreDown:
+    except (StoreDown, NewerFormat):
+        runtime.doubt_store()
         return _refusal(503, "the delivery cannot be stored now; send it again later")
 
 
