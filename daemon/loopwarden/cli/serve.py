@@ -1,5 +1,6 @@
 """The commands that run in the foreground until they are stopped."""
 
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 
     It prints notices as they come, and logs to standard error. SIGHUP reloads the settings.
     """
+    _survive_an_early_reload()
     import asyncio
     from contextlib import suppress
 
@@ -53,11 +55,17 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 @listen_option
 def relay(listen: str | None) -> None:
     """Run only the webhook receiver: HTTP in, Redis stream out."""
+    _survive_an_early_reload()
     import asyncio
 
     from loopwarden.service import daemon
 
     asyncio.run(daemon.relay(lambda: _load(listen)))
+
+
+def _survive_an_early_reload() -> None:
+    """Until the daemon listens for it, SIGHUP would end the process."""
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 def _load(listen: str | None, mode: str | None = None) -> "Settings":
