@@ -25,7 +25,7 @@ from tests.support.waiting import wait_for
 
 TAKEOVER_SECONDS = 15
 PULL_REQUEST = "forge.example/acme/shop#7"
-RIGHTS = "on >open-sesame ~loopwarden:* +@read +@write +@scripting +@connection -@dangerous"
+RIGHTS = "on >open-sesame ~loopwarden:* +@read +@write +@scripting +@connection -@dangerous +info"
 
 
 def unprivileged(daemon: Node, python: str) -> Node:
@@ -121,7 +121,7 @@ def main() -> int:
         )
         person, loner = (
             stack.enter_context(Node(folder / name, table))
-            for name, table in (("person", shared), ("loner", ""))
+            for name, table in (("person", shared + "guest = true"), ("loner", ""))
         )
         results = [
             reaches_the_agent(first, person),

@@ -37,7 +37,10 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
         yield from _durability(settings.redis.url.get_secret_value())
     system = locations.SYSTEM_CONFIG
     if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
-        yield _same_store(peer or str(system), daemon["store"]["id"])
+        yield (team := _same_store(peer or str(system), daemon["store"]["id"]))
+        if team.state == "ok" and settings.redis.url and not (settings.redis.guest or settings.webhooks):
+            detail = "this daemon also judges the team's events and trims its history, by your own settings"
+            yield Link("store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`.")
 
 
 def _durability(url: str) -> Iterator[Link]:
@@ -47,7 +50,9 @@ def _durability(url: str) -> Iterator[Link]:
         with redis.Redis.from_url(url, socket_timeout=_SECONDS, socket_connect_timeout=_SECONDS) as server:
             info = server.info()
     except redis.RedisError:
-        return  # an ACL user need not be allowed to ask
+        mend = "Let its user run INFO (`+info`), or look at `appendonly` and `maxmemory-policy` yourself."
+        yield Link("store", "warn", "Redis does not tell whether it keeps what it accepts", mend)
+        return
     if not info.get("aof_enabled"):
         mend = "Set `appendonly yes` and `appendfsync always` in Redis."
         yield Link("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)

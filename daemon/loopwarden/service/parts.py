@@ -21,9 +21,13 @@ PARTS = (
     "driver.part",
 )
 RELAY_PARTS = ("service.store_watch",)
+# These work on the whole store, by the settings of whichever daemon runs them.
+_NOT_FOR_A_GUEST = ("engine.deadlines", "engine.retention", "sources.events")
 
 
 def start_parts(runtime: Runtime, parts: tuple[str, ...]) -> None:
     runtime.provide(Places())
+    redis = runtime.settings.redis
     for part in parts:
-        import_module(f"loopwarden.{part}").start(runtime)
+        if not (redis.url and redis.guest and part in _NOT_FOR_A_GUEST):
+            import_module(f"loopwarden.{part}").start(runtime)

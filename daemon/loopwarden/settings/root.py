@@ -26,6 +26,8 @@ class RedisSettings(Section):
     """`redis://`, `rediss://` or `unix://`. Leave it out for the embedded SQLite store."""
     prefix: str = Field("loopwarden", pattern=r"^[\w.:{}-]+$")
     """What every key and stream starts with."""
+    guest: bool = False
+    """For a person's daemon on a team's Redis: leave the event stream, deadlines and trimming to the team."""
 
     @field_validator("url")
     @classmethod

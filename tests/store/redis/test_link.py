@@ -14,7 +14,7 @@ from tests.store.contents import assert_filled, contents, fill
 from tests.support.redis_server import RedisServer, free_port, require_redis
 from tests.support.waiting import eventually
 
-LEAST_RIGHTS = "~loopwarden:* +@read +@write +@scripting +@connection -@dangerous"
+LEAST_RIGHTS = "~loopwarden:* +@read +@write +@scripting +@connection -@dangerous +info"
 
 
 def user_url(server, rights=LEAST_RIGHTS):
