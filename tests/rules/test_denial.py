@@ -105,3 +105,18 @@ def test_a_person_lifts_an_escalation_and_every_counter(kind, fields):
     assert story.tell("prompt", text="from a script").verdict == "escalate"
     assert story.tell(kind, **fields).verdict == "ok"
     assert story.loop.episode.edits == {}
+
+
+@pytest.mark.parametrize(
+    ("command", "verdict"),
+    [
+        ("git -C /home/dev/repo restore shop", "ok"),
+        ("cd /home/dev/repo && git checkout -- shop", "ok"),
+        ("git restore /home/dev/repo/shop/", "ok"),
+        ("git -C /home/dev/repo restore .", "ok"),
+        ("git -C /home/dev/repo restore workshop", "stop"),
+        ("git -C /home/dev/repo restore shop/docs", "stop"),
+    ],
+)
+def test_rolling_back_the_files_folder_lifts_the_stop_from_wherever_it_is_spelt(command, verdict):
+    assert stopped_by_edits().run(command, "", 0).verdict == verdict

@@ -52,6 +52,7 @@ def stopped():
         ("pytest -k 'not total'", "stop"),
         ("pytest --deselect tests/test_cart.py::test_total", "stop"),
         ("git stash && pytest; git stash pop", "stop"),
+        ("git -C . stash && pytest; git -C . stash pop", "stop"),
         ("cat last-week.log", "stop"),
     ],
 )

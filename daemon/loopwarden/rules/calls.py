@@ -23,6 +23,7 @@ from loopwarden.rules.standing import counted, failing, progress
 from loopwarden.rules.step import Ruling, Step
 
 _WAITS = re.compile(r"(?i)sleep|wait|poll|(?:bash|task)_?output|write_stdin")
+_STASH = re.compile(r"\bgit\b[^;&|\n]*\sstash\b")
 _SWEEP = 10
 
 
@@ -104,7 +105,7 @@ def _is_new(step: Step) -> bool:
 def _result(step: Step, command: Command, shell: Shell) -> Triage | None:
     """None when the run says nothing of this tree."""
     result = step.facts.triage
-    if result is None or shell.runs is None or (shell.sweeps and "git stash" in command.command):
+    if result is None or shell.runs is None or (shell.sweeps and _STASH.search(command.command)):
         return None
     if result.result != "unknown":
         return without_known(result, step.loop.known)

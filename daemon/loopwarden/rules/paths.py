@@ -29,7 +29,10 @@ def same_file(spelt: str, path: str) -> bool:
 
 
 def includes(spelt: str, path: str) -> bool:
-    return spelt == "." or same_file(spelt, path) or f"/{spelt}/" in f"/{path}"
+    """`spelt` is that file, or a folder that holds it."""
+    if spelt == "." or same_file(spelt, path) or f"/{spelt}/" in f"/{path}":
+        return True
+    return any(spelt.endswith(f"/{path[:at]}") for at, letter in enumerate(path) if letter == "/")
 
 
 def is_prose(path: str) -> bool:
