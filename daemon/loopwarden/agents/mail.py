@@ -16,7 +16,7 @@ from loopwarden.engine.queues import acknowledge, work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
-from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
 
 UNATTENDED = "unattended"
@@ -26,7 +26,6 @@ _PREFIX = "agent-mail:"
 _TIMER = "agent-mail"
 _SCHEDULES = "schedules"
 """The address of every schedule's notices. Each letter names its folder."""
-_HINT = "seen-before"
 _WEEK = 7 * 86400.0
 _MOST_LETTERS = 100
 _FOR_THE_AGENT = (Kind.FAILURE, Kind.FEEDBACK, Kind.WARN, Kind.STOP)
@@ -43,7 +42,7 @@ class Letter(Struct, kw_only=True):
     @property
     def asks_for_work(self) -> bool:
         """Good news and a mere hint can wait, and an escalation has called a person already."""
-        return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != _HINT
+        return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != SEEN_BEFORE
 
     def is_for(self, session: Record) -> bool:
         if self.notice.id in session.told or (self.taken and session.started > self.posted):
@@ -118,9 +117,7 @@ class Mail:
         await acknowledge(self._store, [Receipt(NOTICES, _GROUP, entry.id) for entry in entries])
 
     async def _letter(self, entry: Entry) -> Letter | None:
-        try:
-            notice = notice_in(entry)
-        except (KeyError, ValueError):
+        if (notice := notice_in(entry)) is None:
             return None
         address, folder = _address_of(notice), None
         if notice.loop.startswith(SCHEDULE_PREFIX):

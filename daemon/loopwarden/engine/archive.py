@@ -1,6 +1,6 @@
 """Reads what the engine has stored: loops, their histories, outcomes and notices."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 import msgspec
 
@@ -19,8 +19,12 @@ _NOTICE = msgspec.json.Decoder(Notice)
 _ESCALATE = msgspec.json.encode(Verdict.ESCALATE)
 
 
-def notice_in(entry: Entry) -> Notice:
-    return _NOTICE.decode(entry.fields["notice"])
+def notice_in(entry: Entry) -> Notice | None:
+    """None for what some other program wrote to the stream."""
+    try:
+        return _NOTICE.decode(entry.fields["notice"])
+    except (KeyError, ValueError):
+        return None
 
 
 def _fits(name: str, key: str) -> bool:
@@ -36,13 +40,17 @@ class Archive:
         self._store = store
 
     async def loop(self, name: str) -> Loop | None:
-        document = (await self._store.load([LOOP_PREFIX + name])).documents.get(LOOP_PREFIX + name)
-        return _LOOP.decode(document.body) if document else None
+        return next(iter(await self.loops_named([name])), None)
 
     async def loops(self, within: str = "") -> AsyncIterator[Loop]:
         """Every loop whose name starts with ``within``."""
         async for _, document in self._store.scan(LOOP_PREFIX + within):
             yield _LOOP.decode(document.body)
+
+    async def loops_named(self, names: Iterable[str]) -> list[Loop]:
+        """Those that exist, in one call to the store."""
+        found = await self._store.load([LOOP_PREFIX + name for name in names])
+        return [_LOOP.decode(document.body) for document in found.documents.values()]
 
     async def escalated(self) -> AsyncIterator[Loop]:
         """Few are, and a search for the word is far cheaper than decoding a loop."""
@@ -79,13 +87,10 @@ class Archive:
         return latest[0].id if latest else BEGINNING
 
     async def notices_after(self, after: str, follow: bool = False) -> AsyncIterator[tuple[str, Notice]]:
-        """Each with its entry's id. What some other program wrote to the stream is passed over."""
+        """Each with its entry's id."""
         async for entry in self.entries(NOTICES, after, follow):
-            try:
-                notice = notice_in(entry)
-            except (KeyError, ValueError):
-                continue
-            yield entry.id, notice
+            if notice := notice_in(entry):
+                yield entry.id, notice
 
     async def notices(self, loop: str | None = None) -> list[Notice]:
         return [notice async for _, notice in self.notices_after(BEGINNING) if loop in (None, notice.loop)]

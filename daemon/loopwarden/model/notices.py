@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from loopwarden.model.names import short
 
+SEEN_BEFORE = "seen-before"
+"""The rule of a notice that offers an earlier solution."""
+
 
 class Kind(StrEnum):
     WARN = "warn"

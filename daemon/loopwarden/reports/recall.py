@@ -10,14 +10,12 @@ import msgspec
 from loopwarden.engine.archive import notice_in
 from loopwarden.engine.queues import acknowledge, work
 from loopwarden.engine.runtime import Runtime
-from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.reports.package import Solution
 from loopwarden.reports.solutions import SAME_FAILURE, Solutions, precedents
 from loopwarden.reports.stretches import stretches_of
 from loopwarden.reports.wording import origin_of, solution_lines
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
-
-RULE = "seen-before"
 
 _GROUP = "solutions"
 _TROUBLES = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
@@ -27,9 +25,8 @@ async def offer_solutions(runtime: Runtime) -> None:
     async def handle(entries: Sequence[Entry]) -> None:
         troubles = {}
         for entry in entries:
-            with suppress(KeyError, ValueError):
-                if (notice := notice_in(entry)).kind in _TROUBLES:
-                    troubles[notice.loop] = entry.arrived
+            if (notice := notice_in(entry)) and notice.kind in _TROUBLES:
+                troubles[notice.loop] = entry.arrived
         solutions = await Solutions(runtime).all() if troubles else []
         for name, arrived in troubles.items():
             if earlier := [each for each in solutions if each.time.timestamp() <= arrived]:
@@ -65,13 +62,13 @@ async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None
         return
     solution = found[0].solution
     # A trimmed history moves the stretch's start, so the day stands for it.
-    occasion = f"{RULE}\n{name}\n{solution.id}\n{began:%F}"
+    occasion = f"{SEEN_BEFORE}\n{name}\n{solution.id}\n{began:%F}"
     notice = Notice(
         id=sha256(occasion.encode(errors="replace")).hexdigest()[:16],
         time=datetime.now(UTC),
         loop=name,
         kind=Kind.FEEDBACK,
-        rule=RULE,
+        rule=SEEN_BEFORE,
         summary=f"this failure was solved before ({origin_of(solution)})",
         evidence=[solution_lines(solution)],
         next="See whether the same cause is back before you try anything else.",

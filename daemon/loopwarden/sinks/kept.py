@@ -5,6 +5,7 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
+from loopwarden.engine.archive import notice_in
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.model.notices import Notice
@@ -14,7 +15,6 @@ from loopwarden.sinks.wording import id_of
 from loopwarden.store.protocol import NOTICES, Entry, Write
 
 _PREFIX = "undelivered"
-_NOTICE = msgspec.json.Decoder(Notice)
 _OUTCOME = msgspec.json.Decoder(Outcome)
 
 
@@ -43,9 +43,9 @@ class Kept(Struct, kw_only=True):
 
 def message_in(stream: str, entry: Entry) -> Message | None:
     """None for an entry that was deleted, or that some other program wrote."""
+    if stream == NOTICES:
+        return notice_in(entry)
     try:
-        if stream == NOTICES:
-            return _NOTICE.decode(entry.fields["notice"])
         return _OUTCOME.decode(entry.fields["outcome"])
     except (KeyError, ValueError, msgspec.MsgspecError):
         return None

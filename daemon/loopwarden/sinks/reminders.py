@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
+from loopwarden.engine.archive import notice_in
 from loopwarden.engine.queues import work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.sinks.kept import message_in
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
 
 REMINDERS = "reminders"
@@ -34,8 +34,8 @@ async def note_escalations(runtime: Runtime) -> None:
     async def note(entries: Sequence[Entry]) -> None:
         commit = Commit(receipts=[Receipt(NOTICES, REMINDERS, entry.id) for entry in entries])
         for entry in entries if settings.reminders else ():
-            notice = message_in(NOTICES, entry)
-            if isinstance(notice, Notice) and notice.kind is Kind.ESCALATE and notice.repeats is None:
+            notice = notice_in(entry)
+            if notice and notice.kind is Kind.ESCALATE and notice.repeats is None:
                 _plan(runtime, commit, _Reminder(notice, entry.arrived + settings.remind_after))
         # Another daemon took some of them over. The rest come round again.
         with suppress(Conflict):

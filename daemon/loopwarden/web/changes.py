@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 import msgspec
 
+from loopwarden.engine.archive import Archive
 from loopwarden.model.loop import Loop
 from loopwarden.model.status import LoopStatus, describe
-from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store
 from loopwarden.web.context import Host
 from loopwarden.web.published import published
@@ -19,9 +19,6 @@ _QUIET_SECONDS = 5.0
 _GATHER_SECONDS = 0.5
 
 Message = tuple[str, object]
-
-
-_LOOP = msgspec.json.Decoder(Loop)
 
 
 async def changes(host: Host) -> AsyncGenerator[Message, None]:
@@ -45,7 +42,7 @@ async def changes(host: Host) -> AsyncGenerator[Message, None]:
         outcomes_read = outcomes[-1].id if outcomes else outcomes_read
         notices = await _read_on(store, NOTICES, notices_read, 0)
         # One event can change a second loop, such as a pull request's base; its notice names that one.
-        loops = _loaded(store, _names(OUTCOMES, outcomes) | _names(NOTICES, notices))
+        loops = _loaded(archive, list(_names(OUTCOMES, outcomes) | _names(NOTICES, notices)))
 
 
 async def _read_on(store: Store, stream: str, after: str, wait: float) -> list[Entry]:
@@ -62,11 +59,10 @@ def _names(stream: str, entries: list[Entry]) -> set[str]:
     return {each.loop for each in published(stream, entries) if each.loop}
 
 
-async def _loaded(store: Store, names: set[str]) -> AsyncIterator[Loop]:
-    keys = [LOOP_PREFIX + name for name in names]
-    for start in range(0, len(keys), _LOOPS_A_MESSAGE):
-        for document in (await store.load(keys[start : start + _LOOPS_A_MESSAGE])).documents.values():
-            yield _LOOP.decode(document.body)
+async def _loaded(archive: Archive, names: list[str]) -> AsyncIterator[Loop]:
+    for start in range(0, len(names), _LOOPS_A_MESSAGE):
+        for loop in await archive.loops_named(names[start : start + _LOOPS_A_MESSAGE]):
+            yield loop
 
 
 async def _described(loops: AsyncIterator[Loop]) -> AsyncIterator[list[LoopStatus]]:
