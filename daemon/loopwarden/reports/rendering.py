@@ -35,7 +35,13 @@ _GAP = re.compile(r"^(`{3,})\w*\n.*?^\1$|\n{3,}", re.MULTILINE | re.DOTALL)
 
 
 def as_markdown(package: Package) -> str:
-    return _render("package.md.jinja", package, prompt=as_prompt(package))
+    return markdown_and_prompt(package)[0]
+
+
+def markdown_and_prompt(package: Package) -> tuple[str, str]:
+    """The Markdown holds the prompt, so both cost no more than it does."""
+    prompt = as_prompt(package)
+    return _render("package.md.jinja", package, prompt=prompt), prompt
 
 
 def as_prompt(package: Package) -> str:

@@ -30,10 +30,8 @@ async def report(request: web.Request) -> web.Response:
     runtime, loop = runtime_of(request), await loop_of(request)
     await close_if_settled(runtime, loop.name)
     package = await package_of(runtime, loop, local=is_local(request))
-    markdown = await asyncio.to_thread(rendering.as_markdown, package)
-    return answer(
-        {"loop": loop.name, "markdown": markdown, "prompt": rendering.as_prompt(package), "package": package}
-    )
+    markdown, prompt = await asyncio.to_thread(rendering.markdown_and_prompt, package)
+    return answer({"loop": loop.name, "markdown": markdown, "prompt": prompt, "package": package})
 
 
 @routes.get("/v1/history")
