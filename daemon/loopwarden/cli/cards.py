@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer, print_json
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
 from loopwarden.locations import shipped, state_dir
@@ -107,13 +107,12 @@ def approve(name: str, as_json: bool) -> None:
         arm(file.path, file.card.trigger, approved.folder(file.path))
     if client.running():
         client.post("/v1/cards/refresh")
-    if as_json:
-        print_json(
-            {"name": file.card.name, "path": str(file.path), "digest": file.digest, "warnings": warnings}
-        )
-    else:
-        then = f"Start it with: loopwarden run {shlex.quote(name)}" if manual else "The daemon fires it."
-        click.echo(printable(f"{card_report(file, warnings)}\n\nApproved, until the file changes. {then}"))
+    then = f"Start it with: loopwarden run {shlex.quote(name)}" if manual else "The daemon fires it."
+    print_answer(
+        as_json,
+        {"name": file.card.name, "path": str(file.path), "digest": file.digest, "warnings": warnings},
+        f"{card_report(file, warnings)}\n\nApproved, until the file changes. {then}",
+    )
 
 
 @card.command(epilog=example("loopwarden card revoke nightly-ci-triage"))
@@ -140,16 +139,14 @@ def list_(as_json: bool) -> None:
     from loopwarden.driver.records import plain
 
     cards = statuses(approvals(), Path.cwd())
-    if as_json:
-        print_json({"cards": plain(cards)})
-        return
     blocks = []
     for each in cards:
         facts = ", ".join(filter(None, [each.archetype, each.trigger, each.approval, each.status]))
         blocks.append(
             "\n  ".join([f"{each.name}  ({facts})", str(each.path), *each.summary.splitlines()[:4]])
         )
-    click.echo(printable("\n".join(blocks)) or "There is no card; `loopwarden card new NAME` writes one.")
+    text = "\n".join(blocks) or "There is no card; `loopwarden card new NAME` writes one."
+    print_answer(as_json, {"cards": plain(cards)}, text)
 
 
 @card.command(epilog=example("loopwarden card prompt loops/green.toml | my-harness"))

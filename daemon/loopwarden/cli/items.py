@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from loopwarden.cli.cards import approvals, card_argument
-from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
 
@@ -39,14 +39,13 @@ def list_(name: str, status: str | None, as_json: bool) -> None:
     state = load_state(file.state_file, file.card.name)
     state.enlist(list(file.card.state.items), "the card")
     shown = [item for item in state.items if status in (None, item.status)]
-    if as_json:
-        print_json(
-            {"items": plain(shown), "findings": plain(state.findings), "state_file": str(file.state_file)}
-        )
-        return
     lines = [f"{item.status:12} {item.id}\n{'':12} {''.join(item.notes[-1:])}" for item in shown]
     lines += [f"{'found' if each.confirmed else 'refuted':12} {each.text}" for each in state.findings]
-    click.echo(printable("\n".join([*lines, f"{state.tally()}; the state is in {file.state_file}"])))
+    print_answer(
+        as_json,
+        {"items": plain(shown), "findings": plain(state.findings), "state_file": str(file.state_file)},
+        "\n".join([*lines, f"{state.tally()}; the state is in {file.state_file}"]),
+    )
 
 
 @items.command(epilog=example("git ls-files 'src/*.py' | loopwarden items add type-and-document -"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
+from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json
 from loopwarden.cli.timeline import timeline
 from loopwarden.client import Client, about
 from loopwarden.errors import BadInput
@@ -73,8 +73,6 @@ def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: 
     """
     account = {name: _valid(text) for name, text in texts.items()}
     solved = Client().post("/v1/solve", account | {"follow_ups": [*map(_valid, follow_up)]}, **_meant(loop))
-    if as_json:
-        return print_json(solved)
     lines = [f"Recorded for {short(solved['loop'])}."]
     if not solved["solution"]["confirmed"]:
         lines.append("No passing check confirms it yet, and it will be offered as unconfirmed.")
@@ -83,7 +81,7 @@ def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: 
             f"The verdict stays `{solved['verdict']}` until the check passes, or `loopwarden {way}`."
         )
     lines += [f"In the inbox as {item['id']}: {item['summary']}" for item in solved["follow_ups"]]
-    return click.echo(printable("\n".join(lines)))
+    print_answer(as_json, solved, "\n".join(lines))
 
 
 def _meant(loop: str | None) -> dict[str, str]:
