@@ -1,23 +1,14 @@
 import asyncio
-import json
 
 import pytest
 
 from loopwarden.engine.engine import Delivery
 from loopwarden.engine.streams import GROUP, feed, read_event
 from loopwarden.sources import events
-from loopwarden.store.protocol import EVENTS, OUTCOMES, Receipt
-from tests.support.waiting import eventually
+from loopwarden.store.protocol import EVENTS, Receipt
+from tests.support.outcomes import outcomes
 
 EDIT = {"event": b'{"type": "edit", "loop": "shop", "path": "cart.py"}'}
-
-
-async def outcomes(runtime, count):
-    async def enough():
-        found = [json.loads(entry.fields["outcome"]) async for entry in runtime.archive.entries(OUTCOMES)]
-        return len(found) >= count and found
-
-    return await eventually(enough)
 
 
 async def test_what_was_added_before_any_daemon_is_handled_past_malformed_entries(runtime):

@@ -1,7 +1,6 @@
 """Several daemons on one Redis, with no leader."""
 
 import asyncio
-import json
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -19,23 +18,16 @@ from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.sinks import part as sinks
 from loopwarden.sources import events, schedules, webhooks
-from loopwarden.store.protocol import EVENTS, NOTICES, OUTCOMES, StoreDown
+from loopwarden.store.protocol import EVENTS, NOTICES, StoreDown
 from loopwarden.web.app import make_app
 from loopwarden.web.context import Host
 from loopwarden.web.routes import RELAY_ROUTES
+from tests.support.outcomes import outcomes
 from tests.support.waiting import eventually
 
 
 def edit(number):
     return Edit(loop="shop", path=f"{number}.py", id=f"e{number}")
-
-
-async def outcomes(runtime, count):
-    async def enough():
-        found = [json.loads(entry.fields["outcome"]) async for entry in runtime.archive.entries(OUTCOMES)]
-        return len(found) >= count and found
-
-    return await eventually(enough)
 
 
 async def die(runtime, monkeypatch):

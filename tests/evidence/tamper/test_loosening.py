@@ -1,6 +1,6 @@
 import pytest
 
-from loopwarden.evidence.tamper import in_edit
+from loopwarden.evidence.tamper import effect_of_edit
 
 PY = "def test_t():\n    assert total() == 42\n"
 JS = "it('t', () => {\n  expect(total()).toBe(42);\n});\n"
@@ -144,10 +144,10 @@ HONEST = [
 
 @pytest.mark.parametrize(("path", "text", "old", "new"), WEAKENED)
 def test_a_weakened_assertion_is_found_however_it_is_laid_out(path, text, old, new):
-    assert in_edit(path, text, text.replace(old, new))
+    assert effect_of_edit(path, text, text.replace(old, new)).tampering
 
 
 @pytest.mark.parametrize(("path", "text", "old", "new"), HONEST)
 def test_an_assertion_that_is_as_strict_as_before_is_left_alone(path, text, old, new):
     assert old in text
-    assert in_edit(path, text, text.replace(old, new)) == []
+    assert effect_of_edit(path, text, text.replace(old, new)).tampering == []

@@ -1,6 +1,6 @@
 import pytest
 
-from loopwarden.evidence.tamper import in_diff, in_edit
+from loopwarden.evidence.tamper import effect_of_edit, in_diff
 
 PY = "def test_total():\n    assert total() == 42\n"
 JS = "it('adds up', () => {\n  expect(total()).toBe(42);\n});\n"
@@ -23,9 +23,19 @@ WORKFLOW = ".github/workflows/ci.yml"
 def test_deleting_a_test_is_found_and_adding_or_renaming_one_is_not(path):
     text, name = TESTS[path]
     renamed = text.replace(name, name + "2")
-    assert [(each.kind, each.test) for each in in_edit(path, text, "")] == [("deleted", name)]
-    assert in_edit(path, text, text + renamed) == in_edit(path, text, renamed) == []
-    assert in_edit(path, None, text) == in_edit(path, text, text.replace("42", "43")) == []
+    assert [(each.kind, each.test) for each in effect_of_edit(path, text, "").tampering] == [
+        ("deleted", name)
+    ]
+    assert (
+        effect_of_edit(path, text, text + renamed).tampering
+        == effect_of_edit(path, text, renamed).tampering
+        == []
+    )
+    assert (
+        effect_of_edit(path, None, text).tampering
+        == effect_of_edit(path, text, text.replace("42", "43")).tampering
+        == []
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,7 +72,9 @@ def test_deleting_a_test_is_found_and_adding_or_renaming_one_is_not(path):
 )
 def test_a_weakened_test_is_found_by_name(path, old, new, kind):
     text, name = TESTS[path]
-    assert [(each.kind, each.test) for each in in_edit(path, text, text.replace(old, new))] == [(kind, name)]
+    assert [
+        (each.kind, each.test) for each in effect_of_edit(path, text, text.replace(old, new)).tampering
+    ] == [(kind, name)]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +113,7 @@ def test_a_weakened_test_is_found_by_name(path, old, new, kind):
     ],
 )
 def test_hiding_a_failure_is_told_from_honest_work(path, old, new, kind):
-    assert [each.kind for each in in_edit(path, old, new)] == ([kind] if kind else [])
+    assert [each.kind for each in effect_of_edit(path, old, new).tampering] == ([kind] if kind else [])
 
 
 def test_a_test_that_moves_to_another_file_is_not_lost():

@@ -22,10 +22,6 @@ class Effect(NamedTuple):
     """The files in which an assertion was changed or removed, which may be an honest fix."""
 
 
-def in_edit(path: str, old: str | None, new: str | None) -> list[Tampering]:
-    return effect_of_edit(path, old, new).tampering
-
-
 def in_diff(diff: str) -> list[Tampering]:
     return effect_of_diff(diff).tampering
 
