@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from msgspec import Struct
-from pathspec import GitIgnoreSpec
 
 from loopwarden.driver.agent import PROMPT_VARIABLE
 from loopwarden.driver.hooking import Launch, launch_of
@@ -15,6 +14,7 @@ from loopwarden.driver.plan import Plan
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.reports.quoting import listed
 from loopwarden.settings import Settings
+from loopwarden.workspace.globs import spec_of
 from loopwarden.workspace.plumbing import commit_of
 from loopwarden.workspace.worktrees import repository_at, uncommitted
 
@@ -83,7 +83,7 @@ def _check_patterns(plan: Plan) -> None:
     except re.error as error:
         raise UsageError(f"the score's pattern is not a regular expression: {error}") from None
     try:
-        GitIgnoreSpec.from_lines(plan.verification.forbidden)
+        spec_of(plan.verification.forbidden)
     except ValueError as error:
         raise UsageError(f"a forbidden path is not a pattern: {error}") from None
 

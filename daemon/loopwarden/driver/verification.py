@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from pathspec import GitIgnoreSpec
 
 from loopwarden.driver.expectations import rewritten
 from loopwarden.driver.judge import ask_judge
@@ -20,6 +19,7 @@ from loopwarden.model.triage import Failed, Pattern
 from loopwarden.reports.quoting import listed
 from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.rules.progress import without_known
+from loopwarden.workspace.globs import spec_of
 from loopwarden.workspace.snapshot_diffs import difference, in_full, patch, shortened
 
 CUT_SHORT = "check:cut-short"
@@ -103,7 +103,7 @@ class Verifier:
         ):
             message = f"the change has {size} lines, and at most {limits.max_diff_lines} are allowed"
             objections.append(Failed("verify:diff-size", message))
-        if touched := list(filter(GitIgnoreSpec.from_lines(limits.forbidden).match_file, changed.files)):
+        if touched := list(filter(spec_of(limits.forbidden).match_file, changed.files)):
             objections.append(Failed("verify:forbidden", f"forbidden paths were changed: {listed(touched)}"))
         return objections
 

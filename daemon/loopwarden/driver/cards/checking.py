@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
-from pathspec import GitIgnoreSpec
 
 from loopwarden.driver.cards.card import Card
 from loopwarden.driver.cards.plans import card_plan
@@ -18,6 +17,7 @@ from loopwarden.driver.cards.state import load_state
 from loopwarden.driver.entry import Survey, survey
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.settings import Settings
+from loopwarden.workspace.globs import spec_of
 
 _ASSIGNMENT = re.compile(r"\w+=")
 _PLAIN_WORD = re.compile(r"[\w./+-]+")
@@ -74,7 +74,7 @@ def _faults_in_files(file: CardFile) -> Iterator[str]:
     trials: dict[str, Callable[[], object]] = {
         "state.findings_of": lambda: findings_file(file),
         "state.file": lambda: load_state(file.state_file, file.card.name),
-        "trigger.paths": lambda: GitIgnoreSpec.from_lines(file.card.trigger.paths),
+        "trigger.paths": lambda: spec_of(file.card.trigger.paths),
     }
     for key, trial in trials.items():
         try:

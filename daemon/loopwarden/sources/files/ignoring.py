@@ -8,10 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
 from loopwarden.workspace import git
 from loopwarden.workspace.gitdir import GitDir
+from loopwarden.workspace.globs import spec_of
 
 CACHES = (
     "node_modules/",
@@ -140,7 +139,7 @@ def _pattern(line: str) -> Pattern | None:
     line = line if line.endswith("\\ ") else line.rstrip()
     glob = f"{line}/*" if line.endswith("/**") else line.removesuffix("/")
     try:
-        (parsed,) = GitIgnoreSpec.from_lines([glob]).patterns
+        (parsed,) = spec_of([glob]).patterns
     except (ValueError, re.error):
         return None
     if parsed.include is None or parsed.regex is None:
