@@ -39,6 +39,8 @@ class Edit(BaseEvent, kw_only=True):
     warn_edits: Positive | None = None
     """With ``stop_edits``: the caller's own limits, for this edit alone."""
     stop_edits: Positive | None = None
+    turn: Label = ""
+    """The model's turn that made the call. The calls of one turn are made before any answer is read."""
 
 
 class Command(BaseEvent, kw_only=True):
@@ -48,6 +50,11 @@ class Command(BaseEvent, kw_only=True):
     writes: list[Label] = []
     digests: dict[Label, Label] = {}
     """The content afterwards of those ``writes`` that are local files."""
+    turn: Label = ""
+    folder: Label = ""
+    """Where it ran, if not at the top of the worktree."""
+    background: bool = False
+    """It was only started. Its result, if it is ever seen, is another ``command`` event."""
 
 
 class Tool(BaseEvent, kw_only=True):
@@ -55,11 +62,13 @@ class Tool(BaseEvent, kw_only=True):
     input: Any = None
     output: Any = None
     ok: bool = True
+    turn: Label = ""
 
 
 class Intent(BaseEvent, kw_only=True):
     path: Name | None = None
     command: str | None = None
+    turn: Label = ""
 
     def __post_init__(self) -> None:
         if self.path is None and self.command is None:
@@ -199,6 +208,15 @@ class Resume(BaseEvent, kw_only=True):
     reason: str = ""
 
 
+class Approve(BaseEvent, kw_only=True):
+    gate: Gate
+    reason: str = ""
+
+
+class Wrong(BaseEvent, kw_only=True):
+    reason: str = ""
+
+
 class Known(BaseEvent, kw_only=True):
     failures: list[str] = []
     reason: str = ""
@@ -230,4 +248,6 @@ Event = (
     | Resume
     | Known
     | Tick
+    | Approve
+    | Wrong
 )

@@ -15,3 +15,5 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     next: str = ""
     denies: str | None = None
     """The one file that a stop denies, if it is limited to one."""
+    subject: str | None = None
+    """What it is about, where the rule can fire on several things: a file, a check, a call or a gate."""

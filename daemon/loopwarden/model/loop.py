@@ -51,3 +51,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     head: str | None = None
     url: str | None = None
     forge: ForgeState | None = None
+    receipt: str | None = None
+    """What a person should know of the checks, as of the last event. None when all is well."""
+    wrong: dict[str, int] = {}
+    """How often a person called each rule wrong."""

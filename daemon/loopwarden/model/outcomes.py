@@ -45,6 +45,8 @@ class Outcome(Struct, kw_only=True):
     notice: str | None = None
     type: str | None = None
     time: datetime
+    receipt: str | None = None
+    """For a ``claim``: how things stand, for the person, unless all is well or they were told already."""
 
 
 class Dismissal(Struct, kw_only=True):

@@ -31,6 +31,7 @@ class LoopStatus(Struct, kw_only=True):
     episode_started: datetime
     since: datetime
     updated: datetime
+    receipt: str | None = None
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -59,4 +60,5 @@ def describe(loop: Loop) -> LoopStatus:
         episode_started=moment(loop.episode.started),
         since=moment(loop.since),
         updated=moment(loop.updated),
+        receipt=loop.receipt,
     )
