@@ -24,6 +24,8 @@ class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defa
     actor: Label = ""
     source: Label = ""
     """What saw it: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
+    came_from: Label = ""
+    """The loop in which this session worked until now, if its worktree has just changed branch."""
 
     @property
     def type(self) -> str:
