@@ -61,6 +61,12 @@ class Limits(BaseModel):
     """Failures of the machinery in a row that bring an escalation."""
     still_red: PositiveInt = 3
     """Failures in a row of a schedule's check, or of a branch, that bring an escalation."""
+    flapping: Annotated[int, Field(ge=2)] = 3
+    """Times that a schedule's check begins to fail, with no steady result between, before it goes quiet."""
+    steady_runs: PositiveInt = 5
+    """Runs in a row with one result that make a schedule's check steady, once `steady_minutes` are over."""
+    steady_minutes: PositiveFloat = 60
+    """How long that result must have lasted."""
     denials: PositiveInt = 3
     """Denied calls under one stop that bring an escalation."""
     recoveries: Annotated[int, Field(ge=0)] = 2

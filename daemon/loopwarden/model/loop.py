@@ -23,6 +23,18 @@ class Contract(Struct, kw_only=True, omit_defaults=True):
     on_stall: OnStall = "stop"
 
 
+class Flapping(Struct, kw_only=True, omit_defaults=True):
+    """How a schedule's check has changed between passing and failing since its result was last steady."""
+
+    breakages: int = 0
+    """How often it began to fail."""
+    escalated: bool = False
+    changed: float = 0.0
+    """When the result last changed."""
+    runs: int = 0
+    """The runs in a row that have had the present result."""
+
+
 class Loop(Struct, kw_only=True, omit_defaults=True):
     """Times are seconds since the epoch."""
 
@@ -55,3 +67,4 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     """What a person should know of the checks, as of the last event. None when all is well."""
     wrong: dict[str, int] = {}
     """How often a person called each rule wrong."""
+    flapping: Flapping | None = None

@@ -1,13 +1,19 @@
-"""A schedule's check that keeps failing. No other rule applies to a schedule, and it denies nothing."""
+"""A schedule's check that keeps failing, or flaps. No other rule applies to it, and it denies nothing."""
+
+from msgspec.structs import replace
 
 from loopwarden.model.events import Check, Known, Resume, Tick
 from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Flapping
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.triage import Triage
 from loopwarden.rules import advice, recovery
 from loopwarden.rules.progress import headline, kept, without_known
 from loopwarden.rules.standing import begin_episode, clear, impose
 from loopwarden.rules.step import Ruling, Step
+
+FLAPPING = "flapping"
 
 
 def apply(step: Step) -> Ruling:
@@ -17,6 +23,7 @@ def apply(step: Step) -> Ruling:
     if isinstance(event, Tick):
         return Ruling(Status.COUNTED, "the schedule fired")
     if isinstance(event, Resume):
+        step.loop.flapping = None
         return recovery.on_resume(step, event)
     if isinstance(event, Known):
         return recovery.on_known(step, event)
@@ -24,25 +31,80 @@ def apply(step: Step) -> Ruling:
 
 
 def _on_check(step: Step, check: Check) -> Ruling:
-    loop, activity = step.loop, step.loop.activity
     if step.facts.triage is None:
         return Ruling(Status.IGNORED, f"{check.name} is {check.result}, which is no verdict")
-    result = without_known(step.facts.triage, loop.known)
-    if result.result == "pass":
-        loop.failure, activity.red_runs = None, 0
-        begin_episode(step)
-        clear(step, f"{check.name} passes again")
-        return Ruling(Status.COUNTED, f"{check.name} passes")
+    result = without_known(step.facts.triage, step.loop.known)
+    return _on_pass(step, check) if result.result == "pass" else _on_failure(step, check, result)
+
+
+def _on_pass(step: Step, check: Check) -> Ruling:
+    loop = step.loop
+    was_quiet = _is_quiet(step)
+    _track(step, changed=loop.failure is not None)
+    loop.failure, loop.activity.red_runs = None, 0
+    begin_episode(step)
+    clear(step, f"{check.name} passes again")
+    if _is_quiet(step):
+        loop.standing = Finding(summary=_flaps(check))
+    elif was_quiet:
+        loop.standing = Finding(
+            summary=f"{check.name} passes steadily again, and its next failure is announced"
+        )
+        step.notify(loop, Kind.RESOLVED, replace(loop.standing, rule=FLAPPING), check.url)
+    return Ruling(Status.COUNTED, f"{check.name} passes")
+
+
+def _on_failure(step: Step, check: Check, result: Triage) -> Ruling:
+    loop, activity, limits = step.loop, step.loop.activity, step.limits
     newly, loop.failure = loop.failure is None, kept(result)
     activity.red_runs += 1
     summary = f"{check.name} fails: {headline(result)}".removesuffix(": ")
     evidence = tuple(filter(None, [loop.failure.excerpt])) or advice.what_fails(loop)
     machinery = result.category == "infrastructure"
     remedy = "The machinery failed, not the code: run it again." if machinery else "Find and fix the cause."
-    if newly:
-        step.notify(loop, Kind.FAILURE, Finding(summary=summary, evidence=evidence, next=remedy), check.url)
-    if activity.red_runs >= step.limits.still_red:
+    if newly and not _is_quiet(step):
+        flapping = loop.flapping = loop.flapping or Flapping()
+        flapping.breakages += 1
+        finding = Finding(summary=summary, evidence=evidence, next=remedy)
+        if _is_quiet(step):
+            loop.standing = Finding(summary=_flaps(check))
+            finding = Finding(rule=FLAPPING, summary=_flaps(check), evidence=evidence, next=_silence(step))
+        step.notify(loop, Kind.FAILURE, finding, check.url)
+    _track(step, changed=newly)
+    # A check that flaps in long strokes would otherwise escalate and resolve at every one.
+    already_told = _is_quiet(step) and loop.flapping is not None and loop.flapping.escalated
+    if activity.red_runs >= limits.still_red and not already_told:
         summary = f"{check.name} failed {activity.red_runs} times in a row: {headline(result)}"
         remedy += " A pass, or `loopwarden resume`, lifts this."
         impose(step, Finding(Verdict.ESCALATE, "still-red", summary.removesuffix(": "), evidence, remedy))
+        if loop.flapping:
+            loop.flapping.escalated = True
     return Ruling(Status.COUNTED, summary)
+
+
+def _track(step: Step, *, changed: bool) -> None:
+    """Count this run, and forget the earlier changes once the result is steady."""
+    if (flapping := step.loop.flapping) is None:
+        return
+    if changed:
+        flapping.changed, flapping.runs = step.now, 0
+    flapping.runs += 1
+    minutes = (step.now - flapping.changed) / 60
+    if flapping.runs >= step.limits.steady_runs and minutes >= step.limits.steady_minutes:
+        step.loop.flapping = None
+
+
+def _is_quiet(step: Step) -> bool:
+    return step.loop.flapping is not None and step.loop.flapping.breakages >= step.limits.flapping
+
+
+def _flaps(check: Check) -> str:
+    return f"{check.name} is flapping between passing and failing, so its notices go quiet"
+
+
+def _silence(step: Step) -> str:
+    limits = step.limits
+    return (
+        f"Find what makes it flaky. You will hear when it has passed {limits.steady_runs} times in a row "
+        f"over at least {limits.steady_minutes:g} minutes, or if it stays red."
+    )
