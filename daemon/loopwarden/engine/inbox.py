@@ -2,18 +2,19 @@
 
 from datetime import UTC, datetime
 from hashlib import sha256
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from msgspec import Struct, field
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from loopwarden.engine.archive import Archive
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.shelf import Shelf
 from loopwarden.errors import BadInput
-from loopwarden.model.events import Event, Extend, Gate, Open, Resume
+from loopwarden.model.events import Approve, Event, Extend, Resume
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.rules import gate
 from loopwarden.store.protocol import Store
 
 ItemKind = Literal["escalation", "blocked", "gate", "pilot", "approval", "follow-up"]
@@ -56,9 +57,7 @@ def item_id(*occasion: object) -> str:
     return sha256(repr(occasion).encode()).hexdigest()[:10]
 
 
-def gate_in(summary: str) -> Gate | None:
-    """The gate that a finding of the ``gate`` rule names."""
-    return next((gate for gate in get_args(Gate) if f"`{gate}`" in summary), None)
+gate_in = gate.named_in
 
 
 class Inbox:
@@ -159,8 +158,8 @@ def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
         if answer.max is None:
             raise BadInput("`max` is missing: say how many iterations are allowed in all")
         return Extend(max=answer.max, reason=answer.reason, **person)
-    gate = gate_in(loop.standing.summary) if loop.standing.rule == "gate" else None
-    if answer.action == "approve" and gate and loop.contract:
-        # A contract is locked, so the gate comes with a new one.
-        return Open(**asdict(replace(loop.contract, allow=[*loop.contract.allow, gate])), **person)
+    if answer.action == "approve":
+        # The loop may have gone on to another escalation, which an approval does not lift.
+        awaited = gate.awaited(loop.standing)
+        return Approve(gate=awaited, reason=answer.reason, **person) if awaited else None
     return Resume(reason=answer.reason or f"{answer.action} in the inbox", **person)

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from loopwarden.model.facts import Selection
+from loopwarden.model.finding import Finding
 from loopwarden.model.triage import Stage
 
 
@@ -218,3 +219,5 @@ class Course(Struct, kw_only=True, omit_defaults=True):
     """The files whose assertions changed while the check failed."""
     idle: int = 0
     blocked: int = 0
+    before_gate: Finding | None = None
+    """The standing that a closed gate replaced. Approving the gate brings it back."""

@@ -1,11 +1,49 @@
 """Every number that the rules use: the ``[rules]`` table of the settings."""
 
+from difflib import get_close_matches
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from loopwarden.model.events import ContractKind
 from loopwarden.model.forge_limits import ForgeLimits
+
+CONTRACT_RULES = ("budget", "gate", "max-iterations")
+"""These hold a loop to the terms that a person gave it, so no setting turns them off."""
+OPTIONAL_RULES = (
+    "attempts",
+    "blast-radius",
+    "chatter",
+    "context",
+    "defiance",
+    "degradation",
+    "dialogue",
+    "edits",
+    "false-claim",
+    "infrastructure",
+    "nothing-new",
+    "oscillation",
+    "repeat",
+    "respawn",
+    "same-failure",
+    "still-red",
+    "stuck",
+    "tamper",
+    "time",
+    "waiting",
+)
+
+
+def _optional_rule(name: str) -> str:
+    if name in CONTRACT_RULES:
+        raise ValueError(f"`{name}` cannot be turned off: it holds a loop to its contract")
+    if name not in OPTIONAL_RULES:
+        (nearest,) = get_close_matches(name, OPTIONAL_RULES, n=1, cutoff=0)
+        raise ValueError(f"there is no rule {name!r}; did you mean `{nearest}`?")
+    return name
+
+
+RuleNames = tuple[Annotated[str, AfterValidator(_optional_rule)], ...]
 
 
 class Limits(BaseModel):
@@ -96,6 +134,8 @@ class Limits(BaseModel):
     max_retry: PositiveInt = 3
     """The same for a `retry` loop."""
     forge: ForgeLimits = ForgeLimits()
+    off: RuleNames = ()
+    """Rules that never warn, stop or escalate, by name."""
 
     def max_iterations(self, kind: ContractKind) -> int:
         most: int = getattr(self, f"max_{kind.replace('-', '_')}")

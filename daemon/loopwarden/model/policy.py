@@ -1,8 +1,12 @@
 """All that a decision depends on, besides the stored state and the event."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from loopwarden.model.limits import Limits
+
+LimitsByPath = Callable[[str | None], Limits]
+"""Gives the limits for a path from the top of a worktree, or with None for the worktree as a whole. Pure."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,3 +18,9 @@ class Policy:
     """The folder for reports; a replay has none."""
     site: str = ""
     """The deciding daemon, which gets the jobs that need its folders."""
+    overrides: Mapping[str, LimitsByPath] = field(default_factory=dict)
+    """By loop: the limits as its repository's ``.loopwarden.toml`` changes them."""
+
+    def limits_for(self, loop: str, path: str | None = None) -> Limits:
+        by_path = self.overrides.get(loop)
+        return by_path(path) if by_path else self.limits

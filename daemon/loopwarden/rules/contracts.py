@@ -2,10 +2,10 @@
 
 from loopwarden.evidence.text import clip
 from loopwarden.model.episode import Course
-from loopwarden.model.events import Extend, Open
+from loopwarden.model.events import Approve, Extend, Open
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.rules import terms
+from loopwarden.rules import gate, terms
 from loopwarden.rules.standing import begin_episode, clear, start_afresh
 from loopwarden.rules.step import Ruling, Step
 
@@ -46,4 +46,20 @@ def on_extend(step: Step, event: Extend) -> Ruling:
     if loop.standing.rule == "max-iterations":
         begin_episode(step)
         clear(step, summary)
+    return Ruling(Status.COUNTED, summary)
+
+
+def on_approve(step: Step, event: Approve) -> Ruling:
+    """Opens one gate. The budget, the iterations, tampering and an earlier stop or warning all stay."""
+    loop, contract, course = step.loop, step.loop.contract, step.loop.course
+    if contract is None or course is None or loop.standing.verdict is Verdict.DONE:
+        return Ruling(Status.REJECTED, "there is no open contract, so there is no gate to approve")
+    contract.allow = list(dict.fromkeys([*contract.allow, event.gate]))
+    summary = f"a person approved `{event.gate}`: {event.reason}".removesuffix(": ")
+    if gate.awaited(loop.standing) == event.gate:
+        earlier, course.before_gate = course.before_gate, None
+        if earlier and earlier.verdict is not Verdict.OK:
+            loop.standing = earlier
+        else:
+            clear(step, summary)
     return Ruling(Status.COUNTED, summary)

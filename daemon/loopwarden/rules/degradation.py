@@ -10,6 +10,8 @@ from loopwarden.rules.step import Step
 def judge(step: Step, red: RedCheck) -> Finding:
     summary = f"the result is worse than the best so far: {_told(red.last)}, after {_told(red.best)}"
     evidence = tuple(filter(None, advice.what_fails(step.loop))) or (_told(red.last),)
+    if step.loop.contract and step.loop.contract.on_stall == "rollback":
+        return Finding(Verdict.STOP, "degradation", summary, evidence, advice.at(Verdict.STOP))
     remedy = f"The best iteration is the one to keep. {advice.CALL_A_PERSON}"
     return Finding(Verdict.ESCALATE, "degradation", summary, evidence, remedy)
 

@@ -27,6 +27,8 @@ def _answer(step: Step, intent: Intent) -> Ruling:
             return Ruling(Status.COUNTED, "reading stays open")
         return Ruling(Status.COUNTED, f"the loop waits for a person: {standing.summary}", deny=True)
     if finding := gate.judge(step, shell):
+        assert step.loop.course is not None
+        step.loop.course.before_gate = standing
         impose(step, finding)
         return Ruling(Status.COUNTED, finding.summary, deny=True)
     if standing.verdict is Verdict.STOP and (what := _stopped(step, intent, shell)):

@@ -108,7 +108,7 @@ def _failed(step: Step, course: Course, run: results.Run, *, changed: bool, touc
         same_failure.judge_strictly(step, red, earlier, fingerprint),
         blast_radius.judge(step, course, touched) if touched is not None else None,
     )
-    if finding := next(filter(None, findings), None):
+    if finding := next((each for each in findings if each and not step.is_off(each)), None):
         impose(step, finding, blocker=name)
         if finding.rule == "max-iterations":  # it closes the loop, whatever stood before
             step.loop.standing = finding

@@ -38,6 +38,7 @@ _HANDLERS: dict[type, Callable[[Step, Any], Ruling]] = {
     events.Commit: checks.on_commit,
     events.Open: contracts.on_open,
     events.Extend: contracts.on_extend,
+    events.Approve: contracts.on_approve,
     events.Reset: recovery.on_reset,
     events.Resume: recovery.on_resume,
     events.Known: recovery.on_known,

@@ -71,7 +71,10 @@ def on_resume(step: Step, resume: Resume) -> Ruling:
         if loop.standing.rule == "budget":
             course.opened, course.tokens, course.cost = step.now, 0, 0.0
     summary = f"a person resumed the loop: {resume.reason}".removesuffix(": ")
+    # A person who resumes for another cause has not been shown the tampering, so has not accepted it.
+    unaccepted = [] if loop.standing.rule == "tamper" else loop.activity.weakenings
     start_afresh(step, summary)
+    loop.activity.weakenings = unaccepted
     return Ruling(Status.COUNTED, summary)
 
 
@@ -92,14 +95,17 @@ def on_known(step: Step, known: Known) -> Ruling:
     if loop.failure:
         loop.failure = without_known(loop.failure, ids) if left else None
     if was_failing and failing(loop) is None:
-        loop.activity.weakenings = []
+        # Tampering that already hid a failure is not excused: that failure is not among the known ones.
+        loop.activity.weakenings = [each for each in loop.activity.weakenings if each.spent]
         progress(step, "only known failures are left", lifts=loop.standing.verdict is Verdict.STOP)
     return Ruling(Status.COUNTED, f"known failures: {len(ids)}")
 
 
 def _recover(step: Step, how: str) -> str:
     loop = step.loop
-    loop.activity.stall.recoveries += loop.standing.verdict is Verdict.STOP
+    # Undoing a bad iteration is routine, and the contract's maximum bounds it.
+    routine = loop.standing.rule == "degradation"
+    loop.activity.stall.recoveries += loop.standing.verdict is Verdict.STOP and not routine
     if loop.course:
         del loop.course.failures[:-1]
         loop.course.radius = []

@@ -16,7 +16,7 @@ _POINTED = ("tamper", "false-claim", "dialogue")
 
 def impose(step: Step, finding: Finding | None, blocker: str | None = None) -> None:
     """A verdict only rises here. `blocker` is the check whose true pass will lift it."""
-    if finding is None:
+    if finding is None or step.is_off(finding):
         return
     loop, standing = step.loop, step.loop.standing
     if finding.verdict is Verdict.STOP and not standing.verdict.halts:
@@ -37,7 +37,7 @@ def impose(step: Step, finding: Finding | None, blocker: str | None = None) -> N
 def _unless_past_recovery(step: Step, stop: Finding) -> Finding:
     loop = step.loop
     recoveries = loop.activity.stall.recoveries
-    if recoveries >= step.limits.recoveries:
+    if recoveries >= step.limits.recoveries and stop.rule != "degradation":
         summary = f"{stop.summary}; {plural(recoveries, 'recovery', 'recoveries')} did not help"
     elif loop.contract and loop.contract.on_stall == "escalate":
         summary = stop.summary
@@ -95,7 +95,7 @@ def start_afresh(step: Step, why: str) -> None:
 
 def counted(step: Step, otherwise: str, *findings: Finding | None) -> Ruling:
     """Imposes the findings. The reason is the gravest one's summary."""
-    found = [finding for finding in findings if finding]
+    found = [finding for finding in findings if finding and not step.is_off(finding)]
     if not found:
         return Ruling(Status.COUNTED, otherwise)
     gravest = max(found, key=lambda finding: finding.verdict.severity)

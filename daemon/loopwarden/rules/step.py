@@ -4,6 +4,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from loopwarden.model.arrivals import Arrival
+from loopwarden.model.events import Command, Edit, Intent
 from loopwarden.model.finding import Finding
 from loopwarden.model.jobs import Job, WriteReport, report_queue
 from loopwarden.model.loop import Loop
@@ -45,7 +46,8 @@ class Step:
         self.now = arrival.time.timestamp()
         self.documents = documents
         self.policy = policy
-        self.limits = policy.limits
+        self.limits = policy.limits_for(arrival.event.loop, _path_of(arrival))
+        """For the event's loop, and for its file if it is about exactly one."""
         self.notices: list[Notice] = []
         self.jobs: list[Job] = []
         self.before: dict[str, tuple[Loop, Verdict]] = {}
@@ -58,6 +60,11 @@ class Step:
         if name not in self.before:
             self.before[name] = loop, loop.standing.verdict
         return loop
+
+    def is_off(self, finding: Finding) -> bool:
+        """Whether the finding's rule is turned off for this event, or for the finding's own file."""
+        own = self.policy.limits_for(self.event.loop, finding.denies or finding.subject)
+        return finding.rule in self.limits.off or finding.rule in own.off
 
     def notify(self, loop: Loop, kind: Kind, finding: Finding, url: str | None = None) -> Notice:
         """Publish a notice in the finding's words."""
@@ -97,3 +104,11 @@ class Step:
             if verdict.halts or loop.standing.rule == "context":
                 self.request_report(notice)
             loop.notice, loop.report = notice.id, notice.report
+
+
+def _path_of(arrival: Arrival) -> str | None:
+    event, shell = arrival.event, arrival.facts.shell
+    if isinstance(event, Edit | Intent) and event.path:
+        return event.path
+    written = (event.writes if isinstance(event, Command) else ()) or (shell.writes if shell else ())
+    return written[0] if len(written) == 1 else None

@@ -2,12 +2,12 @@
 
 from loopwarden.evidence.text import mark
 from loopwarden.model.bounded import remember
-from loopwarden.model.events import Event, Extend, Known, Reset, Resume
+from loopwarden.model.events import Approve, Event, Extend, Known, Reset, Resume, Wrong
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.step import Ruling
 
-A_PERSONS = (Resume, Extend, Known)
+A_PERSONS = (Resume, Extend, Known, Approve, Wrong)
 
 _MOST_REASONS = 64
 _KNOWN_BYTES = 8_000
