@@ -3,6 +3,7 @@
 COMMANDS: dict[str, dict[str, str]] = {
     "Start here": {
         "demo": "demo:demo",
+        "audit": "audit:audit",
         "init": "init:init",
         "serve": "serve:serve",
         "doctor": "doctor:doctor",
