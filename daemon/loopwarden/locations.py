@@ -41,8 +41,9 @@ def read_config(path: Path) -> dict[str, object]:
 
 def decode_text(content: bytes) -> str:
     """A text file as any editor saves it: with or without a byte order mark, with any line ends."""
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    from loopwarden.text import decode, unix_newlines
+
+    return unix_newlines(decode(content, "strict"))
 
 
 def default_state_dir() -> Path:

@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from loopwarden.locations import program
+from loopwarden.model.parsing import events_in, parse_event
 
 
 def edits(loop, count, path="café.py"):
@@ -25,6 +26,53 @@ def test_each_line_gets_its_outcome_however_the_file_was_saved(cli, project, com
     assert result.code == 0
     assert column(result, "status") == ["counted"] * 4 + ["rejected", "counted"]
     assert "café.py was edited 5 times" in column(result, "reason")[-1]
+
+
+EDIT = {"type": "edit", "loop": "shop", "path": "café.py"}
+LAYOUTS = {
+    "an array": json.dumps([EDIT] * 3),
+    "an indented array": json.dumps([EDIT] * 3, indent=2),
+    "as jq prints": f"{json.dumps(EDIT, indent=2)}\n" * 3,
+    "wrapped by hand": f"{json.dumps(EDIT)}\n".replace(", ", ",\n") * 3,
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_file_may_hold_whatever_the_route_takes(cli, tmp_path, layout, encoding):
+    content = LAYOUTS[layout].encode(encoding)
+    (tmp_path / "events").write_bytes(content)
+    assert column(cli("replay", "--json", tmp_path / "events"), "status") == ["counted"] * 3
+    assert [parse_event(text).path for text in events_in(content)] == ["café.py"] * 3
+
+
+def test_emit_sends_an_array_longer_than_one_request_and_rejects_only_its_bad_event(cli, project):
+    events = [{"type": "turn", "loop": "shop", "cost": float("nan")}, *[EDIT] * 600]
+    (project / "events").write_text(json.dumps(events, indent=1))
+    assert column(cli("emit", "--json", "events"), "status") == ["rejected"] + ["counted"] * 600
+
+
+@pytest.mark.parametrize("layout", ["an array", "an indented array"])
+def test_a_document_that_is_cut_short_is_refused_whole(cli, tmp_path, layout):
+    (tmp_path / "events").write_text(LAYOUTS[layout][:-12])
+    result = cli("replay", tmp_path / "events")
+    assert (result.code, result.out) == (65, "")
+    assert "not valid JSON" in result.err
+
+
+@pytest.mark.parametrize("first", ["{", '{"type": "edit",', "[1, 2]", "[INFO] starting"])
+def test_a_bad_first_line_costs_no_other_line(cli, tmp_path, first):
+    (tmp_path / "events").write_text("\n".join([first, *edits("shop", 2)]))
+    assert column(cli("replay", "--json", tmp_path / "events"), "status") == [
+        "rejected",
+        "counted",
+        "counted",
+    ]
+
+
+def test_files_that_were_joined_may_each_begin_with_a_byte_order_mark(cli, tmp_path):
+    (tmp_path / "events").write_bytes(f"{json.dumps(EDIT)}\r\n".encode("utf-8-sig") * 2)
+    assert column(cli("replay", "--json", tmp_path / "events"), "status") == ["counted"] * 2
 
 
 def test_a_replay_leaves_nothing_behind(cli, tmp_path, home):

@@ -21,6 +21,12 @@ def test_an_id_may_be_a_number():
     assert parse(id=7).id == "7"
 
 
+def test_a_whole_number_may_be_written_with_a_point():
+    assert parse(type="command", command="make", exit_code=1.0).exit_code == 1
+    assert parse(type="open", max=3.0).max == 3
+    assert "`exit_code`" in parse(type="command", command="make", exit_code=1.5).reason
+
+
 def test_failures_are_ids_or_ids_with_messages():
     check = parse(type="check", result="fail", failures=["a", {"id": "b", "message": "no"}])
     assert isinstance(check, Check)

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from loopwarden.text import decode
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -25,7 +27,7 @@ class Fields:
             pass
         # A JavaScript client that shortens an output can cut a character in half.
         try:
-            text = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False)
+            text = json.dumps(json.loads(decode(data)), ensure_ascii=False)
             return cls(json.loads(_SURROGATE.sub("\ufffd", text)))
         except (ValueError, RecursionError):
             return cls(None)
@@ -44,8 +46,9 @@ class Fields:
         return value if isinstance(value, str) else None
 
     def integer(self, key: str) -> int | None:
-        value = self.raw.get(key)
-        return value if type(value) is int and abs(value) < 2**48 else None
+        value: Any = self.raw.get(key)
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        return int(value) if is_number and abs(value) < 2**48 and value % 1 == 0 else None
 
     def count(self, key: str) -> int:
         return max(0, self.integer(key) or 0)

@@ -24,9 +24,9 @@ _LONG_FILE_BYTES = 2 * 2**20
 @click.argument("file", default="-")
 @json_option
 def emit(file: str, as_json: bool) -> None:
-    """Send events (JSON Lines) to the daemon, and print the outcome of each.
+    """Send events to the daemon, and print the outcome of each.
 
-    FILE is standard input if it is - or left out.
+    FILE holds JSON Lines, one event or an array of events. It is standard input if it is - or left out.
     """
     from loopwarden.cli.lines import batches
 
@@ -43,7 +43,7 @@ def emit(file: str, as_json: bool) -> None:
 def replay(file: str, as_json: bool) -> None:
     """Judge a file of events with no daemon and no side effect, to try settings.
 
-    FILE is JSON Lines, or - for standard input.
+    FILE holds what `emit` takes; - is standard input.
     """
     import msgspec
 

@@ -11,6 +11,7 @@ from loopwarden.cli.cards import approvals, card_argument
 from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
+from loopwarden.text import decode, unix_newlines
 
 if TYPE_CHECKING:
     from loopwarden.driver.cards.state import CardState, Item
@@ -54,7 +55,7 @@ def list_(name: str, status: str | None, as_json: bool) -> None:
 @json_option
 def add(name: str, new: tuple[str, ...], as_json: bool) -> None:
     """Add items; `-` reads one a line from standard input."""
-    lines = sys.stdin.buffer.read().decode("utf-8-sig", "replace").split("\n") if new == ("-",) else list(new)
+    lines = unix_newlines(decode(sys.stdin.buffer.read())).split("\n") if new == ("-",) else list(new)
     with _state_of(name) as state:
         added = [item.id for item in state.enlist(lines, "the command line")]
     print_answer(as_json, {"added": added}, f"{len(added)} added; {state.tally()}")

@@ -16,6 +16,7 @@ from loopwarden.cli.options import (
 )
 from loopwarden.client import Client, Json
 from loopwarden.errors import LoopwardenError, UsageError
+from loopwarden.text import decode
 
 if TYPE_CHECKING:
     from loopwarden.forges.addresses import Target
@@ -48,7 +49,7 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
     from loopwarden.settings.section import parse_duration
 
     settings = load_settings()
-    token = token_file.read_text(encoding="utf-8-sig", errors="replace").strip() if token_file else None
+    token = decode(token_file.read_bytes()).strip() if token_file else None
     target = target_at(url, settings.webhooks.values(), os.environ, token)
     try:
         # Without a token, GitHub allows 60 requests an hour.

@@ -1,6 +1,5 @@
 """Test reports that are documents and not lines of text: JUnit XML and SARIF."""
 
-import codecs
 import re
 
 from loopwarden.errors import BadInput
@@ -8,7 +7,8 @@ from loopwarden.evidence.noise import plain
 from loopwarden.evidence.parsers import junit, sarif
 from loopwarden.evidence.parsers.reading import Reading
 from loopwarden.evidence.secrets import mask_secrets
-from loopwarden.evidence.window import clip_lines, decoded
+from loopwarden.evidence.window import clip_lines
+from loopwarden.text import decode
 
 MAX_REPORT_BYTES = 64 * 2**20
 _XML = re.compile(r"<(?:\?xml|!--|!DOCTYPE (?!(?i:html))|testsuite)")
@@ -17,19 +17,22 @@ _SARIF = re.compile(r'\{\s*"(?:\$schema|version|runs)"')
 
 def read_document(output: str | bytes) -> tuple[str, Reading] | None:
     """The reading, and its failures set out as lines. Raises BadInput for a report that is refused."""
-    head = decoded(output[:1000]).lstrip("\ufeff \t\r\n")
+    head = decode(_as_bytes(output[:1000])).lstrip()
     is_xml = bool(_XML.match(head))
     if not is_xml and not _SARIF.match(head):
         return None
     if len(output) > MAX_REPORT_BYTES:
         raise BadInput(f"this report is larger than {MAX_REPORT_BYTES // 2**20} MB")
-    data = output.encode(errors="replace") if isinstance(output, str) else output
-    data = data.removeprefix(codecs.BOM_UTF8).lstrip()
-    reading = junit.read_report(data) if is_xml else sarif.read_report(data)
+    data = _as_bytes(output)
+    reading = junit.read_report(data) if is_xml else sarif.read_report(decode(data).encode())
     if reading is None:
         return None
     reading.tool = "junit" if is_xml else "sarif"
     return _as_lines(reading), reading
+
+
+def _as_bytes(output: str | bytes) -> bytes:
+    return output.encode(errors="replace") if isinstance(output, str) else output
 
 
 def _as_lines(reading: Reading) -> str:

@@ -2,6 +2,8 @@
 
 import re
 
+from loopwarden.text import decode
+
 MAX_BYTES = 6 * 2**20
 """An output up to this size is read whole."""
 MAX_LINE = 1000
@@ -10,14 +12,14 @@ _HEAD = 2**20
 _TAIL = 3 * 2**20
 _BLOCK = 2**15
 _TROUBLE = (
-    b"FAIL",
-    b"Traceback (",
-    b"panicked at",
-    b"not ok ",
-    b"error:",
-    b"error[",
-    b"error TS",
-    b"[ERROR]",
+    "FAIL",
+    "Traceback (",
+    "panicked at",
+    "not ok ",
+    "error:",
+    "error[",
+    "error TS",
+    "[ERROR]",
 )
 _LONG_LINE = re.compile(rf"\n([^\n]{{{MAX_LINE - 300}}})[^\n]{{301,}}")
 
@@ -27,8 +29,9 @@ def window(output: str | bytes) -> tuple[str, bool]:
 
     Of a larger output: the head, the tail, and as many passages between them that speak of a failure as fit.
     """
+    output = decoded(output)
     if len(output) <= MAX_BYTES:
-        return decoded(output), False
+        return output, False
     tail_start = len(output) - _TAIL
     room = (MAX_BYTES - _HEAD - _TAIL) // _BLOCK
     parts, kept_until = [output[:_HEAD]], _HEAD
@@ -40,7 +43,7 @@ def window(output: str | bytes) -> tuple[str, bool]:
             room -= 1 if start < kept_until else 2
             kept_until = end
     parts += (_gap(tail_start > kept_until), output[tail_start:])
-    return "".join(map(decoded, parts)), True
+    return "".join(parts), True
 
 
 def clip_lines(text: str) -> str:
@@ -52,15 +55,12 @@ def _gap(skipped: bool) -> str:
     return "\n…\n" if skipped else ""
 
 
-def _speaks_of_failure(block: str | bytes) -> bool:
-    data = block.encode(errors="replace") if isinstance(block, str) else block
-    return any(word in data for word in _TROUBLE)
+def _speaks_of_failure(block: str) -> bool:
+    return any(word in block for word in _TROUBLE)
 
 
 def decoded(output: str | bytes) -> str:
     if isinstance(output, bytes):
-        # Windows PowerShell redirects output as UTF-16.
-        wide = output.startswith((b"\xff\xfe", b"\xfe\xff")) and b"\0" in output[2:4]
-        return output.decode("utf-16" if wide else "utf-8", errors="replace")
+        return decode(output)
     # JSON can carry half of a surrogate pair, which nothing downstream could encode.
     return output if output.isascii() else output.encode(errors="replace").decode()

@@ -6,12 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
 
+from loopwarden.text import decode
+
 MOST_ARTIFACTS = 3
 
 _MOST_XML_BYTES = 8 * 1024 * 1024
 _MOST_FILES = 2000
 _REPORT_NAME = re.compile(r"junit|xunit|surefire|test|spec|report|result", re.IGNORECASE)
-_WRAPPING = re.compile(r"\ufeff|<\?xml[^>]*>|</?testsuites\b[^>]*>")
+_WRAPPING = re.compile(r"<\?xml[^>]*>|</?testsuites\b[^>]*>")
 
 
 def likely_reports(artifacts: Mapping[int, str], job: str) -> list[int]:
@@ -41,7 +43,7 @@ def _xml_files(archive: bytes) -> list[str]:
                 if member.filename.lower().endswith(".xml") and member.file_size <= room:
                     room -= member.file_size
                     with files.open(member) as file:
-                        texts.append(file.read(member.file_size).decode(errors="replace"))
+                        texts.append(decode(file.read(member.file_size)))
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError):
         pass
     return texts

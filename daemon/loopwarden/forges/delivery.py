@@ -11,6 +11,7 @@ from msgspec import Struct
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.text import decode as text_of
 
 MAX_BYTES = 25 * 1024 * 1024
 LARGE_BYTES = 512 * 1024
@@ -74,7 +75,7 @@ def decode(text: bytes, kind: type[T]) -> T:
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, UnicodeError):
-            return msgspec.json.decode(_encoded(json.loads(text.decode("utf-8-sig", "replace"))), type=kind)
+            return msgspec.json.decode(_encoded(json.loads(text_of(text))), type=kind)
     except msgspec.ValidationError as error:
         raise BadInput(f"the body is not what the provider documents: {str(error)[:300]}") from None
     except (ValueError, RecursionError) as error:
@@ -83,14 +84,15 @@ def decode(text: bytes, kind: type[T]) -> T:
 
 def without(text: bytes, *names: str) -> bytes:
     """The JSON with no field of these names, at any depth."""
-    if not any(f'"{name}"'.encode() in text for name in names):
+    content = text_of(text)
+    if not any(f'"{name}"' in content for name in names):
         return text
 
     def kept(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if name not in names}
 
     try:
-        return _encoded(json.loads(text.decode("utf-8-sig", "replace"), object_hook=kept))
+        return _encoded(json.loads(content, object_hook=kept))
     except (ValueError, RecursionError):
         # It may hold a secret that cannot be found. What stands in for it is rejected in the same way.
         return b"unreadable"

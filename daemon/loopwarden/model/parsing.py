@@ -1,16 +1,17 @@
 """Reads one event from JSON. Whatever cannot be read becomes a dismissal that names the cause."""
 
-import codecs
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, get_args
 
 import msgspec
 
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.text import decode
 
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
@@ -19,6 +20,8 @@ MAX_EVENTS = 10_000
 
 _TYPES = {kind.__struct_config__.tag: kind for kind in get_args(Event)}
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_VALUES = msgspec.json.Decoder(msgspec.Raw)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ABOUT_A_FIELD = re.compile(r"(.*) - at `\$\.(.*)`", re.DOTALL)
 
@@ -36,7 +39,7 @@ def parse_event(text: bytes) -> Event | Dismissal:
         except (msgspec.MsgspecError, UnicodeError):
             pass
     try:
-        return convert_event(json.loads(text.removeprefix(codecs.BOM_UTF8).decode(errors="replace")))
+        return convert_event(json.loads(decode(text)))
     except RecursionError:
         return _too_deep()
     except ValueError as error:
@@ -44,7 +47,7 @@ def parse_event(text: bytes) -> Event | Dismissal:
 
 
 def convert_event(value: object) -> Event | Dismissal:
-    """The forgiving path: null means absent, an id may be a number, and broken Unicode is replaced."""
+    """The forgiving path: null means absent, 1.0 is 1, an id may be a number, broken Unicode is replaced."""
     if not isinstance(value, dict):
         return _rejected("an event must be a JSON object")
     try:
@@ -67,24 +70,45 @@ def convert_event(value: object) -> Event | Dismissal:
 
 
 def events_in(body: bytes) -> list[bytes]:
-    """The text of each event in a body that is one event, an array of them, or JSON Lines."""
-    body = body.removeprefix(codecs.BOM_UTF8).strip()
+    """The text of each event in a body: one event, an array, JSON Lines, or indented events as jq prints."""
+    body = decode(body).strip().encode()
+    lines = list(event_lines(body.splitlines()))
+    if not lines or not opens_document(lines[0].decode()):
+        return lines
+    with suppress(msgspec.MsgspecError, RecursionError):
+        return [
+            bytes(each) for each in (_ARRAY.decode if body.startswith(b"[") else _VALUES.decode_lines)(body)
+        ]
+    with suppress(ValueError, RecursionError):  # A NaN in one event must not cost the others.
+        if isinstance(array := json.loads(body), list):
+            return [json.dumps(each).encode() for each in array]
+    # It is JSON Lines whose first line is bad, or else one broken document, which gets one rejection.
+    has_events = lines[0] != b"[" and any(line.startswith(b"{") and line.endswith(b"}") for line in lines)
+    return lines if has_events else [body]
+
+
+def opens_document(line: str) -> bool:
+    """True if a file with this first line holds an array, or an object that goes on in the next line."""
+    if (line := line.strip()).startswith("{") and line.endswith("}") and line.count("{") == line.count("}"):
+        return False
     try:
-        if body.startswith(b"["):
-            return [bytes(each) for each in msgspec.json.decode(body, type=list[msgspec.Raw])]
-        return [bytes(msgspec.json.decode(body, type=msgspec.Raw))]
-    except (msgspec.MsgspecError, RecursionError):
-        return list(event_lines(body.splitlines()))
+        return isinstance(json.loads(line), list)
+    except json.JSONDecodeError as error:
+        return line.startswith(("[", "{")) and (error.pos == len(line) or line.startswith(("[{", "[ {")))
+    except (ValueError, RecursionError):
+        return False
 
 
 def event_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
     """The lines of a JSON Lines file that hold something."""
-    return filter(None, (line.removeprefix(codecs.BOM_UTF8).strip() for line in lines))
+    return filter(None, (line.strip() for line in lines))
 
 
 def _well_formed(value: Any, depth: int) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, float) and value.is_integer() and depth == 2 and abs(value) < 2**53:
+        return int(value)
     if not isinstance(value, dict | list):
         return value
     if depth > MAX_DEPTH:

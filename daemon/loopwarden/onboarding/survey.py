@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from loopwarden.text import decode
+
 _BY_FILE = {
     "Cargo.toml": "cargo test",
     "go.mod": "go test ./...",
@@ -52,6 +54,6 @@ def _has_a_test_script(manifest: Path) -> bool:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        return decode(path.read_bytes())
     except OSError:
         return ""

@@ -19,6 +19,7 @@ from loopwarden.model.jobs import FetchDiff, FetchLog, Rerun, Task, forge_queue
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.sources.forge_errands import Errands, place_of
 from loopwarden.sources.forge_intake import send_errand
+from loopwarden.text import decode
 
 T = TypeVar("T")
 
@@ -77,7 +78,7 @@ class ForgeJobs:
         except (Busy, Refused, BadInput) as error:
             answer.missing = str(error)
             return answer
-        answer.output = log.decode(errors="replace")
+        answer.output = decode(log)
         # A report often covers several jobs, so it serves only where the log names no test.
         read = await asyncio.to_thread(triage, answer.output)
         if read.category != "infrastructure" and not (

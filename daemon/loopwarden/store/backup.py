@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO, Literal
 
 import msgspec
@@ -11,8 +12,7 @@ from loopwarden.errors import BadInput
 from loopwarden.store.conventions import check_format
 from loopwarden.store.protocol import FORMAT, Store
 from loopwarden.store.records import Record
-
-_BOM = b"\xef\xbb\xbf"
+from loopwarden.text import decode_lines
 
 
 class _Header(msgspec.Struct):
@@ -80,8 +80,8 @@ def _records(file: IO[bytes]) -> Iterator[Record]:
 
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
-    for number, raw in enumerate(file, 1):
-        if line := raw.removeprefix(_BOM).strip():
+    for number, text in enumerate(chain.from_iterable(decode_lines(file)), 1):
+        if line := text.encode().strip():
             yield number, line
 
 

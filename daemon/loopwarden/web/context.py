@@ -16,6 +16,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.tally import Tally
 from loopwarden.errors import BadInput
 from loopwarden.model.loop import Loop
+from loopwarden.text import decode
 from loopwarden.workspace.places import Places, path_named
 
 T = TypeVar("T")
@@ -78,7 +79,7 @@ def answer(value: object, status: int = 200) -> web.Response:
 
 async def body_of(request: web.Request, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.read(), type=kind)
+        return msgspec.json.decode(decode(await request.read(), "strict"), type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise BadInput(f"the request's body is wrong: {error}") from None
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from loopwarden.text import decode
+
 KEPT_BYTES = 512 * 1024
 """Of the output's head, and as much of its tail."""
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127
@@ -121,7 +123,7 @@ class _Run(asyncio.SubprocessProtocol):
     def text(self) -> str:
         self._trim()
         gap = f"\n[... {self._dropped} bytes left out ...]\n".encode() if self._dropped else b""
-        return (self._output[:KEPT_BYTES] + gap + self._output[KEPT_BYTES:]).decode(errors="replace")
+        return decode(bytes(self._output[:KEPT_BYTES] + gap + self._output[KEPT_BYTES:]))
 
     def _trim(self) -> None:
         self._dropped += max(0, len(self._output) - 2 * KEPT_BYTES)

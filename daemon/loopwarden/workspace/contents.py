@@ -6,6 +6,8 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from loopwarden.text import decode
+
 ABSENT = "absent"
 """The digest of a file that does not exist."""
 LARGEST_KEPT = 4 * 1024 * 1024
@@ -26,7 +28,7 @@ class Content(NamedTuple):
         """None if it is not text. An absent file reads as empty."""
         if self.data is None:
             return "" if self.digest == ABSENT else None
-        return None if b"\0" in self.data[:8192] else self.data.decode(errors="replace")
+        return None if "\0" in decode(self.data[:8192]) else decode(self.data)
 
 
 def read_content(path: Path | str) -> Content | None:

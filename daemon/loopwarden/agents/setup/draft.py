@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from loopwarden.errors import BadSettings
+from loopwarden.text import decode
 
 Table = MutableMapping[str, Any]
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 class WrongShape(Exception):
@@ -42,7 +42,7 @@ class Draft:
         """Change the object in place. The file keeps its indentation and line ends."""
         text = self.read(path) or ""
         try:
-            settings = json.loads(text.removeprefix(_BYTE_ORDER_MARK).strip() or "{}")
+            settings = json.loads(text.strip() or "{}")
         except (ValueError, RecursionError) as error:
             raise _untouched(path, f"it is not plain JSON ({error})") from None
         if not isinstance(settings, dict):
@@ -112,7 +112,7 @@ def _meaning_of(toml: str) -> object:
 
 def _read(path: Path) -> str | None:
     try:
-        return path.read_bytes().decode()
+        return decode(path.read_bytes(), "strict")
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -125,8 +125,7 @@ def _json_like(model: str, settings: Table) -> str:
     indent = re.search(r'^([ \t]+)"', model, re.MULTILINE)
     text = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False)
     text = text.encode(errors="backslashreplace").decode() + ("" if model.endswith("}") else "\n")
-    mark = _BYTE_ORDER_MARK if model.startswith(_BYTE_ORDER_MARK) else ""
-    return mark + (text.replace("\n", "\r\n") if "\r\n" in model else text)
+    return text.replace("\n", "\r\n") if "\r\n" in model else text
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.setup.draft import Draft
 from loopwarden.agents.setup.hooks import Shim
 from loopwarden.errors import BadSettings
+from loopwarden.text import encode_like
 from loopwarden.workspace.writing import PRIVATE, write_whole
 
 
@@ -197,4 +198,4 @@ def _write(path: Path, text: str | None, private: bool = False) -> None:
         return
     if private:
         path.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_whole(path, text.encode(), PRIVATE)
+    write_whole(path, encode_like(text, path.read_bytes() if path.exists() else b""), PRIVATE)

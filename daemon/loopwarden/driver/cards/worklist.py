@@ -15,6 +15,7 @@ from loopwarden.engine.inbox import InboxItem, item_id
 from loopwarden.evidence.text import plural
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.quoting import abridged, last_words
+from loopwarden.text import decode, unix_newlines
 
 PILOT_ITERATIONS = 3
 """An item is never cut in two, so a retry can make it one more."""
@@ -64,11 +65,11 @@ async def _listed_by(bench: Bench, command: str) -> list[str]:
         output = Path(scratch, "items")
         words = ["/bin/sh", "-c", '/bin/sh -c "$1" >"$2"', "sh", command, str(output)]
         ran = await bench.shell.run(words, bench.plan.check_timeout)
-        text = output.read_text(errors="replace") if output.exists() and not ran.cut_short else ""
+        text = decode(output.read_bytes()) if output.exists() and not ran.cut_short else ""
     bench.snapshots().leave_out_products()
     if ran.cut_short or (ran.exit_code and (ran.exit_code > 1 or text or ran.output)):
         raise CannotStart(f"state.items_from: `{command}` {ran.ending}\n{last_words(ran.output)}".rstrip())
-    return text.split("\n")
+    return unix_newlines(text).split("\n")
 
 
 async def _conclude(bench: Bench) -> Ending | None:

@@ -1,21 +1,27 @@
 """JUnit XML. It is streamed, and its cases are counted, since headers are often wrong."""
 
+import re
 from xml.parsers import expat
 
 from loopwarden.errors import BadInput
 from loopwarden.evidence.parsers.reading import MAX_FAILURES, MESSAGE_REACH, Finding, Reading, gist
+from loopwarden.text import decode
 
 MAX_DEPTH = 100
 _CHUNK = 2**20
+_DECLARES_ENCODING = re.compile(r"""<\?xml[^>]*encoding=["'](?!utf)""", re.IGNORECASE)
 _FAILURES = ("failure", "error")
 
 
 def read_report(data: bytes) -> Reading | None:
     """None for other XML. Raises BadInput for XML that is unsafe."""
     report = _Report()
+    text = decode(data).lstrip()
+    # XML can declare an encoding of its own, such as Latin-1. Expat reads that from the bytes.
+    document = data.lstrip() if _DECLARES_ENCODING.match(text) else text
     try:
-        for start in range(0, len(data), _CHUNK):
-            report.parser.Parse(data[start : start + _CHUNK], False)
+        for start in range(0, len(document), _CHUNK):
+            report.parser.Parse(document[start : start + _CHUNK], False)
         report.parser.Parse(b"", True)
     except (expat.ExpatError, LookupError, ValueError) as error:
         return Reading(unusable=str(error)) if report.recognised else None

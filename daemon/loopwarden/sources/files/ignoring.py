@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from loopwarden.text import decode
 from loopwarden.workspace import git
 from loopwarden.workspace.gitdir import GitDir
 from loopwarden.workspace.globs import spec_of
@@ -149,8 +150,8 @@ def _pattern(line: str) -> Pattern | None:
 
 def _lines(file: Path) -> list[str]:
     try:
-        return os.fsdecode(file.read_bytes()).removeprefix("\ufeff").splitlines() if file.is_file() else []
-    except OSError:
+        return decode(file.read_bytes(), "surrogateescape").splitlines() if file.is_file() else []
+    except (OSError, UnicodeError):
         return []
 
 

@@ -10,6 +10,7 @@ from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Dismissal
 from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_event
 from loopwarden.sources import forge_resets
+from loopwarden.text import decode
 from loopwarden.web.context import answer, is_local, runtime_of
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places
@@ -22,7 +23,7 @@ async def take_events(request: web.Request) -> web.Response:
     runtime = runtime_of(request)
     as_lines = request.query.get("format") == "jsonl" or request.content_type == "application/x-ndjson"
     body = await request.read()
-    texts = list(event_lines(body.splitlines())) if as_lines else events_in(body)
+    texts = list(event_lines(decode(body).encode().splitlines())) if as_lines else events_in(body)
     if len(texts) > MAX_EVENTS:
         raise BadInput(f"{len(texts)} events in one request; send at most {MAX_EVENTS} at a time")
     events = [parse_event(text) for text in texts]

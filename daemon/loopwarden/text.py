@@ -1,0 +1,44 @@
+"""The one place where the bytes of a file, a log or a request become text.
+
+Text is UTF-8, unless a byte-order mark says that it is UTF-16, as Notepad and PowerShell write it.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+import webencodings
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """``errors`` is as for ``bytes.decode``."""
+    text: str = webencodings.decode(data, webencodings.UTF8, errors)[0]
+    return text
+
+
+def decode_lines(chunks: Iterable[bytes], longest: int | None = None) -> Iterator[list[str]]:
+    """The lines that each chunk of a stream completes, so that a slow writer is not kept waiting.
+
+    A line with more than ``longest`` characters is cut somewhere past that length, which bounds memory.
+    """
+    unfinished: list[str] = []
+    length = 0
+    for piece in chain(webencodings.iter_decode(chunks, webencodings.UTF8)[0], ["\n"]):
+        *lines, rest = unix_newlines(piece).split("\n")
+        if lines:
+            lines[0] = "".join([*unfinished, lines[0]])
+            unfinished, length = [], 0
+            yield lines
+        if longest is None or length <= longest:
+            unfinished.append(rest)
+            length += len(rest)
+
+
+def encode_like(text: str, original: bytes) -> bytes:
+    """Encodes a file's new text as its old text was encoded, with the same byte-order mark."""
+    old, encoding = webencodings.decode(original, webencodings.UTF8, "strict")
+    mark = original.removesuffix(webencodings.encode(old, encoding))
+    return mark + bytes(webencodings.encode(text, encoding))
+
+
+def unix_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
