@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from loopwarden.evidence.secrets import MASK, mask_secrets
+from loopwarden.evidence.secrets import MASK, mask_distinctly, mask_secrets
 
 # Put together here, so that no scanner takes this file for a leak.
 RANDOM = "a1B2c3D4" * 5
@@ -31,6 +33,8 @@ def test_a_secret_is_known_by_its_shape(secret):
         "export AWS_SECRET_ACCESS_KEY='{}'",
         '{{"api_key": "{}", "user": "ann"}}',
         "password: {}",
+        "MAPS_KEY={}",
+        "DB_PASS='{}'",
         "clientSecret = {}",
         "login --token {} --verbose",
         "postgres://ann:{}@db.example.com/shop",
@@ -55,6 +59,10 @@ def test_a_secret_is_known_by_its_place(place):
         "SyntaxError: Unexpected token: punc",
         "max_tokens=4096 tokenizer=bert-base",
         "password=$DB_PASSWORD",
+        'grep "password=" .env && pytest -k "login"',
+        "tokens:cleanup-2024",
+        "shop@sk-1234-fix-the-cart-total",
+        "sort_key=created_at_desc",
         "https://example.com:8080/a@b",
         "task-management-for-large-teams, risk-assessment-framework-2026",
         "commit 9e2acad1f0c3b7d65a4e8f90123456789abcdef0",
@@ -67,3 +75,44 @@ def test_text_that_only_speaks_of_secrets_is_kept(text):
 def test_masking_twice_changes_nothing_more():
     once = mask_secrets(f'TOKEN=ghp_{RANDOM} "password": "two words" https://ann:pw@example.com')
     assert once == f'TOKEN={MASK} "password": "{MASK}" https://ann:{MASK}@example.com' == mask_secrets(once)
+
+
+@pytest.mark.parametrize("depth", range(4))
+@pytest.mark.parametrize(
+    ("place", "secret"),
+    [
+        ('A=1\nDB_PASSWORD="{}"\nB=2', "two wörds"),
+        ('{{\n\t"api_key": "{}"\n}}', "hunter2hunter2"),
+        ("# tokens\n{}\n", f"ghp_{RANDOM}"),
+        ("\x1b[1mPASSWORD\x1b[m\x1b[K='{}'", "hunter2hunter2"),
+        ("gh: \x1b[01;31m\x1b[K{} found", f"ghp_{RANDOM}"),
+    ],
+)
+def test_escapes_and_colours_hide_no_secret_and_are_kept(place, secret, depth):
+    text, expected = place.format(secret), place.format(MASK)
+    for _ in range(depth):
+        text, expected = json.dumps(text), json.dumps(expected)
+    assert mask_secrets(text) == expected
+
+
+def test_a_token_that_grep_coloured_in_part_is_masked_whole():
+    assert mask_secrets(f"\x1b[31mghp_\x1b[m{RANDOM}") == f"\x1b[31m{MASK}"
+
+
+@pytest.mark.parametrize("value", ["ab&cd;ef,gh12", "abcd\\nefgh", '"ab\\"cd efgh"'])
+def test_a_password_with_punctuation_is_masked_to_its_end(value):
+    assert mask_secrets(f"PASSWORD={value}\nDEBUG=1").replace('"', "") == f"PASSWORD={MASK}\nDEBUG=1"
+
+
+@pytest.mark.parametrize("ending", [[], ["-----END PRIVATE KEY-----"]])
+@pytest.mark.parametrize("margin", ["-", "+", "     7\t", "00007| ", "7→", "keys/id.pem-7-"])
+def test_a_private_key_is_masked_in_a_diff_or_a_numbered_listing(margin, ending):
+    lines = [f"-----BEGIN PRIVATE {'KEY'}-----", RANDOM, RANDOM, *ending]
+    assert mask_secrets("\n".join(margin + line for line in lines)) == margin + MASK
+
+
+def test_distinct_masks_tell_secrets_apart_until_the_plain_mask_replaces_them():
+    first, second = (mask_distinctly(f"redis://:{word}@db") for word in ("one", "two"))
+    assert first != second
+    assert mask_distinctly(first) == first
+    assert mask_secrets(first) == mask_secrets(second) == f"redis://:{MASK}@db"

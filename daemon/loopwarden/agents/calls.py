@@ -93,6 +93,8 @@ class Missed(Struct, kw_only=True):
     loop: str | None = None
     """Of the session's worktree, whose branch may change."""
     attended: bool = False
+    checksum: int | None = None
+    """Of the payload before its secrets were masked, to recognise a call that also reached the daemon."""
 
 
 class Caller(Struct, kw_only=True):

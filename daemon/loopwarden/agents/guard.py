@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from zlib import crc32
 
 from loopwarden.agents import judging, tool_events, turn_events
 from loopwarden.agents.calls import Action, Call, Caller, Moment, Reply, ToolUse
@@ -170,8 +171,9 @@ def _is_twin(session: Session, payload: bytes, caller: Caller, listening: bool) 
 
     So can one whose hook gave up: from the socket of a daemon that was slow, and from the spool.
     """
-    known = hash(payload) in session.origins
-    first = session.origins.setdefault(hash(payload), caller.origin)
+    checksum = (caller.missed and caller.missed.checksum) or crc32(payload)
+    known = checksum in session.origins
+    first = session.origins.setdefault(checksum, caller.origin)
     if len(session.origins) > _MOST_PAYLOADS:
         del session.origins[next(iter(session.origins))]
     return first != caller.origin or (known and not listening)

@@ -1,6 +1,6 @@
 """Hook calls that no daemon answered, one a file, until a daemon takes them.
 
-A payload is kept as it came, secrets and all, so the folder is private and nothing stays long.
+Secrets are masked, but a payload still holds code, so the folder is private and nothing stays long.
 """
 
 import os
@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from loopwarden.agents.calls import Caller
+from loopwarden.evidence.masking import masked, masked_json
 
 MOST_CALLS = 5000
 MOST_BYTES = 64 * 2**20
@@ -38,7 +39,9 @@ class Spool:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         file = self._folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
         file.touch(mode=0o600)
-        file.write_bytes(msgspec.json.encode(call))
+        file.write_bytes(
+            msgspec.json.encode(MissedCall(call.client, masked(call.caller), masked_json(call.payload)))
+        )
         file.replace(file.with_suffix(""))
         self.trim()
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from zlib import crc32
 
 from loopwarden import locations
 from loopwarden.agents import shim
@@ -28,7 +29,7 @@ def reply_alone(
     with suppress(OSError, ValueError, LoopwardenError):
         # Someone who has shut loopwarden down does not expect it to go on recording.
         if state and not locations.shutdown_marker(state).exists():
-            Spool(state).keep(MissedCall(name, _caller(client, call, origin, began), payload))
+            Spool(state).keep(MissedCall(name, _caller(client, call, origin, began, payload), payload))
     if call.moment is Moment.START and not call.child:
         warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
         if pid := client.scripted_run(Caller(pid=os.getppid())):
@@ -37,12 +38,12 @@ def reply_alone(
     return b""
 
 
-def _caller(client: AgentClient, call: Call, origin: str, began: float) -> Caller:
+def _caller(client: AgentClient, call: Call, origin: str, began: float, payload: bytes) -> Caller:
     """With no process id, which will mean nothing by the time it is read."""
     told = {name: os.environ[name] for name in map(os.fsdecode, shim.TOLD) if name in os.environ}
     typed = call.moment is Moment.PROMPT and client.attended(call, Caller(pid=os.getppid(), environment=told))
     home = Places().locate(Path(call.folder))
-    missed = Missed(time=began, loop=home.loop if home.git else None, attended=typed)
+    missed = Missed(time=began, loop=home.loop if home.git else None, attended=typed, checksum=crc32(payload))
     return Caller(origin=origin, environment=told, missed=missed)
 
 

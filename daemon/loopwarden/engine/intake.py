@@ -1,4 +1,4 @@
-"""Makes an event ready for the rules: an id, a time, and its text reduced to evidence."""
+"""Makes an event ready for the rules: an id, a time, its secrets masked and its text reduced to evidence."""
 
 import logging
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from loopwarden.evidence.masking import masked
 from loopwarden.evidence.reduce import reduce
-from loopwarden.evidence.secrets import mask_secrets
+from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.model.arrivals import Arrival
-from loopwarden.model.events import Event
+from loopwarden.model.events import Event, Intent
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.triage import Pattern
 from loopwarden.rules.decide import Input
@@ -30,16 +31,24 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
     """``spare_id`` and ``now`` serve where the event has no id or time of its own."""
     time = item.time or now
     if isinstance(item, Dismissal):
-        return replace(item, id=item.id or spare_id, time=time, reason=mask_secrets(item.reason))
+        return masked(replace(item, id=item.id or spare_id, time=time))
     if not item.id:
         item = replace(item, id=spare_id)
     try:
-        return Arrival(*reduce(item, patterns), time)
+        # Masking comes first, because cutting or splitting a text parts a secret from what gives it away.
+        event, facts = reduce(clean := masked(item), patterns)
+        if isinstance(item, Intent) and item.command and clean is not item and facts.shell:
+            # A mask must not hide a forbidden command: `echo secret=abcd|git push`.
+            whole = effects_of(item.command)
+            facts.shell = replace(facts.shell, gates=whole.gates, reserved=masked(whole.reserved))
+        return Arrival(event, facts, time)
     except Exception as error:
         log.exception("cannot read the text of event %s", item.id)
         cause = f"a bug in loopwarden kept it from reading this event ({type(error).__name__})"
-        return Dismissal(
-            status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type, time=time
+        return masked(
+            Dismissal(
+                status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type, time=time
+            )
         )
 
 

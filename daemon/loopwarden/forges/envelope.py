@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import msgspec
 
 from loopwarden.errors import BadInput
+from loopwarden.evidence.masking import masked, masked_json
 from loopwarden.forges.delivery import MAX_BYTES, Delivery
 from loopwarden.forges.table import provider_of
 from loopwarden.settings.webhooks import WebhookSettings
@@ -31,7 +32,8 @@ def sealed(name: str, source: WebhookSettings, delivery: Delivery) -> dict[str, 
     kept = {
         key: ascii(delivery.headers[key][:200])[1:-1] for key in provider.headers if key in delivery.headers
     }
-    fields = {"source": name.encode(), "headers": msgspec.json.encode(kept), "body": provider.scrub(delivery)}
+    body = masked_json(delivery._replace(body=provider.scrub(delivery)).payload)
+    fields = {"source": name.encode(), "headers": msgspec.json.encode(masked(kept)), "body": body}
     if keys := source.signing_keys:
         fields["seal"] = _seal(keys[0], fields)
     return fields

@@ -1,0 +1,71 @@
+"""Masks the secrets in every string of a record or of a JSON document.
+
+No field is listed here, so a field that is added later is masked too.
+"""
+
+import json
+from functools import lru_cache
+from typing import Any, TypeVar, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from loopwarden.evidence.secrets import distinct_mask, mask_distinctly, names_a_secret
+
+T = TypeVar("T")
+
+_SHORT = 200
+# Most short strings come again and again: loops, actors, paths and the keys of payloads.
+_mask_short = lru_cache(maxsize=4096)(mask_distinctly)
+_names_a_secret = lru_cache(maxsize=1024)(names_a_secret)
+
+
+def masked(value: T) -> T:
+    """A copy without secrets, or the value itself if it holds none. Values that differed still differ."""
+    return cast(T, _masked(value))
+
+
+def masked_json(document: bytes) -> bytes:
+    """JSON and JSON Lines keep their structure. Anything else is masked as text."""
+    text = document.decode("utf-8-sig", errors="replace")
+    if (as_text := mask_distinctly(text)) == text:
+        return document
+    try:
+        return json.dumps(masked(json.loads(text)), ensure_ascii=False).encode(errors="replace")
+    except (ValueError, RecursionError):
+        lines = document.strip().splitlines()
+        if len(lines) > 1 and any(line.startswith(b'{"') for line in lines):
+            return b"\n".join(map(masked_json, lines))
+        return as_text.encode()
+
+
+def _masked(value: Any) -> Any:
+    if not value:
+        return value
+    if isinstance(value, str):
+        clean = _mask_short(value) if len(value) <= _SHORT else mask_distinctly(value)
+        return value if clean == value else clean
+    if isinstance(value, Struct):
+        changed = {
+            name: new
+            for name in value.__struct_fields__
+            if (old := getattr(value, name)) and (new := _masked(old)) is not old
+        }
+        return replace(value, **changed) if changed else value
+    if isinstance(value, dict):
+        pairs = {_masked(key): _masked_field(key, item) for key, item in value.items()}
+        return value if pairs == value else pairs
+    if isinstance(value, list | tuple | set | frozenset):
+        items = type(value)(map(_masked, value))
+        return value if items == value else items
+    return value
+
+
+def _masked_field(key: object, value: Any) -> Any:
+    if (
+        isinstance(key, str)
+        and isinstance(value, str)
+        and _names_a_secret(key[-_SHORT:], min(len(value), 20))
+    ):
+        return distinct_mask(value)
+    return _masked(value)
