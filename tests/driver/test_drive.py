@@ -65,9 +65,21 @@ async def test_known_failures_are_not_the_task(play):
     assert (result.verdict, result.iterations) == ("done", 1)
 
 
+async def test_a_check_that_stops_at_a_known_failure_is_no_pass(play):
+    result = await play(
+        printed("tax"), known=("test_cart.py::test_tax",), check=f"pytest() {{ {REPLAY}; }}; pytest -x", max=1
+    )
+
+    assert (result.verdict, result.checkpoints[1].verified.failing) == ("escalate", ["check:unfinished"])
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
+        (
+            {"check": f"({REPLAY}); exit 137", "known": ("test_cart.py::*",)},
+            "can never pass: the run ended early",
+        ),
         ({"check": "no-such-check -q"}, "no-such-check.*not found"),
         ({"agent": ("no-such-agent",)}, "no-such-agent"),
         ({"setup": ("echo no network; exit 4",)}, "set-up .* exited with 4\nno network"),

@@ -27,6 +27,7 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
 from loopwarden.reports.quoting import abridged, duration, listed
+from loopwarden.rules.progress import UNFINISHED
 from loopwarden.workspace.snapshot_diffs import difference, patch
 from loopwarden.workspace.snapshots import Snapshots
 
@@ -84,6 +85,8 @@ class Iterations:
                 f"the check `{checked.command}` cannot run (exit {checked.exit_code}), so there is no loop\n"
                 f"{abridged(checked.output, 2000)}\n{'' if self.plan.in_place else HINT}".rstrip()
             )
+        if UNFINISHED in checked.objections:
+            raise CannotStart(f"the check `{checked.command}` can never pass: {UNFINISHED.message}")
         if ran_no_test(checked):
             self.warn(f"`{checked.command}` finds no test; unless the agent is to write them, it is mistyped")
         verified = await self.verifier.rest(checked, 0, base)

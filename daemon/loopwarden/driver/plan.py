@@ -88,3 +88,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The recorded reason for going on with a higher ``max`` than the run began with."""
     fresh: bool = False
     """Start anew, even if a run of this plan could be resumed."""
+    mends_one_failure: bool = False
+    """It is one failure of a work list, and ``known`` holds the others.
+
+    Its check may stop at those, as a compiler does. The exit check brings back an item that still fails.
+    """

@@ -13,12 +13,13 @@ from loopwarden.driver.plan import Plan, Score
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Approver, Candidate, Verified
 from loopwarden.driver.shell import Shell
+from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.triage import triage
 from loopwarden.model.triage import Failed, Pattern
 from loopwarden.reports.quoting import listed
 from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
-from loopwarden.rules.progress import without_known
+from loopwarden.rules.progress import UNFINISHED, without_known
 from loopwarden.workspace.globs import spec_of
 from loopwarden.workspace.snapshot_diffs import difference, in_full, patch, shortened
 
@@ -74,8 +75,11 @@ class Verifier:
         read = triage(
             ran.output, exit_code=ran.exit_code, patterns=self._patterns, fallback=ran.exit_code != 0
         )
+        if read.result == "fail":
+            stopped = read.cut_short or command_is_cut_short(command, read)
+            read.cut_short = stopped and not self._plan.mends_one_failure
         left = without_known(read, known)
-        passed = left.result != "fail" and (ran.exit_code == 0 or left is not read)
+        passed = left.result == "pass" if left is not read else read.result != "fail" and ran.exit_code == 0
         verified = Verified(
             result="pass" if passed else "fail",
             command=command,
@@ -87,6 +91,8 @@ class Verifier:
         if ran.cut_short:
             objection = Failed(CUT_SHORT, f"`{command}` {ran.cut_short}")
             return replace(verified, result="fail", objections=(objection,), vetoed=True, outage=False)
+        if UNFINISHED in left.failures:
+            return replace(verified, objections=(UNFINISHED,), vetoed=True)
         return _scored(verified, score) if score and not verified.outage else verified
 
     def _limits(self, commit: str) -> list[Failed]:

@@ -89,6 +89,7 @@ class Warden:
 
     def _check(self, verified: Verified) -> Json:
         check: Json = {"type": "check", "result": verified.result, "output": verified.output}
+        check["command"] = verified.command
         if verified.score is not None and self._plan.score:
             check["score"] = -verified.score if self._plan.score.lower_is_better else verified.score
         if verified.vetoed:

@@ -19,7 +19,8 @@ def read_pattern(pattern: Pattern, text: str) -> Reading | None:
     if not findings and not clean:
         return None
     category = pattern.category if findings else None
-    return Reading(findings, pattern.stage, clean=clean, tool=pattern.name, category=category)
+    cut = len(findings) >= MAX_FAILURES
+    return Reading(findings, pattern.stage, clean=clean, tool=pattern.name, category=category, cut_short=cut)
 
 
 def without_noise(message: str, patterns: Sequence[Pattern]) -> str:

@@ -12,6 +12,7 @@ from loopwarden.evidence import harness, tamper
 from loopwarden.evidence.calls import is_error, output_mark, says_unfinished, tone_of
 from loopwarden.evidence.changes import change_in, change_of, command_probes, differing, edit_probes
 from loopwarden.evidence.claims import claimed
+from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import files_in
 from loopwarden.evidence.noise import denoise
 from loopwarden.evidence.results import check_result, command_result, log_result
@@ -42,12 +43,15 @@ _TEXTS: dict[type, dict[str, int]] = {
     events.Turn: {"plan": _LINE},
     events.Claim: {"text": _PROSE},
     events.Attempt: {"approach": _PROSE, "hypothesis": _PROSE, "learning": _PROSE},
-    events.Check: {"name": _LINE, "output": _OUTPUT, "url": _PROSE},
+    events.Check: {"name": _LINE, "output": _OUTPUT, "url": _PROSE, "command": _PROSE},
     events.Log: {"name": _LINE, "output": _OUTPUT, "missing": _LINE},
     events.Commit: {"diff": _DIFF, "title": _LINE, "url": _PROSE},
     events.Comment: {"body": _PROSE},
     events.Open: {"goal": _PROSE, "check": _PROSE},
-    **{kind: {"reason": _PROSE} for kind in (events.Extend, events.Reset, events.Resume, events.Known)},
+    **{
+        kind: {"reason": _PROSE}
+        for kind in (events.Extend, events.Reset, events.Resume, events.Known, events.Approve, events.Wrong)
+    },
 }
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -87,6 +91,8 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     if shell.edits_open_file and not command.writes and (shown := harness.shown_file(output)):
         command = replace(command, writes=[shown])
     result = command_result(output, command.exit_code, shell, patterns)
+    if result and result.result == "fail":
+        result.cut_short |= command_is_cut_short(command.command, result)
     recognised = result is not None and result.tool is not None
     facts = Facts(
         triage=result,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.failures import failures_of, fingerprint
 from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding
 from loopwarden.evidence.text import mark, quote
@@ -36,6 +37,8 @@ def check_result(check: Check, patterns: Sequence[Pattern]) -> Triage | None:
         result.failures = []
     elif check.failures:
         _take_reported(check, result, patterns)
+    if not passed:
+        result.cut_short |= command_is_cut_short(check.command or check.name, result)
     return _compact(result)
 
 
@@ -79,6 +82,9 @@ def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) ->
         findings.append(Finding(quote(name, 1000), quote(message or told.get(name, ""), 1500), 0))
     result.failures = failures_of(findings, patterns)
     result.failed = len(result.failures)
+    if len(check.failures) > MAX_FAILURES:
+        every_id = {entry if isinstance(entry, str) else entry.id for entry in check.failures}
+        result.failed, result.cut_short = len(every_id), True
     result.tool, result.stage = result.tool or "reported", result.stage or "test"
     result.fingerprint = fingerprint(result.stage, result.failures)
     if [failed.id for failed in result.failures] == ["infrastructure"]:

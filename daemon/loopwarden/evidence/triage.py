@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence import infrastructure
+from loopwarden.evidence import completeness, infrastructure
 from loopwarden.evidence.documents import read_document
 from loopwarden.evidence.excerpt import excerpt
 from loopwarden.evidence.failures import failures_of, fingerprint
@@ -58,6 +58,7 @@ def _triage_log(
         return Triage(truncated=truncated)
     answer = _judge(text, _merged(readings), exit_code, patterns, fallback)
     answer.truncated = truncated
+    answer.cut_short |= truncated and answer.result == "fail"
     return answer
 
 
@@ -94,6 +95,7 @@ def _merged(readings: list[Reading]) -> Reading:
         flaky=[name for reading in readings for name in reading.flaky],
         tool=lead.tool,
         category=next((reading.category for reading in heard if reading.category), None),
+        cut_short=any(completeness.stopped_before_its_end(r) for r in readings if r.broke or r in heard),
     )
 
 
@@ -127,6 +129,7 @@ def _judge(
     if findings:
         answer.result, answer.failures = "fail", failures_of(findings, patterns)
         answer.fingerprint = fingerprint(answer.stage, answer.failures)
+        answer.cut_short = completeness.output_is_cut_short(text, reading, answer, exit_code)
     answer.excerpt = excerpt(text, job.end, findings, errors)
     return answer
 

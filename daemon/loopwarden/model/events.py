@@ -130,6 +130,8 @@ class Check(BaseEvent, kw_only=True):
     """It sums up jobs that also report on their own (a workflow run, a pipeline)."""
     work: Literal["done", "blocked", "nothing"] | None = None
     """On a work list's loop: what this iteration did to its item."""
+    command: str = ""
+    """The command line that ran, which tells whether the run stops at its first failure."""
 
 
 class Log(BaseEvent, kw_only=True):

@@ -37,6 +37,8 @@ class Triage(Struct, kw_only=True):
     """Tests that failed, and passed when the tool ran them again."""
     refused: str | None = None
     """Why a report was not read at all: it is unsafe or too large."""
+    cut_short: bool = False
+    """The run ended early, or its list of failures was cut, so more may fail than is shown."""
 
 
 class Pattern(Struct, frozen=True, kw_only=True):

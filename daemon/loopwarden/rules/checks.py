@@ -1,5 +1,8 @@
 """Applies a ``check`` event, or a new commit."""
 
+from msgspec.structs import replace
+
+from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.text import clip
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Commit
@@ -22,7 +25,15 @@ def on_check(step: Step, check: Check) -> Ruling:
     activity.pending.pop(name, None)
     if step.facts.triage is None:
         return Ruling(Status.IGNORED, f"{name} was cancelled, which is no verdict")
-    result = without_known(step.facts.triage, loop.known)
+    result = step.facts.triage
+    if (
+        loop.known
+        and loop.contract
+        and not check.command
+        and command_is_cut_short(loop.contract.check, result)
+    ):
+        result = replace(result, cut_short=True)
+    result = without_known(result, loop.known)
     if result.result == "fail" and result.category == "infrastructure":
         return infrastructure.on_outage(step, name, result)
     activity.ran, activity.unchecked, activity.outages = step.now, False, 0

@@ -11,6 +11,11 @@ from loopwarden.model.episode import Measure
 from loopwarden.model.triage import STAGES, Failed, Triage
 
 _KEPT_FAILURES = 20
+UNFINISHED = Failed(
+    "check:unfinished",
+    "the run ended early or its list was cut, so more may fail than the known failures; "
+    "have the check run to its end (no -x, --bail or -failfast; for cargo, --no-fail-fast)",
+)
 
 
 class Trend(Enum):
@@ -65,7 +70,10 @@ def is_known(failing_id: str, known: Sequence[str]) -> bool:
 
 
 def without_known(result: Triage, known: Sequence[str]) -> Triage:
-    """The result as it would be without the failures that are nobody's task. With none left, it passes."""
+    """The result as it would be without the failures that are nobody's task.
+
+    With none left it passes, unless the run was cut short: then it is unknown, and its one failure says why.
+    """
     if not known or result.result != "fail":
         return result
     left = [failed for failed in result.failures if not is_known(failed.id, known)]
@@ -74,6 +82,9 @@ def without_known(result: Triage, known: Sequence[str]) -> Triage:
         return result
     # Tests that were counted but not named still fail. Diagnostics, though, share their ids.
     unnamed = max(0, (result.failed or 0) - len(result.failures)) if result.stage == "test" else 0
+    if not left and not unnamed and result.cut_short:
+        said = fingerprint(result.stage, [UNFINISHED])
+        return replace(result, result="unknown", failures=[UNFINISHED], failed=1, fingerprint=said)
     if not left and not unnamed:
         return replace(result, result="pass", failures=[], failed=0, fingerprint=None, excerpt="")
     return replace(
@@ -104,6 +115,7 @@ def kept(result: Triage) -> Triage:
         result,
         failures=[Failed(clip(f.id, 240), clip(f.message, 160)) for f in result.failures[:_KEPT_FAILURES]],
         failed=max(result.failed or 0, len(result.failures)) if cut else result.failed,
+        cut_short=result.cut_short or cut,
         excerpt=clip(result.excerpt, 1500),
         flaky=[clip(name, 120) for name in result.flaky[:3]],
     )

@@ -114,6 +114,7 @@ class Schedule:
             result=result,
             output=output,
             exit_code=exit_code,
+            command=self._settings.check or "",
         )
 
     async def _publish_digest(self, due: float, seconds: float) -> None:

@@ -1,3 +1,5 @@
+import pytest
+
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.jobs import FetchDiff, FetchLog, Rerun
 from tests.support.forge_story import DISK_FULL, Story, failing, sha
@@ -208,6 +210,18 @@ def test_a_stop_is_taken_back_when_the_base_turns_out_to_fail_too(stopped):
 
 def test_known_failures_are_left_out(stopped):
     assert stopped.send("known", failures=["tests/test_cart.py::test_to*"]).verdict == "ok"
+
+
+@pytest.mark.parametrize(
+    ("ending", "verdict"), [("", "ok"), ("!!!! stopping after 1 failures !!!!\n", "stop")]
+)
+def test_a_job_that_stopped_at_a_known_failure_is_not_green(stopped, ending, verdict):
+    stopped.push()
+    stopped.check(
+        "fail", output=f"FAILED tests/test_cart.py::test_total - assert 41 == 42\n{ending}1 failed in 0.1s\n"
+    )
+    stopped.send("known", failures=["tests/test_cart.py::test_total"])
+    assert (stopped.stands == "ok") == (verdict == "ok")
 
 
 def test_a_branch_is_only_ever_still_red(story):

@@ -85,6 +85,7 @@ def item_plan(file: CardFile, item: Item, attempt: Attempt) -> Plan:
         budget=attempt.budget,
         allow=tuple(dict.fromkeys([*whole.allow, *item.allow])),
         known=whole.known if own_check else (*whole.known, *_within_bounds(attempt.known, item.id)),
+        mends_one_failure=bool(item.failure) and not own_check,
         needs_change=not item.failure and (whole.needs_change or not own_check),
         instructions=paragraphs(
             whole.instructions,

@@ -50,6 +50,8 @@ class Reading(Struct):
     tool: str | None = None
     """Where it differs from the parser's name."""
     category: Category | None = None
+    cut_short: bool = False
+    """One of the tools in the output did not get to its end."""
 
     @property
     def fails(self) -> bool:

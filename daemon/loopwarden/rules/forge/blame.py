@@ -10,7 +10,7 @@ from loopwarden.model.triage import STAGES, Failed, Triage
 from loopwarden.rules.forge.bounds import clip_id, key
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.suites import name_in
-from loopwarden.rules.progress import is_known
+from loopwarden.rules.progress import UNFINISHED, is_known
 
 KEPT_TESTS = 12
 _MOST_INHERITED = 200
@@ -72,11 +72,18 @@ def blame(case: Case, head: Head, name: str) -> Blamed:
             else:
                 cause = Cause.FLAKY if _is_flaky(case, job, evidence, failure) else Cause.OWN
             blamed.failures.setdefault(cause, []).append(failure)
+        if Cause.KNOWN in blamed.failures and Cause.OWN not in blamed.failures and _may_hide_more(evidence):
+            blamed.failures[Cause.OWN] = [UNFINISHED]
         unseen_are_new = evidence.truncated and (evidence.failed or 0) > max(base.count, len(known))
         blamed.cause = (
             Cause.OWN if unseen_are_new else next(cause for cause in Cause if cause in blamed.failures)
         )
     return blamed
+
+
+def _may_hide_more(evidence: Triage) -> bool:
+    unnamed = evidence.stage == "test" and (evidence.failed or 0) > len(evidence.failures)
+    return evidence.cut_short or evidence.truncated or unnamed
 
 
 def mark(evidence: Triage, failure: Failed) -> str:

@@ -144,6 +144,7 @@ class Checker:
             result="fail" if finished.exit_code else "pass",
             output=finished.output + ending,
             exit_code=finished.exit_code,
+            command=settings.check,
         )
 
     def _is_from_this_run(self, change: Change) -> bool:

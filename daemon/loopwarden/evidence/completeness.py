@@ -1,0 +1,128 @@
+"""Whether a failing run ended early. If it did, the failures that it shows may not be all there are."""
+
+import re
+
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, Reading, each, first
+from loopwarden.evidence.shell.runners import is_check
+from loopwarden.evidence.shell.syntax import Invocation, invocations, names
+from loopwarden.model.triage import Triage
+
+# Lines by which a tool says that some tests did not run.
+_SIGNS = {
+    "pytest": r"!{3,} .+ !{3,}$|INTERNALERROR> |_+ ERROR collecting |ERROR [^\s:]+\.py(?: - |$)",
+    "unittest": r"ERROR: \S+ \(unittest\.loader\._FailedTest|KeyboardInterrupt$",
+    "mypy": r"Found .*errors prevented further checking",
+    "go": r"panic: |fatal error: |\*\*\* Test killed|FAIL\s.*\[\w+ failed\]",
+    "jest": r"Test Suites: .*\d+ of \d+ total| {2}● Test suite failed to run",
+    "vitest": r"⎯+ Failed Suites ",
+    "playwright": r" +\d+ (?:did not run|interrupted)$|Testing stopped early",
+    "ava": r" *`--fail-fast` is on",
+    "bun": r"Bailed out after ",
+    "cargo": r" +Summary \[.*\] \d+/\d+ tests? run|error: could not compile |.*\(signal: \d+",
+    "maven": r"\[INFO\] .+ \.* ?SKIPPED$",
+    "rspec": r".*errors? occurred outside of examples",
+    "dotnet": r"Test Run Aborted",
+    "exunit": r"--max-failures reached",
+    "tap": r" *Bail out!",
+    "prove": r"Bailout called",
+}
+_JOB_ENDED = (
+    r"##\[error\](?:The operation was canceled|.*exceeded the maximum execution time|.* has timed out)"
+    r"|ERROR: Job failed: (?:execution took longer|canceled)"
+)
+# These list every diagnostic, though they print no summary that says so.
+_WITHOUT_SUMMARY = ("tsc", "flake8", "pylint")
+_COUNTED_DIAGNOSTICS = r"Found (\d{1,9}) errors?(?! \(\d+ fixed)\b|✖ \d+ problems? \((\d{1,9}) error"
+_VITEST_COUNTS = r" +(?:Test Files|Tests)  (\d.*) \((\d{1,9})\)$"
+_LOWEST_KILLED = 124
+"""The exit code of `timeout`. Those of signals are higher."""
+
+_FAIL_FAST = names(
+    "--exitfirst --failfast -failfast -test.failfast --fail-fast --bail --maxfail --max-failures --stop "
+    "--stop-on-failure --stop-on-error --stop-on-defect --gtest_fail_fast --stepwise --sw --next-failure "
+    "-Dsurefire.skipAfterFailureCount"
+)
+_SHORT_FAIL_FAST = {
+    "pytest": r"-[qvsl]*x[a-z]*",
+    "playwright": "-x",
+    "unittest": r"-[bcvq]*f[bcvq]*",
+    "jest": "-b",
+    "mocha": "-b",
+}
+# CI jobs, npm and `set -x` echo a command behind a prefix. make echoes it bare.
+_ECHOED = r"(?:##\[group\]Run|[$>+]) (\S.*)|(\w[^\n:]* --?(?:fail-?fast|bail)\b.*)"
+_MOST_ECHOED = 200
+_FILTERS = names("head tail grep egrep rg sed awk")
+
+
+def output_is_cut_short(text: str, reading: Reading, result: Triage, exit_code: int | None) -> bool:
+    """For the output of a run that failed."""
+    if len(reading.findings) > MAX_FAILURES or (exit_code or 0) >= _LOWEST_KILLED or first(_JOB_ENDED, text):
+        return True
+    if reading.tool is None:
+        return False
+    if reading.cut_short or (reading.tool in _SIGNS and first(_SIGNS[reading.tool], text)):
+        return True
+    if _leaves_some_out(text, reading):
+        return True
+    echoed = dict.fromkeys(line[1] or line[2] for line in each(_ECHOED, text))
+    return any(command_is_cut_short(line, result) for line in list(echoed)[-_MOST_ECHOED:])
+
+
+def stopped_before_its_end(reading: Reading) -> bool:
+    """True if one tool broke, failed to build, or never printed its counts."""
+    if reading.broke or not reading.fails:
+        return reading.broke
+    if reading.category:  # a user's own pattern, which has no summary to miss
+        return reading.cut_short
+    if reading.stage == "test":
+        return reading.failed is None
+    return not reading.lint and reading.tool not in _WITHOUT_SUMMARY
+
+
+def command_is_cut_short(command: str, result: Triage) -> bool:
+    """True if this command line, having failed like this, left something unrun or unshown."""
+    calls = invocations(command)
+    checks = [call for call in calls if is_check(call)]
+    failed = max(result.failed or 0, len(result.failures))
+    if any(_fails_fast(call, result.tool, failed) for call in checks):
+        return True
+    if (culprit := _culprit(checks, result)) is None:
+        return False
+    at = next(index for index, call in enumerate(calls) if call is culprit)
+    if culprit.then == "|" and result.stage != "test":  # test runners count their failures in the last line
+        return any(call.program in _FILTERS for call in calls[at + 1 :])
+    return culprit.then == "&&" and any(call.program not in ("echo", "printf") for call in calls[at + 1 :])
+
+
+def _leaves_some_out(text: str, reading: Reading) -> bool:
+    if reading.tool == "cargo":
+        # Only with --no-fail-fast does cargo go on to the next test binary, and then it counts the targets.
+        return ", to rerun pass " in text and not first(r"error: \d+ targets? failed", text)
+    if reading.tool == "vitest":
+        lines = each(_VITEST_COUNTS, text)
+        return any(sum(map(int, re.findall(r"\d{1,9}", line[1]))) < int(line[2]) for line in lines)
+    counted = first(_COUNTED_DIAGNOSTICS, text) if reading.stage == "build" else None
+    return counted is not None and int(counted[1] or counted[2]) > len(reading.findings)
+
+
+def _fails_fast(call: Invocation, tool: str | None, failed: int) -> bool:
+    short = _SHORT_FAIL_FAST.get(tool or "")
+    for word, following in zip(call.words, [*call.arguments, ""], strict=True):
+        option, _, value = word.partition("=")
+        if option in _FAIL_FAST:
+            value = value or following
+            if value != "false" and (not value.isdecimal() or 0 < int(value[:9]) <= failed):
+                return True
+        elif short and re.fullmatch(short, word):
+            return True
+    return False
+
+
+def _culprit(checks: list[Invocation], result: Triage) -> Invocation | None:
+    """The check that printed the failures. Where several may have, it is the earliest."""
+    for sign in (re.escape(result.tool or ""), "test|spec" if result.stage == "test" else ""):
+        for call in checks:
+            if re.search(sign, " ".join([call.program, *call.operands[:2]])):
+                return call
+    return checks[0] if checks else None
