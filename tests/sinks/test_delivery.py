@@ -1,11 +1,8 @@
 import asyncio
 import json
 import time
-from datetime import UTC, datetime
 
 import msgspec
-import pytest
-from aiohttp import web
 from standardwebhooks import Webhook
 
 from loopwarden.engine.commits import until_stored
@@ -13,71 +10,17 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Tick
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
-from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.sinks import courier, part
 from loopwarden.sinks.reach import reaches_a_person
 from loopwarden.sources import schedules
 from loopwarden.store.protocol import Commit, Write
+from tests.sinks.stage import publish
 from tests.support.waiting import eventually
 
 SECRET = "whsec_" + "c2VjcmV0" * 4
-QUICK = {"first_retry": "10ms", "longest_retry": "40ms"}
-
-
-class Receiver:
-    """`answer(message)` gives a status, or None to hang."""
-
-    def __init__(self):
-        self.answer = lambda message: 200
-        self.headers, self.calls, self.taken = {}, [], []
-
-    async def handle(self, request):
-        body = await request.read()
-        self.calls.append((time.monotonic(), dict(request.headers), body))
-        message = json.loads(body or "{}")
-        if (status := self.answer(message)) is None:
-            await asyncio.Event().wait()
-        if status == 200:
-            self.taken.append(message)
-        return web.Response(status=status, headers=self.headers)
-
-    def ids(self):
-        return [message["id"] for message in self.taken]
-
-    def sink(self, **more):
-        return {"kind": "webhook", "url": self.url, **more}
-
-
-@pytest.fixture
-async def receiver():
-    receiver, app = Receiver(), web.Application()
-    app.router.add_route("*", "/{rest:.*}", receiver.handle)
-    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
-    receiver.url = f"http://127.0.0.1:{runner.addresses[0][1]}/hushhush"
-    yield receiver
-    await runner.cleanup()
-
-
-@pytest.fixture
-def daemon(make_runtime, monkeypatch):
-    monkeypatch.setattr(courier, "REPORT_SECONDS", 0)  # nothing writes reports here
-
-    def start(sinks, notify=QUICK, **settings):
-        runtime = make_runtime(sinks=sinks, notify=notify, **settings)
-        part.start(runtime)
-        return runtime, runtime.part(part.Sinks)
-
-    return start
-
-
-async def publish(runtime, *ids, kind=Kind.STOP, loop="shop", summary="looping", **more):
-    for each in ids:
-        notice = Notice(id=each, time=datetime.now(UTC), loop=loop, kind=kind, summary=summary, **more)
-        await runtime.store.append("notices", {"notice": msgspec.json.encode(notice)})
 
 
 async def test_notices_come_signed_and_in_order_after_an_outage(daemon, receiver):

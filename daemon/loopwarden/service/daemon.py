@@ -22,7 +22,7 @@ from loopwarden.model.notices import Notice
 from loopwarden.service import systemd
 from loopwarden.service.listeners import listen_on_port, listen_on_socket
 from loopwarden.service.logs import configure_logs
-from loopwarden.service.parts import PARTS, RELAY_PARTS, start_parts
+from loopwarden.service.parts import PARTS, RELAY_PARTS, prepare_parts, start_parts
 from loopwarden.service.state_folder import access_token, occupied, site_name
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import NOTICES, StoreDown
@@ -117,6 +117,7 @@ class _Process:
 
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
         self._stack.push_async_callback(self._finish_work)
+        await prepare_parts(self.host.runtime, self._parts)
         runner = web.AppRunner(make_app(self.host, routes), access_log=None, shutdown_timeout=1.0)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
@@ -155,10 +156,12 @@ class _Process:
             log.error("the settings were not reloaded, and the old ones stay: %s", error)
             self.host.runtime.health["settings"] = Health(False, str(error), vital=False)
             return
-        await self.host.runtime.close()
         configure_logs(new.log_level)
         self.engine.configure(new)
-        self.host.runtime = Runtime(self.engine)
+        runtime = Runtime(self.engine)
+        await prepare_parts(runtime, self._parts)
+        await self.host.runtime.close()
+        self.host.runtime = runtime
         start_parts(self.host.runtime, self._parts)
         log.info("reloaded the settings")
 

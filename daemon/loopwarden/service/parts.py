@@ -25,6 +25,12 @@ RELAY_PARTS = ("service.store_watch",)
 _NOT_FOR_A_GUEST = ("engine.deadlines", "engine.retention", "sources.events")
 
 
+async def prepare_parts(runtime: Runtime, parts: tuple[str, ...]) -> None:
+    """What must be stored before the first event is accepted under these settings."""
+    if "sinks.part" in parts:
+        await import_module("loopwarden.sinks.part").subscribe(runtime)
+
+
 def start_parts(runtime: Runtime, parts: tuple[str, ...]) -> None:
     runtime.provide(Places())
     redis = runtime.settings.redis

@@ -1,5 +1,6 @@
-"""Sends one message through Apprise: JSON on standard input, the cause of a failure on standard output.
+"""Sends one message through Apprise: JSON on standard input, the result on standard output.
 
+It prints a line for each recipient as that one accepts the message, and last the cause of a failure.
 It is a process of its own because Apprise is large, blocks, and cannot be interrupted.
 """
 
@@ -7,9 +8,20 @@ import json
 import logging
 import re
 import sys
+from bisect import bisect_right
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+if TYPE_CHECKING:
+    from apprise import NotifyBase
+
 BAD_URL = 78
+REACHED = "reached "
+"""Starts the line that names a recipient who has the message."""
+_CUT = "\n[cut to fit]\n"
+_TITLE_MARKUP = 32
+"""Room for what Apprise puts around a title that it moves into the body."""
 
 
 class _Warnings(logging.Handler):
@@ -29,6 +41,58 @@ def without_parts_of(url: str, text: str) -> str:
     return re.sub("|".join(patterns), "***", text, flags=re.IGNORECASE) if parts else text
 
 
+def fitted(service: "NotifyBase", title: str, body: str, ending: str) -> str:
+    """The body and its ending within the service's limit. The ending says what to do, so the body is cut."""
+    from apprise import NotifyFormat
+    from apprise.conversion import convert_between
+
+    markup = service.resolve_format(NotifyFormat.TEXT)
+
+    def size(text: str) -> int:
+        # Some services count bytes, and escaping makes a text longer.
+        return len(convert_between(NotifyFormat.TEXT, markup, text).encode())
+
+    shares_room = service.title_maxlen <= 0 or service.overflow_amalgamate_title
+    room = service.body_maxlen - (size(title) + _TITLE_MARKUP if shares_room else 0)
+    if size(whole := f"{body}\n{ending}".rstrip()) <= room:
+        return whole
+    # In something as short as an SMS, what happened matters more than the next step.
+    tail = _CUT + ending if size(_CUT + ending) <= room / 2 else _CUT.rstrip()
+    length = bisect_right(range(1, min(len(body), room) + 1), room, key=lambda n: size(body[:n] + tail))
+    return body[:length] + tail if length else whole
+
+
+def track_recipients(service: "NotifyBase", reached: set[str]) -> None:
+    """Have the service skip those in ``reached``, and print each further one.
+
+    Apprise's services ask ``is_delivered`` before each recipient and call ``mark_delivered`` after it.
+    Apprise itself remembers the answers only for the length of one call.
+    """
+    send, piece = service.send, 0
+
+    def name_of(key: object, per_message: bool) -> str:
+        # A recipient keeps its name when others are taken out of the URL. A place in the list does not.
+        named = isinstance(key, str) or (isinstance(key, tuple) and int not in map(type, key))
+        scope = (named and service.url_id()) or service.url(privacy=True)
+        recipient = "everyone" if type(key) is object else key
+        return sha256(repr((scope, None if per_message else piece, recipient)).encode()).hexdigest()[:16]
+
+    def is_delivered(key: object, per_message: bool = False) -> bool:
+        # Apprise asks about a whole piece before it says which piece that is, so `send_piece` answers that.
+        return type(key) is not object and name_of(key, per_message) in reached
+
+    def mark_delivered(key: object, per_message: bool = False) -> None:
+        reached.add(name := name_of(key, per_message))
+        print(REACHED + name, flush=True)
+
+    def send_piece(*arguments: Any, **options: Any) -> bool:
+        nonlocal piece
+        piece = options.get("index", 0)
+        return name_of(object(), False) in reached or bool(send(*arguments, **options))
+
+    vars(service).update(is_delivered=is_delivered, mark_delivered=mark_delivered, send=send_piece)
+
+
 def main() -> int:
     import apprise
 
@@ -38,8 +102,19 @@ def main() -> int:
     if not services.add(request["url"]):
         print("Apprise cannot use this URL: its service is unknown here, or a part of it is wrong")
         return BAD_URL
-    # Declared as text, it is escaped for the services that read HTML or Markdown.
-    if services.notify(request["body"], request["title"], request["type"], apprise.NotifyFormat.TEXT):
+    delivered = True
+    for service in services:
+        track_recipients(service, set(request["reached"]))
+        body = f"{request['body']}\n{request['ending']}"
+        if not re.search(r"[?&]overflow=(split|upstream)", request["url"], re.IGNORECASE):
+            service.overflow_mode = apprise.OverflowMode.TRUNCATE
+            body = fitted(service, request["title"], request["body"], request["ending"])
+        # Declared as text, it is escaped for the services that read HTML or Markdown.
+        sent = apprise.Apprise(service).notify(
+            body, request["title"], request["type"], apprise.NotifyFormat.TEXT
+        )
+        delivered &= bool(sent)
+    if delivered:
         return 0
     print(
         without_parts_of(request["url"], " ".join(dict.fromkeys(warnings.seen)))

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loopwarden.engine.leases import RENEW_SECONDS, alone
-from loopwarden.engine.queues import acknowledge
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Notice
 from loopwarden.settings.notify import NotifySettings
 from loopwarden.sinks.kept import keep, kept_writes, message_in
 from loopwarden.sinks.outlet import Outlet
+from loopwarden.sinks.progress import Progress
 from loopwarden.sinks.protocol import Message
-from loopwarden.store.protocol import NOTICES, Commit, Entry, Receipt, StoreDown
+from loopwarden.store.protocol import NOTICES, Commit, Entry, StoreDown
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,8 @@ class _Parcel:
     message: Message
     attempts: int = 0
     cause: str | None = None
+    partial: bool = False
+    """Some of the sink's recipients have it."""
 
 
 def backoff(attempts: int, settings: NotifySettings, chance: float) -> float:
@@ -54,8 +56,9 @@ class Courier:
         self._stream = stream
         self._group = group
         self._window: dict[str, _Parcel] = {}
-        self._done: list[Receipt] = []
+        self._progress = Progress(runtime, stream, group)
         self._retry_at = 0.0
+        self._partial_retry_at = 0.0
         self._blocked = False
         """Whether a new message has to wait for the next retry."""
         self._behind_since = math.inf
@@ -67,13 +70,12 @@ class Courier:
             await asyncio.sleep(RENEW_SECONDS)
 
     async def _serve(self) -> None:
-        # If the group was dropped during a long absence, taking from it would start at the beginning.
-        await self._store.join(self._stream, self._group, await self._runtime.archive.end(self._stream))
+        await self._progress.join()
         self._window.clear()
         self._blocked, self._behind_since = False, math.inf
         try:
             while True:
-                await self._acknowledge()
+                await self._progress.save()
                 await self._gather()
                 await self._set_aside(self._overdue())
                 if self._window and self._pause() <= 0:
@@ -81,21 +83,26 @@ class Courier:
         finally:
             with suppress(StoreDown, TimeoutError):
                 async with asyncio.timeout(1):
-                    await self._acknowledge()
+                    await self._progress.save()
 
     def _pause(self) -> float:
         """Seconds until the next round."""
-        untried = not self._blocked and any(not parcel.attempts for parcel in self._window.values())
-        return max(0 if untried else self._retry_at, self._outlet.quiet_until) - time.monotonic()
+        times = [self._partial_retry_at] if self._waiting(partial=True) else []
+        if whole := self._waiting(partial=False):
+            untried = not self._blocked and any(not parcel.attempts for parcel in whole)
+            times.append(0 if untried else self._retry_at)
+        return max(min(times), self._outlet.quiet_until) - time.monotonic()
+
+    def _waiting(self, *, partial: bool) -> list[_Parcel]:
+        return [parcel for parcel in self._window.values() if parcel.partial is partial]
 
     async def _gather(self) -> None:
-        source = (self._stream, self._group, self._runtime.site)
         wait = max(0, min(self._pause(), _WAIT_SECONDS)) if self._window else _WAIT_SECONDS
         if (room := WINDOW - len(self._window)) <= 0:
             await asyncio.sleep(wait)
             return
-        entries = [] if self._window else await self._store.reclaim(*source, 0, room)
-        entries = entries or await self._store.take(*source, room, block=wait)
+        taken = await self._progress.take(self._runtime.site, room, reclaim=not self._window, block=wait)
+        entries = taken or []
         if not self._window and len(entries) < room:
             self._behind_since = math.inf
         self._behind_since = min(self._behind_since, time.monotonic())
@@ -105,37 +112,51 @@ class Courier:
                     "entry %s of the %s stream cannot be read, and is skipped", entry.id, self._stream
                 )
             if message is not None and self._outlet.wants(message):
-                self._window[entry.id] = _Parcel(entry, message)
+                self._window.setdefault(entry.id, _Parcel(entry, message))
             else:
-                self._done.append(self._receipt(entry))
+                self._progress.finish(entry)
 
     async def _round(self) -> None:
-        """Try the waiting messages, oldest first."""
-        self._blocked = False
-        for parcel in list(self._window.values()):
-            if self._outlet.quiet_until > time.monotonic():
-                return
-            await self._await_report(parcel)
-            failure = await self._outlet.attempt(parcel.message)
-            if failure is None:
-                await self._delivered(parcel)
-                continue
-            parcel.attempts, parcel.cause = parcel.attempts + 1, str(failure)
-            if failure.final:
-                await self._set_aside([parcel])
-                continue
-            pause = backoff(parcel.attempts, self._runtime.settings.notify, random.random())
-            self._retry_at = time.monotonic() + pause
-            if failure.retry_after is not None or parcel.attempts < ATTEMPTS_IN_ORDER:
-                self._blocked = True
-                return
+        """Try the waiting messages, oldest first: those that nobody has, then those that only some have."""
+        whole = self._waiting(partial=False)
+        if time.monotonic() >= self._retry_at or not (self._blocked or all(each.attempts for each in whole)):
+            self._blocked = False
+            for parcel in whole:
+                if not await self._try(parcel):
+                    break
+        if time.monotonic() >= self._partial_retry_at:
+            for parcel in self._waiting(partial=True):
+                # While a recipient is still gone, one attempt is enough to find that out.
+                if not await self._try(parcel) or parcel.entry.id in self._window:
+                    break
+        # What waits for a dead recipient must leave room for what the others are owed.
+        await self._set_aside(self._waiting(partial=True)[: -(WINDOW // 2)])
 
-    async def _delivered(self, parcel: _Parcel) -> None:
-        del self._window[parcel.entry.id]
-        self._done.append(self._receipt(parcel.entry))
-        # Outcomes come by the thousand, so a round's share one commit.
-        if self._stream == NOTICES:
-            await self._acknowledge()
+    async def _try(self, parcel: _Parcel) -> bool:
+        """Returns whether the next message may be tried too."""
+        if self._outlet.quiet_until > time.monotonic():
+            return False
+        await self._await_report(parcel)
+        failure = await self._outlet.attempt(parcel.message)
+        if failure is None:
+            self._finish(parcel)
+            # Outcomes come by the thousand, so a round's share one commit.
+            if self._stream == NOTICES:
+                await self._progress.save()
+            return True
+        parcel.attempts, parcel.cause = parcel.attempts + 1, str(failure)
+        if failure.final:
+            await self._set_aside([parcel])
+            return True
+        pause = backoff(parcel.attempts, self._runtime.settings.notify, random.random())
+        if failure.partial or parcel.partial:
+            if parcel.partial or not self._waiting(partial=True):
+                self._partial_retry_at = time.monotonic() + pause
+            parcel.partial = True
+            return True
+        self._retry_at = time.monotonic() + pause
+        self._blocked = failure.retry_after is not None or parcel.attempts < ATTEMPTS_IN_ORDER
+        return not self._blocked
 
     async def _await_report(self, parcel: _Parcel) -> None:
         """The report is written just after its notice is published."""
@@ -172,12 +193,8 @@ class Courier:
                 kept[0].cause,
             )
         for parcel in parcels:
-            del self._window[parcel.entry.id]
-            self._done.append(self._receipt(parcel.entry))
+            self._finish(parcel)
 
-    async def _acknowledge(self) -> None:
-        await acknowledge(self._store, self._done)
-        self._done = []
-
-    def _receipt(self, entry: Entry) -> Receipt:
-        return Receipt(self._stream, self._group, entry.id)
+    def _finish(self, parcel: _Parcel) -> None:
+        del self._window[parcel.entry.id]
+        self._progress.finish(parcel.entry)

@@ -5,17 +5,18 @@ import logging
 import time
 from collections.abc import Iterable
 
-from loopwarden.engine.queues import acknowledge
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.shelf import Shelf
 from loopwarden.sinks.kept import keep, kept_writes, message_in
 from loopwarden.sinks.outlet import Outlet
+from loopwarden.sinks.progress import Progress
 from loopwarden.sinks.roster import GROUP_PREFIX, Roster, Seat, enrol, fingerprint, sink_of
 from loopwarden.store.conventions import split_id
-from loopwarden.store.protocol import NOTICES, OUTCOMES, Commit, Receipt
+from loopwarden.store.protocol import NOTICES, OUTCOMES, Commit
 
 log = logging.getLogger(__name__)
 
+_BATCH = 500
 _ROSTER = "roster"
 _ROSTER_SECONDS = 5 * 366 * 86400.0
 
@@ -39,7 +40,7 @@ class Groups:
         await self.renew()
         for outlet in self._outlets:
             for stream in outlet.streams:
-                await self._store.join(stream, self.of_sink[outlet.name], starts[stream])
+                await Progress(self._runtime, stream, self.of_sink[outlet.name]).join(starts[stream])
 
     async def renew(self) -> None:
         site, now = self._runtime.site, time.time()
@@ -73,20 +74,21 @@ class Groups:
                 if group.startswith(GROUP_PREFIX) and not roster.feeds(stream, group):
                     if stream == NOTICES:
                         await self._keep_waiting(group)
-                    await self._store.leave(stream, group)
+                    await Progress(self._runtime, stream, group).leave()
                     log.info("no longer holding %s for the former sink %s", stream, sink_of(group))
 
     async def _keep_waiting(self, group: str) -> None:
         """What the sink was trying, and all behind that. Its filters went with it, so none applies."""
         cause = "the sink was removed, changed or forgotten before it took this"
-        source = (NOTICES, group, self._runtime.site)
-        # If another daemon has just dropped the group, taking from it would start at the beginning.
-        await self._store.join(NOTICES, group, await self._runtime.archive.end(NOTICES))
-        while entries := await self._store.reclaim(*source, 0) or await self._store.take(*source):
+        progress = Progress(self._runtime, NOTICES, group)
+        await progress.join()
+        while (entries := await progress.take(self._runtime.site, _BATCH, reclaim=True)) is not None:
             messages = ((entry, message_in(NOTICES, entry)) for entry in entries)
             kept = [keep(sink_of(group), group, entry, each, cause, 0) for entry, each in messages if each]
             await self._store.commit(Commit(writes=kept_writes(self._runtime, kept)))
-            await acknowledge(self._store, [Receipt(NOTICES, group, entry.id) for entry in entries])
+            for entry in entries:
+                progress.finish(entry)
+            await progress.save()
 
     async def _roster(self) -> Roster:
         return await self._shelf.get(_ROSTER) or Roster()

@@ -73,7 +73,7 @@ class Outlet:
 
     async def _send(self, message: Message) -> NotDelivered | None:
         try:
-            async with asyncio.timeout(self.settings.timeout):
+            async with asyncio.timeout(self.settings.timeout + self._sink.grace):
                 await self._sink.send(message)
         except StoreDown:
             raise

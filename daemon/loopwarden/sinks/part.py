@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
@@ -21,6 +22,7 @@ from loopwarden.sinks.outlet import Outlet
 from loopwarden.sinks.reminders import note_escalations, remind
 from loopwarden.sinks.table import make_sink
 from loopwarden.store.conventions import split_id
+from loopwarden.store.protocol import NewerFormat, StoreDown
 
 _RENEW_SECONDS = 600.0
 
@@ -42,6 +44,14 @@ class Attempt(Struct, kw_only=True):
     id: str
     delivered: bool
     error: str | None = None
+
+
+async def subscribe(runtime: Runtime) -> None:
+    """Give new sinks their place in the streams before any event is accepted, so that no crash loses it."""
+    if runtime.settings.sinks:
+        # Without the store no event is accepted either, and the running part subscribes once it is back.
+        with suppress(StoreDown, NewerFormat):
+            await Sinks(runtime).subscribe()
 
 
 def start(runtime: Runtime) -> None:
@@ -68,8 +78,11 @@ class Sinks:
         for name in self.outlets:
             runtime.report(f"sink:{name}", True, vital=False)
 
+    async def subscribe(self) -> None:
+        await self._groups.join()
+
     async def run(self) -> None:
-        await until_stored(self._groups.join)
+        await until_stored(self.subscribe)
         self._joined.set()
         couriers = {
             f"sink:{name}:{stream}": Courier(self._runtime, outlet, stream, self._groups.of_sink[name])

@@ -16,12 +16,16 @@ Message = Notice | Outcome
 class NotDelivered(Unreachable):
     """The cause is logged and shown, so it must hold no secret."""
 
-    def __init__(self, cause: str, retry_after: float | None = None, final: bool = False) -> None:
+    def __init__(
+        self, cause: str, retry_after: float | None = None, final: bool = False, partial: bool = False
+    ) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
         """Set when the destination as a whole is unavailable: the seconds that it asked for, or 0."""
         self.final = final
         """Trying this message again will not help: it is set aside at once, and the next one is sent."""
+        self.partial = partial
+        """Some recipients have it, and a further attempt will skip them. It holds up no other message."""
 
 
 class Sink(ABC, Generic[S]):
@@ -29,11 +33,13 @@ class Sink(ABC, Generic[S]):
 
     They come in order, except that one which is refused again and again is overtaken.
     Any exception counts as a failed attempt; only a LoopwardenError's text is shown.
-    A sink also gets notices of kind ``test`` and ``digest``, whose ``loop`` need not exist.
+    A sink also gets notices of kind ``test``, ``digest`` and ``health``, whose ``loop`` need not exist.
     """
 
     needs_outcomes = False
     """Whether it gets the outcomes of its loops whatever ``kinds`` says."""
+    grace = 0.0
+    """Seconds beyond ``timeout``, for a sink that keeps to that limit itself and then has work to finish."""
 
     def __init__(self, name: str, settings: S, runtime: Runtime) -> None:
         """Does no I/O."""

@@ -7,6 +7,7 @@ change keeps its group, so that mending a wrong address delivers what was waitin
 import os
 import socket
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from hashlib import pbkdf2_hmac
 from uuid import uuid4
 
@@ -69,6 +70,9 @@ def fingerprint(name: str, settings: SinkSection) -> str:
             values[key] = secret.get_secret_value()
     place = [socket.gethostname(), os.getuid()] if settings.is_local else []
     # A slow hash, since it is stored and the settings can hold a mail password.
-    return pbkdf2_hmac(
-        "sha256", msgspec.json.encode([values, place], order="sorted"), name.encode(), 50_000
-    ).hex()
+    return _slow_hash(msgspec.json.encode([values, place], order="sorted"), name)
+
+
+@lru_cache(maxsize=256)
+def _slow_hash(content: bytes, salt: str) -> str:
+    return pbkdf2_hmac("sha256", content, salt.encode(), 50_000).hex()

@@ -52,6 +52,14 @@ def text_of(message: Message) -> str:
     return _visible(as_text(message))
 
 
+def ending_of(message: Message) -> str:
+    """The last lines of ``text_of``, which say where to look and what to do."""
+    if not isinstance(message, Notice) or message.kind is Kind.DIGEST:
+        return ""
+    start = text_of(msgspec.structs.replace(message, url=None, next="", report=None))
+    return text_of(message).removeprefix(start).removeprefix("\n")
+
+
 def inert(text: str) -> str:
     """Reads the same, but chat and mail find no mention, tag or disguised link in it."""
     return _LIVE.sub(lambda match: match[0] + _ZERO_WIDTH_SPACE, text)
