@@ -1,6 +1,7 @@
 """Plays client-neutral steps in place of a model, and keeps all that reached it.
 
-A step is a dict whose `do` is read, edit, write, shell, say, subagent or tool. Each model turn plays the
+A step is a dict whose `do` is read, edit, write, shell, say, subagent, tool or together (several calls
+in one turn), or a function that makes one from the texts that reached the model. Each model turn plays the
 next one, whatever the client answered; after the last, the model has nothing more to do.
 """
 
@@ -42,6 +43,7 @@ class Player:
         with self._lock:
             queue = self._queue_for(texts)
             step = queue.pop(0) if queue else END_OF_SCRIPT
+            step = step("\n".join(self.texts)) if callable(step) else step
             if step["do"] == "subagent":
                 self._subagent_steps[step["prompt"]] = list(step["steps"])
             self.sent.append(SentStep(step, f"call_{len(self.sent) + 1:04d}"))

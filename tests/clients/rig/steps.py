@@ -20,6 +20,14 @@ def shell(command):
     return {"do": "shell", "command": command}
 
 
+def tool(name, **arguments):
+    return {"do": "tool", "name": name, "input": arguments}
+
+
+def together(*steps):
+    return {"do": "together", "steps": steps}
+
+
 def edit(old, new):
     return {"do": "edit", "path": "cart.py", "old": f"DISCOUNT = {old}", "new": f"DISCOUNT = {new}"}
 
