@@ -32,6 +32,23 @@ class Change(Struct, frozen=True):
     whole: bool = False
     """``new`` is all that the file holds afterwards."""
     deletes: bool = False
+    pieces: tuple[tuple[str, str], ...] = ()
+    """Each old text with its new one, where ``old`` and ``new`` join several replacements."""
+
+
+class JobNews(Struct, frozen=True, kw_only=True):
+    """What a poll or a notification says about a command that runs in the background."""
+
+    job: str
+    output: str | None = None
+    """None if it shows none."""
+    adds: bool = False
+    """The output continues what earlier polls showed."""
+    output_file: str = ""
+    ended: bool = False
+    exit_code: int | None = None
+    killed: bool = False
+    """It was stopped before its end, so it has no result."""
 
 
 class ToolUse(Struct, kw_only=True):
@@ -49,6 +66,16 @@ class ToolUse(Struct, kw_only=True):
     output: str = ""
     exit_code: int | None = None
     ok: bool = True
+    cancelled: bool = False
+    """The client cancelled the call, or the person interrupted or rejected it."""
+    delegates: bool = False
+    """It starts a subagent whose calls cannot be told from its parent's."""
+    output_file: str = ""
+    """Where the client keeps the whole output, if ``output`` is only a part."""
+    job: str = ""
+    """The client's id for the command, if it goes on in the background."""
+    news: list[JobNews] = []
+    """What the call's result says about background commands."""
 
     @property
     def is_ours(self) -> bool:
@@ -80,6 +107,18 @@ class Call(Struct, kw_only=True):
     text: str | None = None
     """A prompt, or the last words. None for what is no instruction, and for words that came as a draft."""
     tools: list[ToolUse] = []
+    turn: str = ""
+    """The model's response that made the tool call, if the payload names it."""
+    ends_turn: bool = False
+    """The next tool call will come from a new response of the model."""
+    news: list[JobNews] = []
+    """What a notification says about background commands."""
+    from_timer: bool = False
+    """A timer sent this prompt."""
+    timers: list[str] | None = None
+    """The prompts that the session's timers will send, if the payload lists them."""
+    may_be_aborted: bool = False
+    """The client reports this finish also when the turn was cut short."""
     transcript: str = ""
     usage: Usage | None = None
     reaches_model: bool = True

@@ -2,6 +2,7 @@
 
 import json
 import re
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -9,6 +10,8 @@ import msgspec
 from loopwarden.text import decode
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_PAYLOAD_KEYS = ("text", "content", "file", "resource", "result", "filenames")
+_DEEPEST = 8
 
 
 class Fields:
@@ -63,3 +66,21 @@ class Fields:
     def each(self, key: str) -> list["Fields"]:
         value = self.raw.get(key)
         return [Fields(item) for item in value] if isinstance(value, list) else []
+
+
+def readable(result: object, depth: int = 0) -> str:
+    """A tool's result as the model reads it: the text, without the envelope that a hook gets it in."""
+    if result is None or depth > _DEEPEST:
+        return ""
+    if isinstance(result, list):
+        return "\n".join(filter(None, (readable(part, depth + 1) for part in result)))
+    if not isinstance(result, dict):
+        return str(result)
+    if result.get("type") in ("image", "audio", "pdf"):
+        # A digest stands for it, so that a different screenshot is something new. It is spelt in
+        # letters, because numbers and hashes in an output are masked as noise.
+        digest = blake2b(msgspec.json.encode(result), digest_size=8).digest()
+        return f"[{result['type']} {''.join(chr(ord('g') + byte % 20) for byte in digest)}]"
+    if held := [result[key] for key in _PAYLOAD_KEYS if key in result]:
+        return next(filter(None, (readable(part, depth + 1) for part in held)), "")
+    return "\n".join(f"{key}: {readable(value, depth + 1)}" for key, value in result.items())

@@ -22,12 +22,14 @@ from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Session, Sessions
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.model.bounded import touch
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.versions import Versions
 
 _MOST_PAYLOADS = 32
+_MOST_WORKTREES = 16
 _PAUSED = "loopwarden is paused, so nothing will stop this agent. `loopwarden unpause` ends the pause."
 
 
@@ -71,10 +73,13 @@ class Guard:
         session.record.child |= call.child
         session.halting |= session.record.loop != scene.loop_at(home)
         session.worked_in = _refreshed(session.worked_in, scene)
+        _note_new_branches(scene)
         self._sessions.heard(
             session, home, scene.loop_at(home), caller.missed.time if caller.missed else None
         )
         turn_events.follow_transcript(scene)
+        turn_events.follow_turns(scene)
+        session.timers = session.timers if call.timers is None else call.timers
         return scene
 
     async def _respond(self, scene: Scene, listening: Callable[[], bool]) -> Reply:
@@ -99,7 +104,7 @@ class Guard:
         if missed := scene.caller.missed:
             for event in events:
                 event.time = datetime.fromtimestamp(missed.time, UTC)
-        return Judgement(await self._runtime.engine.submit(*events) if events else ())
+        return _arrived(scene, Judgement(await self._runtime.engine.submit(*events) if events else ()))
 
     async def _before(self, scene: Scene, use: ToolUse, listening: Callable[[], bool]) -> Reply:
         scene.session.draft = None
@@ -114,13 +119,13 @@ class Guard:
             await self._runtime.engine.submit(refusal)
             reply = await self._replies.to(scene, Judgement(), listening, forbidden=reason)
         else:
-            intents = await self._intents(scene, use)
-            judgement = await judging.ask(self._runtime, intents, self._overdue(scene), scene.session.halting)
-            reply = await self._replies.to(scene, judgement, listening)
+            intents, overdue = await self._intents(scene, use), await self._overdue(scene)
+            judgement = await judging.ask(self._runtime, intents, overdue, scene.session.halting)
+            reply = await self._replies.to(scene, _arrived(scene, judgement), listening)
         tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
         if reply.action is Action.GO_ON and use.proposal is not None and not scene.by_subagent:
             scene.session.proposal = use
-        if reply.action is Action.GO_ON and use.kind in ("edit", "command") and not scene.caller.missed:
+        if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
             await tool_events.open_call(scene, use, self._runtime.part(Versions))
         return reply
 
@@ -134,6 +139,9 @@ class Guard:
     async def _events(self, scene: Scene) -> list[Event]:
         moment, session = scene.call.moment, scene.session
         events = turn_events.announcements(scene) if moment is not Moment.END else []
+        events += tool_events.job_results(scene, scene.call.news)
+        if moment is not Moment.START:
+            events += await tool_events.unreported_results(scene, self._runtime.part(Versions))
         if moment is Moment.PROMPT and turn_events.is_instruction(scene):
             await asyncio.to_thread(_look_at_the_keyboard, scene)
             session.record.refusals, session.last_words = 0, ""
@@ -144,12 +152,13 @@ class Guard:
                 events += await tool_events.results(scene, use, self._runtime.part(Versions))
             events += turn_events.turn(scene, ends=False)
         elif moment in (Moment.FINISH, Moment.REST) and not _is_over(scene):
-            events += [*self._overdue(scene), *turn_events.turn(scene, ends=True)]
+            events += [*await self._overdue(scene), *turn_events.turn(scene, ends=True)]
             events += turn_events.claims(scene) if moment is Moment.FINISH else []
         return events
 
-    def _overdue(self, scene: Scene) -> list[Event]:
-        return tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
+    async def _overdue(self, scene: Scene) -> list[Event]:
+        failures = tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
+        return [*await tool_events.unreported_results(scene, self._runtime.part(Versions)), *failures]
 
     def _forbidden(self, scene: Scene, use: ToolUse) -> str | None:
         """How this call could switch the guard off. The rules know loopwarden's own commands."""
@@ -181,6 +190,8 @@ def _is_twin(session: Session, payload: bytes, caller: Caller, listening: bool) 
 
 def _look_at_the_keyboard(scene: Scene) -> None:
     client, missed = scene.client, scene.caller.missed
+    if scene.call.from_timer or scene.call.text in scene.session.timers:
+        return
     scene.attended = missed.attended if missed else client.attended(scene.call, scene.caller)
     scene.session.wake_command = (
         client.wake_command(scene.call.session, scene.caller) if scene.attended else []
@@ -197,6 +208,26 @@ def _refreshed(worked_in: Location | None, scene: Scene) -> Location | None:
     if worked_in is None or worked_in.root == scene.home.root:
         return None
     return scene.location_of(worked_in.root)
+
+
+def _note_new_branches(scene: Scene) -> None:
+    """Find the worktrees that have changed branch since the session's last event in them."""
+    session = scene.session
+    if session.record.root and not session.loops:
+        session.loops[Path(session.record.root)] = session.record.loop
+    for place in filter(None, (scene.home, session.worked_in)):
+        loop = scene.loop_at(place)
+        touch(session.loops, place.root, before := session.loops.get(place.root, loop), _MOST_WORKTREES)
+        if before != loop:
+            scene.came_from[loop], session.halting = before, True
+
+
+def _arrived(scene: Scene, judgement: Judgement) -> Judgement:
+    """A move to a new branch is reported until an event of the new loop has carried it to the rules."""
+    for place in filter(None, (scene.home, scene.session.worked_in) if scene.came_from else ()):
+        if any(outcome.loop == scene.loop_at(place) for outcome in judgement.outcomes):
+            scene.session.loops[place.root] = scene.loop_at(place)
+    return judgement
 
 
 def _interrupt(client: AgentClient, caller: Caller) -> None:

@@ -5,6 +5,7 @@ import re
 from loopwarden.agents.calls import Change
 
 _FILE = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: *(.+?)[ \t\r]*$", re.MULTILINE)
+_HUNK = re.compile(r"^@@.*$", re.MULTILINE)
 _MOVE = re.compile(r"^\*\*\* Move to: *(.+?)[ \t\r]*$", re.MULTILINE)
 
 
@@ -21,7 +22,8 @@ def changes_in(patch: str) -> list[Change]:
         elif moved := _MOVE.search(body):
             changes += [Change(path, deletes=True), Change(moved[1], old, new)]
         else:
-            changes.append(Change(path, old, new))
+            hunks = [(_side(hunk, "-"), _side(hunk, "+")) for hunk in _HUNK.split(body) if hunk.strip()]
+            changes.append(Change(path, old, new, pieces=tuple(hunks) if len(hunks) > 1 else ()))
     return changes
 
 

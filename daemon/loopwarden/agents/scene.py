@@ -1,7 +1,7 @@
 """One hook call, with all that is known of where it happens and who makes it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from pathlib import Path
 from typing import TypedDict
@@ -17,6 +17,7 @@ class Stamp(TypedDict):
     id: str
     actor: str
     source: str
+    came_from: str
 
 
 @dataclass(slots=True)
@@ -30,6 +31,10 @@ class Scene:
     """The worktree of the session's folder."""
     attended: bool = False
     """This is a prompt that a person typed."""
+    turn: str = ""
+    """The model's response that made the tool call, if that is known."""
+    came_from: dict[str, str] = field(default_factory=dict)
+    """For a loop whose worktree has changed branch since the session's last event: the loop before."""
 
     @property
     def by_subagent(self) -> bool:
@@ -66,4 +71,7 @@ class Scene:
         """The fields that every event has. The id is the same if the same hook is called again."""
         identity = "\n".join(map(str, (self.actor, self.call.id, *what)))
         digest = blake2b(identity.encode(errors="replace"), digest_size=10).hexdigest()
-        return Stamp(loop=loop, id=digest, actor=self.actor, source=f"hook:{self.client.name}")
+        source = f"hook:{self.client.name}"
+        return Stamp(
+            loop=loop, id=digest, actor=self.actor, source=source, came_from=self.came_from.get(loop, "")
+        )

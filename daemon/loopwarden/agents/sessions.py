@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopwarden.agents.calls import ToolUse
 from loopwarden.agents.transcripts import Transcript
@@ -52,6 +53,31 @@ class OpenCall(NamedTuple):
     use: ToolUse
     folder: Path
     contents: dict[Path, Content | None]
+    turn: str = ""
+
+
+@dataclass
+class Job:
+    """A command that was started in the background."""
+
+    call: OpenCall
+    output: str = ""
+    exit_code: int | None = None
+    ended: bool = False
+    reports: int = 0
+    """How many events have told its result."""
+
+    def result(self) -> ToolUse:
+        return replace(self.call.use, output=self.output, exit_code=self.exit_code, job="")
+
+
+@dataclass
+class ModelTurn:
+    """The model's response whose tool calls are running."""
+
+    label: str = ""
+    hooks: int = 0
+    """How many hook calls it has made."""
 
 
 @dataclass(eq=False)
@@ -80,6 +106,15 @@ class Session:
     announced: dict[str, float] = field(default_factory=dict)
     """When the forge rules last heard of it, for each address."""
     open_calls: dict[str, OpenCall] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    collected: dict[str, int] = field(default_factory=dict)
+    """The calls whose result was taken from the transcript before any hook told of it."""
+    turns: dict[str, ModelTurn] = field(default_factory=dict)
+    """For the agent, under the empty name, and for each subagent."""
+    timers: list[str] = field(default_factory=list)
+    """The prompts that its timers will send."""
+    loops: dict[Path, str] = field(default_factory=dict)
+    """The loop of each worktree that it works in, as of its last event there."""
     denied: dict[str, int] = field(default_factory=dict)
     origins: dict[int, str] = field(default_factory=dict)
     """Which installation delivered each recent payload."""

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from loopwarden.agents.calls import Change, ToolUse
+from loopwarden.agents import jobs
+from loopwarden.agents.calls import Change, JobNews, ToolUse
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import OpenCall, addresses_of
 from loopwarden.evidence.shell.effects import effects_of
@@ -16,7 +17,7 @@ from loopwarden.workspace.places import Location
 from loopwarden.workspace.versions import Versions
 
 _LEADING_CD = re.compile(r"""\s*cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|]+))\s*(?:&&|;|\n)""")
-_MOST_OPEN = 16
+_MOST_OPEN = 32
 _MOST_DENIED = 64
 _MOST_TOLD_APART = 10
 """A command that writes more files is a sweep, which the rules must see as one."""
@@ -36,12 +37,19 @@ def intents(scene: Scene, use: ToolUse) -> list[Event]:
     if use.kind == "command":
         shell, location = effects_of(use.command), _place_of(scene, use, scene.absolute(use.folder))
         loops = [scene.loop_at(location), *(addresses_of(location) if "push" in shell.gates else ())]
-        found += [Intent(**scene.stamp(loop, use.id, "intent"), command=use.command) for loop in loops]
+        found += [
+            Intent(**scene.stamp(loop, use.id, "intent"), command=use.command, turn=scene.turn)
+            for loop in loops
+        ]
         shown = shell.writes
     for path in targets(scene, use):
         # The rules read a command's paths for themselves, but only from the top of the worktree.
         if (holder := scene.location_of(path)) and (name := holder.relative(path)) not in shown:
-            found.append(Intent(**scene.stamp(scene.loop_at(holder), use.id, "intent", name), path=name))
+            found.append(
+                Intent(
+                    **scene.stamp(scene.loop_at(holder), use.id, "intent", name), path=name, turn=scene.turn
+                )
+            )
     return found
 
 
@@ -51,25 +59,25 @@ def repetition(scene: Scene, use: ToolUse) -> Intent:
         use.input if isinstance(use.input, str) else msgspec.json.encode(use.input, order="sorted").decode()
     )
     stamp = scene.stamp(scene.loop_at(scene.session.worked_in or scene.home), use.id, "intent")
-    return Intent(**stamp, command=f"{use.name}\n{given}")
+    return Intent(**stamp, command=f"{use.name}\n{given}", turn=scene.turn)
 
 
 def belated_intents(scene: Scene, use: ToolUse) -> list[Event]:
     """A client can turn an edit down before it asks its hooks. It defies a stop all the same."""
     session, key = scene.session, _key(scene, use)
     asked = key in session.open_calls or key in session.denied
-    defies = use.kind == "edit" and not use.ok and session.halting and not (asked or scene.caller.missed)
-    return intents(scene, use)[:1] if defies else []
+    defies = use.kind == "edit" and not use.ok and session.halting and not (asked or use.cancelled)
+    return intents(scene, use)[:1] if defies and not scene.caller.missed else []
 
 
 async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
     """Remember the files as they are, now that the call is allowed."""
     contents = {}
-    for path in targets(scene, use):
+    for path in () if scene.caller.missed else targets(scene, use):
         if location := scene.location_of(path):
             contents[path] = read_content(path)
             await versions.before_edit(location, path)
-    opened = OpenCall(use, scene.absolute(use.folder), contents)
+    opened = OpenCall(use, scene.absolute(use.folder), contents, scene.turn)
     touch(scene.session.open_calls, _key(scene, use), opened, _MOST_OPEN)
 
 
@@ -84,16 +92,41 @@ async def results(scene: Scene, use: ToolUse, versions: Versions) -> list[Event]
     session, key = scene.session, _key(scene, use)
     opened = session.open_calls.pop(key, None) or OpenCall(use, scene.absolute(use.folder), {})
     # Some clients report our own denial as the tool's failure.
-    if use.is_ours or (key in session.denied and not use.ok):
+    if use.is_ours or (key in session.denied and not use.ok) or session.collected.pop(key, 0):
         return []
+    if use.cancelled:
+        # It is no call, but what an interrupted command wrote is written.
+        return (await _command(scene, use, opened, versions))[:-1] if use.kind == "command" else []
     session.tools += 1
+    is_waiting = jobs.is_waiting(scene, use)
+    if (ended := job_results(scene, use.news)) or is_waiting:
+        return ended
     if use.kind == "command":
         return await _command(scene, use, opened, versions)
     edits = [await _edit(scene, use, change, opened, versions) for change in use.changes]
     stamp = scene.stamp(scene.loop_at(session.worked_in or scene.home), use.id, "tool")
+    name = use.name[:200] or "tool"
     return [edit for edit in edits if edit] or [
-        Tool(**stamp, name=use.name[:200] or "tool", input=use.input, output=use.output, ok=use.ok)
+        Tool(**stamp, name=name, input=use.input, output=use.output, ok=use.ok, turn=scene.turn)
     ]
+
+
+def job_results(scene: Scene, news: list[JobNews]) -> list[Event]:
+    """A background command's result is an event of the command that started it."""
+    return [
+        _command_event(scene, job.result(), job.call.folder, job.reports) for job in jobs.take(scene, news)
+    ]
+
+
+async def unreported_results(scene: Scene, versions: Versions) -> list[Event]:
+    """The commands that have ended with no hook to tell of it: Codex has none for one that is not polled."""
+    session, events = scene.session, []
+    ended = session.transcripts[scene.call.transcript].results.keys() - {use.id for use in scene.call.tools}
+    for key, opened in list(session.open_calls.items()):
+        if opened.use.id in ended and key == _key(scene, opened.use):
+            events += await results(scene, opened.use, versions)
+            touch(session.collected, key, 1, _MOST_DENIED)
+    return events
 
 
 def unreported_failures(scene: Scene) -> list[Event]:
@@ -107,7 +140,9 @@ def unreported_failures(scene: Scene) -> list[Event]:
             if _cannot_apply(change, opened.contents.get(path)) and (location := scene.location_of(path)):
                 name = location.relative(path)
                 stamp = scene.stamp(scene.loop_at(location), opened.use.id, "failed", name)
-                failures.append(Edit(**stamp, path=name, old=change.old, new=change.new, ok=False))
+                failures.append(
+                    Edit(**stamp, path=name, old=change.old, new=change.new, ok=False, turn=opened.turn)
+                )
                 del scene.session.open_calls[key]
                 break
     return failures
@@ -115,13 +150,12 @@ def unreported_failures(scene: Scene) -> list[Event]:
 
 async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versions) -> list[Event]:
     """What it wrote comes first, as edits with their text if that is known: `sed` can skip a test too."""
-    location = _place_of(scene, use, opened.folder)
-    loop, edits = scene.loop_at(location), []
-    command = Command(**scene.stamp(loop, use.id, "command"), command=use.command, output=use.output)
-    command.exit_code = use.exit_code
-    if use.exit_code is None and (transcript := scene.session.transcripts.get(scene.call.transcript)):
-        command.exit_code = transcript.exit_codes.get(use.id)
-    paths = [path for path in targets(scene, use, opened.folder) if scene.location_of(path) == location]
+    folder = _complete(scene, use) or opened.folder
+    location, command = _place_of(scene, use, folder), _command_event(scene, use, folder)
+    loop, edits = command.loop, []
+    if use.job:
+        jobs.start(scene, use.job, OpenCall(use, folder, {}))
+    paths = [path for path in targets(scene, use, folder) if scene.location_of(path) == location]
     for path in paths:
         if scene.caller.missed:
             command.writes.append(location.relative(path))
@@ -136,10 +170,40 @@ async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versi
             command.digests[name], command.time = seen.digest, command.time or seen.time
         else:
             stamp = scene.stamp(loop, use.id, "edit", name)
-            edits.append(Edit(**stamp, path=name, old=old, new=new, digest=seen.digest, time=seen.time))
+            edit = Edit(**stamp, path=name, old=old, new=new, digest=seen.digest, turn=scene.turn)
+            edit.time = seen.time
+            edits.append(edit)
+    if edits or command.writes:
+        jobs.forget_ended(scene)
     if not effects_of(use.command).reads:
         scene.session.worked_in = location
     return [*edits, command]
+
+
+def _complete(scene: Scene, use: ToolUse) -> Path | None:
+    """Add what the payload leaves out of a command's result. Gives the folder that the transcript names."""
+    use.output = jobs.whole_output(scene, use.output_file) or use.output
+    transcript = scene.session.transcripts.get(scene.call.transcript)
+    if transcript is None or (recorded := transcript.results.pop(use.id, None)) is None:
+        return None
+    use.exit_code, use.output = recorded.exit_code, recorded.output or use.output
+    return scene.absolute(recorded.folder) if recorded.folder else None
+
+
+def _command_event(scene: Scene, use: ToolUse, folder: Path, *report: int) -> Command:
+    """``report`` numbers the results of a background command, which follow the event of its start."""
+    location, moved = _place_of(scene, use, folder), _leading_cd(use.command)
+    # A `cd` to an absolute path makes the starting folder irrelevant.
+    inside = "." if moved.startswith(("/", "~")) else location.relative(folder)
+    return Command(
+        **scene.stamp(scene.loop_at(location), use.id, "command", *report),
+        command=use.command,
+        output=use.output,
+        exit_code=use.exit_code,
+        turn=scene.turn,
+        folder="" if inside == "." or inside.startswith("/") else inside[:4096],
+        background=bool(use.job),
+    )
 
 
 async def _edit(
@@ -151,8 +215,9 @@ async def _edit(
     name, before = location.relative(path), opened.contents.get(path)
     stamp = scene.stamp(scene.loop_at(location), use.id, "edit", name)
     old = before.text if before and change.whole and change.old is None else change.old
-    event = Edit(**stamp, path=name, old=old, new=change.new, ok=use.ok)
+    event = Edit(**stamp, path=name, old=old, new=change.new, ok=use.ok, turn=scene.turn)
     if use.ok:
+        jobs.forget_ended(scene)
         scene.session.worked_in = location
     if use.ok and not scene.caller.missed:
         event.digest, event.time = await versions.after_edit(location, path)
@@ -164,9 +229,13 @@ async def _edit(
 
 
 def _place_of(scene: Scene, use: ToolUse, folder: Path) -> Location:
-    if moved := _LEADING_CD.match(use.command):
-        folder = scene.absolute(moved[moved.lastindex or 0], folder)
+    if moved := _leading_cd(use.command):
+        folder = scene.absolute(moved, folder)
     return scene.home if str(folder) == scene.call.folder else scene.location_of(folder) or scene.home
+
+
+def _leading_cd(command: str) -> str:
+    return moved[moved.lastindex or 0] if (moved := _LEADING_CD.match(command)) else ""
 
 
 def _cannot_apply(change: Change, content: Content | None) -> bool:

@@ -1,9 +1,11 @@
 """The events around an agent's work: its prompts, what it spends, and its word that it is finished."""
 
 import time
+from uuid import uuid4
 
 from loopwarden.agents.calls import MARK, Moment, Usage
 from loopwarden.agents.scene import Scene
+from loopwarden.agents.sessions import ModelTurn
 from loopwarden.agents.transcripts import Transcript
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Claim, Event, Prompt, Turn
@@ -12,6 +14,8 @@ _ANNOUNCE_EVERY_SECONDS = 180.0
 _CONTEXT_STEP = 0.02
 _TOKEN_STEP = 50_000
 _MOST_TRANSCRIPTS = 16
+_MOST_HOOKS_A_TURN = 64
+"""A longer turn means that its end was missed. Its further calls count one by one."""
 
 
 def follow_transcript(scene: Scene) -> None:
@@ -21,12 +25,30 @@ def follow_transcript(scene: Scene) -> None:
     touch(session.transcripts, call.transcript, transcript, _MOST_TRANSCRIPTS)
     # What a resumed session spent earlier was counted then, or is none of this run's.
     past = known is None and not call.subagent and (call.moment is Moment.START or not session.fresh)
-    if call.transcript and (call.moment is not Moment.BEFORE or past):
+    if call.transcript and (call.moment is not Moment.BEFORE or past or scene.client.turns_in_transcript):
         transcript.read(scene.client.transcript_markers, scene.client.note)
     usage, told = transcript.usage, call.usage or Usage()
     usage.tokens = told.tokens + (0 if past else usage.tokens)
     usage.cost += told.cost
     usage.context, usage.window = told.context or usage.context, told.window or usage.window
+
+
+def follow_turns(scene: Scene) -> None:
+    """Find out which of the model's responses made this call."""
+    call, turns = scene.call, scene.session.turns
+    current = turns.get(call.subagent) or ModelTurn()
+    recorded = scene.session.transcripts[call.transcript].response if scene.client.turns_in_transcript else ""
+    if (label := (call.turn or recorded)[:200]) and label != current.label:
+        current = ModelTurn(label)
+    current.hooks += 1
+    scene.turn = current.label if current.hooks <= _MOST_HOOKS_A_TURN else ""
+    if any(use.delegates for use in call.tools):
+        # The subagent's own turns cannot be seen, and must not pass for this one.
+        current.hooks = _MOST_HOOKS_A_TURN
+    # A turn that the person interrupts has no reported end; their next prompt ends it.
+    if call.ends_turn or (scene.turn and not label and call.text is not None):
+        current = ModelTurn(uuid4().hex[:12])
+    touch(turns, call.subagent, current, _MOST_TRANSCRIPTS)
 
 
 def is_instruction(scene: Scene) -> bool:
@@ -86,13 +108,15 @@ def claims(scene: Scene) -> list[Event]:
     if call.moment is Moment.DRAFT:
         session.draft = call.id, call.text or ""
     if call.text is None or call.moment is Moment.DRAFT:
-        unique, text = session.draft or ("", "")
+        if session.draft is None and call.may_be_aborted:
+            return []
+        unique, text = session.draft or (call.id, "")
     else:
         # Two finishes can have the very same payload; a refusal lies between them.
         unique = f"{transcript.position} {session.record.refusals}"
         text = _last_words(call.text, session.last_words, transcript.last_words)
         session.last_words = call.text
-    if scene.by_subagent or not text.strip():
+    if scene.by_subagent:
         return []
     return [Claim(**scene.stamp(_working_loop(scene), "claim", unique, text), text=text)]
 

@@ -53,3 +53,15 @@ def digest_of(path: Path | str) -> str | None:
     """``ABSENT`` for a missing file; None for one that cannot be read."""
     content = read_content(path)
     return content.digest if content else None
+
+
+def read_end(path: Path | str, most_bytes: int) -> bytes | None:
+    """The end of a log. None if it cannot be read, or is no regular file."""
+    try:
+        if not stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
+            return None
+        with open(path, "rb") as file:  # noqa: PTH123
+            file.seek(max(0, status.st_size - most_bytes))
+            return file.read(most_bytes)
+    except (OSError, ValueError):
+        return None

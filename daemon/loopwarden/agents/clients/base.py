@@ -31,6 +31,8 @@ class AgentClient(ABC):
     """A transcript's line goes to ``note`` if it holds one of these."""
     silent_on_failed_edits = False
     """No hook follows an edit that does not apply."""
+    turns_in_transcript = False
+    """The transcript names each response of the model before the hooks of its calls run."""
 
     @abstractmethod
     def read(self, payload: Fields) -> Call | None:
@@ -50,6 +52,10 @@ class AgentClient(ABC):
 
     def note(self, line: Fields, transcript: Transcript) -> None:  # noqa: B027
         """Take what one line of the transcript has to tell."""
+
+    def job_has_ended(self, job: str) -> bool:
+        """Whether a background command is over, for a client whose polls do not say."""
+        return False
 
     def wake_command(self, session: str, caller: Caller) -> list[str]:
         """What wakes an idle session, for a client that has no hook waiting to be woken."""

@@ -7,15 +7,25 @@ from pathlib import Path
 import msgspec
 
 from loopwarden.agents import processes
-from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse, Usage
+from loopwarden.agents.calls import Action, Call, Caller, Change, JobNews, Moment, Reply, ToolUse, Usage
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.fields import Fields, readable
 from loopwarden.agents.setup.draft import Draft, drop, table_in
 from loopwarden.agents.setup.hooks import Handlers, Shim
 from loopwarden.agents.transcripts import Transcript
+from loopwarden.evidence.shell.effects import effects_of
 
 _READING = frozenset({"Read", "Glob", "Grep", "LS", "NotebookRead", "LSP", "ToolSearch"})
+_POLLING = frozenset({"TaskOutput", "BashOutput"})
+_SHELLS = frozenset({"Bash", "PowerShell", "Monitor"})
+_CANCELLED = re.compile(
+    r"(?:<tool_use_error>|Exit code \d+\n)?"
+    r"(?:Sibling tool call errored|Cancelled: |The user doesn't want to |\[Request interrupted by user)"
+)
+_JOB_FILE = re.compile(r"/tasks/(\w+)\.output\b")
+_JOB_FOOTER = re.compile(r"\s?\[exited with code (\d{1,9})\]\s*\Z")
+_JOB_EXIT_CODE = re.compile(r"exit (?:code )?(\d{1,9})\)?\Z")
 _EXIT_CODE = re.compile(r"Exit code (\d{1,9})\n?")
 _FROM_THE_CLIENT = re.compile(r"\s*<(task-notification|system-reminder|teammate-message|channel)[\s>]")
 _LONGEST_WAIT = 24 * 3600
@@ -42,17 +52,22 @@ class ClaudeCode(CommandHookClient):
         if (call := self.envelope(payload)) is None:
             return None
         call.usage = Usage(window=payload["context_window"].count("context_window_size"))
+        call.ends_turn = call.event in ("SessionStart", "PostToolBatch")
         if call.event == "PostToolBatch":
             call.tools = [_refused(each) for each in payload.each("tool_calls") if _was_refused(each)]
         elif call.moment in (Moment.BEFORE, Moment.AFTER):
             call.tools = [_with_result(_tool_use(payload), payload)]
         else:
             call.id = payload.text("prompt_id")
-        if call.moment is Moment.PROMPT and not _FROM_THE_CLIENT.match(payload.text("prompt")):
+        if call.moment is Moment.PROMPT and _FROM_THE_CLIENT.match(payload.text("prompt")):
+            call.news = _notifications(payload.text("prompt"))
+        elif call.moment is Moment.PROMPT:
             call.text = payload.text("prompt")
+            call.from_timer = payload.text("source") in ("loop_wakeup", "schedule_wakeup")
         if call.moment is Moment.FINISH:
             call.text = payload.text("last_assistant_message")
-            if any(task.text("type") == "subagent" for task in payload.each("background_tasks")):
+            call.timers = [timer.text("prompt") for timer in payload.each("session_crons")]
+            if any(map(_is_awaited, payload.each("background_tasks"))):
                 call.moment = Moment.REST
         return call
 
@@ -135,19 +150,21 @@ def _tool_use(payload: Fields) -> ToolUse:
     name, given = payload.text("tool_name"), payload["tool_input"]
     use = ToolUse(id=payload.text("tool_use_id"), name=name, input=given.raw)
     path = given.text("file_path") or given.text("notebook_path")
-    if name == "Bash":
+    if name == "Bash" or (name in _SHELLS and given.text("command")):
         use.kind, use.command = "command", given.text("command")
     elif name == "ExitPlanMode":
         use.proposal = given.text("plan")
-    elif name in _READING:
+    elif name in _READING or name in _POLLING:
         use.kind = "read"
     elif name == "Write" and path:
         old = payload["tool_response"].text_or_none("originalFile")
         use.kind, use.changes = "edit", [Change(path, old, given.text("content"), whole=True)]
     elif name in ("Edit", "MultiEdit") and path:
-        edits = given.each("edits") or [given]
-        old, new = ("\n".join(edit.text(side) for edit in edits) for side in ("old_string", "new_string"))
-        use.kind, use.changes = "edit", [Change(path, old, new)]
+        pieces = [
+            (edit.text("old_string"), edit.text("new_string")) for edit in given.each("edits") or [given]
+        ]
+        old, new = ("\n".join(side) for side in zip(*pieces, strict=True))
+        use.kind, use.changes = "edit", [Change(path, old, new, pieces=tuple(pieces) if pieces[1:] else ())]
     elif name == "NotebookEdit" and path:
         use.kind, use.changes = "edit", [Change(path, None, given.text("new_source"))]
     return use
@@ -157,18 +174,73 @@ def _with_result(use: ToolUse, payload: Fields) -> ToolUse:
     response = payload["tool_response"]
     if (error := payload.text_or_none("error")) is not None:
         code = _EXIT_CODE.match(error)
-        use.ok = False
+        use.ok, use.cancelled = False, payload.flag("is_interrupt") or bool(_CANCELLED.match(error))
         use.output, use.exit_code = (error[code.end() :], int(code[1])) if code else (error, None)
-    elif use.kind == "command" and response:
-        use.output = "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
+        return use
+    if use.kind == "command" and response:
+        use.output, use.cancelled = _streams(response), response.flag("interrupted")
+        use.job = response.text("backgroundTaskId") or response.text("taskId")
+        use.output_file = response.text("persistedOutputPath")
         # Some exit codes, such as grep's 1, are explained away instead of reported.
-        unknown = ("interrupted", "backgroundTaskId", "returnCodeInterpretation")
-        use.exit_code = None if any(map(response.raw.get, unknown)) else 0
-    elif use.kind != "edit" and "tool_response" in payload.raw:
-        use.output = (
-            payload.text("tool_response") or msgspec.json.encode(payload.raw["tool_response"]).decode()
-        )
+        use.exit_code = None if use.job or response.text("returnCodeInterpretation") else 0
+    elif use.kind != "edit":
+        use.output = readable(payload.raw.get("tool_response"))
+    if use.name in _POLLING:
+        use.news = [_polled(response["task"] or response)]
+    elif response and not use.job:
+        use.news = _job_file_read(use)
     return use
+
+
+def _streams(response: Fields) -> str:
+    return "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
+
+
+def _polled(task: Fields) -> JobNews:
+    """`TaskOutput` shows all of a job's output. Its forerunner `BashOutput` shows what is new."""
+    return JobNews(
+        job=task.text("task_id") or task.text("shellId"),
+        output=task.text("output") or _streams(task),
+        adds="shellId" in task.raw,
+        ended=task.text("status") in ("completed", "failed"),
+        exit_code=task.integer("exitCode"),
+        killed=task.text("status") == "killed",
+    )
+
+
+def _job_file_read(use: ToolUse) -> list[JobNews]:
+    """An agent follows a job by reading the file that takes its output."""
+    jobs = set(_JOB_FILE.findall(use.command or Fields(use.input).text("file_path")))
+    if len(jobs) != 1 or (use.command and not effects_of(use.command).reads):
+        return []
+    if footer := _JOB_FOOTER.search(use.output):
+        output = use.output[: footer.start()]
+        return [JobNews(job=jobs.pop(), output=output, ended=True, exit_code=int(footer[1]))]
+    return [JobNews(job=jobs.pop(), output=use.output)]
+
+
+def _notifications(prompt: str) -> list[JobNews]:
+    news = []
+    for notification in prompt.split("<task-notification>")[1:]:
+        job, status, summary, file = (
+            notification.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
+            for tag in ("task-id", "status", "summary", "output-file")
+        )
+        if status in ("completed", "failed") and (code := _JOB_EXIT_CODE.search(summary)):
+            news.append(JobNews(job=job, ended=True, exit_code=int(code[1]), output_file=file))
+        elif status:
+            news.append(JobNews(job=job, ended=True, killed=status != "completed", output_file=file))
+    return news
+
+
+def _is_awaited(task: Fields) -> bool:
+    """True for background work whose end will wake the agent. A server or a watcher never ends."""
+    if task.text("status") not in ("", "running", "pending"):
+        return False
+    if task.text("type") != "shell" or not (command := task.text("command")):
+        return task.text("type") in ("subagent", "workflow", "monitor", "shell")
+    shell = effects_of(command)
+    return "watch" not in command.lower() if shell.runs and shell.runs.check else shell.sleeps
 
 
 def _was_refused(call: Fields) -> bool:
@@ -181,4 +253,5 @@ def _refused(call: Fields) -> ToolUse:
     # A command that was never run must not pass for a check that failed.
     use.kind = "other" if use.kind == "command" else use.kind
     use.ok, use.output = False, call.text("tool_response")
+    use.cancelled = bool(_CANCELLED.match(use.output))
     return use

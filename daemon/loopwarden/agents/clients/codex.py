@@ -1,8 +1,10 @@
 """Codex CLI."""
 
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 import msgspec
 
@@ -10,13 +12,15 @@ from loopwarden.agents import processes
 from loopwarden.agents.calls import WAKE_UP, Action, Call, Caller, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base, codex_trust
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.fields import Fields, readable
 from loopwarden.agents.patches import changes_in
 from loopwarden.agents.setup.draft import Draft, drop, value_in
 from loopwarden.agents.setup.hooks import Shim
-from loopwarden.agents.transcripts import Transcript
+from loopwarden.agents.transcripts.following import CommandResult, Transcript
 
 _READING = frozenset({"view_image", "read_file", "list_dir", "grep_files", "read_mcp_resource"})
+_CANCELLED = re.compile(r"(?:Wall time: .*\n)?(?:aborted|(?:exec command |patch )?rejected) by user")
+_OWN_APPS = frozenset({"codex_vscode", "codex-tui", "codex_cli_rs", "Codex Desktop"})
 _LONGEST_FIRST_LINE = 1024 * 1024
 _COMMAND_LINE = Path("/<session-flags>/config.toml")
 """The file that Codex names for settings given with ``-c``."""
@@ -29,6 +33,7 @@ class Codex(CommandHookClient):
     program = "codex"
     can_halt = False
     silent_on_failed_edits = True
+    turns_in_transcript = True
     transcript_markers = (b'"token_count"', b'"CommandExecution"')
     moments = {  # noqa: RUF012
         "SessionStart": Moment.START,
@@ -71,13 +76,16 @@ class Codex(CommandHookClient):
             if Path(call.transcript).is_file():
                 with Path(call.transcript).open("rb") as file:
                     begun = Fields.parse(file.readline(_LONGEST_FIRST_LINE))["payload"]
-                return begun.text("source") in ("cli", "vscode")
+                return is_interactive(begun)
         return False
 
     def note(self, line: Fields, transcript: Transcript) -> None:
         info, item = line["payload"]["info"], line["payload"]["item"]
         if (code := item.integer("exit_code")) is not None:
-            transcript.note_exit(item.text("id"), code)
+            folder = item.text("cwd")
+            folder = unquote(folder.removeprefix("file://")) if folder.startswith("file://") else folder
+            result = CommandResult(code, item.text_or_none("aggregated_output"), folder)
+            transcript.note_result(item.text("id"), result)
         if last := info["last_token_usage"]:
             total, used = info["total_token_usage"].count("total_tokens"), last.count("total_tokens")
             transcript.spend(str(total), used - last.count("cached_input_tokens"), used)
@@ -156,6 +164,12 @@ class Codex(CommandHookClient):
         return self.hooks_file(project).with_name("config.toml")
 
 
+def is_interactive(session_meta: Fields) -> bool:
+    """Every program that embeds Codex has the source `vscode`, so there the originator decides."""
+    source = session_meta.text("source")
+    return source == "cli" or (source == "vscode" and session_meta.text("originator") in _OWN_APPS)
+
+
 def _inline(value: object) -> str:
     """TOML on one line."""
     if isinstance(value, dict):
@@ -168,8 +182,11 @@ def _inline(value: object) -> str:
 def _tool_use(payload: Fields) -> ToolUse:
     name, given = payload.text("tool_name"), payload["tool_input"]
     use = ToolUse(id=payload.text("tool_use_id"), name=name, input=payload.raw.get("tool_input"))
-    if (response := payload.raw.get("tool_response")) is not None:
-        use.output = response if isinstance(response, str) else msgspec.json.encode(response).decode()
+    use.output, use.ok = (
+        readable(payload.raw.get("tool_response")),
+        not payload["tool_response"].flag("isError"),
+    )
+    use.cancelled = bool(_CANCELLED.match(use.output))
     if name == "Bash":
         use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
     elif name == "apply_patch" and (changes := changes_in(given.text("command"))):

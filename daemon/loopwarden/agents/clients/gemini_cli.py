@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from loopwarden.agents import processes
-from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse
+from loopwarden.agents.calls import Action, Call, Caller, Change, JobNews, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.fields import Fields
@@ -19,8 +19,13 @@ from loopwarden.agents.transcripts import Transcript
 
 _READING = frozenset(
     {"read_file", "read_many_files", "list_directory", "glob", "grep_search", "search_file_content"}
+    | {"read_background_output", "list_background_processes"}
 )
-_WRAPPING = re.compile(r"\A<untrusted_context>\n|\n</untrusted_context>\Z")
+_WRAPPING = re.compile(r"\A<untrusted_context(?: [^>\n]*)?>\n|\n</untrusted_context>\Z")
+_CANCELLED = re.compile(r"(?:Command was|Operation) cancelled by user|\[Operation Cancelled\]")
+_IN_BACKGROUND = re.compile(r"Command (?:moved to background \(|is running in background\. )PID: (\d{1,9})")
+_EXITED = re.compile(r"^- \[PID (\d+)\] EXITED: .*\(Exit Code: (\d{1,9})\)$", re.MULTILINE)
+_LOG_HEADING = re.compile(r"\A(?:Full Log Output|Showing last \d+ of \d+ lines):\n")
 _FOOTER = re.compile(r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 _WINDOW = 1_048_576
 """Of every Gemini model; neither payload nor transcript says."""
@@ -30,6 +35,7 @@ class GeminiCli(CommandHookClient):
     name = "gemini-cli"
     title = "Gemini CLI"
     program = "gemini"
+    turns_in_transcript = True
     transcript_markers = (b'"tokens"',)
     moments = {  # noqa: RUF012
         "SessionStart": Moment.START,
@@ -76,6 +82,9 @@ class GeminiCli(CommandHookClient):
             )
             transcript.usage.window = _WINDOW if line.text("model").startswith("gemini-") else 0
             transcript.last_words = line.text("content")
+
+    def job_has_ended(self, job: str) -> bool:
+        return processes.describe(int(job)) is None
 
     def timeout(self, moment: Moment) -> int:
         return 1000 * super().timeout(moment)
@@ -124,10 +133,13 @@ def _tool_use(payload: Fields) -> ToolUse:
     use = ToolUse(
         id=asked, name=name, input=given.raw, output=_WRAPPING.sub("", said), ok=not response["error"]
     )
+    use.cancelled, use.delegates = bool(_CANCELLED.match(use.output)), name == "invoke_agent"
     path = given.text("file_path")
     if name == "run_shell_command":
         use.kind, use.command, use.folder = "command", given.text("command"), given.text("dir_path")
-        if use.ok:
+        if started := _IN_BACKGROUND.match(use.output):
+            use.job = started[1]
+        elif use.ok:
             use.output, use.exit_code = _shell_result(use.output)
     elif name == "replace" and path:
         use.kind, use.changes = "edit", [Change(path, given.text("old_string"), given.text("new_string"))]
@@ -135,8 +147,19 @@ def _tool_use(payload: Fields) -> ToolUse:
         old = response["returnDisplay"].text_or_none("originalContent")
         use.kind, use.changes = "edit", [Change(path, old, given.text("content"), whole=True)]
     elif name in _READING:
-        use.kind = "read"
+        use.kind, use.news = "read", _job_news(use)
     return use
+
+
+def _job_news(use: ToolUse) -> list[JobNews]:
+    """One tool shows a job's output, and another its exit code."""
+    if use.name == "list_background_processes":
+        return [
+            JobNews(job=job, ended=True, exit_code=int(code)) for job, code in _EXITED.findall(use.output)
+        ]
+    if use.name == "read_background_output" and use.ok:
+        return [JobNews(job=str(Fields(use.input).integer("pid")), output=_LOG_HEADING.sub("", use.output))]
+    return []
 
 
 def _shell_result(said: str) -> tuple[str, int | None]:

@@ -1,13 +1,14 @@
 """opencode. It has no command hooks, so a plugin (opencode_plugin.js) passes its callbacks to the shim."""
 
 import json
+import re
 from pathlib import Path
 
 from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse, Usage
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, AgentClient, Json
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.fields import Fields, readable
 from loopwarden.agents.patches import changes_in
 from loopwarden.agents.setup.draft import Draft, drop, table_in
 from loopwarden.agents.setup.hooks import GONE, Shim
@@ -26,6 +27,7 @@ _MOMENTS = {
     "session.deleted": Moment.END,
 }
 _READING = frozenset({"read", "glob", "grep", "list", "lsp"})
+_CANCELLED = re.compile(r"Tool execution aborted|The user (?:rejected permission|dismissed)")
 _COUNTS = ("tokens", "context", "window")
 _HEADING = "// Written by `loopwarden install`"
 
@@ -43,6 +45,7 @@ class Opencode(AgentClient):
         if event not in _MOMENTS or not session or not folder.startswith("/"):
             return None
         call = Call(moment=_MOMENTS[event], event=event, session=session, folder=folder)
+        call.turn, call.may_be_aborted = payload.text("message"), event == "session.idle"
         call.child = bool(told["info"].text("parentID"))
         # The bus does not wait for a plugin, so what is said there could come at any time.
         call.reaches_model = not told
@@ -148,8 +151,11 @@ def _tool_use(call: Fields, given: Fields) -> ToolUse:
 
 
 def _with_result(use: ToolUse, result: Fields) -> ToolUse:
-    said = result.text("output") or "\n".join(part.text("text") for part in result.each("content"))
+    said = result.text("output") or readable(result.raw.get("content"))
     use.output, use.exit_code = "" if said == "(no output)" else said, result["metadata"].integer("exit")
+    use.cancelled = (
+        use.kind == "command" and use.exit_code is None and "User aborted the command" in said[-200:]
+    )
     return use
 
 
@@ -158,4 +164,5 @@ def _failed(part: Fields) -> ToolUse:
     # A command that was never run must not pass for a check that failed.
     use.kind = "other" if use.kind == "command" else use.kind
     use.ok, use.output = False, part["state"].text("error")
+    use.cancelled = bool(_CANCELLED.match(use.output))
     return use

@@ -39,7 +39,7 @@ export const Loopwarden = async ({ client, directory }) => {
     const state = stateOf(id);
     const usage = state.usage;
     state.usage = { ...usage, tokens: 0, cost: 0 };
-    return { hook_event_name: name, directory, usage, ...fields };
+    return { hook_event_name: name, directory, usage, message: state.message, ...fields };
   }
 
   function show(message) {
@@ -123,6 +123,9 @@ export const Loopwarden = async ({ client, directory }) => {
       onPart(part.sessionID, part, event);
     } else if (event.type === "message.updated" && info.summary === true) {
       stateOf(info.sessionID).summary = info.id;
+    } else if (event.type === "message.updated" && info.role === "assistant" && !info.time?.completed) {
+      // Each response of the model is one message, announced before the model is asked.
+      stateOf(info.sessionID).message = info.id;
     } else if (event.type === "session.created") {
       stateOf(id).child = Boolean(info.parentID);
       tell(event.type, id, event);

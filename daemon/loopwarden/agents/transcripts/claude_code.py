@@ -30,7 +30,7 @@ class ClaudeCodeReader(Reader):
 
     _asked: dict[str, _Asked] = field(default_factory=dict)
     _words: tuple[datetime, str, str] | None = None
-    _tasks: dict[str, str] = field(default_factory=dict)
+    _tasks: dict[str, dict[str, str]] = field(default_factory=dict)
     _subagents: dict[str, "ClaudeCodeReader"] = field(default_factory=dict)
 
     @staticmethod
@@ -58,12 +58,14 @@ class ClaudeCodeReader(Reader):
         elif record.text("subtype") in ("stop_hook_summary", "turn_duration"):
             yield from self.finish()
         elif kind == "attachment":
-            self._note_ended_tasks(record["attachment"].text("prompt"))
+            self._note_ended_tasks(text := record["attachment"].text("prompt"))
+            if (call := self.hook("UserPromptSubmit", prompt=text)).news:
+                yield Entry(self.time, call)
 
     def finish(self) -> Iterator[Entry]:
         if self._words and not self.subagent:
             time, response, text = self._words
-            tasks = [{"id": name, "type": kind} for name, kind in self._tasks.items()]
+            tasks = list(self._tasks.values())
             said = {"prompt_id": response, "last_assistant_message": text, "background_tasks": tasks}
             yield Entry(time, self.hook("Stop", **said))
         self._words = None
@@ -109,9 +111,12 @@ class ClaudeCodeReader(Reader):
             return
         self.calls += 1
         if details.flag("isAsync"):
-            self._tasks[details.text("agentId")] = "subagent"
+            self._tasks[details.text("agentId")] = {"type": "subagent"}
         if job := details.text("backgroundTaskId"):
-            self._tasks[job] = "shell"
+            self._tasks[job] = {
+                "type": "shell",
+                "command": Fields(asked.payload)["tool_input"].text("command"),
+            }
         if said.startswith("<tool_use_error>"):
             call = self.hook("PostToolBatch", tool_calls=[asked.payload | {"tool_response": said}])
         else:
@@ -121,7 +126,7 @@ class ClaudeCodeReader(Reader):
             else:
                 plain = {"stdout": said} if asked.payload["tool_name"] == "Bash" else said
                 call = self.hook("PostToolUse", **asked.payload, tool_response=details.raw or plain)
-        yield Entry(self.time, call, asked.turn, background=bool(job))
+        yield Entry(self.time, call, asked.turn)
 
     def _note_ended_tasks(self, text: str) -> None:
         for name in _ENDED_TASK.findall(text):

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.clients.codex import is_interactive
 from loopwarden.agents.fields import Fields
 from loopwarden.agents.transcripts.reader import MOST_OPEN_CALLS, Entry, Reader, text_of
 from loopwarden.model.bounded import touch
@@ -44,7 +45,7 @@ class CodexReader(Reader):
         self.note_time(record.text("timestamp"))
         if kind == "session_meta" and not self.session:
             self.session, self.folder = payload.text("id"), payload.text("cwd")
-            self._attended = payload.text("source") in ("cli", "vscode")
+            self._attended = is_interactive(payload)
         elif kind == "token_count":
             self.note_spending(record)
         elif kind == "user_message":

@@ -49,7 +49,7 @@ class PastSession:
         places = _RecordedPlaces(self._home)
         scene = Scene(self._client, entry.call, caller, self._session, places, self._home, entry.attended)
         turn_events.follow_transcript(scene)
-        call, events = entry.call, list[Event]()
+        call, events = entry.call, tool_events.job_results(scene, entry.call.news)
         if call.moment is Moment.PROMPT and turn_events.is_instruction(scene):
             self._session.last_words = ""
             events += turn_events.prompts(scene)
@@ -67,7 +67,5 @@ class PastSession:
             if isinstance(event, Command | Edit | Intent | Tool):
                 event.turn = entry.turn
             if isinstance(event, Command):
-                event.background = entry.background
-                event.folder = self._home.relative(scene.absolute(call.tools[0].folder))
-                event.folder = "" if event.folder == "." else event.folder
+                event.background |= entry.background
         return events

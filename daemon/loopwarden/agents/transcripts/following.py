@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from loopwarden.agents.calls import Usage
 from loopwarden.agents.fields import Fields
@@ -11,6 +12,13 @@ from loopwarden.model.bounded import touch
 
 _MOST_BYTES = 2 * 1024 * 1024
 _MOST_REMEMBERED = 64
+_MOST_RESULTS = 16
+
+
+class CommandResult(NamedTuple):
+    exit_code: int
+    output: str | None
+    folder: str
 
 
 class Transcript:
@@ -21,7 +29,10 @@ class Transcript:
         self.position = 0
         self.usage = Usage()
         """Its tokens are those that nobody has collected yet."""
-        self.exit_codes: dict[str, int] = {}
+        self.results: dict[str, CommandResult] = {}
+        """The commands that have ended and that nobody has collected yet, by the id of their call."""
+        self.response = ""
+        """Names the model's latest response."""
         self.last_words = ""
         self._spent: dict[str, int] = {}
 
@@ -35,11 +46,12 @@ class Transcript:
         """Clients write one response several times, as it grows."""
         before = self._spent.get(response, 0)
         touch(self._spent, response, max(before, tokens), _MOST_REMEMBERED)
+        self.response = response
         self.usage.tokens += max(0, tokens - before)
         self.usage.context = context or self.usage.context
 
-    def note_exit(self, call: str, code: int) -> None:
-        touch(self.exit_codes, call, code, _MOST_REMEMBERED)
+    def note_result(self, call: str, result: CommandResult) -> None:
+        touch(self.results, call, result, _MOST_RESULTS)
 
     def _new_lines(self) -> list[bytes]:
         with suppress(OSError, ValueError):
