@@ -39,6 +39,8 @@ class Places:
     def __init__(self) -> None:
         self.watched: set[Path] = set()
         """Outside git, a watched folder is what makes its files one loop."""
+        self.enclosed: dict[Path, set[Path]] = {}
+        """By watched folder: the repositories inside it that are part of its loop, such as submodules."""
         self._user = _user().replace(":", "_")
         self._machine = re.sub("[:@]", "_", socket.gethostname().partition(".")[0]) or "localhost"
 
@@ -49,6 +51,10 @@ class Places:
         holders = (start, *start.parents)
         for holder in holders:
             if git := GitDir.of(holder):
+                if outer := next(
+                    (top for top in holder.parents if holder in self.enclosed.get(top, ())), None
+                ):
+                    return self.locate(outer)
                 return self._location(holder, git)
         if watched := [holder for holder in holders if holder in self.watched]:
             return self._location(watched[0])

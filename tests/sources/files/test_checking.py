@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.support.repos import commit
+from tests.support.repos import commit, git, make_repo
 from tests.support.waiting import eventually
 
 SETTLE = 0.02
@@ -87,3 +87,21 @@ async def test_a_check_that_hangs_fails_at_its_time_limit(watch, repo):
     (check,) = await checks(watched, 1)
     assert check.result == "fail"
     assert "timed out" in check.output
+
+
+@pytest.mark.parametrize("kind", ["submodule", "clone"])
+async def test_saves_in_an_inner_repository_count_with_the_check(watch, repo, tmp_path, kind):
+    library = make_repo(tmp_path / "library", {"tax.py": "rate = 0\n"})
+    verb = ("submodule", "add") if kind == "submodule" else ("clone",)
+    git(repo, "-c", "protocol.file.allow=always", *verb, library, "lib")
+    watched = await watch(repo, check="true", settle=SETTLE)
+    edit = await watched.save("lib/tax.py", "rate = 1\n")
+    assert (edit.loop, edit.old) == ((await checks(watched, 1))[0].loop, "rate = 0\n")
+
+
+async def test_a_linked_worktree_inside_the_folder_keeps_its_own_loop(watch, repo):
+    git(repo, "worktree", "add", "-b", "other", "other")
+    watched = await watch(repo, check="true", settle=SETTLE)
+    (repo / "other/cart.py").write_text("total = 1\n")
+    (edit,) = await eventually(lambda: watched.events("edit"))
+    assert (edit.path, edit.loop.endswith("/shop/other")) == ("cart.py", True)

@@ -36,6 +36,8 @@ class Change(NamedTuple):
     """None for a deletion."""
     layout_only: bool = False
     """It is what a formatter would do."""
+    moved_to: Path | None = None
+    """For a deletion: the new file that holds its text."""
 
 
 class Changes:
@@ -57,7 +59,8 @@ class Changes:
             for path, done in repository.work_among(written).items()
         }
         suspects, self._tree.suspects, self._waiting_since = self._tree.suspects, {}, None
-        paths = iter(statuses)
+        # When a large folder is moved, each file's new path then comes just before its old one.
+        paths = iter(sorted(statuses, key=lambda path: (path.rpartition("/")[2], statuses[path] is None)))
         while portion := {path: suspects[path] for path in itertools.islice(paths, _AT_ONCE)}:
             yield self._examine(portion, statuses, work)
 

@@ -76,6 +76,8 @@ class Reporter:
 
     async def commit(self, root: Path, sha: str) -> None:
         location = self._runtime.part(Places).locate(root)
+        if location.root != root:  # a submodule's commit is not the head of the loop that holds it
+            return
         await self._submit(
             Commit(loop=location.loop, actor=WATCHER, source=WATCHER, sha=sha, branch=location.branch)
         )
@@ -106,12 +108,17 @@ class Reporter:
             return False
         return loop.standing.denies == name if loop.standing.denies else name in loop.episode.edits
 
-    def _as_edits(self, changes: Sequence[Change]) -> list[Edit]:
-        now, edits, steps = datetime.now(UTC), [], []
+    def _as_edits(self, changes: Sequence[Change]) -> list[Edit | Dismissal]:
+        now, steps = datetime.now(UTC), []
+        edits: list[Edit | Dismissal] = []
         for change, location, name in self._located(changes):
             for kind, digest in (("before", change.before), ("after", change.after)):
                 if digest:
                     steps.append(Step(location.loop, name, now.timestamp(), digest, kind))
+            if change.moved_to:
+                reason = f"{name} was moved to {location.relative(change.moved_to)}"
+                edits.append(Dismissal(status=Status.IGNORED, reason=reason, loop=location.loop, type="edit"))
+                continue
             edit = Edit(loop=location.loop, time=now, actor=WATCHER, source=WATCHER, path=name)
             edit.old, edit.new, edit.digest = change.old, change.new, change.after
             edits.append(edit)

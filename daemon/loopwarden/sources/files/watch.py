@@ -11,9 +11,11 @@ from loopwarden.settings.watches import WatchSettings
 from loopwarden.sources.files.changes import Change, Changes
 from loopwarden.sources.files.checking import Checker
 from loopwarden.sources.files.hints import Hinted, Hints
+from loopwarden.sources.files.moves import Moves
 from loopwarden.sources.files.reporting import Reporter
 from loopwarden.sources.files.repository import Cause
 from loopwarden.sources.files.tree import Tree
+from loopwarden.workspace.places import Places
 from loopwarden.workspace.versions import Versions
 
 _IDLE_SECONDS = 1.0
@@ -63,6 +65,19 @@ class Watch:
         versions = self._runtime.part(Versions)
         self._tree = Tree(self.settings.path, self.settings.ignore, self.barred, versions)
         self._changes = Changes(self._tree, versions)
+        self._moves = Moves(versions)
+        self._enclose()
+
+    def _enclose(self) -> None:
+        """A submodule's saves, and those that set off this watch's check, count where the checks do."""
+        root = self.settings.path
+        self._runtime.part(Places).enclosed[root] = {
+            top
+            for top, repository in self._tree.repositories.items()
+            if root in top.parents
+            and repository.folder.own == repository.folder.common  # a linked worktree is other work
+            and (self._checker or repository.folder.own != top / ".git")
+        }
 
     async def _await_folder(self) -> None:
         while problem := _problem_with(self.settings.path):
@@ -126,6 +141,7 @@ class Watch:
         """At the hinted paths, or at everything. Says whether anything seemed to have changed."""
         async with self._looking:
             seconds = await asyncio.to_thread(_scan, self._tree, hints)
+            self._enclose()
             if hints is None:
                 self._swept, self._sweep_seconds = time.monotonic(), seconds
             if found := bool(self._tree.suspects):
@@ -142,7 +158,7 @@ class Watch:
         while (changes := await asyncio.to_thread(next, portions, None)) is not None:
             own: list[Change] = []
             by_cause = {cause: list[Change]() for cause in Cause}
-            for change in changes:
+            for change in await asyncio.to_thread(self._moves.paired, changes):
                 (own if self.reporter.is_own(change) else by_cause[change.cause]).append(change)
             await self.reporter.echoes(own, "`loopwarden rollback`")
             await (self._checker.take if self._checker else self.reporter.edits)(by_cause[Cause.SAVE])
