@@ -492,3 +492,23 @@ async def test_old_runs_lose_their_snapshots_and_keep_their_work(play, project, 
     assert (runs.load(result.run), result.worktree.home.exists()) == (None, False)
     assert git(project, "for-each-ref", "refs/loopwarden") == ""
     assert git(project, "show", f"{result.worktree.branch}:later.txt") == "a person's"
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+async def test_a_run_keeps_the_repositorys_rules_as_they_were_at_its_start(play, project, in_place):
+    commit(project, {".loopwarden.toml": "[rules]\nstrict_same_failure = 4\n"})
+    relaxes = {".loopwarden.toml": '[rules]\noff = ["same-failure"]\n'}
+
+    result = await play(*(relaxes | {"cart.py": f"try_ = {n}\n"} for n in range(7)), max=7, in_place=in_place)
+
+    assert result.rule == "same-failure"
+    assert result.iterations > 2
+
+
+async def test_an_iteration_that_makes_things_worse_is_rolled_back_each_time(play):
+    worse = printed("total", "tax", "fee", "tip") | {"broken.py": "x"}
+
+    result = await play(worse, worse, worse, GREEN, on_stall="rollback", max=4)
+
+    assert (result.verdict, result.iterations) == ("done", 4)
+    assert not (result.worktree.root / "broken.py").exists()

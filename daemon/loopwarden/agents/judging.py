@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from loopwarden.engine.runtime import Runtime
@@ -9,7 +10,6 @@ from loopwarden.model.events import Event
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Outcome, Status
-from loopwarden.model.policy import Policy
 from loopwarden.rules.decide import decide, documents_for
 
 
@@ -52,7 +52,7 @@ async def foresee(runtime: Runtime, events: Sequence[Event]) -> Judgement:
     if not events:
         return Judgement()
     inputs = await runtime.engine.admit(events, "foreseen", time.time())
-    policy, keys = Policy(runtime.settings.rules, runtime.engine.enforcing), documents_for(inputs)
+    policy, keys = replace(runtime.engine.policy_for(inputs), reports=None), documents_for(inputs)
     while True:
         stored = (await runtime.store.load(list(keys))).documents
         decision = decide(

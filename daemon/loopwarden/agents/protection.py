@@ -8,6 +8,7 @@ from pathlib import Path
 from loopwarden import locations
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.evidence.shell.syntax import Invocation, invocations, names
+from loopwarden.model.names import RULES_FILE
 from loopwarden.store.opening import DATABASE
 
 # As a process, a pattern for one, a service or a package; not as part of a path or of another name.
@@ -25,7 +26,10 @@ class Protection:
         own += [locations.socket_path(state_dir), state_dir / DATABASE]
         of_clients = [file for client in CLIENTS.values() for file in client.switches(None)]
         self._files = {os.path.realpath(file) for file in [*own, *of_clients] if file}
-        self._endings = tuple(str(file) for client in CLIENTS.values() for file in client.switches(Path("/")))
+        self._endings = (
+            f"/{RULES_FILE}",
+            *(str(file) for client in CLIENTS.values() for file in client.switches(Path("/"))),
+        )
 
     def covers(self, path: Path) -> bool:
         """``path`` is absolute. As a shell command spelt it, it can be a pattern."""

@@ -15,8 +15,9 @@ def config() -> None:
 @config.command(epilog=example("loopwarden config check --config /etc/loopwarden/config.toml"))
 @json_option
 def check(as_json: bool) -> None:
-    """Load the settings as the daemon would, and say what is wrong with them."""
+    """Load the settings and this repository's .loopwarden.toml, and say what is wrong with them."""
     from loopwarden.settings import load_settings
+    from loopwarden.workspace.repository_rules import read_rules, rules_here
 
     settings, file = load_settings(), locations.config_file()
     if settings.redis.url:
@@ -33,7 +34,12 @@ def check(as_json: bool) -> None:
     lines = [f"{file}: the settings are good." if file else "There is no settings file; the defaults apply."]
     for name, value in summary.items():
         lines.append(f"  {name:10} {value if isinstance(value, str) else ', '.join(value) or 'none'}")
-    print_answer(as_json, {"ok": True, "file": file and str(file), **summary}, "\n".join(lines))
+    rules = rules_here()
+    if own := str(rules) if read_rules(rules) else None:
+        lines.append(f"{own}: this repository's rules are good.")
+    print_answer(
+        as_json, {"ok": True, "file": file and str(file), "repository": own, **summary}, "\n".join(lines)
+    )
 
 
 @config.command(epilog=example("loopwarden config show"))

@@ -117,7 +117,7 @@ async def _enter(
     if record.prepared:
         snapshots = Snapshots(record.worktree, record.id)
     else:
-        snapshots = await prepare(plan, found, record, shell, listen)
+        snapshots = await prepare(plan, found, record, shell, listen, settings.state_dir)
         record.prepared = True
     rebuilder = Rebuilder(
         plan=plan, record=record, copies=found.copies, shell=shell, snapshots=snapshots, listen=listen

@@ -1,22 +1,30 @@
 """Makes the worktree ready for work, at a run's start and again when it resumes."""
 
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 from loopwarden.driver.entry import CannotStart, Survey
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Listener, Note
 from loopwarden.driver.shell import Shell
+from loopwarden.errors import BadSettings
+from loopwarden.model.names import RULES_FILE
 from loopwarden.reports.quoting import abridged
+from loopwarden.workspace.repository_rules import copy_for_run, read_rules
 from loopwarden.workspace.snapshots import Snapshots
 from loopwarden.workspace.worktrees import Worktree
 
 HINT = "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."
 
 
-async def prepare(plan: Plan, found: Survey, record: RunRecord, shell: Shell, listen: Listener) -> Snapshots:
+async def prepare(
+    plan: Plan, found: Survey, record: RunRecord, shell: Shell, listen: Listener, state_dir: Path
+) -> Snapshots:
     """Sets the record's base: a snapshot of any uncommitted work that the run starts from."""
     worktree = record.worktree
+    _keep_rules(plan, record, state_dir, listen)
     if plan.worktree is None:
         worktree.create(record.base)
     snapshots = Snapshots(worktree, record.id)
@@ -28,6 +36,18 @@ async def prepare(plan: Plan, found: Survey, record: RunRecord, shell: Shell, li
         await supply(plan, () if plan.in_place else found.copies, worktree, shell, listen)
         snapshots.leave_out_products()
     return snapshots
+
+
+def _keep_rules(plan: Plan, record: RunRecord, state_dir: Path, listen: Listener) -> None:
+    """An item of a work list takes the list's copy: an earlier item's agent may have changed the file."""
+    host = plan.worktree
+    source = copy_for_run(state_dir, host.home.name) if host else record.worktree.repository / RULES_FILE
+    try:
+        if read_rules(source):
+            shutil.copyfile(source, copy_for_run(state_dir, record.id))
+    except BadSettings as error:
+        record.notes.append(f"{error}; this run leaves the file out")
+        listen(Note(record.notes[-1], warning=True))
 
 
 async def supply(

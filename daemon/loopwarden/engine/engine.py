@@ -15,8 +15,8 @@ from loopwarden.engine.intake import admit, text_size
 from loopwarden.errors import Unreachable
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
-from loopwarden.model.policy import Policy
-from loopwarden.rules.decide import Decision, Input, decide, documents_for, mark_of
+from loopwarden.model.policy import Overrides, Policy
+from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import ABSENT, Conflict, Receipt, Store, StoreDown
 
@@ -56,6 +56,7 @@ class Engine:
         self.waiting = 0
         self.observers: list[Callable[[Decision, float], None]] = []
         """Told of each committed decision, and of the seconds that its oldest input waited."""
+        self.overrides: Overrides = lambda loops: {}
         self._queue: deque[_Request] = deque()
         self._work = asyncio.Event()
         self._offers: set[asyncio.Future[list[Outcome]]] = set()
@@ -68,6 +69,10 @@ class Engine:
     @property
     def enforcing(self) -> bool:
         return self.settings.mode == "enforce" and time.time() >= self.paused_until
+
+    def policy_for(self, inputs: Iterable[Input]) -> Policy:
+        settings, overrides = self.settings, self.overrides(loops_of(inputs))
+        return Policy(settings.rules, self.enforcing, str(settings.reports_dir), self.site, overrides)
 
     async def submit(self, *events: Event | Dismissal) -> list[Outcome]:
         """Commit the events together, and give their outcomes in order.
@@ -172,7 +177,7 @@ class Engine:
 
     async def _attempt(self, deliveries: list[Delivery]) -> Decision:
         inputs = [item for delivery in deliveries for item in delivery.inputs]
-        policy = Policy(self.settings.rules, self.enforcing, str(self.settings.reports_dir), self.site)
+        policy = self.policy_for(inputs)
         keys, marks = list(documents_for(inputs)), [mark_of(item) for item in inputs]
         while True:
             loaded = await until_stored(partial(self.store.load, keys, marks), self._note_trouble)

@@ -19,6 +19,8 @@ from typing import NamedTuple
 ANY_BRANCH = "*"
 SCHEDULE_PREFIX = "schedule:"
 RUN_BRANCH_PREFIX = "loopwarden/"
+RULES_FILE = ".loopwarden.toml"
+"""At the top of a worktree."""
 
 _FORGE = re.compile(r"([\w.-]+(?::\d+)?(?:/[^/\s@#]+){2,})(?:#(\d{1,18})|@(\S+))")
 _FOLDER = re.compile(r"([^:]*)@([^:@]+):(?:([^:/][^:]*):)?(/.*)", re.DOTALL)

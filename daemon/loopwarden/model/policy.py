@@ -1,12 +1,14 @@
 """All that a decision depends on, besides the stored state and the event."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from loopwarden.model.limits import Limits
 
 LimitsByPath = Callable[[str | None], Limits]
 """Gives the limits for a path from the top of a worktree, or with None for the worktree as a whole. Pure."""
+Overrides = Callable[[Iterable[str]], Mapping[str, LimitsByPath]]
+"""Looks up ``Policy.overrides`` for these loops. It may read files, so it is called before deciding."""
 
 
 @dataclass(frozen=True, slots=True)

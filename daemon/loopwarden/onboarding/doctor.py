@@ -13,8 +13,10 @@ from loopwarden.onboarding.link import Link
 from loopwarden.onboarding.store_links import store_links
 from loopwarden.settings import Settings, load_settings
 from loopwarden.sinks.reach import reaches_a_person
+from loopwarden.workspace.repository_rules import read_rules, rules_here
 
-_SEEN_APART = ("store", "settings", "watch:", "sink:")
+_SEEN_APART = ("store", "settings", "watch:", "sink:", "rules:")
+_MEND_RULES = "Correct that. Until then the whole file is left out."
 _HUNG_SECONDS = 15.0
 _HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`), and start it again."
 _ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
@@ -27,6 +29,7 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
         yield Link("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")
         return
     yield Link("settings", "ok", str(locations.config_file() or "no file; the defaults apply"))
+    yield from _repository_links()
     yield from forge_links(settings)
     may_start = not locations.shutdown_marker(settings.state_dir).exists()
     client = Client(autostart=may_start, timeout=300)
@@ -45,6 +48,14 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
     if usable:
         yield from _sink_links(client, settings, send_test)
     yield from hook_links(impatient if usable else None)
+
+
+def _repository_links() -> Iterator[Link]:
+    try:
+        if read_rules(file := rules_here()):
+            yield Link("repository", "ok", str(file))
+    except BadSettings as error:
+        yield Link("repository", "broken", str(error), _MEND_RULES)
 
 
 def _daemon_links(daemon: Json) -> Iterator[Link]:
@@ -68,6 +79,8 @@ def _daemon_links(daemon: Json) -> Iterator[Link]:
     for name, health in daemon["health"].items():
         if not health["ok"] and not name.startswith(_SEEN_APART):
             yield Link(name, "broken", health["detail"], "The daemon keeps trying; its log has more.")
+        elif not health["ok"] and name.startswith("rules:") and name != f"rules:{rules_here().parent}":
+            yield Link("repository", "broken", health["detail"], _MEND_RULES)
 
 
 def _watch_links(client: Client) -> Iterator[Link]:

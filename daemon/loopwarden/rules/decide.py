@@ -47,6 +47,10 @@ def mark_of(item: Input) -> str:
     return blake2b(f"{about.loop}\n{about.id}".encode(errors="replace"), digest_size=12).hexdigest()
 
 
+def loops_of(inputs: Iterable[Input]) -> set[str]:
+    return {item.event.loop for item in inputs if isinstance(item, Arrival)}
+
+
 def documents_for(inputs: Iterable[Input]) -> set[str]:
     """The documents that these inputs name. They can lead to others: see ``Decision.missing``."""
     names = {item.event.loop if isinstance(item, Arrival) else item.loop for item in inputs}

@@ -7,6 +7,7 @@ from loopwarden.workspace.places import Places
 
 PARTS = (
     "service.store_watch",
+    "workspace.repository_rules",
     "engine.deadlines",
     "engine.retention",
     "reports.part",

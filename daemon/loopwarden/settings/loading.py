@@ -108,6 +108,8 @@ def cause_of(fault: ErrorDetails, model: type[BaseModel]) -> str:
         return "it should not be empty"
     if fault["type"] == "list_type" and isinstance(fault["input"], dict):
         return f"it should be a list; write each table as [[{spelt(fault['loc'])}]]"
+    if fault["type"] == "tuple_type":
+        return "it should be a list"
     if fault["type"] in ("model_type", "dict_type"):
         return "it should be a table"
     return fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -61,6 +61,10 @@ class Places:
         hint = real_path(folder) if folder else start
         return self._location(hint if hint in holders else start)
 
+    def is_here(self, name: FolderName) -> bool:
+        """A team's store also holds the loops of other machines, whose paths mean nothing on this one."""
+        return name.machine == self._machine
+
     def _location(self, root: Path, git: GitDir | None = None) -> Location:
         branch = git.branch() if git else None
         branch = printable_name(branch) if branch else None

@@ -125,7 +125,7 @@ async def open_bench(sitting: Sitting) -> Bench:
         try:
             runs.save(record)
             if not resumed:
-                await prepare(plan, found, record, shell, sitting.listen)
+                await prepare(plan, found, record, shell, sitting.listen, runs.state_dir)
             await require("the entry criterion", plan.entry, shell, plan.check_timeout)
         except BaseException:
             if not resumed:

@@ -1,6 +1,7 @@
 """The daemon itself: what it is, pausing it, stopping it."""
 
 import asyncio
+import contextlib
 import os
 from importlib.metadata import version
 
@@ -9,9 +10,10 @@ from msgspec import Struct
 
 from loopwarden import locations
 from loopwarden.engine.pause import describe_pause, pause, unpause
-from loopwarden.errors import BadSettings, UsageError
+from loopwarden.errors import BadSettings, Unreachable, UsageError
 from loopwarden.settings.section import parse_duration
 from loopwarden.web.context import HOST, answer, body_of, local_only, runtime_of
+from loopwarden.workspace.repository_rules import RepositoryRules
 
 routes = web.RouteTableDef()
 _LONGEST_PAUSE = 365 * 86400
@@ -24,6 +26,8 @@ class Pause(Struct):
 @routes.get("/v1/daemon")
 async def describe(request: web.Request) -> web.Response:
     runtime = runtime_of(request)
+    with contextlib.suppress(Unreachable):  # a relay judges nothing
+        runtime.part(RepositoryRules).refresh()
     store = {"kind": "redis" if runtime.settings.redis.url else "sqlite", "id": await runtime.probe_store()}
     return answer(
         {
