@@ -3,7 +3,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from loopwarden.sources import events
+from loopwarden.service import store_watch
 from tests.support.relay import post, running_relay
 from tests.support.waiting import eventually, wait_for
 
@@ -47,7 +47,7 @@ async def test_an_idle_daemon_finds_out_that_redis_is_full(make_runtime, redis_s
     await runtime.probe_store()
     with redis_server.client() as redis:
         redis.config_set("maxmemory", 1)
-    events.start(runtime)
+    store_watch.start(runtime)
 
     async def fault():
         await runtime.probe_store()

@@ -44,7 +44,7 @@ async def _keep(runtime: Runtime) -> None:
 
 async def _fire(runtime: Runtime) -> float:
     """Tick the loops that are due, and say how long it is until the next."""
-    now = time.time()
+    now = await runtime.store.now()  # A daemon whose clock runs ahead must not end everyone's waits early.
     coming = await runtime.store.due(DEADLINES, now + _LOOK_SECONDS)
     due = [(name, moment) for name, moment in coming if moment <= now]
     if not due:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from loopwarden.engine.commits import as_commit, commit_surely, until_stored
+from loopwarden.engine.commits import as_commit, until_stored
 from loopwarden.engine.intake import admit, text_size
 from loopwarden.errors import Unreachable
 from loopwarden.model.events import Event
@@ -18,7 +18,7 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import ABSENT, Conflict, Receipt, Store, StoreDown
+from loopwarden.store.protocol import ABSENT, Commit, Conflict, Receipt, Store, StoreDown
 
 log = logging.getLogger(__name__)
 
@@ -192,8 +192,15 @@ class Engine:
             key: each.version if each else ABSENT for key, each in zip(keys, found, strict=True)
         }
         commit.receipts = [delivery.receipt for delivery in deliveries if delivery.receipt]
-        await commit_surely(self.store, commit, self._note_trouble)
+        await until_stored(partial(self._send, commit), self._note_trouble)
         return decision
+
+    async def _send(self, commit: Commit) -> None:
+        """A commit that timed out may have been applied, so that same commit is sent until it is answered."""
+        if self.trouble is not None:
+            # Refused by a full store, it would hold up the stream entries whose removal frees the room.
+            commit.even_if_full = any(each.receipt for request in self._queue for each in request.deliveries)
+        await self.store.commit(commit)
 
     async def _isolate(self, deliveries: list[Delivery], queued: float, error: Exception) -> None:
         """Find the delivery that cannot be committed and reject it, so that it blocks no other."""

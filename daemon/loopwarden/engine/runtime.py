@@ -81,7 +81,7 @@ class Runtime:
     async def _refusal(self) -> LoopwardenError | None:
         if self._refused:
             try:
-                await self.store.lease(f"probe:{self.site}", self.site, 1)
+                await self.store.check_writable()
             except LoopwardenError as error:
                 return error
             self._refused = False

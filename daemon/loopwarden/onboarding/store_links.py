@@ -1,5 +1,6 @@
 """Whether the store takes a write, keeps it, and is the one that the team's daemon uses."""
 
+import asyncio
 import http.client
 import json
 import os
@@ -12,10 +13,16 @@ from loopwarden.client import Client, Json
 from loopwarden.errors import LoopwardenError
 from loopwarden.onboarding.link import Link
 from loopwarden.settings import Settings
-from loopwarden.settings.root import reached_at
+from loopwarden.settings.root import RedisSettings, reached_at
 
 _SECONDS = 5
 _SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
+_REDIS_REMEDIES = {
+    "maxmemory": "Raise Redis's `maxmemory`, or lower `[retention]`.",
+    "wait_replicas": "Bring the replicas back, or lower `redis.wait_replicas`.",
+    "Sentinel": "Start the Sentinels, or correct `redis.sentinels` and the name in `redis.url`.",
+    "read only replica": "Point `redis.url` at the primary, or set `redis.sentinels`.",
+}
 
 
 def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Link]:
@@ -25,7 +32,7 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
         # A tick is committed like any event, and makes no loop.
         client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
     except LoopwardenError as error:
-        mend = "Start Redis, or correct `redis.url`." if kind == "Redis" else "Free some room on that disk."
+        mend = _redis_remedy(str(error)) if kind == "Redis" else "Free some room on that disk."
         yield Link("store", "broken", str(error), f"{mend} The daemon recovers by itself.")
         return
     yield Link("store", "ok", f"{kind}; a test event was stored")
@@ -34,7 +41,7 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
             "store", "broken", f"the daemon uses {kind}, and the settings do not", "Restart the daemon."
         )
     elif settings.redis.url:
-        yield from _durability(settings.redis.url.get_secret_value())
+        yield from _durability(settings.redis)
     system = locations.SYSTEM_CONFIG
     if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
         yield (team := _same_store(peer or str(system), daemon["store"]["id"]))
@@ -43,20 +50,33 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
             yield Link("store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`.")
 
 
-def _durability(url: str) -> Iterator[Link]:
-    import redis
+def _redis_remedy(cause: str) -> str:
+    known = (remedy for words, remedy in _REDIS_REMEDIES.items() if words in cause)
+    return next(known, "Start Redis, or correct `redis.url`.")
 
+
+async def _redis_info(redis: RedisSettings) -> dict[str, str]:
+    from loopwarden.store.redis.link import connect
+
+    assert redis.url is not None
+    link = connect(redis.url.get_secret_value(), redis.failover())
     try:
-        with redis.Redis.from_url(url, socket_timeout=_SECONDS, socket_connect_timeout=_SECONDS) as server:
-            info = server.info()
-    except redis.RedisError:
+        return dict(line.partition(":")[::2] for line in (await link.call("INFO")).decode().splitlines())
+    finally:
+        await link.close()
+
+
+def _durability(redis: RedisSettings) -> Iterator[Link]:
+    try:
+        info = asyncio.run(_redis_info(redis))
+    except LoopwardenError:
         mend = "Let its user run INFO (`+info`), or look at `appendonly` and `maxmemory-policy` yourself."
         yield Link("store", "warn", "Redis does not tell whether it keeps what it accepts", mend)
         return
-    if not info.get("aof_enabled"):
+    if info.get("aof_enabled") != "1":
         mend = "Set `appendonly yes` and `appendfsync always` in Redis."
         yield Link("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
-    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+    if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
         yield Link("store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`.")
 
 

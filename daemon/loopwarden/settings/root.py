@@ -1,9 +1,9 @@
 """The top of the settings, and the tables that belong to no single feature."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import Field, PositiveInt, SecretStr, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, field_validator, model_validator
 
 from loopwarden.locations import default_state_dir
 from loopwarden.model.limits import Limits
@@ -18,6 +18,9 @@ from loopwarden.settings.watches import WatchSettings
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.store.protocol import Store
 
+if TYPE_CHECKING:
+    from loopwarden.store.opening import Failover
+
 DAY = 86400.0
 
 
@@ -28,6 +31,14 @@ class RedisSettings(Section):
     """What every key and stream starts with."""
     guest: bool = False
     """For a person's daemon on a team's Redis: leave the event stream, deadlines and trimming to the team."""
+    sentinels: list[str] = []
+    """Each Sentinel's `HOST:PORT`. The host in `url` is then the name by which they know the primary."""
+    sentinel_username: str | None = None
+    """The Sentinels' own ACL user, if they have one."""
+    sentinel_password: SecretStr | None = None
+    """The Sentinels' own password, if they have one."""
+    wait_replicas: NonNegativeInt = 0
+    """How many replicas must confirm a write (`WAIT`) before an event counts as accepted."""
 
     @field_validator("url")
     @classmethod
@@ -35,6 +46,34 @@ class RedisSettings(Section):
         if url is not None and not url.get_secret_value().startswith(("redis://", "rediss://", "unix://")):
             raise ValueError("it must start with redis://, rediss:// or unix://")
         return url
+
+    @field_validator("sentinels")
+    @classmethod
+    def _are_addresses(cls, sentinels: list[str]) -> list[str]:
+        if any(
+            "@" in each or "/" in each for each in sentinels
+        ):  # not repeated, since it may hold a password
+            raise ValueError("write each as HOST:PORT, not as a URL; a password goes in `sentinel_password`")
+        for each in sentinels:
+            split_address(each)
+        return sentinels
+
+    @model_validator(mode="after")
+    def _failover_has_what_it_needs(self) -> Self:
+        if self.sentinels and (not self.url or self.url.get_secret_value().startswith("unix:")):
+            raise ValueError("`sentinels` needs a `url` that names the primary, such as redis://mymaster/0")
+        if (self.sentinel_username or self.sentinel_password) and not self.sentinels:
+            raise ValueError("`sentinel_username` and `sentinel_password` need `sentinels`")
+        if self.wait_replicas and not self.url:
+            raise ValueError("`wait_replicas` needs a `url`")
+        return self
+
+    def failover(self) -> "Failover":
+        from loopwarden.store.opening import Failover
+
+        password = self.sentinel_password.get_secret_value() if self.sentinel_password else None
+        addresses = [split_address(each) for each in self.sentinels]
+        return Failover(addresses, self.sentinel_username, password, self.wait_replicas)
 
 
 class HttpSettings(Section):
@@ -119,4 +158,4 @@ class Settings(Section):
         from loopwarden.store.opening import open_store
 
         url = self.redis.url.get_secret_value() if self.redis.url else None
-        return open_store(self.state_dir, url, self.redis.prefix)
+        return open_store(self.state_dir, url, self.redis.prefix, self.redis.failover())

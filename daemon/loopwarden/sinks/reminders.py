@@ -1,7 +1,6 @@
 """Repeats an escalation that nobody has taken up."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -47,7 +46,7 @@ async def note_escalations(runtime: Runtime) -> None:
 async def remind(runtime: Runtime) -> None:
     """Runs for ever."""
     while True:
-        due = await runtime.store.due(REMINDERS, time.time())
+        due = await runtime.store.due(REMINDERS, await runtime.store.now())
         for notice_id, _ in due:
             with suppress(Conflict):
                 await _repeat(runtime, notice_id)
@@ -57,7 +56,7 @@ async def remind(runtime: Runtime) -> None:
 
 async def _repeat(runtime: Runtime, notice_id: str) -> None:
     """The document's version sees to it that only one daemon publishes."""
-    key, settings, now = f"reminder:{notice_id}", runtime.settings.notify, time.time()
+    key, settings, now = f"reminder:{notice_id}", runtime.settings.notify, await runtime.store.now()
     document = (await runtime.store.load([key])).documents.get(key)
     commit = Commit(
         versions={key: document.version if document else ABSENT},

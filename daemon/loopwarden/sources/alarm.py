@@ -16,17 +16,21 @@ from loopwarden.settings.timetable import Timetable
 class TimetableTrigger(BaseTrigger):  # type: ignore[misc]
     """APScheduler's own cron trigger numbers the weekdays differently, and slips when the clocks change."""
 
-    def __init__(self, timetable: Timetable) -> None:
+    def __init__(self, timetable: Timetable, ahead: float = 0) -> None:
         self._timetable = timetable
+        self._ahead = ahead
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime | None:
-        due = self._timetable.after(max(previous_fire_time or now, now).timestamp())
-        return None if due == math.inf else datetime.fromtimestamp(due, UTC)
+        due = self._timetable.after(max(previous_fire_time or now, now).timestamp() - self._ahead)
+        return None if due == math.inf else datetime.fromtimestamp(due + self._ahead, UTC)
 
 
 @contextmanager
-def alarm(timetable: Timetable) -> Iterator[asyncio.Event]:
-    """An event that is set at each due time. What is owed is for the caller to work out."""
+def alarm(timetable: Timetable, ahead: float = 0) -> Iterator[asyncio.Event]:
+    """An event that is set at each due time. What is owed is for the caller to work out.
+
+    ``ahead`` is by how many seconds this machine's clock is ahead of the one that the timetable goes by.
+    """
     rung = asyncio.Event()
 
     async def ring() -> None:
@@ -35,7 +39,7 @@ def alarm(timetable: Timetable) -> Iterator[asyncio.Event]:
     # It would log each ring, and the cancelling of one at shutdown as an error.
     logging.getLogger("apscheduler").setLevel(logging.CRITICAL)
     scheduler = AsyncIOScheduler(timezone=UTC)
-    scheduler.add_job(ring, TimetableTrigger(timetable), misfire_grace_time=None, coalesce=True)
+    scheduler.add_job(ring, TimetableTrigger(timetable, ahead), misfire_grace_time=None, coalesce=True)
     scheduler.start()
     try:
         yield rung

@@ -2,11 +2,15 @@
 
 A run is recorded as begun before it begins. So a restart never repeats it, and whoever next holds
 the lease and finds it unfinished knows that it was cut short.
+
+Due times go by the store's clock, so daemons whose own clocks differ still agree on them.
 """
 
 import asyncio
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from typing import Protocol
 
 from msgspec import Struct
@@ -23,6 +27,8 @@ _REMEMBERED_TIMETABLES = 8
 # Timers stand still while a machine sleeps, and an obstacle can go away unannounced.
 _LOOK_SECONDS = 20.0
 _PARTING_SECONDS = 2.0
+_LATE_ALARM_SECONDS = 1.0
+_SMALL_STEP_SECONDS = 60.0
 
 
 class Routine(Protocol):
@@ -48,6 +54,8 @@ class _Record(Struct):
     settled: dict[str, float] = {}
     """For each timetable, the time up to which nothing is owed; so a changed timetable starts afresh."""
     last: Run | None = None
+    setbacks: int = 0
+    """How often the clock was set back, so that due times came round again."""
 
 
 class Recurrence:
@@ -57,49 +65,64 @@ class Recurrence:
         self._runtime = runtime
         self._name = name
         self._routine = routine
-        self._made = time.time()
+        self._made = time.monotonic()
+        self._setbacks = 0
         self._shelf = Shelf(runtime.store, "recurrence", _Record, _REMEMBERED_SECONDS)
 
     async def last_run(self) -> Run | None:
         record = await self._shelf.get(self._name)
         return record.last if record else None
 
+    def label(self, due: float) -> str:
+        """Names the run in hand. A due time that comes round again gets a new name, to be no duplicate."""
+        moment = datetime.fromtimestamp(due, UTC).isoformat()
+        return f"{moment}~{self._setbacks}" if self._setbacks else moment
+
     async def keep_time(self) -> None:
         """Runs for ever; hand it to ``Runtime.spawn``."""
         from loopwarden.sources.alarm import alarm
 
-        with alarm(self.timetable) as rung:
-            while True:
-                rung.clear()
-                pause = await self._look()
+        while True:
+            now = await self._runtime.store.now()
+            # The alarm is set afresh each time and has a time limit, since it is late if the clock goes back.
+            with alarm(self.timetable, ahead=time.time() - now) as rung:
+                pause = min(await self._look(), self.timetable.after(now) - now + _LATE_ALARM_SECONDS)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
                         await rung.wait()
 
     async def _look(self) -> float:
         """Do what is owed, and say how soon to look again."""
-        record = await self._shelf.update(self._name, self._enrolled)
+        now = await self._runtime.store.now()
+        record = await self._shelf.update(self._name, partial(self._enrolled, now=now))
         assert record is not None
         obstacle = self._routine.obstacle()
         self._runtime.report(self._name, obstacle is None, obstacle or "", vital=False)
         unfinished = record.last is not None and record.last.result is None
-        if not unfinished and (obstacle or self._owed(record) is None):
+        wanted = self._owed(record, now) is not None or self._was_set_back(record, now)
+        if not unfinished and (obstacle or not wanted):
             return _LOOK_SECONDS
         ours = await alone(self._runtime.store, f"recurrence:{self._name}", self._runtime.site, self._fire)
         return 0 if ours else RENEW_SECONDS
 
-    def _enrolled(self, record: _Record | None) -> _Record:
+    def _enrolled(self, record: _Record | None, now: float) -> _Record:
         record = record or _Record()
-        record.settled.setdefault(str(self.timetable), self._made)
+        record.settled.setdefault(str(self.timetable), now - (time.monotonic() - self._made))
         record.settled = dict(list(record.settled.items())[-_REMEMBERED_TIMETABLES:])
         return record
 
-    def _owed(self, record: _Record) -> float | None:
-        return latest_due(self.timetable, record.settled[str(self.timetable)], time.time())
+    def _owed(self, record: _Record, now: float) -> float | None:
+        return latest_due(self.timetable, record.settled[str(self.timetable)], now)
+
+    def _was_set_back(self, record: _Record, now: float) -> bool:
+        """A small step back over the due time that has just run does not count: that run is not repeated."""
+        return record.settled[str(self.timetable)] > min(now + _SMALL_STEP_SECONDS, self.timetable.after(now))
 
     async def _fire(self) -> None:
-        if (last := await self.last_run()) and last.result is None:
-            await self._abandon(last)
+        record = await self._shelf.get(self._name)
+        if record and record.last and record.last.result is None:
+            self._setbacks = record.setbacks
+            await self._abandon(record.last)
         if self._routine.obstacle() or (run := await self._claim()) is None:
             return
         try:
@@ -112,18 +135,26 @@ class Recurrence:
         await self._finish(run, result)
 
     async def _claim(self) -> Run | None:
-        started, site = time.time(), self._runtime.site
+        before = await self._shelf.get(self._name)
+        started, site = await self._runtime.store.now(), self._runtime.site
 
         def claim(stored: _Record | None) -> _Record:
-            record = self._enrolled(stored)
+            # If another daemon has written since, `started` is merely old: the clock did not go back.
+            unchanged = stored == before
+            record = self._enrolled(stored, started)
             idle = record.last is None or record.last.result is not None
-            if idle and (due := self._owed(record)) is not None:
+            if idle and unchanged and self._was_set_back(record, started):
+                # It may have happened at any time since the last look.
+                record.settled[str(self.timetable)] = started - _LOOK_SECONDS
+                record.setbacks += 1
+            if idle and (due := self._owed(record, started)) is not None:
                 record.settled[str(self.timetable)] = due
                 record.last = Run(due, started, site)
             return record
 
         record = await until_stored(lambda: self._shelf.update(self._name, claim))
-        run = record.last if record else None
+        assert record is not None
+        self._setbacks, run = record.setbacks, record.last
         return run if run and (run.started, run.site) == (started, site) else None
 
     async def _abandon(self, run: Run) -> None:

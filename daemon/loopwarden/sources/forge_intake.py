@@ -22,6 +22,7 @@ from loopwarden.model.parsing import parse_event
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.settings import Settings
 from loopwarden.settings.forge_sink import ForgeSinkSettings
+from loopwarden.store import protocol
 
 _ECHO_SECONDS = 60.0
 
@@ -39,7 +40,8 @@ def errands_stream(name: str) -> str:
 
 
 async def send_errand(runtime: Runtime, name: str, errand: Errand) -> None:
-    await runtime.store.append(errands_stream(name), {"errand": msgspec.json.encode(errand)})
+    entry = (errands_stream(name), {"errand": msgspec.json.encode(errand)})
+    await runtime.store.commit(protocol.Commit(entries=[entry], even_if_full=True))
 
 
 def context_of(settings: Settings, name: str) -> Context:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from datetime import UTC, datetime
 from hashlib import sha256
 
@@ -90,7 +89,7 @@ class Schedule:
 
     async def status(self) -> ScheduleStatus:
         timetable, run = self.recurrence.timetable, await self.recurrence.last_run()
-        due = timetable.after(time.time())
+        due = timetable.after(await self._runtime.store.now())
         return ScheduleStatus(
             name=self._name,
             loop=self.loop,
@@ -103,7 +102,7 @@ class Schedule:
         )
 
     def _id(self, due: float) -> str:
-        return f"{self._name}@{_moment(due).isoformat()}"
+        return f"{self._name}@{self.recurrence.label(due)}"
 
     def _check(self, due: float, result: CheckResult, output: str, exit_code: int | None) -> Check:
         return Check(

@@ -1,5 +1,7 @@
 """Choosing the store. Nothing is opened or connected until the first call."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopwarden.store.protocol import Store
@@ -8,11 +10,26 @@ from loopwarden.store.sqlite.store import SqliteStore
 DATABASE = "store.sqlite3"
 
 
-def open_store(state_dir: Path, redis_url: str | None = None, prefix: str = "loopwarden") -> Store:
+@dataclass(frozen=True)
+class Failover:
+    """How to use a Redis that has replicas. The settings of the same names say what each means."""
+
+    sentinels: Sequence[tuple[str, int]] = ()
+    sentinel_username: str | None = None
+    sentinel_password: str | None = field(default=None, repr=False)
+    wait_replicas: int = 0
+
+
+def open_store(
+    state_dir: Path,
+    redis_url: str | None = None,
+    prefix: str = "loopwarden",
+    failover: Failover | None = None,
+) -> Store:
     if not redis_url:
         return SqliteStore(state_dir / DATABASE)
     # The Redis client takes long to import, and most users never need it.
     from loopwarden.store.redis.link import connect
     from loopwarden.store.redis.store import RedisStore
 
-    return RedisStore(connect(redis_url), prefix)
+    return RedisStore(connect(redis_url, failover), prefix)

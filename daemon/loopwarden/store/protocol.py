@@ -96,6 +96,8 @@ class Commit:
     """(timer, key) to its due time; None clears it."""
     receipts: list[Receipt] = field(default_factory=list)
     """Acknowledged with the rest. Each must still be pending."""
+    even_if_full: bool = False
+    """A backlog waits behind this commit, so a full Redis takes it, as it takes any that has receipts."""
     token: str = field(default_factory=lambda: uuid4().hex)
 
 
@@ -106,6 +108,12 @@ class Store(Protocol):
 
     async def identity(self) -> str:
         """An id that is equal for all who use this store. It also proves that the store answers."""
+
+    async def check_writable(self) -> None:
+        """Raises StoreDown unless the store takes new data. One that is full still answers other calls."""
+
+    async def now(self) -> float:
+        """The time by the store's clock, on which all its daemons agree."""
 
     async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
         """Those of the documents and marks that exist."""

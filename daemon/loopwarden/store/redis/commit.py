@@ -35,6 +35,7 @@ def script_arguments(commit: Commit, keys: Keys) -> list[Argument]:
         -commit.history_length,
         milliseconds(commit.history_ttl),
         VERSION_LENGTH - 1,
+        int(commit.even_if_full or bool(commit.receipts)),
     ]
     return arguments + _sections(
         [

@@ -9,27 +9,33 @@ import asyncio
 import hashlib
 import os
 import re
+import time
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import hiredis
 from redis.asyncio import ConnectionPool
-from redis.asyncio.connection import AbstractConnection, parse_url
+from redis.asyncio.connection import AbstractConnection, Connection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from loopwarden.errors import BadSettings
+from loopwarden.store.opening import Failover
 from loopwarden.store.protocol import StoreDown
+from loopwarden.store.redis.sentinel import Discovery
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
 
 _CONNECT_SECONDS = 2.0
 _ANSWER_SECONDS = 5.0
+_REPLICA_SECONDS = 2.0
+# A NAT or a firewall forgets a connection that has been idle for some minutes, and tells neither end.
+_LONGEST_IDLE_SECONDS = 60.0
 _CONNECTIONS = 128
 _SLOWEST_BYTES_A_SECOND = 1_000_000
 
@@ -43,34 +49,60 @@ class Refused(StoreDown):
 
 
 class Link:
-    def __init__(self, pool: ConnectionPool) -> None:
+    def __init__(self, pool: ConnectionPool, discovery: Discovery | None = None, replicas: int = 0) -> None:
+        """``replicas`` is how many must confirm a ``replicated`` write."""
         self._pool = pool
+        self._discovery = discovery
+        self._replicas = replicas
         self._connections: list[AbstractConnection] = []
-        self._idle: list[AbstractConnection] = []
+        self._idle: list[tuple[AbstractConnection, float]] = []
+        """Each with the time of its last use."""
+        self._last_failure = float("-inf")
         self._room = asyncio.Semaphore(_CONNECTIONS)
         options = pool.connection_kwargs
-        self._secrets = [options[name] for name in ("password", "ssl_password") if options.get(name)]
+        secrets = [options.get("password"), options.get("ssl_password"), discovery and discovery.password]
+        self._secrets = [secret for secret in secrets if secret]
         address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
-        self.name = f"Redis at {address}"
+        self.name = f"The Redis service {discovery.service!r}" if discovery else f"Redis at {address}"
 
     async def close(self) -> None:
+        if self._discovery:
+            await self._discovery.close()
         # One that fails to close is as closed as it can be.
         await asyncio.gather(*(each.disconnect() for each in self._connections), return_exceptions=True)
 
-    async def call(self, *command: Argument, block: float = 0) -> Any:
-        """``block`` is how long the command may keep the server silent on purpose."""
-        return (await self.pipeline([command], block))[0]
+    async def call(self, *command: Argument, block: float = 0, replicated: bool = False) -> Any:
+        """``block`` is how long the command may keep the server silent on purpose.
+
+        A ``replicated`` write fails unless enough replicas confirm it, although the primary has applied it.
+        """
+        if not (replicated and self._replicas):
+            return (await self.pipeline([command], block))[0]
+        wait = ("WAIT", self._replicas, round(_REPLICA_SECONDS * 1000))
+        reply, confirmed = await self.pipeline([command, wait], block + _REPLICA_SECONDS)
+        if confirmed < self._replicas:
+            raise StoreDown(
+                f"{self.name} is short of replicas: {confirmed} confirmed a write in {_REPLICA_SECONDS:g} s,"
+                f" and `redis.wait_replicas` asks for {self._replicas}"
+            )
+        return reply
 
     async def script(
-        self, name: str, keys: Sequence[str], arguments: Sequence[Argument] = (), block: float = 0
+        self,
+        name: str,
+        keys: Sequence[str],
+        arguments: Sequence[Argument] = (),
+        block: float = 0,
+        replicated: bool = False,
     ) -> Any:
         source, digest = _script(name)
+        rest = (len(keys), *keys, *arguments)
         try:
-            return await self.call("EVALSHA", digest, len(keys), *keys, *arguments, block=block)
+            return await self.call("EVALSHA", digest, *rest, block=block, replicated=replicated)
         except Refused as refusal:
             if refusal.code != "NOSCRIPT":
                 raise
-        return await self.call("EVAL", source, len(keys), *keys, *arguments, block=block)
+        return await self.call("EVAL", source, *rest, block=block, replicated=replicated)
 
     async def pipeline(self, commands: Sequence[Command], block: float = 0) -> list[Any]:
         request = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
@@ -80,15 +112,30 @@ class Link:
             async with asyncio.timeout(limit), self._room:
                 return await self._exchange(request, len(commands))
         except TimeoutError:
+            self._last_failure = time.monotonic()
             raise StoreDown(f"{self.name} did not answer in {limit:.0f} s") from None
         except ResponseError as error:
+            if isinstance(error, ReadOnlyError):
+                self._last_failure = time.monotonic()
             raise Refused(f"{self.name} refused: {self._cause(error)}", error) from None
         except (RedisError, OSError) as error:
+            self._last_failure = time.monotonic()
             raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}") from None
 
     async def _exchange(self, request: bytes, replies: int) -> list[Any]:
-        connection = self._idle.pop() if self._idle else self._new_connection()
+        primary = await self._discovery.primary() if self._discovery else None
+        connection, used = self._idle.pop() if self._idle else (self._new_connection(), 0.0)
         try:
+            # Whatever broke one connection has probably broken all that were idle at the time.
+            if used <= max(self._last_failure, time.monotonic() - _LONGEST_IDLE_SECONDS):
+                await connection.disconnect(nowait=True)
+            if (
+                primary
+                and isinstance(connection, Connection)
+                and (connection.host, connection.port) != primary
+            ):
+                await connection.disconnect(nowait=True)
+                connection.host, connection.port = primary
             await self._pool.ensure_connection(connection)
             await connection.send_packed_command(request)
             return [await connection.read_response() for _ in range(replies)]
@@ -97,7 +144,7 @@ class Link:
             await connection.disconnect(nowait=True)
             raise
         finally:
-            self._idle.append(connection)
+            self._idle.append((connection, time.monotonic()))
 
     def _new_connection(self) -> AbstractConnection:
         self._connections.append(self._pool.make_connection())  # type: ignore[no-untyped-call]
@@ -110,8 +157,9 @@ class Link:
         return cause
 
 
-def connect(url: str) -> Link:
+def connect(url: str, failover: Failover | None = None) -> Link:
     """Checks the URL. The first connection is made by the first command."""
+    failover = failover or Failover()
     options: dict[str, Any] = {"socket_connect_timeout": _CONNECT_SECONDS, **_parse(url)}
     # Whatever the URL asks for: a command that the library sent again could be applied twice.
     options.update(
@@ -128,11 +176,20 @@ def connect(url: str) -> Link:
     try:
         pool = ConnectionPool(**options)
         pool.make_connection()  # type: ignore[no-untyped-call]
+        discovery = _discovery(url, options, failover) if failover.sentinels else None
     except (TypeError, ValueError, RedisError):
         raise BadSettings(
             "redis.url has an option, after the '?', that is unknown or has a bad value"
         ) from None
-    return Link(pool)
+    return Link(pool, discovery, failover.wait_replicas)
+
+
+def _discovery(url: str, options: dict[str, Any], failover: Failover) -> Discovery:
+    """The URL's host is the name of the service, in which case matters. Its TLS serves the Sentinels too."""
+    service = unquote(re.sub(r":\d*$", "", urlsplit(url).netloc.rpartition("@")[2]))
+    tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
+    credentials = {"username": failover.sentinel_username, "password": failover.sentinel_password}
+    return Discovery(service, failover.sentinels, {"ssl": url.startswith("rediss:"), **tls, **credentials})
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -45,6 +45,12 @@ class RedisStore:
         self._accept_format(found)
         return str(identity.decode())
 
+    async def check_writable(self) -> None:
+        await self._call("SET", self._keys.leases + "probe", "", "PX", 1000, replicated=True)
+
+    async def now(self) -> float:
+        return int(await self._script("now", self._keys.leases + "clock")) / 1000
+
     async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
         keys = self._keys
         names = [keys.documents + key for key in documents] + [keys.marks + mark for mark in marks]
@@ -70,10 +76,10 @@ class RedisStore:
 
     async def commit(self, commit: Commit) -> None:
         keys, arguments = script_keys(commit, self._keys), script_arguments(commit, self._keys)
-        result, *details = await self._link.script("commit", keys, arguments)
+        result, *details = await self._link.script("commit", keys, arguments, replicated=True)
         while result == b"held":
             await self._outwait_hold()
-            result, *details = await self._link.script("commit", keys, arguments)
+            result, *details = await self._link.script("commit", keys, arguments, replicated=True)
         if result == b"conflict":
             raise Conflict(settled(commit, self._keys, details))
         if result == b"newer":
@@ -95,7 +101,7 @@ class RedisStore:
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
         check_fields(fields)
-        entry_id = await self._call("XADD", self._keys.stream(stream), "*", *flatten(fields))
+        entry_id = await self._call("XADD", self._keys.stream(stream), "*", *flatten(fields), replicated=True)
         return str(entry_id.decode())
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
@@ -111,9 +117,8 @@ class RedisStore:
 
     async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
         split_id(after)
-        await _unless(
-            "BUSYGROUP", self._call("XGROUP", "CREATE", self._keys.stream(stream), group, after, "MKSTREAM")
-        )
+        await self._check_format()
+        await self._link.script("join", [self._keys.stream(stream), self._keys.commits], [group, after])
 
     async def leave(self, stream: str, group: str) -> None:
         if group in await self.groups(stream):
@@ -197,9 +202,9 @@ class RedisStore:
         check_format(int(found or FORMAT), self._name)
         self._format_checked = True
 
-    async def _call(self, *command: Argument, block: float = 0) -> Any:
+    async def _call(self, *command: Argument, block: float = 0, replicated: bool = False) -> Any:
         await self._check_format()
-        return await self._link.call(*command, block=block)
+        return await self._link.call(*command, block=block, replicated=replicated)
 
     async def _script(self, name: str, key: str, *arguments: Argument) -> Any:
         await self._check_format()

@@ -56,6 +56,12 @@ class SqliteStore:
     async def identity(self) -> str:
         return await self._query(state.identity)
 
+    async def check_writable(self) -> None:
+        await self.lease("probe", "", 1)
+
+    async def now(self) -> float:
+        return self._clock()
+
     async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
         return await self._query(lambda db: state.load(db, documents, marks, self._clock()))
 

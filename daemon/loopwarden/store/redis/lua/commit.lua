@@ -5,10 +5,10 @@
 
 local call, ARGV = redis.call, ARGV
 local store, index, hold, token = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local format, token_ttl, mark_ttl, history_start, history_ttl, version_end = unpack(ARGV, 1, 6)
+local format, token_ttl, mark_ttl, history_start, history_ttl, version_end, even_if_full = unpack(ARGV, 1, 7)
 local CHUNK = 1000 -- unpack() fails on several thousand values
 
-local cursor = 7
+local cursor = 8
 local function section()
   local first = cursor + 1
   cursor = first + tonumber(ARGV[cursor])
@@ -57,7 +57,8 @@ local receipts = sections() -- stream, group, '1' to delete, ids...
 
 local stored = call('HMGET', store, 'format', 'holds')
 if stored[1] and tonumber(stored[1]) > tonumber(format) then return { 'newer', stored[1] } end
-if call('EXISTS', token) == 1 then return { 'ok' } end
+-- This is a write, so that a WAIT behind a commit that is sent again also waits for the first sending.
+if call('EXISTS', token) == 1 and call('PEXPIRE', token, token_ttl) == 1 then return { 'ok' } end
 if call('EXISTS', hold) == 1 then return { 'held' } end
 
 local function pending(stream, group, from, to, count)
@@ -136,7 +137,9 @@ for _, receipt in ipairs(receipts) do
 end
 
 -- Writes. A server that is full, read-only or unable to persist refuses the first, and no later one.
+-- But a full server does take a DEL, and then the rest: that is how a backlog gets worked off.
 
+if even_if_full == '1' then call('DEL', token) end
 call('SET', token, '1', 'PX', token_ttl)
 if not stored[1] then call('HSET', store, 'format', format) end
 
