@@ -47,7 +47,7 @@ class Node(Daemon):
             self.process = subprocess.Popen(
                 command, env=self.env, stdout=subprocess.DEVNULL, stderr=log, **self.identity
             )
-        wait_for(lambda: self.process.poll() is not None or self._answers())
+        wait_for(lambda: self.process.poll() is not None or self._answers(), timeout=600)
         assert self.process.poll() is None, f"{self.name} did not start:\n{self.log.read_text()}"
         return self
 

@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.support.daemon", "tests.support.redis_server"]
+pytest_plugins = [
+    "tests.support.clock",
+    "tests.support.daemon",
+    "tests.support.redis_server",
+    "tests.support.sentinels",
+]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

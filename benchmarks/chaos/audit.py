@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -102,7 +103,10 @@ def _contrast(found: Outcome, wanted: Outcome) -> str:
 
 
 def _of_the_schedule(found: Result, ledger: Ledger) -> Iterator[str]:
-    fired = Counter(each.event for each in firings(found))
+    # After a clock was set back, the id of a due time ends in ~1, ~2 and so on.
+    fired = Counter(each.event.partition("~")[0] for each in firings(found))
     yield from (f"{due} fired {times} times" for due, times in fired.items() if times > 1)
+    early = (due for due in fired if datetime.fromisoformat(due.partition("@")[2]) > datetime.now(UTC))
+    yield from (f"{due} fired before its time" for due in early)
     if not 0 < ledger.scheduled_runs <= len(fired):
         yield f"the schedule's check ran {ledger.scheduled_runs} times for {len(fired)} due times"

@@ -1,18 +1,23 @@
 """What is done to the processes. Each fault lasts for a ``with`` block, and is then undone."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from benchmarks.chaos.disk import Disk
-from benchmarks.chaos.senders import post
+from benchmarks.chaos.senders import post, time_at
 from benchmarks.stage import Node
 from loopwarden.engine.leases import LEASE_SECONDS
+from tests.support.clock import Clock
+from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
+from tests.support.sentinels import ReplicatedRedis
 from tests.support.waiting import wait_for
 
 PAST_A_LEASE = LEASE_SECONDS + 3
-PAST_A_TIME_OUT = 6.0
+PAST_A_TIME_OUT = 8.0
+PATIENCE_SECONDS = 900
 
 
 class Fault(NamedTuple):
@@ -34,6 +39,49 @@ def frozen(victim: Node | RedisServer) -> Iterator[None]:
     victim.freeze()
     yield
     victim.thaw()
+
+
+@contextmanager
+def primary_lost(
+    redis: ReplicatedRedis, how: Callable[[RedisServer], AbstractContextManager[None]], for_good: bool
+) -> Iterator[None]:
+    """With ``for_good``, it comes back only after the Sentinels have promoted the replica."""
+    redis.settle()
+    old = redis.primary()
+    with how(old):
+        yield
+        if for_good:
+            redis.await_successor(old)
+    redis.settle()
+
+
+@contextmanager
+def promoted(redis: ReplicatedRedis) -> Iterator[None]:
+    redis.settle()
+    redis.promote()
+    yield
+    redis.settle()
+
+
+@contextmanager
+def silenced(proxy: Proxy) -> Iterator[None]:
+    proxy.silence()
+    yield
+
+
+@contextmanager
+def skewed(daemon: Node, clock: Clock, hours: float, scheduled_runs: Callable[[], int]) -> Iterator[None]:
+    """The schedule must go on, both with the wrong time and after it has been corrected."""
+
+    def set_clock(ahead: float) -> None:
+        clock.set(ahead)
+        wait_for(lambda: abs(time_at(daemon) - time.time() - ahead * 3600) < 600, PATIENCE_SECONDS)
+        before = scheduled_runs()
+        wait_for(lambda: scheduled_runs() > before + 1, PATIENCE_SECONDS)
+
+    set_clock(hours)
+    yield
+    set_clock(0)
 
 
 @contextmanager

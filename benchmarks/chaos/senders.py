@@ -7,12 +7,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from email.utils import parsedate_to_datetime
 from itertools import cycle
 from random import Random
 
 import redis
 
 from benchmarks.stage import Node, signature
+from tests.support.sentinels import ReplicatedRedis
 
 TOKEN = "only-for-benchmarks"
 _PATIENCE_SECONDS = 3.0
@@ -33,6 +35,13 @@ def post(node: Node, path: str, body: bytes, patience: float = _PATIENCE_SECONDS
         return response.status, response.read()
 
 
+def time_at(node: Node) -> float:
+    """What its clock says, to the second."""
+    with closing(http.client.HTTPConnection("127.0.0.1", node.port)) as connection:
+        connection.request("GET", "/healthz")
+        return parsedate_to_datetime(connection.getresponse().headers["Date"]).timestamp()
+
+
 def over_http(nodes: Sequence[Node], path: str) -> Way:
     turns = cycle(nodes)
 
@@ -45,14 +54,28 @@ def over_http(nodes: Sequence[Node], path: str) -> Way:
     return send
 
 
-def onto_the_stream(url: str) -> Way:
-    client = redis.Redis.from_url(url, protocol=2, socket_timeout=_PATIENCE_SECONDS)
+def onto_the_stream(servers: ReplicatedRedis) -> Way:
+    """An entry is accepted once the replica has it."""
+    clients = {
+        server: redis.Redis.from_url(server.url, protocol=2, socket_timeout=_PATIENCE_SECONDS)
+        for server in servers.servers
+    }
+    primary = servers.primary()
 
     def send(lines: Sequence[bytes]) -> None:
+        nonlocal primary
+        try:
+            add(clients[primary], lines)
+        except (Refused, redis.RedisError):
+            primary = servers.primary()
+            raise
+
+    def add(client: redis.Redis, lines: Sequence[bytes]) -> None:
         pipeline = client.pipeline(transaction=False)
         for line in lines:
             pipeline.xadd("loopwarden:events", {"event": line})
-        pipeline.execute()
+        if not pipeline.wait(1, 2000).execute()[-1]:
+            raise Refused
 
     return send
 

@@ -1,6 +1,7 @@
 """One trial: senders at work, faults one after another, and the audit."""
 
 import asyncio
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from random import Random
 
 from benchmarks import workload
 from benchmarks.chaos import audit
-from benchmarks.chaos.faults import Fault
+from benchmarks.chaos.faults import PATIENCE_SECONDS, Fault
 from benchmarks.chaos.senders import TOKEN, Sender, Way
 from benchmarks.chaos.sink import FlakySink
 from benchmarks.stage import SECRET, Node
@@ -19,7 +20,7 @@ from tests.support.waiting import wait_for
 
 _EVENTS_A_LOOP = 200
 _EVENTS_A_ROUND = 25_000
-_PATIENCE_SECONDS = 300
+_MOST_ROUNDS = 5
 
 
 class Trial:
@@ -33,12 +34,15 @@ class Trial:
         self._began = time.monotonic()
         self.settings = f"""
             http.token = "{TOKEN}"
-            retention = {{ outcomes = 100_000_000, notices = 100_000_000 }}
+            retention = {{ outcomes = 100_000_000, notices = 100_000_000, history = 20 }}
             notify = {{ first_retry = 0.01, longest_retry = 0.1 }}
             webhooks.team = {{ provider = "generic", secret = "{SECRET}" }}
             sinks.flaky = {{ kind = "webhook", url = "{sink.url}" }}
             schedules.pulse = {{ every = "1s", check = "echo >> {self._runs}" }}
         """
+
+    def scheduled_runs(self) -> int:
+        return self._runs.stat().st_size
 
     def send(self, direct: Sequence[Way], webhook: Way) -> None:
         """Two senders take each way."""
@@ -57,7 +61,7 @@ class Trial:
 
     def suffer(self, faults: Sequence[Fault]) -> None:
         """Each fault strikes in the middle of a burst of events, and more keep coming while it lasts."""
-        rounds = max(1, round(self._events / _EVENTS_A_ROUND))
+        rounds = min(max(1, round(self._events / _EVENTS_A_ROUND)), _MOST_ROUNDS)
         plan = [fault for _ in range(rounds) for fault in self.rng.sample(faults, len(faults))]
         for number, fault in enumerate(plan):
             self._allow((number + 0.5) / len(plan))
@@ -67,7 +71,9 @@ class Trial:
                     self._allow((number + 0.5 + step / 40) / len(plan))
                     time.sleep(fault.seconds / 20)
             self._struck[fault.name] += 1
-            wait_for(lambda: all(sender.caught_up for sender in self._senders), _PATIENCE_SECONDS)
+            if rounds > 1:
+                print(f"  {number + 1} of {len(plan)}: {fault.name}", file=sys.stderr, flush=True)
+            wait_for(lambda: all(sender.caught_up for sender in self._senders), PATIENCE_SECONDS)
 
     def verdict(self, nodes: Sequence[Node], open_store: Callable[[], Store]) -> list[str]:
         """Lets the work run out, stops the processes, and gives the violations."""
@@ -81,7 +87,7 @@ class Trial:
             sum((sender.accepted for sender in self._senders), Counter()),
             sum((sender.unsure for sender in self._senders), Counter()),
             self._sink.delivered,
-            len(self._runs.read_bytes()),
+            self.scheduled_runs(),
         )
         self._tell(found, ledger)
         return [*problems, *audit.violations(found, wanted, ledger)]

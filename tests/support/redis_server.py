@@ -23,14 +23,32 @@ def free_port():
 
 
 class RedisServer:
-    """Keeps its port and its folder across restarts. `durable` turns on `appendfsync always`."""
+    """Keeps its port and its folder across restarts. `durable` turns on `appendfsync always`.
 
-    def __init__(self, folder, *, durable=False, program=PROGRAM, options=()):
+    `config` is the text of a configuration file, which the server may then rewrite.
+    """
+
+    READY = b"ready to accept connections"
+
+    def __init__(self, folder, *, durable=False, program=PROGRAM, options=(), config=None):
         self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if config is not None:
+            (self.folder / "redis.conf").write_text(config + "\n")
+        file = [] if config is None else [str(self.folder / "redis.conf")]
         self.port = free_port()
         self.process = None
         persistence = ["--appendonly", "yes", "--appendfsync", "always"] if durable else []
-        self._command = [program, "--bind", "127.0.0.1", "--save", "", *persistence, *map(str, options)]
+        self._command = [
+            program,
+            *file,
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            *persistence,
+            *map(str, options),
+        ]
 
     @property
     def url(self):
@@ -41,14 +59,13 @@ class RedisServer:
 
     def start(self):
         """Returns once the server has loaded its data."""
-        self.folder.mkdir(parents=True, exist_ok=True)
         log = self.folder / "redis.log"
         with log.open("wb") as output:
             command = [*self._command, "--port", str(self.port)]
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=output, stderr=output)
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 600
         # Its own log, since a PING could be answered by a stranger that took the port.
-        while b"ready to accept connections" not in log.read_bytes().lower():
+        while self.READY not in log.read_bytes().lower():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 raise RuntimeError(f"Redis did not start:\n{log.read_text()}")

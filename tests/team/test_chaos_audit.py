@@ -12,7 +12,8 @@ from benchmarks import workload
 from benchmarks.chaos.audit import Ledger, replayed, violations
 from loopwarden.model.outcomes import Outcome, Status, Verdict
 
-FIRING = Outcome(event="p@1", loop="schedule:p", status=Status.COUNTED, type="tick", time=datetime.now(UTC))
+DUE = "p@2020-01-01T00:00:00+00:00"
+FIRING = Outcome(event=DUE, loop="schedule:p", status=Status.COUNTED, type="tick", time=datetime.now(UTC))
 HARMS = {
     "was judged 0 times": lambda found, _: found.outcomes.pop(0),
     "was judged 2 times": lambda found, _: found.outcomes.append(found.outcomes[0]),
@@ -22,7 +23,10 @@ HARMS = {
     "was published 0 times": lambda found, _: found.notices.pop(),
     "was published 2 times": lambda found, _: found.notices.append(found.notices[0]),
     "was never delivered": lambda _, ledger: ledger.delivered.pop(),
-    "fired 2 times": lambda found, _: found.outcomes.append(FIRING),
+    "fired 2 times": lambda found, _: found.outcomes.append(replace(FIRING, event=f"{DUE}~1")),
+    "before its time": lambda found, _: found.outcomes.append(
+        replace(FIRING, event=DUE.replace("20", "99", 1))
+    ),
     "ran 2 times for 1": lambda _, ledger: setattr(ledger, "scheduled_runs", 2),
 }
 
