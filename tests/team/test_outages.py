@@ -1,9 +1,15 @@
+import asyncio
+import json
 from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
+from redis.exceptions import OutOfMemoryError
 
+from loopwarden.model.events import Edit
 from loopwarden.service import store_watch
+from loopwarden.sources import events
+from loopwarden.store.protocol import StoreDown
 from tests.support.relay import post, running_relay
 from tests.support.waiting import eventually, wait_for
 
@@ -54,3 +60,43 @@ async def test_an_idle_daemon_finds_out_that_redis_is_full(make_runtime, redis_s
         return runtime.health["store"].detail
 
     assert "maxmemory" in await eventually(fault)
+
+
+def fill_up(redis):
+    """Whatever the daemon frees, Redis stays full."""
+    redis.config_set("maxmemory", 1)
+
+
+def test_the_first_daemon_works_off_the_backlog_that_filled_redis(serve, redis_server):
+    event = json.dumps({"type": "check", "loop": "ci", "result": "pass", "output": "ok\n" * 3000})
+    with redis_server.client() as redis:
+        redis.config_set("maxmemory", redis.info()["used_memory"] + 3_000_000)
+        with pytest.raises(OutOfMemoryError):
+            list(iter(lambda: redis.xadd("loopwarden:events", {"event": event}), None))
+        accepted = redis.xlen("loopwarden:events")
+        daemon = serve(f'redis.url = "{redis_server.url}"')
+        wait_for(lambda: redis.xlen("loopwarden:events") == 0)
+    assert len(daemon.outcomes()) == accepted
+    wait_for(lambda: daemon.client.get("/v1/daemon")["health"]["store"]["ok"])
+
+
+async def test_an_event_that_a_full_redis_refuses_does_not_hold_up_the_backlog(make_runtime, redis_server):
+    runtime = make_runtime(redis={"url": redis_server.url})
+    await runtime.store.append("events", {"event": b'{"type": "edit", "loop": "shop", "path": "cart.py"}'})
+    with redis_server.client() as redis:
+        fill_up(redis)
+        refused = asyncio.create_task(runtime.engine.submit(Edit(loop="shop", path="tax.py")))
+        await eventually(lambda: runtime.engine.trouble)
+        events.start(runtime)
+        await eventually(lambda: redis.xlen("loopwarden:events") == 0)
+        await refused
+        assert redis.xlen("loopwarden:outcomes") == 2
+        with pytest.raises(StoreDown, match="maxmemory"):
+            await runtime.engine.offer(Edit(loop="shop", path="stock.py"))
+
+
+def test_doctor_says_what_helps_a_full_redis(serve, redis_server):
+    daemon = serve(f'redis.url = "{redis_server.url}"')
+    with redis_server.client() as redis:
+        fill_up(redis)
+    assert "Raise Redis's `maxmemory`" in " ".join(daemon.run("doctor").stdout.split())

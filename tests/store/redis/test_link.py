@@ -11,6 +11,7 @@ from loopwarden.store.protocol import Commit, StoreDown
 from loopwarden.store.redis import link
 from loopwarden.store.redis.link import connect
 from tests.store.contents import assert_filled, contents, fill
+from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer, free_port, require_redis
 from tests.support.waiting import eventually
 
@@ -175,3 +176,33 @@ async def test_a_server_that_is_still_loading_is_down_until_it_has_loaded(opened
         assert await eventually(loaded) == set(marks)
         await starting
     assert any("loading the dataset" in cause for cause in causes)
+
+
+async def burst(store):
+    """Leaves twenty idle connections."""
+    await asyncio.gather(*(store.read("events", "0-0", block=0.05) for _ in range(20)))
+
+
+async def test_one_silent_connection_discards_the_idle_ones(
+    opened, shared_redis_server, redis_url, monkeypatch
+):
+    with Proxy(lambda: shared_redis_server.port) as proxy:
+        store = opened(f"redis://127.0.0.1:{proxy.port}")
+        await burst(store)
+        proxy.silence()
+        with monkeypatch.context() as patch:
+            patch.setattr(link, "_ANSWER_SECONDS", 0.1)
+            with pytest.raises(StoreDown, match="did not answer"):
+                await store.identity()
+        await burst(store)
+
+
+async def test_a_connection_that_was_long_idle_is_not_trusted(
+    opened, shared_redis_server, redis_url, monkeypatch
+):
+    with Proxy(lambda: shared_redis_server.port) as proxy:
+        store = opened(f"redis://127.0.0.1:{proxy.port}")
+        await burst(store)
+        proxy.silence()
+        monkeypatch.setattr(link, "_LONGEST_IDLE_SECONDS", 0)
+        await burst(store)
