@@ -20,7 +20,7 @@ from loopwarden.engine.runtime import Health, Runtime
 from loopwarden.errors import BadSettings
 from loopwarden.model.notices import Notice
 from loopwarden.service import systemd
-from loopwarden.service.listeners import listen_on_port, listen_on_socket
+from loopwarden.service.listeners import listen_on_port, listen_on_socket, note_request
 from loopwarden.service.logs import configure_logs
 from loopwarden.service.parts import PARTS, RELAY_PARTS, prepare_parts, start_parts
 from loopwarden.service.state_folder import access_token, occupied, site_name
@@ -118,7 +118,9 @@ class _Process:
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
         self._stack.push_async_callback(self._finish_work)
         await prepare_parts(self.host.runtime, self._parts)
-        runner = web.AppRunner(make_app(self.host, routes), access_log=None, shutdown_timeout=1.0)
+        app = make_app(self.host, routes)
+        app.middlewares.append(note_request)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
         await runner.setup()
         self._stack.push_async_callback(runner.cleanup)
         self.host.listen = partial(listen_on_port, runner)
