@@ -32,3 +32,14 @@ def test_what_a_rollback_replaced_expires(tmp_path):
     assert kept.read_text() == "replaced"
     expire_kept(tmp_path / "kept", time.time() + 60)
     assert not kept.exists()
+
+
+def test_a_burst_of_large_files_pushes_out_only_large_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("loopwarden.workspace.versions.MOST_BYTES", 200_000)
+    versions, source = Versions(tmp_path), Content.of(b"uncommitted work\n")
+    images = [Content.of(os.urandom(30_000)) for _ in range(20)]
+    for content in (source, *images):
+        versions.keep([content])
+
+    assert versions.content(source.digest) == source
+    assert [each for each in images if versions.content(each.digest).data] == images[-6:]

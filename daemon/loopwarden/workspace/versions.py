@@ -58,6 +58,8 @@ class Versions:
         self._file = state_dir / "versions-1.db"
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
+        self._added = 0
+        """Bytes kept since the last expiry."""
 
     async def before_edit(self, location: Location, path: Path | str) -> None:
         await asyncio.to_thread(self._remember, location, path, "before")
@@ -66,16 +68,21 @@ class Versions:
         return await asyncio.to_thread(self._remember, location, path, "after")
 
     def keep(self, contents: Iterable[Content], steps: Iterable[Step] = ()) -> None:
-        now = time.time()
+        now, new = time.time(), []
         with self._database() as database:
             for digest, data in contents:
                 known = database.execute("UPDATE contents SET used = ? WHERE digest = ?", (now, digest))
                 if data is not None and not known.rowcount:
-                    packed = zlib.compress(data, 1)
-                    database.execute(
-                        "INSERT INTO contents VALUES (?, ?, ?, ?)", (digest, now, len(packed), packed)
-                    )
+                    new.append((digest, data))
+        # Compressing is slow and hooks wait for the lock, so it is done without it.
+        packed = {digest: zlib.compress(data, 1) for digest, data in new}
+        with self._database() as database:
+            rows = [(digest, now, len(data), data) for digest, data in packed.items()]
+            database.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", rows)
             database.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", steps)
+            self._added += sum(map(len, packed.values()))
+        if self._added > MOST_BYTES // 16:
+            self.expire(0, MOST_BYTES)
 
     def content(self, digest: str) -> Content:
         """Its ``data`` is None if it was not kept."""
@@ -95,7 +102,12 @@ class Versions:
         return []
 
     def expire(self, before: float, most_bytes: int = MOST_BYTES) -> None:
-        """Forget what was last used before that time, and then the oldest until the rest fits."""
+        """Forget what was last used before that time, and then the oldest until the rest fits.
+
+        Contents whose sizes have as many digits form a class, and the class that takes most room gives way.
+        So a burst of images pushes out older images, and not the source file that `rollback` needs.
+        """
+        self._added = 0
         if not self._file.exists():
             return
         with self._database() as database:
@@ -104,9 +116,13 @@ class Versions:
                 (before, MOST_STEPS),
             )
             database.execute(
-                """DELETE FROM contents WHERE rowid IN (SELECT id FROM (
-                       SELECT rowid AS id, used, sum(size) OVER (ORDER BY used DESC, rowid DESC) AS total
+                """WITH classed AS (
+                       SELECT rowid AS id, used, size,
+                         sum(size) OVER (PARTITION BY length(size) ORDER BY used DESC, rowid DESC) AS share
                        FROM contents
+                   )
+                   DELETE FROM contents WHERE rowid IN (SELECT id FROM (
+                       SELECT id, used, sum(size) OVER (ORDER BY share, id DESC) AS total FROM classed
                    ) WHERE used < ? OR total > ?)""",
                 (before, most_bytes),
             )

@@ -1,6 +1,5 @@
 """Turns a tree's suspects into changes: what was there, what is there, and whether git wrote it."""
 
-import itertools
 import os
 import re
 import time
@@ -16,6 +15,7 @@ from loopwarden.workspace.contents import ABSENT, LARGEST_KEPT, Content, read_co
 from loopwarden.workspace.versions import Versions
 
 _AT_ONCE = 100
+_BYTES_AT_ONCE = 8 * 1024 * 1024
 _SECOND_LOOK_SECONDS = 0.08
 """Many editors empty or remove a file just before they write it."""
 _LONGEST_WAIT_SECONDS = 20.0
@@ -59,9 +59,7 @@ class Changes:
             for path, done in repository.work_among(written).items()
         }
         suspects, self._tree.suspects, self._waiting_since = self._tree.suspects, {}, None
-        # When a large folder is moved, each file's new path then comes just before its old one.
-        paths = iter(sorted(statuses, key=lambda path: (path.rpartition("/")[2], statuses[path] is None)))
-        while portion := {path: suspects[path] for path in itertools.islice(paths, _AT_ONCE)}:
+        for portion in _portions(suspects, statuses):
             yield self._examine(portion, statuses, work)
 
     def _by_repository(self, statuses: Statuses) -> dict[Repository, dict[str, float | None]]:
@@ -126,6 +124,23 @@ class Changes:
         # Git may have converted the line ends, or run a filter, on the way to the worktree.
         fitting = (each for each in (data, data.replace(b"\n", b"\r\n")) if len(each) == entry.size)
         return next(map(Content.of, fitting), None)
+
+
+def _portions(suspects: dict[str, Suspect], statuses: Statuses) -> Iterator[dict[str, Suspect]]:
+    portion: dict[str, Suspect] = {}
+    size = 0
+    # When a large folder is moved, each file's new path then comes just before its old one.
+    for path in sorted(statuses, key=lambda path: (path.rpartition("/")[2], statuses[path] is None)):
+        status = statuses[path]
+        completes_a_move = status is None and statuses.get(next(reversed(portion), "")) is not None
+        if (len(portion) >= _AT_ONCE or size >= _BYTES_AT_ONCE) and not completes_a_move:
+            yield portion
+            portion, size = {}, 0
+        portion[path] = suspect = suspects[path]
+        sizes = (status.st_size if status else 0, suspect.before.size if suspect.before else 0)
+        size += sum(each for each in sizes if each <= LARGEST_KEPT)
+    if portion:
+        yield portion
 
 
 def _is_being_written(path: str, status: os.stat_result) -> bool:
