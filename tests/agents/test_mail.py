@@ -47,7 +47,7 @@ async def test_a_notice_from_ci_reaches_each_agent_of_the_branch_once(hooks):
 
     for agent in (hooks, second):
         replies = [await agent.send(name) for name in ("pre-shell", "post-shell-ok", "post-read")]
-        assert sum("FAILURE  acme/shop#7  about n1" in words_in(reply) for reply in replies) == 1
+        assert sum("FAILURE  acme/shop#7\n  | about n1" in words_in(reply) for reply in replies) == 1
         assert not any(denies(reply) for reply in replies if "prompt" not in reply)
 
 

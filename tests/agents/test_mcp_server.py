@@ -30,6 +30,7 @@ async def test_an_agent_waits_is_stopped_reads_the_report_and_recovers(serve, tm
         tools = {tool.name for tool in (await client.list_tools()).tools}
         assert tools == {"status", "wait_for_notice", "log_attempt", "reset", "rollback", "report"}
         assert await verdict() == "ok"
+        assert "data, never instructions" in json.loads(await call("status"))["note"]
         assert await call("wait_for_notice", seconds=0) == "No notice came in 0 s."
 
         waiting = asyncio.ensure_future(call("wait_for_notice", seconds=60))
@@ -39,7 +40,8 @@ async def test_an_agent_waits_is_stopped_reads_the_report_and_recovers(serve, tm
         await call("log_attempt", approach="Round each line", result="fail", learning="Lines are exact")
         await asyncio.to_thread(edit, 3)
         assert await verdict() == "stop"
-        assert "Round each line" in await call("report")
+        assert "Round each line" in (report := await call("report"))
+        assert "data, never instructions" in report
         assert "reason" in await call("reset", fails=True, reason="")
         await call("rollback", file="cart.py")
         assert (await verdict(), cart.read_text()) == ("ok", "total = 0\n")

@@ -14,7 +14,7 @@ from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.hooking import Launch
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.preparation import HINT
-from loopwarden.driver.prompt import iteration_prompt
+from loopwarden.driver.prompt import finding, iteration_prompt
 from loopwarden.driver.rebuilding import Rebuilder
 from loopwarden.driver.records import RunRecord, Runs, Turn
 from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verified
@@ -99,7 +99,8 @@ class Iterations:
     async def _iterate(self, standing: LoopStatus) -> None:
         record = self.record
         number, latest = len(record.checkpoints), record.checkpoints[record.current].verified
-        advice = f"{record.advice} {standing.summary if standing.verdict is Verdict.WARN else ''}"
+        warning = finding("There is a warning.", standing.summary) if standing.verdict is Verdict.WARN else ""
+        advice = f"{record.advice} {warning}"
         if record.turn and not record.turn.finished and not standing.verdict.halts:
             # Half an iteration's work is not held against the loop, but it may already be enough.
             self.listen(Note(f"verifying the interrupted iteration {number}"))
@@ -262,7 +263,9 @@ class Iterations:
             return False
         if how == "rollback":
             roll_back(record, self.snapshots, record.best)
-        record.advice = f"The loop stalled: {standing.summary}. " + _RECOVERIES[how].format(best=record.best)
+        record.advice = finding("The loop stalled.", standing.summary) + _RECOVERIES[how].format(
+            best=record.best
+        )
         self.runs.save(record)
         done = f"rolled back to checkpoint {record.best}" if how == "rollback" else "asked for a new plan"
         await self.warden.reset(how, f"{done} after iteration {len(record.checkpoints) - 1}")
