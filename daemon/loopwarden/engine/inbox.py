@@ -11,6 +11,7 @@ from loopwarden.engine.archive import Archive
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.shelf import Shelf
 from loopwarden.errors import BadInput
+from loopwarden.evidence.masking import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
@@ -70,7 +71,7 @@ class Inbox:
 
     async def add(self, item: InboxItem) -> InboxItem:
         """Gives the item as it is stored, with its answer if it has one by now."""
-        return await self._items.update(item.id, lambda known: known or item) or item
+        return await self._items.update(item.id, lambda known: known or masked(item)) or item
 
     async def withdraw(self, identifier: str) -> None:
         """Its asker no longer needs an answer."""
@@ -105,7 +106,7 @@ class Inbox:
             (outcome,) = await engine.submit(event)
             if outcome.status is Status.REJECTED:
                 raise BadInput(outcome.reason)
-        answered = replace(item, answer=answer)
+        answered = replace(item, answer=masked(answer))
         await self._aging.update(item.id, lambda known: known if known and known.answer else answered)
         if item.owner:
             await self._bells.put(item.owner, _Bell(item.id))
