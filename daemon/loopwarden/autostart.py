@@ -30,10 +30,7 @@ _OF_THE_CALLER = (
 
 
 def allowed() -> bool:
-    if given := os.environ.get("LOOPWARDEN_AUTOSTART"):
-        return given.lower() not in ("0", "off", "f", "false", "n", "no")
-    config = locations.config_file()
-    return config is None or locations.read_config(config).get("autostart") is not False
+    return locations.switch("autostart", default=True)
 
 
 def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socket.socket:
@@ -89,7 +86,9 @@ def _started_by_systemd() -> bool:
 
 
 def _spawn(state_dir: Path, log: Path) -> subprocess.Popen[bytes]:
-    environment = {key: value for key, value in os.environ.items() if not key.startswith(_OF_THE_CALLER)}
+    environment = {
+        key: value for key, value in os.environ.items() if not key.upper().startswith(_OF_THE_CALLER)
+    }
     environment["LOOPWARDEN_STATE_DIR"] = str(state_dir)
     if environment.get(locations.CONFIG_VARIABLE):
         environment[locations.CONFIG_VARIABLE] = str(locations.config_file())

@@ -10,6 +10,10 @@ CONFIG_VARIABLE = "LOOPWARDEN_CONFIG"
 THRESHOLD_VARIABLES = {"warn_edits": "LOOP_WARN_THRESHOLD", "stop_edits": "LOOP_HARD_THRESHOLD"}
 SYSTEM_CONFIG = Path("/etc/loopwarden/config.toml")
 _LONGEST_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
+_SWITCH_WORDS = {
+    **dict.fromkeys(("1", "on", "t", "true", "y", "yes"), True),
+    **dict.fromkeys(("0", "off", "f", "false", "n", "no"), False),
+}
 
 
 def user_config() -> Path:
@@ -37,6 +41,40 @@ def read_config(path: Path) -> dict[str, object]:
         raise BadSettings(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise BadSettings(f"{path}: not valid TOML: {error}") from None
+
+
+def setting(*key: str) -> object:
+    """One setting as it was given, or None. For a hook or a command that has no time to load them all."""
+    if (value := from_environment(*key)) is not None:
+        return value
+    value = read_config(config) if (config := config_file()) else None
+    for name in key:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def switch(*key: str, default: bool) -> bool:
+    """A setting that is on or off. A value that is neither gives the default, and the daemon reports it."""
+    value = setting(*key)
+    if isinstance(value, str):
+        return _SWITCH_WORDS.get(value.lower(), default)
+    return bool(value) if value in (0, 1) else default
+
+
+def from_environment(*key: str) -> object:
+    """A variable's name may be in any case, and a table's variable may hold its keys as JSON."""
+    variables = {name.upper(): value for name, value in os.environ.items() if value}
+    if value := variables.get("LOOPWARDEN_" + "__".join(key).upper()):
+        return value
+    table = from_environment(*key[:-1]) if len(key) > 1 else None
+    if isinstance(table, str):
+        import json
+
+        try:
+            table = json.loads(table)
+        except ValueError:
+            raise BadSettings(f"LOOPWARDEN_{'__'.join(key[:-1]).upper()} is not valid JSON") from None
+    return {name.lower(): table[name] for name in table}.get(key[-1]) if isinstance(table, dict) else None
 
 
 def decode_text(content: bytes) -> str:

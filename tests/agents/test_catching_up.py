@@ -1,5 +1,6 @@
 """Calls that no daemon answered are kept by the hook, and recorded later."""
 
+import asyncio
 import json
 import os
 import time
@@ -7,12 +8,15 @@ import time
 import pytest
 
 from loopwarden import locations
-from loopwarden.agents import spool
+from loopwarden.agents import catching_up, spool
 from loopwarden.agents.calls import Caller
 from loopwarden.agents.catching_up import CatchingUp
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.guard import Guard
 from loopwarden.agents.unanswered import reply_alone
 from tests.agents.recorded import AT_THE_KEYBOARD, Hooks, denies, words_in
-from tests.support.repos import git
+from tests.support.repos import git, make_repo
+from tests.support.waiting import eventually
 
 
 class Unanswered(Hooks):
@@ -120,3 +124,91 @@ def test_the_oldest_calls_make_room(tmp_path, monkeypatch, limit, value):
             os.utime(kept.waiting()[0], (time.time() - 2000,) * 2)
 
     assert [spool.read(file).client for file in kept.waiting()] == ["b", "c"]
+
+
+class Live(Hooks):
+    """Goes the way of a real hook, past the backlog."""
+
+    async def send(self, payload, **fields):
+        payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
+        data, part = json.dumps(payload).encode(), self.runtime.part(CatchingUp)
+        return json.loads(
+            await part.answer(CLIENTS[self.client], data, Caller(origin="user"), lambda: True) or "{}"
+        )
+
+
+def live(hooks, session="one", folder=None):
+    return Live(hooks.runtime, hooks.client, folder or hooks.folder, session)
+
+
+@pytest.fixture
+def slow(monkeypatch):
+    """Catching up stands still at a call that holds the word SLOW, until `slow.release` is set."""
+    answer = Guard.answer
+
+    async def held(self, client, payload, caller, listening=lambda: True):
+        if b"SLOW" in payload:
+            held.reached = True
+            await held.release.wait()
+        return await answer(self, client, payload, caller, listening)
+
+    async def begin(hooks):
+        await missing(hooks).send("post-shell-ok", tool_input={"command": "echo SLOW"})
+        await live(hooks, "passer-by").shell("true")
+        await eventually(lambda: held.reached)
+
+    held.reached, held.release, held.begin = False, asyncio.Event(), begin
+    monkeypatch.setattr(Guard, "answer", held)
+    return held
+
+
+@pytest.mark.parametrize("session", ["one", "another"])
+async def test_a_backlog_lets_no_forbidden_command_through(claude, slow, session):
+    await slow.begin(claude)
+    assert denies(await live(claude, session).shell("loopwarden resume"))
+
+
+async def test_a_backlog_lets_no_false_claim_of_another_session_through(claude, slow):
+    await slow.begin(claude)
+    await (other := live(claude, "another")).send("post-shell-failing")
+    assert denies(await other.finish())
+
+
+async def test_a_result_waits_behind_the_missed_calls_of_its_session(claude, slow):
+    await slow.begin(claude)
+    await live(claude).send("post-shell-ok", tool_input={"command": "echo later"})
+    assert "not checked" in words_in(await live(claude).finish())
+    slow.release.set()
+    await missing(claude).catch_up()
+
+    assert [each.command for each in await claude.events("command")] == ["echo SLOW", "echo later"]
+    assert len(await claude.events("claim")) == 1
+
+
+async def test_a_stop_from_part_of_a_backlog_denies_nothing_until_all_is_recorded(claude, slow):
+    await missing(claude).replay("loop12")
+    await slow.begin(claude)
+    assert (await claude.runtime.archive.loop(claude.loop)).standing.verdict == "stop"
+    assert not denies(await live(claude).send("pre-edit"))
+    slow.release.set()
+    await missing(claude).catch_up()
+
+    assert denies(await live(claude).send("pre-edit"))
+
+
+async def test_a_stop_that_the_agent_knows_of_holds_through_a_backlog(claude, slow):
+    await claude.escalate()
+    assert denies(await claude.send("pre-edit"))
+    await slow.begin(claude)
+    assert denies(await live(claude).send("pre-edit"))
+
+
+async def test_a_short_backlog_does_not_wait_for_a_long_one_elsewhere(claude, slow, tmp_path, monkeypatch):
+    monkeypatch.setattr(catching_up, "_PATIENCE_SECONDS", 60)
+    for command in ("echo 1", "echo 2", "echo 3", "echo SLOW"):
+        await missing(claude).send("post-shell-ok", tool_input={"command": command})
+    other = live(claude, "another", make_repo(tmp_path / "blog", {"post.md": ""}))
+    await Unanswered(other.runtime, other.client, other.folder, other.session).send("post-shell-failing")
+
+    assert denies(await other.finish())
+    assert missing(claude).kept

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from loopwarden.cli import loop_detector
 
 
@@ -41,6 +43,22 @@ def test_the_callers_thresholds_apply_to_a_daemon_that_was_started_without(cli, 
     assert track(cli, 1) == [2]
     monkeypatch.setenv("LOOP_HARD_THRESHOLD", "many")
     assert cli("check").code == 78
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("LOOPWARDEN_RULES__WARN_EDITS", "2"),
+        ("LOOPWARDEN_RULES", '{"warn_edits": 2}'),
+        ("LOOP_WARN_THRESHOLD", "2.0"),
+    ],
+)
+def test_the_callers_thresholds_can_be_spelt_as_the_settings_allow(
+    cli, project, monkeypatch, variable, value
+):
+    assert track(cli, 3) == [0, 0, 0]
+    monkeypatch.setenv(variable, value)
+    assert cli("check").code == 1
 
 
 def test_loop_detector_keeps_the_habits_of_the_script(cli, project):

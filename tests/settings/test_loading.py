@@ -1,9 +1,13 @@
+import json
+
 import pytest
 
-from loopwarden import locations
+from loopwarden import autostart, locations
+from loopwarden.agents.unanswered import reply_alone
 from loopwarden.errors import BadSettings
 from loopwarden.settings import load_settings
 from loopwarden.settings.section import parse_duration
+from tests.agents.recorded import sample
 
 
 @pytest.fixture
@@ -111,6 +115,58 @@ def test_an_error_never_repeats_a_secret(config):
     assert "hunter2" not in fault()
 
 
-@pytest.mark.parametrize(("text", "seconds"), [(90, 90), ("90s", 90), ("1h 30m", 5400), ("7d", 604800)])
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [(90, 90), ("90s", 90), ("1h 30m", 5400), ("7d", 604800), ("1H30M", 5400), ("500MS", 0.5)],
+)
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["1M", "6 M", "1M15d", "1.5M"])
+def test_a_duration_that_could_be_months_is_refused(config, text):
+    config.write_text(f'retention.loops = "{text}"')
+    assert "could mean months or minutes" in fault()
+
+
+def hook_denies():
+    return b"deny" in reply_alone(
+        "claude-code", "user", json.dumps(sample("claude-code", "pre-shell")).encode(), "down", None, 0
+    )
+
+
+@pytest.mark.parametrize(
+    "value", [True, False, 1, 0, 1.0, "true", "False", "YES", "no", "on", "off", "1", "0", "t", "n"]
+)
+@pytest.mark.parametrize("place", ["file", "variable", "lower-case variable", "table in a variable"])
+def test_a_hook_reads_a_switch_as_the_daemon_does(config, monkeypatch, place, value):
+    monkeypatch.delenv("LOOPWARDEN_AUTOSTART")
+    config.write_text(f"autostart = {json.dumps(value)}\nagents.fail_closed = {json.dumps(value)}")
+    meant = load_settings().autostart
+    if place != "file":
+        config.write_text(
+            f"autostart = {json.dumps(not meant)}\nagents.fail_closed = {json.dumps(not meant)}"
+        )
+        text = str(value).removesuffix(".0")
+        nested = {"LOOPWARDEN_AGENTS": json.dumps({"fail_closed": value})}
+        given = nested if place == "table in a variable" else {"LOOPWARDEN_AGENTS__FAIL_CLOSED": text}
+        for name, each in {"LOOPWARDEN_AUTOSTART": text, **given}.items():
+            monkeypatch.setenv(name.lower() if place == "lower-case variable" else name, each)
+
+    settings = load_settings()
+    assert (
+        (autostart.allowed(), hook_denies())
+        == (settings.autostart, settings.agents.fail_closed)
+        == (meant, meant)
+    )
+
+
+@pytest.mark.parametrize(
+    ("mode", "variable", "denies"),
+    [("observe", "", False), ("observe", "enforce", True), ("enforce", "observe", False)],
+)
+def test_a_hook_that_only_observes_never_fails_closed(config, monkeypatch, mode, variable, denies):
+    config.write_text(f'mode = "{mode}"')
+    monkeypatch.setenv("LOOPWARDEN_MODE", variable)
+    monkeypatch.setenv("LOOPWARDEN_AGENTS__FAIL_CLOSED", "true")
+    assert hook_denies() == (load_settings().mode == "enforce") == denies

@@ -145,6 +145,8 @@ class Caller(Struct, kw_only=True):
     environment: dict[str, str] = {}
     missed: Missed | None = None
     """Set for a call that is recorded afterwards. The files on disk then say nothing about it."""
+    behind: bool = False
+    """Earlier calls of its session are still waiting to be recorded."""
 
 
 class Action(Enum):

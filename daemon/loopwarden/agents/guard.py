@@ -118,6 +118,8 @@ class Guard:
             )
             await self._runtime.engine.submit(refusal)
             reply = await self._replies.to(scene, Judgement(), listening, forbidden=reason)
+        elif scene.caller.behind and await self._stop_may_be_over(scene, use):
+            reply = Reply()
         else:
             intents, overdue = await self._intents(scene, use), await self._overdue(scene)
             judgement = await judging.ask(self._runtime, intents, overdue, scene.session.halting)
@@ -128,6 +130,11 @@ class Guard:
         if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
             await tool_events.open_call(scene, use, self._runtime.part(Versions))
         return reply
+
+    async def _stop_may_be_over(self, scene: Scene, use: ToolUse) -> bool:
+        """Half way through a backlog, a loop can stand at a stop that the remaining calls lift."""
+        shell = effects_of(use.command)
+        return not (shell.gates or shell.reserved) and await self._replies.has_untold_verdict(scene)
 
     async def _intents(self, scene: Scene, use: ToolUse) -> list[Event]:
         if use.kind != "other" or use.is_ours or not scene.session.halting:

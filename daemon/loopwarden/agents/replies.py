@@ -42,6 +42,10 @@ class Replies:
             return refusal
         return await self._news(scene, loop, listening) if scene.call.reaches_model else Reply()
 
+    async def has_untold_verdict(self, scene: Scene) -> bool:
+        loop = await self._loop(scene, None)
+        return loop is not None and self._is_news(scene, loop)
+
     async def _loop(self, scene: Scene, outcome: Outcome | None) -> Loop | None:
         """None where the outcome shows that there is nothing to tell, which saves most hooks a read."""
         if outcome is None:
@@ -86,7 +90,7 @@ class Replies:
         reason = denial.reason.removesuffix(notices[0].summary).rstrip(": ") if notices else denial.reason
         notices += await self._take(scene, await self._letters(scene))
         lead = "Not finished" if moment in _FINISHING else "Denied"
-        return Reply(Action.DENY, for_a_model(notices, f"{lead}: {reason}" if reason else f"{lead}."))
+        return Reply(Action.DENY, for_a_model(notices, f"{lead}:" if reason else f"{lead}.", reason))
 
     async def _news(self, scene: Scene, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
         finishing = scene.call.moment in _FINISHING

@@ -28,16 +28,16 @@ class MissedCall(Struct):
 
 class Spool:
     def __init__(self, state_dir: Path) -> None:
-        self._folder = state_dir / "missed-calls"
+        self.folder = state_dir / "missed-calls"
 
     def keep(self, call: MissedCall) -> None:
         """The oldest make room: without its latest calls, a loop that was solved would look stuck."""
-        state_dir = self._folder.parent
+        state_dir = self.folder.parent
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if state_dir.stat().st_uid != os.geteuid():
             return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        file = self._folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        file = self.folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
         file.touch(mode=0o600)
         file.write_bytes(
             msgspec.json.encode(MissedCall(call.client, masked(call.caller), masked_json(call.payload)))
@@ -47,20 +47,23 @@ class Spool:
 
     def waiting(self) -> list[Path]:
         """Oldest first."""
-        return [self._folder / name for name in self._names() if not name.endswith(_UNFINISHED)]
+        return [self.folder / name for name in self.names()]
+
+    def names(self) -> list[str]:
+        return [name for name in self._all_names() if not name.endswith(_UNFINISHED)]
 
     def trim(self) -> None:
         size, oldest = 0, time.time() - OLDEST_SECONDS
-        for number, name in enumerate(reversed(self._names())):
+        for number, name in enumerate(reversed(self._all_names())):
             with suppress(FileNotFoundError):
-                status = (file := self._folder / name).stat()
+                status = (file := self.folder / name).stat()
                 size += status.st_size
                 if number >= MOST_CALLS or size > MOST_BYTES or status.st_mtime < oldest:
                     file.unlink()
 
-    def _names(self) -> list[str]:
+    def _all_names(self) -> list[str]:
         try:
-            return sorted(os.listdir(self._folder))  # noqa: PTH208
+            return sorted(os.listdir(self.folder))  # noqa: PTH208
         except OSError:
             return []
 

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
+from msgspec.structs import replace
+
 from loopwarden import locations
 from loopwarden.agents import shim
 from loopwarden.agents.calls import MARK, Action, Call, Caller, Missed, Moment, Reply
@@ -29,7 +31,9 @@ def reply_alone(
     with suppress(OSError, ValueError, LoopwardenError):
         # Someone who has shut loopwarden down does not expect it to go on recording.
         if state and not locations.shutdown_marker(state).exists():
-            Spool(state).keep(MissedCall(name, _caller(client, call, origin, began, payload), payload))
+            told = {key: os.environ[key] for key in map(os.fsdecode, shim.TOLD) if key in os.environ}
+            caller = Caller(origin=origin, pid=os.getppid(), environment=told)
+            Spool(state).keep(as_missed(client, call, caller, payload, began))
     if call.moment is Moment.START and not call.child:
         warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
         if pid := client.scripted_run(Caller(pid=os.getppid())):
@@ -38,21 +42,18 @@ def reply_alone(
     return b""
 
 
-def _caller(client: AgentClient, call: Call, origin: str, began: float, payload: bytes) -> Caller:
+def as_missed(client: AgentClient, call: Call, caller: Caller, payload: bytes, began: float) -> MissedCall:
     """With no process id, which will mean nothing by the time it is read."""
-    told = {name: os.environ[name] for name in map(os.fsdecode, shim.TOLD) if name in os.environ}
-    typed = call.moment is Moment.PROMPT and client.attended(call, Caller(pid=os.getppid(), environment=told))
+    typed = call.moment is Moment.PROMPT and client.attended(call, caller)
     home = Places().locate(Path(call.folder))
     missed = Missed(time=began, loop=home.loop if home.git else None, attended=typed, checksum=crc32(payload))
-    return Caller(origin=origin, environment=told, missed=missed)
+    return MissedCall(client.name, replace(caller, pid=0, missed=missed), payload)
 
 
 def _fails_closed() -> bool:
-    if given := os.environ.get("LOOPWARDEN_AGENTS__FAIL_CLOSED"):
-        return given.lower() in ("1", "on", "t", "true", "y", "yes")
+    enforcing = True
     with suppress(LoopwardenError):
-        settings = locations.read_config(config) if (config := locations.config_file()) else {}
-        agents = settings.get("agents")
-        enforcing = os.environ.get("LOOPWARDEN_MODE", settings.get("mode")) != "observe"
-        return enforcing and isinstance(agents, dict) and agents.get("fail_closed") is True
+        enforcing = locations.setting("mode") != "observe"
+    with suppress(LoopwardenError):
+        return enforcing and locations.switch("agents", "fail_closed", default=False)
     return False

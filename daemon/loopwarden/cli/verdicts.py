@@ -1,6 +1,7 @@
 """``track`` and ``check``: the commands whose exit code is a verdict."""
 
 import os
+import re
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -18,8 +19,10 @@ from loopwarden.cli.options import (
 )
 from loopwarden.client import Client, Json, about, spelt
 from loopwarden.errors import BadInput, BadSettings
-from loopwarden.locations import THRESHOLD_VARIABLES
+from loopwarden.locations import THRESHOLD_VARIABLES, from_environment
 from loopwarden.model.names import short
+
+_WHOLE_NUMBER = re.compile(r"\+?([0-9](?:_?[0-9]){0,20})(?:\.0+)?")
 
 
 @click.command(epilog=example("loopwarden track shop/cart.py || echo 'reconsider'"))
@@ -89,8 +92,14 @@ def _finish(standing: Json, as_json: bool) -> NoReturn:
 
 
 def _thresholds() -> dict[str, int]:
-    given = {key: (name, os.environ.get(name, "").strip()) for key, name in THRESHOLD_VARIABLES.items()}
-    for name, value in given.values():
-        if value and not (value.isdecimal() and 0 < int(value) < 2**53):
+    """The caller's own limits. The daemon knows those of the settings file."""
+    given = {key: from_environment("rules", key) for key in THRESHOLD_VARIABLES}
+    limits = {}
+    for key, variable in THRESHOLD_VARIABLES.items():
+        name = variable if given[key] is None else f"LOOPWARDEN_RULES__{key.upper()}"
+        if not (value := str(os.environ.get(variable, "") if given[key] is None else given[key]).strip()):
+            continue
+        if not (whole := _WHOLE_NUMBER.fullmatch(value)) or not 0 < int(whole[1]) < 2**53:
             raise BadSettings(f"{name}: {value!r} is not a whole number from 1")
-    return {key: int(value) for key, (_, value) in given.items() if value}
+        limits[key] = int(whole[1])
+    return limits

@@ -24,6 +24,8 @@ def parse_duration(value: object) -> float:
         return float(text)
     if not text or _PART.sub("", text):
         raise ValueError(f"{value!r} is not a duration; write it like 90s, 20m, 1h30m or 7d")
+    if "M" in re.split("[hH]", str(value))[0].replace("MS", "").replace("Ms", ""):
+        raise ValueError(f"{value!r} could mean months or minutes; write a month as 30d and a minute as 1m")
     return sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
 
 

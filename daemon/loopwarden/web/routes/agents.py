@@ -10,11 +10,11 @@ from aiohttp import web
 from loopwarden.agents.calls import Caller
 from loopwarden.agents.catching_up import CatchingUp
 from loopwarden.agents.clients import CLIENTS, client_named
-from loopwarden.agents.guard import Guard
 from loopwarden.agents.sessions import Session, Sessions
 from loopwarden.agents.waking import Waking
 from loopwarden.agents.wording import for_a_model
 from loopwarden.errors import BadInput
+from loopwarden.store.protocol import StoreDown
 from loopwarden.web.context import answer, local_only, runtime_of
 from loopwarden.workspace.places import Places
 
@@ -27,12 +27,12 @@ _LONGEST_WAIT = 3600.0
 @local_only
 async def hook(request: web.Request) -> web.StreamResponse:
     runtime, client = runtime_of(request), client_named(request.match_info["client"])
-    guard, payload, caller = runtime.part(Guard), await request.read(), _caller(request)
+    payload, caller = await request.read(), _caller(request)
     if (trouble := runtime.engine.trouble) is None:
-        await runtime.part(CatchingUp).catch_up()
-        return web.Response(body=await guard.answer(client, payload, caller, _listening(request)))
+        reply = await runtime.part(CatchingUp).answer(client, payload, caller, _listening(request))
+        return web.Response(body=reply)
     # The agent need not wait for a store that is down. Its hook keeps the call, as with no daemon.
-    raise type(trouble)(str(trouble))
+    raise StoreDown(str(trouble))
 
 
 @routes.post("/v1/hooks/{client}/wakeable")
