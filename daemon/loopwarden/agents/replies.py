@@ -1,14 +1,17 @@
-"""Decides what a hook's reply does (go on, deny or halt), and which notices it carries."""
+"""Decides what a hook's reply does (go on, deny or halt), and what the agent and the person are told."""
 
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from loopwarden.agents.calls import Action, Moment, Reply
 from loopwarden.agents.judging import Judgement
 from loopwarden.agents.mail import Letter, Mail
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Sessions
-from loopwarden.agents.wording import for_a_model, standing_notice
+from loopwarden.agents.wording import as_advice, for_a_model, standing_notice
 from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.text import one_line
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Outcome, Verdict
@@ -33,6 +36,31 @@ class Replies:
         scene.session.halting = loop is not None and loop.standing.verdict.halts
         if not listening():
             return Reply()
+        reply = await self._for_the_agent(scene, judgement, loop, listening, forbidden)
+        claim = next((outcome for outcome in judgement.outcomes if outcome.type == "claim"), None)
+        if scene.call.moment is Moment.FINISH and claim is not None:
+            refused = reply.action is Action.DENY or scene.session.draft_refused
+            return replace(reply, for_person=self._for_the_person(claim, loop, refused))
+        return reply
+
+    def _for_the_person(self, claim: Outcome, loop: Loop | None, refused: bool) -> str:
+        """The receipt. It is repeated beside a false claim that is let through, which they read last."""
+        contradicted = claim.deny or (claim.notice is not None and claim.rule == "false-claim")
+        if refused or not contradicted:
+            return claim.receipt or ""
+        reason = one_line(claim.reason, 300).removesuffix(".")
+        if not self._runtime.engine.enforcing:
+            return claim.receipt or f"loopwarden: this finish would be refused if enforcing: {reason}."
+        return claim.receipt or (loop and loop.receipt) or f"loopwarden: {reason}."
+
+    async def _for_the_agent(
+        self,
+        scene: Scene,
+        judgement: Judgement,
+        loop: Loop | None,
+        listening: Callable[[], bool],
+        forbidden: str,
+    ) -> Reply:
         if loop is not None and self._halts(scene, loop, judgement):
             lead = _HALTED if loop.kind == "observed" else "Halted: a person has to look at this."
             return Reply(Action.HALT, for_a_model([self._telling(scene, loop)], lead))
@@ -57,7 +85,8 @@ class Replies:
         call = scene.call
         if loop.standing.verdict is not Verdict.ESCALATE or not self._runtime.engine.enforcing:
             return False
-        if call.moment is Moment.START or scene.attended:
+        # The agent is not at fault for an outage, and may run the check to see whether it is over.
+        if call.moment is Moment.START or scene.attended or loop.standing.rule == "infrastructure":
             return False
         if scene.client.can_halt or call.moment in (Moment.PROMPT, Moment.FINISH):
             return True
@@ -104,6 +133,7 @@ class Replies:
         notices = await self._take(scene, letters)
         if loop is not None and not finishing and self._is_news(scene, loop):
             notices.insert(0, self._telling(scene, loop))
+        notices = notices if self._runtime.engine.enforcing else list(map(as_advice, notices))
         return Reply(Action.DENY if finishing and notices else Action.GO_ON, for_a_model(notices))
 
     async def _letters(self, scene: Scene) -> list[Letter]:

@@ -1,4 +1,4 @@
-"""``status``: all loops as a table, or one in detail."""
+"""``status`` and ``receipt``: how all loops stand, or one."""
 
 import time
 from collections import Counter
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from loopwarden.cli.display import COLOURS
-from loopwarden.cli.options import example, json_option, loop_argument, print_json, printable
+from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json, printable
 from loopwarden.client import Client, Json, only
+from loopwarden.model.names import short
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -63,6 +64,22 @@ def status(loop: str | None, live: bool, as_json: bool) -> None:
             screen.update(view(), refresh=True)
 
 
+@click.command(epilog=example("loopwarden receipt", "loopwarden receipt shop@fix-cart --json"))
+@loop_argument
+@json_option
+def receipt(loop: str | None, as_json: bool) -> None:
+    """Say how the checks really stand: red, out of date, or passing by changed tests.
+
+    Without LOOP, it is this folder's. A receipt is no verdict, so the exit code is 0 whatever it says.
+    """
+    client = Client()
+    name = client.loop_name(loop)
+    found = next((each for each in client.get("/v1/loops")["loops"] if each["loop"] == name), None)
+    text = found.get("receipt") if found else None
+    nothing = "nothing to report" if found else "no work has been seen here"
+    print_answer(as_json, {"loop": name, "receipt": text}, text or f"{short(name)}: {nothing}.")
+
+
 def _text(words: object, style: str = "") -> "Text":
     from rich.text import Text
 
@@ -91,6 +108,7 @@ def _table(loops: list[Json]) -> "RenderableType":
     names = Counter(loop["short"] for loop in loops)
     for loop in loops:
         why = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else _failing(loop)
+        why = "\n".join(filter(None, [why if loop["rule"] or not _receipt(loop) else "", _receipt(loop)]))
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(loop["edits"].values(), default=0)
         table.add_row(
@@ -106,6 +124,7 @@ def _detail(loop: Json) -> "RenderableType":
     rows = {
         "Rule": loop["rule"],
         "Why": loop["summary"],
+        "Receipt": _receipt(loop),
         "Kind": loop["kind"],
         "Goal": (loop["contract"] or {}).get("goal"),
         "Iterations": _iterations(loop),
@@ -131,6 +150,10 @@ def _remarks(daemon: Json) -> list["Text"]:
     if daemon["paused"] or daemon["mode"] == "observe":
         remarks.append(f"{'Paused' if daemon['paused'] else 'Observe mode'}: nothing is denied.")
     return [_text(f"! {remark}", "yellow") for remark in remarks]
+
+
+def _receipt(loop: Json) -> str:
+    return "\n".join(line.removeprefix("loopwarden: ") for line in (loop.get("receipt") or "").splitlines())
 
 
 def _failing(loop: Json) -> str:

@@ -10,6 +10,7 @@ COMMANDS: dict[str, dict[str, str]] = {
     },
     "See": {
         "status": "status:status",
+        "receipt": "status:receipt",
         "explain": "reports:explain",
         "report": "reports:report",
         "digest": "digest:digest",

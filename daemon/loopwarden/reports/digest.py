@@ -25,6 +25,7 @@ _TITLES = {
     "inbox": "Also waiting in `loopwarden inbox`",
     "warned": "Warned",
     "failing": "Failing",
+    "unverified": "Left unverified",
     "recovered": "Recovered",
     "done": "Done",
     "solved": "Solutions recorded",
@@ -43,6 +44,7 @@ class Line(Struct, kw_only=True):
     summary: str
     rule: str | None = None
     report: str | None = None
+    receipt: str | None = None
 
 
 class Digest(Struct, kw_only=True):
@@ -118,24 +120,34 @@ def as_text(digest: Digest) -> str:
 def _group(loop: Loop, troubled: set[str]) -> str | None:
     if group := _GROUPS.get(loop.standing.verdict):
         return group
-    if loop.name not in troubled:
-        return None
-    return "failing" if loop.failure else "recovered"
+    if loop.name in troubled and loop.failure:
+        return "failing"
+    if loop.receipt:
+        return "unverified"
+    return "recovered" if loop.name in troubled else None
 
 
 def _line(loop: Loop, group: str) -> Line:
     summary, when = loop.standing.summary, loop.since or loop.updated
     if group == "failing" and loop.failure:
         summary, when = headline(loop.failure) or "its check fails", loop.updated
+    elif group == "unverified":
+        summary, when = "", loop.updated
     return Line(
-        loop=loop.name, time=_moment(when), summary=summary, rule=loop.standing.rule, report=loop.report
+        loop=loop.name,
+        time=_moment(when),
+        summary=summary,
+        rule=loop.standing.rule,
+        report=loop.report,
+        receipt=loop.receipt,
     )
 
 
 def _row(line: Line, now: datetime) -> str:
     ago = duration(max(1, round((now - line.time).total_seconds())))
     row = f"  {one_line(short(line.loop), 100)}  ({ago} ago)  {one_line(line.summary, 200)}".rstrip()
-    return f"{row}\n    {line.report}" if line.report else row
+    receipt = [one_line(each.removeprefix("loopwarden: "), 300) for each in (line.receipt or "").splitlines()]
+    return "\n    ".join(filter(None, [row, *receipt, line.report]))
 
 
 def _moment(seconds: float) -> datetime:

@@ -26,3 +26,6 @@ export function relative(time) {
   if (Math.abs(age) < MINUTE) return "just now";
   return age > 0 ? `${span(age)} ago` : `in ${span(-age)}`;
 }
+
+export const receiptLines = ({ receipt }) =>
+  receipt ? receipt.split("\n").map((line) => line.replace(/^loopwarden: /, "")) : [];

@@ -1,7 +1,7 @@
 // Every loop, those that need a person first, with filters and search.
 
 import { h } from "../dom.js";
-import { counted, number } from "../format.js";
+import { counted, number, receiptLines } from "../format.js";
 import { loopAddress } from "../places.js";
 import { state, update } from "../state.js";
 import { KINDS, VERDICTS } from "../verdicts.js";
@@ -114,6 +114,7 @@ function row(loop) {
 
 function gist(loop) {
   if (loop.summary && loop.verdict !== "ok") return prose(loop.summary);
+  if (loop.receipt) return prose(receiptLines(loop)[0]);
   const files = Object.keys(loop.edits).length;
   return [
     KINDS[loop.kind],

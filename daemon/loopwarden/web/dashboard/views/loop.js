@@ -1,7 +1,7 @@
 // One loop: where it stands, how it got there, and what to do.
 
 import { h } from "../dom.js";
-import { capital, number } from "../format.js";
+import { capital, number, receiptLines } from "../format.js";
 import { state } from "../state.js";
 import { KINDS, VERDICTS, halts, isTroubled } from "../verdicts.js";
 import { itemButtons, loopButton } from "./actions.js";
@@ -68,6 +68,7 @@ function standing(loop, report) {
       buttons(loop),
     ),
     loop.summary && h("p.summary", prose(loop.summary)),
+    receiptLines(loop).map((line) => h("p.receipt", prose(line))),
     failures && quoted(failures),
     troubled && report?.package.effect ? h("p.faint", prose(capital(report.package.effect))) : null,
   );
