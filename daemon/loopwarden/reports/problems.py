@@ -30,9 +30,8 @@ def problem_of(
 ) -> Problem:
     """With ``here``, the loop's folder is on this machine and may be looked at."""
     red, contract = stretch.last_red, loop.contract
-    prompts = [each.event.text for each in history if isinstance(each.event, events.Prompt)]
     titles = [each.event.title for each in history if isinstance(each.event, events.Commit)]
-    goals = filter(None, [*titles, *prompts, contract.goal if contract else None])
+    goals = filter(None, [*titles, _task(stretch, history), contract.goal if contract else None])
     return Problem(
         failure=red.failure() if red else None,
         goal=[None, *goals][-1],
@@ -41,6 +40,17 @@ def problem_of(
         environment=_environment(loop, notice, stretch, here),
         calls=_last_calls(stretch),
     )
+
+
+def _task(stretch: Stretch, history: Sequence[Record]) -> str | None:
+    """The prompt that set the work going. After that only a person's counts: a script's is a retry."""
+    task, during = None, {id(record) for record in stretch.records[1:]}
+    for record in history:
+        if isinstance(prompt := record.event, events.Prompt) and (
+            prompt.attended or task is None or id(record) not in during
+        ):
+            task = prompt.text or task
+    return task
 
 
 def _environment(loop: Loop, notice: Notice, stretch: Stretch, here: bool) -> dict[str, str]:
