@@ -5,6 +5,7 @@ import pytest
 from loopwarden.agents import part
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.versions import Versions
+from tests.agents.playing import WITH_PYTEST, WITH_UNITTEST, Session
 from tests.agents.recorded import CART, Hooks
 from tests.support.repos import make_repo
 
@@ -48,3 +49,21 @@ async def hooks(guarded, client, shop):
 @pytest.fixture
 async def claude(guarded, shop):
     return Hooks(guarded(), "claude-code", shop)
+
+
+@pytest.fixture(params=[WITH_PYTEST, WITH_UNITTEST], ids=["pytest", "unittest"])
+def project(request):
+    return request.param
+
+
+@pytest.fixture
+async def begin(guarded, tmp_path_factory):
+    """`await begin(project or files, prompt)` gives a session in a new repository."""
+
+    async def start(project, prompt="Make the tests pass", attended=False, **settings):
+        files, known = (project, None) if isinstance(project, dict) else (project.files, project)
+        # Not tmp_path: every file in a folder named test_* would look like a test.
+        folder = make_repo(tmp_path_factory.mktemp("app"), files)
+        return await Session(guarded(**settings), folder, known, attended).begin(prompt)
+
+    return start

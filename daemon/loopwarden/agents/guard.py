@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zlib import crc32
 
-from loopwarden.agents import judging, tool_events, turn_events
+from loopwarden.agents import judging, processes, tool_events, turn_events
 from loopwarden.agents.calls import Action, Call, Caller, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.fields import Fields
 from loopwarden.agents.judging import Judgement
 from loopwarden.agents.mail import Mail
-from loopwarden.agents.protection import Protection, removals, stops_the_daemon
+from loopwarden.agents.protection import Protection, is_harmless, overwrites, removals, stops_the_daemon
 from loopwarden.agents.replies import Replies
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Session, Sessions
@@ -26,6 +26,7 @@ from loopwarden.model.bounded import touch
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.workspace.places import Location, Places
+from loopwarden.workspace.tracked_files import TrackedFiles
 from loopwarden.workspace.versions import Versions
 
 _MOST_PAYLOADS = 32
@@ -39,6 +40,7 @@ class Guard:
         self._sessions = sessions
         self._replies = Replies(runtime, sessions, mail)
         self._protection = Protection(runtime.settings.state_dir)
+        self._tracked = TrackedFiles()
 
     async def answer(
         self,
@@ -62,6 +64,8 @@ class Guard:
             session.idle = resting or (session.idle and call.moment is Moment.START)
         if reply.action is Action.HALT and not client.can_halt and self._runtime.settings.agents.interrupt:
             await asyncio.to_thread(_interrupt, client, caller)
+        if reply.for_person and call.moment is Moment.FINISH and not scene.named_loop:
+            await asyncio.to_thread(_tell_terminal, client, caller, reply.for_person)
         return client.encode(call, reply)
 
     def _scene(self, client: AgentClient, call: Call, caller: Caller, session: Session) -> Scene:
@@ -128,7 +132,7 @@ class Guard:
         if reply.action is Action.GO_ON and use.proposal is not None and not scene.by_subagent:
             scene.session.proposal = use
         if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
-            await tool_events.open_call(scene, use, self._runtime.part(Versions))
+            await tool_events.open_call(scene, use, self._runtime.part(Versions), self._tracked)
         return reply
 
     async def _stop_may_be_over(self, scene: Scene, use: ToolUse) -> bool:
@@ -174,9 +178,12 @@ class Guard:
         if stops_the_daemon(use.command):
             return "only a person may stop or remove loopwarden"
         folder = scene.absolute(use.folder)
-        captured = [scene.absolute(path, folder) for path in effects_of(use.command).captures]
+        captured = [scene.absolute(path, folder) for path in overwrites(use.command)]
         removed = [scene.absolute(path, folder) for path in removals(use.command)]
-        changed = [*tool_events.targets(scene, use), *captured, *removed]
+        for change in use.changes:
+            if self._protection.covers(file := scene.absolute(change.path)) and not is_harmless(file, change):
+                return f"only a person may make this change to {file}, since it could switch the guard off"
+        changed = [*tool_events.targets(scene, use), *captured, *removed] if use.kind == "command" else []
         for file in (*filter(self._protection.covers, changed), *filter(self._protection.holds, removed)):
             return f"only a person may change {file}, since the guard could be switched off there"
         return None
@@ -235,6 +242,12 @@ def _arrived(scene: Scene, judgement: Judgement) -> Judgement:
         if any(outcome.loop == scene.loop_at(place) for outcome in judgement.outcomes):
             scene.session.loops[place.root] = scene.loop_at(place)
     return judgement
+
+
+def _tell_terminal(client: AgentClient, caller: Caller, text: str) -> None:
+    """`claude -p` and `codex exec` show no hook's message."""
+    if pid := client.scripted_run(caller):
+        processes.tell_terminal(pid, "".join(each for each in text if each.isprintable() or each == "\n"))
 
 
 def _interrupt(client: AgentClient, caller: Caller) -> None:

@@ -6,7 +6,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from loopwarden import locations
+from loopwarden.agents.calls import Change
 from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.setup.draft import Draft
+from loopwarden.errors import BadSettings
+from loopwarden.evidence.shell import git
+from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.evidence.shell.syntax import Invocation, invocations, names
 from loopwarden.model.names import RULES_FILE
 from loopwarden.store.opening import DATABASE
@@ -36,6 +41,11 @@ class Protection:
         real = os.path.realpath(path)
         if str(path).endswith(self._endings) or real.endswith(self._endings):
             return True
+        if RULES_FILE in (path.name, real.rpartition("/")[2]):
+            return True
+        # A shell's pattern matches a hidden file only if it starts with a dot.
+        if path.name.startswith(".") and fnmatchcase(RULES_FILE, path.name):
+            return os.path.lexists(path.with_name(RULES_FILE))
         alike = (file for file in self._files if file.count("/") == real.count("/"))
         return real in self._files or any(fnmatchcase(file, real) for file in alike)
 
@@ -44,6 +54,37 @@ class Protection:
         real = os.path.realpath(folder)
         inner = [f"{real.rpartition('/')[0]}{ending}" for ending in self._endings]
         return any(file.startswith(f"{real}/") and os.path.lexists(file) for file in (*self._files, *inner))
+
+
+def is_harmless(path: Path, change: Change) -> bool:
+    """True for an edit of a client's settings that leaves our hooks in place and switched on."""
+    real = os.path.realpath(path)
+    owners = [
+        client
+        for client in CLIENTS.values()
+        if real in map(os.path.realpath, client.switches(None))
+        or any(each.endswith(str(file)) for each in (str(path), real) for file in client.switches(Path("/")))
+    ]
+    before, after = Draft(), Draft()
+    try:
+        if not owners or (text := _edited(before.read(path) or "", change)) is None:
+            return False
+        after.write(path, text)
+        return not any(client.weakens(path, before, after) for client in owners)
+    except BadSettings:
+        return False
+
+
+def _edited(text: str, change: Change) -> str | None:
+    """The file after the change. None if that depends on how the client matches the old text."""
+    if change.whole or change.deletes:
+        return change.new or ""
+    text = text.replace("\r\n", "\n")
+    for old, new in change.pieces or [(change.old, change.new)]:
+        if old is None or new is None or text.count(old) != 1:
+            return None
+        text = text.replace(old, new)
+    return text
 
 
 def stops_the_daemon(command: str) -> bool:
@@ -65,7 +106,20 @@ def removals(command: str) -> list[str]:
     """What a shell command removes, or moves away."""
     if "rm" not in command and "mv" not in command and "unlink" not in command:
         return []
-    calls = [call for call in invocations(command) if call.program in ("rm", "unlink", "mv")]
-    return [
-        call.path(word) for call in calls for word in call.operands[: -1 if call.program == "mv" else None]
-    ]
+    found: list[str] = []
+    for call in invocations(command):
+        verb, operands = call.program, call.operands
+        if verb == "git":
+            verb, operands = git.subcommand(call)[0], operands[1:]
+        if verb in ("rm", "unlink", "mv"):
+            found += map(call.path, operands[: -1 if verb == "mv" else None])
+    return found
+
+
+def overwrites(command: str) -> list[str]:
+    """What a shell command replaces with something other than an edit."""
+    shell = effects_of(command)
+    moves = (
+        [call for call in invocations(command) if call.words[:2] == ["git", "mv"]] if "mv" in command else []
+    )
+    return [*shell.captures, *shell.restores, *(call.path(call.operands[-1]) for call in moves)]

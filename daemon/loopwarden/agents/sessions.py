@@ -18,6 +18,7 @@ from loopwarden.model.bounded import touch
 from loopwarden.store.protocol import Commit, StoreDown, Write
 from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location
+from loopwarden.workspace.tracked_files import Baseline
 
 EXPECTED_PREFIX = "agent-expected:"
 """Followed by an address or a folder. The document exists while an agent is expected there."""
@@ -54,6 +55,8 @@ class OpenCall(NamedTuple):
     folder: Path
     contents: dict[Path, Content | None]
     turn: str = ""
+    baseline: Baseline | None = None
+    """The whole worktree, for a command that can change files without naming them."""
 
 
 @dataclass
@@ -106,6 +109,10 @@ class Session:
     announced: dict[str, float] = field(default_factory=dict)
     """When the forge rules last heard of it, for each address."""
     open_calls: dict[str, OpenCall] = field(default_factory=dict)
+    edited: dict[Path, float] = field(default_factory=dict)
+    """When it last edited each of its latest files."""
+    rewritten: dict[int, int] = field(default_factory=dict)
+    """Hashes of each recent command with a file that it changed without naming it."""
     jobs: dict[str, Job] = field(default_factory=dict)
     collected: dict[str, int] = field(default_factory=dict)
     """The calls whose result was taken from the transcript before any hook told of it."""

@@ -1,11 +1,13 @@
 """The events of a tool call: intents before it, and what it did afterwards."""
 
+import asyncio
 import re
+import time
 from pathlib import Path
 
 import msgspec
 
-from loopwarden.agents import jobs
+from loopwarden.agents import jobs, unnamed_writes
 from loopwarden.agents.calls import Change, JobNews, ToolUse
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import OpenCall, addresses_of
@@ -14,11 +16,13 @@ from loopwarden.model.bounded import touch
 from loopwarden.model.events import Command, Edit, Event, Intent, Tool
 from loopwarden.workspace.contents import ABSENT, Content, read_content
 from loopwarden.workspace.places import Location
-from loopwarden.workspace.versions import Versions
+from loopwarden.workspace.tracked_files import TrackedFiles
+from loopwarden.workspace.versions import Step, Versions
 
 _LEADING_CD = re.compile(r"""\s*cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|]+))\s*(?:&&|;|\n)""")
 _MOST_OPEN = 32
 _MOST_DENIED = 64
+_MOST_EDITED = 64
 _MOST_TOLD_APART = 10
 """A command that writes more files is a sweep, which the rules must see as one."""
 
@@ -70,14 +74,19 @@ def belated_intents(scene: Scene, use: ToolUse) -> list[Event]:
     return intents(scene, use)[:1] if defies and not scene.caller.missed else []
 
 
-async def open_call(scene: Scene, use: ToolUse, versions: Versions) -> None:
+async def open_call(scene: Scene, use: ToolUse, versions: Versions, tracked: TrackedFiles) -> None:
     """Remember the files as they are, now that the call is allowed."""
     contents = {}
     for path in () if scene.caller.missed else targets(scene, use):
         if location := scene.location_of(path):
             contents[path] = read_content(path)
             await versions.before_edit(location, path)
-    opened = OpenCall(use, scene.absolute(use.folder), contents, scene.turn)
+    folder, baseline = scene.absolute(use.folder), None
+    if use.kind == "command" and not scene.caller.missed:
+        baseline = await unnamed_writes.baseline_for(
+            scene, use.command, _place_of(scene, use, folder), tracked
+        )
+    opened = OpenCall(use, folder, contents, scene.turn, baseline)
     touch(scene.session.open_calls, _key(scene, use), opened, _MOST_OPEN)
 
 
@@ -155,16 +164,27 @@ async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versi
     loop, edits = command.loop, []
     if use.job:
         jobs.start(scene, use.job, OpenCall(use, folder, {}))
-    paths = [path for path in targets(scene, use, folder) if scene.location_of(path) == location]
+    named = [path for path in targets(scene, use, folder) if scene.location_of(path) == location]
+    unnamed = {} if use.job else await unnamed_writes.changes_by(scene, opened)
+    unnamed = {path: before for path, before in unnamed.items() if path not in named}
+    paths = [*named, *unnamed]
     for path in paths:
         if scene.caller.missed:
+            _note_edit(scene, path)
             command.writes.append(location.relative(path))
             continue
-        seen, before = await versions.after_edit(location, path), opened.contents.get(path)
-        if not seen.digest or seen.digest == (before.digest if before else ABSENT):
+        before = unnamed.get(path) or opened.contents.get(path)
+        if before and path in unnamed and opened.baseline:
+            step = Step(location.loop, location.relative(path), opened.baseline.time, before.digest, "before")
+            await asyncio.to_thread(versions.keep, [before], [step])
+        seen = await versions.after_edit(location, path)
+        if not seen.digest or seen.digest == (before.digest if before else ABSENT if path in named else None):
             continue
+        _note_edit(scene, path)
         name, after = location.relative(path), read_content(path)
-        old, new = before.text if before else None, after.text if after else None
+        # A script that removes a file may only have moved it, so that gets no text.
+        gone = path in unnamed and seen.digest == ABSENT
+        old, new = before.text if before else None, after.text if after and not gone else None
         if old is None or new is None or len(paths) > _MOST_TOLD_APART:
             command.writes.append(name)
             command.digests[name], command.time = seen.digest, command.time or seen.time
@@ -173,8 +193,6 @@ async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versi
             edit = Edit(**stamp, path=name, old=old, new=new, digest=seen.digest, turn=scene.turn)
             edit.time = seen.time
             edits.append(edit)
-    if edits or command.writes:
-        jobs.forget_ended(scene)
     if not effects_of(use.command).reads:
         scene.session.worked_in = location
     return [*edits, command]
@@ -217,7 +235,7 @@ async def _edit(
     old = before.text if before and change.whole and change.old is None else change.old
     event = Edit(**stamp, path=name, old=old, new=change.new, ok=use.ok, turn=scene.turn)
     if use.ok:
-        jobs.forget_ended(scene)
+        _note_edit(scene, path)
         scene.session.worked_in = location
     if use.ok and not scene.caller.missed:
         event.digest, event.time = await versions.after_edit(location, path)
@@ -226,6 +244,11 @@ async def _edit(
         if unchanged or (event.digest == ABSENT and not change.deletes):
             event.digest = None
     return event
+
+
+def _note_edit(scene: Scene, path: Path) -> None:
+    touch(scene.session.edited, path, time.time(), _MOST_EDITED)
+    jobs.forget_ended(scene)
 
 
 def _place_of(scene: Scene, use: ToolUse, folder: Path) -> Location:

@@ -25,7 +25,8 @@ def launch_of(plan: Plan, folder: Path) -> Launch:
     """``folder`` takes the files that the client needs for this."""
     if (hooked := for_one_run(plan.agent, folder)) is None:
         return Launch(command=plan.agent)
-    if obstacle := inspect(CLIENTS[hooked.client]).obstacle:
+    client = CLIENTS[hooked.client]
+    if obstacle := inspect(client).obstacle or client.launch_obstacle(plan.agent[1:], plan.folder):
         return Launch(command=plan.agent, unhooked=obstacle)
     return Launch(
         command=tuple(hooked.command),

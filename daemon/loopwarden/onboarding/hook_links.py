@@ -12,7 +12,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.setup.hooks import Shim
 from loopwarden.agents.setup.installer import Installation, inspect
 from loopwarden.client import Client
-from loopwarden.errors import Unreachable
+from loopwarden.errors import BadSettings, Unreachable
 from loopwarden.onboarding.link import Link
 from loopwarden.workspace.places import Places
 
@@ -34,7 +34,11 @@ def hook_links(daemon: Client | None) -> Iterator[Link]:
             found, install = in_project, f"{install} --project"
         if found.present or found.installed:
             found_any = True
-            yield _fault(found, install) or _proof(client, daemon, heard.get(client.name))
+            yield (
+                _fault(found, install)
+                or _unhooked_here(client)
+                or _proof(client, daemon, heard.get(client.name))
+            )
     if not found_any:
         yield Link(
             "agents", "warn", "no agent client was found", "Run `loopwarden install CLIENT` once there is."
@@ -54,6 +58,15 @@ def _fault(found: Installation, install: str) -> Link | None:
             found.client, "broken", "it skips the hooks: they are not trusted", f"Run `{install} --yes`."
         )
     return None
+
+
+def _unhooked_here(client: AgentClient) -> Link | None:
+    try:
+        obstacle = client.launch_obstacle([], Path.cwd())
+    except BadSettings as error:
+        obstacle = str(error)
+    mend = "Change that before you start it here, or it is not guarded."
+    return Link(client.name, "warn", obstacle, mend) if obstacle else None
 
 
 def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Link:

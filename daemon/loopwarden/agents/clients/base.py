@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +97,17 @@ class AgentClient(ABC):
         """A setting of the user's that keeps all hooks from running."""
         return None
 
+    def launch_obstacle(self, arguments: Sequence[str], folder: Path) -> str | None:
+        """What keeps the hooks from running when the client starts with these arguments in this folder."""
+        return None
+
+    def weakens(self, file: Path, before: Draft, after: Draft) -> bool:
+        """Whether this change to one of its ``switches`` removes our hooks or switches them off.
+
+        Raises BadSettings if the file cannot be parsed.
+        """
+        return before.read(file) != after.read(file)
+
 
 class CommandHookClient(AgentClient):
     """A client that runs a command for each event, by a ``hooks`` table in a JSON file."""
@@ -135,6 +147,38 @@ class CommandHookClient(AgentClient):
     def is_installed(self, draft: Draft, project: Path | None) -> bool:
         with draft.json(self.hooks_file(project)) as settings:
             return bool(our_handlers(settings))
+
+    def weakens(self, file: Path, before: Draft, after: Draft) -> bool:
+        (hooks_before, off_before), (hooks_after, off_after) = (
+            self._guarding(file, each) for each in (before, after)
+        )
+        return any(hook not in hooks_after for hook in hooks_before) or not off_after <= off_before
+
+    def _guarding(self, file: Path, draft: Draft) -> tuple[list[object], set[str]]:
+        """Our hooks in the file, each with the tools that it is limited to; and what switches hooks off."""
+        with draft.toml(file) if file.suffix == ".toml" else draft.json(file) as settings:
+            hooks = [
+                (
+                    event,
+                    settings["hooks"][event][group].get("matcher"),
+                    handler,
+                    self.trust_key(group, number),
+                )
+                for event, group, number, handler in our_handlers(settings)
+            ]
+            return [*hooks, *self.consents(settings)], set(self.off_switches(settings))
+
+    def trust_key(self, group: int, number: int) -> object:
+        """What a hook's trust depends on besides its definition."""
+        return None
+
+    def consents(self, settings: Table) -> list[object]:
+        """The entries of these settings without which the client would skip hooks."""
+        return []
+
+    def off_switches(self, settings: Table) -> list[str]:
+        """The entries of these settings that keep our hooks from working."""
+        return []
 
     def envelope(self, payload: Fields) -> Call | None:
         """The call, as far as these clients' payloads agree."""

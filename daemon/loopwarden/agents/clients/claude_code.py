@@ -1,7 +1,9 @@
 """Claude Code."""
 
+import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -11,7 +13,7 @@ from loopwarden.agents.calls import Action, Call, Caller, Change, JobNews, Momen
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.fields import Fields, readable
-from loopwarden.agents.setup.draft import Draft, drop, table_in
+from loopwarden.agents.setup.draft import Draft, Table, drop, table_in
 from loopwarden.agents.setup.hooks import Handlers, Shim
 from loopwarden.agents.transcripts import Transcript
 from loopwarden.evidence.shell.effects import effects_of
@@ -28,6 +30,9 @@ _JOB_FOOTER = re.compile(r"\s?\[exited with code (\d{1,9})\]\s*\Z")
 _JOB_EXIT_CODE = re.compile(r"exit (?:code )?(\d{1,9})\)?\Z")
 _EXIT_CODE = re.compile(r"Exit code (\d{1,9})\n?")
 _FROM_THE_CLIENT = re.compile(r"\s*<(task-notification|system-reminder|teammate-message|channel)[\s>]")
+_MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_SKIPPING_VARIABLES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
+_STEERING_VARIABLES = ("LOOPWARDEN_", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_ENTRYPOINT")
 _LONGEST_WAIT = 24 * 3600
 
 
@@ -138,12 +143,42 @@ class ClaudeCode(CommandHookClient):
             with draft.json(file) as settings:
                 if settings.get("disableAllHooks") is True:
                     return f"{file} sets `disableAllHooks`"
+        for file in _managed_settings():
+            with draft.json(file) as settings:
+                for key in ("disableAllHooks", "allowManagedHooksOnly"):
+                    if settings.get(key) is True:
+                        return f"{file} sets `{key}`"
         return None
+
+    def launch_obstacle(self, arguments: Sequence[str], folder: Path) -> str | None:
+        for flag in {"--bare", "--safe-mode"}.intersection(arguments):
+            return f"`{flag}` makes Claude Code skip all hooks"
+        for variable in _SKIPPING_VARIABLES:
+            if os.environ.get(variable, "").lower() in ("1", "true", "yes", "on"):
+                return f"{variable} is set, which makes Claude Code skip all hooks"
+        return None
+
+    def off_switches(self, settings: Table) -> list[str]:
+        variables = Fields(settings.get("env")).raw.items()
+        return [
+            *(key for key in ("disableAllHooks", "allowManagedHooksOnly") if settings.get(key)),
+            *(
+                f"{name}={value}"
+                for name, value in variables
+                if name in _SKIPPING_VARIABLES or name.startswith(_STEERING_VARIABLES)
+            ),
+        ]
 
     def _mcp_file(self, project: Path | None) -> Path:
         if project:
             return project / ".mcp.json"
         return base.folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+
+
+def _managed_settings() -> list[Path]:
+    """The files in which an administrator sets Claude Code's policy."""
+    patterns = ("managed-settings.json", "managed-settings.d/*.json")
+    return [file for folder in _MANAGED_FOLDERS for each in patterns for file in sorted(folder.glob(each))]
 
 
 def _tool_use(payload: Fields) -> ToolUse:

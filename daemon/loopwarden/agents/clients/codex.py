@@ -14,7 +14,7 @@ from loopwarden.agents.clients import base, codex_trust
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.fields import Fields, readable
 from loopwarden.agents.patches import changes_in
-from loopwarden.agents.setup.draft import Draft, drop, value_in
+from loopwarden.agents.setup.draft import Draft, Table, drop, value_in
 from loopwarden.agents.setup.hooks import Shim
 from loopwarden.agents.transcripts.following import CommandResult, Transcript
 
@@ -65,8 +65,8 @@ class Codex(CommandHookClient):
         if call.moment is Moment.BEFORE:
             return base.denial(reply.text)
         if reply.action is Action.DENY or call.moment is Moment.PROMPT:
-            return {"decision": "block", "reason": reply.text}
-        return {"systemMessage": reply.text}
+            return base.for_person(reply) | {"decision": "block", "reason": reply.text}
+        return {"systemMessage": f"{reply.text}\n{reply.for_person}".rstrip()}
 
     def attended(self, call: Call, caller: Caller) -> bool:
         # `codex exec resume` goes on with a session that was begun at the keyboard.
@@ -160,6 +160,23 @@ class Codex(CommandHookClient):
                 return "some of the hooks are switched off; see `/hooks` in Codex"
         return None
 
+    def trust_key(self, group: int, number: int) -> object:
+        return group, number
+
+    def consents(self, settings: Table) -> list[object]:
+        hashes = [
+            (key, value_in(state, "trusted_hash")) for key, state in _entries(settings, "hooks", "state")
+        ]
+        levels = [(key, value_in(project, "trust_level")) for key, project in _entries(settings, "projects")]
+        return [each for each in (*hashes, *levels) if each[1] not in (None, "untrusted")]
+
+    def off_switches(self, settings: Table) -> list[str]:
+        states = _entries(settings, "hooks", "state")
+        disabled = [key for key, state in states if value_in(state, "enabled") is False]
+        return disabled + [
+            key for key, on in _entries(settings, "features") if "hooks" in key and on is False
+        ]
+
     def _config(self, project: Path | None) -> Path:
         return self.hooks_file(project).with_name("config.toml")
 
@@ -168,6 +185,10 @@ def is_interactive(session_meta: Fields) -> bool:
     """Every program that embeds Codex has the source `vscode`, so there the originator decides."""
     source = session_meta.text("source")
     return source == "cli" or (source == "vscode" and session_meta.text("originator") in _OWN_APPS)
+
+
+def _entries(settings: Table, *keys: str) -> list[tuple[str, object]]:
+    return list(Fields(value_in(settings, *keys)).raw.items())
 
 
 def _inline(value: object) -> str:

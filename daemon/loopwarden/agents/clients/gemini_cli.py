@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from hashlib import blake2b
 from pathlib import Path
 
@@ -13,8 +14,8 @@ from loopwarden.agents.calls import Action, Call, Caller, Change, JobNews, Momen
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.fields import Fields
-from loopwarden.agents.setup.draft import Draft, drop, table_in, value_in
-from loopwarden.agents.setup.hooks import Shim, add_hooks
+from loopwarden.agents.setup.draft import Draft, Table, drop, table_in, value_in
+from loopwarden.agents.setup.hooks import Shim, add_hooks, is_ours
 from loopwarden.agents.transcripts import Transcript
 
 _READING = frozenset(
@@ -120,9 +121,38 @@ class GeminiCli(CommandHookClient):
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         for file in dict.fromkeys([self.hooks_file(None), self.hooks_file(project)]):
             with draft.json(file) as settings:
-                if value_in(settings, "hooksConfig", "enabled") is False:
-                    return f"{file} sets `hooksConfig.enabled` to false"
+                for switch in self.off_switches(settings):
+                    return f"{file} {switch}"
         return None
+
+    def off_switches(self, settings: Table) -> list[str]:
+        found = ["sets `hooksConfig.enabled` to false"] * (
+            value_in(settings, "hooksConfig", "enabled") is False
+        )
+        # A hook that has no name is listed by its command.
+        disabled = value_in(settings, "hooksConfig", "disabled")
+        if isinstance(disabled, list) and any(is_ours({"command": name}) for name in disabled):
+            found.append("lists loopwarden's hooks in `hooksConfig.disabled`; see `/hooks` in Gemini CLI")
+        return found
+
+    def launch_obstacle(self, arguments: Sequence[str], folder: Path) -> str | None:
+        if "--skip-trust" in arguments or self._trusts(folder.resolve()):
+            return None
+        return f"Gemini CLI does not trust {folder}, and runs no hooks in an untrusted folder"
+
+    def _trusts(self, folder: Path) -> bool:
+        if (said := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
+            return said == "true"
+        file = base.folder_from("GEMINI_CLI_TRUSTED_FOLDERS_PATH", self.home() / "trustedFolders.json")
+        with Draft().json(self.hooks_file(None)) as settings, Draft().json(file) as levels:
+            if value_in(settings, "security", "folderTrust", "enabled") is False:
+                return True
+        # The longest entry that holds the folder decides.
+        for path in sorted(levels, key=len, reverse=True):
+            top = Path(path).parent if levels[path] == "TRUST_PARENT" else Path(path)
+            if folder.is_relative_to(top.resolve()):
+                return bool(levels[path] != "DO_NOT_TRUST")
+        return False
 
 
 def _tool_use(payload: Fields) -> ToolUse:

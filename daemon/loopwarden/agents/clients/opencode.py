@@ -1,6 +1,7 @@
 """opencode. It has no command hooks, so a plugin (opencode_plugin.js) passes its callbacks to the shim."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -77,7 +78,7 @@ class Opencode(AgentClient):
         if reply.action is Action.HALT:
             if call.moment in (Moment.DRAFT, Moment.FINISH):
                 return (
-                    {"show": reply.text}
+                    {"show": f"{reply.text}\n{reply.for_person}".rstrip()}
                     if call.moment is Moment.FINISH and call.event != "session.idle"
                     else {}
                 )
@@ -125,6 +126,10 @@ class Opencode(AgentClient):
         plugins = folder / "opencode" / "plugins"
         plugins.mkdir(parents=True, exist_ok=True)
         (plugins / "loopwarden.js").write_text(self.plugin(shim))
+        # The variable also moves where opencode looks for the user's own instructions.
+        instructions = base.folder_from("OPENCODE_CONFIG_DIR", self.home()) / "AGENTS.md"
+        if instructions.exists() and not os.path.lexists(link := plugins.with_name(instructions.name)):
+            link.symlink_to(instructions)
         return [], {"OPENCODE_CONFIG_DIR": str(plugins.parent)}
 
     def is_installed(self, draft: Draft, project: Path | None) -> bool:

@@ -1,0 +1,66 @@
+"""Finds the files that a shell command changed without naming them, as a script or `git apply` does."""
+
+import asyncio
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from loopwarden.agents.scene import Scene
+from loopwarden.agents.sessions import OpenCall
+from loopwarden.evidence.shell import files, git, own, runners
+from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.evidence.shell.syntax import Invocation, invocations, names
+from loopwarden.model.bounded import touch
+from loopwarden.workspace.contents import Content
+from loopwarden.workspace.places import Location
+from loopwarden.workspace.tracked_files import Baseline, TrackedFiles
+
+_PATIENCE_SECONDS = 0.4
+_MOST_REMEMBERED = 256
+_DATA_SUFFIXES = names(".json .jsonl .csv .tsv .txt .log .out .xml .html .md .svg .png .pdf .db .lock")
+_PATTERN = re.compile(r"[*?$\[{]")
+
+
+async def baseline_for(
+    scene: Scene, command: str, location: Location, tracked: TrackedFiles
+) -> Baseline | None:
+    """The worktree before the command, if the command could change files that it does not name."""
+    shell = effects_of(command)
+    # What a formatter, a checkout or a stash changes is not the agent's own writing.
+    if shell.reads or shell.sweeps or shell.restores or not any(map(_is_opaque, invocations(command))):
+        return None
+    edited = [
+        str(path.relative_to(location.root))
+        for path in scene.session.edited
+        if path.is_relative_to(location.root)
+    ]
+    with suppress(TimeoutError):
+        looking = asyncio.to_thread(tracked.baseline, location, edited)
+        return await asyncio.wait_for(looking, _PATIENCE_SECONDS)
+    return None
+
+
+async def changes_by(scene: Scene, opened: OpenCall) -> dict[Path, Content | None]:
+    """The files that the command changed, each with its content before if that is known."""
+    if (baseline := opened.baseline) is None or scene.caller.missed:
+        return {}
+    session, found = scene.session, {}
+    named_by_others = {path for call in session.open_calls.values() for path in call.contents}
+    for path, before in (await asyncio.to_thread(baseline.changes)).items():
+        # A data file that the same command rewrites again and again is its output, and no edit.
+        mark = hash((opened.use.command, path))
+        is_output = mark in session.rewritten and path.suffix in _DATA_SUFFIXES
+        touch(session.rewritten, mark, 1, _MOST_REMEMBERED)
+        if not (is_output or path in named_by_others or session.edited.get(path, 0) > baseline.time):
+            found[path] = before
+    return found
+
+
+def _is_opaque(call: Invocation) -> bool:
+    if call.program in own.PROGRAMS or files.only_reads(call) or runners.is_check(call):
+        return False
+    if call.program == "git":
+        return git.subcommand(call)[0] in ("apply", "am")
+    if call.program == "sed":
+        return call.feeders is not None or any(map(_PATTERN.search, files.written(call)))
+    return call.program == "patch" or not files.alters(call)
