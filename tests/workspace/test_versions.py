@@ -1,8 +1,9 @@
 import os
+import sqlite3
 import time
+from contextlib import closing
 
 from loopwarden.workspace.contents import Content
-from loopwarden.workspace.rollback import expire_kept, restore
 from loopwarden.workspace.versions import Step, Versions
 
 
@@ -25,13 +26,13 @@ def test_a_damaged_database_is_set_aside(tmp_path):
     assert versions.content(content.digest) == content
 
 
-def test_what_a_rollback_replaced_expires(tmp_path):
-    (tmp_path / "a").write_text("replaced")
-    kept = restore(tmp_path / "a", Content.of(b"restored"), tmp_path / "kept")
-    expire_kept(tmp_path / "kept", time.time() - 60)
-    assert kept.read_text() == "replaced"
-    expire_kept(tmp_path / "kept", time.time() + 60)
-    assert not kept.exists()
+def test_a_database_of_the_first_release_keeps_its_steps_and_takes_new_ones(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "versions-1.db")) as database, database:
+        database.execute("CREATE TABLE steps (loop TEXT, path TEXT, time REAL, digest TEXT, kind TEXT)")
+        database.execute("INSERT INTO steps VALUES ('shop', 'a', 1.0, 'old', 'before')")
+    versions, new = Versions(tmp_path), Step("shop", "a", 2.0, "new", "after", "c0ffee", 0o755)
+    versions.keep([], [new])
+    assert versions.steps("shop", "a") == [Step("shop", "a", 1.0, "old", "before"), new]
 
 
 def test_a_burst_of_large_files_pushes_out_only_large_files(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """``rollback``: puts a file back as it was when the episode began."""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -14,13 +15,14 @@ from loopwarden.client import Client, Json, spelt
 def rollback(file: Path, as_json: bool) -> None:
     """Restore FILE to the start of the episode, keeping what it replaces.
 
-    Uncommitted work from before the episode stays. A rollback is a recovery from a stop.
+    Uncommitted work from before the episode stays, and so does what a commit, pull or merge changed.
+    A rollback is a recovery from a stop.
     """
     done = Client().post("/v1/rollback", {"path": spelt(file), "folder": spelt(Path.cwd())})
-    print_answer(as_json, done, "\n".join(_account(done)))
+    print_answer(as_json, done, "\n".join(_account(done, file)))
 
 
-def _account(done: Json) -> list[str]:
+def _account(done: Json, file: Path) -> list[str]:
     path, outcome = done["path"], done["outcome"]
     if done["doubt"]:
         lines = [f"{'Rolled back' if done['changed'] else 'Did not change'} {path}: {done['doubt']}."]
@@ -31,6 +33,7 @@ def _account(done: Json) -> list[str]:
     else:
         lines = [f"Restored {path} as it was when the episode began."]
     if done["kept"]:
+        lines.append(f"To undo this: {shlex.join(['cp', done['kept'], str(file)])}")
         lines.append(f"What it replaced is kept at {done['kept']}")
     if outcome["verdict"] not in ("ok", "done"):
         lines.append(f"The loop still stands at {outcome['verdict']}: {outcome['reason']}")

@@ -2,8 +2,11 @@
 
 import contextlib
 import os
+import shlex
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +14,10 @@ from loopwarden.cli.options import example, json_option, print_json, printable
 from loopwarden.client import Client
 from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.locations import state_dir
+
+if TYPE_CHECKING:
+    from loopwarden.driver.afterwards import Cleaned, Restored
+    from loopwarden.driver.records import RunRecord
 
 run_argument = click.argument("run", required=False)
 
@@ -59,34 +66,52 @@ def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json
         click.echo(os.fsencode(exact))
 
 
-@click.command(epilog=example("loopwarden restore --best"))
+@click.command(epilog=example("loopwarden restore --best", "loopwarden restore --undo"))
 @run_argument
 @click.option("--best", is_flag=True, help="The best checkpoint.")
 @click.option("--iteration", type=click.IntRange(0), metavar="N", help="That checkpoint; 0 is the baseline.")
+@click.option("--undo", is_flag=True, help="The state that the last restore replaced.")
 @json_option
-def restore(run: str | None, best: bool, iteration: int | None, as_json: bool) -> None:
+def restore(run: str | None, best: bool, iteration: int | None, undo: bool, as_json: bool) -> None:
     """Bring a run's worktree and branch back to a checkpoint.
 
-    What it replaces is kept as a snapshot. RUN is the latest of this repository by default.
+    What it replaces is kept, and what came with a commit, pull or merge stays.
+    RUN is the latest of this repository by default.
     """
     from loopwarden.driver import afterwards
-    from loopwarden.driver.records import Runs
+    from loopwarden.driver.records import Runs, plain
 
-    if best == (iteration is not None):
-        raise UsageError("give --best or --iteration N; `loopwarden diff --stat` lists the checkpoints")
+    if best + (iteration is not None) + undo != 1:
+        raise UsageError(
+            "give --best or --iteration N, or --undo; `loopwarden diff --stat` lists the checkpoints"
+        )
     runs = Runs(state_dir())
     record = runs.find(run, Path.cwd())
-    number = record.best if iteration is None else iteration
-    before = afterwards.restore(runs, record.id, number)
+    number = None if undo else record.best if iteration is None else iteration
+    done = afterwards.undo_restore(runs, record.id) if undo else afterwards.restore(runs, record.id, number)
     if as_json:
-        print_json(
-            {"run": record.id, "checkpoint": number, "branch": record.worktree.branch, "before": before}
-        )
+        print_json({"run": record.id, "checkpoint": number, "branch": record.worktree.branch, **plain(done)})
     else:
-        place = record.worktree.branch or record.worktree.root
-        click.echo(
-            printable(f"{place} is at checkpoint {number}. The state before is kept as commit {before[:12]}.")
-        )
+        state = "as it was before the last restore" if undo else f"at checkpoint {number}"
+        click.echo(printable("\n".join(_account_of_restore(record, done, state))))
+
+
+def _account_of_restore(record: "RunRecord", done: "Restored", state: str) -> Iterator[str]:
+    from loopwarden.reports.quoting import listed
+
+    root = record.worktree.root
+    exceptions = ", except as follows" if done.stayed or done.submodules else ""
+    yield f"{record.worktree.branch or root} is {state}{exceptions}."
+    if done.stayed:
+        yield f"What a commit, pull or merge has changed since stays in {listed(done.stayed)}."
+        command = f"git -C {shlex.quote(str(root))} restore --source={done.target[:12]} -- FILE"
+        yield f"  To take a file back all the same: {command}"
+    if done.submodules:
+        yield f"These submodules have changes, which no checkpoint holds: {listed(done.submodules)}."
+    yield f"The state before is kept as commit {done.before[:12]}."
+    yield f"  To get it back: loopwarden restore {record.id} --undo"
+    if done.kept_files:
+        yield f"Git does not hold {listed(done.kept_files)}; what was replaced is in {done.kept_in}"
 
 
 @click.command(epilog=example("loopwarden clean", "loopwarden clean --all --branch"))
@@ -97,11 +122,11 @@ def restore(run: str | None, best: bool, iteration: int | None, as_json: bool) -
 def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
     """Remove a run's worktree, snapshots and logs.
 
-    Its branch stays if it holds work that no other branch has.
+    Whatever exists nowhere else stays: its branch, a snapshot, a file that git ignores.
     RUN is the latest of this repository by default.
     """
     from loopwarden.driver import afterwards
-    from loopwarden.driver.records import Busy, Runs
+    from loopwarden.driver.records import Busy, Runs, plain
 
     if every and run:
         raise UsageError("give RUN or --all, not both")
@@ -110,23 +135,44 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         if runs.load(record.id) is None:  # it went with its work list
             continue
         try:
-            for guest in runs.guests_of(record):
-                afterwards.clean(runs, guest.id)
-                _stand_down(guest.loop)
-            kept = afterwards.clean(runs, record.id, branch=branch)
+            guests = [(guest, afterwards.clean(runs, guest.id)) for guest in runs.guests_of(record)]
+            done = afterwards.clean(runs, record.id, branch=branch)
         except Busy:
             if not every:
                 raise
             click.echo(f"{record.id} is still at work, and stays.", err=True)
             continue
+        for guest, left in guests:
+            _stand_down(guest.loop)
+            done.kept_refs.update(left.kept_refs)
+            done.warnings.extend(left.warnings)
         _stand_down(record.loop)
-        cleaned.append({"run": record.id, "kept_branch": kept})
+        cleaned.append({"run": record.id, **plain(done)})
         if not as_json:
-            click.echo(f"Removed {record.id}." + (f" Its work stays on the branch {kept}." if kept else ""))
+            click.echo(printable("\n".join(_account_of_clean(record, done))))
     if as_json:
         print_json({"cleaned": cleaned})
     elif not cleaned:
         click.echo("There is no run to clean up.")
+
+
+def _account_of_clean(record: "RunRecord", done: "Cleaned") -> Iterator[str]:
+    from loopwarden.reports.quoting import listed
+
+    yield f"Removed {record.id}." + f" Its work stays on the branch {done.kept_branch}." * bool(
+        done.kept_branch
+    )
+    if done.deleted_tip:
+        command = f"git branch {record.worktree.branch} {done.deleted_tip[:12]}"
+        yield f"Its branch is deleted. Until git collects the commits, this brings it back: {command}"
+    for ref, files in done.kept_refs.items():
+        yield f"Kept {ref}, which has the only copy of a version of {listed(files)}."
+    if done.kept_refs:
+        yield "  To get a file back: git restore --source=REF -- FILE"
+        yield "  To let one go:      git update-ref -d REF"
+    if done.kept_files:
+        yield f"Git does not hold {listed(done.kept_files)}; see the copy in {done.kept_in}"
+    yield from (f"{warning[0].upper()}{warning[1:]}" for warning in done.warnings)
 
 
 def _stand_down(loop: str) -> None:

@@ -19,6 +19,7 @@ from loopwarden.driver.preparation import prepare, require
 from loopwarden.driver.rebuilding import Rebuilder
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.results import Approver, Checkpoint, Listener, Note, RunResult, Started
+from loopwarden.driver.safekeeping import after_work_in_place, before_work_in_place
 from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import Verifier
 from loopwarden.driver.warden import Warden
@@ -119,6 +120,9 @@ async def _enter(
     else:
         snapshots = await prepare(plan, found, record, shell, listen, settings.state_dir)
         record.prepared = True
+    if not record.worktree.branch:
+        for warning in before_work_in_place(runs, record, snapshots):
+            listen(Note(warning, warning=True))
     rebuilder = Rebuilder(
         plan=plan, record=record, copies=found.copies, shell=shell, snapshots=snapshots, listen=listen
     )
@@ -164,6 +168,8 @@ async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
     verdict = standing.verdict if ruled else Verdict.STOP
     if verdict is Verdict.DONE and last.number:
         _point_out_doubts(loop, last)
+    for warning in after_work_in_place(loop.runs, record):
+        loop.warn(warning)
     record.verdict = verdict
     loop.runs.save(record)
     if command := plan.on_success if verdict is Verdict.DONE else plan.on_fail:

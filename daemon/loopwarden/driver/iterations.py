@@ -261,8 +261,8 @@ class Iterations:
             or len(record.checkpoints) > record.max
         ):
             return False
-        if how == "rollback":
-            roll_back(record, self.snapshots, record.best)
+        if how == "rollback" and not self._roll_back():
+            return False
         record.advice = finding("The loop stalled.", standing.summary) + _RECOVERIES[how].format(
             best=record.best
         )
@@ -271,6 +271,19 @@ class Iterations:
         await self.warden.reset(how, f"{done} after iteration {len(record.checkpoints) - 1}")
         self.listen(Note(f"stalled ({standing.rule}); {done}"))
         return not (await self.warden.standing()).verdict.halts
+
+    def _roll_back(self) -> bool:
+        """False if the loop cannot go on, because a commit that stays has weakened the check."""
+        done = roll_back(self.runs, self.record, self.snapshots, self.record.best)
+        if done.stayed:
+            self.warn(
+                f"a rollback undoes no commit, pull or merge, so their changes stay in {listed(done.stayed)}"
+            )
+        if done.kept_files:
+            self.warn(f"a rollback replaced {listed(done.kept_files)}; see the copy in {done.kept_in}")
+        if done.weakened:
+            self.warn("what stays weakens the check, so the run cannot go on")
+        return not done.weakened
 
     def _note_turn(self, turn: Turn | None) -> None:
         self.record.turn = turn

@@ -11,7 +11,8 @@ from loopwarden.driver.preparation import supply
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Listener
 from loopwarden.driver.shell import Shell
-from loopwarden.workspace.snapshots import TOOL_CACHES, Snapshots
+from loopwarden.workspace.snapshots import Snapshots
+from loopwarden.workspace.unversioned import TOOL_CACHES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class Rebuilder:
             path
             for path in self._beside_the_branch()
             if not os.path.lexists(worktree.root / path)
-            or any(map(self._by_an_agent, _change_times(worktree.root / path)))
+            or any(map(self.record.agent_was_at_work, _change_times(worktree.root / path)))
         ]
 
     async def rebuild(self) -> Path:
@@ -61,9 +62,6 @@ class Rebuilder:
 
     def _beside_the_branch(self) -> list[str]:
         return list(dict.fromkeys([*self.snapshots.outside(), *self.copies]))
-
-    def _by_an_agent(self, moment: float) -> bool:
-        return any(began <= moment <= (ended or moment) for began, ended in self.record.agent_times)
 
 
 def _change_times(path: Path) -> Iterator[float]:

@@ -72,6 +72,15 @@ class RunRecord(Struct, kw_only=True):
     notes: list[str] = []
     verdict: Verdict | None = None
     """None until the run has ended."""
+    idle_since: float | None = None
+    """When the run first left its worktree alone. A file that changed later may be a person's work."""
+    replaced: tuple[str, int] | None = None
+    """The snapshot that the last restore replaced, and the checkpoint that the files then stood at."""
+    earlier_files: list[Path] = []
+    """Folders with the earlier content of files that work in place changed, and that no snapshot holds."""
+
+    def agent_was_at_work(self, moment: float) -> bool:
+        return any(began <= moment <= (ended or moment) for began, ended in self.agent_times)
 
 
 class Runs:
@@ -81,6 +90,12 @@ class Runs:
     def folder(self, run: str) -> Path:
         """For its record, its prompts and its logs."""
         return self.state_dir / "runs" / run
+
+    def keep_in(self, record: RunRecord) -> Path:
+        """The name of a new folder for files that must outlive the run. loopwarden never removes it."""
+        return (
+            self.state_dir / "kept" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{record.id}"
+        )
 
     def new(self, plan: Plan, repository: Path, base: str) -> RunRecord:
         """Nothing is stored yet."""
@@ -166,6 +181,7 @@ class Runs:
                 with contextlib.suppress(OSError):
                     self.folder(record.id).rmdir()
                 raise Busy(f"a run is still at work in {record.worktree.root}") from None
+            record.idle_since = record.idle_since or record.updated or None
             yield
 
     def lock_of(self, worktree: Worktree) -> Path:

@@ -153,6 +153,8 @@ def _ways_on(result: RunResult) -> list[tuple[str, str]]:
             rows.append(("Take", f"git merge {worktree.branch}"))
     elif result.checkpoints[result.best].commit != last.commit:
         rows.append(("Restore", f"loopwarden restore {result.run} --best"))
+    if not worktree.branch and result.head != result.base:
+        rows.append(("Undo", f"loopwarden restore {result.run} --iteration 0"))
     return [*rows, ("Clean up", f"loopwarden clean {result.run}")]
 
 

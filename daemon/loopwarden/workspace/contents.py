@@ -65,3 +65,11 @@ def read_end(path: Path | str, most_bytes: int) -> bytes | None:
             return file.read(most_bytes)
     except (OSError, ValueError):
         return None
+
+
+def mode_of(path: Path) -> int | None:
+    """The file's permissions; None if it is missing."""
+    try:
+        return stat.S_IMODE(path.stat().st_mode)
+    except (OSError, ValueError):
+        return None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+UNFINISHED_MERGES = ("MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 _BRANCHES = "refs/heads/"
 _SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _SCP = re.compile(r"(?:[^@/]+@)?([^:/]+):(.+)")
@@ -58,6 +59,20 @@ class GitDir(NamedTuple):
         if head.startswith("ref:"):
             return self.resolve(head.removeprefix("ref:").strip())
         return head if _SHA.fullmatch(head) else None
+
+    def is_merging(self) -> bool:
+        """True while the result of a merge, cherry-pick or revert waits to be committed."""
+        return any((self.own / name).exists() for name in UNFINISHED_MERGES)
+
+    def checked_out(self) -> str | None:
+        """The commit or tree that git last brought the files to: the head, or an unfinished merge."""
+        merged = _text(self.own / "AUTO_MERGE") if self.is_merging() else ""
+        return merged if _SHA.fullmatch(merged) else self.head()
+
+    def checked_out_at(self, moment: float) -> str | None:
+        """As ``checked_out``, for a recent moment. Just after a move, it may give the earlier commit."""
+        later = [move for move in self.moves() if move.time > moment]
+        return later[0].old if later else self.checked_out()
 
     def resolve(self, ref: str) -> str | None:
         if _SHA.fullmatch(loose := _text(self.common / ref)):

@@ -20,6 +20,7 @@ REDIRECTIONS = (
 _SETTINGS = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
+    "core.ignoreStat=false",
     "core.splitIndex=false",
     "core.safecrlf=false",
     "submodule.recurse=false",
@@ -33,6 +34,10 @@ class GitFailed(BadInput):
 
 def git(folder: Path, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
     """Standard output, without its last line end. Bytes that are not UTF-8 survive as in a file's name."""
+    return os.fsdecode(git_bytes(folder, *arguments, stdin=stdin, env=env)).removesuffix("\n")
+
+
+def git_bytes(folder: Path, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> bytes:
     inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTIONS}
     try:
         done = subprocess.run(
@@ -49,7 +54,7 @@ def git(folder: Path, *arguments: str, stdin: str = "", env: Mapping[str, str] |
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip()
         raise GitFailed(f"git {arguments[0]} failed in {folder}: {cause}")
-    return os.fsdecode(done.stdout).removesuffix("\n")
+    return done.stdout
 
 
 def ask(folder: Path, *arguments: str) -> str | None:

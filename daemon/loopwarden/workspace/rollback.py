@@ -11,11 +11,11 @@ from typing import NamedTuple
 from loopwarden.errors import BadInput
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import ABSENT, Content, read_content
+from loopwarden.workspace.merging import Conflict, merge_contents
 from loopwarden.workspace.places import Location
 from loopwarden.workspace.versions import Step, Versions
-from loopwarden.workspace.writing import write_whole
+from loopwarden.workspace.writing import ORDINARY, PRIVATE, write_whole
 
-MOST_KEPT = 1000
 _FRESH_SECONDS = 4 * 3600
 """For how long a file is taken to be as it was last seen."""
 _SAME_SAVE_SECONDS = 5
@@ -24,23 +24,77 @@ _SAME_SAVE_SECONDS = 5
 class Target(NamedTuple):
     content: Content
     doubt: str | None = None
-    """Set if the content at the episode's start is not known, and this is the best stand-in."""
+    """Set if this is not the content at the episode's start. It says what it is instead, and why."""
+    mode: int | None = None
+    """The last permissions that the file was seen with."""
 
 
 def find_target(versions: Versions, location: Location, file: Path, began: float) -> Target:
+    """The file as the episode found it, with whatever a commit, pull or merge has changed in it since."""
     name = location.relative(file)
     steps = versions.steps(location.loop, name)
-    first = next((at for at, step in enumerate(steps) if step.kind == "after" and step.time >= began), None)
-    if first is None:
+    edits = [at for at, step in enumerate(steps) if step.kind == "after" and step.time >= began]
+    if not edits:
         raise BadInput(f"loopwarden saw no edit of {name} in this episode, so it has nothing to go back to")
-    earlier = _step_before(steps, first)
-    content = versions.content((earlier or steps[first]).digest)
+    history = _GitHistory(location, file)
+    mode = next((step.mode for step in reversed(steps) if step.mode is not None), None)
+    start, target = _before_edit(versions, location, file, steps, edits[0])
+    if (then := history.at(start)) == history.now:
+        return target._replace(mode=mode)
+    with contextlib.suppress(Conflict):
+        merged = merge_contents(then, target.content.data, history.now)
+        doubt = "; ".join(filter(None, (target.doubt, "what a commit, pull or merge changed in it stays")))
+        return Target(Content(ABSENT) if merged is None else Content.of(merged), doubt, mode)
+    cause = "a commit, pull or merge has changed the same lines"
+    if later := [at for at in edits if history.at(steps[at]) == history.now]:
+        step, target = _before_edit(versions, location, file, steps, later[0])
+        if history.at(step) != history.now:  # nobody saw the file between git's change and that edit
+            target = _stand_in(location, file, _kept_content(versions, steps[later[0]]))
+        return Target(target.content, f"{cause}, so it goes back only as far as that", mode)
+    if (now := read_content(file)) is None:
+        raise BadInput(f"cannot read {name}")
+    return Target(now, f"{cause}, and it has not been edited since")
+
+
+class _GitHistory:
+    """What git had for one file at each step. None stands for no file."""
+
+    def __init__(self, location: Location, file: Path) -> None:
+        self._location, self._file = location, file
+        self._versions: dict[str, bytes | None] = {}
+        folder = location.git
+        # A squash merge that needed no merging leaves its result only in the index.
+        in_index = folder and folder.is_merging() and folder.checked_out() == folder.head()
+        self.now = self._version("" if in_index else (folder and folder.checked_out()) or "HEAD")
+
+    def at(self, step: Step) -> bytes | None:
+        return self._version(step.checked_out or f"HEAD@{{{int(step.time)} +0000}}")
+
+    def _version(self, revision: str) -> bytes | None:
+        root = self._location.root
+        if self._location.git and revision not in self._versions:
+            path = self._file.relative_to(root)
+            self._versions[revision] = git.ask(root, "cat-file", "--filters", f"{revision}:./{path}")
+        return self._versions.get(revision)
+
+
+def _before_edit(
+    versions: Versions, location: Location, file: Path, steps: list[Step], edit: int
+) -> tuple[Step, Target]:
+    """The content before this edit, or a stand-in for it, and the step that it comes from."""
+    if earlier := _step_before(steps, edit):
+        return earlier, Target(_kept_content(versions, earlier))
+    return steps[edit], _stand_in(location, file, _kept_content(versions, steps[edit]))
+
+
+def _kept_content(versions: Versions, step: Step) -> Content:
+    content = versions.content(step.digest)
     if content.data is None and content.digest != ABSENT:
         raise BadInput(
-            f"the earlier content of {name} is unknown: it was too large to keep, or has expired. "
+            f"the earlier content of {step.path} is unknown: it was too large to keep, or has expired. "
             "Nothing was changed; `git restore` brings back a committed file"
         )
-    return Target(content) if earlier else _stand_in(location, file, content)
+    return content
 
 
 def _step_before(steps: list[Step], first: int) -> Step | None:
@@ -61,7 +115,11 @@ def _step_before(steps: list[Step], first: int) -> Step | None:
 def _stand_in(location: Location, file: Path, first_seen: Content) -> Target:
     """Git's version if no uncommitted line of the first sighting is left to protect; else that sighting."""
     unknown = "its content before the first edit is unknown, because no watch or hook saw it"
-    staged = git.ask(location.root, "show", f":./{file.relative_to(location.root)}") if location.git else None
+    staged = (
+        git.ask(location.root, "cat-file", "--filters", f":./{file.relative_to(location.root)}")
+        if location.git
+        else None
+    )
     if staged is None:
         return Target(first_seen, f"{unknown}; this is the file just after that edit")
     now = read_content(file)
@@ -76,25 +134,22 @@ def _lines(content: Content | None) -> set[bytes]:
     return set(content.data.splitlines()) if content and content.data else set()
 
 
-def restore(file: Path, content: Content, keep_in: Path) -> Path | None:
-    """Gives the copy of what was replaced. If that cannot be made, the file is left alone."""
+def restore(file: Path, content: Content, keep_in: Path, mode: int | None = None) -> Path | None:
+    """Gives the copy of what was replaced. If that cannot be made, the file is left alone.
+
+    ``mode`` is for a file that was deleted. One that exists keeps its own.
+    """
     try:
         kept = _keep(file, keep_in) if file.exists() else None
         if content.data is None:
             file.unlink(missing_ok=True)
         else:
-            write_whole(file, content.data)
+            write_whole(file, content.data, PRIVATE if mode else ORDINARY)
+            if mode and not kept:
+                file.chmod(mode)
     except OSError as error:
         raise BadInput(f"cannot roll back {file}: {error.strerror} ({error.filename or keep_in})") from None
     return kept
-
-
-def expire_kept(keep_in: Path, before: float) -> None:
-    with contextlib.suppress(OSError):
-        folders = sorted(keep_in.iterdir(), key=lambda folder: folder.stat().st_mtime, reverse=True)
-        for rank, folder in enumerate(folders):
-            if rank >= MOST_KEPT or folder.stat().st_mtime < before:
-                shutil.rmtree(folder)
 
 
 def _keep(file: Path, keep_in: Path) -> Path:

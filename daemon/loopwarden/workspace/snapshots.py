@@ -13,15 +13,16 @@ from pathlib import Path
 from loopwarden.errors import BadInput
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.gitdir import GitDir
+from loopwarden.workspace.merging import Move, changed_entries, raw_changes, tree_with
+from loopwarden.workspace.overwriting import set_aside, set_modes, unusual_modes
 from loopwarden.workspace.plumbing import ask, commit_of, fields, git, joined
 from loopwarden.workspace.snapshot_diffs import difference
+from loopwarden.workspace.unversioned import TOOL_CACHES
 from loopwarden.workspace.worktrees import Worktree
 from loopwarden.workspace.writing import write_whole
 
 NAMESPACE = "refs/loopwarden"
 
-# An agent that runs the tools itself makes these, also in a project that does not ignore them.
-TOOL_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store")
 _CACHES = (*TOOL_CACHES, "node_modules/")
 _SPECIAL = re.compile(r"[\\*?\[ ]")
 _IDENTITY = {"NAME": "loopwarden", "EMAIL": "loopwarden@localhost"}
@@ -39,7 +40,14 @@ class Snapshots:
         self._second: int = max(int(time.time()), remembered.get("second", 0))
         self._left_out: set[str] = set(remembered.get("paths", ()))
         self._rewritten: dict[str, str | None] = remembered.get("rewritten", {})
+        self._checked_out: dict[str, str] = remembered.get("checked_out", {})
+        """For each snapshot of work in place, what git had checked out when it was taken."""
+        self._modes: dict[str, int] = remembered.get("modes", {})
         self._open_index()
+
+    def left_out(self) -> list[str]:
+        """The paths whose present content no snapshot holds, although git does not ignore them."""
+        return sorted({*self._left_out, *self._rewritten})
 
     def leave_out(self, paths: Iterable[str]) -> None:
         """No snapshot will hold these files or folders, or a change to them."""
@@ -66,15 +74,43 @@ class Snapshots:
     def take(self, parent: str, message: str) -> str:
         """The commit that holds the work as it is now: ``parent`` itself, if nothing changed."""
         self._relink()
-        changed = [path for path in self._list("--modified", "--others") if self._is_work(path)]
+        self._look_at_hidden_files()
+        listed = dict.fromkeys([*self._added_though_ignored(), *self._list("--modified", "--others")])
+        changed = [path for path in listed if self._is_work(path)]
         self._date_after_the_last_snapshot(changed)
         self._stage(changed)
         tree = self._git("write-tree")
         parent = self._with_own_commits(parent)
-        if tree == self._git("rev-parse", f"{parent}^{{tree}}"):
-            return parent
-        command = ("commit-tree", "--no-gpg-sign", "-p", parent, tree)
-        return git(self._root, *command, stdin=message.replace("\0", "") + "\n", env=self._identity)
+        commit = self._commit(tree, parent, message)
+        if not self._worktree.branch and commit not in self._checked_out and (now := self._now_checked_out()):
+            self._checked_out[commit] = now
+            self._remember()
+        return commit
+
+    def pin(self, name: str, commit: str) -> None:
+        """Hold on to a commit for as long as the series lasts. No branch moves."""
+        self._git("update-ref", f"{NAMESPACE}/{self._series}/{name}-{commit[:12]}", commit)
+
+    def pin_staged(self) -> None:
+        """Hold on to what is staged, which may be in neither a commit nor a file."""
+        if head := commit_of(self._root, "HEAD"):
+            listing = ("diff-index", "--cached", "--raw", "-z", "--no-renames", "--diff-filter=u", head)
+            staged = {path: new for path, (_, new) in raw_changes(git(self._root, *listing)).items()}
+            if staged:
+                self.pin("staged", self._commit(tree_with(self._root, head, staged), head, "Keep the index"))
+
+    def remember_modes(self, paths: Iterable[str] | None = None) -> None:
+        """Git records no permissions but the executable bit, so a restore takes them from here."""
+        self._modes |= unusual_modes(self._root, self._paths() if paths is None else paths)
+        self._remember()
+
+    def moves_since(self, snapshot: str) -> list[Move]:
+        """What commits, pulls and merges have done to the user's own tree since the snapshot."""
+        now = self._now_checked_out()
+        then = self._checked_out.get(snapshot)
+        if then is None or ask(self._root, "cat-file", "-e", then) is None:
+            then = ask(self._root, "merge-base", snapshot, "HEAD")
+        return [Move(then, now)] if then and now and then != now else []
 
     def keep(self, name: str, commit: str) -> None:
         """Name the latest snapshot, and bring the worktree's own branch and index to it."""
@@ -89,19 +125,56 @@ class Snapshots:
             shutil.copy2(self._index, own / "index.lock")
             (own / "index.lock").replace(own / "index")
 
-    def restore(self, target: str, parent: str, message: str) -> tuple[str, str]:
-        """Bring the files to ``target``. Gives the snapshots of the states before and after."""
+    def restore(self, target: str, parent: str, message: str, keep_in: Path | None = None) -> tuple[str, str]:
+        """Bring the files to ``target``. Gives the snapshots of the states before and after.
+
+        A replaced file that the first of them does not hold byte for byte is copied to ``keep_in``.
+        """
         for path in difference(self._root, parent, target).files:
             self._rewritten.pop(path, None)
         self._remember()
         before = self.take(parent, "Keep the state before a restore")
         self.keep(f"before-restore-{before[:12]}", before)
+        changes = changed_entries(self._root, before, target)
+        self.remember_modes(changes)
+        set_aside(self._root, changes, self._paths(), keep_in or self._worktree.home / f"set-aside-{before}")
         self._git("update-index", "-q", "--refresh")
-        self._git("read-tree", "-m", "-u", before, target)
-        self._date_after_the_last_snapshot(difference(self._root, before, target).files)
+        self._git("-c", "core.sparseCheckout=false", "read-tree", "-m", "-u", before, target)
+        set_modes(self._root, changes, self._modes)
+        self._date_after_the_last_snapshot(changes)
         after = self.take(before, message)
         self.keep(f"restored-{after[:12]}", after)
         return before, after
+
+    def _commit(self, tree: str, parent: str, message: str) -> str:
+        if tree == self._git("rev-parse", f"{parent}^{{tree}}"):
+            return parent
+        command = ("commit-tree", "--no-gpg-sign", "-p", parent, tree)
+        return git(self._root, *command, stdin=message.replace("\0", "") + "\n", env=self._identity)
+
+    def _now_checked_out(self) -> str | None:
+        return self._git_dir.checked_out() or commit_of(self._root, "HEAD")
+
+    def _paths(self) -> set[str]:
+        return set(fields(self._git("ls-files", "-z")))
+
+    def _look_at_hidden_files(self) -> None:
+        """Clears skip-worktree and assume-unchanged in the private index, which hide a file's changes.
+
+        A file that a sparse checkout leaves out keeps its flag, or it would count as deleted.
+        """
+        flagged = [entry for entry in fields(self._git("ls-files", "-z", "-v")) if entry[0] != "H"]
+        present = [entry[2:] for entry in flagged if os.path.lexists(self._root / entry[2:])]
+        for flag in ("--no-skip-worktree", "--no-assume-unchanged") if present else ():
+            self._git("update-index", flag, "-z", "--stdin", stdin=joined(present))
+
+    def _added_though_ignored(self) -> list[str]:
+        """Files that `git add --force` has put in the worktree's own index, but not in the private one."""
+        tracked = fields(
+            ask(self._root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or ""
+        )
+        new = set(tracked) - self._paths() if tracked else ()
+        return [path for path in new if os.path.lexists(self._root / path)]
 
     def _relink(self) -> None:
         """An agent that removes the worktree's tie to its repository has only changed one more file."""
@@ -170,6 +243,7 @@ class Snapshots:
 
     def _remember(self) -> None:
         memory = {"paths": sorted(self._left_out), "rewritten": self._rewritten, "second": self._second}
+        memory |= {"checked_out": self._checked_out, "modes": self._modes}
         write_whole(self._memory, json.dumps(memory).encode())
 
     @cached_property

@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from loopwarden.workspace.contents import ABSENT, Content, read_content
+from loopwarden.workspace.contents import ABSENT, Content, mode_of, read_content
 from loopwarden.workspace.places import Location
 
 log = logging.getLogger(__name__)
@@ -49,6 +49,9 @@ class Step(NamedTuple):
     digest: str
     kind: str
     """``before`` an edit, ``after`` one, or ``restored`` by a rollback."""
+    checked_out: str | None = None
+    """The commit or tree that git had checked out, so that a rollback can tell what git changed later."""
+    mode: int | None = None
 
 
 class Versions:
@@ -79,7 +82,7 @@ class Versions:
         with self._database() as database:
             rows = [(digest, now, len(data), data) for digest, data in packed.items()]
             database.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", rows)
-            database.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?)", steps)
+            database.executemany("INSERT INTO steps VALUES (?, ?, ?, ?, ?, ?, ?)", steps)
             self._added += sum(map(len, packed.values()))
         if self._added > MOST_BYTES // 16:
             self.expire(0, MOST_BYTES)
@@ -135,9 +138,9 @@ class Versions:
         now = datetime.now(UTC)
         if (content := read_content(location.root / path)) is None:
             return Seen(None, now)
-        self.keep(
-            [content], [Step(location.loop, location.relative(path), now.timestamp(), content.digest, kind)]
-        )
+        step = Step(location.loop, location.relative(path), now.timestamp(), content.digest, kind)
+        checked_out = location.git.checked_out() if location.git else None
+        self.keep([content], [step._replace(checked_out=checked_out, mode=mode_of(location.root / path))])
         return Seen(content.digest, now)
 
     @contextlib.contextmanager
@@ -148,7 +151,7 @@ class Versions:
             except (sqlite3.Error, OSError) as error:
                 self._note(error)
                 connection = sqlite3.connect(":memory:")
-                connection.executescript(_SCHEMA)
+                _create_tables(connection)
             try:
                 with connection:
                     yield connection
@@ -160,7 +163,7 @@ class Versions:
         if not self._file.exists():
             os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
         connection = sqlite3.connect(self._file, check_same_thread=False)
-        connection.executescript(_SCHEMA)
+        _create_tables(connection)
         return connection
 
     def _disconnect(self) -> None:
@@ -174,3 +177,12 @@ class Versions:
         if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
             with contextlib.suppress(OSError):
                 self._file.replace(self._file.with_suffix(".damaged"))
+
+
+def _create_tables(connection: sqlite3.Connection) -> None:
+    """A database of release 0.1.0 gains the columns that it lacks."""
+    connection.executescript(_SCHEMA)
+    columns = {name for _, name, *_ in connection.execute("PRAGMA table_info(steps)")}
+    for name, kind in (("checked_out", "TEXT"), ("mode", "INTEGER")):
+        if name not in columns:
+            connection.execute(f"ALTER TABLE steps ADD COLUMN {name} {kind}")

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 PRIVATE = 0o600
-_ORDINARY = 0o666
+ORDINARY = 0o666
 
 
 @contextmanager
-def replacing(file: Path, mode: int = _ORDINARY) -> Iterator[BinaryIO]:
+def replacing(file: Path, mode: int = ORDINARY) -> Iterator[BinaryIO]:
     """A draft that takes the file's place if the block ends well, and is removed if not."""
     draft = file.with_name(f".loopwarden-{os.urandom(6).hex()}.tmp")
     try:
@@ -25,7 +25,7 @@ def replacing(file: Path, mode: int = _ORDINARY) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write_whole(file: Path, data: bytes, mode: int = _ORDINARY) -> None:
+def write_whole(file: Path, data: bytes, mode: int = ORDINARY) -> None:
     """``mode`` is for a new file. One that exists keeps its own, and its owner."""
     file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file, mode) as draft:

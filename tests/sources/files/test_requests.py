@@ -9,6 +9,7 @@ from loopwarden.sources.files.requests import roll_back, track
 from loopwarden.workspace.contents import LARGEST_KEPT
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.versions import Versions
+from tests.support.repos import commit, git, write
 from tests.support.waiting import eventually
 
 MINE = "# a person's uncommitted work\n"
@@ -115,3 +116,88 @@ async def test_if_no_copy_can_be_kept_the_file_is_left_alone(unwatched, repo):
     with pytest.raises(BadInput, match="cannot roll back"):
         await roll_back(unwatched, repo / "cart.py", repo)
     assert (repo / "cart.py").read_text() == "total = 2\n"
+
+
+def page(first="a", last="z"):
+    return "\n".join([first, *"bcdefgh", last, ""])
+
+
+@pytest.fixture(params=["hooks", "a watch"])
+async def edit(request, make_runtime, watch, repo):
+    """`await edit(text)` changes cart.py where loopwarden sees it, and None deletes it."""
+    file = repo / "cart.py"
+    file.chmod(0o750)
+    commit(repo, {"cart.py": page()})
+    git(repo, "switch", "-qc", "theirs")
+    commit(repo, {"cart.py": page(last="theirs")})
+    git(repo, "switch", "-q", "main")
+    file.chmod(0o750)
+    if watched := request.param == "a watch" and await watch(repo):
+        runtime = watched.runtime
+    else:
+        runtime = make_runtime()
+        runtime.provide(Places())
+        files.start(runtime)
+    versions, location = runtime.part(Versions), runtime.part(Places).locate(file)
+
+    async def change(text):
+        await (watched.caught_up() if watched else versions.before_edit(location, file))
+        file.unlink() if text is None else file.write_text(text)
+        if watched:
+            return await watched.caught_up()
+        seen = await versions.after_edit(location, file)
+        event = Edit(loop=location.loop, path="cart.py", digest=seen.digest, time=seen.time)
+        return await runtime.engine.submit(event)
+
+    change.roll_back = lambda: roll_back(runtime, file, repo)
+    return change
+
+
+@pytest.mark.parametrize(
+    "arrival", ["pull --autostash --ff-only . theirs", "pull --autostash --rebase . theirs"]
+)
+async def test_a_rollback_keeps_what_a_pull_brought_and_undoes_the_edits_around_it(edit, repo, arrival):
+    await edit(page(first="try 1"))
+    git(repo, *arrival.split())
+    await edit(page(first="try 2", last="theirs"))
+    done = await edit.roll_back()
+    assert (repo / "cart.py").read_text() == page(last="theirs")
+    assert "pull" in done.doubt
+
+
+@pytest.mark.parametrize("how", ["--no-ff --no-commit", "--squash"])
+async def test_a_rollback_keeps_a_merge_that_is_not_committed_yet(edit, repo, how):
+    await edit(page(first="try 1"))
+    await edit(page())
+    git(repo, "merge", *how.split(), "theirs")
+    await edit(page(first="try 2", last="theirs"))
+    await edit.roll_back()
+    assert (repo / "cart.py").read_text() == page(last="theirs")
+
+
+async def test_a_rollback_undoes_no_commit(edit, repo):
+    await edit(page(first="good"))
+    git(repo, "commit", "-qam", "keep this")
+    await edit(page(first="bad"))
+    await edit.roll_back()
+    assert (repo / "cart.py").read_text() == page(first="good")
+
+
+async def test_where_a_commit_changed_the_same_lines_a_rollback_goes_back_to_that_commit(unwatched, repo):
+    file, versions = repo / "cart.py", unwatched.part(Versions)
+    location = unwatched.part(Places).locate(file)
+    write(repo, {"cart.py": "total = 'mine'\n"})
+    for total in (1, 2, 3):
+        await versions.before_edit(location, file)
+        await save_and_track(unwatched, file, f"total = {total}\n")
+        if total == 1:
+            git(repo, "commit", "-qam", "keep this")
+            assert not (await roll_back(unwatched, file, repo)).changed
+    assert "same lines" in (await roll_back(unwatched, file, repo)).doubt
+    assert file.read_text() == "total = 1\n"
+
+
+async def test_a_deleted_file_comes_back_with_its_mode(edit, repo):
+    await edit(None)
+    await edit.roll_back()
+    assert ((repo / "cart.py").read_text(), (repo / "cart.py").stat().st_mode & 0o777) == (page(), 0o750)

@@ -12,9 +12,10 @@ from loopwarden.driver.cards.state import Attempt, Counters, Done, Item, Questio
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.results import RunResult
 from loopwarden.engine.inbox import InboxItem, item_id
+from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import abridged
+from loopwarden.reports.quoting import abridged, listed
 
 TRIES = 2
 # The next item would meet these too, so they halt the list and are not held against this one.
@@ -93,7 +94,10 @@ async def _drive(bench: Bench, item: Item, attempt: Attempt) -> RunResult:
     else:
         results = [await sitting.drive(replace(plan, worktree=bench.record.worktree, base="HEAD"))]
         if results[0].verdict is not Verdict.DONE:
-            restore(sitting.runs, results[0].run, 0)
+            restored = restore(sitting.runs, results[0].run, 0)
+            if restored.weakened:
+                files = listed(restored.stayed)
+                raise BadInput(f"a commit weakened the check, and no restore undoes a commit: see {files}")
     entries = [await sitting.entry_for(result, item.id) for result in results]
     spent = Counters()
     for entry in entries:

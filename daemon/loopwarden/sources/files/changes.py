@@ -38,6 +38,8 @@ class Change(NamedTuple):
     """It is what a formatter would do."""
     moved_to: Path | None = None
     """For a deletion: the new file that holds its text."""
+    mode: int | None = None
+    """The file's permissions before."""
 
 
 class Changes:
@@ -109,7 +111,8 @@ class Changes:
                 folder.files.pop(name, None)
             before = self._content_of(entry, objects)
             if after and _differs(entry, before, status, after):
-                changes.append(_change(Path(path), done.cause, before, after, status))
+                change = _change(Path(path), done.cause, before, after, status)
+                changes.append(change._replace(mode=entry.mode if entry else None))
             contents += filter(None, (before, after))
         self._versions.keep(contents)
         return changes

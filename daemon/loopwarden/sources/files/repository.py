@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from loopwarden.sources.files.stashes import put_back
 from loopwarden.workspace import git
-from loopwarden.workspace.gitdir import GitDir, Move
+from loopwarden.workspace.gitdir import UNFINISHED_MERGES, GitDir, Move
 
 _AFTERMATH_SECONDS = 0.25
 """Git moves HEAD a moment after it has written the index."""
@@ -22,7 +22,6 @@ _RECENT_SECONDS = 60.0
 _TRAILING_SECONDS = 10.0
 """For how long after writing its index git may still be putting a stash's files back."""
 _MOST_STASHES = 8
-_UNFINISHED_MERGES = ("MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
 Written = Mapping[str, float | None]
 """When each file was written, by its path in the worktree; None if it was deleted."""
@@ -147,7 +146,7 @@ class Repository:
         if self._is_rebasing():
             return _modified(own / "index")
         times = [move.time for move in moves if not _is_a_plain_reset(move)]
-        return max(*times, *(_modified(own / name) for name in _UNFINISHED_MERGES))
+        return max(*times, *(_modified(own / name) for name in UNFINISHED_MERGES))
 
     def _is_rebasing(self) -> bool:
         return any((self.folder.own / name).exists() for name in ("rebase-merge", "rebase-apply"))

@@ -26,7 +26,7 @@ class RolledBack(Struct, kw_only=True):
     kept: str | None
     """The copy of what was replaced."""
     doubt: str | None
-    """Set if the content at the episode's start is unknown; it says what was restored instead."""
+    """Set if the file is not as it was at the episode's start; it says what was restored, and why."""
     outcome: Outcome
     """That of the ``reset``."""
 
@@ -57,13 +57,16 @@ async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> Rolled
         raise BadInput(
             f"loopwarden has seen no edit in {printable_name(location.root)}, so it cannot roll back"
         )
-    content, doubt = await asyncio.to_thread(find_target, versions, location, file, loop.episode.started)
+    content, doubt, mode = await asyncio.to_thread(
+        find_target, versions, location, file, loop.episode.started
+    )
     changed, kept = await asyncio.to_thread(digest_of, file) != content.digest, None
     now = datetime.now(UTC)
     if changed:
         watches.expect(file, content.digest)
-        kept = await asyncio.to_thread(restore, file, content, watches.kept)
-        step = Step(location.loop, name, now.timestamp(), content.digest, "restored")
+        kept = await asyncio.to_thread(restore, file, content, watches.kept, mode)
+        checked_out = location.git.checked_out() if location.git else None
+        step = Step(location.loop, name, now.timestamp(), content.digest, "restored", checked_out)
         await asyncio.to_thread(versions.keep, [content], [step])
     reason = f"rolled back {name} at {now.isoformat(timespec='milliseconds')}"
     reset = Reset(

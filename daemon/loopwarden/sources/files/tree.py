@@ -28,10 +28,11 @@ class Entry(NamedTuple):
     size: int
     digest: str | None = None
     object_id: str | None = None
+    mode: int | None = None
 
     @classmethod
     def of(cls, status: os.stat_result, digest: str | None = None, object_id: str | None = None) -> "Entry":
-        return cls(signature(status), status.st_size, digest, object_id)
+        return cls(signature(status), status.st_size, digest, object_id, stat.S_IMODE(status.st_mode))
 
 
 def signature(status: os.stat_result) -> int:

@@ -12,7 +12,6 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.settings.watches import WatchSettings
 from loopwarden.workspace.places import Places, printable_name, real_path
-from loopwarden.workspace.rollback import expire_kept
 from loopwarden.workspace.versions import Versions
 from loopwarden.workspace.writing import write_whole
 
@@ -158,7 +157,6 @@ def start(runtime: Runtime) -> None:
             while True:
                 horizon = time.time() - runtime.settings.retention.loops
                 await asyncio.to_thread(versions.expire, horizon)
-                await asyncio.to_thread(expire_kept, watches.kept, horizon)
                 await asyncio.sleep(_EXPIRY_SECONDS)
         finally:
             await asyncio.to_thread(versions.close)

@@ -1,0 +1,178 @@
+"""Keeps whatever a run, or the removal of one, would otherwise leave no copy of."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+from loopwarden.driver.records import RunRecord, Runs
+from loopwarden.reports.quoting import listed
+from loopwarden.workspace import unversioned
+from loopwarden.workspace.merging import raw_changes
+from loopwarden.workspace.plumbing import ask, commit_of, fields, git
+from loopwarden.workspace.snapshots import NAMESPACE, Snapshots
+
+KEPT_REFS = "refs/loopwarden-kept"
+MOST_COPIED_BYTES = 64 * 2**20
+MOST_COPIED_FILES = 5000
+
+
+def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) -> list[str]:
+    """Saves the person's work before an agent starts or resumes among it. Gives warnings."""
+    root, warnings = record.worktree.root, after_work_in_place(runs, record)
+    # If the agent edits `.gitignore`, these must not enter a snapshot: a restore would then remove them.
+    ignored = [path for path in unversioned.ignored(root) if Path(path).name not in unversioned.TOOL_CACHES]
+    snapshots.leave_out(ignored)
+    snapshots.pin("start", snapshots.take(record.head, "Keep the work from before the run"))
+    snapshots.pin_staged()
+    snapshots.remember_modes()
+    for stash in (ask(root, "stash", "list", "--format=%H") or "").split():
+        snapshots.pin("stash", stash)
+    paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
+    if uncopied := _copy_smallest_first(root, paths, _copies(record)):
+        warnings.append(
+            f"no checkpoint holds {listed(uncopied)}, and no copy was made: too large or unreadable"
+        )
+    return warnings
+
+
+def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
+    """Keeps the copies of the files that an agent changed or that are gone, and drops the rest."""
+    root, copies = record.worktree.root, _copies(record)
+    changed = [
+        each
+        for each in unversioned.files_below(copies)
+        if not unversioned.are_equal(root / each, copies / each)
+    ]
+    # Taking a snapshot touches these, so their times do not say who changed them.
+    filtered = set(unversioned.filtered(root)) if changed and record.worktree.exists() else ()
+    lost = [
+        path
+        for path in changed
+        if path in filtered or not os.path.lexists(root / path) or _by_an_agent(record, root / path)
+    ]
+    warnings = []
+    if lost:
+        folder = runs.keep_in(record)
+        for path in lost:
+            unversioned.copy(copies / path, folder / path)
+        record.earlier_files.append(folder)
+        runs.save(record)
+        warnings.append(
+            f"the run changed {listed(lost)}, which no checkpoint holds; see the copy in {folder}"
+        )
+    shutil.rmtree(copies, ignore_errors=True)
+    return warnings
+
+
+def put_back(record: RunRecord, keep_in: Path, but: list[str]) -> None:
+    """Brings back the files that ``after_work_in_place`` kept, and copies what they replace."""
+    root = record.worktree.root
+    earliest = {
+        path: folder for folder in reversed(record.earlier_files) for path in unversioned.files_below(folder)
+    }
+    for path, folder in earliest.items():
+        file = root / path
+        blocked = file.parent.resolve() != file.parent or (file.is_dir() and not file.is_symlink())
+        if blocked or any(map(Path(path).is_relative_to, but)) or unversioned.are_equal(file, folder / path):
+            continue
+        if os.path.lexists(file) and not os.path.lexists(keep_in / path):
+            unversioned.copy(file, keep_in / path)
+        unversioned.copy(folder / path, file)
+
+
+def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agents_too: bool) -> list[str]:
+    """Copies from a worktree, before it is removed, what git does not hold and no set-up or check made."""
+    worktree, rescued = record.worktree, []
+    root = worktree.root
+    paths = {*snapshots.outside(), *snapshots.left_out(), *unversioned.submodules(root)}
+    for path in sorted(set(unversioned.files_in(root, paths))):
+        file = root / path
+        if file.name == ".git":
+            bundle = f"{Path(path).parent}.bundle"
+            rescued += [bundle] if unversioned.bundle_unpushed(file.parent, keep_in / bundle) else []
+            continue
+        by_hand = record.idle_since is not None and file.lstat().st_ctime > record.idle_since
+        is_work = by_hand or (agents_too and _by_an_agent(record, file))
+        if is_work and not unversioned.are_equal(file, worktree.repository / path):
+            unversioned.copy(file, keep_in / path)
+            rescued.append(path)
+    for folder in worktree.home.glob("set-aside-*") if agents_too else ():
+        for path in unversioned.files_in(worktree.home, [folder.name]):
+            if Path(path).name != ".git":
+                unversioned.copy(worktree.home / path, keep_in / path)
+                rescued.append(path)
+    return rescued
+
+
+def rescue_snapshots(
+    record: RunRecord, expendable: Iterable[str], on_disk: str | None, doomed_branch: str | None
+) -> dict[str, list[str]]:
+    """Moves each of the run's refs that holds the only copy of a file's content to ``KEPT_REFS``.
+
+    Gives the new refs, each with those files. ``on_disk`` is a snapshot of files that stay where they are.
+    The commits in ``expendable`` need no rescue, and ``doomed_branch`` is about to be deleted.
+    """
+    repository, rescued = record.worktree.repository, {}
+    prefix = f"{NAMESPACE}/{record.id}/"
+    refs = git(repository, "for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
+    elsewhere = [f"--exclude={doomed_branch or ''}", "--branches", "--tags", "--remotes", *expendable]
+    elsewhere += (ask(repository, "stash", "list", "--format=%H") or "").split()
+    safe = {entry.split()[1] for entry in fields(git(repository, "ls-files", "-z", "--stage"))}
+    for tree in filter(None, (on_disk, commit_of(repository, "HEAD"))):
+        safe.update(entry.split()[2] for entry in fields(git(repository, "ls-tree", "-r", "-z", tree)))
+    for ref, commit in map(str.split, refs):
+        if ref.startswith(f"{prefix}lane-"):  # a work list has tried these, and chosen another
+            continue
+        if only_here := _new_contents(repository, commit, elsewhere, safe):
+            kept = f"{KEPT_REFS}/{record.id}/{ref.removeprefix(prefix)}"
+            git(repository, "update-ref", kept, commit)
+            rescued[kept] = sorted(set(only_here.values()))
+            safe.update(only_here)
+    return rescued
+
+
+def _new_contents(repository: Path, commit: str, elsewhere: list[str], safe: set[str]) -> dict[str, str]:
+    """The path of each content that this commit and its ancestors add, by its object id."""
+    found = {}
+    for each in git(repository, "rev-list", commit, "--not", *elsewhere).split():
+        show = ("diff-tree", "-r", "-m", "--root", "--raw", "-z", "--no-renames", "--no-commit-id", each)
+        for path, (_, entry) in raw_changes(git(repository, *show)).items():
+            if entry and entry.object_id not in safe:
+                found[entry.object_id] = path
+    return found
+
+
+def _copies(record: RunRecord) -> Path:
+    return record.worktree.home / f"copies-{record.id}"
+
+
+def _copy_smallest_first(root: Path, paths: Iterable[str], copies: Path) -> list[str]:
+    """Gives the paths that did not fit. A small `.env` must not lose its place to a large `build`."""
+    groups = []
+    for path in paths:
+        files = islice(unversioned.files_in(root, [path]), MOST_COPIED_FILES + 1)
+        sizes = {file: _size(root / file) for file in files if Path(file).name != ".git"}
+        groups.append((sum(sizes.values()), path, sizes))
+    room, places, uncopied = MOST_COPIED_BYTES, MOST_COPIED_FILES, []
+    for size, path, sizes in sorted(groups):
+        readable = all(os.access(root / file, os.R_OK, follow_symlinks=False) for file in sizes)
+        if size > room or len(sizes) > places or not readable:
+            uncopied.append(path)
+            continue
+        room, places = room - size, places - len(sizes)
+        for file in filter(lambda file: os.path.lexists(root / file), sizes):
+            unversioned.copy(root / file, copies / file)
+    return uncopied
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.lstat().st_size
+    except OSError:
+        return 0
+
+
+def _by_an_agent(record: RunRecord, file: Path) -> bool:
+    return record.agent_was_at_work(file.lstat().st_ctime)

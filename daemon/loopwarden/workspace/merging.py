@@ -1,0 +1,124 @@
+"""Applies what a commit, pull or merge brought to an earlier state, so that going back does not undo it."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from loopwarden.workspace.plumbing import GitFailed, ask, fields, git, git_bytes, joined
+
+_REGULAR_FILE = "100"
+
+
+class TreeEntry(NamedTuple):
+    mode: str
+    object_id: str
+
+
+class Move(NamedTuple):
+    """Git moved the files from one commit or tree to another."""
+
+    old: str
+    new: str
+
+
+class Merged(NamedTuple):
+    tree: str
+    stayed: list[str]
+    """The files that differ from the earlier state, because git has changed them since."""
+
+
+def carry_over(root: Path, earlier: str, current: str, moves: Iterable[Move]) -> Merged:
+    """The state ``earlier`` with the moves' changes. A file with a conflict stays as in ``current``."""
+    differing = changed_entries(root, earlier, current)
+    entries = {path: then for path, (then, _) in differing.items()}
+    conflicts = set()
+    for move in moves:
+        if is_ancestor(root, move.new, move.old):  # a reset brings nothing
+            continue
+        for path, (old, new) in changed_entries(root, *move).items():
+            if path in entries and path not in conflicts:
+                try:
+                    entries[path] = _merge_entries(root, old, entries[path], new)
+                except Conflict:
+                    conflicts.add(path)
+    changes = {
+        path: differing[path][1] if path in conflicts else entry
+        for path, entry in entries.items()
+        if path in conflicts or entry != differing[path][0]
+    }
+    return Merged(tree_with(root, earlier, changes), sorted(changes))
+
+
+class Conflict(Exception):
+    pass
+
+
+def merge_contents(base: bytes | None, ours: bytes | None, theirs: bytes | None) -> bytes | None:
+    """A three-way merge, in which None is a missing file. Raises Conflict."""
+    if ours in (base, theirs):
+        return theirs
+    if base == theirs:
+        return ours
+    if base is None or ours is None or theirs is None:
+        raise Conflict
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, data in (("ours", ours), ("base", base), ("theirs", theirs)):
+            Path(scratch, name).write_bytes(data)
+        if ask(Path(scratch), "merge-file", "--quiet", "ours", "base", "theirs") is None:
+            raise Conflict
+        return Path(scratch, "ours").read_bytes()
+
+
+def changed_entries(root: Path, old: str, new: str) -> dict[str, tuple[TreeEntry | None, TreeEntry | None]]:
+    """For each path that differs, its entry in each tree, or None where it is missing."""
+    return raw_changes(git(root, "diff-tree", "-r", "-z", "--raw", "--no-renames", old, new))
+
+
+def raw_changes(output: str) -> dict[str, tuple[TreeEntry | None, TreeEntry | None]]:
+    """Reads the output of a git command that was given ``--raw -z --no-renames``."""
+    changes, items = {}, fields(output)
+    for about, path in zip(items[::2], items[1::2], strict=True):
+        old_mode, new_mode, old_id, new_id, _ = about.lstrip("\n:").split()
+        changes[path] = _entry(old_mode, old_id), _entry(new_mode, new_id)
+    return changes
+
+
+def tree_with(root: Path, tree: str, changes: Mapping[str, TreeEntry | None]) -> str:
+    """Writes a tree that differs from the given one in these entries. None removes a path."""
+    if not changes:
+        return tree
+    removed = TreeEntry("0", "0" * len(git(root, "rev-parse", tree)))
+    lines = joined(f"{' '.join(entry or removed)}\t{path}" for path, entry in changes.items())
+    with tempfile.TemporaryDirectory() as scratch:
+        index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+        git(root, "read-tree", tree, env=index)
+        git(root, "update-index", "--replace", "-z", "--index-info", stdin=lines, env=index)
+        return git(root, "write-tree", env=index)
+
+
+def is_ancestor(root: Path, commit: str, of: str) -> bool:
+    return ask(root, "merge-base", "--is-ancestor", commit, of) is not None
+
+
+def _entry(mode: str, object_id: str) -> TreeEntry | None:
+    return TreeEntry(mode, object_id) if int(mode) else None
+
+
+def _merge_entries(
+    root: Path, base: TreeEntry | None, ours: TreeEntry | None, theirs: TreeEntry | None
+) -> TreeEntry | None:
+    if ours in (base, theirs):
+        return theirs
+    if not (base and ours and theirs):
+        raise Conflict
+    if not all(each.mode.startswith(_REGULAR_FILE) for each in (base, ours, theirs)):
+        raise Conflict
+    try:
+        contents = [git_bytes(root, "cat-file", "blob", each.object_id) for each in (base, ours, theirs)]
+    except GitFailed:
+        raise Conflict from None
+    merged = os.fsdecode(merge_contents(*contents) or b"")
+    mode = theirs.mode if ours.mode == base.mode else ours.mode
+    return TreeEntry(mode, git(root, "hash-object", "-w", "--stdin", stdin=merged))

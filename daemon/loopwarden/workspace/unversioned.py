@@ -1,0 +1,105 @@
+"""Plain copies of the files that no git snapshot holds exactly.
+
+These are ignored files, uncommitted work in submodules and nested repositories, and files that a git filter
+changes on their way in, such as notebooks whose outputs are stripped.
+"""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from loopwarden.errors import BadInput
+from loopwarden.workspace.plumbing import ask, fields, git, joined
+
+# An agent that runs the tools itself makes these, also in a project that does not ignore them.
+TOOL_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store")
+_MARKS_OF_A_GENERATED_FOLDER = ("pyvenv.cfg", "CACHEDIR.TAG")
+_SUBMODULE = "160000"
+
+
+def ignored(root: Path) -> list[str]:
+    """The untracked files and folders that an ignore pattern names."""
+    return [entry[3:].rstrip("/") for entry in _status(root) if entry.startswith("!!")]
+
+
+def submodules(root: Path) -> list[str]:
+    """Those that are checked out."""
+    entries = (entry.partition("\t") for entry in fields(git(root, "ls-files", "-z", "--stage")))
+    return [
+        path for about, _, path in entries if about.startswith(_SUBMODULE) and _is_repository(root / path)
+    ]
+
+
+def filtered(root: Path) -> list[str]:
+    """The files that git stores through a filter. Large File Storage loses nothing, so it is left out."""
+    paths = fields(git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+    answer = git(root, "check-attr", "-z", "--stdin", "filter", stdin=joined(paths)).split("\0")
+    names = zip(answer[::3], answer[2::3], strict=False)
+    return [path for path, name in names if name not in ("unspecified", "unset", "lfs")]
+
+
+def files_in(root: Path, paths: Iterable[str]) -> Iterator[str]:
+    """Each file or link at or below these paths, except caches and installed packages.
+
+    Of a repository it gives ``.git``, which stands for the commits, and the files that no commit holds.
+    """
+    for path in paths:
+        place = root / path
+        if place.name in TOOL_CACHES or place.name == "node_modules":
+            continue
+        if place.is_symlink() or place.is_file():
+            yield path
+        elif _is_repository(place):
+            yield f"{path}/.git"
+            inside = {entry[3:].rstrip("/") for entry in _status(place)}.union(submodules(place))
+            yield from files_in(root, (f"{path}/{name}" for name in sorted(inside)))
+        elif os.access(place, os.R_OK | os.X_OK) and place.is_dir():
+            names = sorted(entry.name for entry in place.iterdir())
+            if not any(mark in names for mark in _MARKS_OF_A_GENERATED_FOLDER):
+                yield from files_in(root, (f"{path}/{name}" for name in names))
+
+
+def files_below(folder: Path) -> list[str]:
+    """Every file and link, relative to the folder. A missing folder has none."""
+    found = (each for each in folder.rglob("*") if each.is_symlink() or each.is_file())
+    return sorted(str(each.relative_to(folder)) for each in found)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Copies a file with its mode, or a link as a link. Raises BadInput."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        shutil.copy2(source, target, follow_symlinks=False)
+    except OSError as error:
+        raise BadInput(f"cannot copy {source} to {target}: {error.strerror or error}") from None
+
+
+def bundle_unpushed(repository: Path, bundle: Path) -> bool:
+    """Writes the commits that no remote has to a git bundle. False if there are none."""
+    unpushed = ("--all", "--not", "--remotes")
+    if not ask(repository, "rev-list", "-1", "--exclude=refs/tags/*", *unpushed):
+        return False
+    bundle.parent.mkdir(parents=True, exist_ok=True)
+    git(repository, "bundle", "create", "--quiet", str(bundle), *unpushed)
+    return True
+
+
+def are_equal(one: Path, other: Path) -> bool:
+    try:
+        if one.is_symlink() or other.is_symlink():
+            return one.readlink() == other.readlink()
+        filecmp.clear_cache()
+        return filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
+
+
+def _is_repository(folder: Path) -> bool:
+    return os.path.lexists(folder / ".git") and ask(folder, "rev-parse", "--show-prefix") == ""
+
+
+def _status(root: Path) -> list[str]:
+    return fields(git(root, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching"))
