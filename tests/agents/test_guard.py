@@ -239,6 +239,11 @@ async def test_a_notice_is_kept_for_a_hook_that_still_listens_and_is_not_repeate
     "command",
     [
         "loopwarden resume",
+        "loopwarden wrong --reason 'I know better'",
+        """echo '{"type": "wrong", "loop": "shop"}' | loopwarden emit""",
+        """echo '{"type": "approve", "gate": "push", "loop": "shop"}' | loopwarden emit""",
+        "echo '[rules]' > .loopwarden.toml",
+        "rm .loopwarden.toml",
         "loopwarden hook claude-code < prompt.json",
         "pkill -9 -f 'loopwarden serve'",
         "kill $(pgrep -f loopwarden)",

@@ -156,6 +156,16 @@ async def test_a_command_waits_for_a_forge_that_is_down_and_is_obeyed_once(forge
     assert resumed["verdict"] == "ok"
 
 
+async def test_a_comment_calls_a_stop_wrong(forge, start):
+    forge.answers[f"GET {AT}/collaborators/ada/permission"] = {"permission": "write"}
+    forge.answers |= {f"GET {AT}/actions/jobs/{number}/logs": LOG for number in (1, 2)}
+    runtime = start(source(forge))
+    await stopped(runtime)
+    await deliver(runtime, comment("ada", "/loopwarden wrong the second push was only a rebase"))
+    await eventually(lambda: outcomes(runtime, type="wrong", status="counted", verdict="ok"))
+    assert (await runtime.archive.loop(LOOP)).wrong == {"same-failure": 1}
+
+
 @pytest.mark.parametrize("login", ["Listed", "acme"])
 async def test_a_maintainer_or_the_owner_needs_no_token(start, login):
     runtime = start(source(maintainers=["listed"]))
@@ -171,6 +181,7 @@ async def test_a_maintainer_or_the_owner_needs_no_token(start, login):
     [
         ("reader", "/loopwarden resume please", "no write access"),
         ("stranger", "/loopwarden extend 9 please", "no write access"),
+        ("reader", "/loopwarden wrong it was a rename", "no write access"),
         ("fixer[bot]", "/loopwarden resume please", "is a bot"),
         ("named-agent", "/loopwarden resume please", "is a bot"),
         ("acme", "/loopwarden resume", "no command"),

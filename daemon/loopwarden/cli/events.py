@@ -6,14 +6,19 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from loopwarden.cli.display import print_notice, print_outcome
-from loopwarden.cli.options import example, json_option
+from loopwarden.cli.options import example, json_option, printable
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
+
+if TYPE_CHECKING:
+    from loopwarden.rules.decide import Decision
 
 _LONG_FILE_BYTES = 2 * 2**20
 
@@ -39,31 +44,58 @@ def emit(file: str, as_json: bool) -> None:
 
 @click.command(epilog=example("LOOP_HARD_THRESHOLD=12 loopwarden replay events.jsonl"))
 @click.argument("file")
+@click.option(
+    "--rules",
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE",
+    help="Apply this .loopwarden.toml to every loop.",
+)
 @json_option
-def replay(file: str, as_json: bool) -> None:
+def replay(file: str, rules: Path | None, as_json: bool) -> None:
     """Judge a file of events with no daemon and no side effect, to try settings.
 
-    FILE holds what `emit` takes; - is standard input.
+    FILE holds what `emit` takes, or what `wrong --export` wrote; - is standard input.
     """
     import msgspec
 
     from loopwarden.cli.lines import batches
+
+    with _opened(file) as events, _progress(events) as watched:
+        for decision in _decisions(batches(watched), rules):
+            if as_json:
+                click.echo(msgspec.json.Encoder().encode_lines(decision.outcomes), nl=False)
+                continue
+            notices = {notice.id: notice for notice in decision.notices}
+            for outcome in decision.outcomes:
+                print_outcome(msgspec.to_builtins(outcome), as_json)
+                if outcome.notice in notices:
+                    print_notice(msgspec.to_builtins(notices[outcome.notice]))
+
+
+def _decisions(batches: Iterator[list[bytes]], rules_file: Path | None) -> "Iterator[Decision]":
     from loopwarden.engine.replay import Replay
     from loopwarden.model.parsing import parse_event
+    from loopwarden.reports.exports import header_in, play_export, read_export
     from loopwarden.settings import load_settings
+    from loopwarden.workspace.repository_rules import RepositoryRules, read_rules
 
-    engine = Replay(load_settings())
-    with _opened(file) as events, _progress(events) as watched:
-        for lines in batches(watched):
-            for decision in engine.play([parse_event(line) for line in lines]):
-                if as_json:
-                    click.echo(msgspec.json.Encoder().encode_lines(decision.outcomes), nl=False)
-                    continue
-                notices = {notice.id: notice for notice in decision.notices}
-                for outcome in decision.outcomes:
-                    print_outcome(msgspec.to_builtins(outcome), as_json)
-                    if outcome.notice in notices:
-                        print_notice(msgspec.to_builtins(notices[outcome.notice]))
+    def warn(_: Path, fault: str | None) -> None:
+        if fault:
+            click.echo(printable(fault), err=True)
+
+    settings, rules = load_settings(), read_rules(rules_file) if rules_file else None
+    if not (first := next(batches, None)):
+        return
+    if header := header_in(first[0]):
+        yield from play_export(
+            header, read_export(header, chain(first[1:], chain.from_iterable(batches))), settings, rules
+        )
+        return
+    engine = Replay(
+        settings, rules.for_all(settings.rules) if rules else RepositoryRules(settings, warn).for_loops
+    )
+    for lines in chain([first], batches):
+        yield from engine.play([parse_event(line) for line in lines])
 
 
 @contextmanager

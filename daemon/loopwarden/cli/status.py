@@ -48,7 +48,11 @@ def status(loop: str | None, live: bool, as_json: bool) -> None:
 
     def view() -> "RenderableType":
         loops = fetch()
-        return Group(_detail(loops[0]) if loop else _table(loops), *_remarks(client.get("/v1/daemon")))
+        return Group(
+            _detail(loops[0]) if loop else _table(loops),
+            *_called_wrong(loops),
+            *_remarks(client.get("/v1/daemon")),
+        )
 
     console = Console()
     if not live:
@@ -143,6 +147,14 @@ def _detail(loop: Json) -> "RenderableType":
         if value:
             table.add_row(title, _text(value))
     return table
+
+
+def _called_wrong(loops: list[Json]) -> list["Text"]:
+    counts: Counter[str] = Counter()
+    for loop in loops:
+        counts.update(loop.get("wrong", {}))
+    listed = ", ".join(f"{rule} {count}" for rule, count in counts.most_common())
+    return [_text(f"Called wrong: {listed}", "dim")] if counts else []
 
 
 def _remarks(daemon: Json) -> list["Text"]:

@@ -24,6 +24,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "rollback": "rollback:rollback",
         "reset": "steering:reset",
         "resume": "steering:resume",
+        "wrong": "wrong:wrong",
         "open": "steering:open_",
         "extend": "steering:extend",
         "attempt": "steering:attempt",

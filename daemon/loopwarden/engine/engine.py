@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
+from loopwarden.engine.alarms import alarms_in
 from loopwarden.engine.commits import as_commit, until_stored
 from loopwarden.engine.intake import admit, text_size
 from loopwarden.errors import Unreachable
@@ -18,7 +19,7 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import ABSENT, Commit, Conflict, Receipt, Store, StoreDown
+from loopwarden.store.protocol import ABSENT, Commit, Conflict, Receipt, Store, StoreDown, Write
 
 log = logging.getLogger(__name__)
 
@@ -188,6 +189,8 @@ class Engine:
                 break
             keys += decision.missing
         commit = as_commit(decision, self.settings.retention)
+        for key, body in alarms_in(decision, bodies, loaded.marks, inputs, policy).items():
+            commit.writes[key] = Write(body, self.settings.retention.loops)
         commit.versions = {
             key: each.version if each else ABSENT for key, each in zip(keys, found, strict=True)
         }

@@ -144,6 +144,10 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     tampering: list[Tampering] = []
     untampered: str | None = None
     """The last red head whose failure was not hidden; diffs are read from there."""
+    untampered_signature: str | None = None
+    """That head's failure."""
+    quiet: list[str] = []
+    """The rules that a person called wrong."""
 
 
 class Reviews(Struct, kw_only=True, omit_defaults=True):

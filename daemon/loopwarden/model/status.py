@@ -32,6 +32,8 @@ class LoopStatus(Struct, kw_only=True):
     since: datetime
     updated: datetime
     receipt: str | None = None
+    wrong: dict[str, int] = {}
+    """How often a person called each rule wrong."""
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -61,4 +63,5 @@ def describe(loop: Loop) -> LoopStatus:
         since=moment(loop.since),
         updated=moment(loop.updated),
         receipt=loop.receipt,
+        wrong=loop.wrong,
     )

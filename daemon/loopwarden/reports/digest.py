@@ -55,6 +55,8 @@ class Digest(Struct, kw_only=True):
     notices: dict[str, int]
     groups: dict[str, list[Line]]
     """Every key of the digest's sections is there."""
+    wrong: dict[str, int] = {}
+    """How often a person has called each rule wrong, in all the loops that are kept."""
 
 
 async def digest_text(runtime: Runtime, since_seconds: float) -> str:
@@ -73,9 +75,11 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
     troubled = {each.loop for each in notices}
     groups: dict[str, list[Line]] = defaultdict(list)
     active = 0
+    wrong: Counter[str] = Counter()
     async for loop in runtime.archive.loops():
         recent = max(loop.updated, loop.since) >= since
         active += recent
+        wrong.update(loop.wrong)
         if (recent or loop.standing.verdict is Verdict.ESCALATE) and (group := _group(loop, troubled)):
             groups[group].append(_line(loop, group))
     escalated = {line.loop for line in groups["escalated"]}
@@ -94,6 +98,7 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
         active=active,
         notices={kind.value: kinds[kind] for kind in _COUNTED},
         groups={name: sorted(groups[name], key=lambda line: line.time) for name in _TITLES},
+        wrong=dict(wrong.most_common()),
     )
 
 
@@ -114,6 +119,8 @@ def as_text(digest: Digest) -> str:
             blocks.append("\n".join([_TITLES[name], *rows]))
     if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
         blocks.append(f"Notices: {', '.join(sent)}")
+    if called := [f"{rule} {count}" for rule, count in digest.wrong.items()]:
+        blocks.append(f"Called wrong so far: {', '.join(called)}")
     return "\n\n".join(blocks)
 
 

@@ -155,7 +155,7 @@ class _Reader:
             if latest is None or latest.entry or not latest.changes:
                 latest = self._open_round(record.outcome.time, anew=True)
             latest.entry, latest.ended = event, record.outcome.time
-        elif isinstance(event, events.Reset | events.Resume | events.Extend):
+        elif isinstance(event, events.Reset | events.Resume | events.Extend | events.Wrong):
             self._stretch.recoveries.append(record.outcome.reason)
             self._plan = event.reason or None
 

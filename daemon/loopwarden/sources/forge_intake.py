@@ -14,7 +14,7 @@ from loopwarden.forges.commands import command_in, refusal
 from loopwarden.forges.delivery import Context, Found, Lookup, Relabelled
 from loopwarden.forges.facts import label_echo
 from loopwarden.forges.table import provider_of
-from loopwarden.model.events import Comment, Commit, Event, Extend, Resume
+from loopwarden.model.events import Comment, Commit, Event, Extend, Resume, Wrong
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
@@ -28,7 +28,7 @@ _ECHO_SECONDS = 60.0
 
 
 class Authorise(Struct, tag="authorise"):
-    command: Resume | Extend
+    command: Resume | Wrong | Extend
 
 
 Errand = Authorise | Lookup | Rerun

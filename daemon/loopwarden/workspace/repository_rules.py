@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -18,11 +18,13 @@ from loopwarden.locations import read_config
 from loopwarden.model.bounded import touch
 from loopwarden.model.limits import Limits
 from loopwarden.model.names import RULES_FILE, folder_name, run_named_in
-from loopwarden.model.policy import LimitsByPath
+from loopwarden.model.policy import LimitsByPath, Overrides
 from loopwarden.settings import Settings
 from loopwarden.settings.loading import explain
 from loopwarden.workspace.globs import spec_of
 from loopwarden.workspace.places import Places, path_named, printable_name
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _LARGEST_BYTES = 64 * 1024
 _MOST_WILDCARDS = 4
@@ -90,6 +92,11 @@ class RulesFile(BaseModel):
 
         return limits_for
 
+    def for_all(self, limits: Limits) -> Overrides:
+        """For a replay, in which this one file stands for that of every loop."""
+        by_path = self.over(limits)
+        return lambda loops: dict.fromkeys(loops, by_path)
+
     def as_written(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_unset=True)
 
@@ -109,10 +116,18 @@ def read_rules(file: Path) -> RulesFile | None:
 
 
 def parse_rules(values: object, origin: str) -> RulesFile:
+    return _validated(RulesFile, values, origin)
+
+
+def parse_limits(values: object, origin: str) -> Limits:
+    return _validated(Limits, values, origin)
+
+
+def _validated(model: type[Model], values: object, origin: str) -> Model:
     try:
-        return RulesFile.model_validate(values)
+        return model.model_validate(values)
     except ValidationError as error:
-        faults = explain(error, RulesFile, lambda _: origin).split("\n")
+        faults = explain(error, model, lambda _: origin).split("\n")
         raise BadSettings("\n".join(fault[:400] for fault in faults[:_MOST_FAULTS])) from None
 
 

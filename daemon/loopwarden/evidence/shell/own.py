@@ -6,9 +6,7 @@ from loopwarden.evidence.shell.syntax import Invocation, names
 
 PROGRAMS = frozenset(["loopwarden", "loop-detector"])
 
-_RESERVED = frozenset(
-    ["resume", "extend", "pause", "shutdown", "uninstall", "approve", "init", "import", "dashboard", "hook"]
-)
+_RESERVED = names("resume extend wrong pause shutdown uninstall approve init import dashboard hook")
 _RESERVED_VERBS = {
     "known": ("add", "remove"),
     "config": ("reload",),
@@ -65,7 +63,7 @@ def _emitted(command: str) -> str | None:
     types = _EVENT_TYPE.findall(command)
     if not types:
         return "`loopwarden emit` with events that the command does not show"
-    for kind in ("resume", "extend", "known"):
+    for kind in ("resume", "extend", "known", "approve", "wrong"):
         if kind in types:
             return f"emitting `{kind}`"
     if types.count("reset") > len(_REASON.findall(command)):

@@ -66,9 +66,17 @@ class Case:
             self.step.jobs.append(Job(self.state.queue, task))
         return bool(self.state.queue)
 
+    def heeds(self, rule: str | None) -> bool:
+        """False if the rule is turned off, or a person has called it wrong since the last green head."""
+        return rule not in self.step.limits.off and rule not in self.state.streak.quiet
+
+    def gravest(self, *findings: Finding | None) -> Finding:
+        """Among the rules that are heeded."""
+        return gravest(*(finding for finding in findings if finding and self.heeds(finding.rule)))
+
     def raise_to(self, finding: Finding | None) -> None:
         if finding and self.state.strict:
-            self.state.raised = gravest(self.state.raised, finding)
+            self.state.raised = self.gravest(self.state.raised, finding)
 
 
 def name_of(repository: str, place: int | str) -> ForgeName:

@@ -18,7 +18,13 @@ def attempt(case: Case, event: Attempt) -> Ruling:
 
 def claim(case: Case) -> Ruling:
     state, head = case.state, case.state.head
-    if not (case.step.facts.claims and state.strict and head and head.colour == "red"):
+    if not (
+        case.step.facts.claims
+        and state.strict
+        and head
+        and head.colour == "red"
+        and case.heeds("false-claim")
+    ):
         return Ruling(Status.COUNTED, "the claim is on record")
     state.streak.false_claims += 1
     finding = false_claim.judge(case.step, state.streak.false_claims, f"CI is red on {head.sha[:7]}", ())

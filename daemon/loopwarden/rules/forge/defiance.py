@@ -4,7 +4,7 @@ from loopwarden.model.events import Commit
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
-from loopwarden.rules.forge.case import POLL_LAG, Case, gravest
+from loopwarden.rules.forge.case import POLL_LAG, Case
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.rules.step import Ruling
 
@@ -22,9 +22,9 @@ def judge_push(case: Case, commit: Commit) -> None:
         )
         finding = Finding(Verdict.ESCALATE, RULE, summary, standing.evidence, after_an_escalation(case))
         if state.carried.verdict.halts:
-            state.carried = gravest(state.carried, finding)
+            state.carried = case.gravest(state.carried, finding)
         else:
-            state.reviews.finding = gravest(state.reviews.finding, finding)
+            state.reviews.finding = case.gravest(state.reviews.finding, finding)
 
 
 def _unheard(case: Case, commit: Commit) -> bool:

@@ -118,7 +118,7 @@ def _count(case: Case, head: Head, failure: Failure) -> None:
     streak.passed = sorted(passed_jobs(head).union(streak.passed))[:MOST_JOBS]
     streak.last = failure
     if not streak.tampering:
-        streak.untampered = head.sha
+        streak.untampered, streak.untampered_signature = head.sha, failure.signature
 
 
 def _excused_as_flaky(failed: list[Blamed]) -> list[str]:

@@ -29,7 +29,7 @@ from loopwarden.rules.forge import (
 from loopwarden.rules.forge.advice import what_fails
 from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure
 from loopwarden.rules.forge.bounds import compact
-from loopwarden.rules.forge.case import Case, gravest
+from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.progress import all_ran, is_progress
 from loopwarden.rules.forge.recovery import after_recoveries
 from loopwarden.rules.forge.suites import by_name, name_in
@@ -44,6 +44,8 @@ def judge(case: Case) -> None:
     if head is None:
         _stand(case, Finding())
         return
+    if not case.heeds(tamper.RULE):
+        case.state.streak.tampering = []
     failed = failed_jobs(case, head)
     failure = own_failure(failed)
     _observe(case, head, failed)
@@ -76,7 +78,7 @@ def standing_of_checks(case: Case, head: Head, failure: Failure | None) -> Findi
     undone = carried.rule == tamper.RULE and not streak.tampering
     if carried.verdict is Verdict.WARN and (improved or undone or head.passes):
         carried = Finding()
-    return gravest(tamper.judge(case, passes=head.passes), head.finding, carried)
+    return case.gravest(tamper.judge(case, passes=head.passes), head.finding, carried)
 
 
 def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
@@ -133,19 +135,21 @@ def _finding(case: Case, head: Head, failed: list[Blamed], failure: Failure | No
     if head.colour != "red" or head.excused:
         return Finding()
     if not case.is_pull:
-        finding = gravest(still_red.judge(case))
+        finding = case.gravest(still_red.judge(case))
     elif failure is None:
-        finding = gravest(infrastructure.judge(case, failed))
+        finding = case.gravest(infrastructure.judge(case, failed))
     else:
         streak = case.state.streak
         streak.tampering = tamper.hiding(streak, failure)
         stalls = None if is_progress(streak, head, failure) else _stall(case, head, failure)
-        finding = gravest(max_iterations.judge(case, streak.red + 1), respawn.judge(case, failure), stalls)
+        finding = case.gravest(
+            max_iterations.judge(case, streak.red + 1), respawn.judge(case, failure), stalls
+        )
     return replace(finding, evidence=what_fails(failed)) if finding.rule else finding
 
 
 def _stall(case: Case, head: Head, failure: Failure) -> Finding:
-    finding = gravest(
+    finding = case.gravest(
         duration.judge(case),
         same_failure.judge(case, failure),
         oscillation.judge(case, failure),
@@ -158,7 +162,7 @@ def _stall(case: Case, head: Head, failure: Failure) -> Finding:
 def _stand(case: Case, checks: Finding) -> None:
     loop, state, head = case.loop, case.state, case.state.head
     finding = (
-        gravest(checks, state.reviews.finding, state.raised)
+        case.gravest(checks, state.reviews.finding, state.raised)
         if state.strict or not case.is_pull
         else Finding()
     )

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from loopwarden.model.events import Extend, Known, Reset, Resume
+from loopwarden.model.events import Extend, Known, Reset, Resume, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Reviews, Streak
 from loopwarden.model.outcomes import Status, Verdict
@@ -29,13 +29,33 @@ def reset(case: Case, event: Reset) -> Ruling:
 def resume(case: Case, event: Resume) -> Ruling:
     """Every counter and clock starts again."""
     state = case.state
-    state.streak = Streak(last=state.streak.last)
+    old, state.streak = state.streak, Streak(last=state.streak.last, quiet=state.streak.quiet)
+    # A person who resumes for another cause has not been shown the tampering, so has not accepted it.
+    if old.tampering and case.loop.standing.rule != "tamper":
+        state.streak.tampering, state.streak.untampered = old.tampering, old.untampered
+        state.streak.untampered_signature = old.untampered_signature
     state.reviews = Reviews(objectors=state.reviews.objectors, heard=state.reviews.heard)
     state.bot_comments = {}
     if head := state.head:
         head.since, head.pardoned = case.now, head.colour == "red"
     _lift(case, f"{event.actor or 'a person'} resumed it" + (f": {event.reason}" if event.reason else ""))
     return Ruling(Status.COUNTED, "resumed")
+
+
+def wrong(case: Case, event: Wrong) -> Ruling:
+    """Unlike a resume, it starts no counter again."""
+    loop, streak = case.loop, case.state.streak
+    if (rule := loop.standing.rule) is None:
+        return Ruling(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
+    if rule == max_iterations.RULE:
+        return Ruling(
+            Status.REJECTED, "the maximum is a count and no judgement; `loopwarden extend` raises it"
+        )
+    loop.wrong[rule] = loop.wrong.get(rule, 0) + 1
+    streak.quiet = list(dict.fromkeys([*streak.quiet, rule]))
+    summary = f"{event.actor or 'a person'} called `{rule}` wrong: {event.reason}".removesuffix(": ")
+    _lift(case, summary)
+    return Ruling(Status.COUNTED, clip(summary, 300))
 
 
 def extend(case: Case, event: Extend) -> Ruling:

@@ -7,7 +7,7 @@ from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_a_stop, after_an_escalation, listed
 from loopwarden.rules.forge.bounds import commit_key, key
-from loopwarden.rules.forge.case import Case, gravest
+from loopwarden.rules.forge.case import Case
 from loopwarden.rules.step import Ruling
 
 _MOST = 20
@@ -67,4 +67,4 @@ def _count_round(case: Case, review: Review, findings: list[str]) -> None:
     else:
         return
     if case.state.strict:
-        reviews.finding = gravest(finding, reviews.finding)
+        reviews.finding = case.gravest(finding, reviews.finding)

@@ -123,6 +123,8 @@ def _take_word(case: Case) -> Ruling:
             return recovery.reset(case, event)
         case events.Resume():
             return recovery.resume(case, event)
+        case events.Wrong():
+            return recovery.wrong(case, event)
         case events.Extend():
             return recovery.extend(case, event)
         case events.Known():

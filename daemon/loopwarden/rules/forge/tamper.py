@@ -32,7 +32,8 @@ def take(streak: Streak, found: Iterable[Tampering], *, whole: bool) -> None:
 
 def hiding(streak: Streak, failure: Failure | None) -> list[Tampering]:
     """A test that still fails was not hidden, nor was anything if the whole failure is as it was."""
-    if failure and streak.last and failure.signature and failure.signature == streak.last.signature:
+    before = streak.untampered_signature or (streak.last and streak.last.signature)
+    if failure and before and failure.signature == before:
         return []
     tests = failure.tests if failure else []
     return [each for each in streak.tampering if not (each.test and any(each.test in test for test in tests))]

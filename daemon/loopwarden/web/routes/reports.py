@@ -10,6 +10,7 @@ from loopwarden.model.status import describe
 from loopwarden.reports import digest, rendering, solving, wording
 from loopwarden.reports.assembly import package_of
 from loopwarden.reports.closing import close_if_settled
+from loopwarden.reports.exports import export_of
 from loopwarden.reports.variables import variables_of
 from loopwarden.settings.section import parse_duration
 from loopwarden.web.context import (
@@ -32,6 +33,13 @@ async def report(request: web.Request) -> web.Response:
     package = await package_of(runtime, loop, local=is_local(request))
     markdown, prompt = await asyncio.to_thread(rendering.markdown_and_prompt, package)
     return answer({"loop": loop.name, "markdown": markdown, "prompt": prompt, "package": package})
+
+
+@routes.get("/v1/alarm")
+async def alarm(request: web.Request) -> web.Response:
+    """The lines of the file that ``wrong --export`` writes."""
+    loop = await loop_of(request)
+    return answer({"lines": await export_of(runtime_of(request), loop.name)})
 
 
 @routes.get("/v1/history")

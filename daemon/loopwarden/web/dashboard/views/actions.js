@@ -9,12 +9,19 @@ import { loopNamed, prose } from "./parts.js";
 
 const ACTIONS = {
   resume: { done: "Resumed", effect: "The loop goes on, and its counters start again." },
+  wrong: {
+    label: "False alarm",
+    done: "Called wrong",
+    effect: "The verdict is lifted, and this rule stays quiet about the same thing for the rest of the episode.",
+  },
   extend: { done: "Extended", effect: "The loop gets more iterations." },
   approve: { done: "Approved", effect: "The work that waits for this goes ahead." },
   retry: { done: "Retrying", effect: "The work is tried again." },
   dismiss: { done: "Dismissed", effect: "It leaves the inbox. An escalated loop stays halted." },
 };
 const MORE_ITERATIONS = 2;
+
+const labelOf = (action) => ACTIONS[action].label ?? capital(action);
 
 export function itemButtons(item) {
   const send = (action, grounds) => post(`v1/inbox/${encodeURIComponent(item.id)}/${action}`, grounds);
@@ -41,7 +48,7 @@ function button(action, subject, send, primary) {
   return h(
     "button",
     { key: `${subject.id} ${action}`, class: primary && "primary", onclick },
-    capital(action),
+    labelOf(action),
   );
 }
 
@@ -52,7 +59,7 @@ function ask(action, subject, send) {
   const present = loop?.contract?.max;
   const max = { type: "number", name: "max", required: true, min: (present ?? 0) + 1 };
   showDialog(
-    `${capital(action)} ${name}`,
+    `${labelOf(action)}${ACTIONS[action].label ? ":" : ""} ${name}`,
     [
       subject.summary && h("p", prose(subject.summary)),
       h("p.faint", ACTIONS[action].effect),
@@ -75,7 +82,7 @@ function ask(action, subject, send) {
       ),
     ],
     {
-      confirm: capital(action),
+      confirm: labelOf(action),
       async act({ reason, max }) {
         await send(action, { reason, max: max && Number(max) }).finally(refreshInbox);
         return `${ACTIONS[action].done}: ${name}`;

@@ -79,10 +79,14 @@ function failing(loop, report) {
   return loop.failing.map((id) => [id, messages.get(id)].filter(Boolean).join("  ")).join("\n");
 }
 
+// These hold a loop to its contract, and have answers of their own: Approve, Extend and Resume.
+const CONTRACT_RULES = ["budget", "gate", "max-iterations"];
+
 function buttons(loop) {
   const item = waiting().find((each) => each.loop === loop.loop);
   const extensible = (loop.contract || loop.kind === "pull-request") && loop.verdict !== "done";
   const extend = extensible && !item?.actions.includes("extend") && loopButton("extend", loop);
-  if (item) return [loop.rule === "max-iterations" && extend, itemButtons(item)];
-  return [extend, halts(loop.verdict) && loopButton("resume", loop)];
+  const wrong = loop.rule && !CONTRACT_RULES.includes(loop.rule) && loopButton("wrong", loop);
+  if (item) return [loop.rule === "max-iterations" && extend, itemButtons(item), wrong];
+  return [extend, halts(loop.verdict) && loopButton("resume", loop), wrong];
 }

@@ -1,0 +1,138 @@
+"""An alarm as a file for a bug report, and the replay of such a file.
+
+It holds the facts that were read from each event, since the stored excerpts alone give other fingerprints.
+Only ``replay`` reads facts from a file. The daemon reads them from an event's text, and from nowhere else.
+"""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from loopwarden.engine.alarms import ALARM_PREFIX, Alarm
+from loopwarden.engine.replay import Replay
+from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import BadInput
+from loopwarden.model.arrivals import Arrival, Record
+from loopwarden.model.facts import Facts
+from loopwarden.model.names import short
+from loopwarden.model.outcomes import Outcome, Verdict
+from loopwarden.rules.decide import Decision
+from loopwarden.settings import Settings
+from loopwarden.workspace.repository_rules import RepositoryRules, RulesFile, parse_limits, parse_rules
+
+
+class Header(Struct, tag="export", kw_only=True):
+    """The first line: the alarm, and the settings under which it was raised."""
+
+    version: str
+    loop: str
+    verdict: Verdict
+    rule: str | None
+    reproduces: bool = False
+    """A replay of this file gave that verdict when it was written."""
+    enforce: bool = True
+    rules: dict[str, Any] = {}
+    repository: dict[str, Any] = {}
+
+
+class Recorded(Arrival, tag="recorded"):
+    """An event, with the facts that were read from it."""
+
+
+class State(Struct, tag="state"):
+    """Replaces what the replay has worked out so far."""
+
+    documents: dict[str, Raw]
+
+
+_LINE = msgspec.json.Decoder(Recorded | State)
+
+
+async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | State]:
+    """The events up to the loop's latest alarm. The stored state is added only if they do not lead to it."""
+    stored = (await runtime.store.load([key := ALARM_PREFIX + loop])).documents.get(key)
+    alarm = msgspec.json.decode(stored.body, type=Alarm) if stored else None
+    outcome, events = _up_to(alarm, await runtime.archive.history(loop), loop)
+    repository = runtime.part(RepositoryRules).of(loop)
+    header = Header(
+        version=version("loopwarden"),
+        loop=loop,
+        verdict=outcome.verdict or Verdict.OK,
+        rule=outcome.rule,
+        enforce=alarm.enforce if alarm else runtime.engine.enforcing,
+        rules=runtime.settings.rules.model_dump(mode="json", exclude_defaults=True),
+        repository=repository.as_written() if repository else {},
+    )
+
+    def reproduces(lines: list[Recorded | State]) -> bool:
+        last = list(play_export(header, lines, runtime.settings))[-1].outcomes[-1]
+        return (last.verdict, last.rule) == (header.verdict, header.rule)
+
+    lines: list[Recorded | State] = [*events]
+    header.reproduces = await asyncio.to_thread(reproduces, lines)
+    if alarm and not header.reproduces:
+        lines.insert(-1, State(alarm.documents))
+        header.reproduces = await asyncio.to_thread(reproduces, lines)
+    return [header, *lines]
+
+
+def _up_to(alarm: Alarm | None, history: list[Record], loop: str) -> tuple[Outcome, list[Recorded]]:
+    """An alarm that release 0.1.0 raised is known only from the history."""
+    records = [record for record in history if record.event]
+    if alarm:
+        ends = [at for at, record in enumerate(records) if record.outcome == alarm.outcome]
+        last = Record(alarm.outcome, alarm.arrival.event, alarm.arrival.facts)
+        records = [*records[: ends[0] if ends else 0], last]
+    while records and not records[-1].outcome.rule:
+        records.pop()
+    if not records:
+        raise BadInput(f"{short(loop)} has had no warning, stop or escalation, so there is nothing to export")
+    events = [
+        Recorded(each.event, each.facts or Facts(), each.outcome.time) for each in records if each.event
+    ]
+    return records[-1].outcome, events
+
+
+def header_in(line: bytes) -> Header | None:
+    """None if this is not the first line of an export."""
+    try:
+        values = msgspec.json.decode(line) if b'"export"' in line else None
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    if not (isinstance(values, dict) and values.get("type") == "export"):
+        return None
+    try:
+        return msgspec.convert(values, Header)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"line 1 of the export cannot be read: {error}") from None
+
+
+def read_export(header: Header, lines: Iterable[bytes]) -> Iterator[Recorded | State]:
+    """For the lines after the first."""
+    for number, line in enumerate(lines, 2):
+        try:
+            yield _LINE.decode(line)
+        except (msgspec.DecodeError, RecursionError) as error:
+            cause = f"line {number} of the export, which version {header.version} wrote, cannot be read"
+            raise BadInput(f"{cause}: {error}") from None
+
+
+def play_export(
+    header: Header, lines: Iterable[Recorded | State], settings: Settings, rules: RulesFile | None = None
+) -> Iterator[Decision]:
+    """Limits in the caller's settings win over the export's, and ``rules`` replace its repository's."""
+    limits = parse_limits(header.rules | settings.rules.model_dump(exclude_unset=True), "the export")
+    rules = rules or parse_rules(header.repository, "the export")
+    replay = Replay(
+        settings.model_copy(update={"rules": limits, "mode": "enforce" if header.enforce else "observe"}),
+        rules.for_all(limits),
+    )
+    for line in lines:
+        if isinstance(line, State):
+            replay.documents = {key: bytes(body) for key, body in line.documents.items()}
+        else:
+            yield from replay.play([line])
