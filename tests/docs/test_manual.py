@@ -21,6 +21,7 @@ from loopwarden.settings import Settings
 from loopwarden.web.app import make_app
 from loopwarden.web.context import Host
 from loopwarden.web.routes import ROUTES
+from loopwarden.workspace.repository_rules import RulesFile
 from tests.docs import reference
 
 ROOT = reference.DOCS.parent
@@ -90,7 +91,8 @@ def test_settings_and_cards_load(text, tmp_path, monkeypatch):
             "an example's secret file must not be absolute"
         )
         path.write_text("redis://localhost" if key == "url" else "whsec_c2VjcmV0c2VjcmV0c2VjcmV0c2VjcmV0")
-    assert Settings.model_validate(tomllib.loads(text))
+    model = RulesFile if "[[paths]]" in text else Settings
+    assert model.model_validate(tomllib.loads(text))
 
 
 @pytest.mark.parametrize("text", blocks("json"))

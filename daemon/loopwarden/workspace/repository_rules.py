@@ -133,7 +133,10 @@ def _validated(model: type[Model], values: object, origin: str) -> Model:
 
 def rules_here() -> Path:
     """The file of the worktree that holds the current folder. It need not exist."""
-    return Places().locate(Path.cwd()).root / RULES_FILE
+    try:
+        return Places().locate(Path.cwd()).root / RULES_FILE
+    except FileNotFoundError:  # the current folder was removed
+        return Path(RULES_FILE)
 
 
 def copy_for_run(state_dir: Path, run: str) -> Path:
