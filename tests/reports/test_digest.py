@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+from loopwarden.model.events import Check
 from loopwarden.reports.digest import digest_of, digest_text
 
 HOURS = 12 * 3600
@@ -31,3 +32,11 @@ async def test_old_news_is_left_out_but_an_old_escalation_still_waits(begin):
     assert (digest.notices["stop"], digest.notices["escalate"]) == (2, 0)
     text = await digest_text(work.runtime, HOURS)
     assert text.startswith("Last 12 h: 1 escalated, 1 stopped, 1 done (3 active loops)\n")
+
+
+async def test_a_schedule_that_went_quiet_long_ago_is_listed_while_it_flaps(make_runtime):
+    runtime, now = make_runtime(), datetime.now(UTC)
+    for hours in range(30, 0, -1):
+        result, time = "pass" if hours % 2 else "fail", now - timedelta(hours=hours)
+        await runtime.engine.submit(Check(loop="schedule:smoke", name="smoke", result=result, time=time))
+    assert (await digest_text(runtime, HOURS)).startswith("Last 12 h: 1 flapping")

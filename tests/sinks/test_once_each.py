@@ -55,6 +55,15 @@ async def test_taking_the_dead_channel_out_of_the_url_repeats_nothing(daemon, re
     assert heard(receiver, "team") == ["first"]
 
 
+async def test_the_topics_of_another_service_are_tracked_too(daemon, receiver):
+    receiver.answer = lambda post: 200 if post["topic"] == "team" else 403
+    host = receiver.url.split("/")[2]
+    runtime, sinks = daemon({"phone": {"kind": "apprise", "url": f"ntfy://{host}/gone/team?mode=private"}})
+    await publish(runtime, "a")
+    await eventually(lambda: sinks.outlets["phone"].failed_attempts >= 2)
+    assert [post["topic"] for post in receiver.taken] == ["team"]
+
+
 async def test_what_waits_for_a_dead_service_leaves_room_for_the_live_one(daemon, receiver, monkeypatch):
     monkeypatch.setattr(courier, "WINDOW", 2)
     receiver.answer = lambda post: 200 if "message" in post else 500

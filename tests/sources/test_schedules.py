@@ -83,6 +83,7 @@ async def test_daemons_fire_each_run_once_and_never_overlap(make_runtime, redis_
     assert {each["verdict"] for each in await outcomes(runtime, "check")} == {"ok"}
     assert not (tmp_path / "overlapped").exists()
     assert not runtime.health["schedule:n"].ok
+    assert runtime.health["schedule:n"].covered
 
 
 async def test_a_missed_run_happens_once_and_a_cut_one_is_shown_and_not_repeated(make_runtime, tmp_path):

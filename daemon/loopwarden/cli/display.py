@@ -14,6 +14,7 @@ COLOURS = {
     "done": "green",
     "resolved": "green",
     "warn": "yellow",
+    "health": "yellow",
     "stop": "red",
     "failure": "red",
     "rejected": "red",

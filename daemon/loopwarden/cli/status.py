@@ -38,8 +38,9 @@ def status(loop: str | None, live: bool, as_json: bool) -> None:
     if as_json:
         shown = None
         while shown is None or live:
-            if (loops := fetch()) != shown:
-                print_json({"loops": (shown := loops)})
+            answer = {"loops": fetch(), "faults": client.get("/v1/daemon").get("faults", [])}
+            if answer != shown:
+                print_json(shown := answer)
             time.sleep(_REFRESH_SECONDS if live else 0)
         return
 
@@ -159,6 +160,11 @@ def _called_wrong(loops: list[Json]) -> list["Text"]:
 
 def _remarks(daemon: Json) -> list["Text"]:
     remarks = [f"{name}: {health['detail']}" for name, health in daemon["health"].items() if not health["ok"]]
+    remarks += [
+        f"{fault['part']} on {fault['site']}: {fault['detail']}"
+        for fault in daemon.get("faults", ())
+        if fault["site"] != daemon["site"]
+    ]
     if daemon["paused"] or daemon["mode"] == "observe":
         remarks.append(f"{'Paused' if daemon['paused'] else 'Observe mode'}: nothing is denied.")
     return [_text(f"! {remark}", "yellow") for remark in remarks]

@@ -6,18 +6,25 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from loopwarden.engine.archive import Archive
 from loopwarden.engine.engine import Engine
 from loopwarden.errors import LoopwardenError, Unreachable
-from loopwarden.store.protocol import StoreDown
+from loopwarden.evidence.secrets import mask_secrets
+from loopwarden.store.protocol import StoreDamaged, StoreDown
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _STEADY_SECONDS = 3.0
 _LONGEST_PAUSE = 30.0
+_REDIS_REMEDIES = {
+    "maxmemory": "Raise Redis's `maxmemory`, or lower `[retention]`.",
+    "wait_replicas": "Bring the replicas back, or lower `redis.wait_replicas`.",
+    "Sentinel": "Start the Sentinels, or correct `redis.sentinels` and the name in `redis.url`.",
+    "read only replica": "Point `redis.url` at the primary, or set `redis.sentinels`.",
+}
 
 
 class Health(Struct):
@@ -25,6 +32,14 @@ class Health(Struct):
     detail: str = ""
     vital: bool = True
     """Whether the daemon is not ready without it."""
+    mend: str = ""
+    """What a person can do about a fault."""
+    since: float = field(default_factory=time.time)
+    """When ``ok`` last changed."""
+    covered: bool = False
+    """Another daemon does this work, so nothing is lost while this one cannot."""
+    explains: tuple[str, ...] = ()
+    """The parts that fail because this one does. They get no notices of their own."""
 
 
 class Runtime:
@@ -41,6 +56,9 @@ class Runtime:
         """This daemon's name: the same after a restart, and different from every other's."""
         self.archive = Archive(engine.store)
         self.health: dict[str, Health] = {}
+        self.untested: set[str] = set()
+        """Parts that count as working only because nothing has tried them yet."""
+        self.store_identity: str | None = None
         self._refused = False
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._parts: dict[type, Any] = {}
@@ -49,15 +67,41 @@ class Runtime:
         """Let routes and other parts find this object by its class."""
         self._parts[type(part)] = part
 
+    def find(self, kind: type[T]) -> T | None:
+        """For a part that a relay does not run."""
+        return self._parts.get(kind)
+
     def part(self, kind: type[T]) -> T:
         if kind not in self._parts:
             raise Unreachable(f"this daemon runs no {kind.__name__}")
         part: T = self._parts[kind]
         return part
 
-    def report(self, name: str, ok: bool, detail: str = "", vital: bool = True) -> None:
-        """Say how a part is doing, as ``watch:PATH`` or ``sink:NAME``. A change for the worse is logged."""
-        before, self.health[name] = self.health.get(name), Health(ok, detail, vital)
+    def expect(self, name: str) -> None:
+        """Register a part that is tested only by use. Until then, a fault from before a restart stands."""
+        self.health[name] = Health(True, vital=False)
+        self.untested.add(name)
+
+    def report(
+        self,
+        name: str,
+        ok: bool,
+        detail: str = "",
+        vital: bool = True,
+        *,
+        mend: str = "",
+        covered: bool = False,
+        explains: tuple[str, ...] = (),
+    ) -> None:
+        """Say how a part is doing, as ``watch:PATH`` or ``sink:NAME``.
+
+        This is all that a part has to do: the log, ``status``, ``doctor``, the digest, the metrics and the
+        ``health`` notices follow from it.
+        """
+        before, detail = self.health.get(name), detail and mask_secrets(detail)
+        since = before.since if before and before.ok == ok else time.time()
+        self.health[name] = Health(ok, detail, vital, "" if ok else mend, since, covered, explains)
+        self.untested.discard(name)
         if not ok and (before is None or before.ok):
             log.warning("%s: %s", name, detail)
         elif ok and before is not None and not before.ok:
@@ -66,13 +110,24 @@ class Runtime:
     async def probe_store(self) -> str | None:
         """Bring the store's health up to date, and give its identity if it answers."""
         try:
-            identity = await self.store.identity()
+            self.store_identity = await self.store.identity()
         except LoopwardenError as error:
-            self.report("store", False, str(error))
+            self._report_store(error)
             return None
-        trouble = self.engine.trouble or await self._refusal()
-        self.report("store", trouble is None, str(trouble or ""))
-        return identity
+        self._report_store(self.engine.trouble or await self._refusal())
+        return self.store_identity
+
+    def _report_store(self, trouble: LoopwardenError | None) -> None:
+        if isinstance(trouble, StoreDamaged):
+            self.report("store", False, trouble.cause, mend=trouble.mend)
+            return
+        if self.settings.redis.url:
+            known = (remedy for words, remedy in _REDIS_REMEDIES.items() if words in str(trouble))
+            mend = next(known, "Start Redis, or correct `redis.url`.")
+        else:
+            mend = "If its disk is full, free some room; otherwise check the file's owner and mode."
+        mend = f"{mend} The daemon recovers by itself." if isinstance(trouble, StoreDown) else ""
+        self.report("store", trouble is None, str(trouble or ""), mend=mend)
 
     def doubt_store(self) -> None:
         """A call failed. A store that is full still answers, so it now has to show that it takes a write."""

@@ -19,6 +19,12 @@ from loopwarden.store.protocol import Entry
 _HEADERS = msgspec.json.Decoder(dict[str, str | int | list[str]])
 
 
+class BadSignature(BadInput):
+    def __init__(self, source: str, cause: str) -> None:
+        super().__init__(cause)
+        self.source = source
+
+
 def is_genuine(delivery: Delivery, source: WebhookSettings, arrived: float) -> bool:
     if not (keys := source.signing_keys):
         return source.insecure
@@ -53,9 +59,11 @@ def opened(entry: Entry, sources: Mapping[str, WebhookSettings]) -> tuple[str, D
     delivery = Delivery(_headers(fields["headers"]), fields["body"])
     if "seal" in fields and source.signing_keys:
         if not any(hmac.compare_digest(fields["seal"], _seal(key, fields)) for key in source.signing_keys):
-            raise BadInput(f"the `seal` is wrong: the relay and the daemon need the same secret for {name}")
+            raise BadSignature(
+                name, f"the `seal` is wrong: the relay and the daemon need the same secret for {name}"
+            )
     elif not is_genuine(delivery, source, entry.arrived):
-        raise BadInput(f"the signature is missing, or was not made with the secret of {name}")
+        raise BadSignature(name, f"the signature is missing, or was not made with the secret of {name}")
     return name, delivery
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from loopwarden.model.names import short
 
@@ -21,6 +21,7 @@ class Kind(StrEnum):
     FEEDBACK = "feedback"
     DIGEST = "digest"
     TEST = "test"
+    HEALTH = "health"
 
 
 class Notice(Struct, kw_only=True):
@@ -42,6 +43,8 @@ class Notice(Struct, kw_only=True):
     """The one sink that it is meant for, whatever that sink's filters say."""
     repeats: str | None = None
     """For a reminder: the id of the escalation that nobody took up."""
+    part: str | UnsetType = UNSET
+    """Only in a ``health`` notice: the part of the daemon that it is about, such as ``sink:team``."""
 
 
 def as_text(notice: Notice) -> str:

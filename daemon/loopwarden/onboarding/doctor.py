@@ -6,6 +6,7 @@ from importlib.metadata import version
 from loopwarden import locations
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, Json
+from loopwarden.engine.faults import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError
 from loopwarden.onboarding.forge_links import forge_links
 from loopwarden.onboarding.hook_links import hook_links
@@ -41,6 +42,7 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
         yield from hook_links(None)
         return
     yield from _daemon_links(daemon)
+    yield from _fault_links(daemon, settings)
     of_the_store = list(store_links(client, daemon, settings, peer))
     yield from of_the_store
     yield from _watch_links(client)
@@ -76,11 +78,23 @@ def _daemon_links(daemon: Json) -> Iterator[Link]:
         yield Link("daemon", "ok", running)
     if refusal := daemon["health"].get("settings"):
         yield Link("reload", "broken", refusal["detail"], "Run `loopwarden config reload`, or restart it.")
+
+
+def _fault_links(daemon: Json, settings: Settings) -> Iterator[Link]:
+    """Whatever a part has reported, here or in another process on the same store."""
     for name, health in daemon["health"].items():
-        if not health["ok"] and not name.startswith(_SEEN_APART):
-            yield Link(name, "broken", health["detail"], "The daemon keeps trying; its log has more.")
-        elif not health["ok"] and name.startswith("rules:") and name != f"rules:{rules_here().parent}":
+        if not health["ok"] and name.startswith("rules:") and name != f"rules:{rules_here().parent}":
             yield Link("repository", "broken", health["detail"], _MEND_RULES)
+        if health["ok"] or name.startswith(_SEEN_APART):
+            continue
+        if health.get("covered"):
+            yield Link(name, "warn", health["detail"], "Unless another daemon has it, mend that.")
+        else:
+            yield Link(name, "broken", health["detail"], health.get("mend") or GENERAL_MEND)
+    for fault in daemon.get("faults", ()):
+        if fault["site"] != daemon["site"]:
+            detail = f"on {fault['site']}: {fault['detail']}"
+            yield Link(fault["part"], "warn" if settings.redis.guest else "broken", detail, fault["mend"])
 
 
 def _watch_links(client: Client) -> Iterator[Link]:
@@ -116,3 +130,6 @@ def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator
     if not reaches_a_person(settings):
         detail = "none would reach a person, so an escalation would go unheard"
         yield Link("sinks", "warn", detail, "Run `loopwarden init --sink URL`.")
+    elif not reaches_a_person(settings, "health"):
+        detail = "none would tell a person that loopwarden itself is broken"
+        yield Link("sinks", "warn", detail, 'Add "health" to the `kinds` of a sink.')

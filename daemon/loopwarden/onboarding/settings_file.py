@@ -35,7 +35,11 @@ class SettingsFile:
     def add_sink(self, url: str) -> str:
         """Gives the sink's name. A web address makes a webhook sink, and any other is Apprise's."""
         is_web = url.startswith(("http://", "https://"))
-        sink = {"kind": "webhook" if is_web else "apprise", "url": url, "kinds": ["stop", "escalate"]}
+        sink = {
+            "kind": "webhook" if is_web else "apprise",
+            "url": url,
+            "kinds": ["stop", "escalate", "health"],
+        }
         try:
             Settings.model_validate({"sinks": {"new": sink}})
         except ValidationError as error:

@@ -17,12 +17,6 @@ from loopwarden.settings.root import RedisSettings, reached_at
 
 _SECONDS = 5
 _SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
-_REDIS_REMEDIES = {
-    "maxmemory": "Raise Redis's `maxmemory`, or lower `[retention]`.",
-    "wait_replicas": "Bring the replicas back, or lower `redis.wait_replicas`.",
-    "Sentinel": "Start the Sentinels, or correct `redis.sentinels` and the name in `redis.url`.",
-    "read only replica": "Point `redis.url` at the primary, or set `redis.sentinels`.",
-}
 
 
 def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Link]:
@@ -32,8 +26,8 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
         # A tick is committed like any event, and makes no loop.
         client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
     except LoopwardenError as error:
-        mend = _redis_remedy(str(error)) if kind == "Redis" else "Free some room on that disk."
-        yield Link("store", "broken", str(error), f"{mend} The daemon recovers by itself.")
+        health = client.get("/v1/daemon")["health"].get("store", {})
+        yield Link("store", "broken", health.get("detail") or str(error), health.get("mend", ""))
         return
     yield Link("store", "ok", f"{kind}; a test event was stored")
     if bool(settings.redis.url) != (kind == "Redis"):
@@ -48,11 +42,6 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
         if team.state == "ok" and settings.redis.url and not (settings.redis.guest or settings.webhooks):
             detail = "this daemon also judges the team's events and trims its history, by your own settings"
             yield Link("store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`.")
-
-
-def _redis_remedy(cause: str) -> str:
-    known = (remedy for words, remedy in _REDIS_REMEDIES.items() if words in cause)
-    return next(known, "Start Redis, or correct `redis.url`.")
 
 
 async def _redis_info(redis: RedisSettings) -> dict[str, str]:

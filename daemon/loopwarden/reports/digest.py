@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from loopwarden.engine.faults import all_faults
 from loopwarden.engine.inbox import Inbox
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.text import one_line, plural
+from loopwarden.model.limits import Limits
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import short
 from loopwarden.model.notices import Kind
@@ -20,11 +22,13 @@ from loopwarden.rules.progress import headline
 _MOST_LISTED = 15
 _COUNTED = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
 _TITLES = {
+    "broken": "Broken in loopwarden itself",
     "escalated": "Needs a person",
     "stopped": "Stopped",
     "inbox": "Also waiting in `loopwarden inbox`",
     "warned": "Warned",
     "failing": "Failing",
+    "flapping": "Flapping, so its notices have gone quiet",
     "unverified": "Left unverified",
     "recovered": "Recovered",
     "done": "Done",
@@ -64,7 +68,7 @@ async def digest_text(runtime: Runtime, since_seconds: float) -> str:
 
 
 async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
-    """An escalation and the inbox are listed however old they are: they still wait."""
+    """A fault, an escalation and the inbox are listed however old they are: they still wait."""
     now = time.time()
     since = max(0.0, now - since_seconds)
     notices = [
@@ -74,14 +78,19 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
     ]
     troubled = {each.loop for each in notices}
     groups: dict[str, list[Line]] = defaultdict(list)
-    active = 0
+    active, limits = 0, runtime.settings.rules
     wrong: Counter[str] = Counter()
     async for loop in runtime.archive.loops():
         recent = max(loop.updated, loop.since) >= since
         active += recent
         wrong.update(loop.wrong)
-        if (recent or loop.standing.verdict is Verdict.ESCALATE) and (group := _group(loop, troubled)):
+        if (recent or loop.standing.verdict is Verdict.ESCALATE) and (
+            group := _group(loop, troubled, limits)
+        ):
             groups[group].append(_line(loop, group))
+    for fault in await all_faults(runtime):
+        where = fault.part if fault.site == runtime.site else f"{fault.part} on {fault.site}"
+        groups["broken"].append(Line(loop="loopwarden", time=fault.since, summary=f"{where}: {fault.detail}"))
     escalated = {line.loop for line in groups["escalated"]}
     for item in await Inbox(runtime.store).waiting():
         if item.kind not in ("escalation", "gate") or item.loop not in escalated:
@@ -124,9 +133,11 @@ def as_text(digest: Digest) -> str:
     return "\n\n".join(blocks)
 
 
-def _group(loop: Loop, troubled: set[str]) -> str | None:
+def _group(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
     if group := _GROUPS.get(loop.standing.verdict):
         return group
+    if loop.flapping and loop.flapping.breakages >= limits.flapping:
+        return "flapping"
     if loop.name in troubled and loop.failure:
         return "failing"
     if loop.receipt:

@@ -23,7 +23,7 @@ from loopwarden.service import systemd
 from loopwarden.service.listeners import listen_on_port, listen_on_socket, note_request
 from loopwarden.service.logs import configure_logs
 from loopwarden.service.parts import PARTS, RELAY_PARTS, prepare_parts, start_parts
-from loopwarden.service.state_folder import access_token, occupied, site_name
+from loopwarden.service.state_folder import access_token, occupied, relay_name, site_name
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import NOTICES, StoreDown
 from loopwarden.web.app import make_app
@@ -66,7 +66,7 @@ async def relay(load: Callable[[], Settings]) -> None:
     if missing := [key for key, value in needs.items() if not value]:
         raise BadSettings(f"{locations.config_file() or 'settings'}: a relay needs {' and '.join(missing)}")
     async with AsyncExitStack() as stack:
-        process = await _Process.open(stack, settings, "relay", RELAY_PARTS)
+        process = await _Process.open(stack, settings, relay_name(str(settings.http.listen)), RELAY_PARTS)
         await process.start(RELAY_ROUTES)
         log.info("ready: relaying webhooks from %s to Redis", process.host.address)
         await process.run(load)
@@ -156,7 +156,8 @@ class _Process:
             _refuse_what_needs_a_restart(old, new)
         except BadSettings as error:
             log.error("the settings were not reloaded, and the old ones stay: %s", error)
-            self.host.runtime.health["settings"] = Health(False, str(error), vital=False)
+            mend = "Run `loopwarden config reload` once that is mended, or restart the daemon."
+            self.host.runtime.health["settings"] = Health(False, str(error), vital=False, mend=mend)
             return
         configure_logs(new.log_level)
         self.engine.configure(new)

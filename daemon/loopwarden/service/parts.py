@@ -15,13 +15,16 @@ PARTS = (
     "sources.files",
     "agents.part",
     "sources.events",
+    "sources.signatures",
     "sources.webhooks",
     "sources.forge_jobs",
     "sources.polling",
+    "sources.tokens",
     "sources.schedules",
     "driver.part",
+    "service.health_notices",
 )
-RELAY_PARTS = ("service.store_watch",)
+RELAY_PARTS = ("service.store_watch", "sources.signatures", "service.health_notices")
 # These work on the whole store, by the settings of whichever daemon runs them.
 _NOT_FOR_A_GUEST = ("engine.deadlines", "engine.retention", "sources.events")
 

@@ -54,6 +54,11 @@ def site_name(state_dir: Path) -> str:
     return f"{machine}-{sha256(_kept(state_dir / 'site').encode()).hexdigest()[:8]}"
 
 
+def relay_name(listen: str) -> str:
+    """A relay has no state folder, so its port tells it from others on the machine."""
+    return f"relay-{socket.gethostname().partition('.')[0]}-{listen.rpartition(':')[2]}"
+
+
 def access_token(state_dir: Path) -> str:
     return _kept(state_dir / "token")
 

@@ -13,6 +13,8 @@ class NotifySettings(Section):
     """How long an escalation may stand before it is repeated."""
     reminders: NonNegativeInt = 3
     """How often one escalation is repeated; 0 is never."""
+    health_after: Duration = 120
+    """How long a part of the daemon may fail before a `health` notice says so."""
     heartbeat_url: Annotated[SecretStr | None, AfterValidator(check_web_address)] = None
     """Fetched while the daemon works, for a monitor that raises the alarm when the calls stop."""
     heartbeat_every: Duration = 60

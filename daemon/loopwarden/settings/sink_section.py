@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, SecretStr
 
 from loopwarden.settings.section import Duration, Section
 
-SinkKind = Literal["warn", "stop", "escalate", "resolved", "done", "failure", "feedback", "outcome"]
+SinkKind = Literal["warn", "stop", "escalate", "resolved", "done", "failure", "feedback", "outcome", "health"]
 
 
 def check_web_address(address: SecretStr | None) -> SecretStr | None:

@@ -17,12 +17,17 @@ from loopwarden.workspace.commands import run_command
 
 _TYPES = {
     "warn": "warning",
+    "health": "warning",
     "stop": "failure",
     "escalate": "failure",
     "failure": "failure",
     "resolved": "success",
     "done": "success",
 }
+
+
+def _type_of(message: Message) -> str:
+    return "success" if message.rule == "recovered" else _TYPES.get(kind_of(message), "info")
 
 
 class _Reached(Struct):
@@ -51,7 +56,7 @@ class AppriseSink(Sink[AppriseSinkSettings]):
             "title": inert(title_of(message)),
             "body": inert(text_of(message).removesuffix(ending).rstrip()),
             "ending": inert(ending),
-            "type": _TYPES.get(kind_of(message), "info"),
+            "type": _type_of(message),
             "reached": sorted(reached),
         }
         program, timeout = [sys.executable, "-P", "-m", apprise_process.__name__], self.settings.timeout

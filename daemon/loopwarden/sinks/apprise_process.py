@@ -9,6 +9,7 @@ import logging
 import re
 import sys
 from bisect import bisect_right
+from collections import Counter
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 BAD_URL = 78
 REACHED = "reached "
 """Starts the line that names a recipient who has the message."""
+_PLACES = range(1000)
 _CUT = "\n[cut to fit]\n"
 _TITLE_MARKUP = 32
 """Room for what Apprise puts around a title that it moves into the body."""
@@ -62,18 +64,25 @@ def fitted(service: "NotifyBase", title: str, body: str, ending: str) -> str:
     return body[:length] + tail if length else whole
 
 
-def track_recipients(service: "NotifyBase", reached: set[str]) -> None:
+def _is_a_name(key: object) -> bool:
+    """Services tell recipients apart by an address, a chat's number, or a mere place in their list."""
+    if isinstance(key, tuple):
+        return all(each is None or _is_a_name(each) for each in key)
+    return isinstance(key, str) or (isinstance(key, int) and key not in _PLACES)
+
+
+def track_recipients(service: "NotifyBase", reached: set[str], account: str | None) -> None:
     """Have the service skip those in ``reached``, and print each further one.
 
     Apprise's services ask ``is_delivered`` before each recipient and call ``mark_delivered`` after it.
     Apprise itself remembers the answers only for the length of one call.
+    ``account`` identifies the service apart from its recipients, if anything does.
     """
     send, piece = service.send, 0
 
     def name_of(key: object, per_message: bool) -> str:
         # A recipient keeps its name when others are taken out of the URL. A place in the list does not.
-        named = isinstance(key, str) or (isinstance(key, tuple) and int not in map(type, key))
-        scope = (named and service.url_id()) or service.url(privacy=True)
+        scope = (_is_a_name(key) and account) or service.url(privacy=True)
         recipient = "everyone" if type(key) is object else key
         return sha256(repr((scope, None if per_message else piece, recipient)).encode()).hexdigest()[:16]
 
@@ -102,9 +111,10 @@ def main() -> int:
     if not services.add(request["url"]):
         print("Apprise cannot use this URL: its service is unknown here, or a part of it is wrong")
         return BAD_URL
-    delivered = True
+    delivered, accounts = True, Counter(service.url_id() for service in services)
     for service in services:
-        track_recipients(service, set(request["reached"]))
+        account = service.url_id()
+        track_recipients(service, set(request["reached"]), account if accounts[account] == 1 else None)
         body = f"{request['body']}\n{request['ending']}"
         if not re.search(r"[?&]overflow=(split|upstream)", request["url"], re.IGNORECASE):
             service.overflow_mode = apprise.OverflowMode.TRUNCATE

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from loopwarden.engine.leases import RENEW_SECONDS, alone
 from loopwarden.engine.runtime import Runtime
-from loopwarden.model.notices import Notice
+from loopwarden.model.notices import Kind, Notice
 from loopwarden.settings.notify import NotifySettings
 from loopwarden.sinks.kept import keep, kept_writes, message_in
 from loopwarden.sinks.outlet import Outlet
@@ -67,6 +67,8 @@ class Courier:
         """Runs for ever. One daemon at a time serves a group, which keeps the order."""
         while True:
             await alone(self._store, f"{self._group}:{self._stream}", self._runtime.site, self._serve)
+            if self._stream == NOTICES:
+                self._outlet.stand_by()
             await asyncio.sleep(RENEW_SECONDS)
 
     async def _serve(self) -> None:
@@ -137,7 +139,8 @@ class Courier:
         if self._outlet.quiet_until > time.monotonic():
             return False
         await self._await_report(parcel)
-        failure = await self._outlet.attempt(parcel.message)
+        sent = await self._was_sent_without_the_store(parcel.message)
+        failure = None if sent else await self._outlet.attempt(parcel.message, will_retry=True)
         if failure is None:
             self._finish(parcel)
             # Outcomes come by the thousand, so a round's share one commit.
@@ -157,6 +160,11 @@ class Courier:
         self._retry_at = time.monotonic() + pause
         self._blocked = failure.retry_after is not None or parcel.attempts < ATTEMPTS_IN_ORDER
         return not self._blocked
+
+    async def _was_sent_without_the_store(self, message: Message) -> bool:
+        if not (isinstance(message, Notice) and message.kind is Kind.HEALTH):
+            return False
+        return bool((await self._store.load(marks=[await self._outlet.sent_mark(message)])).marks)
 
     async def _await_report(self, parcel: _Parcel) -> None:
         """The report is written just after its notice is published."""
@@ -198,3 +206,4 @@ class Courier:
     def _finish(self, parcel: _Parcel) -> None:
         del self._window[parcel.entry.id]
         self._progress.finish(parcel.entry)
+        self._outlet.give_up(parcel.message)

@@ -75,8 +75,6 @@ class Sinks:
         self._kept = kept_shelf(runtime)
         self._joined = asyncio.Event()
         self._retrying = asyncio.Lock()
-        for name in self.outlets:
-            runtime.report(f"sink:{name}", True, vital=False)
 
     async def subscribe(self) -> None:
         await self._groups.join()
@@ -108,7 +106,7 @@ class Sinks:
                 kind=outlet.settings.kind,
                 kinds=outlet.settings.kinds,
                 loops=outlet.settings.loops,
-                error=outlet.error,
+                error=self._runtime.health[f"sink:{name}"].detail or outlet.error,
                 delivered=outlet.delivered,
                 failed_attempts=outlet.failed_attempts,
                 waiting=await self._waiting(outlet),

@@ -33,9 +33,13 @@ class Progress:
         self._key = f"sink-position:{group}:{stream}"
         self._position = _Position()
         self._done: list[str] = []
+        self._identity: str | None = None
 
     async def join(self, start: str | None = None) -> None:
         """Make the group if it is missing. A sink with no record starts after ``start``, or at the end."""
+        before, self._identity = self._identity, await self._store.identity()
+        if before not in (None, self._identity):
+            start = BEGINNING  # The store was emptied, so all that it holds is new.
         if stored := await self._load():
             await self._store.join(self._stream, self._group, BEGINNING)
             self._position = stored

@@ -1,4 +1,4 @@
-"""Whether anyone would hear of an escalation."""
+"""Whether anyone would hear of an escalation, or of a fault in the daemon."""
 
 from loopwarden.settings import Settings
 
@@ -6,8 +6,8 @@ from loopwarden.settings import Settings
 _SILENT_KINDS = {"file", "forge"}
 
 
-def reaches_a_person(settings: Settings) -> bool:
+def reaches_a_person(settings: Settings, kind: str = "escalate") -> bool:
     return any(
-        sink.kind not in _SILENT_KINDS and (sink.kinds is None or "escalate" in sink.kinds)
+        sink.kind not in _SILENT_KINDS and (sink.kinds is None or kind in sink.kinds)
         for sink in settings.sinks.values()
     )

@@ -29,6 +29,7 @@ _LOOK_SECONDS = 20.0
 _PARTING_SECONDS = 2.0
 _LATE_ALARM_SECONDS = 1.0
 _SMALL_STEP_SECONDS = 60.0
+_MEND = "Mend that, or correct its settings. One run then makes up for those that were missed."
 
 
 class Routine(Protocol):
@@ -97,13 +98,22 @@ class Recurrence:
         record = await self._shelf.update(self._name, partial(self._enrolled, now=now))
         assert record is not None
         obstacle = self._routine.obstacle()
-        self._runtime.report(self._name, obstacle is None, obstacle or "", vital=False)
+        covered = obstacle is not None and self._runs_elsewhere(record, now)
+        self._runtime.report(self._name, not obstacle, obstacle or "", False, mend=_MEND, covered=covered)
         unfinished = record.last is not None and record.last.result is None
         wanted = self._owed(record, now) is not None or self._was_set_back(record, now)
         if not unfinished and (obstacle or not wanted):
             return _LOOK_SECONDS
         ours = await alone(self._runtime.store, f"recurrence:{self._name}", self._runtime.site, self._fire)
         return 0 if ours else RENEW_SECONDS
+
+    def _runs_elsewhere(self, record: _Record, now: float) -> bool:
+        """True unless this daemon was the one to run it, or a run has been left waiting."""
+        last, settings = record.last, self._runtime.settings
+        if not settings.redis.url or (last and last.site == self._runtime.site):
+            return False
+        waited = now - self.timetable.after(record.settled[str(self.timetable)])
+        return (last is not None and last.result is None) or waited < settings.notify.health_after / 4
 
     def _enrolled(self, record: _Record | None, now: float) -> _Record:
         record = record or _Record()

@@ -7,12 +7,13 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.streams import feed
 from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import LARGE_BYTES, Found
-from loopwarden.forges.envelope import opened
+from loopwarden.forges.envelope import BadSignature, opened
 from loopwarden.forges.table import provider_of
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.settings import Settings
 from loopwarden.sources.forge_intake import context_of, screened
+from loopwarden.sources.signatures import note_signature
 from loopwarden.store.protocol import WEBHOOKS, Entry
 
 # An entry can weigh 25 MB.
@@ -32,7 +33,10 @@ async def translate(runtime: Runtime, entry: Entry) -> list[Event | Dismissal]:
         else:
             name, found = _read(runtime.settings, entry)
     except BadInput as error:
+        if isinstance(error, BadSignature):
+            note_signature(runtime, error.source, genuine=False)
         return [Dismissal(status=Status.REJECTED, reason=str(error))]
+    note_signature(runtime, name, genuine=True)
     return await screened(runtime, "webhook", name, found)
 
 

@@ -25,6 +25,15 @@ class StoreDown(Unreachable):
     """The store is unreachable, or cannot write. A commit that raised this may have been applied."""
 
 
+class StoreDamaged(StoreDown):
+    """The store is damaged or was taken away, so waiting does not help."""
+
+    def __init__(self, cause: str, mend: str) -> None:
+        super().__init__(f"{cause}. {mend}")
+        self.cause = cause
+        self.mend = mend
+
+
 class NewerFormat(LoopwardenError):
     exit_code = 78
 

@@ -1,5 +1,6 @@
 """The daemon's counts in Prometheus' text format."""
 
+import time
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
@@ -8,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from loopwarden.engine.faults import Fault, all_faults
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.streams import GROUP
 from loopwarden.engine.tally import LATENCY_BOUNDS, Tally
@@ -36,12 +38,20 @@ async def exposition(runtime: Runtime, tally: Tally) -> tuple[bytes, str]:
         lag = {}
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Ready(_metrics(runtime, tally, lag)))
+    registry.register(_Ready([*_metrics(runtime, tally, lag), _fault_ages(await all_faults(runtime))]))
     return generate_latest(registry), CONTENT_TYPE_PLAIN_0_0_4
 
 
+def _fault_ages(faults: Iterable[Fault]) -> Metric:
+    meaning = "How long a part of this process, or of another on its store, has been failing."
+    metric = GaugeMetricFamily("loopwarden_fault_seconds", meaning, labels=["part", "site"])
+    for fault in faults:
+        metric.add_metric([fault.part, fault.site], max(0, time.time() - fault.since.timestamp()))
+    return metric
+
+
 def _metrics(runtime: Runtime, tally: Tally, lag: Mapping[str, int]) -> Iterable[Metric]:
-    sinks = runtime.part(Sinks).outlets.items()
+    sinks = list(part.outlets.items()) if (part := runtime.find(Sinks)) else []
     counters: list[_Row] = [
         (
             "events",

@@ -82,7 +82,8 @@ class Watch:
     async def _await_folder(self) -> None:
         while problem := _problem_with(self.settings.path):
             self.ready = False
-            self._runtime.report(self.name, False, f"{problem}; waiting for it", vital=False)
+            mend = "Mend that, or drop the watch: `loopwarden watch remove PATH`, or its [[watch]] table."
+            self._runtime.report(self.name, False, f"{problem}; waiting for it", vital=False, mend=mend)
             await asyncio.sleep(_IDLE_SECONDS / 2)
 
     async def _follow(self, hints: Hints, checking: asyncio.Task[None] | None) -> None:

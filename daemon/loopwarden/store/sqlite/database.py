@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from loopwarden.store.conventions import check_format
-from loopwarden.store.protocol import FORMAT, StoreDown
+from loopwarden.store.protocol import FORMAT, StoreDamaged, StoreDown
 
 _BUSY_MILLISECONDS = 5000
 _PRAGMAS = """
@@ -20,19 +20,30 @@ _PRAGMAS = """
     PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -8192;
 """
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_RESTORE = "bring a backup back with `loopwarden import FILE`, or go on with an empty store."
 
 
 class Database:
-    """For one thread. Opens the file when it is first needed, and tries again after a failure."""
+    """For one thread. Opens the file when it is first needed, and tries again after a failure.
+
+    SQLite goes on writing to a file that was deleted or overwritten, and all of that is lost at the next
+    start. So every use first looks at the files, and after damage nothing is accepted any more.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
+        self._inodes: dict[str, int] = {}
+        """Of the open file and its log, by path."""
+        self._left = (0, 0)
+        """The file's size and time of change when its last use ended."""
+        self._damage: str | None = None
 
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection = None
+            self._connection, self._left = None, (0, 0)
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -61,15 +72,68 @@ class Database:
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
+        if self._damage is not None:
+            raise self._damaged(self._damage)
         try:
             if self._connection is None:
                 self._connection = _open(self.path)
+                # SQLite puts its log beside the file that a link leads to.
+                files = (str(self.path), f"{self.path.resolve()}-wal")
+                self._inodes = {file: status.st_ino for file in files if (status := _status(file))}
+            else:
+                self._verify(self._connection)
             yield self._connection
+            self._left = self._look(self._connection)
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
             raise
         except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                raise self._damaged(str(error)) from error
             cause = "its disk is full" if _has_no_room(self.path.parent) else error
             raise StoreDown(f"The store {self.path} cannot be used: {cause}") from error
+
+    def _look(self, db: sqlite3.Connection) -> tuple[int, int]:
+        """The file's size and time of change. Raises if the files on disk are not those that are open."""
+        found = {file: _status(file) for file in self._inodes}
+        for file, status in found.items():
+            if status is None or status.st_ino != self._inodes[file]:
+                raise StoreDamaged(
+                    f"The store's file {file} was deleted, moved or replaced, so nothing more is accepted",
+                    f"If it was moved, move it back. Otherwise run `loopwarden shutdown`, and {_RESTORE}",
+                )
+        main = found.get(str(self.path))
+        size, changed = (main.st_size, main.st_mtime_ns) if main else (0, 0)
+        if size < self._left[0]:
+            (needed,) = db.execute(
+                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            ).fetchone()
+            if size < max(needed, 1):
+                raise self._damaged("the file was cut short")
+        return size, changed
+
+    def _verify(self, db: sqlite3.Connection) -> None:
+        """Reads the whole file, but only after another program has written to it."""
+        if self._look(db) == self._left:
+            return
+        db.execute("PRAGMA shrink_memory")  # Cached pages would hide the damage.
+        if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+            raise self._damaged("another program has overwritten a part of the file")
+        self._left = self._look(db)
+
+    def _damaged(self, damage: str) -> StoreDamaged:
+        self._damage = damage
+        return StoreDamaged(
+            f"The store {self.path} is damaged ({damage}), so nothing more is accepted",
+            f"Run `loopwarden shutdown`, and move {self.path.name} aside with its -wal and -shm files. "
+            f"Then {_RESTORE}",
+        )
+
+
+def _status(file: str) -> os.stat_result | None:
+    try:
+        return os.stat(file)  # noqa: PTH116 (this runs for every call to the store)
+    except OSError:
+        return None
 
 
 def _has_no_room(folder: Path) -> bool:

@@ -16,4 +16,4 @@ ROUTES = (
     "driver",
     "dashboard",
 )
-RELAY_ROUTES = ("health", "webhooks")
+RELAY_ROUTES = ("health", "webhooks", "metrics")

@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from loopwarden import locations
+from loopwarden.engine.faults import all_faults
 from loopwarden.engine.pause import describe_pause, pause, unpause
 from loopwarden.errors import BadSettings, Unreachable, UsageError
 from loopwarden.settings.section import parse_duration
@@ -16,6 +17,8 @@ from loopwarden.web.context import HOST, answer, body_of, local_only, runtime_of
 from loopwarden.workspace.repository_rules import RepositoryRules
 
 routes = web.RouteTableDef()
+_VERSION = version("loopwarden")
+"""Read as the daemon starts: after an upgrade, the disk tells of code that this process does not run."""
 _LONGEST_PAUSE = 365 * 86400
 
 
@@ -31,7 +34,7 @@ async def describe(request: web.Request) -> web.Response:
     store = {"kind": "redis" if runtime.settings.redis.url else "sqlite", "id": await runtime.probe_store()}
     return answer(
         {
-            "version": version("loopwarden"),
+            "version": _VERSION,
             "pid": os.getpid(),
             "config": (config := locations.config_file()) and str(config),
             "site": runtime.site,
@@ -40,6 +43,7 @@ async def describe(request: web.Request) -> web.Response:
             **describe_pause(runtime.engine),
             "store": store,
             "health": runtime.health,
+            "faults": await all_faults(runtime),
         }
     )
 

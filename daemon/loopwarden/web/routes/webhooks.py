@@ -12,6 +12,7 @@ from loopwarden.engine.streams import GROUP
 from loopwarden.forges.delivery import LARGE_BYTES, MAX_BYTES, Delivery
 from loopwarden.forges.envelope import is_genuine, sealed
 from loopwarden.settings.webhooks import WebhookSettings
+from loopwarden.sources.signatures import note_signature
 from loopwarden.store.protocol import WEBHOOKS, NewerFormat, StoreDown
 from loopwarden.web.context import answer, runtime_of
 
@@ -44,6 +45,7 @@ async def receive(request: web.Request) -> web.Response:
         fields = await asyncio.to_thread(_entry, name, source, delivery)
     else:
         fields = _entry(name, source, delivery)
+    note_signature(runtime, name, genuine=fields is not None)
     if fields is None:
         return _refusal(401, "the signature is missing, or was not made with this webhook's secret")
     try:

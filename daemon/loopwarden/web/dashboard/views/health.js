@@ -5,14 +5,19 @@ import { counted, number } from "../format.js";
 import { state } from "../state.js";
 import { badge, empty, facts, fetched, loopLink, loopNamed, prose, section, when } from "./parts.js";
 
-const SOURCE = /^(watch|watches|webhooks|receiver|events|poll|forge|errands)(:|$)/;
+const SOURCE = /^(watch|watches|webhooks|receiver|events|poll|forge|errands|signature|token)(:|$)/;
 const HAS_A_TABLE = /^(sink|schedule):/;
 const STORES = { redis: "Redis", sqlite: "SQLite" };
 
 const parts = () =>
   Object.entries(state.daemon.value?.health ?? {}).map(([name, health]) => ({ name, ...health }));
 
-export const faults = () => parts().filter((part) => !part.ok);
+const elsewhere = () =>
+  (state.daemon.value?.faults ?? [])
+    .filter(({ site }) => site !== state.daemon.value.site)
+    .map(({ part, site, detail, mend }) => ({ name: `${part} on ${site}`, ok: false, detail, mend }));
+
+export const faults = () => [...parts().filter((part) => !part.ok), ...elsewhere()];
 
 export function healthPage() {
   return fetched(state.daemon, (daemon) => {
@@ -82,7 +87,11 @@ function table(headings, rows) {
 function partTable(rows) {
   return table(
     ["Name", "State", "Detail"],
-    rows.map(({ name, ok, detail }) => [name, working(ok), prose(detail)]),
+    rows.map(({ name, ok, detail, mend }) => [
+      name,
+      working(ok),
+      [h("div", prose(detail)), mend && h("div.faint", prose(mend))],
+    ]),
   );
 }
 
