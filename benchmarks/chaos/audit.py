@@ -54,7 +54,7 @@ async def stored(store: Store) -> Result:
     try:
         return Result(
             [read(entry.fields["outcome"]) async for entry in archive.entries(OUTCOMES)],
-            [notice.id for notice in await archive.notices()],
+            [notice.id for notice in await archive.notices() if notice.kind != "health"],
             # A report's path is that of whichever daemon judged; a replay writes none.
             {loop.name: msgspec.structs.replace(loop, report=None) async for loop in archive.loops()},
         )
