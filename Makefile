@@ -3,7 +3,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 py
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test lint format test-clients test-gitea test-browser chaos bench reference pins
+.PHONY: run test lint format test-clients test-gitea test-browser test-systemd chaos bench reference pins
 
 run: .venv/has-product  ## The demo; with DIR=path, watch that folder
 	@if [ -n "$$DIR" ]; then exec $(BIN)/loopwarden serve "$$DIR"; else exec $(BIN)/loopwarden demo; fi
@@ -32,6 +32,9 @@ test-gitea: .venv/has-dev
 
 test-browser: .venv/has-dev
 	$(PYTEST) -m browser $(ARGS)
+
+test-systemd: .venv/has-dev  ## The units under a real systemd, in namespaces; needs root
+	$(PYTEST) -m systemd tests/systemd $(ARGS)
 
 chaos: .venv/has-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

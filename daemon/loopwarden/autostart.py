@@ -9,10 +9,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from loopwarden import locations
+from loopwarden import locations, system_daemon
 from loopwarden.errors import BadSettings, Unreachable
 
-UNIT = "loopwarden.service"
+UNIT = system_daemon.UNIT
 _PATIENCE_SECONDS = 60
 _LARGEST_LOG = 5 * 2**20
 # One caller's limits, loop and service manager are not the daemon's.
@@ -78,8 +78,7 @@ def has_a_daemon(state_dir: Path) -> bool:
 
 
 def _started_by_systemd() -> bool:
-    unit = locations.user_config().parents[1] / "systemd" / "user" / UNIT
-    if not (unit.exists() and shutil.which("systemctl")):
+    if not (locations.user_unit(UNIT).exists() and shutil.which("systemctl")):
         return False
     command = ["systemctl", "--user", "start", UNIT]
     return subprocess.run(command, capture_output=True, check=False).returncode == 0

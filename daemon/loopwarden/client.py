@@ -93,8 +93,12 @@ class Client:
         return connection
 
     def _start(self) -> socket.socket:
-        from loopwarden import autostart
+        from loopwarden import autostart, system_daemon
 
+        if system_daemon.is_meant(self.state_dir):
+            if system_daemon.answers() and (connection := Client(system_daemon.STATE_DIR)._connect()):
+                return connection
+            raise Unreachable(f"{system_daemon.how_to_reach()}. {system_daemon.OWN_DAEMON}")
         if not (self._autostart and autostart.allowed()):
             raise Unreachable(f"no daemon is running for {self.state_dir}; start one with `loopwarden serve`")
         return autostart.start(self.state_dir, self._connect)

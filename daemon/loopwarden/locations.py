@@ -22,6 +22,10 @@ def user_config() -> Path:
     return platformdirs.user_config_path("loopwarden") / "config.toml"
 
 
+def user_unit(name: str) -> Path:
+    return user_config().parents[1] / "systemd" / "user" / name
+
+
 def config_file() -> Path | None:
     """The settings file in force. One that was named is returned even if it does not exist."""
     if named := os.environ.get(CONFIG_VARIABLE):

@@ -1,6 +1,8 @@
 """Against a server that answers as GitHub's documentation says."""
 
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -138,3 +140,13 @@ async def test_it_tells_workflows_apart_also_with_a_token_that_may_not_read_chec
         "fail",
         "pass",
     ]
+
+
+async def test_polling_goes_on_after_the_clock_was_set_back(shop, polling, monkeypatch):
+    runtime, poller = polling()
+    with monkeypatch.context() as patch:
+        patch.setattr("loopwarden.sources.polling.time", SimpleNamespace(time=lambda: time.time() + 8 * 3600))
+        await poller.round()
+    shop.push("a1", job("a1", 1))
+    await poller.round()
+    assert (await runtime.archive.loop(LOOP)).iterations == 1

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from loopwarden import autostart, locations
+from loopwarden import autostart, locations, system_daemon
 from loopwarden.agents import shim
 from loopwarden.errors import LoopwardenError
 
@@ -70,6 +70,10 @@ def _ask(socket: str, client: str, origin: str, payload: bytes, deadline: float)
 
 def _start(state: Path) -> None:
     """Returns if a daemon is on its way. One that cannot start must not hold up every call."""
+    if system_daemon.is_meant(state):
+        raise LoopwardenError(
+            "the system service cannot see your files; `loopwarden init` sets up your own daemon"
+        )
     if locations.shutdown_marker(state).exists():
         raise LoopwardenError("its daemon was shut down")
     if not autostart.allowed():

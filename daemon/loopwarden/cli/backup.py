@@ -11,6 +11,8 @@ from typing import IO
 
 import click
 
+from loopwarden import system_daemon
+from loopwarden.autostart import has_a_daemon
 from loopwarden.cli.options import example, json_option, print_json
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, UsageError
@@ -42,7 +44,7 @@ def export(file: str, as_json: bool) -> None:
     Daemons may go on running: the backup is the store as it was at one instant. It holds loops,
     outcomes, notices and waiting work, but not the settings, nor the reports and snapshots on disk.
     """
-    settings = load_settings()
+    settings = _settings()
     with _destination(file) as output:
         counts = asyncio.run(_transfer(settings, export_store, output))
     if file != "-" or not as_json:
@@ -63,7 +65,7 @@ def import_(file: str, as_json: bool) -> None:
 
     It takes the whole backup or nothing. Stop the daemon first.
     """
-    settings = load_settings()
+    settings = _settings()
     with _source(file) as backup:
         if Client(settings.state_dir).running():
             raise UsageError(
@@ -71,6 +73,21 @@ def import_(file: str, as_json: bool) -> None:
             )
         counts = asyncio.run(_transfer(settings, import_store, backup))
     _summarise("Imported", counts, as_json)
+
+
+def _settings() -> Settings:
+    settings = load_settings()
+    # The caller's own store would be an empty one, and its backup worthless.
+    if (
+        not settings.redis.url
+        and system_daemon.is_meant(settings.state_dir)
+        and not has_a_daemon(settings.state_dir)
+    ):
+        raise UsageError(
+            f"loopwarden is a system service here; for its store, put "
+            f"`sudo LOOPWARDEN_STATE_DIR={system_daemon.STATE_DIR}` before this command"
+        )
+    return settings
 
 
 async def _transfer(

@@ -4,12 +4,12 @@ import time
 
 import click
 
-from loopwarden import locations
-from loopwarden.autostart import has_a_daemon
+from loopwarden import locations, system_daemon
+from loopwarden.autostart import UNIT, has_a_daemon
 from loopwarden.cli.display import clock
 from loopwarden.cli.options import example, json_option, print_answer
 from loopwarden.client import Client
-from loopwarden.errors import Unreachable
+from loopwarden.errors import Unreachable, UsageError
 
 _PATIENCE_SECONDS = 60
 
@@ -41,6 +41,8 @@ def shutdown(as_json: bool) -> None:
     """
     client = Client(autostart=False)
     was_running, asked = has_a_daemon(client.state_dir), False
+    if not was_running and system_daemon.is_meant(client.state_dir):
+        raise UsageError(f"loopwarden is a system service here; stop it with `sudo systemctl stop {UNIT}`")
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while has_a_daemon(client.state_dir):
         if not asked and client.running():

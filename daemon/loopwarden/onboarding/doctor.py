@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
-from loopwarden import locations
+from loopwarden import locations, system_daemon
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, Json
 from loopwarden.engine.faults import GENERAL_MEND
@@ -25,6 +25,10 @@ _ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service instal
 
 def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
     try:
+        state_dir = locations.state_dir()
+        if system_daemon.is_meant(state_dir) and not has_a_daemon(state_dir) and not system_daemon.answers():
+            yield Link("daemon", "broken", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
+            return
         settings = load_settings()
     except BadSettings as error:
         yield Link("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")

@@ -77,6 +77,9 @@ class Poller:
         if unwatched(self._runtime.settings.rules.forge, repository):
             return []
         position = await self._shelf.get(path) or Position(int(now), now)
+        if (set_back := position.looked - now) > _CLOCK_SLACK:
+            position.looked = now - set_back
+            position.began = min(position.began, int(now))
         seen, troubles = position.seen, []
         try:
             pulls = await self._api.pulls(repository, max(position.began, position.looked - _CLOCK_SLACK))

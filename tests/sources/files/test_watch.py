@@ -4,8 +4,12 @@ import sys
 
 import pytest
 
+from loopwarden.engine.runtime import Runtime
+from loopwarden.settings.watches import WatchSettings
 from loopwarden.sources.files import hints
+from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.contents import ABSENT, digest_of
+from tests.sources.files.conftest import Watched
 from tests.support.repos import git, make_repo, write
 from tests.support.waiting import eventually
 
@@ -161,3 +165,46 @@ async def test_each_save_during_a_redis_outage_is_judged_afterwards(watch, repo,
     await eventually(lambda: len(watched.edited()) == 4)
     assert [edit.new for edit in watched.events("edit")] == [f"total = {total}\n" for total in (1, 2, 3, 4)]
     assert (await watched.loop()).episode.edits == {"cart.py": 4}
+
+
+def point(link, target):
+    link.with_name("next").symlink_to(target)
+    link.with_name("next").replace(link)
+
+
+async def arrives_at(watched, folder):
+    watches = watched.runtime.part(Watches)
+    await eventually(
+        lambda: [(each.path, each.ready) for each in watches.statuses()] == [(str(folder), True)]
+    )
+
+
+async def test_a_watch_follows_a_link_that_is_pointed_elsewhere(watch, tmp_path):
+    old, new = (make_repo(tmp_path / name, {"cart.py": f"# {name}\n"}) for name in ("v1", "v2"))
+    point(tmp_path / "current", old)
+    watched = await watch(tmp_path / "current")
+    await watched.save("before.py", "")
+    point(tmp_path / "current", new)
+    await arrives_at(watched, new)
+    (old / "left.py").write_text("x = 1\n")
+    await watched.save("after.py", "")
+    await watched.caught_up()
+    assert watched.edited() == ["before.py", "after.py"]
+
+
+async def test_an_added_watch_follows_a_link_above_it_also_after_a_restart(make_runtime, tmp_path):
+    for name in ("v1", "v2", "v3"):
+        (tmp_path / name / "app").mkdir(parents=True)
+    point(tmp_path / "current", "v1")
+    app = tmp_path / "current" / "app"
+    first = Watched(make_runtime(), app)
+    await first.runtime.part(Watches).add(WatchSettings(path=app))
+    point(tmp_path / "current", "v2")
+    await arrives_at(first, tmp_path / "v2" / "app")
+    await first.runtime.close()
+    point(tmp_path / "current", "v3")
+    second = Watched(Runtime(first.runtime.engine), app)
+    await arrives_at(second, tmp_path / "v3" / "app")
+    await second.runtime.part(Watches).remove(app)
+    assert second.runtime.part(Watches).statuses() == []
+    await second.runtime.close()

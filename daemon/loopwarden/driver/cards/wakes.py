@@ -1,6 +1,7 @@
 """Why a card should run. Each wake is a file until its run has ended, so a restart loses none."""
 
 import math
+import os
 import time
 from hashlib import sha256
 from pathlib import Path
@@ -11,6 +12,7 @@ from loopwarden.driver.cards.documents import Tell, read_or_set_aside, write_jso
 
 WAKE_VARIABLE = "LOOPWARDEN_CARD_WAKE"
 ANSWER = "answer"
+_CLOCK_SLACK_SECONDS = 60
 
 
 class Wake(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,8 +56,12 @@ class Wakes:
 
     def due(self) -> float:
         """When a self-paced card runs next."""
-        return read_or_set_aside(self._pace, float, self._tell, "The card runs now.", math.isfinite) or 0.0
+        due = read_or_set_aside(self._pace, float, self._tell, "The card runs now.", math.isfinite) or 0.0
+        if due and (set_back := self._pace.stat().st_mtime - time.time()) > _CLOCK_SLACK_SECONDS:
+            self.pace(due := due - set_back)
+        return due
 
     def pace(self, due: float) -> None:
         if self._folder.is_dir():
             write_json(self._pace, due)
+            os.utime(self._pace, (now := time.time(), now))  # by our clock, also on a network disk

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from loopwarden.sources.files.watch import Watch
 
 _EXPIRY_SECONDS = 300
+_LINK_SECONDS = 1.0
 
 
 class WatchStatus(msgspec.Struct, kw_only=True):
@@ -41,8 +42,10 @@ class Watches:
         self._state_dir = real_path(runtime.settings.state_dir)
         # A file, not the store: these are this machine's own, and are needed while Redis is down.
         self._file = runtime.settings.state_dir / "watches.json"
+        self._named = self._load()
+        """What ``watch add`` was given, with its links unresolved."""
         self._configured = _by_root(runtime.settings.watch)
-        self._added = _by_root(self._load())
+        self._added = _by_root(self._named)
         self._running: dict[Path, Watch] = {}
         self._changing = asyncio.Lock()
         self._start_missing()
@@ -52,13 +55,14 @@ class Watches:
 
     async def add(self, settings: WatchSettings) -> WatchStatus:
         """Adding a folder again changes its settings."""
+        await self.follow_links()
         root = real_path(settings.path)
         if root.is_relative_to(self._state_dir):
             raise BadInput(f"{printable_name(root)} is in loopwarden's own state_dir, which is never watched")
         if root.exists() and not root.is_dir():
             raise BadInput(f"{printable_name(root)} is not a folder; watch the folder that holds it")
         if root not in self._configured:
-            await self._change(self._added | _by_root([settings]))
+            await self._change([*self._named_but(root), settings])
         elif settings.model_fields_set != {"path"}:
             raise BadInput(
                 f"{printable_name(root)} is watched through the settings or `serve`; change it there"
@@ -66,6 +70,7 @@ class Watches:
         return self._status(root)
 
     async def remove(self, path: Path) -> None:
+        await self.follow_links()
         root = real_path(path)
         if root in self._configured:
             raise BadInput(
@@ -73,7 +78,27 @@ class Watches:
             )
         if root not in self._added:
             raise BadInput(f"{printable_name(root)} is not watched; `loopwarden watch list` shows what is")
-        await self._change({each: settings for each, settings in self._added.items() if each != root})
+        await self._change(self._named_but(root))
+
+    async def follow_links(self) -> None:
+        """Moves each watch to where its path leads now: a link in it may have been pointed elsewhere."""
+        async with self._changing:
+            configured, named = self._runtime.settings.watch, self._named
+            if not (configured or named or self._added):
+                return
+            # In a thread, since a network mount can hang.
+            found = await asyncio.to_thread(lambda: (_by_root(configured), _by_root(named)))
+            if found == (self._configured, self._added):
+                return
+            before = self._wanted()
+            self._configured, self._added = found
+            for root, watch in list(self._running.items()):
+                if (watch.settings, watch.barred) != (self._wanted().get(root), self._barred(root)):
+                    await self._runtime.cancel(watch.name)
+                    del self._running[root]
+            for root in before.keys() - self._wanted().keys():
+                self._runtime.health.pop(f"watch:{root}", None)
+            self._start_missing()
 
     def expect(self, file: Path, digest: str) -> None:
         """loopwarden itself is about to write this, so it is no edit."""
@@ -81,15 +106,13 @@ class Watches:
             if file.is_relative_to(root):
                 watch.reporter.expect(file, digest)
 
-    async def _change(self, added: dict[Path, WatchSettings]) -> None:
-        self._store(added)
-        self._added = added
-        async with self._changing:
-            for root, watch in list(self._running.items()):
-                if (watch.settings, watch.barred) != (self._wanted().get(root), self._barred(root)):
-                    await self._runtime.cancel(watch.name)
-                    del self._running[root]
-            self._start_missing()
+    async def _change(self, named: list[WatchSettings]) -> None:
+        self._store(named)
+        self._named = named
+        await self.follow_links()
+
+    def _named_but(self, root: Path) -> list[WatchSettings]:
+        return [each for each in self._named if real_path(each.path) != root]
 
     def _wanted(self) -> dict[Path, WatchSettings]:
         return self._added | self._configured
@@ -133,8 +156,8 @@ class Watches:
             self._runtime.report("watches", False, detail, vital=False)
             return []
 
-    def _store(self, added: dict[Path, WatchSettings]) -> None:
-        values = [each.model_dump(exclude_defaults=True) for each in added.values()]
+    def _store(self, named: list[WatchSettings]) -> None:
+        values = [each.model_dump(exclude_defaults=True) for each in named]
         try:
             write_whole(self._file, json.dumps(values, indent=2, default=str).encode())
         except OSError as error:
@@ -161,4 +184,10 @@ def start(runtime: Runtime) -> None:
         finally:
             await asyncio.to_thread(versions.close)
 
+    async def keep_following() -> None:
+        while True:
+            await asyncio.sleep(_LINK_SECONDS)
+            await watches.follow_links()
+
+    runtime.spawn("links", keep_following, vital=False)
     runtime.spawn("versions", keep_expiring, vital=False)
