@@ -10,6 +10,7 @@ from loopwarden.driver.cards.wakes import Wakes
 from loopwarden.settings.timetable import Every
 from loopwarden.sources import firing
 from loopwarden.sources.firing import Recurrence
+from tests.support.repos import make_repo
 from tests.support.waiting import eventually, wait_for
 
 HOUR, DAY = 3600, 86400
@@ -55,6 +56,32 @@ def test_a_daemon_whose_clock_is_ahead_fires_nothing_early(serve, clock, redis_u
     ]
     assert max(dues) <= datetime.now(UTC)
     assert not [each for each in daemon.outcomes() if each["event"].startswith("deadline:")]
+
+
+@pytest.mark.parametrize(("resumed", "restored"), [(False, "total = 0\n"), (True, "total = 1\n")])
+def test_a_rollback_finds_the_start_of_its_episode_across_a_correction(
+    serve, clock, tmp_path, resumed, restored
+):
+    repo = make_repo(tmp_path / "shop", {"cart.py": "total = 0\n", "tax.py": "rate = 0\n"})
+    clock.set(hours=8)
+    daemon = serve(args=[repo], env=clock.env)
+
+    def save(name, text):
+        wait_for(lambda: daemon.client.get("/v1/watches")["watches"][0]["ready"])
+        before = len(daemon.outcomes())
+        (repo / name).write_text(text)
+        wait_for(lambda: len(daemon.outcomes()) > before)
+
+    save("cart.py" if resumed else "tax.py", "total = 1\n")
+    daemon.stop()
+    clock.set(hours=0)
+    daemon.start()
+    if resumed:
+        daemon.client.emit([{"type": "resume", "loop": daemon.client.loop_name(str(repo))}])
+    save("cart.py", "total = 2\n")
+    save("cart.py", "total = 3\n")
+    done = daemon.run("rollback", "cart.py", cwd=repo)
+    assert (done.returncode, done.stderr, (repo / "cart.py").read_text()) == (0, "", restored)
 
 
 class Nightly:

@@ -74,8 +74,10 @@ def _read_secret(key: str, file: str) -> str:
     if "://" in file:  # not repeated, since it may hold a password
         raise ValueError(f"`{key}` takes the name of a file; a URL goes in `{key.removesuffix('_file')}`")
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
-    path = Path(credentials, file) if credentials and Path(credentials, file).exists() else _place(Path(file))
+    path = Path(credentials or "", file)
     try:
+        if not (credentials and path.exists()):
+            path = _place(Path(file))
         secret = decode_text(path.read_bytes()).strip()
     except OSError as error:
         raise ValueError(f"`{key}`: cannot read {path}: {error.strerror}") from None

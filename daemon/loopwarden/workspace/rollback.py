@@ -5,6 +5,8 @@ import os
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
+from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,11 +31,16 @@ class Target(NamedTuple):
     """The last permissions that the file was seen with."""
 
 
-def find_target(versions: Versions, location: Location, file: Path, began: float) -> Target:
-    """The file as the episode found it, with whatever a commit, pull or merge has changed in it since."""
+def find_target(
+    versions: Versions, location: Location, file: Path, began: float, event_times: Sequence[float] = ()
+) -> Target:
+    """The file as the episode found it, with whatever a commit, pull or merge has changed in it since.
+
+    ``event_times`` are those of the loop's history, in the order in which the events were judged.
+    """
     name = location.relative(file)
     steps = versions.steps(location.loop, name)
-    edits = [at for at, step in enumerate(steps) if step.kind == "after" and step.time >= began]
+    edits = _edits_of_the_episode(steps, began, event_times)
     if not edits:
         raise BadInput(f"loopwarden saw no edit of {name} in this episode, so it has nothing to go back to")
     history = _GitHistory(location, file)
@@ -54,6 +61,16 @@ def find_target(versions: Versions, location: Location, file: Path, began: float
     if (now := read_content(file)) is None:
         raise BadInput(f"cannot read {name}")
     return Target(now, f"{cause}, and it has not been edited since")
+
+
+def _edits_of_the_episode(steps: list[Step], began: float, event_times: Sequence[float]) -> list[int]:
+    """Indexes into the steps. Once the clock has been set back, only order tells what followed the start."""
+    edits = [at for at, step in enumerate(steps) if step.kind == "after"]
+    set_back = any(later < earlier - _SAME_SAVE_SECONDS for earlier, later in pairwise(event_times))
+    if not (set_back and began in event_times):
+        return [at for at in edits if steps[at].time >= began]
+    since = set(event_times[event_times.index(began) :])
+    return list(dropwhile(lambda at: steps[at].time not in since, edits))
 
 
 class _GitHistory:

@@ -57,8 +57,9 @@ async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> Rolled
         raise BadInput(
             f"loopwarden has seen no edit in {printable_name(location.root)}, so it cannot roll back"
         )
+    times = [record.outcome.time.timestamp() for record in await runtime.archive.history(location.loop)]
     content, doubt, mode = await asyncio.to_thread(
-        find_target, versions, location, file, loop.episode.started
+        find_target, versions, location, file, loop.episode.started, times
     )
     changed, kept = await asyncio.to_thread(digest_of, file) != content.digest, None
     now = datetime.now(UTC)
