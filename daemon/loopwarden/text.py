@@ -15,6 +15,12 @@ def decode(data: bytes, errors: str = "replace") -> str:
     return text
 
 
+def decode_chunks(chunks: Iterable[bytes]) -> Iterator[str]:
+    """The text of a stream, piece by piece."""
+    pieces: Iterator[str] = webencodings.iter_decode(chunks, webencodings.UTF8)[0]
+    return pieces
+
+
 def decode_lines(chunks: Iterable[bytes], longest: int | None = None) -> Iterator[list[str]]:
     """The lines that each chunk of a stream completes, so that a slow writer is not kept waiting.
 
@@ -22,7 +28,7 @@ def decode_lines(chunks: Iterable[bytes], longest: int | None = None) -> Iterato
     """
     unfinished: list[str] = []
     length = 0
-    for piece in chain(webencodings.iter_decode(chunks, webencodings.UTF8)[0], ["\n"]):
+    for piece in chain(decode_chunks(chunks), ["\n"]):
         *lines, rest = unix_newlines(piece).split("\n")
         if lines:
             lines[0] = "".join([*unfinished, lines[0]])

@@ -1,59 +1,225 @@
-"""Judges past sessions by today's rules."""
+"""Judges past sessions by today's rules, with no daemon, no store and no reply to anyone."""
 
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from loopwarden.agents.fields import Fields
-from loopwarden.agents.transcripts.claude_code import ClaudeCodeReader
-from loopwarden.agents.transcripts.codex import CodexReader
+from msgspec import Struct, field
+
 from loopwarden.agents.transcripts.events import PastSession
-from loopwarden.agents.transcripts.reader import Reader, SeenIds
+from loopwarden.agents.transcripts.files import Tally
+from loopwarden.agents.transcripts.finding import Recording
+from loopwarden.agents.transcripts.reader import UNDATED, Entry, SeenIds
 from loopwarden.engine.intake import admit
-from loopwarden.model.events import Claim, Event, Turn
+from loopwarden.engine.replay import decide_from
+from loopwarden.evidence.text import one_line
+from loopwarden.model.bounded import touch
+from loopwarden.model.events import Claim, Event
+from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind
 from loopwarden.model.policy import Policy
-from loopwarden.rules.decide import decide, documents_for
+from loopwarden.model.triage import Triage
+from loopwarden.rules.decide import Decision
 from loopwarden.settings import Settings
+from loopwarden.workspace.places import printable_name
+
+_ALARMS = (Kind.WARN, Kind.STOP, Kind.ESCALATE)
+_MOST_SCRIPTS = 100
 
 
-async def audit(file: Path, settings: Settings) -> AsyncIterator[Event | dict[str, Any]]:
-    """Each event of the session, followed by what the rules made of it."""
-    documents: dict[str, bytes | None] = {}
-    patterns, tokens, receipts, receipt = settings.triage.compiled(), 0, 0, None
-    reader: Reader | None = None
-    session: PastSession | None = None
-    with file.open("rb") as lines:
-        for record in (*map(Fields.parse, lines), None):
-            for kind in (ClaudeCodeReader, CodexReader):
-                if reader is None and record and kind.recognises(record):
-                    reader = kind(SeenIds())
-            if reader is None:
-                continue
-            for entry in reader.finish() if record is None else reader.take(record):
-                session = session or PastSession(reader.client, entry.call.session, entry.call.folder)
-                for event in await session.events(entry):
-                    yield event
-                    tokens += event.tokens if isinstance(event, Turn) else 0
-                    inputs = [admit(event, "", entry.time, patterns)]
-                    documents = dict.fromkeys(documents_for(inputs)) | documents
-                    # The agent never got a denial, so it cannot have defied one.
-                    decision = decide(documents, (), inputs, Policy(settings.rules, isinstance(event, Claim)))
-                    documents.update(decision.documents)
-                    outcome = decision.outcomes[0]
-                    receipt = decision.loops[event.loop].receipt if event.loop in decision.loops else receipt
-                    about = {"file": str(file), "time": outcome.time, "event": event.id}
-                    alarms = [
-                        (notice.kind, notice.rule, notice.summary)
-                        for notice in decision.notices
-                        if notice.kind in (Kind.WARN, Kind.STOP, Kind.ESCALATE)
-                    ]
-                    refused = [("refused", "false-claim", outcome.reason)] if outcome.deny else None
-                    for alarm, rule, reason in refused or alarms:
-                        yield {"type": "alarm", **about, "alarm": alarm, "rule": rule, "reason": reason}
-                    if outcome.receipt:
-                        receipts += 1
-                        yield {"type": "receipt", **about, "receipt": outcome.receipt}
-    if reader:
-        totals = {"calls": reader.calls, "tokens": tokens, "receipts": receipts, "receipt": receipt}
-        yield {"type": "session", "file": str(file), "client": reader.client.name, **totals}
+class _Line(Struct, tag_field="type", kw_only=True):
+    file: str
+
+
+class Alarm(_Line, tag="alarm", kw_only=True):
+    session: str
+    time: datetime
+    alarm: str
+    """`warn`, `stop`, `escalate` or `refused`."""
+    rule: str
+    reason: str
+    evidence: list[str]
+    event: str
+    """The id of the event that raised it."""
+
+
+class Receipt(_Line, tag="receipt", kw_only=True):
+    session: str
+    time: datetime
+    receipt: str
+    event: str
+
+
+class SessionSummary(_Line, tag="session", kw_only=True):
+    session: str
+    client: str
+    folder: str = ""
+    started: datetime | None = None
+    ended: datetime | None = None
+    calls: int = 0
+    tokens: int = 0
+    models: dict[str, int] = field(default_factory=dict)
+    """The tokens by model."""
+    subagent_tokens: int = 0
+    stopped_tokens: int = 0
+    """The tokens that were spent while a stop or an escalation would have stood."""
+    alarms: int = 0
+    receipts: int = 0
+    receipt: str | None = None
+    """How things stood at the end, unless all was well."""
+    red: bool = False
+    """A check was still failing at the end."""
+    failure: str = ""
+    """What was failing."""
+
+
+class Unreadable(_Line, tag="unreadable", kw_only=True):
+    reason: str
+    count: int
+    """How many records were skipped; 0 if the fault is the whole file's."""
+    lines: list[int]
+
+
+Finding = Alarm | Receipt | SessionSummary | Unreadable
+
+
+class _History(NamedTuple):
+    """A loop's stored state, which the next run of a script in the same folder goes on with."""
+
+    loop_id: str
+    documents: dict[str, bytes | None]
+    ended: datetime = UNDATED
+
+
+class Audit:
+    def __init__(self, settings: Settings, since: datetime, tally: Tally) -> None:
+        self._limits = settings.rules
+        self._patterns = settings.triage.compiled()
+        self._since = since
+        self._tally = tally
+        self._seen = SeenIds()
+        self._scripts: dict[str, _History] = {}
+
+    def findings(self, sessions: Iterable[Recording]) -> Iterator[Finding]:
+        """Each session's alarms and receipts, and then its summary."""
+        yield from self.unreadable()
+        for recording in sessions:
+            yield from self._judge_session(recording)
+            yield from self.unreadable()
+
+    def events(self, sessions: Iterable[Recording]) -> Iterator[Event]:
+        """The events that ``findings`` would judge, not yet masked."""
+        for recording in sessions:
+            history = self._history_of(recording)
+            last = recording.heading.started
+            for entry, events in self._play(recording, PastSession(recording, history.loop_id)):
+                last = entry.time
+                yield from events if last >= self._since else ()
+            self._keep(recording, history._replace(ended=last))
+
+    def unreadable(self) -> Iterator[Unreadable]:
+        for each in self._tally.collect():
+            yield Unreadable(
+                file=printable_name(each.file), reason=each.reason, count=each.count, lines=each.lines
+            )
+
+    def _judge_session(self, recording: Recording) -> Iterator[Finding]:
+        history = self._history_of(recording)
+        session, loop = PastSession(recording, history.loop_id), Loop(name="")
+        summary = SessionSummary(
+            file=printable_name(recording.file),
+            session=recording.heading.id,
+            client=recording.reader.client.name,
+        )
+        for entry, events in self._play(recording, session):
+            history = history._replace(ended=entry.time)
+            if is_wanted := entry.time >= self._since:
+                _count(summary, entry, loop)
+            for event in events:
+                decision = self._decide(event, entry.time, history, recording.file)
+                loop = decision.loops.get(event.loop, loop)
+                if is_wanted:
+                    yield from _said(summary, decision)
+        self._keep(recording, history)
+        summary.folder = printable_name(session.home.root) if session.home else recording.heading.folder
+        summary.receipt, summary.red = loop.receipt, loop.failure is not None
+        summary.failure = _describe(loop.failure) if loop.failure else ""
+        if summary.started:
+            yield summary
+
+    def _play(self, recording: Recording, session: PastSession) -> Iterator[tuple[Entry, list[Event]]]:
+        """A resumed session can copy the records of another in its folder, unless that is judged apart."""
+        self._seen.scope = str(recording.file if recording.is_named else recording.file.parent)
+        return session.play(self._seen, self._tally)
+
+    def _decide(self, event: Event, time: datetime, history: _History, file: Path) -> Decision:
+        # The agent never got a denial, so it cannot have defied one. Only of a claim is it asked.
+        policy = Policy(self._limits, enforce=isinstance(event, Claim))
+        decision = decide_from(history.documents, (), [admit(event, "", time, self._patterns)], policy)
+        if decision.crashes:
+            self._tally.skip(file, decision.outcomes[0].reason)
+        return decision
+
+    def _history_of(self, recording: Recording) -> _History:
+        """A script that starts the agent again and again is one loop, as it would be for live hooks."""
+        heading = recording.heading
+        earlier = self._scripts.get(heading.folder) if _is_a_scripts_run(recording) else None
+        if earlier and earlier.ended <= heading.started:
+            return earlier
+        return _History(blake2b(bytes(recording.file) + heading.id.encode(), digest_size=4).hexdigest(), {})
+
+    def _keep(self, recording: Recording, history: _History) -> None:
+        if _is_a_scripts_run(recording):
+            touch(self._scripts, recording.heading.folder, history, _MOST_SCRIPTS)
+        else:
+            self._scripts.pop(recording.heading.folder, None)
+
+
+def _is_a_scripts_run(recording: Recording) -> bool:
+    return recording.heading.scripted and bool(recording.heading.folder) and not recording.is_named
+
+
+def _count(summary: SessionSummary, entry: Entry, loop: Loop) -> None:
+    summary.started, summary.ended = summary.started or entry.time, entry.time
+    summary.calls += entry.calls
+    if entry.tokens:
+        summary.tokens += entry.tokens
+        summary.models = dict(Counter(summary.models) + Counter({entry.model[:100]: entry.tokens}))
+        summary.subagent_tokens += entry.tokens if entry.subagent else 0
+        summary.stopped_tokens += entry.tokens if loop.standing.verdict.halts else 0
+
+
+def _describe(failure: Triage) -> str:
+    names = [each.id for each in failure.failures]
+    more = f" and {len(names) - 1} more" if names[1:] else ""
+    return f"{failure.tool or 'a check'} still fails" + (
+        f" ({one_line(names[0], 120)}{more})" if names else ""
+    )
+
+
+def _said(summary: SessionSummary, decision: Decision) -> Iterator[Alarm | Receipt]:
+    """A notice comes only when a verdict changes, so a verdict that stands is one alarm."""
+    (outcome,) = decision.outcomes
+    notices = [notice for notice in decision.notices if notice.kind in _ALARMS]
+    alarms = [(str(notice.kind), notice.rule or "", notice.summary, notice.evidence) for notice in notices]
+    if outcome.deny:
+        alarms = [("refused", "false-claim", outcome.reason, notices[0].evidence if notices else [])]
+    file, session, time, event = summary.file, summary.session, outcome.time, outcome.event
+    for kind, rule, reason, evidence in alarms:
+        summary.alarms += 1
+        yield Alarm(
+            file=file,
+            session=session,
+            time=time,
+            alarm=kind,
+            rule=rule,
+            reason=reason,
+            evidence=evidence,
+            event=event,
+        )
+    if outcome.receipt:
+        summary.receipts += 1
+        yield Receipt(file=file, session=session, time=time, receipt=outcome.receipt, event=event)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zlib import crc32
 
-from loopwarden.agents import judging, processes, tool_events, turn_events
+from loopwarden.agents import hook_events, judging, processes, tool_events, turn_events
 from loopwarden.agents.calls import Action, Call, Caller, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.fields import Fields
@@ -125,7 +125,8 @@ class Guard:
         elif scene.caller.behind and await self._stop_may_be_over(scene, use):
             reply = Reply()
         else:
-            intents, overdue = await self._intents(scene, use), await self._overdue(scene)
+            intents = await self._intents(scene, use)
+            overdue = await hook_events.overdue(scene, self._runtime.part(Versions))
             judgement = await judging.ask(self._runtime, intents, overdue, scene.session.halting)
             reply = await self._replies.to(scene, _arrived(scene, judgement), listening)
         tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
@@ -148,28 +149,9 @@ class Guard:
         return intents if (await judging.foresee(self._runtime, intents)).denial else []
 
     async def _events(self, scene: Scene) -> list[Event]:
-        moment, session = scene.call.moment, scene.session
-        events = turn_events.announcements(scene) if moment is not Moment.END else []
-        events += tool_events.job_results(scene, scene.call.news)
-        if moment is not Moment.START:
-            events += await tool_events.unreported_results(scene, self._runtime.part(Versions))
-        if moment is Moment.PROMPT and turn_events.is_instruction(scene):
+        if scene.call.moment is Moment.PROMPT and turn_events.is_instruction(scene):
             await asyncio.to_thread(_look_at_the_keyboard, scene)
-            session.record.refusals, session.last_words = 0, ""
-            events += turn_events.prompts(scene)
-        elif moment is Moment.AFTER:
-            for use in scene.call.tools:
-                events += tool_events.belated_intents(scene, use)
-                events += await tool_events.results(scene, use, self._runtime.part(Versions))
-            events += turn_events.turn(scene, ends=False)
-        elif moment in (Moment.FINISH, Moment.REST) and not _is_over(scene):
-            events += [*await self._overdue(scene), *turn_events.turn(scene, ends=True)]
-            events += turn_events.claims(scene) if moment is Moment.FINISH else []
-        return events
-
-    async def _overdue(self, scene: Scene) -> list[Event]:
-        failures = tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
-        return [*await tool_events.unreported_results(scene, self._runtime.part(Versions)), *failures]
+        return await hook_events.events_of(scene, self._runtime.part(Versions))
 
     def _forbidden(self, scene: Scene, use: ToolUse) -> str | None:
         """How this call could switch the guard off. The rules know loopwarden's own commands."""
@@ -210,11 +192,6 @@ def _look_at_the_keyboard(scene: Scene) -> None:
     scene.session.wake_command = (
         client.wake_command(scene.call.session, scene.caller) if scene.attended else []
     )
-
-
-def _is_over(scene: Scene) -> bool:
-    """opencode reports one end twice: as its last step, and as falling idle."""
-    return scene.call.text is None and scene.call.moment is Moment.FINISH and scene.session.idle
 
 
 def _refreshed(worked_in: Location | None, scene: Scene) -> Location | None:

@@ -1,43 +1,102 @@
 """``audit``: what loopwarden would have said in past sessions."""
 
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
 from loopwarden.cli.options import example, json_option, printable
+from loopwarden.errors import UsageError
 
 
-@click.command(epilog=example("loopwarden audit --json session.jsonl"))
-@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path, exists=True))
+@click.command(
+    epilog=example(
+        "loopwarden audit --since 30d",
+        "loopwarden audit --events session.jsonl | loopwarden replay -",
+    )
+)
+@click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path, readable=False))
+@click.option("--since", metavar="DURATION", help="Report only this much of the past, such as 12h or 30d.")
+@click.option("--all", "in_full", is_flag=True, help="List everything, not only what fits a page.")
 @click.option("--events", "as_events", is_flag=True, help="Print the sessions' events, for `replay`.")
 @json_option
-def audit(paths: tuple[Path, ...], as_events: bool, as_json: bool) -> None:
-    """Show what loopwarden would have said in past sessions."""
-    import asyncio
+def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: bool, as_json: bool) -> None:
+    """Show what loopwarden would have said in your past sessions.
 
+    It reads the sessions that Claude Code, Codex, Gemini CLI and opencode keep on this machine, or those
+    in each PATH, which is a transcript or a folder. It needs no daemon, and writes and sends nothing.
+    """
     import msgspec
 
-    from loopwarden.agents.audit import audit as audit_file
+    from loopwarden.agents.audit import Audit
+    from loopwarden.agents.transcripts.files import Tally
+    from loopwarden.agents.transcripts.finding import find_sessions, usual_places
+    from loopwarden.cli.audit_page import Page, describe_unread
+    from loopwarden.evidence.masking import masked
     from loopwarden.settings import load_settings
 
-    async def show() -> None:
-        settings = load_settings()
-        for path in paths:
-            async for found in audit_file(path, settings):
-                if as_events and not isinstance(found, dict):
-                    click.echo(msgspec.json.encode(_masked(msgspec.to_builtins(found))))
-                elif not as_events and isinstance(found, dict):
-                    words = printable("  ".join(map(str, found.values())))
-                    click.echo(msgspec.json.encode(found) if as_json else words)
+    tally, start = Tally(), _start_of(since)
+    auditor, page = Audit(load_settings(), start, tally), Page(in_full)
+    places = list(paths) or usual_places()
+    # A bar would garble lines that scroll by on the same terminal.
+    with _progress(sys.stderr.isatty() and not ((as_json or as_events) and sys.stdout.isatty())) as begin:
+        sessions = find_sessions(places, start, tally, named=bool(paths))
+        tally.advance = begin(len(sessions), sum(each.total_size for each in sessions))
+        if as_events:
+            for event in auditor.events(sessions):
+                click.echo(msgspec.json.encode(masked(event)))
+        else:
+            for finding in auditor.findings(sessions):
+                if as_json:
+                    click.echo(msgspec.json.encode(finding))
+                else:
+                    page.add(finding)
+    for unread in auditor.unreadable():
+        click.echo(printable(f"loopwarden: {unread.file}: {describe_unread(unread)}"), err=True)
+    if not (as_json or as_events):
+        page.print(places, since)
 
-    asyncio.run(show())
+
+def _start_of(since: str | None) -> datetime:
+    from loopwarden.settings.section import parse_duration
+
+    try:
+        seconds = time.time() if since is None else parse_duration(since)
+    except ValueError as error:
+        raise UsageError(f"--since: {error}") from None
+    return datetime.fromtimestamp(max(0.0, time.time() - seconds), UTC)
 
 
-def _masked(value: object) -> object:
-    from loopwarden.evidence.secrets import mask_secrets
+@contextmanager
+def _progress(is_shown: bool) -> Iterator[Callable[[int, int], Callable[[int], None]]]:
+    """Gives a function that takes how many sessions and bytes there are, and gives one that moves the bar."""
+    from rich import progress
+    from rich.console import Console
 
-    if isinstance(value, dict):
-        return {key: _masked(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each) for each in value]
-    return mask_secrets(value) if isinstance(value, str) else value
+    from loopwarden.evidence.text import plural
+
+    bar = progress.Progress(
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        refresh_per_second=5,
+    )
+    task = bar.add_task("Finding sessions", total=None)
+
+    def begin(sessions: int, size: int) -> Callable[[int], None]:
+        bar.update(task, description=f"Reading {plural(sessions, 'session')}", total=size, refresh=is_shown)
+        return lambda read: bar.advance(task, read)
+
+    if is_shown:
+        with bar:
+            yield begin
+    else:
+        yield begin

@@ -1,6 +1,6 @@
 """The engine's decisions with no daemon, no store and no clock."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -48,13 +48,20 @@ class Replay:
         seen = {mark for mark, time in times.items() if time < self._marks.get(mark, float("-inf"))}
         inputs = list(batch.values())
         policy = replace(self._policy, overrides=self._overrides(loops_of(inputs)))
-        wanted = documents_for(inputs)
-        while True:
-            for key in wanted:
-                self.documents.setdefault(key, None)
-            decision = decide(self.documents, seen, inputs, policy)
-            if not (wanted := decision.missing):
-                break
-        self.documents.update(decision.documents)
+        decision = decide_from(self.documents, seen, inputs, policy)
         self._marks.update((mark, times[mark] + self._memory) for mark in decision.marks)
         return decision
+
+
+def decide_from(
+    documents: dict[str, bytes | None], seen: Container[str], inputs: Sequence[Input], policy: Policy
+) -> Decision:
+    """Decide with ``documents`` as the whole store, and update them."""
+    wanted = documents_for(inputs)
+    while True:
+        for key in wanted:
+            documents.setdefault(key, None)
+        decision = decide(documents, seen, inputs, policy)
+        if not (wanted := decision.missing):
+            documents.update(decision.documents)
+            return decision

@@ -1,133 +1,211 @@
-"""Claude Code's transcripts: a line for each block of a message."""
+"""Claude Code's transcripts, which have a record for each block of a message."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.fields import Fields
-from loopwarden.agents.transcripts.reader import MOST_OPEN_CALLS, Entry, Reader, text_of
+from loopwarden.agents.transcripts.reader import (
+    MOST_OPEN_CALLS,
+    UNDATED,
+    Heading,
+    Reader,
+    SeenIds,
+    folder_of,
+    text_of,
+    time_of,
+)
 from loopwarden.model.bounded import touch
 
-_NEVER_RAN = re.compile(
-    r"(?:<tool_use_error>)?(?:The user doesn't want to|\[Request interrupted|Sibling tool call|Cancelled:)"
-)
-_NOT_TYPED = re.compile(r"\s*<(?:command-|local-command-|bash-)")
-_ENDED_TASK = re.compile(r"<task-id>([^<]+)</task-id>")
+_MOST_SUBAGENTS = 64
+_NOT_TYPED = re.compile(r"\s*<(?:command|local-command|bash)-")
+# No hook follows a call that a permission rule or another hook turned down.
+_DENIED = re.compile(r"Permission (?:to use|for this)|Claude requested permissions|PreToolUse:\S+ hook ")
+_IN_BACKGROUND = re.compile(r"Command .{0,80}background.{0,20}\bID: (\w+)")
+_TASK_ID = re.compile(r"<task-id>([^<]+)</task-id>")
 
 
-class _Asked(NamedTuple):
+class _Request(NamedTuple):
+    """A tool call whose result has not been read yet."""
+
     time: datetime
-    turn: str
+    response: str
     payload: dict[str, Any]
 
 
-@dataclass
+class _Words(NamedTuple):
+    time: datetime
+    response: str
+    text: str
+
+
 class ClaudeCodeReader(Reader):
     client = CLIENTS["claude-code"]
 
-    _asked: dict[str, _Asked] = field(default_factory=dict)
-    _words: tuple[datetime, str, str] | None = None
-    _tasks: dict[str, dict[str, str]] = field(default_factory=dict)
-    _subagents: dict[str, "ClaudeCodeReader"] = field(default_factory=dict)
+    def __init__(self, heading: Heading, seen: SeenIds) -> None:
+        super().__init__(heading, seen)
+        self._requests: dict[str, _Request] = {}
+        self._words: _Words | None = None
+        """The agent's latest words, until a tool call shows that they were not its last."""
+        self._tasks: dict[str, dict[str, str]] = {}
+        """What runs in the background, as the `Stop` hook lists it."""
+        self._subagents: dict[str, ClaudeCodeReader] = {}
 
     @staticmethod
-    def recognises(record: Fields) -> bool:
-        return record.text("type") in ("user", "assistant") and "content" in record["message"].raw
+    def heading_in(record: Fields) -> Heading | None:
+        if record.text("type") not in ("user", "assistant") or "content" not in record["message"].raw:
+            return None
+        session = record.text("sessionId")
+        agent = record.text("agentId") if record.flag("isSidechain") else ""
+        return Heading(
+            id=agent or session,
+            folder=folder_of(record.text("cwd")),
+            started=time_of(record.text("timestamp")) or UNDATED,
+            parent=session if agent else "",
+            scripted=_is_scripted(record),
+        )
 
-    def take(self, record: Fields) -> Iterator[Entry]:
-        kind = record.text("type")
-        self.session = self.session or record.text("sessionId")
-        self.folder = record.text("cwd") if record.text("cwd").startswith("/") else self.folder
-        if kind == "progress" and (name := record["data"].text("agentId")):
-            reader = self._subagents.get(name) or ClaudeCodeReader(self.seen, self.session, self.folder, name)
-            touch(self._subagents, name, reader, 64)
-            before = reader.calls
-            yield from reader.take(record["data"]["message"])
-            self.calls += reader.calls - before
-            return
-        if self.seen.repeats(record.text("uuid")):
-            return
-        self.note_time(record.text("timestamp"))
-        if kind == "assistant":
-            self._response(record)
-        elif kind == "user":
-            yield from self._user(record)
-        elif record.text("subtype") in ("stop_hook_summary", "turn_duration"):
-            yield from self.finish()
-        elif kind == "attachment":
-            self._note_ended_tasks(text := record["attachment"].text("prompt"))
-            if (call := self.hook("UserPromptSubmit", prompt=text)).news:
-                yield Entry(self.time, call)
+    def take(self, record: Fields) -> None:
+        """Older versions keep a subagent's records in its parent's transcript, in one of two forms."""
+        if record.text("type") == "progress" and (name := record["data"].text("agentId")):
+            self._reader_of(name)._take_own(record["data"]["message"])
+        elif record.flag("isSidechain") and not self.subagent:
+            self._reader_of(record.text("agentId") or "sidechain")._take_own(record)
+        else:
+            self._take_own(record)
 
-    def finish(self) -> Iterator[Entry]:
-        if self._words and not self.subagent:
-            time, response, text = self._words
-            tasks = list(self._tasks.values())
-            said = {"prompt_id": response, "last_assistant_message": text, "background_tasks": tasks}
-            yield Entry(time, self.hook("Stop", **said))
+    def end_turn(self) -> None:
+        if (words := self._words) and not self.subagent:
+            said = {"prompt_id": words.response, "last_assistant_message": words.text}
+            self.add(
+                self.translate("Stop", **said, background_tasks=list(self._tasks.values())), time=words.time
+            )
         self._words = None
 
-    def _response(self, record: Fields) -> None:
-        message = record["message"]
-        if message.text("model") == "<synthetic>":
+    def close(self) -> None:
+        super().close()
+        for reader in self._subagents.values():
+            reader.close()
+
+    def _reader_of(self, subagent: str) -> "ClaudeCodeReader":
+        if (reader := self._subagents.get(subagent)) is None:
+            heading = Heading(subagent, self.folder, self.time, parent=self.heading.id or "unnamed")
+            reader = ClaudeCodeReader(heading, self.seen)
+            reader.entries = self.entries
+        touch(self._subagents, subagent, reader, _MOST_SUBAGENTS)
+        return reader
+
+    def _take_own(self, record: Fields) -> None:
+        kind, stamp = record.text("type"), record.text("timestamp")
+        if kind not in ("assistant", "user", "system", "attachment"):
             return
-        self.note_spending(record)
+        if record.text("uuid") and self.seen.repeats(record.text("uuid"), stamp):
+            return
+        self.time = time_of(stamp) or self.time
+        self.folder = folder_of(record.text("cwd")) or self.folder
+        if kind == "assistant":
+            self._take_response(record)
+        elif kind == "user":
+            self._take_user_message(record)
+        elif record.text("subtype") in ("stop_hook_summary", "turn_duration"):
+            self.end_turn()
+        elif (queued := record["attachment"]).text("type") == "queued_command":
+            self._add_prompt(text_of(queued.raw.get("prompt")), record, queued["origin"])
+
+    def _take_response(self, record: Fields) -> None:
+        message = record["message"]
+        if message.text("model") == "<synthetic>":  # the client wrote it, to report an error
+            self._words = None
+            return
+        self.use_model(message.text("model"))
+        self.client.note(record, self.spending)
         response = message.text("id") or record.text("uuid")
         if text := text_of(message.raw.get("content")):
-            earlier = f"{self._words[2]}\n" if self._words and self._words[1] == response else ""
-            self._words = self.time, response, earlier + text
-        if message.text("stop_reason") == "tool_use":
+            earlier = f"{self._words.text}\n" if self._words and self._words.response == response else ""
+            self._words = _Words(self.time, response, earlier + text)
+        uses = [block for block in message.each("content") if block.text("type") == "tool_use"]
+        if uses or message.text("stop_reason") == "tool_use":
             self._words = None
-        for block in message.each("content"):
-            if block.text("type") == "tool_use":
-                self._words = None
-                payload = {"tool_use_id": block.text("id"), "tool_name": block.text("name")}
-                payload |= {"tool_input": block["input"].raw, "cwd": self.folder or "/"}  # type: ignore[dict-item]
-                touch(self._asked, block.text("id"), _Asked(self.time, response, payload), MOST_OPEN_CALLS)
+        for use in uses:
+            names = {"tool_use_id": use.text("id"), "tool_name": use.text("name"), "cwd": self.folder}
+            request = _Request(self.time, response, {**names, "tool_input": use["input"].raw})
+            touch(self._requests, use.text("id"), request, MOST_OPEN_CALLS)
 
-    def _user(self, record: Fields) -> Iterator[Entry]:
+    def _take_user_message(self, record: Fields) -> None:
         results = [each for each in record["message"].each("content") if each.text("type") == "tool_result"]
         for result in results:
-            if asked := self._asked.pop(result.text("tool_use_id"), None):
-                yield from self._result(asked, result, record["toolUseResult"])
+            if request := self._requests.pop(result.text("tool_use_id"), None):
+                self._add_call(
+                    request, result, record["toolUseResult"] if len(results) == 1 else Fields(None)
+                )
         text = text_of(record["message"].raw.get("content"))
-        if _NEVER_RAN.match(text):
+        if text.startswith("[Request interrupted"):
             self._words = None
         elif not results:
-            yield from self.finish()
-            self._note_ended_tasks(text)
-            if not (record.flag("isMeta") or record.flag("isCompactSummary") or _NOT_TYPED.match(text)):
-                call = self.hook("UserPromptSubmit", prompt=text, prompt_id=record.text("uuid"))
-                if call.text is not None:
-                    self._tasks.clear()
-                yield Entry(self.time, call, attended=record.text("entrypoint") in ("", "cli"))
+            self.end_turn()
+            if not (record.flag("isMeta") or record.flag("isCompactSummary")):
+                self._add_prompt(text, record, record["origin"])
 
-    def _result(self, asked: _Asked, result: Fields, details: Fields) -> Iterator[Entry]:
-        said, failed = text_of(result.raw.get("content")), result.flag("is_error")
-        if (failed and _NEVER_RAN.match(said)) or details.flag("interrupted"):
+    def _add_prompt(self, text: str, record: Fields, origin: Fields) -> None:
+        if _NOT_TYPED.match(text):
+            return
+        call = self.translate("UserPromptSubmit", prompt=text, prompt_id=record.text("uuid"))
+        call.from_timer = origin.text("kind") not in ("", "human")
+        # A person can resume a script's session, and a script a person's.
+        self.heading = self.heading._replace(scripted=_is_scripted(record))
+        # The end of a task is not always recorded, so a new instruction ends the wait for all of them.
+        for task in _TASK_ID.findall(text) if call.text is None else list(self._tasks):
+            self._tasks.pop(task, None)
+        self.add(call)
+
+    def _add_call(self, request: _Request, result: Fields, details: Fields) -> None:
+        """``details`` is what a hook gets as the tool's response. A subagent's records have none."""
+        said, payload = text_of(result.raw.get("content")), request.payload
+        before = self.translate("PreToolUse", **payload)
+        turned_down = said.startswith("<tool_use_error>")
+        if turned_down:
+            after = self.translate("PostToolBatch", tool_calls=[payload | {"tool_response": said}])
+        elif result.flag("is_error"):
+            after = self.translate("PostToolUseFailure", **payload, error=said)
+        else:
+            plain = _shell_details(said) if before.tools[0].kind == "command" else result.raw.get("content")
+            after = self.translate("PostToolUse", **payload, tool_response=details.raw or plain)
+        use = after.tools[0]
+        if use.cancelled or (not use.ok and _DENIED.match(said)):
+            if use.proposal is not None:  # a plan that the person rejects counts for the `dialogue` rule
+                self.add(before, request.response, request.time)
             return
         self.calls += 1
-        if details.flag("isAsync"):
-            self._tasks[details.text("agentId")] = {"type": "subagent"}
-        if job := details.text("backgroundTaskId"):
-            self._tasks[job] = {
-                "type": "shell",
-                "command": Fields(asked.payload)["tool_input"].text("command"),
-            }
-        if said.startswith("<tool_use_error>"):
-            call = self.hook("PostToolBatch", tool_calls=[asked.payload | {"tool_response": said}])
-        else:
-            yield Entry(asked.time, self.hook("PreToolUse", **asked.payload), asked.turn)
-            if failed:
-                call = self.hook("PostToolUseFailure", **asked.payload, error=said)
-            else:
-                plain = {"stdout": said} if asked.payload["tool_name"] == "Bash" else said
-                call = self.hook("PostToolUse", **asked.payload, tool_response=details.raw or plain)
-        yield Entry(self.time, call, asked.turn)
+        if not turned_down:
+            self.add(before, request.response, request.time)
+        self.add(after, request.response, content=_content_after(Fields(use.input), details))
+        if use.job:
+            touch(self._tasks, use.job, {"type": "shell", "command": use.command}, MOST_OPEN_CALLS)
+        elif details.flag("isAsync"):
+            touch(self._tasks, details.text("agentId"), {"type": "subagent"}, MOST_OPEN_CALLS)
+        over = [news.job for news in use.news if news.ended or news.killed]
+        if use.name in ("TaskStop", "KillShell", "KillBash"):
+            over += map(Fields(use.input).text, ("task_id", "shell_id"))
+        for task in over:
+            self._tasks.pop(task, None)
 
-    def _note_ended_tasks(self, text: str) -> None:
-        for name in _ENDED_TASK.findall(text):
-            self._tasks.pop(name, None)
+
+def _is_scripted(record: Fields) -> bool:
+    """Older versions do not name the entry point. Most of their sessions had a person."""
+    entry = record.text("entrypoint")
+    return entry.startswith("sdk") or entry in ("mcp", "claude-code-github-action")
+
+
+def _shell_details(said: str) -> dict[str, str]:
+    """The details of a command's result, from the words in which the model got them."""
+    if job := _IN_BACKGROUND.match(said):
+        return {"backgroundTaskId": job[1]}
+    return {"stdout": "" if said == "(Bash completed with no output)" else said}
+
+
+def _content_after(given: Fields, details: Fields) -> str | None:
+    before, old = details.text("originalFile"), given.text("old_string")
+    if old and old in before:
+        return before.replace(old, given.text("new_string"), -1 if given.flag("replace_all") else 1)
+    return given.text_or_none("content")

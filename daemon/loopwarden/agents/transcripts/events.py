@@ -1,71 +1,121 @@
-"""Turns the rebuilt hook calls of a past session into events, by the code that serves live hooks."""
+"""Turns a past session into events, by the code that serves live hooks."""
 
+import asyncio
+import heapq
 import os
 import re
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 
-from loopwarden.agents import tool_events, turn_events
-from loopwarden.agents.calls import Caller, Missed, Moment
-from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents import hook_events, tool_events, turn_events
+from loopwarden.agents.calls import Call, Caller, Missed, Moment
 from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Record, Session
-from loopwarden.agents.transcripts.reader import Entry
-from loopwarden.model.events import Command, Edit, Event, Intent, Tool
+from loopwarden.agents.transcripts.files import READ_ERRORS, Tally
+from loopwarden.agents.transcripts.finding import Recording
+from loopwarden.agents.transcripts.reader import Entry, SeenIds
+from loopwarden.model.events import Edit, Event
 from loopwarden.model.names import FolderName
+from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location, Places, printable_name
 from loopwarden.workspace.versions import Versions
 
 _SCRATCH = re.compile(r"(?:/private)?/(?:tmp|var|dev)(?:/|$)|(?:/root|/(?:home|Users)/[^/]+)/\.")
+_HOME = re.compile(r"/root(?=/|$)|/(?:home|Users)/[^/]+")
 
 
 class _RecordedFolder(Location):
+    """A folder that may be gone, or on another machine, so no link in it is followed."""
+
     def relative(self, path: Path | str) -> str:
         whole = Path(os.path.normpath(self.root / path))
         return printable_name(whole.relative_to(self.root) if whole.is_relative_to(self.root) else whole)
 
 
 class _RecordedPlaces(Places):
+    """No disk tells where worktrees began, so every path belongs to the session's, but for scratch files."""
+
     def __init__(self, home: Location) -> None:
         self._home = home
 
     def locate(self, path: Path, folder: Path | None = None) -> Location:
-        if path.is_relative_to(self._home.root) or not _SCRATCH.match(str(path)):
-            return self._home
-        return Location("", path)
+        is_scratch = _SCRATCH.match(str(path)) and not path.is_relative_to(self._home.root)
+        return Location("", path) if is_scratch else self._home
 
 
 class PastSession:
-    def __init__(self, client: AgentClient, identity: str, folder: str) -> None:
-        self._client = client
-        self.loop = str(FolderName("audit", identity[:36], folder))
-        self._home = _RecordedFolder(self.loop, Path(folder))
-        self._session = Session(Record(client=client.name, id=identity, started=0), fresh=True, halting=False)
-        self._now: datetime | None = None
+    def __init__(self, recording: Recording, loop_id: str) -> None:
+        """Sessions in one folder share a loop if they have the same ``loop_id``."""
+        self._recording = recording
+        self._loop_id = loop_id
+        self._client = recording.reader.client
+        record = Record(client=self._client.name, id=recording.heading.id[:200], started=0)
+        self._session = Session(record, fresh=True, halting=False)
+        self._now = recording.heading.started
+        self.home: Location | None = None
+        """Known once the session has made a call."""
 
-    async def events(self, entry: Entry) -> list[Event]:
-        self._now = max(self._now or entry.time, entry.time)
-        caller = Caller(missed=Missed(time=self._now.timestamp()))
-        places = _RecordedPlaces(self._home)
-        scene = Scene(self._client, entry.call, caller, self._session, places, self._home, entry.attended)
+    def play(self, seen: SeenIds, tally: Tally) -> Iterator[tuple[Entry, list[Event]]]:
+        """The entries of the agent and its subagents in order of time, each with its events."""
+        agents = [self._recording, *self._recording.subagents]
+        entries = heapq.merge(*(_entries(each, seen, tally) for each in agents), key=lambda each: each.time)
+        # The shared code is asynchronous for the sake of the disk, which it leaves alone for a missed call.
+        with closing(asyncio.new_event_loop()) as loop:
+            for entry in entries:
+                self._now = max(self._now, entry.time)
+                try:
+                    events = loop.run_until_complete(self._events(entry, entry.call)) if entry.call else []
+                except Exception as error:
+                    events = []
+                    tally.skip(self._recording.file, _bug(error))
+                yield entry._replace(time=self._now), events
+
+    async def _events(self, entry: Entry, call: Call) -> list[Event]:
+        scene = self._scene(entry, call)
         turn_events.follow_transcript(scene)
-        call, events = entry.call, tool_events.job_results(scene, entry.call.news)
-        if call.moment is Moment.PROMPT and turn_events.is_instruction(scene):
-            self._session.last_words = ""
-            events += turn_events.prompts(scene)
-        elif call.moment is Moment.BEFORE:
+        scene.turn = call.turn[:200]
+        events = turn_events.rejection(scene)
+        if call.moment is Moment.BEFORE:
             events += tool_events.intents(scene, call.tools[0])
-        elif call.moment is Moment.AFTER:
-            for use in call.tools:
-                events += await tool_events.results(scene, use, Versions(Path()))
-            events += turn_events.turn(scene, ends=False)
-        elif call.moment in (Moment.FINISH, Moment.REST):
-            events += turn_events.turn(scene, ends=True)
-            events += turn_events.claims(scene) if call.moment is Moment.FINISH else []
+            if call.tools[0].proposal is not None and not scene.by_subagent:
+                self._session.proposal = call.tools[0]
+        else:
+            events += await hook_events.events_of(scene, Versions(Path(os.devnull)))
         for event in events:
             event.time = self._now
-            if isinstance(event, Command | Edit | Intent | Tool):
-                event.turn = entry.turn
-            if isinstance(event, Command):
-                event.background |= entry.background
+            if isinstance(event, Edit) and event.ok and entry.content is not None:
+                event.digest = Content.of(entry.content.encode()).digest
         return events
+
+    def _scene(self, entry: Entry, call: Call) -> Scene:
+        if self.home is None:
+            root = Path(os.path.normpath(self._recording.heading.folder or call.folder))
+            self.home = _RecordedFolder(str(FolderName("audit", self._loop_id, printable_name(root))), root)
+        # `~` was the home folder of whoever ran the session.
+        environment = {"HOME": found[0]} if (found := _HOME.match(call.folder)) else {}
+        caller = Caller(environment=environment, missed=Missed(time=self._now.timestamp()))
+        places = _RecordedPlaces(self.home)
+        return Scene(self._client, call, caller, self._session, places, self.home, entry.attended)
+
+
+def _entries(recording: Recording, seen: SeenIds, tally: Tally) -> Iterator[Entry]:
+    # This holds the agent's place in the merge, so that its file is opened only when its time has come.
+    yield Entry(recording.heading.started)
+    reader = recording.reader(recording.heading, seen)
+    try:
+        for line, record in recording.records(tally):
+            try:
+                reader.take(record)
+            except Exception as error:
+                tally.skip(recording.file, _bug(error), line)
+            yield from reader.entries
+            reader.entries.clear()
+    except READ_ERRORS as error:
+        tally.fail(recording.file, error)
+    reader.close()
+    yield from reader.entries
+
+
+def _bug(error: Exception) -> str:
+    return f"a bug in loopwarden kept it from reading a record ({type(error).__name__})"

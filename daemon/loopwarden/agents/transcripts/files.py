@@ -1,0 +1,166 @@
+"""Reads the JSON records of a transcript in bounded memory, and keeps count of what cannot be read."""
+
+import gzip
+import re
+import sqlite3
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from io import BufferedIOBase
+from pathlib import Path
+
+from loopwarden.agents.fields import Fields
+from loopwarden.text import decode_chunks
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+CHUNK_BYTES = 256 * 1024
+READ_ERRORS = (OSError, EOFError, zlib.error, zstd.ZstdError, sqlite3.Error)
+
+Numbered = tuple[int, Fields]
+"""A record, with its line or row."""
+
+_MB = 1024 * 1024
+_LONGEST_LINE = 2 * _MB
+_LONGEST_DOCUMENT = 16 * _MB
+_KEPT_OF_A_STRING = 32 * 1024
+"""How much of each end stays, where a string is shortened."""
+_MOST_NAMED = 10
+_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)("|\\?\Z)', re.DOTALL)
+_BETWEEN_ESCAPES = re.compile(r"(?<=[^\\]{6})|(?<=[^\\])(?=\\)")
+
+
+@dataclass
+class Unread:
+    """A file that could not be read to its end, or the records of it that were skipped for one reason."""
+
+    file: Path
+    reason: str
+    count: int = 0
+    """How many records were skipped; 0 if the fault is the whole file's."""
+    lines: list[int] = field(default_factory=list)
+    """The first of them."""
+
+
+class Tally:
+    """Takes the progress of reading, in bytes, and its faults."""
+
+    def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
+        self.advance = advance
+        self._unread: dict[tuple[Path, str], Unread] = {}
+
+    def skip(self, file: Path, reason: str, line: int = 0) -> None:
+        unread = self._unread.setdefault((file, reason), Unread(file, reason))
+        if line:
+            unread.count += 1
+            unread.lines += [line][: _MOST_NAMED - len(unread.lines)]
+
+    def fail(self, file: Path, error: Exception) -> None:
+        self.skip(file, getattr(error, "strerror", None) or str(error))
+
+    def collect(self) -> list[Unread]:
+        """The faults since the last call."""
+        unread, self._unread = list(self._unread.values()), {}
+        return unread
+
+
+def records_in(file: Path, tally: Tally) -> Iterator[Numbered]:
+    """Reads JSON Lines, or one JSON document spread over lines. It raises one of ``READ_ERRORS``."""
+    pieces = decode_chunks(_chunks(file, tally))
+    text, number = _JsonText(_LONGEST_LINE), 0
+    for piece in pieces:
+        if not number and not text and piece.partition("\n")[0].strip() == "{":
+            yield from _unless_faulty(file, 1, _whole(piece, pieces), tally)
+            return
+        *ends, rest = piece.split("\n")
+        for end in ends:
+            number += 1
+            text.add(end)
+            yield from _unless_faulty(file, number, text.parse(), tally)
+        text.add(rest)
+    yield from _unless_faulty(file, number + 1, text.parse(), tally)
+
+
+def document_in(chunks: Iterable[bytes]) -> Fields | str:
+    """The one JSON object that the bytes hold, or what is wrong with them."""
+    return _whole("", decode_chunks(chunks))
+
+
+def _whole(first: str, pieces: Iterator[str]) -> Fields | str:
+    text = _JsonText(_LONGEST_DOCUMENT)
+    text.add(first)
+    for piece in pieces:
+        text.add(piece)
+    return text.parse()
+
+
+def _unless_faulty(file: Path, line: int, record: Fields | str, tally: Tally) -> Iterator[Numbered]:
+    if isinstance(record, str):
+        tally.skip(file, f"the record {record}", line)
+    elif record:
+        yield line, record
+
+
+def _chunks(file: Path, tally: Tally) -> Iterator[bytes]:
+    with file.open("rb") as stored:
+        stream: BufferedIOBase = stored
+        if file.suffix in (".gz", ".zst"):
+            stream = gzip.GzipFile(fileobj=stored) if file.suffix == ".gz" else zstd.ZstdFile(stored)
+        position = 0
+        while chunk := stream.read1(CHUNK_BYTES):
+            tally.advance(stored.tell() - position)
+            position = stored.tell()
+            yield chunk
+
+
+class _JsonText:
+    """Gathers the text of one record.
+
+    What makes a record huge is nearly always one string, such as an image or a command's output. In a long
+    record the middle of such strings is dropped as they arrive, so the record can still be read.
+    """
+
+    def __init__(self, longest: int) -> None:
+        self._longest = longest
+        self._settled: list[bytes] = []
+        self._size = 0
+        self._open = ""
+        """The text from the start of the first string that may still need shortening."""
+
+    def __bool__(self) -> bool:
+        return bool(self._size or self._open)
+
+    def add(self, piece: str) -> None:
+        if self._size > self._longest:
+            return
+        self._open += piece
+        if len(self._open) > 2 * CHUNK_BYTES:
+            text, self._open = self._open, ""
+            settled = _STRING.sub(self._shorten, text).encode()
+            self._settled.append(settled)
+            self._size += len(settled)
+
+    def parse(self) -> Fields | str:
+        """The record, or what is wrong with it. The next text starts a new record."""
+        data = b"".join([*self._settled, self._open.encode()]).strip()
+        is_too_long = self._size > self._longest
+        self._settled, self._size, self._open = [], 0, ""
+        if is_too_long:
+            return f"is longer than {self._longest // _MB} MB, even with its long strings cut"
+        record = Fields.parse(data)
+        return record if record or data in (b"", b"{}") else "is not a JSON object"
+
+    def _shorten(self, string: re.Match[str]) -> str:
+        body, end = string.groups()
+        if len(body) > 4 * _KEPT_OF_A_STRING:
+            head = _BETWEEN_ESCAPES.search(body, _KEPT_OF_A_STRING)
+            tail = _BETWEEN_ESCAPES.search(body, len(body) - _KEPT_OF_A_STRING)
+            body = f"{body[: head.start() if head else 0]}\\n...\\n{body[tail.start() :] if tail else ''}"
+        if end == '"':
+            return f'"{body}"'
+        self._open = f'"{body}{end}'
+        return ""

@@ -1,0 +1,96 @@
+"""Gemini CLI's chats, in which a message is written again under its id whenever it changes."""
+
+import re
+from datetime import datetime
+
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, SeenIds, text_of, time_of
+
+_FROM_THE_CLIENT = ("<session_context>", "<hook_context>", "<state_snapshot>", "/", "System: ")
+_WORKSPACE = re.compile(r"Workspace Directories:\W+?(/.*)")
+
+
+class GeminiCliReader(Reader):
+    """A chat does not say whether a person typed its prompts, so they are taken to be a person's.
+
+    `$rewindTo` and `$patch` change only what the model is shown next. The calls were made all the same.
+    """
+
+    client = CLIENTS["gemini-cli"]
+
+    def __init__(self, heading: Heading, seen: SeenIds) -> None:
+        super().__init__(heading, seen)
+        self._words: tuple[datetime, str, str] | None = None
+        """The time, id and text of the latest response, until it turns out to call a tool."""
+
+    @staticmethod
+    def heading_in(record: Fields) -> Heading | None:
+        if not (record.text("sessionId") and record.text("projectHash")):
+            return None
+        return Heading(record.text("sessionId"), "", time_of(record.text("startTime")) or UNDATED)
+
+    def take(self, record: Fields) -> None:
+        """Older versions wrote the whole chat as one record."""
+        for message in (record["$set"] or record).each("messages") or [record]:
+            if message.text("type") == "gemini":
+                self._take_response(message)
+            elif message.text("type") == "user":
+                self._take_prompt(message)
+
+    def end_turn(self) -> None:
+        if self._words:
+            time, response, text = self._words
+            self.add(self.translate("AfterAgent", prompt_response=text, timestamp=response), time=time)
+        self._words = None
+
+    def _take_prompt(self, message: Fields) -> None:
+        text = text_of(message.raw.get("content"))
+        if self.folder == "/" and text.startswith("<session_context>") and (named := _WORKSPACE.search(text)):
+            self.folder = named[1]
+        if text and not text.startswith(_FROM_THE_CLIENT) and self._is_new(message, "prompt"):
+            self.end_turn()
+            self.add(self.translate("BeforeAgent", prompt=text, timestamp=message.text("id")))
+
+    def _take_response(self, message: Fields) -> None:
+        response, text = message.text("id"), text_of(message.raw.get("content"))
+        if message["tokens"] and self._is_new(message, f"spent {message['tokens'].count('total')}"):
+            self.use_model(message.text("model"))
+            self.client.note(message, self.spending)
+        if text and self._is_new(message, text):
+            self._words = self.time, response, text
+        for call in message.each("toolCalls"):
+            if self._is_new(message, f"call {call.text('id')}"):
+                self._words = None
+            if call.text("status") in ("success", "error") and self._is_new(message, call.text("id")):
+                self._add_call(call, response)
+
+    def _is_new(self, message: Fields, part: str) -> bool:
+        if self.seen.repeats(message.text("id"), part):
+            return False
+        self.time = max(self.time, time_of(message.text("timestamp")) or self.time)
+        return True
+
+    def _add_call(self, call: Fields, response: str) -> None:
+        answers = [part["functionResponse"]["response"] for part in call.each("result")]
+        said = "\n".join(filter(None, (answer.text("output") or answer.text("error") for answer in answers)))
+        result = {
+            "llmContent": said,
+            "returnDisplay": call.raw.get("resultDisplay"),
+            "error": {"message": said} if call.text("status") == "error" else None,
+        }
+        payload = {
+            "tool_name": call.text("name"),
+            "tool_input": call["args"].raw,
+            "timestamp": call.text("id"),
+        }
+        after = self.translate("AfterTool", **payload, tool_response=result)
+        use = after.tools[0]
+        if use.cancelled:
+            return
+        # A subagent's calls are in a chat of their own, so they can be told from its parent's.
+        use.delegates = False
+        self.calls += 1
+        self.add(self.translate("BeforeTool", **payload), response)
+        self.time = time_of(call.text("timestamp")) or self.time
+        self.add(after, response, content=call["resultDisplay"].text_or_none("newContent"))

@@ -1,0 +1,134 @@
+"""opencode's sessions: messages with their parts, in its database or as `opencode export` prints them."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loopwarden.agents.calls import Call
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.fields import Fields
+from loopwarden.agents.transcripts.files import CHUNK_BYTES, Numbered, Tally, document_in
+from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, folder_of, time_of
+
+
+class OpencodeReader(Reader):
+    """Takes an export whole, or one message at a time."""
+
+    client = CLIENTS["opencode"]
+
+    @staticmethod
+    def heading_in(record: Fields) -> Heading | None:
+        info = record["info"]
+        return _heading(info) if info.text("id").startswith("ses_") and "messages" in record.raw else None
+
+    def take(self, record: Fields) -> None:
+        for message in record.each("messages") or [record]:
+            info, parts = message["info"], message.each("parts")
+            self.time = time_of(info["time"].integer("created")) or self.time
+            texts = [part for part in parts if part.text("type") == "text"]
+            if info.text("role") == "user":
+                typed = {"message": info.raw, "parts": [part.raw for part in texts]}
+                self.add(self._translate("chat.message", output=typed))
+            elif info.text("role") == "assistant":
+                self._take_response(info, parts, texts[-1].text("text") if texts else "")
+
+    def _take_response(self, info: Fields, parts: list[Fields], words: str) -> None:
+        response, tokens = info.text("id"), info["tokens"]
+        spent = sum(map(tokens.count, ("input", "output", "reasoning"))) + tokens["cache"].count("write")
+        self.use_model(info.text("modelID"))
+        self.spending.spend(response, spent, spent + tokens["cache"].count("read"))
+        tools = [part for part in parts if part.text("type") == "tool"]
+        for part in tools:
+            self._add_call(part, response)
+        if info.text("finish") == "stop" and not tools and not info.flag("summary"):
+            self.time = time_of(info["time"].integer("completed")) or self.time
+            finish = self._translate("step.finished", event={"id": response})
+            finish.text = words
+            self.add(finish)
+
+    def _add_call(self, part: Fields, response: str) -> None:
+        state = part["state"]
+        asked = {"tool": part.text("tool"), "callID": part.text("callID"), "args": state["input"].raw}
+        if state.text("status") == "completed":
+            after = self._translate("tool.execute.after", asked, output=state.raw)
+        elif state.text("status") == "error":
+            after = self._translate("message.part.updated", event={"properties": {"part": part.raw}})
+        else:
+            return
+        if after.tools[0].cancelled:
+            return
+        self.calls += 1
+        self.add(
+            self._translate("tool.execute.before", asked), response, time_of(state["time"].integer("start"))
+        )
+        self.time = time_of(state["time"].integer("end")) or self.time
+        self.add(after, response)
+
+    def _translate(self, name: str, given: dict[str, Any] | None = None, /, **fields: Any) -> Call:
+        given = {"sessionID": self.heading.id, **(given or {})}
+        return self.translate(name, directory=self.folder, input=given, **fields)
+
+
+class StoredSession(NamedTuple):
+    heading: Heading
+    updated: datetime
+    messages: int
+
+
+def sessions_in(database: Path, tally: Tally) -> list[StoredSession]:
+    with _connect(database) as connection:
+        if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'session_v2'").fetchone():
+            tally.skip(database, "its sessions in the format of opencode 2 cannot be read")
+        sessions = []
+        for identity, parent, folder, permission, created, updated, messages in connection.execute(
+            """SELECT id, parent_id, directory, permission, time_created, time_updated,
+                      (SELECT count(*) FROM message WHERE session_id = session.id) FROM session"""
+        ):
+            info = Fields.parse(f'{{"permission": {permission or "[]"}}}'.encode()).raw
+            info |= {"id": identity, "parentID": parent, "directory": folder, "time": {"created": created}}
+            sessions.append(StoredSession(_heading(Fields(info)), time_of(updated) or UNDATED, messages))
+        return sessions
+
+
+def messages_in(database: Path, session: str, share: int, tally: Tally) -> Iterator[Numbered]:
+    """Each message with its parts, as an export has it. ``share`` is the progress that each one makes."""
+    with _connect(database) as connection:
+
+        def data(table: str, row: int) -> dict[str, Any]:
+            with connection.blobopen(table, "data", row, readonly=True) as blob:
+                document = document_in(iter(lambda: blob.read(CHUNK_BYTES), b""))
+            if isinstance(document, str):
+                tally.skip(database, f"a row of the table `{table}` {document}", row)
+                return {}
+            return document.raw
+
+        in_order = "SELECT rowid, id FROM message WHERE session_id = ? ORDER BY time_created, id"
+        for row, identity in connection.execute(in_order, (session,)):
+            rows = connection.execute("SELECT rowid FROM part WHERE message_id = ? ORDER BY id", (identity,))
+            parts = [data("part", each) for (each,) in rows]
+            tally.advance(share)
+            yield row, Fields({"info": data("message", row) | {"id": identity}, "parts": parts})
+
+
+@contextmanager
+def _connect(database: Path) -> Iterator[sqlite3.Connection]:
+    """Even a read-only connection creates a write-ahead log where there is none, unless it is immutable."""
+    real = database.resolve()
+    mode = "mode=ro" if Path(f"{real}-wal").exists() else "immutable=1"
+    with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True)) as connection:
+        yield connection
+
+
+def _heading(info: Fields) -> Heading:
+    """`opencode run` denies its session the tool that asks a person."""
+    scripted = any(
+        (rule.text("permission"), rule.text("action")) == ("question", "deny")
+        for rule in info.each("permission")
+    )
+    started = time_of(info["time"].integer("created")) or UNDATED
+    return Heading(
+        info.text("id"), folder_of(info.text("directory")), started, info.text("parentID"), scripted
+    )
