@@ -25,6 +25,7 @@ from loopwarden.model.triage import Triage
 from loopwarden.rules.decide import Decision
 from loopwarden.settings import Settings
 from loopwarden.workspace.places import printable_name
+from loopwarden.workspace.repository_rules import RepositoryRules
 
 _ALARMS = (Kind.WARN, Kind.STOP, Kind.ESCALATE)
 _MOST_SCRIPTS = 100
@@ -98,6 +99,9 @@ class Audit:
     def __init__(self, settings: Settings, since: datetime, tally: Tally) -> None:
         self._limits = settings.rules
         self._patterns = settings.triage.compiled()
+        self._repositories = RepositoryRules(
+            settings, lambda file, fault: tally.skip(file, fault) if fault else None, any_machine=True
+        )
         self._since = since
         self._tally = tally
         self._seen = SeenIds()
@@ -157,7 +161,8 @@ class Audit:
 
     def _decide(self, event: Event, time: datetime, history: _History, file: Path) -> Decision:
         # The agent never got a denial, so it cannot have defied one. Only of a claim is it asked.
-        policy = Policy(self._limits, enforce=isinstance(event, Claim))
+        overrides = self._repositories.for_loops([event.loop])
+        policy = Policy(self._limits, enforce=isinstance(event, Claim), overrides=overrides)
         decision = decide_from(history.documents, (), [admit(event, "", time, self._patterns)], policy)
         if decision.crashes:
             self._tally.skip(file, decision.outcomes[0].reason)

@@ -153,8 +153,14 @@ class _Loaded(NamedTuple):
 class RepositoryRules:
     """Finds each loop's file, and reads it again whenever it has changed."""
 
-    def __init__(self, settings: Settings, report: Callable[[Path, str | None], None]) -> None:
-        """``report`` is told what is wrong with a file each time it is read, or None if nothing is."""
+    def __init__(
+        self, settings: Settings, report: Callable[[Path, str | None], None], *, any_machine: bool = False
+    ) -> None:
+        """``report`` is told what is wrong with a file each time it is read, or None if nothing is.
+
+        With ``any_machine``, a loop's folder is looked for here whichever machine its name has.
+        """
+        self._any_machine = any_machine
         self._settings = settings
         self._report = report
         self._places = Places()
@@ -175,7 +181,7 @@ class RepositoryRules:
             self._load(file)
 
     def _file_of(self, loop: str) -> Path | None:
-        if (folder := folder_name(loop)) is None or not self._places.is_here(folder):
+        if (folder := folder_name(loop)) is None or not (self._any_machine or self._places.is_here(folder)):
             return None
         if run := run_named_in(loop):
             return copy_for_run(self._settings.state_dir, run)

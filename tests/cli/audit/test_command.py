@@ -185,3 +185,13 @@ def test_a_terminal_shows_progress_and_the_output_stays_json(home):
     assert b"Reading 1 session" in shown
     assert b"100%" in shown
     assert lines[-1]["type"] == "session"
+
+
+def test_the_rules_of_the_sessions_repository_apply(audit, home, tmp_path):
+    keep(Claude(folder=str(tmp_path)).prompt("Mend it.").rounds(12), home)
+    rules = {alarm["rule"] for alarm in audit("alarm")}
+    assert "edits" in rules or "same-failure" in rules
+
+    (tmp_path / ".loopwarden.toml").write_text('[rules]\noff = ["edits", "same-failure"]\n')
+
+    assert not {alarm["rule"] for alarm in audit("alarm")} & {"edits", "same-failure"}
