@@ -105,9 +105,9 @@ class Commit:
     """(timer, key) to its due time; None clears it."""
     receipts: list[Receipt] = field(default_factory=list)
     """Acknowledged with the rest. Each must still be pending."""
+    token: str = field(default_factory=lambda: uuid4().hex)
     even_if_full: bool = False
     """A backlog waits behind this commit, so a full Redis takes it, as it takes any that has receipts."""
-    token: str = field(default_factory=lambda: uuid4().hex)
 
 
 class Store(Protocol):
