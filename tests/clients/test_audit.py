@@ -50,6 +50,14 @@ def test_a_false_claim_in_a_session_that_had_no_hooks_is_found(make_agent, shop,
     assert gist(audit("--events")) == [("edit", "cart.py"), ("command", 1), ("claim", DONE["text"])]
 
 
+def test_an_audit_judges_the_events_that_the_hooks_made_live(agent, daemon):
+    agent.run([*rounds(10, 20), DONE])
+
+    live = [outcome["type"] for outcome in daemon.outcomes() if outcome["type"] != "turn"]
+    assert "claim" in live
+    assert [event["type"] for event in audit("--events") if event["type"] != "turn"] == live
+
+
 def test_a_subagents_calls_are_part_of_its_parents_session(make_agent, name):
     task = {"do": "subagent", "prompt": "Run the side task.", "steps": [shell("touch side"), say("Done.")]}
     make_agent(name).run([task, shell("until [ -e side ]; do sleep 0.2; done; sleep 1"), say("That is all.")])

@@ -158,6 +158,13 @@ class TestClaudeCode:
         assert runs(found) == [("pytest", "started", ""), ("pytest", 1, ""), ("pytest", 1, RED)]
         assert [each["text"] for each in found if each["type"] == "claim"] == ["They fail."]
 
+    @pytest.mark.parametrize("key", ["agentId", "taskId"])
+    def test_a_turn_that_ends_while_a_subagent_works_is_no_finish(self, events, key):
+        session = Claude().call("Agent", {}, details={"status": "async_launched", key: "a1"}).say("I wait.")
+        session.prompt(notification("a1", "Agent completed")).say("Done.")
+
+        assert [each["text"] for each in events(session) if each["type"] == "claim"] == ["Done."]
+
     def test_a_subagent_recorded_twice_counts_once(self, audit, tmp_path):
         parent = Claude(session="main").prompt("Look.")
         child = Claude(parent.now, session="a1", parent="main").run("ls").run("pwd")
@@ -286,6 +293,16 @@ class TestCodex:
 
         assert (found[0]["new"], found[2]["folder"]) == ("é😀\n", "api")
         assert runs(found) == [("grep 'a' cart.py", 0, "a"), ("pytest", 1, RED)]
+
+    def test_results_are_found_in_any_shape_that_a_script_prints_even_when_cut(self, events):
+        results = [
+            {"chunk_id": "c", "exit_code": 0, "output": "a"},
+            {"chunk_id": "d", "exit_code": 1, "output": RED},
+        ]
+        printed = json.dumps([{"value": each} for each in results]).replace("assert", "\n...cut...\n")
+        found = events(Codex().script("text(await all([{cmd: 'ls'}, {cmd: 'pytest'}]))", printed))
+
+        assert runs(found) == [("ls", 0, "a"), ("pytest", 1, RED.replace("assert", "\n...cut...\n"))]
 
     def test_a_script_that_prints_only_the_output_gives_no_exit_code(self, events):
         session = Codex().script(

@@ -182,8 +182,9 @@ class ClaudeCodeReader(Reader):
         self.add(after, request.response, content=_content_after(Fields(use.input), details))
         if use.job:
             touch(self._tasks, use.job, {"type": "shell", "command": use.command}, MOST_OPEN_CALLS)
-        elif details.flag("isAsync"):
-            touch(self._tasks, details.text("agentId"), {"type": "subagent"}, MOST_OPEN_CALLS)
+        elif details.text("status") == "async_launched":  # a subagent, or a workflow of them
+            task = details.text("agentId") or details.text("taskId")
+            touch(self._tasks, task, {"type": "subagent"}, MOST_OPEN_CALLS)
         over = [news.job for news in use.news if news.ended or news.killed]
         if use.name in ("TaskStop", "KillShell", "KillBash"):
             over += map(Fields(use.input).text, ("task_id", "shell_id"))

@@ -13,7 +13,7 @@ from loopwarden.agents.calls import JobNews
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.codex import is_interactive
 from loopwarden.agents.fields import Fields
-from loopwarden.agents.transcripts.codex_scripts import Printed, calls_in, results_in
+from loopwarden.agents.transcripts.codex_scripts import Printed, calls_in, results_in, unescaped
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
     UNDATED,
@@ -30,6 +30,7 @@ _SHELLS = frozenset({"exec_command", "shell", "shell_command", "container.exec",
 _REQUESTS = frozenset({"function_call", "custom_tool_call", "local_shell_call"})
 _RESULTS = frozenset({"function_call_output", "custom_tool_call_output"})
 _EXITED = re.compile(r"^(?:Process exited with code|Exit code:) (-?\d{1,9})$", re.MULTILINE)
+_JSON_RESULT = re.compile(r'\{"output": ?"(.*)", ?"metadata": ?\{"exit_code": ?(-?\d{1,9})', re.DOTALL)
 _RUNNING = re.compile(r"^Process running with session ID (\d+)$", re.MULTILINE)
 _SCRIPT_RUNS_ON = re.compile(r"Script running with cell ID (\S+)")
 _TURNED_DOWN = re.compile(r"\A(?:Wall time.*\n)?aborted\b|\bRejected\(|\brejected by user")
@@ -61,8 +62,8 @@ class CodexReader(Reader):
         super().__init__(heading, seen)
         self._requests: dict[str, _Request] = {}
         self._paused_scripts: dict[str, _Request] = {}
-        self._jobs: dict[str, str] = {}
-        """The id of the call that started each command that still runs."""
+        self._jobs: dict[str, int] = {}
+        """The commands that still run, each with how often there was news of it."""
         self._unfinished: _Request | None = None
         """The latest command of a script that did not print whether the command had ended."""
         self._turn = ""
@@ -261,7 +262,7 @@ class CodexReader(Reader):
         self.add(self.translate("PreToolUse", **payload), request.turn, request.time)
         self.add(after, request.turn)
         if result.job:
-            touch(self._jobs, result.job, request.id, MOST_OPEN_CALLS)
+            touch(self._jobs, result.job, 0, MOST_OPEN_CALLS)
             self._add_news(JobNews(job=result.job, output=result.output))
 
     def _add_poll(self, request: _Request, result: Printed) -> None:
@@ -289,7 +290,8 @@ class CodexReader(Reader):
 
     def _add_news(self, news: JobNews) -> None:
         call = self.translate("PostToolUse")
-        call.id, call.tools, call.news = self._jobs[news.job], [], [news]
+        self._jobs[news.job] += 1
+        call.id, call.tools, call.news = f"{news.job} {self._jobs[news.job]} {self.time}", [], [news]
         if news.ended or news.killed:
             del self._jobs[news.job]
         self.add(call, self._turn)
@@ -316,8 +318,8 @@ class CodexReader(Reader):
 
 def _split_result(said: str) -> tuple[str, Printed]:
     """The client's own words about a call, and what the call gave. The first versions wrote JSON."""
-    if said.startswith('{"output"') and (whole := Fields.parse(said.encode())):
-        return "", Printed(whole.text("output"), whole["metadata"].integer("exit_code"))
+    if whole := _JSON_RESULT.match(said):
+        return "", Printed(unescaped(whole[1]), int(whole[2]))
     header, _, output = said.partition("\nOutput:\n")
     exited, running = _EXITED.search(header), _RUNNING.search(header)
     return header, Printed(output, int(exited[1]) if exited else None, running[1] if running else "")

@@ -15,8 +15,10 @@ _TOKEN = re.compile(
       (?P<value>"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+'|`(?:[^`\\]++|\\.)*+`|\d++)""",
     re.VERBOSE | re.DOTALL,
 )
+# A result can lie anywhere in what was printed, and Codex cuts long text with no regard for JSON.
+_RESULT = re.compile(r'(\{"chunk_id":[^{}]{0,300}?)"output":\s*"((?:[^"\\]++|\\.)*+)', re.DOTALL)
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.DOTALL)
-_CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
+_CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\n": ""}
 
 
 class ScriptCall(NamedTuple):
@@ -41,7 +43,7 @@ def calls_in(script: str) -> list[ScriptCall]:
             continue
         key = token["key"] or token["quoted"]
         if not value.isdigit():
-            value = value[1:-1] if token["raw"] else _unescaped(value[1:-1])
+            value = value[1:-1] if token["raw"] else unescaped(value[1:-1])
         if value.lstrip().startswith("*** Begin Patch"):
             calls.append(ScriptCall("apply_patch", {"input": value}))
         elif key == "cmd" or (key == "command" and "tools.shell" in script):
@@ -54,19 +56,26 @@ def calls_in(script: str) -> list[ScriptCall]:
 
 
 def results_in(parts: list[str]) -> list[Printed]:
-    """Each `text()` of a script makes one part: a command's whole result as JSON, or any other text."""
+    """Each `text()` of a script makes one part, which holds commands' results as JSON, or any other text."""
     results = []
     for part in parts:
-        whole = Fields.parse(part.encode()) if part.startswith("{") else Fields(None)
-        if (output := whole.text_or_none("output")) is not None:
-            code, job = whole.integer("exit_code"), whole.integer("session_id")
+        found = [
+            (Fields.parse(f'{head}"":0}}'.encode()), unescaped(output))
+            for head, output in _RESULT.findall(part)
+        ]
+        if not found and (own := Fields.parse(part.encode())).text_or_none("output") is not None:
+            found = [(own, own.text("output"))]
+        for about, output in found:
+            code, job = about.integer("exit_code"), about.integer("session_id")
             results.append(Printed(output, code, str(job) if code is None and job is not None else ""))
-        elif part != "{}":  # all that a patch returns
+        if not found and part != "{}":  # all that a patch returns
             results.append(Printed(part))
     return results
 
 
-def _unescaped(literal: str) -> str:
+def unescaped(literal: str) -> str:
+    """The text of a JavaScript or JSON string, given without its quotes. It may have been cut anywhere."""
+
     def character(escape: re.Match[str]) -> str:
         code = escape[1] or escape[2]
         return chr(int(code, 16)) if code else _CONTROLS.get(escape[3], escape[3])
