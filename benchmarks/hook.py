@@ -52,6 +52,10 @@ def payloads(shop: Path, number: int) -> Iterator[tuple[str, dict[str, object]]]
     yield "after an edit", edit | {"hook_event_name": "PostToolUse"}
     passed = {"stdout": "Ran 1 test in 0.001s\n\nOK"}
     yield "after a passing test", green | {"hook_event_name": "PostToolUse", "tool_response": passed}
+    # Around a script, every tracked file is looked at.
+    script = test | {"tool_input": {"command": f"python tool{number}.py"}, "tool_use_id": f"script-{number}"}
+    yield "before a script", script | {"hook_event_name": "PreToolUse"}
+    yield "after a script", script | {"hook_event_name": "PostToolUse", "tool_response": {"stdout": "ready"}}
 
 
 def seconds(command: list[str], payload: object) -> float:
@@ -95,9 +99,12 @@ def daemon(folder: Path) -> Iterator[Client]:
             run.terminate()
 
 
-def measure(folder: Path, rounds: int) -> dict[str, list[float]]:
+def measure(folder: Path, rounds: int, files: int) -> dict[str, list[float]]:
     shop = folder / "shop"
     subprocess.run(["git", "init", "-q", str(shop)], check=True)
+    for number in range(files):
+        (shop / f"module{number}.py").touch()
+    subprocess.run(["git", "add", "."], cwd=shop, check=True)
     answer_at_once(folder / "stub.sock")
     alone = Shim("claude-code", "user", str(folder / "stub.sock"), {}).command()
     times: dict[str, list[float]] = {}
@@ -110,16 +117,18 @@ def measure(folder: Path, rounds: int) -> dict[str, list[float]]:
                     times.setdefault(label, []).append(seconds(command, payload))
         # A hook that fails open is fast too.
         counted = sum(each["status"] == "counted" for each in client.lines("/v1/outcomes", format="jsonl"))
-    if counted < 5 * rounds:
-        sys.exit(f"only {counted} of {5 * rounds} calls were counted")
+    if counted < 7 * rounds:
+        sys.exit(f"only {counted} of {7 * rounds} calls were counted")
     return times
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--files", type=int, default=500, help="how many files the repository tracks")
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        times = measure(Path(folder), parser.parse_args().rounds)
+        times = measure(Path(folder), asked.rounds, asked.files)
     bare, within = median(times.pop(BARE)), True
     print(f"{BARE:24}{bare * 1000:6.1f} ms")
     for name, taken in times.items():

@@ -75,13 +75,11 @@ class Opencode(AgentClient):
             how = "throw"
         else:
             how = "append" if call.moment in (Moment.AFTER, Moment.PROMPT) else "prompt"
+        if reply.action is Action.HALT and call.moment in (Moment.DRAFT, Moment.FINISH):
+            # One end is reported up to three times, and the halt is shown once.
+            halt = reply.text if call.event == "step.finished" else ""
+            return {"show": shown} if (shown := f"{halt}\n{reply.for_person}".strip()) else {}
         if reply.action is Action.HALT:
-            if call.moment in (Moment.DRAFT, Moment.FINISH):
-                return (
-                    {"show": f"{reply.text}\n{reply.for_person}".rstrip()}
-                    if call.moment is Moment.FINISH and call.event != "session.idle"
-                    else {}
-                )
             return {
                 "abort": True,
                 "show": reply.text,

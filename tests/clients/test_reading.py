@@ -1,0 +1,69 @@
+"""What the rules are told of the real clients' turns, folders and slow commands."""
+
+import json
+import re
+
+import pytest
+
+from loopwarden.agents.setup.one_run import for_one_run
+from tests.clients.rig.steps import TEST, say, shell, together, tool
+from tests.support.repos import write
+
+pytestmark = pytest.mark.clients
+
+
+def commands(daemon):
+    (loop,) = (name for name in daemon.loops() if "forge" not in name)
+    records = daemon.client.get("/v1/history", loop=loop)["records"]
+    return [each["event"] for each in records if each["outcome"]["type"] == "command" and each.get("event")]
+
+
+def test_calls_that_the_model_makes_at_once_share_a_turn(agent, daemon):
+    agent.run([shell("echo a"), together(shell("echo b"), shell("echo c")), shell("echo d"), say("So.")])
+
+    turns = {each["command"][-1]: each.get("turn") for each in commands(daemon)}
+    assert turns["b"] == turns["c"]
+    assert len({turns["a"], turns["b"], turns["d"]}) == 3
+    assert turns["b"]
+
+
+def read_geminis_job(texts):
+    return tool("read_background_output", pid=int(re.findall(r"PID: (\d+)", texts)[-1]))
+
+
+SLOW = f"sleep 1; {TEST['command']}; code=$?; touch ended; exit $code"
+WAIT = shell("until [ -e ended ]; do sleep 0.2; done; sleep 1")
+IN_THE_BACKGROUND = {
+    "claude-code": [tool("Bash", command=SLOW, run_in_background=True), WAIT],
+    "codex": [tool("exec_command", cmd=SLOW, yield_time_ms=250), WAIT],
+    "gemini-cli": [tool("run_shell_command", command=SLOW, is_background=True), WAIT, read_geminis_job],
+}
+
+
+@pytest.mark.parametrize("name", IN_THE_BACKGROUND)
+def test_a_run_in_the_background_reaches_the_rules_with_its_output(agent, daemon):
+    agent.run([*IN_THE_BACKGROUND[agent.name], say("So.")])
+
+    (result,) = (each for each in commands(daemon) if each["command"] == SLOW and not each.get("background"))
+    assert "total is wrong" in result["output"], json.dumps(result)
+
+
+@pytest.mark.parametrize("name", ["claude-code"])
+@pytest.mark.parametrize("flag", ["--bare", "--safe-mode"])
+def test_claude_code_does_skip_its_hooks_with_these_flags(agent, daemon, shop, flag):
+    agent.run([shell("touch ran"), say("So.")], [*agent.command(), flag])
+
+    assert (shop / "ran").exists()
+    assert daemon.outcomes() == []
+
+
+def test_a_hooked_run_of_opencode_keeps_the_users_instructions(
+    make_agent, daemon, home, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / ".config"))
+    write(home, {".config/opencode/AGENTS.md": "Always spell colour with a u."})
+    agent = make_agent("opencode")
+    hooked = for_one_run(agent.command(), tmp_path)
+    agent.run([say("So.")], hooked.command, hooked.environment)
+
+    assert agent.model.saw("spell colour with a u")
