@@ -1,5 +1,6 @@
 """Judges past sessions by today's rules, with no daemon, no store and no reply to anyone."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -97,7 +98,9 @@ class _History(NamedTuple):
 
 class Audit:
     def __init__(self, settings: Settings, since: datetime, tally: Tally) -> None:
-        self._limits = settings.rules
+        # The agent never got a refusal, so a repeated claim is refused again and brings no escalation.
+        self._limits = settings.rules.model_copy(update={"false_claims": sys.maxsize})
+        settings = settings.model_copy(update={"rules": self._limits})
         self._patterns = settings.triage.compiled()
         self._repositories = RepositoryRules(
             settings, lambda file, fault: tally.skip(file, fault) if fault else None, any_machine=True

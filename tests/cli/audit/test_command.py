@@ -68,6 +68,15 @@ def test_a_stop_that_the_agent_never_got_is_one_alarm_and_is_not_defied(audit, w
     assert 0 < audit("session")[0]["stopped_tokens"] < audit("session")[0]["tokens"]
 
 
+def test_a_refusal_that_the_agent_never_got_brings_no_escalation(audit, home):
+    session = Codex(scripted=True).false_claim()
+    for _ in range(4):
+        session.say(CLAIM)
+    keep(session, home)
+
+    assert [alarm["alarm"] for alarm in audit("alarm")] == ["refused"] * 5
+
+
 def test_the_runs_of_a_script_are_one_loop_unless_named_one_by_one(audit, home):
     runs = [
         Codex(START + timedelta(minutes=run), scripted=True).prompt("Go.").rounds(1, run) for run in range(12)

@@ -261,8 +261,9 @@ class TestCodex:
         fork.records[0]["payload"]["forked_from_id"] = "019d0000-0001-7000-8000-000000000000"
         fork.prompt("Copied.", turn="019d0000-0002-7000-8000-000000000000").rounds(1).say(CLAIM)
         fork.prompt("Its own.", turn="019d0000-0006-7000-8000-000000000000")
+        fork.prompt("Of no known age.", turn="3")
 
-        assert [event["text"] for event in events(fork)] == ["Its own."]
+        assert [event["text"] for event in events(fork)] == ["Its own.", "Of no known age."]
 
     def test_a_scripts_calls_are_taken_from_the_clients_items(self, events):
         changes = {f"{FOLDER}/cart.py": {"type": "update", "unified_diff": "@@ -1 +1 @@\n-a\n+b\n"}}

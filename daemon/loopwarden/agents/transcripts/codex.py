@@ -71,6 +71,7 @@ class CodexReader(Reader):
         """A result has come since the last call, so the next call is from a new response."""
         self._words: tuple[datetime, str] | None = None
         self._marks_turns = False
+        self._is_fork = False
         self._is_copy = False
         """These records are the history that a fork copied from the session that it came from."""
 
@@ -119,11 +120,11 @@ class CodexReader(Reader):
 
     def _is_inherited(self, kind: str, payload: Fields) -> bool:
         """A fork stamps the copied records anew, but their turns keep ids that are older than its own."""
-        if kind == "session_meta" and payload.text("id") == self.heading.id:
-            self._is_copy = bool(payload.text("forked_from_id")) and self.time == self.heading.started
-        elif self._is_copy and kind in ("task_started", "turn_context"):
+        if kind == "session_meta":
+            self._is_fork |= bool(payload.text("forked_from_id"))
+        elif self._is_fork and kind in ("task_started", "turn_context"):
             turn = payload.text("turn_id")
-            self._is_copy = turn[14:15] != "7" or turn[_UUID_TIME] < self.heading.id[_UUID_TIME]
+            self._is_copy = turn[14:15] == "7" and turn[_UUID_TIME] < self.heading.id[_UUID_TIME]
         return self._is_copy
 
     def _take_talk(self, kind: str, payload: Fields, is_bare: bool) -> None:
