@@ -203,3 +203,13 @@ def test_doctor_notices_an_upgrade_under_the_running_daemon(serve, tmp_path):
     assert link["state"] == "warn"
     assert "version 7.0" in link["detail"]
     assert "version 7.1" in link["detail"]
+
+
+def test_a_guest_tells_its_own_sinks_and_not_the_team(watched, redis_url, tmp_path):
+    gone = tmp_path.resolve() / "gone"
+    daemon = watched(f'[redis]\nurl = "{redis_url}"\nguest = true\n[[watch]]\npath = "{gone}"\n')
+    daemon.told("broken", f"watch:{gone}")
+    gone.mkdir()
+    daemon.told("recovered", f"watch:{gone}")
+    assert len(daemon.told("broken", f"watch:{gone}")) == 1
+    assert daemon.notices() == []
