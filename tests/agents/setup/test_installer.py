@@ -91,7 +91,7 @@ def test_hooks_of_an_installation_that_has_moved_are_replaced_in_place(home, mon
         ("codex", ".codex/config.toml", "model = "),
         ("codex", ".codex/config.toml", "mcp_servers = 3"),
         ("gemini-cli", ".gemini/settings.json", '{"hooks": {"BeforeTool": {}}}'),
-        ("opencode", ".config/opencode/opencode.json", "// note\n{}"),
+        ("opencode", ".config/opencode/opencode.json", "/* note\n{}"),
         ("opencode", ".config/opencode/plugins/loopwarden.js", "// mine"),
     ],
 )
@@ -102,6 +102,37 @@ def test_settings_that_cannot_be_understood_are_left_untouched(home, client, fil
     with pytest.raises(BadSettings, match=f"{file}.*Nothing was changed"):
         run("install", client, "--yes")
     assert tree(home) == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("client", "file", "text"),
+    [
+        ("gemini-cli", ".gemini/settings.json", '/* mine */\n{\n  "hooks": {\n    // mine\n  }\n}\n'),
+        ("opencode", ".config/opencode/opencode.json", '{\r\n  "a": "//", // mine\r\n  // mine\r\n}'),
+        ("codex", ".codex/config.toml", '# mine\r\nmodel = "x" # mine\r\n'),
+    ],
+)
+def test_comments_and_the_encoding_outlast_install_and_uninstall(home, client, file, text, encoding):
+    write(home, {file: ""})
+    (home / file).write_bytes(text.encode(encoding))
+    run("install", client, "--yes")
+    installed = (home / file).read_bytes()
+    assert installer.inspect(CLIENTS[client]).obstacle is None
+    assert installed.startswith("".encode(encoding))
+    assert (installed.decode(encoding).count("mine"), "loopwarden" in installed.decode(encoding)) == (2, True)
+
+    (home / file).write_bytes(f"{installed.decode(encoding)}\n".encode(encoding))
+    run("uninstall", client)
+
+    left = (home / file).read_text(encoding)
+    assert (left.count("mine"), "loopwarden" in left) == (2, False)
+
+
+def test_install_warns_that_claude_code_reads_no_comments(home):
+    write(home, {".claude/settings.json": "{} // mine"})
+    assert "has comments" in run("install", "claude-code")
+    assert (home / ".claude/settings.json").read_text().endswith("} // mine")
 
 
 def test_a_linked_settings_file_stays_linked(home):

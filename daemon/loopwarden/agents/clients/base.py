@@ -27,6 +27,8 @@ class AgentClient(ABC):
     title: str
     program: str
     can_halt = True
+    reads_comments = False
+    """The client reads its hooks from a file that has comments."""
     measures = frozenset({"tokens"})
     transcript_markers: tuple[bytes, ...] = ()
     """A transcript's line goes to ``note`` if it holds one of these."""

@@ -36,6 +36,7 @@ class GeminiCli(CommandHookClient):
     name = "gemini-cli"
     title = "Gemini CLI"
     program = "gemini"
+    reads_comments = True
     turns_in_transcript = True
     transcript_markers = (b'"tokens"',)
     moments = {  # noqa: RUF012

@@ -37,6 +37,7 @@ class Opencode(AgentClient):
     name = "opencode"
     title = "opencode"
     program = "opencode"
+    reads_comments = True
     measures = frozenset({"tokens", "cost"})
 
     def read(self, payload: Fields) -> Call | None:
@@ -111,13 +112,13 @@ class Opencode(AgentClient):
         draft.write(file, self.plugin(shim))
         server = shim.mcp_server()
         entry = {"type": "local", "command": [server["command"], *server["args"]]}
-        with draft.json(self._config(project)) as settings:
+        with draft.json(self._config(project), trailing_commas=True) as settings:
             table_in(settings, "mcp")[SERVER] = entry | ({"environment": shim.pins} if shim.pins else {})
 
     def uninstall(self, draft: Draft, project: Path | None) -> None:
         if self.is_installed(draft, project):
             draft.write(self.hooks_file(project), None)
-        with draft.json(self._config(project)) as settings:
+        with draft.json(self._config(project), trailing_commas=True) as settings:
             drop(settings, "mcp", SERVER)
 
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:

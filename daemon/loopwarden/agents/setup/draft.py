@@ -1,13 +1,12 @@
 """Changes to settings files, all worked out before any is written."""
 
-import json
-import re
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from loopwarden.agents.setup import json_editing
 from loopwarden.errors import BadSettings
 from loopwarden.text import decode
 
@@ -38,20 +37,20 @@ class Draft:
         return {path: text for path, text in self._planned.items() if text != self.found[path]}
 
     @contextmanager
-    def json(self, path: Path) -> Iterator[Table]:
-        """Change the object in place. The file keeps its indentation and line ends."""
+    def json(self, path: Path, *, trailing_commas: bool = False) -> Iterator[Table]:
+        """Change the object in place. The file keeps its comments and its layout."""
         text = self.read(path) or ""
         try:
-            settings = json.loads(text.strip() or "{}")
+            settings = json_editing.parse(text, trailing_commas=trailing_commas)
         except (ValueError, RecursionError) as error:
-            raise _untouched(path, f"it is not plain JSON ({error})") from None
+            raise _untouched(path, f"it is not valid JSON ({error})") from None
         if not isinstance(settings, dict):
             raise _untouched(path, "it does not hold a JSON object")
         before = deepcopy(settings)
         with _shape_of(path):
             yield settings
         if settings != before:
-            self.write(path, _json_like(text, settings))
+            self.write(path, json_editing.updated(text, settings))
 
     @contextmanager
     def toml(self, path: Path) -> Iterator[Table]:
@@ -119,13 +118,6 @@ def _read(path: Path) -> str | None:
         raise _untouched(path, f"it cannot be read ({error.strerror})") from None
     except UnicodeDecodeError:
         raise _untouched(path, "it is not UTF-8") from None
-
-
-def _json_like(model: str, settings: Table) -> str:
-    indent = re.search(r'^([ \t]+)"', model, re.MULTILINE)
-    text = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False)
-    text = text.encode(errors="backslashreplace").decode() + ("" if model.endswith("}") else "\n")
-    return text.replace("\n", "\r\n") if "\r\n" in model else text
 
 
 @contextmanager

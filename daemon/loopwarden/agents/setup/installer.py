@@ -18,6 +18,7 @@ from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.setup.draft import Draft
 from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.setup.json_editing import has_comments
 from loopwarden.errors import BadSettings
 from loopwarden.text import encode_like
 from loopwarden.workspace.writing import PRIVATE, write_whole
@@ -141,7 +142,7 @@ def inspect(client: AgentClient, project: Path | None = None) -> Installation:
         found.installed = client.is_installed(Draft(), project)
         found.current = found.installed and not _with_hooks(client, project).changes()
         found.trusted = found.installed and not _lacks_trust(client, Draft(), project)
-        found.obstacle = client.obstacle(Draft(), project)
+        found.obstacle = client.obstacle(Draft(), project) or _unreadable(client, project)
     except BadSettings as error:
         found.obstacle = str(error)
     return found
@@ -149,6 +150,13 @@ def inspect(client: AgentClient, project: Path | None = None) -> Installation:
 
 def inspect_all(project: Path | None = None) -> list[Installation]:
     return [inspect(client, project) for client in CLIENTS.values()]
+
+
+def _unreadable(client: AgentClient, project: Path | None) -> str | None:
+    file = client.hooks_file(project)
+    if client.reads_comments or not has_comments(Draft().read(file) or ""):
+        return None
+    return f"{file} has comments, and {client.name} ignores the whole file because of them"
 
 
 def _with_hooks(client: AgentClient, project: Path | None) -> Draft:
@@ -161,7 +169,7 @@ def _without_hooks(client: AgentClient, project: Path | None, receipt: _Receipt)
     draft = Draft()
     client.uninstall(draft, project)
     for name, original in receipt.files.items():
-        left = (draft.read(path := Path(name)) or "").strip()
+        left = "".join((draft.read(path := Path(name)) or "").split())
         untouched = _digest(draft.found[path]) == original.installed
         if untouched or (original.text is None and left in ("", "{}")):
             draft.write(path, original.text)
