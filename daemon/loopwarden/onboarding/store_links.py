@@ -65,6 +65,9 @@ def _durability(redis: RedisSettings) -> Iterator[Link]:
     if info.get("aof_enabled") != "1":
         mend = "Set `appendonly yes` and `appendfsync always` in Redis."
         yield Link("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
+    if redis.sentinels and redis.wait_replicas < (replicas := int(info.get("connected_slaves", 0))):
+        detail = f"a failover can lose the latest events, unless `redis.wait_replicas` is {replicas}"
+        yield Link("store", "ok", detail)
     if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
         yield Link("store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`.")
 

@@ -120,6 +120,11 @@ def test_a_daemon_goes_on_counting_after_a_failover_and_doctor_reads_the_primary
     assert [each["state"] for each in links if each["name"] == "store"] == ["ok"]
 
 
+def test_doctor_says_what_a_failover_can_lose(serve, replicated_redis):
+    said = " ".join(serve(replicated_redis.table()).run("doctor").stdout.split())
+    assert "a failover can lose the latest events, unless `redis.wait_replicas` is 1" in said
+
+
 @pytest.mark.parametrize(
     ("redis", "cause"),
     [
