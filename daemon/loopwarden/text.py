@@ -3,6 +3,7 @@
 Text is UTF-8, unless a byte-order mark says that it is UTF-16, as Notepad and PowerShell write it.
 """
 
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
@@ -44,6 +45,11 @@ def encode_like(text: str, original: bytes) -> bytes:
     old, encoding = webencodings.decode(original, webencodings.UTF8, "strict")
     mark = original.removesuffix(webencodings.encode(old, encoding))
     return mark + bytes(webencodings.encode(text, encoding))
+
+
+def composed(path: str) -> str:
+    """One spelling for a path: macOS often writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", path)
 
 
 def unix_newlines(text: str) -> str:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from loopwarden.text import composed
+
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@ ?(.*)")
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _ESCAPED = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
@@ -97,7 +99,7 @@ def _path(text: str, prefix: str = "") -> str | None:
     text = text.partition("\t")[0]
     if len(text) > 1 and text[0] == text[-1] == '"':
         text = _ESCAPE.sub(_unescape, text[1:-1].encode(errors="replace")).decode(errors="replace")
-    return None if text == _NO_FILE else text.removeprefix(prefix)
+    return None if text == _NO_FILE else composed(text.removeprefix(prefix))
 
 
 def _unescape(match: re.Match[bytes]) -> bytes:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from loopwarden.text import composed
+
 # Some log viewers spell the escape character as ^[.
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78M])?"
@@ -30,7 +32,8 @@ def plain(text: str) -> str:
         text = _ESCAPES.sub("", text)
     if "^[[" in text:
         text = _SPELT_ESCAPES.sub("", text)
-    text = text.replace("\0", "").replace("\ufeff", "")
+    # A log joined from several files holds their marks. Its paths must be spelt as those of edits are.
+    text = composed(text.replace("\0", "").replace("\ufeff", ""))
     if "\r" in text:
         if "section_" in text or "travis_" in text:
             text = _FOLDS.sub("", text)

@@ -22,6 +22,7 @@ from loopwarden.model import events
 from loopwarden.model.events import Event
 from loopwarden.model.facts import Facts
 from loopwarden.model.triage import Pattern
+from loopwarden.text import composed
 
 Patterns = Sequence[Pattern]
 
@@ -135,6 +136,10 @@ def _intent(intent: events.Intent, _: Patterns) -> tuple[Event, Facts]:
     return intent, Facts(shell=effects_of(intent.command), said=mark(intent.command.strip()))
 
 
+def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
+    return replace(reset, path=reset.path and _tidy(reset.path)), Facts()
+
+
 def _prompt(prompt: events.Prompt, _: Patterns) -> tuple[Event, Facts]:
     return prompt, Facts(said=mark(" ".join(denoise(prompt.text[:50_000]).lower().split())))
 
@@ -176,7 +181,7 @@ def _known(known: events.Known, _: Patterns) -> tuple[Event, Facts]:
 
 
 def _tidy(path: str) -> str:
-    return posixpath.normpath(path) if "./" in path or "//" in path else path
+    return composed(posixpath.normpath(path) if "./" in path or "//" in path else path)
 
 
 def _as_text(value: Any) -> str | None:
@@ -189,6 +194,7 @@ _READERS: dict[type, Callable[[Any, Patterns], tuple[Event, Facts]]] = {
     events.Tool: _tool,
     events.Intent: _intent,
     events.Prompt: _prompt,
+    events.Reset: _reset,
     events.Claim: _claim,
     events.Check: _check,
     events.Log: _log,

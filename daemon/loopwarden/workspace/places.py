@@ -9,6 +9,7 @@ from pathlib import Path
 
 from loopwarden.errors import BadInput
 from loopwarden.model.names import FolderName
+from loopwarden.text import composed
 from loopwarden.workspace.gitdir import GitDir
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -68,7 +69,7 @@ class Places:
     def _location(self, root: Path, git: GitDir | None = None) -> Location:
         branch = git.branch() if git else None
         branch = printable_name(branch) if branch else None
-        name = FolderName(self._user, self._machine, printable_name(root), branch)
+        name = FolderName(self._user, self._machine, printable_name(spelt_as_on_disk(root)), branch)
         return Location(str(name), root, branch, git)
 
 
@@ -77,6 +78,19 @@ def real_path(path: Path | str) -> Path:
         return Path(os.path.realpath(path))
     except ValueError:
         raise BadInput(f"{str(path)!r} cannot be the name of a file") from None
+
+
+def spelt_as_on_disk(path: Path) -> Path:
+    """The path with its accents encoded as in the folders' listings. An exact match comes first."""
+    if str(path).isascii():
+        return path
+    folder = spelt_as_on_disk(path.parent) if path.parent != path else path
+    try:
+        names = [] if path.name.isascii() else os.listdir(folder)  # noqa: PTH208
+    except OSError:
+        names = []
+    alike = [name for name in names if composed(name) == composed(path.name)]
+    return folder / (alike[0] if alike and path.name not in alike else path.name)
 
 
 def printable_name(name: Path | str) -> str:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from loopwarden.errors import BadInput
-from loopwarden.model.events import Edit, Resume
+from loopwarden.model.events import Edit, Intent, Resume
 from loopwarden.sources import files
 from loopwarden.sources.files.requests import roll_back, track
 from loopwarden.workspace.contents import LARGEST_KEPT
@@ -201,3 +201,19 @@ async def test_a_deleted_file_comes_back_with_its_mode(edit, repo):
     await edit(None)
     await edit.roll_back()
     assert ((repo / "cart.py").read_text(), (repo / "cart.py").stat().st_mode & 0o777) == (page(), 0o750)
+
+
+async def test_two_unicode_spellings_of_a_path_are_one_file(watch, repo):
+    on_disk, typed = "cafe\u0301.py", "caf\u00e9.py"
+    commit(repo, {on_disk: "total = 0\n"})
+    watched = await watch(repo)
+    await watched.loop_until_stopped(on_disk)
+    loop = watched.status().loop
+
+    outcomes = await watched.runtime.engine.submit(
+        *(Intent(loop=loop, path=each) for each in (on_disk, typed))
+    )
+    done = await roll_back(watched.runtime, repo / typed, repo)
+
+    assert [each.deny for each in outcomes] == [True, True]
+    assert (done.outcome.verdict, (repo / on_disk).read_text()) == ("ok", "total = 0\n")

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import sys
@@ -208,3 +209,21 @@ async def test_an_added_watch_follows_a_link_above_it_also_after_a_restart(make_
     await second.runtime.part(Watches).remove(app)
     assert second.runtime.part(Watches).statuses() == []
     await second.runtime.close()
+
+
+@pytest.mark.parametrize("how", ["git", "rm"])
+async def test_deleting_a_nested_worktree_is_no_edit_but_deleting_one_of_its_files_is(watch, repo, how):
+    nested = repo / "trees/other"
+    git(repo, "worktree", "add", "-b", "other", nested)
+    write(nested, {f"part{n % 10}/{n}.py": "x" for n in range(200)})
+    watched = await watch(repo)
+    (nested / "tax.py").unlink()
+    await eventually(watched.edited)
+
+    if how == "git":
+        await asyncio.to_thread(git, repo, "worktree", "remove", "--force", nested)
+    else:
+        await asyncio.to_thread(shutil.rmtree, repo / "trees")
+    await watched.caught_up()
+
+    assert watched.edited() == ["tax.py"]

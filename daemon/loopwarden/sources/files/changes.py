@@ -18,6 +18,8 @@ _AT_ONCE = 100
 _BYTES_AT_ONCE = 8 * 1024 * 1024
 _SECOND_LOOK_SECONDS = 0.08
 """Many editors empty or remove a file just before they write it."""
+_REMOVAL_SECONDS = 0.5
+"""The longest pause between two deletions that belong to the removal of one worktree."""
 _LONGEST_WAIT_SECONDS = 20.0
 _LAYOUT = re.compile(r"""[\s'",;()]+""")
 
@@ -48,10 +50,14 @@ class Changes:
         self._versions = versions
         self._waiting_since: float | None = None
         self._waiting_for = 0
+        self._nested_deletions = 0, 0.0
+        """How many files of nested worktrees are missing, and since when that number has stood."""
 
     def take(self) -> Iterator[list[Change]]:
         """In portions, to bound the memory. The suspects stay in the tree while it is too early to tell."""
         statuses = {path: file_status(path) for path in sorted(self._tree.suspects)}
+        if self._await_nested_worktrees(statuses):
+            return
         by_repository = self._by_repository(statuses)
         if self._too_early(statuses, by_repository):
             return
@@ -60,9 +66,26 @@ class Changes:
             for repository, written in by_repository.items()
             for path, done in repository.work_among(written).items()
         }
+        self._nested_deletions = 0, 0.0
         suspects, self._tree.suspects, self._waiting_since = self._tree.suspects, {}, None
         for portion in _portions(suspects, statuses):
             yield self._examine(portion, statuses, work)
+
+    def _await_nested_worktrees(self, statuses: Statuses) -> bool:
+        """Deleting a whole nested worktree is no edit. True while that may be under way."""
+        deleted = {
+            path: repository.root
+            for path, status in statuses.items()
+            if status is None
+            and (repository := self._tree.suspects[path].folder.repository)
+            and str(repository.root).startswith(f"{self._tree.root}/")
+        }
+        gone = {root for root in set(deleted.values()) if not os.path.lexists(root)}
+        for path in [path for path, root in deleted.items() if root in gone]:
+            del statuses[path], self._tree.suspects[path], deleted[path]
+        if len(deleted) != self._nested_deletions[0]:
+            self._nested_deletions = len(deleted), time.monotonic()
+        return bool(deleted) and time.monotonic() - self._nested_deletions[1] < _REMOVAL_SECONDS
 
     def _by_repository(self, statuses: Statuses) -> dict[Repository, dict[str, float | None]]:
         found: dict[Repository, dict[str, float | None]] = {}

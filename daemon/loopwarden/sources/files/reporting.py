@@ -13,6 +13,7 @@ from loopwarden.model.events import Commit, Edit, Event, Reset
 from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
 from loopwarden.sources.files.changes import Change
 from loopwarden.store.protocol import StoreDown
+from loopwarden.text import composed
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.versions import Step, Versions
 
@@ -106,6 +107,7 @@ class Reporter:
             return True
         if loop is None or loop.standing.verdict is not Verdict.STOP:
             return False
+        name = composed(name)
         return loop.standing.denies == name if loop.standing.denies else name in loop.episode.edits
 
     def _as_edits(self, changes: Sequence[Change]) -> list[Edit | Dismissal]:

@@ -13,7 +13,7 @@ from loopwarden.model.events import Edit, Reset
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.contents import ABSENT, digest_of
-from loopwarden.workspace.places import Location, Places, printable_name, real_path
+from loopwarden.workspace.places import Location, Places, printable_name, real_path, spelt_as_on_disk
 from loopwarden.workspace.rollback import find_target, restore
 from loopwarden.workspace.versions import Step, Versions
 
@@ -34,6 +34,7 @@ class RolledBack(Struct, kw_only=True):
 async def track(
     runtime: Runtime, file: Path, folder: Path | None, warn_edits: int | None, stop_edits: int | None
 ) -> Outcome:
+    file = spelt_as_on_disk(file)
     location = _locate(runtime, file, folder)
     seen = await runtime.part(Versions).after_edit(location, file)
     edit = Edit(
@@ -50,7 +51,8 @@ async def track(
 
 
 async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> RolledBack:
-    file, versions, watches = real_path(file), runtime.part(Versions), runtime.part(Watches)
+    file = real_path(spelt_as_on_disk(file))
+    versions, watches = runtime.part(Versions), runtime.part(Watches)
     location = _locate(runtime, file, folder)
     name = location.relative(file)
     if (loop := await runtime.archive.loop(location.loop)) is None:
