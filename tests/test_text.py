@@ -3,8 +3,11 @@ import json
 import pytest
 
 from loopwarden.agents.fields import Fields
+from loopwarden.driver.cards.state import CardState
+from loopwarden.errors import BadSettings
 from loopwarden.evidence.triage import triage
 from loopwarden.evidence.window import MAX_BYTES
+from loopwarden.locations import read_config
 from loopwarden.text import decode, decode_lines, encode_like
 from loopwarden.workspace.contents import Content
 
@@ -55,3 +58,18 @@ def test_xml_may_declare_another_encoding():
 def test_the_end_of_a_long_utf16_log_is_read():
     log = ("." * 99 + "\n") * (MAX_BYTES // 150) + "FAILED test_a.py::test_b - no\n1 failed in 0.1s\n"
     assert triage(log.encode("utf-16")).failed == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "name"), [('mode =\u00a0"observe"', "NO-BREAK SPACE"), ("mode = “observe”", "QUOTATION MARK")]
+)
+def test_a_pasted_character_that_breaks_the_settings_is_named(tmp_path, line, name):
+    (tmp_path / "config.toml").write_text(f"# mine\n{line}\n")
+    with pytest.raises(BadSettings, match=f"line 2.*{name}"):
+        read_config(tmp_path / "config.toml")
+
+
+def test_two_spellings_of_a_path_are_one_item_of_a_work_list():
+    state = CardState(card="list")
+    (item,) = state.enlist(["cafe\u0301.py", "caf\u00e9.py"], "a test")
+    assert (item.id, state.item("caf\u00e9.py")) == ("cafe\u0301.py", item)

@@ -37,14 +37,16 @@ def read_config(path: Path) -> dict[str, object]:
     import tomllib
 
     try:
-        return tomllib.loads(decode_text(path.read_bytes()))
+        return tomllib.loads(text := decode_text(path.read_bytes()))
     except OSError as error:
         raise BadSettings(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadSettings(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise BadSettings(f"{path}: not valid TOML: {error}") from None
+        from loopwarden.text import explain_toml_error
+
+        raise BadSettings(f"{path}: not valid TOML: {explain_toml_error(error, text)}") from None
 
 
 def setting(*key: str) -> object:

@@ -1,8 +1,9 @@
-"""The one place where the bytes of a file, a log or a request become text.
+"""Text as people save it. This is the one place where the bytes of a file, log or request become text.
 
 Text is UTF-8, unless a byte-order mark says that it is UTF-16, as Notepad and PowerShell write it.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -54,3 +55,12 @@ def composed(path: str) -> str:
 
 def unix_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def explain_toml_error(error: Exception, text: str) -> str:
+    """Names the character at fault if it only looks right, as a pasted quote or no-break space does."""
+    place = re.search(r"at line (\d+), column (\d+)", str(error))
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if character.isascii():
+        return str(error)
+    return f"{error}; the character there is {unicodedata.name(character, ascii(character))}"

@@ -271,12 +271,13 @@ async def test_the_clean_up_of_old_runs_keeps_what_a_restore_replaced(play, proj
     assert (runs.all(), in_a_ref(project)) == ([], True)
 
 
-async def test_edits_between_two_starts_of_a_run_in_place_are_saved_before_the_agent_resumes(play, project):
+@pytest.mark.parametrize("in_place", [True, False])
+async def test_edits_between_two_starts_of_a_run_are_saved_before_the_agent_resumes(play, project, in_place):
     turns = writes(printed("tax")), f"echo agent >notes; {GREEN}"
-    first = await play(*turns, in_place=True, max=1)
-    untracked(project)
+    first = await play(*turns, in_place=in_place, max=1)
+    untracked(first.worktree.root)
 
-    second = await play(*turns, in_place=True, max=2, override="one more")
+    second = await play(*turns, in_place=in_place, max=2, override="one more")
 
     assert (second.run, second.verdict, in_a_ref(project)) == (first.run, "done", True)
 
@@ -349,3 +350,14 @@ async def test_clean_removes_nothing_if_it_cannot_keep_a_copy(play, project, run
 
     kept.unlink()
     assert (done.returncode, (result.worktree.root / "notes").read_text()) == (65, MINE)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+async def test_clean_keeps_the_files_of_a_run_whose_repository_is_gone(play, project, runs, in_place):
+    result = await play(GREEN, in_place=in_place)
+    untracked(result.worktree.root)
+    shutil.rmtree(project / ".git")
+
+    done = clean(runs, result.run)
+
+    assert (runs.all(), ((done.kept_in or project) / "notes").read_text()) == ([], MINE)

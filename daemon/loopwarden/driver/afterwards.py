@@ -14,6 +14,7 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.workspace import unversioned
 from loopwarden.workspace.descendants import end_marked
+from loopwarden.workspace.gitdir import GitDir
 from loopwarden.workspace.merging import Move, carry_over, is_ancestor
 from loopwarden.workspace.plumbing import ask, commit_of, git
 from loopwarden.workspace.snapshot_diffs import patch, shortened
@@ -100,9 +101,9 @@ def discard(runs: Runs, record: RunRecord, *, branch: bool = False) -> Cleaned:
     is_shared = any(other.worktree == worktree and other.id != record.id for other in runs.all())
     warnings = safekeeping.after_work_in_place(runs, record)
     files, on_disk = [], None
-    if worktree.exists() and not worktree.branch:
+    if not worktree.branch and GitDir.of(worktree.root):
         on_disk = Snapshots(worktree, record.id).take(record.head, "The files at the clean-up")
-    elif worktree.exists() and not is_shared and (record.prepared or record.checkpoints):
+    elif worktree.branch and not is_shared and (record.prepared or record.checkpoints):
         files = _empty_worktree(record, keep_in, drops_branch=branch)
     tip = worktree.tip()
     drops_work = branch and not is_shared and tip is not None and not _holds_nothing_new(record)
@@ -187,7 +188,10 @@ def _moves_on_the_branch(record: RunRecord, target: str) -> list[Move]:
 
 def _empty_worktree(record: RunRecord, keep_in: Path, *, drops_branch: bool) -> list[str]:
     """Saves what is left in a run's own worktree. Gives the files that were copied out of it."""
-    worktree, snapshots = record.worktree, Snapshots(record.worktree, record.id)
+    worktree = record.worktree
+    if GitDir.of(worktree.root) is None:  # its repository was moved or deleted, so git can keep nothing
+        return safekeeping.rescue_folder(worktree.root, keep_in)
+    snapshots = Snapshots(worktree, record.id)
     head = commit_of(worktree.root, "HEAD") or record.head
     snapshots.pin("head", head)
     snapshots.pin_staged()

@@ -123,6 +123,8 @@ async def _enter(
     if not record.worktree.branch:
         for warning in before_work_in_place(runs, record, snapshots):
             listen(Note(warning, warning=True))
+    elif record.verdict is not None:  # a person may have worked in the worktree since the run ended
+        snapshots.pin_work(record.head)
     rebuilder = Rebuilder(
         plan=plan, record=record, copies=found.copies, shell=shell, snapshots=snapshots, listen=listen
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.reports.quoting import listed
 from loopwarden.workspace import unversioned
+from loopwarden.workspace.gitdir import GitDir
 from loopwarden.workspace.merging import raw_changes
 from loopwarden.workspace.plumbing import ask, commit_of, fields, git
 from loopwarden.workspace.snapshots import NAMESPACE, Snapshots
@@ -24,8 +25,7 @@ def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) ->
     # If the agent edits `.gitignore`, these must not enter a snapshot: a restore would then remove them.
     ignored = [path for path in unversioned.ignored(root) if Path(path).name not in unversioned.TOOL_CACHES]
     snapshots.leave_out(ignored)
-    snapshots.pin("start", snapshots.take(record.head, "Keep the work from before the run"))
-    snapshots.pin_staged()
+    snapshots.pin_work(record.head)
     snapshots.remember_modes()
     for stash in (ask(root, "stash", "list", "--format=%H") or "").split():
         snapshots.pin("stash", stash)
@@ -46,7 +46,7 @@ def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
         if not unversioned.are_equal(root / each, copies / each)
     ]
     # Taking a snapshot touches these, so their times do not say who changed them.
-    filtered = set(unversioned.filtered(root)) if changed and record.worktree.exists() else ()
+    filtered = set(unversioned.filtered(root)) if changed and GitDir.of(root) else ()
     lost = [
         path
         for path in changed
@@ -106,6 +106,14 @@ def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agen
     return rescued
 
 
+def rescue_folder(root: Path, keep_in: Path) -> list[str]:
+    names = sorted(entry.name for entry in root.glob("*") if entry.name != ".git")
+    files = [path for path in unversioned.files_in(root, names) if Path(path).name != ".git"]
+    for path in files:
+        unversioned.copy(root / path, keep_in / path)
+    return files
+
+
 def rescue_snapshots(
     record: RunRecord, expendable: Iterable[str], on_disk: str | None, doomed_branch: str | None
 ) -> dict[str, list[str]]:
@@ -116,6 +124,8 @@ def rescue_snapshots(
     """
     repository, rescued = record.worktree.repository, {}
     prefix = f"{NAMESPACE}/{record.id}/"
+    if GitDir.of(repository) is None:
+        return {}
     refs = git(repository, "for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
     elsewhere = [f"--exclude={doomed_branch or ''}", "--branches", "--tags", "--remotes", *expendable]
     elsewhere += (ask(repository, "stash", "list", "--format=%H") or "").split()

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loopwarden.evidence.secrets import distinct_mask, mask_distinctly, names_a_secret
+from loopwarden.text import decode
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ def masked(value: T) -> T:
 
 def masked_json(document: bytes) -> bytes:
     """JSON and JSON Lines keep their structure. Anything else is masked as text."""
-    text = document.decode("utf-8-sig", errors="replace")
+    text = decode(document)
     if (as_text := mask_distinctly(text)) == text:
         return document
     try:

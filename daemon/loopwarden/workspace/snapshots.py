@@ -91,6 +91,11 @@ class Snapshots:
         """Hold on to a commit for as long as the series lasts. No branch moves."""
         self._git("update-ref", f"{NAMESPACE}/{self._series}/{name}-{commit[:12]}", commit)
 
+    def pin_work(self, parent: str) -> None:
+        """Hold on to the files and the index as they are, before an agent gets to them."""
+        self.pin("start", self.take(parent, "Keep the work from before the run"))
+        self.pin_staged()
+
     def pin_staged(self) -> None:
         """Hold on to what is staged, which may be in neither a commit nor a file."""
         if head := commit_of(self._root, "HEAD"):

@@ -20,12 +20,17 @@ Tell = Callable[[str], None]
 def read_json(path: Path, kind: type[T]) -> T | None:
     """None if there is no such file."""
     try:
-        stored = json.loads(decode_text(path.read_bytes()))
+        stored = json.loads(decode_text(path.read_bytes()), parse_float=_number)
         return msgspec.convert(stored, kind, dec_hook=lambda make, text: make(text))
     except FileNotFoundError:
         return None
     except (OSError, ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
         raise BadInput(f"cannot read {path}, which is left as it is: {error}") from None
+
+
+def _number(literal: str) -> float:
+    """Some tools write 1 as 1.0, which must still do where a whole number belongs."""
+    return int(number) if (number := float(literal)).is_integer() else number
 
 
 def read_or_set_aside(

@@ -18,6 +18,7 @@ from loopwarden.driver.cards.coherence import contradictions
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.locations import decode_text
 from loopwarden.settings.loading import cause_of, spelt
+from loopwarden.text import explain_toml_error
 from loopwarden.workspace.places import Places, real_path
 
 _LARGEST = 2**20
@@ -114,7 +115,7 @@ def parse(text: str, path: Path) -> Card:
     try:
         card = Card.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadCard(path, [f"it is not TOML: {error}"]) from None
+        raise BadCard(path, [f"it is not TOML: {explain_toml_error(error, text)}"]) from None
     except ValidationError as error:
         faults = (f"{spelt(each['loc'])}: {cause_of(each, Card)}" for each in error.errors())
         raise BadCard(path, faults) from None

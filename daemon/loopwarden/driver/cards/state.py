@@ -11,6 +11,7 @@ from loopwarden.driver.cards.wakes import Wake
 from loopwarden.engine.inbox import InboxItem
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Budget, Gate
+from loopwarden.text import composed
 
 FORMAT = 1
 MOST_RUNS = 200
@@ -163,16 +164,19 @@ class CardState(Struct, kw_only=True):
         self.log([entry])
 
     def item(self, identifier: str) -> Item | None:
-        return next((item for item in self.items if item.id == identifier), None)
+        wanted = composed(identifier)
+        return next((item for item in self.items if composed(item.id) == wanted), None)
 
     def having(self, *statuses: ItemStatus) -> list[Item]:
         return [item for item in self.items if item.status in statuses]
 
     def enlist(self, identifiers: list[str], source: str) -> list[Item]:
         """Gives those that are new. One that is done stays done."""
-        listed = {item.id for item in self.items}
-        named = dict.fromkeys(each.replace("\0", "").strip() for each in identifiers)
-        new = [Item(id=each) for each in named if each and each not in listed]
+        listed, new = {"", *(composed(item.id) for item in self.items)}, []
+        for identifier in (each.replace("\0", "").strip() for each in identifiers):
+            if composed(identifier) not in listed:
+                listed.add(composed(identifier))
+                new.append(Item(id=identifier))
         for item in new:
             item.note(f"added from {source}")
         self.items += new
