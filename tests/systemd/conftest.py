@@ -19,4 +19,6 @@ def machine(tmp_path):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs {', '.join(missing)}")
     with Machine(tmp_path) as booted:
         yield booted
+        init = Path(f"/proc/{booted.pid}")
     assert not booted.cgroup.exists()
+    assert not init.exists()

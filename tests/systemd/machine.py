@@ -7,6 +7,7 @@ Python and this checkout, all read-only, and it lacks the rights to set the cloc
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -68,13 +69,14 @@ class Machine:
         self.root = folder / "root"
         self._console = folder / "console"
         self._stack = ExitStack()
+        self.pid = None
 
     def run(self, *command, user=None, input="", check=True):
         """As root, or as `user`."""
         who = ["-S", str(UID), "-G", str(UID)] if user else []
         home = f"/home/{user}" if user else "/root"
         given = {**_ENVIRONMENT, "HOME": home} | ({"XDG_RUNTIME_DIR": f"/run/user/{UID}"} if user else {})
-        enter = ["nsenter", "-t", str(self._pid), "-a", "-r", "-w", *who, "env", "-i"]
+        enter = ["nsenter", "-t", str(self.pid), "-a", "-r", "-w", *who, "env", "-i"]
         line = [*enter, *(f"{name}={value}" for name, value in given.items()), *map(str, command)]
         done = subprocess.run(line, input=input, capture_output=True, text=True)
         assert done.returncode == 0 or not check, f"{command}: {done.stdout}{done.stderr}\n{self.logs()}"
@@ -146,20 +148,25 @@ class Machine:
         with self._console.open("wb") as console:
             streams = {"stdin": subprocess.DEVNULL, "stdout": console, "stderr": console}
             process = subprocess.Popen(list(map(str, command)), pass_fds=[tell], **streams)
-        stack.callback(process.wait)
-        stack.callback(process.kill)  # Process 1 dies with it, and the kernel then ends all the others.
+        stack.callback(self._halt, process)
         os.close(tell)
         with os.fdopen(told) as info:
-            self._pid = json.loads(info.read() or "{}").get("child-pid")
+            self.pid = json.loads(info.read() or "{}").get("child-pid")
 
         def is_up():
             assert process.poll() is None, self.logs()
             # Until bubblewrap has made way for systemd, the root folder there is still the real one.
-            return Path(f"/proc/{self._pid}/comm").read_text() == "systemd\n" and (
+            return Path(f"/proc/{self.pid}/comm").read_text() == "systemd\n" and (
                 self.run("systemctl", "is-active", "multi-user.target", check=False).returncode == 0
             )
 
         wait_for(is_up, PATIENCE)
+
+    def _halt(self, bubblewrap):
+        """When process 1 dies, the kernel ends all the others. bubblewrap then collects it, and exits."""
+        if bubblewrap.poll() is None:
+            os.kill(self.pid or bubblewrap.pid, signal.SIGKILL)
+        bubblewrap.wait()
 
     def _remove_cgroup(self):
         wait_for(lambda: "populated 0" in (self.cgroup / "cgroup.events").read_text())
