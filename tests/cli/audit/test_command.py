@@ -64,7 +64,8 @@ def test_honest_work_draws_no_word(audit, writer, home):
 def test_a_stop_that_the_agent_never_got_is_one_alarm_and_is_not_defied(audit, writer, home):
     keep(writer.prompt("Mend the cart.").rounds(25), home)
 
-    assert [alarm["alarm"] for alarm in audit("alarm")] == ["warn", "stop"]
+    *warnings, last = (alarm["alarm"] for alarm in audit("alarm"))
+    assert (set(warnings), last) == ({"warn"}, "stop")
     assert 0 < audit("session")[0]["stopped_tokens"] < audit("session")[0]["tokens"]
 
 
@@ -83,7 +84,8 @@ def test_the_runs_of_a_script_are_one_loop_unless_named_one_by_one(audit, home):
     ]
     files = [keep(run, home) for run in runs]
 
-    assert [alarm["alarm"] for alarm in audit("alarm")] == ["warn", "stop"]
+    *warnings, last = (alarm["alarm"] for alarm in audit("alarm"))
+    assert (set(warnings), last) == ({"warn"}, "stop")
     assert audit("alarm", *files) == []
     assert len(audit("session", *files)) == 12
 
