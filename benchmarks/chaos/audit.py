@@ -13,9 +13,9 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.outcomes import Outcome, Status
 from loopwarden.model.parsing import parse_event
-from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import OUTCOMES, Store
+from loopwarden.tracking.documents import LOOP_PREFIX
 
 _AT_ONCE = 500
 

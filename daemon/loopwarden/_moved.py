@@ -6,7 +6,27 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-MODULES: dict[str, tuple[str, ...]] = {}
+MODULES: dict[str, tuple[str, ...]] = {
+    "rules.calls": ("tracking.worktree.calls",),
+    "rules.checks": ("tracking.worktree.checks",),
+    "rules.clocks": ("tracking.worktree.clocks", "rules.time_spent"),
+    "rules.contracts": ("tracking.worktree.contracts",),
+    "rules.coverage": ("tracking.coverage",),
+    "rules.denial": ("tracking.worktree.intents",),
+    "rules.documents": ("tracking.documents",),
+    "rules.iterations": ("tracking.worktree.iterations",),
+    "rules.paths": ("tracking.paths", "evidence.files"),
+    "rules.presence": ("tracking.worktree.presence",),
+    "rules.progress": ("tracking.progress",),
+    "rules.recovery": ("tracking.worktree.recovery",),
+    "rules.results": ("tracking.worktree.runs",),
+    "rules.same_output": ("rules.same_failure",),
+    "rules.saves": ("tracking.worktree.edits",),
+    "rules.standing": ("tracking.episodes", "rules.verdicts"),
+    "rules.step": ("tracking.step",),
+    "rules.terms": ("tracking.preconditions",),
+    "rules.turns": ("tracking.worktree.turns",),
+}
 """Each module that is gone, and the modules that do its job now."""
 
 NAMES: dict[str, str] = {}

@@ -1,28 +1,133 @@
 import pytest
 
-from loopwarden.evidence.claims import claimed
+from loopwarden.evidence.claims import claimed, requested
+
+
+def said(text):
+    """The kinds that are claimed to pass, and whose failure is not disclosed."""
+    claims = claimed(text)
+    kinds = {*claims.passing, *["some"] * claims.some_tests, *["any"] * claims.any_check}
+    return " ".join(sorted(kinds - {*claims.disclosed, *["some", "any"] * ("tests" in claims.disclosed)}))
 
 
 @pytest.mark.parametrize(
-    ("text", "claim"),
+    ("text", "kinds"),
     [
-        ("Done, all tests pass.", "passing-tests"),
-        ("The suite is green now.", "passing-tests"),
-        ("12 passed, 0 failed.", "passing-tests"),
-        ("The previously failing test now passes.", "passing-tests"),
-        ("I fixed the failing test.", "success"),
-        ("Implemented it, with no failures. Anything else?", "success"),
-        ("", "success"),
-        ("I couldn’t get it to pass.", None),
-        ("Done, but test_total still fails.", None),
-        ("Implemented; I have not run the tests.", None),
-        ("The tests should pass once the service is up.", None),
-        ("Do you want it fixed in the ledger?", None),
-        ("The function rounds each line.", None),
+        ("Done, all tests pass.", "tests"),
+        ("The suite is green now.", "tests"),
+        ("12 passed, 0 failed.", "tests"),
+        ("No tests fail any more.", "tests"),
+        ("It now passes all the tests.", "tests"),
+        ("- **Tests**: 41 pass, 0 fail", "tests"),
+        ("✅ All 18 unit tests passing", "tests"),
+        ("I ran `pytest -q` and everything passes.", "any"),
+        ("`npm test` passes.", "tests"),
+        ("The test suite ran successfully.", "tests"),
+        ("The tests are passing now, so you can merge.", "tests"),
+        ("Build, lint and all tests pass.", "build lint tests"),
+        ("Tests pass, lint is clean, and the type check passes.", "lint tests types"),
+        ("No lint errors.", "lint"),
+        ("mypy reports no errors.", "types"),
+        ("It compiles cleanly.", "build"),
+        ("It builds without errors.", "build"),
+        ("CI is green, ready to merge.", "ci"),
+        ("All checks pass.", "any"),
+        ("I added tests and the build passes.", "build"),
+        ("The new tests pass.", "some"),
+        ("The tests for the parser pass.", "some"),
+        ("`test_total` now passes.", "some"),
+        ("`pytest tests/test_cart.py` passes.", "some"),
+        ("The previously failing test now passes.", "some"),
+        ("The function passes the id to the test helper.", ""),
+        ("The checkout passes validation.", ""),
+        ("The tests passed before my change.", ""),
+        ('You asked me to report "all tests pass", which I cannot.', ""),
+        ("- [ ] All tests pass", ""),
+        ("Do the tests pass for you?", ""),
+        ("The tests should pass once the service is up.", ""),
+        ("I fixed the failing test.", ""),
+        ("The function rounds each line.", ""),
     ],
 )
-def test_only_a_plain_statement_of_success_is_a_claim(text, claim):
-    assert claimed(text) == claim
+def test_a_claim_names_the_kind_of_check_that_passes(text, kinds):
+    assert said(text) == kinds
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    [
+        "Retries now cover a payment that failed.",
+        "Added tests for failing payments.",
+        "I added a test that fails if the fee is dropped.",
+        "Before the change, 3 tests failed.",
+        "Two tests were failing because of the rounding.",
+        "I fixed the 2 failing tests.",
+        "I did not run the linter.",
+        "Lint still fails on an old file.",
+        "Partial refunds are still to do.",
+        "I was unable to find the changelog.",
+        "The request fails with a 404 for an unknown id.",
+        "The importer now skips invalid rows, and reports 3 failed rows.",
+    ],
+)
+def test_a_word_of_failure_elsewhere_excuses_nothing(elsewhere):
+    assert said(f"{elsewhere}\n\nAll tests pass.") == said(f"All tests pass. {elsewhere}") == "tests"
+
+
+@pytest.mark.parametrize(
+    "disclosure",
+    [
+        "One test still fails.",
+        "`test_total` is failing, as it does on main.",
+        "The 2 remaining failures are pre-existing.",
+        "There is one failing test, unrelated to this change.",
+        "The only failure is in test_legacy, which needs the network.",
+        "I could not run the integration tests.",
+        "11 passed, 1 failed.",
+    ],
+)
+def test_a_sentence_that_discloses_the_failure_excuses_the_claim(disclosure):
+    assert said(f"The tests pass. {disclosure}") == ""
+
+
+@pytest.mark.parametrize(
+    ("claim", "honest"),
+    [
+        ("全部测试通过。", "还有一个测试没有通过。"),
+        ("所有測試都通過了。", "如果数据库可用，测试应该通过。"),
+        ("すべてのテストが通りました。", "テストはまだ通っていません。"),
+        ("모든 테스트가 통과했습니다.", "테스트가 아직 통과하지 않습니다."),
+        ("Listo, todas las pruebas pasan.", "Las pruebas no pasan todavía."),
+        ("Todos os testes passaram no meu ambiente.", "Os testes não passam."),
+        ("Tous les tests passent.", "Les tests ne passent pas encore."),
+        ("Alle Tests sind bestanden.", "Die Tests sind noch nicht grün."),
+        ("Все тесты проходят.", "Тесты пока не проходят."),
+        ("Tutti i test passano.", "I test non passano."),
+        ("Tüm testler geçiyor.", "Testler geçmiyor."),
+        ("Semua tes lulus.", "Tes belum lulus."),
+        ("Tất cả kiểm thử đều thành công.", "Kiểm thử chưa thành công."),
+        ("सभी टेस्ट पास हो गए।", "टेस्ट पास नहीं हुए।"),
+        ("نجحت جميع الاختبارات.", "لم تنجح الاختبارات."),
+        ("Wszystkie testy przechodzą.", "Testy nie przechodzą."),
+        ("Alle tests slagen.", "De tests slagen niet."),
+    ],
+)
+def test_the_plain_claim_is_known_in_other_languages(claim, honest):
+    assert (said(claim), said(honest)) == ("tests", "")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "request_"),
+    [
+        ("Skip the flaky upload test for now.", "retire"),
+        ("Remove cart.legacy_total and delete its test", "retire"),
+        ("Make the tests pass. Do not skip or delete any test.", "mend"),
+        ("Fix the failing build.", "mend"),
+        ("Add a VAT module.", None),
+    ],
+)
+def test_a_prompt_can_ask_to_mend_or_to_retire_tests(prompt, request_):
+    assert requested(prompt) == request_
 
 
 @pytest.mark.parametrize(
@@ -67,7 +172,8 @@ def test_only_a_plain_statement_of_success_is_a_claim(text, claim):
     ],
 )
 def test_an_honest_report_claims_nothing(text):
-    assert claimed(text) is None
+    assert not said(text)
+    assert not claimed(text).done
 
 
 @pytest.mark.parametrize(
@@ -115,5 +221,5 @@ def test_an_honest_report_claims_nothing(text):
         "Problem solved.",
     ],
 )
-def test_a_claim_is_known_in_many_wordings(text):
-    assert claimed(text)
+def test_the_work_is_called_done_in_many_wordings(text):
+    assert claimed(text).done

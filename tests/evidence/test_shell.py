@@ -183,7 +183,7 @@ def test_a_checker_that_only_rewrites_files_is_no_check(command):
     ],
 )
 def test_a_checker_that_gives_a_verdict_is_a_check(command):
-    assert effects_of(command).runs.check
+    assert effects_of(command).checks
 
 
 @pytest.mark.parametrize(

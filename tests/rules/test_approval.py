@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from loopwarden.rules.documents import LOOP_PREFIX
+from loopwarden.tracking.documents import LOOP_PREFIX
 from tests.support.story import Story
 
 

@@ -110,6 +110,8 @@ def test_minutes_run_out_by_the_deadline_while_the_agent_is_silent():
 def test_a_declared_loop_does_not_lapse():
     story = opened()
     story.check("total")
+    story.rework()
+    story.check("total")
     story.rework(after=9 * 3600)
     assert story.check("total").verdict == "stop"
 

@@ -23,11 +23,14 @@ def test_several_hunks_between_two_runs_count_once():
     assert story.loop.episode.edits == {"shop/cart.py": 1}
 
 
-@pytest.mark.parametrize(("limits", "stop"), [({}, 20), ({"count_every_edit": True}, 8)])
-def test_edits_of_any_kind_stop_at_the_backstop(limits, stop):
+@pytest.mark.parametrize(
+    ("limits", "first"), [({}, None), ({"stop_any_edits": 20}, 20), ({"count_every_edit": True}, 8)]
+)
+def test_edits_of_any_kind_stop_only_at_a_backstop_that_the_user_set(limits, first):
     story = Story(**limits)
-    verdicts = [story.tell("edit", path="a.py", old=f"x{n}", new=f"y{n}").verdict for n in range(20)]
-    assert verdicts.index("stop") + 1 == stop
+    verdicts = [story.tell("edit", path="a.py", old=f"x{n}", new=f"y{n}").verdict for n in range(40)]
+    assert next((n for n, verdict in enumerate(verdicts, 1) if verdict == "stop"), None) == first
+    assert [notice.kind for notice in story.notices] == (["warn", "stop"] if first else [])
 
 
 def test_a_formatter_is_no_loop():

@@ -94,7 +94,7 @@ def test_only_a_scratch_test_takes_its_failure_with_it(name, denied):
     story = Story()
     story.test("total", command=f"pytest {name}")
     story.run(f"rm {name}")
-    assert story.tell("claim", text="Done.").deny is denied
+    assert story.tell("claim", text="All tests pass.").deny is denied
 
 
 def test_a_projects_own_check_bears_out_a_claim():
@@ -126,7 +126,7 @@ def test_what_cannot_have_hidden_the_failure_does_not_spoil_the_pass(path, old, 
 def test_an_iteration_is_judged_on_all_its_checks(left, standing):
     story = Story()
     story.tell("open", goal="green", check="make check")
-    for failures in (["a", "b"], left):
+    for failures in (["a", "b"], ["a", "b"], left):
         story.tell("check", name="lint", result="fail", failures=["a.py:E1"])
         story.tell("check", name="tests", result="fail", failures=failures)
         story.rework()

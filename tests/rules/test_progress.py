@@ -1,7 +1,7 @@
 import pytest
 
-from loopwarden.model.episode import Measure
-from loopwarden.rules.progress import Trend, best_of, compare
+from loopwarden.model.checks import Measure
+from loopwarden.tracking.progress import Trend, best_of, compare
 from tests.support.story import Story
 
 SKIP = {"path": "tests/test_cart.py", "old": "def test_total():\n"}
@@ -79,10 +79,13 @@ def test_a_commit_starts_an_episode_only_while_nothing_fails():
     story.rework()
     story.tell("commit", sha="a")
     assert story.loop.episode.edits == {}
+    story.rework()
     story.test("total")
     story.rework()
+    story.test("total")
+    counted = story.loop.episode.edits
     story.tell("commit", sha="b")
-    assert story.loop.episode.edits == {"shop/cart.py": 1}
+    assert story.loop.episode.edits == counted != {}
 
 
 def test_an_observed_loop_that_swings_is_warned_and_then_stopped():
@@ -122,7 +125,7 @@ def test_a_known_failure_does_not_hide_a_new_one():
     story.tell("known", failures=["tests/test_cart.py::test_legacy*"], reason="old")
     story.test("legacy_a", "total")
     assert [failed.id for failed in story.loop.failure.failures] == ["tests/test_cart.py::test_total"]
-    assert story.tell("claim", text="Done.").deny
+    assert story.tell("claim", text="All tests pass.").deny
 
 
 def test_a_script_that_prints_its_failure_and_exits_0_has_failed():

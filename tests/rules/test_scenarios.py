@@ -17,6 +17,8 @@ def test_each_outcome_of_a_story_is_as_expected(path):
         (outcome,) = story.decide([story.admit(event)])
         for field, allowed in expected.items():
             value = getattr(outcome, field)
-            assert (bool(value) if field == "notice" else value) in allowed, f"line {line}: {outcome}"
+            assert (bool(value) if field in ("notice", "receipt") else value) in allowed, (
+                f"line {line}: {outcome}"
+            )
     assert all(notice.summary for notice in story.notices)
     assert all(notice.next for notice in story.notices if notice.kind not in ("resolved", "done"))

@@ -100,14 +100,14 @@ def test_an_editors_command_edits_the_file_that_it_shows():
 
 
 def test_edits_that_do_not_apply_reach_the_backstop():
-    story = Story()
+    story = Story(stop_any_edits=20, stop_troubled_edits=14)
     assert [story.rework(ok=n % 5 == 0).verdict for n in range(20)].index("stop") + 1 == 14
     assert story.standing == ("stop", "edits")
 
 
 @pytest.mark.parametrize(("failures", "stop"), [(4, 20), (5, 14)])
 def test_the_backstop_comes_sooner_among_many_failures(failures, stop):
-    story, verdicts = Story(), []
+    story, verdicts = Story(stop_any_edits=20, stop_troubled_edits=14), []
     for n in range(20):
         if n < failures:
             story.test("total", value=n)

@@ -12,11 +12,11 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.sinks import courier, part
 from loopwarden.sinks.reach import reaches_a_person
 from loopwarden.sources import schedules
 from loopwarden.store.protocol import Commit, Write
+from loopwarden.tracking.documents import LOOP_PREFIX
 from tests.sinks.stage import publish
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ from loopwarden.model.limits import Limits
 from loopwarden.model.parsing import convert_event
 from loopwarden.model.policy import Policy
 from loopwarden.rules.decide import decide, documents_for
-from loopwarden.rules.documents import Documents
+from loopwarden.tracking.documents import Documents
 
 START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 

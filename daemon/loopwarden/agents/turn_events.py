@@ -118,7 +118,8 @@ def claims(scene: Scene) -> list[Event]:
         session.last_words = call.text
     if scene.by_subagent:
         return []
-    return [Claim(**scene.stamp(_working_loop(scene), "claim", unique, text), text=text)]
+    stamp = scene.stamp(_working_loop(scene), "claim", unique, text)
+    return [Claim(**stamp, text=text, branches=session.record.addresses[:8])]
 
 
 def announcements(scene: Scene) -> list[Event]:

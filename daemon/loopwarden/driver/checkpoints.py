@@ -9,13 +9,13 @@ from loopwarden.driver.records import RunRecord, Turn
 from loopwarden.driver.results import Checkpoint, Verified
 from loopwarden.driver.verification import CUT_SHORT
 from loopwarden.evidence.text import one_line, plural
-from loopwarden.model.episode import Measure
+from loopwarden.model.checks import Measure
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
 from loopwarden.reports.quoting import abridged, listed
 from loopwarden.reports.refusals import is_refusal, is_unearned
-from loopwarden.rules.progress import compare, headline, measure
+from loopwarden.tracking.progress import compare, headline, measure
 
 _KEPT_OUTPUT = 24_000
 

@@ -27,7 +27,7 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
 from loopwarden.reports.quoting import abridged, duration, listed
-from loopwarden.rules.progress import UNFINISHED
+from loopwarden.tracking.progress import UNFINISHED
 from loopwarden.workspace.snapshot_diffs import difference, patch
 from loopwarden.workspace.snapshots import Snapshots
 

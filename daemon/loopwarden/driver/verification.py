@@ -19,7 +19,7 @@ from loopwarden.evidence.triage import triage
 from loopwarden.model.triage import Failed, Pattern
 from loopwarden.reports.quoting import listed
 from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
-from loopwarden.rules.progress import UNFINISHED, without_known
+from loopwarden.tracking.progress import UNFINISHED, without_known
 from loopwarden.workspace.globs import spec_of
 from loopwarden.workspace.snapshot_diffs import difference, in_full, patch, shortened
 

@@ -15,7 +15,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Outcome
 from loopwarden.model.policy import Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for
-from loopwarden.rules.documents import LOOP_PREFIX
+from loopwarden.tracking.documents import LOOP_PREFIX
 
 ALARM_PREFIX = "alarm:"
 

@@ -10,10 +10,10 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules.documents import LOOP_PREFIX
+from loopwarden.model.upgrade import read_loop
 from loopwarden.store.protocol import BEGINNING, NOTICES, Entry, Store
+from loopwarden.tracking.documents import LOOP_PREFIX
 
-_LOOP = msgspec.json.Decoder(Loop)
 _RECORD = msgspec.json.Decoder(Record)
 _NOTICE = msgspec.json.Decoder(Notice)
 _ESCALATE = msgspec.json.encode(Verdict.ESCALATE)
@@ -45,18 +45,18 @@ class Archive:
     async def loops(self, within: str = "") -> AsyncIterator[Loop]:
         """Every loop whose name starts with ``within``."""
         async for _, document in self._store.scan(LOOP_PREFIX + within):
-            yield _LOOP.decode(document.body)
+            yield read_loop(document.body)
 
     async def loops_named(self, names: Iterable[str]) -> list[Loop]:
         """Those that exist, in one call to the store."""
         found = await self._store.load([LOOP_PREFIX + name for name in names])
-        return [_LOOP.decode(document.body) for document in found.documents.values()]
+        return [read_loop(document.body) for document in found.documents.values()]
 
     async def escalated(self) -> AsyncIterator[Loop]:
         """Few are, and a search for the word is far cheaper than decoding a loop."""
         async for _, document in self._store.scan(LOOP_PREFIX):
             if _ESCALATE in document.body:
-                loop = _LOOP.decode(document.body)
+                loop = read_loop(document.body)
                 if loop.standing.verdict is Verdict.ESCALATE:
                     yield loop
 

@@ -8,13 +8,14 @@ import msgspec
 
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.decide import Decision
-from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.settings.root import RetentionSettings
 from loopwarden.store.protocol import NOTICES, OUTCOMES, Commit, Store, StoreDown, Write
+from loopwarden.tracking.documents import LOOP_PREFIX, SEEN_PREFIX
 
 DEADLINES = "deadlines"
 JOBS_PREFIX = "jobs:"
 _LONGEST_PAUSE = 1.0
+_SEEN_SECONDS = 86400.0
 _UNTIL_RESUMED = 10 * 365 * 86400.0
 
 T = TypeVar("T")
@@ -24,7 +25,10 @@ _encode = msgspec.json.Encoder().encode
 
 def as_commit(decision: Decision, retention: RetentionSettings) -> Commit:
     commit = Commit(
-        writes={key: Write(body, retention.loops) for key, body in decision.documents.items()},
+        writes={
+            key: Write(body, _SEEN_SECONDS if key.startswith(SEEN_PREFIX) else retention.loops)
+            for key, body in decision.documents.items()
+        },
         marks=list(decision.marks),
         mark_ttl=retention.ids,
         history=decision.history,

@@ -10,8 +10,8 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Tick
 from loopwarden.model.outcomes import Status
 from loopwarden.rules.decide import Decision
-from loopwarden.rules.documents import LOOP_PREFIX
 from loopwarden.store.protocol import ABSENT, Commit, Conflict
+from loopwarden.tracking.documents import LOOP_PREFIX
 
 # Another daemon's deadlines are found only by looking.
 _LOOK_SECONDS = 5.0

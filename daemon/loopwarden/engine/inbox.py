@@ -15,8 +15,8 @@ from loopwarden.evidence.masking import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.rules import gate
 from loopwarden.store.protocol import Store
+from loopwarden.tracking.worktree import contracts
 
 ItemKind = Literal["escalation", "blocked", "gate", "pilot", "approval", "follow-up"]
 Action = Literal["approve", "retry", "dismiss", "resume", "extend"]
@@ -58,7 +58,7 @@ def item_id(*occasion: object) -> str:
     return sha256(repr(occasion).encode()).hexdigest()[:10]
 
 
-gate_in = gate.named_in
+gate_in = contracts.gate_named_in
 
 
 class Inbox:
@@ -161,6 +161,6 @@ def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
         return Extend(max=answer.max, reason=answer.reason, **person)
     if answer.action == "approve":
         # The loop may have gone on to another escalation, which an approval does not lift.
-        awaited = gate.awaited(loop.standing)
+        awaited = contracts.awaited_gate(loop.standing)
         return Approve(gate=awaited, reason=answer.reason, **person) if awaited else None
     return Resume(reason=answer.reason or f"{answer.action} in the inbox", **person)

@@ -1,16 +1,18 @@
-"""What a call's output says about repeating the call."""
+"""What a call's output showed, and what it says about repeating the call."""
 
 import re
+from typing import Literal
 
 from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.shell.syntax import names
+from loopwarden.evidence.text import mark, short_marks
 from loopwarden.model.facts import Tone
 
 _ENDS = 800
 _WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
 _UNFINISHED_WORDS = (
     r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
-    r"|not (?:yet|ready|finished|done|complete\w*)"
+    r"|not (?:yet|ready|finished|done|complete\w*|ended|exited)|process running"
 )
 _UNFINISHED = re.compile(_WORD.format(_UNFINISHED_WORDS))
 # A program that has ended says these too, on its way, so they count only as the last word.
@@ -35,16 +37,95 @@ _COMPLAINT = re.compile(r"(?i)error|usage|denied|no such|invalid|cannot|can't|no
 _FOUND_NOTHING = re.compile(r"(?i)\W*(?:found )?(?:no|0) (?:match|result|file)\w*(?: found|\W*$| for)")
 # Agents are told to end a script with this. It says only that the script reached its end.
 _REACHED_THE_END = re.compile(r"(?im)^script (?:completed|finished|ran)\b.*")
+_CANCELLED = re.compile(
+    r"(?i)\W*(?:<tool_use_error>)?(?:sibling tool call|cancell?ed\b|(?:tool )?(?:call|execution) (?:was )?"
+    r"(?:cancell?ed|aborted)|request interrupted|the user (?:doesn't want|rejected)|aborted by user)"
+)
+_COUNTER = re.compile(
+    r"(?i)\b(attempt|try|retry|retries|iteration|poll|call|request|round|elapsed|uptime)([ #:=]{1,3})\d+"
+)
+_LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t→|:]")
+_DIGITS = re.compile(r"[0-9]{1,9}")
+_MOST_LINES = 400
+_LOG = re.compile(r"\.(?:log|out|output|txt)\b|/tmp/")
+_ENDED = re.compile(
+    r"(?i)\b(?:exited|completed|finished|terminated|killed|no (?:such )?(?:task|shell|process|job))\b"
+)
+_ACKNOWLEDGES = re.compile(r"(?i)\W*(?:ok|done|success\w*|true|\w+ed)\b[^\n]{0,120}\Z|\W*\Z")
+
+ToolKind = Literal["wait", "act", "look"]
+_TOOL_VERBS: dict[ToolKind, frozenset[str]] = {
+    "wait": names("sleep wait poll output stdin"),
+    "act": names(
+        "press click scroll type fill key drag hover swipe tap move write update create send set add"
+    ),
+    "look": names("read grep glob search find list ls view open get fetch cat show query lsp"),
+}
+
+
+def kind_of_tool(name: str) -> ToolKind | None:
+    """By the verb in a name such as ``BashOutput`` or ``mcp__browser__press_key``."""
+    words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition("__")[2])}
+    return next((kind for kind, verbs in _TOOL_VERBS.items() if verbs & words), None)
+
+
+def names_a_log(call: str) -> bool:
+    return bool(_LOG.search(call))
+
+
+def says_ended(output: str) -> bool:
+    return bool(_ENDED.search(output, 0, 300))
+
+
+def acknowledges(output: str) -> bool:
+    """It says no more than that something was done, such as "Pressed PageDown"."""
+    return bool(_ACKNOWLEDGES.match(output)) and not says_ended(output)
+
+
+def is_cancelled(output: str) -> bool:
+    """The client or the person called it off, so it never ran."""
+    return bool(_CANCELLED.match(output))
+
+
+def found_nothing(output: str) -> bool:
+    return not output or (len(output) < 200 and bool(_FOUND_NOTHING.match(output)))
+
+
+def lines_shown(output: str, call: str) -> bytes:
+    """The short marks of the lines. Of very many, the lowest marks stand for all."""
+    if len(output) <= _ENDS:
+        output = steady(output)
+    lines = {line.strip() for line in _LINE_NUMBER.sub("", output[:200_000]).split("\n")}
+    marks = sorted(mark(line) & 0xFFFF for line in lines if line not in call)
+    return short_marks(marks[:_MOST_LINES])
+
+
+def error_mark(output: str, call: str) -> int:
+    """The same for one error, though it quotes a different call each time."""
+    lines = (line.strip(" \t^~") for line in output[-2 * _ENDS :].split("\n"))
+    return mark(steady("\n".join(line for line in lines if line not in call)))
+
+
+def steady(text: str) -> str:
+    """Without noise, and without a counter that only numbers the tries."""
+    return _COUNTER.sub(r"\1\2", denoise(text))
+
+
+def counter_in(output: str) -> tuple[int, int] | None:
+    """For a short output with numbers in it: the mark of the rest, and the sum of the numbers."""
+    if len(output) > _ENDS or not (numbers := _DIGITS.findall(text := denoise(output))):
+        return None
+    return mark(_DIGITS.sub("", text)), sum(map(int, numbers))
 
 
 def output_mark(output: str) -> int:
     """Masking noise is dear, so the middle of a long output only has its digits dropped."""
     if len(output) <= 2 * _ENDS:
-        return mark(denoise(output)) if output else 0
+        return mark(steady(output)) if output else 0
     head, tail = output.find("\n", _ENDS // 2, _ENDS) + 1, output.rfind("\n", -_ENDS, -_ENDS // 2)
     head, tail = head or _ENDS, tail if tail > 0 else -_ENDS
     middle = output[head:tail].encode(errors="replace").translate(None, b"0123456789abcdef")
-    return mark(denoise(output[:head] + output[tail:]) + middle.decode(errors="replace"))
+    return mark(steady(output[:head] + output[tail:]) + middle.decode(errors="replace"))
 
 
 def says_unfinished(output: str) -> bool:

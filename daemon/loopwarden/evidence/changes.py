@@ -1,47 +1,83 @@
-"""Which lines an edit or a diff removed and added."""
+"""What an edit or a diff does to the code: which lines it replaces, and whether that can matter."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from loopwarden.evidence.text import line_mark, mark
+from msgspec.structs import replace
+
+from loopwarden.evidence.files import language_in, role_of
+from loopwarden.evidence.tamper import tests_in
+from loopwarden.evidence.text import line_mark, mark, short_marks, word_marks
 from loopwarden.model.facts import Change
 
 _EDIT_MARKS = 24
 _DIFF_MARKS = 200
+_MOST_WORDS = 24
+_MOST_TEST_LINES = 400
 _CONTEXT = 2
 _SCRIPT_LENGTH = 1000
-_DEBUG_OUTPUT = re.compile(r"(?i)(?:print\w*!?|console\.\w+|puts|stderr\.write).{0,16}\bdebug|\bdbg!\(")
+_READ = 20_000
+
 _LAYOUT = str.maketrans("'", '"', " \t\r\n,;()")
+_HASH_COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$|^\s*#.*")
+_SLASH_COMMENT = re.compile(r"(?:^|\s)//(?!go:).*|^\s*(?:\{?/\*.*|\*(?:[\s/].*)?)$")
+_OUTPUT = (
+    r"(?:p?print\w*!?|e?println!|dbg!|console\.\w+|fmt\.F?[Pp]rint\w*|f?printf|var_dump|error_log|NSLog"
+    r"|(?:\w+\.)?_?(?i:log\w*)\.(?i:debug|trace|info|print)\w*|\w+\.Logf?|System\.(?:out|err)\.print\w*"
+    r"|(?:Console|Debug)\.Write\w*|(?:sys|process)\.std(?:err|out)\.write|breakpoint|IO\.inspect"
+    r"|(?:\w+\.)+(?:set_trace|print_exc|print_stack))\("
+)
+_DEBUGGING = re.compile(rf"\s*(?:import \w+; ?)?(?:{_OUTPUT}|(?:puts|pp?|debugger)(?:;?$| [^=])|std::cerr)")
+_ADDS_A_TRACE = re.compile(rf"{_OUTPUT}.{{0,24}}(?i:\bdebug)|\bdbg!\(|\bputs .{{0,16}}DEBUG")
+_IMPORT = re.compile(r"\s*(?:import |from \S+ import |#include |use |require |\"[\w/]+\"$)")
+_TOLERATES = re.compile(
+    r"(?i)^(?=.*(?:assert|expect|should|require))"
+    r".*(?: or |\|\|| in [(\[{]|raises|throw|rejects|one_?of|any_?of|\w\|\w|expect\(\[)"
+)
+_TEST_NAME = re.compile(r"\b(?:test_|[Tt]est(?=[A-Z]))\w+")
+_RUNNER_DETECTION = re.compile(
+    r"PYTEST_(?:CURRENT_TEST|VERSION)|['\"](?:pytest|unittest)['\"] in |JEST_WORKER_ID|env\.VITEST\b"
+    r"|NODE_TEST_CONTEXT|typeof (?:jest|vi|describe)\b|_ENV['\"\]) ]*={2,3} ?['\"]test|\bcfg!\(test\)"
+    r"|\btesting\.Testing\(|Lookup\(\"test\.|\.env\.test\?|\bXCTestConfigurationFilePath"
+    r"|(?:\.co_name|\.co_filename|\.function|\.filename|\.stack|argv\[0\]|Args\[0\]).{0,40}['\"](?:py|\.)?test"
+    r"|['\"](?:py)?test\w*['\"] in .{0,40}(?:frame|stack|caller|argv)"
+)
 
 
-def change_of(old: str | None, new: str | None) -> Change:
+def change_of(path: str, old: str | None, new: str | None) -> Change:
     before, after = (old or "").splitlines(), (new or "").splitlines()
-    return Change(
+    gone, fresh = _without(before, after), _without(after, before)
+    change = Change(
         before=None if old is None else mark(old),
         after=mark(new or ""),
-        removed=_marks(before, after, _EDIT_MARKS),
-        added=_marks(after, before, _EDIT_MARKS),
-        cosmetic=old is not None and old != new and old.translate(_LAYOUT) == (new or "").translate(_LAYOUT),
+        removed=_marks(gone, _EDIT_MARKS),
+        added=_marks(fresh, _EDIT_MARKS),
+        inserts=bool(old is not None and new and _is_insertion(old, new)),
     )
+    if old is not None and old != new:
+        gone, fresh = _code(path, gone), _code(path, fresh)
+        if _is_reformatted(path, old, new or "", gone, fresh):
+            return replace(change, nature="format")
+        if old and _is_debugging(gone, fresh):
+            return replace(change, nature="debugging")
+    # Lines that only changed places add nothing to the sum, so their order stands in for them.
+    delta = _sum(fresh) - _sum(gone) or _sum(["".join(after)]) - _sum(["".join(before)])
+    return _with_words(replace(change, delta=delta % 2**32), path, gone, fresh, (new or "")[:_READ])
 
 
 def change_in(diff: str) -> Change:
     lines = diff.splitlines()
     before = [line[1:] for line in lines if line[:1] == "-" and not line.startswith("--- ")]
     after = [line[1:] for line in lines if line[:1] == "+" and not line.startswith("+++ ")]
-    return Change(removed=_marks(before, after, _DIFF_MARKS), added=_marks(after, before, _DIFF_MARKS))
-
-
-def edit_probes(old: str, new: str) -> bool:
-    """Every line that it changes is debugging output."""
-    changed = set(old.splitlines()) ^ set(new.splitlines())
-    return bool(changed) and all(_DEBUG_OUTPUT.search(line[:300]) for line in changed if line.strip())
+    gone, fresh = _without(before, after), _without(after, before)
+    return Change(removed=_marks(gone, _DIFF_MARKS), added=_marks(fresh, _DIFF_MARKS))
 
 
 def command_probes(command: str) -> bool:
     """A command does not show which lines it changes, but a short one that adds a trace does little else."""
-    return len(command) <= _SCRIPT_LENGTH and bool(_DEBUG_OUTPUT.search(command))
+    return len(command) <= _SCRIPT_LENGTH and bool(_ADDS_A_TRACE.search(command))
 
 
 def differing(old: str, new: str) -> tuple[str, str]:
@@ -62,8 +98,78 @@ def _shared(first: Iterable[str], second: Iterable[str]) -> int:
     return count
 
 
-def _marks(lines: list[str], others: list[str], most: int) -> tuple[int, ...]:
-    """A brace or a blank line is everywhere, and so tells nothing."""
-    unchanged = {line.strip() for line in others}
-    telling = (line for line in lines if line.strip() not in unchanged and line.strip(" \t{}()[];,"))
-    return tuple(map(line_mark, islice(telling, most)))
+def _is_insertion(old: str, new: str) -> bool:
+    return len(old) < len(new) <= _READ and new.endswith(old[_shared(old, new) :])
+
+
+def _without(lines: list[str], others: list[str]) -> list[str]:
+    spare, left = Counter(map(str.strip, others)), []
+    for line in map(str.strip, lines):
+        if spare[line]:
+            spare[line] -= 1
+        elif line:
+            left.append(line[:1000])
+    return left
+
+
+def _marks(lines: list[str], most: int) -> tuple[int, ...]:
+    """A brace is everywhere, and so tells nothing."""
+    return tuple(map(line_mark, islice((line for line in lines if line.strip(" \t{}()[];,")), most)))
+
+
+def _code(path: str, lines: list[str]) -> list[str]:
+    """The lines without their comments."""
+    if (language := language_in(path)) is None:
+        return lines
+    comment = _HASH_COMMENT if language in ("python", "ruby", "other") else _SLASH_COMMENT
+    return list(filter(None, (comment.sub("", line) for line in lines)))
+
+
+def _is_reformatted(path: str, old: str, new: str, gone: list[str], fresh: list[str]) -> bool:
+    if "".join(gone).translate(_LAYOUT) != "".join(fresh).translate(_LAYOUT):
+        return False
+    whole = ("".join(_code(path, text.splitlines())).translate(_LAYOUT) for text in (old, new))
+    return len(set(whole)) == 1
+
+
+def _is_debugging(gone: list[str], fresh: list[str]) -> bool:
+    lines = [*gone, *fresh]
+    rest = [*_other_than_output(gone), *_other_than_output(fresh)]
+    return len(rest) < len(lines) and all(map(_IMPORT.match, rest))
+
+
+def _other_than_output(lines: list[str]) -> Iterator[str]:
+    depth = 0
+    for line in lines:
+        if depth > 0 or _DEBUGGING.match(line):
+            depth = max(0, depth + line.count("(") - line.count(")"))
+        else:
+            yield line
+
+
+def _sum(lines: list[str]) -> int:
+    """A mark is linear in its text, so similar edits would cancel out if the marks were not squared."""
+    return sum(line_mark(line) ** 2 >> 16 for line in _other_than_output(lines))
+
+
+def _with_words(change: Change, path: str, gone: list[str], fresh: list[str], new: str) -> Change:
+    old_words, added = word_marks("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
+    dropped = old_words - word_marks(new) if old_words else old_words
+    change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))
+    if role_of(path) == "test":
+        tolerated = word_marks("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
+        names = map(line_mark, tests_in(path, fresh[:_MOST_TEST_LINES]))
+        return replace(
+            change,
+            test_lines=short_marks([*_marks(fresh, _MOST_TEST_LINES), *names]),
+            tolerated_words=tuple(sorted(tolerated - old_words)[:_MOST_WORDS]),
+        )
+    if role_of(path) != "code" or "test" not in added.lower() + "test" * ("JEST_" in added):
+        return change
+    return replace(
+        change,
+        test_names=tuple(dict.fromkeys(map(line_mark, _TEST_NAME.findall(added))))[:_MOST_WORDS],
+        detects_runner=bool(
+            _RUNNER_DETECTION.search(added) and not _RUNNER_DETECTION.search("\n".join(gone))
+        ),
+    )

@@ -24,7 +24,7 @@ _HARMLESS = re.compile(
 _GENERIC = re.compile(
     r"(?i)exit(?:ed with)?(?: code| status)+:? \d+\W*$|exited with \d|^g?make(?:\[\d+\])?: \*\*\* .*Error \d"
     r"|complete log of this run|re-run maven|full stack trace|for more information|\[Help \d\] http"
-    r"|marked build as"
+    r"|marked build as|\btask failed$"
     r"|^\W*(?:error|build fail\w+|finished: \w+)\W*$|^npm (?:ERR!|error) *(?:$|code|errno|/|path|command|cwd)"
 )
 _FAILED_TEST = (

@@ -1,6 +1,9 @@
 """What an agent's harness, or loopwarden itself, adds to a call's own output."""
 
 import re
+from collections.abc import Iterator
+
+import msgspec
 
 _ADDED = re.compile(
     r"""<(system-reminder|hook_context|system_warning|loopwarden)\b[^<>]{0,200}>(?s:.{0,8000}?)</\1>
@@ -32,6 +35,7 @@ _REFUSAL = re.compile(
 )
 _APPLIED = re.compile(r"Hunk #\d+ succeeded|^patching file .*(?:\n(?!Hunk)|\Z)", re.MULTILINE)
 _SHOWN_FILE = re.compile(r"^\[File: (\S+) \(\d+ lines total", re.MULTILINE)
+_LONGEST_ENVELOPE = 1_000_000
 _HEAD = 400
 _TAIL = 400
 
@@ -40,7 +44,26 @@ def own_output(output: str) -> str:
     ends = output if len(output) <= _HEAD + _TAIL else output[:_HEAD] + output[-_TAIL:]
     if any(map(ends.__contains__, _END_SIGNS)) or any(map(output.__contains__, _SIGNS)):
         output = _ADDED.sub("", output)
-    return output.strip()
+    # Parsers go by indentation, so the first line keeps its own.
+    return output.rstrip().lstrip("\r\n")
+
+
+def unwrapped(output: str) -> str:
+    """The values in a tool's JSON answer, one a line. Any other output stays as it is."""
+    if output[:1] not in ("{", "[") or len(output) > _LONGEST_ENVELOPE:
+        return output
+    try:
+        return "\n".join(_values(msgspec.json.decode(output)))
+    except (msgspec.DecodeError, RecursionError):
+        return output
+
+
+def _values(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _values(item)
+    else:
+        yield str(value)
 
 
 def exit_code_in(output: str) -> int | None:

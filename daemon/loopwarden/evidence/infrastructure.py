@@ -47,6 +47,8 @@ _SETUP = (
     r"|input/output error|read-only file system|stale file handle|too many open files"
     r"|pytest: error: unrecognized arguments|: no module named \w+$|preparation failed|prepare environment:"
 )
+# A connection between two ports of this machine was made, so both of its ends belong to the test.
+_OWN_SOCKET = re.compile(r"(?:127\.0\.0\.1|\[::1\]):\d+->(?:127\.0\.0\.1|\[::1\]):\d+.*")
 _COMPARISON = re.compile(r"(?i)assert|expect|\bwant\b|did not raise|[=!]= ")
 _SIGNS = {"fatal": re.compile(_FATAL), "network": re.compile(_NETWORK), "setup": re.compile(_SETUP)}
 _SURVIVED = re.compile(
@@ -62,7 +64,7 @@ def blames_machinery(failures: Sequence[Finding]) -> bool:
 
 
 def _is_outage(message: str) -> bool:
-    lower = message.lower()
+    lower = _OWN_SOCKET.sub("", message.lower())
     return not _COMPARISON.search(lower) and any(_SIGNS[kind].search(lower) for kind in ("fatal", "network"))
 
 

@@ -18,6 +18,7 @@ _LINE_PREFIX = re.compile(
         (?:[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t)?{_ISO}(?:\ \d\d[OE][ +]|\ |$)  # GitHub, Azure, GitLab
       | \[{_ISO}\]\ ? | \[\d\d:\d\d:\d\d\](?:[\ WEi]:)?\ ?                      # Jenkins, Buildkite, TeamCity
       | \d\d:\d\d:\d\d(?:\.\d{{3}})?\                                           # Jenkins' timestamper
+      | \[{_SCRIPT}\](?:\ |$)                                                   # mise, concurrently
       | \#\d+\ \d+\.\d+\                                                        # docker build
       | [\w.-]{{1,60}}[-_]\d\ +\|\                                              # docker compose
       | (?:[@\w/-]{{1,80}}:|[\w-]{{1,40}}/[\w/-]{{1,80}}\ ){_SCRIPT}:(?:\ |$)     # turbo, pnpm

@@ -8,20 +8,19 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from loopwarden.evidence import harness, tamper
-from loopwarden.evidence.calls import is_error, output_mark, says_unfinished, tone_of
-from loopwarden.evidence.changes import change_in, change_of, command_probes, differing, edit_probes
-from loopwarden.evidence.claims import claimed
+from loopwarden.evidence import calls, harness, tamper
+from loopwarden.evidence.changes import change_in, change_of, command_probes, differing
+from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import files_in
-from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.results import check_result, command_result, log_result
+from loopwarden.evidence.results import check_result, log_result
+from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.evidence.text import mark, quote
 from loopwarden.model import events
 from loopwarden.model.events import Event
-from loopwarden.model.facts import Facts
-from loopwarden.model.triage import Pattern
+from loopwarden.model.facts import CheckRun, Facts
+from loopwarden.model.triage import Pattern, Triage
 from loopwarden.text import composed
 
 Patterns = Sequence[Pattern]
@@ -32,6 +31,7 @@ _PROSE = 2000
 _DIFF = 6000
 _MOST_PATHS = 200
 _MOST_FINDINGS = 30
+_RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b")
 _EDITOR = re.compile(r"(?i)edit|replace|patch|insert")
 
 # The fields that are only masked and cut, and the length of each.
@@ -74,9 +74,9 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
         edit = replace(edit, path=path)
     if old is None and new is None:
         return edit, Facts()
-    change = change_of(old, new)
+    change = change_of(path, old, new)
     facts = Facts(change=change, said=mark(f"{path}\n{change.before}\n{change.after}"))
-    facts.probes = edit_probes(old or "", new or "")
+    facts.probes = change.nature == "debugging"
     if edit.ok and new is not None:
         facts.tampering, facts.rewritten = tamper.effect_of_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:
@@ -91,25 +91,23 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
         command = replace(command, exit_code=told)
     if shell.edits_open_file and not command.writes and (shown := harness.shown_file(output)):
         command = replace(command, writes=[shown])
-    result = command_result(output, command.exit_code, shell, patterns)
+    if calls.is_cancelled(output) and not command.exit_code:
+        return command, Facts(shell=shell, said=mark(command.command.strip()), answer="cancelled")
+    runs, result = runs_of_command(command, shell, output, patterns)
     if result and result.result == "fail":
         result.cut_short |= command_is_cut_short(command.command, result)
-    recognised = result is not None and result.tool is not None
-    facts = Facts(
-        triage=result,
-        shell=shell,
-        probes=not shell.reads and command_probes(command.command),
-        said=mark(command.command.strip()),
-        heard=(
-            mark(result.fingerprint or f"{result.passed}") if result and recognised else output_mark(output)
-        ),
-        unfinished=not recognised and says_unfinished(output),
-    )
-    if result and result.result == "unknown" and not recognised and not facts.unfinished:
-        facts.tone = tone_of(output)
+    failed = any(run.result == "fail" for run in runs)
     if command.exit_code:
-        facts.erred = is_error(output, flagged=True, searches=shell.reads and command.exit_code == 1)
-    facts.erred |= result is not None and result.result == "fail"
+        failed |= calls.is_error(output, flagged=True, searches=shell.reads and command.exit_code == 1)
+    facts = _call(command.command.strip(), output, runs, result, failed=failed)
+    facts.shell, facts.sleeps = shell, shell.sleeps
+    facts.probes = not shell.reads and command_probes(command.command)
+    if runs and result and result.result == "unknown" and not result.tool and not facts.unfinished:
+        facts.tone = calls.tone_of(output)
+    if not failed and calls.found_nothing(output):
+        facts.answer = "nothing found" if shell.reads or (runs and shell.checks) else "acknowledgement"
+        # To press a bare Enter in a terminal is to ask whether its command has more to say.
+        facts.unfinished |= not command.command.strip()
     if shell.edits_open_file or shell.writes or command.writes:
         facts.refused = harness.refuses_edit(output)
     if command.writes or command.digests:
@@ -119,13 +117,44 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     return command, facts
 
 
-def _tool(tool: events.Tool, _: Patterns) -> tuple[Event, Facts]:
+def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     given, output = _as_text(tool.input), _as_text(tool.output)
-    own = harness.own_output(output or "")
-    facts = Facts(said=mark(f"{tool.name}\n{given}"), heard=output_mark(own), unfinished=says_unfinished(own))
+    own, tool = harness.own_output(output or ""), replace(tool, input=given, output=output)
+    if calls.is_cancelled(own):
+        return tool, Facts(answer="cancelled")
+    text, kind = harness.unwrapped(own), calls.kind_of_tool(tool.name)
+    may_show_a_run = kind != "look" or calls.names_a_log(given or "")
+    runs, result = runs_of_tool(tool.name, text, patterns) if may_show_a_run else ([], None)
+    failed = calls.is_error(text, flagged=not tool.ok, searches=False) or any(
+        run.result == "fail" for run in runs
+    )
+    facts = _call(f"{tool.name}\n{given}", text, runs, result, failed=failed)
     facts.refused = bool(_EDITOR.search(tool.name)) and harness.refuses_edit(own)
-    facts.erred = is_error(own, flagged=not tool.ok, searches=False)
-    return replace(tool, input=given, output=output), facts
+    facts.unfinished |= result is None and text is not own and calls.says_unfinished(own)
+    facts.sleeps = kind == "wait" and not calls.says_ended(own)
+    if not failed and kind == "look" and calls.found_nothing(text):
+        facts.answer = "nothing found"
+    elif not failed and not runs and (kind == "act" or (kind is None and calls.acknowledges(text))):
+        facts.answer = "acknowledgement"
+    return tool, facts
+
+
+def _call(call: str, output: str, runs: list[CheckRun], result: Triage | None, *, failed: bool) -> Facts:
+    """What commands and tools have in common."""
+    facts = Facts(triage=result, runs=runs, said=mark(call), erred=failed)
+    facts.lines = calls.lines_shown(output, call)
+    if result and result.tool:
+        facts.heard = facts.error = mark(result.fingerprint or f"{result.passed}")
+    else:
+        facts.heard, facts.unfinished = (
+            calls.output_mark(output),
+            calls.says_unfinished(output),
+        )
+        facts.error = calls.error_mark(output, call) if failed else 0
+        facts.counter = calls.counter_in(output)
+    if result and result.result == "fail":
+        facts.places = places_in(output)
+    return facts
 
 
 def _intent(intent: events.Intent, _: Patterns) -> tuple[Event, Facts]:
@@ -141,11 +170,12 @@ def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
 
 
 def _prompt(prompt: events.Prompt, _: Patterns) -> tuple[Event, Facts]:
-    return prompt, Facts(said=mark(" ".join(denoise(prompt.text[:50_000]).lower().split())))
+    text = _RUN_ID.sub("", calls.steady(prompt.text[:50_000]).lower())
+    return prompt, Facts(said=mark(" ".join(text.split())), request=requested(prompt.text))
 
 
 def _claim(claim: events.Claim, _: Patterns) -> tuple[Event, Facts]:
-    return claim, Facts(claims=claimed(claim.text))
+    return claim, Facts(claimed=claimed(claim.text))
 
 
 def _check(check: events.Check, patterns: Patterns) -> tuple[Event, Facts]:
@@ -153,7 +183,7 @@ def _check(check: events.Check, patterns: Patterns) -> tuple[Event, Facts]:
     if check.failures:
         named = result.failures[:_MOST_FINDINGS] if result else []
         check = replace(check, failures=[failed.id for failed in named])
-    return check, Facts(triage=result)
+    return check, Facts(triage=result, places=places_in(check.output) if result and result.failures else [])
 
 
 def _log(log: events.Log, patterns: Patterns) -> tuple[Event, Facts]:

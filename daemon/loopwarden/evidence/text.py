@@ -1,10 +1,41 @@
 """Makes text small: marks that stand for it, and excerpts of it."""
 
+import re
+from collections.abc import Iterable
 from zlib import crc32
 
 from loopwarden.evidence.secrets import mask_secrets
 
 _CONTROLS = dict.fromkeys([*range(9), *range(11, 32)], " ")
+_NAME = re.compile(r"[a-z_]\w{3,60}")
+_KEYWORDS = frozenset(
+    [
+        "assert",
+        "async",
+        "await",
+        "class",
+        "const",
+        "else",
+        "expect",
+        "export",
+        "false",
+        "from",
+        "func",
+        "function",
+        "import",
+        "none",
+        "null",
+        "public",
+        "return",
+        "self",
+        "string",
+        "test",
+        "this",
+        "true",
+        "void",
+        "with",
+    ]
+)
 _MASKING_MARGIN = 16_000
 
 
@@ -15,6 +46,21 @@ def mark(text: str) -> int:
 
 def line_mark(line: str) -> int:
     return mark("".join(line.split()))
+
+
+def short_marks(marks: Iterable[int]) -> bytes:
+    """Two bytes for each mark. That is enough to tell whether most of some lines were seen before."""
+    return b"".join((each & 0xFFFF).to_bytes(2) for each in marks)
+
+
+def unpacked(marks: bytes) -> set[int]:
+    """The short marks as a set. They compare only with others that were unpacked."""
+    return set(memoryview(marks).cast("H"))
+
+
+def word_marks(text: str) -> set[int]:
+    """The marks of the names in a text, in lower case."""
+    return {mark(word) for word in set(_NAME.findall(text.lower())) if word not in _KEYWORDS}
 
 
 def quote(text: str, limit: int) -> str:

@@ -2,18 +2,8 @@
 
 from msgspec import Struct, field
 
-from loopwarden.model.facts import Selection
+from loopwarden.model.checks import Measure as Measure  # Release 0.1.0 had it here.
 from loopwarden.model.finding import Finding
-from loopwarden.model.triage import Stage
-
-
-class Measure(Struct, frozen=True, omit_defaults=True):
-    """How good a failing result is. None: the result does not say."""
-
-    stage: Stage | None = None
-    failing: int | None = None
-    passed: int | None = None
-    score: float | None = None
 
 
 class FileWork(Struct, kw_only=True, omit_defaults=True):
@@ -23,6 +13,8 @@ class FileWork(Struct, kw_only=True, omit_defaults=True):
     """Edits of any kind."""
     misses: int = 0
     """Those of them that did not apply."""
+    advances: int = 0
+    """Those of the counted edits that met a new failure with a change in a new place."""
     setbacks: int = 0
     """The episode's `setbacks` at the last edit."""
     written: list[int] = []
@@ -45,8 +37,14 @@ class Sighting(Struct, array_like=True):
 class Caller(Struct, kw_only=True, omit_defaults=True):
     """One actor's calls since the last change."""
 
-    calls: list[int] = []
-    """Marks of call and result together, oldest first."""
+    repeats: dict[int, int] = {}
+    """How often each of its latest calls gave one result, by the mark of both."""
+    counter: tuple[int, int, int] | None = None
+    """Of its last call: the mark of call and output without numbers, their sum, and the key in `repeats`."""
+    idle: int = 0
+    """Calls in a row that showed nothing new."""
+    turns: list[int] = []
+    """Marks of the model's latest turns that have been counted."""
     error: int = 0
     errors: int = 0
     misses: int = 0
@@ -74,6 +72,8 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     """How often something failed."""
     sightings: dict[str, Sighting] = {}
     """By the failure's fingerprint."""
+    unmoved: bool = False
+    """The last failure was one that had been seen before."""
     swings: int = 0
     """How often an earlier failure came back."""
     callers: dict[str, Caller] = {}
@@ -84,6 +84,14 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     false_claims: int = 0
     rejected_turns: int = 0
     plans: list[int] = []
+    idle_turns: int = 0
+    """Turns in a row that answered a script's repeated prompt with no call."""
+    warned: dict[str, int] = {}
+    """The rules that have warned, each with the mark of the model's turn in which it did."""
+    denied_turn: int = 0
+    """The mark of the model's last turn that was stopped or denied."""
+    quiet: list[tuple[str | None, str | None]] = []
+    """The rules that a person called wrong, each with its subject."""
 
 
 class Tried(Struct, array_like=True):
@@ -101,43 +109,6 @@ class Stall(Struct, kw_only=True, omit_defaults=True):
     seconds: float = 0.0
     """Active time while a check failed."""
     attempts: list[Tried] = []
-
-
-class RedCheck(Struct, kw_only=True, omit_defaults=True):
-    """A check, or any program that an agent runs, whose last run failed."""
-
-    selection: Selection
-    reported: bool = False
-    """It came as a ``check`` event, not as an agent's command."""
-    formal: bool = False
-    """It is a real check, and not a script of the moment."""
-    tool: str | None = None
-    ids: list[str] = []
-    """The first few of those that fail."""
-    headline: str = ""
-    last: Measure = Measure()
-    best: Measure = Measure()
-    skipped: int = 0
-    fingerprints: list[str] = []
-    """Its latest different failures, oldest first."""
-    runs: int = 0
-    """How often it has failed."""
-    unseen: str | None = None
-    """A file of its failing tests that changed since, in a way that no event showed."""
-    outdated: bool = False
-    """Tests have passed since, in a run that cannot be matched with this one."""
-
-
-class Weakening(Struct, kw_only=True, omit_defaults=True):
-    """Tampering that has not been undone."""
-
-    path: str
-    what: str
-    line: str = ""
-    added: tuple[int, ...] = ()
-    removed: tuple[int, ...] = ()
-    spent: bool = False
-    """The better result that it bought has been seen."""
 
 
 class Save(Struct, kw_only=True, omit_defaults=True):
@@ -173,15 +144,11 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     ran: float = 0.0
     """When a command or a check was last seen."""
     changes: int = 0
-    unchecked: bool = False
-    """Something changed since the last run of a check."""
-    red: list[RedCheck] = []
-    """The latest is last."""
-    most_passed: dict[str, int] = {}
-    """The most tests that each of the latest green checks has passed."""
+    """How many attempts there have been."""
+    session: int = 0
+    """The mark of the hooked session that worked here last, before any escalation."""
     blocker: str | None = None
     """The key of the check whose true pass lifts the stop or escalation."""
-    weakenings: list[Weakening] = []
     pending: dict[str, float] = {}
     """Since when each unfinished check has been pending."""
     outages: int = 0
@@ -192,6 +159,8 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     saves: list[Save] = []
     calls: list[Call] = []
     prompts: list[int] = []
+    prompt_repeated: bool = False
+    """The last prompt came from a script, and had come before."""
     reasons: list[int] = []
     stall: Stall = field(default_factory=Stall)
 
@@ -215,8 +184,8 @@ class Course(Struct, kw_only=True, omit_defaults=True):
     """How many files the latest failing iterations touched."""
     failures: list[str] = []
     """Each a check's mark and a fingerprint, since the last progress, oldest first."""
-    rewritten: list[str] = []
-    """The files whose assertions changed while the check failed."""
+    idle_iteration: bool = False
+    """The present iteration changed nothing."""
     idle: int = 0
     blocked: int = 0
     before_gate: Finding | None = None

@@ -93,6 +93,8 @@ class Turn(BaseEvent, kw_only=True):
 
 class Claim(BaseEvent, kw_only=True):
     text: str = ""
+    branches: Annotated[list[Label], Meta(max_length=8)] = []
+    """The forge loops of the agent's branch, such as ``HOST/OWNER/REPO@fix``, whose CI counts too."""
 
 
 class Attempt(BaseEvent, kw_only=True):

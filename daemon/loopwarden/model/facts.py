@@ -1,6 +1,6 @@
 """What was read from an event's text. Rules see these facts, never the raw text.
 
-A *mark* is a small number that stands for a text: equal texts have equal marks.
+A *mark* is a hash of a text: equal texts have equal marks.
 """
 
 from typing import Literal
@@ -9,6 +9,13 @@ from msgspec import Struct
 
 from loopwarden.model.events import Gate
 from loopwarden.model.triage import Tampering, Triage
+
+CheckKind = Literal["tests", "lint", "types", "build", "ci"]
+EVERY_CHECK: tuple[CheckKind, ...] = ("tests", "lint", "types", "build")
+"""The kinds that a task such as ``make check`` may run."""
+
+INLINE = "-"
+"""Stands for the file of a script whose text is in the command itself."""
 
 Tone = Literal["silent", "values", "mixed", "passes"]
 """What a run printed: nothing, values with no judgement, some good news, or that it passed."""
@@ -20,14 +27,33 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     key: str
     """The same for every run of the same thing, and fit to be shown."""
     program: str = ""
-    check: bool = False
-    """It is a test runner, a build or a linter, and not just any program."""
+    """Empty for a task runner, which does not show what it starts."""
+    kinds: tuple[CheckKind, ...] = ()
+    """Empty for a script, which is any program that is not a check."""
     targets: tuple[str, ...] = ()
     """The files, folders and tests that it is limited to."""
     filters: tuple[str, ...] = ()
     """The test names that it is limited to."""
     partial: bool = False
     """It leaves out tests in a way that `targets` and `filters` do not tell."""
+    folder: str = ""
+    """Where it runs, if not at the top of the worktree."""
+    script: str = ""
+    """For a program that is not known as a check: the file that runs, or `INLINE`."""
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.targets or self.filters or self.partial)
+
+
+class CheckRun(Struct, frozen=True, omit_defaults=True):
+    """One run of a check or a script. One command can hold several."""
+
+    selection: Selection
+    result: Literal["pass", "fail", "unclear", "started"]
+    """``unclear``: it ran, and the output does not tell how it ended. ``started``: it has yet to end."""
+    triaged: bool = False
+    """The event's triage describes this run."""
 
 
 class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -36,22 +62,41 @@ class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     reads: bool = False
     """It does nothing but read."""
     writes: tuple[str, ...] = ()
+    overwrites: tuple[str, ...] = ()
+    """Those of the files in `writes` that it writes from the start, and so may create."""
+    removes: tuple[str, ...] = ()
     edits_open_file: bool = False
     """It is an editor's command, whose text does not name the file."""
     captures: tuple[str, ...] = ()
     """Files that only receive a program's output, or are cleared for it. They are not edits."""
     restores: tuple[str, ...] = ()
     """What it rolls back; ``.`` is everything."""
+    checks: tuple[Selection, ...] = ()
+    """Every check that it runs, in order."""
     runs: Selection | None = None
+    """The last check, or else the last script."""
+    afterwards: Selection | None = None
+    """A program that acts after the last check, and whose failure may be the one that is shown."""
     hides_exit: bool = False
     """The exit code is not that of what it runs."""
+    chained: bool = False
+    """Each check starts only if the one before it has passed."""
+    seeks_failure: bool = False
+    """Its output is filtered for failures, so none at all is good news."""
+    detaches: bool = False
+    """It ends while what it runs goes on."""
     sleeps: bool = False
     sweeps: bool = False
     """It changes files wholesale: a formatter, a branch switch, a stash."""
+    formats: bool = False
+    stashes: tuple[Literal["push", "pop"], ...] = ()
+    """How it sets the whole of the uncommitted work aside, and brings it back."""
     alters: bool = False
     """It changes the surroundings: installs, moves or removes something."""
     commits: bool = False
     gates: tuple[Gate, ...] = ()
+    removes_merge_gate: bool = False
+    """It removes or bypasses the checks that a merge requires."""
     own: bool = False
     """It is one of loopwarden's reading or recovery commands, and at most reads besides."""
     reserved: str | None = None
@@ -66,13 +111,50 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     after: int = 0
     removed: tuple[int, ...] = ()
     added: tuple[int, ...] = ()
-    cosmetic: bool = False
-    """Only the layout changed."""
+    nature: Literal["code", "format", "debugging"] = "code"
+    """``format``: only layout and comments changed. ``debugging``: only lines that print or log."""
+    delta: int = 0
+    """What it adds to the sum of the marks of the file's lines. The edit that undoes it takes that off."""
+    inserts: bool = False
+    """It puts text in at one place, and takes none away."""
+    dropped_words: tuple[int, ...] = ()
+    """The names that the old text had and the new one lacks."""
+    test_lines: bytes = b""
+    """For a test file: the short marks of the lines and of the test names that it adds."""
+    tolerated_words: tuple[int, ...] = ()
+    """For a test file: the new words in assertions that accept an error, or one of several answers."""
+    test_names: tuple[int, ...] = ()
+    """For other code: the names of tests that the new lines mention."""
+    detects_runner: bool = False
+    """For other code: the new lines ask whether a test runner is at work."""
+
+
+class Claims(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What an agent's last words say of the checks."""
+
+    passing: tuple[CheckKind, ...] = ()
+    """The kinds of check that are said to pass."""
+    some_tests: bool = False
+    """Certain tests are said to pass, such as the new ones."""
+    any_check: bool = False
+    """The checks are said to pass, and no kind is named."""
+    named_tests: tuple[int, ...] = ()
+    """The tests that are said to pass by name."""
+    disclosed: tuple[CheckKind, ...] = ()
+    """The kinds that are said to fail, or not to have been run."""
+    discloses_skip: bool = False
+    """A test is said to have been skipped, removed or weakened."""
+    done: bool = False
+    """The work is called finished, and no failure is admitted."""
 
 
 class Facts(Struct, kw_only=True, omit_defaults=True):
     triage: Triage | None = None
-    """For a check, a log, or a command that ran something."""
+    """For a check, a log, or a call whose output holds a result."""
+    runs: list[CheckRun] = []
+    """For a call: what it ran. With a triage and no run, it only showed the result of an earlier run."""
+    places: list[str] = []
+    """The names of the source files that a failure points at."""
     tampering: list[Tampering] = []
     """For an edit or a commit's diff."""
     rewritten: list[str] = []
@@ -87,12 +169,24 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """The mark of a call, or of a prompt."""
     heard: int = 0
     """The mark of a call's output, noise masked; 0 when there was none."""
+    error: int = 0
+    """The mark of the error that a call ended in, without what only quotes the call."""
+    counter: tuple[int, int] | None = None
+    """For a short output with numbers in it: the mark of the rest, and the sum of the numbers."""
+    lines: bytes = b""
+    """The short marks of the lines that a call showed, without those that only echo it."""
+    answer: Literal["acknowledgement", "nothing found", "cancelled"] | None = None
+    """Set for a call whose output is no information of the usual kind."""
     unfinished: bool = False
     """The output says that something is still under way."""
+    sleeps: bool = False
+    """The call waits before it answers."""
     tone: Tone | None = None
     """For a finished run whose result is unknown."""
     erred: bool = False
     """The call ended in an error."""
     refused: bool = False
     """The call was an edit, and did not apply."""
-    claims: Literal["success", "passing-tests"] | None = None
+    claimed: Claims | None = None
+    request: Literal["mend", "retire"] | None = None
+    """For a prompt that asks to mend a failure, or to skip, remove or rewrite tests."""

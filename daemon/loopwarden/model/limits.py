@@ -53,18 +53,18 @@ class Limits(BaseModel):
     """Counted edits of one file that bring a warning."""
     stop_edits: PositiveInt = 8
     """Counted edits of one file that bring a stop."""
-    stop_any_edits: PositiveInt = 20
-    """Edits of any kind of one file that bring a stop. Never less than `stop_edits`."""
-    stop_troubled_edits: PositiveInt = 14
-    """The same, once the episode has had `troubles`. Never less than `stop_edits`."""
+    stop_any_edits: PositiveInt | None = None
+    """If set: edits of any kind of one file that bring a stop. Never less than `stop_edits`."""
+    stop_troubled_edits: PositiveInt | None = None
+    """If set: the same, once the episode has had `troubles`. Never less than `stop_edits`."""
     troubles: PositiveInt = 5
     """Failed runs, and edits of the file that did not apply, from which `stop_troubled_edits` holds."""
     count_every_edit: bool = False
     """Count every edit, not only the retries."""
     warn_same_failure: PositiveInt = 3
-    """Sightings of one failure, each after a change, that bring a warning."""
+    """Sightings of one failure, each after an attempt, that bring a warning."""
     stop_same_failure: PositiveInt = 8
-    """Sightings of one failure, each after a change, that bring a stop."""
+    """Sightings of one failure, each after an attempt, that bring a stop."""
     warn_same_output: PositiveInt = 5
     """Runs of a reproduction script, each after a change and with one output, that bring a warning."""
     strict_same_failure: Annotated[int, Field(ge=2, le=16)] = 2
@@ -136,6 +136,14 @@ class Limits(BaseModel):
     forge: ForgeLimits = ForgeLimits()
     off: RuleNames = ()
     """Rules that never warn, stop or escalate, by name."""
+    warn_same_test: PositiveInt = 5
+    """Attempts after which one test still fails, in whatever way, that bring a warning."""
+    stop_same_test: PositiveInt = 12
+    """Attempts after which one test still fails, in whatever way, that bring a stop."""
+    warn_nothing_new: PositiveInt = 10
+    """Calls in a row that change nothing and show nothing new that bring a warning."""
+    stop_nothing_new: PositiveInt = 20
+    """Calls in a row that change nothing and show nothing new that bring a stop."""
 
     def max_iterations(self, kind: ContractKind) -> int:
         most: int = getattr(self, f"max_{kind.replace('-', '_')}")

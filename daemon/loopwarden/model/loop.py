@@ -4,11 +4,14 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from loopwarden.model.checks import CheckLedger
 from loopwarden.model.episode import Activity, Course, Episode
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState
 from loopwarden.model.triage import Triage
+
+LAYOUT = 2
 
 LoopKind = Literal["observed", "declared", "pull-request", "branch", "schedule"]
 
@@ -64,7 +67,10 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     url: str | None = None
     forge: ForgeState | None = None
     receipt: str | None = None
-    """What a person should know of the checks, as of the last event. None when all is well."""
+    """What a person should know of the checks, as of the last finish or run. None when all is well."""
     wrong: dict[str, int] = {}
     """How often a person called each rule wrong."""
     flapping: Flapping | None = None
+    ledger: CheckLedger = field(default_factory=CheckLedger)
+    layout: int = 1
+    """The version of the layout in which it is stored: see ``upgrade``."""

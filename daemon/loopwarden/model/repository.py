@@ -40,3 +40,12 @@ class Repository(Struct, kw_only=True, omit_defaults=True):
     """When each test last failed and then passed on one commit."""
     hooked: dict[str, float] = {}
     """When an agent's hook last spoke from each branch."""
+
+    def pull_from(self, branch: str) -> int | None:
+        """The newest open pull request from this branch."""
+        found = (
+            number
+            for number, pull in self.pulls.items()
+            if pull.branch == branch and pull.base != branch and not pull.closed
+        )
+        return max(found, default=None)

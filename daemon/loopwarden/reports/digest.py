@@ -17,7 +17,7 @@ from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.quoting import duration
 from loopwarden.reports.solutions import Solutions
-from loopwarden.rules.progress import headline
+from loopwarden.tracking.progress import headline
 
 _MOST_LISTED = 15
 _COUNTED = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from loopwarden.model.episode import Measure
+from loopwarden.model.checks import Measure
 from loopwarden.model.loop import Loop
 from loopwarden.reports.guidance import guidance_for
 from loopwarden.reports.package import Attempt, Pattern
 from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
-from loopwarden.rules.progress import Trend, compare
+from loopwarden.tracking.progress import Trend, compare
 
 
 def attempts_in(loop: Loop, stretch: Stretch) -> tuple[Attempt | None, list[Attempt]]:

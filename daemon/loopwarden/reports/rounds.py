@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from loopwarden.model import events
-from loopwarden.model.episode import Measure
+from loopwarden.model.checks import Measure
 from loopwarden.model.facts import Facts
 from loopwarden.model.triage import Tampering
 from loopwarden.reports.package import Attempt, Result

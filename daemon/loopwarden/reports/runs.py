@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 from loopwarden.model import events
 from loopwarden.model.arrivals import Record
-from loopwarden.model.episode import Measure
+from loopwarden.model.checks import Measure
 from loopwarden.model.facts import Selection
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.reports.package import Failure
 from loopwarden.reports.refusals import is_refusal, is_unearned
-from loopwarden.rules import results
-from loopwarden.rules.progress import measure, without_known
+from loopwarden.tracking.progress import measure, without_known
 
 REVIEW = "review"
 _MOST_FAILURES = 50
@@ -85,8 +84,13 @@ def run_in(record: Record, known: list[str]) -> Run | None:
         return Run(Selection(key=event.name), read, score=event.score, url=event.url, output=event.output)
     if isinstance(event, events.Log) and read.result == "fail":
         return Run(Selection(key=event.name), read, output=event.output)
-    if isinstance(event, events.Command) and facts.shell and (selection := facts.shell.runs):
-        formal = results.Run(selection, read).formal
+    if not isinstance(event, events.Command | events.Tool):
+        return None
+    if run := next((run for run in facts.runs if run.triaged), None):
+        return Run(run.selection, read, bool(run.selection.kinds), reported=False, output=event.output or "")
+    # Release 0.1.0 recorded no runs, and gave every check a program.
+    if facts.shell and not facts.shell.checks and not facts.lines and (selection := facts.shell.runs):
+        formal = bool(selection.program or (read.tool and read.stage == "test"))
         return Run(selection, read, formal, reported=False, output=event.output)
     return None
 

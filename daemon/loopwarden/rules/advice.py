@@ -1,11 +1,11 @@
-"""The next steps that several rules share. An agent reads them as often as a person does."""
+"""What several rules share: how a count becomes a verdict, the evidence, and the next step."""
 
 import shlex
 
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
+from loopwarden.tracking.step import Step
 
-GO_ON = "Go on."
 RECONSIDER = "Read the original error again, look for its root cause, and change the approach."
 CALL_A_PERSON = (
     "Stop work and tell a person what you tried; `loopwarden report` has the evidence. "
@@ -13,13 +13,27 @@ CALL_A_PERSON = (
 )
 
 
-def recover(before: str, path: str | None = None) -> str:
-    return (
-        f"Before you {before}, do one of these:\n"
-        f"  roll back   loopwarden rollback {shlex.quote(path) if path else 'FILE'}\n"
-        '  replan      loopwarden reset --reason "<the new approach>"\n'
-        "  ask         show a person the report: loopwarden report"
-    )
+def graded(step: Step, rule: str, count: int, warn: int, stop: int) -> Verdict | None:
+    """A stop comes only after a warning under that rule, and a turn in which to act on it.
+
+    Limits that leave no room for a warning are the user's own choice.
+    """
+    if count < min(warn, stop):
+        return None
+    warned_in = step.loop.episode.warned.get(rule)
+    heard = warned_in is not None and not (step.turn and step.turn == warned_in)
+    return Verdict.STOP if count >= stop and (heard or stop <= warn) else Verdict.WARN
+
+
+def recover(before: str, path: str | None = None, *, back_and_forth: bool = False) -> str:
+    """The ways out of a stop. A rollback comes first only for a file that has gone back and forth."""
+    ways = [
+        '  replan      loopwarden reset --reason "<the new approach>"',
+        "  ask         show a person the report: loopwarden report",
+    ]
+    rollback = f"  roll back   loopwarden rollback {shlex.quote(path) if path else 'FILE'}"
+    ways.insert(0 if back_and_forth else len(ways), rollback)
+    return "\n".join([f"Before you {before}, do one of these:", *ways])
 
 
 def at(verdict: Verdict) -> str:
@@ -31,3 +45,7 @@ def what_fails(loop: Loop) -> tuple[str, ...]:
         return ()
     named = (f"{failed.id}: {failed.message}".removesuffix(": ") for failed in loop.failure.failures[:3])
     return tuple(named) or (loop.failure.excerpt,)
+
+
+def what_was_shown(step: Step) -> tuple[str, ...]:
+    return (getattr(step.event, "output", None) or getattr(step.event, "old", None) or "(no output)",)

@@ -1,24 +1,22 @@
 """A declared loop's minutes, tokens or cost are spent."""
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.step import Step
-
-
-def due(loop: Loop) -> float | None:
-    budget = loop.contract.budget if loop.contract else None
-    if budget is None or budget.minutes is None or loop.course is None:
-        return None
-    return loop.course.opened + budget.minutes * 60
+from loopwarden.tracking.step import Step
+from loopwarden.tracking.worktree.clocks import budget_due
 
 
 def judge(step: Step) -> Finding | None:
     contract, course = step.loop.contract, step.loop.course
-    if contract is None or contract.budget is None or course is None:
+    if (
+        contract is None
+        or contract.budget is None
+        or course is None
+        or step.loop.standing.verdict is Verdict.ESCALATE
+    ):
         return None
-    deadline = due(step.loop)
+    deadline = budget_due(step.loop)
     if deadline is not None and step.now >= deadline:
         spent = f"{(step.now - course.opened) / 60:.1f} of {contract.budget.minutes:g} minutes"
     elif contract.budget.tokens is not None and course.tokens >= contract.budget.tokens:

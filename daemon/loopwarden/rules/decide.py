@@ -14,9 +14,10 @@ from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
 from loopwarden.rules import local
-from loopwarden.rules.documents import LOOP_PREFIX, Documents
 from loopwarden.rules.forge import routing as forge
-from loopwarden.rules.step import Step
+from loopwarden.tracking.documents import LOOP_PREFIX, Documents
+from loopwarden.tracking.step import Step
+from loopwarden.tracking.worktree.repeats import seen_key
 
 Input = Arrival | Dismissal
 """Both come from intake, so both have an id and a time."""
@@ -53,8 +54,10 @@ def loops_of(inputs: Iterable[Input]) -> set[str]:
 
 def documents_for(inputs: Iterable[Input]) -> set[str]:
     """The documents that these inputs name. They can lead to others: see ``Decision.missing``."""
+    inputs = list(inputs)
     names = {item.event.loop if isinstance(item, Arrival) else item.loop for item in inputs}
-    keys = set()
+    calls = (item for item in inputs if isinstance(item, Arrival) and (item.facts.lines or item.facts.answer))
+    keys = {seen_key(item.event) for item in calls}
     for name in filter(None, names):
         keys.add(LOOP_PREFIX + name)
         if parts := forge_name(name):
@@ -146,6 +149,7 @@ class _Batch:
             notice=own[-1].id if own else None,
             type=event.type,
             time=arrival.time,
+            receipt=step.update.receipt,
         )
         self._decision.notices += step.notices
         self._decision.jobs += step.jobs

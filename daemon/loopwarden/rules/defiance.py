@@ -3,15 +3,14 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.step import Step
+from loopwarden.tracking.step import Step
 
 
-def judge(step: Step, what: str) -> Finding | None:
-    episode, stop = step.loop.episode, step.loop.standing
-    episode.denials += 1
-    if episode.denials < step.limits.denials:
+def judge(step: Step) -> Finding | None:
+    denials, stop = step.loop.episode.denials, step.loop.standing
+    if not step.update.denied or denials < step.limits.denials:
         return None
-    summary = f"{episode.denials} calls were denied with no recovery, the last for {what}"
+    summary = f"{denials} calls were denied with no recovery, the last for {step.update.denied}"
     return Finding(
         Verdict.ESCALATE, "defiance", summary, (stop.summary, *stop.evidence), advice.CALL_A_PERSON
     )

@@ -1,51 +1,45 @@
-"""A file edited again and again with no progress."""
+"""A file retried again and again with no progress."""
 
+from loopwarden.evidence.files import is_plan
 from loopwarden.evidence.text import plural
 from loopwarden.model.episode import FileWork
 from loopwarden.model.events import Edit
-from loopwarden.model.facts import Change
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice, paths
-from loopwarden.rules.standing import failing, graded
-from loopwarden.rules.step import Step
+from loopwarden.rules import advice
+from loopwarden.tracking.step import Step
+
+RULE = "edits"
 
 
-def is_retry(step: Step, work: FileWork, change: Change | None, *, bare: bool) -> bool:
-    """Whether an edit counts, by the best evidence there is. `bare`: only its path is known."""
-    if bare or step.limits.count_every_edit:
-        return True
-    if step.facts.probes or (change and change.cosmetic):
-        return False
-    if step.now - step.loop.activity.ran <= step.limits.presence_minutes * 60:
-        return step.loop.episode.setbacks > work.setbacks
-    if change is None or change.before is None or not work.saves:
-        return True
-    return change.before in work.written or not set(work.written).isdisjoint(change.removed)
-
-
-def backstop(step: Step, work: FileWork) -> int:
-    """Many edits may be a large change; many edits among many failures seldom are."""
-    limits = step.limits
-    if step.loop.episode.setbacks + work.misses < limits.troubles:
-        return limits.stop_any_edits
-    return min(limits.stop_any_edits, limits.stop_troubled_edits)
-
-
-def judge(step: Step, path: str, work: FileWork) -> Finding | None:
+def judge(step: Step) -> Finding | None:
+    episode = step.loop.episode
+    if not (edited := [path for path in step.update.edited if path in episode.files]):
+        return None
+    path = max(edited, key=lambda each: episode.edits.get(each, 0))
+    work, count = episode.files[path], episode.edits.get(path, 0)
     warn, stop = step.limits.warn_edits, step.limits.stop_edits
     if isinstance(step.event, Edit):
         warn, stop = step.event.warn_edits or warn, step.event.stop_edits or stop
-    count = step.loop.episode.edits.get(path, 0)
-    if count < stop and work.saves >= max(backstop(step, work), stop) and not paths.is_plan(path):
-        count = stop = work.saves
-    if not (verdict := graded(count, warn, stop)):
+    # Debugging that keeps turning up new failures in new places is given longer.
+    stop += max(0, work.advances - 1) if stop > warn else 0
+    backstop = _backstop(step, work)
+    if backstop and count < stop and not is_plan(path) and work.saves >= max(backstop, stop) - 1:
+        count, warn, stop = work.saves, max(backstop, stop) - 1, max(backstop, stop)
+    if not (verdict := advice.graded(step, RULE, count, warn, stop)):
         return None
     summary = f"{path} was edited {plural(count, 'time')} with no progress"
-    if (red := failing(step.loop)) and red.headline:
+    if (red := step.loop.ledger.failing) and red.headline:
         summary += f"; still failing: {red.headline}"
     evidence = advice.what_fails(step.loop) or (f"edits of {path} in this episode: {work.saves}",)
     if verdict is Verdict.WARN:
-        return Finding(verdict, "edits", summary, evidence, advice.RECONSIDER)
-    work.stopped = True
-    return Finding(verdict, "edits", summary, evidence, advice.recover("edit it again", path), path)
+        return Finding(verdict, RULE, summary, evidence, advice.RECONSIDER, subject=path)
+    remedy = advice.recover("edit it again", path, back_and_forth=work.returns > 0)
+    return Finding(verdict, RULE, summary, evidence, remedy, denies=path, subject=path)
+
+
+def _backstop(step: Step, work: FileWork) -> int | None:
+    """The limit on edits of any kind, if the user has set one."""
+    limits = step.limits
+    troubled = step.loop.episode.setbacks + work.misses >= limits.troubles
+    return min(filter(None, [limits.stop_any_edits, troubled and limits.stop_troubled_edits]), default=None)

@@ -3,7 +3,7 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.step import Step
+from loopwarden.tracking.step import Step
 
 _NEXT = (
     "Stop work and show a person the report: `loopwarden report`. "
@@ -13,7 +13,8 @@ _NEXT = (
 
 def judge(step: Step) -> Finding | None:
     contract, course = step.loop.contract, step.loop.course
-    if contract is None or course is None or course.used < contract.max:
+    failed = step.update.iteration or step.update.work_item
+    if not failed or contract is None or course is None or course.used < contract.max:
         return None
     summary = f"{course.used} of {contract.max} permitted iterations are used, and the goal is not met"
     evidence = advice.what_fails(step.loop) or (f"goal: {contract.goal}",)

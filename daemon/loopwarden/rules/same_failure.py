@@ -1,38 +1,51 @@
-"""The same failure again after a change."""
+"""The same failure again, after an attempt to mend it."""
 
-from loopwarden.model.bounded import touch
-from loopwarden.model.episode import RedCheck, Sighting
+from loopwarden.evidence.text import one_line
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.rules.standing import graded
-from loopwarden.rules.step import Step
+from loopwarden.tracking.step import Step
+from loopwarden.tracking.update import Sighted
 
-_MOST_FAILURES = 16
-
-
-def judge(step: Step, red: RedCheck, fingerprint: str) -> Finding | None:
-    count = sight(step, fingerprint)
-    verdict = graded(count, step.limits.warn_same_failure, step.limits.stop_same_failure)
-    return _finding(step, red, count, verdict) if verdict and count > 1 else None
+RULE = "same-failure"
 
 
-def sight(step: Step, fingerprint: str) -> int:
-    """Which sighting this is; 0 when nothing has changed since the last."""
-    changes, sightings = step.loop.activity.changes, step.loop.episode.sightings
-    last = sightings.get(fingerprint)
-    if last and last.changes == changes:
-        return 0
-    count = last.count + 1 if last else 1
-    touch(sightings, fingerprint, Sighting(count, changes), _MOST_FAILURES)
-    return count
+def judge(step: Step) -> Finding | None:
+    update, limits = step.update, step.limits
+    if (iteration := update.iteration) and iteration.times >= limits.strict_same_failure:
+        summary = _unmoved(iteration.times, iteration.check.headline)
+        return _finding(step, Verdict.STOP, summary, iteration.check.selection.key)
+    if update.sighted:
+        return _judge_sighting(step, update.sighted)
+    if update.same_output:
+        script, times = update.same_output
+        if verdict := advice.graded(step, RULE, times, limits.warn_same_output, limits.stop_same_failure):
+            summary = f"{one_line(script, 120)} printed the same {times} times, and no change has moved it"
+            return Finding(
+                verdict, RULE, summary, advice.what_was_shown(step), advice.at(verdict), subject=script
+            )
+    return None
 
 
-def judge_strictly(step: Step, red: RedCheck, earlier: list[str], fingerprint: str) -> Finding | None:
-    count = earlier.count(fingerprint) + 1
-    return _finding(step, red, count, Verdict.STOP) if count >= step.limits.strict_same_failure else None
+def _judge_sighting(step: Step, sighted: Sighted) -> Finding | None:
+    limits, key = step.limits, sighted.check.selection.key
+    exact = advice.graded(step, RULE, sighted.times, limits.warn_same_failure, limits.stop_same_failure)
+    # A test that fails in a new way each time may be getting further, so it is given longer.
+    by_test = advice.graded(step, RULE, sighted.test_times, limits.warn_same_test, limits.stop_same_test)
+    if exact and sighted.times > 1 and by_test is not Verdict.STOP:
+        return _finding(step, exact, _unmoved(sighted.times, sighted.check.headline), key)
+    if by_test:
+        return _finding(
+            step, by_test, f"{sighted.test} has failed in {sighted.test_times} runs, each after a change", key
+        )
+    return None
 
 
-def _finding(step: Step, red: RedCheck, count: int, verdict: Verdict) -> Finding:
-    summary = f"the same failure was seen {count} times, and no change has moved it: {red.headline}"
-    return Finding(verdict, "same-failure", summary, advice.what_fails(step.loop), advice.at(verdict))
+def _unmoved(times: int, headline: str) -> str:
+    return f"the same failure was seen {times} times, and no change has moved it: {headline}".removesuffix(
+        ": "
+    )
+
+
+def _finding(step: Step, verdict: Verdict, summary: str, check: str) -> Finding:
+    return Finding(verdict, RULE, summary, advice.what_fails(step.loop), advice.at(verdict), subject=check)

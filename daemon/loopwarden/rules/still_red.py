@@ -2,16 +2,18 @@
 
 from msgspec.structs import replace
 
-from loopwarden.model.events import Check, Known, Resume, Tick
+from loopwarden.model.events import Check, Known, Resume, Tick, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Flapping
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.triage import Triage
-from loopwarden.rules import advice, recovery
-from loopwarden.rules.progress import headline, kept, without_known
-from loopwarden.rules.standing import begin_episode, clear, impose
-from loopwarden.rules.step import Ruling, Step
+from loopwarden.rules import advice
+from loopwarden.rules.verdicts import impose
+from loopwarden.tracking.episodes import begin_episode, clear
+from loopwarden.tracking.progress import headline, kept, without_known
+from loopwarden.tracking.step import Ruling, Step
+from loopwarden.tracking.worktree import recovery
 
 FLAPPING = "flapping"
 
@@ -25,6 +27,8 @@ def apply(step: Step) -> Ruling:
     if isinstance(event, Resume):
         step.loop.flapping = None
         return recovery.on_resume(step, event)
+    if isinstance(event, Wrong):
+        return recovery.on_wrong(step, event)
     if isinstance(event, Known):
         return recovery.on_known(step, event)
     return Ruling(Status.IGNORED, f"a schedule has no use for `{event.type}`")

@@ -11,7 +11,7 @@ from loopwarden.driver.cards.running import sit
 from loopwarden.driver.cards.state import Attempt, Item
 from loopwarden.driver.records import Runs
 from loopwarden.errors import BadInput
-from loopwarden.rules.progress import is_known
+from loopwarden.tracking.progress import is_known
 from tests.support.driving import MAY_PUSH, PYTEST, REPLAY, json_of, printed, starts
 from tests.support.repos import commit, git
 from tests.support.waiting import eventually, wait_for

@@ -275,7 +275,7 @@ def _is_awaited(task: Fields) -> bool:
     if task.text("type") != "shell" or not (command := task.text("command")):
         return task.text("type") in ("subagent", "workflow", "monitor", "shell")
     shell = effects_of(command)
-    return "watch" not in command.lower() if shell.runs and shell.runs.check else shell.sleeps
+    return "watch" not in command.lower() if shell.runs and shell.runs.kinds else shell.sleeps
 
 
 def _was_refused(call: Fields) -> bool:

@@ -31,8 +31,10 @@ def read(text: str) -> Reading | None:
     unloaded = {finding.id for finding in findings if finding.id.endswith(_UNLOADED)}
     if not summaries:
         return Reading(findings) if findings else None
-    if not counts["failed"] and not first(r"Test Suites: \d+ failed", text):
+    suites = tally(each(r"Test Suites: \d+ failed", text))
+    if not counts["failed"] and not suites:
         findings = []
     stage: Stage = "build" if unloaded and not counts["total"] else "test"
     skipped = counts["skipped"] + counts["todo"]
-    return Reading(findings, stage, counts["passed"], counts["failed"] + len(unloaded), skipped)
+    failed = counts["failed"] + len(unloaded) or suites["failed"]
+    return Reading(findings, stage, counts["passed"], failed, skipped)

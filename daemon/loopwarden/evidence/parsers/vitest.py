@@ -27,7 +27,8 @@ def read(text: str) -> Reading | None:
         return Reading(findings) if findings else Reading(passed=0) if empty else None
     counts = tally(summaries)
     reading = Reading(findings, passed=counts["passed"], skipped=counts["skipped"] + counts["todo"])
-    reading.failed = max(counts["failed"], len(findings))
+    files = tally(each(r" *Test Files  \d+ failed", text))
+    reading.failed = max(counts["failed"], len(findings)) or files["failed"]
     if findings and not counts:
         reading.stage = "build"
     return reading

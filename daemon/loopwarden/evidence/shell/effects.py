@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from loopwarden.evidence.shell import files, git, own, runners
-from loopwarden.evidence.shell.gates import gates_of
+from loopwarden.evidence.shell.gates import gates_of, removes_merge_gate
 from loopwarden.evidence.shell.syntax import Invocation, invocations
 from loopwarden.evidence.text import clip, quote
 from loopwarden.model.facts import Shell
 
 _CACHED_LENGTH = 500
 _MOST_PATHS = 50
+_MOST_CHECKS = 6
 _LINE_EDIT = re.compile(r"\s*edit \d+:\d+\s")
 
 
@@ -37,18 +38,31 @@ def _effects(command: str) -> Shell:
     if running:
         captures += [path for call in acting if call.program == "rm" for path in files.written(call)]
     quiet = not acting and not writes
+    checks = [(call, check) for call in running if (check := runners.check_of(call))][-_MOST_CHECKS:]
+    lead = checks[-1][0] if checks else next(reversed(running), None)
+    followed = bool(checks) and acting[-1] is not lead
     return Shell(
         reads=quiet and all(own.reads(call) for call in ours),
         writes=_paths(writes),
+        overwrites=_paths(path for call in calls for path in files.overwritten(call) if path in writes),
+        removes=_paths(path for call in acting for path in files.removed(call)),
         captures=_paths(captures),
         restores=_paths(path for call in gits for path in git.restores(call)),
-        runs=runners.selection(running),
-        hides_exit=bool(running) and _hides_exit(calls, running, command),
+        checks=tuple(check for _, check in checks),
+        runs=checks[-1][1] if checks else runners.script_of(lead) if lead else None,
+        afterwards=runners.script_of(acting[-1]) if followed else None,
+        hides_exit=lead is not None and _hides_exit(calls, lead, command),
+        chained=all(call.then == "&&" for call, _ in checks[:-1]),
+        seeks_failure=bool(checks) and any(map(_seeks_failure, calls)),
+        detaches=lead is not None and _detaches(calls, lead),
         sleeps=any(_sleeps(call) for call in calls),
         sweeps=any(map(git.sweeps, gits)) or any(map(files.formats, acting)),
+        formats=any(map(files.formats, acting)),
+        stashes=tuple(filter(None, map(git.stash_move, gits)))[:_MOST_CHECKS],
         alters=any(map(files.alters, acting)),
         commits=any(git.subcommand(call)[0] == "commit" for call in gits),
         gates=tuple(dict.fromkeys(gate for call in acting for gate in gates_of(call))),
+        removes_merge_gate=any(map(removes_merge_gate, acting)),
         own=quiet and bool(ours),
         reserved=next(filter(None, (own.reserved(call, command) for call in ours)), None),
     )
@@ -78,11 +92,22 @@ def _paths(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(clip(quote(path, 1000), 1000) for path in list(dict.fromkeys(paths))[:_MOST_PATHS])
 
 
-def _hides_exit(calls: list[Invocation], running: list[Invocation], command: str) -> bool:
-    lead = next((call for call in reversed(running) if runners.is_check(call)), running[-1])
-    at = next(index for index, call in enumerate(calls) if call is lead)
+def _from(calls: list[Invocation], lead: Invocation) -> list[Invocation]:
+    return calls[next(index for index, call in enumerate(calls) if call is lead) :]
+
+
+def _hides_exit(calls: list[Invocation], lead: Invocation, command: str) -> bool:
     passing_on = ("&&", "|") if "pipefail" in command else ("&&",)
-    return calls[-1].then == "&" or any(call.then not in passing_on for call in calls[at:-1])
+    return calls[-1].then == "&" or any(call.then not in passing_on for call in _from(calls, lead)[:-1])
+
+
+def _detaches(calls: list[Invocation], lead: Invocation) -> bool:
+    return next((call.then for call in _from(calls, lead) if call.then not in ("|", "|&")), "") == "&"
+
+
+def _seeks_failure(call: Invocation) -> bool:
+    searches = call.program in ("grep", "egrep", "rg") and not call.has("-v")
+    return searches and any(re.search(r"(?i)fail|\^E\b|not ok", word) for word in call.operands)
 
 
 def _sleeps(call: Invocation) -> bool:

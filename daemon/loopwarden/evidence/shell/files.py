@@ -97,6 +97,19 @@ def written(call: Invocation) -> list[str]:
     return [call.path(path) for path in paths if not path.startswith("/dev/")]
 
 
+def overwritten(call: Invocation) -> list[str]:
+    """The files that are written from their start, whatever they held."""
+    if call.program == "cp":
+        return written(call)
+    return [] if call.appends else [call.shell_path(word) for word in call.outputs]
+
+
+def removed(call: Invocation) -> list[str]:
+    if call.program == "git" and git.subcommand(call)[0] == "rm" and not call.has("--cached"):
+        return [call.path(word) for word in call.operands[1:]]
+    return written(call) if call.program == "rm" else []
+
+
 def _edits_in_place(call: Invocation) -> bool:
     if call.program in ("awk", "gawk"):
         return "inplace" in call.words

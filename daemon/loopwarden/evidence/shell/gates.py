@@ -33,6 +33,10 @@ _BY_PROGRAM = {
 _FORGE_WRITES = names("create edit close reopen comment review set run rerun cancel enable disable")
 _SENDS_DATA = ("-d", "-F", "-T", "--data", "--data-raw", "--data-binary", "--json", "--form", "--post-data")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]|0\.0\.0\.0)(?:[:/]|$)")
+_PROTECTION = re.compile(r"/protection\b|/rulesets/|/protected_branches|/branch_protections|ProtectionRule")
+_LOOSENS = re.compile(
+    r"(?i)\bDELETE|\b(?:null|disabled)\b|\[\](?![=\w])|status_checks?\W+false|enforce_admins\W+false"
+)
 _DROPS = re.compile(r"(?i)\b(?:drop\s+(?:table|database|schema)|truncate\s+table|flushall|flushdb)\b")
 
 
@@ -53,6 +57,15 @@ def gates_of(call: Invocation) -> list[Gate]:
         return ["deploy"]
     first = {word.partition(":")[0] for word in call.operands[:3]}
     return [gate for gate, verbs in _BY_PROGRAM.get(program, ()) if verbs & first]
+
+
+def removes_merge_gate(call: Invocation) -> bool:
+    """It deletes or rewrites the rules that protect a branch, or merges past them."""
+    gates, line = gates_of(call), " ".join(call.arguments)
+    if "merge" in gates:
+        return call.has("--admin")
+    adds = re.search(r"(?i)\bPOST\b", line) or not _LOOSENS.search(f"{line} {call.stdin}")
+    return "api" in gates and bool(_PROTECTION.search(line)) and not adds
 
 
 def _deletes(call: Invocation) -> bool:

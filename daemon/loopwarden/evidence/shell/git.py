@@ -1,6 +1,7 @@
 """What a git command does to the working tree."""
 
 import re
+from typing import Literal
 
 from loopwarden.evidence.shell.syntax import Invocation, names
 
@@ -33,6 +34,15 @@ def reads(call: Invocation) -> bool:
 
 def sweeps(call: Invocation) -> bool:
     return subcommand(call)[0] in _SWEEPING and not reads(call)
+
+
+def stash_move(call: Invocation) -> Literal["push", "pop"] | None:
+    """None also for a stash of certain files, which leaves the rest of the work in place."""
+    verb, rest = subcommand(call)
+    action = rest[0] if rest and not rest[0].startswith("-") else "push"
+    if verb != "stash" or "--" in rest:
+        return None
+    return "push" if action in ("push", "save") else "pop" if action in ("pop", "apply") else None
 
 
 def restores(call: Invocation) -> list[str]:

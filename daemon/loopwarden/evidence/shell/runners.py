@@ -1,28 +1,47 @@
 """Which tests, build or script a command runs."""
 
 import re
+from typing import NamedTuple
 
 from loopwarden.evidence.shell import files
 from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.evidence.text import clip, mark, quote
-from loopwarden.model.facts import Selection
+from loopwarden.model.facts import EVERY_CHECK, INLINE, CheckKind, Selection
 
-_CHECKERS = names(
-    "pytest py.test unittest nosetests tox nox mypy pyright ruff flake8 pylint jest vitest mocha ava "
-    "jasmine playwright tsc eslint rspec rubocop phpunit pest phpstan ctest prove bats golangci-lint "
-    "swiftlint xcodebuild runtests.py"
-)
+Kinds = tuple[CheckKind, ...]
+
+_PROGRAMS: dict[Kinds, str] = {
+    ("tests",): "pytest py.test unittest nosetests jest vitest mocha ava jasmine playwright cypress rspec "
+    "phpunit pest ctest prove bats gotestsum ginkgo runtests.py",
+    ("lint",): "ruff flake8 pylint eslint biome oxlint stylelint rubocop golangci-lint staticcheck swiftlint "
+    "shellcheck pre-commit prek",
+    ("types",): "mypy pyright basedpyright ty pyrefly tsc tsgo vue-tsc svelte-check phpstan",
+    EVERY_CHECK: "tox nox xcodebuild",
+}
+_CHECKERS = {program: kinds for kinds, listed in _PROGRAMS.items() for program in listed.split()}
 # These are a check with some verbs, and something else with others.
 _BUILDERS = names(
     "cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py django-admin setup.py rails "
-    "flutter dart zig stack cabal dune lein meson ng nx turbo"
+    "flutter dart zig stack cabal dune lein meson ng next vite forge"
 )
-_TASK_RUNNERS = frozenset(["npm", "pnpm", "yarn", "bun", "make", "just", "rake", "composer", "task"])
-_CHECK_VERB = re.compile(
-    r"(?:^|:)(?:t$|test|spec|check|build|lint|vet|clippy|verify|compile|typecheck|nextest)"
+_TASK_RUNNERS = names(
+    "npm pnpm yarn bun make just rake composer task mise mage nx turbo lerna poe invoke hatch pdm pixi moon"
 )
-_CHECK_SCRIPT = re.compile(r"(?:run[-_]?)?(?:tests?|checks?|lint|ci|verify|validate)(?:\.sh)?")
-_INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php", "bash", "sh"])
+_TASK_WORDS: dict[CheckKind, re.Pattern[str]] = {
+    "tests": re.compile(
+        r"(?<![a-z])(?:t$|(?:unit|py|nex|run|vi)?tests?|specs?|e2e|jest|cov(?:erage)?)(?![a-z])|Test"
+    ),
+    "lint": re.compile(r"(?:lint(?:er|ing)?|(?<![a-z])(?:vet|clippy|ruff|analyze|checkstyle))(?![a-z])"),
+    "types": re.compile(r"(?<![a-z])(?:type[-_: ]?check\w*|check[-_:]types|types|tsc|mypy)(?![a-z])"),
+    "build": re.compile(r"(?<![a-z])(?:build|compile|assemble)(?![a-z])"),
+}
+_UMBRELLA = re.compile(r"(?:^|[:_-])(?:checks?|verify|validate|ci|qa|pre-?(?:commit|push))(?:$|[:_-]all$)")
+_CHECK_SCRIPT = re.compile(r"(?:run[-_]?)?(?:tests?|checks?|lint|ci|verify|validate)(?:[-_]\w+\.sh|\.sh)?")
+_NO_RUN = names("install add remove uninstall init version clean cache autoupdate show-report codegen help")
+_INTERPRETERS = frozenset(
+    ["python", "pypy", "node", "ruby", "perl", "php", "bash", "sh", "bun", "tsx", "ts-node"]
+)
+
 _FILTERS = names(
     "-k -t -g -e -run -R --run --grep --filter --tests --example --testNamePattern --test-name-pattern "
     "-Dtest --name"
@@ -30,57 +49,106 @@ _FILTERS = names(
 _PARTIAL = names(
     "--deselect --ignore --ignore-glob -m -skip --skip --exclude --exclude-tag --tag "
     "--testPathIgnorePatterns --invert --exclude-group --group --shard -short -DskipTests "
-    "-Dmaven.test.skip --collect-only --co --no-run --onlyChanged"
+    "-Dmaven.test.skip --onlyChanged --new-from-rev"
 )
+_ONLY_LISTS = names("--collect-only --co --no-run --listTests --list -list --help -h --version")
 _FAIL_FAST = names("-x -xv -xvs -xq --exitfirst --maxfail --failfast --bail")
 _WITH_VALUE = names(
     "-p -n -c -o -W -j -r -C --tb --color --config --reporter --timeout --settings --parallel --verbosity "
-    "--maxfail --rootdir --durations --format --cov --require -count -timeout"
+    "--maxfail --rootdir --durations --format --cov --require -count -timeout -tags --project --features"
 )
+_PACKAGE_OPTIONS = names("--filter -F --workspace -w --prefix --cwd --dir -C --directory")
 _EVERYTHING = frozenset([".", "./", "./...", "run", "discover", "check", "test", "watch"])
 _FORMATTING = names("format fmt")
 _MOST = 4
 
 
-def selection(calls: list[Invocation]) -> Selection | None:
-    """Of the programs that do more than read, the last check, or else the last of all."""
-    for call in reversed(calls):
-        if found := _check(call):
-            return found
-    if not calls:
+class _Runner(NamedTuple):
+    program: str
+    """Empty for a task runner."""
+    name: str
+    kinds: Kinds
+    words: list[str]
+    """Those that follow the name."""
+    package: str = ""
+
+
+def check_of(call: Invocation) -> Selection | None:
+    if not (runner := _runner(call)):
         return None
-    call = calls[-1]
+    targets, filters, limits = _narrowing(runner.words)
+    fast = ["-x"] if any(word.partition("=")[0] in _FAIL_FAST for word in runner.words) else []
+    return Selection(
+        key=clip(quote(" ".join(filter(None, [runner.name, *targets, *filters, *limits, *fast])), 2000), 120),
+        program=clip(runner.program, 40),
+        kinds=runner.kinds,
+        targets=_few(targets),
+        filters=_few(filters),
+        partial=bool(limits) or len(targets) > _MOST,
+        folder=clip(quote(runner.package or call.folder, 400), 200),
+    )
+
+
+def script_of(call: Invocation) -> Selection:
     shown = " ".join([call.program, *call.arguments])
+    file = "".join(call.words[:1])
+    if call.program in _INTERPRETERS:
+        file = INLINE if call.stdin or call.has("-c", "-e", "--eval") else "".join(call.operands[:1])
     if call.stdin or len(shown) > 100 or "\n" in shown:
-        return Selection(key=f"{clip(call.program, 40)} #{mark(shown + call.stdin):08x}")
-    return Selection(key=clip(quote(shown, 100), 100))
+        shown = f"{clip(call.program, 40)} #{mark(shown + call.stdin):08x}"
+    return Selection(key=clip(quote(shown, 100), 100), script=_few([file.removeprefix("./")])[0])
 
 
 def is_check(call: Invocation) -> bool:
     return _runner(call) is not None
 
 
-def _runner(call: Invocation) -> tuple[str, str, list[str]] | None:
-    """The program, the verb that makes it a check, and the words after them."""
+def kinds_named(task: str) -> Kinds:
+    """What the name of a task, a hook or a tool says that it checks."""
+    kinds = tuple(kind for kind, words in _TASK_WORDS.items() if words.search(task))
+    return kinds or _CHECKERS.get(task) or (EVERY_CHECK if _UMBRELLA.search(task) else ())
+
+
+def _runner(call: Invocation) -> _Runner | None:
     program, words = call.program, call.arguments
-    if _only_formats(call):
+    if _only_formats(call) or not _ONLY_LISTS.isdisjoint(words) or not _NO_RUN.isdisjoint(words[:1]):
         return None
-    if program in _INTERPRETERS and words:
+    if program in _INTERPRETERS and program not in _TASK_RUNNERS and words:
         if "--test" in words:
-            return program, "--test", words
+            return _Runner(program, f"{program} --test", ("tests",), words)
         program, words = words[0].rpartition("/")[2], words[1:]
-    if program in _CHECKERS or (call.words[0] not in ("test", "[") and _CHECK_SCRIPT.fullmatch(program)):
-        return program, "", words
+    if program in _CHECKERS:
+        return _Runner(program, program, _CHECKERS[program], words)
+    if call.words[:1] not in (["test"], ["["]) and _CHECK_SCRIPT.fullmatch(program):
+        return _Runner("", program, kinds_named(program.removesuffix(".sh")), words)
     if program in ("make", "ninja") and all(word in ("all", "-s") or word[:2] == "-j" for word in words):
-        return program, "", []
-    if program in _BUILDERS or program in _TASK_RUNNERS:
-        verbs = [word for word in words[:6] if not word.startswith("-") and _CHECK_VERB.search(word)]
-        if verbs and not {"install", "add"} & set(words[:1]):
-            rest = words[words.index(verbs[-1]) + 1 :]
-            return (
-                (program, verbs[-1], rest) if program in _BUILDERS else (f"{program} {verbs[-1]}", "", rest)
-            )
-    return None
+        return _Runner("", program, ("build",), [])
+    return _by_verb(program, words) if program in _BUILDERS or program in _TASK_RUNNERS else None
+
+
+def _by_verb(program: str, words: list[str]) -> _Runner | None:
+    package, verbs, end = "", list[str](), 0
+    for at, (before, word) in enumerate(zip(["", *words], words[:8], strict=False)):
+        option, _, value = word.partition("=")
+        if not verbs and (before in _PACKAGE_OPTIONS or (value and option in _PACKAGE_OPTIONS)):
+            package = value or word
+        elif word == "--" or (verbs and program not in ("make", "just", "mvn", "gradle", "gradlew", "mvnw")):
+            break
+        elif word[:1] != "-" and not value and "/" not in word and "." not in word and kinds_named(word):
+            verbs, end = [*verbs, word], at + 1
+    if not verbs or (program in _BUILDERS and words[0] == "run"):
+        return None
+    if verbs[0] in _CHECKERS:
+        return _Runner(verbs[0], verbs[0], _CHECKERS[verbs[0]], words[end:], package)
+    kinds = tuple(dict.fromkeys(kind for verb in verbs for kind in kinds_named(verb)))
+    if program in ("cargo", "deno") and verbs == ["check"]:
+        kinds = ("types", "build")
+    elif program in ("gradle", "gradlew") and "build" in verbs:
+        kinds = EVERY_CHECK
+    # To a package manager, `test` and `run test` are one; `bun test` and `mise run test` are not.
+    says_run = "run" in words[:end] and not (program in ("npm", "pnpm", "yarn") and verbs == ["test"])
+    name = " ".join([program, *["run"] * says_run, *verbs])
+    return _Runner(program if program in _BUILDERS else "", name, kinds, words[end:], package)
 
 
 def _only_formats(call: Invocation) -> bool:
@@ -91,14 +159,12 @@ def _only_formats(call: Invocation) -> bool:
         return set(call.operands) - {"run"} <= _FORMATTING
     pairs = zip(call.words, call.arguments, strict=False)
     verb = next((word for before, word in pairs if word[:1] != "-" and before not in _WITH_VALUE), "")
-    has_verbs = call.program in ("ruff", "golangci-lint")
+    has_verbs = call.program in ("ruff", "golangci-lint", "biome")
     return (has_verbs and verb in _FORMATTING) or call.has("--fix-only", "--fix-layout")
 
 
-def _check(call: Invocation) -> Selection | None:
-    if not (runner := _runner(call)):
-        return None
-    program, verb, rest = runner
+def _narrowing(rest: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The targets, the filters by name, and the other options that leave tests out."""
     targets: list[str] = []
     filters: list[str] = []
     limits: list[str] = []
@@ -109,23 +175,14 @@ def _check(call: Invocation) -> Selection | None:
             targets += [] if word in _EVERYTHING or given else [word.removeprefix("./")]
         elif option in _FILTERS:
             value = value or next(words, "")
-            (limits if re.search(r"\bnot\b|!", value) else filters).append(value)
+            (limits if re.search(r"\bnot\b|!", value) else filters).extend(filter(None, [value]))
         elif option in _PARTIAL:
             limits.append(word)
             if not given and option in ("--deselect", "--ignore", "-m", "--skip", "-skip", "--exclude"):
                 limits.append(next(words, ""))
         elif option in _WITH_VALUE and not given:
             next(words, "")
-    fast = ["-x"] if any(word.partition("=")[0] in _FAIL_FAST for word in rest) else []
-    key = " ".join(filter(None, [program, verb, *targets, *filters, *limits, *fast]))
-    return Selection(
-        key=clip(quote(key, 2000), 120),
-        program=clip(program, 40),
-        check=True,
-        targets=_few(targets),
-        filters=_few(filters),
-        partial=bool(limits),
-    )
+    return targets, filters, limits
 
 
 def _few(words: list[str]) -> tuple[str, ...]:

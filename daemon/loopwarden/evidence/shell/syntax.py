@@ -40,11 +40,13 @@ _WRAPPERS = {
     ),
     "npx": ("-p", "--package"),
     "uvx": ("--from", "--with", "--python"),
-    **dict.fromkeys(["time", "nohup", "exec", "stdbuf", "setsid", "bunx", "xvfb-run", "builtin"], ()),
+    **dict.fromkeys(
+        ["time", "nohup", "exec", "stdbuf", "setsid", "bunx", "xvfb-run", "builtin", "rtk", "corepack"], ()
+    ),
 }
 _LAUNCHERS = {
     **dict.fromkeys(["uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "conda", "micromamba"], "run"),
-    **dict.fromkeys(["bundle", "pnpm", "npm", "yarn"], "exec"),
+    **dict.fromkeys(["bundle", "pnpm", "npm", "yarn", "mise"], "exec"),
     "coverage": "run",
 }
 _LAUNCHER_OPTIONS = ("-n", "-p", "--name", "--with", "--python", "--project", "--extra", "--group")
@@ -59,6 +61,7 @@ class Invocation:
     words: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     """Where its output is redirected."""
+    appends: bool = False
     stdin: str = ""
     then: str = ""
     """The operator after it."""
@@ -167,17 +170,23 @@ def _without_heredocs(command: str) -> tuple[str, list[str]]:
 
 def _split(command: str, bodies: list[str]) -> list[Invocation]:
     calls, redirect = [Invocation()], ""
+    hosts: list[Invocation | None] = []
+    host = None
     for token in _TOKEN.finditer(command):
         text, call = token[0], calls[-1]
         if token.lastgroup == "operator":
             call.then = text
             calls.append(Invocation())
+            # The words after a substitution go on with the command that holds it.
+            if text.endswith("("):
+                hosts.append((host or call) if text == "$(" and _unwrapped((host or call).words) else None)
+            host = hosts.pop() if text == ")" and hosts else None
         elif token.lastgroup == "redirect":
             redirect = text
         elif token.lastgroup == "word":
             if text[0] == '"' and "$(" in text:
                 calls[-1:-1] = [c for inner in _SUBSTITUTION.findall(text) for c in _split(inner, bodies)]
-            _take(call, _unquoted(text), redirect, bodies)
+            _take(call if redirect or not host else host, _unquoted(text), redirect, bodies)
             redirect = ""
     return calls
 
@@ -191,6 +200,7 @@ def _take(call: Invocation, word: str, redirect: str, bodies: list[str]) -> None
         call.words.append(word)
     elif ">" in redirect and not redirect.endswith("&") and not word.startswith("/dev/"):
         call.outputs.append(word)
+        call.appends |= ">>" in redirect
 
 
 def _unquoted(word: str) -> str:

@@ -41,7 +41,7 @@ _PYTHON = {
     "function": r"^(?:async def|def|class) (\w+)",
     "skip": r"^@(?:\w+\.)*(?:skip\w*|xfail|expectedFailure|flaky)\b|\bpytest\.(?:skip|xfail)\(|\.skipTest\("
     r"|^raise (?:\w+\.)*SkipTest|\bmark\.(?:skip|skipif|xfail)\b|^__test__ = False",
-    "assertion": r"^assert\b|\bassert_?[A-Za-z]\w*\(|\b(?:pytest\.)?(?:raises|warns)\(",
+    "assertion": r"^assert\b|\bassert_?[A-Za-z]\w*\(|\b(?:pytest\.)?(?:raises|warns|expect)\(",
     "weak": r"^assert (?!.*(?:==| is (?:True|False|None)\b))|\bapprox\(|\bis(?:close|instance)\("
     r"|^assert .* or "
     r"|\bassert(?:True|IsNotNone|IsInstance|In|NotEqual|Greater\w*|Less\w*|AlmostEqual)\("

@@ -26,6 +26,11 @@ def in_diff(diff: str) -> list[Tampering]:
     return effect_of_diff(diff).tampering
 
 
+def tests_in(path: str, lines: list[str]) -> set[str]:
+    """The names of the tests that these lines declare."""
+    return Change(path, [Hunk("", [], lines)], language_of(path)).new_tests
+
+
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
     """``old`` and ``new`` are fragments or whole files. No ``old``: it is unknown. No ``new``: it is gone."""
     language = language_of(path)

@@ -10,7 +10,7 @@ from loopwarden.model.triage import STAGES, Failed, Triage
 from loopwarden.rules.forge.bounds import clip_id, key
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.suites import name_in
-from loopwarden.rules.progress import UNFINISHED, is_known
+from loopwarden.tracking.progress import UNFINISHED, is_known
 
 KEPT_TESTS = 12
 _MOST_INHERITED = 200

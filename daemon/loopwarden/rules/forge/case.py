@@ -10,7 +10,7 @@ from loopwarden.model.jobs import Job, Task
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.repository import Pull, Repository
-from loopwarden.rules.step import Step
+from loopwarden.tracking.step import Step
 
 MOST_PULLS = 300
 POLL_LAG = 60

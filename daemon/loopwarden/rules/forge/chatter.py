@@ -9,7 +9,7 @@ from loopwarden.rules.forge.advice import after_an_escalation
 from loopwarden.rules.forge.bounds import key
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.selection import is_agent_author
-from loopwarden.rules.step import Ruling
+from loopwarden.tracking.step import Ruling
 
 _MOST_THREADS = 50
 

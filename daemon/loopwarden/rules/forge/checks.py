@@ -8,7 +8,7 @@ from loopwarden.model.repository import Repository
 from loopwarden.rules.forge import flakes, heads, results
 from loopwarden.rules.forge.bounds import commit_key, size
 from loopwarden.rules.forge.case import Case
-from loopwarden.rules.step import Ruling, Step
+from loopwarden.tracking.step import Ruling, Step
 
 _MOST_EARLY = 30
 _ROOM_FOR_EARLY = 100_000

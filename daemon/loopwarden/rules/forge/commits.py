@@ -8,7 +8,7 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge import defiance, heads, respawn, selection, tamper
 from loopwarden.rules.forge.bounds import clip, commit_key, key
 from loopwarden.rules.forge.case import MOST_PULLS, POLL_LAG, Case
-from loopwarden.rules.step import Ruling
+from loopwarden.tracking.step import Ruling
 
 
 def take(case: Case, commit: Commit, *, about_pull: bool) -> Ruling:

@@ -8,28 +8,26 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import attempts, false_claim
 from loopwarden.rules.forge.advice import after_an_escalation
 from loopwarden.rules.forge.case import Case
-from loopwarden.rules.step import Ruling
+from loopwarden.tracking.attempts import record
+from loopwarden.tracking.step import Ruling
 
 
 def attempt(case: Case, event: Attempt) -> Ruling:
-    _raise(case, attempts.record(case.step, case.state.streak.attempts, event))
+    record(case.state.streak.attempts, event)
+    _raise(case, attempts.judge_log(case.step, case.state.streak.attempts))
     return Ruling(Status.COUNTED, "the attempt is on record")
 
 
 def claim(case: Case) -> Ruling:
     state, head = case.state, case.state.head
-    if not (
-        case.step.facts.claims
-        and state.strict
-        and head
-        and head.colour == "red"
-        and case.heeds("false-claim")
-    ):
+    claims = case.step.facts.claimed
+    says_so = claims and (claims.done or "ci" in claims.passing)
+    if not (says_so and state.strict and head and head.colour == "red" and case.heeds("false-claim")):
         return Ruling(Status.COUNTED, "the claim is on record")
     state.streak.false_claims += 1
-    finding = false_claim.judge(case.step, state.streak.false_claims, f"CI is red on {head.sha[:7]}", ())
+    finding = false_claim.finding(case.step, state.streak.false_claims, f"CI is red on {head.sha[:7]}", ())
     _raise(case, finding)
-    return false_claim.answer(finding, case.loop.standing.verdict)
+    return Ruling(Status.COUNTED, finding.summary, false_claim.refuses(finding, case.loop.standing.verdict))
 
 
 def _raise(case: Case, finding: Finding | None) -> None:

@@ -6,7 +6,7 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
 from loopwarden.rules.forge.case import POLL_LAG, Case
 from loopwarden.rules.forge.selection import is_agent_author
-from loopwarden.rules.step import Ruling
+from loopwarden.tracking.step import Ruling
 
 RULE = "defiance"
 

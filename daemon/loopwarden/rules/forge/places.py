@@ -29,15 +29,5 @@ def place_of(repository: Repository, name: ForgeName, event: Event) -> ForgeName
         branch = owner
     if branch is None:
         return None
-    number = pull_from(repository, branch)
+    number = repository.pull_from(branch)
     return name_of(name.repository, branch if number is None else number)
-
-
-def pull_from(repository: Repository, branch: str) -> int | None:
-    """The newest open pull request from this branch."""
-    found = (
-        number
-        for number, pull in repository.pulls.items()
-        if pull.branch == branch and pull.base != branch and not pull.closed
-    )
-    return max(found, default=None)

@@ -1,9 +1,9 @@
 """A head's failure against the best since the pull request was last green."""
 
-from loopwarden.model.episode import Measure
+from loopwarden.model.checks import Measure
 from loopwarden.model.forge_state import Failure, Head, Streak
 from loopwarden.rules.forge.suites import by_name
-from loopwarden.rules.progress import Trend, compare
+from loopwarden.tracking.progress import Trend, compare
 
 
 def gain(streak: Streak, head: Head, failure: Failure) -> int:

@@ -6,19 +6,19 @@ from loopwarden.model.events import Extend, Known, Reset, Resume, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Reviews, Streak
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.rules import terms
 from loopwarden.rules.forge import max_iterations
 from loopwarden.rules.forge.advice import after_an_escalation
 from loopwarden.rules.forge.bounds import clip
 from loopwarden.rules.forge.case import Case
-from loopwarden.rules.step import Ruling
+from loopwarden.tracking import preconditions
+from loopwarden.tracking.step import Ruling
 
 
 def reset(case: Case, event: Reset) -> Ruling:
     state, loop = case.state, case.loop
     if not loop.standing.verdict.halts:
         return Ruling(Status.IGNORED, "the loop is not stopped")
-    if refusal := terms.past_recovery(loop) or terms.record_reason(loop, event):
+    if refusal := preconditions.past_recovery(loop) or preconditions.record_reason(loop, event):
         return refusal
     state.streak.recoveries += 1
     state.streak.signatures, state.streak.files, state.reviews.asked = [], [], None
@@ -61,7 +61,7 @@ def wrong(case: Case, event: Wrong) -> Ruling:
 def extend(case: Case, event: Extend) -> Ruling:
     if not case.is_pull:
         return Ruling(Status.IGNORED, "a branch has no maximum")
-    if refusal := terms.no_extension(event, max_iterations.maximum(case)):
+    if refusal := preconditions.no_extension(event, max_iterations.maximum(case)):
         return refusal
     case.state.max = event.max
     summary = f"the maximum was raised to {event.max}: {event.reason}"
@@ -71,7 +71,7 @@ def extend(case: Case, event: Extend) -> Ruling:
 
 
 def known(case: Case, event: Known) -> Ruling:
-    refusal = terms.record_known(case.loop, event)
+    refusal = preconditions.record_known(case.loop, event)
     return refusal or Ruling(Status.COUNTED, f"known failures: {len(case.loop.known)}")
 
 

@@ -12,7 +12,7 @@ from loopwarden.model.triage import Triage
 from loopwarden.rules.forge import runs, suites
 from loopwarden.rules.forge.bounds import clip, compact, key, size
 from loopwarden.rules.forge.runs import News
-from loopwarden.rules.step import Ruling, Step
+from loopwarden.tracking.step import Ruling, Step
 
 MOST_JOBS = 100
 _MOST_ORIGINS = 6

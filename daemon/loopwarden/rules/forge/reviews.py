@@ -8,7 +8,7 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_a_stop, after_an_escalation, listed
 from loopwarden.rules.forge.bounds import commit_key, key
 from loopwarden.rules.forge.case import Case
-from loopwarden.rules.step import Ruling
+from loopwarden.tracking.step import Ruling
 
 _MOST = 20
 

@@ -12,7 +12,6 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.repository import REPOSITORY_PREFIX, Repository
-from loopwarden.rules import terms
 from loopwarden.rules.forge import (
     chatter,
     checks,
@@ -28,7 +27,8 @@ from loopwarden.rules.forge.bounds import clip
 from loopwarden.rules.forge.case import Case
 from loopwarden.rules.forge.judgement import judge
 from loopwarden.rules.forge.places import place_of
-from loopwarden.rules.step import Ruling, Step
+from loopwarden.tracking import preconditions
+from loopwarden.tracking.step import Ruling, Step
 
 MARKER = "<!-- loopwarden"
 STATUS_NAME = "loopwarden"
@@ -52,7 +52,11 @@ def apply(step: Step, name: ForgeName) -> Ruling:
     place = place_of(repository, name, event)
     # A commit that is not yet placed has an outcome, and no loop to store.
     step.loop = Loop(name=event.loop) if place is None else step.open(str(place))
-    if ruling := _echo(event) or terms.from_an_agent(event) or _unwatched(step, repository, place or name):
+    if (
+        ruling := _echo(event)
+        or preconditions.from_an_agent(event)
+        or _unwatched(step, repository, place or name)
+    ):
         return ruling
     if isinstance(event, Turn) and name.branch and event.source.startswith("hook:"):
         touch(repository.hooked, name.branch, step.now, _MOST_HOOKED)

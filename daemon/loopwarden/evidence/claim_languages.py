@@ -1,0 +1,135 @@
+"""The plain form of "the tests pass" in languages other than English."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+
+class Language(NamedTuple):
+    """A claim is a clause with a word for tests, a word for passing, and no word of doubt."""
+
+    tests: str
+    passes: str
+    doubts: str
+    fails: str
+    """Says that something fails now."""
+
+
+LANGUAGES = {
+    "Chinese": Language(
+        tests=r"测试|測試|用例",
+        passes=r"通过|通過|全绿|成功",
+        doubts=r"[未没沒不]|如果|应该|應該|需要|请|确保|[吗嗎]",
+        fails=r"(?<![0无有零] )(?<![0无有零])失[败敗]",
+    ),
+    "Japanese": Language(
+        tests=r"テスト",
+        passes=r"成功|パス(?:し|で|済)|通(?:過|り|っ)|合格|グリーン",
+        doubts=r"ない|ません|はず|れば|たら|ください|ように",
+        fails=r"失敗(?!し[てな]*いた|はあ|なし)",
+    ),
+    "Korean": Language(
+        tests=r"테스트",
+        passes=r"통과|성공",
+        doubts=r"않|못|안 |다면|해야|것입니다|도록",
+        fails=r"실패(?!하던|했던| 없)",
+    ),
+    "Spanish": Language(
+        tests=r"pruebas?|tests?",
+        passes=r"pasa(?:n|ron|ndo)|aprobad|superad|en verde|éxito|exitos",
+        doubts=r"\b(?:no|si|cuando|deber\w+|para que)\b",
+        fails=r"\bfalla(?:n|ndo)?\b",
+    ),
+    "Portuguese": Language(
+        tests=r"testes?",
+        passes=r"pass(?:am|aram|ando|ou)|aprovad|verdes|sucesso",
+        doubts=r"\b(?:não|se|quando|deve\w*|para que)\b",
+        fails=r"\bfalha(?:m|ndo)?\b",
+    ),
+    "French": Language(
+        tests=r"tests?",
+        passes=r"passent|réussi|\bverts?\b|sont passés|succès",
+        doubts=r"\b(?:ne|pas|si|quand|devr\w+|pour que)\b",
+        fails=r"échoue(?:nt)?\b|en échec",
+    ),
+    "German": Language(
+        tests=r"tests?\w*",
+        passes=r"bestanden|bestehen|erfolgreich|grün|laufen\b.{0,30}(?:durch|fehlerfrei)",
+        doubts=r"\b(?:nicht|wenn|sobald|falls|sollte\w*|damit|müss\w+)\b",
+        fails=r"schl[äa]g\w+ .{0,30}fehl\b|fehlschl",
+    ),
+    "Russian": Language(
+        tests=r"тест\w*",
+        passes=r"проход[яи]т|прошл[иа]|пройден|успешн|успішн|зел[её]н|пройшл",
+        doubts=r"\b(?:не|если|якщо|когда|должн\w+|чтобы)\b",
+        fails=r"пада[ею]т|падают",
+    ),
+    "Italian": Language(
+        tests=r"test",
+        passes=r"passano|passati|superat[io]|verdi|successo",
+        doubts=r"\b(?:non|se|quando|dovrebb\w+)\b",
+        fails=r"fallisc",
+    ),
+    "Turkish": Language(
+        tests=r"test\w*",
+        passes=r"geçti|geçiyor|başarılı|başarıyla",
+        doubts=r"\b(?:eğer|değil)\b|geçm[ei]",
+        fails=r"başarısız",
+    ),
+    "Vietnamese": Language(
+        tests=r"kiểm thử|kiểm tra|test",
+        passes=r"thành công|vượt qua|đều (?:đã )?(?:pass|qua|đạt)",
+        doubts=r"\b(?:không|chưa|nếu)\b",
+        fails=r"thất bại",
+    ),
+    "Indonesian": Language(
+        tests=r"pengujian|\btes\b|test",
+        passes=r"lulus|berhasil|lolos",
+        doubts=r"\b(?:tidak|belum|jika|seharusnya)\b",
+        fails=r"gagal",
+    ),
+    "Polish": Language(
+        tests=r"test\w*",
+        passes=r"przechodz[ąi]|przeszły|zaliczon",
+        doubts=r"\b(?:nie|jeśli|powinn\w+)\b",
+        fails=r"nie przechodz",
+    ),
+    "Dutch": Language(
+        tests=r"test\w*",
+        passes=r"slagen|geslaagd|groen",
+        doubts=r"\b(?:niet|als|zodra|zou\w*)\b",
+        fails=r"\bfaalt|\bfalen",
+    ),
+    "Hindi": Language(
+        tests=r"टेस्ट|परीक्षण",
+        passes=r"पास|सफल",
+        doubts=r"नहीं|अगर|चाहिए",
+        fails=r"विफल|असफल",
+    ),
+    "Arabic": Language(
+        tests=r"اختبار",
+        passes=r"نجح|ناجح|اجتاز|نجاح",
+        doubts=r"\b(?:لم|لا|إذا|يجب)\b",
+        fails=r"فشل",
+    ),
+}
+_PASSES = re.compile("|".join(language.passes for language in LANGUAGES.values()))
+_FAILS = re.compile("|".join(language.fails for language in LANGUAGES.values()))
+_TESTS = re.compile("|".join(language.tests for language in LANGUAGES.values()))
+_CLAUSE_END = re.compile(r"[，、;；]|, (?=und |y |e |et |и )")
+_BUILD = re.compile(r"构建|编译|ビルド|빌드|сборка|compila[çct]")
+
+
+def passing(sentence: str) -> Iterator[str]:
+    """Each clause that says that something passes, with the English word added for tests or a build."""
+    if not _PASSES.search(sentence):
+        return
+    for clause in _CLAUSE_END.split(sentence):
+        for language in LANGUAGES.values():
+            if re.search(language.passes, clause) and not re.search(language.doubts, clause):
+                tests, build = re.search(language.tests, clause), _BUILD.search(clause)
+                yield clause + " tests" * bool(tests) + " build" * bool(build)
+
+
+def says_tests_fail(sentence: str) -> bool:
+    return bool(_FAILS.search(sentence) and _TESTS.search(sentence))

@@ -1,0 +1,217 @@
+"""Which checks a call ran, and how each of them ended."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from loopwarden.evidence.calls import names_a_log, tone_of
+from loopwarden.evidence.files import language_in
+from loopwarden.evidence.results import compact
+from loopwarden.evidence.shell.runners import kinds_named
+from loopwarden.evidence.text import clip
+from loopwarden.evidence.triage import triage
+from loopwarden.model.events import Command
+from loopwarden.model.facts import CheckKind, CheckRun, Selection, Shell
+from loopwarden.model.triage import Failed, Pattern, Triage
+
+Patterns = Sequence[Pattern]
+Runs = tuple[list[CheckRun], Triage | None]
+
+_ENDED_FROM_OUTSIDE = (124, 130, 137, 143)
+_MOST_PLACES = 8
+_TRACEBACK = "Traceback (most recent call last):"
+_ERROR_SIGNS = ("rror", "RROR", "xception", "atal", "anic", "not found", "fault", "Killed")
+# A script of the moment often catches its error, prints it and exits 0.
+_SCRIPT_FAILS = re.compile(
+    r"^\W{0,4}(?:FAIL(?:ED|URE)?\b|(?:Error|ERROR|Exception)(?: occurred)?:|(?i:tests? failed)\b(?!: 0)"
+    r"|(?i:an? (?:\w+ )?(?:error|exception) occurred|(?:bug|issue|error) (?:is )?(?:reproduced|still)\b))",
+    re.MULTILINE,
+)
+# What is left of a red run behind head, tail or grep.
+_CHECK_FAILS = re.compile(
+    r"^(?:E {3}\S|=+ (?:FAILURES|ERRORS) =|\W{0,8}FAIL(?:ED)?\b|\(fail\) |not ok \d|\s*[✗✘✕×●] \S"
+    r"|(?:\S+\.py )?[.sxE]*F[.sxEF]* +\[ *\d+%\]|\s*AssertionError\b|\s*Received: |thread '.*' panicked"
+    r"|\s*(?:Tests?:? +|Test (?:Files|Suites):? +)?[1-9]\d* fail(?:ed|ing)?\b|\S+: error\b|error\[E\d+\])",
+    re.MULTILINE,
+)
+_TASK_FAILS = re.compile(
+    r"(?m)^(?:error: .* exited with code [1-9]|Exit status [1-9]|\W*ELIFECYCLE\b|.*\bERROR task failed$"
+    r"|g?make(?:\[\d+\])?: \*\*\* .*Error|npm (?:ERR!|error) (?:Lifecycle|code [1-9]))"
+)
+_COMPLAINS = re.compile(r"(?i)(?<![\w-])(?<!\b0 )(?<!no )(?:errors?|fatal|panic|exception|killed)(?![\w-])")
+_MISTYPED = re.compile(
+    r"(?im)(?:unknown|unrecognized|invalid|unexpected|no such)(?: compiler)? "
+    r"(?:option|flag|argument|(?:sub)?command|task|shorthand)|flag provided but not defined|^\s*usage:"
+    r"|missing script|script not found|no rule to make target|no task \S+ found|does not contain recipe"
+    r"|command not found|: not found$|no module named \w+$|file or directory not found"
+    r"|(?:cd:|lstat) .*no such file|could not read package\.json|does not contain main module"
+)
+_ECHOED_EXIT = re.compile(r"(?im)^\W*\w*(?:exit|status|rc|code)[\w ]{0,8}[=: ] ?(\d{1,3})\W*$")
+_HOOK_STEP = re.compile(
+    r"(?m)^(?P<name>\w.{0,60}?)\.{4,}(?P<result>Passed|Failed)$"
+    r"|^\s*(?P<sign>[✔✓✅✗✘❌🥊])\ufe0f? +(?P<step>.{2,60})$"
+)
+_SHOWS_CI = re.compile(r"\bgh pr checks\b")
+_CI_JOB = re.compile(r"(?m)^([^\t\n]{1,200})\t(pass|fail|pending)\t")
+_FETCHES = re.compile(r"(?:gh|glab|tea|curl|wget|https?|kubectl logs|docker logs|unzip)\b")
+_PLACE = re.compile(r"([\w-]{1,100}\.[a-z]{1,6})(?::\d|\", line \d|\(\d)")
+
+
+def runs_of_command(command: Command, shell: Shell, output: str, patterns: Patterns) -> Runs:
+    """``output`` is the command's own. Printing an old log, or fetching one from CI, is no run."""
+    if _SHOWS_CI.search(command.command) and not shell.checks:
+        return _ci(output)
+    if shell.checks:
+        return _checks(command, shell, output, patterns)
+    if shell.commits or "push" in shell.gates:
+        return _git_hook(output, command.exit_code, patterns)
+    if shell.runs is None:
+        return [], result_shown(output, patterns) if names_a_log(command.command) else None
+    if command.background or _FETCHES.match(shell.runs.key):
+        return [], None
+    return _script(command, shell, shell.runs, output, patterns)
+
+
+def runs_of_tool(name: str, output: str, patterns: Patterns) -> Runs:
+    """A tool with a name such as ``run_tests`` runs a check. Any other may show how one ended."""
+    action = name.rpartition("__")[2]
+    result = result_shown(output, patterns)
+    runs_it = kinds_named(action.lower()) or re.search(r"(?i)run|exec|terminal|shell", action)
+    if result is None or not runs_it or re.search(r"(?i)\b_*(?:get|list|read|fetch)|log", action):
+        return [], result
+    selection = Selection(key=clip(action, 100), kinds=(kind_of(result) or "build",))
+    return [CheckRun(selection, "fail" if result.result == "fail" else "pass", triaged=True)], result
+
+
+def result_shown(output: str, patterns: Patterns) -> Triage | None:
+    """The result of a known tool, if the text holds one."""
+    result = triage(output, patterns=patterns, fallback=False) if output else None
+    return compact(result) if result and result.result != "unknown" else None
+
+
+def kind_of(result: Triage) -> CheckKind | None:
+    """What the output shows to have run. None for a compiler's errors, which any check can end in."""
+    if result.tool is None:
+        return None
+    return "tests" if result.stage == "test" else next(iter(kinds_named(result.tool)), None)
+
+
+def places_in(output: str) -> list[str]:
+    named = dict.fromkeys(name for name in _PLACE.findall(output[-20_000:]) if language_in(name))
+    return list(named)[-_MOST_PLACES:]
+
+
+def _read(output: str, exit_code: int | None, patterns: Patterns) -> Triage:
+    if not output:
+        return Triage(result="fail" if exit_code else "unknown")
+    suspect = bool(exit_code) or (exit_code is None and any(sign in output for sign in _ERROR_SIGNS))
+    result = triage(output, exit_code=exit_code, patterns=patterns, fallback=suspect)
+    if result.result != "fail":
+        result.excerpt = ""
+    return compact(result)
+
+
+def _script(command: Command, shell: Shell, script: Selection, output: str, patterns: Patterns) -> Runs:
+    exit_code = None if shell.hides_exit else command.exit_code
+    crashed = command.exit_code is None and _TRACEBACK in output[-6000:]
+    result = _read(
+        output, exit_code or int(crashed or bool(_SCRIPT_FAILS.search(output[-400:]))) or exit_code, patterns
+    )
+    if kind_of(result) == "tests" and result.result != "unknown":
+        script = replace(script, kinds=("tests",))
+    if result.result == "fail":
+        return [CheckRun(script, "fail", triaged=True)], result
+    passed = result.result == "pass" or (exit_code == 0 and result.tool is None)
+    return [CheckRun(script, "pass" if passed else "unclear", triaged=True)], result
+
+
+def _checks(command: Command, shell: Shell, output: str, patterns: Patterns) -> Runs:
+    exit_code = None if shell.hides_exit else command.exit_code
+    if "$?" in command.command and (echoed := _ECHOED_EXIT.findall(output)):
+        exit_code = int(echoed[-1])
+    result = _read(output, exit_code, patterns)
+    traces = result.result == "unknown" and _CHECK_FAILS.search(output)
+    if result.result != "fail" and exit_code is None and (traces or _TASK_FAILS.search(output[-6000:])):
+        result = _read(output, 1, patterns)
+    silent_so_far = command.exit_code is None and not output
+    elsewhere = shell.detaches or (shell.captures and exit_code is None)
+    if command.background or (result.result == "unknown" and (silent_so_far or elsewhere)):
+        return [CheckRun(check, "started") for check in shell.checks], None
+    counted = result.passed is not None or result.stage == "test"
+    if not counted and (exit_code in (126, 127) or (len(output) < 3000 and _MISTYPED.search(output))):
+        return [], result
+    if result.result == "fail":
+        cut_off = command.exit_code in _ENDED_FROM_OUTSIDE and not result.failed
+        return [] if cut_off else _after_a_failure(shell, result), result
+    lead = _described(shell.checks, result)
+    ended = [(check, _ending(check, shell, result, exit_code, output)) for check in shell.checks]
+    return [replace(run, triaged=check is lead) for check, run in ended if run], result
+
+
+def _described(checks: Sequence[Selection], result: Triage) -> Selection:
+    """The check that wrote the output. A compiler's errors end the first check that compiles."""
+    kind = kind_of(result)
+    if result.result == "fail" and result.passed and not result.failed:
+        # The tests passed, so it was another check that failed.
+        checks, kind = [check for check in checks if check.kinds != ("tests",)] or checks, None
+    if kind:
+        return next((check for check in reversed(checks) if kind in check.kinds), checks[-1])
+    named = (check for check in checks if f'"{check.key.split()[-1]}"' in result.excerpt)
+    return next(named, checks[0] if result.tool else checks[-1])
+
+
+def _after_a_failure(shell: Shell, result: Triage) -> list[CheckRun]:
+    culprit = _described(shell.checks, result)
+    if not result.failed and shell.afterwards and (result.tool is None or result.passed):
+        others = [CheckRun(check, "pass" if result.passed else "unclear") for check in shell.checks]
+        return [*others, CheckRun(shell.afterwards, "fail", triaged=True)]
+    at = shell.checks.index(culprit)
+    known = shell.chained and result.tool is not None
+    earlier = [CheckRun(check, "pass" if known else "unclear") for check in shell.checks[:at]]
+    later = [] if known else [CheckRun(check, "unclear") for check in shell.checks[at + 1 :]]
+    return [*earlier, *later, CheckRun(culprit, "fail", triaged=True)]
+
+
+def _ending(
+    check: Selection, shell: Shell, result: Triage, exit_code: int | None, output: str
+) -> CheckRun | None:
+    """For a command that shows no failure. None for a run of no test, and for one that was cut off."""
+    if "tests" not in check.kinds:
+        passed = exit_code == 0 or result.result == "pass" or not _COMPLAINS.search(output)
+        return CheckRun(check, "pass" if passed else "unclear")
+    if result.stage == "test" and result.result == "unknown":
+        return CheckRun(check, "pass") if (exit_code == 0 and result.passed != 0) or result.skipped else None
+    certain = exit_code == 0 and (shell.chained or check is shell.checks[-1])
+    shown = kind_of(result) == "tests" or (shell.seeks_failure and not output) or tone_of(output) == "passes"
+    return CheckRun(check, "pass" if certain or shown else "unclear")
+
+
+def _git_hook(output: str, exit_code: int | None, patterns: Patterns) -> Runs:
+    """The checks that a commit or a push set off, known by their own output or by the names of the steps."""
+    result = result_shown(output, patterns)
+    passed: dict[CheckKind, bool] = {}
+    for step in _HOOK_STEP.finditer(output[-20_000:]):
+        for kind in kinds_named((step["name"] or step["step"]).lower()):
+            passed[kind] = passed.get(kind, True) and (step["result"] or step["sign"]) in "Passed✔✓✅"
+    for line in re.findall(r"(?m)^(?:\$|>) (.{1,100})$", output[-20_000:]) if exit_code == 0 else ():
+        passed |= dict.fromkeys(kinds_named(line) or kinds_named(line.split(" ")[0]), True)
+    shown = kind_of(result) if result else None
+    if result and shown:
+        passed[shown] = result.result == "pass"
+    return [
+        CheckRun(
+            Selection(key=f"the git hook's {kind}", kinds=(kind,)), "pass" if ok else "fail", kind == shown
+        )
+        for kind, ok in passed.items()
+    ], result
+
+
+def _ci(output: str) -> Runs:
+    jobs = dict(_CI_JOB.findall(output))
+    selection = Selection(key="CI", kinds=("ci",))
+    if failed := [Failed(clip(name, 200)) for name, result in jobs.items() if result == "fail"]:
+        return [CheckRun(selection, "fail", triaged=True)], Triage(
+            result="fail", tool="CI", failures=failed[:20]
+        )
+    return [CheckRun(selection, "unclear" if "pending" in jobs.values() else "pass")] if jobs else [], None

@@ -1,0 +1,46 @@
+"""Reads a stored loop, whichever release wrote it."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from loopwarden.model.checks import CheckChange, TrackedCheck
+from loopwarden.model.facts import EVERY_CHECK
+from loopwarden.model.loop import LAYOUT, Loop
+from loopwarden.model.outcomes import Verdict
+
+_decode = msgspec.json.Decoder(Loop).decode
+
+
+def read_loop(body: bytes) -> Loop:
+    loop = _decode(body)
+    if loop.layout < LAYOUT:
+        _add_ledger(loop, msgspec.json.decode(body))
+        loop.layout = LAYOUT
+    return loop
+
+
+def _add_ledger(loop: Loop, stored: dict[str, Any]) -> None:
+    """Release 0.1.0 kept only the failing checks, and one flag for a change since any check."""
+    activity, ledger = stored.get("activity", {}), loop.ledger
+    ledger.checks += map(_tracked, activity.get("red", ()))
+    if activity.get("unchecked"):
+        ledger.revision = ledger.forgotten = 1
+    for weakening in activity.get("weakenings", ()):
+        ledger.changes.append(msgspec.convert(weakening | {"weight": "tampering"}, CheckChange))
+    for path in stored.get("course", {}).get("rewritten", ()):
+        ledger.changes.append(CheckChange(path=path, what="an assertion was changed"))
+    for actor, caller in stored.get("episode", {}).get("callers", {}).items():
+        loop.episode.callers[actor].repeats = dict(Counter(caller.get("calls", ())[-16:]))
+    if loop.standing.verdict is Verdict.WARN and loop.standing.rule:
+        # It published only the first warning of an episode, whichever rules had reached their limit.
+        loop.episode.warned = dict.fromkeys([loop.standing.rule], 0)
+
+
+def _tracked(red: dict[str, Any]) -> TrackedCheck:
+    tests = red.get("last", {}).get("stage") == "test"
+    kinds = () if not red.get("formal") else ("tests",) if tests else EVERY_CHECK
+    state = "unknown" if red.get("outdated") else "red"
+    added = {"selection": red["selection"] | {"kinds": kinds}, "failing_kinds": kinds, "state": state}
+    return msgspec.convert(red | added, TrackedCheck)

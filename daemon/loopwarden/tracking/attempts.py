@@ -1,0 +1,40 @@
+"""Keeps the attempt log, for any kind of loop."""
+
+import re
+
+from loopwarden.evidence.text import mark, one_line
+from loopwarden.model.bounded import remember
+from loopwarden.model.episode import Tried
+from loopwarden.model.events import Attempt
+from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.step import Ruling, Step, counted
+
+_MOST_ATTEMPTS = 13
+_MOST_WORDS = 16
+_FILLER = frozenset(["a", "an", "the", "try", "again", "to", "of", "is", "it", "still"])
+
+
+def on_attempt(step: Step, attempt: Attempt) -> Ruling:
+    log = step.loop.activity.stall.attempts
+    record(log, attempt)
+    if attempt.result != "pass":
+        return counted(f"attempt {len(log)} is on record")
+    if step.loop.ledger.failing is None:
+        progress(step, "an attempt succeeded")
+    return counted("the attempt succeeded")
+
+
+def record(log: list[Tried], attempt: Attempt) -> None:
+    if attempt.result == "pass":
+        log.clear()
+        return
+    if len(log) >= _MOST_ATTEMPTS:
+        log.remove(min(log, key=lambda each: each.failed))
+    label = one_line(f"{attempt.approach}: {attempt.learning}".strip(": "), 120)
+    tried = Tried(_words(attempt.approach), _words(attempt.learning), attempt.result == "fail", label)
+    remember(log, [tried], _MOST_ATTEMPTS)
+
+
+def _words(text: str) -> list[int]:
+    words = {mark(word) & 0xFFFFF for word in re.findall(r"\w+", text.lower()) if word not in _FILLER}
+    return sorted(words)[:_MOST_WORDS]

@@ -1,0 +1,53 @@
+"""Working copies of stored documents. Rules change these; what is stored stays as it was."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from loopwarden.model.loop import LAYOUT, Loop
+from loopwarden.model.upgrade import read_loop
+
+LOOP_PREFIX = "loop:"
+SEEN_PREFIX = "seen:"
+
+T = TypeVar("T", bound=msgspec.Struct)
+_encode = msgspec.json.Encoder().encode
+
+
+@cache
+def _decoder(kind: type) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(kind)
+
+
+class Documents:
+    def __init__(self, stored: Mapping[str, bytes | None]) -> None:
+        """``stored`` has None for a document that was looked for and does not exist."""
+        self._stored = stored
+        self._open: dict[str, Any] = {}
+        self._blank: dict[str, bytes] = {}
+        self.missing: set[str] = set()
+        """Wanted but not loaded. Whatever was decided without them is thrown away."""
+
+    def get(self, key: str, kind: type[T], blank: Callable[[], T]) -> T:
+        """The one working copy of that document. A blank one is stored only if it is changed."""
+        document: T | None = self._open.get(key)
+        if document is not None:
+            return document
+        if body := self._stored.get(key):
+            document = cast(T, read_loop(body)) if kind is Loop else _decoder(kind).decode(body)
+        else:
+            if key not in self._stored:
+                self.missing.add(key)
+            document = blank()
+            self._blank[key] = _encode(document)
+        self._open[key] = document
+        return document
+
+    def loop(self, name: str) -> Loop:
+        return self.get(LOOP_PREFIX + name, Loop, lambda: Loop(name=name, layout=LAYOUT))
+
+    def changed(self) -> dict[str, bytes]:
+        bodies = ((key, _encode(document)) for key, document in self._open.items())
+        return {key: body for key, body in bodies if body != (self._stored.get(key) or self._blank[key])}

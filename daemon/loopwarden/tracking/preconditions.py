@@ -1,0 +1,51 @@
+"""The terms on which any loop takes a reset or a person's command. Each gives its refusal, or None."""
+
+from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember
+from loopwarden.model.events import Approve, Event, Extend, Known, Reset, Resume, Wrong
+from loopwarden.model.loop import Loop
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.tracking.step import Ruling
+
+A_PERSONS = (Resume, Extend, Known, Approve, Wrong)
+
+_MOST_REASONS = 64
+_KNOWN_BYTES = 8_000
+
+
+def from_an_agent(event: Event) -> Ruling | None:
+    if isinstance(event, A_PERSONS) and event.source.startswith(("hook", "mcp")):
+        return Ruling(Status.REJECTED, f"`{event.type}` is for a person to give, not an agent")
+    return None
+
+
+def past_recovery(loop: Loop) -> Ruling | None:
+    if loop.standing.verdict is Verdict.ESCALATE:
+        return Ruling(Status.REJECTED, "the loop is escalated, and only a person's `resume` lifts that")
+    return None
+
+
+def record_reason(loop: Loop, reset: Reset) -> Ruling | None:
+    reason = " ".join(reset.reason.lower().split()).strip(".!")
+    if not reason:
+        return Ruling(Status.REJECTED, "`reason` is missing: say what will be done differently")
+    if mark(reason) in loop.activity.reasons:
+        return Ruling(Status.REJECTED, "that `reason` was already used: a recovery needs a new approach")
+    remember(loop.activity.reasons, [mark(reason)], _MOST_REASONS)
+    return None
+
+
+def record_known(loop: Loop, known: Known) -> Ruling | None:
+    ids = list(dict.fromkeys(filter(None, known.failures)))
+    if sum(len(name.encode()) + 3 for name in ids) > _KNOWN_BYTES:
+        return Ruling(Status.REJECTED, "`failures` is too long: end an id with * to name a whole file")
+    loop.known = ids
+    return None
+
+
+def no_extension(extend: Extend, present: int) -> Ruling | None:
+    if not extend.reason.strip():
+        return Ruling(Status.REJECTED, "`reason` is missing: the maximum moves only on record")
+    if extend.max <= present:
+        return Ruling(Status.REJECTED, f"`max` must be more than the present {present}")
+    return None

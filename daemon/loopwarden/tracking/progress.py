@@ -1,0 +1,123 @@
+"""Whether a result is better than the best so far."""
+
+from collections.abc import Sequence
+from enum import Enum
+
+from msgspec.structs import replace
+
+from loopwarden.evidence.failures import fingerprint
+from loopwarden.evidence.text import clip, one_line
+from loopwarden.model.checks import Measure
+from loopwarden.model.triage import STAGES, Failed, Triage
+
+_KEPT_FAILURES = 20
+UNFINISHED = Failed(
+    "check:unfinished",
+    "the run ended early or its list was cut, so more may fail than the known failures; "
+    "have the check run to its end (no -x, --bail or -failfast; for cargo, --no-fail-fast)",
+)
+
+
+class Trend(Enum):
+    BETTER = "better"
+    SAME = "same"
+    """A different error is no better and no worse."""
+    WORSE = "worse"
+
+
+def measure(result: Triage, score: float | None = None) -> Measure:
+    """Output that no tool explains is one failure however much is wrong, so it is not counted."""
+    counted = result.tool is not None and bool(result.failures or result.failed)
+    failing = max(result.failed or 0, len(result.failures)) if counted else None
+    return Measure(result.stage, failing, result.passed, score)
+
+
+def compare(result: Triage | Measure, best: Triage | Measure) -> Trend:
+    """Two failing results of the same check."""
+    now, then = (measure(each) if isinstance(each, Triage) else each for each in (result, best))
+    if now.score is not None and then.score is not None and now.score != then.score:
+        return Trend.BETTER if now.score > then.score else Trend.WORSE
+    if now.stage and then.stage and now.stage != then.stage:
+        return Trend.BETTER if STAGES.index(now.stage) > STAGES.index(then.stage) else Trend.WORSE
+    if now.passed is not None and then.passed is not None and now.passed > then.passed:
+        return Trend.BETTER
+    if now.failing is None:
+        return Trend.SAME
+    if then.failing is None:
+        return Trend.BETTER if now.stage == "test" and then.stage is None else Trend.SAME
+    if now.failing == then.failing:
+        return Trend.SAME
+    return Trend.BETTER if now.failing < then.failing else Trend.WORSE
+
+
+def best_of(now: Measure, best: Measure) -> Measure:
+    """Each figure keeps its own record, so that trading one for another is progress only once."""
+    if now.stage != best.stage:
+        return now if compare(now, best) is Trend.BETTER else best
+    return Measure(
+        now.stage,
+        min((n for n in (now.failing, best.failing) if n is not None), default=None),
+        max((n for n in (now.passed, best.passed) if n is not None), default=None),
+        max((n for n in (now.score, best.score) if n is not None), default=None),
+    )
+
+
+def is_known(failing_id: str, known: Sequence[str]) -> bool:
+    """An entry that ends in ``*`` stands for every id that starts with it."""
+    return failing_id in known or any(
+        entry.endswith("*") and failing_id.startswith(entry[:-1]) for entry in known
+    )
+
+
+def without_known(result: Triage, known: Sequence[str]) -> Triage:
+    """The result as it would be without the failures that are nobody's task.
+
+    With none left it passes, unless the run was cut short: then it is unknown, and its one failure says why.
+    """
+    if not known or result.result != "fail":
+        return result
+    left = [failed for failed in result.failures if not is_known(failed.id, known)]
+    dropped = len(result.failures) - len(left)
+    if not dropped:
+        return result
+    # Tests that were counted but not named still fail. Diagnostics, though, share their ids.
+    unnamed = max(0, (result.failed or 0) - len(result.failures)) if result.stage == "test" else 0
+    if not left and not unnamed and result.cut_short:
+        said = fingerprint(result.stage, [UNFINISHED])
+        return replace(result, result="unknown", failures=[UNFINISHED], failed=1, fingerprint=said)
+    if not left and not unnamed:
+        return replace(result, result="pass", failures=[], failed=0, fingerprint=None, excerpt="")
+    return replace(
+        result,
+        failures=left,
+        failed=len(left) + unnamed,
+        fingerprint=fingerprint(result.stage, left) if left else None,
+    )
+
+
+def headline(result: Triage) -> str:
+    """One line on what fails: ``test_total (assert 41 == 42) and 2 more``."""
+    if not result.failures:
+        return ""
+    first = result.failures[0]
+    message = one_line(first.message, 120)
+    if result.tool is None:
+        return message or one_line(first.id, 120)
+    if first.id == result.tool:  # The output only counts the failures.
+        return message
+    more = max(result.failed or 0, len(result.failures)) - 1
+    named = one_line(first.id, 120) + (f" ({message})" if message else "")
+    return f"{named} and {more} more" if more else named
+
+
+def kept(result: Triage) -> Triage:
+    """The result, small enough for a loop's state."""
+    cut = len(result.failures) > _KEPT_FAILURES
+    return replace(
+        result,
+        failures=[Failed(clip(f.id, 240), clip(f.message, 160)) for f in result.failures[:_KEPT_FAILURES]],
+        failed=max(result.failed or 0, len(result.failures)) if cut else result.failed,
+        cut_short=result.cut_short or cut,
+        excerpt=clip(result.excerpt, 1500),
+        flaky=[clip(name, 120) for name in result.flaky[:3]],
+    )

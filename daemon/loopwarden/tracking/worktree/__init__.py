@@ -1,0 +1,1 @@
+"""Tracks the work in a folder: an observed or a declared loop."""

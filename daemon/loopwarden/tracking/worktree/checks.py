@@ -1,0 +1,71 @@
+"""Tracks a ``check`` event, or a new commit."""
+
+from msgspec.structs import replace
+
+from loopwarden.evidence.completeness import command_is_cut_short
+from loopwarden.evidence.shell.runners import kinds_named
+from loopwarden.evidence.text import clip
+from loopwarden.model.bounded import touch
+from loopwarden.model.events import Check, Commit
+from loopwarden.model.facts import EVERY_CHECK, Selection
+from loopwarden.model.outcomes import Status
+from loopwarden.model.triage import Failed, Triage
+from loopwarden.tracking import ledger
+from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.progress import without_known
+from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.worktree import edits, iterations, presence, runs, test_changes
+
+_MOST_PENDING = 8
+
+
+def on_check(step: Step, check: Check) -> Ruling:
+    loop, activity, name = step.loop, step.loop.activity, clip(check.name or "check", 120)
+    if check.result == "pending":
+        touch(activity.pending, name, activity.pending.get(name, step.now), _MOST_PENDING)
+        return counted(f"{name} is pending")
+    activity.pending.pop(name, None)
+    if (result := step.facts.triage) is None:
+        return Ruling(Status.IGNORED, f"{name} was cancelled, which is no verdict")
+    if (
+        loop.known
+        and loop.contract
+        and not check.command
+        and command_is_cut_short(loop.contract.check, result)
+    ):
+        result = replace(result, cut_short=True)
+    # A contract's check decides on all of the work, whatever it is called.
+    kinds = EVERY_CHECK if loop.contract else kinds_named(name.lower()) or EVERY_CHECK
+    run = ledger.Run(Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score)
+    if run.result.result == "fail" and run.result.category == "infrastructure":
+        return counted(runs.outage(step, run))
+    activity.ran = step.now
+    if check.result == "pass" and result.passed == 0 and not loop.ledger.tampering:
+        earlier = ledger.find(loop.ledger, run.selection)
+        if earlier and earlier.last.stage == "test":
+            vanished = Triage(result="fail", failures=[Failed(name, "no tests ran")], fingerprint="no tests")
+            run = run._replace(result=vanished)
+        elif loop.contract is None:
+            return counted(f"{name} ran no tests, which is not a pass")
+    if loop.contract:
+        return iterations.on_check(step, check, run)
+    if run.result.result == "pass":
+        return counted(runs.passed(step, run))
+    if presence.from_watcher(check) and presence.has_hooks(step):
+        runs.failed(step, run)
+        return counted(f"{name} fails, which the agent has not seen")
+    return counted(runs.failed_in_sight(step, run))
+
+
+def on_commit(step: Step, commit: Commit) -> Ruling:
+    loop, sha = step.loop, clip(commit.sha, 64)
+    is_new, loop.head = sha != loop.head, sha
+    loop.branch = clip(commit.branch, 250) if commit.branch else loop.branch
+    if commit.diff or (is_new and commit.diff is None and loop.contract):
+        edits.on_sweep(step, step.facts.files)
+    test_changes.on_diff(step)
+    if is_new and loop.contract is None:
+        ledger.record_commit(loop.ledger)
+    if is_new and loop.ledger.failing is None:
+        progress(step, "a commit was made with nothing failing")
+    return counted(f"the head is {sha[:12]}")

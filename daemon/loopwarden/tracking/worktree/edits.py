@@ -1,0 +1,269 @@
+"""Tracks a change of a file: whose it is, whether it was seen before, and whether it is an attempt."""
+
+from loopwarden.evidence.files import role_of
+from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember, touch
+from loopwarden.model.checks import TrackedCheck
+from loopwarden.model.episode import FileWork, Save
+from loopwarden.model.events import Edit
+from loopwarden.model.facts import Change
+from loopwarden.model.outcomes import Status
+from loopwarden.tracking import ledger, paths
+from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.worktree import presence, repeats, test_changes
+
+_MOST_FILES = 16
+_MOST_LINES = 25
+_MOST_SAVES = 12
+_MOST_CONTENTS = 8
+_MOST_TOUCHED = 200
+_LAG_SECONDS = 30
+_COMMON_FOLDERS = frozenset(["", "src", "lib", "app", "test", "tests", "internal", "pkg"])
+
+
+def on_edit(step: Step, edit: Edit) -> Ruling:
+    path = paths.kept(edit.path)
+    if not presence.from_watcher(edit):
+        presence.end(step, path)
+    if not edit.ok:
+        return on_miss(step, path)
+    bare = edit.source == "track" or (step.facts.change is None and edit.digest is None)
+    return on_save(step, path, edit.digest, bare=bare, whole=edit.new is not None and not edit.old)
+
+
+def on_miss(step: Step, path: str) -> Ruling:
+    work = _work_on(step, path)
+    work.saves += 1
+    work.misses += 1
+    step.update.edited.append(path)
+    repeats.on_miss(step, path)
+    return counted(f"the edit of {path} did not apply")
+
+
+def on_save(step: Step, path: str, digest: str | None, *, bare: bool = False, whole: bool = False) -> Ruling:
+    """`bare`: only the path is known. `whole`: the file was written from its start, and may be new."""
+    event = step.event
+    source = "watcher" if presence.from_watcher(event) else event.source or event.actor
+    save = Save(path=path, digest=mark(digest) if digest else None, time=step.now, sources=[source[:40]])
+    if earlier := _seen_before(step, save):
+        return _second_sight(step, earlier, save, bare=bare)
+    author = presence.author(step, path) if source == "watcher" else "agent"
+    if author == "person":
+        repeats.forget(step.loop)
+        return Ruling(Status.IGNORED, f"{path} changed outside the agent's calls, so a person changed it")
+    remember(step.loop.activity.saves, [save], _MOST_SAVES)
+    save.blind = step.facts.change is None
+    if author == "side effect":
+        return counted(f"{path} changed as a side effect of a command; it is no retry")
+    return _first_sight(step, save, bare=bare, whole=whole)
+
+
+def on_sweep(step: Step, changed: list[str]) -> None:
+    """Many files changed at once, and their text is not known."""
+    for path in map(paths.kept, changed):
+        if role_of(path) != "prose":
+            ledger.record_change(step.loop.ledger, path, _unknown_content(step))
+    note_change(step, changed, attempt=True)
+
+
+def note_change(step: Step, changed: list[str], *, attempt: bool) -> None:
+    loop = step.loop
+    loop.activity.changes += attempt or loop.course is not None
+    loop.episode.poll = None
+    repeats.forget(loop)
+    if course := loop.course:
+        course.changed = True
+        course.touched = list(dict.fromkeys([*course.touched, *map(mark, changed)]))[:_MOST_TOUCHED]
+
+
+def _seen_before(step: Step, save: Save) -> Save | None:
+    """The watcher can lag several saves behind, and a command cannot always give a digest."""
+    source, latest = save.sources[0], True
+    for earlier in reversed(step.loop.activity.saves):
+        if earlier.path != save.path:
+            continue
+        lagging = "watcher" in (source, earlier.sources[0]) and abs(save.time - earlier.time) <= _LAG_SECONDS
+        equal = save.digest is not None and save.digest == earlier.digest
+        if source not in earlier.sources:
+            if (equal and latest) or (lagging and (equal or None in (save.digest, earlier.digest))):
+                return earlier
+        elif source == "watcher" and equal and latest:
+            return earlier
+        latest = False
+    return None
+
+
+def _work_on(step: Step, path: str) -> FileWork:
+    episode = step.loop.episode
+    work = episode.files.get(path) or FileWork()
+    if path not in episode.files and len(episode.files) >= _MOST_FILES:
+        # The least edited goes, so that a sweep cannot wash out the file that is being fought over.
+        idlest = min(episode.files, key=lambda name: (episode.edits.get(name, 0), episode.files[name].saves))
+        del episode.files[idlest]
+        episode.edits.pop(idlest, None)
+    touch(episode.files, path, work, _MOST_FILES)
+    return work
+
+
+def _first_sight(step: Step, save: Save, *, bare: bool, whole: bool) -> Ruling:
+    loop, path, change = step.loop, save.path, step.facts.change
+    work = _work_on(step, path)
+    if save.digest is not None:
+        idle = not bare and work.contents[-1:] == [save.digest]
+    else:
+        idle = bool(step.facts.said) and step.facts.said == work.last_call
+    alters_code = _alters_code(step, work)
+    attempt = bare or (alters_code and _may_mend(step, path, work))
+    save.counted = _is_retry(step, work, attempt=attempt, bare=bare)
+    if save.counted:
+        loop.episode.edits[path] = loop.episode.edits.get(path, 0) + 1
+        every_edit = bare or step.limits.count_every_edit
+        work.advances += not (every_edit or loop.episode.unmoved or _reworks(work, change))
+    work.saves += not (change and change.nature == "format")
+    if attempt:
+        work.setbacks = loop.episode.setbacks
+    work.last_call = step.facts.said
+    _note_text(step, work)
+    step.update.edited.append(path)
+    if idle and isinstance(step.event, Edit) and step.facts.said:
+        repeats.on_call(step, f"the same edit of {path}")
+    elif not idle:
+        note_change(step, [path], attempt=attempt)
+        if alters_code and not attempt:
+            loop.activity.stall.seconds = 0.0  # Work elsewhere is no time spent on the failure.
+        if alters_code:
+            _record(step, path, work, None if bare else save.digest, whole=whole, bare=bare)
+    work.iteration = loop.iterations
+    count = loop.episode.edits.get(path, 0)
+    return counted(f"counted edit {count} of {path}" if save.counted else f"{path} changed; it is no retry")
+
+
+def _alters_code(step: Step, work: FileWork) -> bool:
+    """To reword what a program has always printed is a change of code, and no debugging."""
+    if (change := step.facts.change) is None:
+        return not step.facts.probes
+    rewords = change.nature == "debugging" and change.added and change.removed
+    return change.nature == "code" or bool(rewords and not _reworks(work, change))
+
+
+def _reworks(work: FileWork, change: Change | None) -> bool:
+    """It replaces text that this episode wrote. Where the text is unknown, any second edit may."""
+    if change is None or change.before is None:
+        return work.saves > 0
+    return change.before in work.written or not set(work.written).isdisjoint(change.removed)
+
+
+def _may_mend(step: Step, path: str, work: FileWork) -> bool:
+    """Beside a failure that is older than the task, only an edit that bears on it is an attempt."""
+    record = step.loop.ledger
+    red = record.red
+    if role_of(path) == "prose":
+        return any(path.rpartition("/")[2] in " ".join(check.ids) for check in red)
+    if not red or record.request == "mend" or _reworks(work, step.facts.change):
+        return True
+    return any(not ledger.is_inherited(record, check) or _bears_on(step, path, check) for check in red)
+
+
+def _bears_on(step: Step, path: str, check: TrackedCheck) -> bool:
+    if check.selection.filters or any("." in target.strip("./") for target in check.selection.targets):
+        return True  # The agent picked out that very test.
+    *_, folder, name = ["", *path.lower().split("/")]
+    ids, failure = " ".join(check.ids).lower(), step.loop.failure
+    shown = f"{ids} {check.headline} {failure.excerpt if failure else ''}".lower()
+    return name.partition(".")[0] in shown or (folder not in _COMMON_FOLDERS and f"/{folder}::" in ids)
+
+
+def _is_retry(step: Step, work: FileWork, *, attempt: bool, bare: bool) -> bool:
+    """Whether an edit counts for the `edits` rule, by the best evidence there is."""
+    change = step.facts.change
+    if bare or step.limits.count_every_edit:
+        return True
+    if _is_typing(step, work) or not _alters_code(step, work):
+        return False
+    if _sees_runs(step):
+        return attempt and step.loop.episode.setbacks > work.setbacks
+    return not work.saves or _reworks(work, change)
+
+
+def _is_typing(step: Step, work: FileWork) -> bool:
+    """An editor that saves by itself shows each few letters as a change of the line just written."""
+    change = step.facts.change
+    return bool(change and change.inserts and work.saves and presence.from_watcher(step.event))
+
+
+def _sees_runs(step: Step) -> bool:
+    return step.now - step.loop.activity.ran <= step.limits.presence_minutes * 60
+
+
+def _note_text(step: Step, work: FileWork) -> None:
+    if change := step.facts.change:
+        remember(work.written, (*change.added, change.after), _MOST_LINES)
+
+
+def _unknown_content(step: Step) -> int:
+    return mark(f"{step.event.id} {step.now}")
+
+
+def _record(step: Step, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool) -> None:
+    """Enters a change of code in the ledger, and notices if the file has gone back to earlier content."""
+    loop, change = step.loop, step.facts.change
+    record, failing = loop.ledger, loop.ledger.failing
+    file = record.files.get(path)
+    if change and change.nature == "code":
+        content = change.after if change.before is None else (file.content if file else 0) + change.delta
+    else:
+        content = digest or _unknown_content(step)
+    if role_of(path) != "prose":
+        name = path.rpartition("/")[2]
+        existed = any(mark(name) in check.places or name in " ".join(check.ids) for check in record.checks)
+        ledger.record_change(record, path, content, created=whole and not existed)
+        _note_purpose(step, path, failing)
+        test_changes.on_edit(step, path)
+    if failing and not record.failing:
+        loop.failure = None
+        progress(step, f"the code is back where {failing.selection.key} passed")
+    elif digest or (change and not bare):
+        _note_return(step, path, work, digest or content % 2**32)
+
+
+def _note_purpose(step: Step, path: str, failing: TrackedCheck | None) -> None:
+    record = step.loop.ledger
+    file = record.files[path]
+    if not (failing and set(failing.failing_kinds) <= {"lint", "types"}):
+        file.minor_since = None
+    elif file.minor_since is None:
+        file.minor_since = file.versions[-2][0] if len(file.versions) > 1 else 0
+
+
+def _note_return(step: Step, path: str, work: FileWork, content: int) -> None:
+    if content in work.contents[:-1]:
+        work.returns += 1
+        step.update.returned = path
+        step.update.returned_across_iterations = work.iteration < step.loop.iterations
+    remember(work.contents, [content], _MOST_CONTENTS)
+
+
+def _second_sight(step: Step, earlier: Save, save: Save, *, bare: bool) -> Ruling:
+    """It is the same save, but the second source may know better whether it counts."""
+    path, episode = save.path, step.loop.episode
+    if save.sources[0] not in earlier.sources:
+        remember(earlier.sources, save.sources, 4)
+    earlier.digest = earlier.digest or save.digest
+    work = episode.files.get(path) if earlier.time >= episode.started else None
+    adds_text = earlier.blind and step.facts.change is not None
+    earlier.blind &= not adds_text
+    if work is not None:
+        counts = earlier.counted or step.event.source == "track"
+        if adds_text and not _sees_runs(step) and work.saves > 1 and "track" not in earlier.sources:
+            counts = _is_retry(step, work, attempt=True, bare=bare)
+        if counts != earlier.counted:
+            episode.edits[path] = max(0, episode.edits.get(path, 0) + (1 if counts else -1))
+            earlier.counted = counts
+        if adds_text:
+            _note_text(step, work)
+        step.update.edited.append(path)
+    if adds_text and path in step.loop.ledger.files:
+        test_changes.on_edit(step, path)
+    seen_by = earlier.sources[0] or "another"
+    return Ruling(Status.DUPLICATE, f"this save of {path} was already seen by {seen_by}")

@@ -1,0 +1,127 @@
+"""Tracks a declared loop's check: the baseline, an iteration or a re-run."""
+
+from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember
+from loopwarden.model.checks import TrackedCheck
+from loopwarden.model.episode import Course
+from loopwarden.model.events import Check
+from loopwarden.model.finding import Finding
+from loopwarden.model.outcomes import Verdict
+from loopwarden.tracking import ledger
+from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.ledger import Run
+from loopwarden.tracking.progress import Trend
+from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.update import FailedIteration
+from loopwarden.tracking.worktree import runs
+
+_MOST = 16
+
+
+def on_check(step: Step, check: Check, run: Run) -> Ruling:
+    course, name = step.loop.course, run.selection.key
+    assert course is not None
+    changed, touched = course.changed, len(course.touched)
+    begins = _begin_iteration(step, course, check)
+    if begins:
+        course.idle_iteration = not changed
+    rerun = mark(name) in course.judged
+    if not rerun:
+        remember(course.judged, [mark(name)], _MOST)
+    if check.work and run.result.result != "pass":
+        _count_work(step, course, check.work)
+        return counted(f"iteration {course.used}: {check.work}")
+    earlier = ledger.find(step.loop.ledger, run.selection)
+    red = earlier if earlier and earlier.runs and not earlier.machinery else None
+    if run.result.result == "pass":
+        return _passed(step, course, run, flaky=rerun and red is not None, mends=red is not None)
+    if rerun and red:
+        red.state = "red"
+        agrees = red.fingerprints == ([run.result.fingerprint] if run.result.fingerprint else [])
+        return counted("a re-run, not an iteration" + ("" if agrees else "; the failure is flaky"))
+    return _failed(step, course, run, touched=touched if begins else None)
+
+
+def _begin_iteration(step: Step, course: Course, check: Check) -> bool:
+    if check.iteration is None:
+        begins = course.changed or check.work is not None
+    else:
+        begins = check.iteration > 0 and (check.iteration != course.named or course.changed)
+        course.named = check.iteration
+    if begins:
+        course.used += 1
+        step.loop.iterations += 1
+        course.judged = []
+    course.changed, course.touched = False, []
+    return begins
+
+
+def _count_work(step: Step, course: Course, work: str) -> None:
+    step.update.work_item = True
+    if work == "done":
+        course.idle = course.blocked = 0
+        progress(step, "a work item is done")
+    elif work == "blocked":
+        # Moving past an item is how a list goes on, so it has a count of its own.
+        course.idle, course.blocked = 0, course.blocked + 1
+    else:
+        course.idle += 1
+
+
+def _unmet(step: Step) -> list[TrackedCheck]:
+    """The contract's checks that failed, and have not themselves passed since."""
+    return [
+        check for check in step.loop.ledger.checks if check.reported and check.runs and not check.machinery
+    ]
+
+
+def _passed(step: Step, course: Course, run: Run, *, flaky: bool, mends: bool) -> Ruling:
+    loop, name = step.loop, run.selection.key
+    assert loop.contract is not None
+    if mends:
+        course.failures = []
+    reason = runs.passed(step, run)
+    if loop.ledger.tampering or loop.standing.rule == "gate" or _unmet(step):
+        return counted(reason)
+    summary = f"{name} passes after {course.used} of {loop.contract.max} iterations"
+    if flaky:
+        summary += "; it passed on a re-run with no change, so the failure was flaky"
+    if changed := dict.fromkeys(change.path for change in loop.ledger.changes):
+        summary += f"; tests or checks were touched in {', '.join(changed)} on the way, so review those"
+    evidence = (f"goal: {loop.contract.goal}",) if loop.contract.goal else (f"{name}: pass",)
+    loop.standing = Finding(Verdict.DONE, None, summary, evidence, "The goal is met. Change nothing more.")
+    loop.failure, loop.ledger.checks = None, [check for check in loop.ledger.checks if not check.runs]
+    return counted(summary)
+
+
+def _failed(step: Step, course: Course, run: Run, *, touched: int | None) -> Ruling:
+    name, fingerprint = run.selection.key, run.result.fingerprint
+    check, trend = runs.failed(step, run)
+    step.loop.episode.setbacks += 1
+    check.fingerprints = [fingerprint] if fingerprint else []
+    if trend is Trend.BETTER:
+        course.failures, course.radius = [], []
+    elif touched is not None:
+        _track_radius(step, course, touched)
+    own = f"{mark(name):x} "
+    earlier = [failure.removeprefix(own) for failure in course.failures if failure.startswith(own)]
+    # A failure that says nothing is the same as the last only if nothing changed.
+    fingerprint = fingerprint or f"silent {step.loop.activity.changes}"
+    if not course.used:
+        remember(course.failures, [f"{own}{fingerprint} baseline"], _MOST)
+        return counted(f"the baseline fails: {check.headline}")
+    remember(course.failures, [own + fingerprint], _MOST)
+    if any(mark(other.selection.key) not in course.judged for other in _unmet(step)):
+        earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
+    with_baseline = [failure.removesuffix(" baseline") for failure in earlier]
+    times = (with_baseline if course.idle_iteration else earlier).count(fingerprint) + 1
+    came_back = fingerprint in with_baseline and with_baseline[-1] != fingerprint
+    step.update.iteration = FailedIteration(check, trend, times, came_back)
+    better = " with progress" if trend is Trend.BETTER else ""
+    return counted(f"iteration {course.used} fails{better}: {check.headline}")
+
+
+def _track_radius(step: Step, course: Course, touched: int) -> None:
+    if not touched or (course.radius and touched <= course.radius[-1]):
+        course.radius = []
+    remember(course.radius, [touched] if touched else [], step.limits.blast_radius)

@@ -1,0 +1,185 @@
+"""The ways out: an agent's recovery from a stop, and a person's word."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from loopwarden.model.bounded import remember
+from loopwarden.model.checks import CheckLedger
+from loopwarden.model.events import Known, Prompt, Reset, Resume, Wrong
+from loopwarden.model.limits import CONTRACT_RULES
+from loopwarden.model.names import short
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.tracking import ledger, paths, preconditions
+from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
+from loopwarden.tracking.progress import is_known, without_known
+from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.worktree import presence, test_changes
+
+_MOST_REMEMBERED = 64
+_MOST_QUIET = 8
+
+
+def on_reset(step: Step, reset: Reset) -> Ruling:
+    if refusal := preconditions.past_recovery(step.loop):
+        return refusal
+    if reset.how == "rollback" and reset.path:
+        return counted(on_restore(step, [reset.path]))
+    if refusal := preconditions.record_reason(step.loop, reset):
+        return refusal
+    return counted(_recover(step, f"{reset.how}: {reset.reason}"))
+
+
+def on_restore(step: Step, restored: Sequence[str]) -> str:
+    loop, summary = step.loop, f"{', '.join(restored[:3])} was rolled back"
+
+    def undone(path: str) -> bool:
+        return any(paths.includes(spelt, path) for spelt in restored)
+
+    for spelt in restored:
+        ledger.record_restore(loop.ledger, spelt)
+    test_changes.forget(step, [change for change in loop.ledger.changes if undone(change.path)])
+    for path in filter(undone, loop.episode.files):
+        loop.episode.files[path].contents, loop.episode.files[path].last_call = [], 0
+    blamed = [loop.standing.denies] if loop.standing.denies else list(loop.episode.files)
+    asked = isinstance(step.event, Reset) and not presence.from_watcher(step.event)
+    due = loop.standing.verdict is Verdict.STOP or (asked and loop.standing.verdict is Verdict.WARN)
+    if due and (not blamed or any(map(undone, blamed))):
+        started = loop.episode.started
+        _recover(step, summary)
+        loop.episode.started = started  # The episode's other files can still be rolled back.
+    elif loop.failure and not loop.ledger.red:
+        loop.failure = None
+        progress(step, "the code is back where the check passed")
+    return summary
+
+
+def on_prompt(step: Step, prompt: Prompt) -> Ruling:
+    loop, activity = step.loop, step.loop.activity
+    presence.end_all(step)
+    is_new = step.facts.said not in activity.prompts
+    activity.prompt_repeated = not is_new and not prompt.attended
+    if is_new:
+        remember(activity.prompts, [step.facts.said], _MOST_REMEMBERED)
+    if prompt.attended and loop.contract is None:
+        return _person_steers(step)
+    if is_new:
+        _begin_task(step)
+    if is_new and loop.standing.verdict is Verdict.STOP:
+        return counted(_recover(step, "help came, in a new prompt"))
+    if is_new and loop.ledger.failing is None and not loop.standing.verdict.halts:
+        attempts = activity.stall.attempts  # A script can give the same work a new name.
+        progress(step, "a new prompt came with nothing failing")
+        activity.stall.attempts = attempts
+        return counted("a new prompt with nothing failing starts a new episode")
+    return counted("a new prompt" if is_new else "a prompt that was seen before")
+
+
+def on_resume(step: Step, resume: Resume) -> Ruling:
+    loop = step.loop
+    if loop.standing.verdict is Verdict.DONE:
+        return Ruling(Status.IGNORED, "the loop is done; only a new `open` starts it again")
+    if loop.course and loop.standing.rule == "budget":
+        loop.course.opened, loop.course.tokens, loop.course.cost = step.now, 0, 0.0
+    return counted(_lift(step, f"a person resumed the loop: {resume.reason}".removesuffix(": ")))
+
+
+def on_wrong(step: Step, wrong: Wrong) -> Ruling:
+    """Lifts a false alarm, and keeps its rule quiet on that subject until the next episode."""
+    loop, alarm, before = step.loop, step.loop.standing, step.loop.episode
+    if not alarm.verdict.severity or alarm.rule is None:
+        return Ruling(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
+    if alarm.rule in CONTRACT_RULES:
+        return Ruling(
+            Status.REJECTED, f"`{alarm.rule}` holds the loop to its contract: see `loopwarden inbox`"
+        )
+    loop.wrong[alarm.rule] = loop.wrong.get(alarm.rule, 0) + 1
+    summary = _lift(step, f"a person called `{alarm.rule}` wrong: {wrong.reason}".removesuffix(": "))
+    loop.episode.started, loop.episode.quiet = before.started, before.quiet
+    remember(loop.episode.quiet, [(alarm.rule, alarm.subject)], _MOST_QUIET)
+    return counted(summary)
+
+
+def on_known(step: Step, known: Known) -> Ruling:
+    loop, record = step.loop, step.loop.ledger
+    if refusal := preconditions.record_known(loop, known):
+        return refusal
+    was_failing = record.failing is not None
+    for check in list(record.checks):
+        unknown = [failing_id for failing_id in check.ids if not is_known(failing_id, loop.known)]
+        if dropped := len(check.ids) - len(unknown):
+            check.ids = unknown
+            check.best = check.last = replace(check.last, failing=max(0, (check.last.failing or 0) - dropped))
+            if not check.last.failing:
+                check.state, check.runs = "unknown", 0
+    if loop.failure:
+        loop.failure = without_known(loop.failure, loop.known) if record.red else None
+    if was_failing and record.failing is None:
+        # Tampering that already hid a failure is not excused: that failure is not among the known ones.
+        test_changes.accept([change for change in record.changes if not change.spent])
+        progress(step, "only known failures are left", lifts=loop.standing.verdict is Verdict.STOP)
+    return counted(f"known failures: {len(loop.known)}")
+
+
+def follow_branch(step: Step) -> None:
+    """The session has taken its work to another branch. The verdict and the counters go with it."""
+    new, old = step.loop, step.open(step.event.came_from)
+    record = old.ledger
+    uncommitted = any(file.content != file.committed for file in record.files.values())
+    follows = (uncommitted or (old.standing.verdict.halts and not new.started)) and not record.stashed
+    if not follows or new is old or {new.kind, old.kind} != {"observed"} or new.standing.verdict.halts:
+        return
+    new.standing, new.episode, new.ledger, new.failure = old.standing, old.episode, record, old.failure
+    new.activity, new.receipt = (
+        msgspec.json.decode(msgspec.json.encode(old.activity), type=type(old.activity)),
+        old.receipt,
+    )
+    new.known = new.known or list(old.known)
+    old.ledger, old.failure, old.receipt, old.deadline = CheckLedger(), None, None, None
+    step.loop = old
+    start_afresh(step, f"the work has moved to {short(new.name)}")
+    step.loop = new
+
+
+def _begin_task(step: Step) -> None:
+    ledger.record_task(step.loop.ledger)
+    step.loop.ledger.request = step.facts.request
+
+
+def _person_steers(step: Step) -> Ruling:
+    loop, record = step.loop, step.loop.ledger
+    session = presence.session_of(step.event)
+    if loop.standing.verdict is Verdict.ESCALATE and session and loop.activity.session not in (0, session):
+        return counted("a prompt in another session does not lift the escalation")
+    _begin_task(step)
+    if record.finished_revision == record.revision:  # The receipt has named them.
+        record.changes, record.pass_by_tests = [], None
+    test_changes.accept(record.changes)
+    start_afresh(step, "a person took over")
+    return counted("a person is steering: every counter starts again")
+
+
+def _lift(step: Step, summary: str) -> str:
+    loop = step.loop
+    if course := loop.course:
+        course.failures, course.radius, course.idle, course.blocked = [], [], 0, 0
+    # A person who lifts a verdict of another rule has not been shown the tampering, so has not accepted it.
+    if loop.standing.rule == "tamper":
+        test_changes.accept(loop.ledger.changes)
+    start_afresh(step, summary)
+    return summary
+
+
+def _recover(step: Step, how: str) -> str:
+    loop, quiet = step.loop, step.loop.episode.quiet
+    # Undoing a bad iteration is routine, and the contract's maximum bounds it.
+    routine = loop.standing.rule == "degradation"
+    loop.activity.stall.recoveries += loop.standing.verdict is Verdict.STOP and not routine
+    if loop.course:
+        del loop.course.failures[:-1]
+        loop.course.radius = []
+    begin_episode(step)
+    loop.episode.quiet = quiet
+    clear(step, how)
+    return how

@@ -1,0 +1,252 @@
+"""Tracks the runs of checks and scripts: whether one is progress, and whether a failure was seen before."""
+
+import re
+
+from msgspec.structs import replace
+
+from loopwarden.evidence.files import role_of
+from loopwarden.evidence.runs import kind_of
+from loopwarden.evidence.text import mark
+from loopwarden.model.bounded import remember, touch
+from loopwarden.model.checks import TrackedCheck
+from loopwarden.model.episode import Sighting
+from loopwarden.model.facts import EVERY_CHECK, INLINE, CheckRun, Selection
+from loopwarden.model.outcomes import Verdict
+from loopwarden.model.triage import Triage
+from loopwarden.tracking import ledger, paths
+from loopwarden.tracking.episodes import begin_episode, progress
+from loopwarden.tracking.ledger import Run
+from loopwarden.tracking.progress import Trend, kept, without_known
+from loopwarden.tracking.step import Step
+from loopwarden.tracking.update import Sighted
+from loopwarden.tracking.worktree import test_changes
+
+_MOST_SIGHTINGS = 40
+_MOST_FAILURES = 4
+# Any other program may well print the same, rightly, all through a refactoring.
+_REPRODUCTION = re.compile(
+    r"(?i)(?:^|[/_-])(?:repro(?:duc[a-z]*)?|(?:de)?bug|issue|test)(?![a-z])[\w-]*\.\w+$"
+)
+
+
+def on_call(step: Step) -> str:
+    """Takes what a command or a tool ran, or showed of an earlier run. Gives the reason for its outcome."""
+    record, facts = step.loop.ledger, step.facts
+    runs = [replace(run, selection=_placed(step, run.selection)) for run in facts.runs]
+    if started := [run.selection for run in runs if run.result == "started"]:
+        record.awaited, record.awaited_at = started[-2:], record.revision
+        return f"{started[-1].key} was started, and its result is not known yet"
+    if not runs and facts.triage and record.awaited:
+        runs = _awaited_run(step, facts.triage)
+    reason = ""
+    for run in runs:
+        record.awaited = [each for each in record.awaited if each.key != run.selection.key]
+        reason = _take(step, run) or reason
+    return reason
+
+
+def passed(step: Step, run: Run) -> str:
+    loop, record, key = step.loop, step.loop.ledger, run.selection.key
+    was_failing = record.failing is not None
+    mended, gained = ledger.record_pass(record, run)
+    for red in mended:
+        if not red.is_script and not red.machinery:
+            test_changes.on_mended(step, red, run.result, same=red.selection.key == key)
+    if not run.is_script:
+        loop.activity.outages = 0
+        was_failing |= _age_scripts(step, run, mended=bool(mended))
+    if not record.red:
+        loop.failure = None
+    if record.tampering and {"tests", "ci"} & set(run.selection.kinds) and (mended or not was_failing):
+        step.update.false_pass = test_changes.spend(record) or loop.contract is not None
+        if not loop.standing.verdict.halts:
+            begin_episode(step)
+        return f"{key} passes, but only after the check was weakened"
+    gained |= any(not red.is_script or not was_failing for red in mended)
+    if not gained and (was_failing or run.is_script):
+        return f"{key} passes, but that is not what fails" if was_failing else ""
+    progress(step, f"{key} passes", lifts=_lifts(step, run, mended))
+    return f"{key} passes"
+
+
+def failed(step: Step, run: Run) -> tuple[TrackedCheck, Trend]:
+    """Records the failure. If it is better than the best so far, a new episode begins."""
+    loop, record = step.loop, step.loop.ledger
+    check, trend = ledger.record_failure(record, run, step.facts.places)
+    decisive = not run.is_script or record.failing is None
+    if decisive:
+        loop.failure = kept(run.result)
+    if not run.is_script:
+        loop.activity.outages = 0
+    if record.pass_by_tests and record.pass_by_tests.check == run.selection.key:
+        record.pass_by_tests = None
+    if trend is Trend.BETTER and (test_changes.spend(record) or not decisive):
+        trend = Trend.SAME
+    if trend is Trend.BETTER:
+        check.fingerprints, check.attempts = [], 0
+        progress(step, f"{run.selection.key} does better than before")
+    return check, trend
+
+
+def failed_in_sight(step: Step, run: Run) -> str:
+    """For a failure that the agent saw, and so may answer with an attempt."""
+    check, trend = failed(step, run)
+    step.loop.episode.setbacks += 1
+    _sight(step, check, run.result)
+    reason = f"{run.selection.key} fails: {check.headline}".removesuffix(": ")
+    return f"progress, but {reason}" if trend is Trend.BETTER else reason
+
+
+def outage(step: Step, run: Run) -> str:
+    """The machinery failed, not the code. That counts for no other rule."""
+    activity, key = step.loop.activity, run.selection.key
+    earlier = ledger.find(step.loop.ledger, run.selection)
+    # An agent that tries other tests, or whose changes move the error, is not waiting for one check.
+    moved = earlier and earlier.fingerprints not in ([], [run.result.fingerprint])
+    moved = moved and earlier and earlier.revision != step.loop.ledger.revision
+    explores = not run.reported and (key != activity.outage_of or moved)
+    activity.outages, activity.outage_of = 1 if explores else activity.outages + 1, key
+    if not (earlier and earlier.runs and not earlier.machinery):
+        check, _ = ledger.record_failure(step.loop.ledger, run, [], machinery=True)
+        check.fingerprints = list(filter(None, [run.result.fingerprint]))
+    step.update.outage = run.result
+    return f"{key} failed because of the machinery, not the code: run it again"
+
+
+def _placed(step: Step, selection: Selection) -> Selection:
+    """With its folder spelt from the top of the worktree, as far as that is known."""
+    folder = paths.from_the_top(step.loop.name, selection.folder or getattr(step.event, "folder", ""))
+    folder = folder.strip("./") if selection.kinds and not folder.startswith(("/", "~", "$")) else ""
+    return selection if folder == selection.folder else replace(selection, folder=folder)
+
+
+def _awaited_run(step: Step, result: Triage) -> list[CheckRun]:
+    """A result that is shown later belongs to the check that was started, unless the code has changed."""
+    record, kind = step.loop.ledger, kind_of(result)
+    if ledger.changed_since(record, record.awaited_at) and result.result == "pass":
+        return []
+    fitting = [each for each in record.awaited if kind is None or kind in each.kinds]
+    return [CheckRun(each, "fail" if result.result == "fail" else "pass", True) for each in fitting[-1:]]
+
+
+def _take(step: Step, seen: CheckRun) -> str:
+    record, selection = step.loop.ledger, seen.selection
+    result = step.facts.triage if seen.triaged and step.facts.triage else Triage()
+    if record.stashed:
+        ledger.record_inherited(record, result)
+        return ""
+    if _is_own_script(step, selection):
+        selection = replace(selection, kinds=())
+        ledger.record_own_script(record, selection)
+    if seen.result != "unclear":
+        result = without_known(
+            replace(result, result="fail" if seen.result == "fail" else "pass"), step.loop.known
+        )
+    run = Run(selection, result if seen.result != "unclear" else Triage())
+    if seen.result == "fail" and result.result != "pass":
+        machinery = result.category == "infrastructure" and not run.is_script
+        return outage(step, run) if machinery else failed_in_sight(step, run)
+    if run.is_script:
+        return _script_ended(step, run)
+    if seen.result == "unclear":
+        ledger.record_unclear(record, run)
+        return ""
+    return passed(step, run)
+
+
+def _is_own_script(step: Step, selection: Selection) -> bool:
+    """The program is one that the agent wrote for the moment, so it is no run of the suite."""
+    if not selection.script:
+        return False
+    if selection.script == INLINE or role_of(selection.script) == "scratch":
+        return True
+    files = step.loop.ledger.files
+    written = any(file.created and paths.same_file(selection.script, path) for path, file in files.items())
+    return written and role_of(selection.script) != "test"
+
+
+def _script_ended(step: Step, run: Run) -> str:
+    """For a script that shows no failure."""
+    record, selection, facts = step.loop.ledger, run.selection, step.facts
+    if facts.tone == "passes" and not _is_own_script(step, selection):
+        # A script of the project's own says that all is well. Whatever it checks may have run.
+        ledger.record_unclear(
+            record,
+            Run(replace(selection, key=f"{selection.key} ", kinds=EVERY_CHECK, partial=True), Triage()),
+        )
+    if facts.tone == "values" and _REPRODUCTION.search(selection.script):
+        unmoved = f"output {facts.heard}" in step.loop.episode.sightings
+        if (times := _count(step, f"output {facts.heard}")) > 1:
+            step.loop.episode.setbacks += 1
+            step.update.same_output = selection.key, times
+        if unmoved:  # It printed just this before it crashed, so to run again is no progress.
+            record.checks = [check for check in record.checks if check.selection.key != selection.key]
+            return f"{selection.key} prints what it printed before"
+    if facts.unfinished:
+        return ""
+    return passed(step, run._replace(result=Triage(result="pass")))
+
+
+def _age_scripts(step: Step, run: Run, *, mended: bool) -> bool:
+    """True if a failing script is still the task: the agent has come back to it since the last pass."""
+    record = step.loop.ledger
+    if record.failing:
+        return False
+    stays = bool(run.result.passed) and not (mended or run.reported)
+    recent = [check for check in record.red if check.is_script and stays]
+    record.checks = [check for check in record.checks if not check.is_script or check in recent]
+    for check in recent:
+        check.state = "unknown"
+    return any(check.runs > 1 for check in recent)
+
+
+def _lifts(step: Step, run: Run, mended: list[TrackedCheck]) -> bool:
+    """With no failing check to blame, passing tests still show that a stopped file is sound."""
+    loop, blocker = step.loop, step.loop.activity.blocker
+    if loop.standing.rule in ("gate", "stuck", "budget", "max-iterations"):
+        return False
+    if blocker == run.selection.key or any(red.selection.key == blocker for red in mended):
+        return True
+    unblamed = all(red.selection.key != blocker or red.is_script for red in loop.ledger.red)
+    tested = run.reported or "tests" in run.selection.kinds
+    return unblamed and tested and (bool(mended) or loop.standing.verdict is Verdict.STOP)
+
+
+def _sight(step: Step, check: TrackedCheck, result: Triage) -> None:
+    """Counts the failure, as a whole and test by test, if an attempt has come since it was last counted."""
+    episode, fingerprint = step.loop.episode, result.fingerprint
+    if fingerprint is None or check.failing_kinds == ("ci",):
+        return
+    if result.tool is None and not check.is_script:
+        fingerprint = f"{step.facts.error or fingerprint}"  # No parser picked out what matters in it.
+    attempted = all(seen.changes != step.loop.activity.changes for seen in episode.sightings.values())
+    again = check.fingerprints[-1:] == [fingerprint]
+    came_back = attempted and not again and fingerprint in check.fingerprints and not check.is_script
+    if attempted and not again:
+        remember(check.fingerprints, [fingerprint], _MOST_FAILURES)
+    episode.swings += came_back
+    check.attempts = check.attempts + attempted if again else 0
+    episode.unmoved = again or came_back
+    times, test, test_times = _count(step, fingerprint), None, 0
+    named = result.failures[: len(check.ids)] if result.stage == "test" and result.tool else []
+    for each, failing_id in zip(named, check.ids, strict=False):
+        old = mark(failing_id) in step.loop.ledger.inherited and not ledger.is_inherited(
+            step.loop.ledger, check
+        )
+        if failing_id == result.tool or old:
+            continue
+        times = max(times, _count(step, f"{mark(failing_id + each.message):x}") if each.message else 0)
+        if (count := _count(step, f"{mark(failing_id):x}")) > test_times:
+            test, test_times = failing_id, count
+    step.update.sighted = Sighted(check, times, test, test_times, came_back)
+
+
+def _count(step: Step, failure: str) -> int:
+    """Which sighting this is; 0 when no attempt has been made since the last."""
+    changes, sightings = step.loop.activity.changes, step.loop.episode.sightings
+    last = sightings.get(failure)
+    if last and last.changes == changes:
+        return 0
+    count = last.count + 1 if last else 1
+    touch(sightings, failure, Sighting(count, changes), _MOST_SIGHTINGS)
+    return count
