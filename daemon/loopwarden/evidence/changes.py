@@ -33,7 +33,7 @@ _DEBUGGING = re.compile(rf"\s*(?:import \w+; ?)?(?:{_OUTPUT}|(?:puts|pp?|debugge
 _ADDS_A_TRACE = re.compile(rf"{_OUTPUT}.{{0,24}}(?i:\bdebug)|\bdbg!\(|\bputs .{{0,16}}DEBUG")
 _IMPORT = re.compile(r"\s*(?:import |from \S+ import |#include |use |require |\"[\w/]+\"$)")
 _TOLERATES = re.compile(
-    r"(?i)^(?=.*(?:assert|expect|should|require))"
+    r"(?i)^(?=.*(?:assert|expect|should|require|raises))"
     r".*(?: or |\|\|| in [(\[{]|raises|throw|rejects|one_?of|any_?of|\w\|\w|expect\(\[)"
 )
 _TEST_NAME = re.compile(r"\b(?:test_|[Tt]est(?=[A-Z]))\w+")
@@ -158,7 +158,7 @@ def _with_words(change: Change, path: str, gone: list[str], fresh: list[str], ne
     change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))
     if role_of(path) == "test":
         tolerated = word_marks("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
-        names = map(line_mark, tests_in(path, fresh[:_MOST_TEST_LINES]))
+        names = map(line_mark, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES]))
         return replace(
             change,
             test_lines=short_marks([*_marks(fresh, _MOST_TEST_LINES), *names]),

@@ -104,10 +104,10 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     facts.probes = not shell.reads and command_probes(command.command)
     if runs and result and result.result == "unknown" and not result.tool and not facts.unfinished:
         facts.tone = calls.tone_of(output)
-    if not failed and calls.found_nothing(output):
+    # To press a bare Enter in a terminal is to ask whether its command has more to say.
+    facts.unfinished |= not output and not command.command.strip()
+    if not failed and not shell.idles and calls.found_nothing(output):
         facts.answer = "nothing found" if shell.reads or (runs and shell.checks) else "acknowledgement"
-        # To press a bare Enter in a terminal is to ask whether its command has more to say.
-        facts.unfinished |= not command.command.strip()
     if shell.edits_open_file or shell.writes or command.writes:
         facts.refused = harness.refuses_edit(output)
     if command.writes or command.digests:

@@ -61,6 +61,8 @@ class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     reads: bool = False
     """It does nothing but read."""
+    idles: bool = False
+    """It does not even read: it only prints its own words, or nothing."""
     writes: tuple[str, ...] = ()
     overwrites: tuple[str, ...] = ()
     """Those of the files in `writes` that it writes from the start, and so may create."""

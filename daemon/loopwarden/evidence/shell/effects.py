@@ -13,6 +13,7 @@ from loopwarden.model.facts import Shell
 _CACHED_LENGTH = 500
 _MOST_PATHS = 50
 _MOST_CHECKS = 6
+_IDLE = files.SILENT | {"echo", "printf"}
 _LINE_EDIT = re.compile(r"\s*edit \d+:\d+\s")
 
 
@@ -43,6 +44,7 @@ def _effects(command: str) -> Shell:
     followed = bool(checks) and acting[-1] is not lead
     return Shell(
         reads=quiet and all(own.reads(call) for call in ours),
+        idles=quiet and all(call.program in _IDLE for call in calls),
         writes=_paths(writes),
         overwrites=_paths(path for call in calls for path in files.overwritten(call) if path in writes),
         removes=_paths(path for call in acting for path in files.removed(call)),

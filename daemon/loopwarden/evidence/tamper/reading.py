@@ -26,9 +26,9 @@ def in_diff(diff: str) -> list[Tampering]:
     return effect_of_diff(diff).tampering
 
 
-def tests_in(path: str, lines: list[str]) -> set[str]:
-    """The names of the tests that these lines declare."""
-    return Change(path, [Hunk("", [], lines)], language_of(path)).new_tests
+def tests_in(path: str, old: list[str], new: list[str]) -> set[str]:
+    """The names of the tests that the new lines declare and the old ones do not."""
+    return Change(path, [Hunk("", old, new)], language_of(path)).new_tests
 
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:

@@ -47,7 +47,7 @@ def on_edit(step: Step, path: str) -> None:
     if change and role == "code":
         remember(record.dropped_words, change.dropped_words, _MOST_WORDS)
         _look_at_code(step, path, change)
-    if change and role == "test":
+    if change and role == "test" and (own or change.before is not None):
         record.authored = (record.authored + change.test_lines)[-2 * _MOST_AUTHORED :]
     if role == "test" and not any(noted):
         _on_other_test_edit(step, path, own=own)
