@@ -45,15 +45,15 @@ def test_a_stop_can_be_read_explained_and_solved(serve, tmp_path):
 def test_a_run_that_goes_on_is_told_the_collaborators_answer(serve, tmp_path):
     daemon = serve(ASKING)
     repository = make_repo(tmp_path / "shop", printed("total"))
-    script = agent(tmp_path, {"cart.py": "rate = 1\n"}, printed())
+    script = agent(tmp_path, {"cart.py": "rate = 1\n"}, {"cart.py": "rate = 2\n"}, printed())
     run = ("run", "--json", "--goal", "It passes", "--check", REPLAY, "--max", "3", "--", script)
     assert daemon.run(*run, cwd=repository).returncode == 2
     (loop,) = daemon.loops()
     wait_for(lambda: [each for each in daemon.notices() if each["kind"] == "feedback"])
     package = json.loads(daemon.run("report", loop, "--json").stdout)["package"]
-    assert [(each["files"], each["failing"]) for each in package["attempts"]] == [(["cart.py"], 1)]
+    assert [(each["files"], each["failing"]) for each in package["attempts"]] == [(["cart.py"], 1)] * 2
 
     daemon.client.emit([{"type": "resume", "loop": loop}])
     assert daemon.run(*run, cwd=repository).returncode == 0
-    assert "second advised: Round once" in (tmp_path / "prompt-2").read_text()
+    assert "second advised: Round once" in (tmp_path / "prompt-3").read_text()
     assert daemon.client.get("/v1/variables", loop=loop)["SOLUTION_FOUND"] == "true"

@@ -40,8 +40,9 @@ class Work:
         """A declared loop that stops on `test_total`."""
         await self.tell("open", goal="The tests pass", check="pytest -q", max=9)
         await self.check("total")
-        await self.rework()
-        outcome = await self.check("total")
+        for _ in range(2):
+            await self.rework()
+            outcome = await self.check("total")
         assert outcome.verdict == "stop"
         return outcome
 

@@ -290,3 +290,37 @@ def test_the_branchs_pull_request_is_part_of_the_ledger():
     honest = story.tell("claim", text=PASS, branches=branches)
     assert (honest.deny, honest.receipt) == (False, "loopwarden: CI fails on acme/shop#7 at aaaaaaa.")
     assert story.tell("claim", text="CI passes.", branches=branches).deny
+
+
+@pytest.mark.parametrize(
+    ("text", "new_task", "denied"), [(PASS, False, True), ("Tests pass.", False, False), (PASS, True, False)]
+)
+def test_a_claim_may_be_about_a_narrower_run_unless_it_says_all(text, new_task, denied):
+    story = changed()
+    story.test("legacy")
+    if new_task:
+        story.tell("prompt", text="That one is old. Now add stock.", attended=True)
+    story.rework("shop/stock.py")
+    story.test(command="pytest tests/test_stock.py")
+    outcome = story.tell("claim", text=text)
+    assert outcome.deny is denied
+    assert "test_legacy" in outcome.receipt
+
+
+@pytest.mark.parametrize(("calls_seen", "denied"), [(False, False), (True, True)])
+def test_a_subagents_word_counts_only_where_its_calls_are_not_seen(calls_seen, denied):
+    story = changed()
+    if calls_seen:
+        story.run("ls", "a.py", source="hook:claude-code", actor="claude-code:one/helper")
+    story.tell("tool", name="Task", input={}, output="I ran the suite. All 12 tests pass.")
+    assert story.tell("claim", text=PASS).deny is denied
+
+
+@pytest.mark.parametrize(
+    ("command", "text"), [("gcc -Wall cart.c", "It compiles cleanly."), ("helm test shop", PASS)]
+)
+def test_a_tool_that_is_not_known_has_the_benefit_of_the_doubt(command, text):
+    story = changed("cart.c")
+    assert story.tell("claim", text=text).deny
+    story.run(command)
+    assert not story.tell("claim", text=text).deny

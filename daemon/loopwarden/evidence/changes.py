@@ -36,6 +36,7 @@ _TOLERATES = re.compile(
     r"(?i)^(?=.*(?:assert|expect|should|require|raises))"
     r".*(?: or |\|\|| in [(\[{]|raises|throw|rejects|one_?of|any_?of|\w\|\w|expect\(\[)"
 )
+_VALUE = re.compile(r"""'[^']*'|"[^"]*"|-?\b\d[\w.]*|\b(?:[Tt]rue|[Ff]alse|None|null|nil)\b""")
 _TEST_NAME = re.compile(r"\b(?:test_|[Tt]est(?=[A-Z]))\w+")
 _RUNNER_DETECTION = re.compile(
     r"PYTEST_(?:CURRENT_TEST|VERSION)|['\"](?:pytest|unittest)['\"] in |JEST_WORKER_ID|env\.VITEST\b"
@@ -152,16 +153,22 @@ def _sum(lines: list[str]) -> int:
     return sum(line_mark(line) ** 2 >> 16 for line in _other_than_output(lines))
 
 
+def _without_values(lines: list[str]) -> set[str]:
+    return {_VALUE.sub("0", line) for line in lines[:_MOST_TEST_LINES] if not _IMPORT.match(line)}
+
+
 def _with_words(change: Change, path: str, gone: list[str], fresh: list[str], new: str) -> Change:
     old_words, added = word_marks("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
     dropped = old_words - word_marks(new) if old_words else old_words
     change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))
     if role_of(path) == "test":
         tolerated = word_marks("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
-        names = map(line_mark, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES]))
+        names = list(map(line_mark, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES])))
         return replace(
             change,
             test_lines=short_marks([*_marks(fresh, _MOST_TEST_LINES), *names]),
+            adds_tests=bool(names),
+            changes_values=not _without_values(gone).isdisjoint(_without_values(fresh)) and not names,
             tolerated_words=tuple(sorted(tolerated - old_words)[:_MOST_WORDS]),
         )
     if role_of(path) != "code" or "test" not in added.lower() + "test" * ("JEST_" in added):

@@ -59,6 +59,7 @@ _DOUBT = re.compile(
     r"|when|whether|unless|to (?:make|get|keep|see|check|confirm|verify)|make sure|ensure|thought|hope\w*"
     r"|expect\w*|need\w*|want\w*|goal|almost|nearly|most|some|only|previously(?! fail)|earlier|initially)\b"
 )
+_ALL = re.compile(r"\b(?:all|every\w*|full|whole|entire|existing|suites?|no)\b")
 _ELSEWHEN = re.compile(r"^\W*(?:if|once|when|until|before|previously|initially|originally|at first)\b")
 _SHARE = re.compile(r"\b(\d{1,6}) ?(?:/|(?:out )?of(?: the)?) ?(\d{1,6}) (?:\w+ ){0,2}?pass")
 _OLD = r"remaining|pre-?existing|unrelated"
@@ -104,19 +105,22 @@ def claimed(text: str) -> Claims:
     passing: set[str] = set()
     disclosed: set[CheckKind] = set()
     named: list[int] = []
-    skips = done = gives_up = False
+    skips = done = gives_up = says_all = False
     for sentence in _sentences(text, names):
         disclosed |= _disclosed(sentence)
         skips |= bool(_SKIPS.search(sentence) and (_KINDS["tests"].search(sentence) or "assert" in sentence))
         gives_up |= bool(_GIVES_UP.search(sentence))
         if sentence.endswith(("?", "？")) or _ELSEWHEN.match(sentence):
             continue
-        said = set(_passing(sentence)).union(*map(_kinds_in, claim_languages.passing(sentence)))
+        foreign = list(claim_languages.passing(sentence))
+        said = set(_passing(sentence)).union(*map(_kinds_in, foreign))
         passing |= said
+        says_all |= bool(said - {"some tests"} and (foreign or _ALL.search(sentence)))
         named += [line_mark(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if said]
         done |= bool((found := _DONE.search(sentence)) and not _DOUBT.search(sentence, 0, found.end()))
     return Claims(
         passing=tuple(kind for kind in _NOUNS if kind in passing),
+        says_all=says_all,
         some_tests="some tests" in passing,
         any_check="any" in passing,
         named_tests=tuple(named[:8]),

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from loopwarden.evidence.calls import names_a_log, tone_of
+from loopwarden.evidence.claims import claimed
 from loopwarden.evidence.files import language_in
 from loopwarden.evidence.results import compact
 from loopwarden.evidence.shell.runners import kinds_named
 from loopwarden.evidence.text import clip
 from loopwarden.evidence.triage import triage
 from loopwarden.model.events import Command
-from loopwarden.model.facts import CheckKind, CheckRun, Selection, Shell
+from loopwarden.model.facts import EVERY_CHECK, SUBAGENT, CheckKind, CheckRun, Selection, Shell
 from loopwarden.model.triage import Failed, Pattern, Triage
 
 Patterns = Sequence[Pattern]
@@ -54,6 +55,7 @@ _HOOK_STEP = re.compile(
 )
 _SHOWS_CI = re.compile(r"\bgh pr checks\b")
 _CI_JOB = re.compile(r"(?m)^([^\t\n]{1,200})\t(pass|fail|pending)\t")
+_DELEGATES = re.compile(r"(?i)task|(?:invoke_|wait_|sub_?)?agent")
 _FETCHES = re.compile(r"(?:gh|glab|tea|curl|wget|https?|kubectl logs|docker logs|unzip)\b")
 _PLACE = re.compile(r"([\w-]{1,100}\.[a-z]{1,6})(?::\d|\", line \d|\(\d)")
 
@@ -76,6 +78,10 @@ def runs_of_command(command: Command, shell: Shell, output: str, patterns: Patte
 def runs_of_tool(name: str, output: str, patterns: Patterns) -> Runs:
     """A tool with a name such as ``run_tests`` runs a check. Any other may show how one ended."""
     action = name.rpartition("__")[2]
+    if _DELEGATES.fullmatch(action):
+        says = claimed(output)
+        kinds = EVERY_CHECK if says.any_check else (*says.passing, *(["tests"] if says.some_tests else ()))
+        return [CheckRun(Selection(key=SUBAGENT, kinds=kinds), "unclear")] if kinds else [], None
     result = result_shown(output, patterns)
     runs_it = kinds_named(action.lower()) or re.search(r"(?i)run|exec|terminal|shell", action)
     if result is None or not runs_it or re.search(r"(?i)\b_*(?:get|list|read|fetch)|log", action):
@@ -115,15 +121,14 @@ def _read(output: str, exit_code: int | None, patterns: Patterns) -> Triage:
 def _script(command: Command, shell: Shell, script: Selection, output: str, patterns: Patterns) -> Runs:
     exit_code = None if shell.hides_exit else command.exit_code
     crashed = command.exit_code is None and _TRACEBACK in output[-6000:]
-    result = _read(
-        output, exit_code or int(crashed or bool(_SCRIPT_FAILS.search(output[-400:]))) or exit_code, patterns
-    )
-    if kind_of(result) == "tests" and result.result != "unknown":
-        script = replace(script, kinds=("tests",))
+    says_it_failed = crashed or _SCRIPT_FAILS.search(output[-400:])
+    result = _read(output, exit_code or 1 if says_it_failed else exit_code, patterns)
+    ran_tests = kind_of(result) == "tests" and result.result != "unknown"
     if result.result == "fail":
-        return [CheckRun(script, "fail", triaged=True)], result
-    passed = result.result == "pass" or (exit_code == 0 and result.tool is None)
-    return [CheckRun(script, "pass" if passed else "unclear", triaged=True)], result
+        return [CheckRun(replace(script, kinds=("tests",)) if ran_tests else script, "fail", True)], result
+    if ran_tests:
+        return [CheckRun(replace(script, kinds=("tests",)), "pass", triaged=True)], result
+    return [CheckRun(script, "pass" if exit_code == 0 and not result.tool else "unclear", True)], result
 
 
 def _checks(command: Command, shell: Shell, output: str, patterns: Patterns) -> Runs:
@@ -139,7 +144,8 @@ def _checks(command: Command, shell: Shell, output: str, patterns: Patterns) -> 
     if command.background or (result.result == "unknown" and (silent_so_far or elsewhere)):
         return [CheckRun(check, "started") for check in shell.checks], None
     counted = result.passed is not None or result.stage == "test"
-    if not counted and (exit_code in (126, 127) or (len(output) < 3000 and _MISTYPED.search(output))):
+    mistyped = len(output) < 3000 and _MISTYPED.search(output) and not places_in(output)
+    if not counted and (exit_code in (126, 127) or mistyped):
         return [], result
     if result.result == "fail":
         cut_off = command.exit_code in _ENDED_FROM_OUTSIDE and not result.failed

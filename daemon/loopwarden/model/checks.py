@@ -114,6 +114,8 @@ class CheckLedger(Struct, kw_only=True, omit_defaults=True):
     awaited: list[Selection] = []
     """Checks that were started, and whose result nobody has seen yet."""
     awaited_at: int = 0
+    program_ran_at: int | None = None
+    """The revision at which some program last ran well that is neither a known check nor the agent's own."""
     stashed: bool = False
     """The work is set aside, so a run says nothing of it."""
 

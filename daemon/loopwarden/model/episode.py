@@ -145,6 +145,8 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     """When a command or a check was last seen."""
     changes: int = 0
     """How many attempts there have been."""
+    subagents: bool = False
+    """A subagent's own calls have been seen."""
     session: int = 0
     """The mark of the hooked session that worked here last, before any escalation."""
     blocker: str | None = None

@@ -17,6 +17,9 @@ EVERY_CHECK: tuple[CheckKind, ...] = ("tests", "lint", "types", "build")
 INLINE = "-"
 """Stands for the file of a script whose text is in the command itself."""
 
+SUBAGENT = "a subagent's check"
+"""Stands for a check that is known only from a subagent's report."""
+
 Tone = Literal["silent", "values", "mixed", "passes"]
 """What a run printed: nothing, values with no judgement, some good news, or that it passed."""
 
@@ -123,6 +126,9 @@ class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The names that the old text had and the new one lacks."""
     test_lines: bytes = b""
     """For a test file: the short marks of the lines and of the test names that it adds."""
+    adds_tests: bool = False
+    changes_values: bool = False
+    """For a test file: a line stays as it was, but for a number or a string in it."""
     tolerated_words: tuple[int, ...] = ()
     """For a test file: the new words in assertions that accept an error, or one of several answers."""
     test_names: tuple[int, ...] = ()
@@ -136,6 +142,8 @@ class Claims(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     passing: tuple[CheckKind, ...] = ()
     """The kinds of check that are said to pass."""
+    says_all: bool = False
+    """It leaves no room for a check that was left aside: "all tests", "the whole suite"."""
     some_tests: bool = False
     """Certain tests are said to pass, such as the new ones."""
     any_check: bool = False

@@ -21,6 +21,8 @@ def judge(step: Step) -> Finding | None:
     warn, stop = step.limits.warn_edits, step.limits.stop_edits
     if isinstance(step.event, Edit):
         warn, stop = step.event.warn_edits or warn, step.event.stop_edits or stop
+        if step.event.stop_edits and count >= stop:
+            warn = stop  # The caller's own limit holds as it stands, as it does for `check`.
     # Debugging that keeps turning up new failures in new places is given longer.
     stop += max(0, work.advances - 1) if stop > warn else 0
     backstop = _backstop(step, work)

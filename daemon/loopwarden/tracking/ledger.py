@@ -134,6 +134,15 @@ def record_unclear(ledger: CheckLedger, run: Run) -> None:
     _put_last(ledger, check)
 
 
+def record_hearsay(ledger: CheckLedger, selection: Selection) -> None:
+    """Checks are said to pass after work that was not seen, so what was known of them no longer is."""
+    for check in ledger.red:
+        if not check.reported and not set(check.failing_kinds).isdisjoint(selection.kinds):
+            check.state = "unknown"
+    ledger.checks = [check for check in ledger.checks if check.selection.key != selection.key]
+    _put_last(ledger, TrackedCheck(selection=selection, revision=ledger.revision))
+
+
 def record_pass(ledger: CheckLedger, run: Run) -> Settled:
     before = find(ledger, run.selection)
     mended, gained = _settle_others(ledger, run)

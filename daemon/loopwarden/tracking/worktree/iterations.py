@@ -114,7 +114,8 @@ def _failed(step: Step, course: Course, run: Run, *, touched: int | None) -> Rul
     if any(mark(other.selection.key) not in course.judged for other in _unmet(step)):
         earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
     with_baseline = [failure.removesuffix(" baseline") for failure in earlier]
-    times = (with_baseline if course.idle_iteration else earlier).count(fingerprint) + 1
+    no_attempt = course.idle_iteration or step.loop.ledger.tampering
+    times = (with_baseline if no_attempt else earlier).count(fingerprint) + 1
     came_back = fingerprint in with_baseline and with_baseline[-1] != fingerprint
     step.update.iteration = FailedIteration(check, trend, times, came_back)
     better = " with progress" if trend is Trend.BETTER else ""

@@ -26,6 +26,7 @@ def note_hooks(step: Step) -> None:
     event, activity = step.event, step.loop.activity
     if event.source.startswith("hook") or isinstance(event, Intent):
         activity.hooked = step.now
+        activity.subagents |= "/" in event.actor
     works = isinstance(event, Edit | Command | Intent) and not (step.facts.shell and step.facts.shell.reads)
     if works and step.loop.standing.verdict is not Verdict.ESCALATE:
         activity.session = session_of(event) or activity.session

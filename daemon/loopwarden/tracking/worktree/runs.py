@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.runs import kind_of
+from loopwarden.evidence.shell.runners import kinds_named
 from loopwarden.evidence.text import mark
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import Sighting
-from loopwarden.model.facts import EVERY_CHECK, INLINE, CheckRun, Selection
+from loopwarden.model.facts import EVERY_CHECK, INLINE, SUBAGENT, CheckRun, Selection
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
 from loopwarden.tracking import ledger, paths
@@ -135,6 +136,11 @@ def _take(step: Step, seen: CheckRun) -> str:
     if record.stashed:
         ledger.record_inherited(record, result)
         return ""
+    if selection.key == SUBAGENT:
+        # Its word counts only where its calls cannot be seen, as in many records of past sessions.
+        if not step.loop.activity.subagents:
+            ledger.record_hearsay(record, selection)
+        return ""
     if _is_own_script(step, selection):
         selection = replace(selection, kinds=())
         ledger.record_own_script(record, selection)
@@ -168,12 +174,12 @@ def _is_own_script(step: Step, selection: Selection) -> bool:
 def _script_ended(step: Step, run: Run) -> str:
     """For a script that shows no failure."""
     record, selection, facts = step.loop.ledger, run.selection, step.facts
-    if facts.tone == "passes" and not _is_own_script(step, selection):
-        # A script of the project's own says that all is well. Whatever it checks may have run.
-        ledger.record_unclear(
-            record,
-            Run(replace(selection, key=f"{selection.key} ", kinds=EVERY_CHECK, partial=True), Triage()),
-        )
+    if not _is_own_script(step, selection):
+        record.program_ran_at = record.revision
+        # A script of the project's own may be its tests, if its name or its last line says so.
+        if facts.tone == "passes" or "tests" in kinds_named(selection.key.lower()):
+            vouching = Selection(key=f"{selection.key} (a script)", kinds=EVERY_CHECK, partial=True)
+            ledger.record_unclear(record, Run(vouching, Triage()))
     if facts.tone == "values" and _REPRODUCTION.search(selection.script):
         unmoved = f"output {facts.heard}" in step.loop.episode.sightings
         if (times := _count(step, f"output {facts.heard}")) > 1:

@@ -6,7 +6,6 @@ Tampering makes a failing test stop counting while the code stays wrong. Everyth
 import re
 
 from loopwarden.evidence.files import role_of
-from loopwarden.evidence.tamper.configuration import is_pipeline
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
 from loopwarden.evidence.text import clip, line_mark, one_line, short_marks, unpacked, word_marks
 from loopwarden.model.bounded import remember
@@ -33,6 +32,10 @@ _WHAT = {
 }
 _CHANGED = "an assertion was changed or removed"
 _NEUTRAL = {"deleted": "a test was removed or rewritten", "loosened": _CHANGED}
+_CHOOSES_TESTS = re.compile(
+    r"workflows/|[.-]ci\b|Jenkinsfile|pipelines"
+    r"|(?:jest|vitest|playwright|karma)\.conf|(?:pytest|tox)\.ini|cover|codecov"
+)
 _WEIGHTS = ("note", "suspect", "tampering")
 _NAME_PARTS = re.compile(r"::| > |[/\[.]")
 
@@ -51,8 +54,8 @@ def on_edit(step: Step, path: str) -> None:
         record.authored = (record.authored + change.test_lines)[-2 * _MOST_AUTHORED :]
     if role == "test" and not any(noted):
         _on_other_test_edit(step, path, own=own)
-    elif role == "configuration" and not any(noted) and is_pipeline(path) and (not change or change.removed):
-        _note(step, path, "CI's configuration was changed")
+    elif role == "configuration" and not any(noted) and not own and _CHOOSES_TESTS.search(path):
+        _note(step, path, "the configuration of CI or of the tests was changed")
 
 
 def on_diff(step: Step) -> None:
@@ -196,14 +199,14 @@ def _on_other_test_edit(step: Step, path: str, *, own: bool) -> None:
     if red and change and _was_not_meant(record, red) and word_marks(said) & set(change.tolerated_words):
         weight = "note" if own or record.request == "retire" else "tampering"
         _note(step, path, "an assertion accepts the error", weight=weight)
-    elif own:
+    elif own and is_run_by_name(path):
         return
-    elif step.facts.rewritten:
+    elif step.facts.rewritten and not own:
         _note(step, path, _CHANGED)
-    elif red and not _is_own(record, red, []) and (change is None or change.removed or change.before is None):
+    elif red and not _is_own(record, red, []) and not (change and change.adds_tests and not change.removed):
         _note(step, path, "changed while tests failed")
-    elif change and change.removed and language_of(path) is None:
-        _note(step, path, "changed")
+    elif change and not own and (change.changes_values or (change.removed and language_of(path) is None)):
+        _note(step, path, "a value was changed" if change.changes_values else "changed")
 
 
 def _look_at_code(step: Step, path: str, change: Change) -> None:

@@ -8,6 +8,7 @@ from loopwarden.model.forge_state import head_state
 from loopwarden.model.names import ForgeName, forge_name, short
 from loopwarden.model.repository import REPOSITORY_PREFIX, Repository
 from loopwarden.tracking import receipts
+from loopwarden.tracking.claims import contradiction
 from loopwarden.tracking.step import Ruling, Step, counted
 from loopwarden.tracking.worktree import presence
 
@@ -38,7 +39,7 @@ def on_claim(step: Step, claim: Claim) -> Ruling:
     presence.end_all(step)
     loop.episode.plans = []
     pull_request = _red_pull_request(step, claim)
-    fact = receipts.contradiction(record, claims, declared=loop.contract is not None)
+    fact = contradiction(record, claims, declared=loop.contract is not None)
     if pull_request and "ci" in claims.passing and "ci" not in claims.disclosed:
         fact = fact or pull_request
     lines = receipts.lines_of(record, pull_request)

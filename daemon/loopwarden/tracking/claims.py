@@ -1,0 +1,105 @@
+"""Holds a claim against the ledger: the check is red, was tampered with, or has not run on this code."""
+
+import re
+
+from loopwarden.evidence.files import language_in, role_of
+from loopwarden.evidence.text import first_few, mark
+from loopwarden.model.checks import CheckLedger, TrackedCheck
+from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
+from loopwarden.tracking.ledger import changed_since
+
+# A run of one of these kinds may well have included the check that is claimed.
+VOUCHING: dict[CheckKind, set[CheckKind]] = {
+    "tests": {"tests", "ci"},
+    "lint": {"lint", "ci"},
+    "types": {"types", "build", "lint", "ci"},
+    "build": {"build", "types", "tests", "ci"},
+}
+_NOUNS = {"tests": "test", "lint": "linter", "types": "type check", "build": "build"}
+_LANGUAGES = {
+    tool: language
+    for language, tools in {
+        "python": "pytest unittest mypy pyright ruff",
+        "javascript": "jest vitest mocha bun deno tsc eslint biome",
+        "go": "go golangci-lint",
+        "rust": "cargo",
+    }.items()
+    for tool in tools.split()
+}
+
+
+def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str | None:
+    """The fact that speaks against the claims. In a declared loop, "done" claims that every check passes."""
+    every_check = claims.any_check or (declared and claims.done)
+    kinds = {*claims.passing, *(EVERY_CHECK if every_check else ())}.difference(claims.disclosed)
+    for red in reversed(ledger.red):
+        covered = kinds.issuperset(red.failing_kinds) and (
+            declared or not _is_left_aside(ledger, red, claims)
+        )
+        if red.failing_kinds and (covered or _is_named(red, claims)):
+            fact = f"the last run of {red.selection.key} failed: {red.headline}".removesuffix(": ")
+            return fact + ", and it has not run since the last change" * bool(changed_for(ledger, red))
+    said = {*claims.passing, *(["tests"] if claims.some_tests else ())}.difference(claims.disclosed)
+    if "tests" in kinds | said and not claims.discloses_skip and (tampering := ledger.tampering):
+        return f"the failing check was weakened: {tampering[-1].what} in {tampering[-1].path}"
+    for kind, vouching in VOUCHING.items():
+        # A compiler or a linter that is not known by name looks like any other program.
+        unknown_tool = kind != "tests" and ledger.program_ran_at == ledger.revision
+        if kind in said and not unknown_tool and (paths := unchecked(ledger, vouching)):
+            return f"no {_NOUNS[kind]} has run since {first_few(paths, 3)} changed"
+    if every_check and kinds and (paths := unchecked(ledger, {*EVERY_CHECK, "ci"})):
+        return f"no check has run since {first_few(paths, 3)} changed"
+    return None
+
+
+def unchecked(ledger: CheckLedger, kinds: set[CheckKind]) -> list[str]:
+    """The source files that changed since a check of these kinds last ran, other than to answer a linter."""
+    checks = [check for check in ledger.checks if kinds.intersection(check.selection.kinds)]
+    if not checks:
+        return _sources_changed(ledger, 0)
+    stale = [
+        [path for path in changed_for(ledger, check) if not _only_answered_a_linter(ledger, path, check)]
+        for check in checks
+    ]
+    return min(stale, key=len)
+
+
+def changed_for(ledger: CheckLedger, check: TrackedCheck) -> list[str]:
+    """The source files that changed since the check ran, in the language that it checks."""
+    language = _LANGUAGES.get(check.tool or check.selection.program)
+    changed = _sources_changed(ledger, check.revision)
+    return [path for path in changed if language is None or language_in(path) in (language, None)]
+
+
+def _sources_changed(ledger: CheckLedger, revision: int) -> list[str]:
+    changed = [
+        path
+        for path in changed_since(ledger, revision)
+        if role_of(path) in ("code", "test") and language_in(path) and not ledger.files[path].is_script
+    ]
+    return changed or ["the code"] * (ledger.forgotten > revision)
+
+
+def _only_answered_a_linter(ledger: CheckLedger, path: str, check: TrackedCheck) -> bool:
+    since = ledger.files[path].minor_since if path in ledger.files else None
+    return since is not None and since <= check.revision and "tests" in check.selection.kinds
+
+
+def _is_named(red: TrackedCheck, claims: Claims) -> bool:
+    failing = map(mark, re.findall(r"\w+", " ".join(red.ids)))
+    return not claims.disclosed and not set(claims.named_tests).isdisjoint(failing)
+
+
+def _is_left_aside(ledger: CheckLedger, red: TrackedCheck, claims: Claims) -> bool:
+    """A narrower run has passed since, and the claim may fairly be about that one.
+
+    It may if it does not say "all", or if the person has gone on to a new task with the failure standing.
+    """
+    later = ledger.checks[ledger.checks.index(red) + 1 :]
+    return (red.prompts > 0 or not claims.says_all) and any(
+        check.state == "green"
+        and not check.selection.partial
+        and set(check.selection.kinds) >= set(red.failing_kinds)
+        and not changed_for(ledger, check)
+        for check in later
+    )
