@@ -16,11 +16,13 @@ async def stop(hooks):
     assert (await hooks.runtime.engine.submit(*edits))[-1].verdict == "stop"
 
 
-async def test_the_recorded_loop_is_warned_once_then_denied_then_halted(hooks, shop):
+async def test_the_recorded_loop_is_warned_once_by_each_rule_then_denied_then_halted(hooks, shop):
     played = await hooks.replay("loop12")
 
     replies = [reply for _, reply in played]
-    assert sum("WARN  shop@fix-cart" in words_in(reply) for reply in replies) == 1
+    same_failure, edits = [words_in(reply) for reply in replies if "WARN  shop@fix-cart" in words_in(reply)]
+    assert "the same failure" in same_failure
+    assert "was edited" in edits
     call, denial = next(pair for pair in played if denies(pair[1]))
     assert call.tools[0].kind == "edit"
     assert "loopwarden reset" in words_in(denial)

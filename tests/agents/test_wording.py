@@ -4,7 +4,6 @@ import pytest
 
 from loopwarden.agents.wording import for_a_model
 from loopwarden.model.notices import Kind, Notice
-from tests.agents.recorded import words_in
 
 
 def unquoted(text):
@@ -14,7 +13,7 @@ def unquoted(text):
 async def test_a_tests_name_and_message_reach_the_agent_only_as_quotations(claude):
     failure = "Exit code 1\nFAILED test_a.py::test_FOREIGN - FOREIGN words\n1 failed in 1s"
     await claude.send("post-shell-failing", tool_input={"command": "pytest"}, error=failure)
-    told = words_in(await claude.finish())
+    told = (await claude.finish())["reason"]
 
     assert "FOREIGN" in told
     assert unquoted(told) == []

@@ -104,7 +104,7 @@ def test_init_changes_nothing_until_it_has_every_answer(cli, daemon, home, monke
     assert cli("init", "--yes", "--sink", "my phone").code == 65
     assert (daemon.config.read_text(), list((home / ".claude").iterdir())) == (before, [])
 
-    (home / ".codex" / "hooks.json").write_text("// mine")
+    (home / ".codex" / "hooks.json").write_text("{ mine")
     assert cli("init", "--yes", "--client", "codex").code == 78
     said = cli("init", "--yes").out
     for words in ("No sink would reach a person", "Codex is not guarded", "claude-code are installed"):

@@ -20,14 +20,15 @@ async def red(watch, repo):
     return watched
 
 
-def tampered(watched):
-    return any(outcome.rule == "tamper" for _, outcome in watched.sent)
+async def tampered(watched):
+    """A failing test that is gone counts as tampering once the check passes without it."""
+    return any(change.weight != "note" for change in (await watched.loop()).ledger.changes)
 
 
 async def test_a_renamed_file_is_one_edit_of_its_new_path(red, repo):
     git(repo, "mv", "test_shop.py", "test_cart.py")
     await eventually(lambda: "test_shop.py was moved to test_cart.py" in red.dismissed("ignored"))
-    assert (red.edited(), tampered(red)) == (["cart.py", "test_cart.py"], False)
+    assert (red.edited(), await tampered(red)) == (["cart.py", "test_cart.py"], False)
 
 
 @pytest.mark.parametrize("in_one_go", [True, False])
@@ -45,7 +46,7 @@ async def test_a_file_that_is_moved_and_edited_is_judged_by_what_differs(
     (repo / "test_shop.py").unlink()
     await eventually(lambda: red.dismissed("ignored"))
     await eventually(lambda: any(edit.old for edit in red.events("edit") if edit.path == "test_cart.py"))
-    assert tampered(red) == tampering
+    assert await tampered(red) == tampering
 
 
 async def test_a_name_that_no_runner_picks_up_is_a_deletion(red, repo):

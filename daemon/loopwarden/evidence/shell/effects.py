@@ -35,6 +35,7 @@ def _effects(command: str) -> Shell:
         for call in acting
         if runners.is_check(call)
         or not (call.program == "git" or files.alters(call) or files.formats(call) or files.written(call))
+        if not runners.only_lists(call)
     ]
     if running:
         captures += [path for call in acting if call.program == "rm" for path in files.written(call)]

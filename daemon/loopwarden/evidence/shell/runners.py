@@ -99,6 +99,10 @@ def script_of(call: Invocation) -> Selection:
     return Selection(key=clip(quote(shown, 100), 100), script=_few([file.removeprefix("./")])[0])
 
 
+def only_lists(call: Invocation) -> bool:
+    return not _ONLY_LISTS.isdisjoint(call.arguments)
+
+
 def is_check(call: Invocation) -> bool:
     return _runner(call) is not None
 
@@ -111,7 +115,7 @@ def kinds_named(task: str) -> Kinds:
 
 def _runner(call: Invocation) -> _Runner | None:
     program, words = call.program, call.arguments
-    if _only_formats(call) or not _ONLY_LISTS.isdisjoint(words) or not _NO_RUN.isdisjoint(words[:1]):
+    if _only_formats(call) or only_lists(call) or not _NO_RUN.isdisjoint(words[:1]):
         return None
     if program in _INTERPRETERS and program not in _TASK_RUNNERS and words:
         if "--test" in words:
