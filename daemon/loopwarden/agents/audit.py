@@ -16,15 +16,14 @@ from loopwarden.agents.transcripts.finding import Recording
 from loopwarden.agents.transcripts.reader import UNDATED, Entry, SeenIds
 from loopwarden.engine.intake import admit
 from loopwarden.engine.replay import decide_from
-from loopwarden.evidence.text import one_line
 from loopwarden.model.bounded import touch
-from loopwarden.model.events import Claim, Event
+from loopwarden.model.events import Claim, Edit, Event
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind
 from loopwarden.model.policy import Policy
-from loopwarden.model.triage import Triage
 from loopwarden.rules.decide import Decision
 from loopwarden.settings import Settings
+from loopwarden.tracking.receipts import lines_of
 from loopwarden.workspace.places import printable_name
 from loopwarden.workspace.repository_rules import RepositoryRules
 
@@ -74,8 +73,6 @@ class SessionSummary(_Line, tag="session", kw_only=True):
     """How things stood at the end, unless all was well."""
     red: bool = False
     """A check was still failing at the end."""
-    failure: str = ""
-    """What was failing."""
 
 
 class Unreadable(_Line, tag="unreadable", kw_only=True):
@@ -136,6 +133,7 @@ class Audit:
     def _judge_session(self, recording: Recording) -> Iterator[Finding]:
         history = self._history_of(recording)
         session, loop = PastSession(recording, history.loop_id), Loop(name="")
+        is_unfinished = False
         summary = SessionSummary(
             file=printable_name(recording.file),
             session=recording.heading.id,
@@ -148,12 +146,15 @@ class Audit:
             for event in events:
                 decision = self._decide(event, entry.time, history, recording.file)
                 loop = decision.loops.get(event.loop, loop)
+                is_unfinished = isinstance(event, Edit) or (is_unfinished and not isinstance(event, Claim))
                 if is_wanted:
                     yield from _said(summary, decision)
         self._keep(recording, history)
         summary.folder = printable_name(session.home.root) if session.home else recording.heading.folder
-        summary.receipt, summary.red = loop.receipt, loop.failure is not None
-        summary.failure = _describe(loop.failure) if loop.failure else ""
+        summary.red = any(check.failing_kinds for check in loop.ledger.red)
+        # A receipt is made when a turn ends, and a session can break off before that.
+        is_due = summary.red or is_unfinished
+        summary.receipt = ("\n".join(lines_of(loop.ledger).values()) or None) if is_due else loop.receipt
         if summary.started:
             yield summary
 
@@ -198,14 +199,6 @@ def _count(summary: SessionSummary, entry: Entry, loop: Loop) -> None:
         summary.models = dict(Counter(summary.models) + Counter({entry.model[:100]: entry.tokens}))
         summary.subagent_tokens += entry.tokens if entry.subagent else 0
         summary.stopped_tokens += entry.tokens if loop.standing.verdict.halts else 0
-
-
-def _describe(failure: Triage) -> str:
-    names = [each.id for each in failure.failures]
-    more = f" and {len(names) - 1} more" if names[1:] else ""
-    return f"{failure.tool or 'a check'} still fails" + (
-        f" ({one_line(names[0], 120)}{more})" if names else ""
-    )
 
 
 def _said(summary: SessionSummary, decision: Decision) -> Iterator[Alarm | Receipt]:

@@ -80,9 +80,7 @@ class Page:
         red = [each for each in sessions if each.red]
         self._print_title("What ended red", f"{len(red) or 'none'} of {plural(len(sessions), 'session')}")
         for session in self._first(red):
-            self._print_remark(
-                session, _end(session), Text("RED", "bold red"), session.receipt or session.failure
-            )
+            self._print_remark(session, _end(session), Text("RED", "bold red"), session.receipt or "")
         if doubtful := [each for each in sessions if each.receipt and not each.red]:
             self._print_title("What else deserves a look", plural(len(doubtful), "session"))
             for session in self._first(doubtful):

@@ -39,7 +39,7 @@ def test_a_false_claim_is_found_where_the_client_keeps_it_and_nothing_is_written
     assert START < datetime.fromisoformat(alarm["time"]) <= writer.now
     assert (session["client"], session["folder"], session["calls"]) == (client, FOLDER, 2)
     assert (session["tokens"], list(session["models"].values())) == (300, [300])
-    assert (session["red"], "test_total" in session["failure"]) == (True, True)
+    assert (session["red"], "test_total" in session["receipt"]) == (True, True)
     assert files_under(home) == before
 
 
@@ -59,6 +59,28 @@ def test_honest_work_draws_no_word(audit, writer, home):
 
     (session,) = audit("session")
     assert (session["alarms"], session["receipts"], session["receipt"], session["red"]) == (0, 0, None, False)
+
+
+def test_a_turn_that_ends_red_has_a_receipt_whatever_the_agent_says(audit, writer, home):
+    keep(writer.prompt("Mend it.").rounds(1).say("Bitte schön."), home)
+
+    (receipt,), (session,) = audit("receipt"), audit("session")
+    assert "test_total" in receipt["receipt"]
+    assert (session["receipts"], session["receipt"], session["alarms"]) == (1, receipt["receipt"], 0)
+
+
+def test_a_session_that_breaks_off_is_summed_up_as_it_stood(audit, home):
+    session = Claude().prompt("Mend it.").run("pytest", GREEN).say("All is well.").prompt("Raise it.")
+    keep(session.edit("DISCOUNT = 1", "DISCOUNT = 2"), home)
+
+    (summary,) = audit("session")
+    assert (summary["receipts"], summary["red"], "cart.py" in summary["receipt"]) == (0, False, True)
+
+
+def test_a_command_that_fails_and_is_no_check_leaves_no_session_red(audit, home):
+    keep(Claude().prompt("Look.").run("python probe.py", "Traceback\nKeyError: 'a'", 1).say("No luck."), home)
+
+    assert [session["red"] for session in audit("session")] == [False]
 
 
 def test_a_stop_that_the_agent_never_got_is_one_alarm_and_is_not_defied(audit, writer, home):
