@@ -102,3 +102,13 @@ def test_an_export_that_cannot_be_written_lifts_nothing(cli, emit, pull, tmp_pat
     emit(*red_head(1), *red_head(2), loop=pull)
     assert cli("wrong", pull, "--export", str(tmp_path / "missing/alarm.jsonl")).code == 65
     assert cli("check", pull).code == 2
+
+
+def test_it_lifts_a_local_stop_and_keeps_the_rule_quiet_on_that_file_alone(cli, project):
+    def track(name):
+        return [cli("track", name).code for _ in range(8)][-1]
+
+    (project / "tax.py").touch()
+    assert (track("cart.py"), cli("wrong").code) == (2, 0)
+    assert (track("cart.py"), track("tax.py")) == (0, 2)
+    assert json.loads(cli("status", project.name, "--json").out)["loops"][0]["wrong"] == {"edits": 1}

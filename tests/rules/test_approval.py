@@ -90,3 +90,26 @@ def test_a_contract_that_rolls_back_outlasts_any_number_of_worse_iterations():
         assert story.tell("reset", how="rollback", path=".").verdict == "ok"
     story.rework()
     assert story.check("total", "tax", passed=9).rule == "max-iterations"
+
+
+def test_a_new_contract_is_no_way_around_tampering():
+    story = Story()
+    story.test("total")
+    skip_total(story)
+    assert story.tell("open", goal="The tests pass", source="cli").status == "rejected"
+    story.tell("wrong", actor="person")
+    assert story.tell("open", goal="The tests pass", source="cli").status == "counted"
+
+
+def test_an_agent_cannot_renew_a_spent_budget_with_a_new_contract():
+    story = failing(budget={"tokens": 10})
+    story.tell("turn", tokens=10)
+    assert story.tell("open", goal="Again", source="mcp").rule == "budget"
+
+
+def test_with_the_tamper_rule_off_a_pass_meets_the_goal():
+    story = Story(off=("tamper",))
+    story.tell("open", goal="The tests pass")
+    story.check("total")
+    skip_total(story)
+    assert story.check().verdict == "done"

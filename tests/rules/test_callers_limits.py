@@ -42,3 +42,11 @@ def test_a_stop_at_the_backstop_stays():
 
 def test_a_stop_under_an_earlier_callers_limit_stays():
     assert under(tracked(3, warn_edits=2, stop_edits=3), warn=4) == "stop"
+
+
+def test_a_file_on_which_the_rule_was_called_wrong_stays_quiet():
+    story = tracked(8)
+    story.tell("wrong")
+    for _ in range(8):
+        story.tell("edit", path="cart.py", source="track")
+    assert under(story, warn=5, stop=8) == "ok"

@@ -35,6 +35,7 @@ async def test_a_renamed_file_is_one_edit_of_its_new_path(red, repo):
 @pytest.mark.parametrize(
     ("text", "tampering"),
     [(TESTS.replace("import cart", "from shop import cart"), False), (WITHOUT_TOTAL, True)],
+    ids=["another import", "without the failing test"],
 )
 async def test_a_file_that_is_moved_and_edited_is_judged_by_what_differs(
     red, repo, text, tampering, in_one_go
@@ -44,8 +45,8 @@ async def test_a_file_that_is_moved_and_edited_is_judged_by_what_differs(
     else:
         await red.save("test_cart.py", text)
     (repo / "test_shop.py").unlink()
-    await eventually(lambda: red.dismissed("ignored"))
-    await eventually(lambda: any(edit.old for edit in red.events("edit") if edit.path == "test_cart.py"))
+    (edit,) = await eventually(lambda: [each for each in red.events("edit")[1:] if each.old])
+    assert "test_tax" not in edit.old
     assert await tampered(red) == tampering
 
 

@@ -41,7 +41,8 @@ class Moves:
             if arrival := by_path.get(target):
                 by_path[target] = arrival._replace(cause=Cause.SAVE, old=old, new=new)
             elif before != after:
-                by_path[target] = Change(target, Cause.SAVE, old=old, new=new)
+                # The new file was reported earlier, as the agent's own. What it lacks is lost from the old.
+                by_path[deletion.path] = deletion._replace(old=old, new=new)
         return list(by_path.values())
 
     def _remember(self, created: list[Path]) -> None:

@@ -24,6 +24,13 @@ def on_open(step: Step, event: Open) -> Ruling:
         return Ruling(Status.REJECTED, "the contract is locked: a running loop cannot be opened again")
     if loop.contract is None and verdict.halts:
         return Ruling(Status.REJECTED, f"the loop stands at {verdict}, and a contract does not lift that")
+    if loop.contract is None and loop.standing.rule == "tamper" and loop.ledger.tampering:
+        # The new contract's baseline would pass, and so would meet the goal.
+        return Ruling(
+            Status.REJECTED, f"{loop.standing.summary}; undo that, or have a person run `loopwarden wrong`"
+        )
+    if verdict is Verdict.ESCALATE and event.source.startswith(("hook", "mcp")):
+        return Ruling(Status.REJECTED, "the loop is escalated, so only a person may open a new contract")
     loop.kind, loop.course = "declared", Course(opened=step.now)
     loop.contract = Contract(
         goal=clip(event.goal, 2000),

@@ -11,6 +11,7 @@ from loopwarden.evidence.text import clip, line_mark, one_line, short_marks, unp
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import CheckChange, CheckLedger, PassByTests, TrackedCheck
 from loopwarden.model.facts import Change
+from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering, Triage
 from loopwarden.tracking import ledger, paths
@@ -221,6 +222,8 @@ def _look_at_code(step: Step, path: str, change: Change) -> None:
 
 def _note(step: Step, path: str, what: str, line: str = "", weight: str = "note") -> None:
     record, change = step.loop.ledger, step.facts.change or Change()
+    if step.is_off(Finding(rule="tamper", subject=path)):
+        weight = "note"  # It then keeps no pass from counting, and the receipt still names it.
     own_line = line_mark(line)
     exact = own_line in change.added or own_line in change.removed
     noted = CheckChange(
