@@ -153,7 +153,7 @@ def test_a_failing_test_removed_through_the_shell_is_read_from_the_counts(passed
     [
         ("assert total() == 42", "assert total() == 41", True),
         ("def test_tax():\n    assert tax() == 2\n", "", True),
-        ("go()", "go()\nassert tax() == 2", False),
+        ("go()", "go()\ndef test_tax():\n    assert tax() == 2", False),
     ],
 )
 def test_a_changed_expectation_is_put_on_record_and_accuses_nobody(old, new, mentioned):
