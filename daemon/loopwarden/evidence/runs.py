@@ -31,7 +31,7 @@ _SCRIPT_FAILS = re.compile(
 )
 # What is left of a red run behind head, tail or grep.
 _CHECK_FAILS = re.compile(
-    r"^(?:E {3}\S|=+ (?:FAILURES|ERRORS) =|\W{0,8}FAIL(?:ED)?\b|\(fail\) |not ok \d|\s*[✗✘✕×●] \S"
+    r"^(?:E {3,}\S|=+ (?:FAILURES|ERRORS) =|\W{0,8}FAIL(?:ED)?\b|\(fail\) |not ok \d|\s*[✗✘✕×●] \S"
     r"|(?:\S+\.py )?[.sxE]*F[.sxEF]* +\[ *\d+%\]|\s*AssertionError\b|\s*Received: |thread '.*' panicked"
     r"|\s*(?:Tests?:? +|Test (?:Files|Suites):? +)?[1-9]\d* fail(?:ed|ing)?\b|\S+: error\b|error\[E\d+\])",
     re.MULTILINE,
