@@ -17,7 +17,7 @@ _RESERVED_VERBS = {
     "inbox": ("approve", "retry", "dismiss", "resume", "extend"),
     "items": ("done", "block", "retry"),
 }
-_READING = names("check status explain report outcomes notices triage replay doctor diff")
+_READING = names("check status explain report outcomes notices triage replay doctor diff receipt audit")
 _EVENT_TYPE = re.compile(r"""type\\?["']?\s*:\s*\\?["'](\w+)""")
 _REASON = re.compile(r"""reason\\?["']?\s*:\s*\\?["']\s*[^\s"'\\]""")
 _ATTENDED = re.compile(r"""attended\\?["']?\s*:\s*true""")
