@@ -132,9 +132,12 @@ async def unreported_results(scene: Scene, versions: Versions) -> list[Event]:
     session, events = scene.session, []
     ended = session.transcripts[scene.call.transcript].results.keys() - {use.id for use in scene.call.tools}
     for key, opened in list(session.open_calls.items()):
-        if opened.use.id in ended and key == _key(scene, opened.use):
-            events += await results(scene, opened.use, versions)
+        # The call is claimed before anything is awaited, because its own hook can arrive meanwhile.
+        if opened.use.id in ended and key == _key(scene, opened.use) and key in session.open_calls:
+            del session.open_calls[key]
             touch(session.collected, key, 1, _MOST_DENIED)
+            session.tools += 1
+            events += await _command(scene, opened.use, opened, versions)
     return events
 
 
