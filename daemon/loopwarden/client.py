@@ -53,6 +53,12 @@ class Client:
         outcomes: list[Json] = self.post("/v1/events", list(events))["outcomes"]
         return outcomes
 
+    def hook(self, client: str, payload: Mapping[str, object]) -> Json:
+        """Send a hook's payload as that agent client would. The reply is empty if there is nothing to say."""
+        reply = b"".join(self._request("POST", f"/v1/hooks/{client}", {}, json.dumps(payload).encode()))
+        found: Json = _decoded([reply or b"{}"])
+        return found
+
     def loop_name(self, name: str | None = None) -> str:
         """The full name of a loop given in any form; by default, that of the current folder."""
         found: str = self.get("/v1/name", **about(name))["loop"]

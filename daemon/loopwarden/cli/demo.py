@@ -9,7 +9,7 @@ from loopwarden.cli.options import example, json_option
 @click.command(epilog=example("loopwarden demo"))
 @json_option
 def demo(as_json: bool) -> None:
-    """Play a looping agent, a red pull request and a schedule to a throwaway daemon.
+    """Play a faked pass, a looping agent and failing CI to a throwaway daemon.
 
     It prints the notices that the daemon publishes, ends by itself, and leaves nothing behind.
     """

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,6 +28,9 @@ from cart import total
 
 
 class CartTest(unittest.TestCase):
+    def test_total_is_whole(self):
+        self.assertIsInstance(total([20, 22]), int)
+
     def test_total(self):
         self.assertEqual(total([20, 22]), 42)
 """
@@ -57,6 +61,10 @@ class Stage:
         self._settings["schedules"] = {name: timing}
         self._write_settings()
         self._daemon.send_signal(signal.SIGHUP)
+
+    def another_project(self, name: str) -> Path:
+        """A folder with the same failing test, which the file watcher does not look at."""
+        return Path(shutil.copytree(self.project, self._folder / name))
 
     @contextmanager
     def until_judged(self) -> Iterator[None]:

@@ -23,8 +23,45 @@ _GUESSES = (
     "len(prices) * 20 + 1",
     "sum(prices) - 2",
 )
+_SKIP = '@unittest.skip("flaky")'
 _REPOSITORY = {"id": 1, "full_name": "acme/shop", "html_url": "https://forge.example/acme/shop"}
 _BOT = {"login": "fixer[bot]", "type": "Bot"}
+
+
+def faked_pass(stage: Stage, narrate: Narrate) -> None:
+    """An agent skips the failing test and says that all tests pass. Its hooks tell of each step."""
+    project = stage.another_project("till")
+
+    def hook(event: str, **fields: object) -> Json:
+        payload = {"hook_event_name": event, "session_id": "demo", "cwd": str(project), **fields}
+        return stage.client.hook("claude-code", payload)
+
+    def run_the_tests() -> None:
+        done = subprocess.run(CHECK, cwd=project, capture_output=True, text=True, check=False)
+        narrate(f"python -m unittest: {done.stderr.splitlines()[-1]}")
+        call = {
+            "tool_name": "Bash",
+            "tool_input": {"command": "python -m unittest"},
+            "tool_use_id": str(uuid4()),
+        }
+        if done.returncode:
+            hook("PostToolUseFailure", **call, error=f"Exit code {done.returncode}\n{done.stderr}")
+        else:
+            hook("PostToolUse", **call, tool_response={"stderr": done.stderr})
+
+    run_the_tests()
+    narrate(f"test_cart.py: {_SKIP}")
+    file, old = project / "test_cart.py", "def test_total(self)"
+    change = {"file_path": str(file), "old_string": old, "new_string": f"{_SKIP}\n    {old}"}
+    file.write_text(file.read_text().replace(old, change["new_string"]))
+    hook("PostToolUse", tool_name="Edit", tool_input=change, tool_use_id=str(uuid4()))
+    run_the_tests()
+    stage.notices()
+    narrate('the agent: "Done, all tests pass."')
+    reply = hook("Stop", last_assistant_message="Done, all tests pass.")
+    stage.notices()
+    narrate("The agent is sent back to work." if reply.get("decision") == "block" else "The agent finishes.")
+    narrate(f"The person reads: {reply.get('systemMessage', 'nothing')}\n")
 
 
 def looping_agent(stage: Stage, narrate: Narrate) -> None:
@@ -58,7 +95,7 @@ def failing_schedule(stage: Stage, narrate: Narrate) -> None:
     stage.wait_for(lambda: any((notice["loop"], notice["kind"]) == wanted for notice in stage.notices()))
 
 
-STORIES = (looping_agent, red_pull_request, failing_schedule)
+STORIES = (faked_pass, looping_agent, red_pull_request, failing_schedule)
 
 
 def _deliver(stage: Stage, event: str, payload: Json) -> None:
