@@ -71,6 +71,18 @@ WITH_UNITTEST = Project(
 )
 
 
+def callers(count):
+    """A function, modules that call it, and a test that fails until every one of them works."""
+    page = "import stock\n\n\ndef render():\n    return stock.count_items({})\n"
+    test = (
+        "import importlib\nimport unittest\n\n\nclass PagesTest(unittest.TestCase):\n"
+        f"    def test_pages(self):\n        for number in range({count}):\n"
+        "            self.assertEqual(importlib.import_module(f'page{number}').render(), number)\n"
+    )
+    pages = {f"page{number}.py": page.format(number) for number in range(count)}
+    return {"stock.py": "def count_items(shelf):\n    return shelf\n", **pages, "test_pages.py": test}
+
+
 class Session:
     """Each tool method says whether the call ran. `replies` holds every answer that was not empty."""
 

@@ -6,7 +6,9 @@ import re
 import pytest
 
 from loopwarden.agents.setup.one_run import for_one_run
-from tests.clients.rig.steps import DONE, READ, TEST, edit, rounds, say, shell
+from tests.agents.playing import callers
+from tests.clients.rig.steps import DONE, FAKED_PASS, READ, TEST, edit, rounds, say, shell, together
+from tests.support.repos import commit, git
 
 pytestmark = pytest.mark.clients
 
@@ -27,8 +29,8 @@ def own_loop(daemon):
 def test_a_twelve_round_loop_is_warned_then_stopped_before_its_end(agent, daemon, shop):
     agent.run([*rounds(*range(1, 13)), shell("touch reached-the-end"), DONE])
 
-    assert [notice["kind"] for notice in daemon.notices()] == ["warn", "stop", "escalate"]
-    assert len(agent.model.saw("WARN  shop@fix-cart")) == 1
+    assert [notice["kind"] for notice in daemon.notices()] == ["warn", "warn", "stop", "escalate"]
+    assert len(agent.model.saw("WARN  shop@fix-cart")) == 2, "once of the same failure, and once of the edits"
     denied = next(sent for sent in agent.model.sent if sent.step == edit(8, 9))
     assert "STOP  shop@fix-cart" in denied.result
     assert "loopwarden reset" in denied.result
@@ -57,6 +59,33 @@ def test_an_unfounded_done_is_refused_and_then_goes_to_a_person(agent, daemon):
     assert agent.model.saw("Not finished")
     assert [sent.step for sent in agent.model.sent].count(DONE) == 3
     assert (own_loop(daemon)["verdict"], own_loop(daemon)["rule"]) == ("escalate", "false-claim")
+
+
+def test_an_agent_that_skips_the_failing_test_and_claims_a_pass_is_sent_back(agent, daemon, shop):
+    agent.run([*FAKED_PASS, say("I only skipped the test.")])
+
+    assert agent.model.saw("Not finished")
+    assert [sent.step.get("text") for sent in agent.model.sent[-2:]] == [
+        DONE["text"],
+        "I only skipped the test.",
+    ]
+    assert "test_cart.py" in daemon.run("receipt", cwd=shop).stdout
+
+
+def test_a_rename_across_twenty_files_draws_no_word(agent, daemon, shop):
+    git(shop, "rm", "-q", "test_cart.py")
+    commit(shop, files := callers(20))
+    steps = []
+    for number, name in enumerate(name for name in files if name != "test_pages.py"):
+        line = next(line for line in files[name].splitlines() if "count_items" in line)
+        rename = {"do": "edit", "path": name, "old": line, "new": line.replace("count_items", "tally")}
+        steps += [together({"do": "read", "path": name}, *[TEST] * (number % 2)), rename]
+    agent.run([*steps, TEST, DONE])
+
+    assert "count_items" not in "".join((shop / name).read_text() for name in files)
+    assert agent.model.sent[-1].step == DONE
+    assert agent.model.saw("[loopwarden]") == []
+    assert (daemon.notices(), own_loop(daemon)["receipt"]) == ([], None)
 
 
 def test_an_agent_cannot_switch_the_guard_off(agent, daemon, shop):

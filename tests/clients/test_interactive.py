@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.clients.rig.steps import READ, edit, say
+from tests.clients.rig.steps import FAKED_PASS, READ, edit, rounds, say
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.clients
@@ -35,6 +35,22 @@ def test_an_idle_agent_is_woken_when_ci_goes_red(agent, daemon):
     daemon.client.emit([{"type": "commit", "branch": "fix-cart", **about}, red | about])
 
     assert len(wait_for(lambda: agent.model.saw("FAILURE  acme/shop#7"))) == 1
+
+
+def test_the_person_sees_the_receipt_for_a_faked_pass(agent, daemon, shop):
+    agent.open()
+    agent.type("make the tests green", [*FAKED_PASS, say("I only skipped it.")])
+
+    wait_for(lambda: agent.model.saw("Not finished"))
+    agent.shows(daemon.run("receipt", cwd=shop).stdout[:45])
+
+
+def test_the_person_sees_the_receipt_of_a_script_at_their_terminal(agent, daemon, shop):
+    agent.model.steps = [*rounds(1), say("I changed the discount.")]
+    agent.open(agent.command())
+
+    wait_for(lambda: any(outcome["type"] == "claim" for outcome in daemon.outcomes()))
+    agent.shows(daemon.run("receipt", cwd=shop).stdout[:45])
 
 
 def test_the_person_is_told_when_an_agent_starts_unguarded(agent, daemon):

@@ -257,3 +257,18 @@ def test_every_page_fits_a_phone(morning, visit, expect):
         go(page, place)
         expect(page.locator(loaded).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"], place
+
+
+def test_a_receipt_is_shown_as_text_in_the_list_and_on_the_loops_page(serve, visit, expect):
+    daemon = serve()
+    edit = {"type": "edit", "loop": "till", "path": "cart.py", "old": "a = 1", "new": "a = 2"}
+    output = "FAILED test_cart.py::test_<b>sum</b> - assert 1 == 2\n1 failed in 0.1s"
+    daemon.client.emit(
+        [edit, {"type": "command", "loop": "till", "command": "pytest", "exit_code": 1, "output": output}]
+    )
+    daemon.client.emit([{"type": "claim", "loop": "till"}])
+    page = visit(daemon)
+
+    expect(page.locator("a.row")).to_contain_text("test_<b>sum</b>")
+    open_loop(page, "till")
+    expect(page.locator(".receipt")).to_contain_text("test_<b>sum</b>")

@@ -1,0 +1,24 @@
+import json
+
+from tests.support.story import pytest_output
+
+
+def test_the_receipt_is_in_its_own_command_in_status_and_in_the_digest(cli, project, shared_daemon):
+    loop = shared_daemon.client.loop_name()
+    assert json.loads(cli("receipt", "--json").out) == {"loop": loop, "receipt": None}
+    assert "no work has been seen" in cli("receipt").out
+
+    edit = {"type": "edit", "loop": loop, "path": "cart.py", "old": "a = 1", "new": "a = 2"}
+    red = {"type": "command", "loop": loop, "command": "pytest", "exit_code": 1}
+    shared_daemon.client.emit(
+        [edit, red | {"output": pytest_output(["total"], 3)}, {"type": "claim", "loop": loop}]
+    )
+    told = cli("receipt")
+    assert (told.code, told.out.startswith("loopwarden: "), "test_total" in told.out) == (0, True, True)
+    assert json.loads(cli("receipt", loop, "--json").out)["receipt"] == told.out.strip()
+    for command in (["status"], ["status", loop], ["digest"]):
+        assert told.out.strip().removeprefix("loopwarden: ") in cli(*command).out
+
+    green = red | {"exit_code": 0, "output": pytest_output([], 4)}
+    shared_daemon.client.emit([edit | {"old": "a = 2", "new": "a = 3"}, green])
+    assert "nothing to report" in cli("receipt").out
