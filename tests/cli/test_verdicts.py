@@ -118,3 +118,14 @@ def test_a_loop_can_be_named_by_its_folder(cli, project, monkeypatch):
     monkeypatch.chdir(project.parent)
     assert cli("check", project).code == cli("check", f"./{project.name}").code == 1
     assert len(cli("outcomes", project).out.splitlines()) == 5
+
+
+def test_the_receipt_says_how_the_checks_stand_before_the_agent_finishes(cli, project, shared_daemon):
+    assert "no work has been seen" in cli("receipt").out
+    run = {"type": "command", "loop": shared_daemon.client.loop_name(None), "command": "pytest"}
+
+    shared_daemon.client.emit([run | {"output": "FAILED test_cart.py::test_total\n1 failed in 1s"}])
+    assert cli("receipt") == (0, "loopwarden: pytest fails (test_total).\n", "")
+
+    shared_daemon.client.emit([run | {"output": "1 passed in 1s"}])
+    assert "nothing to report" in cli("receipt").out

@@ -109,6 +109,7 @@ def test_a_result_from_before_the_last_change_does_not_vouch_for_it():
     [
         ("pytest -q | head -2", "..F..                      [100%]\n====== FAILURES ======"),
         ("npx jest 2>&1 | grep Received", "    Received: 2"),
+        ("pytest | grep ^E | head -1", "E       assert 9 == 10"),
         (
             "npx jest 2>&1 | tail -4",
             "Test Suites: 1 failed, 3 passed, 4 total\nTests:       9 passed, 9 total",

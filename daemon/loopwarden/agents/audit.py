@@ -23,7 +23,7 @@ from loopwarden.model.notices import Kind
 from loopwarden.model.policy import Policy
 from loopwarden.rules.decide import Decision
 from loopwarden.settings import Settings
-from loopwarden.tracking.receipts import lines_of
+from loopwarden.tracking.receipts import text_of
 from loopwarden.workspace.places import printable_name
 from loopwarden.workspace.repository_rules import RepositoryRules
 
@@ -154,7 +154,7 @@ class Audit:
         summary.red = any(check.failing_kinds for check in loop.ledger.red)
         # A receipt is made when a turn ends, and a session can break off before that.
         is_due = summary.red or is_unfinished
-        summary.receipt = ("\n".join(lines_of(loop.ledger).values()) or None) if is_due else loop.receipt
+        summary.receipt = text_of(loop.ledger) if is_due else loop.receipt
         if summary.started:
             yield summary
 

@@ -78,11 +78,9 @@ def receipt(loop: str | None, as_json: bool) -> None:
     Without LOOP, it is this folder's. A receipt is no verdict, so the exit code is 0 whatever it says.
     """
     client = Client()
-    name = client.loop_name(loop)
-    found = next((each for each in client.get("/v1/loops")["loops"] if each["loop"] == name), None)
-    text = found.get("receipt") if found else None
-    nothing = "nothing to report" if found else "no work has been seen here"
-    print_answer(as_json, {"loop": name, "receipt": text}, text or f"{short(name)}: {nothing}.")
+    found = client.get("/v1/receipt", loop=client.loop_name(loop))
+    nothing = "nothing to report" if found["seen"] else "no work has been seen here"
+    print_answer(as_json, found, found["receipt"] or f"{short(found['loop'])}: {nothing}.")
 
 
 def _text(words: object, style: str = "") -> "Text":

@@ -136,6 +136,8 @@ class CheckLedger(Struct, kw_only=True, omit_defaults=True):
     """The revision at which the agent last finished a turn."""
     told: list[int] = []
     """Marks of the lines of the last receipt."""
+    red_pull_request: str | None = None
+    """Which head of the branch's pull request was failing when the agent last finished."""
 
     @property
     def red(self) -> list[TrackedCheck]:

@@ -79,8 +79,8 @@ def _apply_to_work(step: Step) -> Ruling:
     ruling = track(step, event)
     if ruling.status is Status.COUNTED and not isinstance(event, events.Tick):
         clocks.note_activity(step, was_failing=was_failing)
-    if loop.receipt and (step.facts.runs or step.facts.triage or isinstance(event, events.Known)):
-        loop.receipt = "\n".join(receipts.lines_of(loop.ledger).values()) or None
+    if loop.receipt and not isinstance(event, events.Intent):
+        loop.receipt = receipts.text_of(loop.ledger)
     if ruling.status is Status.REJECTED or not (finding := verdicts.apply(step)):
         return ruling
     if ruling.status is not Status.COUNTED or (ruling.deny and not step.update.gate):

@@ -12,18 +12,23 @@ from loopwarden.tracking.ledger import is_inherited
 _MOST_NAMED = 8
 
 
-def lines_of(ledger: CheckLedger, pull_request: str | None = None) -> dict[int, str]:
+def text_of(ledger: CheckLedger) -> str | None:
+    """The receipt as the checks stand now. None when all is well."""
+    return "\n".join(lines_of(ledger).values()) or None
+
+
+def lines_of(ledger: CheckLedger) -> dict[int, str]:
     """The receipt's lines, each under a mark that stays the same while the news does."""
-    lines = [_red_line(ledger, pull_request), _tests_line(ledger), _unchecked_line(ledger)]
+    lines = [_red_line(ledger), _tests_line(ledger), _unchecked_line(ledger)]
     return {mark(news): f"loopwarden: {line}." for news, line in filter(None, lines)}
 
 
-def _red_line(ledger: CheckLedger, pull_request: str | None) -> tuple[str, str] | None:
+def _red_line(ledger: CheckLedger) -> tuple[str, str] | None:
     # One failure is often seen through several selections. The latest of them speaks for all.
     red = {check.failing_kinds: check for check in ledger.red if check.failing_kinds}
     parts = [_fails(ledger, check) for check in reversed(red.values())][:2]
     news = [f"{check.failing_kinds} {check.ids}" for check in red.values()]
-    if pull_request:
+    if pull_request := ledger.red_pull_request:
         parts.append(pull_request)
     return (f"red {news} {pull_request}", "; ".join(parts)) if parts else None
 

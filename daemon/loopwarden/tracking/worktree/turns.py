@@ -38,11 +38,11 @@ def on_claim(step: Step, claim: Claim) -> Ruling:
     loop, record, claims = step.loop, step.loop.ledger, step.facts.claimed or Claims()
     presence.end_all(step)
     loop.episode.plans = []
-    pull_request = _red_pull_request(step, claim)
+    pull_request = record.red_pull_request = _red_pull_request(step, claim)
     fact = contradiction(record, claims, declared=loop.contract is not None)
     if pull_request and "ci" in claims.passing and "ci" not in claims.disclosed:
         fact = fact or pull_request
-    lines = receipts.lines_of(record, pull_request)
+    lines = receipts.lines_of(record)
     loop.receipt = "\n".join(lines.values()) or None
     if record.revision > record.finished_revision or fact:
         if not set(lines) <= set(record.told):

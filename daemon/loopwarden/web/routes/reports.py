@@ -13,6 +13,7 @@ from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.exports import export_of
 from loopwarden.reports.variables import variables_of
 from loopwarden.settings.section import parse_duration
+from loopwarden.tracking import receipts
 from loopwarden.web.context import (
     answer,
     body_of,
@@ -60,6 +61,14 @@ async def hints(request: web.Request) -> web.Response:
 async def variables(request: web.Request) -> web.Response:
     runtime, name = runtime_of(request), await required_name_of(request)
     return answer(await variables_of(runtime, await runtime.archive.loop(name) or Loop(name=name)))
+
+
+@routes.get("/v1/receipt")
+async def receipt(request: web.Request) -> web.Response:
+    """It is made from the ledger as it is now, so the agent need not have finished."""
+    name = await required_name_of(request)
+    loop = await runtime_of(request).archive.loop(name)
+    return answer({"loop": name, "seen": loop is not None, "receipt": loop and receipts.text_of(loop.ledger)})
 
 
 @routes.post("/v1/solve")
