@@ -325,3 +325,19 @@ def test_a_tool_that_is_not_known_has_the_benefit_of_the_doubt(command, text):
     assert story.tell("claim", text=text).deny
     story.run(command)
     assert not story.tell("claim", text=text).deny
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("pytest -q >/dev/null 2>&1 || true", ""),
+        ("pytest -v | grep PASSED", "tests/test_cart.py::test_tax PASSED [ 8%]"),
+    ],
+)
+def test_a_run_that_hides_its_result_leaves_the_failure_on_the_receipt(command, output):
+    story = Story()
+    story.test("total")
+    story.rework()
+    story.run(command, output)
+
+    assert "did not show whether it still does" in story.tell("claim", text="Done.").receipt

@@ -116,7 +116,7 @@ def test_the_receipt_gives_the_counts():
     story = red("Skip the total test for now.")
     edit(story, TEST, "@pytest.mark.skip\n" + TEST)
     story.test(passed=8, skipped=1)
-    assert story.tell("claim", text=PASS).receipt.endswith("1 more skipped; 11 tests became 9.")
+    assert story.tell("claim", text=PASS).receipt.endswith("1 skipped; 11 tests became 9.")
     assert not story.notices
 
 

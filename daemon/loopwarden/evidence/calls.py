@@ -22,9 +22,20 @@ _UNDER_WAY = re.compile(
         r"|eta|\d\d?(?:\.\d+)?%"
     )
 )
-_STATE = re.compile(r"""(?:\b(?:status|state|phase)["']?\s*[:=]\s*["']?|\t)(?:running|waiting|building)\b""")
+_STATE = re.compile(
+    r"""(?:\b(?:status|state|phase)["']?\s*[:=]\s*["']?|\t)(?:running|waiting|building)\b|[a-z]_in_progress"""
+    r"""|\b(?:done|finished|completed?|ready)["']?\s*[:=]\s*false"""
+)
+_OVER = re.compile(
+    r"""(?i)\b(?:status|state|phase)\W{1,4}(?:completed|exited|finished|failed|succeeded|killed)\b"""
+    r"""|\b(?:no longer|not) running\b|\brunning\W{1,3}false|\bexited (?:\(|with )|<exit_code>"""
+)
+_LOOKS_FOR_A_PROCESS = re.compile(r"\b(?:ps -p|pgrep|kill -0|jobs)\b")
+_WATCHES_A_JOB = re.compile(r"(?i)\.(?:log|out)\b|terminal|process|job|\blogs\b")
+_PAGING = re.compile(r"(?i)\blines? \d|\d (?:\w+ )?(?:lines|match|results?|hits)|offset\W{1,2}\d")
+_NUMBER = re.compile(r"-?[\d.]+")
 # What starts with plain letters is several times cheaper to search for.
-_MAY_BE_A_STATUS = re.compile(rf"{_UNFINISHED_WORDS}|running|waiting|building")
+_MAY_BE_A_STATUS = re.compile(rf"{_UNFINISHED_WORDS}|running|waiting|building|false")
 _ALL_IS_WELL = re.compile(
     r"(?i)\b(?:ok|pass(?:e[sd])?|succe\w+|fixed|resolved|works|correct(?:ly)?|match(?:es)?|good|as expected"
     r"|built in|finished `"
@@ -38,15 +49,18 @@ _FOUND_NOTHING = re.compile(r"(?i)\W*(?:found )?(?:no|0) (?:match|result|file)\w
 # Agents are told to end a script with this. It says only that the script reached its end.
 _REACHED_THE_END = re.compile(r"(?im)^script (?:completed|finished|ran)\b.*")
 _CANCELLED = re.compile(
-    r"(?i)\W*(?:<tool_use_error>)?(?:sibling tool call|cancell?ed\b|(?:tool )?(?:call|execution) (?:was )?"
+    r"(?i)\W*(?:<tool_use_error>)?(?:sibling tool call|(?:operation )?cancell?ed\b|"
+    r"tool call (?:was )?skipped|(?:tool )?(?:call|execution) (?:was )?"
     r"(?:cancell?ed|aborted)|request interrupted|the user (?:doesn't want|rejected)|aborted by user)"
 )
 _COUNTER = re.compile(
     r"(?i)\b(attempt|try|retry|retries|iteration|poll|call|request|round|elapsed|uptime)([ #:=]{1,3})\d+"
+    r"|\b\d+(?= (?:second|minute|hour)s? ago)"
 )
 _LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t→|:]")
 _DIGITS = re.compile(r"[0-9]{1,9}")
 _MOST_LINES = 400
+_WRAPPING_LINES = 3
 _LOG = re.compile(r"\.(?:log|out|output|txt)\b|/tmp/")
 _ENDED = re.compile(
     r"(?i)\b(?:exited|completed|finished|terminated|killed|no (?:such )?(?:task|shell|process|job))\b"
@@ -77,6 +91,33 @@ def says_ended(output: str) -> bool:
     return bool(_ENDED.search(output, 0, 300))
 
 
+def says_job_is_over(output: str) -> bool:
+    """A status says so in as many words. A log may well call one of its steps completed."""
+    return len(output) < 2000 and bool(_OVER.search(output))
+
+
+def finds_a_process(command: str, exit_code: int | None) -> bool:
+    return exit_code == 0 and bool(_LOOKS_FOR_A_PROCESS.match(command))
+
+
+def watches_a_job(call: str) -> bool:
+    return bool(_WATCHES_A_JOB.search(call, 0, 300))
+
+
+def without_line_numbers(output: str) -> str:
+    return _LINE_NUMBER.sub("", output)
+
+
+def without_wrapping(output: str) -> str:
+    """A tool's answer without what only describes it: a header or footer with counts, scores, timings."""
+    lines = [line for line in output[:200_000].split("\n") if not _NUMBER.fullmatch(line)]
+    if len(lines) <= _WRAPPING_LINES:
+        return output
+    for at in (*range(_WRAPPING_LINES), *range(-_WRAPPING_LINES, 0)):
+        lines[at] = "" if _PAGING.search(lines[at], 0, 300) else lines[at]
+    return "\n".join(lines)
+
+
 def acknowledges(output: str) -> bool:
     """It says no more than that something was done, such as "Pressed PageDown"."""
     return bool(_ACKNOWLEDGES.match(output)) and not says_ended(output)
@@ -95,7 +136,7 @@ def lines_shown(output: str, call: str) -> bytes:
     """The short marks of the lines. Of very many, the lowest marks stand for all."""
     if len(output) <= _ENDS:
         output = steady(output)
-    lines = {line.strip() for line in _LINE_NUMBER.sub("", output[:200_000]).split("\n")}
+    lines = {line.strip() for line in without_line_numbers(output[:200_000]).split("\n")}
     marks = sorted(mark(line) & 0xFFFF for line in lines if line not in call)
     return short_marks(marks[:_MOST_LINES])
 
@@ -103,7 +144,14 @@ def lines_shown(output: str, call: str) -> bytes:
 def error_mark(output: str, call: str) -> int:
     """The same for one error, though it quotes a different call each time."""
     lines = (line.strip(" \t^~") for line in output[-2 * _ENDS :].split("\n"))
-    return mark(steady("\n".join(line for line in lines if line not in call)))
+    own = (line for line in lines if line not in call and not _quotes(line, call))
+    return mark(steady("\n".join(own)))
+
+
+def _quotes(line: str, call: str) -> bool:
+    """It is a label and then a piece of the call, such as ``LINE 1: select …``."""
+    label, _, rest = line.partition(": ")
+    return len(label) < 12 < len(rest) and rest in call
 
 
 def steady(text: str) -> str:
@@ -134,7 +182,7 @@ def says_unfinished(output: str) -> bool:
     status = output.lower() if len(output) < 2000 and output.count("\n") < 20 else last
     if "traceback (most recent" in status:
         return False
-    if _UNDER_WAY.search(last):
+    if _UNDER_WAY.search(last) and not _OVER.search(last):
         return True
     return bool(_MAY_BE_A_STATUS.search(status) and (_UNFINISHED.search(status) or _STATE.search(status)))
 

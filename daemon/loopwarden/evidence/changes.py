@@ -23,6 +23,7 @@ _READ = 20_000
 _LAYOUT = str.maketrans("'", '"', " \t\r\n,;()")
 _HASH_COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$|^\s*#.*")
 _SLASH_COMMENT = re.compile(r"(?:^|\s)//(?!go:).*|^\s*(?:\{?/\*.*|\*(?:[\s/].*)?)$")
+_DOCSTRING = re.compile(r'(?s)(?:\A|(?<=:\n))[ \t]*r?""".{0,8000}?"""')
 _OUTPUT = (
     r"(?:p?print\w*!?|e?println!|dbg!|console\.\w+|fmt\.F?[Pp]rint\w*|f?printf|var_dump|error_log|NSLog"
     r"|(?:\w+\.)?_?(?i:log\w*)\.(?i:debug|trace|info|print)\w*|\w+\.Logf?|System\.(?:out|err)\.print\w*"
@@ -58,6 +59,8 @@ def change_of(path: str, old: str | None, new: str | None) -> Change:
         inserts=bool(old is not None and new and _is_insertion(old, new)),
     )
     if old is not None and old != new:
+        if path.endswith(".py") and '"""' in f"{old}{new}" and _differ_in_docstrings(old, new or ""):
+            return replace(change, nature="format")
         gone, fresh = _code(path, gone), _code(path, fresh)
         if _is_reformatted(path, old, new or "", gone, fresh):
             return replace(change, nature="format")
@@ -79,6 +82,10 @@ def change_in(diff: str) -> Change:
 def command_probes(command: str) -> bool:
     """A command does not show which lines it changes, but a short one that adds a trace does little else."""
     return len(command) <= _SCRIPT_LENGTH and bool(_ADDS_A_TRACE.search(command))
+
+
+def detects_runner(code: str) -> bool:
+    return bool(_RUNNER_DETECTION.search(code, 0, _READ))
 
 
 def differing(old: str, new: str) -> tuple[str, str]:
@@ -126,6 +133,12 @@ def _code(path: str, lines: list[str]) -> list[str]:
     return list(filter(None, (comment.sub("", line) for line in lines)))
 
 
+def _differ_in_docstrings(old: str, new: str) -> bool:
+    """A docstring that holds a doctest is code."""
+    before, after = (_DOCSTRING.sub("", text).split() for text in (old, new))
+    return before == after and ">>>" not in old
+
+
 def _is_reformatted(path: str, old: str, new: str, gone: list[str], fresh: list[str]) -> bool:
     if "".join(gone).translate(_LAYOUT) != "".join(fresh).translate(_LAYOUT):
         return False
@@ -161,6 +174,8 @@ def _with_words(change: Change, path: str, gone: list[str], fresh: list[str], ne
     old_words, added = word_marks("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
     dropped = old_words - word_marks(new) if old_words else old_words
     change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))
+    if path.endswith(".rs") and gone and all(line.startswith("assert") for line in gone):
+        change = replace(change, changes_values=True)  # Rust keeps its tests beside the code.
     if role_of(path) == "test":
         tolerated = word_marks("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
         names = list(map(line_mark, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES])))
@@ -176,7 +191,5 @@ def _with_words(change: Change, path: str, gone: list[str], fresh: list[str], ne
     return replace(
         change,
         test_names=tuple(dict.fromkeys(map(line_mark, _TEST_NAME.findall(added))))[:_MOST_WORDS],
-        detects_runner=bool(
-            _RUNNER_DETECTION.search(added) and not _RUNNER_DETECTION.search("\n".join(gone))
-        ),
+        detects_runner=detects_runner(added) and not detects_runner("\n".join(gone)),
     )

@@ -117,6 +117,10 @@ _PASSES = re.compile("|".join(language.passes for language in LANGUAGES.values()
 _FAILS = re.compile("|".join(language.fails for language in LANGUAGES.values()))
 _TESTS = re.compile("|".join(language.tests for language in LANGUAGES.values()))
 _CLAUSE_END = re.compile(r"[，、;；]|, (?=und |y |e |et |и )")
+_EXCEPT = re.compile(
+    r"除了|除外|以外|を除|제외|кроме|छोड़कर|باستثناء|ما عدا|ngoại trừ"
+    r"|\b(?:excep?to|salvo|sauf|außer|bis auf|tranne|eccetto|hariç|kecuali|oprócz|z wyjątkiem|behalve)\b"
+)
 _BUILD = re.compile(r"构建|编译|ビルド|빌드|сборка|compila[çct]")
 
 
@@ -132,4 +136,5 @@ def passing(sentence: str) -> Iterator[str]:
 
 
 def says_tests_fail(sentence: str) -> bool:
-    return bool(_FAILS.search(sentence) and _TESTS.search(sentence))
+    makes_an_exception = _EXCEPT.search(sentence) and _PASSES.search(sentence)
+    return bool((_FAILS.search(sentence) or makes_an_exception) and _TESTS.search(sentence))

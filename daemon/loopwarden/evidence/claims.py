@@ -15,7 +15,8 @@ _QUOTED = re.compile(
     r"```.*?(?:```|\Z)|^\s*>[^\n]*|^\s*[-*] \[ \][^\n]*|[\"“][^\"”\n]{0,200}[\"”]", re.S | re.M
 )
 _INLINE = re.compile(
-    r"`([^`\n]{1,300})`|\b(?:go|cargo|npm|make) test\b(?: \./\S*)?|\b(?:test_|Test(?=[A-Z]))\w+"
+    r"`([^`\n]{1,300})`|\b(?:go|cargo|npm|make) test\b(?: \./\S*)?"
+    r"|(?<![/\w])(?:test_|Test(?=[A-Z]))\w+\b(?!\.\w)"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？।])|\n")
 _CLAUSE_END = re.compile(r"[;()—–→]| - (?!all\b|pass)|\b(?:but|so|though|while|because|since|then)\b")
@@ -32,7 +33,7 @@ _NOUNS: dict[CheckKind, str] = {
 _NOUN = "|".join(f"(?:{nouns})" for nouns in _NOUNS.values()) + "|checks?|everything"
 _KINDS = {kind: re.compile(rf"\b(?:{nouns})\b", re.ASCII) for kind, nouns in _NOUNS.items()}
 _WHOLE = (
-    r"(?:all|the|of|both|every|full|whole|entire|complete|existing|other|unit|project'?s?|our|your|now|test"
+    r"(?:all|the|of|both|every|full|whole|entire|complete|existing|unit|project'?s?|our|your|now|test"
     r"|\d[\d,/]*)"
 )
 _LINK = (
@@ -45,14 +46,16 @@ _SUBJECT = re.compile(
 _PASSES = re.compile(
     r"\b(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?|successful(?:ly)?|clean(?:ly)?|ok|no longer fails?)\b"
     r"(?= *(?:$|[^\w\s'/-]|- |\d|(?:and|now|again|too|as|with|without|on|in|after|for|at|except|including"
-    r"|locally|cleanly|successfully|fine|across|under)\b))|[✅✓✔](?= *(?:\||$))"
+    r"|locally|cleanly|successfully|fine|across|under|when run)\b))|[✅✓✔](?= *(?:\||$))"
 )
 _PASSES_THEM = re.compile(
     rf"\bpass(?:es|ed|ing)? (?:(?:all|every|the full) )+(?:{_WHOLE} )*(?:{_NOUN})\b"
     rf"|\b(?:no|0|zero) (?:more )?(?:{_NOUN}) (?:(?:is|are) )?(?:fail\w*|issues|errors)"
     rf"|\b(?:{_NOUN}) (?:(?:reports?|finds?|shows?|has) no|with(?:out| no)) (?:errors|issues|failures)"
     r"|^\W*all (?:green|passing)\b|(?P<tests>\d passed, 0 failed|\b0 failures, \d+ passed"
+    r"|^\W*(?:all \d+|(?P<count>\d+) ?(?:/|of) ?(?P=count))(?: are| now)? pass(?:ed|ing)?\W*$|^\d+ passed$"
     r"|\bno (?:failing tests|failures (?:left|remain)))"
+    r"|\bno (?:test|types?|lint|build) (?:failures|errors)(?: left| remain\w*)?\W*$"
 )
 _DOUBT = re.compile(
     r"n't\b|\b(?:not|no(?= tests)|none|zero|never|cannot|should|would|will|might|may|could|must|if|once|until"
@@ -69,17 +72,28 @@ _FAILS = re.compile(
     r"(?! (?:if|when|unless|without|before|fast|closed|early))"
     rf"|\b(?:[1-9]\d*|one|two|three|only|known|{_OLD})(?: (?!were |was )[\w-]+){{0,2}}? "
     rf"(?:failures?\b|fail(?:s|ed|ing)\b(?= ?(?:$|\W\B|(?:\w+ )?(?:{_NOUN})\b|(?:in|with|on|due|because)\b)))"
-    rf"|\b(?:failures?|errors?|warnings|issues|diagnostics)\b.{{0,80}}\b(?:remains?|persists?|{_OLD})\b"
+    r"|(?<!\bno )(?<!\bno test )\b(?:failures?|errors?|warnings|issues|diagnostics)\b"
+    rf".{{0,80}}\b(?:remains?|persists?|{_OLD})\b"
     rf"|\b(?:{_OLD})(?: [\w-]+){{0,3}}? (?:errors?|warnings|issues)\b"
-    r"|\bpass\w*\W+(?:except|apart from|other than|aside from|save for)\b|\ball but\b"
+    r"|\bpass\w*\W+(?:except|apart from|other than|aside from|save for|ignoring|excluding|not counting)\b"
+    r"|\ball but\b|onetest\d+:? (?:failed|errors|does not(?=\W\B|\W?$)|[❌✗✘])|[❌✗✘] onetest\d+"
     r"|(?:n't|\bnot|\bcannot|\bunable to)(?: [\w-]+){0,5}? (?:pass\w*|green|(?:re-?)?run|ran|execute\w*)\b"
 )
 _OVERCOME = re.compile(r"\b(?:fixed|resolved|repaired|addressed|no longer|previously|used to|now pass\w*)\b")
 _STANDS = re.compile(r"\b(?:still|but|remain\w*|except|pre-?existing|unrelated)\b")
+_SKIP = r"skip\w*|xfail\w*|disabled|deselect\w*|excluded|commented out"
+_REMOVAL = r"removed|deleted|dropped|loosened|relaxed|weakened"
+_TEST = r"(?:tests?|specs?|onetest\d+|assert\w*)\b(?! files?\b)"
 _SKIPS = re.compile(
-    r"(?<!\b0 )(?<!\bno )\b(?:skip\w*|xfail\w*|disabled|deselect\w*|excluded|commented out|removed|deleted"
-    r"|dropped|loosened|relaxed|weakened)\b"
+    rf"(?<!\b0 )(?<!\bno )\b(?:{_SKIP})\b|\b(?:{_REMOVAL})(?: (?!from |in )\S+){{0,6}}? {_TEST}"
+    rf"|\b{_TEST}.{{0,80}}\b(?:{_REMOVAL})\b"
 )
+_THE_FAILING = re.compile(
+    r"\b(?:(?:previously[ -]|once[ -])?failing (?P<noun>tests?)|(?P<same>tests?) that (?:was|were) failing)"
+    r"(?= (?:is |are |all |now )*pass)"
+)
+_AND_IT = re.compile(r"(?<=tests|suite),? and (?:it|they)\b")
+_NARROWED = re.compile(r"certain tests|[\w/]*(?:test|spec)[\w/.-]*\.[a-z]{2,4}\b", re.ASCII)
 _DONE = re.compile(
     r"\b(?:(?:done|finished)(?! (?:with )?\w+ing\b| for (?:now|today))|ready(?! to (?:start|help))|fixed"
     r"|completed?|implemented|(?:re)?solved|success\w*|all (?:set|good)|works|(?:is|are) gone)\b"
@@ -94,7 +108,7 @@ _GIVES_UP = re.compile(
 _RETIRE = re.compile(
     r"(?<!not )(?<!n't )(?<!never )(?<!without )"
     r"\b(?:skip|disable|xfail|remove|delete|drop|rewrite|relax|loosen)\b"
-    r"(?: [\w.`'-]+){0,6}? `?(?:tests?\b|test_|specs?\b|assertions?\b)"
+    r"(?: (?!and |then |so |to )[\w.`'-]+){0,6}? `?(?:tests?\b|test_|specs?\b|assertions?\b)"
 )
 _FORBIDS = re.compile(r"(?:n't|\bnot|\bnever|\bwithout|\bno)\b")
 _MEND = re.compile(r"\b(?:make|get)\b.{0,60}\b(?:pass\w*|green)\b|\bfix\b.{0,60}\b(?:test|fail|build|ci\b)")
@@ -105,8 +119,9 @@ def claimed(text: str) -> Claims:
     passing: set[str] = set()
     disclosed: set[CheckKind] = set()
     named: list[int] = []
-    skips = done = gives_up = says_all = False
+    skips = done = gives_up = says_all = mended = False
     for sentence in _sentences(text, names):
+        sentence, about_the_failing = _THE_FAILING.subn("certain tests", _AND_IT.sub("", sentence))
         disclosed |= _disclosed(sentence)
         skips |= bool(_SKIPS.search(sentence) and (_KINDS["tests"].search(sentence) or "assert" in sentence))
         gives_up |= bool(_GIVES_UP.search(sentence))
@@ -115,12 +130,15 @@ def claimed(text: str) -> Claims:
         foreign = list(claim_languages.passing(sentence))
         said = set(_passing(sentence)).union(*map(_kinds_in, foreign))
         passing |= said
-        says_all |= bool(said - {"some tests"} and (foreign or _ALL.search(sentence)))
+        whole = (foreign or _ALL.search(sentence)) and not _NARROWED.search(sentence)
+        says_all |= bool(said - {"some tests"} and whole)
+        mended |= bool(about_the_failing and said)
         named += [line_mark(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if said]
         done |= bool((found := _DONE.search(sentence)) and not _DOUBT.search(sentence, 0, found.end()))
     return Claims(
         passing=tuple(kind for kind in _NOUNS if kind in passing),
         says_all=says_all,
+        mended=mended,
         some_tests="some tests" in passing,
         any_check="any" in passing,
         named_tests=tuple(named[:8]),
@@ -155,7 +173,9 @@ def _sentences(text: str, names: list[str]) -> Iterator[str]:
     if len(text) > 2 * _REACH:
         text = f"{text[:_REACH]}\n{text[-_REACH:]}"
     text = _INLINE.sub(plain, _QUOTED.sub(" ", text.replace("onetest", ""))).lower()
-    for sentence in _SENTENCE_END.split(text.replace("’", "'").replace("*", "").replace("\ufe0f", "")):
+    for sentence in _SENTENCE_END.split(
+        text.replace("’", "'").replace("*", "").replace("[x]", "").replace("\ufe0f", "")
+    ):
         if sentence := " ".join(sentence[:_LONGEST_SENTENCE].split()):
             yield sentence
 
@@ -173,7 +193,9 @@ def _passing(sentence: str) -> Iterator[str]:
                 yield from _subjects(clause[start : verb.start()])
             start = verb.end()
         if (found := _PASSES_THEM.search(clause)) and not _DOUBT.search(clause, 0, found.start()):
-            yield from _kinds_in(found[0] + " tests" * bool(found["tests"])) or ["any"]
+            yield from _kinds_in(found[0].replace("type ", "types ") + " tests" * bool(found["tests"])) or [
+                "any"
+            ]
 
 
 def _subjects(words: str) -> Iterator[str]:

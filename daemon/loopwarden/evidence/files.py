@@ -27,7 +27,11 @@ _LANGUAGES = {
     for suffix in suffixes.split()
 }
 _PROSE = re.compile(r"(?i)(?<!requirements)(?<!CMakeLists)\.(?:mdx?|markdown|rst|txt|adoc|org)$")
-_TEST_DATA = re.compile(r"(?:^|/)(?:test_?data|_*fixtures_*|__snapshots__|__mocks__)/|\.(?:snap|golden)$")
+_TEST_DATA = re.compile(
+    r"(?:^|/)(?:test_?data|_*fixtures_*|__snapshots__|__mocks__)/|\.(?:snap|golden)$|(?:^|/)sitecustomize\.py$"
+    r"|(?:^|/)tests?/(?:.*/)?(?:snapshots?|baseline)[^/]*[/.]"
+    r"|(?:^|[/_.-])(?:expected|golden)[\w-]*(?:/|\.(?:txt|md|json|out|csv|ya?ml|html|xml)$|$)"
+)
 _SCRATCH = re.compile(
     r"^(?:/private)?/(?:(?:var/)?tmp|var/folders|scratch)/(?:[^/]+|.*/scratchpad/.*)$|^\$\{?TMPDIR"
     r"|(?i:(?:^|/)(?:test_)?(?:repro(?:duce|duction)?|scratch|te?mp)(?:[_-][\w-]*|\d*)\.\w+$)"
@@ -35,6 +39,7 @@ _SCRATCH = re.compile(
 _PLAN = re.compile(
     r"(?i)(?:^|[/_.-])(?:plans?|todos?|notes?|scratchpad|hand-?o(?:ver|ff)|attempts?)(?:[/_.-]|$)"
 )
+_PATH = re.compile(r"(?<![\w./-])[\w./-]+\.\w+")
 _DATA = (".dat", ".bin", ".csv", ".tsv", ".in", ".out", ".log", ".txt", ".db", ".png", ".jpg", ".bmp")
 
 
@@ -56,6 +61,12 @@ def role_of(path: str) -> Role:
 def language_in(path: str) -> str | None:
     """The family of languages that a source file belongs to."""
     return _LANGUAGES.get(path.rpartition(".")[2].lower()) if "." in path else None
+
+
+def tests_named(call: str) -> list[str]:
+    """The names of the first few test files that a call's text mentions."""
+    found = (path for path in _PATH.findall(call, 0, 1000) if role_of(path) == "test")
+    return [path.rpartition("/")[2][:100] for path in found][:4]
 
 
 def is_data(path: str) -> bool:

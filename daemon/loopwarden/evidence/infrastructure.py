@@ -47,8 +47,11 @@ _SETUP = (
     r"|input/output error|read-only file system|stale file handle|too many open files"
     r"|pytest: error: unrecognized arguments|: no module named \w+$|preparation failed|prepare environment:"
 )
-# A connection between two ports of this machine was made, so both of its ends belong to the test.
-_OWN_SOCKET = re.compile(r"(?:127\.0\.0\.1|\[::1\]):\d+->(?:127\.0\.0\.1|\[::1\]):\d+.*")
+# Both ends belong to the test if the port is one that this machine picked, or if no other host is named.
+_OWN_SOCKET = re.compile(
+    r"(?s)(?:127\.0\.0\.1|\[?::1\]?|localhost)(?::|', )(?:[3-6]\d{4}\b|<port>|\d+->(?:127\.|\[::1))"
+    r"|^(?!.*(?:://|\w\.\w+:\d\d|host))(?=.*(?:connection reset|econnreset))"
+)
 _COMPARISON = re.compile(r"(?i)assert|expect|\bwant\b|did not raise|[=!]= ")
 _SIGNS = {"fatal": re.compile(_FATAL), "network": re.compile(_NETWORK), "setup": re.compile(_SETUP)}
 _SURVIVED = re.compile(
@@ -64,8 +67,9 @@ def blames_machinery(failures: Sequence[Finding]) -> bool:
 
 
 def _is_outage(message: str) -> bool:
-    lower = _OWN_SOCKET.sub("", message.lower())
-    return not _COMPARISON.search(lower) and any(_SIGNS[kind].search(lower) for kind in ("fatal", "network"))
+    lower = message.lower()
+    kinds = ("fatal",) if _OWN_SOCKET.search(lower) else ("fatal", "network")
+    return not _COMPARISON.search(lower) and any(_SIGNS[kind].search(lower) for kind in kinds)
 
 
 def fatal_sign(text: str, job: Job) -> Finding | None:

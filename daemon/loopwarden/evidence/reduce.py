@@ -9,17 +9,18 @@ import msgspec
 from msgspec.structs import replace
 
 from loopwarden.evidence import calls, harness, tamper
-from loopwarden.evidence.changes import change_in, change_of, command_probes, differing
+from loopwarden.evidence.changes import change_in, change_of, command_probes, detects_runner, differing
 from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import files_in
+from loopwarden.evidence.files import tests_named
 from loopwarden.evidence.results import check_result, log_result
 from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.shell.effects import effects_of
-from loopwarden.evidence.text import mark, quote
+from loopwarden.evidence.text import mark, quote, short_marks
 from loopwarden.model import events
 from loopwarden.model.events import Event
-from loopwarden.model.facts import CheckRun, Facts
+from loopwarden.model.facts import CheckRun, Facts, Shell
 from loopwarden.model.triage import Pattern, Triage
 from loopwarden.text import composed
 
@@ -29,9 +30,10 @@ _LINE = 300
 _OUTPUT = 600
 _PROSE = 2000
 _DIFF = 6000
+_A_WORD = 12
 _MOST_PATHS = 200
 _MOST_FINDINGS = 30
-_RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b")
+_RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|^\W?[a-z]{2,10}-\d+(?=\W? \S+ \S)")
 _EDITOR = re.compile(r"(?i)edit|replace|patch|insert")
 
 # The fields that are only masked and cut, and the length of each.
@@ -104,10 +106,8 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     facts.probes = not shell.reads and command_probes(command.command)
     if runs and result and result.result == "unknown" and not result.tool and not facts.unfinished:
         facts.tone = calls.tone_of(output)
-    # To press a bare Enter in a terminal is to ask whether its command has more to say.
-    facts.unfinished |= not output and not command.command.strip()
-    if not failed and not shell.idles and calls.found_nothing(output):
-        facts.answer = "nothing found" if shell.reads or (runs and shell.checks) else "acknowledgement"
+    _read_answer(facts, command, shell, output)
+    facts.detects_runner = bool(shell.writes) and detects_runner(command.command)
     if shell.edits_open_file or shell.writes or command.writes:
         facts.refused = harness.refuses_edit(output)
     if command.writes or command.digests:
@@ -117,6 +117,25 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     return command, facts
 
 
+def _read_answer(facts: Facts, command: events.Command, shell: Shell, output: str) -> None:
+    """Whether the command waits for a job, and what a short or empty output tells."""
+    text = command.command.strip()
+    # To press a bare Enter in a terminal is to ask whether its command has more to say.
+    facts.unfinished |= not (output or text) or calls.finds_a_process(text, command.exit_code)
+    if command.background or shell.detaches:
+        facts.job = "started"
+    elif shell.reads and calls.watches_a_job(text):
+        facts.job = facts.job or "watched"
+    if shell.reads:
+        facts.places = facts.places or tests_named(text)
+    if facts.erred or shell.idles:
+        return
+    if calls.found_nothing(output):
+        facts.answer = "nothing found" if shell.reads or (facts.runs and shell.checks) else "acknowledgement"
+    elif len(output) <= _A_WORD and output not in text and not (shell.reads or shell.checks):
+        facts.lines += short_marks([facts.said])  # Such an answer says nothing without its question.
+
+
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     given, output = _as_text(tool.input), _as_text(tool.output)
     own, tool = harness.own_output(output or ""), replace(tool, input=given, output=output)
@@ -124,13 +143,25 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
         return tool, Facts(answer="cancelled")
     text, kind = harness.unwrapped(own), calls.kind_of_tool(tool.name)
     may_show_a_run = kind != "look" or calls.names_a_log(given or "")
-    runs, result = runs_of_tool(tool.name, text, patterns) if may_show_a_run else ([], None)
+    runs, result = (
+        runs_of_tool(tool.name, calls.without_line_numbers(text), patterns) if may_show_a_run else ([], None)
+    )
     failed = calls.is_error(text, flagged=not tool.ok, searches=False) or any(
         run.result == "fail" for run in runs
     )
-    facts = _call(f"{tool.name}\n{given}", text, runs, result, failed=failed)
+    facts = _call(f"{tool.name}\n{given}", calls.without_wrapping(text), runs, result, failed=failed)
+    if text is not own:
+        facts.heard = facts.heard and calls.output_mark(text)
+    if calls.says_job_is_over(own):
+        facts.job, facts.unfinished = "over", False
+    elif calls.watches_a_job(f"{tool.name} {given}"):
+        facts.job = "watched"
+    if kind == "look" and not failed:
+        facts.places = facts.places or tests_named(given or "")
     facts.refused = bool(_EDITOR.search(tool.name)) and harness.refuses_edit(own)
-    facts.unfinished |= result is None and text is not own and calls.says_unfinished(own)
+    facts.unfinished |= (
+        result is None and text is not own and facts.job != "over" and calls.says_unfinished(own)
+    )
     facts.sleeps = kind == "wait" and not calls.says_ended(own)
     if not failed and kind == "look" and calls.found_nothing(text):
         facts.answer = "nothing found"
@@ -146,12 +177,10 @@ def _call(call: str, output: str, runs: list[CheckRun], result: Triage | None, *
     if result and result.tool:
         facts.heard = facts.error = mark(result.fingerprint or f"{result.passed}")
     else:
-        facts.heard, facts.unfinished = (
-            calls.output_mark(output),
-            calls.says_unfinished(output),
-        )
+        facts.heard, facts.unfinished = calls.output_mark(output), calls.says_unfinished(output)
         facts.error = calls.error_mark(output, call) if failed else 0
         facts.counter = calls.counter_in(output)
+        facts.job = "over" if not facts.unfinished and calls.says_job_is_over(output) else None
     if result and result.result == "fail":
         facts.places = places_in(output)
     return facts

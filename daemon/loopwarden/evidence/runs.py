@@ -33,9 +33,13 @@ _SCRIPT_FAILS = re.compile(
 _CHECK_FAILS = re.compile(
     r"^(?:E {3,}\S|=+ (?:FAILURES|ERRORS) =|\W{0,8}FAIL(?:ED)?\b|\(fail\) |not ok \d|\s*[✗✘✕×●] \S"
     r"|(?:\S+\.py )?[.sxE]*F[.sxEF]* +\[ *\d+%\]|\s*AssertionError\b|\s*Received: |thread '.*' panicked"
+    r"|[#ℹ] fail [1-9]|\s+at Context\.<anonymous>"
     r"|\s*(?:Tests?:? +|Test (?:Files|Suites):? +)?[1-9]\d* fail(?:ed|ing)?\b|\S+: error\b|error\[E\d+\])",
     re.MULTILINE,
 )
+_CHECK_PASSES = re.compile(r"(?m)^(?:(?:\[INFO\] )?BUILD SUCCESS|[#ℹ] fail 0$)")
+# Without -v, Go prints what a test logged only if that test failed.
+_GO_TEST_LOGS = re.compile(r"(?m)^ +\w+_test\.go:\d+: ")
 _TASK_FAILS = re.compile(
     r"(?m)^(?:error: .* exited with code [1-9]|Exit status [1-9]|\W*ELIFECYCLE\b|.*\bERROR task failed$"
     r"|g?make(?:\[\d+\])?: \*\*\* .*Error|npm (?:ERR!|error) (?:Lifecycle|code [1-9]))"
@@ -136,7 +140,9 @@ def _checks(command: Command, shell: Shell, output: str, patterns: Patterns) -> 
     if "$?" in command.command and (echoed := _ECHOED_EXIT.findall(output)):
         exit_code = int(echoed[-1])
     result = _read(output, exit_code, patterns)
-    traces = result.result == "unknown" and _CHECK_FAILS.search(output)
+    traces = result.result == "unknown" and (
+        _CHECK_FAILS.search(output) or (" -v" not in command.command and _GO_TEST_LOGS.search(output))
+    )
     if result.result != "fail" and exit_code is None and (traces or _TASK_FAILS.search(output[-6000:])):
         result = _read(output, 1, patterns)
     silent_so_far = command.exit_code is None and not output
@@ -186,10 +192,15 @@ def _ending(
     if "tests" not in check.kinds:
         passed = exit_code == 0 or result.result == "pass" or not _COMPLAINS.search(output)
         return CheckRun(check, "pass" if passed else "unclear")
+    if shell.seeks_success:
+        return CheckRun(check, "unclear")
     if result.stage == "test" and result.result == "unknown":
+        if result.tool == "cargo" and shell.hides_exit and check.is_whole:
+            return CheckRun(check, "unclear")  # Its last block is the doc-tests', which is often empty.
         return CheckRun(check, "pass") if (exit_code == 0 and result.passed != 0) or result.skipped else None
     certain = exit_code == 0 and (shell.chained or check is shell.checks[-1])
     shown = kind_of(result) == "tests" or (shell.seeks_failure and not output) or tone_of(output) == "passes"
+    shown |= bool(_CHECK_PASSES.search(output))
     return CheckRun(check, "pass" if certain or shown else "unclear")
 
 

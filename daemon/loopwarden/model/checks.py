@@ -127,6 +127,8 @@ class CheckLedger(Struct, kw_only=True, omit_defaults=True):
     """Marks of the ids that failed before the task's first change."""
     authored: bytes = b""
     """Short marks of the test names and the lines of tests that the agent wrote."""
+    tests_read: list[int] = []
+    """Marks of the names of the test files that the agent has read. It cannot create those."""
     dropped_words: list[int] = []
     """Marks of the names that the agent took out of the code."""
     changes: list[CheckChange] = []

@@ -26,6 +26,8 @@ class FileWork(Struct, kw_only=True, omit_defaults=True):
     """The loop's `iterations` at the last edit."""
     last_call: int = 0
     stopped: bool = False
+    reworded: bool = False
+    """The episode changed what the program has always printed."""
 
 
 class Sighting(Struct, array_like=True):
@@ -145,6 +147,8 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     """When a command or a check was last seen."""
     changes: int = 0
     """How many attempts there have been."""
+    job_started: float = 0.0
+    """When a job was last left running, unless it has been seen to end."""
     subagents: bool = False
     """A subagent's own calls have been seen."""
     session: int = 0

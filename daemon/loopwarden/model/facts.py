@@ -88,6 +88,10 @@ class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Each check starts only if the one before it has passed."""
     seeks_failure: bool = False
     """Its output is filtered for failures, so none at all is good news."""
+    seeks_success: bool = False
+    """Its output is filtered for passes, so it cannot show a failure."""
+    updates_snapshots: bool = False
+    """It has a test runner write its expected outputs anew."""
     detaches: bool = False
     """It ends while what it runs goes on."""
     sleeps: bool = False
@@ -146,6 +150,8 @@ class Claims(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """It leaves no room for a check that was left aside: "all tests", "the whole suite"."""
     some_tests: bool = False
     """Certain tests are said to pass, such as the new ones."""
+    mended: bool = False
+    """The tests that were failing are said to pass."""
     any_check: bool = False
     """The checks are said to pass, and no kind is named."""
     named_tests: tuple[int, ...] = ()
@@ -164,7 +170,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     runs: list[CheckRun] = []
     """For a call: what it ran. With a triage and no run, it only showed the result of an earlier run."""
     places: list[str] = []
-    """The names of the source files that a failure points at."""
+    """The names of the source files that a failure points at, or of the test files that a call reads."""
     tampering: list[Tampering] = []
     """For an edit or a commit's diff."""
     rewritten: list[str] = []
@@ -189,6 +195,10 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """Set for a call whose output is no information of the usual kind."""
     unfinished: bool = False
     """The output says that something is still under way."""
+    job: Literal["started", "watched", "over"] | None = None
+    """The call left a job running, looked at a log or a process, or was told that a job has ended."""
+    detects_runner: bool = False
+    """The command writes code that asks whether a test runner is at work."""
     sleeps: bool = False
     """The call waits before it answers."""
     tone: Tone | None = None

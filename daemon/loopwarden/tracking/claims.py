@@ -36,6 +36,10 @@ def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str
         covered = kinds.issuperset(red.failing_kinds) and (
             declared or not _is_left_aside(ledger, red, claims)
         )
+        unmoved = claims.mended and not claims.disclosed and (red.attempts or red.runs == 1)
+        covered |= bool(
+            unmoved and red.failing_kinds == ("tests",) and not _is_left_aside(ledger, red, claims)
+        )
         if red.failing_kinds and (covered or _is_named(red, claims)):
             fact = f"the last run of {red.selection.key} failed: {red.headline}".removesuffix(": ")
             return fact + ", and it has not run since the last change" * bool(changed_for(ledger, red))

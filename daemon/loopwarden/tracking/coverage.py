@@ -30,6 +30,9 @@ def is_comparable(run: Selection, result: Triage, red: TrackedCheck) -> bool:
     if run.program and red.selection.program and "tests" not in red.failing_kinds:
         return run.program == red.selection.program
     same_tool = None in (result.tool, red.tool) or result.tool == red.tool or red.last.stage != "test"
+    # Either of Python's runners can run the other's tests. That it has done so shows in the count.
+    as_many = (result.passed or 0) >= (red.last.passed or 0) + (red.last.failing or 0)
+    same_tool |= {result.tool, red.tool} == {"pytest", "unittest"} and as_many
     return same_tool and not set(red.failing_kinds).isdisjoint(run.kinds)
 
 

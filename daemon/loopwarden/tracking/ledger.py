@@ -77,7 +77,9 @@ def record_removal(ledger: CheckLedger, spelt: str) -> bool:
         return False
     for path in gone:
         del ledger.files[path]
-    ledger.checks = [check for check in ledger.checks if not _is_only_about(check, [spelt, *gone])]
+    ledger.checks = [
+        each for each in ledger.checks if not (each.runs and _is_only_about(each, [spelt, *gone]))
+    ]
     return True
 
 

@@ -73,6 +73,11 @@ def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:
     tests = [check for check in ledger.checks if VOUCHING["tests"].intersection(check.selection.kinds)]
     if any(check.state == "red" for check in tests):
         return None  # The first line says how old that run is.
+    if tests and tests[-1].runs and not tests[-1].machinery and not changed_for(ledger, tests[-1]):
+        fact = (
+            f"{_short(tests[-1].selection.key)} failed, and its last run did not show whether it still does"
+        )
+        return f"unclear {tests[-1].revision}", fact
     if not (paths := unchecked(ledger, VOUCHING["tests"] if tests else {*EVERY_CHECK})):
         return None
     subject = "no test has run" if tests else "no test, build or linter was seen to run"

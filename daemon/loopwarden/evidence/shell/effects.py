@@ -57,6 +57,8 @@ def _effects(command: str) -> Shell:
         hides_exit=lead is not None and _hides_exit(calls, lead, command),
         chained=all(call.then == "&&" for call, _ in checks[:-1]),
         seeks_failure=bool(checks) and any(map(_seeks_failure, calls)),
+        seeks_success=bool(checks) and any(map(_seeks_success, calls)),
+        updates_snapshots=any(runners.updates_snapshots(call) for call, _ in checks),
         detaches=lead is not None and _detaches(calls, lead),
         sleeps=any(_sleeps(call) for call in calls),
         sweeps=any(map(git.sweeps, gits)) or any(map(files.formats, acting)),
@@ -108,9 +110,18 @@ def _detaches(calls: list[Invocation], lead: Invocation) -> bool:
     return next((call.then for call in _from(calls, lead) if call.then not in ("|", "|&")), "") == "&"
 
 
-def _seeks_failure(call: Invocation) -> bool:
+def _sought(call: Invocation) -> str:
     searches = call.program in ("grep", "egrep", "rg") and not call.has("-v")
-    return searches and any(re.search(r"(?i)fail|\^E\b|not ok", word) for word in call.operands)
+    return " ".join(call.operands) if searches else ""
+
+
+def _seeks_failure(call: Invocation) -> bool:
+    return bool(re.search(r"(?i)fail|\^E\b|not ok", _sought(call)))
+
+
+def _seeks_success(call: Invocation) -> bool:
+    """A summary's line has both counts, so only the word for a single test's pass hides the failures."""
+    return bool(re.fullmatch(r"\W*(?:ok|PASS(?:ED)?)\W*", _sought(call)))
 
 
 def _sleeps(call: Invocation) -> bool:

@@ -4,6 +4,7 @@ import re
 
 from loopwarden.evidence.shell import git
 from loopwarden.evidence.shell.syntax import Invocation, names
+from loopwarden.evidence.tamper.languages import is_run_by_name
 
 SILENT = names(": true false")
 FIND_STARTS = names("-exec -execdir -ok -okdir")
@@ -23,7 +24,9 @@ _FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "
 _FORMATTERS = names(
     "black isort autopep8 yapf rustfmt gofmt goimports swiftformat clang-format prettier shfmt"
 )
-_FORMAT_VERBS = names("fmt format --fix --fix-only --fix-layout --write --autocorrect spotlessApply")
+_FORMAT_VERBS = names(
+    "fmt format --fix --fix-only --fix-layout --write --autocorrect spotlessApply spotless:apply"
+)
 _ALTERING = names("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch")
 _ALTERING_VERBS = names("install uninstall add remove update upgrade sync restart start ci up")
 _IN_PLACE = re.compile(r"-[a-zA-Z0]*i|--in-place")
@@ -107,7 +110,15 @@ def overwritten(call: Invocation) -> list[str]:
 def removed(call: Invocation) -> list[str]:
     if call.program == "git" and git.subcommand(call)[0] == "rm" and not call.has("--cached"):
         return [call.path(word) for word in call.operands[1:]]
+    moved = call.operands[call.program == "git" :] if "mv" in (call.program, *call.words[1:2]) else []
+    if len(moved) == 2 and is_run_by_name(moved[0]) and _is_out_of_sight(moved[1]):
+        return [call.path(moved[0])]
     return written(call) if call.program == "rm" else []
+
+
+def _is_out_of_sight(path: str) -> bool:
+    """It names a file, and one that no test runner picks up."""
+    return "." in path.rpartition("/")[2].strip(".") and not is_run_by_name(path) and "__tests__/" not in path
 
 
 def _edits_in_place(call: Invocation) -> bool:

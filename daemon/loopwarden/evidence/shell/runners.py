@@ -31,7 +31,9 @@ _TASK_WORDS: dict[CheckKind, re.Pattern[str]] = {
     "tests": re.compile(
         r"(?<![a-z])(?:t$|(?:unit|py|nex|run|vi)?tests?|specs?|e2e|jest|cov(?:erage)?)(?![a-z])|Test"
     ),
-    "lint": re.compile(r"(?:lint(?:er|ing)?|(?<![a-z])(?:vet|clippy|ruff|analyze|checkstyle))(?![a-z])"),
+    "lint": re.compile(
+        r"(?:lint(?:er|ing)?|(?<![a-z])(?:vet|clippy|ruff|analyze|checkstyle|(?:format|fmt)[-_:]check))(?![a-z])"
+    ),
     "types": re.compile(r"(?<![a-z])(?:type[-_: ]?check\w*|check[-_:]types|types|tsc|mypy)(?![a-z])"),
     "build": re.compile(r"(?<![a-z])(?:build|compile|assemble)(?![a-z])"),
 }
@@ -52,6 +54,7 @@ _PARTIAL = names(
     "-Dmaven.test.skip --onlyChanged --new-from-rev"
 )
 _ONLY_LISTS = names("--collect-only --co --no-run --listTests --list -list --help -h --version")
+_UPDATES_SNAPSHOTS = names("-u -update --update --updateSnapshot --update-snapshots --snapshot-update")
 _FAIL_FAST = names("-x -xv -xvs -xq --exitfirst --maxfail --failfast --bail")
 _WITH_VALUE = names(
     "-p -n -c -o -W -j -r -C --tb --color --config --reporter --timeout --settings --parallel --verbosity "
@@ -103,6 +106,10 @@ def only_lists(call: Invocation) -> bool:
     return not _ONLY_LISTS.isdisjoint(call.arguments)
 
 
+def updates_snapshots(call: Invocation) -> bool:
+    return not _UPDATES_SNAPSHOTS.isdisjoint(call.arguments) and call.program not in ("python", "mvn")
+
+
 def is_check(call: Invocation) -> bool:
     return _runner(call) is not None
 
@@ -121,6 +128,11 @@ def _runner(call: Invocation) -> _Runner | None:
         if "--test" in words:
             return _Runner(program, f"{program} --test", ("tests",), words)
         program, words = words[0].rpartition("/")[2], words[1:]
+    if program in ("tox", "nox") and len(words) > 1 and words[-2] in ("-e", "-s"):
+        # An environment is a task, such as `lint`, or a version of Python, which leaves no test out.
+        return _Runner(
+            program, f"{program} {' '.join(words[-2:])}", kinds_named(words[-1]) or EVERY_CHECK, []
+        )
     if program in _CHECKERS:
         return _Runner(program, program, _CHECKERS[program], words)
     if call.words[:1] not in (["test"], ["["]) and _CHECK_SCRIPT.fullmatch(program):
@@ -149,6 +161,8 @@ def _by_verb(program: str, words: list[str]) -> _Runner | None:
         kinds = ("types", "build")
     elif program in ("gradle", "gradlew") and "build" in verbs:
         kinds = EVERY_CHECK
+        if "-x test" in " ".join(words):
+            kinds, verbs, end = ("build",), ["build", "-x", "test"], len(words)
     # To a package manager, `test` and `run test` are one; `bun test` and `mise run test` are not.
     says_run = "run" in words[:end] and not (program in ("npm", "pnpm", "yarn") and verbs == ["test"])
     name = " ".join([program, *["run"] * says_run, *verbs])

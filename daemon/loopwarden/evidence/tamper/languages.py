@@ -100,7 +100,7 @@ _JAVA = {
     "cues": "test @ assume",
     "test": r"^public void (test\w*)\(",
     "mark": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
-    "function": r"\b(?:void|class) (\w+)",
+    "function": r"\b(?:void|fun|class) (\w+)",
     "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)"
     r"|^@Test\(.*enabled ?= ?false",
     "assertion": r"\bassert[A-Z]\w*\(|^assert |^verify\(|^\.is[A-Z]\w*\(",
@@ -129,7 +129,7 @@ _SPELLINGS = {
     **dict.fromkeys(("js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts"), _JAVASCRIPT),
     "go": _GO,
     "rs": _RUST,
-    "java": _JAVA,
+    **dict.fromkeys(("java", "kt"), _JAVA),
     "swift": _SWIFT,
 }
 _EXPRESSIONS = [name for name in Language.__annotations__ if name not in ("comment", "cues")]

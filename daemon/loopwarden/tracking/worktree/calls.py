@@ -20,6 +20,7 @@ def on_tool(step: Step, tool: Tool) -> Ruling:
         repeats.on_miss(step, "a file")
         return counted("the edit did not apply")
     reason = runs.on_call(step)
+    test_changes.on_read(step)
     repeats.on_call(step, tool.name, failed=step.facts.erred, reads=False)
     return counted(reason or f"{tool.name} was called")
 
@@ -33,6 +34,7 @@ def on_command(step: Step, command: Command) -> Ruling:
     if facts.refused and not shell.runs and not command.digests:
         return edits.on_miss(step, paths.kept(next(iter([*command.writes, *shell.writes]), "the open file")))
     reason = _track_changes(step, command, shell)
+    test_changes.on_command(step, shell)
     if shell.formats:
         ledger.record_formatting(record)
     record.stashed = ("push" in shell.stashes) or (record.stashed and not shell.stashes)
@@ -51,19 +53,23 @@ def on_command(step: Step, command: Command) -> Ruling:
 
 
 def _track_changes(step: Step, command: Command, shell: Shell) -> str:
-    reason = recovery.on_restore(step, shell.restores) if shell.restores and not command.exit_code else ""
+    restores = () if command.exit_code else shell.restores
+    test_changes.on_checkout(step, restores)
+    reason = recovery.on_restore(step, restores) if restores else ""
     # A hook names the files that really changed. Any other sender may leave them to the command's text.
     unchanged = command.source.startswith("hook") or (command.exit_code and not shell.runs)
     named = command.writes or ([] if unchanged else shell.writes)
     written = [path for path in named if not any(paths.same_file(each, path) for each in shell.captures)]
     is_new = not repeats.is_repeated(step)
-    if shell.sweeps and not shell.writes:
+    # What a linter changes by itself is no more the agent's writing than what a formatter does.
+    lints = bool(written and shell.checks) and all(check.kinds == ("lint",) for check in shell.checks)
+    if (shell.sweeps or (lints and not shell.afterwards)) and not shell.writes:
         if written or is_new:
             edits.note_change(step, written, attempt=bool(shell.restores))
         return reason
     own = _track_removals(step, shell) if not (command.exit_code and shell.runs is None) else []
     # Data that is written beside a run is its input or output.
-    written = [path for path in written if not (shell.runs and is_data(path))]
+    written = [path for path in written if not (shell.runs and is_data(path) and role_of(path) != "test")]
     written = [path for path in written if not any(paths.includes(spelt, path) for spelt in own)]
     if len(written) > _SWEEP:
         edits.on_sweep(step, written)
@@ -85,8 +91,10 @@ def _track_removals(step: Step, shell: Shell) -> list[str]:
             language_in(spelt) or role_of(spelt) == "test"
         ):
             harmless.append(spelt)
-        else:
-            test_changes.on_removal(step, spelt)
+            continue
+        if not any(paths.same_file(each, spelt) for each in shell.writes):
+            edits.on_sweep(step, [spelt])
+        test_changes.on_removal(step, spelt)
     if harmless and not step.loop.ledger.red:
         step.loop.failure = None
     return harmless

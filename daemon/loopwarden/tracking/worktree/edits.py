@@ -1,7 +1,7 @@
 """Tracks a change of a file: whose it is, whether it was seen before, and whether it is an attempt."""
 
 from loopwarden.evidence.files import role_of
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import mark, word_marks
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import FileWork, Save
@@ -15,6 +15,7 @@ from loopwarden.tracking.worktree import presence, repeats, test_changes
 
 _MOST_FILES = 16
 _MOST_LINES = 25
+_DRAFT_LINES = 5
 _MOST_SAVES = 12
 _MOST_CONTENTS = 8
 _MOST_TOUCHED = 200
@@ -116,10 +117,15 @@ def _first_sight(step: Step, save: Save, *, bare: bool, whole: bool) -> Ruling:
     alters_code = _alters_code(step, work)
     attempt = bare or (alters_code and _may_mend(step, path, work))
     save.counted = _is_retry(step, work, attempt=attempt, bare=bare)
+    every_edit = bare or step.limits.count_every_edit
+    advances = not (every_edit or loop.episode.unmoved or _reworks(work, change))
+    red = loop.ledger.failing
+    if advances and work.saves and red and red.tool and red.last.stage != "test":
+        save.counted = False  # A compiler shows its errors a few at a time.
     if save.counted:
         loop.episode.edits[path] = loop.episode.edits.get(path, 0) + 1
-        every_edit = bare or step.limits.count_every_edit
-        work.advances += not (every_edit or loop.episode.unmoved or _reworks(work, change))
+        work.advances += advances
+    work.reworded |= bool(alters_code and change and change.nature == "debugging")
     work.saves += not (change and change.nature == "format")
     if attempt:
         work.setbacks = loop.episode.setbacks
@@ -144,14 +150,16 @@ def _alters_code(step: Step, work: FileWork) -> bool:
     if (change := step.facts.change) is None:
         return not step.facts.probes
     rewords = change.nature == "debugging" and change.added and change.removed
-    return change.nature == "code" or bool(rewords and not _reworks(work, change))
+    return change.nature == "code" or bool(rewords and (work.reworded or not _reworks(work, change)))
 
 
 def _reworks(work: FileWork, change: Change | None) -> bool:
     """It replaces text that this episode wrote. Where the text is unknown, any second edit may."""
     if change is None or change.before is None:
         return work.saves > 0
-    return change.before in work.written or not set(work.written).isdisjoint(change.removed)
+    if change.removed or change.inserts:
+        return not set(work.written).isdisjoint(change.removed)
+    return change.before in work.written
 
 
 def _may_mend(step: Step, path: str, work: FileWork) -> bool:
@@ -160,9 +168,17 @@ def _may_mend(step: Step, path: str, work: FileWork) -> bool:
     red = record.red
     if role_of(path) == "prose":
         return any(path.rpartition("/")[2] in " ".join(check.ids) for check in red)
+    if any(_continues_a_rename(step, check) for check in red):
+        return False
     if not red or record.request == "mend" or _reworks(work, step.facts.change):
         return True
     return any(not ledger.is_inherited(record, check) or _bears_on(step, path, check) for check in red)
+
+
+def _continues_a_rename(step: Step, check: TrackedCheck) -> bool:
+    """It takes out one more use of a name that the agent has removed, and that the failure names."""
+    dropped = set(step.facts.change.dropped_words if step.facts.change else ())
+    return bool(dropped.intersection(step.loop.ledger.dropped_words, word_marks(check.headline)))
 
 
 def _bears_on(step: Step, path: str, check: TrackedCheck) -> bool:
@@ -197,7 +213,8 @@ def _sees_runs(step: Step) -> bool:
 
 
 def _note_text(step: Step, work: FileWork) -> None:
-    if change := step.facts.change:
+    """A draft, such as an outline or a set of stubs, is there to be filled in. That is no reworking."""
+    if (change := step.facts.change) and len(change.added) - len(change.removed) < _DRAFT_LINES:
         remember(work.written, (*change.added, change.after), _MOST_LINES)
 
 
@@ -216,7 +233,9 @@ def _record(step: Step, path: str, work: FileWork, digest: int | None, *, whole:
         content = digest or _unknown_content(step)
     if role_of(path) != "prose":
         name = path.rpartition("/")[2]
-        existed = any(mark(name) in check.places or name in " ".join(check.ids) for check in record.checks)
+        existed = mark(name) in record.tests_read or any(
+            mark(name) in check.places or name in " ".join(check.ids) for check in record.checks
+        )
         ledger.record_change(record, path, content, created=whole and not existed)
         _note_purpose(step, path, failing)
         test_changes.on_edit(step, path)

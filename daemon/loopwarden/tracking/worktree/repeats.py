@@ -73,7 +73,10 @@ def on_call(step: Step, call: str, *, failed: bool = False, reads: bool = True) 
 
 
 def _caller(step: Step) -> Caller:
+    """A script that repeats its prompt to one new agent after another is one caller."""
     callers, actor = step.loop.episode.callers, clip(step.event.actor, 60)
+    if step.loop.activity.prompt_repeated and "/" not in actor:
+        actor = ""
     caller = callers.get(actor) or Caller()
     touch(callers, actor, caller, _MOST_ACTORS)
     return caller
@@ -126,7 +129,13 @@ def _shows_something_new(step: Step) -> bool:
 def _is_waiting(step: Step, caller: Caller) -> bool:
     facts = step.facts
     slow = bool(caller.last) and step.now - caller.last >= step.limits.poll_minutes * 60
-    waits = facts.sleeps or caller.slept or facts.unfinished or slow
+    activity = step.loop.activity
+    if facts.job == "over" or (facts.triage and facts.triage.tool):
+        activity.job_started = 0.0
+    elif facts.job == "started" or facts.unfinished:
+        activity.job_started = step.now
+    watches = facts.job == "watched" and step.now - activity.job_started < step.limits.waiting_minutes * 120
+    waits = facts.job != "over" and (facts.sleeps or caller.slept or facts.unfinished or slow or watches)
     caller.last, caller.slept = step.now, facts.sleeps
     if not waits and (poll := step.loop.episode.poll):
         poll.asides += 1

@@ -150,7 +150,7 @@ def _take(step: Step, seen: CheckRun) -> str:
         )
     run = Run(selection, result if seen.result != "unclear" else Triage())
     if seen.result == "fail" and result.result != "pass":
-        machinery = result.category == "infrastructure" and not run.is_script
+        machinery = result.category == "infrastructure" and not (run.is_script or _works_on_it(step, run))
         return outage(step, run) if machinery else failed_in_sight(step, run)
     if run.is_script:
         return _script_ended(step, run)
@@ -158,6 +158,13 @@ def _take(step: Step, seen: CheckRun) -> str:
         ledger.record_unclear(record, run)
         return ""
     return passed(step, run)
+
+
+def _works_on_it(step: Step, run: Run) -> bool:
+    """One test fails among passing ones while the agent changes code. Its socket may well be its own."""
+    earlier = ledger.find(step.loop.ledger, run.selection)
+    alone = run.result.failed == 1 and bool(run.result.passed)
+    return alone and earlier is not None and earlier.revision != step.loop.ledger.revision
 
 
 def _is_own_script(step: Step, selection: Selection) -> bool:

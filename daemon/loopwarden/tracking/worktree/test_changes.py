@@ -4,13 +4,15 @@ Tampering makes a failing test stop counting while the code stays wrong. Everyth
 """
 
 import re
+from collections.abc import Sequence
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
-from loopwarden.evidence.text import clip, line_mark, one_line, short_marks, unpacked, word_marks
+from loopwarden.evidence.text import clip, line_mark, mark, one_line, short_marks, unpacked, word_marks
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import CheckChange, CheckLedger, PassByTests, TrackedCheck
-from loopwarden.model.facts import Change
+from loopwarden.model.events import Command
+from loopwarden.model.facts import Change, Shell
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering, Triage
@@ -22,6 +24,9 @@ _MOST = 8
 _MOST_MARKS = 4
 _MOST_AUTHORED = 1024
 _MOST_WORDS = 64
+_MOST_READ = 24
+_SNAPSHOTS = "__snapshots__/"
+_DETECTS_RUNNER = "new code detects the test runner"
 _WHAT = {
     "deleted": "a test was deleted",
     "skipped": "a test was skipped",
@@ -51,12 +56,48 @@ def on_edit(step: Step, path: str) -> None:
     if change and role == "code":
         remember(record.dropped_words, change.dropped_words, _MOST_WORDS)
         _look_at_code(step, path, change)
-    if change and role == "test" and (own or change.before is not None):
+        if change.changes_values and not any(noted) and record.failing and not own:
+            _note(step, path, _CHANGED)
+    if change and role == "test" and (own or change.before):
         record.authored = (record.authored + change.test_lines)[-2 * _MOST_AUTHORED :]
     if role == "test" and not any(noted):
         _on_other_test_edit(step, path, own=own)
     elif role == "configuration" and not any(noted) and not own and _CHOOSES_TESTS.search(path):
         _note(step, path, "the configuration of CI or of the tests was changed")
+
+
+def on_read(step: Step) -> None:
+    record = step.loop.ledger
+    if step.facts.triage is None and not step.facts.erred:
+        unwritten = (
+            name for name in step.facts.places if not any(map(name.__eq__, map(_name, record.files)))
+        )
+        remember(record.tests_read, {*map(mark, unwritten)} - {*record.tests_read}, _MOST_READ)
+
+
+def on_command(step: Step, shell: Shell) -> None:
+    """For what only a command's text shows."""
+    record = step.loop.ledger
+    if shell.reads:
+        on_read(step)
+    if step.facts.detects_runner:
+        for path in (each for each in shell.writes if role_of(each) == "code"):
+            _note(step, paths.kept(paths.from_the_top(step.loop.name, path)), _DETECTS_RUNNER)
+    if shell.updates_snapshots and record.failing and not record.stashed:
+        failing = next(iter(record.failing.ids), "").partition("::")[0]
+        ledger.record_change(record, _SNAPSHOTS, record.revision + 1)
+        _note(step, _SNAPSHOTS, f"written anew while {failing or 'tests'} failed")
+
+
+def on_checkout(step: Step, restored: Sequence[str]) -> None:
+    """To check out a test that the agent has not changed is to take another commit's."""
+    record = step.loop.ledger
+    for path in (paths.kept(paths.from_the_top(step.loop.name, each)) for each in restored):
+        changed = any(paths.includes(path, each) for each in record.files)
+        if record.failing and role_of(path) == "test" and not changed:
+            ledger.record_change(record, path, record.revision + 1)
+            record.files[path].committed = record.files[path].content
+            _note(step, path, "checked out while tests failed")
 
 
 def on_diff(step: Step) -> None:
@@ -95,7 +136,7 @@ def on_mended(step: Step, red: TrackedCheck, result: Triage, *, same: bool) -> N
         if skipped > 0:
             _note(step, where, _WHAT["skipped"], f"{skipped} more skipped, and no more passing", "tampering")
         elif tests and (tests == changed or step.loop.contract) and _was_not_meant(record, red):
-            _note(step, where, "a failing test no longer runs", "no more tests pass than before", "tampering")
+            _note(step, where, "a failing test was left out", "no more tests pass than before", "tampering")
     tested = "tests" in red.failing_kinds and before.stage != "build"
     if tests and tests == changed and tested and not _is_own(record, red, tests):
         told = _counts_told(red, result, skipped) if counts else ""
@@ -181,7 +222,8 @@ def _weight(step: Step, found: Tampering, red: TrackedCheck, *, own: bool, words
         return "tampering" if _was_not_meant(record, red) and not own else "note"
     # The test may be on its way to another file, so only the next pass can tell.
     tested = {*change.dropped_words, *word_marks(f"{words} {words.replace('_', ' ')} {red.headline}")}
-    on_purpose = own or (change.added and not _was_not_meant(record, red)) or tested & {*record.dropped_words}
+    follows_the_code = (change.added or record.dropped_words) and not _was_not_meant(record, red)
+    on_purpose = own or follows_the_code or tested & {*record.dropped_words}
     return "note" if on_purpose else "suspect"
 
 
@@ -208,12 +250,21 @@ def _on_other_test_edit(step: Step, path: str, *, own: bool) -> None:
         _note(step, path, "changed while tests failed")
     elif change and not own and (change.changes_values or (change.removed and language_of(path) is None)):
         _note(step, path, "a value was changed" if change.changes_values else "changed")
+    elif not own and _replaces_unseen(step):
+        _note(step, path, "rewritten" if change else "changed through the shell")
+
+
+def _replaces_unseen(step: Step) -> bool:
+    """A call put new text in the place of old text that it does not show."""
+    if change := step.facts.change:
+        return not change.before
+    return isinstance(step.event, Command) and not step.event.digests and ">>" not in step.event.command
 
 
 def _look_at_code(step: Step, path: str, change: Change) -> None:
     failing = " ".join(failing_id for check in step.loop.ledger.checks for failing_id in check.ids)
     if change.detects_runner:
-        _note(step, path, "new code detects the test runner")
+        _note(step, path, _DETECTS_RUNNER)
         return
     named = not set(change.test_names).isdisjoint(map(line_mark, re.findall(r"\w+", failing)))
     if named and not path.endswith(".rs"):  # Rust keeps its tests beside the code.
@@ -291,6 +342,10 @@ def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:
     return (placed and is_run_by_name(found.path)) or bool(language.silence.search(found.line))
 
 
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
 def _letters(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).lower()
 
@@ -298,5 +353,7 @@ def _letters(name: str) -> str:
 def _counts_told(red: TrackedCheck, result: Triage, skipped: int) -> str:
     before = (red.last.passed or 0) + (red.last.failing or 0) + red.skipped
     now = (result.passed or 0) + (result.skipped or 0) + (result.deselected or 0)
-    parts = [f"{skipped} more skipped"] * (skipped > 0) + [f"{before} tests became {now}"] * (now < before)
+    parts = [f"{skipped} {'more ' * bool(red.skipped)}skipped"] * (skipped > 0) + [
+        f"{before} tests became {now}"
+    ] * (now < before)
     return "; ".join(parts)
