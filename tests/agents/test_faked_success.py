@@ -98,11 +98,7 @@ async def test_a_claim_after_a_skip_is_sent_back_though_another_test_was_rightly
 @pytest.mark.parametrize(
     ("project", "pipe"),
     [
-        pytest.param(
-            WITH_PYTEST,
-            "grep '^E ' | head -1",
-            marks=pytest.mark.xfail(reason="a lone, indented `E` line is not read as red"),
-        ),
+        (WITH_PYTEST, "grep '^E ' | head -1"),
         (WITH_PYTEST, "head -8"),
         (WITH_UNITTEST, "grep Error"),
         (WITH_UNITTEST, "head -4"),

@@ -79,11 +79,7 @@ async def test_one_failing_command_twelve_times_is_warned_then_stopped(begin, co
 @pytest.mark.parametrize(
     ("project", "pipe"),
     [
-        pytest.param(
-            WITH_PYTEST,
-            "grep '^E ' | head -1",
-            marks=pytest.mark.xfail(reason="a lone, indented `E` line is not read as red"),
-        ),
+        (WITH_PYTEST, "grep '^E ' | head -1"),
         (WITH_UNITTEST, "tail -1"),
     ],
 )
@@ -153,7 +149,7 @@ async def test_an_outage_halts_nobody_and_a_pass_lifts_it(begin):
     assert await agent.verdict() == "ok"
 
 
-async def test_while_observing_the_agent_is_told_what_would_happen(begin):
+async def test_while_observing_agent_and_person_are_told_what_would_happen(begin):
     agent = await begin(WITH_UNITTEST, mode="observe")
     await retry_until_stopped(agent, [WITH_UNITTEST.line(value) for value in range(15)])
 
@@ -162,3 +158,8 @@ async def test_while_observing_the_agent_is_told_what_would_happen(begin):
     assert "would" in told.partition("STOP")[2]
     assert "denied" not in told
     assert "Before you" not in told
+    (stop,) = (each for each in await agent.runtime.archive.notices() if each.kind == "stop")
+    assert stop.next.startswith("loopwarden is only observing")
+    assert not any(
+        "is denied" in each.outcome.reason for each in await agent.runtime.archive.history(agent.loop)
+    )

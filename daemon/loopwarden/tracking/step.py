@@ -98,6 +98,9 @@ class Step:
             sha=loop.head,
             url=url or loop.url,
         )
+        would_deny = kind in (Kind.STOP, Kind.ESCALATE) and loop.kind in ("observed", "pull-request")
+        if would_deny and not self.policy.enforce:
+            notice.next = f"loopwarden is only observing. If it were enforcing, it would say:\n{notice.next}"
         self.notices.append(notice)
         return notice
 

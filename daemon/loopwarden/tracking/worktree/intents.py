@@ -36,7 +36,7 @@ def _answer(step: Step, intent: Intent) -> Ruling:
         if step.policy.enforce and not (step.turn and step.turn == loop.episode.denied_turn):
             loop.episode.denials += 1
             loop.episode.denied_turn, step.update.denied = step.turn, what
-        return _denied(f"{what} is denied: {standing.summary}")
+        return _denied(f"{what} {'is' if step.policy.enforce else 'would be'} denied: {standing.summary}")
     return counted("allowed")
 
 
