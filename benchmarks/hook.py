@@ -52,7 +52,7 @@ def payloads(shop: Path, number: int) -> Iterator[tuple[str, dict[str, object]]]
     yield "after an edit", edit | {"hook_event_name": "PostToolUse"}
     passed = {"stdout": "Ran 1 test in 0.001s\n\nOK"}
     yield "after a passing test", green | {"hook_event_name": "PostToolUse", "tool_response": passed}
-    # Around a script, every tracked file is looked at.
+    # Around a script, every tracked file is looked at, up to the default of --files.
     script = test | {"tool_input": {"command": f"python tool{number}.py"}, "tool_use_id": f"script-{number}"}
     yield "before a script", script | {"hook_event_name": "PreToolUse"}
     yield "after a script", script | {"hook_event_name": "PostToolUse", "tool_response": {"stdout": "ready"}}
@@ -125,7 +125,7 @@ def measure(folder: Path, rounds: int, files: int) -> dict[str, list[float]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=100)
-    parser.add_argument("--files", type=int, default=500, help="how many files the repository tracks")
+    parser.add_argument("--files", type=int, default=300, help="how many files the repository tracks")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         times = measure(Path(folder), asked.rounds, asked.files)

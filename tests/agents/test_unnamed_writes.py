@@ -82,9 +82,15 @@ async def test_what_git_puts_back_is_no_edit(claude, shop):
     assert await edits(claude) == []
 
 
-async def test_a_worktree_past_the_limit_is_not_looked_at(claude, shop, monkeypatch):
-    monkeypatch.setattr(tracked_files, "MOST_FILES", 1)
-    commit(shop, {"fix.sh": SCRIPT})
-    await claude.shell("sh fix.sh", run=True)
+@pytest.mark.parametrize(
+    ("command", "seen"),
+    [("sh fix.sh", True), ("git apply fix.patch", True), ("sed -i.bak s/0/5/ *.py", False)],
+)
+async def test_in_a_large_worktree_only_the_files_that_are_mentioned_are_looked_at(
+    claude, shop, monkeypatch, command, seen
+):
+    monkeypatch.setattr(tracked_files, "MOST_FILES", 2)
+    commit(shop, {"fix.sh": SCRIPT, "fix.patch": PATCH})
+    await claude.shell(command, run=True)
 
-    assert await edits(claude) == []
+    assert await edits(claude) == [("cart.py", "DISCOUNT = 0", "DISCOUNT = 5")] * seen

@@ -83,9 +83,8 @@ async def open_call(scene: Scene, use: ToolUse, versions: Versions, tracked: Tra
             await versions.before_edit(location, path)
     folder, baseline = scene.absolute(use.folder), None
     if use.kind == "command" and not scene.caller.missed:
-        baseline = await unnamed_writes.baseline_for(
-            scene, use.command, _place_of(scene, use, folder), tracked
-        )
+        place, start = _place_of(scene, use, folder), scene.absolute(_leading_cd(use.command), folder)
+        baseline = await unnamed_writes.baseline_for(scene, use.command, start, place, tracked)
     opened = OpenCall(use, folder, contents, scene.turn, baseline)
     touch(scene.session.open_calls, _key(scene, use), opened, _MOST_OPEN)
 

@@ -1,6 +1,7 @@
 """Finds the files that a shell command changed without naming them, as a script or `git apply` does."""
 
 import asyncio
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -11,18 +12,22 @@ from loopwarden.evidence.shell import files, git, own, runners
 from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.evidence.shell.syntax import Invocation, invocations, names
 from loopwarden.model.bounded import touch
-from loopwarden.workspace.contents import Content
-from loopwarden.workspace.places import Location
-from loopwarden.workspace.tracked_files import Baseline, TrackedFiles
+from loopwarden.text import decode
+from loopwarden.workspace.contents import Content, read_end
+from loopwarden.workspace.places import Location, real_path
+from loopwarden.workspace.tracked_files import Baseline, TrackedFiles, baseline_of
 
 _PATIENCE_SECONDS = 0.4
 _MOST_REMEMBERED = 256
 _DATA_SUFFIXES = names(".json .jsonl .csv .tsv .txt .log .out .xml .html .md .svg .png .pdf .db .lock")
+_MOST_SEARCHED = 32 * 1024
+_MOST_MENTIONS = 100
+_PATH = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.[A-Za-z]\w{0,9}\b")
 _PATTERN = re.compile(r"[*?$\[{]")
 
 
 async def baseline_for(
-    scene: Scene, command: str, location: Location, tracked: TrackedFiles
+    scene: Scene, command: str, folder: Path, location: Location, tracked: TrackedFiles
 ) -> Baseline | None:
     """The worktree before the command, if the command could change files that it does not name."""
     shell = effects_of(command)
@@ -34,10 +39,32 @@ async def baseline_for(
         for path in scene.session.edited
         if path.is_relative_to(location.root)
     ]
+
+    def look() -> Baseline:
+        whole = tracked.baseline(location, edited)
+        return whole or baseline_of(location.root, _mentioned(command, folder, location.root))
+
     with suppress(TimeoutError):
-        looking = asyncio.to_thread(tracked.baseline, location, edited)
-        return await asyncio.wait_for(looking, _PATIENCE_SECONDS)
+        return await asyncio.wait_for(asyncio.to_thread(look), _PATIENCE_SECONDS)
     return None
+
+
+def _mentioned(command: str, folder: Path, root: Path) -> list[str]:
+    """The worktree's files whose paths stand in the command, or in a script or patch that it is given."""
+
+    def files_in(text: str) -> list[Path]:
+        words = list(dict.fromkeys(_PATH.findall(text[:_MOST_SEARCHED])))[:_MOST_MENTIONS]
+        paths = (folder / word.removeprefix("b/") for word in words)
+        return list(filter(os.path.isfile, paths))
+
+    given = files_in(command)
+    texts = [decode(read_end(path, _MOST_SEARCHED) or b"") for path in given[:3]]
+    paths = map(real_path, [*given, *files_in("\n".join(texts))])
+    return [
+        str(path.relative_to(root))
+        for path in paths
+        if path.is_relative_to(root) and path.suffix not in _DATA_SUFFIXES
+    ]
 
 
 async def changes_by(scene: Scene, opened: OpenCall) -> dict[Path, Content | None]:

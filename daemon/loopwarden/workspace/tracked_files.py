@@ -15,8 +15,8 @@ from loopwarden.workspace import git
 from loopwarden.workspace.contents import ABSENT, Content, read_content
 from loopwarden.workspace.places import Location
 
-MOST_FILES = 20_000
-"""A worktree with more tracked files is not looked at."""
+MOST_FILES = 300
+"""Looking at more tracked files than this would make a hook too slow."""
 _MOST_WORKTREES = 8
 _MOST_KEPT_BYTES = 8 * 1024 * 1024
 _MOST_REPORTED = 50
@@ -57,8 +57,8 @@ class TrackedFiles:
         self._lock = threading.Lock()
 
     def baseline(self, location: Location, also: Iterable[str] = ()) -> Baseline | None:
-        """``also`` names untracked files that matter too. It blocks."""
-        if location.git is None:
+        """``also`` names untracked files that matter too. None if the worktree is too large. It blocks."""
+        if location.git is None or _count_in(location.git.own / "index") > MOST_FILES:
             return None
         with self._lock:
             index, last = _stamps(location.git.own, ["index"])["index"], self._latest.get(location.root)
@@ -66,6 +66,20 @@ class TrackedFiles:
                 last = _listed(location.root, index)
             touch(self._latest, location.root, found := _refreshed(last, also), _MOST_WORKTREES)
         return found if found.stamps else None
+
+
+def baseline_of(root: Path, names: Iterable[str]) -> Baseline:
+    """A baseline of these files alone. It blocks."""
+    return _refreshed(Baseline(root, 0.0, None, _stamps(root, names), {}, {}), ())
+
+
+def _count_in(index: Path) -> int:
+    """The number of entries, which git writes after the signature and the version."""
+    try:
+        with index.open("rb") as file:
+            return int.from_bytes(file.read(12)[8:], "big")
+    except OSError:
+        return 0
 
 
 def _listed(root: Path, index: Stamp) -> Baseline:
