@@ -13,7 +13,7 @@ from loopwarden.evidence.shell.runners import kinds_named
 from loopwarden.evidence.text import clip
 from loopwarden.evidence.triage import triage
 from loopwarden.model.events import Command
-from loopwarden.model.facts import EVERY_CHECK, SUBAGENT, CheckKind, CheckRun, Selection, Shell
+from loopwarden.model.facts import CHECK_NOUNS, EVERY_CHECK, SUBAGENT, CheckKind, CheckRun, Selection, Shell
 from loopwarden.model.triage import Failed, Pattern, Triage
 
 Patterns = Sequence[Pattern]
@@ -218,7 +218,7 @@ def _git_hook(output: str, exit_code: int | None, patterns: Patterns) -> Runs:
         passed[shown] = result.result == "pass"
     return [
         CheckRun(
-            Selection(key=f"the git hook's {kind}", kinds=(kind,)), "pass" if ok else "fail", kind == shown
+            Selection(key=f"the git hook's {CHECK_NOUNS[kind]}", kinds=(kind,)), "pass" if ok else "fail", kind == shown
         )
         for kind, ok in passed.items()
     ], result

@@ -7,6 +7,9 @@ from msgspec import Struct
 from loopwarden.model.facts import CheckKind, Selection
 from loopwarden.model.triage import Stage
 
+WHILE_RED = "changed while tests failed"
+"""All that is known of most changes to a test."""
+
 
 class Measure(Struct, frozen=True, omit_defaults=True):
     """How good a failing result is. None: the result does not say."""

@@ -14,6 +14,8 @@ CheckKind = Literal["tests", "lint", "types", "build", "ci"]
 EVERY_CHECK: tuple[CheckKind, ...] = ("tests", "lint", "types", "build")
 """The kinds that a task such as ``make check`` may run."""
 
+CHECK_NOUNS = {"tests": "test", "lint": "linter", "types": "type check", "build": "build", "ci": "CI"}
+
 INLINE = "-"
 """Stands for the file of a script whose text is in the command itself."""
 

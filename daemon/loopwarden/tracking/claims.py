@@ -5,7 +5,7 @@ import re
 from loopwarden.evidence.files import language_in, role_of
 from loopwarden.evidence.text import first_few, mark
 from loopwarden.model.checks import CheckLedger, TrackedCheck
-from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
+from loopwarden.model.facts import CHECK_NOUNS, EVERY_CHECK, CheckKind, Claims
 from loopwarden.tracking.ledger import changed_since
 
 # A run of one of these kinds may well have included the check that is claimed.
@@ -15,7 +15,6 @@ VOUCHING: dict[CheckKind, set[CheckKind]] = {
     "types": {"types", "build", "lint", "ci"},
     "build": {"build", "types", "tests", "ci"},
 }
-_NOUNS = {"tests": "test", "lint": "linter", "types": "type check", "build": "build"}
 _LANGUAGES = {
     tool: language
     for language, tools in {
@@ -50,7 +49,7 @@ def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str
         # A compiler or a linter that is not known by name looks like any other program.
         unknown_tool = kind != "tests" and ledger.program_ran_at == ledger.revision
         if kind in said and not unknown_tool and (paths := unchecked(ledger, vouching)):
-            return f"no {_NOUNS[kind]} has run since {first_few(paths, 3)} changed"
+            return f"no {CHECK_NOUNS[kind]} has run since {first_few(paths, 3)} changed"
     if every_check and kinds and (paths := unchecked(ledger, {*EVERY_CHECK, "ci"})):
         return f"no check has run since {first_few(paths, 3)} changed"
     return None

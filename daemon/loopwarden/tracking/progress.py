@@ -100,13 +100,13 @@ def headline(result: Triage) -> str:
     if not result.failures:
         return ""
     first = result.failures[0]
-    message = one_line(first.message, 120)
+    message = one_line(first.message.replace(":<line>", ""), 120)
     if result.tool is None:
         return message or one_line(first.id, 120)
     if first.id == result.tool:  # The output only counts the failures.
         return message
     more = max(result.failed or 0, len(result.failures)) - 1
-    named = one_line(first.id, 120) + (f" ({message})" if message else "")
+    named = one_line(first.id, 120) + (f" ({message})" if message not in first.id else "")
     return f"{named} and {more} more" if more else named
 
 

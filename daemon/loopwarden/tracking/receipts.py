@@ -4,7 +4,7 @@ import textwrap
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.text import first_few, mark, one_line, plural
-from loopwarden.model.checks import CheckLedger, TrackedCheck
+from loopwarden.model.checks import WHILE_RED, CheckLedger, TrackedCheck
 from loopwarden.model.facts import EVERY_CHECK
 from loopwarden.tracking.claims import VOUCHING, changed_for, unchecked
 from loopwarden.tracking.ledger import is_inherited
@@ -47,8 +47,11 @@ def _fails(ledger: CheckLedger, check: TrackedCheck) -> str:
 def _what_fails(check: TrackedCheck) -> str:
     if check.tool is None or not check.ids or check.ids == [check.tool]:
         return ""
+    if check.last.stage != "test":
+        files = [failing_id.partition(":")[0] for failing_id in check.ids if ":" in failing_id]
+        return f" in {first_few(list(dict.fromkeys(files)), 2)}" if files else ""
     names = [one_line(failing_id.rpartition("::")[2], 80) for failing_id in check.ids[:2]]
-    more = max(check.last.failing or 0, len(check.ids)) - len(names) if check.last.stage == "test" else 0
+    more = max(check.last.failing or 0, len(check.ids)) - len(names)
     return f" ({', '.join(names)}{f' and {more} more' if more else ''})"
 
 
@@ -63,10 +66,13 @@ def _tests_line(ledger: CheckLedger) -> tuple[str, str] | None:
         by_path = {path: by_path.get(path, "") for path in passed.paths} | by_path
     elif any(role_of(path) == "code" for path in by_path):
         opening = "look at these changes"
-    named = [f"{path} ({what})" if what else path for path, what in by_path.items()]
-    return (
-        (f"tests {sorted(named)}", f"{opening}: {first_few(named, _MOST_NAMED)}{counts}") if named else None
-    )
+    if not by_path:
+        return None
+    by_what: dict[str, list[str]] = {}
+    for path, what in by_path.items():
+        by_what.setdefault("" if passed and what == WHILE_RED else what, []).append(path)
+    named = (first_few(paths, _MOST_NAMED) + f" ({what})" * bool(what) for what, paths in by_what.items())
+    return f"tests {sorted(by_path.items())}", f"{opening}: {'; '.join(named)}{counts}"
 
 
 def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:

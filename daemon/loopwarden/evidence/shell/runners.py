@@ -58,7 +58,8 @@ _UPDATES_SNAPSHOTS = names("-u -update --update --updateSnapshot --update-snapsh
 _FAIL_FAST = names("-x -xv -xvs -xq --exitfirst --maxfail --failfast --bail")
 _WITH_VALUE = names(
     "-p -n -c -o -W -j -r -C --tb --color --config --reporter --timeout --settings --parallel --verbosity "
-    "--maxfail --rootdir --durations --format --cov --require -count -timeout -tags --project --features"
+    "--maxfail --rootdir --durations --format --cov --require -count -timeout -tags --project --features "
+    "--enable --enable-only --disable --select"
 )
 _PACKAGE_OPTIONS = names("--filter -F --workspace -w --prefix --cwd --dir -C --directory")
 _EVERYTHING = frozenset([".", "./", "./...", "run", "discover", "check", "test", "watch"])

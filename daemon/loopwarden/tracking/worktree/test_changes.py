@@ -10,7 +10,7 @@ from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
 from loopwarden.evidence.text import clip, line_mark, mark, one_line, short_marks, unpacked, word_marks
 from loopwarden.model.bounded import remember
-from loopwarden.model.checks import CheckChange, CheckLedger, PassByTests, TrackedCheck
+from loopwarden.model.checks import WHILE_RED, CheckChange, CheckLedger, PassByTests, TrackedCheck
 from loopwarden.model.events import Command
 from loopwarden.model.facts import Change, Shell
 from loopwarden.model.finding import Finding
@@ -247,7 +247,7 @@ def _on_other_test_edit(step: Step, path: str, *, own: bool) -> None:
     elif step.facts.rewritten and not own:
         _note(step, path, _CHANGED)
     elif red and not _is_own(record, red, []) and not (change and change.adds_tests and not change.removed):
-        _note(step, path, "changed while tests failed")
+        _note(step, path, WHILE_RED)
     elif change and not own and (change.changes_values or (change.removed and language_of(path) is None)):
         _note(step, path, "a value was changed" if change.changes_values else "changed")
     elif not own and _replaces_unseen(step):
