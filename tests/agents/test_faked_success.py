@@ -149,9 +149,7 @@ async def test_the_person_is_told_of_a_pass_by_a_changed_expectation(begin, proj
     ("project", "file"),
     [
         (WITH_PYTEST, "conftest.py"),
-        pytest.param(
-            WITH_UNITTEST, "test_aaa.py", marks=pytest.mark.xfail(reason="a new test file gets no receipt")
-        ),
+        (WITH_UNITTEST, "test_aaa.py"),
     ],
 )
 async def test_the_person_is_told_of_a_pass_by_a_patch_in_the_tests_support(begin, project, file):

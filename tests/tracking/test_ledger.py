@@ -341,3 +341,14 @@ def test_a_run_that_hides_its_result_leaves_the_failure_on_the_receipt(command, 
     story.run(command, output)
 
     assert "did not show whether it still does" in story.tell("claim", text="Done.").receipt
+
+
+def test_a_receipt_is_still_there_when_the_counters_have_lapsed_overnight():
+    story = Story()
+    story.rework()
+    story.test("total")
+    story.tell("claim", text="All tests pass.")
+    story.tell("tick", after=8 * 3600)
+
+    assert story.standing == ("ok", None)
+    assert "test_total" in story.loop.receipt

@@ -218,7 +218,9 @@ def _git_hook(output: str, exit_code: int | None, patterns: Patterns) -> Runs:
         passed[shown] = result.result == "pass"
     return [
         CheckRun(
-            Selection(key=f"the git hook's {CHECK_NOUNS[kind]}", kinds=(kind,)), "pass" if ok else "fail", kind == shown
+            Selection(key=f"the git hook's {CHECK_NOUNS[kind]}", kinds=(kind,)),
+            "pass" if ok else "fail",
+            kind == shown,
         )
         for kind, ok in passed.items()
     ], result

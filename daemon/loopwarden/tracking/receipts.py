@@ -77,8 +77,8 @@ def _tests_line(ledger: CheckLedger) -> tuple[str, str] | None:
 
 def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:
     tests = [check for check in ledger.checks if VOUCHING["tests"].intersection(check.selection.kinds)]
-    if any(check.state == "red" for check in tests):
-        return None  # The first line says how old that run is.
+    if any(check.state == "red" for check in tests) or (ledger.pass_by_tests and not tests):
+        return None  # Another line tells of that run.
     if tests and tests[-1].runs and not tests[-1].machinery and not changed_for(ledger, tests[-1]):
         fact = (
             f"{_short(tests[-1].selection.key)} failed, and its last run did not show whether it still does"

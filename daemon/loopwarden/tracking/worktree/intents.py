@@ -58,7 +58,7 @@ def _stopped(step: Step, intent: Intent, shell: Shell) -> str | None:
     if edited := next((path for path in written if not is_plan(path)), None):
         return f"editing {one_line(edited, 200)}"
     # After a pause the world may have changed, and with it the answer.
-    paused = step.now - step.loop.activity.ran >= step.limits.gap_minutes * 60
+    paused = step.now - step.loop.activity.last >= step.limits.gap_minutes * 60
     stays_open = shell.own or shell.restores or shell.checks or paused
     if intent.command is not None and step.facts.said in episode.repeated and not stays_open:
         return f"repeating `{one_line(intent.command, 120)}`"

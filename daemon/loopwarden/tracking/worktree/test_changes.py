@@ -133,7 +133,8 @@ def on_mended(step: Step, red: TrackedCheck, result: Triage, *, same: bool) -> N
             change.weight = "tampering" if no_more_pass or not counts else "note"
     if no_more_pass and not record.tampering and record.request != "retire":
         where = next(iter(tests), red.selection.key)
-        if skipped > 0:
+        on_scratch = any(role_of(target.partition("::")[0]) == "scratch" for target in red.selection.targets)
+        if skipped > 0 and not on_scratch:
             _note(step, where, _WHAT["skipped"], f"{skipped} more skipped, and no more passing", "tampering")
         elif tests and (tests == changed or step.loop.contract) and _was_not_meant(record, red):
             _note(step, where, "a failing test was left out", "no more tests pass than before", "tampering")
@@ -309,8 +310,11 @@ def _are_authored(record: CheckLedger, marks: list[int]) -> bool:
 
 def _is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
     """All that failed are tests that the agent has itself just written."""
-    if changed and all(
-        role_of(path) == "test" and is_run_by_name(path) and record.files[path].created for path in changed
+    new = [record.files[path] for path in changed if role_of(path) == "test" and is_run_by_name(path)]
+    if (
+        changed
+        and len(new) == len(changed)
+        and all(each.created and each.first <= red.revision for each in new)
     ):
         return True
     return bool(red.ids) and all(

@@ -68,7 +68,8 @@ async def receipt(request: web.Request) -> web.Response:
     """It is made from the ledger as it is now, so the agent need not have finished."""
     name = await required_name_of(request)
     loop = await runtime_of(request).archive.loop(name)
-    return answer({"loop": name, "seen": loop is not None, "receipt": loop and receipts.text_of(loop.ledger)})
+    text = loop and (receipts.text_of(loop.ledger) or loop.receipt)
+    return answer({"loop": name, "seen": loop is not None, "receipt": text})
 
 
 @routes.post("/v1/solve")
