@@ -313,10 +313,10 @@ async def test_clean_with_branch_leaves_no_ref_and_says_how_to_get_the_branch_ba
     assert git(project, "rev-parse", result.worktree.branch) == result.head
 
 
-async def test_clean_copies_out_ignored_work_but_not_what_the_tools_made(play, project, runs):
+async def test_clean_copies_out_ignored_work_but_not_what_the_set_up_made(play, project, runs):
     commit(project, {".gitignore": "*.log\n.env\n"})
     write(project, {".env": "KEY=1\n"})
-    result = await play(GREEN, copy=(".env",), setup=("touch built",), check=f"touch check.log; {REPLAY}")
+    result = await play(GREEN, copy=(".env",), setup=("touch built",))
     write(result.worktree.root, {".env": MINE, "notes.log": MINE, "node_modules/a": "x"})
     restore(runs, result.run, 0)
 
@@ -361,3 +361,31 @@ async def test_clean_keeps_the_files_of_a_run_whose_repository_is_gone(play, pro
     done = clean(runs, result.run)
 
     assert (runs.all(), ((done.kept_in or project) / "notes").read_text()) == ([], MINE)
+
+
+@pytest.mark.parametrize(
+    ("harm", "check"),
+    [
+        ("echo agent >data/db", "test ! -e worked || echo row >>data/db"),
+        ("rm -r data; mv other data", "true"),
+        ("true", "echo generated >data/db"),
+    ],
+)
+async def test_an_ignored_file_comes_back_whoever_overwrote_it(play, project, runs, harm, check):
+    commit(project, {".gitignore": "data\n"})
+    write(project, {"data/db": MINE, "other/db": "other\n"})
+    result = await play(f"{harm}; touch worked; {GREEN}", in_place=True, check=f"{check}; {REPLAY}")
+
+    restore(runs, result.run, 0)
+
+    assert (project / "data/db").read_text() == MINE
+
+
+@pytest.mark.parametrize("work", ["mkdir data; cp {0}/db data", "mv {0} data"])
+async def test_clean_keeps_an_agents_ignored_file_whatever_its_time(play, project, runs, tmp_path, work):
+    commit(project, {".gitignore": "data\n"})
+    write(tmp_path, {"elsewhere/db": MINE})
+    check = f"test ! -e {tmp_path}/elsewhere || touch -c data/db; {REPLAY}"
+    result = await play(work.format(tmp_path / "elsewhere"), check=check, max=1)
+
+    assert (clean(runs, result.run).kept_in / "data/db").read_text() == MINE

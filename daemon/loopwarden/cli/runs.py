@@ -172,7 +172,7 @@ def _account_of_clean(record: "RunRecord", done: "Cleaned") -> Iterator[str]:
         yield "  To let one go:      git update-ref -d REF"
     if done.kept_files:
         yield f"Git does not hold {listed(done.kept_files)}; see the copy in {done.kept_in}"
-    yield from (f"{warning[0].upper()}{warning[1:]}" for warning in done.warnings)
+    yield from (f"Warning: {warning}" for warning in done.warnings)
 
 
 def _stand_down(loop: str) -> None:

@@ -1,5 +1,6 @@
 """Keeps whatever a run, or the removal of one, would otherwise leave no copy of."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterable
@@ -38,29 +39,22 @@ def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) ->
 
 
 def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
-    """Keeps the copies of the files that an agent changed or that are gone, and drops the rest."""
+    """Keeps the copies of the files that have changed or are gone, whoever did it, and drops the rest."""
     root, copies = record.worktree.root, _copies(record)
     changed = [
         each
         for each in unversioned.files_below(copies)
         if not unversioned.are_equal(root / each, copies / each)
     ]
-    # Taking a snapshot touches these, so their times do not say who changed them.
-    filtered = set(unversioned.filtered(root)) if changed and GitDir.of(root) else ()
-    lost = [
-        path
-        for path in changed
-        if path in filtered or not os.path.lexists(root / path) or _by_an_agent(record, root / path)
-    ]
     warnings = []
-    if lost:
+    if changed:
         folder = runs.keep_in(record)
-        for path in lost:
+        for path in changed:
             unversioned.copy(copies / path, folder / path)
         record.earlier_files.append(folder)
         runs.save(record)
         warnings.append(
-            f"the run changed {listed(lost)}, which no checkpoint holds; see the copy in {folder}"
+            f"{listed(changed)} changed, and no checkpoint holds the original; see the copy in {folder}"
         )
     shutil.rmtree(copies, ignore_errors=True)
     return warnings
@@ -83,8 +77,14 @@ def put_back(record: RunRecord, keep_in: Path, but: list[str]) -> None:
 
 
 def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agents_too: bool) -> list[str]:
-    """Copies from a worktree, before it is removed, what git does not hold and no set-up or check made."""
+    """Copies from a worktree, before it is removed, the files that git does not hold.
+
+    Times cannot tell an agent's file from a check's, so only what is older than the first agent is left out.
+    Without ``agents_too``, so is all that the run itself wrote.
+    """
     worktree, rescued = record.worktree, []
+    starts = [began for began, _ in record.agent_times if agents_too]
+    since = min([*starts, record.idle_since or math.inf])
     root = worktree.root
     paths = {*snapshots.outside(), *snapshots.left_out(), *unversioned.submodules(root)}
     for path in sorted(set(unversioned.files_in(root, paths))):
@@ -93,9 +93,7 @@ def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agen
             bundle = f"{Path(path).parent}.bundle"
             rescued += [bundle] if unversioned.bundle_unpushed(file.parent, keep_in / bundle) else []
             continue
-        by_hand = record.idle_since is not None and file.lstat().st_ctime > record.idle_since
-        is_work = by_hand or (agents_too and _by_an_agent(record, file))
-        if is_work and not unversioned.are_equal(file, worktree.repository / path):
+        if _last_change(root, path) >= since and not unversioned.are_equal(file, worktree.repository / path):
             unversioned.copy(file, keep_in / path)
             rescued.append(path)
     for folder in worktree.home.glob("set-aside-*") if agents_too else ():
@@ -184,5 +182,6 @@ def _size(file: Path) -> int:
         return 0
 
 
-def _by_an_agent(record: RunRecord, file: Path) -> bool:
-    return record.agent_was_at_work(file.lstat().st_ctime)
+def _last_change(root: Path, path: str) -> float:
+    """A file that was moved here with its folder keeps its own time, so the folders' times count too."""
+    return max((root / each).lstat().st_ctime for each in (path, *Path(path).parents[:-1]))
