@@ -184,4 +184,4 @@ def _size(file: Path) -> int:
 
 def _last_change(root: Path, path: str) -> float:
     """A file that was moved here with its folder keeps its own time, so the folders' times count too."""
-    return max((root / each).lstat().st_ctime for each in (path, *Path(path).parents[:-1]))
+    return max((root / each).lstat().st_ctime for each in [Path(path), *Path(path).parents[:-1]])
