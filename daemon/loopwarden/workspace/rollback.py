@@ -46,7 +46,9 @@ def find_target(
     history = _GitHistory(location, file)
     mode = next((step.mode for step in reversed(steps) if step.mode is not None), None)
     start, target = _before_edit(versions, location, file, steps, edits[0])
-    if (then := history.at(start)) == history.now:
+    # A file that git holds is never removed: a pull may have brought it just before its first edit.
+    then = None if target.content.digest == ABSENT else history.at(start)
+    if then == history.now:
         return target._replace(mode=mode)
     with contextlib.suppress(Conflict):
         merged = merge_contents(then, target.content.data, history.now)

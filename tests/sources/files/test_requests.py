@@ -217,3 +217,33 @@ async def test_two_unicode_spellings_of_a_path_are_one_file(watch, repo):
 
     assert [each.deny for each in outcomes] == [True, True]
     assert (done.outcome.verdict, (repo / on_disk).read_text()) == ("ok", "total = 0\n")
+
+
+@pytest.mark.parametrize("name", ["cart.py", "new.py"])
+@pytest.mark.parametrize(
+    "arrival",
+    ["pull . theirs", "rebase theirs", "merge --no-ff --no-commit theirs", "reset --hard theirs"],
+)
+async def test_a_rollback_keeps_a_pull_that_the_watch_saw_as_one_with_the_edit(watch, repo, arrival, name):
+    commit(repo, {"cart.py": page()})
+    git(repo, "switch", "-qc", "theirs")
+    commit(repo, {name: page(last="theirs")})
+    git(repo, "switch", "-q", "main")
+    watched = await watch(repo)
+
+    git(repo, *arrival.split())  # this blocks the event loop, so the watch cannot look in between
+    await watched.save(name, page(first="try 1", last="theirs"))
+    await roll_back(watched.runtime, repo / name, repo)
+
+    assert (repo / name).read_text() == page(last="theirs")
+
+
+async def test_a_rollback_keeps_the_work_of_a_commit_that_was_taken_back(watch, repo):
+    commit(repo, {"cart.py": MINE})
+    watched = await watch(repo)
+
+    git(repo, "reset", "HEAD~")
+    await watched.save("cart.py", f"{MINE}total = 1\n")
+    await roll_back(watched.runtime, repo / "cart.py", repo)
+
+    assert (repo / "cart.py").read_text() == MINE

@@ -42,6 +42,8 @@ class Change(NamedTuple):
     """For a deletion: the new file that holds its text."""
     mode: int | None = None
     """The file's permissions before."""
+    based_on: str | None = None
+    """What git had checked out for the content before, if it has checked out something else since."""
 
 
 class Changes:
@@ -120,8 +122,9 @@ class Changes:
         for path, (folder, entry) in suspects.items():
             status, done = statuses[path], work.get(path, GitsWork(Cause.SAVE))
             name = path.rpartition("/")[2]
+            head = self._tree.checked_out(folder)
             if status and done.object_id and path in checked_out:
-                folder.files[name] = Entry.of(status, object_id=done.object_id)
+                folder.files[name] = Entry.of(status, object_id=done.object_id)._replace(checked_out=head)
                 changes.append(Change(Path(path), Cause.CHECKOUT))
                 continue
             after = read_content(path) if status else Content(ABSENT)
@@ -129,12 +132,16 @@ class Changes:
                 self._tree.suspects[path] = suspects[path]
                 continue
             if status:
-                folder.files[name] = Entry.of(status, after.digest if after else None)
+                folder.files[name] = Entry.of(status, after.digest if after else None)._replace(
+                    checked_out=head
+                )
             else:
                 folder.files.pop(name, None)
             before = self._content_of(entry, objects)
             if after and _differs(entry, before, status, after):
                 change = _change(Path(path), done.cause, before, after, status)
+                if folder.repository and entry and entry.checked_out and done.cause is not Cause.CHECKOUT:
+                    change = change._replace(based_on=folder.repository.before_checkouts(entry.checked_out))
                 changes.append(change._replace(mode=entry.mode if entry else None))
             contents += filter(None, (before, after))
         self._versions.keep(contents)

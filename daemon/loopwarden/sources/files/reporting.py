@@ -116,10 +116,13 @@ class Reporter:
         for change, location, name in self._located(changes):
             # A commit can follow a save before the watch has looked.
             checked_out = location.git and location.git.checked_out_at(change.written or now.timestamp())
-            for kind, digest in (("before", change.before), ("after", change.after)):
+            for kind, digest, base in (
+                ("before", change.before, change.based_on or checked_out),
+                ("after", change.after, checked_out),
+            ):
                 if digest:
                     step = Step(location.loop, name, now.timestamp(), digest, kind)
-                    steps.append(step._replace(checked_out=checked_out or None, mode=change.mode))
+                    steps.append(step._replace(checked_out=base or None, mode=change.mode))
             if change.moved_to:
                 reason = f"{name} was moved to {location.relative(change.moved_to)}"
                 edits.append(Dismissal(status=Status.IGNORED, reason=reason, loop=location.loop, type="edit"))

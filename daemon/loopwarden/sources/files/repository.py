@@ -13,6 +13,7 @@ from typing import NamedTuple
 from loopwarden.sources.files.stashes import put_back
 from loopwarden.workspace import git
 from loopwarden.workspace.gitdir import UNFINISHED_MERGES, GitDir, Move
+from loopwarden.workspace.merging import is_ancestor
 
 _AFTERMATH_SECONDS = 0.25
 """Git moves HEAD a moment after it has written the index."""
@@ -79,6 +80,26 @@ class Repository:
         work = self._by_times(self._possibly_gits(written))
         rest = {path: when for path, when in written.items() if path not in work}
         return work | dict.fromkeys(self._by_content(rest), GitsWork(Cause.CHECKOUT))
+
+    def before_checkouts(self, seen: str) -> str | None:
+        """What git had checked out before it first wrote files, since the time that it had ``seen``.
+
+        None if it has written none. A save can follow a pull so closely that the watch sees the two as one.
+        """
+        if seen == self.folder.checked_out():
+            return None
+        earliest = self.folder.head() if self.folder.is_merging() else None
+        for move in reversed(self.folder.moves()):
+            if move.new == seen:
+                return earliest
+            if self._brings_changes(move):
+                earliest = move.old
+        return seen
+
+    def _brings_changes(self, move: Move) -> bool:
+        if move.action.startswith("reset"):
+            return move.old != move.new and not is_ancestor(self.root, move.new, move.old)
+        return not move.is_commit or move.action.startswith(("commit (merge)", "commit (cherry-pick)"))
 
     def _by_content(self, written: Written) -> set[str]:
         active, now = self._last_active(), time.time()

@@ -29,6 +29,8 @@ class Entry(NamedTuple):
     digest: str | None = None
     object_id: str | None = None
     mode: int | None = None
+    checked_out: str | None = None
+    """What git had checked out when the file was seen like this."""
 
     @classmethod
     def of(cls, status: os.stat_result, digest: str | None = None, object_id: str | None = None) -> "Entry":
@@ -85,9 +87,11 @@ class Tree:
         self._allowance = FIRST_READ_BYTES
         self._unsaved: list[Content] = []
         self._clean: dict[Repository, tuple[float, dict[str, str]]] = {}
+        self._checked_out: dict[Repository, str | None] = {}
 
     def scan(self, hints: Iterable[str] | None = None) -> None:
         """Look at the folders of the hinted paths, or at everything. The first scan suspects nothing."""
+        self._checked_out.clear()
         if self.root not in self.folders:
             self.folders[self.root] = self._top()
             self._walk(self.root, deep=True, quiet=True)
@@ -99,6 +103,14 @@ class Tree:
                     self._walk(path, deep=False, quiet=False)
         self._save()
         self._clean.clear()
+
+    def checked_out(self, folder: Folder) -> str | None:
+        """What git has checked out in this folder. It is read once for each scan."""
+        if (repository := folder.repository) is None:
+            return None
+        if repository not in self._checked_out:
+            self._checked_out[repository] = repository.folder.checked_out()
+        return self._checked_out[repository]
 
     def _take_hint(self, hint: str) -> str | None:
         parent, name = os.path.split(hint)
@@ -204,7 +216,8 @@ class Tree:
         for name, status in files.items():
             known = folder.files.get(name)
             if known is None and name in not_new:
-                folder.files[name] = self._first_sight(os.path.join(path, name), folder, status)
+                entry = self._first_sight(os.path.join(path, name), folder, status)
+                folder.files[name] = entry._replace(checked_out=self.checked_out(folder))
             elif known is None or known.signature != signature(status):
                 self.suspects.setdefault(os.path.join(path, name), Suspect(folder, known))
 
