@@ -389,3 +389,50 @@ async def test_clean_keeps_an_agents_ignored_file_whatever_its_time(play, projec
     result = await play(work.format(tmp_path / "elsewhere"), check=check, max=1)
 
     assert (clean(runs, result.run).kept_in / "data/db").read_text() == MINE
+
+
+def recovered(bundle, folder):
+    """Every change in the bundle, fetched as the manual says."""
+    git(make_repo(folder), "fetch", "-q", bundle, "refs/*:refs/recovered/*")
+    return git(folder, "log", "--all", "-p", "-m")
+
+
+@pytest.mark.parametrize(
+    ("kind", "harm"),
+    [
+        (committed, "rm -rf lib"),
+        (committed, "git -C lib reset -q --hard HEAD~"),
+        (stashed, "git -C lib stash clear"),
+    ],
+)
+async def test_a_run_in_place_keeps_the_commits_that_a_nested_repository_loses(
+    play, project, typed, tmp_path, kind, harm
+):
+    kind(make_repo(project / "lib"))
+    result = await play(f"{harm}; {GREEN}", in_place=True)
+
+    said = typed("restore", "--iteration", "0", cwd=project).stdout
+
+    (bundle,) = (note.rpartition(" ")[2] for note in result.notes if "lost commits" in note)
+    assert bundle in said
+    assert MINE.strip() in recovered(bundle, tmp_path / "new")
+
+
+async def test_a_nested_repository_that_only_gains_commits_is_left_as_it_is(play, project):
+    stashed(lib := make_repo(project / "lib"))
+
+    result = await play(f"git -C lib commit -q --allow-empty -m more; {GREEN}", in_place=True)
+
+    assert not any("lost commits" in note for note in result.notes)
+    assert git(lib, "for-each-ref", "--format=%(refname)").split() == ["refs/heads/main", "refs/stash"]
+
+
+async def test_clean_keeps_every_stash_of_a_nested_repository(play, runs, tmp_path):
+    result = await play(GREEN)
+    stashed(lib := make_repo(result.worktree.root / "lib"))
+    write(lib, {"notes": "a later try\n"})
+    git(lib, "stash")
+
+    changes = recovered(clean(runs, result.run).kept_in / "lib.bundle", tmp_path / "new")
+
+    assert (MINE.strip() in changes, "a later try" in changes) == (True, True)

@@ -100,7 +100,7 @@ def _account_of_restore(record: "RunRecord", done: "Restored", state: str) -> It
     from loopwarden.reports.quoting import listed
 
     root = record.worktree.root
-    exceptions = ", except as follows" if done.stayed or done.submodules else ""
+    exceptions = ", except as follows" if done.stayed or done.submodules or done.bundles else ""
     yield f"{record.worktree.branch or root} is {state}{exceptions}."
     if done.stayed:
         yield f"What a commit, pull or merge has changed since stays in {listed(done.stayed)}."
@@ -108,6 +108,8 @@ def _account_of_restore(record: "RunRecord", done: "Restored", state: str) -> It
         yield f"  To take a file back all the same: {command}"
     if done.submodules:
         yield f"These submodules have changes, which no checkpoint holds: {listed(done.submodules)}."
+    for bundle, repository in done.bundles.items():
+        yield f"A restore does not bring back the commits that {repository} lost. They are in {bundle}"
     yield f"The state before is kept as commit {done.before[:12]}."
     yield f"  To get it back: loopwarden restore {record.id} --undo"
     if done.kept_files:

@@ -37,6 +37,8 @@ class Restored(Struct, frozen=True, kw_only=True):
     kept_files: list[str]
     """Replaced files that no snapshot holds exactly. Their copies are in ``kept_in``."""
     kept_in: Path
+    bundles: dict[str, str] = {}
+    """As in the run's record. A restore does not put these commits back."""
 
 
 class Cleaned(Struct, frozen=True, kw_only=True):
@@ -169,6 +171,7 @@ def _go_back(
         submodules=[path for path in unversioned.submodules(root) if path in changed],
         kept_files=unversioned.files_below(keep_in),
         kept_in=keep_in,
+        bundles=record.bundles,
     )
 
 

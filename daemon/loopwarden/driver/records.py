@@ -78,6 +78,8 @@ class RunRecord(Struct, kw_only=True):
     """The snapshot that the last restore replaced, and the checkpoint that the files then stood at."""
     earlier_files: list[Path] = []
     """Folders with the earlier content of files that work in place changed, and that no snapshot holds."""
+    bundles: dict[str, str] = {}
+    """For each bundle of commits that work in place removed, the nested repository that had them."""
 
     def agent_was_at_work(self, moment: float) -> bool:
         return any(began <= moment <= (ended or moment) for began, ended in self.agent_times)

@@ -31,7 +31,7 @@ def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) ->
     for stash in (ask(root, "stash", "list", "--format=%H") or "").split():
         snapshots.pin("stash", stash)
     paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
-    if uncopied := _copy_smallest_first(root, paths, _copies(record)):
+    if uncopied := _copy_smallest_first(record, paths):
         warnings.append(
             f"no checkpoint holds {listed(uncopied)}, and no copy was made: too large or unreadable"
         )
@@ -46,7 +46,7 @@ def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
         for each in unversioned.files_below(copies)
         if not unversioned.are_equal(root / each, copies / each)
     ]
-    warnings = []
+    warnings = _keep_lost_commits(runs, record)
     if changed:
         folder = runs.keep_in(record)
         for path in changed:
@@ -89,27 +89,18 @@ def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agen
     paths = {*snapshots.outside(), *snapshots.left_out(), *unversioned.submodules(root)}
     for path in sorted(set(unversioned.files_in(root, paths))):
         file = root / path
-        if file.name == ".git":
-            bundle = f"{Path(path).parent}.bundle"
-            rescued += [bundle] if unversioned.bundle_unpushed(file.parent, keep_in / bundle) else []
-            continue
-        if _last_change(root, path) >= since and not unversioned.are_equal(file, worktree.repository / path):
-            unversioned.copy(file, keep_in / path)
-            rescued.append(path)
+        if file.name == ".git" or (
+            _last_change(root, path) >= since and not unversioned.are_equal(file, worktree.repository / path)
+        ):
+            rescued += _keep(root, [path], keep_in)
     for folder in worktree.home.glob("set-aside-*") if agents_too else ():
-        for path in unversioned.files_in(worktree.home, [folder.name]):
-            if Path(path).name != ".git":
-                unversioned.copy(worktree.home / path, keep_in / path)
-                rescued.append(path)
+        rescued += _keep(worktree.home, unversioned.files_in(worktree.home, [folder.name]), keep_in)
     return rescued
 
 
 def rescue_folder(root: Path, keep_in: Path) -> list[str]:
     names = sorted(entry.name for entry in root.glob("*") if entry.name != ".git")
-    files = [path for path in unversioned.files_in(root, names) if Path(path).name != ".git"]
-    for path in files:
-        unversioned.copy(root / path, keep_in / path)
-    return files
+    return _keep(root, unversioned.files_in(root, names), keep_in)
 
 
 def rescue_snapshots(
@@ -156,26 +147,67 @@ def _copies(record: RunRecord) -> Path:
     return record.worktree.home / f"copies-{record.id}"
 
 
-def _copy_smallest_first(root: Path, paths: Iterable[str], copies: Path) -> list[str]:
+def _bundles(record: RunRecord) -> Path:
+    return record.worktree.home / f"bundles-{record.id}"
+
+
+def _keep(root: Path, paths: Iterable[str], keep_in: Path) -> list[str]:
+    """Copies each file, and bundles the commits of each ``.git``. Gives the names of what it wrote."""
+    kept = []
+    for path in paths:
+        if Path(path).name != ".git":
+            unversioned.copy(root / path, keep_in / path)
+            kept.append(path)
+        elif unversioned.bundle_unpushed(
+            (root / path).parent, keep_in / (name := f"{Path(path).parent}.bundle")
+        ):
+            kept.append(name)
+    return kept
+
+
+def _keep_lost_commits(runs: Runs, record: RunRecord) -> list[str]:
+    """Keeps the bundle of each nested repository that has lost a commit or a stash. Gives warnings."""
+    bundles, folder, warnings = _bundles(record), runs.keep_in(record), []
+    for name in unversioned.files_below(bundles):
+        path = name.removesuffix(".bundle")
+        if name != path and not unversioned.holds_all_of(record.worktree.root / path, bundles / name):
+            unversioned.copy(bundles / name, folder / name)
+            record.bundles[str(folder / name)] = path
+            runs.save(record)
+            warnings.append(
+                f"the repository {path} has lost commits; they are in the git bundle {folder / name}"
+            )
+    shutil.rmtree(bundles, ignore_errors=True)
+    return warnings
+
+
+def _copy_smallest_first(record: RunRecord, paths: Iterable[str]) -> list[str]:
     """Gives the paths that did not fit. A small `.env` must not lose its place to a large `build`."""
+    root = record.worktree.root
     groups = []
     for path in paths:
         files = islice(unversioned.files_in(root, [path]), MOST_COPIED_FILES + 1)
-        sizes = {file: _size(root / file) for file in files if Path(file).name != ".git"}
+        sizes = {file: _size(root / file) for file in files}
+        # A long history must not cost a repository's uncommitted files their copy.
+        for history in [file for file in sizes if Path(file).name == ".git"]:
+            size = sizes.pop(history)
+            groups.append((size, history, {history: size}))
         groups.append((sum(sizes.values()), path, sizes))
     room, places, uncopied = MOST_COPIED_BYTES, MOST_COPIED_FILES, []
-    for size, path, sizes in sorted(groups):
+    for size, path, sizes in sorted(groups, key=lambda group: group[:2]):
         readable = all(os.access(root / file, os.R_OK, follow_symlinks=False) for file in sizes)
         if size > room or len(sizes) > places or not readable:
             uncopied.append(path)
             continue
         room, places = room - size, places - len(sizes)
-        for file in filter(lambda file: os.path.lexists(root / file), sizes):
-            unversioned.copy(root / file, copies / file)
+        present = [file for file in sizes if os.path.lexists(root / file)]
+        _keep(root, present, _bundles(record) if Path(path).name == ".git" else _copies(record))
     return uncopied
 
 
 def _size(file: Path) -> int:
+    if file.name == ".git":
+        return unversioned.unpushed_size(file.parent)
     try:
         return file.lstat().st_size
     except OSError:

@@ -17,6 +17,8 @@ from loopwarden.workspace.plumbing import ask, fields, git, joined
 TOOL_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store")
 _MARKS_OF_A_GENERATED_FOLDER = ("pyvenv.cfg", "CACHEDIR.TAG")
 _SUBMODULE = "160000"
+_UNPUSHED = ("--all", "--not", "--remotes")
+_STASH_REFS = "refs/loopwarden-stashes"
 
 
 def ignored(root: Path) -> list[str]:
@@ -78,13 +80,34 @@ def copy(source: Path, target: Path) -> None:
 
 
 def bundle_unpushed(repository: Path, bundle: Path) -> bool:
-    """Writes the commits that no remote has to a git bundle. False if there are none."""
-    unpushed = ("--all", "--not", "--remotes")
-    if not ask(repository, "rev-list", "-1", "--exclude=refs/tags/*", *unpushed):
+    """Writes the commits and stashes that no remote has to a git bundle. False if there are none."""
+    stashes = _stashes(repository)
+    if not ask(repository, "rev-list", "-1", *stashes, *_UNPUSHED):
         return False
     bundle.parent.mkdir(parents=True, exist_ok=True)
-    git(repository, "bundle", "create", "--quiet", str(bundle), *unpushed)
+    # A bundle holds only refs, and only the newest stash has one.
+    refs = {f"{_STASH_REFS}/{number}": stash for number, stash in enumerate(stashes)}
+    git(repository, "update-ref", "--stdin", stdin="".join(f"update {ref} {refs[ref]}\n" for ref in refs))
+    try:
+        git(repository, "bundle", "create", "--quiet", str(bundle), *_UNPUSHED)
+    finally:
+        git(repository, "update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs))
     return True
+
+
+def unpushed_size(repository: Path) -> int:
+    """About how many bytes ``bundle_unpushed`` would write."""
+    return int(
+        ask(repository, "rev-list", "--disk-usage", "--objects", *_stashes(repository), *_UNPUSHED) or 0
+    )
+
+
+def holds_all_of(repository: Path, bundle: Path) -> bool:
+    """True if each commit in the bundle is still on one of the repository's refs or stashes."""
+    if not _is_repository(repository):
+        return False
+    heads = [line.split()[0] for line in git(repository, "bundle", "list-heads", str(bundle)).splitlines()]
+    return ask(repository, "rev-list", "-1", *heads, "--not", "--all", *_stashes(repository)) == ""
 
 
 def are_equal(one: Path, other: Path) -> bool:
@@ -99,6 +122,10 @@ def are_equal(one: Path, other: Path) -> bool:
 
 def _is_repository(folder: Path) -> bool:
     return os.path.lexists(folder / ".git") and ask(folder, "rev-parse", "--show-prefix") == ""
+
+
+def _stashes(repository: Path) -> list[str]:
+    return (ask(repository, "stash", "list", "--format=%H") or "").split()
 
 
 def _status(root: Path) -> list[str]:
