@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from loopwarden.evidence.masking import masked, masked_json
 from loopwarden.evidence.secrets import MASK, mask_distinctly, mask_secrets
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -43,6 +44,29 @@ def test_a_secret_is_known_by_its_shape(secret):
         "curl -H 'Authorization: Basic {}' example.com",
         "curl -u ann:{} example.com",
         "//registry.example.com/:_authToken={}",
+        "SMTP_PASSWORD_EU_2={}",
+        "DEPLOY_TOKEN_STAGING: {}",
+        "apiKeyLive: '{}'",
+        "secret_access_key          = {}",
+        "token\t=\t{}",
+        "'passwd'        => '{}',",
+        'api_key: str | None = "{}"',
+        'const token: string = "{}";',
+        'char password[] = "{}";',
+        'ENV["MAPS_KEY"] = "{}"',
+        "define('DB_PASSWORD', '{}');",
+        'secret = b"{}"',
+        "SMTP_PASS: {}",
+        "<db><password>{}</password></db>",
+        '<Secret kind="plain"><![CDATA[{}]]></Secret>',
+        '<add key="ApiToken" value="{}"/>',
+        "<name>db.password</name>\n  <value>{}</value>",
+        "- name: API_TOKEN\n  value: {}\n- name: HOME",
+        "db:\n  password: >-\n    {}\n  user: ann",
+        "machine example.com\n  login ann\n  password {}\n",
+        "Server=db;Uid=ann;Pwd={};Port=1",
+        "args:\n  - --password\n  - {}\n",
+        "curl --user=ann:{} example.com",
     ],
 )
 def test_a_secret_is_known_by_its_place(place):
@@ -63,6 +87,20 @@ def test_a_secret_is_known_by_its_place(place):
         "tokens:cleanup-2024",
         "shop@sk-1234-fix-the-cart-total",
         "sort_key=created_at_desc",
+        'SORT_KEY = "created_at"',
+        "PASSWORD_FILE=/run/secrets/db1 TOKEN_TYPE=oauth2basic PASSWORD_MIN_LENGTH=12",
+        "test_password_reset: FAILED",
+        "FAIL_TO_PASS: tests/test_v2api.py::test_total",
+        "PWD=/home/ann/v2app",
+        'fields = ["password", "username", "token", "created_at"]',
+        "password: string;",
+        "password: str = field(repr=False)",
+        "token = b64encode(sha1digest)",
+        "password=${DB_PASSWORD} secret=$dbSecret token=******** password=%s password=<your-password>",
+        "password: *db_password",
+        "<password>${env.PASSWORD}</password>",
+        "usage: login <password> <host>",
+        "you can login with password reset links",
         "https://example.com:8080/a@b",
         "task-management-for-large-teams, risk-assessment-framework-2026",
         "commit 9e2acad1f0c3b7d65a4e8f90123456789abcdef0",
@@ -99,7 +137,10 @@ def test_a_token_that_grep_coloured_in_part_is_masked_whole():
     assert mask_secrets(f"\x1b[31mghp_\x1b[m{RANDOM}") == f"\x1b[31m{MASK}"
 
 
-@pytest.mark.parametrize("value", ["ab&cd;ef,gh12", "abcd\\nefgh", '"ab\\"cd efgh"'])
+@pytest.mark.parametrize(
+    "value",
+    ["ab&cd;ef,gh12", "abcd\\nefgh", '"ab\\"cd efgh"', "$x7Kq2", "*x7Kq2", "ab(x7Kq2", "{x7}Kq2", "%x7Kq2"],
+)
 def test_a_password_with_punctuation_is_masked_to_its_end(value):
     assert mask_secrets(f"PASSWORD={value}\nDEBUG=1").replace('"', "") == f"PASSWORD={MASK}\nDEBUG=1"
 
@@ -116,3 +157,24 @@ def test_distinct_masks_tell_secrets_apart_until_the_plain_mask_replaces_them():
     assert first != second
     assert mask_distinctly(first) == first
     assert mask_secrets(first) == mask_secrets(second) == f"redis://:{MASK}@db"
+
+
+def test_a_comment_after_a_password_is_kept():
+    assert mask_secrets("PASSWORD=a&bcdef # live") == f"PASSWORD={MASK} # live"
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        '{"env": {"MAPS_KEY": "@", "SORT_KEY": "created_at"}}',
+        '{"headers": {"cookie": "@"}}',
+        '{"args": ["login", "--token", "@", "--verbose"]}',
+        '{"passwords": ["@", "@"], "tokens": ["identifier"]}',
+        '{"env": [{"name": "DB_PASSWORD", "value": "@"}, {"name": "REGION", "value": "europe1west"}]}',
+    ],
+)
+def test_a_document_names_its_secrets_as_text_does(document):
+    written = document.replace("@", "id=hunter2hunter2")
+    for result in (json.dumps(masked(json.loads(written))), masked_json(written.encode()).decode()):
+        assert mask_secrets(result) == document.replace("@", MASK)
+        assert "hunter2" not in result

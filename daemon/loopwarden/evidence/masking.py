@@ -5,12 +5,13 @@ No field is listed here, so a field that is added later is masked too.
 
 import json
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loopwarden.evidence.secrets import distinct_mask, mask_distinctly, names_a_secret
+from loopwarden.evidence.secrets import distinct_mask, is_named_secret, mask_distinctly
 from loopwarden.text import decode
 
 T = TypeVar("T")
@@ -18,7 +19,7 @@ T = TypeVar("T")
 _SHORT = 200
 # Most short strings come again and again: loops, actors, paths and the keys of payloads.
 _mask_short = lru_cache(maxsize=4096)(mask_distinctly)
-_names_a_secret = lru_cache(maxsize=1024)(names_a_secret)
+_NAME_FIELDS = ("name", "Name", "key", "Key")
 
 
 def masked(value: T) -> T:
@@ -54,19 +55,30 @@ def _masked(value: Any) -> Any:
         }
         return replace(value, **changed) if changed else value
     if isinstance(value, dict):
-        pairs = {_masked(key): _masked_field(key, item) for key, item in value.items()}
+        pairs = {_masked(key): _masked_field(_name_of(key, value), item) for key, item in value.items()}
         return value if pairs == value else pairs
-    if isinstance(value, list | tuple | set | frozenset):
-        items = type(value)(map(_masked, value))
+    if isinstance(value, list | tuple):
+        # In a command's arguments, a flag names the item after it.
+        items = type(value)(map(_masked_field, (None, *value), value, repeat(", ")))
         return value if items == value else items
+    if isinstance(value, set | frozenset):
+        members = type(value)(map(_masked, value))
+        return value if members == value else members
     return value
 
 
-def _masked_field(key: object, value: Any) -> Any:
-    if (
-        isinstance(key, str)
-        and isinstance(value, str)
-        and _names_a_secret(key[-_SHORT:], min(len(value), 20))
-    ):
-        return distinct_mask(value)
+def _name_of(key: object, record: dict[Any, Any]) -> object:
+    """In ``{"name": "PASSWORD", "value": ...}``, one field names the other."""
+    if key in ("value", "Value"):
+        return next((record[field] for field in _NAME_FIELDS if field in record), key)
+    return key
+
+
+def _masked_field(name: object, value: Any, sign: str = ": ") -> Any:
+    if isinstance(name, str):
+        if isinstance(value, str) and is_named_secret(name, value, sign):
+            return distinct_mask(value)
+        if isinstance(value, list) and sign == ": ":
+            items = [_masked_field(name, item, ": [") if isinstance(item, str) else item for item in value]
+            return _masked(value if items == value else items)
     return _masked(value)

@@ -7,6 +7,7 @@ import re
 import string
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from hashlib import blake2b
 
 MASK = "[masked]"
@@ -16,16 +17,51 @@ _START = r"(?<![A-Za-z0-9])"
 _ANY_MASK = r"\[masked(?:-[0-9a-f]{8})?\]"
 _QUOTED = r""""(?P<secret>(?:\\"(?=[^"\n]{0,200}")|[^"\n]){4,2000})"|'(?P<single>[^'\n]{4,2000})'"""
 # In a URL or a command, `&` and `;` end a value. On a line of a .env file they are part of it.
-_BARE = r"""(?<==)[^\s"'=]{4,200}+(?<![,;\\])(?=[\r\n]|\Z)|[^\s"'&,;]{4,}(?<!\\)"""
-_VALUE = rf"(?:{_QUOTED}|(?P<bare>{_BARE}))"
+_BARE = (
+    r"""(?<==)[^\s"'=]{4,200}+(?<![,;\\])(?=[\r\n]|\Z|[ \t]{1,60}+#)"""
+    r"""|[^\s"'=,;\\]{4,200}+(?=\s|\Z)|[^\s"'&,;]{4,}(?<!\\)"""
+)
+_ELEMENT = r"(?<=>)(?:<!\[CDATA\[)?(?P<element>[^<>\n]{4,2000}?)(?:\]\]>)?</"
+_BLOCK = r"[|>][+-]?\r?\n(?P<indent>[ \t]{1,80}+)(?P<block>\S[^\r\n]*+(?:\r?\n(?P=indent)[^\r\n]++)*+)"
+_VALUE = rf"(?:[bru@]?(?:{_QUOTED})|{_ELEMENT}|{_BLOCK}|(?<!\w>)(?P<bare>{_BARE}))"
 # A viewer or a diff puts a number or a sign before each line of a key.
 _KEY_LINE = r"\s{1,20}(?:\S{1,80}?[ \t]{0,8})??[\w+/=]{16,}"
-_NAMES = (
-    *("password", "passwd", "passphrase", "secret", "token", "credential", "_pwd", "_auth"),
-    *("apikey", "api_key", "api-key", "access_key", "accesskey", "private_key", "accountkey", "signing_key"),
+# A named secret is a name, a sign and a value. The name is matched from its telling word on.
+_WORDS_OF_NAMES = (
+    "passw",
+    "passphrase",
+    "secret",
+    "token",
+    "credential",
+    "pwd",
+    "_auth",
+    "key",
+    "_pass",
+    "_salt",
 )
-_SIGN = r"(?P<sign> {0,3}(?:=>|:=|=(?!=)|:(?!:)) {0,3}| )"
-_NAMED = rf"""(?i:{"|".join(_NAMES)})(?i:s|[_-]?(?:\w{{0,20}}key|key_base|value|\d{{1,3}}))?"""
+_KINDS_OF_KEY = ("api", "access", "private", "account", "signing")
+_AFTER_A_KIND = "|".join(f"(?<={kind})|(?<={kind}[_-])" for kind in _KINDS_OF_KEY)
+_NAME = (
+    rf"(?:(?i:passw(?:or)?d|passphrase|secret|token|credential|pwd|_auth|(?:{_AFTER_A_KIND})key)"
+    r"|(?P<vague>(?<=[A-Z\d]_)KEY|(?<=[A-Z\d])_(?:PASS|SALT)|(?<=[a-z])_pass))"
+    r"(?i:s|[_-]?(?:\w{0,20}key|key_base|value|\d{1,3}))?"
+    r"(?P<qualifier>(?:[_-]{1,2}[A-Za-z\d]{1,20}+|(?<=[a-z])[A-Z][a-z\d]{1,20}+){1,3}+)?(?![\w-])"
+)
+_GAP = r"[ \t]{0,60}+"
+_SIGNS = (
+    # name: PASSWORD, value: ...
+    r"""(?P<pair>(?:[\s,]|</\w{1,20}>){1,80}+["'<]?(?i:[a-z]{0,10}value)["']?(?:>|[ ]?[:=][ \t]{0,60}+))""",
+    # password: str = "..."
+    rf"""(?:(?::[ ]?[\w&][\w.\[\]|&?<> ]{{0,40}}+|[ ]string[ ]|\[\d{{0,4}}\][ ]?)"""
+    rf"""={_GAP}(?=[bru]?["']))""",
+    # "password": ["..."], and "--password", "..."
+    r"""(?P<listed>(?:(?<=["']),|[ ]?[:=][ ]?\[)\s{0,80}+(?=["']))""",
+    rf"{_GAP}(?:=>|:=|\?=|=(?!=)|:(?!:)){_GAP}",
+    r"""(?:[ ][\w:]{1,20}="[^"\n]{0,80}"){0,3}>(?=[^<>\n]{4,2000}+</|<!\[)""",
+    # --password ..., also with one argument a line
+    r"(?P<space>[ \t]|\n(?:[ ]{0,60}+-[ ])?)",
+)
+_NAMED = rf"""{_NAME}(?:\\?["']\]?|\])?(?P<sign>{"|".join(_SIGNS)}){_VALUE}"""
 
 # Each row: the lower-case text at which a secret can start, and its shape from there on.
 _SHAPES = {
@@ -46,16 +82,31 @@ _SHAPES = {
     ("hooks.slack.com/", "discord.com/api/"): r"[\w.]+/(?:api/)?\w+/(?P<secret>[\w/-]{20,})",
     ("authorization",): r"""(?i)\w{13}["']?[ ]?[:=][ ]?["']?(?:\w{3,10} )?(?P<secret>[\w.~+/=-]{8,})""",
     ("bearer ",): r"(?i)bearer (?P<secret>(?=[\w.~+/=-]{0,60}\d)[\w.~+/=-]{12,})",
-    ("cookie: ",): r"(?i)cookie: (?P<secret>[\w.-]{1,80}=[^\n\"']{8,})",
+    ("cookie",): r"""(?i)cookie["']?\]?(?:: | = |:(?=["']))\[?["']?(?P<secret>[\w.-]{1,80}=[^\n"']{8,})""",
     ("sig=", "signature="): r"(?i)(?<=[?&-])\w+=(?P<secret>[\w%+/=-]{16,})",
-    (" -u ", " --user "): r" \S+ [\"']?[\w.@-]{1,100}:(?P<secret>(?!\d+\b)[^\s\"'$/]{4,})",
-    ("_key=", "_pass=", "_salt="): rf"(?<=[A-Z\d])_[A-Z]+(?P<sign>=)(?=\S{{8}}){_VALUE}",
-    _NAMES: rf"""{_NAMED}(?:\\?["'])?{_SIGN}{_VALUE}""",
+    (" -u ", " --user"): r""" --?\w+[ =]["']?[\w.@-]{1,100}:(?P<secret>(?!\d+\b)[^\s"'$/]{4,})""",
+    _WORDS_OF_NAMES: _NAMED,
 }
 _ROWS = tuple((mark, re.compile(shape)) for marks, shape in _SHAPES.items() for mark in marks)
 _NOT_A_VALUE = re.compile(
-    r"(?i)[$<\[{(*%]|(?:none|null|nil|true|false|undefined)\b|[a-z_][\w.]{0,80}[(\[]|(?:self|this|args|config)\."
+    r"(?i:none|null|nil|true|false|undefined|string|uint8array)\b|(?i:self|this|args|config)\."
+    r"|[a-z_\d]{1,40}::[A-Za-z_]+(?:::|\()"
+    r"|\$(?:[{(]|(?:[A-Z\d_]++|[A-Za-z_]++\d?)(?![\w!#%&*+@^~]))"  # a variable
+    r"|%(?:[({]|\w+%|[\d.]*[a-z]\b)"  # a place in a format
+    r"|\*(?:\*\*|\*?[A-Za-z_.-]*+(?![\w!#%&+@^~]))"  # stars, a pointer or a YAML alias
 )
+_OPENS_A_BRACKET = re.compile(r"(?:[A-Za-z_][\w.]{0,80}(?=[(\[]))?([(\[{<])")
+_CLOSERS = {opener: re.compile(rf"[^\n]*?\{closer}(?!\w)") for opener, closer in ("()", "[]", "{}", "<>")}
+# `PASSWORD_FILE` and `token_type` say something about a secret, and do not hold it.
+_ABOUT_A_SECRET = re.compile(
+    r"(?i)(?:file|path|dir|ur[il]|endpoint|host|name|id|arn|ref|type|field|header|prefix|env|var|length|len|size"
+    r"|count|entries|limit|ttl|timeout|days|seconds|at|policy|pattern|regex|label|prompt|message|error|stdin|command)s?\Z"
+)
+_FLAG = re.compile(r"(?<![\w-])--[\w-]*\Z")
+_NETRC = re.compile(r"(?:machine\s+\S+|default)\s+login\s+\S+\s+\Z")
+_PATH = re.compile(r"[/~]|\.\.?/|[A-Za-z]:[\\/]|\w+://")
+_DIGIT_BY_LETTER = re.compile(r"[A-Za-z]\d|\d[A-Za-z]")
+_IN_WORDS = re.compile(r"\s|::|\A[A-Za-z_]+\d{0,3}[._/-][A-Za-z_.]{3}")
 _WORDS = re.compile(r"[A-Za-z_.-]+[:)\]}]*|\d{1,7}\W*")
 _IDENTIFIER = re.compile(r"(?:[a-z]+|\d+)(?:[-_./:@#](?:[a-z]+|\d+))+")
 _MASKED = re.compile(_ANY_MASK)
@@ -88,10 +139,22 @@ def distinct_mask(secret: str) -> str:
     return f"[masked-{blake2b(secret.encode(errors='replace'), digest_size=4).hexdigest()}]"
 
 
-def names_a_secret(name: str, length: int) -> bool:
-    """True if a field of this name holds a secret when its value is this long, whatever its shape."""
-    before = f'"{name[-60:]}": "'
-    return any(start == len(before) for start, _ in _find(f'{before}{"x" * length}"'))
+def is_named_secret(name: str, value: str, sign: str = ": ") -> bool:
+    """True if JSON with this name, sign and string holds a secret, whatever the string's shape."""
+    before = f'"{name[-60:]}"{sign}"'
+    if not _could_be_secret(before, "a=" + "a1" * 9):
+        return False
+    return _could_be_secret(before, "x" * min(len(value), 20)) or _is_secret(
+        before, value[:200].replace('"', "'")
+    )
+
+
+def _is_secret(before: str, value: str) -> bool:
+    return any(start == len(before) for start, _ in _find_plain(f'{before}{value}"'))
+
+
+# Only stand-ins are cached, so that no secret stays in memory.
+_could_be_secret = lru_cache(maxsize=2048)(_is_secret)
 
 
 def _replace(text: str, spans: list[Span], mask: Callable[[str], str]) -> str:
@@ -161,21 +224,74 @@ def _spans(text: str, lower: str, mark: str, shape: re.Pattern[str]) -> Iterator
 
 def _is_credential(found: re.Match[str], group: str | int) -> bool:
     """Tells `PASSWORD=hunter2` from code and prose that only speak of one: `token = next(words)`."""
-    value, sign = found[group], found["sign"]
-    if group == "bare" and _NOT_A_VALUE.match(value):
+    value, sign, word = found[group], found["sign"], found[0][:5].lower()
+    if group in ("bare", "element") and _is_code(found, group):
         return False
     # The quote closes a string, as in `input("Password: ") or "none"`.
     if group != "bare" and value[0] in " ),;":
         return False
     before = found.string[max(0, found.start() - 30) : found.start()]
-    if sign == " ":
-        return bool(re.search(r"(?<![\w-])--[\w-]*\Z", before)) and not value.startswith("-")
-    # `tokens:cleanup-2024` is how loops, jobs and images are named.
-    if sign == ":" and group == "bare" and found[0][:4].lower() != "pass" and _IDENTIFIER.fullmatch(value):
-        return False
     # Parsers and language models have tokens too: short ones, counted ones and unexpected ones.
-    if found[0][:5].lower() == "token" and (len(value) < 8 or before.lower().endswith("expected ")):
+    is_spaced = bool(found["space"])
+    if word == "token" and not is_spaced and (len(value) < 8 or before.lower().endswith("expected ")):
+        return False
+    if _leaves_doubt(found, value, before) and not _looks_random(value):
+        return False
+    if (qualifier := found["qualifier"]) and _ABOUT_A_SECRET.search(qualifier):
+        return False
+    if is_spaced:
+        if _FLAG.search(before):
+            return not value.startswith("-")
+        return word == "passw" and bool(
+            _NETRC.search(found.string, max(0, found.start() - 200), found.start())
+        )
+    # `tokens:cleanup-2024` is how loops, jobs and images are named.
+    if sign == ":" and group == "bare" and word[:4] != "pass" and _IDENTIFIER.fullmatch(value):
         return False
     if group != "bare" or sign == "=":
         return True
-    return not _WORDS.fullmatch(value) or (sign[0] == ":" and found[0][:4].lower() == "pass")
+    return not _WORDS.fullmatch(value) or bool(found["pair"]) or (sign[0] == ":" and word[:4] == "pass")
+
+
+def _is_code(found: re.Match[str], group: str | int) -> bool:
+    """True for an expression or a placeholder. A password may hold a bracket too, but seldom closes it."""
+    value = found[group]
+    if _NOT_A_VALUE.match(value):
+        return True
+    if not (bracket := _OPENS_A_BRACKET.match(value)):
+        return False
+    text, inside, end = found.string, found.start(group) + bracket.end(), found.end(group)
+    return (
+        not _DIGIT_BY_LETTER.search(value, bracket.end())
+        or text[end : end + 1] == ","
+        or bool(_CLOSERS[bracket[1]].match(text, inside, inside + 300))
+    )
+
+
+def _leaves_doubt(found: re.Match[str], value: str, before: str) -> bool:
+    """True if harmless values are written this way too: `SORT_KEY = "name"`, `["token", "comment"]`."""
+    name = found.string[found.start() : found.start("sign")]
+    if found["listed"]:
+        return not (_FLAG.search(before) if found["sign"][0] == "," else name.lower().startswith("pass"))
+    if found["space"] and "\n" in found["space"]:
+        return True
+    if found["vague"]:
+        is_variable = name.isupper() and found["sign"] == "=" and not found["qualifier"]
+        return not (is_variable and len(value) >= 8)
+    if found["qualifier"]:
+        return (
+            not name.isupper()
+            or name.startswith(("TOKEN", "_AUTH"))
+            or bool(_WORDS.fullmatch(value) and len(value) < 8)
+        )
+    # Alone, `pwd` is a password in a connection string and a folder elsewhere.
+    return name[:3].lower() == "pwd" and not before.rstrip().endswith((";", "_"))
+
+
+def _looks_random(value: str) -> bool:
+    start = value[:200]
+    return (
+        len(start) >= 8
+        and bool(_DIGIT_BY_LETTER.search(start))
+        and not (_PATH.match(start) or _IN_WORDS.search(start))
+    )
