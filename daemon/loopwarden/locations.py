@@ -59,9 +59,31 @@ def setting(*key: str) -> object:
     return value
 
 
+def intended_setting(*key: str) -> object:
+    """Like ``setting``, but a faulty file still gives the word after the key, in whichever table it is."""
+    import re
+    from contextlib import suppress
+
+    from loopwarden.text import decode
+
+    with suppress(BadSettings):
+        if (value := setting(*key)) is not None:
+            return value
+    with suppress(BadSettings, OSError):
+        text = decode(config.read_bytes()) if (config := config_file()) else ""
+        assignment = re.compile(rf"""(?:^|[{{,.])\s*["']?{key[-1]}["']?\s*[=:]\W*(\w*)""")
+        for line in text.splitlines():
+            if found := assignment.search(line.partition("#")[0]):
+                return found[1]
+    return None
+
+
 def switch(*key: str, default: bool) -> bool:
     """A setting that is on or off. A value that is neither gives the default, and the daemon reports it."""
-    value = setting(*key)
+    return as_switch(setting(*key), default=default)
+
+
+def as_switch(value: object, *, default: bool) -> bool:
     if isinstance(value, str):
         return _SWITCH_WORDS.get(value.lower(), default)
     return bool(value) if value in (0, 1) else default

@@ -170,3 +170,25 @@ def test_a_hook_that_only_observes_never_fails_closed(config, monkeypatch, mode,
     monkeypatch.setenv("LOOPWARDEN_MODE", variable)
     monkeypatch.setenv("LOOPWARDEN_AGENTS__FAIL_CLOSED", "true")
     assert hook_denies() == (load_settings().mode == "enforce") == denies
+
+
+@pytest.mark.parametrize(
+    ("content", "denies"),
+    [
+        (b"[agents]\nfail_closed = true\n[rules\n", True),
+        (b"[agents\nfail_closed = true", True),
+        (b"[agent]\nfail_closed = true", True),
+        (b"[agents]\nfail_closed = True", True),
+        (b'[agents]\nfail_closed = "ture"', True),
+        (b"# caf\xe9\nagents = { fail_closed = true }", True),
+        ("agents.fail_closed = true\r\nmode = enforce".encode("utf-16"), True),
+        (b"[agents]\nfail_closed = false\n[rules\n", False),
+        (b"[agents]\n# fail_closed = true\n[rules\n", False),
+        (b'mode = "observe"\n[agents]\nfail_closed = true\n[rules\n', False),
+    ],
+)
+def test_a_mistake_in_the_settings_does_not_change_whether_a_hook_fails_closed(config, content, denies):
+    config.write_bytes(content)
+    with pytest.raises(BadSettings):
+        load_settings()
+    assert hook_denies() == denies

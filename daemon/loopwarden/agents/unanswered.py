@@ -51,9 +51,8 @@ def as_missed(client: AgentClient, call: Call, caller: Caller, payload: bytes, b
 
 
 def _fails_closed() -> bool:
-    enforcing = True
-    with suppress(LoopwardenError):
-        enforcing = locations.setting("mode") != "observe"
-    with suppress(LoopwardenError):
-        return enforcing and locations.switch("agents", "fail_closed", default=False)
-    return False
+    """Faulty settings keep the daemon down, so this guard must not depend on their being valid."""
+    if locations.intended_setting("mode") == "observe":
+        return False
+    value = locations.intended_setting("agents", "fail_closed")
+    return value is not None and locations.as_switch(value, default=True)
