@@ -24,6 +24,8 @@ def test_an_id_may_be_a_number():
 def test_a_whole_number_may_be_written_with_a_point():
     assert parse(type="command", command="make", exit_code=1.0).exit_code == 1
     assert parse(type="open", max=3.0).max == 3
+    assert parse(type="open", budget={"tokens": 1e3}).budget.tokens == 1000
+    assert "`budget.tokens`" in parse(type="open", budget={"tokens": 0.5}).reason
     assert "`exit_code`" in parse(type="command", command="make", exit_code=1.5).reason
 
 

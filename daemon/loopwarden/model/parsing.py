@@ -107,7 +107,7 @@ def event_lines(lines: Iterable[bytes]) -> Iterator[bytes]:
 def _well_formed(value: Any, depth: int) -> Any:
     if isinstance(value, str):
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
-    if isinstance(value, float) and value.is_integer() and depth == 2 and abs(value) < 2**53:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return int(value)
     if not isinstance(value, dict | list):
         return value
