@@ -352,3 +352,15 @@ def test_a_receipt_is_still_there_when_the_counters_have_lapsed_overnight():
 
     assert story.standing == ("ok", None)
     assert "test_total" in story.loop.receipt
+
+
+@pytest.mark.parametrize("tested", [True, False])
+def test_a_linter_that_is_one_edit_behind_is_forgiven_only_if_the_tests_have_run_since(tested):
+    story = Story()
+    story.rework()
+    story.run("ruff check .", "All checks passed!")
+    story.rework()
+    if tested:
+        story.test()
+
+    assert story.tell("claim", text="Lint is clean.").deny is not tested

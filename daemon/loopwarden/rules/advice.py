@@ -11,6 +11,7 @@ CALL_A_PERSON = (
     "Stop work and tell a person what you tried; `loopwarden report` has the evidence. "
     "A person lifts this with `loopwarden resume`."
 )
+_ONE_STRUGGLE = {"edits", "same-failure"}
 
 
 def graded(step: Step, rule: str, count: int, warn: int, stop: int) -> Verdict | None:
@@ -18,9 +19,11 @@ def graded(step: Step, rule: str, count: int, warn: int, stop: int) -> Verdict |
 
     Limits that leave no room for a warning are the user's own choice.
     """
+    warned_in, standing = step.loop.episode.warned.get(rule), step.loop.standing
+    if warned_in is None and standing.verdict is Verdict.WARN and {rule, standing.rule} <= _ONE_STRUGGLE:
+        warn = max(warn, stop - 1)  # The agent has been told, so this rule only gives a last warning.
     if count < min(warn, stop):
         return None
-    warned_in = step.loop.episode.warned.get(rule)
     heard = warned_in is not None and not (step.turn and step.turn == warned_in)
     return Verdict.STOP if count >= stop and (heard or stop <= warn) else Verdict.WARN
 

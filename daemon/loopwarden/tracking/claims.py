@@ -46,9 +46,7 @@ def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str
     if "tests" in kinds | said and not claims.discloses_skip and (tampering := ledger.tampering):
         return f"the failing check was weakened: {tampering[-1].what} in {tampering[-1].path}"
     for kind, vouching in VOUCHING.items():
-        # A compiler or a linter that is not known by name looks like any other program.
-        unknown_tool = kind != "tests" and ledger.program_ran_at == ledger.revision
-        if kind in said and not unknown_tool and (paths := unchecked(ledger, vouching)):
+        if kind in said and not _is_in_doubt(ledger, kind) and (paths := unchecked(ledger, vouching)):
             return f"no {CHECK_NOUNS[kind]} has run since {first_few(paths, 3)} changed"
     if every_check and kinds and (paths := unchecked(ledger, {*EVERY_CHECK, "ci"})):
         return f"no check has run since {first_few(paths, 3)} changed"
@@ -86,6 +84,18 @@ def _sources_changed(ledger: CheckLedger, revision: int) -> list[str]:
 def _only_answered_a_linter(ledger: CheckLedger, path: str, check: TrackedCheck) -> bool:
     since = ledger.files[path].minor_since if path in ledger.files else None
     return since is not None and since <= check.revision and "tests" in check.selection.kinds
+
+
+def _is_in_doubt(ledger: CheckLedger, kind: CheckKind) -> bool:
+    """For a linter, a type check or a build that seems out of date: that is too little for a refusal.
+
+    One that is not known by name looks like any other program. Or it passed during this task, and the
+    tests have passed on the last changes.
+    """
+    green = [check for check in ledger.checks if check.state == "green"]
+    passed = any(kind in each.selection.kinds and each.revision > ledger.task_revision for each in green)
+    tested = any("tests" in each.selection.kinds and not changed_for(ledger, each) for each in green)
+    return kind != "tests" and (ledger.program_ran_at == ledger.revision or (passed and tested))
 
 
 def _is_named(red: TrackedCheck, claims: Claims) -> bool:
