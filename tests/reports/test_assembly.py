@@ -152,3 +152,16 @@ async def test_the_class_chooses_the_collaborator(begin, choice, chosen):
     package = await work.package()
     assert (package.collaborator.name, package.fallback.name) == chosen
     assert "hunter2" not in as_markdown(package)
+
+
+@pytest.mark.parametrize(
+    ("command", "result"), [("pytest tests/test_cart.py", "pass"), ("pytest tests/test_tax.py", "fail")]
+)
+async def test_a_narrower_run_ends_the_failure_just_as_it_does_for_the_rules(begin, command, result):
+    work = begin(serving=False)
+    await work.rework()
+    await work.test("total")
+    await work.test(command=command)
+
+    assert (await work.package()).attempts[-1].result == result
+    assert bool((await work.loop()).ledger.red) == (result == "fail")

@@ -1,9 +1,10 @@
-"""Reads a unified diff, with or without git's headers."""
+"""Reads a unified diff, with or without git's headers, and cuts one to size."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from loopwarden.evidence.text import plural
 from loopwarden.text import composed
 
 _HUNK = re.compile(r"@@ -\d+(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@ ?(.*)")
@@ -11,6 +12,12 @@ _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|.)")
 _ESCAPED = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
 _GIT = "diff --git "
 _NO_FILE = "/dev/null"
+_GIT_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
+_PLAIN_START = re.compile(r"^(?=--- .*\n\+\+\+ )", re.MULTILINE)
+# A line that starts with a backslash is a remark in a diff, so a diff that was cut still reads as one.
+_MORE_LINES = re.compile(r"^\\ \[(\d{1,9}) more lines? of this file\]\n?\Z", re.MULTILINE)
+_MORE_FILES = re.compile(r"^\\ \[(\d{1,9}) more files?\]\n?\Z", re.MULTILINE)
+_LEAST_SHARE = 400
 
 
 @dataclass(slots=True)
@@ -39,6 +46,42 @@ def files_in(diff: str) -> list[str]:
     return list(dict.fromkeys(file.path for file in read_diff(diff) if file.path))
 
 
+def cut_diff(diff: str, size: int) -> str:
+    """About `size` characters. The largest files give way first, so a small change stays whole.
+
+    It says how many lines and files are left out, and the counts stay true when it is cut again.
+    """
+    if len(diff) <= size:
+        return diff
+    diff, more_files = _without_count(diff, _MORE_FILES)
+    files = list(filter(None, (_GIT_START if diff.startswith(_GIT) else _PLAIN_START).split(diff)))
+    shown = files[: max(1, size // _LEAST_SHARE)]
+    while len(shown) < len(files) and sum(map(len, shown)) + len(files[len(shown)]) <= size:
+        shown.append(files[len(shown)])
+    room, share = size, size
+    for left, length in zip(range(len(shown), 0, -1), sorted(map(len, shown)), strict=True):
+        if length > (share := room // left):
+            break
+        room -= length
+    more_files += len(files) - len(shown)
+    text = "".join(_cut_file(file, share) for file in shown)
+    return text + f"\\ [{plural(more_files, 'more file')}]\n" * bool(more_files)
+
+
+def _cut_file(file: str, size: int) -> str:
+    if len(file) <= size:
+        return file
+    file, more = _without_count(file, _MORE_LINES)
+    kept = file[: file.rfind("\n", 0, size) + 1]
+    more += file.rstrip("\n").count("\n") + 1 - kept.count("\n")
+    return f"{kept}\\ [{plural(more, 'more line')} of this file]\n"
+
+
+def _without_count(text: str, remark: re.Pattern[str]) -> tuple[str, int]:
+    found = remark.search(text, max(0, len(text) - 60))
+    return (text[: found.start()], int(found[1])) if found else (text, 0)
+
+
 def read_diff(diff: str) -> Iterator[FileDiff]:
     """Line counts are only used to tell a header from content, so a cut or hand-made diff reads too."""
     lines = diff.replace("\r\n", "\n").split("\n")
@@ -56,6 +99,8 @@ def read_diff(diff: str) -> Iterator[FileDiff]:
             match = _HUNK.match(line)
             owed = int(match[1] or 1) + int(match[2] or 1) if match else 0
             file.hunks.append(Hunk(match[3] if match else ""))
+        elif _MORE_LINES.match(line):
+            owed = 0
         elif file.hunks:
             owed -= _take_content(file.hunks[-1], line)
         else:

@@ -12,10 +12,11 @@ from loopwarden.evidence import calls, harness, tamper
 from loopwarden.evidence.changes import change_in, change_of, command_probes, detects_runner, differing
 from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
-from loopwarden.evidence.diffs import files_in
+from loopwarden.evidence.diffs import cut_diff, files_in
 from loopwarden.evidence.files import tests_named
 from loopwarden.evidence.results import check_result, log_result
 from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
+from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.evidence.text import mark, quote, short_marks
 from loopwarden.model import events
@@ -48,7 +49,7 @@ _TEXTS: dict[type, dict[str, int]] = {
     events.Attempt: {"approach": _PROSE, "hypothesis": _PROSE, "learning": _PROSE},
     events.Check: {"name": _LINE, "output": _OUTPUT, "url": _PROSE, "command": _PROSE},
     events.Log: {"name": _LINE, "output": _OUTPUT, "missing": _LINE},
-    events.Commit: {"diff": _DIFF, "title": _LINE, "url": _PROSE},
+    events.Commit: {"title": _LINE, "url": _PROSE},
     events.Comment: {"body": _PROSE},
     events.Open: {"goal": _PROSE, "check": _PROSE},
     **{
@@ -225,6 +226,7 @@ def _commit(commit: events.Commit, _: Patterns) -> tuple[Event, Facts]:
     if not (diff := commit.diff):
         return commit, Facts()
     found, rewritten = tamper.effect_of_diff(diff)
+    commit = replace(commit, diff=mask_secrets(cut_diff(diff, _DIFF)))
     return commit, Facts(tampering=found, rewritten=rewritten, files=files_in(diff), change=change_in(diff))
 
 

@@ -158,6 +158,8 @@ class Reviews(Struct, kw_only=True, omit_defaults=True):
     asked: str | None = None
     """What the last round's list of findings was."""
     finding: Finding = Finding()
+    recoveries: int = 0
+    """Resets since the findings last changed. A green head does not end these, as it ends a streak's."""
 
 
 class ForgeState(Struct, kw_only=True, omit_defaults=True):

@@ -8,6 +8,7 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.text import plural
 from loopwarden.reports import quoting, wording
 from loopwarden.reports.package import Package
@@ -22,6 +23,7 @@ _FILTERS = (
     quoting.listed,
     plural,
     quoting.duration,
+    cut_diff,
     quoting.abridged,
     wording.clock,
     wording.result_of,

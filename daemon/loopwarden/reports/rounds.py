@@ -4,12 +4,13 @@ import difflib
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from loopwarden.evidence.diffs import cut_diff
+from loopwarden.evidence.noise import plain
 from loopwarden.model import events
 from loopwarden.model.checks import Measure
 from loopwarden.model.facts import Facts
 from loopwarden.model.triage import Tampering
 from loopwarden.reports.package import Attempt, Result
-from loopwarden.reports.quoting import abridged
 from loopwarden.reports.runs import Run
 
 _DIFF_SIZE = 6000
@@ -85,7 +86,10 @@ class Round:
             learning=(entry and entry.learning) or None,
             account=self.account,
             files=list(self.files),
-            diff=abridged(self.commit_diff or "\n".join(map(_diff_of, self.edits)), _DIFF_SIZE) or None,
+            diff=plain(self.commit_diff or cut_diff("".join(map(_diff_of, self.edits)), _DIFF_SIZE)).strip(
+                "\n"
+            )
+            or None,
             sha=self.sha,
             result=entry.result if entry and (seen is None or entry.result == "partial") else seen,
             failing=measure.failing,
@@ -101,4 +105,4 @@ def _diff_of(edit: events.Edit) -> str:
     old, new = (edit.old or "").splitlines(), (edit.new or "").splitlines()
     lines = list(difflib.unified_diff(old, new, lineterm="", n=2))[2:]
     body = ["@@" if line.startswith("@@") else line for line in lines]
-    return "\n".join([f"--- {edit.path}", f"+++ {edit.path}", *body]) if body else ""
+    return "\n".join([f"--- {edit.path}", f"+++ {edit.path}", *body, ""]) if body else ""

@@ -10,6 +10,7 @@ from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.reports.package import Failure
 from loopwarden.reports.refusals import is_refusal, is_unearned
+from loopwarden.tracking import ledger
 from loopwarden.tracking.progress import measure, without_known
 
 REVIEW = "review"
@@ -50,10 +51,13 @@ class Run(NamedTuple):
 
     def mends(self, red: "Run") -> bool:
         """Whether it passes, and ran all that the other did."""
-        mine = self.selection
-        whole = self.formal and not (mine.targets or mine.filters or mine.partial)
-        alike = whole and bool(mine.program) and mine.program == red.selection.program
-        return not self.fails and (self.name == red.name or alike or (self.formal and not red.formal))
+        if self.fails:
+            return False
+        if self.name == red.name or (self.formal and not red.formal):
+            return True
+        return ledger.would_clear(
+            ledger.Run(self.selection, self.triage), ledger.Run(red.selection, red.triage)
+        )
 
     def failure(self, brief: bool = False) -> Failure:
         read = self.triage

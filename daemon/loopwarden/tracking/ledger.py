@@ -193,6 +193,14 @@ def record_failure(
     return check, trend
 
 
+def would_clear(passing: Run, failing: Run) -> bool:
+    """Whether the one run, coming after the other, leaves nothing red."""
+    trial = CheckLedger()
+    record_failure(trial, failing, [])
+    record_pass(trial, passing)
+    return not trial.red
+
+
 def record_inherited(ledger: CheckLedger, result: Triage) -> None:
     marks = [mark(clip(each.id, _ID_SIZE)) for each in result.failures[:_MOST_IDS]]
     remember(ledger.inherited, [each for each in marks if each not in ledger.inherited], _MOST_INHERITED)

@@ -1,15 +1,13 @@
 """What differs between two snapshots."""
 
 import os
-import re
 from pathlib import Path
 
 from msgspec import Struct
 
+from loopwarden.evidence.diffs import cut_diff
 from loopwarden.workspace.plumbing import fields, git
 
-_FILE_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
-_LONGEST_FILE = 256 * 1024
 _LONGEST = 4 * 1024 * 1024
 
 
@@ -43,10 +41,4 @@ def in_full(folder: Path, old: str, new: str) -> str:
 
 def shortened(diff: str) -> str:
     """Small enough to send. The largest files give way, so a generated one cannot crowd out a test."""
-    files = _FILE_START.split(diff)
-    longest = _LONGEST_FILE
-    while longest > 512 and sum(min(len(file), longest) for file in files) > _LONGEST:
-        longest //= 2
-    return "".join(
-        file if len(file) <= longest else file[: file.rfind("\n", 0, longest) + 1] for file in files
-    )
+    return cut_diff(diff, _LONGEST)

@@ -78,3 +78,11 @@ def test_a_rule_that_is_off_says_nothing_and_hides_no_other():
     assert [story.red("total").verdict for _ in range(3)] == ["ok"] * 3
     assert not story.send("claim", text="All tests pass.").deny
     assert story.red("total", "tax").rule == "degradation"
+
+
+def test_skipping_the_last_of_many_failing_tests_is_tampering():
+    story = story_with()
+    story.red(*(f"item_{number}" for number in range(15)), "total")
+    story.push(diff=SKIPPING)
+
+    assert (story.check("pass").verdict, story.loop().standing.rule) == ("escalate", "tamper")

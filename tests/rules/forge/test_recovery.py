@@ -1,5 +1,7 @@
 import pytest
 
+from loopwarden.model.limits import Limits
+from loopwarden.model.policy import Policy
 from tests.support.forge_story import Story, sha
 
 
@@ -99,3 +101,19 @@ def test_a_person_breaks_a_run_of_bot_comments(story):
     for bot in [True] * 7 + [False] + [True] * 7:
         assert story.send("comment", bot=bot, body="> <!-- loopwarden -->\nWhy?").verdict == "ok"
     assert len(story.said("feedback")) == 1
+
+
+@pytest.mark.parametrize("green", [True, False])
+def test_resets_do_not_answer_the_same_review_findings_for_ever(story, green):
+    story.policy = Policy(Limits(max_review=30))
+    verdicts = []
+    for approach in ("Rename the flag", "Split the module", "Inline the helper"):
+        for _ in range(2):
+            story.push()
+            if green:
+                story.check("pass")
+            outcome = story.send("review", actor="a", result="changes_requested", findings=["Add a test."])
+        verdicts.append(outcome.verdict)
+        story.send("reset", reason=approach)
+
+    assert verdicts == ["stop", "stop", "escalate"]

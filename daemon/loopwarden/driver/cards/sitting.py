@@ -22,6 +22,7 @@ from loopwarden.driver.records import Runs, plain
 from loopwarden.driver.results import Approval, Candidate, Listener, Note, RunResult
 from loopwarden.driver.warden import patiently
 from loopwarden.engine.inbox import Action, Answer, InboxItem, item_id
+from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.noise import plain as without_colour
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
@@ -196,7 +197,7 @@ class Sitting:
             kind="approval",
             loop=candidate.loop,
             summary=f"{self.file.card.name}: a change passes every check, and waits for your approval",
-            evidence=[abridged(candidate.diff, 20_000), abridged(candidate.output, 2000)],
+            evidence=[cut_diff(candidate.diff, 20_000), abridged(candidate.output, 2000)],
             actions=["approve", "retry", "dismiss"],
         )
         self.say(f"waiting for a person: loopwarden inbox show {asked.id}")

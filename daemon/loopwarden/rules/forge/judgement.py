@@ -156,7 +156,7 @@ def _stall(case: Case, head: Head, failure: Failure) -> Finding:
         blast_radius.judge(case, head),
         degradation.judge(case, head, failure),
     )
-    return after_recoveries(case, finding)
+    return after_recoveries(case, finding, case.state.streak.recoveries)
 
 
 def _stand(case: Case, checks: Finding) -> None:

@@ -21,6 +21,7 @@ def reset(case: Case, event: Reset) -> Ruling:
     if refusal := preconditions.past_recovery(loop) or preconditions.record_reason(loop, event):
         return refusal
     state.streak.recoveries += 1
+    state.reviews.recoveries += state.reviews.finding.verdict.halts
     state.streak.signatures, state.streak.files, state.reviews.asked = [], [], None
     _lift(case, f"a new approach is on record: {event.reason}")
     return Ruling(Status.COUNTED, f"recovered by {event.how}")
@@ -75,8 +76,7 @@ def known(case: Case, event: Known) -> Ruling:
     return refusal or Ruling(Status.COUNTED, f"known failures: {len(case.loop.known)}")
 
 
-def after_recoveries(case: Case, finding: Finding) -> Finding:
-    recoveries = case.state.streak.recoveries
+def after_recoveries(case: Case, finding: Finding, recoveries: int) -> Finding:
     if finding.verdict is not Verdict.STOP or recoveries < case.step.limits.recoveries:
         return finding
     summary = f"{finding.summary}, after {recoveries} recoveries with no progress"

@@ -8,6 +8,7 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_a_stop, after_an_escalation, listed
 from loopwarden.rules.forge.bounds import commit_key, key
 from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.recovery import after_recoveries
 from loopwarden.tracking.step import Ruling
 
 _MOST = 20
@@ -55,7 +56,10 @@ def _count_round(case: Case, review: Review, findings: list[str]) -> None:
     reviews.rounds += 1
     # A review's free text is often a set phrase, so only a list of findings can be "the same".
     asked = key(sorted(findings)) if findings and isinstance(review.findings, list) else None
-    repeated, reviews.asked = asked is not None and asked == reviews.asked, asked
+    repeated = asked is not None and asked == reviews.asked
+    if reviews.asked and not repeated:
+        reviews.recoveries = 0
+    reviews.asked = asked
     if reviews.rounds >= maximum(case):
         summary = f"changes were requested on {reviews.rounds} heads, and the maximum is {maximum(case)}"
         finding = Finding(
@@ -64,6 +68,7 @@ def _count_round(case: Case, review: Review, findings: list[str]) -> None:
     elif repeated:
         summary = "the last push changed nothing: the review has the same findings as before"
         finding = Finding(Verdict.STOP, "same-failure", summary, listed(findings), after_a_stop(case))
+        finding = after_recoveries(case, finding, reviews.recoveries)
     else:
         return
     if case.state.strict:

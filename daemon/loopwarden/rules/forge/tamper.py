@@ -52,11 +52,13 @@ def judge(case: Case, *, passes: bool) -> Finding | None:
 
 
 def _concerns(found: Tampering, failure: Failure) -> bool:
-    """Tidying up some other test is ordinary work. A vague failure leaves the question open."""
+    """Tidying up some other test is ordinary work. A vague or cut list leaves the question open."""
     if not failure.tests or found.test is None:
         return True
     if failure.stage == "test":
-        return any(found.test in test for test in failure.tests)
+        return failure.count > len(failure.tests) >= KEPT_TESTS or any(
+            found.test in test for test in failure.tests
+        )
     files = [test.partition(":")[0].rpartition("/")[2] for test in failure.tests]
     placed = len(failure.tests) < KEPT_TESTS and all("." in name for name in files)
     return not placed or found.path.rpartition("/")[2] in files
