@@ -436,3 +436,42 @@ async def test_clean_keeps_every_stash_of_a_nested_repository(play, runs, tmp_pa
     changes = recovered(clean(runs, result.run).kept_in / "lib.bundle", tmp_path / "new")
 
     assert (MINE.strip() in changes, "a later try" in changes) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "setting", "content"),
+    [("text=auto", "false", b"a\r\nb\r\n"), ("eol=crlf", "false", b"a\nb\n"), ("", "true", b"a\r\nb\n")],
+)
+async def test_a_restore_in_place_and_its_undoing_keep_line_ends(
+    play, project, runs, attribute, setting, content
+):
+    git(project, "config", "core.autocrlf", setting)
+    commit(project, {".gitattributes": f"notes {attribute}\n"})
+    (file := project / "notes").write_bytes(content)
+    result = await play(f"echo agent >notes; {GREEN}", in_place=True)
+
+    restore(runs, result.run, 0)
+    assert file.read_bytes() == content
+    undo_restore(runs, result.run)
+    assert file.read_bytes() == b"agent\n"
+
+
+async def test_a_restore_makes_private_again_what_the_agent_opened_up(play, project, runs):
+    modified(project)
+    (project / "notes").chmod(0o600)
+    result = await play(f"chmod 662 notes; echo agent >notes; {GREEN}", in_place=True)
+
+    restore(runs, result.run, 0)
+
+    assert (project / "notes").stat().st_mode & 0o777 == 0o600
+
+
+async def test_undoing_a_restore_brings_back_the_ignored_file_that_it_replaced(play, project, runs):
+    ignored(project)
+    result = await play(f"echo agent >notes; {GREEN}", in_place=True)
+    write(project, {"notes": "written since\n"})
+    restore(runs, result.run, 0)
+
+    undo_restore(runs, result.run)
+
+    assert (project / "notes").read_text() == "written since\n"

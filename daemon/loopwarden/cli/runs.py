@@ -110,6 +110,7 @@ def _account_of_restore(record: "RunRecord", done: "Restored", state: str) -> It
         yield f"These submodules have changes, which no checkpoint holds: {listed(done.submodules)}."
     for bundle, repository in done.bundles.items():
         yield f"A restore does not bring back the commits that {repository} lost. They are in {bundle}"
+    yield "Git does not record ignored files, line ends or permissions exactly, so those may differ."
     yield f"The state before is kept as commit {done.before[:12]}."
     yield f"  To get it back: loopwarden restore {record.id} --undo"
     if done.kept_files:

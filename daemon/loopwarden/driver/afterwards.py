@@ -15,7 +15,7 @@ from loopwarden.evidence.tamper import in_diff
 from loopwarden.workspace import unversioned
 from loopwarden.workspace.descendants import end_marked
 from loopwarden.workspace.gitdir import GitDir
-from loopwarden.workspace.merging import Move, carry_over, is_ancestor
+from loopwarden.workspace.merging import Move, carry_over, changed_entries, is_ancestor
 from loopwarden.workspace.plumbing import ask, commit_of, git
 from loopwarden.workspace.snapshot_diffs import patch, shortened
 from loopwarden.workspace.snapshots import NAMESPACE, Snapshots, forget
@@ -63,7 +63,9 @@ def checkpoint_of(record: RunRecord, number: int) -> Checkpoint:
 def roll_back(runs: Runs, record: RunRecord, snapshots: Snapshots, number: int) -> Restored:
     """The caller holds the run, and saves its record."""
     target = checkpoint_of(record, number).commit
-    return _go_back(runs, record, snapshots, target, number, f"Restore checkpoint {number} of {record.id}")
+    copies = record.earlier_files if target == record.base else []
+    message = f"Restore checkpoint {number} of {record.id}"
+    return _go_back(runs, record, snapshots, target, number, copies, message)
 
 
 def restore(runs: Runs, run: str, number: int | None = None) -> Restored:
@@ -81,7 +83,8 @@ def undo_restore(runs: Runs, run: str) -> Restored:
     if record.replaced is None:
         raise BadInput(f"{run} has had no restore, so there is none to undo")
     with runs.holding(record):
-        restored = _go_back(runs, record, _reopen(runs, record), *record.replaced, f"Undo a restore of {run}")
+        snapshots, message = _reopen(runs, record), f"Undo a restore of {run}"
+        restored = _go_back(runs, record, snapshots, *record.replaced, record.replaced_files, message)
         runs.save(record)
     return restored
 
@@ -153,14 +156,21 @@ def _reopen(runs: Runs, record: RunRecord) -> Snapshots:
 
 
 def _go_back(
-    runs: Runs, record: RunRecord, snapshots: Snapshots, target: str, number: int, message: str
+    runs: Runs,
+    record: RunRecord,
+    snapshots: Snapshots,
+    target: str,
+    number: int,
+    copies: list[Path],
+    message: str,
 ) -> Restored:
+    """``copies`` are folders with the files of the target state that its snapshot does not hold exactly."""
     root, keep_in = record.worktree.root, runs.keep_in(record)
     moves = _moves_on_the_branch(record, target) if record.worktree.branch else snapshots.moves_since(target)
     tree, stayed = carry_over(root, target, snapshots.take(record.head, "The files before a restore"), moves)
     before, record.head = snapshots.restore(tree, record.head, message, keep_in)
-    if target == record.base:
-        safekeeping.put_back(record, keep_in, but=stayed)
+    safekeeping.put_back(root, copies, keep_in, but=stayed, saved=changed_entries(root, before, tree))
+    record.replaced_files = [keep_in]
     record.replaced, record.current, record.turn = (before, record.current), number, None
     changed = {path.rstrip("/") for path in uncommitted(root)}
     return Restored(

@@ -76,6 +76,8 @@ class RunRecord(Struct, kw_only=True):
     """When the run first left its worktree alone. A file that changed later may be a person's work."""
     replaced: tuple[str, int] | None = None
     """The snapshot that the last restore replaced, and the checkpoint that the files then stood at."""
+    replaced_files: list[Path] = []
+    """Folders with what the last restore replaced, where that snapshot does not hold it exactly."""
     earlier_files: list[Path] = []
     """Folders with the earlier content of files that work in place changed, and that no snapshot holds."""
     bundles: dict[str, str] = {}

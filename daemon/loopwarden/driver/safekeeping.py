@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -31,6 +31,7 @@ def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) ->
     for stash in (ask(root, "stash", "list", "--format=%H") or "").split():
         snapshots.pin("stash", stash)
     paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
+    paths.update(unversioned.with_other_line_ends(root))
     if uncopied := _copy_smallest_first(record, paths):
         warnings.append(
             f"no checkpoint holds {listed(uncopied)}, and no copy was made: too large or unreadable"
@@ -60,18 +61,21 @@ def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
     return warnings
 
 
-def put_back(record: RunRecord, keep_in: Path, but: list[str]) -> None:
-    """Brings back the files that ``after_work_in_place`` kept, and copies what they replace."""
-    root = record.worktree.root
-    earliest = {
-        path: folder for folder in reversed(record.earlier_files) for path in unversioned.files_below(folder)
-    }
+def put_back(
+    root: Path, folders: list[Path], keep_in: Path, *, but: list[str], saved: Container[str]
+) -> None:
+    """Brings back the files in these folders, each from the first that has it.
+
+    What they replace is copied to ``keep_in``, unless its path is among those ``saved`` already.
+    """
+    earliest = {path: folder for folder in reversed(folders) for path in unversioned.files_below(folder)}
     for path, folder in earliest.items():
         file = root / path
         blocked = file.parent.resolve() != file.parent or (file.is_dir() and not file.is_symlink())
+        blocked = blocked or any(parent.is_file() for parent in file.parents)
         if blocked or any(map(Path(path).is_relative_to, but)) or unversioned.are_equal(file, folder / path):
             continue
-        if os.path.lexists(file) and not os.path.lexists(keep_in / path):
+        if os.path.lexists(file) and path not in saved and not os.path.lexists(keep_in / path):
             unversioned.copy(file, keep_in / path)
         unversioned.copy(folder / path, file)
 

@@ -25,6 +25,7 @@ NAMESPACE = "refs/loopwarden"
 
 _CACHES = (*TOOL_CACHES, "node_modules/")
 _SPECIAL = re.compile(r"[\\*?\[ ]")
+_GROUP_AND_OTHERS = 0o077
 _IDENTITY = {"NAME": "loopwarden", "EMAIL": "loopwarden@localhost"}
 
 
@@ -105,8 +106,12 @@ class Snapshots:
                 self.pin("staged", self._commit(tree_with(self._root, head, staged), head, "Keep the index"))
 
     def remember_modes(self, paths: Iterable[str] | None = None) -> None:
-        """Git records no permissions but the executable bit, so a restore takes them from here."""
-        self._modes |= unusual_modes(self._root, self._paths() if paths is None else paths)
+        """Git records no permissions but the executable bit, so a restore takes them from here.
+
+        A right that the group or others once lacked is not given back, since an agent may have granted it.
+        """
+        for path, mode in unusual_modes(self._root, self._paths() if paths is None else paths).items():
+            self._modes[path] = mode & (self._modes.get(path, mode) | ~_GROUP_AND_OTHERS)
         self._remember()
 
     def moves_since(self, snapshot: str) -> list[Move]:

@@ -42,6 +42,20 @@ def filtered(root: Path) -> list[str]:
     return [path for path, name in names if name not in ("unspecified", "unset", "lfs")]
 
 
+def with_other_line_ends(root: Path) -> list[str]:
+    """The text files that git would check out with other line ends than they have."""
+    automatic = ask(root, "config", "--type=bool-or-str", "core.autocrlf")
+    found = []
+    for entry in fields(git(root, "ls-files", "-z", "--eol", "--cached", "--others", "--exclude-standard")):
+        about, _, path = entry.partition("\t")
+        _, present, *attributes = about.replace("attr/", "").split()
+        is_converted = "-text" not in attributes and (attributes or automatic in ("true", "input"))
+        gets_crlf = "eol=crlf" in attributes or (automatic == "true" and "eol=lf" not in attributes)
+        if is_converted and present in ("w/mixed", "w/lf" if gets_crlf else "w/crlf"):
+            found.append(path)
+    return found
+
+
 def files_in(root: Path, paths: Iterable[str]) -> Iterator[str]:
     """Each file or link at or below these paths, except caches and installed packages.
 
