@@ -513,3 +513,16 @@ async def test_an_iteration_that_makes_things_worse_is_rolled_back_each_time(pla
 
     assert (result.verdict, result.iterations) == ("done", 4)
     assert not (result.worktree.root / "broken.py").exists()
+
+
+@pytest.mark.parametrize("goal", ["Use {}", "{} is the token that the tests need in order to pass"])
+async def test_a_secret_in_the_goal_reaches_the_agent_and_nothing_that_stays(
+    play, project, settings, tmp_path, goal
+):
+    token = "ghp_" + "Zq7x" * 9
+
+    await play(f'cp "$LOOPWARDEN_PROMPT_FILE" {tmp_path}/told; {writes(printed())}', goal=goal.format(token))
+
+    stored = [file.read_text() for file in settings.state_dir.glob("runs/*/*") if file.is_file()]
+    assert token in (tmp_path / "told").read_text()
+    assert "zq7x" not in "".join([*stored, git(project, "log", "--all", "--format=%D %B")]).lower()

@@ -47,6 +47,8 @@ async def take_turn(
     finally:
         working.cancel()
         watching.cancel()
+        # The agent needs the goal as it was typed. The log that stays does not.
+        prompt_file.write_text(shell.mask(prompt), errors="replace")
         await asyncio.wait([working, watching])
     if working.cancelled():
         fault = f"the agent was ended with its children, since {watching.result().summary}"

@@ -206,7 +206,7 @@ class Iterations:
         return True
 
     def _snapshot(self, number: int) -> str:
-        subject = f"{one_line(self.plan.goal, 55)} (iteration {number})"
+        subject = f"{one_line(self.shell.mask(self.plan.goal), 55)} (iteration {number})"
         return self.snapshots.take(self.record.head, subject)
 
     async def _conclude(self, number: int, commit: str, checked: Verified, began: float) -> None:

@@ -18,6 +18,7 @@ from msgspec import Struct
 from loopwarden.driver.plan import Plan
 from loopwarden.driver.results import Checkpoint
 from loopwarden.errors import BadInput
+from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.names import RUN_BRANCH_PREFIX, folder_name, short
 from loopwarden.model.outcomes import Verdict
 from loopwarden.workspace.places import Places, printable_name
@@ -103,7 +104,7 @@ class Runs:
 
     def new(self, plan: Plan, repository: Path, base: str) -> RunRecord:
         """Nothing is stored yet."""
-        words = re.findall("[a-z0-9]+", (plan.name or plan.goal).lower())
+        words = re.findall("[a-z0-9]+", mask_secrets(plan.name or plan.goal).lower())
         run = f"{'-'.join(words)[:32].strip('-') or 'run'}-{secrets.token_hex(3)}"
         home = self.state_dir.resolve() / "worktrees" / run
         branch = RUN_BRANCH_PREFIX + run
@@ -115,7 +116,7 @@ class Runs:
             id=run,
             key=key_of(plan),
             loop=str(name._replace(path=printable_name(worktree.root), branch=branch)),
-            goal=plan.goal,
+            goal=mask_secrets(plan.goal),
             worktree=worktree,
             mark=secrets.token_hex(16),
             max=plan.max,
