@@ -8,7 +8,7 @@ from pathlib import Path
 
 from loopwarden.workspace import unversioned
 from loopwarden.workspace.merging import TreeEntry
-from loopwarden.workspace.plumbing import ask
+from loopwarden.workspace.plumbing import GitFailed, ask, git_bytes
 
 Changes = Mapping[str, tuple[TreeEntry | None, TreeEntry | None]]
 _EXECUTE = 0o111
@@ -70,7 +70,15 @@ def _in_the_way(root: Path, path: str, held: Collection[str]) -> list[str]:
 
 
 def _differs(root: Path, path: str, entry: TreeEntry) -> bool:
-    """True if a filter or a conversion of line ends changed the file on its way into the snapshot."""
+    """True if a filter or a conversion of line ends changes the file on its way into the snapshot or out."""
     if (root / path).is_symlink() or not (root / path).is_file():
         return False
-    return ask(root, "hash-object", "--no-filters", "--", path) != entry.object_id
+    if ask(root, "hash-object", "--no-filters", "--", path) != entry.object_id:
+        return True
+    try:
+        return (
+            git_bytes(root, "cat-file", "--filters", f"--path={path}", entry.object_id)
+            != (root / path).read_bytes()
+        )
+    except GitFailed:
+        return True
