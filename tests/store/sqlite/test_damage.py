@@ -7,6 +7,7 @@ import pytest
 
 from loopwarden.store.opening import DATABASE, open_store
 from loopwarden.store.protocol import Commit, StoreDamaged, Write
+from loopwarden.store.sqlite.database import Database
 
 
 @pytest.fixture
@@ -70,3 +71,43 @@ async def test_a_touch_a_second_user_and_shrinking_are_no_damage(store, file):
     await other.close()
     assert file.stat().st_size < size
     assert list((await store.load(["k0", "k1"])).documents) == ["k0"]
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.99])
+@pytest.mark.parametrize("has_second_user", [False, True])
+async def test_nothing_more_is_accepted_once_the_log_was_cut_short(store, file, share, has_second_user):
+    if has_second_user:
+        other = open_store(file.parent)
+        await other.commit(Commit(writes={"other": Write(b"x")}))
+        await other.close()
+    await store.commit(Commit(writes={f"k{n}": Write(b"y" * 500) for n in range(100)}))
+    log = file.with_name(f"{DATABASE}-wal")
+    os.truncate(log, int(log.stat().st_size * share))
+    for _ in range(2):
+        with pytest.raises(StoreDamaged, match="loopwarden import"):
+            await store.append("events", {"event": b"{}"})
+
+
+def test_a_write_during_which_the_log_is_emptied_is_not_confirmed(file):
+    database = Database(file)
+    with database.writing() as db:
+        db.execute("CREATE TABLE notes (text)")
+
+    def write():
+        with database.writing() as db:
+            db.execute("INSERT INTO notes VALUES ('lost')")
+            os.truncate(f"{file}-wal", 0)
+
+    with pytest.raises(StoreDamaged, match="log was emptied"):
+        write()
+    database.close()
+
+
+async def test_a_log_that_a_second_user_has_emptied_properly_is_no_damage(store, file):
+    other = open_store(file.parent)
+    for number in range(3):
+        await store.commit(Commit(writes={f"new{number}": Write(b"x")}))
+        await other.sweep()
+        assert file.with_name(f"{DATABASE}-wal").stat().st_size == 0
+        assert (await store.load([f"new{number}"])).documents
+    await other.close()

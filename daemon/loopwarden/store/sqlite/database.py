@@ -21,6 +21,7 @@ _PRAGMAS = """
     PRAGMA cache_size = -8192;
 """
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_LOG_MAGIC = b"\x37\x7f\x06"
 _RESTORE = "bring a backup back with `loopwarden import FILE`, or go on with an empty store."
 
 
@@ -38,12 +39,17 @@ class Database:
         """Of the open file and its log, by path."""
         self._left = (0, 0)
         """The file's size and time of change when its last use ended."""
+        self._log = ""
+        self._log_size = 0
+        """When the last use ended."""
+        self._data_version = 0
+        """SQLite changes it when another connection commits, or empties the log."""
         self._damage: str | None = None
 
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection, self._left = None, (0, 0)
+            self._connection, self._left, self._log_size = None, (0, 0), 0
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -78,12 +84,18 @@ class Database:
             if self._connection is None:
                 self._connection = _open(self.path)
                 # SQLite puts its log beside the file that a link leads to.
-                files = (str(self.path), f"{self.path.resolve()}-wal")
+                self._log = f"{self.path.resolve()}-wal"
+                self._data_version = _data_version(self._connection)
+                files = (str(self.path), self._log)
                 self._inodes = {file: status.st_ino for file in files if (status := _status(file))}
             else:
                 self._verify(self._connection)
+            changes = self._connection.total_changes
             yield self._connection
-            self._left = self._look(self._connection)
+            self._left, self._log_size = self._look(self._connection)
+            # A log that was emptied during this use has grown again, with a hole where its start was.
+            if self._log_size and self._connection.total_changes != changes and _lacks_header(self._log):
+                raise self._damaged("its write-ahead log was emptied or overwritten")
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
             raise
         except sqlite3.DatabaseError as error:
@@ -92,8 +104,11 @@ class Database:
             cause = "its disk is full" if _has_no_room(self.path.parent) else error
             raise StoreDown(f"The store {self.path} cannot be used: {cause}") from error
 
-    def _look(self, db: sqlite3.Connection) -> tuple[int, int]:
-        """The file's size and time of change. Raises if the files on disk are not those that are open."""
+    def _look(self, db: sqlite3.Connection) -> tuple[tuple[int, int], int]:
+        """The file's size and time of change, and the log's size.
+
+        Raises if the files on disk are not those that are open.
+        """
         found = {file: _status(file) for file in self._inodes}
         for file, status in found.items():
             if status is None or status.st_ino != self._inodes[file]:
@@ -109,16 +124,33 @@ class Database:
             ).fetchone()
             if size < max(needed, 1):
                 raise self._damaged("the file was cut short")
-        return size, changed
+        log = found.get(self._log)
+        return (size, changed), log.st_size if log else 0
 
     def _verify(self, db: sqlite3.Connection) -> None:
         """Reads the whole file, but only after another program has written to it."""
-        if self._look(db) == self._left:
+        main, log_size = self._look(db)
+        if log_size < self._log_size:
+            self._verify_shorter_log(db)
+        elif main == self._left:
             return
         db.execute("PRAGMA shrink_memory")  # Cached pages would hide the damage.
         if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
             raise self._damaged("another program has overwritten a part of the file")
-        self._left = self._look(db)
+        self._left, self._log_size = self._look(db)
+
+    def _verify_shorter_log(self, db: sqlite3.Connection) -> None:
+        """Another connection may shorten the log, once it has moved what the log held into the file."""
+        before = self._data_version
+        try:
+            with db:
+                db.execute("BEGIN IMMEDIATE")  # It waits until that connection has finished.
+                self._data_version = _data_version(db)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_IOERR_SHORT_READ:
+                raise
+        if self._data_version == before:
+            raise self._damaged("its write-ahead log was cut short")
 
     def _damaged(self, damage: str) -> StoreDamaged:
         self._damage = damage
@@ -134,6 +166,19 @@ def _status(file: str) -> os.stat_result | None:
         return os.stat(file)  # noqa: PTH116 (this runs for every call to the store)
     except OSError:
         return None
+
+
+def _lacks_header(log: str) -> bool:
+    """SQLite holds no lock on the log, so it is safe to open and close."""
+    try:
+        with open(log, "rb", buffering=0) as file:  # noqa: PTH123 (this runs for every write)
+            return file.read(len(_LOG_MAGIC)) not in (_LOG_MAGIC, b"")
+    except OSError:
+        return False
+
+
+def _data_version(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA data_version").fetchone()[0])
 
 
 def _has_no_room(folder: Path) -> bool:
