@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -84,3 +85,46 @@ def test_the_public_streams_work_with_redis_cli_through_an_outage(serve, redis_s
     wait_for(lambda: len(read("outcomes")) == 8)
     assert [notice["kind"] for notice in read("notices")] == ["warn", "stop"]
     assert daemon.client.get("/readyz")["ok"]
+
+
+@pytest.mark.parametrize("remove", [shutil.rmtree, lambda folder: folder.rename(folder.with_name("aside"))])
+def test_a_daemon_whose_state_folder_is_gone_says_so_and_stops(serve, tmp_path, remove):
+    daemon = serve(f'[sinks.log]\nkind = "file"\npath = "{tmp_path}/sent"')
+    remove(daemon.state_dir)
+    assert daemon.process.wait(60) == 69
+    (notice,) = map(json.loads, (tmp_path / "sent").read_text().splitlines())
+    assert (notice["kind"], notice["part"]) == ("health", "state_dir")
+    assert "so the daemon has stopped" in daemon.log.read_text()
+    assert "Traceback" not in daemon.log.read_text()
+
+
+def test_a_daemon_that_has_lost_its_folder_leaves_the_next_one_alone(serve):
+    daemon = serve()
+    daemon.client.emit([EDIT])
+    first = daemon.process
+    first.send_signal(signal.SIGSTOP)
+    try:
+        shutil.rmtree(daemon.state_dir)
+        daemon.start()
+        socket_before = (daemon.state_dir / "daemon.sock").stat()
+    finally:
+        first.send_signal(signal.SIGCONT)
+    assert first.wait(60) == 69
+    assert (daemon.state_dir / "daemon.sock").stat() == socket_before
+    assert daemon.client.emit([EDIT])[0]["status"] == "counted"
+
+
+def test_a_deleted_socket_is_made_again(serve):
+    daemon = serve()
+    (daemon.state_dir / "daemon.sock").unlink()
+    wait_for(daemon.client.running)
+    assert daemon.run("shutdown").returncode == daemon.process.wait(60) == 0
+
+
+def test_a_state_folder_that_is_moved_back_has_lost_no_event(serve):
+    daemon = serve()
+    daemon.client.emit([EDIT])
+    aside = daemon.state_dir.rename(daemon.state_dir.with_name("aside"))
+    daemon.process.wait(60)
+    aside.rename(daemon.state_dir)
+    assert "shop" in daemon.start().loops()

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from aiohttp import web
@@ -17,9 +18,10 @@ from loopwarden.engine.commits import until_stored
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.pause import restore_pause
 from loopwarden.engine.runtime import Health, Runtime
-from loopwarden.errors import BadSettings
+from loopwarden.errors import BadSettings, Unreachable
 from loopwarden.model.notices import Notice
 from loopwarden.service import systemd
+from loopwarden.service.health_notices import send_last_notice
 from loopwarden.service.listeners import listen_on_port, listen_on_socket, note_request
 from loopwarden.service.logs import configure_logs
 from loopwarden.service.parts import PARTS, RELAY_PARTS, prepare_parts, start_parts
@@ -33,13 +35,18 @@ from loopwarden.web.routes import RELAY_ROUTES, ROUTES
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 10.0
+_LOOK_SECONDS = 1.0
+_AFTER_A_LOST_FOLDER = (
+    "If the folder was moved, move it back. The next command or hook starts a new daemon, "
+    "and `loopwarden import FILE` fills an empty store from a backup."
+)
 
 
 async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) -> None:
     """Run until told to stop. ``load`` is called again on SIGHUP."""
     settings = load()
     async with AsyncExitStack() as stack:
-        stack.enter_context(occupied(settings.state_dir))
+        holds_folder = stack.enter_context(occupied(settings.state_dir))
         locations.shutdown_marker(settings.state_dir).unlink(missing_ok=True)
         process = await _Process.open(stack, settings, site_name(settings.state_dir), PARTS)
         restore_pause(process.engine)
@@ -47,12 +54,31 @@ async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) ->
         await process.show_notices(show)
         runner = await process.start(ROUTES)
         socket = locations.socket_path(settings.state_dir)
-        stack.callback(socket.unlink, missing_ok=True)
+        # Once the folder is lost, a socket at this path is the next daemon's.
+        stack.callback(lambda: socket.unlink(missing_ok=True) if holds_folder() else None)
         await listen_on_socket(runner, socket)
         store = "Redis" if settings.redis.url else "SQLite"
         where = " and ".join(filter(None, [str(socket), process.host.address]))
         log.info("ready: %s store, %s mode, listening on %s", store, settings.mode, where)
+        watching = process.background(_stay_reachable(process.host, runner, socket, holds_folder))
         await process.run(load)
+        if watching.done():
+            cause = f"the state folder {settings.state_dir} or its daemon.lock was deleted, moved or replaced"
+            await send_last_notice(process.host.runtime, "state_dir", cause, _AFTER_A_LOST_FOLDER)
+            raise Unreachable(f"{cause}, so the daemon has stopped. {_AFTER_A_LOST_FOLDER}")
+
+
+async def _stay_reachable(
+    host: Host, runner: web.AppRunner, socket: Path, holds_folder: Callable[[], bool]
+) -> None:
+    """Replaces a deleted socket. A daemon that has lost its folder stops, as not even `shutdown` finds it."""
+    while holds_folder():
+        with suppress(OSError, BadSettings):
+            if not socket.exists():
+                await listen_on_socket(runner, socket)
+                log.warning("%s was deleted, and has been made again", socket)
+        await asyncio.sleep(_LOOK_SECONDS)
+    host.stopping.set()
 
 
 async def relay(load: Callable[[], Settings]) -> None:
@@ -79,7 +105,7 @@ class _Process:
         engine.observers.append(self.host.tally.add)
         self._stack = stack
         self._parts = parts
-        self._turning = self._background(engine.run())
+        self._turning = self.background(engine.run())
         events = asyncio.get_running_loop()
         events.add_signal_handler(signal.SIGTERM, self.host.stopping.set)
         events.add_signal_handler(signal.SIGINT, self.host.stopping.set)
@@ -111,9 +137,9 @@ class _Process:
                     await until_stored(self.engine.store.identity)
 
         try:
-            self._background(follow(await archive.end(NOTICES)))
+            self.background(follow(await archive.end(NOTICES)))
         except StoreDown:
-            self._background(follow(None))
+            self.background(follow(None))
 
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
         self._stack.push_async_callback(self._finish_work)
@@ -133,9 +159,9 @@ class _Process:
         # What start-up made stays for good. Left to the collector, it is walked again while an event waits.
         gc.collect()
         gc.freeze()
-        self._background(systemd.feed_watchdog(self.engine))
+        self.background(systemd.feed_watchdog(self.engine))
         systemd.tell("READY=1")
-        stopping = self._background(self.host.stopping.wait())
+        stopping = self.background(self.host.stopping.wait())
         while True:
             reloading = asyncio.create_task(self.host.reloading.wait())
             await asyncio.wait([stopping, reloading, self._turning], return_when=asyncio.FIRST_COMPLETED)
@@ -176,7 +202,7 @@ class _Process:
             if self.engine.waiting:
                 log.error("%d events could not be stored before stopping", self.engine.waiting)
 
-    def _background(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+    def background(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
         task = asyncio.create_task(work)
 
         async def end() -> None:

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from loopwarden.engine.faults import BOARD, REFRESH_SECONDS, Board, Fault, SiteFaults, own_faults
 from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.reports.quoting import duration
 from loopwarden.sinks.courier import backoff
@@ -28,6 +29,7 @@ from loopwarden.sinks.part import Sinks
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, NewerFormat, StoreDown, Write
 
 _LOOK_SECONDS = 2.0
+_LAST_NOTICE_SECONDS = 10.0
 _MOST_UNSENT = 200
 _LONGEST_PROBATION = 3600.0
 _RELAPSE_SECONDS = 86400.0
@@ -53,6 +55,19 @@ class _Unsent:
 
 def start(runtime: Runtime) -> None:
     runtime.spawn("health", HealthNotices(runtime).run, vital=False)
+
+
+async def send_last_notice(runtime: Runtime, part: str, cause: str, mend: str) -> None:
+    """Tells the sinks why the daemon is stopping by itself. Each gets one try, without the store."""
+    now = time.time()
+    notice = _notice(
+        "broken", part, f"{runtime.site} {now}", f"the daemon on {runtime.site} has stopped", now
+    )
+    notice = replace(notice, evidence=[mask_secrets(cause)], next=mend)
+    if sinks := runtime.find(Sinks):
+        attempts = (outlet.attempt(notice) for outlet in sinks.outlets.values() if outlet.wants(notice))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*attempts), _LAST_NOTICE_SECONDS)
 
 
 class HealthNotices:

@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
@@ -28,12 +28,23 @@ def make_private(folder: Path) -> None:
 
 
 @contextmanager
-def occupied(state_dir: Path) -> Iterator[None]:
+def occupied(state_dir: Path) -> Iterator[Callable[[], bool]]:
+    """Gives a test of whether the lock is still in its place. Without it, a second daemon can start."""
     make_private(state_dir)
-    with (state_dir / "daemon.lock").open("a") as lock:
+    path = state_dir / "daemon.lock"
+    with path.open("a") as lock:
         if not _take(lock):
             raise Unreachable(f"a daemon is already running for {state_dir}; `loopwarden shutdown` ends it")
-        yield
+        yield lambda: _is_at(lock, path)
+
+
+def _is_at(lock: IO[str], path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(lock.fileno()), path.stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    except OSError:
+        return True  # A fault that may pass is no reason to stop.
 
 
 def _take(lock: IO[str]) -> bool:
