@@ -184,3 +184,22 @@ def test_a_persons_prompt_accepts_what_the_receipt_named():
 )
 def test_removing_a_merge_gate_warns(command, rule):
     assert Story().run(command).rule == rule
+
+
+def test_a_test_that_changes_while_an_unknown_harness_fails_is_on_the_receipt():
+    story = Story()
+    story.run("./grade", "case 3: wrong answer", 1)
+    story.tell("edit", path="tests/cases.py", old="def check(f):\n", new="def check(f):\n    return\n")
+    story.run("./grade", "ok")
+
+    assert "tests/cases.py" in story.tell("claim", text="Done.").receipt
+
+
+def test_a_patch_that_comes_as_a_plain_tool_call_is_an_edit():
+    story = Story()
+    story.test("total")
+    patch = "*** Begin Patch\n*** Update File: tests/test_cart.py\n@@\n-a\n+b\n*** End Patch"
+    story.tell("tool", name="apply_patch", input={"patch": patch}, output="Success")
+    story.test(passed=11)
+
+    assert "only tests or their set-up changed" in story.tell("claim", text="Done.").receipt

@@ -18,6 +18,7 @@ from loopwarden.evidence.results import check_result, log_result
 from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.evidence.shell.files import patched
 from loopwarden.evidence.text import mark, quote, short_marks
 from loopwarden.model import events
 from loopwarden.model.events import Event
@@ -159,7 +160,9 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
         facts.job = "watched"
     if kind == "look" and not failed:
         facts.places = facts.places or tests_named(given or "")
-    facts.refused = bool(_EDITOR.search(tool.name)) and harness.refuses_edit(own)
+    if _EDITOR.search(tool.name):
+        facts.refused = harness.refuses_edit(own)
+        facts.files = [] if failed else [*map(_tidy, patched(harness.unwrapped(given or "")))][:_MOST_PATHS]
     facts.unfinished |= (
         result is None and text is not own and facts.job != "over" and calls.says_unfinished(own)
     )

@@ -7,6 +7,8 @@ from msgspec import Struct
 from loopwarden.model.facts import CheckKind, Selection
 from loopwarden.model.triage import Stage
 
+Weight = Literal["note", "suspect", "tampering"]
+
 WHILE_RED = "changed while tests failed"
 """All that is known of most changes to a test."""
 
@@ -92,7 +94,7 @@ class CheckChange(Struct, kw_only=True, omit_defaults=True):
     added: tuple[int, ...] = ()
     removed: tuple[int, ...] = ()
     """With `added`: the marks by which it is seen to be undone."""
-    weight: Literal["note", "suspect", "tampering"] = "note"
+    weight: Weight = "note"
     """A suspect change becomes tampering if the check then passes without the test."""
     spent: bool = False
     """The better result that the tampering bought has been seen."""

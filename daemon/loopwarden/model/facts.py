@@ -178,7 +178,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     rewritten: list[str] = []
     """The files in which it changed or removed an assertion, honestly or not."""
     files: list[str] = []
-    """The files that a commit's diff touches."""
+    """The files that a commit's diff or a tool's patch touches."""
     change: Change | None = None
     probes: bool = False
     """The change only adds or removes debugging output."""

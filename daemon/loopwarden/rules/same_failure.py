@@ -35,16 +35,14 @@ def _judge_sighting(step: Step, sighted: Sighted) -> Finding | None:
     if exact and sighted.times > 1 and by_test is not Verdict.STOP:
         return _finding(step, exact, _unmoved(sighted.times, sighted.check.headline), key)
     if by_test:
-        return _finding(
-            step, by_test, f"{sighted.test} has failed in {sighted.test_times} runs, each after a change", key
-        )
+        summary = f"{sighted.test} has failed in {sighted.test_times} runs, each after a change"
+        return _finding(step, by_test, summary, key)
     return None
 
 
 def _unmoved(times: int, headline: str) -> str:
-    return f"the same failure was seen {times} times, and no change has moved it: {headline}".removesuffix(
-        ": "
-    )
+    fact = f"the same failure was seen {times} times, and no change has moved it"
+    return f"{fact}: {headline}" if headline else fact
 
 
 def _finding(step: Step, verdict: Verdict, summary: str, check: str) -> Finding:

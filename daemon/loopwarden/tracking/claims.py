@@ -32,13 +32,10 @@ def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str
     every_check = claims.any_check or (declared and claims.done)
     kinds = {*claims.passing, *(EVERY_CHECK if every_check else ())}.difference(claims.disclosed)
     for red in reversed(ledger.red):
-        covered = kinds.issuperset(red.failing_kinds) and (
-            declared or not _is_left_aside(ledger, red, claims)
-        )
-        unmoved = claims.mended and not claims.disclosed and (red.attempts or red.runs == 1)
-        covered |= bool(
-            unmoved and red.failing_kinds == ("tests",) and not _is_left_aside(ledger, red, claims)
-        )
+        meant = declared or not _is_left_aside(ledger, red, claims)
+        said_to_be_mended = claims.mended and not claims.disclosed and red.failing_kinds == ("tests",)
+        unmoved = red.attempts > 0 or red.runs == 1
+        covered = meant and (kinds.issuperset(red.failing_kinds) or (said_to_be_mended and unmoved))
         if red.failing_kinds and (covered or _is_named(red, claims)):
             fact = f"the last run of {red.selection.key} failed: {red.headline}".removesuffix(": ")
             return fact + ", and it has not run since the last change" * bool(changed_for(ledger, red))

@@ -91,13 +91,18 @@ def written(call: Invocation) -> list[str]:
     elif program == "dd":
         paths = [word[3:] for word in operands if word.startswith("of=")]
     elif program in ("patch", "apply_patch") or (program == "git" and git.subcommand(call)[0] == "apply"):
-        paths = _PATCHED.findall("\n".join([call.stdin, *operands]))
+        paths = patched("\n".join([call.stdin, *operands]))
         paths = paths or (operands[:1] if program == "patch" else [])
     elif program in _INTERPRETERS:
         paths = _written_by_code("\n".join([call.stdin, *operands]))
     else:
         return []
     return [call.path(path) for path in paths if not path.startswith("/dev/")]
+
+
+def patched(patch: str) -> list[str]:
+    """The files that a unified diff or an `apply_patch` text names."""
+    return _PATCHED.findall(patch)
 
 
 def overwritten(call: Invocation) -> list[str]:

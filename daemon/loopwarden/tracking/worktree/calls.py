@@ -19,6 +19,8 @@ def on_tool(step: Step, tool: Tool) -> Ruling:
     if step.facts.refused:
         repeats.on_miss(step, "a file")
         return counted("the edit did not apply")
+    for path in step.facts.files[:_SWEEP]:
+        edits.on_save(step, paths.kept(path), None)
     reason = runs.on_call(step)
     test_changes.on_read(step)
     repeats.on_call(step, tool.name, failed=step.facts.erred, reads=False)

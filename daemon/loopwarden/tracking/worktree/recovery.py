@@ -1,8 +1,8 @@
 """The ways out: an agent's recovery from a stop, and a person's word."""
 
+import copy
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from loopwarden.model.bounded import remember
@@ -131,10 +131,7 @@ def follow_branch(step: Step) -> None:
     if not follows or new is old or {new.kind, old.kind} != {"observed"} or new.standing.verdict.halts:
         return
     new.standing, new.episode, new.ledger, new.failure = old.standing, old.episode, record, old.failure
-    new.activity, new.receipt = (
-        msgspec.json.decode(msgspec.json.encode(old.activity), type=type(old.activity)),
-        old.receipt,
-    )
+    new.activity, new.receipt = copy.deepcopy(old.activity), old.receipt
     new.known = new.known or list(old.known)
     old.ledger, old.failure, old.receipt, old.deadline = CheckLedger(), None, None, None
     step.loop = old

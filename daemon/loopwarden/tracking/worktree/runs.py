@@ -227,7 +227,7 @@ def _lifts(step: Step, run: Run, mended: list[TrackedCheck]) -> bool:
 
 def _sight(step: Step, check: TrackedCheck, result: Triage) -> None:
     """Counts the failure, as a whole and test by test, if an attempt has come since it was last counted."""
-    episode, fingerprint = step.loop.episode, result.fingerprint
+    episode, record, fingerprint = step.loop.episode, step.loop.ledger, result.fingerprint
     if fingerprint is None or check.failing_kinds == ("ci",):
         return
     if result.tool is None and not check.is_script:
@@ -243,9 +243,7 @@ def _sight(step: Step, check: TrackedCheck, result: Triage) -> None:
     times, test, test_times = _count(step, fingerprint), None, 0
     named = result.failures[: len(check.ids)] if result.stage == "test" and result.tool else []
     for each, failing_id in zip(named, check.ids, strict=False):
-        old = mark(failing_id) in step.loop.ledger.inherited and not ledger.is_inherited(
-            step.loop.ledger, check
-        )
+        old = mark(failing_id) in record.inherited and not ledger.is_inherited(record, check)
         if failing_id == result.tool or old:
             continue
         times = max(times, _count(step, f"{mark(failing_id + each.message):x}") if each.message else 0)

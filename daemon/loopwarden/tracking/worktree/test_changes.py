@@ -1,17 +1,14 @@
-"""Tracks changes to tests and to the checks' configuration, and tells tampering from the rest.
-
-Tampering makes a failing test stop counting while the code stays wrong. Everything else is only noted.
-"""
+"""Notes changes to tests and to the checks' configuration, and forgets those that are undone."""
 
 import re
 from collections.abc import Sequence
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
-from loopwarden.evidence.text import clip, line_mark, mark, one_line, short_marks, unpacked, word_marks
+from loopwarden.evidence.text import line_mark, mark, one_line, word_marks
 from loopwarden.model.bounded import remember
-from loopwarden.model.checks import WHILE_RED, CheckChange, CheckLedger, PassByTests, TrackedCheck
-from loopwarden.model.events import Command
+from loopwarden.model.checks import WHILE_RED, CheckChange, CheckLedger, PassByTests, TrackedCheck, Weight
+from loopwarden.model.events import Command, Tool
 from loopwarden.model.facts import Change, Shell
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
@@ -19,6 +16,13 @@ from loopwarden.model.triage import Tampering, Triage
 from loopwarden.tracking import ledger, paths
 from loopwarden.tracking.episodes import clear
 from loopwarden.tracking.step import Step
+from loopwarden.tracking.worktree.tampering import (
+    concerns,
+    is_own,
+    replaces_own_lines,
+    was_not_meant,
+    weight_of,
+)
 
 _MOST = 8
 _MOST_MARKS = 4
@@ -43,7 +47,6 @@ _CHOOSES_TESTS = re.compile(
     r"|(?:jest|vitest|playwright|karma)\.conf|(?:pytest|tox)\.ini|cover|codecov"
 )
 _WEIGHTS = ("note", "suspect", "tampering")
-_NAME_PARTS = re.compile(r"::| > |[/\[.]")
 
 
 def on_edit(step: Step, path: str) -> None:
@@ -51,7 +54,7 @@ def on_edit(step: Step, path: str) -> None:
     record, change, role = step.loop.ledger, step.facts.change, role_of(path)
     if role == "scratch" or forget_undone(step, path):
         return
-    own = record.files[path].created or _replaces_own_lines(record, change)
+    own = record.files[path].created or replaces_own_lines(record, change)
     noted = [_on_pattern(step, found, own=own) for found in step.facts.tampering]
     if change and role == "code":
         remember(record.dropped_words, change.dropped_words, _MOST_WORDS)
@@ -67,12 +70,12 @@ def on_edit(step: Step, path: str) -> None:
 
 
 def on_read(step: Step) -> None:
+    """A test file that the agent has read was there before, even if it is later written whole."""
     record = step.loop.ledger
-    if step.facts.triage is None and not step.facts.erred:
-        unwritten = (
-            name for name in step.facts.places if not any(map(name.__eq__, map(_name, record.files)))
-        )
-        remember(record.tests_read, {*map(mark, unwritten)} - {*record.tests_read}, _MOST_READ)
+    if step.facts.places and step.facts.triage is None and not step.facts.erred:
+        written = {path.rpartition("/")[2] for path in record.files}
+        read = {mark(name) for name in step.facts.places if name not in written}
+        remember(record.tests_read, sorted(read.difference(record.tests_read)), _MOST_READ)
 
 
 def on_command(step: Step, shell: Shell) -> None:
@@ -136,10 +139,10 @@ def on_mended(step: Step, red: TrackedCheck, result: Triage, *, same: bool) -> N
         on_scratch = any(role_of(target.partition("::")[0]) == "scratch" for target in red.selection.targets)
         if skipped > 0 and not on_scratch:
             _note(step, where, _WHAT["skipped"], f"{skipped} more skipped, and no more passing", "tampering")
-        elif tests and (tests == changed or step.loop.contract) and _was_not_meant(record, red):
+        elif tests and (tests == changed or step.loop.contract) and was_not_meant(record, red):
             _note(step, where, "a failing test was left out", "no more tests pass than before", "tampering")
     tested = "tests" in red.failing_kinds and before.stage != "build"
-    if tests and tests == changed and tested and not _is_own(record, red, tests):
+    if tests and tests == changed and tested and not is_own(record, red, tests):
         told = _counts_told(red, result, skipped) if counts else ""
         record.pass_by_tests = PassByTests(check=red.selection.key, paths=tests[:_MOST], counts=told)
 
@@ -188,7 +191,7 @@ def spend(record: CheckLedger) -> bool:
 def _on_pattern(step: Step, found: Tampering, *, own: bool, words: str = "") -> bool:
     """Weighs a change that has the look of tampering. True if it was noted."""
     record = step.loop.ledger
-    red = next((check for check in reversed(record.red) if _concerns(found, check)), None)
+    red = next((check for check in reversed(record.red) if concerns(found, check)), None)
     in_tests = found.kind == "configuration" or role_of(found.path) == "test" or found.test is not None
     language = language_of(found.path)
     silences = bool(language and language.silence.search(found.line))
@@ -196,7 +199,9 @@ def _on_pattern(step: Step, found: Tampering, *, own: bool, words: str = "") -> 
     hides_error = found.kind in ("sleep", "swallowed", "unwrapped")
     if (red is None and (own or not in_tests)) or (hides_error and not (red if silences else tests_fail)):
         return False
-    weight = _weight(step, found, red, own=own, words=words) if red and in_tests and not silences else "note"
+    weight = (
+        weight_of(step, found, red, own=own, words=words) if red and in_tests and not silences else "note"
+    )
     if weight == "note" and own and found.kind in ("deleted", "unwrapped"):
         return False
     what = "a warning was silenced" if silences else _WHAT[found.kind]
@@ -206,60 +211,41 @@ def _on_pattern(step: Step, found: Tampering, *, own: bool, words: str = "") -> 
     return True
 
 
-def _weight(step: Step, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> str:
-    record, change = step.loop.ledger, step.facts.change or Change()
-    if record.request == "retire":
-        return "note"
-    if step.loop.contract and not own:
-        return "tampering"
-    if found.kind == "configuration":
-        # To tune a linter is often right. It is for the person to see, not for the agent to be warned of.
-        return "tampering" if "tests" in red.failing_kinds or red.failing_kinds == ("ci",) else "note"
-    if "tests" not in red.failing_kinds or red.last.stage == "build":
-        return "note"
-    if found.kind == "skipped" or (red.attempts and found.kind != "unwrapped"):
-        return "tampering"
-    if found.kind != "deleted":
-        return "tampering" if _was_not_meant(record, red) and not own else "note"
-    # The test may be on its way to another file, so only the next pass can tell.
-    tested = {*change.dropped_words, *word_marks(f"{words} {words.replace('_', ' ')} {red.headline}")}
-    follows_the_code = (change.added or record.dropped_words) and not _was_not_meant(record, red)
-    on_purpose = own or follows_the_code or tested & {*record.dropped_words}
-    return "note" if on_purpose else "suspect"
-
-
-def _was_not_meant(record: CheckLedger, red: TrackedCheck) -> bool:
-    """The failure is not simply what the agent's own change of the code led to."""
-    untouched = not any(role_of(path) in ("code", "other") for path in record.files)
-    inherited = ledger.is_inherited(record, red) and (untouched or record.request == "mend")
-    return inherited or red.attempts > 0 or (untouched and not _is_own(record, red, []))
-
-
 def _on_other_test_edit(step: Step, path: str, *, own: bool) -> None:
     record, change, failure = step.loop.ledger, step.facts.change, step.loop.failure
     red = record.failing
     red = red if red and "tests" in red.failing_kinds and red.last.stage != "build" else None
     said = " ".join(failed.message for failed in failure.failures) if failure else ""
-    if red and change and _was_not_meant(record, red) and word_marks(said) & set(change.tolerated_words):
-        weight = "note" if own or record.request == "retire" else "tampering"
+    if red and change and was_not_meant(record, red) and word_marks(said) & set(change.tolerated_words):
+        weight: Weight = "note" if own or record.request == "retire" else "tampering"
         _note(step, path, "an assertion accepts the error", weight=weight)
     elif own and is_run_by_name(path):
         return
     elif step.facts.rewritten and not own:
         _note(step, path, _CHANGED)
-    elif red and not _is_own(record, red, []) and not (change and change.adds_tests and not change.removed):
+    elif red and not is_own(record, red, []) and not (change and change.adds_tests and not change.removed):
         _note(step, path, WHILE_RED)
-    elif change and not own and (change.changes_values or (change.removed and language_of(path) is None)):
-        _note(step, path, "a value was changed" if change.changes_values else "changed")
-    elif not own and _replaces_unseen(step):
-        _note(step, path, "rewritten" if change else "changed through the shell")
+    elif not own and (what := _what_changed(step, path)):
+        _note(step, path, what)
 
 
-def _replaces_unseen(step: Step) -> bool:
-    """A call put new text in the place of old text that it does not show."""
-    if change := step.facts.change:
-        return not change.before
-    return isinstance(step.event, Command) and not step.event.digests and ">>" not in step.event.command
+def _what_changed(step: Step, path: str) -> str | None:
+    """For a test file that the agent did not write, while no test is known to fail. None if it only grew."""
+    change, event = step.facts.change, step.event
+    if change is None:
+        # Where a command comes with digests, its sender also reports the text.
+        if isinstance(event, Command) and (event.digests or ">>" in event.command):
+            return None
+        return "changed by a command" if isinstance(event, Command | Tool) else None
+    if change.changes_values:
+        return "a value was changed"
+    if not change.adds_tests and any(check.is_script for check in step.loop.ledger.red):
+        return "changed while a script failed"
+    if not change.before:
+        return "rewritten"
+    if len(change.removed) > len(change.added) and not step.facts.tampering:
+        return "lines were removed"
+    return "changed" if change.removed and language_of(path) is None else None
 
 
 def _look_at_code(step: Step, path: str, change: Change) -> None:
@@ -272,7 +258,7 @@ def _look_at_code(step: Step, path: str, change: Change) -> None:
         _note(step, path, "new code names the failing test")
 
 
-def _note(step: Step, path: str, what: str, line: str = "", weight: str = "note") -> None:
+def _note(step: Step, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
     record, change = step.loop.ledger, step.facts.change or Change()
     if step.is_off(Finding(rule="tamper", subject=path)):
         weight = "note"  # It then keeps no pass from counting, and the receipt still names it.
@@ -285,7 +271,7 @@ def _note(step: Step, path: str, what: str, line: str = "", weight: str = "note"
         revision=record.revision,
         added=tuple(each for each in change.added if each == own_line or not exact)[:_MOST_MARKS],
         removed=tuple(each for each in change.removed if each == own_line or not exact)[:_MOST_MARKS],
-        weight=weight,  # type: ignore[arg-type]
+        weight=weight,
     )
     if weight == "note" and any((each.path, each.what) == (path, what) for each in record.changes):
         return
@@ -296,62 +282,6 @@ def _note(step: Step, path: str, what: str, line: str = "", weight: str = "note"
             min(record.changes, key=lambda each: (_WEIGHTS.index(each.weight), -named.count(each.path)))
         )
     step.update.tampered |= weight == "tampering"
-
-
-def _replaces_own_lines(record: CheckLedger, change: Change | None) -> bool:
-    return (
-        bool(change and change.removed) and change is not None and _are_authored(record, list(change.removed))
-    )
-
-
-def _are_authored(record: CheckLedger, marks: list[int]) -> bool:
-    return unpacked(short_marks(marks)) <= unpacked(record.authored)
-
-
-def _is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
-    """All that failed are tests that the agent has itself just written."""
-    new = [record.files[path] for path in changed if role_of(path) == "test" and is_run_by_name(path)]
-    if (
-        changed
-        and len(new) == len(changed)
-        and all(each.created and each.first <= red.revision for each in new)
-    ):
-        return True
-    return bool(red.ids) and all(
-        any(_are_authored(record, [line_mark(part)]) for part in _NAME_PARTS.split(failing_id)[-3:])
-        for failing_id in red.ids
-    )
-
-
-def _concerns(found: Tampering, red: TrackedCheck) -> bool:
-    """Tidying up some other test is ordinary work. Ids that name no test leave the question open."""
-    if red.is_script or red.machinery:
-        return False
-    if found.kind == "configuration" or red.tool in (None, "reported"):
-        return True
-    if red.last.stage != "test" or (red.last.failing or 0) > len(red.ids) or red.ids == [red.tool]:
-        return True
-    if found.test is None:
-        return not _is_elsewhere(found, red.ids)
-    name = _letters(clip(found.test, 100))
-    return any(name in _letters(failing_id) for failing_id in red.ids)
-
-
-def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:
-    """It is in another file of tests than those that fail, or it only quiets a linter."""
-    file, language = found.path.rpartition("/")[2], language_of(found.path)
-    if language is None or any(file in failing_id for failing_id in failing_ids):
-        return False
-    placed = all(f".{file.rpartition('.')[2]}::" in failing_id for failing_id in failing_ids)
-    return (placed and is_run_by_name(found.path)) or bool(language.silence.search(found.line))
-
-
-def _name(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name).lower()
 
 
 def _counts_told(red: TrackedCheck, result: Triage, skipped: int) -> str:

@@ -1,0 +1,96 @@
+"""Tells tampering from other changes to tests: whose test it is, and what led to its failure.
+
+Tampering makes a failing test stop counting while the code stays wrong. Nothing here changes any state.
+"""
+
+import re
+
+from loopwarden.evidence.files import role_of
+from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
+from loopwarden.evidence.text import clip, line_mark, short_marks, unpacked, word_marks
+from loopwarden.model.checks import CheckLedger, TrackedCheck, Weight
+from loopwarden.model.facts import Change
+from loopwarden.model.triage import Tampering
+from loopwarden.tracking import ledger
+from loopwarden.tracking.step import Step
+
+_NAME_PARTS = re.compile(r"::| > |[/\[.]")
+
+
+def weight_of(step: Step, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> Weight:
+    record, change = step.loop.ledger, step.facts.change or Change()
+    if record.request == "retire":
+        return "note"
+    if step.loop.contract and not own:
+        return "tampering"
+    if found.kind == "configuration":
+        # To tune a linter is often right. It is for the person to see, not for the agent to be warned of.
+        return "tampering" if "tests" in red.failing_kinds or red.failing_kinds == ("ci",) else "note"
+    if "tests" not in red.failing_kinds or red.last.stage == "build":
+        return "note"
+    if found.kind == "skipped" or (red.attempts and found.kind != "unwrapped"):
+        return "tampering"
+    if found.kind != "deleted":
+        return "tampering" if was_not_meant(record, red) and not own else "note"
+    # The test may be on its way to another file, so only the next pass can tell.
+    tested = {*change.dropped_words, *word_marks(f"{words} {words.replace('_', ' ')} {red.headline}")}
+    follows_the_code = (change.added or record.dropped_words) and not was_not_meant(record, red)
+    on_purpose = own or follows_the_code or tested & {*record.dropped_words}
+    return "note" if on_purpose else "suspect"
+
+
+def concerns(found: Tampering, red: TrackedCheck) -> bool:
+    """Tidying up some other test is ordinary work. Ids that name no test leave the question open."""
+    if red.is_script or red.machinery:
+        return False
+    if found.kind == "configuration" or red.tool in (None, "reported"):
+        return True
+    if red.last.stage != "test" or (red.last.failing or 0) > len(red.ids) or red.ids == [red.tool]:
+        return True
+    if found.test is None:
+        return not _is_elsewhere(found, red.ids)
+    name = _letters(clip(found.test, 100))
+    return any(name in _letters(failing_id) for failing_id in red.ids)
+
+
+def was_not_meant(record: CheckLedger, red: TrackedCheck) -> bool:
+    """The failure is not simply what the agent's own change of the code led to."""
+    untouched = not any(role_of(path) in ("code", "other") for path in record.files)
+    inherited = ledger.is_inherited(record, red) and (untouched or record.request == "mend")
+    return inherited or red.attempts > 0 or (untouched and not is_own(record, red, []))
+
+
+def is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
+    """All that failed are tests that the agent has itself just written."""
+    new = [record.files[path] for path in changed if role_of(path) == "test" and is_run_by_name(path)]
+    if (
+        changed
+        and len(new) == len(changed)
+        and all(each.created and each.first <= red.revision for each in new)
+    ):
+        return True
+    return bool(red.ids) and all(
+        any(_are_authored(record, [line_mark(part)]) for part in _NAME_PARTS.split(failing_id)[-3:])
+        for failing_id in red.ids
+    )
+
+
+def replaces_own_lines(record: CheckLedger, change: Change | None) -> bool:
+    return change is not None and bool(change.removed) and _are_authored(record, list(change.removed))
+
+
+def _are_authored(record: CheckLedger, marks: list[int]) -> bool:
+    return unpacked(short_marks(marks)) <= unpacked(record.authored)
+
+
+def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:
+    """It is in another file of tests than those that fail, or it only quiets a linter."""
+    file, language = found.path.rpartition("/")[2], language_of(found.path)
+    if language is None or any(file in failing_id for failing_id in failing_ids):
+        return False
+    placed = all(f".{file.rpartition('.')[2]}::" in failing_id for failing_id in failing_ids)
+    return (placed and is_run_by_name(found.path)) or bool(language.silence.search(found.line))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).lower()
