@@ -5,7 +5,7 @@ from tests.support.story import pytest_output
 
 def test_the_receipt_is_in_its_own_command_in_status_and_in_the_digest(cli, project, shared_daemon):
     loop = shared_daemon.client.loop_name()
-    assert json.loads(cli("receipt", "--json").out) == {"loop": loop, "receipt": None}
+    assert json.loads(cli("receipt", "--json").out) == {"loop": loop, "seen": False, "receipt": None}
     assert "no work has been seen" in cli("receipt").out
 
     edit = {"type": "edit", "loop": loop, "path": "cart.py", "old": "a = 1", "new": "a = 2"}
