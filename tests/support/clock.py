@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 _LIBRARY = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+# Under libfaketime, time.sleep fails with EINVAL, and so does a wait for a child that has a timeout.
+_SLEEP_BY_SELECT = "import select, time\ntime.sleep = lambda seconds: select.select([], [], [], seconds)\n"
 
 
 class Clock:
@@ -17,7 +19,9 @@ class Clock:
         assert _LIBRARY, "libfaketime is not installed"
         self._file = Path(file)
         self.set(hours=0)
+        self._file.with_name("sitecustomize.py").write_text(_SLEEP_BY_SELECT)
         self.env = {
+            "PYTHONPATH": str(self._file.parent),
             "LD_PRELOAD": str(_LIBRARY),
             "FAKETIME_TIMESTAMP_FILE": str(file),
             "FAKETIME_CACHE_DURATION": "1",

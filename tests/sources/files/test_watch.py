@@ -227,3 +227,13 @@ async def test_deleting_a_nested_worktree_is_no_edit_but_deleting_one_of_its_fil
     await watched.caught_up()
 
     assert watched.edited() == ["tax.py"]
+
+
+async def test_a_save_of_the_same_size_is_not_lost_when_git_cannot_give_the_old_text(
+    watch, repo, monkeypatch
+):
+    await asyncio.sleep(0.05)  # A file that is newer than a clock's tick is not taken from git at all.
+    watched = await watch(repo)
+    monkeypatch.setattr("loopwarden.workspace.git.read_objects", lambda root, object_ids: {})
+
+    assert (await watched.save("tax.py", "rate = 1\n")).path == "tax.py"

@@ -96,7 +96,7 @@ def coupons():
     shift = Shift(COUPONS, 1.9)
     run = {"command": "pytest -q", "exit_code": 1}
     shift.add("command", output=pytest_run(2), **run)
-    for step in range(8):
+    for step in range(9):
         if step in (1, 3, 4):
             shift.edit("shop/money.py", f"PLACES = {step}", f"PLACES = {step + 1}")
         if step == 2:

@@ -138,7 +138,7 @@ class Changes:
             else:
                 folder.files.pop(name, None)
             before = self._content_of(entry, objects)
-            if after and _differs(entry, before, status, after):
+            if after and (_git_failed(entry, objects) or _differs(entry, before, status, after)):
                 change = _change(Path(path), done.cause, before, after, status)
                 if folder.repository and entry and entry.checked_out and done.cause is not Cause.CHECKOUT:
                     change = change._replace(based_on=folder.repository.before_checkouts(entry.checked_out))
@@ -188,6 +188,11 @@ def _read_objects(suspects: list[Suspect]) -> dict[str, bytes]:
         if folder.repository and entry and entry.object_id and entry.size <= LARGEST_KEPT:
             wanted.setdefault(folder.repository.root, set()).add(entry.object_id)
     return {name: data for root in wanted for name, data in git.read_objects(root, wanted[root]).items()}
+
+
+def _git_failed(entry: Entry | None, objects: dict[str, bytes]) -> bool:
+    """Git did not give the content before. To take a touch for a save is then better than to lose a save."""
+    return bool(entry and entry.object_id and entry.size <= LARGEST_KEPT and entry.object_id not in objects)
 
 
 def _differs(
