@@ -1,6 +1,7 @@
 """What a call's output showed, and what it says about repeating the call."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from loopwarden.evidence.noise import denoise
@@ -30,6 +31,7 @@ _OVER = re.compile(
     r"""(?i)\b(?:status|state|phase)\W{1,4}(?:completed|exited|finished|failed|succeeded|killed)\b"""
     r"""|\b(?:no longer|not) running\b|\brunning\W{1,3}false|\bexited (?:\(|with )|<exit_code>"""
 )
+_OVER_SIGNS = ("stat", "phase", "running", "exit")
 _LOOKS_FOR_A_PROCESS = re.compile(r"\b(?:ps -p|pgrep|kill -0|jobs)\b")
 _WATCHES_A_JOB = re.compile(r"(?i)\.(?:log|out)\b|terminal|process|job|\blogs\b")
 _PAGING = re.compile(r"(?i)\blines? \d|\d (?:\w+ )?(?:lines|match|results?|hits)|offset\W{1,2}\d")
@@ -93,7 +95,11 @@ def says_ended(output: str) -> bool:
 
 def says_job_is_over(output: str) -> bool:
     """A status says so in as many words. A log may well call one of its steps completed."""
-    return len(output) < 2000 and bool(_OVER.search(output))
+    return (
+        len(output) < 2000
+        and any(map(output.lower().__contains__, _OVER_SIGNS))
+        and bool(_OVER.search(output))
+    )
 
 
 def finds_a_process(command: str, exit_code: int | None) -> bool:
@@ -154,14 +160,20 @@ def _quotes(line: str, call: str) -> bool:
     return len(label) < 12 < len(rest) and rest in call
 
 
+@lru_cache(maxsize=4)  # One short output is asked about several times.
+def _denoised(text: str) -> str:
+    return denoise(text)
+
+
+@lru_cache(maxsize=4)
 def steady(text: str) -> str:
     """Without noise, and without a counter that only numbers the tries."""
-    return _COUNTER.sub(r"\1\2", denoise(text))
+    return _COUNTER.sub(r"\1\2", _denoised(text))
 
 
 def counter_in(output: str) -> tuple[int, int] | None:
     """For a short output with numbers in it: the mark of the rest, and the sum of the numbers."""
-    if len(output) > _ENDS or not (numbers := _DIGITS.findall(text := denoise(output))):
+    if len(output) > _ENDS or not (numbers := _DIGITS.findall(text := _denoised(output))):
         return None
     return mark(_DIGITS.sub("", text)), sum(map(int, numbers))
 

@@ -4,12 +4,13 @@ No field is listed here, so a field that is added later is masked too.
 """
 
 import json
+from datetime import datetime
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from loopwarden.evidence.secrets import distinct_mask, is_named_secret, mask_distinctly
 from loopwarden.text import decode
@@ -19,6 +20,7 @@ T = TypeVar("T")
 _SHORT = 200
 # Most short strings come again and again: loops, actors, paths and the keys of payloads.
 _mask_short = lru_cache(maxsize=4096)(mask_distinctly)
+_WITHOUT_TEXT = frozenset([bool, int, float, datetime])
 _NAME_FIELDS = ("name", "Name", "key", "Key")
 
 
@@ -50,8 +52,8 @@ def _masked(value: Any) -> Any:
     if isinstance(value, Struct):
         changed = {
             name: new
-            for name in value.__struct_fields__
-            if (old := getattr(value, name)) and (new := _masked(old)) is not old
+            for name, old in zip(value.__struct_fields__, astuple(value), strict=True)
+            if old and type(old) not in _WITHOUT_TEXT and (new := _masked(old)) is not old
         }
         return replace(value, **changed) if changed else value
     if isinstance(value, dict):

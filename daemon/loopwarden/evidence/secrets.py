@@ -10,8 +10,11 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from hashlib import blake2b
 
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
 MASK = "[masked]"
 
+_END_OF_LOGIN = "@"
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _START = r"(?<![A-Za-z0-9])"
 _ANY_MASK = r"\[masked(?:-[0-9a-f]{8})?\]"
@@ -78,7 +81,10 @@ _SHAPES = {
     ("akia", "asia"): rf"{_START}A[KS]IA[A-Z0-9]{{16}}\b",
     ("aiza", "ya29."): rf"{_START}(?:AIza|ya29\.)[\w-]{{30,}}",
     ("eyj",): r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
-    ("://",): r"://[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,500})@|://(?P<bare>[\w-]{20,500})@",
+    # A forge's payload has hundreds of URLs, so credentials in one are marked by their end.
+    (
+        _END_OF_LOGIN,
+    ): r"://(?=[^\s/]{1,701}@)(?:[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,500})|(?P<bare>[\w-]{20,500}))@",
     ("hooks.slack.com/", "discord.com/api/"): r"[\w.]+/(?:api/)?\w+/(?P<secret>[\w/-]{20,})",
     ("authorization",): r"""(?i)\w{13}["']?[ ]?[:=][ ]?["']?(?:\w{3,10} )?(?P<secret>[\w.~+/=-]{8,})""",
     ("bearer ",): r"(?i)bearer (?P<secret>(?=[\w.~+/=-]{0,60}\d)[\w.~+/=-]{12,})",
@@ -88,6 +94,7 @@ _SHAPES = {
     _WORDS_OF_NAMES: _NAMED,
 }
 _ROWS = tuple((mark, re.compile(shape)) for marks, shape in _SHAPES.items() for mark in marks)
+_MARKS = BytesAhoCorasick([mark.encode() for mark, _ in _ROWS], implementation=Implementation.DFA)
 _NOT_A_VALUE = re.compile(
     r"(?i:none|null|nil|true|false|undefined|string|uint8array)\b|(?i:self|this|args|config)\."
     r"|[a-z_\d]{1,40}::[A-Za-z_]+(?:::|\()"
@@ -122,7 +129,7 @@ Span = tuple[int, int]
 
 def mask_secrets(text: str) -> str:
     """Linear in the text's length; a text with no secret comes back as it is."""
-    return _replace(text, _find(text), lambda _: MASK)
+    return _replace(text, spans, lambda _: MASK) if (spans := _find(text)) else text
 
 
 def mask_distinctly(text: str) -> str:
@@ -130,7 +137,7 @@ def mask_distinctly(text: str) -> str:
 
     ``mask_secrets`` turns these masks into the plain one.
     """
-    return _replace(text, _find(text), distinct_mask)
+    return _replace(text, spans, distinct_mask) if (spans := _find(text)) else text
 
 
 def distinct_mask(secret: str) -> str:
@@ -201,14 +208,20 @@ def _before_decoding(text: str, spans: list[Span]) -> list[Span]:
 
 
 def _find_plain(text: str) -> list[Span]:
+    hits = _MARKS.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
+    if not hits:
+        return []
     # str.lower can change a text's length outside ASCII, and the positions must agree.
     lower = text.lower()
     if len(lower) != len(text):
         lower = text.translate(_LOWER)
-    return [span for mark, shape in _ROWS if mark in lower for span in _spans(text, lower, mark, shape)]
+    return [span for row in {hit[0] for hit in hits} for span in _spans(text, lower, *_ROWS[row])]
 
 
 def _spans(text: str, lower: str, mark: str, shape: re.Pattern[str]) -> Iterator[Span]:
+    if mark == _END_OF_LOGIN:
+        yield from (found.span(found.lastgroup or 0) for found in shape.finditer(text))
+        return
     at = lower.find(mark)
     while at >= 0:
         after = at + len(mark)
