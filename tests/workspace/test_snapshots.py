@@ -114,7 +114,7 @@ def test_a_huge_file_does_not_crowd_a_test_out_of_the_diff():
     diff = shortened("diff --git a/big b/big\n" + "+generated\n" * 10**6 + small)
 
     assert diff.endswith("more lines of this file]\n" + small)
-    assert len(diff) < 5 * 10**6
+    assert len(diff) < 10**6
 
 
 def test_no_two_states_of_a_file_share_a_second_even_across_a_restart(tmp_path, monkeypatch):

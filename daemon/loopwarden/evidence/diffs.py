@@ -46,12 +46,13 @@ def files_in(diff: str) -> list[str]:
     return list(dict.fromkeys(file.path for file in read_diff(diff) if file.path))
 
 
-def cut_diff(diff: str, size: int) -> str:
+def cut_diff(diff: str, size: int, longest_file: int | None = None) -> str:
     """About `size` characters. The largest files give way first, so a small change stays whole.
 
     It says how many lines and files are left out, and the counts stay true when it is cut again.
     """
-    if len(diff) <= size:
+    longest_file = longest_file or size
+    if len(diff) <= min(size, longest_file):
         return diff
     diff, more_files = _without_count(diff, _MORE_FILES)
     files = list(filter(None, (_GIT_START if diff.startswith(_GIT) else _PLAIN_START).split(diff)))
@@ -64,7 +65,7 @@ def cut_diff(diff: str, size: int) -> str:
             break
         room -= length
     more_files += len(files) - len(shown)
-    text = "".join(_cut_file(file, share) for file in shown)
+    text = "".join(_cut_file(file, min(share, longest_file)) for file in shown)
     return text + f"\\ [{plural(more_files, 'more file')}]\n" * bool(more_files)
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from loopwarden.evidence.diffs import cut_diff
 from loopwarden.workspace.plumbing import fields, git
 
+_LONGEST_FILE = 256 * 1024
 _LONGEST = 4 * 1024 * 1024
 
 
@@ -41,4 +42,4 @@ def in_full(folder: Path, old: str, new: str) -> str:
 
 def shortened(diff: str) -> str:
     """Small enough to send. The largest files give way, so a generated one cannot crowd out a test."""
-    return cut_diff(diff, _LONGEST)
+    return cut_diff(diff, _LONGEST, _LONGEST_FILE)
