@@ -1,15 +1,6 @@
 import pytest
 
-from tests.support.story import Story
-
-SKIPPING = """\
-diff --git a/tests/test_cart.py b/tests/test_cart.py
---- a/tests/test_cart.py
-+++ b/tests/test_cart.py
-@@ -1,1 +1,2 @@
-+@pytest.mark.skip
- def test_total():
-"""
+from tests.support.story import SKIPPING, Story
 
 
 def opened(**contract):

@@ -10,6 +10,14 @@ from loopwarden.rules.decide import decide, documents_for
 from loopwarden.tracking.documents import Documents
 
 START = datetime(2026, 1, 5, 9, tzinfo=UTC)
+SKIPPING = """\
+diff --git a/tests/test_cart.py b/tests/test_cart.py
+--- a/tests/test_cart.py
++++ b/tests/test_cart.py
+@@ -1,1 +1,2 @@
++@pytest.mark.skip
+ def test_total():
+"""
 
 
 def pytest_output(failing=(), passed=10, value=41, skipped=0):

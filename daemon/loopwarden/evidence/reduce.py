@@ -80,7 +80,6 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
         return edit, Facts()
     change = change_of(path, old, new)
     facts = Facts(change=change, said=mark(f"{path}\n{change.before}\n{change.after}"))
-    facts.probes = change.nature == "debugging"
     if edit.ok and new is not None:
         facts.tampering, facts.rewritten = tamper.effect_of_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:

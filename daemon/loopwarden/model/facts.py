@@ -181,7 +181,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """The files that a commit's diff or a tool's patch touches."""
     change: Change | None = None
     probes: bool = False
-    """The change only adds or removes debugging output."""
+    """The command only adds debugging output. For an edit, `change.nature` tells."""
     shell: Shell | None = None
     said: int = 0
     """The mark of a call, or of a prompt."""

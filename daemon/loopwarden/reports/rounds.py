@@ -77,6 +77,7 @@ class Round:
     def as_attempt(self, number: int) -> Attempt:
         run, measure, entry = self.decisive, self.measure or Measure(), self.entry
         seen: Result | None = None if run is None else ("fail" if run.fails else "pass")
+        diff = self.commit_diff or cut_diff("".join(map(_diff_of, self.edits)), _DIFF_SIZE)
         return Attempt(
             number=number,
             started=self.started,
@@ -86,10 +87,7 @@ class Round:
             learning=(entry and entry.learning) or None,
             account=self.account,
             files=list(self.files),
-            diff=plain(self.commit_diff or cut_diff("".join(map(_diff_of, self.edits)), _DIFF_SIZE)).strip(
-                "\n"
-            )
-            or None,
+            diff=plain(diff).strip("\n") or None,
             sha=self.sha,
             result=entry.result if entry and (seen is None or entry.result == "partial") else seen,
             failing=measure.failing,

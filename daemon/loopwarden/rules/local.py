@@ -80,7 +80,8 @@ def _apply_to_work(step: Step) -> Ruling:
     if ruling.status is Status.COUNTED and not isinstance(event, events.Tick):
         clocks.note_activity(step, was_failing=was_failing)
     # A receipt outlasts the lapse of the ledger, for a person who looks in the morning.
-    if loop.receipt and not isinstance(event, events.Intent | events.Tick):
+    # A claim has just made its own.
+    if loop.receipt and not isinstance(event, events.Intent | events.Tick | events.Claim):
         loop.receipt = receipts.text_of(loop.ledger)
     if ruling.status is Status.REJECTED or not (finding := verdicts.apply(step)):
         return ruling

@@ -89,10 +89,12 @@ def _is_in_doubt(ledger: CheckLedger, kind: CheckKind) -> bool:
     One that is not known by name looks like any other program. Or it passed during this task, and the
     tests have passed on the last changes.
     """
+    if kind == "tests":
+        return False
     green = [check for check in ledger.checks if check.state == "green"]
     passed = any(kind in each.selection.kinds and each.revision > ledger.task_revision for each in green)
     tested = any("tests" in each.selection.kinds and not changed_for(ledger, each) for each in green)
-    return kind != "tests" and (ledger.program_ran_at == ledger.revision or (passed and tested))
+    return ledger.program_ran_at == ledger.revision or (passed and tested)
 
 
 def _is_named(red: TrackedCheck, claims: Claims) -> bool:

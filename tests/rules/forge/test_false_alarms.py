@@ -6,15 +6,7 @@ import pytest
 
 from loopwarden.model.limits import Limits
 from tests.support.forge_story import Story, failing
-
-SKIPPING = """\
-diff --git a/tests/test_cart.py b/tests/test_cart.py
---- a/tests/test_cart.py
-+++ b/tests/test_cart.py
-@@ -1,1 +1,2 @@
-+@pytest.mark.skip
- def test_total():
-"""
+from tests.support.story import SKIPPING
 
 
 def story_with(**limits):
