@@ -106,7 +106,6 @@ def test_a_daemon_that_has_lost_its_folder_leaves_the_next_one_alone(serve):
     try:
         shutil.rmtree(daemon.state_dir)
         daemon.start()
-        wait_for(lambda: (daemon.state_dir / "daemon.sock").stat().st_mode & 0o777 == 0o600)
         socket_before = (daemon.state_dir / "daemon.sock").stat()
     finally:
         first.send_signal(signal.SIGCONT)

@@ -7,9 +7,10 @@ descriptors, and when that is used up, a new connection replaces the one that ha
 import asyncio
 import os
 import resource
+import socket
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +40,12 @@ async def listen_on_socket(runner: web.AppRunner, path: Path) -> None:
     """The caller holds the state folder's lock, so a socket that is there is a dead daemon's."""
     make_private(path.parent)
     path.unlink(missing_ok=True)
-    await _Listener(runner, asyncio.get_running_loop().create_unix_server, path=path).start()
-    path.chmod(0o600)
+    with ExitStack() as on_failure:
+        bound = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        bound.bind(str(path))
+        path.chmod(0o600)  # Nobody can connect yet, so nobody takes the daemon for started before this.
+        await _Listener(runner, asyncio.get_running_loop().create_unix_server, sock=bound).start()
+        on_failure.pop_all()
 
 
 @web.middleware
