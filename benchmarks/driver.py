@@ -20,7 +20,7 @@ from statistics import median
 from loopwarden import locations
 from loopwarden.client import Client
 from loopwarden.driver.drive import drive
-from loopwarden.driver.plan import Plan, Score
+from loopwarden.driver.plan import RunPlan, Score
 from loopwarden.driver.results import Progress, Reached
 from loopwarden.settings import Settings
 
@@ -58,7 +58,7 @@ def driven(folder: Path, state: Path) -> tuple[float, list[float]]:
             moments.append(time.perf_counter())
 
     score = Score(pattern=r"score +(\d+)", threshold=ITERATIONS)
-    plan = Plan(
+    plan = RunPlan(
         folder=folder, goal="Count", check=CHECK, agent=("sh", "-c", AGENT), max=ITERATIONS, score=score
     )
     result = asyncio.run(drive(plan, Settings(state_dir=state), listen=listen))

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from loopwarden.agents.fields import Fields
-from loopwarden.driver.cards.state import CardState
+from loopwarden.agents.loose_json import LooseJson
+from loopwarden.cards.state import CardState
 from loopwarden.errors import BadSettings
 from loopwarden.evidence.triage import triage
 from loopwarden.evidence.window import MAX_BYTES
@@ -41,7 +41,7 @@ def test_a_changed_file_is_saved_as_it_was_before(saved):
 
 def test_source_files_and_hook_payloads_are_read_however_they_were_saved(saved):
     assert Content.of(saved("café = 1\n")).text == "café = 1\n"
-    assert Fields.parse(saved('{"exit_code": 1.0}')).integer("exit_code") == 1
+    assert LooseJson.parse(saved('{"exit_code": 1.0}')).integer("exit_code") == 1
 
 
 def test_reports_are_read_however_they_were_saved(saved):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from loopwarden.engine.archive import Archive
+from loopwarden.engine.loop_reader import LoopReader
 from loopwarden.engine.replay import Replay
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX
@@ -50,7 +50,7 @@ def replayed(lines: list[bytes]) -> Result:
 
 
 async def stored(store: Store) -> Result:
-    archive, read = Archive(store), msgspec.json.Decoder(Outcome).decode
+    archive, read = LoopReader(store), msgspec.json.Decoder(Outcome).decode
     try:
         return Result(
             [read(entry.fields["outcome"]) async for entry in archive.entries(OUTCOMES)],

@@ -1,12 +1,47 @@
-"""Keeps the import paths of earlier releases working, with a ``DeprecationWarning``."""
+"""Keeps the module paths and names of earlier releases working, with a ``DeprecationWarning``."""
 
 import sys
 import warnings
+from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 MODULES: dict[str, tuple[str, ...]] = {
+    "agents.fields": ("agents.loose_json",),
+    "agents.part": ("agents.component",),
+    "agents.scene": ("agents.hook_context",),
+    "driver.cards": ("cards",),
+    "driver.cards.answers": ("cards.answers",),
+    "driver.cards.approvals": ("cards.approvals",),
+    "driver.cards.bench": ("cards.work_list_run",),
+    "driver.cards.card": ("cards.card",),
+    "driver.cards.checking": ("cards.checking",),
+    "driver.cards.coherence": ("cards.coherence",),
+    "driver.cards.discovery": ("cards.discovery",),
+    "driver.cards.documents": ("cards.documents",),
+    "driver.cards.fetching": ("cards.fetching",),
+    "driver.cards.keeper": ("cards.scheduler",),
+    "driver.cards.lanes": ("cards.lanes",),
+    "driver.cards.listing": ("cards.listing",),
+    "driver.cards.plans": ("cards.plans",),
+    "driver.cards.reading": ("cards.reading",),
+    "driver.cards.review": ("cards.review",),
+    "driver.cards.running": ("cards.running",),
+    "driver.cards.single": ("cards.single",),
+    "driver.cards.sitting": ("cards.card_run",),
+    "driver.cards.state": ("cards.state",),
+    "driver.cards.tries": ("cards.tries",),
+    "driver.cards.triggers": ("cards.triggers",),
+    "driver.cards.wakes": ("cards.wakes",),
+    "driver.cards.wording": ("cards.wording",),
+    "driver.cards.worklist": ("cards.worklist",),
+    "driver.part": ("cards.component",),
+    "driver.warden": ("driver.daemon_api",),
+    "engine.archive": ("engine.loop_reader",),
+    "engine.shelf": ("engine.collection",),
+    "reports.part": ("reports.component",),
     "rules.calls": ("tracking.worktree.calls",),
     "rules.checks": ("tracking.worktree.checks",),
     "rules.clocks": ("tracking.worktree.clocks", "rules.time_spent"),
@@ -23,40 +58,143 @@ MODULES: dict[str, tuple[str, ...]] = {
     "rules.same_output": ("rules.same_failure",),
     "rules.saves": ("tracking.worktree.edits",),
     "rules.standing": ("tracking.episodes", "rules.verdicts"),
-    "rules.step": ("tracking.step",),
+    "rules.step": ("tracking.context",),
     "rules.terms": ("tracking.preconditions",),
     "rules.turns": ("tracking.worktree.turns",),
+    "service.parts": ("service.components",),
+    "sinks.courier": ("sinks.worker",),
+    "sinks.outlet": ("sinks.handle",),
+    "sinks.part": ("sinks.component",),
 }
-"""Each module that is gone, and the modules that do its job now."""
+"""Each module that is gone or was split, with the modules that do its job now."""
 
-NAMES: dict[str, str] = {}
-"""The functions and classes of those modules that have a new name."""
+NAMES: dict[str, str] = {
+    "agents.calls:Call": "HookCall",
+    "agents.calls:Caller": "HookProcess",
+    "agents.calls:Change": "FileEdit",
+    "agents.fields:Fields": "LooseJson",
+    "agents.scene:Scene": "HookContext",
+    "agents.sessions:Record": "StoredSessionState",
+    "agents.setup.installer:Plan": "InstallPlan",
+    "demo.stage:Stage": "DemoProject",
+    "driver.cards.bench:Bench": "WorkListRun",
+    "driver.cards.card:Budget": "CardBudget",
+    "driver.cards.card:Iteration": "IterationSection",
+    "driver.cards.card:Stage": "CardStage",
+    "driver.cards.card:State": "StateSection",
+    "driver.cards.card:Verification": "VerificationSection",
+    "driver.cards.keeper:Keeper": "CardScheduler",
+    "driver.cards.review:Review": "CardReview",
+    "driver.cards.sitting:Sitting": "CardRun",
+    "driver.cards.state:Attempt": "PlanInputs",
+    "driver.cards.state:Finding": "CardFinding",
+    "driver.cards.state:Question": "CardQuestion",
+    "driver.entry:Survey": "StartingPoint",
+    "driver.plan:Plan": "RunPlan",
+    "driver.records:Busy": "RunBusy",
+    "driver.records:Turn": "AgentTurn",
+    "driver.results:Approval": "JudgeAnswer",
+    "driver.warden:Warden": "DaemonApi",
+    "engine.archive:Archive": "LoopReader",
+    "engine.engine:Delivery": "Submission",
+    "engine.shelf:Shelf": "Collection",
+    "evidence.job:Job": "JobLog",
+    "evidence.parsers.reading:Finding": "ParsedFailure",
+    "evidence.tamper.change:Change": "ParsedChange",
+    "evidence.tamper.change:Line": "SourceLine",
+    "evidence.tamper.languages:Language": "SourceLanguage",
+    "forges.addresses:Target": "PullAddress",
+    "forges.transport:Busy": "ForgeBusy",
+    "forges.transport:Refused": "ForgeRefused",
+    "model.episode:Call": "RunningCall",
+    "model.episode:Caller": "ActorCalls",
+    "model.facts:Change": "TextChange",
+    "model.facts:Shell": "ShellEffects",
+    "model.forge_state:Failure": "HeadFailure",
+    "model.forge_state:Suite": "SuiteKey",
+    "model.jobs:Job": "QueuedJob",
+    "model.repository:Pull": "KnownPull",
+    "model.repository:Repository": "RepositoryState",
+    "onboarding.link:Link": "Diagnosis",
+    "reports.classification:Case": "Symptoms",
+    "reports.digest:Line": "DigestLine",
+    "reports.ledger:Ledger": "OpenQuestions",
+    "reports.ledger:Question": "OpenQuestion",
+    "reports.package:Attempt": "ReportAttempt",
+    "reports.package:Failure": "ReportFailure",
+    "reports.package:Package": "Report",
+    "reports.package:Pattern": "LoopPattern",
+    "reports.package:Step": "NextStep",
+    "rules.forge.blame:Cause": "FailureCause",
+    "rules.forge.case:Case": "ForgeContext",
+    "rules.step:Ruling": "EventResult",
+    "rules.step:Step": "RuleContext",
+    "sinks.courier:Courier": "SinkWorker",
+    "sinks.outlet:Outlet": "SinkHandle",
+    "sinks.part:Attempt": "SendResult",
+    "sinks.roster:Seat": "Subscription",
+    "sources.files.changes:Change": "FileChange",
+    "sources.files.ignoring:Pattern": "IgnorePattern",
+    "sources.files.repository:Cause": "ChangeCause",
+    "sources.files.repository:Repository": "WatchedRepository",
+    "sources.files.tree:Entry": "TreeFile",
+    "sources.firing:Run": "ScheduledRun",
+    "sources.forge_survey:Seen": "PolledPull",
+    "sources.forge_survey:Survey": "PullSurvey",
+    "store.redis.link:Link": "RedisConnection",
+    "store.redis.link:Refused": "RedisRefused",
+    "workspace.gitdir:Move": "ReflogEntry",
+    "workspace.rollback:Target": "RollbackTarget",
+    "workspace.versions:Seen": "FileSnapshot",
+    "workspace.versions:Step": "VersionEntry",
+}
+"""Each renamed function, class or constant, by the module that first held it."""
+
+_PREFIX = "loopwarden."
+_CHANGED = {*MODULES, *(name.partition(":")[0] for name in NAMES)}
 
 
-class MovedModules:
-    """A finder and loader. Inheriting from ``importlib.abc`` would slow every command's start."""
+def _successor(old: str, name: str) -> object:
+    """Serves as the ``__getattr__`` of a changed module."""
+    new_name = NAMES.get(f"{old}:{name}", name)
+    if not name.startswith("__"):
+        for home in (_PREFIX + module for module in (old, *MODULES.get(old, ()))):
+            if new_name in (offered := vars(import_module(home))):
+                warnings.warn(
+                    f"{_PREFIX}{old}.{name} is now {home}.{new_name}", DeprecationWarning, stacklevel=2
+                )
+                return offered[new_name]
+    raise AttributeError(f"module {_PREFIX + old!r} has no attribute {name!r}")
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        old = name.removeprefix("loopwarden.")
-        if old == name or old not in MODULES:
-            return None
-        is_package = any(other.startswith(f"{old}.") for other in MODULES)
-        return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+class _ChangedModuleLoader(SourceFileLoader):
+    """Loads a module that answers to its old names. A module that is gone has no path and no code."""
 
     def exec_module(self, module: ModuleType) -> None:
-        successors = [f"loopwarden.{new}" for new in MODULES[module.__name__.removeprefix("loopwarden.")]]
-        warnings.warn(
-            f"{module.__name__} has moved to {' and '.join(successors)}", DeprecationWarning, stacklevel=2
-        )
-        for successor in reversed(successors):
-            offered = vars(import_module(successor))
-            vars(module).update({name: thing for name, thing in offered.items() if not name.startswith("__")})
-            vars(module).update({old: offered[new] for old, new in NAMES.items() if new in offered})
+        old = self.name.removeprefix(_PREFIX)
+        vars(module)["__getattr__"] = partial(_successor, old)
+        if self.path:
+            super().exec_module(module)
+        else:
+            homes = " and ".join(_PREFIX + home for home in MODULES[old])
+            warnings.warn(f"{self.name} has moved to {homes}", DeprecationWarning, stacklevel=2)
+
+
+class _ChangedModuleFinder:
+    """Does not inherit from ``importlib.abc``, whose import would slow the start of every command."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        old = name.removeprefix(_PREFIX)
+        if old == name or old not in _CHANGED:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        if spec is None or spec.origin is None:
+            spec = ModuleSpec(name, None)
+        spec.loader = _ChangedModuleLoader(name, spec.origin or "")
+        if not spec.submodule_search_locations and any(other.startswith(f"{old}.") for other in MODULES):
+            spec.submodule_search_locations = []
+        return spec
 
 
 def install() -> None:
-    """Python asks this finder last, so only for a module that has no file."""
-    sys.meta_path.append(MovedModules())
+    sys.meta_path.insert(0, _ChangedModuleFinder())

@@ -6,10 +6,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from loopwarden.agents.calls import Caller, Moment
+from loopwarden.agents.calls import HookProcess, Moment
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.fields import Fields
 from loopwarden.agents.guard import Guard
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.model.events import Attempt
 from loopwarden.workspace.places import Places
 
@@ -53,7 +53,7 @@ class Hooks:
 
     async def send(self, payload, origin="user", environment=None, listening=True, **fields):
         payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
-        caller = Caller(origin=origin, environment=environment or {})
+        caller = HookProcess(origin=origin, environment=environment or {})
         guard, data = self.runtime.part(Guard), json.dumps(payload).encode()
         return json.loads(await guard.answer(CLIENTS[self.client], data, caller, lambda: listening) or "{}")
 
@@ -62,7 +62,7 @@ class Hooks:
         lines = (SAMPLES / self.client / f"sequence-{sequence}.jsonl").read_text()
         played, skipping = [], False
         for line in lines.replace("/home/dev/shop", str(self.folder)).splitlines():
-            call = CLIENTS[self.client].read(Fields.parse(line.encode()))
+            call = CLIENTS[self.client].read(LooseJson.parse(line.encode()))
             if call is None or (skipping and call.moment is Moment.AFTER):
                 continue
             if call.moment is Moment.AFTER:

@@ -9,7 +9,7 @@ import pytest
 
 from loopwarden import locations
 from loopwarden.agents import catching_up, spool
-from loopwarden.agents.calls import Caller
+from loopwarden.agents.calls import HookProcess
 from loopwarden.agents.catching_up import CatchingUp
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.guard import Guard
@@ -119,7 +119,7 @@ def test_the_oldest_calls_make_room(tmp_path, monkeypatch, limit, value):
     kept = spool.Spool(tmp_path)
     monkeypatch.setattr(spool, limit, value)
     for name in "abc":
-        kept.keep(spool.MissedCall(name, Caller(), b"x" * 1000))
+        kept.keep(spool.MissedCall(name, HookProcess(), b"x" * 1000))
         if name == "a":
             os.utime(kept.waiting()[0], (time.time() - 2000,) * 2)
 
@@ -133,7 +133,7 @@ class Live(Hooks):
         payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
         data, part = json.dumps(payload).encode(), self.runtime.part(CatchingUp)
         return json.loads(
-            await part.answer(CLIENTS[self.client], data, Caller(origin="user"), lambda: True) or "{}"
+            await part.answer(CLIENTS[self.client], data, HookProcess(origin="user"), lambda: True) or "{}"
         )
 
 

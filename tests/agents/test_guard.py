@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from loopwarden.agents import part
-from loopwarden.agents.calls import Caller, Moment
+from loopwarden.agents import component
+from loopwarden.agents.calls import HookProcess, Moment
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.guard import Guard
 from loopwarden.model.events import Edit
@@ -233,7 +233,7 @@ async def test_a_notice_is_kept_for_a_hook_that_still_listens_and_is_not_repeate
     assert await hooks.send("post-read", listening=False) == {}
     assert "ESCALATE" in words_in(await hooks.send("post-read"))
     await hooks.runtime.close()
-    part.start(hooks.runtime)
+    component.start(hooks.runtime)
     assert await hooks.send("post-read") == {}
 
 
@@ -310,7 +310,7 @@ async def test_the_loop_follows_the_branch_unless_a_driven_run_names_it(claude, 
 
 @pytest.mark.parametrize("payload", [b"", b"[]", b"\xff", b'{"hook_event_name": "New"}', b"[" * 100_000])
 async def test_an_unknown_payload_gets_no_reply_and_an_outcome(hooks, payload):
-    assert await hooks.runtime.part(Guard).answer(CLIENTS[hooks.client], payload, Caller()) == b""
+    assert await hooks.runtime.part(Guard).answer(CLIENTS[hooks.client], payload, HookProcess()) == b""
     (entry,) = await hooks.runtime.store.latest("outcomes")
     assert json.loads(entry.fields["outcome"])["status"] == "ignored"
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from loopwarden.agents.calls import WAKE_UP, Caller
+from loopwarden.agents.calls import WAKE_UP, HookProcess
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.waking import Waking
 from loopwarden.model.events import Check, Commit
@@ -135,9 +135,9 @@ async def published(runtime):
 async def test_only_an_interactive_agent_waits_to_be_woken(claude):
     await claude.send("stop")
     waking, stop = claude.runtime.part(Waking), json.dumps(claude.payload("stop")).encode()
-    assert await waking.wakeable(CLIENTS["claude-code"], stop, Caller()) is None
+    assert await waking.wakeable(CLIENTS["claude-code"], stop, HookProcess()) is None
 
-    session = await waking.wakeable(CLIENTS["claude-code"], stop, Caller(environment=AT_THE_KEYBOARD))
+    session = await waking.wakeable(CLIENTS["claude-code"], stop, HookProcess(environment=AT_THE_KEYBOARD))
     woken = asyncio.create_task(waking.wait(session, lambda: True))
     await publish(claude.runtime)
     assert await woken == WAKE_UP

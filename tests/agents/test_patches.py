@@ -1,4 +1,4 @@
-from loopwarden.agents.calls import Change
+from loopwarden.agents.calls import FileEdit
 from loopwarden.agents.patches import changes_in
 
 PATCH = """*** Begin Patch
@@ -21,9 +21,9 @@ PATCH = """*** Begin Patch
 
 def test_each_file_of_a_patch_is_a_change():
     assert changes_in(PATCH) == [
-        Change("src/my cart.py", "keep\nold\n", "keep\nnew\n"),
-        Change("new.txt", None, "*** Delete File: only-text\n", whole=True),
-        Change("gone.py", None, "", whole=True, deletes=True),
-        Change("a.py", deletes=True),
-        Change("b.py", "x\n", "y\n"),
+        FileEdit("src/my cart.py", "keep\nold\n", "keep\nnew\n"),
+        FileEdit("new.txt", None, "*** Delete File: only-text\n", whole=True),
+        FileEdit("gone.py", None, "", whole=True, deletes=True),
+        FileEdit("a.py", deletes=True),
+        FileEdit("b.py", "x\n", "y\n"),
     ]

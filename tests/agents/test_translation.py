@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from loopwarden.agents.calls import Caller
+from loopwarden.agents.calls import HookProcess
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from tests.agents.recorded import AT_THE_KEYBOARD, Hooks, denies, halts, sample
 from tests.agents.test_transcripts import LINES, append
 from tests.support.repos import git
@@ -253,9 +253,9 @@ def test_a_program_that_embeds_codex_is_no_person(tmp_path, source, originator, 
     (file := tmp_path / "rollout.jsonl").write_text(
         json.dumps({"payload": {"source": source, "originator": originator}})
     )
-    call = CLIENTS["codex"].read(Fields(sample("codex", "prompt") | {"transcript_path": str(file)}))
+    call = CLIENTS["codex"].read(LooseJson(sample("codex", "prompt") | {"transcript_path": str(file)}))
 
-    assert CLIENTS["codex"].attended(call, Caller()) == attended
+    assert CLIENTS["codex"].attended(call, HookProcess()) == attended
 
 
 @pytest.mark.parametrize("tool", ["Monitor", "PowerShell"])

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from loopwarden.cli.pull_requests import pr
-from loopwarden.forges.transport import Refused
+from loopwarden.forges.transport import ForgeRefused
 from tests.forges import stage
 from tests.forges.deliveries import job
 from tests.forges.shop import AT, Shop
@@ -56,5 +56,5 @@ async def test_a_closed_pull_request_ends_it_at_once(forge, follow):
 
 async def test_one_that_does_not_exist_is_an_error_and_no_verdict(follow):
     error = (await follow()).exception
-    assert isinstance(error, Refused)
+    assert isinstance(error, ForgeRefused)
     assert (error.status, error.exit_code) == (404, 69)

@@ -6,7 +6,7 @@ import pytest
 
 from loopwarden.cli.main import main
 from loopwarden.driver.drive import drive
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.settings import Settings
 from tests.support.daemon import Daemon
 from tests.support.driving import REPLAY, agent, printed
@@ -58,7 +58,7 @@ def play(settings, project, tmp_path):
 
     async def run(*turns, approve=None, **values):
         given = {"folder": project, "goal": "The tests pass", "check": REPLAY, "max": 5, "backoff": 0.01}
-        plan = Plan(**given | {"agent": (agent(tmp_path, *turns),)} | values)
+        plan = RunPlan(**given | {"agent": (agent(tmp_path, *turns),)} | values)
         return await drive(plan, settings, listen=run.heard.append, approve=approve)
 
     run.heard = []

@@ -7,12 +7,12 @@ import pytest
 
 from loopwarden.driver import shell
 from loopwarden.driver.afterwards import clean, prune
+from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.plan import Judge, Score, Verification
 from loopwarden.driver.records import Runs
-from loopwarden.driver.results import Approval, Started
+from loopwarden.driver.results import JudgeAnswer, Started
 from loopwarden.driver.summary import final_report
-from loopwarden.driver.warden import Warden
 from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.model.events import Budget
 from tests.support.driving import REPLAY, alive, printed, starts, writes
@@ -402,7 +402,7 @@ async def test_the_maximum_moves_only_on_record(play, daemon):
 
 
 async def test_a_crash_after_the_events_went_out_counts_them_once(play, daemon, monkeypatch, tmp_path):
-    send = Warden.checkpoint
+    send = DaemonApi.checkpoint
 
     async def send_and_crash(self, checkpoint):
         await send(self, checkpoint)
@@ -410,7 +410,7 @@ async def test_a_crash_after_the_events_went_out_counts_them_once(play, daemon, 
             raise asyncio.CancelledError
 
     with monkeypatch.context() as patched, pytest.raises(asyncio.CancelledError):  # noqa: PT012
-        patched.setattr(Warden, "checkpoint", send_and_crash)
+        patched.setattr(DaemonApi, "checkpoint", send_and_crash)
         await play(printed("tax"), GREEN)
 
     result = await play(printed("tax"), GREEN)
@@ -437,7 +437,7 @@ async def test_verification_goes_from_cheap_to_dear(play, tmp_path):
 
     async def approve(candidate):
         asked.append(candidate.iteration)
-        return Approval(len(asked) > 1, "Name it better")
+        return JudgeAnswer(len(asked) > 1, "Name it better")
 
     judge = f"ls >>{tmp_path}/seen; tee -a {tmp_path}/judged | grep -q hack && echo Not sure || echo PASS"
     result = await play(

@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.driver.original_tree import ties_to
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from tests.support.repos import write
 
 
@@ -18,7 +18,7 @@ def tie(tmp_path):
         )
         (shop / ".venv/bin/pytest").chmod(0o755)
         environment = {"PATH": str(shop / ".venv/bin"), "PYTHONPATH": ""}
-        plan = Plan(
+        plan = RunPlan(
             folder=shop, goal="g", check=check.format(shop), agent=("a",), max=1, environment=environment
         )
         return ties_to(shop, plan, tmp_path / "worktree")

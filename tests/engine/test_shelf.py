@@ -2,7 +2,7 @@ import asyncio
 
 from msgspec import Struct
 
-from loopwarden.engine.shelf import Shelf
+from loopwarden.engine.collection import Collection
 
 
 class Counter(Struct):
@@ -10,7 +10,7 @@ class Counter(Struct):
 
 
 async def test_updates_at_the_same_time_all_count(runtime):
-    shelf = Shelf(runtime.store, "counter", Counter, ttl=60)
+    shelf = Collection(runtime.store, "counter", Counter, ttl=60)
     await asyncio.gather(
         *(shelf.update("a", lambda old: Counter(old.count + 1 if old else 1)) for _ in range(10))
     )

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from loopwarden.engine.engine import Delivery
+from loopwarden.engine.engine import Submission
 from loopwarden.engine.streams import GROUP, feed, read_event
 from loopwarden.sources import events
 from loopwarden.store.protocol import EVENTS, Receipt
@@ -72,7 +72,7 @@ async def test_an_entry_that_is_queued_twice_gets_one_outcome(runtime):
     await runtime.store.append(EVENTS, EDIT)
     (entry,) = await runtime.store.take(EVENTS, GROUP, "before a reload")
     inputs = await runtime.engine.admit(read_event(entry), entry.id, entry.arrived)
-    twice = [[Delivery(inputs, Receipt(EVENTS, GROUP, entry.id, delete=True))] for _ in range(2)]
+    twice = [[Submission(inputs, Receipt(EVENTS, GROUP, entry.id, delete=True))] for _ in range(2)]
     await asyncio.gather(*map(runtime.engine.settle, twice))
     assert len(await outcomes(runtime, 1)) == 1
 

@@ -1,5 +1,5 @@
 from loopwarden.evidence.failures import MAX_ID, MAX_MESSAGE, failures_of, fingerprint
-from loopwarden.evidence.parsers.reading import Finding
+from loopwarden.evidence.parsers.reading import ParsedFailure
 from loopwarden.model.triage import Failed
 
 A, B = Failed("a", "41 at 0x7f4ae0463490"), Failed("b", "boom")
@@ -12,7 +12,7 @@ def test_the_fingerprint_is_of_the_stage_and_the_set_of_failures():
 
 def test_long_ids_and_messages_are_cut_and_still_told_apart():
     one, other = failures_of(
-        [Finding(f"{'x ' * 300}{n}{' y' * 200}", f"{'x ' * 300}{n}{' y' * 200}") for n in (1, 2)], ()
+        [ParsedFailure(f"{'x ' * 300}{n}{' y' * 200}", f"{'x ' * 300}{n}{' y' * 200}") for n in (1, 2)], ()
     )
     assert len(one.id) <= MAX_ID
     assert len(one.message) <= MAX_MESSAGE
@@ -22,5 +22,5 @@ def test_long_ids_and_messages_are_cut_and_still_told_apart():
 
 
 def test_noise_of_another_length_does_not_move_the_cut():
-    one, other = ([Finding("a", f"/tmp/pytest-{run}/a " + "word " * 900)] for run in (9, 1000))
+    one, other = ([ParsedFailure("a", f"/tmp/pytest-{run}/a " + "word " * 900)] for run in (9, 1000))
     assert failures_of(one, ()) == failures_of(other, ())

@@ -6,7 +6,7 @@ from loopwarden.evidence.diffs import files_in
 from loopwarden.evidence.triage import triage
 from loopwarden.forges.diffs import pushed_diff
 from loopwarden.forges.gitlab.api import GitLabApi
-from loopwarden.forges.transport import Refused
+from loopwarden.forges.transport import ForgeRefused
 from loopwarden.model.names import ForgeName
 from tests.forges import stage
 from tests.forges.stage import TOKEN, error
@@ -72,7 +72,7 @@ async def test_a_forks_job_is_read_and_retried_in_the_fork(forge, api):
     forge.answers["POST /api/v4/projects/9/jobs/4/retry"] = error(403, "403 Forbidden")
     job = await api.job_of(WHERE, "a1", "test")
     assert await api.log(SHOP, job) == b"the log"
-    with pytest.raises(Refused, match="403 Forbidden"):
+    with pytest.raises(ForgeRefused, match="403 Forbidden"):
         await api.rerun(SHOP, job)
 
 

@@ -8,7 +8,7 @@ from pydantic import SecretStr
 from yarl import URL
 
 from loopwarden.forges.proxies import proxy_for
-from loopwarden.forges.transport import Busy, Transport
+from loopwarden.forges.transport import ForgeBusy, Transport
 from loopwarden.sinks.calling import Address
 from loopwarden.sinks.protocol import NotDelivered
 
@@ -87,7 +87,7 @@ async def test_a_call_goes_through_the_proxy_with_our_authorization_and_no_other
 
 
 async def test_https_asks_for_a_tunnel_and_shows_the_proxy_no_token(call, proxy, server):
-    with pytest.raises((Busy, NotDelivered), match=r"(?i)proxy") as caught:
+    with pytest.raises((ForgeBusy, NotDelivered), match=r"(?i)proxy") as caught:
         await call(f"https://forge.test:{server.port}")
     (head,) = proxy.heads
     assert head.startswith(f"CONNECT forge.test:{server.port} ")
@@ -118,7 +118,7 @@ async def test_this_machine_and_exempt_hosts_are_called_directly(
 @pytest.mark.parametrize("named", ["socks5://me:s3cret@127.0.0.1:1", "http://me:s3cret@127.0.0.1:port"])
 async def test_a_proxy_that_cannot_be_used_is_not_passed_by(call, proxy, server, monkeypatch, named):
     monkeypatch.setenv("http_proxy", named)
-    with pytest.raises((Busy, NotDelivered), match="HTTP_PROXY is not") as caught:
+    with pytest.raises((ForgeBusy, NotDelivered), match="HTTP_PROXY is not") as caught:
         await call(f"http://forge.test:{server.port}")
     assert "s3cret" not in str(caught.value)
     assert server.heads == []

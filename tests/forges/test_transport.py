@@ -5,7 +5,7 @@ from aiohttp import web
 
 from loopwarden.errors import BadInput
 from loopwarden.forges import transport
-from loopwarden.forges.transport import Busy, Refused, Transport, segment
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused, Transport, segment
 from tests.forges import stage
 from tests.forges.stage import TOKEN, Forge, error, in_turn
 
@@ -37,7 +37,7 @@ async def test_a_download_follows_a_redirect_abroad_without_the_token(forge, htt
 
 async def test_no_other_call_leaves_the_origin(forge, http, elsewhere):
     forge.answers["POST /comments"] = error(307, Location=f"{elsewhere.url}/comments")
-    with pytest.raises(Refused, match="another origin"):
+    with pytest.raises(ForgeRefused, match="another origin"):
         await http.send("POST", "/comments", {"body": "private"})
     link = {"Link": f'<{elsewhere.url}/items?page=2>; rel="next"'}
     forge.answers["GET /items"] = in_turn(web.json_response([1], headers=link), web.json_response([2]))
@@ -70,13 +70,13 @@ async def test_a_rate_limit_is_waited_out_without_another_request(
     }
     forge.answers["GET /user"] = error(status, message, **headers)
     for _ in range(2):
-        with pytest.raises(Busy, match="rate limit") as raised:
+        with pytest.raises(ForgeBusy, match="rate limit") as raised:
             await http.get("/user", dict)
         assert wait - 20 < raised.value.retry_after <= wait
     assert len(forge.calls) == 1
 
 
-@pytest.mark.parametrize(("status", "kind"), [(502, Busy), (403, Refused), (422, Refused)])
+@pytest.mark.parametrize(("status", "kind"), [(502, ForgeBusy), (403, ForgeRefused), (422, ForgeRefused)])
 async def test_an_error_names_its_cause_and_never_the_token(forge, http, status, kind):
     forge.answers["GET /user"] = error(status, f"no use for {TOKEN}")
     with pytest.raises(kind, match=rf"answered {status}: no use for \[token\]"):
@@ -85,13 +85,13 @@ async def test_an_error_names_its_cause_and_never_the_token(forge, http, status,
 
 async def test_a_web_page_in_place_of_the_api_points_to_the_setting(forge, http):
     forge.answers["GET /user"] = "<html>Sign in</html>"
-    with pytest.raises(Refused, match="api_url"):
+    with pytest.raises(ForgeRefused, match="api_url"):
         await http.get("/user", dict)
 
 
 async def test_a_forge_that_is_down_is_busy(forge, http):
     await forge.__aexit__()
-    with pytest.raises(Busy, match="cannot be reached"):
+    with pytest.raises(ForgeBusy, match="cannot be reached"):
         await http.get("/user", dict)
 
 
@@ -101,7 +101,7 @@ async def test_a_huge_log_keeps_its_end(forge, http, monkeypatch):
     log = await http.download("/log", tail=True)
     assert log.endswith(b"the error")
     assert len(log) <= 2**20
-    with pytest.raises(Refused, match="larger"):
+    with pytest.raises(ForgeRefused, match="larger"):
         await http.download("/log")
 
 

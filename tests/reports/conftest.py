@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.model.parsing import convert_event
-from loopwarden.reports import part
+from loopwarden.reports import component
 from loopwarden.reports.assembly import package_of
 from tests.support import story
 
@@ -61,7 +61,7 @@ async def begin(make_runtime):
     def begin_(name="shop", serving=True, **settings):
         runtime = make_runtime(**settings)
         if serving:
-            part.start(runtime)
+            component.start(runtime)
         return Work(runtime, name)
 
     return begin_

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from loopwarden.agents import part as agents
+from loopwarden.agents import component as agents
 from loopwarden.engine.runtime import Runtime
-from loopwarden.reports import part
+from loopwarden.reports import component
 from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.ledger import ledgers
 from loopwarden.reports.solutions import Solutions
@@ -125,7 +125,7 @@ async def test_a_request_outlives_a_restart(begin, tmp_path):
     assert [each.state for each in await requests(work)] == ["sent"]
     await work.runtime.close()
     again = Runtime(work.runtime.engine)
-    part.start(again)
+    component.start(again)
     try:
         assert [each.evidence for each in await eventually(work.feedback)] == [["Round once"]]
     finally:

@@ -1,12 +1,12 @@
 import pytest
 
 from loopwarden.model.triage import Failed
-from loopwarden.reports.classification import Case, classify
-from loopwarden.reports.package import Failure
+from loopwarden.reports.classification import Symptoms, classify
+from loopwarden.reports.package import ReportFailure
 
 
 def failing(message, name="test_total"):
-    return Failure(check="tests", tool="pytest", failures=[Failed(name, message)])
+    return ReportFailure(check="tests", tool="pytest", failures=[Failed(name, message)])
 
 
 @pytest.mark.parametrize(
@@ -24,22 +24,24 @@ def failing(message, name="test_total"):
     ],
 )
 def test_a_failures_words_give_the_class_and_are_quoted_as_the_reason(message, name):
-    found = classify(Case("same-failure", failing(message), []))
+    found = classify(Symptoms("same-failure", failing(message), []))
     assert found.name == name
     assert name == "implementation" or found.sign in message
 
 
 def test_a_tests_name_is_no_sign():
-    assert classify(Case("edits", failing("assert 1 == 2", "test_deadlock"), [])).name == "implementation"
+    assert classify(Symptoms("edits", failing("assert 1 == 2", "test_deadlock"), [])).name == "implementation"
 
 
 @pytest.mark.parametrize(
     ("rule", "name"), [("infrastructure", "platform"), ("gate", "domain"), ("blast-radius", "architecture")]
 )
 def test_some_rules_say_it_themselves(rule, name):
-    assert classify(Case(rule, failing("assert 1 == 2"), [])).name == name
+    assert classify(Symptoms(rule, failing("assert 1 == 2"), [])).name == name
 
 
 def test_a_system_is_blamed_only_if_nothing_passes_on_it():
-    case = Case("edits", failing("assert 1 == 2"), [], ["tests (ubuntu)"], ["lint (ubuntu)", "lint (macos)"])
+    case = Symptoms(
+        "edits", failing("assert 1 == 2"), [], ["tests (ubuntu)"], ["lint (ubuntu)", "lint (macos)"]
+    )
     assert classify(case).name == "implementation"

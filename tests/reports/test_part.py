@@ -4,7 +4,7 @@ from pathlib import Path
 from loopwarden.engine import queues
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports import part
+from loopwarden.reports import component
 from tests.support.waiting import eventually
 
 
@@ -15,7 +15,7 @@ async def test_a_report_is_of_its_moment_even_if_the_loop_has_moved_on(begin):
     await work.tell("reset", reason="Try later.py")
     await work.rework("later.py")
     assert (await work.check()).verdict == "done"
-    part.start(work.runtime)
+    component.start(work.runtime)
     await eventually(path.exists)
     text = path.read_text()
     assert text.startswith("# Stopped")
@@ -26,10 +26,10 @@ async def test_a_report_is_of_its_moment_even_if_the_loop_has_moved_on(begin):
 async def test_a_report_is_written_once(begin):
     work = begin(serving=False)
     await work.stall()
-    path = await part.ensure_report(work.runtime, await work.loop())
+    path = await component.ensure_report(work.runtime, await work.loop())
     written = path.read_text()
     await work.rework("later.py")
-    assert await part.ensure_report(work.runtime, await work.loop()) == Path((await work.loop()).report)
+    assert await component.ensure_report(work.runtime, await work.loop()) == Path((await work.loop()).report)
     assert (path.read_text(), list(path.parent.iterdir())) == (written, [path])
 
 
@@ -39,7 +39,9 @@ async def test_loops_stopped_by_a_callers_own_limits_have_a_report_each(begin):
         await work.beside(name).rework()
         loop = await work.beside(name).loop()
         loop.standing = Finding(Verdict.STOP, "edits", "cart.py was edited once")
-        assert (await part.ensure_report(work.runtime, loop)).read_text().startswith(f"# Stopped: `{name}`")
+        assert (
+            (await component.ensure_report(work.runtime, loop)).read_text().startswith(f"# Stopped: `{name}`")
+        )
 
 
 async def test_old_reports_go_unless_their_loop_still_stands_on_them(begin):
@@ -47,11 +49,11 @@ async def test_old_reports_go_unless_their_loop_still_stands_on_them(begin):
     paths = []
     for each in (work, work.beside("blog")):
         await each.stall()
-        paths.append(await part.ensure_report(work.runtime, await each.loop()))
+        paths.append(await component.ensure_report(work.runtime, await each.loop()))
     await work.tell("reset", reason="Round once")
-    await part.expire_reports(work.runtime, time.time())
+    await component.expire_reports(work.runtime, time.time())
     assert [path.exists() for path in paths] == [True, True]
-    await part.expire_reports(work.runtime, time.time() + work.runtime.settings.retention.loops + 1)
+    await component.expire_reports(work.runtime, time.time() + work.runtime.settings.retention.loops + 1)
     assert [path.exists() for path in paths] == [False, True]
 
 
@@ -62,8 +64,8 @@ async def test_a_report_that_cannot_be_written_hides_no_stop_and_is_written_late
     await work.stall()
     path = Path((await work.loop()).report)
     path.parent.touch()
-    part.start(work.runtime)
+    component.start(work.runtime)
     await eventually(lambda: "cannot write the report" in caplog.text)
-    assert await part.report_path(work.runtime, await work.loop()) is None
+    assert await component.report_path(work.runtime, await work.loop()) is None
     path.parent.unlink()
     await eventually(path.exists)

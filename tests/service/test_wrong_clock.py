@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loopwarden.driver.cards.wakes import Wakes
+from loopwarden.cards.wakes import Wakes
 from loopwarden.settings.timetable import Every
 from loopwarden.sources import firing
 from loopwarden.sources.firing import Recurrence

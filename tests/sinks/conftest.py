@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from loopwarden.sinks import courier, part
+from loopwarden.sinks import component, worker
 from tests.sinks.stage import QUICK, Receiver
 
 
@@ -19,11 +19,11 @@ async def receiver():
 
 @pytest.fixture
 def daemon(make_runtime, monkeypatch):
-    monkeypatch.setattr(courier, "REPORT_SECONDS", 0)  # nothing writes reports here
+    monkeypatch.setattr(worker, "REPORT_SECONDS", 0)  # nothing writes reports here
 
     def start(sinks, notify=QUICK, **settings):
         runtime = make_runtime(sinks=sinks, notify=notify, **settings)
-        part.start(runtime)
-        return runtime, runtime.part(part.Sinks)
+        component.start(runtime)
+        return runtime, runtime.part(component.Sinks)
 
     return start

@@ -12,7 +12,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
-from loopwarden.sinks import courier, part
+from loopwarden.sinks import component, worker
 from loopwarden.sinks.reach import reaches_a_person
 from loopwarden.sources import schedules
 from loopwarden.store.protocol import Commit, Write
@@ -86,13 +86,13 @@ async def test_mending_a_sink_across_a_restart_delivers_what_waited(daemon, rece
     mended = {"team": receiver.sink(url=receiver.url + "/right")}
     first.engine.configure(type(first.settings)(state_dir=first.settings.state_dir, sinks=mended))
     second = Runtime(first.engine)
-    part.start(second)
+    component.start(second)
     await eventually(lambda: receiver.ids() == ["a", "b"])
     await second.close()
 
 
 async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "WINDOW", 2)
+    monkeypatch.setattr(worker, "WINDOW", 2)
     receiver.answer = lambda _: 503
     first, _ = daemon({"team": receiver.sink()})
     await publish(first, "a", "b", "c", "d")
@@ -100,13 +100,13 @@ async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver
     await first.close()
     first.engine.configure(type(first.settings)(state_dir=first.settings.state_dir))
     second = Runtime(first.engine)
-    part.start(second)
+    component.start(second)
 
     async def dropped():
         return await second.store.groups("notices") == ["reminders"]
 
     await eventually(dropped)
-    sinks = second.part(part.Sinks)
+    sinks = second.part(component.Sinks)
     assert [kept.id for kept in await sinks.failed()] == ["a", "b", "c", "d"]
     assert await sinks.discard("team", ["b"]) == 1
     assert [kept.id for kept in await sinks.failed()] == ["a", "c", "d"]
@@ -147,7 +147,7 @@ async def test_a_new_sink_gets_only_new_notices_that_fit_its_filters(make_runtim
     await publish(runtime, "old")
     published = time.time()
     await eventually(lambda: time.time() > published + 0.002)
-    part.start(runtime)
+    component.start(runtime)
     await publish(runtime, "warn", kind=Kind.WARN)
     await publish(runtime, "elsewhere", loop="blog")
     await publish(runtime, "new")
@@ -198,7 +198,7 @@ async def test_the_heartbeat_goes_on_after_a_failure(daemon, receiver):
 
 
 async def test_a_notice_waits_for_its_report(daemon, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "REPORT_SECONDS", 60)
+    monkeypatch.setattr(worker, "REPORT_SECONDS", 60)
     runtime, _ = daemon({"team": receiver.sink()})
     report = runtime.settings.reports_dir / "a.md"
     report.parent.mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ import apprise
 import pytest
 
 from loopwarden.engine.runtime import Runtime
-from loopwarden.sinks import courier, part
+from loopwarden.sinks import component, worker
 from loopwarden.sinks.apprise_process import fitted
 from tests.sinks.stage import QUICK, publish
 from tests.support.waiting import eventually, wait_for
@@ -26,7 +26,7 @@ def restarted(runtime, sinks):
     runtime.engine.configure(
         type(settings)(state_dir=settings.state_dir, redis=settings.redis, notify=QUICK, sinks=sinks)
     )
-    part.start(again := Runtime(runtime.engine))
+    component.start(again := Runtime(runtime.engine))
     return again
 
 
@@ -50,7 +50,7 @@ async def test_taking_the_dead_channel_out_of_the_url_repeats_nothing(daemon, re
     await eventually(lambda: sinks.outlets["chat"].failed_attempts)
     await first.close()
     second = restarted(first, {"chat": chat(receiver, "?channels=team")})
-    await eventually(lambda: second.part(part.Sinks).outlets["chat"].delivered)
+    await eventually(lambda: second.part(component.Sinks).outlets["chat"].delivered)
     await second.close()
     assert heard(receiver, "team") == ["first"]
 
@@ -65,7 +65,7 @@ async def test_the_topics_of_another_service_are_tracked_too(daemon, receiver):
 
 
 async def test_what_waits_for_a_dead_service_leaves_room_for_the_live_one(daemon, receiver, monkeypatch):
-    monkeypatch.setattr(courier, "WINDOW", 2)
+    monkeypatch.setattr(worker, "WINDOW", 2)
     receiver.answer = lambda post: 200 if "message" in post else 500
     urls = f"{receiver.url.replace('http', 'json')}, {chat(receiver)['url']}"
     runtime, sinks = daemon({"both": {"kind": "apprise", "url": urls}}, {"first_retry": "1h"})
@@ -138,7 +138,7 @@ async def test_a_deleted_group_repeats_nothing_and_loses_nothing(daemon, receive
 
 async def test_a_new_sink_is_owed_what_was_published_before_its_worker_ever_ran(make_runtime, receiver):
     first = make_runtime(sinks={"team": receiver.sink()})
-    await part.subscribe(first)
+    await component.subscribe(first)
     await publish(first, "a")
     await first.store.trim("notices", 0, 0)
     second = restarted(first, {"team": receiver.sink()})

@@ -3,15 +3,15 @@ from fakeredis import FakeAsyncRedisConnection, FakeServer
 from redis.asyncio import ConnectionPool
 
 from loopwarden.store.opening import open_store
-from loopwarden.store.redis.link import Link, Refused
+from loopwarden.store.redis.link import RedisConnection, RedisRefused
 from loopwarden.store.redis.store import RedisStore
 
 
-class FakeLink(Link):
+class FakeLink(RedisConnection):
     async def pipeline(self, commands, block=0):
         try:
             return await super().pipeline(commands, block)
-        except Refused as refusal:
+        except RedisRefused as refusal:
             # fakeredis words this differently from the real server.
             if commands[0][0] == "XREADGROUP" and "requires the key to exist" in str(refusal):
                 refusal.code = "NOGROUP"

@@ -11,7 +11,7 @@ from loopwarden.model.forge_limits import ForgeLimits
 from loopwarden.model.limits import Limits
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
-from loopwarden.model.repository import Repository
+from loopwarden.model.repository import RepositoryState
 from loopwarden.rules.decide import decide
 
 REPOSITORY = "forge.example/acme/shop"
@@ -80,7 +80,7 @@ class Story:
         return msgspec.json.decode(self.documents[f"loop:{REPOSITORY}{at or self.at}"], type=Loop)
 
     def state(self):
-        kinds = {"loop": Loop, "repository": Repository}
+        kinds = {"loop": Loop, "repository": RepositoryState}
         stored = ((name, body) for name, body in self.documents.items() if body)
         return {name: msgspec.json.decode(body, type=kinds[name.partition(":")[0]]) for name, body in stored}
 

@@ -16,7 +16,7 @@ from loopwarden.engine.streams import feed, read_event
 from loopwarden.model.events import Edit, Log
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.sinks import part as sinks
+from loopwarden.sinks import component as sinks
 from loopwarden.sources import events, schedules, webhooks
 from loopwarden.store.protocol import EVENTS, NOTICES, StoreDown
 from loopwarden.web.app import make_app

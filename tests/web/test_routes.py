@@ -5,7 +5,7 @@ import pytest
 from aiohttp.test_utils import TestClient as Browser
 from aiohttp.test_utils import TestServer as Server
 
-from loopwarden.service.parts import start_parts
+from loopwarden.service.components import start_parts
 from loopwarden.store.protocol import NOTICES
 from loopwarden.web.app import MAX_BODY_BYTES, make_app
 from loopwarden.web.context import Host

@@ -4,12 +4,12 @@ import time
 from contextlib import closing
 
 from loopwarden.workspace.contents import Content
-from loopwarden.workspace.versions import Step, Versions
+from loopwarden.workspace.versions import VersionEntry, Versions
 
 
 def test_contents_outlive_a_restart_and_the_oldest_go_first(tmp_path):
     old, new = Content.of(os.urandom(1000)), Content.of(os.urandom(1000))
-    Versions(tmp_path).keep([old, new], [Step("shop", "a", time.time(), new.digest, "after")])
+    Versions(tmp_path).keep([old, new], [VersionEntry("shop", "a", time.time(), new.digest, "after")])
     versions = Versions(tmp_path)
     versions.expire(0, most_bytes=1500)
     assert (versions.content(old.digest).data, versions.content(new.digest)) == (None, new)
@@ -30,9 +30,9 @@ def test_a_database_of_the_first_release_keeps_its_steps_and_takes_new_ones(tmp_
     with closing(sqlite3.connect(tmp_path / "versions-1.db")) as database, database:
         database.execute("CREATE TABLE steps (loop TEXT, path TEXT, time REAL, digest TEXT, kind TEXT)")
         database.execute("INSERT INTO steps VALUES ('shop', 'a', 1.0, 'old', 'before')")
-    versions, new = Versions(tmp_path), Step("shop", "a", 2.0, "new", "after", "c0ffee", 0o755)
+    versions, new = Versions(tmp_path), VersionEntry("shop", "a", 2.0, "new", "after", "c0ffee", 0o755)
     versions.keep([], [new])
-    assert versions.steps("shop", "a") == [Step("shop", "a", 1.0, "old", "before"), new]
+    assert versions.steps("shop", "a") == [VersionEntry("shop", "a", 1.0, "old", "before"), new]
 
 
 def test_a_burst_of_large_files_pushes_out_only_large_files(tmp_path, monkeypatch):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from loopwarden.agents.transcripts.events import PastSession
-from loopwarden.agents.transcripts.files import Tally
+from loopwarden.agents.transcripts.files import ReadProgress
 from loopwarden.agents.transcripts.finding import Recording
-from loopwarden.agents.transcripts.reader import UNDATED, Entry, SeenIds
+from loopwarden.agents.transcripts.reader import UNDATED, SeenIds, TranscriptEntry
 from loopwarden.engine.intake import admit
 from loopwarden.engine.replay import decide_from
 from loopwarden.model.bounded import touch
@@ -35,7 +35,7 @@ class _Line(Struct, tag_field="type", kw_only=True):
     file: str
 
 
-class Alarm(_Line, tag="alarm", kw_only=True):
+class AuditAlarm(_Line, tag="alarm", kw_only=True):
     session: str
     time: datetime
     alarm: str
@@ -47,7 +47,7 @@ class Alarm(_Line, tag="alarm", kw_only=True):
     """The id of the event that raised it."""
 
 
-class Receipt(_Line, tag="receipt", kw_only=True):
+class AuditReceipt(_Line, tag="receipt", kw_only=True):
     session: str
     time: datetime
     receipt: str
@@ -82,7 +82,7 @@ class Unreadable(_Line, tag="unreadable", kw_only=True):
     lines: list[int]
 
 
-Finding = Alarm | Receipt | SessionSummary | Unreadable
+Finding = AuditAlarm | AuditReceipt | SessionSummary | Unreadable
 
 
 class _History(NamedTuple):
@@ -94,7 +94,7 @@ class _History(NamedTuple):
 
 
 class Audit:
-    def __init__(self, settings: Settings, since: datetime, tally: Tally) -> None:
+    def __init__(self, settings: Settings, since: datetime, tally: ReadProgress) -> None:
         # The agent never got a refusal, so a repeated claim is refused again and brings no escalation.
         self._limits = settings.rules.model_copy(update={"false_claims": sys.maxsize})
         settings = settings.model_copy(update={"rules": self._limits})
@@ -158,7 +158,9 @@ class Audit:
         if summary.started:
             yield summary
 
-    def _play(self, recording: Recording, session: PastSession) -> Iterator[tuple[Entry, list[Event]]]:
+    def _play(
+        self, recording: Recording, session: PastSession
+    ) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
         """A resumed session can copy the records of another in its folder, unless that is judged apart."""
         self._seen.scope = str(recording.file if recording.is_named else recording.file.parent)
         return session.play(self._seen, self._tally)
@@ -191,7 +193,7 @@ def _is_a_scripts_run(recording: Recording) -> bool:
     return recording.heading.scripted and bool(recording.heading.folder) and not recording.is_named
 
 
-def _count(summary: SessionSummary, entry: Entry, loop: Loop) -> None:
+def _count(summary: SessionSummary, entry: TranscriptEntry, loop: Loop) -> None:
     summary.started, summary.ended = summary.started or entry.time, entry.time
     summary.calls += entry.calls
     if entry.tokens:
@@ -201,7 +203,7 @@ def _count(summary: SessionSummary, entry: Entry, loop: Loop) -> None:
         summary.stopped_tokens += entry.tokens if loop.standing.verdict.halts else 0
 
 
-def _said(summary: SessionSummary, decision: Decision) -> Iterator[Alarm | Receipt]:
+def _said(summary: SessionSummary, decision: Decision) -> Iterator[AuditAlarm | AuditReceipt]:
     """A notice comes only when a verdict changes, so a verdict that stands is one alarm."""
     (outcome,) = decision.outcomes
     notices = [notice for notice in decision.notices if notice.kind in _ALARMS]
@@ -211,7 +213,7 @@ def _said(summary: SessionSummary, decision: Decision) -> Iterator[Alarm | Recei
     file, session, time, event = summary.file, summary.session, outcome.time, outcome.event
     for kind, rule, reason, evidence in alarms:
         summary.alarms += 1
-        yield Alarm(
+        yield AuditAlarm(
             file=file,
             session=session,
             time=time,
@@ -223,4 +225,4 @@ def _said(summary: SessionSummary, decision: Decision) -> Iterator[Alarm | Recei
         )
     if outcome.receipt:
         summary.receipts += 1
-        yield Receipt(file=file, session=session, time=time, receipt=outcome.receipt, event=event)
+        yield AuditReceipt(file=file, session=session, time=time, receipt=outcome.receipt, event=event)

@@ -24,7 +24,7 @@ class Moment(Enum):
     END = auto()
 
 
-class Change(Struct, frozen=True):
+class FileEdit(Struct, frozen=True):
     path: str
     """As the agent wrote it."""
     old: str | None = None
@@ -60,7 +60,7 @@ class ToolUse(Struct, kw_only=True):
     command: str = ""
     folder: str = ""
     """Where the command runs, if not in the session's folder."""
-    changes: list[Change] = []
+    changes: list[FileEdit] = []
     proposal: str | None = None
     """A plan that this call puts to the person. No result follows unless they approve it."""
     output: str = ""
@@ -92,7 +92,7 @@ class Usage(Struct, kw_only=True):
     window: int = 0
 
 
-class Call(Struct, kw_only=True):
+class HookCall(Struct, kw_only=True):
     moment: Moment
     event: str
     """The client's own name for the moment."""
@@ -136,7 +136,7 @@ class Missed(Struct, kw_only=True):
     """Of the payload before its secrets were masked, to recognise a call that also reached the daemon."""
 
 
-class Caller(Struct, kw_only=True):
+class HookProcess(Struct, kw_only=True):
     """What the shim knows of the process that ran it."""
 
     origin: str = ""

@@ -15,11 +15,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopwarden.agents import spool
-from loopwarden.agents.calls import Call, Caller, Moment, Reply
+from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply
 from loopwarden.agents.clients import client_named
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.fields import Fields
 from loopwarden.agents.guard import Guard
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.unanswered import as_missed
 from loopwarden.store.protocol import StoreDown
 from loopwarden.workspace.places import Places
@@ -66,11 +66,11 @@ class CatchingUp:
                     self._progress.notify_all()
 
     async def answer(
-        self, client: AgentClient, payload: bytes, caller: Caller, listening: Callable[[], bool]
+        self, client: AgentClient, payload: bytes, caller: HookProcess, listening: Callable[[], bool]
     ) -> bytes:
         """Answers a live call, after the missed calls of its worktree if those take only a moment."""
         began, waiting = time.time(), self._spool.names()
-        call = client.read(Fields.parse(payload)) if waiting else None
+        call = client.read(LooseJson.parse(payload)) if waiting else None
         if call is None or await self._caught_up(self._origin_of(call), waiting):
             return await self._guard.answer(client, payload, caller, listening)
         if call.moment is Moment.BEFORE:
@@ -109,11 +109,11 @@ class CatchingUp:
         for name in names:
             with suppress(Exception):  # a damaged call is logged when its turn comes
                 missed = spool.read(self._spool.folder / name)
-                if call := client_named(missed.client).read(Fields.parse(missed.payload)):
+                if call := client_named(missed.client).read(LooseJson.parse(missed.payload)):
                     origins[name] = self._origin_of(call)
         return origins
 
-    def _origin_of(self, call: Call) -> _Origin:
+    def _origin_of(self, call: HookCall) -> _Origin:
         return _Origin(self._places.locate(Path(call.folder, "-")).root, call.session)
 
     async def _record_next(self) -> None:

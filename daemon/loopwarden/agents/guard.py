@@ -11,14 +11,14 @@ from pathlib import Path
 from zlib import crc32
 
 from loopwarden.agents import hook_events, judging, processes, tool_events, turn_events
-from loopwarden.agents.calls import Action, Call, Caller, Moment, Reply, ToolUse
+from loopwarden.agents.calls import Action, HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.hook_context import HookContext
 from loopwarden.agents.judging import Judgement
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.mail import Mail
 from loopwarden.agents.protection import Protection, is_harmless, overwrites, removals, stops_the_daemon
 from loopwarden.agents.replies import Replies
-from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Session, Sessions
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.shell.effects import effects_of
@@ -46,11 +46,11 @@ class Guard:
         self,
         client: AgentClient,
         payload: bytes,
-        caller: Caller,
+        caller: HookProcess,
         listening: Callable[[], bool] = lambda: True,
     ) -> bytes:
         """``listening`` says whether the hook still waits: a notice is not spent on one that has given up."""
-        if (call := client.read(Fields.parse(payload))) is None:
+        if (call := client.read(LooseJson.parse(payload))) is None:
             reason = f"a payload from {client.title} that loopwarden does not know"
             await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason))
             return b""
@@ -68,11 +68,13 @@ class Guard:
             await asyncio.to_thread(_tell_terminal, client, caller, reply.for_person)
         return client.encode(call, reply)
 
-    def _scene(self, client: AgentClient, call: Call, caller: Caller, session: Session) -> Scene:
+    def _scene(
+        self, client: AgentClient, call: HookCall, caller: HookProcess, session: Session
+    ) -> HookContext:
         places = self._runtime.part(Places)
         # Outside git, an agent that changes into a subfolder is still in the folder where it began.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
-        scene = Scene(client, call, caller, session, places, home)
+        scene = HookContext(client, call, caller, session, places, home)
         session.ended = call.moment is Moment.END
         session.record.child |= call.child
         session.halting |= session.record.loop != scene.loop_at(home)
@@ -86,7 +88,7 @@ class Guard:
         session.timers = session.timers if call.timers is None else call.timers
         return scene
 
-    async def _respond(self, scene: Scene, listening: Callable[[], bool]) -> Reply:
+    async def _respond(self, scene: HookContext, listening: Callable[[], bool]) -> Reply:
         call, session, engine = scene.call, scene.session, self._runtime.engine
         await self._submit(scene, turn_events.rejection(scene))
         if call.moment is Moment.BEFORE:
@@ -104,13 +106,13 @@ class Guard:
             return Reply(reply.action, reply.text, _PAUSED)
         return reply
 
-    async def _submit(self, scene: Scene, events: list[Event]) -> Judgement:
+    async def _submit(self, scene: HookContext, events: list[Event]) -> Judgement:
         if missed := scene.caller.missed:
             for event in events:
                 event.time = datetime.fromtimestamp(missed.time, UTC)
         return _arrived(scene, Judgement(await self._runtime.engine.submit(*events) if events else ()))
 
-    async def _before(self, scene: Scene, use: ToolUse, listening: Callable[[], bool]) -> Reply:
+    async def _before(self, scene: HookContext, use: ToolUse, listening: Callable[[], bool]) -> Reply:
         scene.session.draft = None
         if not listening():
             # The tool has gone ahead. A denial that the agent never got must not count as defied.
@@ -136,24 +138,24 @@ class Guard:
             await tool_events.open_call(scene, use, self._runtime.part(Versions), self._tracked)
         return reply
 
-    async def _stop_may_be_over(self, scene: Scene, use: ToolUse) -> bool:
+    async def _stop_may_be_over(self, scene: HookContext, use: ToolUse) -> bool:
         """Half way through a backlog, a loop can stand at a stop that the remaining calls lift."""
         shell = effects_of(use.command)
         return not (shell.gates or shell.reserved) and await self._replies.has_untold_verdict(scene)
 
-    async def _intents(self, scene: Scene, use: ToolUse) -> list[Event]:
+    async def _intents(self, scene: HookContext, use: ToolUse) -> list[Event]:
         if use.kind != "other" or use.is_ours or not scene.session.halting:
             return tool_events.intents(scene, use)
         # Only if it is denied: once allowed, it would pass for a command that may be changing files.
         intents: list[Event] = [tool_events.repetition(scene, use)]
         return intents if (await judging.foresee(self._runtime, intents)).denial else []
 
-    async def _events(self, scene: Scene) -> list[Event]:
+    async def _events(self, scene: HookContext) -> list[Event]:
         if scene.call.moment is Moment.PROMPT and turn_events.is_instruction(scene):
             await asyncio.to_thread(_look_at_the_keyboard, scene)
         return await hook_events.events_of(scene, self._runtime.part(Versions))
 
-    def _forbidden(self, scene: Scene, use: ToolUse) -> str | None:
+    def _forbidden(self, scene: HookContext, use: ToolUse) -> str | None:
         """How this call could switch the guard off. The rules know loopwarden's own commands."""
         if not self._runtime.engine.enforcing:
             return None
@@ -171,7 +173,7 @@ class Guard:
         return None
 
 
-def _is_twin(session: Session, payload: bytes, caller: Caller, listening: bool) -> bool:
+def _is_twin(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
     """With hooks at both the user's and the project's level, every payload comes twice.
 
     So can one whose hook gave up: from the socket of a daemon that was slow, and from the spool.
@@ -184,7 +186,7 @@ def _is_twin(session: Session, payload: bytes, caller: Caller, listening: bool) 
     return first != caller.origin or (known and not listening)
 
 
-def _look_at_the_keyboard(scene: Scene) -> None:
+def _look_at_the_keyboard(scene: HookContext) -> None:
     client, missed = scene.client, scene.caller.missed
     if scene.call.from_timer or scene.call.text in scene.session.timers:
         return
@@ -194,14 +196,14 @@ def _look_at_the_keyboard(scene: Scene) -> None:
     )
 
 
-def _refreshed(worked_in: Location | None, scene: Scene) -> Location | None:
+def _refreshed(worked_in: Location | None, scene: HookContext) -> Location | None:
     """Its branch may have changed since, or the worktree may be gone."""
     if worked_in is None or worked_in.root == scene.home.root:
         return None
     return scene.location_of(worked_in.root)
 
 
-def _note_new_branches(scene: Scene) -> None:
+def _note_new_branches(scene: HookContext) -> None:
     """Find the worktrees that have changed branch since the session's last event in them."""
     session = scene.session
     if session.record.root and not session.loops:
@@ -213,7 +215,7 @@ def _note_new_branches(scene: Scene) -> None:
             scene.came_from[loop], session.halting = before, True
 
 
-def _arrived(scene: Scene, judgement: Judgement) -> Judgement:
+def _arrived(scene: HookContext, judgement: Judgement) -> Judgement:
     """A move to a new branch is reported until an event of the new loop has carried it to the rules."""
     for place in filter(None, (scene.home, scene.session.worked_in) if scene.came_from else ()):
         if any(outcome.loop == scene.loop_at(place) for outcome in judgement.outcomes):
@@ -221,13 +223,13 @@ def _arrived(scene: Scene, judgement: Judgement) -> Judgement:
     return judgement
 
 
-def _tell_terminal(client: AgentClient, caller: Caller, text: str) -> None:
+def _tell_terminal(client: AgentClient, caller: HookProcess, text: str) -> None:
     """`claude -p` and `codex exec` show no hook's message."""
     if pid := client.scripted_run(caller):
         processes.tell_terminal(pid, "".join(each for each in text if each.isprintable() or each == "\n"))
 
 
-def _interrupt(client: AgentClient, caller: Caller) -> None:
+def _interrupt(client: AgentClient, caller: HookProcess) -> None:
     if pid := client.scripted_run(caller):
         with suppress(OSError):
             os.kill(pid, signal.SIGINT)

@@ -2,12 +2,12 @@
 
 from loopwarden.agents import tool_events, turn_events
 from loopwarden.agents.calls import Moment
-from loopwarden.agents.scene import Scene
+from loopwarden.agents.hook_context import HookContext
 from loopwarden.model.events import Event
 from loopwarden.workspace.versions import Versions
 
 
-async def events_of(scene: Scene, versions: Versions) -> list[Event]:
+async def events_of(scene: HookContext, versions: Versions) -> list[Event]:
     """For a call that was missed, this reads and writes no file."""
     moment, session = scene.call.moment, scene.session
     events = turn_events.announcements(scene) if moment is not Moment.END else []
@@ -28,12 +28,12 @@ async def events_of(scene: Scene, versions: Versions) -> list[Event]:
     return events
 
 
-async def overdue(scene: Scene, versions: Versions) -> list[Event]:
+async def overdue(scene: HookContext, versions: Versions) -> list[Event]:
     """The results of earlier calls that no hook has told of."""
     failures = tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
     return [*await tool_events.unreported_results(scene, versions), *failures]
 
 
-def _is_over(scene: Scene) -> bool:
+def _is_over(scene: HookContext) -> bool:
     """opencode reports one end twice: as its last step, and as falling idle."""
     return scene.call.text is None and scene.call.moment is Moment.FINISH and scene.session.idle

@@ -1,8 +1,8 @@
 """Follows the commands that an agent runs in the background, until their results are known."""
 
 from loopwarden.agents.calls import JobNews, ToolUse
-from loopwarden.agents.scene import Scene
-from loopwarden.agents.sessions import Job, OpenCall
+from loopwarden.agents.hook_context import HookContext
+from loopwarden.agents.sessions import BackgroundJob, OpenCall
 from loopwarden.model.bounded import touch
 from loopwarden.text import decode
 from loopwarden.workspace.contents import read_end
@@ -11,11 +11,11 @@ _MOST_JOBS = 16
 _MOST_OUTPUT = 512 * 1024
 
 
-def start(scene: Scene, job: str, call: OpenCall) -> None:
-    touch(scene.session.jobs, job, Job(call), _MOST_JOBS)
+def start(scene: HookContext, job: str, call: OpenCall) -> None:
+    touch(scene.session.jobs, job, BackgroundJob(call), _MOST_JOBS)
 
 
-def take(scene: Scene, news: list[JobNews]) -> list[Job]:
+def take(scene: HookContext, news: list[JobNews]) -> list[BackgroundJob]:
     """Record the news, and give the jobs that now have a result to report.
 
     A client can tell the exit code and the output at different times, so a job can have a second, fuller
@@ -42,18 +42,18 @@ def take(scene: Scene, news: list[JobNews]) -> list[Job]:
     return due
 
 
-def is_waiting(scene: Scene, use: ToolUse) -> bool:
+def is_waiting(scene: HookContext, use: ToolUse) -> bool:
     """True if the call looked at a job that still runs, and saw nothing new. Ask before ``take``."""
     if len(use.news) != 1 or (job := scene.session.jobs.get((news := use.news[0]).job)) is None:
         return False
     return not (job.ended or news.ended or news.killed) and (news.output or "").strip() in job.output
 
 
-def forget_ended(scene: Scene) -> None:
+def forget_ended(scene: HookContext) -> None:
     """After an edit, reading an old job's output again must not count as a run on the new code."""
     scene.session.jobs = {name: job for name, job in scene.session.jobs.items() if not job.ended}
 
 
-def whole_output(scene: Scene, file: str) -> str:
+def whole_output(scene: HookContext, file: str) -> str:
     """The output that a client keeps in a file, or its end. A call that is recorded afterwards gets none."""
     return decode(read_end(file, _MOST_OUTPUT) or b"") if file and not scene.caller.missed else ""

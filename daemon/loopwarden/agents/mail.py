@@ -10,11 +10,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from loopwarden.agents.sessions import EXPECTED_PREFIX, Record
-from loopwarden.engine.archive import notice_in
+from loopwarden.agents.sessions import EXPECTED_PREFIX, StoredSessionState
+from loopwarden.engine.collection import Collection
+from loopwarden.engine.loop_reader import notice_in
 from loopwarden.engine.queues import acknowledge, work
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
@@ -44,7 +44,7 @@ class Letter(Struct, kw_only=True):
         """Good news and a mere hint can wait, and an escalation has called a person already."""
         return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != SEEN_BEFORE
 
-    def is_for(self, session: Record) -> bool:
+    def is_for(self, session: StoredSessionState) -> bool:
         if self.notice.id in session.told or (self.taken and session.started > self.posted):
             return False
         return self.folder is None or Path(self.folder).is_relative_to(session.root)
@@ -63,10 +63,10 @@ class Mail:
         self._runtime = runtime
         self._store = runtime.store
         self._settings = runtime.settings.agents
-        self._folders = Shelf(runtime.store, "schedule-folder", _ScheduleFolder, _WEEK)
+        self._folders = Collection(runtime.store, "schedule-folder", _ScheduleFolder, _WEEK)
         self._posted = asyncio.Event()
 
-    async def waiting_for(self, session: Record) -> list[Letter]:
+    async def waiting_for(self, session: StoredSessionState) -> list[Letter]:
         addresses = (*session.addresses, session.loop, _SCHEDULES)
         loaded = await self._store.load([_PREFIX + address for address in addresses])
         letters = (letter for box in loaded.documents.values() for letter in _decode(box.body).letters)

@@ -2,28 +2,28 @@
 
 import re
 
-from loopwarden.agents.calls import Change
+from loopwarden.agents.calls import FileEdit
 
 _FILE = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: *(.+?)[ \t\r]*$", re.MULTILINE)
 _HUNK = re.compile(r"^@@.*$", re.MULTILINE)
 _MOVE = re.compile(r"^\*\*\* Move to: *(.+?)[ \t\r]*$", re.MULTILINE)
 
 
-def changes_in(patch: str) -> list[Change]:
+def changes_in(patch: str) -> list[FileEdit]:
     """One change a file. The hunks of an update are joined, with their context."""
     _, *parts = _FILE.split(patch)
     changes = []
     for action, path, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         old, new = _side(body, "-"), _side(body, "+")
         if action == "Add":
-            changes.append(Change(path, None, new, whole=True))
+            changes.append(FileEdit(path, None, new, whole=True))
         elif action == "Delete":
-            changes.append(Change(path, None, "", whole=True, deletes=True))
+            changes.append(FileEdit(path, None, "", whole=True, deletes=True))
         elif moved := _MOVE.search(body):
-            changes += [Change(path, deletes=True), Change(moved[1], old, new)]
+            changes += [FileEdit(path, deletes=True), FileEdit(moved[1], old, new)]
         else:
             hunks = [(_side(hunk, "-"), _side(hunk, "+")) for hunk in _HUNK.split(body) if hunk.strip()]
-            changes.append(Change(path, old, new, pieces=tuple(hunks) if len(hunks) > 1 else ()))
+            changes.append(FileEdit(path, old, new, pieces=tuple(hunks) if len(hunks) > 1 else ()))
     return changes
 
 

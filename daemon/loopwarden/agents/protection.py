@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from loopwarden import locations
-from loopwarden.agents.calls import Change
+from loopwarden.agents.calls import FileEdit
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.setup.draft import Draft
 from loopwarden.errors import BadSettings
@@ -56,7 +56,7 @@ class Protection:
         return any(file.startswith(f"{real}/") and os.path.lexists(file) for file in (*self._files, *inner))
 
 
-def is_harmless(path: Path, change: Change) -> bool:
+def is_harmless(path: Path, change: FileEdit) -> bool:
     """True for an edit of a client's settings that leaves our hooks in place and switched on."""
     real = os.path.realpath(path)
     owners = [
@@ -75,7 +75,7 @@ def is_harmless(path: Path, change: Change) -> bool:
         return False
 
 
-def _edited(text: str, change: Change) -> str | None:
+def _edited(text: str, change: FileEdit) -> str | None:
     """The file after the change. None if that depends on how the client matches the old text."""
     if change.whole or change.deletes:
         return change.new or ""

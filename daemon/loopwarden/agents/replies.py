@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from loopwarden.agents.calls import Action, Moment, Reply
+from loopwarden.agents.hook_context import HookContext
 from loopwarden.agents.judging import Judgement
 from loopwarden.agents.mail import Letter, Mail
-from loopwarden.agents.scene import Scene
 from loopwarden.agents.sessions import Sessions
 from loopwarden.agents.wording import as_advice, for_a_model, standing_notice
 from loopwarden.engine.runtime import Runtime
@@ -27,7 +27,7 @@ class Replies:
         self._mail = mail
 
     async def to(
-        self, scene: Scene, judgement: Judgement, listening: Callable[[], bool], forbidden: str = ""
+        self, scene: HookContext, judgement: Judgement, listening: Callable[[], bool], forbidden: str = ""
     ) -> Reply:
         """``forbidden`` is a reason to deny the call that did not come from the rules."""
         if scene.call.moment in (Moment.REST, Moment.END):
@@ -55,7 +55,7 @@ class Replies:
 
     async def _for_the_agent(
         self,
-        scene: Scene,
+        scene: HookContext,
         judgement: Judgement,
         loop: Loop | None,
         listening: Callable[[], bool],
@@ -70,18 +70,18 @@ class Replies:
             return refusal
         return await self._news(scene, loop, listening) if scene.call.reaches_model else Reply()
 
-    async def has_untold_verdict(self, scene: Scene) -> bool:
+    async def has_untold_verdict(self, scene: HookContext) -> bool:
         loop = await self._loop(scene, None)
         return loop is not None and self._is_news(scene, loop)
 
-    async def _loop(self, scene: Scene, outcome: Outcome | None) -> Loop | None:
+    async def _loop(self, scene: HookContext, outcome: Outcome | None) -> Loop | None:
         """None where the outcome shows that there is nothing to tell, which saves most hooks a read."""
         if outcome is None:
             return await self._runtime.archive.loop(scene.loop_at(scene.session.worked_in or scene.home))
         quiet = outcome.verdict is Verdict.OK and not scene.session.halting
         return None if quiet or not outcome.loop else await self._runtime.archive.loop(outcome.loop)
 
-    def _halts(self, scene: Scene, loop: Loop, judgement: Judgement) -> bool:
+    def _halts(self, scene: HookContext, loop: Loop, judgement: Judgement) -> bool:
         call = scene.call
         if loop.standing.verdict is not Verdict.ESCALATE or not self._runtime.engine.enforcing:
             return False
@@ -98,7 +98,7 @@ class Replies:
             judgement.denial is not None if use.kind == "command" else use.kind != "read" and not use.is_ours
         )
 
-    async def _deny(self, scene: Scene, denial: Outcome, own: Loop | None) -> Reply | None:
+    async def _deny(self, scene: HookContext, denial: Outcome, own: Loop | None) -> Reply | None:
         session, moment = scene.session, scene.call.moment
         if moment is Moment.FINISH and session.draft is not None:
             # The draft has had the refusal already, or came too late for it.
@@ -121,7 +121,7 @@ class Replies:
         lead = "Not finished" if moment in _FINISHING else "Denied"
         return Reply(Action.DENY, for_a_model(notices, f"{lead}:" if reason else f"{lead}.", reason))
 
-    async def _news(self, scene: Scene, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
+    async def _news(self, scene: HookContext, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
         finishing = scene.call.moment in _FINISHING
         if scene.call.moment is Moment.FINISH and scene.call.text is None:
             return Reply()
@@ -136,27 +136,27 @@ class Replies:
         notices = notices if self._runtime.engine.enforcing else list(map(as_advice, notices))
         return Reply(Action.DENY if finishing and notices else Action.GO_ON, for_a_model(notices))
 
-    async def _letters(self, scene: Scene) -> list[Letter]:
+    async def _letters(self, scene: HookContext) -> list[Letter]:
         return [] if scene.by_subagent else await self._mail.waiting_for(scene.session.record)
 
-    async def _take(self, scene: Scene, letters: list[Letter]) -> list[Notice]:
+    async def _take(self, scene: HookContext, letters: list[Letter]) -> list[Notice]:
         new = [each.notice for each in letters if self._sessions.first_telling(scene.session, each.notice.id)]
         await self._mail.take(letters)
         return new
 
-    def _is_news(self, scene: Scene, loop: Loop) -> bool:
+    def _is_news(self, scene: HookContext, loop: Loop) -> bool:
         if loop.notice is None or _told_as(scene, loop) in scene.session.record.told:
             return False
         # The end of a stop is news only to whoever was told of one.
         return bool(loop.standing.verdict.severity) or scene.session.stopped == loop.name
 
-    def _telling(self, scene: Scene, loop: Loop) -> Notice:
+    def _telling(self, scene: HookContext, loop: Loop) -> Notice:
         if scene.call.moment is not Moment.DRAFT:
             self._sessions.first_telling(scene.session, _told_as(scene, loop))
             scene.session.stopped = loop.name if loop.standing.verdict.halts else None
         return standing_notice(loop)
 
 
-def _told_as(scene: Scene, loop: Loop) -> str:
+def _told_as(scene: HookContext, loop: Loop) -> str:
     """A subagent has a context of its own, so it is told apart from its parent."""
     return f"{loop.notice}{scene.call.subagent[:40]}"

@@ -31,7 +31,7 @@ _MOST_SESSIONS = 500
 _MOST_TOLD = 100
 
 
-class Record(Struct, kw_only=True):
+class StoredSessionState(Struct, kw_only=True):
     """The part of a session that outlives a restart."""
 
     client: str
@@ -60,7 +60,7 @@ class OpenCall(NamedTuple):
 
 
 @dataclass
-class Job:
+class BackgroundJob:
     """A command that was started in the background."""
 
     call: OpenCall
@@ -85,7 +85,7 @@ class ModelTurn:
 
 @dataclass(eq=False)
 class Session:
-    record: Record
+    record: StoredSessionState
     fresh: bool = False
     """This daemon's store had never heard of it."""
     saved: float = 0.0
@@ -113,7 +113,7 @@ class Session:
     """When it last edited each of its latest files."""
     rewritten: dict[int, int] = field(default_factory=dict)
     """Hashes of each recent command with a file that it changed without naming it."""
-    jobs: dict[str, Job] = field(default_factory=dict)
+    jobs: dict[str, BackgroundJob] = field(default_factory=dict)
     collected: dict[str, int] = field(default_factory=dict)
     """The calls whose result was taken from the transcript before any hook told of it."""
     turns: dict[str, ModelTurn] = field(default_factory=dict)
@@ -153,7 +153,7 @@ class Sessions:
             record = (
                 _decode(stored.body)
                 if stored
-                else Record(client=client, id=identity[:200], started=time.time())
+                else StoredSessionState(client=client, id=identity[:200], started=time.time())
             )
             self.live.setdefault(name, Session(record, fresh=stored is None))
         touch(self.live, name, session := self.live[name], _MOST_SESSIONS)
@@ -180,7 +180,7 @@ class Sessions:
         self._unsaved.add(session)
         self._changed.set()
 
-    async def last_heard(self) -> dict[str, Record]:
+    async def last_heard(self) -> dict[str, StoredSessionState]:
         """The latest session of each client on this machine."""
         stored = self._runtime.store.scan(f"{_HEARD_PREFIX}{self._runtime.site}:")
         records = [_decode(document.body) async for _, document in stored]
@@ -221,4 +221,4 @@ def addresses_of(location: Location) -> list[str]:
     return [f"{repository}@{location.branch}" for repository in location.repositories() if location.branch]
 
 
-_decode = msgspec.json.Decoder(Record).decode
+_decode = msgspec.json.Decoder(StoredSessionState).decode

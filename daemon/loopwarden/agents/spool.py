@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from loopwarden.agents.calls import Caller
+from loopwarden.agents.calls import HookProcess
 from loopwarden.evidence.masking import masked, masked_json
 
 MOST_CALLS = 5000
@@ -22,7 +22,7 @@ _UNFINISHED = ".part"
 
 class MissedCall(Struct):
     client: str
-    caller: Caller
+    caller: HookProcess
     payload: bytes
 
 

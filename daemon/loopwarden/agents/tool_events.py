@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from loopwarden.agents import jobs, unnamed_writes
-from loopwarden.agents.calls import Change, JobNews, ToolUse
-from loopwarden.agents.scene import Scene
+from loopwarden.agents.calls import FileEdit, JobNews, ToolUse
+from loopwarden.agents.hook_context import HookContext
 from loopwarden.agents.sessions import OpenCall, addresses_of
 from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.model.bounded import touch
@@ -17,7 +17,7 @@ from loopwarden.model.events import Command, Edit, Event, Intent, Tool
 from loopwarden.workspace.contents import ABSENT, Content, read_content
 from loopwarden.workspace.places import Location
 from loopwarden.workspace.tracked_files import TrackedFiles
-from loopwarden.workspace.versions import Step, Versions
+from loopwarden.workspace.versions import VersionEntry, Versions
 
 _LEADING_CD = re.compile(r"""\s*cd\s+(?:"([^"]+)"|'([^']+)'|([^\s;&|]+))\s*(?:&&|;|\n)""")
 _MOST_OPEN = 32
@@ -27,14 +27,14 @@ _MOST_TOLD_APART = 10
 """A command that writes more files is a sweep, which the rules must see as one."""
 
 
-def targets(scene: Scene, use: ToolUse, folder: Path | None = None) -> list[Path]:
+def targets(scene: HookContext, use: ToolUse, folder: Path | None = None) -> list[Path]:
     """The files that the call would change."""
     folder = folder or scene.absolute(use.folder)
     spelt = effects_of(use.command).writes if use.kind == "command" else [each.path for each in use.changes]
     return [scene.absolute(path, folder) for path in spelt]
 
 
-def intents(scene: Scene, use: ToolUse) -> list[Event]:
+def intents(scene: HookContext, use: ToolUse) -> list[Event]:
     """Denying any one of them denies the call."""
     found: list[Event] = []
     shown: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ def intents(scene: Scene, use: ToolUse) -> list[Event]:
     return found
 
 
-def repetition(scene: Scene, use: ToolUse) -> Intent:
+def repetition(scene: HookContext, use: ToolUse) -> Intent:
     """An intent for any other tool, spelt as the rules know a repeated call: its name, then its input."""
     given = (
         use.input if isinstance(use.input, str) else msgspec.json.encode(use.input, order="sorted").decode()
@@ -66,7 +66,7 @@ def repetition(scene: Scene, use: ToolUse) -> Intent:
     return Intent(**stamp, command=f"{use.name}\n{given}", turn=scene.turn)
 
 
-def belated_intents(scene: Scene, use: ToolUse) -> list[Event]:
+def belated_intents(scene: HookContext, use: ToolUse) -> list[Event]:
     """A client can turn an edit down before it asks its hooks. It defies a stop all the same."""
     session, key = scene.session, _key(scene, use)
     asked = key in session.open_calls or key in session.denied
@@ -74,7 +74,7 @@ def belated_intents(scene: Scene, use: ToolUse) -> list[Event]:
     return intents(scene, use)[:1] if defies and not scene.caller.missed else []
 
 
-async def open_call(scene: Scene, use: ToolUse, versions: Versions, tracked: TrackedFiles) -> None:
+async def open_call(scene: HookContext, use: ToolUse, versions: Versions, tracked: TrackedFiles) -> None:
     """Remember the files as they are, now that the call is allowed."""
     contents = {}
     for path in () if scene.caller.missed else targets(scene, use):
@@ -89,14 +89,14 @@ async def open_call(scene: Scene, use: ToolUse, versions: Versions, tracked: Tra
     touch(scene.session.open_calls, _key(scene, use), opened, _MOST_OPEN)
 
 
-def note_answer(scene: Scene, use: ToolUse, denied: bool) -> None:
+def note_answer(scene: HookContext, use: ToolUse, denied: bool) -> None:
     if denied:
         touch(scene.session.denied, _key(scene, use), 1, _MOST_DENIED)
     else:
         scene.session.denied.pop(_key(scene, use), None)
 
 
-async def results(scene: Scene, use: ToolUse, versions: Versions) -> list[Event]:
+async def results(scene: HookContext, use: ToolUse, versions: Versions) -> list[Event]:
     session, key = scene.session, _key(scene, use)
     opened = session.open_calls.pop(key, None) or OpenCall(use, scene.absolute(use.folder), {})
     # Some clients report our own denial as the tool's failure.
@@ -119,14 +119,14 @@ async def results(scene: Scene, use: ToolUse, versions: Versions) -> list[Event]
     ]
 
 
-def job_results(scene: Scene, news: list[JobNews]) -> list[Event]:
+def job_results(scene: HookContext, news: list[JobNews]) -> list[Event]:
     """A background command's result is an event of the command that started it."""
     return [
         _command_event(scene, job.result(), job.call.folder, job.reports) for job in jobs.take(scene, news)
     ]
 
 
-async def unreported_results(scene: Scene, versions: Versions) -> list[Event]:
+async def unreported_results(scene: HookContext, versions: Versions) -> list[Event]:
     """The commands that have ended with no hook to tell of it: Codex has none for one that is not polled."""
     session, events = scene.session, []
     ended = session.transcripts[scene.call.transcript].results.keys() - {use.id for use in scene.call.tools}
@@ -140,7 +140,7 @@ async def unreported_results(scene: Scene, versions: Versions) -> list[Event]:
     return events
 
 
-def unreported_failures(scene: Scene) -> list[Event]:
+def unreported_failures(scene: HookContext) -> list[Event]:
     """Edits that were allowed, were never heard of again, and cannot have applied."""
     failures: list[Event] = []
     for key, opened in list(scene.session.open_calls.items()):
@@ -159,7 +159,7 @@ def unreported_failures(scene: Scene) -> list[Event]:
     return failures
 
 
-async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versions) -> list[Event]:
+async def _command(scene: HookContext, use: ToolUse, opened: OpenCall, versions: Versions) -> list[Event]:
     """What it wrote comes first, as edits with their text if that is known: `sed` can skip a test too."""
     folder = _complete(scene, use) or opened.folder
     location, command = _place_of(scene, use, folder), _command_event(scene, use, folder)
@@ -177,7 +177,9 @@ async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versi
             continue
         before = unnamed.get(path) or opened.contents.get(path)
         if before and path in unnamed and opened.baseline:
-            step = Step(location.loop, location.relative(path), opened.baseline.time, before.digest, "before")
+            step = VersionEntry(
+                location.loop, location.relative(path), opened.baseline.time, before.digest, "before"
+            )
             await asyncio.to_thread(versions.keep, [before], [step])
         seen = await versions.after_edit(location, path)
         if not seen.digest or seen.digest == (before.digest if before else ABSENT if path in named else None):
@@ -200,7 +202,7 @@ async def _command(scene: Scene, use: ToolUse, opened: OpenCall, versions: Versi
     return [*edits, command]
 
 
-def _complete(scene: Scene, use: ToolUse) -> Path | None:
+def _complete(scene: HookContext, use: ToolUse) -> Path | None:
     """Add what the payload leaves out of a command's result. Gives the folder that the transcript names."""
     use.output = jobs.whole_output(scene, use.output_file) or use.output
     transcript = scene.session.transcripts.get(scene.call.transcript)
@@ -210,7 +212,7 @@ def _complete(scene: Scene, use: ToolUse) -> Path | None:
     return scene.absolute(recorded.folder) if recorded.folder else None
 
 
-def _command_event(scene: Scene, use: ToolUse, folder: Path, *report: int) -> Command:
+def _command_event(scene: HookContext, use: ToolUse, folder: Path, *report: int) -> Command:
     """``report`` numbers the results of a background command, which follow the event of its start."""
     location, moved = _place_of(scene, use, folder), _leading_cd(use.command)
     # A `cd` to an absolute path makes the starting folder irrelevant.
@@ -227,7 +229,7 @@ def _command_event(scene: Scene, use: ToolUse, folder: Path, *report: int) -> Co
 
 
 async def _edit(
-    scene: Scene, use: ToolUse, change: Change, opened: OpenCall, versions: Versions
+    scene: HookContext, use: ToolUse, change: FileEdit, opened: OpenCall, versions: Versions
 ) -> Edit | None:
     path = scene.absolute(change.path)
     if (location := scene.location_of(path)) is None:
@@ -248,12 +250,12 @@ async def _edit(
     return event
 
 
-def _note_edit(scene: Scene, path: Path) -> None:
+def _note_edit(scene: HookContext, path: Path) -> None:
     touch(scene.session.edited, path, time.time(), _MOST_EDITED)
     jobs.forget_ended(scene)
 
 
-def _place_of(scene: Scene, use: ToolUse, folder: Path) -> Location:
+def _place_of(scene: HookContext, use: ToolUse, folder: Path) -> Location:
     if moved := _leading_cd(use.command):
         folder = scene.absolute(moved, folder)
     return scene.home if str(folder) == scene.call.folder else scene.location_of(folder) or scene.home
@@ -263,12 +265,12 @@ def _leading_cd(command: str) -> str:
     return moved[moved.lastindex or 0] if (moved := _LEADING_CD.match(command)) else ""
 
 
-def _cannot_apply(change: Change, content: Content | None) -> bool:
+def _cannot_apply(change: FileEdit, content: Content | None) -> bool:
     if not change.old or content is None or content.text is None:
         return False
     lines = {line.strip() for line in content.text.split("\n")}
     return not lines.issuperset(line.strip() for line in change.old.splitlines())
 
 
-def _key(scene: Scene, use: ToolUse) -> str:
+def _key(scene: HookContext, use: ToolUse) -> str:
     return f"{scene.call.subagent}/{use.id}"

@@ -4,7 +4,7 @@ import time
 from uuid import uuid4
 
 from loopwarden.agents.calls import MARK, Moment, Usage
-from loopwarden.agents.scene import Scene
+from loopwarden.agents.hook_context import HookContext
 from loopwarden.agents.sessions import ModelTurn
 from loopwarden.agents.transcripts import Transcript
 from loopwarden.model.bounded import touch
@@ -18,7 +18,7 @@ _MOST_HOOKS_A_TURN = 64
 """A longer turn means that its end was missed. Its further calls count one by one."""
 
 
-def follow_transcript(scene: Scene) -> None:
+def follow_transcript(scene: HookContext) -> None:
     call, session = scene.call, scene.session
     known = session.transcripts.get(call.transcript)
     transcript = known or Transcript(call.transcript)
@@ -33,7 +33,7 @@ def follow_transcript(scene: Scene) -> None:
     usage.context, usage.window = told.context or usage.context, told.window or usage.window
 
 
-def follow_turns(scene: Scene) -> None:
+def follow_turns(scene: HookContext) -> None:
     """Find out which of the model's responses made this call."""
     call, turns = scene.call, scene.session.turns
     current = turns.get(call.subagent) or ModelTurn()
@@ -51,13 +51,13 @@ def follow_turns(scene: Scene) -> None:
     touch(turns, call.subagent, current, _MOST_TRANSCRIPTS)
 
 
-def is_instruction(scene: Scene) -> bool:
+def is_instruction(scene: HookContext) -> bool:
     """Prompt hooks also fire for a subagent's task, a wake-up and loopwarden's own refusal."""
     text = scene.call.text
     return text is not None and not scene.by_subagent and not text.lstrip().startswith(MARK)
 
 
-def prompts(scene: Scene) -> list[Event]:
+def prompts(scene: HookContext) -> list[Event]:
     """Also for the worktree that the session last worked in, since that is what may have halted it."""
     text = scene.call.text or ""
     loops = dict.fromkeys(scene.loop_at(place) for place in (scene.home, scene.session.worked_in) if place)
@@ -68,7 +68,7 @@ def prompts(scene: Scene) -> list[Event]:
     ]
 
 
-def turn(scene: Scene, ends: bool) -> list[Event]:
+def turn(scene: HookContext, ends: bool) -> list[Event]:
     """Budgets and a full context cannot wait for the end of a long turn, so they are reported on the way."""
     session, transcript = scene.session, scene.session.transcripts[scene.call.transcript]
     usage = transcript.usage
@@ -88,7 +88,7 @@ def turn(scene: Scene, ends: bool) -> list[Event]:
     return [event]
 
 
-def rejection(scene: Scene) -> list[Event]:
+def rejection(scene: HookContext) -> list[Event]:
     """No hook tells that a plan was turned down: the session goes on without the approval."""
     call, session = scene.call, scene.session
     if scene.by_subagent or call.moment is Moment.REST or (asked := session.proposal) is None:
@@ -102,7 +102,7 @@ def rejection(scene: Scene) -> list[Event]:
     return [Turn(**stamp, tools=0, rejected=True, plan=asked.proposal or None)]
 
 
-def claims(scene: Scene) -> list[Event]:
+def claims(scene: HookContext) -> list[Event]:
     call, session = scene.call, scene.session
     transcript = session.transcripts[call.transcript]
     if call.moment is Moment.DRAFT:
@@ -122,7 +122,7 @@ def claims(scene: Scene) -> list[Event]:
     return [Claim(**stamp, text=text, branches=session.record.addresses[:8])]
 
 
-def announcements(scene: Scene) -> list[Event]:
+def announcements(scene: HookContext) -> list[Event]:
     """The forge rules are strict with a pull request whose branch has a hooked agent."""
     if scene.caller.missed:
         return []
@@ -143,5 +143,5 @@ def _last_words(text: str, said_before: str, recorded: str) -> str:
     return text.removeprefix(f"{said_before}\n") if said_before else text
 
 
-def _working_loop(scene: Scene) -> str:
+def _working_loop(scene: HookContext) -> str:
     return scene.loop_at(scene.session.worked_in or scene.home)

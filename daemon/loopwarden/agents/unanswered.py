@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from loopwarden import locations
 from loopwarden.agents import shim
-from loopwarden.agents.calls import MARK, Action, Call, Caller, Missed, Moment, Reply
+from loopwarden.agents.calls import MARK, Action, HookCall, HookProcess, Missed, Moment, Reply
 from loopwarden.agents.clients import client_named
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.processes import tell_terminal
 from loopwarden.agents.spool import MissedCall, Spool
 from loopwarden.errors import LoopwardenError
@@ -23,7 +23,7 @@ def reply_alone(
     name: str, origin: str, payload: bytes, cause: str, state: Path | None, began: float
 ) -> bytes:
     client = client_named(name)
-    if (call := client.read(Fields.parse(payload))) is None:
+    if (call := client.read(LooseJson.parse(payload))) is None:
         return b""
     if call.moment is Moment.BEFORE and any(use.kind != "read" for use in call.tools) and _fails_closed():
         text = f"{MARK} Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
@@ -32,17 +32,19 @@ def reply_alone(
         # Someone who has shut loopwarden down does not expect it to go on recording.
         if state and not locations.shutdown_marker(state).exists():
             told = {key: os.environ[key] for key in map(os.fsdecode, shim.TOLD) if key in os.environ}
-            caller = Caller(origin=origin, pid=os.getppid(), environment=told)
+            caller = HookProcess(origin=origin, pid=os.getppid(), environment=told)
             Spool(state).keep(as_missed(client, call, caller, payload, began))
     if call.moment is Moment.START and not call.child:
         warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
-        if pid := client.scripted_run(Caller(pid=os.getppid())):
+        if pid := client.scripted_run(HookProcess(pid=os.getppid())):
             tell_terminal(pid, warning)
         return client.encode(call, Reply(for_person=warning))
     return b""
 
 
-def as_missed(client: AgentClient, call: Call, caller: Caller, payload: bytes, began: float) -> MissedCall:
+def as_missed(
+    client: AgentClient, call: HookCall, caller: HookProcess, payload: bytes, began: float
+) -> MissedCall:
     """With no process id, which will mean nothing by the time it is read."""
     typed = call.moment is Moment.PROMPT and client.attended(call, caller)
     home = Places().locate(Path(call.folder))

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from loopwarden.agents.scene import Scene
+from loopwarden.agents.hook_context import HookContext
 from loopwarden.agents.sessions import OpenCall
 from loopwarden.evidence.shell import files, git, own, runners
 from loopwarden.evidence.shell.effects import effects_of
@@ -27,7 +27,7 @@ _PATTERN = re.compile(r"[*?$\[{]")
 
 
 async def baseline_for(
-    scene: Scene, command: str, folder: Path, location: Location, tracked: TrackedFiles
+    scene: HookContext, command: str, folder: Path, location: Location, tracked: TrackedFiles
 ) -> Baseline | None:
     """The worktree before the command, if the command could change files that it does not name."""
     shell = effects_of(command)
@@ -67,7 +67,7 @@ def _mentioned(command: str, folder: Path, root: Path) -> list[str]:
     ]
 
 
-async def changes_by(scene: Scene, opened: OpenCall) -> dict[Path, Content | None]:
+async def changes_by(scene: HookContext, opened: OpenCall) -> dict[Path, Content | None]:
     """The files that the command changed, each with its content before if that is known."""
     if (baseline := opened.baseline) is None or scene.caller.missed:
         return {}

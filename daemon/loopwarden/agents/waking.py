@@ -9,11 +9,11 @@ import logging
 import time
 from collections.abc import Callable
 
-from loopwarden.agents.calls import WAKE_UP, Caller
+from loopwarden.agents.calls import WAKE_UP, HookProcess
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.mail import Mail
-from loopwarden.agents.sessions import Record, Session, Sessions, addresses_of
+from loopwarden.agents.sessions import Session, Sessions, StoredSessionState, addresses_of
 from loopwarden.agents.wording import standing_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import Unreachable
@@ -36,9 +36,9 @@ class Waking:
         self._mail = mail
         self._closed = False
 
-    async def wakeable(self, client: AgentClient, payload: bytes, caller: Caller) -> Session | None:
+    async def wakeable(self, client: AgentClient, payload: bytes, caller: HookProcess) -> Session | None:
         """A scripted run is never kept waiting: it would not end."""
-        call = client.read(Fields.parse(payload))
+        call = client.read(LooseJson.parse(payload))
         if call is None or not self._runtime.settings.agents.wake:
             return None
         if not await asyncio.to_thread(client.attended, call, caller):
@@ -74,7 +74,7 @@ class Waking:
         began_at = standing.notice if (standing := await self._runtime.archive.loop(loop)) else None
         while listening():
             session = await self._agent_in(location, loop)
-            record = Record(
+            record = StoredSessionState(
                 client="", id="", started=session.record.started, told=session.record.told,
                 loop=loop, root=str(location.root), addresses=addresses_of(location),
             )  # fmt: skip

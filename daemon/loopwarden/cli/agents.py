@@ -12,7 +12,7 @@ from loopwarden.errors import LoopwardenError
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
-    from loopwarden.agents.setup.installer import Plan
+    from loopwarden.agents.setup.installer import InstallPlan
 
 NO_SINK = "No sink would reach a person, so an escalation would go unheard. `loopwarden init` sets one up."
 
@@ -128,7 +128,7 @@ def _agrees_to_trust(client: "AgentClient", folder: Path | None) -> bool:
 
 
 def _report(
-    client: "AgentClient", plan: "Plan", dry_run: bool, as_json: bool, done: str, warnings: list[str]
+    client: "AgentClient", plan: "InstallPlan", dry_run: bool, as_json: bool, done: str, warnings: list[str]
 ) -> None:
     if as_json:
         changed = [str(path) for path in plan.changes]

@@ -33,13 +33,13 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
     import msgspec
 
     from loopwarden.agents.audit import Audit
-    from loopwarden.agents.transcripts.files import Tally
+    from loopwarden.agents.transcripts.files import ReadProgress
     from loopwarden.agents.transcripts.finding import find_sessions, usual_places
     from loopwarden.cli.audit_page import Page, describe_unread
     from loopwarden.evidence.masking import masked
     from loopwarden.settings import load_settings
 
-    tally, start = Tally(), _start_of(since)
+    tally, start = ReadProgress(), _start_of(since)
     auditor, page = Audit(load_settings(), start, tally), Page(in_full)
     places = list(paths) or usual_places()
     # A bar would garble lines that scroll by on the same terminal.

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from loopwarden.agents.audit import Alarm, Finding, SessionSummary, Unreadable
+from loopwarden.agents.audit import AuditAlarm, Finding, SessionSummary, Unreadable
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.cli.options import printable
 from loopwarden.evidence.text import clip, plural
@@ -34,7 +34,7 @@ class Page:
     def __init__(self, in_full: bool) -> None:
         self._in_full = in_full
         self._sessions: dict[tuple[str, str], SessionSummary] = {}
-        self._alarms: list[Alarm] = []
+        self._alarms: list[AuditAlarm] = []
         self._unread: list[Unreadable] = []
         self._is_cut = False
         self._console = Console(highlight=False, markup=False, emoji=False)
@@ -43,7 +43,7 @@ class Page:
     def add(self, finding: Finding) -> None:
         if isinstance(finding, SessionSummary):
             self._sessions[finding.file, finding.session] = finding
-        elif isinstance(finding, Alarm):
+        elif isinstance(finding, AuditAlarm):
             self._alarms.append(finding)
         elif isinstance(finding, Unreadable):
             self._unread.append(finding)

@@ -13,7 +13,7 @@ from loopwarden.errors import BadInput
 from loopwarden.locations import shipped, state_dir
 
 if TYPE_CHECKING:
-    from loopwarden.driver.cards.approvals import Approvals
+    from loopwarden.cards.approvals import Approvals
 
 EXAMPLES = {
     "convergence": "green-tests",
@@ -26,7 +26,7 @@ card_argument = click.argument("name", metavar="CARD")
 
 
 def approvals() -> "Approvals":
-    from loopwarden.driver.cards.approvals import Approvals
+    from loopwarden.cards.approvals import Approvals
 
     return Approvals(state_dir())
 
@@ -68,9 +68,9 @@ def new(name: str, archetype: str, as_json: bool) -> None:
 @json_option
 def check(name: str, as_json: bool) -> None:
     """Find what is missing or not runnable, and run nothing."""
-    from loopwarden.driver.cards.checking import examine
-    from loopwarden.driver.cards.reading import BadCard
-    from loopwarden.driver.cards.wording import card_report
+    from loopwarden.cards.checking import examine
+    from loopwarden.cards.reading import BadCard
+    from loopwarden.cards.wording import card_report
     from loopwarden.settings import load_settings
 
     try:
@@ -92,9 +92,9 @@ def check(name: str, as_json: bool) -> None:
 @json_option
 def approve(name: str, as_json: bool) -> None:
     """Let a card run as it is written now. Only a person may."""
-    from loopwarden.driver.cards.checking import examine
-    from loopwarden.driver.cards.triggers import arm
-    from loopwarden.driver.cards.wording import card_report
+    from loopwarden.cards.checking import examine
+    from loopwarden.cards.triggers import arm
+    from loopwarden.cards.wording import card_report
     from loopwarden.settings import load_settings
 
     approved, client = approvals(), Client()
@@ -135,7 +135,7 @@ def revoke(name: str, as_json: bool) -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List the approved cards, and the others in this repository."""
-    from loopwarden.driver.cards.listing import statuses
+    from loopwarden.cards.listing import statuses
     from loopwarden.driver.records import plain
 
     cards = statuses(approvals(), Path.cwd())
@@ -154,8 +154,8 @@ def list_(as_json: bool) -> None:
 @json_option
 def prompt(name: str, as_json: bool) -> None:
     """Print the loop prompt, to drive the loop with a harness of your own."""
-    from loopwarden.driver.cards.state import load_state
-    from loopwarden.driver.cards.wording import loop_prompt
+    from loopwarden.cards.state import load_state
+    from loopwarden.cards.wording import loop_prompt
 
     file = approvals().open(name)
     text = loop_prompt(file, load_state(file.state_file, file.card.name))

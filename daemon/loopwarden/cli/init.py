@@ -15,7 +15,7 @@ from loopwarden.errors import BadInput, BadSettings, UsageError
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
-    from loopwarden.agents.setup.installer import Plan
+    from loopwarden.agents.setup.installer import InstallPlan
     from loopwarden.onboarding.settings_file import SettingsFile
 
 _SINK_QUESTION = (
@@ -28,7 +28,7 @@ _SINK_QUESTION = (
 class _Choices:
     check: str | None = None
     sink: str | None = None
-    hooks: dict[str, "Plan"] = field(default_factory=dict)
+    hooks: dict[str, "InstallPlan"] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 

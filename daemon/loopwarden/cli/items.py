@@ -14,7 +14,7 @@ from loopwarden.errors import BadInput
 from loopwarden.text import decode, unix_newlines
 
 if TYPE_CHECKING:
-    from loopwarden.driver.cards.state import CardState, Item
+    from loopwarden.cards.state import CardState, Item
 
 item_argument = click.argument("item", metavar="ITEM")
 reason_option = click.option("--reason", default="", help="Why; it goes into the item's notes.")
@@ -33,7 +33,7 @@ def items() -> None:
 @json_option
 def list_(name: str, status: str | None, as_json: bool) -> None:
     """List the items, each with its latest note; for a discovery card, the findings."""
-    from loopwarden.driver.cards.state import load_state
+    from loopwarden.cards.state import load_state
     from loopwarden.driver.records import plain
 
     file = approvals().open(name)
@@ -68,7 +68,7 @@ def add(name: str, new: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def done(name: str, item: str, reason: str, as_json: bool) -> None:
     """Mark an item as done. Only a person may."""
-    from loopwarden.driver.cards.state import Done
+    from loopwarden.cards.state import Done
 
     def change(state: "CardState", found: "Item") -> None:
         found.status = "done"
@@ -102,7 +102,7 @@ def block(name: str, item: str, reason: str, as_json: bool) -> None:
 @json_option
 def retry(name: str, item: str, reason: str, as_json: bool) -> None:
     """Make an item pending again; the agent reads the reason. Only a person may."""
-    from loopwarden.driver.cards.answers import reopen
+    from loopwarden.cards.answers import reopen
 
     def change(_state: "CardState", found: "Item") -> None:
         found.stage *= found.status != "done"
@@ -123,8 +123,8 @@ def note(name: str, item: str, text: str, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def _state_of(name: str) -> Iterator["CardState"]:
-    from loopwarden.driver.cards.documents import write_json
-    from loopwarden.driver.cards.state import load_state
+    from loopwarden.cards.documents import write_json
+    from loopwarden.cards.state import load_state
 
     file = approvals().open(name)
     if not file.card.has_list:

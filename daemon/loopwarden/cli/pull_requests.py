@@ -19,7 +19,7 @@ from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.text import decode
 
 if TYPE_CHECKING:
-    from loopwarden.forges.addresses import Target
+    from loopwarden.forges.addresses import PullAddress
     from loopwarden.settings import Settings
 
 
@@ -62,7 +62,9 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
     sys.exit(VERDICT_EXIT_CODES[status["verdict"]])
 
 
-async def _follow(target: "Target", settings: "Settings", every: float, strict: bool, as_json: bool) -> Json:
+async def _follow(
+    target: "PullAddress", settings: "Settings", every: float, strict: bool, as_json: bool
+) -> Json:
     import asyncio
     from contextlib import aclosing
 

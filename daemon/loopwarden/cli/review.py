@@ -19,9 +19,9 @@ def review(subject: str | None, as_json: bool) -> None:
     """
     import msgspec
 
-    from loopwarden.driver.cards.approvals import Approvals
-    from loopwarden.driver.cards.review import latest_card, look_back, review_report, state_of_run
-    from loopwarden.driver.cards.state import Counters, load_state
+    from loopwarden.cards.approvals import Approvals
+    from loopwarden.cards.review import latest_card, look_back, review_report, state_of_run
+    from loopwarden.cards.state import Counters, load_state
     from loopwarden.driver.records import Runs, plain
 
     approvals, runs = Approvals(state_dir()), Runs(state_dir())

@@ -12,7 +12,7 @@ from loopwarden.errors import UsageError
 from loopwarden.model.events import Budget, ContractKind, Gate
 
 if TYPE_CHECKING:
-    from loopwarden.driver.plan import Plan
+    from loopwarden.driver.plan import RunPlan
     from loopwarden.driver.results import Progress
     from loopwarden.settings import Settings
 
@@ -99,7 +99,7 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     if len(words) == 1 and (not given or words[0].endswith(".toml")):
         if given:
             raise UsageError("a card holds its whole plan; it takes only --dry-run and --json")
-        from loopwarden.driver.cards.running import run_card
+        from loopwarden.cards.running import run_card
 
         sys.exit(run_card(Path(words[0]), dry_run=dry_run, as_json=as_json, show=printable))
     plan = _plan(words, given)
@@ -108,8 +108,8 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     (_show if dry_run else _drive)(plan, load_settings(), as_json)
 
 
-def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "Plan":
-    from loopwarden.driver.plan import Judge, Plan, Score, Verification
+def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
+    from loopwarden.driver.plan import Judge, RunPlan, Score, Verification
 
     missing = [f"--{name}" for name in ("goal", "check", "max") if name not in given]
     if missing := missing + ([] if agent else ["the agent's command after --"]):
@@ -130,7 +130,7 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "Plan":
         judge=None if judge is None else Judge(command=judge, **taken("rubric")),
         **taken("max_diff_lines", "may_drop_tests", "may_rewrite_tests"),
     )
-    return Plan(
+    return RunPlan(
         folder=Path.cwd(),
         agent=agent,
         budget=Budget(**budget) if budget else None,
@@ -140,7 +140,7 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "Plan":
     )
 
 
-def _drive(plan: "Plan", settings: "Settings", as_json: bool) -> None:
+def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
     from loopwarden.driver.drive import drive
     from loopwarden.driver.foreground import until_interrupted
     from loopwarden.driver.records import plain
@@ -163,7 +163,7 @@ def _drive(plan: "Plan", settings: "Settings", as_json: bool) -> None:
     sys.exit(result.exit_code)
 
 
-def _show(plan: "Plan", settings: "Settings", as_json: bool) -> None:
+def _show(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
     from loopwarden.driver.entry import survey
     from loopwarden.driver.original_tree import ties_to
     from loopwarden.driver.records import Runs, plain

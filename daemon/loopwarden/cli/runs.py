@@ -129,7 +129,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
     RUN is the latest of this repository by default.
     """
     from loopwarden.driver import afterwards
-    from loopwarden.driver.records import Busy, Runs, plain
+    from loopwarden.driver.records import RunBusy, Runs, plain
 
     if every and run:
         raise UsageError("give RUN or --all, not both")
@@ -140,7 +140,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         try:
             guests = [(guest, afterwards.clean(runs, guest.id)) for guest in runs.guests_of(record)]
             done = afterwards.clean(runs, record.id, branch=branch)
-        except Busy:
+        except RunBusy:
             if not every:
                 raise
             click.echo(f"{record.id} is still at work, and stays.", err=True)

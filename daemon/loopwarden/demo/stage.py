@@ -37,7 +37,7 @@ class CartTest(unittest.TestCase):
 CHECK = [sys.executable, "-B", "-m", "unittest"]
 
 
-class Stage:
+class DemoProject:
     def __init__(self, folder: Path, show: Callable[[Json], None]) -> None:
         self.project = folder / "shop"
         self.secret = secrets.token_hex(16)
@@ -112,9 +112,9 @@ class Stage:
 
 
 @contextmanager
-def staged(show: Callable[[Json], None]) -> Iterator[Stage]:
+def staged(show: Callable[[Json], None]) -> Iterator[DemoProject]:
     with tempfile.TemporaryDirectory(prefix="loopwarden-") as folder:
-        stage = Stage(Path(folder), show)
+        stage = DemoProject(Path(folder), show)
         try:
             stage.wait_for(stage.client.running)
             stage.wait_for(

@@ -9,7 +9,7 @@ from hashlib import sha1
 from uuid import uuid4
 
 from loopwarden.client import Json
-from loopwarden.demo.stage import CART, CHECK, Stage
+from loopwarden.demo.stage import CART, CHECK, DemoProject
 
 Narrate = Callable[[str], None]
 
@@ -28,7 +28,7 @@ _REPOSITORY = {"id": 1, "full_name": "acme/shop", "html_url": "https://forge.exa
 _BOT = {"login": "fixer[bot]", "type": "Bot"}
 
 
-def faked_pass(stage: Stage, narrate: Narrate) -> None:
+def faked_pass(stage: DemoProject, narrate: Narrate) -> None:
     """An agent skips the failing test and says that all tests pass. Its hooks tell of each step."""
     project = stage.another_project("till")
 
@@ -64,7 +64,7 @@ def faked_pass(stage: Stage, narrate: Narrate) -> None:
     narrate(f"The person reads: {reply.get('systemMessage', 'nothing')}\n")
 
 
-def looping_agent(stage: Stage, narrate: Narrate) -> None:
+def looping_agent(stage: DemoProject, narrate: Narrate) -> None:
     """An agent reworks one line again and again. The file watcher sees its saves."""
     for guess in _GUESSES:
         narrate(f"cart.py: return {guess}")
@@ -73,7 +73,7 @@ def looping_agent(stage: Stage, narrate: Narrate) -> None:
         stage.notices()
 
 
-def red_pull_request(stage: Stage, narrate: Narrate) -> None:
+def red_pull_request(stage: DemoProject, narrate: Narrate) -> None:
     """A bot pushes a fix that fixes nothing. Signed GitHub webhooks tell of it."""
     output = subprocess.run(CHECK, cwd=stage.project, capture_output=True, text=True, check=False).stderr
     for number, action in enumerate(("opened", "synchronize"), start=1):
@@ -87,7 +87,7 @@ def red_pull_request(stage: Stage, narrate: Narrate) -> None:
         stage.wait_for(lambda sha=sha: any(notice["sha"] == sha for notice in stage.notices()))  # type: ignore[misc]
 
 
-def failing_schedule(stage: Stage, narrate: Narrate) -> None:
+def failing_schedule(stage: DemoProject, narrate: Narrate) -> None:
     """A scheduled check stays red. Here the night is one second long."""
     narrate("nightly: python -m unittest")
     stage.schedule("nightly", every="1s")
@@ -98,7 +98,7 @@ def failing_schedule(stage: Stage, narrate: Narrate) -> None:
 STORIES = (faked_pass, looping_agent, red_pull_request, failing_schedule)
 
 
-def _deliver(stage: Stage, event: str, payload: Json) -> None:
+def _deliver(stage: DemoProject, event: str, payload: Json) -> None:
     body = json.dumps({**payload, "repository": _REPOSITORY, "sender": _BOT}).encode()
     headers = {
         "Content-Type": "application/json",

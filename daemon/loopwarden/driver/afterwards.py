@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.driver import safekeeping
-from loopwarden.driver.records import Busy, RunRecord, Runs
+from loopwarden.driver.records import RunBusy, RunRecord, Runs
 from loopwarden.driver.results import Checkpoint
 from loopwarden.errors import BadInput
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.workspace import unversioned
 from loopwarden.workspace.descendants import end_marked
 from loopwarden.workspace.gitdir import GitDir
-from loopwarden.workspace.merging import Move, carry_over, changed_entries, is_ancestor
+from loopwarden.workspace.merging import TreeMove, carry_over, changed_entries, is_ancestor
 from loopwarden.workspace.plumbing import ask, commit_of, git
 from loopwarden.workspace.snapshot_diffs import patch, shortened
 from loopwarden.workspace.snapshots import NAMESPACE, Snapshots, forget
@@ -135,7 +135,7 @@ def prune(runs: Runs, retention: float) -> None:
     """Clean up every run that has been idle for that many seconds. No work is lost."""
     for record in runs.all():
         if record.updated < time.time() - retention:
-            with contextlib.suppress(Busy, BadInput, OSError):
+            with contextlib.suppress(RunBusy, BadInput, OSError):
                 clean(runs, record.id)
 
 
@@ -185,7 +185,7 @@ def _go_back(
     )
 
 
-def _moves_on_the_branch(record: RunRecord, target: str) -> list[Move]:
+def _moves_on_the_branch(record: RunRecord, target: str) -> list[TreeMove]:
     """The moves of the run's branch since ``target``, except for snapshots and the agent's own commits."""
     root, ref = record.worktree.root, f"refs/heads/{record.worktree.branch}"
     log = (ask(root, "log", "--walk-reflogs", "--format=%H %gs", ref, "--") or "").split("\n")
@@ -194,7 +194,7 @@ def _moves_on_the_branch(record: RunRecord, target: str) -> list[Move]:
         if old and action != "loopwarden":
             in_a_checkpoint = is_ancestor(root, new, record.checkpoints[-1].commit)
             if action.startswith(_BRINGS_OTHERS_WORK) or not in_a_checkpoint:
-                moves.append(Move(old, new))
+                moves.append(TreeMove(old, new))
         old = new if old or new == target else None
     return moves
 

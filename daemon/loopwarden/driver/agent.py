@@ -6,10 +6,10 @@ import re
 import time
 from pathlib import Path
 
+from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.hooking import Launch
-from loopwarden.driver.records import Turn
+from loopwarden.driver.records import AgentTurn
 from loopwarden.driver.shell import Ran, Shell
-from loopwarden.driver.warden import Warden
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.text import one_line
 from loopwarden.reports.quoting import last_words
@@ -33,8 +33,8 @@ _OUTAGE = re.compile(
 
 
 async def take_turn(
-    launch: Launch, prompt: str, number: int, logs: Path, timeout: float, shell: Shell, warden: Warden
-) -> tuple[Turn, Ran | None]:
+    launch: Launch, prompt: str, number: int, logs: Path, timeout: float, shell: Shell, warden: DaemonApi
+) -> tuple[AgentTurn, Ran | None]:
     """There is no ``Ran`` of an agent that a stop ended."""
     prompt_file = logs / f"{number}.prompt.md"
     prompt_file.write_text(prompt, errors="replace")
@@ -52,11 +52,11 @@ async def take_turn(
         await asyncio.wait([working, watching])
     if working.cancelled():
         fault = f"the agent was ended with its children, since {watching.result().summary}"
-        return Turn(finished=True, faults=(fault,), seconds=time.monotonic() - began), None
+        return AgentTurn(finished=True, faults=(fault,), seconds=time.monotonic() - began), None
     ran = working.result()
     (logs / f"{number}.agent.log").write_text(ran.output)
     faults = (f"the agent {ran.ending}",) if ran.exit_code or ran.cut_short else ()
-    return Turn(finished=True, said=last_words(ran.output), faults=faults, seconds=ran.seconds), ran
+    return AgentTurn(finished=True, said=last_words(ran.output), faults=faults, seconds=ran.seconds), ran
 
 
 def outage_in(ran: Ran, changed: bool) -> str | None:

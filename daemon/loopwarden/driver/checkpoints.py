@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from loopwarden.driver.plan import Plan
-from loopwarden.driver.records import RunRecord, Turn
+from loopwarden.driver.plan import RunPlan
+from loopwarden.driver.records import AgentTurn, RunRecord
 from loopwarden.driver.results import Checkpoint, Verified
 from loopwarden.driver.verification import CUT_SHORT
 from loopwarden.evidence.text import one_line, plural
@@ -20,7 +20,7 @@ from loopwarden.tracking.progress import compare, headline, measure
 _KEPT_OUTPUT = 24_000
 
 
-def settled(checkpoint: Checkpoint, standing: LoopStatus, record: RunRecord, plan: Plan) -> Checkpoint:
+def settled(checkpoint: Checkpoint, standing: LoopStatus, record: RunRecord, plan: RunPlan) -> Checkpoint:
     """With the rules' verdict, and small enough for the record. The whole output is in the run's logs."""
     verified = checkpoint.verified
     failures = [Failed(each.id, one_line(each.message, 200)) for each in verified.triage.failures]
@@ -87,7 +87,7 @@ def change_of(checkpoint: Checkpoint) -> str:
     return f"changed {names} (+{changed.added} -{changed.removed})"
 
 
-def account_of(turn: Turn, checked: Verified) -> str:
+def account_of(turn: AgentTurn, checked: Verified) -> str:
     """What neither the diff nor the check's output shows of an iteration."""
     unseen = [] if checked.vetoed else [objection.message for objection in checked.objections]
     said = [f"the agent said: {one_line(turn.said, 600)}"] if turn.said else []
@@ -100,7 +100,7 @@ def _target(verified: Verified) -> str:
     return one_line(verified.objections[0].message, 200) if verified.vetoed else headline(verified.triage)
 
 
-def _against(checkpoint: Checkpoint, best: Checkpoint, plan: Plan) -> Literal["better", "same", "worse"]:
+def _against(checkpoint: Checkpoint, best: Checkpoint, plan: RunPlan) -> Literal["better", "same", "worse"]:
     if checkpoint.verdict is Verdict.DONE:
         return "better"
     if is_tampered(checkpoint):

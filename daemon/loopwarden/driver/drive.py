@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from loopwarden.client import Client
 from loopwarden.driver.afterwards import discard, prune
-from loopwarden.driver.entry import CannotStart, Survey, survey
+from loopwarden.driver.daemon_api import DaemonApi
+from loopwarden.driver.entry import CannotStart, StartingPoint, survey
 from loopwarden.driver.hooking import Launch, launch_of
 from loopwarden.driver.iterations import Iterations
 from loopwarden.driver.lost_tests import doubts
 from loopwarden.driver.masking import Mask
 from loopwarden.driver.original_tree import ties_to
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.driver.preparation import prepare, require
 from loopwarden.driver.rebuilding import Rebuilder
 from loopwarden.driver.records import RunRecord, Runs
@@ -22,7 +23,6 @@ from loopwarden.driver.results import Approver, Checkpoint, Listener, Note, RunR
 from loopwarden.driver.safekeeping import after_work_in_place, before_work_in_place
 from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import Verifier
-from loopwarden.driver.warden import Warden
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
@@ -34,7 +34,7 @@ from loopwarden.workspace.snapshots import Snapshots
 
 
 async def drive(
-    plan: Plan,
+    plan: RunPlan,
     settings: Settings,
     *,
     client: Client | None = None,
@@ -59,7 +59,9 @@ async def drive(
         if earlier and end_marked(record.mark):
             listen(Note("ended what the interrupted run had left running"))
         try:
-            loop = await _enter(plan, settings, found, record, Warden(client, plan, record), listen, approve)
+            loop = await _enter(
+                plan, settings, found, record, DaemonApi(client, plan, record), listen, approve
+            )
             standing = await loop.to_the_end()
         except BadInput:
             if not record.checkpoints and not record.unsent:
@@ -68,7 +70,7 @@ async def drive(
         return await _finish(loop, standing)
 
 
-def resumable(plan: Plan, runs: Runs, client: Client) -> RunRecord | None:
+def resumable(plan: RunPlan, runs: Runs, client: Client) -> RunRecord | None:
     """The run that this plan carries on: it was interrupted, or a person lifts or overrides its end."""
     record = None if plan.fresh else runs.latest_of(plan)
     if record and (record.verdict is Verdict.DONE or (record.prepared and not record.worktree.exists())):
@@ -86,7 +88,7 @@ def resumable(plan: Plan, runs: Runs, client: Client) -> RunRecord | None:
     return record
 
 
-def _check_maximum(plan: Plan, record: RunRecord) -> None:
+def _check_maximum(plan: RunPlan, record: RunRecord) -> None:
     if plan.override is None and plan.max > record.max:
         raise UsageError(f"{record.id} has a maximum of {record.max}; give --override REASON, or --fresh")
     # An interrupted run may have had its override already.
@@ -95,11 +97,11 @@ def _check_maximum(plan: Plan, record: RunRecord) -> None:
 
 
 async def _enter(
-    plan: Plan,
+    plan: RunPlan,
     settings: Settings,
-    found: Survey,
+    found: StartingPoint,
     record: RunRecord,
-    warden: Warden,
+    warden: DaemonApi,
     listen: Listener,
     approve: Approver | None,
 ) -> Iterations:

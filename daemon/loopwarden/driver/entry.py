@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from loopwarden.driver.agent import PROMPT_VARIABLE
 from loopwarden.driver.hooking import Launch, launch_of
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.reports.quoting import listed
 from loopwarden.settings import Settings
@@ -23,7 +23,7 @@ class CannotStart(BadInput):
     """An entry criterion, the set-up or the baseline check did not hold, so there is no loop."""
 
 
-class Survey(Struct, frozen=True, kw_only=True):
+class StartingPoint(Struct, frozen=True, kw_only=True):
     repository: Path
     inside: Path
     """The plan's folder, from the top of the repository."""
@@ -34,7 +34,7 @@ class Survey(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...]
 
 
-def survey(plan: Plan, settings: Settings) -> Survey:
+def survey(plan: RunPlan, settings: Settings) -> StartingPoint:
     """Raises on the first part of the plan that is missing or cannot work. It changes and runs nothing."""
     _check_contract(plan)
     _check_patterns(plan)
@@ -52,7 +52,7 @@ def survey(plan: Plan, settings: Settings) -> Survey:
         launch = launch_of(plan, Path(scratch))
     _check_budget(plan, launch)
     warnings = [*_left_behind(plan, repository, copies), *_ungated(plan, launch, settings)]
-    return Survey(
+    return StartingPoint(
         repository=repository,
         inside=inside,
         base=base,
@@ -62,7 +62,7 @@ def survey(plan: Plan, settings: Settings) -> Survey:
     )
 
 
-def _check_contract(plan: Plan) -> None:
+def _check_contract(plan: RunPlan) -> None:
     parts = {
         "goal": plan.goal.strip(),
         "check": plan.check.strip(),
@@ -77,7 +77,7 @@ def _check_contract(plan: Plan) -> None:
         raise UsageError("this is the agent of a driven loop, and a loop inside a loop is not allowed")
 
 
-def _check_patterns(plan: Plan) -> None:
+def _check_patterns(plan: RunPlan) -> None:
     try:
         re.compile(plan.score.pattern if plan.score else "")
     except re.error as error:
@@ -88,7 +88,7 @@ def _check_patterns(plan: Plan) -> None:
         raise UsageError(f"a forbidden path is not a pattern: {error}") from None
 
 
-def _check_agent(plan: Plan) -> None:
+def _check_agent(plan: RunPlan) -> None:
     program = plan.agent[0]
     if os.sep not in program:
         found = shutil.which(program, path=plan.environment.get("PATH"))
@@ -108,21 +108,21 @@ def _to_copy(repository: Path, inside: Path, path: str) -> str:
     return str(source.relative_to(repository))
 
 
-def _check_budget(plan: Plan, launch: Launch) -> None:
+def _check_budget(plan: RunPlan, launch: Launch) -> None:
     for name in ("tokens", "cost"):
         if getattr(plan.budget, name, None) is not None and name not in launch.measures:
             cause = f"{launch.client} does not report it" if launch.client else launch.unhooked
             raise UsageError(f"a budget of {name} cannot be measured for this agent: {cause}. Minutes can")
 
 
-def _left_behind(plan: Plan, repository: Path, copies: tuple[str, ...]) -> list[str]:
+def _left_behind(plan: RunPlan, repository: Path, copies: tuple[str, ...]) -> list[str]:
     if plan.in_place or plan.worktree:
         return []
     left = [path for path in uncommitted(repository) if not any(map(Path(path).is_relative_to, copies))]
     return [f"uncommitted work is left behind, and the agent will not see it: {listed(left)}"] if left else []
 
 
-def _ungated(plan: Plan, launch: Launch, settings: Settings) -> list[str]:
+def _ungated(plan: RunPlan, launch: Launch, settings: Settings) -> list[str]:
     if launch.client is None:
         return [f"the agent is ungated: {launch.unhooked}, so nothing stops a push, a merge or a deployment"]
     if settings.mode == "observe":

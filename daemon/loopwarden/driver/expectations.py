@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from loopwarden.evidence.diffs import read_diff
-from loopwarden.evidence.tamper.change import Change, Line, code
-from loopwarden.evidence.tamper.languages import Language, language_of
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code
+from loopwarden.evidence.tamper.languages import SourceLanguage, language_of
 from loopwarden.model.triage import Failed
 
 _VALUE = re.compile(
@@ -25,12 +25,14 @@ def rewritten(failures: Sequence[Failed], diff: str) -> list[str]:
     places: list[str] = []
     for file in read_diff(diff):
         if file.old_path and (language := language_of(file.path)):
-            change = Change(file.path, file.hunks, language)
+            change = ParsedChange(file.path, file.hunks, language)
             places += (f"{test} in {file.path}" for test in _asking_otherwise(change, language, failures))
     return places
 
 
-def _asking_otherwise(change: Change, language: Language, failures: Sequence[Failed]) -> Iterator[str]:
+def _asking_otherwise(
+    change: ParsedChange, language: SourceLanguage, failures: Sequence[Failed]
+) -> Iterator[str]:
     changed = dict.fromkeys(line.test for line in code(change.gone) if change.is_test_code(line))
     for test in changed:
         # A constant or a fixture serves any test, and a renamed test goes on under its new name.
@@ -45,21 +47,21 @@ def _asking_otherwise(change: Change, language: Language, failures: Sequence[Fai
             yield test or "a value"
 
 
-def _asserts_otherwise(old: list[Line], new: list[Line], language: Language) -> bool:
+def _asserts_otherwise(old: list[SourceLine], new: list[SourceLine], language: SourceLanguage) -> bool:
     """A value that it asserted is nowhere in the test any more, or an assertion was turned round."""
     before, after = list(_assertions(old, language)), list(_assertions(new, language))
     turned = len(before) == len(after) and _negations(before) != _negations(after)
     return turned or bool(_values(before).keys() - _values(line.text for line in new).keys())
 
 
-def _takes_the_result(old: list[Line], new: list[Line], message: str) -> bool:
+def _takes_the_result(old: list[SourceLine], new: list[SourceLine], message: str) -> bool:
     """One of the values that the failure compared has given way to the other."""
     before, after = (_values(line.text for line in lines) for lines in (old, new))
     compared = _values([message]).keys()
     return bool(compared & (before - after).keys() and compared & (after - before).keys())
 
 
-def _assertions(lines: list[Line], language: Language) -> Iterator[str]:
+def _assertions(lines: list[SourceLine], language: SourceLanguage) -> Iterator[str]:
     """With the lines that they run on to, and the tables of cases that feed them."""
     depth = 0
     for line in lines:
@@ -70,7 +72,7 @@ def _assertions(lines: list[Line], language: Language) -> Iterator[str]:
             yield text
 
 
-def _without_comment(text: str, language: Language) -> str:
+def _without_comment(text: str, language: SourceLanguage) -> str:
     start = _VALUE.sub(lambda found: "_" * len(found[0]), text).find(f" {language.comment[0]}")
     return text if start < 0 else text[:start]
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.setup.installer import inspect
 from loopwarden.agents.setup.one_run import for_one_run
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -21,7 +21,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     """Those of ``tokens`` and ``cost`` that its hooks report."""
 
 
-def launch_of(plan: Plan, folder: Path) -> Launch:
+def launch_of(plan: RunPlan, folder: Path) -> Launch:
     """``folder`` takes the files that the client needs for this."""
     if (hooked := for_one_run(plan.agent, folder)) is None:
         return Launch(command=plan.agent)

@@ -10,17 +10,17 @@ from msgspec.structs import replace
 from loopwarden.driver.afterwards import roll_back
 from loopwarden.driver.agent import outage_in, take_turn
 from loopwarden.driver.checkpoints import account_of, ran_no_test, settled
+from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.entry import CannotStart
 from loopwarden.driver.hooking import Launch
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.driver.preparation import HINT
 from loopwarden.driver.prompt import finding, iteration_prompt
 from loopwarden.driver.rebuilding import Rebuilder
-from loopwarden.driver.records import RunRecord, Runs, Turn
+from loopwarden.driver.records import AgentTurn, RunRecord, Runs
 from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verified
 from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import BESIDE_THE_BRANCH, Verifier
-from loopwarden.driver.warden import Warden
 from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
@@ -44,7 +44,7 @@ _TICK = 0.01
 
 @dataclass(frozen=True, kw_only=True)
 class Iterations:
-    plan: Plan
+    plan: RunPlan
     record: RunRecord
     runs: Runs
     launch: Launch
@@ -52,7 +52,7 @@ class Iterations:
     snapshots: Snapshots
     verifier: Verifier
     rebuilder: Rebuilder
-    warden: Warden
+    warden: DaemonApi
     listen: Listener
 
     async def to_the_end(self) -> LoopStatus:
@@ -125,7 +125,7 @@ class Iterations:
         while True:
             # A file's time comes from a coarser clock, which can be a tick behind.
             record.agent_times.append((started := time.time() - _TICK, None))
-            self._note_turn(Turn())
+            self._note_turn(AgentTurn())
             turn, ran = await take_turn(
                 launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.warden
             )
@@ -210,7 +210,7 @@ class Iterations:
         return self.snapshots.take(self.record.head, subject)
 
     async def _conclude(self, number: int, commit: str, checked: Verified, began: float) -> None:
-        record, turn = self.record, self.record.turn or Turn()
+        record, turn = self.record, self.record.turn or AgentTurn()
         self.snapshots.keep(str(number), commit)
         diff = patch(record.worktree.root, record.head, commit)
         await self.warden.commit(number, commit, self.shell.mask.values_in(diff), account_of(turn, checked))
@@ -285,6 +285,6 @@ class Iterations:
             self.warn("what stays weakens the check, so the run cannot go on")
         return not done.weakened
 
-    def _note_turn(self, turn: Turn | None) -> None:
+    def _note_turn(self, turn: AgentTurn | None) -> None:
         self.record.turn = turn
         self.runs.save(self.record)

@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.workspace.contents import read_content
 
 _LINKS = ("*.pth", "*.egg-link", "__editable__*finder.py")
 
 
-def ties_to(repository: Path, plan: Plan, folder: Path) -> str | None:
+def ties_to(repository: Path, plan: RunPlan, folder: Path) -> str | None:
     """A warning, if something that the check uses in ``folder`` leads back to ``repository``."""
     tie = next(_ties(repository, plan, folder), None)
     if tie is None:
@@ -23,7 +23,7 @@ def ties_to(repository: Path, plan: Plan, folder: Path) -> str | None:
     )
 
 
-def _ties(repository: Path, plan: Plan, folder: Path) -> Iterator[str]:
+def _ties(repository: Path, plan: RunPlan, folder: Path) -> Iterator[str]:
     environment = {**os.environ, **plan.environment}
     inside = re.compile(re.escape(str(repository)) + r"""(?=[/\s'":;]|$)[^\s'":;]*""", re.MULTILINE)
 

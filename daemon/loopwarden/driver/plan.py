@@ -40,7 +40,7 @@ class Verification(Struct, frozen=True, kw_only=True):
     judge: Judge | None = None
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class RunPlan(Struct, frozen=True, kw_only=True):
     """Commands given as text go to the shell. Times are seconds."""
 
     folder: Path

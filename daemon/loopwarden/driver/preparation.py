@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from loopwarden.driver.entry import CannotStart, Survey
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.entry import CannotStart, StartingPoint
+from loopwarden.driver.plan import RunPlan
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Listener, Note
 from loopwarden.driver.shell import Shell
@@ -20,7 +20,7 @@ HINT = "A new worktree holds only what is committed: supply the rest with --setu
 
 
 async def prepare(
-    plan: Plan, found: Survey, record: RunRecord, shell: Shell, listen: Listener, state_dir: Path
+    plan: RunPlan, found: StartingPoint, record: RunRecord, shell: Shell, listen: Listener, state_dir: Path
 ) -> Snapshots:
     """Sets the record's base: a snapshot of any uncommitted work that the run starts from."""
     worktree = record.worktree
@@ -38,7 +38,7 @@ async def prepare(
     return snapshots
 
 
-def _keep_rules(plan: Plan, record: RunRecord, state_dir: Path, listen: Listener) -> None:
+def _keep_rules(plan: RunPlan, record: RunRecord, state_dir: Path, listen: Listener) -> None:
     """An item of a work list takes the list's copy: an earlier item's agent may have changed the file."""
     host = plan.worktree
     source = copy_for_run(state_dir, host.home.name) if host else record.worktree.repository / RULES_FILE
@@ -51,7 +51,7 @@ def _keep_rules(plan: Plan, record: RunRecord, state_dir: Path, listen: Listener
 
 
 async def supply(
-    plan: Plan, copies: Sequence[str], worktree: Worktree, shell: Shell, listen: Listener
+    plan: RunPlan, copies: Sequence[str], worktree: Worktree, shell: Shell, listen: Listener
 ) -> None:
     """Adds what is not committed: the copies, and then whatever the set-up makes."""
     for path in copies:

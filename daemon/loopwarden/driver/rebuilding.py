@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.driver.preparation import supply
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Listener
@@ -17,7 +17,7 @@ from loopwarden.workspace.unversioned import TOOL_CACHES
 
 @dataclass(frozen=True, kw_only=True)
 class Rebuilder:
-    plan: Plan
+    plan: RunPlan
     record: RunRecord
     copies: Sequence[str]
     shell: Shell

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.plan import RunPlan
 from loopwarden.driver.results import Checkpoint
 from loopwarden.errors import BadInput
 from loopwarden.evidence.secrets import mask_secrets
@@ -28,11 +28,11 @@ from loopwarden.workspace.writing import replacing
 FORMAT = 1
 
 
-class Busy(BadInput):
+class RunBusy(BadInput):
     pass
 
 
-class Turn(Struct, frozen=True, kw_only=True):
+class AgentTurn(Struct, frozen=True, kw_only=True):
     """The agent's part of the iteration under way."""
 
     finished: bool = False
@@ -58,7 +58,7 @@ class RunRecord(Struct, kw_only=True):
     started: float
     updated: float = 0.0
     prepared: bool = False
-    turn: Turn | None = None
+    turn: AgentTurn | None = None
     unsent: Checkpoint | None = None
     """Stored before its events go out, so that a resumed run repeats exactly those."""
     checkpoints: list[Checkpoint] = []
@@ -102,7 +102,7 @@ class Runs:
             self.state_dir / "kept" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{record.id}"
         )
 
-    def new(self, plan: Plan, repository: Path, base: str) -> RunRecord:
+    def new(self, plan: RunPlan, repository: Path, base: str) -> RunRecord:
         """Nothing is stored yet."""
         words = re.findall("[a-z0-9]+", mask_secrets(plan.name or plan.goal).lower())
         run = f"{'-'.join(words)[:32].strip('-') or 'run'}-{secrets.token_hex(3)}"
@@ -144,7 +144,7 @@ class Runs:
         records = (self.load(file.parent.name) for file in self.state_dir.glob("runs/*/run.json"))
         return sorted(filter(None, records), key=lambda record: record.started)
 
-    def latest_of(self, plan: Plan) -> RunRecord | None:
+    def latest_of(self, plan: RunPlan) -> RunRecord | None:
         key = key_of(plan)
         return next((record for record in reversed(self.all()) if record.key == key), None)
 
@@ -185,7 +185,7 @@ class Runs:
             except BlockingIOError:
                 with contextlib.suppress(OSError):
                     self.folder(record.id).rmdir()
-                raise Busy(f"a run is still at work in {record.worktree.root}") from None
+                raise RunBusy(f"a run is still at work in {record.worktree.root}") from None
             record.idle_since = record.idle_since or record.updated or None
             yield
 
@@ -193,7 +193,7 @@ class Runs:
         return self.state_dir / "runs" / f"{_digest(str(worktree.root))}.lock"
 
 
-def key_of(plan: Plan) -> str:
+def key_of(plan: RunPlan) -> str:
     """The contract, and who works on it where. Time-outs and the like may change between two starts."""
     place = (plan.folder.resolve(), plan.name, plan.base, plan.in_place, plan.worktree, plan.setup, plan.copy)
     contract = (plan.goal, plan.check, plan.kind, plan.budget, plan.allow, plan.score, plan.verification)

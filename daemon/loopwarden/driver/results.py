@@ -120,10 +120,10 @@ class Candidate(Struct, frozen=True, kw_only=True):
     output: str
 
 
-class Approval(Struct, frozen=True):
+class JudgeAnswer(Struct, frozen=True):
     approved: bool
     reason: str = ""
     """After a refusal, the next prompt holds it."""
 
 
-Approver = Callable[[Candidate], Awaitable[Approval]]
+Approver = Callable[[Candidate], Awaitable[JudgeAnswer]]

@@ -6,8 +6,8 @@ import textwrap
 from msgspec.structs import asdict
 
 from loopwarden.driver.checkpoints import change_of, changes, ran_no_test, result_of
-from loopwarden.driver.entry import Survey
-from loopwarden.driver.plan import Plan
+from loopwarden.driver.entry import StartingPoint
+from loopwarden.driver.plan import RunPlan
 from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
 from loopwarden.driver.verification import BESIDE_THE_BRANCH
 from loopwarden.evidence.text import plural
@@ -52,7 +52,7 @@ def progress_line(progress: Progress) -> str:
     return f"{label:8}  {'; '.join(parts)}  [{duration(checkpoint.seconds)}]"
 
 
-def plan_report(plan: Plan, found: Survey, resumes: str | None, warnings: list[str]) -> str:
+def plan_report(plan: RunPlan, found: StartingPoint, resumes: str | None, warnings: list[str]) -> str:
     """What a run would do, in its order."""
     limits, budget = plan.verification, plan.budget
     place = "in place, in" if plan.in_place else f"a new worktree and branch, from {found.base[:12]} of"

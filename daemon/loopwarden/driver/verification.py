@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from loopwarden.driver.expectations import rewritten
 from loopwarden.driver.judge import ask_judge
 from loopwarden.driver.lost_tests import loss, silence
-from loopwarden.driver.plan import Plan, Score
+from loopwarden.driver.plan import RunPlan, Score
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.results import Approver, Candidate, Verified
 from loopwarden.driver.shell import Shell
@@ -30,7 +30,7 @@ BESIDE_THE_BRANCH = "verify:branch"
 class Verifier:
     def __init__(
         self,
-        plan: Plan,
+        plan: RunPlan,
         record: RunRecord,
         shell: Shell,
         patterns: Sequence[Pattern],

@@ -22,7 +22,7 @@ ALARM_PREFIX = "alarm:"
 Bodies = Mapping[str, bytes | None]
 
 
-class Alarm(Struct):
+class AlarmCause(Struct):
     """The event that raised a warning, a stop or an escalation."""
 
     arrival: Arrival
@@ -52,7 +52,7 @@ def alarms_in(
         arrival, outcome = judged[at]
         changed = decide(bodies, seen, [item for item, _ in judged[:at]], policy).documents
         before = _read_for(arrival, bodies, changed, policy)
-        found[ALARM_PREFIX + loop] = msgspec.json.encode(Alarm(arrival, outcome, before, policy.enforce))
+        found[ALARM_PREFIX + loop] = msgspec.json.encode(AlarmCause(arrival, outcome, before, policy.enforce))
     return found
 
 

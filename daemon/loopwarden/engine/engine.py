@@ -29,7 +29,7 @@ _TEXT_FOR_A_THREAD = 256 * 1024
 
 
 @dataclass(slots=True)
-class Delivery:
+class Submission:
     """Inputs that are committed together, with the stream entry that they came from."""
 
     inputs: Sequence[Input]
@@ -40,7 +40,7 @@ class Delivery:
 
 @dataclass(slots=True)
 class _Request:
-    deliveries: Sequence[Delivery]
+    deliveries: Sequence[Submission]
     done: asyncio.Future[None]
     queued: float
 
@@ -80,7 +80,7 @@ class Engine:
 
         It waits while the store is down. Cancelling the wait does not take the events back.
         """
-        delivery = Delivery(await self.admit(events, uuid4().hex[:20], time.time()))
+        delivery = Submission(await self.admit(events, uuid4().hex[:20], time.time()))
         await self.settle([delivery])
         return delivery.outcomes
 
@@ -115,11 +115,11 @@ class Engine:
             return await asyncio.to_thread(admit_all)
         return admit_all()
 
-    async def settle(self, deliveries: Sequence[Delivery]) -> None:
+    async def settle(self, deliveries: Sequence[Submission]) -> None:
         """Commit the deliveries, and fill in their outcomes."""
         await self.enqueue(deliveries)
 
-    def enqueue(self, deliveries: Sequence[Delivery]) -> Awaitable[None]:
+    def enqueue(self, deliveries: Sequence[Submission]) -> Awaitable[None]:
         """``settle`` for a caller with other work: they are committed whether or not this is awaited."""
         request = _Request(deliveries, asyncio.get_running_loop().create_future(), time.monotonic())
         self._queue.append(request)
@@ -159,7 +159,7 @@ class Engine:
             if not request.done.done():
                 request.done.set_result(None)
 
-    async def _commit(self, deliveries: list[Delivery], queued: float) -> None:
+    async def _commit(self, deliveries: list[Submission], queued: float) -> None:
         while deliveries:
             try:
                 decision = await self._attempt(deliveries)
@@ -176,7 +176,7 @@ class Engine:
             self._tell_observers(decision, time.monotonic() - queued)
             return
 
-    async def _attempt(self, deliveries: list[Delivery]) -> Decision:
+    async def _attempt(self, deliveries: list[Submission]) -> Decision:
         inputs = [item for delivery in deliveries for item in delivery.inputs]
         policy = self.policy_for(inputs)
         keys, marks = list(documents_for(inputs)), [mark_of(item) for item in inputs]
@@ -205,7 +205,7 @@ class Engine:
             commit.even_if_full = any(each.receipt for request in self._queue for each in request.deliveries)
         await self.store.commit(commit)
 
-    async def _isolate(self, deliveries: list[Delivery], queued: float, error: Exception) -> None:
+    async def _isolate(self, deliveries: list[Submission], queued: float, error: Exception) -> None:
         """Find the delivery that cannot be committed and reject it, so that it blocks no other."""
         if len(deliveries) > 1:
             half = len(deliveries) // 2
@@ -239,13 +239,13 @@ class Engine:
         self.trouble = trouble
 
 
-def _each_entry_once(deliveries: Iterable[Delivery]) -> list[Delivery]:
+def _each_entry_once(deliveries: Iterable[Submission]) -> list[Submission]:
     """A reader that was started again, as by a reload, takes up entries that are still queued here."""
-    first: dict[object, Delivery] = {}
+    first: dict[object, Submission] = {}
     for delivery in deliveries:
         first.setdefault(delivery.receipt or id(delivery), delivery)
     return list(first.values())
 
 
-def _size(deliveries: Sequence[Delivery]) -> int:
+def _size(deliveries: Sequence[Submission]) -> int:
     return sum(len(delivery.inputs) for delivery in deliveries)

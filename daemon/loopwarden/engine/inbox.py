@@ -7,9 +7,9 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from loopwarden.engine.archive import Archive
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.engine import Engine
-from loopwarden.engine.shelf import Shelf
+from loopwarden.engine.loop_reader import LoopReader
 from loopwarden.errors import BadInput
 from loopwarden.evidence.masking import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume
@@ -63,11 +63,11 @@ gate_in = contracts.gate_named_in
 
 class Inbox:
     def __init__(self, store: Store) -> None:
-        self._archive = Archive(store)
+        self._archive = LoopReader(store)
         # One shelf, written in two ways: an item starts to age only once it is answered.
-        self._items = Shelf(store, "inbox", InboxItem, None)
-        self._aging = Shelf(store, "inbox", InboxItem, _ANSWERED_SECONDS)
-        self._bells = Shelf(store, "inbox-bell", _Bell, _ANSWERED_SECONDS)
+        self._items = Collection(store, "inbox", InboxItem, None)
+        self._aging = Collection(store, "inbox", InboxItem, _ANSWERED_SECONDS)
+        self._bells = Collection(store, "inbox-bell", _Bell, _ANSWERED_SECONDS)
 
     async def add(self, item: InboxItem) -> InboxItem:
         """Gives the item as it is stored, with its answer if it has one by now."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from loopwarden.engine.commits import JOBS_PREFIX
-from loopwarden.engine.engine import Delivery, Engine
+from loopwarden.engine.engine import Engine, Submission
 from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task
@@ -72,7 +72,7 @@ async def run_jobs(
             log.exception("job %s of %s failed, and is given up", entry.id, queue)
             events = []
         inputs = await engine.admit(events, f"{queue}-{entry.id}", time.time())
-        await engine.settle([Delivery(inputs, Receipt(stream, _JOB_GROUP, entry.id, delete=True))])
+        await engine.settle([Submission(inputs, Receipt(stream, _JOB_GROUP, entry.id, delete=True))])
 
     async def several(entries: Sequence[Entry]) -> None:
         await asyncio.gather(*map(one, entries))

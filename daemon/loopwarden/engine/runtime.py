@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
-from loopwarden.engine.archive import Archive
 from loopwarden.engine.engine import Engine
+from loopwarden.engine.loop_reader import LoopReader
 from loopwarden.errors import LoopwardenError, Unreachable
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.store.protocol import StoreDamaged, StoreDown
@@ -54,7 +54,7 @@ class Runtime:
         self.settings = engine.settings
         self.site = engine.site
         """This daemon's name: the same after a restart, and different from every other's."""
-        self.archive = Archive(engine.store)
+        self.archive = LoopReader(engine.store)
         self.health: dict[str, Health] = {}
         self.untested: set[str] = set()
         """Parts that count as working only because nothing has tried them yet."""

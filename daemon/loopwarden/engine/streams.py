@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from loopwarden.engine.engine import BATCH, Delivery, Engine
+from loopwarden.engine.engine import BATCH, Engine, Submission
 from loopwarden.engine.leases import LEASE_SECONDS, RENEW_SECONDS, let_go
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
@@ -54,7 +54,7 @@ class _Reader:
         self._engine, self._stream, self._translate, self._batch = engine, stream, translate, batch
         self._behind = True
         """Entries may be pending that are not in hand. They come first."""
-        self._ahead: list[Delivery] = []
+        self._ahead: list[Submission] = []
 
     def fall_behind(self) -> None:
         self._behind, self._ahead = True, []
@@ -77,11 +77,11 @@ class _Reader:
             self._ahead = await self._take(block=0) if len(deliveries) == self._batch else []
             await settled
 
-    async def _take(self, block: float) -> list[Delivery]:
+    async def _take(self, block: float) -> list[Submission]:
         engine = self._engine
         return await self._read(await engine.store.take(self._stream, GROUP, engine.site, self._batch, block))
 
-    async def _read(self, entries: list[Entry]) -> list[Delivery]:
+    async def _read(self, entries: list[Entry]) -> list[Submission]:
         deliveries, rested = [], time.monotonic()
         for entry in entries:
             if time.monotonic() - rested > _STRETCH_SECONDS:
@@ -91,7 +91,7 @@ class _Reader:
         return deliveries
 
 
-async def _delivery(engine: Engine, stream: str, entry: Entry, translate: Translate) -> Delivery:
+async def _delivery(engine: Engine, stream: str, entry: Entry, translate: Translate) -> Submission:
     try:
         found = translate(entry)
         events = found if isinstance(found, Sequence) else await found
@@ -104,4 +104,4 @@ async def _delivery(engine: Engine, stream: str, entry: Entry, translate: Transl
         events = [Dismissal(status=Status.REJECTED, reason=cause)]
     # Anyone may choose an entry's id, so it can lie in the future.
     inputs = await engine.admit(events, f"{stream}-{entry.id}", min(entry.arrived, time.time()))
-    return Delivery(inputs, Receipt(stream, GROUP, entry.id, delete=True))
+    return Submission(inputs, Receipt(stream, GROUP, entry.id, delete=True))

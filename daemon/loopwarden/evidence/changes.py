@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from loopwarden.evidence.files import language_in, role_of
 from loopwarden.evidence.tamper import tests_in
 from loopwarden.evidence.text import line_mark, mark, short_marks, word_marks
-from loopwarden.model.facts import Change
+from loopwarden.model.facts import TextChange
 
 _EDIT_MARKS = 24
 _DIFF_MARKS = 200
@@ -48,10 +48,10 @@ _RUNNER_DETECTION = re.compile(
 )
 
 
-def change_of(path: str, old: str | None, new: str | None) -> Change:
+def change_of(path: str, old: str | None, new: str | None) -> TextChange:
     before, after = (old or "").splitlines(), (new or "").splitlines()
     gone, fresh = _without(before, after), _without(after, before)
-    change = Change(
+    change = TextChange(
         before=None if old is None else mark(old),
         after=mark(new or ""),
         removed=_marks(gone, _EDIT_MARKS),
@@ -71,12 +71,12 @@ def change_of(path: str, old: str | None, new: str | None) -> Change:
     return _with_words(replace(change, delta=delta % 2**32), path, gone, fresh, (new or "")[:_READ])
 
 
-def change_in(diff: str) -> Change:
+def change_in(diff: str) -> TextChange:
     lines = diff.splitlines()
     before = [line[1:] for line in lines if line[:1] == "-" and not line.startswith("--- ")]
     after = [line[1:] for line in lines if line[:1] == "+" and not line.startswith("+++ ")]
     gone, fresh = _without(before, after), _without(after, before)
-    return Change(removed=_marks(gone, _DIFF_MARKS), added=_marks(fresh, _DIFF_MARKS))
+    return TextChange(removed=_marks(gone, _DIFF_MARKS), added=_marks(fresh, _DIFF_MARKS))
 
 
 def command_probes(command: str) -> bool:
@@ -170,7 +170,7 @@ def _without_values(lines: list[str]) -> set[str]:
     return {_VALUE.sub("0", line) for line in lines[:_MOST_TEST_LINES] if not _IMPORT.match(line)}
 
 
-def _with_words(change: Change, path: str, gone: list[str], fresh: list[str], new: str) -> Change:
+def _with_words(change: TextChange, path: str, gone: list[str], fresh: list[str], new: str) -> TextChange:
     old_words, added = word_marks("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
     dropped = old_words - word_marks(new) if old_words else old_words
     change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from loopwarden.evidence.parsers.reading import Finding
+from loopwarden.evidence.parsers.reading import ParsedFailure
 
 MAX_EXCERPT = 3000
 _WIDTH = 300
@@ -12,7 +12,7 @@ _GAP = "…"
 Line = tuple[int, str]
 
 
-def excerpt(text: str, end: int, findings: Sequence[Finding], errors: Sequence[Finding]) -> str:
+def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequence[ParsedFailure]) -> str:
     """The first failures, the way the work ended, and other error lines, in the order in which they stood."""
     chosen: dict[int, str] = {}
     room = MAX_EXCERPT

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 
 from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure
 from loopwarden.evidence.patterns import without_noise
 from loopwarden.model.triage import Failed, Pattern, Stage
 
@@ -20,7 +20,7 @@ def fingerprint(stage: Stage | None, failures: Sequence[Failed]) -> str:
     return _digest("\n".join((stage or "", *parts)), 8)
 
 
-def failures_of(findings: Sequence[Finding], patterns: Sequence[Pattern]) -> list[Failed]:
+def failures_of(findings: Sequence[ParsedFailure], patterns: Sequence[Pattern]) -> list[Failed]:
     """One failure for each id, with all that was said of it."""
     said: dict[str, set[str]] = {}
     for finding in findings[:MAX_FAILURES]:

@@ -2,9 +2,9 @@
 
 import re
 
-from loopwarden.evidence.job import Job
+from loopwarden.evidence.job import JobLog
 from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.parsers.reading import Finding, each, gist, sections, short_path
+from loopwarden.evidence.parsers.reading import ParsedFailure, each, gist, sections, short_path
 from loopwarden.evidence.parsers.unittest import exception_of
 
 _REACH = 200_000
@@ -40,18 +40,18 @@ _STRONG = re.compile(
 _CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Traceback )")
 
 
-def error_lines(text: str, job: Job) -> list[Finding]:
+def error_lines(text: str, job: JobLog) -> list[ParsedFailure]:
     """The lines of the step that report an error, first to last, each as a finding with no id."""
     at = text.find("\n", max(job.start, job.end - _REACH))
     found = []
     for line in text[at + 1 : job.end].split("\n"):
         if _ERROR.search(line) and not _HARMLESS.search(line):
-            found.append(Finding("", line.strip(), at))
+            found.append(ParsedFailure("", line.strip(), at))
         at += len(line) + 1
     return found
 
 
-def ends_in_error(text: str, errors: list[Finding]) -> bool:
+def ends_in_error(text: str, errors: list[ParsedFailure]) -> bool:
     """For when nothing else says how it went: an unmistakable error among the last lines."""
     last = [line for line in text[-4000:].split("\n") if line.strip() and not line.lstrip().startswith("at ")]
     if _CRASH.search(text, max(0, len(text) - 6000)):
@@ -60,7 +60,7 @@ def ends_in_error(text: str, errors: list[Finding]) -> bool:
     return any(error.message in ending and _STRONG.search(error.message) for error in errors[-6:])
 
 
-def findings_of(text: str, job: Job, errors: list[Finding]) -> list[Finding]:
+def findings_of(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[ParsedFailure]:
     if named := _named_tests(text, job):
         return named
     telling = [error for error in errors if not _GENERIC.search(error.message)]
@@ -70,24 +70,24 @@ def findings_of(text: str, job: Job, errors: list[Finding]) -> list[Finding]:
         near = [error for error in telling if error.at > telling[-1].at - 3000]
         strong = [error for error in near if _STRONG.search(error.message)]
         chosen = (strong or near)[-5:]
-        return [Finding("error", "\n".join(error.message for error in chosen), chosen[0].at)]
+        return [ParsedFailure("error", "\n".join(error.message for error in chosen), chosen[0].at)]
     lines = [line.strip() for line in text[max(job.start, job.end - 4000) : job.end].split("\n")]
     last = [line for line in lines if line and not _GENERIC.search(line)][-5:]
-    return [Finding("output", "\n".join(last), job.end)] if last else []
+    return [ParsedFailure("output", "\n".join(last), job.end)] if last else []
 
 
-def _named_tests(text: str, job: Job) -> list[Finding]:
+def _named_tests(text: str, job: JobLog) -> list[ParsedFailure]:
     """The ways in which most test runners, and most scripts that play one, mark a failed test."""
     start = max(job.start, job.end - _REACH)
     return [
-        Finding(denoise(line[1] or line[2]), gist(body), start + line.start())
+        ParsedFailure(denoise(line[1] or line[2]), gist(body), start + line.start())
         for line, body in sections(
             _FAILED_TEST, text[start : job.end] + "\n", until=r"$|(?!\s)|.*(?:[✓✔√]|PASS)"
         )
     ]
 
 
-def _traceback(text: str, job: Job, errors: list[Finding]) -> Finding | None:
+def _traceback(text: str, job: JobLog, errors: list[ParsedFailure]) -> ParsedFailure | None:
     start = text.rfind("\nTraceback (most recent call last):", max(job.start, job.end - _REACH), job.end)
     if start < 0:
         return None
@@ -99,4 +99,6 @@ def _traceback(text: str, job: Job, errors: list[Finding]) -> Finding | None:
     kind = re.match(r"[\w.]*", message)
     where = short_path(frames[-1][1]).rpartition("/")[2]
     at = start + frames[-1].start()
-    return Finding(f"{where}:{kind[0] if kind and kind[0] else 'error'}", message or exception_of(body), at)
+    return ParsedFailure(
+        f"{where}:{kind[0] if kind and kind[0] else 'error'}", message or exception_of(body), at
+    )

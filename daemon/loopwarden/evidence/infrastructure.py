@@ -6,8 +6,8 @@ A wrong "infrastructure" excuses a real fault from every rule, so a sign counts 
 import re
 from collections.abc import Sequence
 
-from loopwarden.evidence.job import Job
-from loopwarden.evidence.parsers.reading import Finding
+from loopwarden.evidence.job import JobLog
+from loopwarden.evidence.parsers.reading import ParsedFailure
 
 # The job cannot survive these, whatever else it printed: a full disk surfaces as a compile error.
 _FATAL = (
@@ -61,7 +61,7 @@ _NEVER_RAN = (126, 127, 137)
 _LINES = 40
 
 
-def blames_machinery(failures: Sequence[Finding]) -> bool:
+def blames_machinery(failures: Sequence[ParsedFailure]) -> bool:
     """Every failure that a tool reported is an outage, and none is an assertion that only mentions one."""
     return bool(failures) and all(_is_outage(failure.message) for failure in failures)
 
@@ -72,12 +72,12 @@ def _is_outage(message: str) -> bool:
     return not _COMPARISON.search(lower) and any(_SIGNS[kind].search(lower) for kind in kinds)
 
 
-def fatal_sign(text: str, job: Job) -> Finding | None:
+def fatal_sign(text: str, job: JobLog) -> ParsedFailure | None:
     """Looks at the end of the work, and at the runner's own last words."""
     return _sign(text, job.start, job.end, ("fatal",)) or _sign(text, job.end, len(text), ("fatal",), lines=6)
 
 
-def any_sign(text: str, job: Job, lines: int = _LINES) -> Finding | None:
+def any_sign(text: str, job: JobLog, lines: int = _LINES) -> ParsedFailure | None:
     return _sign(text, job.start, job.end, ("fatal", "network", "setup"), lines) or fatal_sign(text, job)
 
 
@@ -86,7 +86,9 @@ def never_ran(exit_code: int | None) -> bool:
     return exit_code in _NEVER_RAN or exit_code == -9
 
 
-def _sign(text: str, start: int, end: int, kinds: tuple[str, ...], lines: int = _LINES) -> Finding | None:
+def _sign(
+    text: str, start: int, end: int, kinds: tuple[str, ...], lines: int = _LINES
+) -> ParsedFailure | None:
     floor = max(start, end - 100_000)
     while lines and (at := text.rfind("\n", floor, end)) >= 0:
         line, end = text[at + 1 : end].strip(), at
@@ -97,5 +99,5 @@ def _sign(text: str, start: int, end: int, kinds: tuple[str, ...], lines: int = 
         if any(_SIGNS[kind].search(lower) for kind in kinds) and not (
             _SURVIVED.search(lower) or "assert" in lower
         ):
-            return Finding("infrastructure", line, at)
+            return ParsedFailure("infrastructure", line, at)
     return None

@@ -22,7 +22,7 @@ _TIDYING = (
 _ENDING = 2000
 
 
-class Job(Struct):
+class JobLog(Struct):
     failed: bool
     succeeded: bool
     start: int
@@ -30,7 +30,7 @@ class Job(Struct):
     """The step that failed; where steps cannot be told apart, all the work."""
 
 
-def read_job(text: str) -> Job:
+def read_job(text: str) -> JobLog:
     succeeded = bool(first(_SUCCEEDED, text[-_ENDING:]))
     failures = [] if succeeded else each(_FAILED, text)
     end = len(text)
@@ -41,7 +41,7 @@ def read_job(text: str) -> Job:
     tidying = first(_TIDYING, text[:end])
     # A failure before the tidying is the step's own; GitLab reports it only afterwards.
     end = tidying.start() if tidying else end
-    return Job(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
+    return JobLog(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
 
 
 def _step_start(text: str, end: int) -> int:

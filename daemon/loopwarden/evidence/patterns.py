@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure, Reading
 from loopwarden.model.triage import Pattern
 
 
 def read_pattern(pattern: Pattern, text: str) -> Reading | None:
-    findings: list[Finding] = []
+    findings: list[ParsedFailure] = []
     clean, at = False, 0
     for line in text[1:].split("\n"):
         if pattern.failure and len(findings) < MAX_FAILURES and (found := pattern.failure.search(line)):
             groups = found.groupdict()
-            findings.append(Finding(groups.get("id") or pattern.name, groups.get("message") or line, at))
+            findings.append(
+                ParsedFailure(groups.get("id") or pattern.name, groups.get("message") or line, at)
+            )
         elif pattern.success and pattern.success.search(line):
             clean = True
         at += len(line) + 1

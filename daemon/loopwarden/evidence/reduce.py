@@ -22,7 +22,7 @@ from loopwarden.evidence.shell.files import patched
 from loopwarden.evidence.text import mark, quote, short_marks
 from loopwarden.model import events
 from loopwarden.model.events import Event
-from loopwarden.model.facts import CheckRun, Facts, Shell
+from loopwarden.model.facts import CheckRun, Facts, ShellEffects
 from loopwarden.model.triage import Pattern, Triage
 from loopwarden.text import composed
 
@@ -118,7 +118,7 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     return command, facts
 
 
-def _read_answer(facts: Facts, command: events.Command, shell: Shell, output: str) -> None:
+def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, output: str) -> None:
     """Whether the command waits for a job, and what a short or empty output tells."""
     text = command.command.strip()
     # To press a bare Enter in a terminal is to ask whether its command has more to say.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.failures import failures_of, fingerprint
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure
 from loopwarden.evidence.text import mark, quote
 from loopwarden.evidence.triage import triage
 from loopwarden.model.events import Check
@@ -43,7 +43,7 @@ def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) ->
     findings = []
     for entry in check.failures[:MAX_FAILURES]:
         name, message = (entry, "") if isinstance(entry, str) else (entry.id, entry.message)
-        findings.append(Finding(quote(name, 1000), quote(message or told.get(name, ""), 1500), 0))
+        findings.append(ParsedFailure(quote(name, 1000), quote(message or told.get(name, ""), 1500), 0))
     result.failures = failures_of(findings, patterns)
     result.failed = len(result.failures)
     if len(check.failures) > MAX_FAILURES:

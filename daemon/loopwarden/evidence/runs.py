@@ -13,7 +13,15 @@ from loopwarden.evidence.shell.runners import kinds_named
 from loopwarden.evidence.text import clip
 from loopwarden.evidence.triage import triage
 from loopwarden.model.events import Command
-from loopwarden.model.facts import CHECK_NOUNS, EVERY_CHECK, SUBAGENT, CheckKind, CheckRun, Selection, Shell
+from loopwarden.model.facts import (
+    CHECK_NOUNS,
+    EVERY_CHECK,
+    SUBAGENT,
+    CheckKind,
+    CheckRun,
+    Selection,
+    ShellEffects,
+)
 from loopwarden.model.triage import Failed, Pattern, Triage
 
 Patterns = Sequence[Pattern]
@@ -64,7 +72,7 @@ _FETCHES = re.compile(r"(?:gh|glab|tea|curl|wget|https?|kubectl logs|docker logs
 _PLACE = re.compile(r"([\w-]{1,100}\.[a-z]{1,6})(?::\d|\", line \d|\(\d)")
 
 
-def runs_of_command(command: Command, shell: Shell, output: str, patterns: Patterns) -> Runs:
+def runs_of_command(command: Command, shell: ShellEffects, output: str, patterns: Patterns) -> Runs:
     """``output`` is the command's own. Printing an old log, or fetching one from CI, is no run."""
     if _SHOWS_CI.search(command.command) and not shell.checks:
         return _ci(output)
@@ -122,7 +130,9 @@ def _read(output: str, exit_code: int | None, patterns: Patterns) -> Triage:
     return compact(result)
 
 
-def _script(command: Command, shell: Shell, script: Selection, output: str, patterns: Patterns) -> Runs:
+def _script(
+    command: Command, shell: ShellEffects, script: Selection, output: str, patterns: Patterns
+) -> Runs:
     exit_code = None if shell.hides_exit else command.exit_code
     crashed = command.exit_code is None and _TRACEBACK in output[-6000:]
     says_it_failed = crashed or _SCRIPT_FAILS.search(output[-400:])
@@ -135,7 +145,7 @@ def _script(command: Command, shell: Shell, script: Selection, output: str, patt
     return [CheckRun(script, "pass" if exit_code == 0 and not result.tool else "unclear", True)], result
 
 
-def _checks(command: Command, shell: Shell, output: str, patterns: Patterns) -> Runs:
+def _checks(command: Command, shell: ShellEffects, output: str, patterns: Patterns) -> Runs:
     exit_code = None if shell.hides_exit else command.exit_code
     if "$?" in command.command and (echoed := _ECHOED_EXIT.findall(output)):
         exit_code = int(echoed[-1])
@@ -173,7 +183,7 @@ def _described(checks: Sequence[Selection], result: Triage) -> Selection:
     return next(named, checks[0] if result.tool else checks[-1])
 
 
-def _after_a_failure(shell: Shell, result: Triage) -> list[CheckRun]:
+def _after_a_failure(shell: ShellEffects, result: Triage) -> list[CheckRun]:
     culprit = _described(shell.checks, result)
     if not result.failed and shell.afterwards and (result.tool is None or result.passed):
         others = [CheckRun(check, "pass" if result.passed else "unclear") for check in shell.checks]
@@ -186,7 +196,7 @@ def _after_a_failure(shell: Shell, result: Triage) -> list[CheckRun]:
 
 
 def _ending(
-    check: Selection, shell: Shell, result: Triage, exit_code: int | None, output: str
+    check: Selection, shell: ShellEffects, result: Triage, exit_code: int | None, output: str
 ) -> CheckRun | None:
     """For a command that shows no failure. None for a run of no test, and for one that was cut off."""
     if "tests" not in check.kinds:

@@ -9,10 +9,10 @@ from loopwarden.evidence.documents import read_document
 from loopwarden.evidence.excerpt import excerpt
 from loopwarden.evidence.failures import failures_of, fingerprint
 from loopwarden.evidence.fallback import ends_in_error, error_lines, findings_of
-from loopwarden.evidence.job import Job, read_job
+from loopwarden.evidence.job import JobLog, read_job
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.parsers import PARSERS
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure, Reading
 from loopwarden.evidence.patterns import read_pattern
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.window import clip_lines, window
@@ -109,10 +109,12 @@ def _judge(
 ) -> Triage:
     job = read_job(text)
     answer = _counted(reading)
-    findings: list[Finding] = []
-    errors: list[Finding] = []
+    findings: list[ParsedFailure] = []
+    errors: list[ParsedFailure] = []
     if reading.fails and (exit_code or not job.succeeded):
-        findings = reading.findings or [Finding(reading.tool or "error", f"{reading.failed} failed", job.end)]
+        findings = reading.findings or [
+            ParsedFailure(reading.tool or "error", f"{reading.failed} failed", job.end)
+        ]
         errors = error_lines(text, job) if job.failed or not reading.findings else []
         answer.category = _category(text, job, reading)
     elif reading.passes and not exit_code and not job.failed:
@@ -135,7 +137,7 @@ def _judge(
 
 
 def _failed_by_its_words(
-    text: str, job: Job, reading: Reading, exit_code: int | None, errors: list[Finding]
+    text: str, job: JobLog, reading: Reading, exit_code: int | None, errors: list[ParsedFailure]
 ) -> bool:
     if job.succeeded or reading.broke:
         return not job.succeeded
@@ -157,7 +159,7 @@ def _counted(reading: Reading) -> Triage:
     )
 
 
-def _category(text: str, job: Job, reading: Reading) -> Category:
+def _category(text: str, job: JobLog, reading: Reading) -> Category:
     if reading.category:
         return reading.category
     if reading.stage == "setup":
@@ -168,11 +170,11 @@ def _category(text: str, job: Job, reading: Reading) -> Category:
 
 
 def _unrecognised(
-    text: str, job: Job, exit_code: int | None, errors: list[Finding], answer: Triage
-) -> list[Finding]:
+    text: str, job: JobLog, exit_code: int | None, errors: list[ParsedFailure], answer: Triage
+) -> list[ParsedFailure]:
     """It failed, and no tool says why."""
     sign = infrastructure.any_sign(text, job)
     if sign or infrastructure.never_ran(exit_code):
         answer.category, answer.stage = "infrastructure", answer.stage or "setup"
     found = [sign] if sign else findings_of(text, job, errors)
-    return found or [Finding("exit", f"exit code {exit_code or 1}, and no output")]
+    return found or [ParsedFailure("exit", f"exit code {exit_code or 1}, and no output")]

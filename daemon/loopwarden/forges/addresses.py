@@ -22,7 +22,7 @@ _TOKEN_VARIABLES = {
 }
 
 
-class Target(NamedTuple):
+class PullAddress(NamedTuple):
     source: WebhookSettings
     """It polls the one repository."""
     number: int
@@ -30,7 +30,7 @@ class Target(NamedTuple):
 
 def target_at(
     url: str, sources: Iterable[WebhookSettings], environment: Mapping[str, str], token: str | None
-) -> Target:
+) -> PullAddress:
     """A token is used only for the host that it was given for."""
     if not (page := _PAGE.fullmatch(url.strip())):
         raise BadInput(
@@ -59,7 +59,7 @@ def target_at(
         secret = SecretStr(given) if given and (token or not known.token) else known.token
         served = urlsplit(known.api_root or "").path.removesuffix("/api/v4").strip("/")
         values = {**dict(known), "token": secret, "poll": [path.removeprefix(f"{served}/")]}
-        return Target(WebhookSettings.model_validate(values), int(page[4]))
+        return PullAddress(WebhookSettings.model_validate(values), int(page[4]))
     except ValidationError as error:
         fault = error.errors()[0]
         raise BadInput(f"cannot follow {url}: `{fault['loc'][0]}`: {fault['msg']}") from None

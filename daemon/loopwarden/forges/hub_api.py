@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from loopwarden.forges import artifacts, facts, hub
 from loopwarden.forges.api import Api, Posted, Revision, Said, State, in_order
-from loopwarden.forges.transport import Query, Refused, parse, segment
+from loopwarden.forges.transport import ForgeRefused, Query, parse, segment
 from loopwarden.model.names import ForgeName
 
 
@@ -118,7 +118,7 @@ class HubApi(Api):
             access = await self.http.get(
                 f"{self.at(repository)}/collaborators/{segment(login)}/permission", _Permission
             )
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             if refusal.status == 404:
                 return False
             raise

@@ -24,7 +24,7 @@ _LONGEST_WAIT = 3600.0
 _TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10, sock_read=20)
 
 
-class Busy(Unreachable):
+class ForgeBusy(Unreachable):
     """The forge is down, slow or rate-limiting."""
 
     def __init__(self, cause: str, retry_after: float = 0.0) -> None:
@@ -32,7 +32,7 @@ class Busy(Unreachable):
         self.retry_after = retry_after
 
 
-class Refused(LoopwardenError):
+class ForgeRefused(LoopwardenError):
     """The forge answered, and asking again will not change its answer."""
 
     exit_code = 69
@@ -149,12 +149,12 @@ class Transport:
                         return await self._read(response, tail)
                     url = self._redirected(url, response.headers.get("Location", ""), abroad)
         except BadProxy as error:
-            raise Busy(f"{url.host} cannot be reached: {error}") from None
+            raise ForgeBusy(f"{url.host} cannot be reached: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             # The error's own text can hold a signed address.
             cause = "did not answer in time" if isinstance(error, TimeoutError) else "cannot be reached"
-            raise Busy(f"{url.host} {cause} ({type(error).__name__})") from None
-        raise Refused(f"{self.root.host} redirects without end")
+            raise ForgeBusy(f"{url.host} {cause} ({type(error).__name__})") from None
+        raise ForgeRefused(f"{self.root.host} redirects without end")
 
     def _is_home(self, url: URL) -> bool:
         return (url.scheme, url.host, url.port) == (self.root.scheme, self.root.host, self.root.port)
@@ -167,7 +167,7 @@ class Transport:
                 return target.with_user(None)
         except ValueError:
             pass
-        raise Refused(f"{url.host} redirects to another origin; is `api_url` right?")
+        raise ForgeRefused(f"{url.host} redirects to another origin; is `api_url` right?")
 
     async def _read(self, response: aiohttp.ClientResponse, tail: bool) -> _Answer:
         if response.status >= 400:
@@ -179,7 +179,7 @@ class Transport:
             size += len(chunk)
             while size > MOST_BYTES:
                 if not tail:
-                    raise Refused(f"the answer is larger than {MOST_BYTES // 2**20} MB")
+                    raise ForgeRefused(f"the answer is larger than {MOST_BYTES // 2**20} MB")
                 size -= len(chunks.popleft())
         link = response.links.get("next")
         following = dict(URL(link["url"]).query) if link else None
@@ -196,18 +196,18 @@ class Transport:
             return self._rate_limited(wait)
         cause = f"{response.url.host} answered {status}{f': {said[:200]}' if said else ''}"
         if status >= 500 or status == 408:
-            return Busy(cause, min(asked or 0, _LONGEST_WAIT))
-        return Refused(cause, status)
+            return ForgeBusy(cause, min(asked or 0, _LONGEST_WAIT))
+        return ForgeRefused(cause, status)
 
-    def _rate_limited(self, seconds: float) -> Busy:
-        return Busy(f"the rate limit of {self.root.host} lasts another {seconds:.0f} s", seconds)
+    def _rate_limited(self, seconds: float) -> ForgeBusy:
+        return ForgeBusy(f"the rate limit of {self.root.host} lasts another {seconds:.0f} s", seconds)
 
 
 def parse(body: bytes, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
-        raise Refused(
+        raise ForgeRefused(
             f"the answer is not what the provider documents ({error}); is `api_url` right?"
         ) from None
 
@@ -215,7 +215,7 @@ def parse(body: bytes, kind: type[T]) -> T:
 def _message_in(body: bytes) -> str:
     try:
         fields = parse(body, dict[str, object])
-    except Refused:
+    except ForgeRefused:
         return ""
     return " ".join(str(fields.get("message") or fields.get("error") or "").split())
 

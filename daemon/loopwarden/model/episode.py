@@ -36,7 +36,7 @@ class Sighting(Struct, array_like=True):
     """The loop's `changes` when it was last counted."""
 
 
-class Caller(Struct, kw_only=True, omit_defaults=True):
+class ActorCalls(Struct, kw_only=True, omit_defaults=True):
     """One actor's calls since the last change."""
 
     repeats: dict[int, int] = {}
@@ -78,7 +78,7 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     """The last failure was one that had been seen before."""
     swings: int = 0
     """How often an earlier failure came back."""
-    callers: dict[str, Caller] = {}
+    callers: dict[str, ActorCalls] = {}
     poll: Poll | None = None
     repeated: list[int] = []
     """Marks of the calls that a stop denies."""
@@ -125,7 +125,7 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     """No source has shown its text."""
 
 
-class Call(Struct, kw_only=True, omit_defaults=True):
+class RunningCall(Struct, kw_only=True, omit_defaults=True):
     """An agent's call that may be changing files now."""
 
     actor: int
@@ -163,7 +163,7 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     red_runs: int = 0
     """A schedule's failures in a row."""
     saves: list[Save] = []
-    calls: list[Call] = []
+    calls: list[RunningCall] = []
     prompts: list[int] = []
     prompt_repeated: bool = False
     """The last prompt came from a script, and had come before."""

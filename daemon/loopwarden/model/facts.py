@@ -61,7 +61,7 @@ class CheckRun(Struct, frozen=True, omit_defaults=True):
     """The event's triage describes this run."""
 
 
-class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ShellEffects(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a shell command does, as far as its text shows."""
 
     reads: bool = False
@@ -114,7 +114,7 @@ class Shell(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The command in it that only a person may give."""
 
 
-class Change(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class TextChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The text that an edit or a diff replaced, as marks."""
 
     before: int | None = None
@@ -179,10 +179,10 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """The files in which it changed or removed an assertion, honestly or not."""
     files: list[str] = []
     """The files that a commit's diff or a tool's patch touches."""
-    change: Change | None = None
+    change: TextChange | None = None
     probes: bool = False
     """The command only adds debugging output. For an edit, `change.nature` tells."""
-    shell: Shell | None = None
+    shell: ShellEffects | None = None
     said: int = 0
     """The mark of a call, or of a prompt."""
     heard: int = 0

@@ -45,7 +45,7 @@ class CheckState(Struct, kw_only=True, omit_defaults=True):
     reruns: int = 0
 
 
-class Suite(Struct, array_like=True):
+class SuiteKey(Struct, array_like=True):
     """Digests of what tells a workflow from another, as far as they are known."""
 
     workflow: str | None = None
@@ -70,7 +70,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     """When its last result came."""
     jobs: dict[str, CheckState] = {}
     """By slot: a job has one in each suite."""
-    suites: dict[int, Suite] = {}
+    suites: dict[int, SuiteKey] = {}
     crowded: bool = False
     """It has more jobs than are kept."""
     expected: list[str] = []
@@ -107,7 +107,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
         return {slot: job for slot, job in self.jobs.items() if job.aside is None}
 
 
-class Failure(Struct, kw_only=True, omit_defaults=True):
+class HeadFailure(Struct, kw_only=True, omit_defaults=True):
     """A head's own failure, over all its jobs, as far as comparing it needs."""
 
     signature: str | None = None
@@ -132,8 +132,8 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     denials: int = 0
     false_claims: int = 0
     attempts: list[Tried] = []
-    last: Failure | None = None
-    best: Failure | None = None
+    last: HeadFailure | None = None
+    best: HeadFailure | None = None
     signatures: list[str] = []
     """Of this episode."""
     files: list[int] = []

@@ -43,7 +43,7 @@ class Rerun(Struct, tag="rerun", kw_only=True):
 Task = WriteReport | FetchLog | FetchDiff | Rerun
 
 
-class Job(NamedTuple):
+class QueuedJob(NamedTuple):
     queue: str
     task: Task
 

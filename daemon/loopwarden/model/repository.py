@@ -7,7 +7,7 @@ from loopwarden.model.forge_state import Head
 REPOSITORY_PREFIX = "repository:"
 
 
-class Pull(Struct, kw_only=True, omit_defaults=True):
+class KnownPull(Struct, kw_only=True, omit_defaults=True):
     branch: str | None = None
     base: str | None = None
     author: str | None = None
@@ -28,8 +28,8 @@ class BaseFailure(Struct, kw_only=True, omit_defaults=True):
     """The most failures of one job, named here or not."""
 
 
-class Repository(Struct, kw_only=True, omit_defaults=True):
-    pulls: dict[int, Pull] = {}
+class RepositoryState(Struct, kw_only=True, omit_defaults=True):
+    pulls: dict[int, KnownPull] = {}
     commits: dict[str, int | str] = {}
     """The pull request or the branch that each recent head belongs to."""
     early: dict[str, Head] = {}

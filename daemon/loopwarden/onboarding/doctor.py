@@ -10,7 +10,7 @@ from loopwarden.engine.faults import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError
 from loopwarden.onboarding.forge_links import forge_links
 from loopwarden.onboarding.hook_links import hook_links
-from loopwarden.onboarding.link import Link
+from loopwarden.onboarding.link import Diagnosis
 from loopwarden.onboarding.store_links import store_links
 from loopwarden.settings import Settings, load_settings
 from loopwarden.sinks.reach import reaches_a_person
@@ -23,17 +23,17 @@ _HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`)
 _ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
 
 
-def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
+def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagnosis]:
     try:
         state_dir = locations.state_dir()
         if system_daemon.is_meant(state_dir) and not has_a_daemon(state_dir) and not system_daemon.answers():
-            yield Link("daemon", "broken", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
+            yield Diagnosis("daemon", "broken", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
             return
         settings = load_settings()
     except BadSettings as error:
-        yield Link("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")
+        yield Diagnosis("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")
         return
-    yield Link("settings", "ok", str(locations.config_file() or "no file; the defaults apply"))
+    yield Diagnosis("settings", "ok", str(locations.config_file() or "no file; the defaults apply"))
     yield from _repository_links()
     yield from forge_links(settings)
     may_start = not locations.shutdown_marker(settings.state_dir).exists()
@@ -42,7 +42,9 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
     try:
         daemon = impatient.get("/v1/daemon")
     except LoopwardenError as error:
-        yield Link("daemon", "broken", str(error), _HUNG if has_a_daemon(settings.state_dir) else _ABSENT)
+        yield Diagnosis(
+            "daemon", "broken", str(error), _HUNG if has_a_daemon(settings.state_dir) else _ABSENT
+        )
         yield from hook_links(None)
         return
     yield from _daemon_links(daemon)
@@ -56,62 +58,72 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Link]:
     yield from hook_links(impatient if usable else None)
 
 
-def _repository_links() -> Iterator[Link]:
+def _repository_links() -> Iterator[Diagnosis]:
     try:
         if read_rules(file := rules_here()):
-            yield Link("repository", "ok", str(file))
+            yield Diagnosis("repository", "ok", str(file))
     except BadSettings as error:
-        yield Link("repository", "broken", str(error), _MEND_RULES)
+        yield Diagnosis("repository", "broken", str(error), _MEND_RULES)
 
 
-def _daemon_links(daemon: Json) -> Iterator[Link]:
+def _daemon_links(daemon: Json) -> Iterator[Diagnosis]:
     restart = "Run `loopwarden shutdown`; the next command starts it again."
     running = f"version {daemon['version']}, process {daemon['pid']}, {daemon['mode']} mode"
     config = locations.config_file()
     if daemon["version"] != version("loopwarden"):
-        yield Link("daemon", "warn", f"{running}; this command is version {version('loopwarden')}", restart)
+        yield Diagnosis(
+            "daemon", "warn", f"{running}; this command is version {version('loopwarden')}", restart
+        )
     elif daemon["config"] != (config and str(config)):
-        yield Link("daemon", "warn", f"{running}, with other settings: {daemon['config'] or 'none'}", restart)
+        yield Diagnosis(
+            "daemon", "warn", f"{running}, with other settings: {daemon['config'] or 'none'}", restart
+        )
     elif daemon["paused"]:
-        yield Link("daemon", "warn", f"{running}; paused, so nothing is denied", "Run `loopwarden unpause`.")
+        yield Diagnosis(
+            "daemon", "warn", f"{running}; paused, so nothing is denied", "Run `loopwarden unpause`."
+        )
     elif daemon["mode"] == "observe":
-        yield Link(
+        yield Diagnosis(
             "daemon", "warn", f"{running}, so nothing is denied", "Run `loopwarden init --mode enforce`."
         )
     else:
-        yield Link("daemon", "ok", running)
+        yield Diagnosis("daemon", "ok", running)
     if refusal := daemon["health"].get("settings"):
-        yield Link("reload", "broken", refusal["detail"], "Run `loopwarden config reload`, or restart it.")
+        yield Diagnosis(
+            "reload", "broken", refusal["detail"], "Run `loopwarden config reload`, or restart it."
+        )
 
 
-def _fault_links(daemon: Json, settings: Settings) -> Iterator[Link]:
+def _fault_links(daemon: Json, settings: Settings) -> Iterator[Diagnosis]:
     """Whatever a part has reported, here or in another process on the same store."""
     for name, health in daemon["health"].items():
         if not health["ok"] and name.startswith("rules:") and name != f"rules:{rules_here().parent}":
-            yield Link("repository", "broken", health["detail"], _MEND_RULES)
+            yield Diagnosis("repository", "broken", health["detail"], _MEND_RULES)
         if health["ok"] or name.startswith(_SEEN_APART):
             continue
         if health.get("covered"):
-            yield Link(name, "warn", health["detail"], "Unless another daemon has it, mend that.")
+            yield Diagnosis(name, "warn", health["detail"], "Unless another daemon has it, mend that.")
         else:
-            yield Link(name, "broken", health["detail"], health.get("mend") or GENERAL_MEND)
+            yield Diagnosis(name, "broken", health["detail"], health.get("mend") or GENERAL_MEND)
     for fault in daemon.get("faults", ()):
         if fault["site"] != daemon["site"]:
             detail = f"on {fault['site']}: {fault['detail']}"
-            yield Link(fault["part"], "warn" if settings.redis.guest else "broken", detail, fault["mend"])
+            yield Diagnosis(
+                fault["part"], "warn" if settings.redis.guest else "broken", detail, fault["mend"]
+            )
 
 
-def _watch_links(client: Client) -> Iterator[Link]:
+def _watch_links(client: Client) -> Iterator[Diagnosis]:
     for watch in client.get("/v1/watches")["watches"]:
         if watch["ok"]:
             notes = (watch["path"], "" if watch["ready"] else "still being scanned", watch["detail"])
-            yield Link("watch", "ok", "; ".join(filter(None, notes)))
+            yield Diagnosis("watch", "ok", "; ".join(filter(None, notes)))
         else:
             mend = "Mend that, or drop the watch: `loopwarden watch remove PATH`, or its [[watch]] table."
-            yield Link("watch", "broken", f"{watch['path']}: {watch['detail']}", mend)
+            yield Diagnosis("watch", "broken", f"{watch['path']}: {watch['detail']}", mend)
 
 
-def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator[Link]:
+def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator[Diagnosis]:
     if send_test and client.get("/v1/sinks")["sinks"]:
         client.post("/v1/sinks/test")
     sinks = client.get("/v1/sinks")["sinks"]
@@ -119,21 +131,23 @@ def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator
         name, label = sink["name"], f"sink {sink['name']}"
         if sink["error"]:
             mend = f"Check [sinks.{name}] and what it points to, then run `loopwarden sinks test {name}`."
-            yield Link(label, "broken", sink["error"], mend)
+            yield Diagnosis(label, "broken", sink["error"], mend)
         elif sink["kept"]:
-            yield Link(
+            yield Diagnosis(
                 label, "warn", f"{sink['kept']} not delivered", f"Run `loopwarden sinks retry {name}`."
             )
         elif sink["delivered"]:
-            yield Link(label, "ok", f"{sink['delivered']} delivered")
+            yield Diagnosis(label, "ok", f"{sink['delivered']} delivered")
         else:
-            yield Link(label, "warn", "nothing has been sent yet", "Run `loopwarden doctor --send-test`.")
+            yield Diagnosis(
+                label, "warn", "nothing has been sent yet", "Run `loopwarden doctor --send-test`."
+            )
     if unloaded := settings.sinks.keys() - {sink["name"] for sink in sinks}:
         detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
-        yield Link("sinks", "broken", detail, "Run `loopwarden config reload`.")
+        yield Diagnosis("sinks", "broken", detail, "Run `loopwarden config reload`.")
     if not reaches_a_person(settings):
         detail = "none would reach a person, so an escalation would go unheard"
-        yield Link("sinks", "warn", detail, "Run `loopwarden init --sink URL`.")
+        yield Diagnosis("sinks", "warn", detail, "Run `loopwarden init --sink URL`.")
     elif not reaches_a_person(settings, "health"):
         detail = "none would tell a person that loopwarden itself is broken"
-        yield Link("sinks", "warn", detail, 'Add "health" to the `kinds` of a sink.')
+        yield Diagnosis("sinks", "warn", detail, 'Add "health" to the `kinds` of a sink.')

@@ -13,7 +13,7 @@ from loopwarden.agents.setup.hooks import Shim
 from loopwarden.agents.setup.installer import Installation, inspect
 from loopwarden.client import Client
 from loopwarden.errors import BadSettings, Unreachable
-from loopwarden.onboarding.link import Link
+from loopwarden.onboarding.link import Diagnosis
 from loopwarden.workspace.places import Places
 
 _CLOCK_SKEW_SECONDS = 60
@@ -21,7 +21,7 @@ _TRIES = 3
 _PROBE_SECONDS = 10.0
 
 
-def hook_links(daemon: Client | None) -> Iterator[Link]:
+def hook_links(daemon: Client | None) -> Iterator[Diagnosis]:
     """With no daemon, only the clients' settings are looked at."""
     root = Places().locate(Path.cwd()).root
     heard = (
@@ -40,47 +40,51 @@ def hook_links(daemon: Client | None) -> Iterator[Link]:
                 or _proof(client, daemon, heard.get(client.name))
             )
     if not found_any:
-        yield Link(
+        yield Diagnosis(
             "agents", "warn", "no agent client was found", "Run `loopwarden install CLIENT` once there is."
         )
 
 
-def _fault(found: Installation, install: str) -> Link | None:
+def _fault(found: Installation, install: str) -> Diagnosis | None:
     if found.obstacle:
-        return Link(found.client, "broken", found.obstacle, f"Change that, then run `{install}`.")
+        return Diagnosis(found.client, "broken", found.obstacle, f"Change that, then run `{install}`.")
     if not found.installed:
-        return Link(found.client, "warn", "no hooks are installed, so it is not guarded", f"Run `{install}`.")
+        return Diagnosis(
+            found.client, "warn", "no hooks are installed, so it is not guarded", f"Run `{install}`."
+        )
     if not found.current:
         detail = f"the hooks in {found.file} were changed, or are another installation's"
-        return Link(found.client, "broken", detail, f"Run `{install}`.")
+        return Diagnosis(found.client, "broken", detail, f"Run `{install}`.")
     if not found.trusted:
-        return Link(
+        return Diagnosis(
             found.client, "broken", "it skips the hooks: they are not trusted", f"Run `{install} --yes`."
         )
     return None
 
 
-def _unhooked_here(client: AgentClient) -> Link | None:
+def _unhooked_here(client: AgentClient) -> Diagnosis | None:
     try:
         obstacle = client.launch_obstacle([], Path.cwd())
     except BadSettings as error:
         obstacle = str(error)
     mend = "Change that before you start it here, or it is not guarded."
-    return Link(client.name, "warn", obstacle, mend) if obstacle else None
+    return Diagnosis(client.name, "warn", obstacle, mend) if obstacle else None
 
 
-def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Link:
+def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Diagnosis:
     if daemon is None:
-        return Link(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
+        return Diagnosis(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
     if trouble := _probe(client, daemon):
         command = shlex.join(Shim.here(client.name, "user").command())
         mend = f"Run this by hand to see why: echo '{{}}' | {command}"
-        return Link(client.name, "broken", f"a test call of its hook {trouble}", mend)
+        return Diagnosis(client.name, "broken", f"a test call of its hook {trouble}", mend)
     if last_heard is None:
         mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
-        return Link(client.name, "warn", "its hook reaches the daemon; the client was never heard from", mend)
+        return Diagnosis(
+            client.name, "warn", "its hook reaches the daemon; the client was never heard from", mend
+        )
     moment = datetime.fromisoformat(last_heard).astimezone()
-    return Link(client.name, "ok", f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+    return Diagnosis(client.name, "ok", f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
 
 
 def _probe(client: AgentClient, daemon: Client) -> str | None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Link:
+class Diagnosis:
     name: str
     state: Literal["ok", "warn", "broken"]
     detail: str

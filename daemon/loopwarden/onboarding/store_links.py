@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from loopwarden import locations
 from loopwarden.client import Client, Json
 from loopwarden.errors import LoopwardenError
-from loopwarden.onboarding.link import Link
+from loopwarden.onboarding.link import Diagnosis
 from loopwarden.settings import Settings
 from loopwarden.settings.root import RedisSettings, reached_at
 
@@ -19,7 +19,7 @@ _SECONDS = 5
 _SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
 
 
-def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Link]:
+def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Diagnosis]:
     """The first is the store itself."""
     kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
     try:
@@ -27,11 +27,11 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
         client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
     except LoopwardenError as error:
         health = client.get("/v1/daemon")["health"].get("store", {})
-        yield Link("store", "broken", health.get("detail") or str(error), health.get("mend", ""))
+        yield Diagnosis("store", "broken", health.get("detail") or str(error), health.get("mend", ""))
         return
-    yield Link("store", "ok", f"{kind}; a test event was stored")
+    yield Diagnosis("store", "ok", f"{kind}; a test event was stored")
     if bool(settings.redis.url) != (kind == "Redis"):
-        yield Link(
+        yield Diagnosis(
             "store", "broken", f"the daemon uses {kind}, and the settings do not", "Restart the daemon."
         )
     elif settings.redis.url:
@@ -41,7 +41,9 @@ def store_links(client: Client, daemon: Json, settings: Settings, peer: str | No
         yield (team := _same_store(peer or str(system), daemon["store"]["id"]))
         if team.state == "ok" and settings.redis.url and not (settings.redis.guest or settings.webhooks):
             detail = "this daemon also judges the team's events and trims its history, by your own settings"
-            yield Link("store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`.")
+            yield Diagnosis(
+                "store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`."
+            )
 
 
 async def _redis_info(redis: RedisSettings) -> dict[str, str]:
@@ -55,37 +57,41 @@ async def _redis_info(redis: RedisSettings) -> dict[str, str]:
         await link.close()
 
 
-def _durability(redis: RedisSettings) -> Iterator[Link]:
+def _durability(redis: RedisSettings) -> Iterator[Diagnosis]:
     try:
         info = asyncio.run(_redis_info(redis))
     except LoopwardenError:
         mend = "Let its user run INFO (`+info`), or look at `appendonly` and `maxmemory-policy` yourself."
-        yield Link("store", "warn", "Redis does not tell whether it keeps what it accepts", mend)
+        yield Diagnosis("store", "warn", "Redis does not tell whether it keeps what it accepts", mend)
         return
     if info.get("aof_enabled") != "1":
         mend = "Set `appendonly yes` and `appendfsync always` in Redis."
-        yield Link("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
+        yield Diagnosis("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
     if redis.sentinels and redis.wait_replicas < (replicas := int(info.get("connected_slaves", 0))):
         detail = f"a failover can lose the latest events, unless `redis.wait_replicas` is {replicas}"
-        yield Link("store", "ok", detail)
+        yield Diagnosis("store", "ok", detail)
     if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
-        yield Link("store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`.")
+        yield Diagnosis(
+            "store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`."
+        )
 
 
-def _same_store(peer: str, ours: str) -> Link:
+def _same_store(peer: str, ours: str) -> Diagnosis:
     """``peer`` is another daemon's address, or its settings file."""
     try:
         address = _address_in(Path(peer)) if Path(peer).is_file() else peer
         theirs = _store_of(address) if address else None
     except (LoopwardenError, OSError, ValueError, KeyError, TypeError, http.client.HTTPException) as error:
         detail = f"cannot ask the daemon of {peer} which store it uses: {error}"
-        return Link("team", "warn", detail, "Start it, or give its address with --peer.")
+        return Diagnosis("team", "warn", detail, "Start it, or give its address with --peer.")
     if theirs is None:
-        return Link("team", "warn", f"{peer} does not tell which store it uses", "Give it an `http.listen`.")
+        return Diagnosis(
+            "team", "warn", f"{peer} does not tell which store it uses", "Give it an `http.listen`."
+        )
     if theirs != ours:
         detail = f"the daemon at {address} uses a different store, so its notices never reach your agents"
-        return Link("team", "broken", detail, _SHARE)
-    return Link("team", "ok", f"the daemon at {address} uses the same store")
+        return Diagnosis("team", "broken", detail, _SHARE)
+    return Diagnosis("team", "ok", f"the daemon at {address} uses the same store")
 
 
 def _address_in(file: Path) -> str | None:

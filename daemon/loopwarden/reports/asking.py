@@ -13,8 +13,8 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import folder_name
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.reports.closing import close_if_settled
-from loopwarden.reports.ledger import Ledger, Question, ledgers
-from loopwarden.reports.package import Consultation, Package
+from loopwarden.reports.ledger import OpenQuestion, OpenQuestions, ledgers
+from loopwarden.reports.package import Consultation, Report
 from loopwarden.reports.quoting import duration
 from loopwarden.reports.recall import publish_once
 from loopwarden.reports.rendering import as_prompt
@@ -41,7 +41,7 @@ class Asker:
         self._news = asyncio.Event()
         self._places = asyncio.Semaphore(_AT_ONCE)
 
-    async def consider(self, notice: Notice, package: Package) -> None:
+    async def consider(self, notice: Notice, package: Report) -> None:
         """Makes a request, if the settings want one and none is under way."""
         chosen, folder = package.collaborator, folder_name(notice.loop)
         if notice.kind not in self._settings.ask_on or chosen.kind != "command":
@@ -49,7 +49,7 @@ class Asker:
         if folder and _FOLDER_PREFIX in folder.path:
             return  # a collaborator that gets stuck itself must not call the next
         await close_if_settled(self._runtime, notice.loop)
-        question = Question(
+        question = OpenQuestion(
             site=self._runtime.site,
             prompt=await asyncio.to_thread(as_prompt, package),
             report=notice.report or "",
@@ -61,7 +61,7 @@ class Asker:
         )
         request = Consultation(id=notice.id, collaborator=chosen.name, sent=datetime.now(UTC))
         await self._ledgers.update(
-            notice.loop, lambda old: _opened(old or Ledger(), request, question, package)
+            notice.loop, lambda old: _opened(old or OpenQuestions(), request, question, package)
         )
         self._news.set()
 
@@ -92,7 +92,7 @@ class Asker:
                 await self._ask(name, request, ledger.question)
         return None
 
-    async def _ask(self, name: str, request: Consultation, question: Question) -> None:
+    async def _ask(self, name: str, request: Consultation, question: OpenQuestion) -> None:
         entry = self._settings.collaborators.get(request.collaborator)
         answer, fault = "", "its command is no longer in the settings"
         if question.starts >= _MOST_STARTS:
@@ -113,7 +113,7 @@ class Asker:
             return "", f"it exited with {finished.exit_code}: {one_line(text[-300:], 300)}".removesuffix(": ")
         return text, "" if text else "it printed nothing"
 
-    async def _hand_over(self, name: str, request: Consultation, question: Question) -> None:
+    async def _hand_over(self, name: str, request: Consultation, question: OpenQuestion) -> None:
         loop = await self._runtime.archive.loop(name) or Loop(name=name)
         notice = Notice(
             id=sha256(f"{RULE}\n{request.id}\n{request.collaborator}".encode()).hexdigest()[:16],
@@ -138,7 +138,7 @@ _NEXT: dict[str, str] = {
 }
 
 
-async def _run(command: str, loop: str, question: Question, timeout: float) -> Finished:
+async def _run(command: str, loop: str, question: OpenQuestion, timeout: float) -> Finished:
     """In an empty folder: in the loop's own, an agent would be under the very stop that it is asked about."""
     folder = folder_name(loop)
     variables = {"LOOPWARDEN_STUCK_LOOP": loop, "LOOPWARDEN_REPORT": question.report, "LOOPWARDEN_LOOP": ""}
@@ -150,7 +150,9 @@ async def _run(command: str, loop: str, question: Question, timeout: float) -> F
         )
 
 
-def _opened(ledger: Ledger, request: Consultation, question: Question, package: Package) -> Ledger:
+def _opened(
+    ledger: OpenQuestions, request: Consultation, question: OpenQuestion, package: Report
+) -> OpenQuestions:
     if any(each.id == request.id for each in ledger.consultations):
         return ledger
     if ledger.question:
@@ -159,16 +161,16 @@ def _opened(ledger: Ledger, request: Consultation, question: Question, package: 
         if last.answered is None or all(end < last.answered for end in ends):
             return ledger  # nothing has been tried since it was asked
         last.state, last.ending = "closed", "the loop got stuck again"
-    return Ledger([*ledger.consultations, request][-_MOST_KEPT:], question)
+    return OpenQuestions([*ledger.consultations, request][-_MOST_KEPT:], question)
 
 
-def _started(ledger: Ledger | None) -> Ledger | None:
+def _started(ledger: OpenQuestions | None) -> OpenQuestions | None:
     if ledger and ledger.question:
         ledger.question.starts += 1
     return ledger
 
 
-def _ended(ledger: Ledger, request: Consultation, answer: str, fault: str) -> Ledger:
+def _ended(ledger: OpenQuestions, request: Consultation, answer: str, fault: str) -> OpenQuestions:
     last, question, now = ledger.consultations[-1], ledger.question, datetime.now(UTC)
     if question is None or last != request:
         return ledger
@@ -177,7 +179,7 @@ def _ended(ledger: Ledger, request: Consultation, answer: str, fault: str) -> Le
         return ledger
     last.state, last.ending = "closed", fault
     if question.fallback is None:
-        return Ledger(ledger.consultations)
+        return OpenQuestions(ledger.consultations)
     ledger.consultations.append(Consultation(id=last.id, collaborator=question.fallback, sent=now))
     question.fallback, question.starts = None, 0
     return ledger

@@ -14,10 +14,10 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, folder_name, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.classification import Case, classify
+from loopwarden.reports.classification import Symptoms, classify
 from loopwarden.reports.guidance import guidance_for
-from loopwarden.reports.ledger import Ledger, ledgers
-from loopwarden.reports.package import Collaborator, Package, Request
+from loopwarden.reports.ledger import OpenQuestions, ledgers
+from loopwarden.reports.package import Collaborator, Report, Request
 from loopwarden.reports.patterns import attempts_in, pattern_of
 from loopwarden.reports.problems import problem_of
 from loopwarden.reports.solutions import Solutions, precedents
@@ -31,7 +31,7 @@ _COMMAND_SIZE = 2000
 
 async def package_of(
     runtime: Runtime, loop: Loop, notice: Notice | None = None, local: bool = True
-) -> Package:
+) -> Report:
     """As of the notice, or else as of now. Unless it is ``local``, no file of this machine is read."""
     settings = runtime.settings
     history = await runtime.archive.history(loop.name)
@@ -50,10 +50,10 @@ async def package_of(
         problem.environment["folder"] = str(schedule.path)
     jobs = stretch.rounds[-1].runs.values() if stretch.rounds else ()
     red, green = ([job.name for job in jobs if job.fails is fails] for fails in (True, False))
-    classification = classify(Case(notice.rule, problem.failure, attempts, red, green, notice.evidence))
+    classification = classify(Symptoms(notice.rule, problem.failure, attempts, red, green, notice.evidence))
     first, *others = settings.escalation.chosen_for(classification.name)
-    ledger = await ledgers(runtime).get(loop.name) or Ledger()
-    return Package(
+    ledger = await ledgers(runtime).get(loop.name) or OpenQuestions()
+    return Report(
         loop=loop.name,
         short=short(loop.name),
         kind=loop.kind,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from loopwarden.evidence.text import one_line
-from loopwarden.reports.package import Attempt, Classification, Failure
+from loopwarden.reports.package import Classification, ReportAttempt, ReportFailure
 from loopwarden.reports.runs import REVIEW
 from loopwarden.settings.escalation import ProblemClass
 
@@ -60,23 +60,23 @@ _BY_WORDS: tuple[tuple[ProblemClass, str, str], ...] = (
 )
 
 
-class Case(NamedTuple):
+class Symptoms(NamedTuple):
     rule: str | None
-    failure: Failure | None
-    attempts: Sequence[Attempt]
+    failure: ReportFailure | None
+    attempts: Sequence[ReportAttempt]
     red_jobs: Sequence[str] = ()
     green_jobs: Sequence[str] = ()
     evidence: Sequence[str] = ()
 
 
-def classify(case: Case) -> Classification:
+def classify(case: Symptoms) -> Classification:
     found = next(filter(None, (sign(case) for sign in _SIGNS)), None)
     if found or case.failure is None or not (case.failure.failures or case.failure.excerpt):
         return found or Classification("implementation", "nothing was seen that points to another class")
     return Classification("implementation", "the code fails its check, and nothing points outside the code")
 
 
-def _by_rule(case: Case) -> Classification | None:
+def _by_rule(case: Symptoms) -> Classification | None:
     if case.rule in _BY_RULE:
         return Classification(*_BY_RULE[case.rule])
     if case.failure and case.failure.category == "infrastructure":
@@ -86,7 +86,7 @@ def _by_rule(case: Case) -> Classification | None:
     return None
 
 
-def _by_jobs(case: Case) -> Classification | None:
+def _by_jobs(case: Symptoms) -> Classification | None:
     def systems(job: str) -> set[str]:
         return {name.lower() for name in _SYSTEM.findall(job)}
 
@@ -97,7 +97,7 @@ def _by_jobs(case: Case) -> Classification | None:
     return None
 
 
-def _by_words(case: Case) -> Classification | None:
+def _by_words(case: Symptoms) -> Classification | None:
     for source, text in _texts(case):
         for name, subject, words in _BY_WORDS:
             if match := re.search(words, text, re.IGNORECASE):
@@ -106,7 +106,7 @@ def _by_words(case: Case) -> Classification | None:
     return None
 
 
-def _texts(case: Case) -> Iterator[tuple[str, str]]:
+def _texts(case: Symptoms) -> Iterator[tuple[str, str]]:
     """Messages, never ids: a test named ``test_timed_out`` can fail for any reason."""
     if failure := case.failure:
         messages = [each.message for each in failure.failures[:5] if each.message]
@@ -117,7 +117,7 @@ def _texts(case: Case) -> Iterator[tuple[str, str]]:
     yield from (("what was last learnt", text) for text in learnt[-1:])
 
 
-def _by_shape(case: Case) -> Classification | None:
+def _by_shape(case: Symptoms) -> Classification | None:
     if case.rule in _BY_SHAPE:
         return Classification("architecture", _BY_SHAPE[case.rule])
     failed = [each for each in case.attempts if each.failure]
@@ -130,4 +130,4 @@ def _by_shape(case: Case) -> Classification | None:
     return None
 
 
-_SIGNS: tuple[Callable[[Case], Classification | None], ...] = (_by_rule, _by_jobs, _by_words, _by_shape)
+_SIGNS: tuple[Callable[[Symptoms], Classification | None], ...] = (_by_rule, _by_jobs, _by_words, _by_shape)

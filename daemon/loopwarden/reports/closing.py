@@ -6,7 +6,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.ledger import Ledger, ledgers
+from loopwarden.reports.ledger import OpenQuestions, ledgers
 from loopwarden.reports.package import Consultation, Solution
 from loopwarden.reports.solutions import Solutions
 from loopwarden.reports.stretches import Stretch, stretches_of
@@ -58,11 +58,11 @@ def _asked_about(request: Consultation, stretches: list[Stretch]) -> Stretch:
 
 
 async def close(runtime: Runtime, name: str, ending: str, solved: bool = False, only: str = "") -> None:
-    def closed(ledger: Ledger | None) -> Ledger | None:
+    def closed(ledger: OpenQuestions | None) -> OpenQuestions | None:
         if ledger is None or ledger.question is None or only not in ("", ledger.consultations[-1].id):
             return ledger
         last = ledger.consultations[-1]
         last.state, last.ending, last.solved = "closed", ending, solved
-        return Ledger(ledger.consultations)
+        return OpenQuestions(ledger.consultations)
 
     await ledgers(runtime).update(name, closed)

@@ -42,7 +42,7 @@ _GROUPS = {
 }
 
 
-class Line(Struct, kw_only=True):
+class DigestLine(Struct, kw_only=True):
     loop: str
     time: datetime
     summary: str
@@ -57,7 +57,7 @@ class Digest(Struct, kw_only=True):
     active: int
     """Loops that had an event in that time."""
     notices: dict[str, int]
-    groups: dict[str, list[Line]]
+    groups: dict[str, list[DigestLine]]
     """Every key of the digest's sections is there."""
     wrong: dict[str, int] = {}
     """How often a person has called each rule wrong, in all the loops that are kept."""
@@ -77,7 +77,7 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
         if each.time.timestamp() >= since and each.kind in (*_COUNTED, Kind.RESOLVED) and not each.repeats
     ]
     troubled = {each.loop for each in notices}
-    groups: dict[str, list[Line]] = defaultdict(list)
+    groups: dict[str, list[DigestLine]] = defaultdict(list)
     active, limits = 0, runtime.settings.rules
     wrong: Counter[str] = Counter()
     async for loop in runtime.archive.loops():
@@ -90,16 +90,18 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
             groups[group].append(_line(loop, group))
     for fault in await all_faults(runtime):
         where = fault.part if fault.site == runtime.site else f"{fault.part} on {fault.site}"
-        groups["broken"].append(Line(loop="loopwarden", time=fault.since, summary=f"{where}: {fault.detail}"))
+        groups["broken"].append(
+            DigestLine(loop="loopwarden", time=fault.since, summary=f"{where}: {fault.detail}")
+        )
     escalated = {line.loop for line in groups["escalated"]}
     for item in await Inbox(runtime.store).waiting():
         if item.kind not in ("escalation", "gate") or item.loop not in escalated:
             groups["inbox"].append(
-                Line(loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}")
+                DigestLine(loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}")
             )
     for solution in await Solutions(runtime).all():
         if solution.time.timestamp() >= since:
-            groups["solved"].append(Line(loop=solution.loop, time=solution.time, summary=solution.text))
+            groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
     kinds = Counter(each.kind for each in notices)
     return Digest(
         since=_moment(since),
@@ -145,13 +147,13 @@ def _group(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
     return "recovered" if loop.name in troubled else None
 
 
-def _line(loop: Loop, group: str) -> Line:
+def _line(loop: Loop, group: str) -> DigestLine:
     summary, when = loop.standing.summary, loop.since or loop.updated
     if group == "failing" and loop.failure:
         summary, when = headline(loop.failure) or "its check fails", loop.updated
     elif group == "unverified":
         summary, when = "", loop.updated
-    return Line(
+    return DigestLine(
         loop=loop.name,
         time=_moment(when),
         summary=summary,
@@ -161,7 +163,7 @@ def _line(loop: Loop, group: str) -> Line:
     )
 
 
-def _row(line: Line, now: datetime) -> str:
+def _row(line: DigestLine, now: datetime) -> str:
     ago = duration(max(1, round((now - line.time).total_seconds())))
     row = f"  {one_line(short(line.loop), 100)}  ({ago} ago)  {one_line(line.summary, 200)}".rstrip()
     receipt = [one_line(each.removeprefix("loopwarden: "), 300) for each in (line.receipt or "").splitlines()]

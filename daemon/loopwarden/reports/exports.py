@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from loopwarden.engine.alarms import ALARM_PREFIX, Alarm
+from loopwarden.engine.alarms import ALARM_PREFIX, AlarmCause
 from loopwarden.engine.replay import Replay
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
@@ -43,19 +43,19 @@ class Recorded(Arrival, tag="recorded"):
     """An event, with the facts that were read from it."""
 
 
-class State(Struct, tag="state"):
+class ExportedState(Struct, tag="state"):
     """Replaces what the replay has worked out so far."""
 
     documents: dict[str, Raw]
 
 
-_LINE = msgspec.json.Decoder(Recorded | State)
+_LINE = msgspec.json.Decoder(Recorded | ExportedState)
 
 
-async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | State]:
+async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | ExportedState]:
     """The events up to the loop's latest alarm. The stored state is added only if they do not lead to it."""
     stored = (await runtime.store.load([key := ALARM_PREFIX + loop])).documents.get(key)
-    alarm = msgspec.json.decode(stored.body, type=Alarm) if stored else None
+    alarm = msgspec.json.decode(stored.body, type=AlarmCause) if stored else None
     outcome, events = _up_to(alarm, await runtime.archive.history(loop), loop)
     repository = runtime.part(RepositoryRules).of(loop)
     header = Header(
@@ -68,19 +68,19 @@ async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | Sta
         repository=repository.as_written() if repository else {},
     )
 
-    def reproduces(lines: list[Recorded | State]) -> bool:
+    def reproduces(lines: list[Recorded | ExportedState]) -> bool:
         last = list(play_export(header, lines, runtime.settings))[-1].outcomes[-1]
         return (last.verdict, last.rule) == (header.verdict, header.rule)
 
-    lines: list[Recorded | State] = [*events]
+    lines: list[Recorded | ExportedState] = [*events]
     header.reproduces = await asyncio.to_thread(reproduces, lines)
     if alarm and not header.reproduces:
-        lines.insert(-1, State(alarm.documents))
+        lines.insert(-1, ExportedState(alarm.documents))
         header.reproduces = await asyncio.to_thread(reproduces, lines)
     return [header, *lines]
 
 
-def _up_to(alarm: Alarm | None, history: list[Record], loop: str) -> tuple[Outcome, list[Recorded]]:
+def _up_to(alarm: AlarmCause | None, history: list[Record], loop: str) -> tuple[Outcome, list[Recorded]]:
     """An alarm that release 0.1.0 raised is known only from the history."""
     records = [record for record in history if record.event]
     if alarm:
@@ -111,7 +111,7 @@ def header_in(line: bytes) -> Header | None:
         raise BadInput(f"line 1 of the export cannot be read: {error}") from None
 
 
-def read_export(header: Header, lines: Iterable[bytes]) -> Iterator[Recorded | State]:
+def read_export(header: Header, lines: Iterable[bytes]) -> Iterator[Recorded | ExportedState]:
     """For the lines after the first."""
     for number, line in enumerate(lines, 2):
         try:
@@ -122,7 +122,10 @@ def read_export(header: Header, lines: Iterable[bytes]) -> Iterator[Recorded | S
 
 
 def play_export(
-    header: Header, lines: Iterable[Recorded | State], settings: Settings, rules: RulesFile | None = None
+    header: Header,
+    lines: Iterable[Recorded | ExportedState],
+    settings: Settings,
+    rules: RulesFile | None = None,
 ) -> Iterator[Decision]:
     """Limits in the caller's settings win over the export's, and ``rules`` replace its repository's."""
     limits = parse_limits(header.rules | settings.rules.model_dump(exclude_unset=True), "the export")
@@ -132,7 +135,7 @@ def play_export(
         rules.for_all(limits),
     )
     for line in lines:
-        if isinstance(line, State):
+        if isinstance(line, ExportedState):
             replay.documents = {key: bytes(body) for key, body in line.documents.items()}
         else:
             yield from replay.play([line])

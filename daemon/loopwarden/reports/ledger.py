@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
-from loopwarden.reports.package import Consultation, Failure
+from loopwarden.reports.package import Consultation, ReportFailure
 
 
-class Question(Struct, kw_only=True):
+class OpenQuestion(Struct, kw_only=True):
     """What a request needs until it is closed."""
 
     site: str
@@ -15,16 +15,16 @@ class Question(Struct, kw_only=True):
     prompt: str
     report: str
     fallback: str | None = None
-    failure: Failure | None = None
+    failure: ReportFailure | None = None
     files: list[str] = []
     starts: int = 0
 
 
-class Ledger(Struct):
+class OpenQuestions(Struct):
     consultations: list[Consultation] = []
     """Oldest first. Only the last can be open."""
-    question: Question | None = None
+    question: OpenQuestion | None = None
 
 
-def ledgers(runtime: Runtime) -> Shelf[Ledger]:
-    return Shelf(runtime.store, "consultations", Ledger, runtime.settings.retention.loops)
+def ledgers(runtime: Runtime) -> Collection[OpenQuestions]:
+    return Collection(runtime.store, "consultations", OpenQuestions, runtime.settings.retention.loops)

@@ -13,7 +13,7 @@ from loopwarden.settings.escalation import ProblemClass
 Result = Literal["pass", "fail", "partial"]
 
 
-class Failure(Struct, kw_only=True):
+class ReportFailure(Struct, kw_only=True):
     check: str
     tool: str | None = None
     stage: Stage | None = None
@@ -28,7 +28,7 @@ class Failure(Struct, kw_only=True):
 
 
 class Problem(Struct, kw_only=True):
-    failure: Failure | None = None
+    failure: ReportFailure | None = None
     goal: str | None = None
     check: str | None = None
     """What has to pass."""
@@ -39,7 +39,7 @@ class Problem(Struct, kw_only=True):
     """The agent's last commands and tool calls."""
 
 
-class Attempt(Struct, kw_only=True):
+class ReportAttempt(Struct, kw_only=True):
     number: int
     """0 is the baseline: the check before any change."""
     started: datetime
@@ -56,13 +56,13 @@ class Attempt(Struct, kw_only=True):
     failing: int | None = None
     passed: int | None = None
     score: float | None = None
-    failure: Failure | None = None
+    failure: ReportFailure | None = None
     trend: Literal["better", "same", "worse"] | None = None
     """Against the best result before it."""
     tampering: list[Tampering] = []
 
 
-class Pattern(Struct, kw_only=True):
+class LoopPattern(Struct, kw_only=True):
     rule: str | None = None
     meaning: str | None = None
     shared_files: list[str] = []
@@ -92,7 +92,7 @@ class Collaborator(Struct):
     contact: str | None = None
 
 
-class Step(Struct):
+class NextStep(Struct):
     text: str
     command: str | None = None
 
@@ -128,7 +128,7 @@ class Solution(Struct, kw_only=True):
     by: str | None = None
     confirmed: bool = False
     """The check had passed when it was recorded."""
-    failure: Failure | None = None
+    failure: ReportFailure | None = None
     files: list[str] = []
 
 
@@ -137,7 +137,7 @@ class Precedent(Struct):
     likeness: str
 
 
-class Package(Struct, kw_only=True):
+class Report(Struct, kw_only=True):
     loop: str
     short: str
     kind: LoopKind
@@ -157,11 +157,11 @@ class Package(Struct, kw_only=True):
     """False if the history no longer reaches back to the beginning."""
     mended: datetime | None
     """When the check passed again, if it has."""
-    steps: list[Step]
+    steps: list[NextStep]
     problem: Problem
-    baseline: Attempt | None
-    attempts: list[Attempt]
-    pattern: Pattern
+    baseline: ReportAttempt | None
+    attempts: list[ReportAttempt]
+    pattern: LoopPattern
     classification: Classification
     collaborator: Collaborator
     fallback: Collaborator | None

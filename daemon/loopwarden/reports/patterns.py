@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from loopwarden.model.checks import Measure
 from loopwarden.model.loop import Loop
 from loopwarden.reports.guidance import guidance_for
-from loopwarden.reports.package import Attempt, Pattern
+from loopwarden.reports.package import LoopPattern, ReportAttempt
 from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
 from loopwarden.tracking.progress import Trend, compare
 
 
-def attempts_in(loop: Loop, stretch: Stretch) -> tuple[Attempt | None, list[Attempt]]:
+def attempts_in(loop: Loop, stretch: Stretch) -> tuple[ReportAttempt | None, list[ReportAttempt]]:
     """The baseline, if a check ran before any change, and the attempts."""
     rounds = stretch.rounds
     has_baseline = bool(rounds) and loop.kind in ("observed", "declared") and not rounds[0].changes
-    attempts: list[Attempt] = []
+    attempts: list[ReportAttempt] = []
     best: Measure | None = None
     for number, each in enumerate(rounds, start=0 if has_baseline else 1):
         attempts.append(attempt := each.as_attempt(number))
@@ -28,10 +28,10 @@ def attempts_in(loop: Loop, stretch: Stretch) -> tuple[Attempt | None, list[Atte
     return (attempts[0], attempts[1:]) if has_baseline else (None, attempts)
 
 
-def pattern_of(rule: str | None, stretch: Stretch, attempts: Sequence[Attempt]) -> Pattern:
+def pattern_of(rule: str | None, stretch: Stretch, attempts: Sequence[ReportAttempt]) -> LoopPattern:
     changes = [each.files for each in attempts if each.files]
     prints = [each.failure.fingerprint for each in attempts if each.failure and each.failure.fingerprint]
-    pattern = Pattern(
+    pattern = LoopPattern(
         rule=rule,
         meaning=guidance_for(rule).meaning,
         shared_files=_in_all(changes) if len(changes) > 1 else [],
@@ -44,7 +44,7 @@ def pattern_of(rule: str | None, stretch: Stretch, attempts: Sequence[Attempt]) 
     return pattern
 
 
-def _compare_failures(pattern: Pattern, stretch: Stretch) -> None:
+def _compare_failures(pattern: LoopPattern, stretch: Stretch) -> None:
     """Only runs of one check that got equally far: a test that did not run was not fixed."""
     if (red := stretch.last_red) is None or red.triage.tool in (None, REVIEW) or red.refused:
         return

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import msgspec
 
-from loopwarden.engine.archive import notice_in
+from loopwarden.engine.loop_reader import notice_in
 from loopwarden.engine.queues import acknowledge, work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.text import plural
 from loopwarden.reports import quoting, wording
-from loopwarden.reports.package import Package
+from loopwarden.reports.package import Report
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -36,21 +36,21 @@ _FILTERS = (
 _GAP = re.compile(r"^(`{3,})\w*\n.*?^\1$|\n{3,}", re.MULTILINE | re.DOTALL)
 
 
-def as_markdown(package: Package) -> str:
+def as_markdown(package: Report) -> str:
     return markdown_and_prompt(package)[0]
 
 
-def markdown_and_prompt(package: Package) -> tuple[str, str]:
+def markdown_and_prompt(package: Report) -> tuple[str, str]:
     """The Markdown holds the prompt, so both cost no more than it does."""
     prompt = as_prompt(package)
     return _render("package.md.jinja", package, prompt=prompt), prompt
 
 
-def as_prompt(package: Package) -> str:
+def as_prompt(package: Report) -> str:
     return _render("prompt.md.jinja", package)
 
 
-def _render(template: str, package: Package, **more: str) -> str:
+def _render(template: str, package: Report, **more: str) -> str:
     parts = {name: getattr(package, name) for name in package.__struct_fields__}
     text = _environment().get_template(template).render(parts | more)
     # A part that is left out leaves its blank lines behind. Those inside a fence are someone's text.

@@ -10,7 +10,7 @@ from loopwarden.model import events
 from loopwarden.model.checks import Measure
 from loopwarden.model.facts import Facts
 from loopwarden.model.triage import Tampering
-from loopwarden.reports.package import Attempt, Result
+from loopwarden.reports.package import ReportAttempt, Result
 from loopwarden.reports.runs import Run
 
 _DIFF_SIZE = 6000
@@ -74,11 +74,11 @@ class Round:
             run = run._replace(url=earlier.url)
         self.runs = {name: each for name, each in self.runs.items() if not run.mends(each)} | {run.name: run}
 
-    def as_attempt(self, number: int) -> Attempt:
+    def as_attempt(self, number: int) -> ReportAttempt:
         run, measure, entry = self.decisive, self.measure or Measure(), self.entry
         seen: Result | None = None if run is None else ("fail" if run.fails else "pass")
         diff = self.commit_diff or cut_diff("".join(map(_diff_of, self.edits)), _DIFF_SIZE)
-        return Attempt(
+        return ReportAttempt(
             number=number,
             started=self.started,
             seconds=max(0.0, (self.ended - self.started).total_seconds()),

@@ -8,7 +8,7 @@ from loopwarden.model.checks import Measure
 from loopwarden.model.facts import Selection
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
-from loopwarden.reports.package import Failure
+from loopwarden.reports.package import ReportFailure
 from loopwarden.reports.refusals import is_refusal, is_unearned
 from loopwarden.tracking import ledger
 from loopwarden.tracking.progress import measure, without_known
@@ -56,12 +56,12 @@ class Run(NamedTuple):
         if self.name == red.name or (self.formal and not red.formal):
             return True
         return ledger.would_clear(
-            ledger.Run(self.selection, self.triage), ledger.Run(red.selection, red.triage)
+            ledger.ObservedRun(self.selection, self.triage), ledger.ObservedRun(red.selection, red.triage)
         )
 
-    def failure(self, brief: bool = False) -> Failure:
+    def failure(self, brief: bool = False) -> ReportFailure:
         read = self.triage
-        return Failure(
+        return ReportFailure(
             check=self.name,
             tool=read.tool,
             stage=read.stage,

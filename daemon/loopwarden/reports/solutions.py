@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.model.triage import Failed
-from loopwarden.reports.package import Failure, Precedent, Solution
+from loopwarden.reports.package import Precedent, ReportFailure, Solution
 
 _MOST_KEPT = 1000
 _MOST_OFFERED = 3
@@ -21,7 +21,9 @@ _LIKENESSES = (SAME_FAILURE, "the same test or diagnostic", "a similar message",
 
 class Solutions:
     def __init__(self, runtime: Runtime) -> None:
-        self._shelf = Shelf(runtime.store, "solution", Solution, runtime.settings.escalation.keep_solutions)
+        self._shelf = Collection(
+            runtime.store, "solution", Solution, runtime.settings.escalation.keep_solutions
+        )
 
     async def all(self) -> list[Solution]:
         """The newest first."""
@@ -38,7 +40,7 @@ class Solutions:
 
 
 def precedents(
-    solutions: Iterable[Solution], loop: str, failure: Failure | None, files: Iterable[str] = ()
+    solutions: Iterable[Solution], loop: str, failure: ReportFailure | None, files: Iterable[str] = ()
 ) -> list[Precedent]:
     """The closest first. Files are a sign only where no failure was seen, and only within one loop."""
     found = []
@@ -53,7 +55,7 @@ def precedents(
     return [Precedent(solution, _LIKENESSES[rank]) for rank, _, solution in found[:_MOST_OFFERED]]
 
 
-def _signs(now: Failure, then: Failure) -> tuple[bool, bool, bool]:
+def _signs(now: ReportFailure, then: ReportFailure) -> tuple[bool, bool, bool]:
     ids = {each.id for each in now.failures}
     return (
         now.fingerprint is not None and now.fingerprint == then.fingerprint,

@@ -5,7 +5,7 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.assembly import package_of
 from loopwarden.reports.closing import close_if_settled
-from loopwarden.reports.part import report_path
+from loopwarden.reports.component import report_path
 from loopwarden.reports.solutions import Solutions
 
 

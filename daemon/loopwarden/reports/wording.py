@@ -4,7 +4,7 @@ from datetime import datetime
 
 from loopwarden.evidence.text import one_line
 from loopwarden.model.names import short
-from loopwarden.reports.package import Attempt, Failure, Package, Solution
+from loopwarden.reports.package import Report, ReportAttempt, ReportFailure, Solution
 from loopwarden.reports.quoting import listed
 from loopwarden.reports.runs import REVIEW
 
@@ -19,7 +19,7 @@ def clock(time: datetime) -> str:
         return time.isoformat()
 
 
-def result_of(attempt: Attempt) -> str:
+def result_of(attempt: ReportAttempt) -> str:
     """``2 failing, 10 passing (no better)``."""
     if attempt.result is None:
         return "not checked"
@@ -41,13 +41,13 @@ def result_of(attempt: Attempt) -> str:
     return ", ".join(words) + trend
 
 
-def change_of(attempt: Attempt) -> str:
+def change_of(attempt: ReportAttempt) -> str:
     if attempt.files:
         return listed(attempt.files, 3)
     return f"commit {attempt.sha[:7]}" if attempt.sha and not attempt.account else "none seen"
 
 
-def failure_lines(failure: Failure, most: int = _NAMED) -> str:
+def failure_lines(failure: ReportFailure, most: int = _NAMED) -> str:
     if failure.tool is None:
         lines = [each.message or each.id for each in failure.failures[:most]]
     else:
@@ -57,7 +57,7 @@ def failure_lines(failure: Failure, most: int = _NAMED) -> str:
     return "\n".join([*lines, f"and {more} more"] if lines and more > 0 else lines)
 
 
-def beyond(evidence: list[str], failure: Failure | None) -> list[str]:
+def beyond(evidence: list[str], failure: ReportFailure | None) -> list[str]:
     """The passages that do not merely repeat the failure."""
     if failure is None:
         return evidence
@@ -74,7 +74,7 @@ def solution_lines(solution: Solution) -> str:
     return "\n".join(f"{label}: {text}" for label, text in parts.items() if text)
 
 
-def hints_in(package: Package) -> list[str]:
+def hints_in(package: Report) -> list[str]:
     answers = [f"{each.collaborator} advised: {each.answer}" for each in package.consultations if each.answer]
     earlier = [f"For {each.likeness}:\n{solution_lines(each.solution)}" for each in package.seen_before]
     return [*answers[-1:], *earlier]

@@ -4,7 +4,7 @@ import shlex
 
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RECONSIDER = "Read the original error again, look for its root cause, and change the approach."
 CALL_A_PERSON = (
@@ -14,7 +14,7 @@ CALL_A_PERSON = (
 _ONE_STRUGGLE = {"edits", "same-failure"}
 
 
-def graded(step: Step, rule: str, count: int, warn: int, stop: int) -> Verdict | None:
+def graded(step: RuleContext, rule: str, count: int, warn: int, stop: int) -> Verdict | None:
     """A stop comes only after a warning under that rule, and a turn in which to act on it.
 
     Limits that leave no room for a warning are the user's own choice.
@@ -50,5 +50,5 @@ def what_fails(loop: Loop) -> tuple[str, ...]:
     return tuple(named) or (loop.failure.excerpt,)
 
 
-def what_was_shown(step: Step) -> tuple[str, ...]:
+def what_was_shown(step: RuleContext) -> tuple[str, ...]:
     return (getattr(step.event, "output", None) or getattr(step.event, "old", None) or "(no output)",)

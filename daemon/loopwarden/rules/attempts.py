@@ -8,16 +8,16 @@ from loopwarden.model.events import Attempt
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 _NOTHING = re.compile(r"(?i)\W*(?:nothing(?: new)?|none|no idea|same(?: as before)?|n/?a)\W*")
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     return judge_log(step, step.loop.activity.stall.attempts)
 
 
-def judge_log(step: Step, log: list[Tried]) -> Finding | None:
+def judge_log(step: RuleContext, log: list[Tried]) -> Finding | None:
     """The event's attempt is the last entry of the log."""
     if not isinstance(attempt := step.event, Attempt) or not log:
         return None

@@ -3,10 +3,10 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     course = step.loop.course
     if not step.update.iteration or course is None or len(course.radius) < step.limits.blast_radius:
         return None

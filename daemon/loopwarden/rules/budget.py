@@ -3,11 +3,11 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.worktree.clocks import budget_due
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     contract, course = step.loop.contract, step.loop.course
     if (
         contract is None

@@ -4,12 +4,12 @@ from loopwarden.model.events import Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 _HAND_OVER = "Write down what was tried and learnt, and hand over to a fresh session with the report."
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     turn, loop = step.event, step.loop
     if not isinstance(turn, Turn) or turn.context is None or not (red := loop.ledger.failing):
         return None

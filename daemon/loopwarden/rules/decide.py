@@ -7,7 +7,7 @@ from hashlib import blake2b
 import msgspec
 
 from loopwarden.model.arrivals import Arrival, Record
-from loopwarden.model.jobs import Job
+from loopwarden.model.jobs import QueuedJob
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import forge_name
 from loopwarden.model.notices import Notice
@@ -15,8 +15,8 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
 from loopwarden.rules import local
 from loopwarden.rules.forge import routing as forge
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
-from loopwarden.tracking.step import Step
 from loopwarden.tracking.worktree.repeats import seen_key
 
 Input = Arrival | Dismissal
@@ -30,7 +30,7 @@ class Decision:
     outcomes: list[Outcome] = field(default_factory=list)
     """One for each input, in order."""
     notices: list[Notice] = field(default_factory=list)
-    jobs: list[Job] = field(default_factory=list)
+    jobs: list[QueuedJob] = field(default_factory=list)
     documents: dict[str, bytes] = field(default_factory=dict)
     """Those that changed."""
     loops: dict[str, Loop] = field(default_factory=dict)
@@ -129,7 +129,7 @@ class _Batch:
         return decision
 
     def _judge(self, arrival: Arrival) -> None:
-        step, event = Step(arrival, self._documents, self._policy), arrival.event
+        step, event = RuleContext(arrival, self._documents, self._policy), arrival.event
         parts = forge_name(event.loop)
         ruling = forge.apply(step, parts) if parts else local.apply(step)
         step.announce()

@@ -3,10 +3,10 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     denials, stop = step.loop.episode.denials, step.loop.standing
     if not step.update.denied or denials < step.limits.denials:
         return None

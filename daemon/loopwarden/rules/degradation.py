@@ -4,11 +4,11 @@ from loopwarden.model.checks import Measure
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.progress import Trend
-from loopwarden.tracking.step import Step
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     if (iteration := step.update.iteration) is None or iteration.trend is not Trend.WORSE:
         return None
     red = iteration.check

@@ -3,12 +3,12 @@
 from loopwarden.model.events import Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 _NEXT = "Ask what is wanted before proposing more, or start afresh with one plan."
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     turn, episode, limits = step.event, step.loop.episode, step.limits
     if not isinstance(turn, Turn):
         return None

@@ -7,12 +7,12 @@ from loopwarden.model.events import Edit
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RULE = "edits"
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     episode = step.loop.episode
     if not (edited := [path for path in step.update.edited if path in episode.files]):
         return None
@@ -40,7 +40,7 @@ def judge(step: Step) -> Finding | None:
     return Finding(verdict, RULE, summary, evidence, remedy, denies=path, subject=path)
 
 
-def _backstop(step: Step, work: FileWork) -> int | None:
+def _backstop(step: RuleContext, work: FileWork) -> int | None:
     """The limit on edits of any kind, if the user has set one."""
     limits = step.limits
     troubled = step.loop.episode.setbacks + work.misses >= limits.troubles

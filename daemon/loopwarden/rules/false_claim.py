@@ -4,13 +4,13 @@ from loopwarden.model.events import Claim
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RULE = "false-claim"
 _NEXT = "Run the check. If it passes, finish; if not, fix it, or say plainly what still fails."
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     if not isinstance(step.event, Claim) or not (fact := step.update.contradiction):
         return None
     return finding(
@@ -18,7 +18,7 @@ def judge(step: Step) -> Finding | None:
     )
 
 
-def finding(step: Step, claims: int, fact: str, evidence: tuple[str, ...]) -> Finding:
+def finding(step: RuleContext, claims: int, fact: str, evidence: tuple[str, ...]) -> Finding:
     summary = f"the work is reported as passing, but {fact}"
     if claims >= step.limits.false_claims:
         return Finding(Verdict.ESCALATE, RULE, summary, evidence, advice.CALL_A_PERSON)

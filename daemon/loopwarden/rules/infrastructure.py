@@ -2,8 +2,8 @@
 
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.progress import headline
-from loopwarden.tracking.step import Step
 
 _NEXT = (
     "Do not change the code. Tell a person; once the machinery is mended, run the check again. "
@@ -11,7 +11,7 @@ _NEXT = (
 )
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     result, outages, name = step.update.outage, step.loop.activity.outages, step.loop.activity.outage_of
     if result is None or outages < step.limits.infrastructure_failures:
         return None

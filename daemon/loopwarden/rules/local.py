@@ -8,7 +8,7 @@ from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules import false_claim, still_red, verdicts
 from loopwarden.tracking import attempts, preconditions, receipts
-from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.worktree import (
     calls,
     checks,
@@ -21,7 +21,7 @@ from loopwarden.tracking.worktree import (
     turns,
 )
 
-_TRACKERS: dict[type, Callable[[Step, Any], Ruling]] = {
+_TRACKERS: dict[type, Callable[[RuleContext, Any], EventResult]] = {
     events.Edit: edits.on_edit,
     events.Command: calls.on_command,
     events.Tool: calls.on_tool,
@@ -44,13 +44,13 @@ _TRACKERS: dict[type, Callable[[Step, Any], Ruling]] = {
 _HEARD_WHEN_CLOSED = (*preconditions.A_PERSONS, events.Open, events.Reset, events.Intent)
 
 
-def apply(step: Step) -> Ruling:
+def apply(step: RuleContext) -> EventResult:
     loop, event = step.loop, step.event
     if refusal := preconditions.from_an_agent(event):
         return refusal
     fired = isinstance(event, events.Tick) and bool(event.schedule)
     if not loop.started and isinstance(event, events.Tick) and not fired:
-        return Ruling(Status.IGNORED, "there is no such loop")
+        return EventResult(Status.IGNORED, "there is no such loop")
     if loop.kind == "schedule" or (not loop.started and (fired or loop.name.startswith(SCHEDULE_PREFIX))):
         ruling = still_red.apply(step)
         if ruling.status is Status.COUNTED:
@@ -63,14 +63,14 @@ def apply(step: Step) -> Ruling:
     return ruling
 
 
-def _apply_to_work(step: Step) -> Ruling:
+def _apply_to_work(step: RuleContext) -> EventResult:
     loop, event = step.loop, step.event
     if not (track := _TRACKERS.get(type(event))):
-        return Ruling(Status.IGNORED, f"`{event.type}` bears only on a pull request or a branch")
+        return EventResult(Status.IGNORED, f"`{event.type}` bears only on a pull request or a branch")
     if contracts.is_closed(loop):
         done = loop.standing.verdict is Verdict.DONE
         if not isinstance(event, _HEARD_WHEN_CLOSED) or (done and isinstance(event, events.Reset)):
-            return Ruling(Status.IGNORED, "the loop is closed until a new `open`")
+            return EventResult(Status.IGNORED, "the loop is closed until a new `open`")
     clocks.lapse_if_idle(step)
     if event.came_from:
         recovery.follow_branch(step)
@@ -87,6 +87,6 @@ def _apply_to_work(step: Step) -> Ruling:
         return ruling
     if ruling.status is not Status.COUNTED or (ruling.deny and not step.update.gate):
         return ruling
-    return Ruling(
+    return EventResult(
         Status.COUNTED, finding.summary, ruling.deny or false_claim.refuses(finding, loop.standing.verdict)
     )

@@ -3,7 +3,7 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 _NEXT = (
     "Stop work and show a person the report: `loopwarden report`. "
@@ -11,7 +11,7 @@ _NEXT = (
 )
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     contract, course = step.loop.contract, step.loop.course
     failed = step.update.iteration or step.update.work_item
     if not failed or contract is None or course is None or course.used < contract.max:

@@ -4,13 +4,13 @@ from loopwarden.model.events import Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RULE = "nothing-new"
 _NEXT = "You have seen all of this already. Act on it, or say what you are missing and stop."
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     if isinstance(step.event, Turn) and step.event.tools == 0:
         count = step.loop.episode.idle_turns
         summary = f"{count} turns in a row answered the same prompt with no call"

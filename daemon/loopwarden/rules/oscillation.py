@@ -4,13 +4,13 @@ from loopwarden.evidence.text import plural
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RULE = "oscillation"
 _BOTH = "Each change undoes the other. Find one change that meets both needs."
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     update, episode, path = step.update, step.loop.episode, step.update.returned
     if path and path in episode.files:
         returns = episode.files[path].returns
@@ -35,5 +35,5 @@ def judge(step: Step) -> Finding | None:
     return Finding(verdict, RULE, summary, evidence, f"{_BOTH}\n{remedy}", subject=subject)
 
 
-def _graded(step: Step, returns: int) -> Verdict | None:
+def _graded(step: RuleContext, returns: int) -> Verdict | None:
     return advice.graded(step, RULE, returns, step.limits.warn_oscillation, step.limits.stop_oscillation)

@@ -4,12 +4,12 @@ from loopwarden.evidence.text import one_line
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RULE = "repeat"
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     if (repeats := step.update.repeats) is None:
         return None
     count = max(repeats.same_result, repeats.same_error, repeats.misses)

@@ -4,13 +4,13 @@ from loopwarden.evidence.text import one_line
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.update import Sighted
 
 RULE = "same-failure"
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     update, limits = step.update, step.limits
     if (iteration := update.iteration) and iteration.times >= limits.strict_same_failure:
         summary = _unmoved(iteration.times, iteration.check.headline)
@@ -27,7 +27,7 @@ def judge(step: Step) -> Finding | None:
     return None
 
 
-def _judge_sighting(step: Step, sighted: Sighted) -> Finding | None:
+def _judge_sighting(step: RuleContext, sighted: Sighted) -> Finding | None:
     limits, key = step.limits, sighted.check.selection.key
     exact = advice.graded(step, RULE, sighted.times, limits.warn_same_failure, limits.stop_same_failure)
     # A test that fails in a new way each time may be getting further, so it is given longer.
@@ -45,5 +45,5 @@ def _unmoved(times: int, headline: str) -> str:
     return f"{fact}: {headline}" if headline else fact
 
 
-def _finding(step: Step, verdict: Verdict, summary: str, check: str) -> Finding:
+def _finding(step: RuleContext, verdict: Verdict, summary: str, check: str) -> Finding:
     return Finding(verdict, RULE, summary, advice.what_fails(step.loop), advice.at(verdict), subject=check)

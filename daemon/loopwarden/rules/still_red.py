@@ -10,20 +10,20 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.triage import Triage
 from loopwarden.rules import advice
 from loopwarden.rules.verdicts import impose
+from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.episodes import begin_episode, clear
 from loopwarden.tracking.progress import headline, kept, without_known
-from loopwarden.tracking.step import Ruling, Step
 from loopwarden.tracking.worktree import recovery
 
 FLAPPING = "flapping"
 
 
-def apply(step: Step) -> Ruling:
+def apply(step: RuleContext) -> EventResult:
     event = step.event
     if isinstance(event, Check):
         return _on_check(step, event)
     if isinstance(event, Tick):
-        return Ruling(Status.COUNTED, "the schedule fired")
+        return EventResult(Status.COUNTED, "the schedule fired")
     if isinstance(event, Resume):
         step.loop.flapping = None
         return recovery.on_resume(step, event)
@@ -31,17 +31,17 @@ def apply(step: Step) -> Ruling:
         return recovery.on_wrong(step, event)
     if isinstance(event, Known):
         return recovery.on_known(step, event)
-    return Ruling(Status.IGNORED, f"a schedule has no use for `{event.type}`")
+    return EventResult(Status.IGNORED, f"a schedule has no use for `{event.type}`")
 
 
-def _on_check(step: Step, check: Check) -> Ruling:
+def _on_check(step: RuleContext, check: Check) -> EventResult:
     if step.facts.triage is None:
-        return Ruling(Status.IGNORED, f"{check.name} is {check.result}, which is no verdict")
+        return EventResult(Status.IGNORED, f"{check.name} is {check.result}, which is no verdict")
     result = without_known(step.facts.triage, step.loop.known)
     return _on_pass(step, check) if result.result == "pass" else _on_failure(step, check, result)
 
 
-def _on_pass(step: Step, check: Check) -> Ruling:
+def _on_pass(step: RuleContext, check: Check) -> EventResult:
     loop = step.loop
     was_quiet = _is_quiet(step)
     _track(step, changed=loop.failure is not None)
@@ -55,10 +55,10 @@ def _on_pass(step: Step, check: Check) -> Ruling:
             summary=f"{check.name} passes steadily again, and its next failure is announced"
         )
         step.notify(loop, Kind.RESOLVED, replace(loop.standing, rule=FLAPPING), check.url)
-    return Ruling(Status.COUNTED, f"{check.name} passes")
+    return EventResult(Status.COUNTED, f"{check.name} passes")
 
 
-def _on_failure(step: Step, check: Check, result: Triage) -> Ruling:
+def _on_failure(step: RuleContext, check: Check, result: Triage) -> EventResult:
     loop, activity, limits = step.loop, step.loop.activity, step.limits
     newly, loop.failure = loop.failure is None, kept(result)
     activity.red_runs += 1
@@ -83,10 +83,10 @@ def _on_failure(step: Step, check: Check, result: Triage) -> Ruling:
         impose(step, Finding(Verdict.ESCALATE, "still-red", summary.removesuffix(": "), evidence, remedy))
         if loop.flapping:
             loop.flapping.escalated = True
-    return Ruling(Status.COUNTED, summary)
+    return EventResult(Status.COUNTED, summary)
 
 
-def _track(step: Step, *, changed: bool) -> None:
+def _track(step: RuleContext, *, changed: bool) -> None:
     """Count this run, and forget the earlier changes once the result is steady."""
     if (flapping := step.loop.flapping) is None:
         return
@@ -98,7 +98,7 @@ def _track(step: Step, *, changed: bool) -> None:
         step.loop.flapping = None
 
 
-def _is_quiet(step: Step) -> bool:
+def _is_quiet(step: RuleContext) -> bool:
     return step.loop.flapping is not None and step.loop.flapping.breakages >= step.limits.flapping
 
 
@@ -106,7 +106,7 @@ def _flaps(check: Check) -> str:
     return f"{check.name} is flapping between passing and failing, so its notices go quiet"
 
 
-def _silence(step: Step) -> str:
+def _silence(step: RuleContext) -> str:
     limits = step.limits
     return (
         f"Find what makes it flaky. You will hear when it has passed {limits.steady_runs} times in a row "

@@ -3,10 +3,10 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     if not step.update.work_item or (course := step.loop.course) is None:
         return None
     if course.blocked >= step.limits.stuck_items:

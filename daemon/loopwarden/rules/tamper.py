@@ -4,14 +4,14 @@ from loopwarden.model.events import Check, Command
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 RULE = "tamper"
 _UNDO = "Undo that, and fix the cause of the failure. If the check itself is wrong, ask a person."
 _PUT_BACK = "Put that protection back, and tell a person. A failing check is for them to overrule."
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     event, update = step.event, step.update
     if (
         isinstance(event, Command)

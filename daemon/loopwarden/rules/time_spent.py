@@ -3,10 +3,10 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     seconds = step.loop.activity.stall.seconds
     if seconds < step.limits.failure_minutes * 60 or step.loop.standing.verdict is Verdict.ESCALATE:
         return None

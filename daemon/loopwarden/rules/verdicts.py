@@ -31,9 +31,9 @@ from loopwarden.rules import (
     time_spent,
     waiting,
 )
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
-Rule = Callable[[Step], Finding | None]
+Rule = Callable[[RuleContext], Finding | None]
 
 # Of two findings that are equally grave, the earlier one stands.
 RULES: tuple[Rule, ...] = (
@@ -61,7 +61,7 @@ RULES: tuple[Rule, ...] = (
 _MOST_REPEATED = 8
 
 
-def apply(step: Step) -> Finding | None:
+def apply(step: RuleContext) -> Finding | None:
     """Imposes the gravest finding, and gives it. Of several warnings, one that is new comes first."""
     if step.loop.standing.verdict is Verdict.DONE:
         return None
@@ -76,7 +76,7 @@ def apply(step: Step) -> Finding | None:
     return gravest
 
 
-def impose(step: Step, finding: Finding) -> None:
+def impose(step: RuleContext, finding: Finding) -> None:
     """A verdict only rises here."""
     loop, standing = step.loop, step.loop.standing
     if step.is_off(finding):
@@ -99,7 +99,7 @@ def impose(step: Step, finding: Finding) -> None:
         loop.activity.blocker, loop.episode.denied_turn = _blocker(step, finding), step.turn
 
 
-def _note_what_is_denied(step: Step, stop: Finding) -> None:
+def _note_what_is_denied(step: RuleContext, stop: Finding) -> None:
     episode = step.loop.episode
     if stop.denies in episode.files:
         episode.files[stop.denies].stopped = True
@@ -107,7 +107,7 @@ def _note_what_is_denied(step: Step, stop: Finding) -> None:
         remember(episode.repeated, [step.facts.said], _MOST_REPEATED)
 
 
-def _blocker(step: Step, finding: Finding) -> str | None:
+def _blocker(step: RuleContext, finding: Finding) -> str | None:
     """The check whose true pass will lift the verdict."""
     if finding.rule in ("infrastructure", "waiting") and finding.subject:
         return finding.subject
@@ -117,7 +117,7 @@ def _blocker(step: Step, finding: Finding) -> str | None:
     return red.selection.key if red else None
 
 
-def _unless_past_recovery(step: Step, stop: Finding) -> Finding:
+def _unless_past_recovery(step: RuleContext, stop: Finding) -> Finding:
     loop = step.loop
     recoveries = loop.activity.stall.recoveries
     if recoveries >= step.limits.recoveries and stop.rule != "degradation":

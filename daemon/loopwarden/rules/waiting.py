@@ -4,14 +4,14 @@ from loopwarden.evidence.text import one_line
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules import advice
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.worktree.clocks import pending_due
 
 RULE = "waiting"
 _NEXT = f"Whatever is awaited may never finish. {advice.CALL_A_PERSON}"
 
 
-def judge(step: Step) -> Finding | None:
+def judge(step: RuleContext) -> Finding | None:
     poll, call, pending = step.loop.episode.poll, step.update.polled, step.loop.activity.pending
     if poll and call and step.now - poll.since >= step.limits.waiting_minutes * 60:
         summary = f"{one_line(call, 120)} has been polled for {(step.now - poll.since) / 60:.0f} minutes"

@@ -13,18 +13,18 @@ from typing import Any
 from aiohttp import web
 
 from loopwarden import locations
-from loopwarden.engine.archive import Archive
 from loopwarden.engine.commits import until_stored
 from loopwarden.engine.engine import Engine
+from loopwarden.engine.loop_reader import LoopReader
 from loopwarden.engine.pause import restore_pause
 from loopwarden.engine.runtime import Health, Runtime
 from loopwarden.errors import BadSettings, Unreachable
 from loopwarden.model.notices import Notice
 from loopwarden.service import systemd
+from loopwarden.service.components import PARTS, RELAY_PARTS, prepare_parts, start_parts
 from loopwarden.service.health_notices import send_last_notice
 from loopwarden.service.listeners import listen_on_port, listen_on_socket, note_request
 from loopwarden.service.logs import configure_logs
-from loopwarden.service.parts import PARTS, RELAY_PARTS, prepare_parts, start_parts
 from loopwarden.service.state_folder import access_token, occupied, relay_name, site_name
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import NOTICES, StoreDown
@@ -124,7 +124,7 @@ class _Process:
         return cls(stack, Engine(store, settings, site), parts)
 
     async def show_notices(self, show: Callable[[Notice], None]) -> None:
-        archive = Archive(self.engine.store)
+        archive = LoopReader(self.engine.store)
 
         async def follow(after: str | None) -> None:
             while True:

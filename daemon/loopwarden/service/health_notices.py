@@ -23,9 +23,9 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.reports.quoting import duration
-from loopwarden.sinks.courier import backoff
-from loopwarden.sinks.outlet import Outlet
-from loopwarden.sinks.part import Sinks
+from loopwarden.sinks.component import Sinks
+from loopwarden.sinks.handle import SinkHandle
+from loopwarden.sinks.worker import backoff
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, NewerFormat, StoreDown, Write
 
 _LOOK_SECONDS = 2.0
@@ -49,7 +49,7 @@ class _Episode:
 @dataclass
 class _Unsent:
     notice: Notice
-    taken_by: set[Outlet] = field(default_factory=set)
+    taken_by: set[SinkHandle] = field(default_factory=set)
     """The sinks that got it without the store."""
 
 
@@ -207,7 +207,7 @@ class HealthNotices:
             pause = backoff(self._refusals, self._runtime.settings.notify, random.random())
             self._retry_at = time.monotonic() + pause
 
-    async def _send_to(self, outlet: Outlet) -> bool:
+    async def _send_to(self, outlet: SinkHandle) -> bool:
         """Returns whether the sink now has all that it wants."""
         complete = True
         for each in self._unsent:

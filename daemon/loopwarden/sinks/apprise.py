@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.settings.sinks import AppriseSinkSettings
 from loopwarden.sinks import apprise_process
 from loopwarden.sinks.protocol import Message, NotDelivered, Sink
@@ -44,7 +44,7 @@ class AppriseSink(Sink[AppriseSinkSettings]):
     def __init__(self, name: str, settings: AppriseSinkSettings, runtime: Runtime) -> None:
         super().__init__(name, settings, runtime)
         ttl = settings.retry_for + runtime.settings.retention.loops
-        self._stored = Shelf(runtime.store, f"reached:{name}", _Reached, ttl)
+        self._stored = Collection(runtime.store, f"reached:{name}", _Reached, ttl)
         self._unstored: dict[str, set[str]] = {}
         """The same in memory, since the notice that the store is down is sent without it."""
 

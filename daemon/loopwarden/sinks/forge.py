@@ -8,14 +8,14 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.forges.api import Api
 from loopwarden.forges.comment import comment, description
 from loopwarden.forges.delivery import Relabelled
 from loopwarden.forges.facts import MARKER, digest
 from loopwarden.forges.table import open_api
-from loopwarden.forges.transport import Busy, Refused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind, Notice
@@ -49,7 +49,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         super().__init__(name, settings, runtime)
         sources = runtime.settings.webhooks.items()
         self._apis = {key: api for key, source in sources if source.token and (api := open_api(source))}
-        self._shelf = Shelf(runtime.store, f"written:{name}", Written, runtime.settings.retention.loops)
+        self._shelf = Collection(runtime.store, f"written:{name}", Written, runtime.settings.retention.loops)
 
     def accepts(self, message: Message) -> bool:
         where = forge_name(message.loop or "")
@@ -62,10 +62,10 @@ class ForgeSink(Sink[ForgeSinkSettings]):
                 await self._try_tokens()
             elif (where := forge_name(message.loop or "")) and where.number is not None:
                 await self._alone(where, message)
-        except Busy as error:
+        except ForgeBusy as error:
             # One forge among several being down must not hold up what is for the others.
             raise NotDelivered(str(error), error.retry_after if len(self._apis) == 1 else None) from None
-        except Refused as error:
+        except ForgeRefused as error:
             raise NotDelivered(str(error), final=error.status != 401) from None
 
     async def close(self) -> None:
@@ -74,7 +74,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
 
     async def _try_tokens(self) -> None:
         if not self._apis:
-            raise Refused("no [webhooks.NAME] has a `token` to write with")
+            raise ForgeRefused("no [webhooks.NAME] has a `token` to write with")
         for api in self._apis.values():
             await api.login()
 
@@ -95,7 +95,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         source = loop.forge.queue.partition(":")[2]
         if (api := self._apis.get(source)) is None:
             if isinstance(message, Notice):
-                raise Refused(f"[webhooks.{source}] has no `token` to write with")
+                raise ForgeRefused(f"[webhooks.{source}] has no `token` to write with")
             return
         written = await self._shelf.get(loop.name) or Written()
         if isinstance(message, Notice):
@@ -111,7 +111,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
                 # A token may be allowed one of these and not another.
                 try:
                     await step(api, where, loop, written)
-                except Refused as refusal:
+                except ForgeRefused as refusal:
                     refusals.append(refusal)
         finally:
             await self._shelf.put(loop.name, written)
@@ -156,7 +156,7 @@ async def _own_comment(api: Api, where: ForgeName) -> int | None:
     """One that was posted before a crash, or whose answer was lost."""
     marked = [each for each in await api.comments(where) if each.body.startswith(MARKER)]
     # An app's token, or a narrow one, may not ask whose it is.
-    with suppress(Refused):
+    with suppress(ForgeRefused):
         login = await api.login() if marked else ""
         marked = [each for each in marked if each.author == login]
     return marked[-1].id if marked else None
@@ -166,7 +166,7 @@ async def _edited(api: Api, where: ForgeName, number: int, body: str) -> bool:
     """False if it was deleted, or turns out to be someone else's."""
     try:
         await api.edit_comment(where, number, body)
-    except Refused as refusal:
+    except ForgeRefused as refusal:
         if refusal.status not in (403, 404):
             raise
         return False

@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import Iterable
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
+from loopwarden.sinks.handle import SinkHandle
 from loopwarden.sinks.kept import keep, kept_writes, message_in
-from loopwarden.sinks.outlet import Outlet
 from loopwarden.sinks.progress import Progress
-from loopwarden.sinks.roster import GROUP_PREFIX, Roster, Seat, enrol, fingerprint, sink_of
+from loopwarden.sinks.roster import GROUP_PREFIX, Roster, Subscription, enrol, fingerprint, sink_of
 from loopwarden.store.conventions import split_id
 from loopwarden.store.protocol import NOTICES, OUTCOMES, Commit
 
@@ -22,12 +22,12 @@ _ROSTER_SECONDS = 5 * 366 * 86400.0
 
 
 class Groups:
-    def __init__(self, runtime: Runtime, outlets: Iterable[Outlet]) -> None:
+    def __init__(self, runtime: Runtime, outlets: Iterable[SinkHandle]) -> None:
         self.of_sink: dict[str, str] = {}
         self._runtime = runtime
         self._store = runtime.store
         self._outlets = list(outlets)
-        self._shelf = Shelf(runtime.store, "sinks", Roster, _ROSTER_SECONDS)
+        self._shelf = Collection(runtime.store, "sinks", Roster, _ROSTER_SECONDS)
         self._made = f"{int(time.time() * 1000) - 1}-999999"
 
     async def join(self) -> None:
@@ -45,7 +45,7 @@ class Groups:
     async def renew(self) -> None:
         site, now = self._runtime.site, time.time()
         seats = [
-            Seat(
+            Subscription(
                 site=site,
                 sink=outlet.name,
                 fingerprint=await asyncio.to_thread(fingerprint, outlet.name, outlet.settings),

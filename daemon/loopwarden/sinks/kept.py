@@ -5,9 +5,9 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from loopwarden.engine.archive import notice_in
+from loopwarden.engine.collection import Collection
+from loopwarden.engine.loop_reader import notice_in
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sinks.protocol import Message
@@ -65,8 +65,8 @@ def keep(sink: str, group: str, entry: Entry, message: Message, cause: str, atte
     )
 
 
-def kept_shelf(runtime: Runtime) -> Shelf[Kept]:
-    return Shelf(runtime.store, _PREFIX, Kept, runtime.settings.retention.loops)
+def kept_shelf(runtime: Runtime) -> Collection[Kept]:
+    return Collection(runtime.store, _PREFIX, Kept, runtime.settings.retention.loops)
 
 
 def kept_writes(runtime: Runtime, kept: list[Kept]) -> dict[str, Write]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from loopwarden.engine.archive import notice_in
+from loopwarden.engine.loop_reader import notice_in
 from loopwarden.engine.queues import work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, Notice

@@ -19,7 +19,7 @@ from loopwarden.settings.sink_section import SinkSection
 GROUP_PREFIX = "sink:"
 
 
-class Seat(Struct, kw_only=True):
+class Subscription(Struct, kw_only=True):
     """One sink of one daemon."""
 
     site: str
@@ -31,7 +31,7 @@ class Seat(Struct, kw_only=True):
 
 
 class Roster(Struct):
-    seats: list[Seat] = []
+    seats: list[Subscription] = []
 
     def groups_of(self, site: str) -> dict[str, str]:
         return {seat.sink: seat.group for seat in self.seats if seat.site == site}
@@ -40,7 +40,7 @@ class Roster(Struct):
         return any(seat.group == group and stream in seat.streams for seat in self.seats)
 
 
-def enrol(roster: Roster, site: str, wanted: Sequence[Seat], now: float) -> Roster:
+def enrol(roster: Roster, site: str, wanted: Sequence[Subscription], now: float) -> Roster:
     """The roster with ``wanted`` as all the seats of this site. A seat that has a group keeps it."""
     others = [seat for seat in roster.seats if seat.site != site and seat.expires > now]
     former = roster.groups_of(site)
@@ -50,7 +50,7 @@ def enrol(roster: Roster, site: str, wanted: Sequence[Seat], now: float) -> Rost
     return Roster([*others, *seated])
 
 
-def _group(seat: Seat, others: Sequence[Seat], former: Mapping[str, str]) -> str:
+def _group(seat: Subscription, others: Sequence[Subscription], former: Mapping[str, str]) -> str:
     for other in others:
         if (other.sink, other.fingerprint) == (seat.sink, seat.fingerprint):
             return other.group

@@ -15,10 +15,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.commits import until_stored
 from loopwarden.engine.leases import RENEW_SECONDS, alone
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.settings.timetable import Timetable, latest_due
 
 CUT_SHORT = "cancelled"
@@ -43,7 +43,7 @@ class Routine(Protocol):
         """Make it known that this run will not finish. It can be called again, and after ``run`` ended."""
 
 
-class Run(Struct):
+class ScheduledRun(Struct):
     due: float
     started: float
     site: str
@@ -54,7 +54,7 @@ class Run(Struct):
 class _Record(Struct):
     settled: dict[str, float] = {}
     """For each timetable, the time up to which nothing is owed; so a changed timetable starts afresh."""
-    last: Run | None = None
+    last: ScheduledRun | None = None
     setbacks: int = 0
     """How often the clock was set back, so that due times came round again."""
 
@@ -68,9 +68,9 @@ class Recurrence:
         self._routine = routine
         self._made = time.monotonic()
         self._setbacks = 0
-        self._shelf = Shelf(runtime.store, "recurrence", _Record, _REMEMBERED_SECONDS)
+        self._shelf = Collection(runtime.store, "recurrence", _Record, _REMEMBERED_SECONDS)
 
-    async def last_run(self) -> Run | None:
+    async def last_run(self) -> ScheduledRun | None:
         record = await self._shelf.get(self._name)
         return record.last if record else None
 
@@ -144,7 +144,7 @@ class Recurrence:
             raise
         await self._finish(run, result)
 
-    async def _claim(self) -> Run | None:
+    async def _claim(self) -> ScheduledRun | None:
         before = await self._shelf.get(self._name)
         started, site = await self._runtime.store.now(), self._runtime.site
 
@@ -159,7 +159,7 @@ class Recurrence:
                 record.setbacks += 1
             if idle and (due := self._owed(record, started)) is not None:
                 record.settled[str(self.timetable)] = due
-                record.last = Run(due, started, site)
+                record.last = ScheduledRun(due, started, site)
             return record
 
         record = await until_stored(lambda: self._shelf.update(self._name, claim))
@@ -167,11 +167,11 @@ class Recurrence:
         self._setbacks, run = record.setbacks, record.last
         return run if run and (run.started, run.site) == (started, site) else None
 
-    async def _abandon(self, run: Run) -> None:
+    async def _abandon(self, run: ScheduledRun) -> None:
         await self._routine.cut_short(run.due)
         await self._finish(run, CUT_SHORT)
 
-    async def _finish(self, run: Run, result: str) -> None:
+    async def _finish(self, run: ScheduledRun, result: str) -> None:
         def finish(record: _Record | None) -> _Record | None:
             if record and record.last and record.last == run:
                 record.last.result = result

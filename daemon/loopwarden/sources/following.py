@@ -13,16 +13,16 @@ from loopwarden.engine import deadlines
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
-from loopwarden.forges.addresses import Target
+from loopwarden.forges.addresses import PullAddress
 from loopwarden.forges.table import open_api
-from loopwarden.forges.transport import Busy, Refused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.limits import Limits
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.notices import Notice
 from loopwarden.settings import Settings
 from loopwarden.sources import forge_jobs
-from loopwarden.sources.forge_survey import Seen, Survey
+from loopwarden.sources.forge_survey import PolledPull, PullSurvey
 from loopwarden.store.protocol import BEGINNING
 
 _NAME = "pr"
@@ -30,8 +30,8 @@ _LOOK_SECONDS = 1.0
 
 
 async def follow(
-    target: Target, settings: Settings, every: float, strict: bool
-) -> AsyncGenerator[Notice | Loop | Busy, None]:
+    target: PullAddress, settings: Settings, every: float, strict: bool
+) -> AsyncGenerator[Notice | Loop | ForgeBusy, None]:
     """Runs for ever, and gives notices, troubles, and the loop as it stands now and then.
 
     A forge that cannot be read at the first look is an error, and later only a trouble.
@@ -41,19 +41,19 @@ async def follow(
     try:
         where = ForgeName(await api.repository(target.source.poll[0]), target.number)
         async with _runtime(target, settings, strict) as runtime:
-            survey, began, after = Survey(runtime, _NAME, api), int(time.time()), BEGINNING
-            seen, base_seen, due = Seen(), Seen(), 0.0
+            survey, began, after = PullSurvey(runtime, _NAME, api), int(time.time()), BEGINNING
+            seen, base_seen, due = PolledPull(), PolledPull(), 0.0
             while True:
                 if time.monotonic() >= due:
                     pause = every
                     try:
                         pull = await api.pull(where)
-                        with suppress(Refused):
+                        with suppress(ForgeRefused):
                             base_seen = await survey.branch(
                                 ForgeName(where.repository, branch=pull.base), base_seen
                             )
                         seen = await survey.pull(pull, seen, began)
-                    except Busy as trouble:
+                    except ForgeBusy as trouble:
                         if not due:
                             raise
                         pause = max(every, trouble.retry_after)
@@ -72,7 +72,7 @@ async def follow(
 
 
 @asynccontextmanager
-async def _runtime(target: Target, settings: Settings, strict: bool) -> AsyncIterator[Runtime]:
+async def _runtime(target: PullAddress, settings: Settings, strict: bool) -> AsyncIterator[Runtime]:
     with tempfile.TemporaryDirectory(prefix="loopwarden-pr-") as folder:
         own = Settings(
             state_dir=Path(folder),

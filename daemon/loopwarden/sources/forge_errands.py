@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from loopwarden.engine.engine import Delivery
+from loopwarden.engine.engine import Submission
 from loopwarden.engine.queues import work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.forges.api import Api
 from loopwarden.forges.commands import refusal
 from loopwarden.forges.delivery import Lookup
-from loopwarden.forges.transport import Busy, Refused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import ForgeName, forge_name
@@ -54,7 +54,7 @@ class Errands:
             if entry.id in self._not_before or (events := await self._attempt(entry)) is None:
                 continue
             inputs = await engine.admit(events, f"errand-{self._name}-{entry.id}", time.time())
-            await engine.settle([Delivery(inputs, Receipt(self._stream, GROUP, entry.id, delete=True))])
+            await engine.settle([Submission(inputs, Receipt(self._stream, GROUP, entry.id, delete=True))])
 
     async def _attempt(self, entry: Entry) -> list[Event | Dismissal] | None:
         """None leaves it to come round again."""
@@ -68,7 +68,7 @@ class Errands:
             raise
         except LoopwardenError as error:
             age = time.time() - entry.arrived
-            if isinstance(error, Busy) and age < PATIENCE_SECONDS:
+            if isinstance(error, ForgeBusy) and age < PATIENCE_SECONDS:
                 self._not_before[entry.id] = time.time() + max(
                     error.retry_after, min(age / 2, _LONGEST_PAUSE)
                 )
@@ -105,7 +105,7 @@ class Errands:
             reason = f"{task.name} was not run again, since {task.sha[:7]} is no longer the head"
             return [Dismissal(status=Status.STALE, reason=reason, loop=task.loop)]
         if (job := task.job or await self._api.job_of(where, task.sha, task.name, task.suite)) is None:
-            raise Refused("it is not one of the forge's own jobs")
+            raise ForgeRefused("it is not one of the forge's own jobs")
         await self._api.rerun(where.repository, job)
         log.info("%s: %s is being run again", task.loop, task.name)
         return []

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.commits import JOBS_PREFIX
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.forges.commands import command_in, refusal
 from loopwarden.forges.delivery import Context, Found, Lookup, Relabelled
 from loopwarden.forges.facts import label_echo
@@ -51,9 +51,9 @@ def context_of(settings: Settings, name: str) -> Context:
     return Context(labels, settings.webhooks[name].token is not None)
 
 
-def labellings(runtime: Runtime) -> Shelf[Relabelled]:
+def labellings(runtime: Runtime) -> Collection[Relabelled]:
     """The pull requests whose label loopwarden has just changed."""
-    return Shelf(runtime.store, "labelling", Relabelled, _ECHO_SECONDS)
+    return Collection(runtime.store, "labelling", Relabelled, _ECHO_SECONDS)
 
 
 async def screened(runtime: Runtime, way: str, name: str, found: Iterable[Found]) -> list[Event | Dismissal]:

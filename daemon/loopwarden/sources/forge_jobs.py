@@ -13,7 +13,7 @@ from loopwarden.evidence.triage import triage
 from loopwarden.forges.api import Api
 from loopwarden.forges.diffs import pushed_diff
 from loopwarden.forges.table import open_api
-from loopwarden.forges.transport import Busy, Refused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.events import Check, Commit, Event, Log
 from loopwarden.model.jobs import FetchDiff, FetchLog, Rerun, Task, forge_queue
 from loopwarden.model.outcomes import Dismissal, Status
@@ -75,7 +75,7 @@ class ForgeJobs:
             return answer
         try:
             job, log = await self._patiently(lambda: self._download(api, task), late=True)
-        except (Busy, Refused, BadInput) as error:
+        except (ForgeBusy, ForgeRefused, BadInput) as error:
             answer.missing = str(error)
             return answer
         answer.output = decode(log)
@@ -84,7 +84,7 @@ class ForgeJobs:
         if read.category != "infrastructure" and not (
             read.tool and any(each.id != read.tool for each in read.failures)
         ):
-            with suppress(Busy, Refused, TimeoutError):
+            with suppress(ForgeBusy, ForgeRefused, TimeoutError):
                 report = await asyncio.wait_for(
                     api.test_report(place_of(task.loop).repository, job), _REPORT_SECONDS
                 )
@@ -101,7 +101,7 @@ class ForgeJobs:
             or await api.job_of(where, task.sha, task.name, task.suite)
         )
         if job is None:
-            raise Refused("the check ran outside the forge, which does not have its log")
+            raise ForgeRefused("the check ran outside the forge, which does not have its log")
         return job, await api.log(where.repository, job)
 
     async def _job_in_history(self, task: FetchLog) -> str | None:
@@ -114,7 +114,7 @@ class ForgeJobs:
         return None
 
     async def _diff(self, task: FetchDiff) -> str:
-        with suppress(Busy, Refused, BadInput):
+        with suppress(ForgeBusy, ForgeRefused, BadInput):
             if (api := self.api) and (where := place_of(task.loop)).number is not None:
                 return await self._patiently(lambda: pushed_diff(api, where, task.sha, task.previous))
         return ""
@@ -126,12 +126,12 @@ class ForgeJobs:
             try:
                 return await asyncio.wait_for(call(), deadline - time.monotonic())
             except TimeoutError:
-                raise Busy(f"the forge did not answer within {PATIENCE_SECONDS:.0f} s") from None
-            except Busy as error:
+                raise ForgeBusy(f"the forge did not answer within {PATIENCE_SECONDS:.0f} s") from None
+            except ForgeBusy as error:
                 wait = max(pause, error.retry_after)
                 if time.monotonic() + wait + pause >= deadline:
                     raise
-            except Refused as error:
+            except ForgeRefused as error:
                 wait, tries = pause, tries + 1
                 if not late or error.status not in (403, 404) or tries >= _LATE_TRIES:
                     raise

@@ -16,7 +16,7 @@ from loopwarden.sources.forge_intake import context_of, screened
 _MOST_MISSED_HEADS = 20
 
 
-class Seen(Struct, omit_defaults=True):
+class PolledPull(Struct, omit_defaults=True):
     """What the last look found, so that the next does not send it again."""
 
     head: str = ""
@@ -27,14 +27,14 @@ class Seen(Struct, omit_defaults=True):
     """A filter leaves it out, so it is not read again until it changes."""
 
 
-class Survey:
+class PullSurvey:
     def __init__(self, runtime: Runtime, name: str, api: Api) -> None:
         self._runtime = runtime
         self._name = name
         self._api = api
         self._own_labels = context_of(runtime.settings, name).own_labels
 
-    async def branch(self, where: ForgeName, seen: Seen) -> Seen:
+    async def branch(self, where: ForgeName, seen: PolledPull) -> PolledPull:
         assert where.branch is not None
         sha = await self._api.tip(where.repository, where.branch)
         checks = await self._checks(where, sha)
@@ -44,9 +44,11 @@ class Survey:
                 0, Commit(loop=str(where), id=f"push:{seen.head}:{sha}", sha=sha, branch=where.branch)
             )
         await self._submit(events)
-        return Seen(sha, checks=[check.id for check in checks])
+        return PolledPull(sha, checks=[check.id for check in checks])
 
-    async def pull(self, pull: Pull, seen: Seen, remarks_since: float, settled: bool = False) -> Seen:
+    async def pull(
+        self, pull: Pull, seen: PolledPull, remarks_since: float, settled: bool = False
+    ) -> PolledPull:
         """``settled``: the last look came well after ``updated``, so it missed nothing of that second."""
         where, loop = ForgeName(pull.repository, pull.number), await self._runtime.archive.loop(pull.loop)
         known, closed = (loop.head, loop.standing.verdict is Verdict.DONE) if loop else (None, False)
@@ -56,7 +58,7 @@ class Survey:
             # A delivery may have overtaken the list that this came from.
             pull = await self._api.pull(where)
         if closed and not pull.open:
-            return Seen(updated=pull.updated)
+            return PolledPull(updated=pull.updated)
         events: list[Event] = [pull.reopening()] if closed else []
         head, commit = self._outline(pull), pull.head()
         if known and known != pull.sha:
@@ -75,8 +77,8 @@ class Survey:
             remarks = [each.key for each in recent]
         outcomes = await self._submit(events if pull.open else [*events, pull.closing()])
         if any(each.event == commit.id and each.status is Status.IGNORED for each in outcomes):
-            return Seen(head, pull.updated, left_out=True)
-        return Seen(head, pull.updated, [check.id for check in checks], remarks)
+            return PolledPull(head, pull.updated, left_out=True)
+        return PolledPull(head, pull.updated, [check.id for check in checks], remarks)
 
     def _outline(self, pull: Pull) -> str:
         return digest(pull.sha, pull.base, pull.draft, sorted(set(pull.labels) - set(self._own_labels)))

@@ -5,16 +5,16 @@ import time
 
 from msgspec import Struct
 
+from loopwarden.engine.collection import Collection
 from loopwarden.engine.leases import let_go
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.shelf import Shelf
 from loopwarden.errors import BadInput
 from loopwarden.forges.api import Api
 from loopwarden.forges.table import open_api
-from loopwarden.forges.transport import Busy, Refused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.names import ForgeName
 from loopwarden.rules.forge.selection import unwatched
-from loopwarden.sources.forge_survey import Seen, Survey
+from loopwarden.sources.forge_survey import PolledPull, PullSurvey
 
 _CLOCK_SLACK = 300.0
 _SETTLED_SECONDS = 30.0
@@ -27,7 +27,7 @@ class Position(Struct):
 
     began: int
     looked: float
-    seen: dict[str, Seen] = {}
+    seen: dict[str, PolledPull] = {}
 
 
 def start(runtime: Runtime) -> None:
@@ -42,8 +42,8 @@ class Poller:
         self._name = f"poll:{name}"
         self._source = runtime.settings.webhooks[name]
         self._api = api
-        self._survey = Survey(runtime, name, api)
-        self._shelf = Shelf(runtime.store, self._name, Position, runtime.settings.retention.loops)
+        self._survey = PullSurvey(runtime, name, api)
+        self._shelf = Collection(runtime.store, self._name, Position, runtime.settings.retention.loops)
         self._repositories: dict[str, str] = {}
 
     async def run(self) -> None:
@@ -63,9 +63,9 @@ class Poller:
         for path in self._source.poll:
             try:
                 troubles += await self._repository(path)
-            except (Busy, Refused, BadInput) as error:
+            except (ForgeBusy, ForgeRefused, BadInput) as error:
                 troubles.append(f"{path}: {error}")
-                asked = max(asked, error.retry_after if isinstance(error, Busy) else 0)
+                asked = max(asked, error.retry_after if isinstance(error, ForgeBusy) else 0)
         self._runtime.report(self._name, not troubles, "; ".join(troubles[:3]), vital=False)
         return asked
 
@@ -88,19 +88,19 @@ class Poller:
             branches = [ForgeName(repository, branch=name) for name in sorted(names)]
             for branch in branches:
                 try:
-                    seen[str(branch)] = await self._survey.branch(branch, seen.get(str(branch), Seen()))
-                except Refused as error:
+                    seen[str(branch)] = await self._survey.branch(branch, seen.get(str(branch), PolledPull()))
+                except ForgeRefused as error:
                     troubles.append(f"{branch}: {error}")
             since = max(position.began, position.looked - _DRAFT_SECONDS)
             for pull in pulls:
                 before, settled = (
-                    seen.get(pull.loop, Seen()),
+                    seen.get(pull.loop, PolledPull()),
                     position.looked > pull.updated + _SETTLED_SECONDS,
                 )
                 try:
                     if pull.open or before.updated != pull.updated or not settled:
                         seen[pull.loop] = await self._survey.pull(pull, before, since, settled)
-                except Refused as error:
+                except ForgeRefused as error:
                     troubles.append(f"{pull.loop}: {error}")
             current = {*map(str, branches), *(pull.loop for pull in pulls)}
             position.seen, position.looked = {name: seen[name] for name in seen.keys() & current}, now

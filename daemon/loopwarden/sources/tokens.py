@@ -6,7 +6,7 @@ from functools import partial
 from loopwarden.engine.runtime import Runtime
 from loopwarden.forges.api import Api
 from loopwarden.forges.table import open_api
-from loopwarden.forges.transport import Busy, Refused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 
 _FIRST_SECONDS = 5.0
 
@@ -31,10 +31,10 @@ async def _keep_asking(runtime: Runtime, name: str, api: Api) -> None:
             try:
                 await api.login()
                 refusal = None
-            except Busy:
+            except ForgeBusy:
                 await asyncio.sleep(interval)
                 continue
-            except Refused as error:
+            except ForgeRefused as error:
                 # An app's token, or one with narrow scopes, works without being allowed to ask this.
                 if error.status == 401:
                     refusal = f"the token has expired or was revoked: {error}"

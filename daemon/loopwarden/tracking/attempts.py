@@ -6,15 +6,15 @@ from loopwarden.evidence.text import mark, one_line
 from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Tried
 from loopwarden.model.events import Attempt
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
-from loopwarden.tracking.step import Ruling, Step, counted
 
 _MOST_ATTEMPTS = 13
 _MOST_WORDS = 16
 _FILLER = frozenset(["a", "an", "the", "try", "again", "to", "of", "is", "it", "still"])
 
 
-def on_attempt(step: Step, attempt: Attempt) -> Ruling:
+def on_attempt(step: RuleContext, attempt: Attempt) -> EventResult:
     log = step.loop.activity.stall.attempts
     record(log, attempt)
     if attempt.result != "pass":

@@ -4,23 +4,23 @@ from loopwarden.evidence.text import clip
 from loopwarden.model.episode import Episode, Stall
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 
-def clear(step: Step, why: str) -> None:
+def clear(step: RuleContext, why: str) -> None:
     loop = step.loop
     loop.activity.blocker = None
     if loop.standing.verdict is not Verdict.OK:
         loop.standing = Finding(summary=clip(why, 400), next="Go on.")
 
 
-def begin_episode(step: Step) -> None:
+def begin_episode(step: RuleContext) -> None:
     step.loop.episode = Episode(started=step.now)
     for check in step.loop.ledger.checks:
         del check.fingerprints[:-1]
 
 
-def progress(step: Step, why: str, *, lifts: bool = False) -> None:
+def progress(step: RuleContext, why: str, *, lifts: bool = False) -> None:
     """Progress lifts a warning. A stop or an escalation stays, with its counters, unless it `lifts`."""
     loop = step.loop
     loop.activity.stall = Stall()
@@ -31,7 +31,7 @@ def progress(step: Step, why: str, *, lifts: bool = False) -> None:
         clear(step, why)
 
 
-def start_afresh(step: Step, why: str) -> None:
+def start_afresh(step: RuleContext, why: str) -> None:
     """Every counter and clock starts again. What fails is still known."""
     activity = step.loop.activity
     activity.stall, activity.pending = Stall(), {}

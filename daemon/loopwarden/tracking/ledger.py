@@ -26,7 +26,7 @@ _FADE_AFTER_PROMPTS = 2
 _FADE_AFTER_CHANGES = 40
 
 
-class Run(NamedTuple):
+class ObservedRun(NamedTuple):
     selection: Selection
     result: Triage
     reported: bool = False
@@ -124,7 +124,7 @@ def is_inherited(ledger: CheckLedger, check: TrackedCheck) -> bool:
     return bool(check.ids) and all(mark(failing_id) in ledger.inherited for failing_id in check.ids)
 
 
-def record_unclear(ledger: CheckLedger, run: Run) -> None:
+def record_unclear(ledger: CheckLedger, run: ObservedRun) -> None:
     """It ran on this code, and nothing shows how it ended. A failure on other code is then in doubt."""
     check = find(ledger, run.selection) or TrackedCheck(selection=run.selection)
     if check.state != "unknown" and not changed_since(ledger, check.revision):
@@ -145,7 +145,7 @@ def record_hearsay(ledger: CheckLedger, selection: Selection) -> None:
     _put_last(ledger, TrackedCheck(selection=selection, revision=ledger.revision))
 
 
-def record_pass(ledger: CheckLedger, run: Run) -> Settled:
+def record_pass(ledger: CheckLedger, run: ObservedRun) -> Settled:
     before = find(ledger, run.selection)
     mended, gained = _settle_others(ledger, run)
     if before and before.runs:
@@ -171,7 +171,7 @@ def record_pass(ledger: CheckLedger, run: Run) -> Settled:
 
 
 def record_failure(
-    ledger: CheckLedger, run: Run, places: list[str], *, machinery: bool = False
+    ledger: CheckLedger, run: ObservedRun, places: list[str], *, machinery: bool = False
 ) -> tuple[TrackedCheck, Trend]:
     result, now = run.result, measure(run.result, run.score)
     check = find(ledger, run.selection) or TrackedCheck(selection=run.selection, reported=run.reported)
@@ -193,7 +193,7 @@ def record_failure(
     return check, trend
 
 
-def would_clear(passing: Run, failing: Run) -> bool:
+def would_clear(passing: ObservedRun, failing: ObservedRun) -> bool:
     """Whether the one run, coming after the other, leaves nothing red."""
     trial = CheckLedger()
     record_failure(trial, failing, [])
@@ -243,7 +243,7 @@ def _moves_on(ledger: CheckLedger, check: TrackedCheck, places: list[str]) -> bo
     return moved
 
 
-def _settle_others(ledger: CheckLedger, run: Run) -> Settled:
+def _settle_others(ledger: CheckLedger, run: ObservedRun) -> Settled:
     """Takes off the other checks' failures what this run shows to be mended."""
     result, mended, gained = run.result, [], False
     still = {clip(each.id, _ID_SIZE) for each in result.failures}

@@ -5,7 +5,7 @@ from loopwarden.model.bounded import remember
 from loopwarden.model.events import Approve, Event, Extend, Known, Reset, Resume, Wrong
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.tracking.step import Ruling
+from loopwarden.tracking.context import EventResult
 
 A_PERSONS = (Resume, Extend, Known, Approve, Wrong)
 
@@ -13,39 +13,39 @@ _MOST_REASONS = 64
 _KNOWN_BYTES = 8_000
 
 
-def from_an_agent(event: Event) -> Ruling | None:
+def from_an_agent(event: Event) -> EventResult | None:
     if isinstance(event, A_PERSONS) and event.source.startswith(("hook", "mcp")):
-        return Ruling(Status.REJECTED, f"`{event.type}` is for a person to give, not an agent")
+        return EventResult(Status.REJECTED, f"`{event.type}` is for a person to give, not an agent")
     return None
 
 
-def past_recovery(loop: Loop) -> Ruling | None:
+def past_recovery(loop: Loop) -> EventResult | None:
     if loop.standing.verdict is Verdict.ESCALATE:
-        return Ruling(Status.REJECTED, "the loop is escalated, and only a person's `resume` lifts that")
+        return EventResult(Status.REJECTED, "the loop is escalated, and only a person's `resume` lifts that")
     return None
 
 
-def record_reason(loop: Loop, reset: Reset) -> Ruling | None:
+def record_reason(loop: Loop, reset: Reset) -> EventResult | None:
     reason = " ".join(reset.reason.lower().split()).strip(".!")
     if not reason:
-        return Ruling(Status.REJECTED, "`reason` is missing: say what will be done differently")
+        return EventResult(Status.REJECTED, "`reason` is missing: say what will be done differently")
     if mark(reason) in loop.activity.reasons:
-        return Ruling(Status.REJECTED, "that `reason` was already used: a recovery needs a new approach")
+        return EventResult(Status.REJECTED, "that `reason` was already used: a recovery needs a new approach")
     remember(loop.activity.reasons, [mark(reason)], _MOST_REASONS)
     return None
 
 
-def record_known(loop: Loop, known: Known) -> Ruling | None:
+def record_known(loop: Loop, known: Known) -> EventResult | None:
     ids = list(dict.fromkeys(filter(None, known.failures)))
     if sum(len(name.encode()) + 3 for name in ids) > _KNOWN_BYTES:
-        return Ruling(Status.REJECTED, "`failures` is too long: end an id with * to name a whole file")
+        return EventResult(Status.REJECTED, "`failures` is too long: end an id with * to name a whole file")
     loop.known = ids
     return None
 
 
-def no_extension(extend: Extend, present: int) -> Ruling | None:
+def no_extension(extend: Extend, present: int) -> EventResult | None:
     if not extend.reason.strip():
-        return Ruling(Status.REJECTED, "`reason` is missing: the maximum moves only on record")
+        return EventResult(Status.REJECTED, "`reason` is missing: the maximum moves only on record")
     if extend.max <= present:
-        return Ruling(Status.REJECTED, f"`max` must be more than the present {present}")
+        return EventResult(Status.REJECTED, f"`max` must be more than the present {present}")
     return None

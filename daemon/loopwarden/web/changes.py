@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 import msgspec
 
-from loopwarden.engine.archive import Archive
+from loopwarden.engine.loop_reader import LoopReader
 from loopwarden.model.loop import Loop
 from loopwarden.model.status import LoopStatus, describe
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store
@@ -59,7 +59,7 @@ def _names(stream: str, entries: list[Entry]) -> set[str]:
     return {each.loop for each in published(stream, entries) if each.loop}
 
 
-async def _loaded(archive: Archive, names: list[str]) -> AsyncIterator[Loop]:
+async def _loaded(archive: LoopReader, names: list[str]) -> AsyncIterator[Loop]:
     for start in range(0, len(names), _LOOPS_A_MESSAGE):
         for loop in await archive.loops_named(names[start : start + _LOOPS_A_MESSAGE]):
             yield loop

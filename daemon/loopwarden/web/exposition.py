@@ -15,7 +15,7 @@ from loopwarden.engine.streams import GROUP
 from loopwarden.engine.tally import LATENCY_BOUNDS, Tally
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status
-from loopwarden.sinks.part import Sinks
+from loopwarden.sinks.component import Sinks
 from loopwarden.store.protocol import EVENTS, WEBHOOKS, StoreDown
 
 _Row = tuple[str, str, str, Mapping[str, float]]

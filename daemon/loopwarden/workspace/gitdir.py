@@ -15,7 +15,7 @@ _REFLOG_LINE = re.compile(r"([0-9a-f]+) ([0-9a-f]+) .*?> (\d+) [+-]\d+(?:\t(.*))
 _REFLOG_TAIL = 64 * 1024
 
 
-class Move(NamedTuple):
+class ReflogEntry(NamedTuple):
     """One line of the log of HEAD."""
 
     old: str
@@ -94,7 +94,7 @@ class GitDir(NamedTuple):
         lines = map(_REFLOG_LINE.fullmatch, _text(self.common / "logs/refs/stash").split("\n"))
         return [line[2] for line in lines if line][::-1]
 
-    def moves(self) -> list[Move]:
+    def moves(self) -> list[ReflogEntry]:
         """The latest moves of HEAD, oldest first."""
         try:
             with (self.own / "logs/HEAD").open("rb") as log:
@@ -104,7 +104,7 @@ class GitDir(NamedTuple):
         except OSError:
             return []
         found = filter(None, map(_REFLOG_LINE.fullmatch, lines))
-        moves = [Move(at[1], at[2], min(int(at[3]) + 1, status.st_mtime), at[4] or "") for at in found]
+        moves = [ReflogEntry(at[1], at[2], min(int(at[3]) + 1, status.st_mtime), at[4] or "") for at in found]
         return [*moves[:-1], moves[-1]._replace(time=status.st_mtime)] if moves else []
 
 

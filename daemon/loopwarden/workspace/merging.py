@@ -16,7 +16,7 @@ class TreeEntry(NamedTuple):
     object_id: str
 
 
-class Move(NamedTuple):
+class TreeMove(NamedTuple):
     """Git moved the files from one commit or tree to another."""
 
     old: str
@@ -29,7 +29,7 @@ class Merged(NamedTuple):
     """The files that differ from the earlier state, because git has changed them since."""
 
 
-def carry_over(root: Path, earlier: str, current: str, moves: Iterable[Move]) -> Merged:
+def carry_over(root: Path, earlier: str, current: str, moves: Iterable[TreeMove]) -> Merged:
     """The state ``earlier`` with the moves' changes. A file with a conflict stays as in ``current``."""
     differing = changed_entries(root, earlier, current)
     entries = {path: then for path, (then, _) in differing.items()}
@@ -41,7 +41,7 @@ def carry_over(root: Path, earlier: str, current: str, moves: Iterable[Move]) ->
             if path in entries and path not in conflicts:
                 try:
                     entries[path] = _merge_entries(root, old, entries[path], new)
-                except Conflict:
+                except MergeConflict:
                     conflicts.add(path)
     changes = {
         path: differing[path][1] if path in conflicts else entry
@@ -51,7 +51,7 @@ def carry_over(root: Path, earlier: str, current: str, moves: Iterable[Move]) ->
     return Merged(tree_with(root, earlier, changes), sorted(changes))
 
 
-class Conflict(Exception):
+class MergeConflict(Exception):
     pass
 
 
@@ -62,12 +62,12 @@ def merge_contents(base: bytes | None, ours: bytes | None, theirs: bytes | None)
     if base == theirs:
         return ours
     if base is None or ours is None or theirs is None:
-        raise Conflict
+        raise MergeConflict
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in (("ours", ours), ("base", base), ("theirs", theirs)):
             Path(scratch, name).write_bytes(data)
         if ask(Path(scratch), "merge-file", "--quiet", "ours", "base", "theirs") is None:
-            raise Conflict
+            raise MergeConflict
         return Path(scratch, "ours").read_bytes()
 
 
@@ -112,13 +112,13 @@ def _merge_entries(
     if ours in (base, theirs):
         return theirs
     if not (base and ours and theirs):
-        raise Conflict
+        raise MergeConflict
     if not all(each.mode.startswith(_REGULAR_FILE) for each in (base, ours, theirs)):
-        raise Conflict
+        raise MergeConflict
     try:
         contents = [git_bytes(root, "cat-file", "blob", each.object_id) for each in (base, ours, theirs)]
     except GitFailed:
-        raise Conflict from None
+        raise MergeConflict from None
     merged = os.fsdecode(merge_contents(*contents) or b"")
     mode = theirs.mode if ours.mode == base.mode else ours.mode
     return TreeEntry(mode, git(root, "hash-object", "-w", "--stdin", stdin=merged))

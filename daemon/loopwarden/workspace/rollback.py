@@ -13,9 +13,9 @@ from typing import NamedTuple
 from loopwarden.errors import BadInput
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import ABSENT, Content, read_content
-from loopwarden.workspace.merging import Conflict, merge_contents
+from loopwarden.workspace.merging import MergeConflict, merge_contents
 from loopwarden.workspace.places import Location
-from loopwarden.workspace.versions import Step, Versions
+from loopwarden.workspace.versions import VersionEntry, Versions
 from loopwarden.workspace.writing import ORDINARY, PRIVATE, write_whole
 
 _FRESH_SECONDS = 4 * 3600
@@ -23,7 +23,7 @@ _FRESH_SECONDS = 4 * 3600
 _SAME_SAVE_SECONDS = 5
 
 
-class Target(NamedTuple):
+class RollbackTarget(NamedTuple):
     content: Content
     doubt: str | None = None
     """Set if this is not the content at the episode's start. It says what it is instead, and why."""
@@ -33,7 +33,7 @@ class Target(NamedTuple):
 
 def find_target(
     versions: Versions, location: Location, file: Path, began: float, event_times: Sequence[float] = ()
-) -> Target:
+) -> RollbackTarget:
     """The file as the episode found it, with whatever a commit, pull or merge has changed in it since.
 
     ``event_times`` are those of the loop's history, in the order in which the events were judged.
@@ -50,22 +50,22 @@ def find_target(
     then = None if target.content.digest == ABSENT else history.at(start)
     if then == history.now:
         return target._replace(mode=mode)
-    with contextlib.suppress(Conflict):
+    with contextlib.suppress(MergeConflict):
         merged = merge_contents(then, target.content.data, history.now)
         doubt = "; ".join(filter(None, (target.doubt, "what a commit, pull or merge changed in it stays")))
-        return Target(Content(ABSENT) if merged is None else Content.of(merged), doubt, mode)
+        return RollbackTarget(Content(ABSENT) if merged is None else Content.of(merged), doubt, mode)
     cause = "a commit, pull or merge has changed the same lines"
     if later := [at for at in edits if history.at(steps[at]) == history.now]:
         step, target = _before_edit(versions, location, file, steps, later[0])
         if history.at(step) != history.now:  # nobody saw the file between git's change and that edit
             target = _stand_in(location, file, _kept_content(versions, steps[later[0]]))
-        return Target(target.content, f"{cause}, so it goes back only as far as that", mode)
+        return RollbackTarget(target.content, f"{cause}, so it goes back only as far as that", mode)
     if (now := read_content(file)) is None:
         raise BadInput(f"cannot read {name}")
-    return Target(now, f"{cause}, and it has not been edited since")
+    return RollbackTarget(now, f"{cause}, and it has not been edited since")
 
 
-def _edits_of_the_episode(steps: list[Step], began: float, event_times: Sequence[float]) -> list[int]:
+def _edits_of_the_episode(steps: list[VersionEntry], began: float, event_times: Sequence[float]) -> list[int]:
     """Indexes into the steps. Once the clock has been set back, only order tells what followed the start."""
     edits = [at for at, step in enumerate(steps) if step.kind == "after"]
     set_back = any(later < earlier - _SAME_SAVE_SECONDS for earlier, later in pairwise(event_times))
@@ -86,7 +86,7 @@ class _GitHistory:
         in_index = folder and folder.is_merging() and folder.checked_out() == folder.head()
         self.now = self._version("" if in_index else (folder and folder.checked_out()) or "HEAD")
 
-    def at(self, step: Step) -> bytes | None:
+    def at(self, step: VersionEntry) -> bytes | None:
         return self._version(step.checked_out or f"HEAD@{{{int(step.time)} +0000}}")
 
     def _version(self, revision: str) -> bytes | None:
@@ -98,15 +98,15 @@ class _GitHistory:
 
 
 def _before_edit(
-    versions: Versions, location: Location, file: Path, steps: list[Step], edit: int
-) -> tuple[Step, Target]:
+    versions: Versions, location: Location, file: Path, steps: list[VersionEntry], edit: int
+) -> tuple[VersionEntry, RollbackTarget]:
     """The content before this edit, or a stand-in for it, and the step that it comes from."""
     if earlier := _step_before(steps, edit):
-        return earlier, Target(_kept_content(versions, earlier))
+        return earlier, RollbackTarget(_kept_content(versions, earlier))
     return steps[edit], _stand_in(location, file, _kept_content(versions, steps[edit]))
 
 
-def _kept_content(versions: Versions, step: Step) -> Content:
+def _kept_content(versions: Versions, step: VersionEntry) -> Content:
     content = versions.content(step.digest)
     if content.data is None and content.digest != ABSENT:
         raise BadInput(
@@ -116,7 +116,7 @@ def _kept_content(versions: Versions, step: Step) -> Content:
     return content
 
 
-def _step_before(steps: list[Step], first: int) -> Step | None:
+def _step_before(steps: list[VersionEntry], first: int) -> VersionEntry | None:
     edit = steps[first]
     previous = steps[first - 1] if first and edit.time - steps[first - 1].time < _FRESH_SECONDS else None
     if previous and previous.kind == "before":
@@ -131,7 +131,7 @@ def _step_before(steps: list[Step], first: int) -> Step | None:
     return previous
 
 
-def _stand_in(location: Location, file: Path, first_seen: Content) -> Target:
+def _stand_in(location: Location, file: Path, first_seen: Content) -> RollbackTarget:
     """Git's version if no uncommitted line of the first sighting is left to protect; else that sighting."""
     unknown = "its content before the first edit is unknown, because no watch or hook saw it"
     staged = (
@@ -140,13 +140,13 @@ def _stand_in(location: Location, file: Path, first_seen: Content) -> Target:
         else None
     )
     if staged is None:
-        return Target(first_seen, f"{unknown}; this is the file just after that edit")
+        return RollbackTarget(first_seen, f"{unknown}; this is the file just after that edit")
     now = read_content(file)
     uncommitted = _lines(first_seen) - set(staged.splitlines())
     if uncommitted & _lines(now):
         hint = "`git restore` goes further back, and drops uncommitted work"
-        return Target(first_seen, f"{unknown}; this is the file just after that edit ({hint})")
-    return Target(Content.of(staged), f"{unknown}; this is git's version")
+        return RollbackTarget(first_seen, f"{unknown}; this is the file just after that edit ({hint})")
+    return RollbackTarget(Content.of(staged), f"{unknown}; this is git's version")
 
 
 def _lines(content: Content | None) -> set[bytes]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from loopwarden.errors import BadInput
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.gitdir import GitDir
-from loopwarden.workspace.merging import Move, changed_entries, raw_changes, tree_with
+from loopwarden.workspace.merging import TreeMove, changed_entries, raw_changes, tree_with
 from loopwarden.workspace.overwriting import set_aside, set_modes, unusual_modes
 from loopwarden.workspace.plumbing import ask, commit_of, fields, git, joined
 from loopwarden.workspace.snapshot_diffs import difference
@@ -114,13 +114,13 @@ class Snapshots:
             self._modes[path] = mode & (self._modes.get(path, mode) | ~_GROUP_AND_OTHERS)
         self._remember()
 
-    def moves_since(self, snapshot: str) -> list[Move]:
+    def moves_since(self, snapshot: str) -> list[TreeMove]:
         """What commits, pulls and merges have done to the user's own tree since the snapshot."""
         now = self._now_checked_out()
         then = self._checked_out.get(snapshot)
         if then is None or ask(self._root, "cat-file", "-e", then) is None:
             then = ask(self._root, "merge-base", snapshot, "HEAD")
-        return [Move(then, now)] if then and now and then != now else []
+        return [TreeMove(then, now)] if then and now and then != now else []
 
     def keep(self, name: str, commit: str) -> None:
         """Name the latest snapshot, and bring the worktree's own branch and index to it."""

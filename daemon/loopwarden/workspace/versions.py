@@ -35,14 +35,14 @@ CREATE INDEX IF NOT EXISTS steps_of_a_file ON steps (loop, path);
 """
 
 
-class Seen(NamedTuple):
+class FileSnapshot(NamedTuple):
     """A file just after an edit. Its event takes both fields, which is how ``rollback`` finds the edit."""
 
     digest: str | None
     time: datetime
 
 
-class Step(NamedTuple):
+class VersionEntry(NamedTuple):
     loop: str
     path: str
     time: float
@@ -67,10 +67,10 @@ class Versions:
     async def before_edit(self, location: Location, path: Path | str) -> None:
         await asyncio.to_thread(self._remember, location, path, "before")
 
-    async def after_edit(self, location: Location, path: Path | str) -> Seen:
+    async def after_edit(self, location: Location, path: Path | str) -> FileSnapshot:
         return await asyncio.to_thread(self._remember, location, path, "after")
 
-    def keep(self, contents: Iterable[Content], steps: Iterable[Step] = ()) -> None:
+    def keep(self, contents: Iterable[Content], steps: Iterable[VersionEntry] = ()) -> None:
         now, new = time.time(), []
         with self._database() as database:
             for digest, data in contents:
@@ -95,13 +95,13 @@ class Versions:
                     return Content(digest, zlib.decompress(packed))
         return Content(digest)
 
-    def steps(self, loop: str, path: str) -> list[Step]:
+    def steps(self, loop: str, path: str) -> list[VersionEntry]:
         """What is known of one file, oldest first."""
         with self._database() as database:
             rows = database.execute(
                 "SELECT * FROM steps WHERE loop = ? AND path = ? ORDER BY rowid", (loop, path)
             )
-            return [Step(*row) for row in rows]
+            return [VersionEntry(*row) for row in rows]
         return []
 
     def expire(self, before: float, most_bytes: int = MOST_BYTES) -> None:
@@ -134,14 +134,14 @@ class Versions:
         with self._lock:
             self._disconnect()
 
-    def _remember(self, location: Location, path: Path | str, kind: str) -> Seen:
+    def _remember(self, location: Location, path: Path | str, kind: str) -> FileSnapshot:
         now = datetime.now(UTC)
         if (content := read_content(location.root / path)) is None:
-            return Seen(None, now)
-        step = Step(location.loop, location.relative(path), now.timestamp(), content.digest, kind)
+            return FileSnapshot(None, now)
+        step = VersionEntry(location.loop, location.relative(path), now.timestamp(), content.digest, kind)
         checked_out = location.git.checked_out() if location.git else None
         self.keep([content], [step._replace(checked_out=checked_out, mode=mode_of(location.root / path))])
-        return Seen(content.digest, now)
+        return FileSnapshot(content.digest, now)
 
     @contextlib.contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from loopwarden.agents.transcripts.files import Tally, records_in, zstd
+from loopwarden.agents.transcripts.files import ReadProgress, records_in, zstd
 from tests.support.transcripts import CLAIM, RED, WRITERS, Claude, Codex, Gemini, Opencode, keep
 
 
@@ -85,7 +85,7 @@ def test_a_huge_output_is_read_by_its_ends_and_never_held_whole(tmp_path, events
     file = keep(session, home)
 
     tracemalloc.start()
-    assert len(list(records_in(file, Tally()))) == 2
+    assert len(list(records_in(file, ReadProgress()))) == 2
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 
@@ -101,7 +101,7 @@ def test_a_long_string_is_never_cut_inside_an_escape(tmp_path, unit, shift, as_a
     record = {"before": "x" * shift, "long": unit * (900_000 // len(unit)), "after": 1}
     (tmp_path / "a.jsonl").write_text(json.dumps(record, ensure_ascii=as_ascii))
 
-    ((_, read),) = records_in(tmp_path / "a.jsonl", Tally())
+    ((_, read),) = records_in(tmp_path / "a.jsonl", ReadProgress())
     assert read.raw | {"long": ""} == record | {"long": ""}
     assert set(read.text("long")) <= set(unit + "\n.\ufffd")
 

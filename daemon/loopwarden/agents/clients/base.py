@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from loopwarden.agents.calls import Call, Caller, Moment, Reply
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.setup.draft import Draft, Table
 from loopwarden.agents.setup.hooks import Handlers, Shim, add_hooks, our_handlers, remove_hooks
 from loopwarden.agents.transcripts import Transcript
@@ -38,33 +38,33 @@ class AgentClient(ABC):
     """The transcript names each response of the model before the hooks of its calls run."""
 
     @abstractmethod
-    def read(self, payload: Fields) -> Call | None:
+    def read(self, payload: LooseJson) -> HookCall | None:
         """None for a payload that is not understood."""
 
     @abstractmethod
-    def reply(self, call: Call, reply: Reply) -> Json:
+    def reply(self, call: HookCall, reply: Reply) -> Json:
         """It never allows anything: that would overrule the user's own permissions."""
 
-    def encode(self, call: Call, reply: Reply) -> bytes:
+    def encode(self, call: HookCall, reply: Reply) -> bytes:
         answer = self.reply(call, reply)
         return msgspec.json.encode(answer) if answer else b""
 
     @abstractmethod
-    def attended(self, call: Call, caller: Caller) -> bool:
+    def attended(self, call: HookCall, caller: HookProcess) -> bool:
         """Whether this is an interactive session. It may block briefly."""
 
-    def note(self, line: Fields, transcript: Transcript) -> None:  # noqa: B027
+    def note(self, line: LooseJson, transcript: Transcript) -> None:  # noqa: B027
         """Take what one line of the transcript has to tell."""
 
     def job_has_ended(self, job: str) -> bool:
         """Whether a background command is over, for a client whose polls do not say."""
         return False
 
-    def wake_command(self, session: str, caller: Caller) -> list[str]:
+    def wake_command(self, session: str, caller: HookProcess) -> list[str]:
         """What wakes an idle session, for a client that has no hook waiting to be woken."""
         return []
 
-    def scripted_run(self, caller: Caller) -> int | None:
+    def scripted_run(self, caller: HookProcess) -> int | None:
         """The process of a scripted run that hooks cannot halt, or whose messages they cannot show."""
         return None
 
@@ -182,12 +182,12 @@ class CommandHookClient(AgentClient):
         """The entries of these settings that keep our hooks from working."""
         return []
 
-    def envelope(self, payload: Fields) -> Call | None:
+    def envelope(self, payload: LooseJson) -> HookCall | None:
         """The call, as far as these clients' payloads agree."""
         event, session, folder = map(payload.text, ("hook_event_name", "session_id", "cwd"))
         if event not in self.moments or not session or not folder.startswith("/"):
             return None
-        return Call(
+        return HookCall(
             moment=self.moments[event],
             event=event,
             session=session,
@@ -197,7 +197,7 @@ class CommandHookClient(AgentClient):
         )
 
 
-def context(call: Call, text: str) -> Json:
+def context(call: HookCall, text: str) -> Json:
     return {"hookSpecificOutput": {"hookEventName": call.event, "additionalContext": text}} if text else {}
 
 

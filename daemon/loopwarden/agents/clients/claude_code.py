@@ -9,10 +9,20 @@ from pathlib import Path
 import msgspec
 
 from loopwarden.agents import processes
-from loopwarden.agents.calls import Action, Call, Caller, Change, JobNews, Moment, Reply, ToolUse, Usage
+from loopwarden.agents.calls import (
+    Action,
+    FileEdit,
+    HookCall,
+    HookProcess,
+    JobNews,
+    Moment,
+    Reply,
+    ToolUse,
+    Usage,
+)
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.fields import Fields, readable
+from loopwarden.agents.loose_json import LooseJson, readable
 from loopwarden.agents.setup.draft import Draft, Table, drop, table_in
 from loopwarden.agents.setup.hooks import Handlers, Shim
 from loopwarden.agents.transcripts import Transcript
@@ -53,7 +63,7 @@ class ClaudeCode(CommandHookClient):
         "SessionEnd": Moment.END,
     }
 
-    def read(self, payload: Fields) -> Call | None:
+    def read(self, payload: LooseJson) -> HookCall | None:
         if (call := self.envelope(payload)) is None:
             return None
         call.usage = Usage(window=payload["context_window"].count("context_window_size"))
@@ -76,7 +86,7 @@ class ClaudeCode(CommandHookClient):
                 call.moment = Moment.REST
         return call
 
-    def reply(self, call: Call, reply: Reply) -> Json:
+    def reply(self, call: HookCall, reply: Reply) -> Json:
         answer = base.for_person(reply)
         if call.moment is Moment.BEFORE and reply.action is not Action.GO_ON:
             # A halt alone would still run the tool.
@@ -88,16 +98,16 @@ class ClaudeCode(CommandHookClient):
         # After a failed tool this is ignored, and the PostToolBatch that follows halts.
         return answer | base.halt(reply.text) if reply.action is Action.HALT else answer
 
-    def attended(self, call: Call, caller: Caller) -> bool:
+    def attended(self, call: HookCall, caller: HookProcess) -> bool:
         if said := caller.environment.get("CLAUDE_CODE_SESSION_ATTENDED"):
             return said == "1"
         return caller.environment.get("CLAUDE_CODE_ENTRYPOINT") == "cli"
 
-    def scripted_run(self, caller: Caller) -> int | None:
+    def scripted_run(self, caller: HookProcess) -> int | None:
         process = processes.nearest(self.program, caller.pid)
         return process.pid if process and {"-p", "--print"} & set(process.words) else None
 
-    def note(self, line: Fields, transcript: Transcript) -> None:
+    def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "assistant" and (usage := line["message"]["usage"]):
             spent = sum(map(usage.count, ("input_tokens", "cache_creation_input_tokens", "output_tokens")))
             transcript.spend(
@@ -159,7 +169,7 @@ class ClaudeCode(CommandHookClient):
         return None
 
     def off_switches(self, settings: Table) -> list[str]:
-        variables = Fields(settings.get("env")).raw.items()
+        variables = LooseJson(settings.get("env")).raw.items()
         return [
             *(key for key in ("disableAllHooks", "allowManagedHooksOnly") if settings.get(key)),
             *(
@@ -181,7 +191,7 @@ def _managed_settings() -> list[Path]:
     return [file for folder in _MANAGED_FOLDERS for each in patterns for file in sorted(folder.glob(each))]
 
 
-def _tool_use(payload: Fields) -> ToolUse:
+def _tool_use(payload: LooseJson) -> ToolUse:
     name, given = payload.text("tool_name"), payload["tool_input"]
     use = ToolUse(id=payload.text("tool_use_id"), name=name, input=given.raw)
     path = given.text("file_path") or given.text("notebook_path")
@@ -193,19 +203,19 @@ def _tool_use(payload: Fields) -> ToolUse:
         use.kind = "read"
     elif name == "Write" and path:
         old = payload["tool_response"].text_or_none("originalFile")
-        use.kind, use.changes = "edit", [Change(path, old, given.text("content"), whole=True)]
+        use.kind, use.changes = "edit", [FileEdit(path, old, given.text("content"), whole=True)]
     elif name in ("Edit", "MultiEdit") and path:
         pieces = [
             (edit.text("old_string"), edit.text("new_string")) for edit in given.each("edits") or [given]
         ]
         old, new = ("\n".join(side) for side in zip(*pieces, strict=True))
-        use.kind, use.changes = "edit", [Change(path, old, new, pieces=tuple(pieces) if pieces[1:] else ())]
+        use.kind, use.changes = "edit", [FileEdit(path, old, new, pieces=tuple(pieces) if pieces[1:] else ())]
     elif name == "NotebookEdit" and path:
-        use.kind, use.changes = "edit", [Change(path, None, given.text("new_source"))]
+        use.kind, use.changes = "edit", [FileEdit(path, None, given.text("new_source"))]
     return use
 
 
-def _with_result(use: ToolUse, payload: Fields) -> ToolUse:
+def _with_result(use: ToolUse, payload: LooseJson) -> ToolUse:
     response = payload["tool_response"]
     if (error := payload.text_or_none("error")) is not None:
         code = _EXIT_CODE.match(error)
@@ -227,11 +237,11 @@ def _with_result(use: ToolUse, payload: Fields) -> ToolUse:
     return use
 
 
-def _streams(response: Fields) -> str:
+def _streams(response: LooseJson) -> str:
     return "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
 
 
-def _polled(task: Fields) -> JobNews:
+def _polled(task: LooseJson) -> JobNews:
     """`TaskOutput` shows all of a job's output. Its forerunner `BashOutput` shows what is new."""
     return JobNews(
         job=task.text("task_id") or task.text("shellId"),
@@ -245,7 +255,7 @@ def _polled(task: Fields) -> JobNews:
 
 def _job_file_read(use: ToolUse) -> list[JobNews]:
     """An agent follows a job by reading the file that takes its output."""
-    jobs = set(_JOB_FILE.findall(use.command or Fields(use.input).text("file_path")))
+    jobs = set(_JOB_FILE.findall(use.command or LooseJson(use.input).text("file_path")))
     if len(jobs) != 1 or (use.command and not effects_of(use.command).reads):
         return []
     if footer := _JOB_FOOTER.search(use.output):
@@ -268,7 +278,7 @@ def _notifications(prompt: str) -> list[JobNews]:
     return news
 
 
-def _is_awaited(task: Fields) -> bool:
+def _is_awaited(task: LooseJson) -> bool:
     """True for background work whose end will wake the agent. A server or a watcher never ends."""
     if task.text("status") not in ("", "running", "pending"):
         return False
@@ -278,12 +288,12 @@ def _is_awaited(task: Fields) -> bool:
     return "watch" not in command.lower() if shell.runs and shell.runs.kinds else shell.sleeps
 
 
-def _was_refused(call: Fields) -> bool:
+def _was_refused(call: LooseJson) -> bool:
     """The client turned the input down, as with an edit that does not match. No other hook tells of it."""
     return call.text("tool_response").startswith("<tool_use_error>")
 
 
-def _refused(call: Fields) -> ToolUse:
+def _refused(call: LooseJson) -> ToolUse:
     use = _tool_use(call)
     # A command that was never run must not pass for a check that failed.
     use.kind = "other" if use.kind == "command" else use.kind

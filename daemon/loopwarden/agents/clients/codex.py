@@ -9,10 +9,10 @@ from urllib.parse import unquote
 import msgspec
 
 from loopwarden.agents import processes
-from loopwarden.agents.calls import WAKE_UP, Action, Call, Caller, Moment, Reply, ToolUse
+from loopwarden.agents.calls import WAKE_UP, Action, HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base, codex_trust
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.fields import Fields, readable
+from loopwarden.agents.loose_json import LooseJson, readable
 from loopwarden.agents.patches import changes_in
 from loopwarden.agents.setup.draft import Draft, Table, drop, value_in
 from loopwarden.agents.setup.hooks import Shim
@@ -45,7 +45,7 @@ class Codex(CommandHookClient):
         "SessionEnd": Moment.END,
     }
 
-    def read(self, payload: Fields) -> Call | None:
+    def read(self, payload: LooseJson) -> HookCall | None:
         if (call := self.envelope(payload)) is None:
             return None
         if call.moment in (Moment.BEFORE, Moment.AFTER):
@@ -55,7 +55,7 @@ class Codex(CommandHookClient):
             call.text = payload.text("prompt" if call.moment is Moment.PROMPT else "last_assistant_message")
         return call
 
-    def reply(self, call: Call, reply: Reply) -> Json:
+    def reply(self, call: HookCall, reply: Reply) -> Json:
         """`continue: false` is never sent: beside a denial it would let the tool run."""
         if reply.action is Action.GO_ON:
             return base.for_person(reply) | base.context(call, reply.text)
@@ -68,18 +68,18 @@ class Codex(CommandHookClient):
             return base.for_person(reply) | {"decision": "block", "reason": reply.text}
         return {"systemMessage": f"{reply.text}\n{reply.for_person}".rstrip()}
 
-    def attended(self, call: Call, caller: Caller) -> bool:
+    def attended(self, call: HookCall, caller: HookProcess) -> bool:
         # `codex exec resume` goes on with a session that was begun at the keyboard.
         if self.scripted_run(caller):
             return False
         with suppress(OSError, ValueError):
             if Path(call.transcript).is_file():
                 with Path(call.transcript).open("rb") as file:
-                    begun = Fields.parse(file.readline(_LONGEST_FIRST_LINE))["payload"]
+                    begun = LooseJson.parse(file.readline(_LONGEST_FIRST_LINE))["payload"]
                 return is_interactive(begun)
         return False
 
-    def note(self, line: Fields, transcript: Transcript) -> None:
+    def note(self, line: LooseJson, transcript: Transcript) -> None:
         info, item = line["payload"]["info"], line["payload"]["item"]
         if (code := item.integer("exit_code")) is not None:
             folder = item.text("cwd")
@@ -91,7 +91,7 @@ class Codex(CommandHookClient):
             transcript.spend(str(total), used - last.count("cached_input_tokens"), used)
             transcript.usage.window = info.count("model_context_window")
 
-    def wake_command(self, session: str, caller: Caller) -> list[str]:
+    def wake_command(self, session: str, caller: HookProcess) -> list[str]:
         process = processes.nearest(self.program, caller.pid)
         own = process.words[0] if process else ""
         program = (
@@ -104,7 +104,7 @@ class Codex(CommandHookClient):
             else []
         )
 
-    def scripted_run(self, caller: Caller) -> int | None:
+    def scripted_run(self, caller: HookProcess) -> int | None:
         process = processes.nearest(self.program, caller.pid)
         return process.pid if process and {"exec", "e"} & set(process.words) else None
 
@@ -181,14 +181,14 @@ class Codex(CommandHookClient):
         return self.hooks_file(project).with_name("config.toml")
 
 
-def is_interactive(session_meta: Fields) -> bool:
+def is_interactive(session_meta: LooseJson) -> bool:
     """Every program that embeds Codex has the source `vscode`, so there the originator decides."""
     source = session_meta.text("source")
     return source == "cli" or (source == "vscode" and session_meta.text("originator") in _OWN_APPS)
 
 
 def _entries(settings: Table, *keys: str) -> list[tuple[str, object]]:
-    return list(Fields(value_in(settings, *keys)).raw.items())
+    return list(LooseJson(value_in(settings, *keys)).raw.items())
 
 
 def _inline(value: object) -> str:
@@ -200,7 +200,7 @@ def _inline(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _tool_use(payload: Fields) -> ToolUse:
+def _tool_use(payload: LooseJson) -> ToolUse:
     name, given = payload.text("tool_name"), payload["tool_input"]
     use = ToolUse(id=payload.text("tool_use_id"), name=name, input=payload.raw.get("tool_input"))
     use.output, use.ok = (

@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from loopwarden.agents import processes
-from loopwarden.agents.calls import Action, Call, Caller, Change, JobNews, Moment, Reply, ToolUse
+from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobNews, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.setup.draft import Draft, Table, drop, table_in, value_in
 from loopwarden.agents.setup.hooks import Shim, add_hooks, is_ours
 from loopwarden.agents.transcripts import Transcript
@@ -48,7 +48,7 @@ class GeminiCli(CommandHookClient):
         "SessionEnd": Moment.END,
     }
 
-    def read(self, payload: Fields) -> Call | None:
+    def read(self, payload: LooseJson) -> HookCall | None:
         if (call := self.envelope(payload)) is None:
             return None
         call.id = payload.text("timestamp")
@@ -59,7 +59,7 @@ class GeminiCli(CommandHookClient):
             call.text = payload.text("prompt" if call.moment is Moment.PROMPT else "prompt_response")
         return call
 
-    def reply(self, call: Call, reply: Reply) -> Json:
+    def reply(self, call: HookCall, reply: Reply) -> Json:
         answer = base.for_person(reply)
         if reply.action is Action.HALT:
             return answer | base.halt(reply.text)
@@ -70,14 +70,14 @@ class GeminiCli(CommandHookClient):
             return answer | {"decision": "deny", "reason": f"{failed[0].output}\n\n{reply.text}"}
         return answer | base.context(call, reply.text)
 
-    def attended(self, call: Call, caller: Caller) -> bool:
+    def attended(self, call: HookCall, caller: HookProcess) -> bool:
         if (process := processes.nearest(self.program, caller.pid)) is None:
             return False
         return bool(process.terminal) and not any(
             word.split("=")[0] in ("-p", "--prompt") for word in process.words
         )
 
-    def note(self, line: Fields, transcript: Transcript) -> None:
+    def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "gemini" and (tokens := line["tokens"]):
             transcript.spend(
                 line.text("id"), tokens.count("total") - tokens.count("cached"), tokens.count("total")
@@ -156,7 +156,7 @@ class GeminiCli(CommandHookClient):
         return False
 
 
-def _tool_use(payload: Fields) -> ToolUse:
+def _tool_use(payload: LooseJson) -> ToolUse:
     name, given, response = payload.text("tool_name"), payload["tool_input"], payload["tool_response"]
     # Calls have no id, so one is known by what it asks.
     asked = blake2b(msgspec.json.encode([name, given.raw], order="sorted"), digest_size=8).hexdigest()
@@ -173,10 +173,10 @@ def _tool_use(payload: Fields) -> ToolUse:
         elif use.ok:
             use.output, use.exit_code = _shell_result(use.output)
     elif name == "replace" and path:
-        use.kind, use.changes = "edit", [Change(path, given.text("old_string"), given.text("new_string"))]
+        use.kind, use.changes = "edit", [FileEdit(path, given.text("old_string"), given.text("new_string"))]
     elif name == "write_file" and path:
         old = response["returnDisplay"].text_or_none("originalContent")
-        use.kind, use.changes = "edit", [Change(path, old, given.text("content"), whole=True)]
+        use.kind, use.changes = "edit", [FileEdit(path, old, given.text("content"), whole=True)]
     elif name in _READING:
         use.kind, use.news = "read", _job_news(use)
     return use
@@ -189,7 +189,9 @@ def _job_news(use: ToolUse) -> list[JobNews]:
             JobNews(job=job, ended=True, exit_code=int(code)) for job, code in _EXITED.findall(use.output)
         ]
     if use.name == "read_background_output" and use.ok:
-        return [JobNews(job=str(Fields(use.input).integer("pid")), output=_LOG_HEADING.sub("", use.output))]
+        return [
+            JobNews(job=str(LooseJson(use.input).integer("pid")), output=_LOG_HEADING.sub("", use.output))
+        ]
     return []
 
 

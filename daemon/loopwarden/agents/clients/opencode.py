@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from loopwarden.agents import processes
-from loopwarden.agents.calls import Action, Call, Caller, Change, Moment, Reply, ToolUse, Usage
+from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, Moment, Reply, ToolUse, Usage
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, AgentClient, Json
-from loopwarden.agents.fields import Fields, readable
+from loopwarden.agents.loose_json import LooseJson, readable
 from loopwarden.agents.patches import changes_in
 from loopwarden.agents.setup.draft import Draft, drop, table_in
 from loopwarden.agents.setup.hooks import GONE, Shim
@@ -40,13 +40,13 @@ class Opencode(AgentClient):
     reads_comments = True
     measures = frozenset({"tokens", "cost"})
 
-    def read(self, payload: Fields) -> Call | None:
+    def read(self, payload: LooseJson) -> HookCall | None:
         event, folder = payload.text("hook_event_name"), payload.text("directory")
         given, output, told = payload["input"], payload["output"], payload["event"]["properties"]
         session = given.text("sessionID") or told.text("sessionID")
         if event not in _MOMENTS or not session or not folder.startswith("/"):
             return None
-        call = Call(moment=_MOMENTS[event], event=event, session=session, folder=folder)
+        call = HookCall(moment=_MOMENTS[event], event=event, session=session, folder=folder)
         call.turn, call.may_be_aborted = payload.text("message"), event == "session.idle"
         call.child = bool(told["info"].text("parentID"))
         # The bus does not wait for a plugin, so what is said there could come at any time.
@@ -71,7 +71,7 @@ class Opencode(AgentClient):
             call.id = payload["event"].text("id")
         return call
 
-    def reply(self, call: Call, reply: Reply) -> Json:
+    def reply(self, call: HookCall, reply: Reply) -> Json:
         if call.moment is Moment.BEFORE and reply.action is not Action.GO_ON:
             how = "throw"
         else:
@@ -88,7 +88,7 @@ class Opencode(AgentClient):
             }
         return {key: text for key, text in ((how, reply.text), ("show", reply.for_person)) if text}
 
-    def attended(self, call: Call, caller: Caller) -> bool:
+    def attended(self, call: HookCall, caller: HookProcess) -> bool:
         if (process := processes.nearest(self.program, caller.pid)) is None:
             return False
         return bool(process.terminal) and not {"run", "serve", "github"} & set(process.words)
@@ -138,15 +138,15 @@ class Opencode(AgentClient):
         return (project or self.home()) / "opencode.json"
 
 
-def _tool_use(call: Fields, given: Fields) -> ToolUse:
+def _tool_use(call: LooseJson, given: LooseJson) -> ToolUse:
     name, path = call.text("tool"), given.text("filePath")
     use = ToolUse(id=call.text("callID"), name=name, input=given.raw)
     if name == "bash":
         use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
     elif name == "edit" and path:
-        use.kind, use.changes = "edit", [Change(path, given.text("oldString"), given.text("newString"))]
+        use.kind, use.changes = "edit", [FileEdit(path, given.text("oldString"), given.text("newString"))]
     elif name == "write" and path:
-        use.kind, use.changes = "edit", [Change(path, None, given.text("content"), whole=True)]
+        use.kind, use.changes = "edit", [FileEdit(path, None, given.text("content"), whole=True)]
     elif name == "apply_patch" and (changes := changes_in(given.text("patchText"))):
         use.kind, use.changes = "edit", changes
     elif name in _READING:
@@ -154,7 +154,7 @@ def _tool_use(call: Fields, given: Fields) -> ToolUse:
     return use
 
 
-def _with_result(use: ToolUse, result: Fields) -> ToolUse:
+def _with_result(use: ToolUse, result: LooseJson) -> ToolUse:
     said = result.text("output") or readable(result.raw.get("content"))
     use.output, use.exit_code = "" if said == "(no output)" else said, result["metadata"].integer("exit")
     use.cancelled = (
@@ -163,7 +163,7 @@ def _with_result(use: ToolUse, result: Fields) -> ToolUse:
     return use
 
 
-def _failed(part: Fields) -> ToolUse:
+def _failed(part: LooseJson) -> ToolUse:
     use = _tool_use(part, part["state"]["input"])
     # A command that was never run must not pass for a check that failed.
     use.kind = "other" if use.kind == "command" else use.kind

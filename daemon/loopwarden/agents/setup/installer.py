@@ -52,7 +52,7 @@ class _Receipt(Struct):
     made_folders: list[str] = []
 
 
-class Plan:
+class InstallPlan:
     """Nothing is written until ``apply``."""
 
     def __init__(self, draft: Draft, receipt: _Receipt, receipt_file: Path, installs: bool) -> None:
@@ -109,7 +109,7 @@ def _put_back(files: dict[Path, str | None], made_folders: set[Path]) -> list[st
     return left
 
 
-def plan_install(client: AgentClient, project: Path | None = None, trust: bool = False) -> Plan:
+def plan_install(client: AgentClient, project: Path | None = None, trust: bool = False) -> InstallPlan:
     draft = _with_hooks(client, project)
     if trust:
         client.trust(draft, project)
@@ -118,13 +118,13 @@ def plan_install(client: AgentClient, project: Path | None = None, trust: bool =
     without = _without_hooks(client, project, receipt)
     for path, text in draft.changes().items():
         receipt.files[str(path)] = _Original(without.read(path), _digest(text))
-    return Plan(draft, receipt, receipt_file, installs=True)
+    return InstallPlan(draft, receipt, receipt_file, installs=True)
 
 
-def plan_uninstall(client: AgentClient, project: Path | None = None) -> Plan:
+def plan_uninstall(client: AgentClient, project: Path | None = None) -> InstallPlan:
     receipt_file = _receipt_file(client, project)
     receipt = _read_receipt(receipt_file)
-    return Plan(_without_hooks(client, project, receipt), receipt, receipt_file, installs=False)
+    return InstallPlan(_without_hooks(client, project, receipt), receipt, receipt_file, installs=False)
 
 
 def needs_trust(client: AgentClient, project: Path | None = None) -> bool:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
     UNDATED,
@@ -53,7 +53,7 @@ class ClaudeCodeReader(Reader):
         self._subagents: dict[str, ClaudeCodeReader] = {}
 
     @staticmethod
-    def heading_in(record: Fields) -> Heading | None:
+    def heading_in(record: LooseJson) -> Heading | None:
         if record.text("type") not in ("user", "assistant") or "content" not in record["message"].raw:
             return None
         session = record.text("sessionId")
@@ -66,7 +66,7 @@ class ClaudeCodeReader(Reader):
             scripted=_is_scripted(record),
         )
 
-    def take(self, record: Fields) -> None:
+    def take(self, record: LooseJson) -> None:
         """Older versions keep a subagent's records in its parent's transcript, in one of two forms."""
         if record.text("type") == "progress" and (name := record["data"].text("agentId")):
             self._reader_of(name)._take_own(record["data"]["message"])
@@ -96,7 +96,7 @@ class ClaudeCodeReader(Reader):
         touch(self._subagents, subagent, reader, _MOST_SUBAGENTS)
         return reader
 
-    def _take_own(self, record: Fields) -> None:
+    def _take_own(self, record: LooseJson) -> None:
         kind, stamp = record.text("type"), record.text("timestamp")
         if kind not in ("assistant", "user", "system", "attachment"):
             return
@@ -113,7 +113,7 @@ class ClaudeCodeReader(Reader):
         elif (queued := record["attachment"]).text("type") == "queued_command":
             self._add_prompt(text_of(queued.raw.get("prompt")), record, queued["origin"])
 
-    def _take_response(self, record: Fields) -> None:
+    def _take_response(self, record: LooseJson) -> None:
         message = record["message"]
         if message.text("model") == "<synthetic>":  # the client wrote it, to report an error
             self._words = None
@@ -132,12 +132,12 @@ class ClaudeCodeReader(Reader):
             request = _Request(self.time, response, {**names, "tool_input": use["input"].raw})
             touch(self._requests, use.text("id"), request, MOST_OPEN_CALLS)
 
-    def _take_user_message(self, record: Fields) -> None:
+    def _take_user_message(self, record: LooseJson) -> None:
         results = [each for each in record["message"].each("content") if each.text("type") == "tool_result"]
         for result in results:
             if request := self._requests.pop(result.text("tool_use_id"), None):
                 self._add_call(
-                    request, result, record["toolUseResult"] if len(results) == 1 else Fields(None)
+                    request, result, record["toolUseResult"] if len(results) == 1 else LooseJson(None)
                 )
         text = text_of(record["message"].raw.get("content"))
         if text.startswith("[Request interrupted"):
@@ -147,7 +147,7 @@ class ClaudeCodeReader(Reader):
             if not (record.flag("isMeta") or record.flag("isCompactSummary")):
                 self._add_prompt(text, record, record["origin"])
 
-    def _add_prompt(self, text: str, record: Fields, origin: Fields) -> None:
+    def _add_prompt(self, text: str, record: LooseJson, origin: LooseJson) -> None:
         if _NOT_TYPED.match(text):
             return
         call = self.translate("UserPromptSubmit", prompt=text, prompt_id=record.text("uuid"))
@@ -159,7 +159,7 @@ class ClaudeCodeReader(Reader):
             self._tasks.pop(task, None)
         self.add(call)
 
-    def _add_call(self, request: _Request, result: Fields, details: Fields) -> None:
+    def _add_call(self, request: _Request, result: LooseJson, details: LooseJson) -> None:
         """``details`` is what a hook gets as the tool's response. A subagent's records have none."""
         said, payload = text_of(result.raw.get("content")), request.payload
         before = self.translate("PreToolUse", **payload)
@@ -179,7 +179,7 @@ class ClaudeCodeReader(Reader):
         self.calls += 1
         if not turned_down:
             self.add(before, request.response, request.time)
-        self.add(after, request.response, content=_content_after(Fields(use.input), details))
+        self.add(after, request.response, content=_content_after(LooseJson(use.input), details))
         if use.job:
             touch(self._tasks, use.job, {"type": "shell", "command": use.command}, MOST_OPEN_CALLS)
         elif details.text("status") == "async_launched":  # a subagent, or a workflow of them
@@ -187,12 +187,12 @@ class ClaudeCodeReader(Reader):
             touch(self._tasks, task, {"type": "subagent"}, MOST_OPEN_CALLS)
         over = [news.job for news in use.news if news.ended or news.killed]
         if use.name in ("TaskStop", "KillShell", "KillBash"):
-            over += map(Fields(use.input).text, ("task_id", "shell_id"))
+            over += map(LooseJson(use.input).text, ("task_id", "shell_id"))
         for task in over:
             self._tasks.pop(task, None)
 
 
-def _is_scripted(record: Fields) -> bool:
+def _is_scripted(record: LooseJson) -> bool:
     """Older versions do not name the entry point. Most of their sessions had a person."""
     entry = record.text("entrypoint")
     return entry.startswith("sdk") or entry in ("mcp", "claude-code-github-action")
@@ -205,7 +205,7 @@ def _shell_details(said: str) -> dict[str, str]:
     return {"stdout": "" if said == "(Bash completed with no output)" else said}
 
 
-def _content_after(given: Fields, details: Fields) -> str | None:
+def _content_after(given: LooseJson, details: LooseJson) -> str | None:
     before, old = details.text("originalFile"), given.text("old_string")
     if old and old in before:
         return before.replace(old, given.text("new_string"), -1 if given.flag("replace_all") else 1)

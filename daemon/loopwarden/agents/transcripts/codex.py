@@ -12,7 +12,7 @@ import msgspec
 from loopwarden.agents.calls import JobNews
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.codex import is_interactive
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.transcripts.codex_scripts import Printed, calls_in, results_in, unescaped
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
@@ -51,7 +51,7 @@ class _Request:
     turn: str
     printed: list[str] = field(default_factory=list)
     """What a script has printed so far."""
-    items: list[Fields] = field(default_factory=list)
+    items: list[LooseJson] = field(default_factory=list)
     """The client's own records of the calls that a script has made."""
 
 
@@ -76,7 +76,7 @@ class CodexReader(Reader):
         """These records are the history that a fork copied from the session that it came from."""
 
     @staticmethod
-    def heading_in(record: Fields) -> Heading | None:
+    def heading_in(record: LooseJson) -> Heading | None:
         kind, payload = record.text("type"), record["payload"]
         started = time_of(record.text("timestamp")) or UNDATED
         if kind == "session_meta":
@@ -90,7 +90,7 @@ class CodexReader(Reader):
         is_bare = not kind and {"id", "timestamp", "instructions"} <= record.raw.keys()
         return Heading(record.text("id"), "", started) if is_bare else None
 
-    def take(self, record: Fields) -> None:
+    def take(self, record: LooseJson) -> None:
         payload = record["payload"] or record
         kind = payload.text("type") or record.text("type")
         if self._is_inherited(kind, payload) or self.seen.repeats(msgspec.json.encode(record.raw)):
@@ -118,7 +118,7 @@ class CodexReader(Reader):
             self._add_finish(*self._words)
         self._words = None
 
-    def _is_inherited(self, kind: str, payload: Fields) -> bool:
+    def _is_inherited(self, kind: str, payload: LooseJson) -> bool:
         """A fork stamps the copied records anew, but their turns keep ids that are older than its own."""
         if kind == "session_meta":
             self._is_fork |= bool(payload.text("forked_from_id"))
@@ -127,7 +127,7 @@ class CodexReader(Reader):
             self._is_copy = turn[14:15] == "7" and turn[_UUID_TIME] < self.heading.id[_UUID_TIME]
         return self._is_copy
 
-    def _take_talk(self, kind: str, payload: Fields, is_bare: bool) -> None:
+    def _take_talk(self, kind: str, payload: LooseJson, is_bare: bool) -> None:
         text = payload.text("message") or text_of((payload["item"] or payload).raw.get("content"))
         by_user = kind == "message" and payload.text("role") == "user"
         if by_user and self.folder == "/" and (named := _CWD.match(text)):
@@ -149,9 +149,9 @@ class CodexReader(Reader):
     def _add_finish(self, time: datetime, said: str) -> None:
         self.add(self.translate("Stop", last_assistant_message=said, turn_id=str(time)), time=time)
 
-    def _take_request(self, payload: Fields) -> None:
+    def _take_request(self, payload: LooseJson) -> None:
         name, identity = payload.text("name") or payload.text("type"), payload.text("call_id")
-        arguments = payload["action"] or Fields.parse(payload.text("arguments").encode())
+        arguments = payload["action"] or LooseJson.parse(payload.text("arguments").encode())
         self._turn = identity if self._is_answered else self._turn
         self._is_answered, self._words = False, None
         request = _Request(identity, name, payload.text("input") or arguments.raw, self.time, self._turn)
@@ -160,7 +160,7 @@ class CodexReader(Reader):
         touch(self._requests, identity, request, MOST_OPEN_CALLS)
 
     def _take_result(self, request: _Request, output: object) -> None:
-        said, given = text_of(output), Fields(request.given)
+        said, given = text_of(output), LooseJson(request.given)
         header, result = _split_result(said)
         if result.exit_code is None and not result.job and _TURNED_DOWN.search(header[:2000]):
             self._add_items(request)
@@ -175,7 +175,7 @@ class CodexReader(Reader):
         else:
             self._add_tool(request, said, ok=request.name not in (*_SHELLS, "write_stdin"))
 
-    def _take_item(self, item: Fields) -> None:
+    def _take_item(self, item: LooseJson) -> None:
         """Newer versions record each call as an item too, which is all that tells of a script's calls."""
         kind, job = item.text("type"), item.text("process_id")
         if kind not in ("CommandExecution", "FileChange", "McpToolCall") or item.text("id") in self._requests:
@@ -191,7 +191,7 @@ class CodexReader(Reader):
             self._add_items(_Request("", "exec", "", self.time, "", items=[item]))
 
     def _take_script_result(self, script: _Request, output: object) -> None:
-        parts = [Fields(part).text("text") for part in output] if isinstance(output, list) else []
+        parts = [LooseJson(part).text("text") for part in output] if isinstance(output, list) else []
         header, _, rest = (parts.pop(0) if parts else text_of(output)).partition("\nOutput:\n")
         remember(script.printed, [rest, *parts] if rest else parts, MOST_OPEN_CALLS)
         if paused := _SCRIPT_RUNS_ON.match(header):
@@ -255,7 +255,7 @@ class CodexReader(Reader):
                 self._add_tool(call, item.raw.get("result"), ok=item.text("status") != "failed")
 
     def _add_command(self, request: _Request, words: object, result: Printed) -> None:
-        given = {"command": _command_line(words), "workdir": Fields(request.given).text("workdir")}
+        given = {"command": _command_line(words), "workdir": LooseJson(request.given).text("workdir")}
         payload = {"tool_use_id": request.id, "tool_name": "Bash", "tool_input": given}
         after = self.translate("PostToolUse", **payload, tool_response="" if result.job else result.output)
         after.tools[0].exit_code, after.tools[0].job = result.exit_code, result.job
@@ -268,8 +268,8 @@ class CodexReader(Reader):
 
     def _add_poll(self, request: _Request, result: Printed) -> None:
         """No hook fires for a poll, so it adds only news of its command."""
-        job, ended = str(Fields(request.given).raw.get("session_id")), result.exit_code is not None
-        killed = "\x03" in Fields(request.given).text("chars")
+        job, ended = str(LooseJson(request.given).raw.get("session_id")), result.exit_code is not None
+        killed = "\x03" in LooseJson(request.given).text("chars")
         if job not in self._jobs and self._unfinished and result.output and not killed:
             command = replace(self._unfinished, id=request.id, turn=request.turn)
             self._add_command(command, command.given["cmd"], result._replace(job=""))
@@ -299,7 +299,7 @@ class CodexReader(Reader):
 
     def _add_patch(self, request: _Request, patch: str, said: str, applied: bool) -> None:
         payload = {"tool_use_id": request.id, "tool_name": "apply_patch", "tool_input": {"command": patch}}
-        payload["cwd"] = folder_of(Fields(request.given).text("workdir")) or self.folder
+        payload["cwd"] = folder_of(LooseJson(request.given).text("workdir")) or self.folder
         after = self.translate("PostToolUse", **payload, tool_response=said)
         use = after.tools[0]
         use.ok = applied
@@ -334,7 +334,7 @@ def _command_line(words: object) -> str:
 
 def _patch_in(request: _Request) -> str:
     """Codex applies a patch itself also when the model hands it to the shell."""
-    given = Fields(request.given)
+    given = LooseJson(request.given)
     if request.name == "apply_patch":
         return request.given if isinstance(request.given, str) else given.text("input")
     words = given.raw.get("cmd") or given.raw.get("command") if request.name in _SHELLS else None
@@ -343,7 +343,7 @@ def _patch_in(request: _Request) -> str:
     return line if (line := _command_line(words)).startswith("apply_patch <<") else ""
 
 
-def _patch_of(changes: Fields) -> str:
+def _patch_of(changes: LooseJson) -> str:
     """The changes of an item, in the form in which a hook gets them."""
     lines = []
     for path in changes.raw:

@@ -6,7 +6,7 @@ Nothing is run. A command or a patch is found if the script spells it out as a s
 import re
 from typing import NamedTuple
 
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 
 _TOKEN = re.compile(
     r"""//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+
@@ -60,10 +60,10 @@ def results_in(parts: list[str]) -> list[Printed]:
     results = []
     for part in parts:
         found = [
-            (Fields.parse(f'{head}"":0}}'.encode()), unescaped(output))
+            (LooseJson.parse(f'{head}"":0}}'.encode()), unescaped(output))
             for head, output in _RESULT.findall(part)
         ]
-        if not found and (own := Fields.parse(part.encode())).text_or_none("output") is not None:
+        if not found and (own := LooseJson.parse(part.encode())).text_or_none("output") is not None:
             found = [(own, own.text("output"))]
         for about, output in found:
             code, job = about.integer("exit_code"), about.integer("session_id")

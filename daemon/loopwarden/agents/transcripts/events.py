@@ -9,12 +9,12 @@ from contextlib import closing
 from pathlib import Path
 
 from loopwarden.agents import hook_events, tool_events, turn_events
-from loopwarden.agents.calls import Call, Caller, Missed, Moment
-from loopwarden.agents.scene import Scene
-from loopwarden.agents.sessions import Record, Session
-from loopwarden.agents.transcripts.files import READ_ERRORS, Tally
+from loopwarden.agents.calls import HookCall, HookProcess, Missed, Moment
+from loopwarden.agents.hook_context import HookContext
+from loopwarden.agents.sessions import Session, StoredSessionState
+from loopwarden.agents.transcripts.files import READ_ERRORS, ReadProgress
 from loopwarden.agents.transcripts.finding import Recording
-from loopwarden.agents.transcripts.reader import Entry, SeenIds
+from loopwarden.agents.transcripts.reader import SeenIds, TranscriptEntry
 from loopwarden.model.events import Edit, Event
 from loopwarden.model.names import FolderName
 from loopwarden.workspace.contents import Content
@@ -50,13 +50,13 @@ class PastSession:
         self._recording = recording
         self._loop_id = loop_id
         self._client = recording.reader.client
-        record = Record(client=self._client.name, id=recording.heading.id[:200], started=0)
+        record = StoredSessionState(client=self._client.name, id=recording.heading.id[:200], started=0)
         self._session = Session(record, fresh=True, halting=False)
         self._now = recording.heading.started
         self.home: Location | None = None
         """Known once the session has made a call."""
 
-    def play(self, seen: SeenIds, tally: Tally) -> Iterator[tuple[Entry, list[Event]]]:
+    def play(self, seen: SeenIds, tally: ReadProgress) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
         """The entries of the agent and its subagents in order of time, each with its events."""
         agents = [self._recording, *self._recording.subagents]
         entries = heapq.merge(*(_entries(each, seen, tally) for each in agents), key=lambda each: each.time)
@@ -71,7 +71,7 @@ class PastSession:
                     tally.skip(self._recording.file, _bug(error))
                 yield entry._replace(time=self._now), events
 
-    async def _events(self, entry: Entry, call: Call) -> list[Event]:
+    async def _events(self, entry: TranscriptEntry, call: HookCall) -> list[Event]:
         scene = self._scene(entry, call)
         turn_events.follow_transcript(scene)
         scene.turn = call.turn[:200]
@@ -88,20 +88,20 @@ class PastSession:
                 event.digest = Content.of(entry.content.encode()).digest
         return events
 
-    def _scene(self, entry: Entry, call: Call) -> Scene:
+    def _scene(self, entry: TranscriptEntry, call: HookCall) -> HookContext:
         if self.home is None:
             root = Path(os.path.normpath(self._recording.heading.folder or call.folder))
             self.home = _RecordedFolder(str(FolderName("audit", self._loop_id, printable_name(root))), root)
         # `~` was the home folder of whoever ran the session.
         environment = {"HOME": found[0]} if (found := _HOME.match(call.folder)) else {}
-        caller = Caller(environment=environment, missed=Missed(time=self._now.timestamp()))
+        caller = HookProcess(environment=environment, missed=Missed(time=self._now.timestamp()))
         places = _RecordedPlaces(self.home)
-        return Scene(self._client, call, caller, self._session, places, self.home, entry.attended)
+        return HookContext(self._client, call, caller, self._session, places, self.home, entry.attended)
 
 
-def _entries(recording: Recording, seen: SeenIds, tally: Tally) -> Iterator[Entry]:
+def _entries(recording: Recording, seen: SeenIds, tally: ReadProgress) -> Iterator[TranscriptEntry]:
     # This holds the agent's place in the merge, so that its file is opened only when its time has come.
-    yield Entry(recording.heading.started)
+    yield TranscriptEntry(recording.heading.started)
     reader = recording.reader(recording.heading, seen)
     try:
         for line, record in recording.records(tally):

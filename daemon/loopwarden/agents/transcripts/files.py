@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
 
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.text import decode_chunks
 
 if sys.version_info >= (3, 14):
@@ -21,7 +21,7 @@ else:
 CHUNK_BYTES = 256 * 1024
 READ_ERRORS = (OSError, EOFError, zlib.error, zstd.ZstdError, sqlite3.Error)
 
-Numbered = tuple[int, Fields]
+Numbered = tuple[int, LooseJson]
 """A record, with its line or row."""
 
 _MB = 1024 * 1024
@@ -46,7 +46,7 @@ class Unread:
     """The first of them."""
 
 
-class Tally:
+class ReadProgress:
     """Takes the progress of reading, in bytes, and its faults."""
 
     def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
@@ -68,7 +68,7 @@ class Tally:
         return unread
 
 
-def records_in(file: Path, tally: Tally) -> Iterator[Numbered]:
+def records_in(file: Path, tally: ReadProgress) -> Iterator[Numbered]:
     """Reads JSON Lines, or one JSON document spread over lines. It raises one of ``READ_ERRORS``."""
     pieces = decode_chunks(_chunks(file, tally))
     text, number = _JsonText(_LONGEST_LINE), 0
@@ -85,12 +85,12 @@ def records_in(file: Path, tally: Tally) -> Iterator[Numbered]:
     yield from _unless_faulty(file, number + 1, text.parse(), tally)
 
 
-def document_in(chunks: Iterable[bytes]) -> Fields | str:
+def document_in(chunks: Iterable[bytes]) -> LooseJson | str:
     """The one JSON object that the bytes hold, or what is wrong with them."""
     return _whole("", decode_chunks(chunks))
 
 
-def _whole(first: str, pieces: Iterator[str]) -> Fields | str:
+def _whole(first: str, pieces: Iterator[str]) -> LooseJson | str:
     text = _JsonText(_LONGEST_DOCUMENT)
     text.add(first)
     for piece in pieces:
@@ -98,14 +98,14 @@ def _whole(first: str, pieces: Iterator[str]) -> Fields | str:
     return text.parse()
 
 
-def _unless_faulty(file: Path, line: int, record: Fields | str, tally: Tally) -> Iterator[Numbered]:
+def _unless_faulty(file: Path, line: int, record: LooseJson | str, tally: ReadProgress) -> Iterator[Numbered]:
     if isinstance(record, str):
         tally.skip(file, f"the record {record}", line)
     elif record:
         yield line, record
 
 
-def _chunks(file: Path, tally: Tally) -> Iterator[bytes]:
+def _chunks(file: Path, tally: ReadProgress) -> Iterator[bytes]:
     with file.open("rb") as stored:
         stream: BufferedIOBase = stored
         if file.suffix in (".gz", ".zst"):
@@ -144,14 +144,14 @@ class _JsonText:
             self._settled.append(settled)
             self._size += len(settled)
 
-    def parse(self) -> Fields | str:
+    def parse(self) -> LooseJson | str:
         """The record, or what is wrong with it. The next text starts a new record."""
         data = b"".join([*self._settled, self._open.encode()]).strip()
         is_too_long = self._size > self._longest
         self._settled, self._size, self._open = [], 0, ""
         if is_too_long:
             return f"is longer than {self._longest // _MB} MB, even with its long strings cut"
-        record = Fields.parse(data)
+        record = LooseJson.parse(data)
         return record if record or data in (b"", b"{}") else "is not a JSON object"
 
     def _shorten(self, string: re.Match[str]) -> str:

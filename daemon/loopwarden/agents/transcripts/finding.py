@@ -15,7 +15,7 @@ from loopwarden.agents.clients.base import folder_from
 from loopwarden.agents.transcripts import opencode
 from loopwarden.agents.transcripts.claude_code import ClaudeCodeReader
 from loopwarden.agents.transcripts.codex import CodexReader
-from loopwarden.agents.transcripts.files import READ_ERRORS, Numbered, Tally, records_in
+from loopwarden.agents.transcripts.files import READ_ERRORS, Numbered, ReadProgress, records_in
 from loopwarden.agents.transcripts.gemini_cli import GeminiCliReader
 from loopwarden.agents.transcripts.opencode import OpencodeReader
 from loopwarden.agents.transcripts.reader import Heading, Reader, folder_of
@@ -36,7 +36,7 @@ class Recording:
     heading: Heading
     updated: datetime
     size: int
-    records: Callable[[Tally], Iterator[Numbered]]
+    records: Callable[[ReadProgress], Iterator[Numbered]]
     is_named: bool = False
     """The user named its file, so it is judged apart from all other sessions."""
     subagents: list["Recording"] = field(default_factory=list)
@@ -60,7 +60,7 @@ def usual_places() -> list[Path]:
 
 
 def find_sessions(
-    paths: Iterable[Path], since: datetime, tally: Tally, named: bool = True
+    paths: Iterable[Path], since: datetime, tally: ReadProgress, named: bool = True
 ) -> list[Recording]:
     """The sessions that changed since then, oldest first. ``named`` says that the user gave the paths."""
     files: dict[str, tuple[Path, bool]] = {}
@@ -79,18 +79,18 @@ def find_sessions(
     return sorted(_with_subagents(recordings), key=lambda each: (each.heading.started, each.updated))
 
 
-def _transcripts_under(folder: Path, tally: Tally) -> Iterator[Path]:
+def _transcripts_under(folder: Path, tally: ReadProgress) -> Iterator[Path]:
     for parent, _, names in os.walk(folder, onerror=lambda error: tally.fail(Path(error.filename), error)):
         yield from (Path(parent, name) for name in sorted(names) if _TRANSCRIPT_NAME.fullmatch(name))
 
 
-def _subagents_beside(file: Path, tally: Tally) -> Iterable[Path]:
+def _subagents_beside(file: Path, tally: ReadProgress) -> Iterable[Path]:
     """Claude Code keeps them in a folder that is named after the session's file."""
     folder = file.parent / file.stem / "subagents"
     return _transcripts_under(folder, tally) if os.path.isdir(folder) else ()  # noqa: PTH112
 
 
-def _recordings_in(file: Path, is_named: bool, since: datetime, tally: Tally) -> list[Recording]:
+def _recordings_in(file: Path, is_named: bool, since: datetime, tally: ReadProgress) -> list[Recording]:
     status = file.stat()
     if not file.is_file():
         raise OSError("it is not a regular file")
@@ -100,7 +100,7 @@ def _recordings_in(file: Path, is_named: bool, since: datetime, tally: Tally) ->
         return [each for each in _in_database(file, status.st_size, tally) if each.updated >= since]
     if (updated := datetime.fromtimestamp(status.st_mtime, UTC)) < since:
         return []
-    faults = Tally()
+    faults = ReadProgress()
     for _, record in islice(records_in(file, faults), _MOST_BEFORE_A_HEADING):
         for reader in READERS:
             if heading := reader.heading_in(record):
@@ -116,7 +116,7 @@ def _recordings_in(file: Path, is_named: bool, since: datetime, tally: Tally) ->
     return []
 
 
-def _in_database(file: Path, size: int, tally: Tally) -> Iterator[Recording]:
+def _in_database(file: Path, size: int, tally: ReadProgress) -> Iterator[Recording]:
     sessions = opencode.sessions_in(file, tally)
     share = size // max(1, sum(each.messages for each in sessions))
     for heading, updated, messages in sessions:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from loopwarden.agents.calls import Usage
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.model.bounded import touch
 
 _MOST_BYTES = 2 * 1024 * 1024
@@ -36,11 +36,11 @@ class Transcript:
         self.last_words = ""
         self._spent: dict[str, int] = {}
 
-    def read(self, markers: tuple[bytes, ...], note: Callable[[Fields, "Transcript"], None]) -> None:
+    def read(self, markers: tuple[bytes, ...], note: Callable[[LooseJson, "Transcript"], None]) -> None:
         """Give ``note`` each new line that holds one of the markers."""
         for line in self._new_lines():
             if any(marker in line for marker in markers):
-                note(Fields.parse(line), self)
+                note(LooseJson.parse(line), self)
 
     def spend(self, response: str, tokens: int, context: int) -> None:
         """Clients write one response several times, as it grows."""

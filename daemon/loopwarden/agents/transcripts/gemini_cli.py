@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, SeenIds, text_of, time_of
 
 _FROM_THE_CLIENT = ("<session_context>", "<hook_context>", "<state_snapshot>", "/", "System: ")
@@ -25,12 +25,12 @@ class GeminiCliReader(Reader):
         """The time, id and text of the latest response, until it turns out to call a tool."""
 
     @staticmethod
-    def heading_in(record: Fields) -> Heading | None:
+    def heading_in(record: LooseJson) -> Heading | None:
         if not (record.text("sessionId") and record.text("projectHash")):
             return None
         return Heading(record.text("sessionId"), "", time_of(record.text("startTime")) or UNDATED)
 
-    def take(self, record: Fields) -> None:
+    def take(self, record: LooseJson) -> None:
         """Older versions wrote the whole chat as one record."""
         for message in (record["$set"] or record).each("messages") or [record]:
             if message.text("type") == "gemini":
@@ -44,7 +44,7 @@ class GeminiCliReader(Reader):
             self.add(self.translate("AfterAgent", prompt_response=text, timestamp=response), time=time)
         self._words = None
 
-    def _take_prompt(self, message: Fields) -> None:
+    def _take_prompt(self, message: LooseJson) -> None:
         text = text_of(message.raw.get("content"))
         if self.folder == "/" and text.startswith("<session_context>") and (named := _WORKSPACE.search(text)):
             self.folder = named[1]
@@ -52,7 +52,7 @@ class GeminiCliReader(Reader):
             self.end_turn()
             self.add(self.translate("BeforeAgent", prompt=text, timestamp=message.text("id")))
 
-    def _take_response(self, message: Fields) -> None:
+    def _take_response(self, message: LooseJson) -> None:
         response, text = message.text("id"), text_of(message.raw.get("content"))
         if message["tokens"] and self._is_new(message, f"spent {message['tokens'].count('total')}"):
             self.use_model(message.text("model"))
@@ -65,13 +65,13 @@ class GeminiCliReader(Reader):
             if call.text("status") in ("success", "error") and self._is_new(message, call.text("id")):
                 self._add_call(call, response)
 
-    def _is_new(self, message: Fields, part: str) -> bool:
+    def _is_new(self, message: LooseJson, part: str) -> bool:
         if self.seen.repeats(message.text("id"), part):
             return False
         self.time = max(self.time, time_of(message.text("timestamp")) or self.time)
         return True
 
-    def _add_call(self, call: Fields, response: str) -> None:
+    def _add_call(self, call: LooseJson, response: str) -> None:
         answers = [part["functionResponse"]["response"] for part in call.each("result")]
         said = "\n".join(filter(None, (answer.text("output") or answer.text("error") for answer in answers)))
         result = {

@@ -7,10 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopwarden.agents.calls import Call
+from loopwarden.agents.calls import HookCall
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.fields import Fields
-from loopwarden.agents.transcripts.files import CHUNK_BYTES, Numbered, Tally, document_in
+from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.transcripts.files import CHUNK_BYTES, Numbered, ReadProgress, document_in
 from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, folder_of, time_of
 
 
@@ -20,11 +20,11 @@ class OpencodeReader(Reader):
     client = CLIENTS["opencode"]
 
     @staticmethod
-    def heading_in(record: Fields) -> Heading | None:
+    def heading_in(record: LooseJson) -> Heading | None:
         info = record["info"]
         return _heading(info) if info.text("id").startswith("ses_") and "messages" in record.raw else None
 
-    def take(self, record: Fields) -> None:
+    def take(self, record: LooseJson) -> None:
         for message in record.each("messages") or [record]:
             info, parts = message["info"], message.each("parts")
             self.time = time_of(info["time"].integer("created")) or self.time
@@ -35,7 +35,7 @@ class OpencodeReader(Reader):
             elif info.text("role") == "assistant":
                 self._take_response(info, parts, texts[-1].text("text") if texts else "")
 
-    def _take_response(self, info: Fields, parts: list[Fields], words: str) -> None:
+    def _take_response(self, info: LooseJson, parts: list[LooseJson], words: str) -> None:
         response, tokens = info.text("id"), info["tokens"]
         spent = sum(map(tokens.count, ("input", "output", "reasoning"))) + tokens["cache"].count("write")
         self.use_model(info.text("modelID"))
@@ -49,7 +49,7 @@ class OpencodeReader(Reader):
             finish.text = words
             self.add(finish)
 
-    def _add_call(self, part: Fields, response: str) -> None:
+    def _add_call(self, part: LooseJson, response: str) -> None:
         state = part["state"]
         asked = {"tool": part.text("tool"), "callID": part.text("callID"), "args": state["input"].raw}
         if state.text("status") == "completed":
@@ -67,7 +67,7 @@ class OpencodeReader(Reader):
         self.time = time_of(state["time"].integer("end")) or self.time
         self.add(after, response)
 
-    def _translate(self, name: str, given: dict[str, Any] | None = None, /, **fields: Any) -> Call:
+    def _translate(self, name: str, given: dict[str, Any] | None = None, /, **fields: Any) -> HookCall:
         given = {"sessionID": self.heading.id, **(given or {})}
         return self.translate(name, directory=self.folder, input=given, **fields)
 
@@ -78,7 +78,7 @@ class StoredSession(NamedTuple):
     messages: int
 
 
-def sessions_in(database: Path, tally: Tally) -> list[StoredSession]:
+def sessions_in(database: Path, tally: ReadProgress) -> list[StoredSession]:
     with _connect(database) as connection:
         if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'session_v2'").fetchone():
             tally.skip(database, "its sessions in the format of opencode 2 cannot be read")
@@ -87,13 +87,13 @@ def sessions_in(database: Path, tally: Tally) -> list[StoredSession]:
             """SELECT id, parent_id, directory, permission, time_created, time_updated,
                       (SELECT count(*) FROM message WHERE session_id = session.id) FROM session"""
         ):
-            info = Fields.parse(f'{{"permission": {permission or "[]"}}}'.encode()).raw
+            info = LooseJson.parse(f'{{"permission": {permission or "[]"}}}'.encode()).raw
             info |= {"id": identity, "parentID": parent, "directory": folder, "time": {"created": created}}
-            sessions.append(StoredSession(_heading(Fields(info)), time_of(updated) or UNDATED, messages))
+            sessions.append(StoredSession(_heading(LooseJson(info)), time_of(updated) or UNDATED, messages))
         return sessions
 
 
-def messages_in(database: Path, session: str, share: int, tally: Tally) -> Iterator[Numbered]:
+def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -> Iterator[Numbered]:
     """Each message with its parts, as an export has it. ``share`` is the progress that each one makes."""
     with _connect(database) as connection:
 
@@ -110,7 +110,7 @@ def messages_in(database: Path, session: str, share: int, tally: Tally) -> Itera
             rows = connection.execute("SELECT rowid FROM part WHERE message_id = ? ORDER BY id", (identity,))
             parts = [data("part", each) for (each,) in rows]
             tally.advance(share)
-            yield row, Fields({"info": data("message", row) | {"id": identity}, "parts": parts})
+            yield row, LooseJson({"info": data("message", row) | {"id": identity}, "parts": parts})
 
 
 @contextmanager
@@ -122,7 +122,7 @@ def _connect(database: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def _heading(info: Fields) -> Heading:
+def _heading(info: LooseJson) -> Heading:
     """`opencode run` denies its session the tool that asks a person."""
     scripted = any(
         (rule.text("permission"), rule.text("action")) == ("question", "deny")

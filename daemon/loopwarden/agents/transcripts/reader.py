@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple
 
-from loopwarden.agents.calls import Call, Usage
+from loopwarden.agents.calls import HookCall, Usage
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.fields import Fields
+from loopwarden.agents.loose_json import LooseJson
 from loopwarden.agents.transcripts.following import Transcript
 
 UNDATED = datetime(2000, 1, 1, tzinfo=UTC)
@@ -28,11 +28,11 @@ class Heading(NamedTuple):
     """A program started the session, and no person typed in it."""
 
 
-class Entry(NamedTuple):
+class TranscriptEntry(NamedTuple):
     """One rebuilt hook call, and what the agent spent since the entry before."""
 
     time: datetime
-    call: Call | None = None
+    call: HookCall | None = None
     """None if the entry only reports what was spent."""
     calls: int = 0
     tokens: int = 0
@@ -77,18 +77,18 @@ class Reader(ABC):
         self.time = heading.started
         """The time of the latest record that had one."""
         self.model = ""
-        self.entries: list[Entry] = []
+        self.entries: list[TranscriptEntry] = []
         self.calls = 0
         """The tool calls that no entry has reported yet."""
         self.spending = Transcript("")
 
     @staticmethod
     @abstractmethod
-    def heading_in(record: Fields) -> Heading | None:
+    def heading_in(record: LooseJson) -> Heading | None:
         """None unless the record shows that the transcript is this client's."""
 
     @abstractmethod
-    def take(self, record: Fields) -> None: ...
+    def take(self, record: LooseJson) -> None: ...
 
     def end_turn(self) -> None:  # noqa: B027
         """Add the finish that was held back to see whether a tool call would follow."""
@@ -98,16 +98,16 @@ class Reader(ABC):
         if self.calls or self.spending.usage.tokens:
             self.add(None)
 
-    def translate(self, event: str, /, **fields: Any) -> Call:
+    def translate(self, event: str, /, **fields: Any) -> HookCall:
         """What the client's own translation makes of a hook payload with these fields."""
         envelope = {"session_id": self.heading.id or "unnamed", "cwd": self.folder}
-        call = self.client.read(Fields({"hook_event_name": event, **envelope, **fields}))
+        call = self.client.read(LooseJson({"hook_event_name": event, **envelope, **fields}))
         assert call is not None, event
         call.subagent = self.subagent
         return call
 
     def add(
-        self, call: Call | None, turn: str = "", time: datetime | None = None, content: str | None = None
+        self, call: HookCall | None, turn: str = "", time: datetime | None = None, content: str | None = None
     ) -> None:
         usage = self.spending.usage
         if call is not None:
@@ -115,7 +115,7 @@ class Reader(ABC):
             call.usage = Usage(tokens=usage.tokens, context=usage.context, window=usage.window)
         attended = not (self.heading.scripted or self.subagent or (call and call.from_timer))
         self.entries.append(
-            Entry(
+            TranscriptEntry(
                 time or self.time,
                 call,
                 self.calls,
@@ -157,5 +157,5 @@ def folder_of(text: str) -> str:
 def text_of(content: object) -> str:
     """The words of a message or a result, which is a string or a list of parts."""
     if isinstance(content, list):
-        return "\n".join(filter(None, (Fields(part).text("text") for part in content)))
+        return "\n".join(filter(None, (LooseJson(part).text("text") for part in content)))
     return content if isinstance(content, str) else ""

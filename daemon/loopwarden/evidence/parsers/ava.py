@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Finding, Reading, each, gist, tally
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure, Reading, each, gist, tally
 
 MARKS = ("  ─\n", "[fail]: ")
 
@@ -24,7 +24,7 @@ def read(text: str) -> Reading | None:
             (title for title in said if title and line[1].startswith(title)), key=len, default=line[1]
         )
         findings.append(
-            Finding(title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", said.get(title, ""))), line.start())
+            ParsedFailure(title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", said.get(title, ""))), line.start())
         )
     # It does not count passes when something fails.
     passed = counts["passed"] or len(each(r"  ✔ ", text))

@@ -1,6 +1,6 @@
 """bun test."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, tally
 
 MARKS = ("\n(fail) ", " pass\n")
 
@@ -12,7 +12,7 @@ def read(text: str) -> Reading | None:
             # The error is printed above the test's name.
             error = first(r"(?:error|\w*Error): ", text[start : test.start()])
             at = start + error.start() if error else test.start()
-            findings[test[2]] = Finding(test[2], gist(text[at : test.start()]), at)
+            findings[test[2]] = ParsedFailure(test[2], gist(text[at : test.start()]), at)
         start = test.end()
     if not first(r"Ran \d+ tests? across \d+ files?", text):
         return Reading(list(findings.values())) if "\n(fail) " in text else None

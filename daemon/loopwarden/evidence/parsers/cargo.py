@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import (
-    Finding,
+    ParsedFailure,
     Reading,
     diagnostics,
     each,
@@ -39,13 +39,14 @@ def read(text: str) -> Reading | None:
     return Reading(stage="build", clean=True) if built else None
 
 
-def _failed_tests(text: str) -> list[Finding]:
+def _failed_tests(text: str) -> list[ParsedFailure]:
     failed = {
-        line[1] or line[2]: Finding(line[1] or line[2], "", line.start()) for line in each(_FAILED, text)
+        line[1] or line[2]: ParsedFailure(line[1] or line[2], "", line.start())
+        for line in each(_FAILED, text)
     }
     for heading, body in sections(r"---- (.+) stdout ----$", text, until=r"(?:failures|successes):$"):
         if heading[1] in failed or "\nsuccesses:\n" not in text:
-            failed[heading[1]] = Finding(heading[1], _panic(body), heading.start())
+            failed[heading[1]] = ParsedFailure(heading[1], _panic(body), heading.start())
     for finding in failed.values():
         finding.id = re.sub(r" \(line \d+\)", "", finding.id)
     return list(failed.values())
@@ -58,12 +59,12 @@ def _panic(body: str) -> str:
     return gist(re.split(r"\n(?:note: run with|stack backtrace:)", said, maxsplit=1)[0])
 
 
-def _errors(text: str) -> list[Finding]:
+def _errors(text: str) -> list[ParsedFailure]:
     findings = []
     for error, body in sections(_ERROR, text, until=r"$"):
         lint = re.search(r"index\.html#(\w+)", body)
         label = re.search(r"\^ (\S.*)", body)
         code = error[1] or (lint[1] if lint else phrase(error[2]))
         message = f"{error[2]}: {label[1]}" if label else error[2]
-        findings.append(Finding(f"{short_path(error[3])}:{code}", message, error.start()))
+        findings.append(ParsedFailure(f"{short_path(error[3])}:{code}", message, error.start()))
     return findings

@@ -1,6 +1,6 @@
 """CTest."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, out_of, sections
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, out_of, sections
 
 MARKS = ("% tests passed", "No tests were found!!!")
 
@@ -10,7 +10,7 @@ def read(text: str) -> Reading | None:
     if not runs:
         return Reading(passed=0) if first(r"No tests were found!!!", text) else None
     findings = [
-        Finding(test[1], test[2], listing.start())
+        ParsedFailure(test[1], test[2], listing.start())
         for listing, body in sections(r"The following tests FAILED:$", text, until=r"\S")
         for test in each(r"[\t ]+\d+ - (.+) \(([^()\n]+)\)", body)
     ]

@@ -1,6 +1,14 @@
 """deno test."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, sections, short_path, tally
+from loopwarden.evidence.parsers.reading import (
+    ParsedFailure,
+    Reading,
+    each,
+    gist,
+    sections,
+    short_path,
+    tally,
+)
 
 MARKS = (" passed | ", " steps) | ", " step) | ")
 
@@ -10,7 +18,7 @@ def read(text: str) -> Reading | None:
     if not summaries:
         return None
     findings = [
-        Finding(f"{short_path(test[2])}::{test[1]}", gist(body), test.start())
+        ParsedFailure(f"{short_path(test[2])}::{test[1]}", gist(body), test.start())
         for test, body in sections(r"(\S.*) => (\S+?):\d+:\d+\nerror: ", text, until=r" +at | FAILURES")
     ]
     counts = tally(summaries)

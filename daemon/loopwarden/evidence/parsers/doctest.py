@@ -1,13 +1,13 @@
 """Python's doctest, run by itself."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, sections
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, sections
 
 MARKS = ("\nFailed example:\n", "\nTest passed.\n")
 
 
 def read(text: str) -> Reading | None:
     findings = [
-        Finding(example[1], gist(body), example.start())
+        ParsedFailure(example[1], gist(body), example.start())
         for example, body in sections(
             r'File ".+", line [\d?]+, in (\S+)$(?=\nFailed example:)', text, until=r"\*{20}|Trying:"
         )

@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
-    Finding,
+    ParsedFailure,
     Reading,
     each,
     first,
@@ -38,13 +38,15 @@ _SUMMARY = (
 
 def read(text: str) -> Reading | None:
     findings = [
-        Finding(test[1], gist(body), test.start())
+        ParsedFailure(test[1], gist(body), test.start())
         for test, body in sections(_TEST, text, until=r" +Stack Trace:|$")
     ]
     # MSBuild prints each error twice.
     errors = {error[0].strip(): error for error in each(_ERROR, text)}.values()
     if errors and not findings:
-        found = [Finding(f"{short_path(error[1])}:{error[2]}", error[3], error.start()) for error in errors]
+        found = [
+            ParsedFailure(f"{short_path(error[1])}:{error[2]}", error[3], error.start()) for error in errors
+        ]
         restoring = all(error[2].startswith("NU") for error in errors)
         native = all(re.fullmatch(r"(?:C|LNK)\d+", error[2]) for error in errors)
         return Reading(

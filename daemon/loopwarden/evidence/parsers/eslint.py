@@ -1,6 +1,14 @@
 """ESLint's default format. Warnings fail nothing unless there are more than it allows."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, first, phrase, short_path
+from loopwarden.evidence.parsers.reading import (
+    ParsedFailure,
+    Reading,
+    diagnostics,
+    each,
+    first,
+    phrase,
+    short_path,
+)
 
 MARKS = ("  error  ", " problem")
 
@@ -17,7 +25,7 @@ def read(text: str) -> Reading | None:
         elif (file or summary) and (row[2] == "error" or strict):
             message, gap, rule = row[3].rstrip().rpartition("  ")
             message, rule = (message.strip(), rule) if gap else (rule, phrase(rule))
-            findings.append(Finding(f"{file}:{rule}", message, row.start()))
+            findings.append(ParsedFailure(f"{file}:{rule}", message, row.start()))
     if summary and not findings and int(summary[1]):
         return Reading(stage="build", failed=int(summary[1]), lint=True)
     return diagnostics(findings, lint=bool(summary))

@@ -1,6 +1,6 @@
 """Elixir's ExUnit."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections, tally
 
 MARKS = (" tests, ", " test, ", " doctests, ")
 
@@ -15,7 +15,7 @@ def read(text: str) -> Reading | None:
         return None
     heading = r" +\d+\) (?:test|doctest|property) (.+) \(([\w.]+)\)\n.*"
     findings = [
-        Finding(f"{test[2]}::{test[1]}", gist(body), test.start())
+        ParsedFailure(f"{test[2]}::{test[1]}", gist(body), test.start())
         for test, body in sections(heading, text, until=r" +stacktrace:|\S")
     ]
     counts = tally(summaries)

@@ -1,6 +1,6 @@
 """Formatters in check mode: rustfmt, black, ruff format, prettier."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, short_path
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, short_path
 
 MARKS = ("Diff in ", "ould reformat", "Code style issues")
 
@@ -16,7 +16,8 @@ def read(text: str) -> Reading | None:
     for tool, pattern in _UNFORMATTED.items():
         if files := each(pattern, text):
             findings = [
-                Finding(f"{short_path(file[1])}:format", "not formatted", file.start()) for file in files
+                ParsedFailure(f"{short_path(file[1])}:format", "not formatted", file.start())
+                for file in files
             ]
             return Reading(findings, "build", failed=len(findings), lint=True, tool=tool)
     return None

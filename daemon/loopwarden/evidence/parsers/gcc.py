@@ -2,7 +2,15 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, first, phrase, short_path
+from loopwarden.evidence.parsers.reading import (
+    ParsedFailure,
+    Reading,
+    diagnostics,
+    each,
+    first,
+    phrase,
+    short_path,
+)
 
 MARKS = (" error: ", "undefined reference to", "referenced from:")
 
@@ -21,13 +29,15 @@ def read(text: str) -> Reading | None:
         message = error[2].replace("‘", "'").replace("’", "'")
         flag = re.search(r"\[-W(?:error[=,](?:-W)?)?([\w+-]+)=?\]$", message)
         findings.append(
-            Finding(f"{short_path(error[1])}:{flag[1] if flag else phrase(message)}", message, error.start())
+            ParsedFailure(
+                f"{short_path(error[1])}:{flag[1] if flag else phrase(message)}", message, error.start()
+            )
         )
     for error in each(_UNDEFINED, text):
         symbol = error[2] or error[3] or error[4]
         where = error[1] if error[1] and not error[1].endswith(".o") else "link"
         findings.append(
-            Finding(f"{short_path(where)}:{symbol}", f"undefined reference to {symbol}", error.start())
+            ParsedFailure(f"{short_path(where)}:{symbol}", f"undefined reference to {symbol}", error.start())
         )
     reading = diagnostics(findings)
     if reading and first(r"(?:\d+ warnings? and )?\d+ errors? generated|clang\S*: error", text):

@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.parsers.reading import (
     MESSAGE_REACH,
-    Finding,
+    ParsedFailure,
     Reading,
     diagnostics,
     each,
@@ -35,13 +35,15 @@ def read(text: str) -> Reading | None:
         start = package.end()
     findings += _failed_tests(text, start, len(text), "")
     errors = [
-        Finding(f"{short_path(e[1])}:{phrase(e[2])}", gist(e[2]), e.start()) for e in each(_ERROR, text)
+        ParsedFailure(f"{short_path(e[1])}:{phrase(e[2])}", gist(e[2]), e.start()) for e in each(_ERROR, text)
     ]
     if errors and not findings:
         return diagnostics(errors)
     findings += errors if "[build failed]" in text else []
     if not findings:
-        broken = [Finding(p[2], p[0].split("\t")[-1].strip(), p.start()) for p in packages if p[1] == "FAIL"]
+        broken = [
+            ParsedFailure(p[2], p[0].split("\t")[-1].strip(), p.start()) for p in packages if p[1] == "FAIL"
+        ]
         if broken or not packages:
             return diagnostics(broken)
     # The last line says FAIL if any package failed, also one whose lines were cut off.
@@ -55,7 +57,7 @@ def read(text: str) -> Reading | None:
     return reading
 
 
-def _failed_tests(text: str, start: int, end: int, package: str) -> list[Finding]:
+def _failed_tests(text: str, start: int, end: int, package: str) -> list[ParsedFailure]:
     """With -v a test's log comes before its result, and without it after."""
     logs: dict[str, str] = {}
     failed: dict[str, int] = {}
@@ -69,17 +71,19 @@ def _failed_tests(text: str, start: int, end: int, package: str) -> list[Finding
     parents = {name[:at] for name in failed for at, letter in enumerate(name) if letter == "/"}
     prefix = f"{package}::" if package else ""
     return [
-        Finding(prefix + name, gist(logs[name]), at) for name, at in failed.items() if name not in parents
+        ParsedFailure(prefix + name, gist(logs[name]), at)
+        for name, at in failed.items()
+        if name not in parents
     ]
 
 
-def _crash(text: str, start: int, package: re.Match[str]) -> list[Finding]:
+def _crash(text: str, start: int, package: re.Match[str]) -> list[ParsedFailure]:
     """A panic or a time-out ends the package with no test named."""
     if "failed]" in package[0]:
         return []
     panic = first(r"(?:panic|fatal error): .*", text[start : package.start()])
     return [
-        Finding(
+        ParsedFailure(
             package[2], panic[0].strip() if panic else "", start + panic.start() if panic else package.start()
         )
     ]

@@ -1,6 +1,15 @@
 """Gradle."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, out_of, sections, tally
+from loopwarden.evidence.parsers.reading import (
+    ParsedFailure,
+    Reading,
+    each,
+    first,
+    gist,
+    out_of,
+    sections,
+    tally,
+)
 
 MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
 
@@ -16,7 +25,8 @@ def read(text: str) -> Reading | None:
     if not ours:
         return None
     findings = [
-        Finding(_id(test[1]), gist(body), test.start()) for test, body in sections(_TEST, text, until=r"\S")
+        ParsedFailure(_id(test[1]), gist(body), test.start())
+        for test, body in sections(_TEST, text, until=r"\S")
     ]
     if summaries := each(r"\d+ tests? completed, \d+ failed.*", text):
         counts = tally(summaries)

@@ -1,18 +1,18 @@
 """GoogleTest."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
 
 MARKS = ("[  PASSED  ]", "[  FAILED  ]")
 
 
 def read(text: str) -> Reading | None:
     details = {
-        run[1]: Finding(run[1], gist(body[failure.end() :]), run.end() + failure.start())
+        run[1]: ParsedFailure(run[1], gist(body[failure.end() :]), run.end() + failure.start())
         for run, body in sections(r"\[ RUN      \] (\S+)", text, until=r"\[ +(?:OK|FAILED|SKIPPED) +\]")
         if (failure := first(r"\S.*(?:: Failure$|\(\d+\): error: )", body))
     }
     failed = {line[1]: line.start() for line in each(r"\[  FAILED  \] ([\w/]+\.[\w/]+)", text)}
-    findings = [details.get(name) or Finding(name, "", at) for name, at in failed.items()]
+    findings = [details.get(name) or ParsedFailure(name, "", at) for name, at in failed.items()]
     totals = each(r"\[  (?:PASSED |SKIPPED) \] \d+ tests?\b", text)
     if not totals:
         return Reading(findings) if findings else None

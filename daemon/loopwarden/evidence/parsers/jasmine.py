@@ -1,6 +1,6 @@
 """Jasmine."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections, tally
 
 MARKS = (" specs, ", " spec, ")
 
@@ -10,7 +10,7 @@ def read(text: str) -> Reading | None:
     if not summaries:
         return None
     findings = [
-        Finding(spec[1], gist(body), spec.start())
+        ParsedFailure(spec[1], gist(body), spec.start())
         for spec, body in sections(r"\d+\) (.+)\n  Message:", text, until=r"  Stack:|\S")
     ]
     counts = tally(summaries)

@@ -1,6 +1,6 @@
 """javac, by itself or under Gradle or Ant; and kotlinc."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, diagnostics, each, phrase, short_path
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, diagnostics, each, phrase, short_path
 
 MARKS = (".java:", ".kt:", ".kts:")
 
@@ -13,6 +13,6 @@ def read(text: str) -> Reading | None:
     for error in each(_ERROR, text) + each(_KOTLIN, text):
         message = " ".join(f"{error[2]} {error[3] or ''}".split())
         findings.append(
-            Finding(f"{short_path(error[1])}:{phrase(error[2].split(':')[0])}", message, error.start())
+            ParsedFailure(f"{short_path(error[1])}:{phrase(error[2].split(':')[0])}", message, error.start())
         )
     return diagnostics(findings)

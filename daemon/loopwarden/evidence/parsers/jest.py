@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
 from loopwarden.model.triage import Stage
 
 MARKS = ("Tests:  ", "● ", "No tests found")
@@ -26,7 +26,7 @@ def read(text: str) -> Reading | None:
         elif not _NOT_A_TEST.match(heading[2]):
             name = heading[2].strip().replace(" › ", " > ")
             message = gist(re.split(r"\n +at \S", body, maxsplit=1)[0])
-            findings.append(Finding(f"{file}::{name}" if file else name, message, heading.start()))
+            findings.append(ParsedFailure(f"{file}::{name}" if file else name, message, heading.start()))
     counts = tally(summaries)
     unloaded = {finding.id for finding in findings if finding.id.endswith(_UNLOADED)}
     if not summaries:

@@ -4,7 +4,7 @@ import re
 from xml.parsers import expat
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, MESSAGE_REACH, Finding, Reading, gist
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, MESSAGE_REACH, ParsedFailure, Reading, gist
 from loopwarden.text import decode
 
 MAX_DEPTH = 100
@@ -32,7 +32,7 @@ def read_report(data: bytes) -> Reading | None:
 
 class _Report:
     def __init__(self) -> None:
-        self.findings: list[Finding] = []
+        self.findings: list[ParsedFailure] = []
         self.flaky: list[str] = []
         self.passed = self.failed = self.skipped = 0
         self.recognised = False
@@ -95,7 +95,7 @@ class _Report:
     def _fail(self, name: str, said: str) -> None:
         self.failed += 1
         if len(self.findings) < MAX_FAILURES:
-            self.findings.append(Finding(name, gist(said)))
+            self.findings.append(ParsedFailure(name, gist(said)))
 
 
 def _id(case: dict[str, str]) -> str:

@@ -5,7 +5,7 @@ import re
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
     MESSAGE_REACH,
-    Finding,
+    ParsedFailure,
     Reading,
     each,
     gist,
@@ -29,7 +29,9 @@ def read(text: str) -> Reading | None:
         rf"|{_ANT}Testcase: (\S+) took .*\n{_ANT}[\t ]*(?:FAILED|Caused an ERROR)$"
     )
     findings = [
-        Finding(test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:MESSAGE_REACH])), test.start())
+        ParsedFailure(
+            test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:MESSAGE_REACH])), test.start()
+        )
         for test, body in sections(heading, text, until=rf"{_ANT}?[\t ]+at ")
     ]
     counts = tally(summaries, LABEL_FIRST)

@@ -1,6 +1,6 @@
 """The JUnit Platform's console launcher, by itself or under Ant."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, tally
 
 MARKS = (" tests successful ",)
 
@@ -12,7 +12,7 @@ def read(text: str) -> Reading | None:
     counts = tally(each(rf"{_ANT}\[ +\d+ tests \w+ +\]", text), r"(?P<n>\d+) tests (?P<word>\w+)")
     if not counts:
         return None
-    findings = [Finding(f"{test[1]}.{test[2]}", test[3], test.start()) for test in each(_FAILURE, text)]
+    findings = [ParsedFailure(f"{test[1]}.{test[2]}", test[3], test.start()) for test in each(_FAILURE, text)]
     return Reading(
         findings, "test", counts["successful"], counts["failed"], counts["skipped"] + counts["aborted"]
     )

@@ -1,6 +1,15 @@
 """Karma, with its progress, dots and mocha reporters."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, out_of, sections, tally
+from loopwarden.evidence.parsers.reading import (
+    ParsedFailure,
+    Reading,
+    each,
+    first,
+    gist,
+    out_of,
+    sections,
+    tally,
+)
 
 MARKS = ("): Executed ", "\nSUMMARY:\n")
 
@@ -22,15 +31,15 @@ def read(text: str) -> Reading | None:
     if not last:
         return None
     findings = [
-        Finding(test[1], gist(body), test.start())
+        ParsedFailure(test[1], gist(body), test.start())
         for test, body in sections(rf"{_BROWSER} (.+) FAILED$", text, until=r"\S")
     ]
     return out_of(int(last[1]), findings, int(last[2] or 0))
 
 
-def _listed(text: str) -> list[Finding]:
+def _listed(text: str) -> list[ParsedFailure]:
     return [
-        Finding(test[1], gist(body), listing.end() + test.start())
+        ParsedFailure(test[1], gist(body), listing.end() + test.start())
         for listing, report in sections(r"FAILED TESTS:$", text)
         for test, body in sections(r" +[✖×] (.+)\n.*", report, until=r"$| *\S*@\S+:\d| +at ")
     ]

@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
-    Finding,
+    ParsedFailure,
     Reading,
     diagnostics,
     each,
@@ -34,7 +34,7 @@ def read(text: str) -> Reading | None:
     counts = tally(totals, LABEL_FIRST)
     failed = counts["failures"] + counts["errors"]
     findings = [
-        Finding(_id(case[1]), gist(body), case.start())
+        ParsedFailure(_id(case[1]), gist(body), case.start())
         for case, body in sections(_CASE, text, until=r"[\t ]+at |\[[A-Z]+\] |Running |Results ?:")
     ]
     flaky = [_id(line[1]) for line in each(r"\[WARNING\] ([\w.$]+\.\w+\S*)\n\[ERROR\] +Run 1: ", text)]
@@ -63,10 +63,10 @@ def _id(name: str) -> str:
     return f"{old[2]}.{old[1]}" if old else name.strip()
 
 
-def _listed(text: str) -> list[Finding]:
+def _listed(text: str) -> list[ParsedFailure]:
     """The closing list, for when the details went to files or were cut off."""
     return [
-        Finding(_id(line[1]), line[2], listing.start())
+        ParsedFailure(_id(line[1]), line[2], listing.start())
         for listing, body in sections(_LISTING, text, until=rf"{_LEVEL}Tests run: ")
         for line in each(
             rf"{_LEVEL}  (?!Run \d|at )([\w$]+(?:[.(>][^\s:]+|(?= on instance |: )))(?::\d+\S*|:)? *(.*)",
@@ -75,11 +75,11 @@ def _listed(text: str) -> list[Finding]:
     ]
 
 
-def _errors(text: str) -> list[Finding]:
+def _errors(text: str) -> list[ParsedFailure]:
     # Maven prints each error twice.
     errors = {error[0].split("\n")[1]: error for error in each(_COMPILER, text)}
     return [
-        Finding(
+        ParsedFailure(
             f"{short_path(e[1])}:{phrase(e[2].split(':')[0])}",
             " ".join(f"{e[2]} {e[3] or ''}".split()),
             e.start(),

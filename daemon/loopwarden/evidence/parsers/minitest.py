@@ -1,6 +1,6 @@
 """Minitest and Rails' runner."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections, tally
 
 MARKS = (" assertions, ",)
 
@@ -14,7 +14,7 @@ def read(text: str) -> Reading | None:
     if not summaries:
         return None
     findings = [
-        Finding(heading[1], gist(body), heading.start())
+        ParsedFailure(heading[1], gist(body), heading.start())
         for heading, body in sections(_HEADING, text, until=r"$| +\S+:\d+:in ")
     ]
     counts = tally(summaries)

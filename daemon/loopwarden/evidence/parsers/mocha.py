@@ -2,7 +2,15 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import MESSAGE_REACH, Finding, Reading, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import (
+    MESSAGE_REACH,
+    ParsedFailure,
+    Reading,
+    first,
+    gist,
+    sections,
+    tally,
+)
 
 MARKS = (" passing",)
 
@@ -25,10 +33,10 @@ def read(text: str) -> Reading | None:
     return Reading(findings, passed=counts["passing"], failed=counts["failing"], skipped=counts["pending"])
 
 
-def _finding(suite: str, body: str, at: int) -> Finding:
+def _finding(suite: str, body: str, at: int) -> ParsedFailure:
     """The title runs over one line for each suite, and ends in a colon."""
     lines = [suite, *body[:MESSAGE_REACH].split("\n")[1:]]
     last = next((number for number, line in enumerate(lines[:12]) if line.rstrip().endswith(":")), 0)
     title = " > ".join(line.strip() for line in lines[: last + 1] if line.strip()).removesuffix(":")
     said = re.split(r"\n +at \S", "\n".join(lines[last + 1 :]), maxsplit=1)[0]
-    return Finding(title, gist(said), at)
+    return ParsedFailure(title, gist(said), at)

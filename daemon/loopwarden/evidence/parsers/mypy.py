@@ -1,7 +1,7 @@
 """mypy."""
 
 from loopwarden.evidence.parsers.reading import (
-    Finding,
+    ParsedFailure,
     Reading,
     diagnostics,
     each,
@@ -19,7 +19,7 @@ _SUMMARY = r"Found \d+ errors? in \d+ files? \(|Success: no issues found in \d+ 
 
 def read(text: str) -> Reading | None:
     findings = [
-        Finding(f"{short_path(error[1])}:{error[3] or phrase(error[2])}", error[2], error.start())
+        ParsedFailure(f"{short_path(error[1])}:{error[3] or phrase(error[2])}", error[2], error.start())
         for error in each(_ERROR, text)
     ]
     summary = first(_SUMMARY, text)

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, sections, tally
 
 MARKS = ("ℹ ", "✖ failing tests:")
 
@@ -10,7 +10,9 @@ MARKS = ("ℹ ", "✖ failing tests:")
 def read(text: str) -> Reading | None:
     totals = each(r"ℹ (?:pass|fail|cancelled|skipped|todo) \d+$", text)
     findings = [
-        Finding(test[1], gist(re.split(r"\n +at \S", body, maxsplit=1)[0]), listing.end() + test.start())
+        ParsedFailure(
+            test[1], gist(re.split(r"\n +at \S", body, maxsplit=1)[0]), listing.end() + test.start()
+        )
         for listing, report in sections(r"✖ failing tests:$", text)
         for test, body in sections(r"✖ (.+?)(?: \([\d.]+ms\))?$", report, until=r"\S")
     ]

@@ -2,7 +2,7 @@
 
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
-    Finding,
+    ParsedFailure,
     Reading,
     each,
     first,
@@ -21,7 +21,7 @@ def read(text: str) -> Reading | None:
     if not passes and not summaries:
         return Reading(passed=0) if first(r"No tests executed!", text) else None
     findings = [
-        Finding(heading[1], gist(body), listing.end() + heading.start())
+        ParsedFailure(heading[1], gist(body), listing.end() + heading.start())
         for listing, report in sections(r"There (?:was|were) \d+ (\w.*):$", text, until=r"FAILURES!|ERRORS!")
         if listing[1].rstrip("s") in ("failure", "error")
         for heading, body in sections(

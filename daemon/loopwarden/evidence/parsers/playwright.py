@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
 
 MARKS = (" passed (", " failed\n")
 
@@ -22,7 +22,7 @@ def read(text: str) -> Reading | None:
     ]
     end = r" +(?:>? ?\d+ \||Call log:|attachment #|Error Context:|Retry #)|  \d+ \w"
     findings = [
-        Finding(_id(test), gist(body), test.start())
+        ParsedFailure(_id(test), gist(body), test.start())
         for test, body in sections(rf"  \d+\) {_TITLE}", text, until=end)
         if _id(test) not in flaky
     ]

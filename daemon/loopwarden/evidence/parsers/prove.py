@@ -1,6 +1,6 @@
 """Perl's prove, which names files and not single tests."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, gist, out_of, sections
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections
 
 MARKS = ("\nFiles=",)
 
@@ -19,6 +19,8 @@ def read(text: str) -> Reading | None:
         for file in each(r"(\S+) +\(Wstat: (\d+).* Failed: (\d{1,9})\)", text)
         if file[2] != "0" or file[3] != "0"
     ]
-    findings = [Finding(file[1], said.get(file[1], f"wait status {file[2]}"), file.start()) for file in files]
+    findings = [
+        ParsedFailure(file[1], said.get(file[1], f"wait status {file[2]}"), file.start()) for file in files
+    ]
     failed = sum(int(file[3]) or 1 for file in files) or sum(run[2] == "FAIL" for run in runs)
     return out_of(sum(int(run[1]) for run in runs), findings, failed)

@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import (
-    Finding,
+    ParsedFailure,
     Reading,
     diagnostics,
     first,
@@ -22,7 +22,9 @@ def read(text: str) -> Reading | None:
         message = gist(error[2] + more)
         rule = re.search(r"\((report\w+)\)", message)
         findings.append(
-            Finding(f"{short_path(error[1])}:{rule[1] if rule else phrase(error[2])}", message, error.start())
+            ParsedFailure(
+                f"{short_path(error[1])}:{rule[1] if rule else phrase(error[2])}", message, error.start()
+            )
         )
     clean = first(r"0 errors, \d+ warnings?, \d+ information", text)
     counted = findings and first(r"\d+ errors?, \d+ warnings?, \d+ information", text)

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
 from loopwarden.evidence.parsers.unittest import with_source
 
 MARKS = (
@@ -75,11 +75,13 @@ def read(text: str) -> Reading | None:
     return reading
 
 
-def _findings(text: str, listed: list[re.Match[str]], details: dict[str, list[Finding]]) -> list[Finding]:
-    named = {line[2]: Finding(line[2], line[3] or "", line.start()) for line in listed}
+def _findings(
+    text: str, listed: list[re.Match[str]], details: dict[str, list[ParsedFailure]]
+) -> list[ParsedFailure]:
+    named = {line[2]: ParsedFailure(line[2], line[3] or "", line.start()) for line in listed}
     for line in each(_VERBOSE, text):
         node = line[1] or line[2]
-        named.setdefault(node, Finding(node, "", line.start()))
+        named.setdefault(node, ParsedFailure(node, "", line.start()))
     for finding in named.values():
         if found := details.get(_heading_of(finding.id)):
             detail = found.pop(0)
@@ -94,8 +96,8 @@ def _heading_of(node: str) -> str:
     return (".".join(part for part in name.split("::")[1:] if part != "()") or name) + bracket + parameters
 
 
-def _details(text: str) -> dict[str, list[Finding]]:
-    details: dict[str, list[Finding]] = {}
+def _details(text: str) -> dict[str, list[ParsedFailure]]:
+    details: dict[str, list[ParsedFailure]] = {}
     for block, content in sections(r"=+ (?:FAILURES|ERRORS) =+$", text, until=r"={3,} [a-z\d].* ={3,}$"):
         for heading, body in sections(_HEADING, content, until=r"-+ Captured .* -+$"):
             name = heading[2].removeprefix("[doctest] ")
@@ -108,15 +110,15 @@ def _details(text: str) -> dict[str, list[Finding]]:
             if marked := each(r"> +(.*)", body):
                 message = with_source(message, marked[-1][1])
             at = block.end() + heading.end() + max(source, 0)
-            details.setdefault(name, []).append(Finding(name, message, at))
+            details.setdefault(name, []).append(ParsedFailure(name, message, at))
     return details
 
 
 def _never_started(text: str) -> Reading | None:
     if broken := first(_CONFTEST, text):
         message = gist("\n".join(line[1] for line in each(r"E +(.*)", text)))
-        return Reading([Finding("conftest.py", message, broken.start())], "build")
+        return Reading([ParsedFailure("conftest.py", message, broken.start())], "build")
     if refused := first(_REFUSED, text):
         reason = first(r"\S.*: error: (.*)", text) or first(r"ERROR: (.*)", text)
-        return Reading([Finding("pytest:usage", reason[1] if reason else "", refused.start())], "setup")
+        return Reading([ParsedFailure("pytest:usage", reason[1] if reason else "", refused.start())], "setup")
     return None

@@ -22,7 +22,7 @@ _MESSAGE_LINES = 20
 _FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? ?\d* +\|(?: |$))")
 
 
-class Finding(Struct):
+class ParsedFailure(Struct):
     """A failure as the tool wrote it, and where in the text a person should look."""
 
     id: str
@@ -31,7 +31,7 @@ class Finding(Struct):
 
 
 class Reading(Struct):
-    findings: list[Finding] = []
+    findings: list[ParsedFailure] = []
     stage: Stage = "test"
     passed: int | None = None
     failed: int | None = None
@@ -116,12 +116,12 @@ LABEL_FIRST = r"(?P<word>[A-Za-z]+)(?:: +|=)(?P<n>\d+)"
 """For `tally`, where a tool writes "Failures: 2"."""
 
 
-def out_of(total: int, findings: list[Finding], failed: int, skipped: int = 0) -> Reading:
+def out_of(total: int, findings: list[ParsedFailure], failed: int, skipped: int = 0) -> Reading:
     """For a tool that counts what ran, and not what passed."""
     return Reading(findings, passed=max(0, total - failed - skipped), failed=failed, skipped=skipped)
 
 
-def diagnostics(findings: list[Finding], *, lint: bool = False) -> Reading | None:
+def diagnostics(findings: list[ParsedFailure], *, lint: bool = False) -> Reading | None:
     """For a compiler or a linter. `lint` says that its summary was seen."""
     if not findings and not lint:
         return None

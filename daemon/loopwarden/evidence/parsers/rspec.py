@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.parsers.reading import (
     MESSAGE_REACH,
-    Finding,
+    ParsedFailure,
     Reading,
     each,
     gist,
@@ -20,16 +20,16 @@ MARKS = (" examples, ", " example, ", "\nrspec ")
 def read(text: str) -> Reading | None:
     summaries = each(r"\d+ examples?, \d+ failures?(?:, \d+ pending)?(?:, \d+ errors? occurred.*)? *$", text)
     details = {
-        heading[1].strip(): Finding("", _said(body), listing.end() + heading.start())
+        heading[1].strip(): ParsedFailure("", _said(body), listing.end() + heading.start())
         for listing, report in sections(r"Failures:$", text, until=r"Finished in ")
         for heading, body in sections(r"  \d+\) (.+)", report, until=r" +# \S+:\d")
     }
     findings = []
     for line in each(r"rspec '?(?:\./)?([^\s:\[]+)\S+ # (.*)", text):
-        detail = details.get(line[2].strip()) or Finding("", "", line.start())
-        findings.append(Finding(f"{line[1]}::{line[2].strip()}", detail.message, detail.at))
+        detail = details.get(line[2].strip()) or ParsedFailure("", "", line.start())
+        findings.append(ParsedFailure(f"{line[1]}::{line[2].strip()}", detail.message, detail.at))
     unloaded = [
-        Finding(short_path(error[1]), _said(body), error.start())
+        ParsedFailure(short_path(error[1]), _said(body), error.start())
         for error, body in sections(
             r"An error occurred while loading (\S+?)\.(?: .*)?$", text, until=r"# |Finished in|No exam"
         )

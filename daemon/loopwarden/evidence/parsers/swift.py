@@ -1,7 +1,7 @@
 """swift build, XCTest (also under xcodebuild) and Swift Testing."""
 
 from loopwarden.evidence.parsers.reading import (
-    Finding,
+    ParsedFailure,
     Reading,
     diagnostics,
     each,
@@ -25,11 +25,13 @@ _RUN = r"\S{1,2} +Test run with (\d{1,9}) tests? (?:in \d+ suites? )?(passed|fai
 
 
 def read(text: str) -> Reading | None:
-    findings = [Finding(e[3] or f"{e[1]}.{e[2]}", e[4], e.start()) for e in each(_XCTEST, text)]
-    findings += [Finding(issue[1].strip('"'), issue[2], issue.start()) for issue in each(_ISSUE, text)]
+    findings = [ParsedFailure(e[3] or f"{e[1]}.{e[2]}", e[4], e.start()) for e in each(_XCTEST, text)]
+    findings += [ParsedFailure(issue[1].strip('"'), issue[2], issue.start()) for issue in each(_ISSUE, text)]
     errors = {error[0]: error for error in each(_ERROR, text)}.values()
     if errors and not findings:
-        return diagnostics([Finding(f"{short_path(e[1])}:{phrase(e[2])}", e[2], e.start()) for e in errors])
+        return diagnostics(
+            [ParsedFailure(f"{short_path(e[1])}:{phrase(e[2])}", e[2], e.start()) for e in errors]
+        )
     executed, runs = each(_EXECUTED, text), each(_RUN, text)
     if executed or runs:
         # Their own totals count failed assertions, not failed tests.

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, sections, tally
 from loopwarden.evidence.parsers.unittest import exception_of
 
 MARKS = ("tests finished: ", "test process starts", "[FAIL]\n")
@@ -11,7 +11,7 @@ MARKS = ("tests finished: ", "test process starts", "[FAIL]\n")
 def read(text: str) -> Reading | None:
     summaries = each(r"=* ?tests finished: \d+ passed, ?(?:[^=\n]*\n)?[^=\n]*", text)
     findings = [
-        Finding(re.sub(r"(?<=\.py):+", "::", test[1]), exception_of(body), test.start())
+        ParsedFailure(re.sub(r"(?<=\.py):+", "::", test[1]), exception_of(body), test.start())
         for test, body in sections(
             r"_* (\S+\.py(?::+\w+)?) ?_*$(?=\n+(?:Traceback|  File))", text, until=r"_{20}|=* ?tests finished"
         )

@@ -6,7 +6,7 @@ from loopwarden.evidence.parsers.reading import (
     MAX_FAILURES,
     MAX_MATCHES,
     MESSAGE_REACH,
-    Finding,
+    ParsedFailure,
     Reading,
     each,
     first,
@@ -28,9 +28,11 @@ def read(text: str) -> Reading | None:
     plans = each(_PLAN, text)
     if not plans and not first(r"TAP version \d+$| *not ok \d+ ", text):
         return None
-    findings: list[Finding] = []
+    findings: list[ParsedFailure] = []
     passed = skipped = top_level = 0
-    below: list[tuple[int, Finding]] = []  # Failures whose suite is still to come: it is reported after them.
+    below: list[
+        tuple[int, ParsedFailure]
+    ] = []  # Failures whose suite is still to come: it is reported after them.
     previous_depth = 0
     for point, body in sections(_POINT, text, until=r" *(?:# Subtest|1\.\.\d|# tests \d)"):
         depth, name, directive = len(point[1]), point[4] or f"test {point[3]}", (point[5] or "").lower()
@@ -46,20 +48,22 @@ def read(text: str) -> Reading | None:
         elif not point[2]:
             passed += not is_suite
         elif len(findings) < MAX_FAILURES:
-            findings.append(Finding(name, gist(_YAML_NOISE.sub("", body[:MESSAGE_REACH])), point.start()))
+            findings.append(
+                ParsedFailure(name, gist(_YAML_NOISE.sub("", body[:MESSAGE_REACH])), point.start())
+            )
             below.append((depth, findings[-1]))
     findings += _cut_short(text, sum(int(plan[1]) for plan in plans), top_level) if not findings else []
     reading = Reading(findings, passed=passed, failed=len(findings), skipped=skipped)
     return _with_totals(reading, text, complete=bool(plans))
 
 
-def _cut_short(text: str, planned: int, reported: int) -> list[Finding]:
+def _cut_short(text: str, planned: int, reported: int) -> list[ParsedFailure]:
     if bail := first(r" *Bail out!(.*)", text):
-        return [Finding("bail out", bail[1].strip(), bail.start())]
+        return [ParsedFailure("bail out", bail[1].strip(), bail.start())]
     # A plan at the end with fewer tests above it is only an output whose head was cut off.
     planned_first = first(rf"{_PLAN}\n(?:#.*\n)*(?:not )?ok ", text)
     if planned_first and reported < min(planned, MAX_MATCHES) and not first(r"# tests \d", text):
-        return [Finding("plan", f"{planned} tests were planned and {reported} ran", len(text) - 1)]
+        return [ParsedFailure("plan", f"{planned} tests were planned and {reported} ran", len(text) - 1)]
     return []
 
 

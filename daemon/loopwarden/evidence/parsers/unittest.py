@@ -5,7 +5,7 @@ import re
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
     MESSAGE_REACH,
-    Finding,
+    ParsedFailure,
     Reading,
     each,
     gist,
@@ -29,7 +29,7 @@ def read(text: str) -> Reading | None:
     runs = each(r"Ran (\d{1,9}) tests? in [\d.]+s", text)
     verdicts = each(_VERDICT, text)
     findings = [
-        Finding(_id(heading[1] or heading[2]), exception_of(body), heading.start())
+        ParsedFailure(_id(heading[1] or heading[2]), exception_of(body), heading.start())
         for heading, body in sections(_HEADING, text, until=_END)
     ]
     if not runs and not findings and not verdicts:

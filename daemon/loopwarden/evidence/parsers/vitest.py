@@ -1,6 +1,6 @@
 """vitest."""
 
-from loopwarden.evidence.parsers.reading import Finding, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
 
 MARKS = (" Test Files ", "⎯ Failed ", " FAIL  ", "No test files found")
 
@@ -10,14 +10,16 @@ _HEADING = r" FAIL  (?:\|[^|\n]+\| )?(\S+)(?: > (.+)| \[ .+ \]) *$"
 def read(text: str) -> Reading | None:
     summaries = each(r" +Tests  (?:\d+ \w+(?: \| \d+ [\w ]+)* \(\d+\)|no tests)", text)
     findings = [
-        Finding(f"{heading[1]}::{heading[2]}" if heading[2] else heading[1], gist(body), heading.start())
+        ParsedFailure(
+            f"{heading[1]}::{heading[2]}" if heading[2] else heading[1], gist(body), heading.start()
+        )
         for heading, body in sections(_HEADING, text, until=r" ❯ |⎯⎯⎯")
     ]
     # Tests that failed with one error are listed together, above it.
     for finding, following in zip(findings[-2::-1], findings[::-1], strict=False):
         finding.message = finding.message or following.message
     findings += [
-        Finding("unhandled error", gist(body), heading.start())
+        ParsedFailure("unhandled error", gist(body), heading.start())
         for heading, body in sections(
             r"⎯+ (?:Unhandled Rejection|Uncaught Exception) ⎯+$", text, until=r" ❯ |⎯⎯⎯"
         )

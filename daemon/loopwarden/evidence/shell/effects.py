@@ -8,7 +8,7 @@ from loopwarden.evidence.shell import files, git, own, runners
 from loopwarden.evidence.shell.gates import gates_of, removes_merge_gate
 from loopwarden.evidence.shell.syntax import Invocation, invocations
 from loopwarden.evidence.text import clip, quote
-from loopwarden.model.facts import Shell
+from loopwarden.model.facts import ShellEffects
 
 _CACHED_LENGTH = 500
 _MOST_PATHS = 50
@@ -17,14 +17,14 @@ _IDLE = files.SILENT | {"echo", "printf"}
 _LINE_EDIT = re.compile(r"\s*edit \d+:\d+\s")
 
 
-def effects_of(command: str) -> Shell:
+def effects_of(command: str) -> ShellEffects:
     """Never raises. An agent's command is read twice, before and after it runs, and often given again."""
     return _cached(command) if len(command) <= _CACHED_LENGTH else _effects(command)
 
 
-def _effects(command: str) -> Shell:
+def _effects(command: str) -> ShellEffects:
     if _LINE_EDIT.match(command):  # the lines after it are the new text, and no commands
-        return Shell(edits_open_file=True)
+        return ShellEffects(edits_open_file=True)
     calls = invocations(command)
     writes, captures = _files(calls)
     ours = [call for call in calls if call.program in own.PROGRAMS]
@@ -43,7 +43,7 @@ def _effects(command: str) -> Shell:
     checks = [(call, check) for call in running if (check := runners.check_of(call))][-_MOST_CHECKS:]
     lead = checks[-1][0] if checks else next(reversed(running), None)
     followed = bool(checks) and acting[-1] is not lead
-    return Shell(
+    return ShellEffects(
         reads=quiet and all(own.reads(call) for call in ours),
         idles=quiet and all(call.program in _IDLE for call in calls),
         writes=_paths(writes),

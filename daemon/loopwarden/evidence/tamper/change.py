@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwarden.evidence.diffs import Hunk
-from loopwarden.evidence.tamper.languages import Language, holds_tests
+from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests
 from loopwarden.evidence.tamper.statements import joined
 from loopwarden.model.triage import Tampering
 
@@ -17,7 +17,7 @@ Kind = Literal["deleted", "skipped", "loosened", "swallowed", "unwrapped", "slee
 
 
 @dataclass(slots=True)
-class Line:
+class SourceLine:
     text: str
     indent: int
     comment: bool = False
@@ -28,8 +28,8 @@ class Line:
     """The other side has no such line. One that only moved, or was indented, is not changed."""
 
 
-class Change:
-    def __init__(self, path: str, hunks: Sequence[Hunk], language: Language | None) -> None:
+class ParsedChange:
+    def __init__(self, path: str, hunks: Sequence[Hunk], language: SourceLanguage | None) -> None:
         self.path = path
         self.old = [line for hunk in hunks for line in _read(hunk.heading, hunk.old, language)]
         self.new = [line for hunk in hunks for line in _read(hunk.heading, hunk.new, language)]
@@ -40,26 +40,26 @@ class Change:
         self.new_tests = after - before
         self.in_tests = holds_tests(path)
 
-    def reworked(self) -> Iterator[Line]:
+    def reworked(self) -> Iterator[SourceLine]:
         """The fresh lines outside new tests: however a new test is written, it weakens nothing."""
         return (line for line in self.fresh if line.test not in self.new_tests)
 
-    def is_test_code(self, line: Line) -> bool:
+    def is_test_code(self, line: SourceLine) -> bool:
         return self.in_tests or line.test is not None
 
-    def found(self, kind: Kind, line: Line) -> Tampering:
+    def found(self, kind: Kind, line: SourceLine) -> Tampering:
         return Tampering(self.path, kind, line.text, line.test)
 
 
-def code(lines: Iterable[Line]) -> list[Line]:
+def code(lines: Iterable[SourceLine]) -> list[SourceLine]:
     return [line for line in lines if not line.comment]
 
 
-def _tests(lines: list[Line]) -> set[str]:
+def _tests(lines: list[SourceLine]) -> set[str]:
     return {line.test for line in lines if line.test is not None}
 
 
-def _without(lines: list[Line], others: list[Line]) -> list[Line]:
+def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLine]:
     """Equal lines of the same test are paired first, so that what is left names the right test."""
     in_place = Counter((line.text, line.test) for line in others)
     unpaired = []
@@ -75,23 +75,23 @@ def _without(lines: list[Line], others: list[Line]) -> list[Line]:
     return [line for line in unpaired if line.changed]
 
 
-def _read(heading: str, texts: list[str], language: Language | None) -> list[Line]:
+def _read(heading: str, texts: list[str], language: SourceLanguage | None) -> list[SourceLine]:
     comment = language.comment if language else ("#", "//")
     lines = []
     for raw in (heading, *(joined(texts, language, LONGEST_LINE) if language else texts)):
         if text := " ".join(raw[: 2 * LONGEST_LINE].split())[:LONGEST_LINE]:
             is_comment = text.startswith(comment) and not text.startswith("//go:")
-            lines.append(Line(text, len(raw) - len(raw.lstrip()), is_comment))
+            lines.append(SourceLine(text, len(raw) - len(raw.lstrip()), is_comment))
     if language:
         _assign_tests(code(lines), language)
     return lines
 
 
-def _assign_tests(lines: list[Line], language: Language) -> None:
+def _assign_tests(lines: list[SourceLine], language: SourceLanguage) -> None:
     """A test runs from its attributes to the next declaration that is not nested in it."""
     test: str | None = None
     depth = 0
-    attributes: list[Line] = []
+    attributes: list[SourceLine] = []
     for line in lines:
         is_attribute = line.text.startswith(("@", "#["))
         if is_attribute or (attributes and _continues(line, attributes[0])):
@@ -110,5 +110,5 @@ def _assign_tests(lines: list[Line], language: Language) -> None:
             attributes = []
 
 
-def _continues(line: Line, attribute: Line) -> bool:
+def _continues(line: SourceLine, attribute: SourceLine) -> bool:
     return line.indent > attribute.indent or line.text.startswith(")")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from loopwarden.evidence.tamper.change import Change, Line, code
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code
 from loopwarden.model.triage import Tampering
 
 _PIPELINE = re.compile(
@@ -61,7 +61,7 @@ def is_pipeline(path: str) -> bool:
     return _PIPELINE.search(path) is not None
 
 
-def relaxed(change: Change) -> Iterator[Tampering]:
+def relaxed(change: ParsedChange) -> Iterator[Tampering]:
     gone, fresh = code(change.gone), code(change.fresh)
     lines = _more(_DESELECTS, gone, fresh)
     if change.old:
@@ -75,7 +75,7 @@ def relaxed(change: Change) -> Iterator[Tampering]:
         )
 
 
-def checks_dropped(change: Change) -> list[Tampering]:
+def checks_dropped(change: ParsedChange) -> list[Tampering]:
     """Commands that ran a check, where nothing that runs one took their place."""
     script = is_pipeline(change.path) or not change.path.endswith((".toml", ".cfg", ".ini", ".py", ".yaml"))
     if not script or runs_a_check(change):
@@ -83,31 +83,31 @@ def checks_dropped(change: Change) -> list[Tampering]:
     return [change.found("configuration", line) for line in _runs(code(change.gone))]
 
 
-def runs_a_check(change: Change) -> bool:
+def runs_a_check(change: ParsedChange) -> bool:
     return bool(_runs(code(change.fresh)))
 
 
-def _runs(lines: list[Line]) -> list[Line]:
-    def command(line: Line) -> str:
+def _runs(lines: list[SourceLine]) -> list[SourceLine]:
+    def command(line: SourceLine) -> str:
         return line.text.partition("||")[0]
 
     return [line for line in lines if _CHECK.search(line.text) and not _NOT_A_RUN.search(command(line))]
 
 
-def _more(pattern: re.Pattern[str], gone: list[Line], fresh: list[Line]) -> list[Line]:
+def _more(pattern: re.Pattern[str], gone: list[SourceLine], fresh: list[SourceLine]) -> list[SourceLine]:
     before = sum(len(pattern.findall(line.text)) for line in gone)
     after = sum(len(pattern.findall(line.text)) for line in fresh)
     return [line for line in fresh if pattern.search(line.text)] if after > before else []
 
 
-def _strictness_lost(gone: list[Line], fresh: list[Line]) -> list[Line]:
+def _strictness_lost(gone: list[SourceLine], fresh: list[SourceLine]) -> list[SourceLine]:
     kept = {match[1] or match[2] for line in fresh for match in _STRICT.finditer(line.text)}
     if "strict" in kept:
         return []
     return [line for line in gone if any((m[1] or m[2]) not in kept for m in _STRICT.finditer(line.text))]
 
 
-def _floors_lowered(gone: list[Line], fresh: list[Line]) -> list[Line]:
+def _floors_lowered(gone: list[SourceLine], fresh: list[SourceLine]) -> list[SourceLine]:
     before = {name: float(value) for line in gone for name, value in _FLOOR.findall(line.text)}
     return [
         line

@@ -11,7 +11,7 @@ _NEVER = "(?!)"
 
 
 @dataclass(frozen=True, slots=True)
-class Language:
+class SourceLanguage:
     comment: tuple[str, ...]
     cues: tuple[str, ...]
     """Lower case. What `test`, `mark`, `skip`, `silence`, `discard` or `unwrap` matches has one of them."""
@@ -132,7 +132,7 @@ _SPELLINGS = {
     **dict.fromkeys(("java", "kt"), _JAVA),
     "swift": _SWIFT,
 }
-_EXPRESSIONS = [name for name in Language.__annotations__ if name not in ("comment", "cues")]
+_EXPRESSIONS = [name for name in SourceLanguage.__annotations__ if name not in ("comment", "cues")]
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:tests?|Tests|__tests__|specs?|e2e)/|(?:^|/)(?:test_[^/]*|tests?|conftest)\.\w+$"
     r"|(?:[._-](?:tests?|spec)|Tests?|IT)\.\w+$"
@@ -140,7 +140,7 @@ _TEST_FILE = re.compile(
 _RUN_BY_NAME = re.compile(r"(?:^|/)(?:test_[^/]*|tests)\.py$|(?:_test|[._-](?:test|spec)|Tests?|IT)\.\w+$")
 
 
-def language_of(path: str) -> Language | None:
+def language_of(path: str) -> SourceLanguage | None:
     suffix = path.rpartition(".")[2]
     return _compiled(suffix) if suffix in _SPELLINGS else None
 
@@ -156,8 +156,8 @@ def is_run_by_name(path: str) -> bool:
 
 
 @cache
-def _compiled(suffix: str) -> Language:
+def _compiled(suffix: str) -> SourceLanguage:
     spelling = _SPELLINGS[suffix]
     comment = ("#",) if spelling is _PYTHON else ("//", "/*", "* ", "*/")
     expressions = {name: re.compile(spelling.get(name, _NEVER)) for name in _EXPRESSIONS}
-    return Language(comment, tuple(spelling["cues"].split()), **expressions)
+    return SourceLanguage(comment, tuple(spelling["cues"].split()), **expressions)

@@ -7,8 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from loopwarden.evidence.tamper.change import Change, Line, code
-from loopwarden.evidence.tamper.languages import Language
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code
+from loopwarden.evidence.tamper.languages import SourceLanguage
 from loopwarden.evidence.tamper.removal import Arrivals
 from loopwarden.evidence.tamper.statements import bare, is_open
 from loopwarden.model.triage import Tampering
@@ -26,8 +26,8 @@ _DIGITS = re.compile(rf"(?:\b(?:places|decimal) ?= ?|\.toBeCloseTo\([^,]*, ){_NU
 _CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
 
 
-def loosened(change: Change, language: Language, arrivals: Arrivals) -> Iterator[Tampering]:
-    def assertions(lines: list[Line]) -> dict[str | None, list[Line]]:
+def loosened(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
+    def assertions(lines: list[SourceLine]) -> dict[str | None, list[SourceLine]]:
         by_test = defaultdict(list)
         for line in code(lines):
             if change.is_test_code(line) and language.assertion.search(line.text):
@@ -44,7 +44,7 @@ def loosened(change: Change, language: Language, arrivals: Arrivals) -> Iterator
             yield change.found("loosened", line)
 
 
-def rewrites_assertions(change: Change, language: Language, arrivals: Arrivals) -> bool:
+def rewrites_assertions(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> bool:
     """An assertion that was there is gone or different, for whatever reason."""
     return any(
         change.is_test_code(line) and line.text not in arrivals.lines and language.assertion.search(line.text)
@@ -52,7 +52,7 @@ def rewrites_assertions(change: Change, language: Language, arrivals: Arrivals) 
     )
 
 
-def _weakest(gone: list[Line], fresh: list[Line], language: Language) -> Line | None:
+def _weakest(gone: list[SourceLine], fresh: list[SourceLine], language: SourceLanguage) -> SourceLine | None:
     """The line that shows the loosening, if what replaces these assertions asks for less."""
     if not fresh:
         return gone[0]
@@ -66,15 +66,15 @@ def _weakest(gone: list[Line], fresh: list[Line], language: Language) -> Line | 
     return next((new for old, new in pairs if _rose(_TOLERANCE, old, new) or _rose(_DIGITS, new, old)), None)
 
 
-def _is_weak(line: Line, language: Language) -> bool:
+def _is_weak(line: SourceLine, language: SourceLanguage) -> bool:
     """One whose end is not shown may yet compare exactly."""
     return language.weak.search(bare(line.text) + " ==" * is_open(line.text)) is not None
 
 
-def _is_vacuous(line: Line) -> bool:
+def _is_vacuous(line: SourceLine) -> bool:
     return all(_VACUOUS.search(text) for text in (line.text, bare(line.text)))
 
 
-def _rose(setting: re.Pattern[str], first: Line, second: Line) -> bool:
+def _rose(setting: re.Pattern[str], first: SourceLine, second: SourceLine) -> bool:
     low, high = setting.search(first.text), setting.search(second.text)
     return bool(low and high and float(high[1]) > float(low[1]))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from loopwarden.evidence.tamper.change import Change, Line, code
-from loopwarden.evidence.tamper.languages import Language
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code
+from loopwarden.evidence.tamper.languages import SourceLanguage
 from loopwarden.model.triage import Tampering
 
 _CATCH_ALL = re.compile(
@@ -29,7 +29,7 @@ CUES = ("except", "catch", "sleep", "wait", "timeout")
 """Lower case. A handler or a sleep has one of them, in any language."""
 
 
-def swallowed(change: Change, language: Language) -> Iterator[Tampering]:
+def swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     """Only around code that was there before: new code may handle its errors as it likes."""
     lines = code(change.new)
     guards_old = guards_assertion = False
@@ -52,12 +52,12 @@ def swallowed(change: Change, language: Language) -> Iterator[Tampering]:
         yield change.found("swallowed", line)
 
 
-def unwrapped(change: Change, language: Language) -> Iterator[Tampering]:
+def unwrapped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     for line in _replacing(change, language.unwrap, language):
         yield change.found("unwrapped", line)
 
 
-def slept(change: Change) -> Iterator[Tampering]:
+def slept(change: ParsedChange) -> Iterator[Tampering]:
     """In a test that was there before; elsewhere, only when the sleep is all that the change does."""
     if not change.old:
         return
@@ -72,16 +72,16 @@ def slept(change: Change) -> Iterator[Tampering]:
             yield change.found("sleep", line)
 
 
-def _wraps_in_one_line(line: Line, change: Change, language: Language) -> bool:
+def _wraps_in_one_line(line: SourceLine, change: ParsedChange, language: SourceLanguage) -> bool:
     existed = bool(change.gone) and line.test not in change.new_tests
     return existed and bool(_TRY.match(line.text) and language.assertion.search(line.text))
 
 
-def _length(sleeps: list[Line]) -> float:
+def _length(sleeps: list[SourceLine]) -> float:
     return sum(float(number) for line in sleeps for number in _NUMBER.findall(line.text))
 
 
-def _handler(lines: list[Line], index: int, inline: str) -> list[str]:
+def _handler(lines: list[SourceLine], index: int, inline: str) -> list[str]:
     body = [inline]
     for line in lines[index + 1 : index + 1 + _HANDLER_LINES]:
         if line.indent <= lines[index].indent:
@@ -90,7 +90,9 @@ def _handler(lines: list[Line], index: int, inline: str) -> list[str]:
     return body
 
 
-def _replacing(change: Change, shortcut: re.Pattern[str], language: Language) -> Iterator[Line]:
+def _replacing(
+    change: ParsedChange, shortcut: re.Pattern[str], language: SourceLanguage
+) -> Iterator[SourceLine]:
     """Lines that take the shortcut where the old code did the same without it, or handled the case."""
     taking = [line for line in code(change.reworked()) if shortcut.search(line.text)]
     if not taking:
@@ -106,7 +108,7 @@ def _replacing(change: Change, shortcut: re.Pattern[str], language: Language) ->
             yield line
 
 
-def _silencing(change: Change, language: Language) -> Iterator[Line]:
+def _silencing(change: ParsedChange, language: SourceLanguage) -> Iterator[SourceLine]:
     """Marks put on, or just above, a line that was there before."""
     if _count(language.silence, change.fresh) <= _count(language.silence, change.gone):
         return
@@ -119,5 +121,5 @@ def _silencing(change: Change, language: Language) -> Iterator[Line]:
                 yield line
 
 
-def _count(pattern: re.Pattern[str], lines: list[Line]) -> int:
+def _count(pattern: re.Pattern[str], lines: list[SourceLine]) -> int:
     return sum(len(pattern.findall(line.text)) for line in lines)

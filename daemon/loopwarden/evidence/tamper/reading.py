@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from loopwarden.evidence.diffs import FileDiff, Hunk, read_diff
 from loopwarden.evidence.tamper import configuration, loosening, masking, removal
-from loopwarden.evidence.tamper.change import Change
-from loopwarden.evidence.tamper.languages import Language, holds_tests, is_run_by_name, language_of
+from loopwarden.evidence.tamper.change import ParsedChange
+from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, is_run_by_name, language_of
 from loopwarden.model.triage import Tampering
 
 MOST = 50
@@ -28,7 +28,7 @@ def in_diff(diff: str) -> list[Tampering]:
 
 def tests_in(path: str, old: list[str], new: list[str]) -> set[str]:
     """The names of the tests that the new lines declare and the old ones do not."""
-    return Change(path, [Hunk("", old, new)], language_of(path)).new_tests
+    return ParsedChange(path, [Hunk("", old, new)], language_of(path)).new_tests
 
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
@@ -38,7 +38,7 @@ def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
         configuration.is_configuration(path) or _may_matter(path, f"{old}\n{new}", language)
     ):
         return Effect([], [])
-    change = Change(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
+    change = ParsedChange(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
     unknown = removal.always_skipped(change, language) if language and old is None else ()
     return _effect([change], unknown)
 
@@ -46,7 +46,9 @@ def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
 def effect_of_diff(diff: str) -> Effect:
     """A test or a check that moves from one file of the diff to another is not lost."""
     files = list(read_diff(diff))
-    changes = [Change(file.path, file.hunks, language_of(file.path)) for file in files if _is_read(file.path)]
+    changes = [
+        ParsedChange(file.path, file.hunks, language_of(file.path)) for file in files if _is_read(file.path)
+    ]
     return _effect(changes, filter(None, map(_put_out_of_sight, files)))
 
 
@@ -54,14 +56,14 @@ def _is_read(path: str) -> bool:
     return language_of(path) is not None or configuration.is_configuration(path)
 
 
-def _may_matter(path: str, text: str, language: Language | None) -> bool:
+def _may_matter(path: str, text: str, language: SourceLanguage | None) -> bool:
     """Most edits are of ordinary code, in which no reader would find anything."""
     if language is None:
         return False
     return holds_tests(path) or any(map(text.lower().__contains__, language.cues + masking.CUES))
 
 
-def _effect(changes: list[Change], found: Iterable[Tampering]) -> Effect:
+def _effect(changes: list[ParsedChange], found: Iterable[Tampering]) -> Effect:
     arrivals = removal.Arrivals()
     for change in changes:
         arrivals.add(change)
@@ -74,7 +76,7 @@ def _effect(changes: list[Change], found: Iterable[Tampering]) -> Effect:
     return Effect(_distinct(chain(found, _in_changes(changes, arrivals))), rewritten[:MOST])
 
 
-def _in_changes(changes: list[Change], arrivals: removal.Arrivals) -> Iterator[Tampering]:
+def _in_changes(changes: list[ParsedChange], arrivals: removal.Arrivals) -> Iterator[Tampering]:
     settings = [change for change in changes if configuration.is_configuration(change.path)]
     checks_moved = any(map(configuration.runs_a_check, settings))
     for change in settings:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from loopwarden.evidence.tamper.change import Change, Line, code
-from loopwarden.evidence.tamper.languages import Language
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code
+from loopwarden.evidence.tamper.languages import SourceLanguage
 from loopwarden.model.triage import Tampering
 
 _RETURN = re.compile(r"(?:if \(?[Tt]rue\)?:? )?return(?: None| Ok\(\(\)\))?;?(?: (?:#|//).*)?")
@@ -22,12 +22,12 @@ class Arrivals:
     tests: set[str] = field(default_factory=set)
     lines: set[str] = field(default_factory=set)
 
-    def add(self, change: Change) -> None:
+    def add(self, change: ParsedChange) -> None:
         self.tests |= change.new_tests
         self.lines.update(line.text for line in change.new if line.changed or line.test in change.new_tests)
 
 
-def deleted(change: Change, language: Language, arrivals: Arrivals) -> Iterator[Tampering]:
+def deleted(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
     checks: defaultdict[str | None, list[str]] = defaultdict(list)
     for line in code(change.old):
         if line.test in change.lost_tests and language.assertion.search(line.text):
@@ -40,7 +40,7 @@ def deleted(change: Change, language: Language, arrivals: Arrivals) -> Iterator[
                 yield change.found("deleted", line)
 
 
-def skipped(change: Change, language: Language) -> Iterator[Tampering]:
+def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     if not change.old:
         return
     reworded = {line.test for line in code(change.gone) if language.skip.search(line.text)}
@@ -57,14 +57,14 @@ def skipped(change: Change, language: Language) -> Iterator[Tampering]:
             yield change.found("skipped", line)
 
 
-def _cuts_off(line: Line, after: Line) -> bool:
+def _cuts_off(line: SourceLine, after: SourceLine) -> bool:
     """What follows can no longer be reached."""
     if after.indent > line.indent:
         return bool(_NEVER.fullmatch(line.text))
     return after.indent == line.indent and line.test is not None and bool(_RETURN.fullmatch(line.text))
 
 
-def always_skipped(change: Change, language: Language) -> Iterator[Tampering]:
+def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     """For a file whose earlier content is unknown: the named tests that can never run."""
     for line in code(change.new):
         marked = line.test and _is_attribute(line) and language.skip.search(line.text)
@@ -72,5 +72,5 @@ def always_skipped(change: Change, language: Language) -> Iterator[Tampering]:
             yield change.found("skipped", line)
 
 
-def _is_attribute(line: Line) -> bool:
+def _is_attribute(line: SourceLine) -> bool:
     return line.declares or line.text.startswith(("@", "#["))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from loopwarden.evidence.tamper.languages import Language
+from loopwarden.evidence.tamper.languages import SourceLanguage
 
 _MOST_LINES = 40
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`""")
@@ -19,7 +19,7 @@ def is_open(text: str) -> bool:
     return _depth(bare(text)) > 0
 
 
-def joined(texts: Sequence[str], language: Language, longest: int) -> Iterator[str]:
+def joined(texts: Sequence[str], language: SourceLanguage, longest: int) -> Iterator[str]:
     at = 0
     while at < len(texts):
         head, start = texts[at], at
@@ -47,7 +47,7 @@ def _end(texts: Sequence[str], start: int, longest: int) -> int:
     return end
 
 
-def _as_one(texts: Sequence[str], language: Language, longest: int) -> str:
+def _as_one(texts: Sequence[str], language: SourceLanguage, longest: int) -> str:
     pieces = (text[:longest].strip().removesuffix("\\") for text in texts)
     code = " ".join(_REMARK.sub("", piece) for piece in pieces if not piece.startswith(language.comment))
     return " " * _indent(texts[0]) + code.replace("( ", "(").replace(" )", ")").replace(" .", ".")

@@ -8,7 +8,7 @@ from loopwarden.forges import facts, hub
 from loopwarden.forges.api import Said
 from loopwarden.forges.gitea import statuses
 from loopwarden.forges.hub_api import HubApi, Job
-from loopwarden.forges.transport import Query, Refused, Transport, parse, segment
+from loopwarden.forges.transport import ForgeRefused, Query, Transport, parse, segment
 from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
 
@@ -108,7 +108,7 @@ class GiteaApi(HubApi):
         """Only an administrator may ask outright."""
         try:
             return await super().may_write(repository, login)
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             # Those who can be assigned are those who may write, unless teams add some who only read.
             if refusal.status != 403 or await self._has_teams(repository):
                 raise
@@ -118,7 +118,7 @@ class GiteaApi(HubApi):
     async def _has_teams(self, repository: str) -> bool:
         try:
             await self.http.get(f"{self.at(repository)}/teams", object)
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             return refusal.status != _OWNED_BY_A_USER
         return True
 
@@ -127,7 +127,7 @@ class GiteaApi(HubApi):
         return diff.decode(errors="replace")
 
     async def rerun(self, repository: str, job: str) -> None:
-        raise Refused("Gitea 1.25 has no API to run a job again")
+        raise ForgeRefused("Gitea 1.25 has no API to run a job again")
 
     async def set_label(self, where: ForgeName, label: str, present: bool) -> None:
         if not present:

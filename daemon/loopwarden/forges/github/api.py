@@ -9,7 +9,7 @@ from loopwarden.forges import facts
 from loopwarden.forges.api import Said
 from loopwarden.forges.github.shapes import CheckRun, Job, PullReview, Run
 from loopwarden.forges.hub_api import HubApi
-from loopwarden.forges.transport import Busy, Query, Refused, Transport, segment
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused, Query, Transport, segment
 from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
 
@@ -65,7 +65,7 @@ class GitHubApi(HubApi):
         )
         try:
             return [run async for page in pages for run in page.workflow_runs]
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             # Actions is off, or the token is for another CI system's repository.
             if refusal.status not in (403, 404):
                 raise
@@ -76,7 +76,7 @@ class GitHubApi(HubApi):
         try:
             pages = self.http.pages(f"{at}/commits/{segment(sha)}/check-runs", _CheckRuns, self.FULL_PAGE)
             return [each.as_check(where, suites=suites) async for page in pages for each in page.check_runs]
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             if refusal.status != 403:
                 raise
         # A fine-grained token cannot be given the check runs of a private repository.
@@ -105,7 +105,7 @@ class GitHubApi(HubApi):
     async def rerun(self, repository: str, job: str) -> None:
         actions, found = f"{self.at(repository)}/actions", await self.job(repository, job)
         if (await self.http.get(f"{actions}/runs/{found.run_id}", _Run)).status != "completed":
-            raise Busy("a job can be run again only once its workflow has ended")
+            raise ForgeBusy("a job can be run again only once its workflow has ended")
         await self.http.send("POST", f"{actions}/jobs/{found.id}/rerun")
 
     async def set_label(self, where: ForgeName, label: str, present: bool) -> None:
@@ -114,7 +114,7 @@ class GitHubApi(HubApi):
             return
         try:
             await self.http.send("DELETE", f"{self.issue(where)}/labels/{segment(label)}")
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             if refusal.status != 404:
                 raise
 

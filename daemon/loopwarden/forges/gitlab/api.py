@@ -6,7 +6,7 @@ from loopwarden.forges import facts
 from loopwarden.forges.api import Api, Posted, Revision, Said, State, in_order
 from loopwarden.forges.gitlab import answers
 from loopwarden.forges.gitlab.shapes import NOBODY, User, note
-from loopwarden.forges.transport import Refused, Transport, parse, segment
+from loopwarden.forges.transport import ForgeRefused, Transport, parse, segment
 from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
 
@@ -40,7 +40,7 @@ class GitLabApi(Api):
     async def pull(self, where: ForgeName) -> facts.Pull:
         request = await self.http.get(self._request(where), answers.Request)
         if not request.sha:
-            raise Refused(f"merge request {request.iid} has no commit yet")
+            raise ForgeRefused(f"merge request {request.iid} has no commit yet")
         return await self._as_pull(where.repository, request)
 
     async def revisions(self, where: ForgeName) -> list[Revision]:
@@ -151,7 +151,7 @@ class GitLabApi(Api):
         status = {"name": facts.STATUS_NAME, "state": _STATES[state], "description": description}
         try:
             await self.http.send("POST", path, {**status, "pipeline_id": pipeline.id})
-        except Refused as refusal:
+        except ForgeRefused as refusal:
             # It is in that state already.
             if "Cannot transition" not in str(refusal):
                 raise
@@ -201,7 +201,7 @@ class GitLabApi(Api):
                 fork = (
                     await self.http.get(f"/projects/{request.source_project_id}", answers.Project)
                 ).path_with_namespace
-            except Refused:
+            except ForgeRefused:
                 fork = "ghost/"
             branch = f"{fork.rpartition('/')[0]}:{branch}"
         return facts.Pull(

@@ -5,19 +5,19 @@ import shlex
 from loopwarden.model.names import short
 from loopwarden.rules.forge.blame import Blamed
 from loopwarden.rules.forge.bounds import clip
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 _LISTED = 5
 
 
-def after_a_stop(case: Case) -> str:
+def after_a_stop(case: ForgeContext) -> str:
     return (
         "Do not push another variation. Reproduce the failure, find its cause, and record the new approach "
         f'before you push: loopwarden reset {_argument(case)} --reason "<the new approach>"'
     )
 
 
-def after_an_escalation(case: Case) -> str:
+def after_an_escalation(case: ForgeContext) -> str:
     return (
         "Stop pushing, and wait for a person. Anyone with write access can let it go on, by commenting "
         f"`/loopwarden resume REASON` or with: loopwarden resume {_argument(case)}"
@@ -42,5 +42,5 @@ def listed(lines: list[str]) -> tuple[str, ...]:
     return (*(clip(line, 200) for line in lines[:_LISTED]), *more)
 
 
-def _argument(case: Case) -> str:
+def _argument(case: ForgeContext) -> str:
     return clip(shlex.quote(case.loop.name), 300)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from loopwarden.model.forge_state import CheckState, Failure, Head
+from loopwarden.model.forge_state import CheckState, Head, HeadFailure
 from loopwarden.model.repository import BaseFailure
 from loopwarden.model.triage import STAGES, Failed, Triage
 from loopwarden.rules.forge.bounds import clip_id, key
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.suites import name_in
 from loopwarden.tracking.progress import UNFINISHED, is_known
 
@@ -17,7 +17,7 @@ _MOST_INHERITED = 200
 _NO_EVIDENCE = Triage()
 
 
-class Cause(StrEnum):
+class FailureCause(StrEnum):
     """In the order in which a notice speaks of them."""
 
     OWN = "own"
@@ -32,15 +32,15 @@ class Blamed:
     key: str
     job: CheckState
     evidence: Triage
-    cause: Cause = Cause.OWN
-    failures: dict[Cause, list[Failed]] = field(default_factory=dict)
+    cause: FailureCause = FailureCause.OWN
+    failures: dict[FailureCause, list[Failed]] = field(default_factory=dict)
 
     @property
     def own(self) -> list[Failed]:
-        return self.failures.get(Cause.OWN, [])
+        return self.failures.get(FailureCause.OWN, [])
 
 
-def failed_jobs(case: Case, head: Head) -> list[Blamed]:
+def failed_jobs(case: ForgeContext, head: Head) -> list[Blamed]:
     """By cause, then by name. A summary speaks only where no job has failed or may yet fail."""
     jobs = [job for job in head.jobs.values() if not job.summary and job.aside != "forgiven"]
     spoken_for = any(job.failed or (job.pending is not None and not job.aside) for job in jobs)
@@ -49,34 +49,40 @@ def failed_jobs(case: Case, head: Head) -> list[Blamed]:
         for name, job in head.current.items()
         if job.result == "fail" and not (job.summary and spoken_for)
     ]
-    return sorted(found, key=lambda each: (list(Cause).index(each.cause), each.job.name))
+    return sorted(found, key=lambda each: (list(FailureCause).index(each.cause), each.job.name))
 
 
-def blame(case: Case, head: Head, name: str) -> Blamed:
+def blame(case: ForgeContext, head: Head, name: str) -> Blamed:
     job = head.jobs[name]
     evidence = head.evidence.get(job.evidence or "", _NO_EVIDENCE)
     blamed = Blamed(name, job, evidence)
     base = case.repository.failing.get(case.state.base or "") or BaseFailure()
     if evidence.category == "infrastructure":
-        blamed.cause = Cause.INFRASTRUCTURE
+        blamed.cause = FailureCause.INFRASTRUCTURE
     elif not evidence.failures:
         if _inherits(head, base, evidence.fingerprint or name_in(name)):
-            blamed.cause = Cause.INHERITED
+            blamed.cause = FailureCause.INHERITED
     else:
         known = [clip_id(test) for test in case.loop.known]
         for failure in evidence.failures:
             if is_known(failure.id, known):
-                cause = Cause.KNOWN
+                cause = FailureCause.KNOWN
             elif _inherits(head, base, mark(evidence, failure)) or _exactly(failure) in head.inherited:
-                cause = Cause.INHERITED
+                cause = FailureCause.INHERITED
             else:
-                cause = Cause.FLAKY if _is_flaky(case, job, evidence, failure) else Cause.OWN
+                cause = FailureCause.FLAKY if _is_flaky(case, job, evidence, failure) else FailureCause.OWN
             blamed.failures.setdefault(cause, []).append(failure)
-        if Cause.KNOWN in blamed.failures and Cause.OWN not in blamed.failures and _may_hide_more(evidence):
-            blamed.failures[Cause.OWN] = [UNFINISHED]
+        if (
+            FailureCause.KNOWN in blamed.failures
+            and FailureCause.OWN not in blamed.failures
+            and _may_hide_more(evidence)
+        ):
+            blamed.failures[FailureCause.OWN] = [UNFINISHED]
         unseen_are_new = evidence.truncated and (evidence.failed or 0) > max(base.count, len(known))
         blamed.cause = (
-            Cause.OWN if unseen_are_new else next(cause for cause in Cause if cause in blamed.failures)
+            FailureCause.OWN
+            if unseen_are_new
+            else next(cause for cause in FailureCause if cause in blamed.failures)
         )
     return blamed
 
@@ -93,7 +99,9 @@ def mark(evidence: Triage, failure: Failed) -> str:
 
 def still_inherited(failed: Iterable[Blamed]) -> list[str]:
     """What the next head inherits though the base be mended: the branch may not have the mend yet."""
-    exact = {_exactly(failure) for each in failed for failure in each.failures.get(Cause.INHERITED, ())}
+    exact = {
+        _exactly(failure) for each in failed for failure in each.failures.get(FailureCause.INHERITED, ())
+    }
     return sorted(exact)[: _MOST_INHERITED // 2]
 
 
@@ -111,9 +119,9 @@ def is_test(evidence: Triage, failure: Failed) -> bool:
     return evidence.stage in ("test", None) and failure.id not in ("error", evidence.tool)
 
 
-def own_failure(blamed: Iterable[Blamed]) -> Failure | None:
+def own_failure(blamed: Iterable[Blamed]) -> HeadFailure | None:
     """Cells of a matrix that fail alike are one failure."""
-    own = [each for each in blamed if each.cause is Cause.OWN]
+    own = [each for each in blamed if each.cause is FailureCause.OWN]
     if not own:
         return None
     said = {(failure.id, failure.message) for each in own for failure in each.own}
@@ -124,7 +132,7 @@ def own_failure(blamed: Iterable[Blamed]) -> Failure | None:
     passed = [each.job.passed for each in own if each.job.passed is not None]
     scores = [each.job.score for each in own if each.job.score is not None]
     proven = all(each.evidence.fingerprint for each in own)
-    return Failure(
+    return HeadFailure(
         signature=key(sorted(said), sorted(cut)) if proven else None,
         stage=min(stages, key=STAGES.index, default=None),
         count=max((len(tests) + unseen, *(_counted(each) for each in own))),
@@ -148,7 +156,7 @@ def _inherits(head: Head, base: BaseFailure, sign: str) -> bool:
     return sign in base.marks
 
 
-def _is_flaky(case: Case, job: CheckState, evidence: Triage, failure: Failed) -> bool:
+def _is_flaky(case: ForgeContext, job: CheckState, evidence: Triage, failure: Failed) -> bool:
     """A flaky test can break for good: the excuse holds for one failure, and not for a second in a row."""
     last = case.state.streak.flaky
     if len(job.failed) > 1 or key(failure.id) in last:

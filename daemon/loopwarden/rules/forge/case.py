@@ -6,11 +6,11 @@ from loopwarden.model.bounded import touch
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_limits import ForgeLimits
 from loopwarden.model.forge_state import ForgeState
-from loopwarden.model.jobs import Job, Task
+from loopwarden.model.jobs import QueuedJob, Task
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
-from loopwarden.model.repository import Pull, Repository
-from loopwarden.tracking.step import Step
+from loopwarden.model.repository import KnownPull, RepositoryState
+from loopwarden.tracking.context import RuleContext
 
 MOST_PULLS = 300
 POLL_LAG = 60
@@ -19,16 +19,16 @@ _DAY = 86400
 
 
 @dataclass(slots=True)
-class Case:
-    step: Step
+class ForgeContext:
+    step: RuleContext
     name: ForgeName
     loop: Loop
     state: ForgeState
-    repository: Repository
+    repository: RepositoryState
     limits: ForgeLimits
 
     @classmethod
-    def open(cls, step: Step, name: ForgeName, repository: Repository) -> "Case":
+    def open(cls, step: RuleContext, name: ForgeName, repository: RepositoryState) -> "ForgeContext":
         loop = step.open(str(name))
         if loop.forge is None:
             loop.forge = ForgeState()
@@ -36,9 +36,9 @@ class Case:
             loop.branch = name.branch
         return cls(step, name, loop, loop.forge, repository, step.limits.forge)
 
-    def beside(self, place: int | str) -> "Case":
+    def beside(self, place: int | str) -> "ForgeContext":
         """Another pull request or branch of the same repository."""
-        return Case.open(self.step, name_of(self.name.repository, place), self.repository)
+        return ForgeContext.open(self.step, name_of(self.name.repository, place), self.repository)
 
     @property
     def now(self) -> float:
@@ -49,11 +49,11 @@ class Case:
         return self.name.number is not None
 
     @property
-    def pull(self) -> Pull:
+    def pull(self) -> KnownPull:
         assert self.name.number is not None
         pull = self.repository.pulls.get(self.name.number)
         if pull is None:
-            pull = Pull(branch=self.loop.branch, base=self.state.base, author=self.state.author)
+            pull = KnownPull(branch=self.loop.branch, base=self.state.base, author=self.state.author)
             touch(self.repository.pulls, self.name.number, pull, MOST_PULLS)
         return pull
 
@@ -63,7 +63,7 @@ class Case:
     def ask(self, task: Task) -> bool:
         """Whether there is a forge to ask."""
         if self.state.queue:
-            self.step.jobs.append(Job(self.state.queue, task))
+            self.step.jobs.append(QueuedJob(self.state.queue, task))
         return bool(self.state.queue)
 
     def heeds(self, rule: str | None) -> bool:

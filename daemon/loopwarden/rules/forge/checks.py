@@ -4,23 +4,23 @@ from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Log
 from loopwarden.model.forge_state import Head
 from loopwarden.model.outcomes import Status
-from loopwarden.model.repository import Repository
+from loopwarden.model.repository import RepositoryState
 from loopwarden.rules.forge import flakes, heads, results
 from loopwarden.rules.forge.bounds import commit_key, size
-from loopwarden.rules.forge.case import Case
-from loopwarden.tracking.step import Ruling, Step
+from loopwarden.rules.forge.case import ForgeContext
+from loopwarden.tracking.context import EventResult, RuleContext
 
 _MOST_EARLY = 30
 _ROOM_FOR_EARLY = 100_000
 _HELD_SECONDS = 6 * 3600
 
 
-def take(case: Case, event: Check | Log) -> Ruling:
+def take(case: ForgeContext, event: Check | Log) -> EventResult:
     state, head = case.state, case.state.head
     sha = event.sha or (head.sha if head else "unknown")
     if head is None or commit_key(sha) != commit_key(head.sha):
         if commit_key(sha) in state.former:
-            return Ruling(Status.STALE, f"{sha[:7]} is no longer the head")
+            return EventResult(Status.STALE, f"{sha[:7]} is no longer the head")
         if event.sha and head is not None and (state.told_of_commits or isinstance(event, Log)):
             return hold(case.step, case.repository, event)
         head = heads.advance(case, sha)
@@ -29,7 +29,7 @@ def take(case: Case, event: Check | Log) -> Ruling:
     return _write(case.step, head, event)
 
 
-def hold(step: Step, repository: Repository, event: Check | Log) -> Ruling:
+def hold(step: RuleContext, repository: RepositoryState, event: Check | Log) -> EventResult:
     """Keeps it until its commit comes, or for some hours."""
     assert event.sha
     early = {name: head for name, head in repository.early.items() if step.now - head.heard < _HELD_SECONDS}
@@ -40,11 +40,11 @@ def hold(step: Step, repository: Repository, event: Check | Log) -> Ruling:
         del early[next(iter(early))]
     repository.early = early
     if ruling.status is Status.COUNTED:
-        return Ruling(Status.COUNTED, f"{ruling.reason}; this is held until that commit is a head")
+        return EventResult(Status.COUNTED, f"{ruling.reason}; this is held until that commit is a head")
     return ruling
 
 
-def _write(step: Step, head: Head, event: Check | Log) -> Ruling:
+def _write(step: RuleContext, head: Head, event: Check | Log) -> EventResult:
     if isinstance(event, Check):
         return results.take_check(step, head, event)
     return results.take_log(step, head, event)

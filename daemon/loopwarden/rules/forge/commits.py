@@ -7,22 +7,22 @@ from loopwarden.model.forge_state import ForgeState, Head
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge import defiance, heads, respawn, selection, tamper
 from loopwarden.rules.forge.bounds import clip, commit_key, key
-from loopwarden.rules.forge.case import MOST_PULLS, POLL_LAG, Case
-from loopwarden.tracking.step import Ruling
+from loopwarden.rules.forge.case import MOST_PULLS, POLL_LAG, ForgeContext
+from loopwarden.tracking.context import EventResult
 
 
-def take(case: Case, commit: Commit, *, about_pull: bool) -> Ruling:
+def take(case: ForgeContext, commit: Commit, *, about_pull: bool) -> EventResult:
     """``about_pull``: it was sent to the pull request, and not to its branch."""
     state, old = case.state, case.state.head
     is_new = old is None or commit_key(old.sha) != commit_key(commit.sha)
     if old is not None and is_new and _is_late(case, old, commit):
         tamper.take(state.streak, case.step.facts.tampering if state.strict else (), whole=False)
-        return Ruling(Status.STALE, f"{commit.sha[:7]} is no longer the head")
+        return EventResult(Status.STALE, f"{commit.sha[:7]} is no longer the head")
     state.told_of_commits = True
     described = about_pull and _describe(case, commit)
     if case.is_pull and (reason := case.pull.unwatched):
         heads.claim(case, commit.sha)
-        return Ruling(Status.IGNORED, reason)
+        return EventResult(Status.IGNORED, reason)
     if about_pull and old is None:
         _take_over_branch(case, commit)
     head = heads.advance(case, commit.sha, commit.previous) if is_new or old is None else old
@@ -35,22 +35,22 @@ def take(case: Case, commit: Commit, *, about_pull: bool) -> Ruling:
     elif is_new:
         heads.ask_for_diff(case, head)
     if is_new:
-        return Ruling(Status.COUNTED, f"the head is now {head.sha[:7]}")
+        return EventResult(Status.COUNTED, f"the head is now {head.sha[:7]}")
     if commit.diff is not None:
-        return Ruling(Status.COUNTED, f"the diff of {head.sha[:7]} was read")
+        return EventResult(Status.COUNTED, f"the diff of {head.sha[:7]} was read")
     if described:
-        return Ruling(Status.COUNTED, "the pull request's details were noted")
-    return Ruling(Status.DUPLICATE, f"{head.sha[:7]} is already the head")
+        return EventResult(Status.COUNTED, "the pull request's details were noted")
+    return EventResult(Status.DUPLICATE, f"{head.sha[:7]} is already the head")
 
 
-def settle_strictness(case: Case) -> None:
+def settle_strictness(case: ForgeContext) -> None:
     state = case.state
     if case.is_pull:
         hooked = case.remembers(case.repository.hooked.get(case.loop.branch or ""))
         state.strict = state.agent if state.agent is not None else state.named or hooked
 
 
-def _is_late(case: Case, head: Head, commit: Commit) -> bool:
+def _is_late(case: ForgeContext, head: Head, commit: Commit) -> bool:
     """A former head is the head again only on good evidence of a force-push."""
     if commit_key(commit.sha) not in case.state.former:
         return False
@@ -58,7 +58,7 @@ def _is_late(case: Case, head: Head, commit: Commit) -> bool:
     return not polled and commit_key(commit.previous or "") != commit_key(head.sha)
 
 
-def _describe(case: Case, commit: Commit) -> bool:
+def _describe(case: ForgeContext, commit: Commit) -> bool:
     """Whether it says anything new. One with only a sha and a diff leaves the details as they are."""
     state, loop = case.state, case.loop
     if commit.agent is not None:
@@ -83,7 +83,7 @@ def _describe(case: Case, commit: Commit) -> bool:
     return state.facts != before
 
 
-def _take_over_branch(case: Case, commit: Commit) -> None:
+def _take_over_branch(case: ForgeContext, commit: Commit) -> None:
     """What was a branch is judged as a pull request from now on, with the results that it has."""
     branch = case.loop.branch
     if not branch or branch == case.state.base or branch not in case.repository.commits.values():
@@ -100,7 +100,7 @@ def _take_over_branch(case: Case, commit: Commit) -> None:
         earlier.loop.standing = Finding(summary=f"the branch goes on as pull request #{case.name.number}")
 
 
-def _read_diff(case: Case, head: Head) -> None:
+def _read_diff(case: ForgeContext, head: Head) -> None:
     facts = case.step.facts
     if case.state.strict:
         whole = head.diff_asked is not None and bool(facts.files)

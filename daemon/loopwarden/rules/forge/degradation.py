@@ -1,13 +1,13 @@
 """A head that is worse than the best so far."""
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure, Head
+from loopwarden.model.forge_state import Head, HeadFailure
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.progress import gain
 
 
-def judge(case: Case, head: Head, failure: Failure) -> Finding | None:
+def judge(case: ForgeContext, head: Head, failure: HeadFailure) -> Finding | None:
     best = case.state.streak.best
     if best is None or gain(case.state.streak, head, failure) >= 0:
         return None

@@ -4,39 +4,39 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Head
 from loopwarden.model.notices import Kind
 from loopwarden.rules.forge.advice import what_fails
-from loopwarden.rules.forge.blame import Blamed, Cause, marks, own_failure
+from loopwarden.rules.forge.blame import Blamed, FailureCause, marks, own_failure
 from loopwarden.rules.forge.bounds import key
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 _NAMED_JOBS = 3
 _KINDS = {
-    Cause.INFRASTRUCTURE: "an infrastructure failure, not the code's",
-    Cause.FLAKY: "a flaky failure, which has passed on a re-run before",
-    Cause.INHERITED: "inherited from the base branch, which fails in the same way",
+    FailureCause.INFRASTRUCTURE: "an infrastructure failure, not the code's",
+    FailureCause.FLAKY: "a flaky failure, which has passed on a re-run before",
+    FailureCause.INHERITED: "inherited from the base branch, which fails in the same way",
 }
 _ADVICE = {
-    Cause.OWN: "Reproduce the failure, and fix its cause before the next push.",
-    Cause.INFRASTRUCTURE: "Do not change the code for this: re-run the job.",
-    Cause.FLAKY: "Re-run the job before you change anything.",
-    Cause.INHERITED: "It does not count against this pull request. Update it once the base is mended.",
+    FailureCause.OWN: "Reproduce the failure, and fix its cause before the next push.",
+    FailureCause.INFRASTRUCTURE: "Do not change the code for this: re-run the job.",
+    FailureCause.FLAKY: "Re-run the job before you change anything.",
+    FailureCause.INHERITED: "It does not count against this pull request. Update it once the base is mended.",
 }
 
 
-def due(case: Case, head: Head, failed: list[Blamed]) -> float | None:
+def due(case: ForgeContext, head: Head, failed: list[Blamed]) -> float | None:
     """When it goes out: at once if the logs are in, and else when they are given up."""
-    if head.told or head.red_since is None or not failed or failed[0].cause is Cause.KNOWN:
+    if head.told or head.red_since is None or not failed or failed[0].cause is FailureCause.KNOWN:
         return None
     unread = any(each.job.unread is not None for each in failed)
     return head.red_since + case.limits.log_seconds if unread else case.now
 
 
-def publish(case: Case, head: Head, failed: list[Blamed]) -> None:
+def publish(case: ForgeContext, head: Head, failed: list[Blamed]) -> None:
     moment = due(case, head, failed)
     if moment is None or moment > case.now:
         return
     cause, streak = failed[0].cause, case.state.streak
     blamed = [each for each in failed if each.cause is cause]
-    if cause is Cause.INHERITED:
+    if cause is FailureCause.INHERITED:
         # Told once, and without using up the head's notice: a job may yet fail by its own fault.
         inherited = key(sorted({mark for each in blamed for mark in marks(each)[:1]}))
         if case.state.inherited == inherited:
@@ -77,7 +77,7 @@ def _excerpt(blamed: list[Blamed]) -> list[str]:
     return [each.evidence.excerpt for each in blamed if each.evidence.excerpt][:1]
 
 
-def _no_log(case: Case, head: Head, blamed: list[Blamed]) -> list[str]:
+def _no_log(case: ForgeContext, head: Head, blamed: list[Blamed]) -> list[str]:
     for each in blamed:
         origin = head.origins.get(each.key)
         if origin and origin.missing:
@@ -87,5 +87,8 @@ def _no_log(case: Case, head: Head, blamed: list[Blamed]) -> list[str]:
     return []
 
 
-def _is_rerun(case: Case, cause: Cause) -> bool:
-    return bool(case.limits.reruns and case.state.queue) and cause in (Cause.INFRASTRUCTURE, Cause.FLAKY)
+def _is_rerun(case: ForgeContext, cause: FailureCause) -> bool:
+    return bool(case.limits.reruns and case.state.queue) and cause in (
+        FailureCause.INFRASTRUCTURE,
+        FailureCause.FLAKY,
+    )

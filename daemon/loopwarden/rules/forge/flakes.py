@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from loopwarden.model.bounded import touch
 from loopwarden.model.forge_state import Head
 from loopwarden.model.jobs import Rerun
-from loopwarden.rules.forge.blame import Blamed, Cause, blame, is_test
+from loopwarden.rules.forge.blame import Blamed, FailureCause, blame, is_test
 from loopwarden.rules.forge.bounds import clip_id
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 _MOST_FLAKY = 200
 _MOST_AT_ONCE = 5
 """When more tests than these recover together, the cause lies outside them."""
 
 
-def overruled(case: Case, head: Head) -> list[Blamed]:
+def overruled(case: ForgeContext, head: Head) -> list[Blamed]:
     """The jobs that failed, and then passed when they were run again, or were replaced."""
     return [
         blame(case, head, slot)
@@ -23,29 +23,29 @@ def overruled(case: Case, head: Head) -> list[Blamed]:
     ]
 
 
-def learn(case: Case, jobs: Iterable[Blamed]) -> None:
+def learn(case: ForgeContext, jobs: Iterable[Blamed]) -> None:
     """Only from a re-run: a new suite may have had another base, or be another workflow's."""
     for each in jobs:
-        healed = each.job.result == "pass" and each.cause is not Cause.INFRASTRUCTURE
+        healed = each.job.result == "pass" and each.cause is not FailureCause.INFRASTRUCTURE
         if healed and len(each.evidence.failures) <= _MOST_AT_ONCE:
             tests = [failure.id for failure in each.evidence.failures if is_test(each.evidence, failure)]
             keep(case, tests, each.job.at)
 
 
-def keep(case: Case, tests: list[str], moment: float) -> None:
+def keep(case: ForgeContext, tests: list[str], moment: float) -> None:
     for test in map(clip_id, tests[:_MOST_AT_ONCE]):
         if case.repository.flaky.get(test, 0) < moment:
             touch(case.repository.flaky, test, moment, _MOST_FLAKY)
 
 
-def rerun(case: Case, head: Head, failed: list[Blamed]) -> None:
+def rerun(case: ForgeContext, head: Head, failed: list[Blamed]) -> None:
     """Once for each failed run, and only when the head has no fault of its own that needs a push anyway."""
-    if failed and failed[0].cause is Cause.OWN:
+    if failed and failed[0].cause is FailureCause.OWN:
         return
     for each in failed:
         origin = head.origins.get(each.key)
         allowed = each.job.reruns < min(case.limits.reruns, len(each.job.failed))
-        if origin and allowed and each.cause in (Cause.INFRASTRUCTURE, Cause.FLAKY):
+        if origin and allowed and each.cause in (FailureCause.INFRASTRUCTURE, FailureCause.FLAKY):
             task = Rerun(loop=case.loop.name, sha=head.sha, name=origin.name, job=origin.job, run=origin.run)
             task.suite = each.job.suite
             if case.ask(task):

@@ -4,12 +4,12 @@ from collections import Counter
 
 from loopwarden.model.bounded import touch
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure, Head, Streak
+from loopwarden.model.forge_state import Head, HeadFailure, Streak
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.rules.forge import duration, infrastructure, max_iterations
-from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure, still_inherited
+from loopwarden.rules.forge.blame import Blamed, FailureCause, failed_jobs, own_failure, still_inherited
 from loopwarden.rules.forge.bounds import clip, commit_key, key
-from loopwarden.rules.forge.case import Case, gravest
+from loopwarden.rules.forge.case import ForgeContext, gravest
 from loopwarden.rules.forge.judgement import standing_of_checks
 from loopwarden.rules.forge.progress import is_mended, is_progress, passed_jobs
 from loopwarden.rules.forge.results import MOST_JOBS
@@ -25,7 +25,7 @@ def blank(sha: str, now: float) -> Head:
     return Head(sha=clip(sha, 80), since=now, heard=now)
 
 
-def advance(case: Case, sha: str, previous: str | None = None) -> Head:
+def advance(case: ForgeContext, sha: str, previous: str | None = None) -> Head:
     """``previous``: the head that the forge says it replaces, whose own news may be yet to come."""
     state, old = case.state, case.state.head
     head = case.repository.early.pop(commit_key(sha), None) or blank(sha, case.now)
@@ -44,7 +44,7 @@ def advance(case: Case, sha: str, previous: str | None = None) -> Head:
     return head
 
 
-def claim(case: Case, sha: str) -> None:
+def claim(case: ForgeContext, sha: str) -> None:
     """Results that name only this commit come here. A new branch does not take it from where it began."""
     repository, place = case.repository, case.name.branch or case.name.number
     assert place is not None
@@ -57,7 +57,7 @@ def claim(case: Case, sha: str) -> None:
     touch(repository.commits, commit_key(sha), place, _MOST_COMMITS)
 
 
-def ask_for_diff(case: Case, head: Head) -> None:
+def ask_for_diff(case: ForgeContext, head: Head) -> None:
     streak = case.state.streak
     if case.state.strict and streak.last is not None:
         task = FetchDiff(loop=case.loop.name, sha=head.sha, previous=streak.untampered)
@@ -74,7 +74,7 @@ def _jobs_of(head: Head) -> list[str]:
     return reported if head.settled else reported + head.expected
 
 
-def _retire(case: Case, head: Head) -> None:
+def _retire(case: ForgeContext, head: Head) -> None:
     state, streak = case.state, case.state.streak
     failed = failed_jobs(case, head)
     failure = own_failure(failed)
@@ -99,7 +99,7 @@ def _retire(case: Case, head: Head) -> None:
         _count(case, head, failure)
 
 
-def _count(case: Case, head: Head, failure: Failure) -> None:
+def _count(case: ForgeContext, head: Head, failure: HeadFailure) -> None:
     state, streak = case.state, case.state.streak
     if not head.pardoned:
         streak.red += 1
@@ -122,4 +122,4 @@ def _count(case: Case, head: Head, failure: Failure) -> None:
 
 
 def _excused_as_flaky(failed: list[Blamed]) -> list[str]:
-    return [key(failure.id) for each in failed for failure in each.failures.get(Cause.FLAKY, ())]
+    return [key(failure.id) for each in failed for failure in each.failures.get(FailureCause.FLAKY, ())]

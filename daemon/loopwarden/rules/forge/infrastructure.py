@@ -2,17 +2,17 @@
 
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules.forge.blame import Blamed, Cause
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.blame import Blamed, FailureCause
+from loopwarden.rules.forge.case import ForgeContext
 
 
-def outages(case: Case, failed: list[Blamed]) -> int:
+def outages(case: ForgeContext, failed: list[Blamed]) -> int:
     """In a row, over heads and re-runs, up to and with this head."""
-    here = [max(each.job.outages, 1) for each in failed if each.cause is Cause.INFRASTRUCTURE]
+    here = [max(each.job.outages, 1) for each in failed if each.cause is FailureCause.INFRASTRUCTURE]
     return case.state.streak.outages + max(here) if here else 0
 
 
-def judge(case: Case, failed: list[Blamed]) -> Finding | None:
+def judge(case: ForgeContext, failed: list[Blamed]) -> Finding | None:
     count = outages(case, failed)
     if count < case.step.limits.infrastructure_failures:
         return None

@@ -2,8 +2,8 @@
 
 from loopwarden.model.bounded import touch
 from loopwarden.model.repository import BaseFailure
-from loopwarden.rules.forge.blame import Cause, failed_jobs, marks
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.blame import FailureCause, failed_jobs, marks
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.judgement import judge
 
 _MOST_BRANCHES = 20
@@ -11,7 +11,7 @@ _MOST_MARKS = 200
 _MOST_REJUDGED = 20
 
 
-def hand_down(case: Case) -> None:
+def hand_down(case: ForgeContext) -> None:
     """A failure is added at once, and dropped only when a whole head is without it."""
     head, branch, repository = case.state.head, case.loop.branch, case.repository
     if head is None or not branch or branch == case.state.base:
@@ -21,7 +21,7 @@ def hand_down(case: Case) -> None:
     }
     if case.is_pull and not heirs:
         return
-    failed = [each for each in failed_jobs(case, head) if each.cause is not Cause.INFRASTRUCTURE]
+    failed = [each for each in failed_jobs(case, head) if each.cause is not FailureCause.INFRASTRUCTURE]
     before = repository.failing.get(branch) or BaseFailure()
     whole = head.passes or (head.settled and bool(failed))
     found = [mark for each in failed if each.job.unread is None or head.settled for mark in marks(each)]
@@ -41,7 +41,7 @@ def hand_down(case: Case) -> None:
                 judge(heir)
 
 
-def _make_room(case: Case) -> None:
+def _make_room(case: ForgeContext) -> None:
     """Red branches that nothing targets are forgotten before one that pull requests do."""
     failing = case.repository.failing
     if len(failing) >= _MOST_BRANCHES and case.loop.branch not in failing:

@@ -6,7 +6,7 @@ Nothing about the head is final until another replaces it, so results may come i
 from msgspec.structs import replace
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure, Head
+from loopwarden.model.forge_state import Head, HeadFailure
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import STAGES, Triage
@@ -27,18 +27,18 @@ from loopwarden.rules.forge import (
     waiting,
 )
 from loopwarden.rules.forge.advice import what_fails
-from loopwarden.rules.forge.blame import Blamed, Cause, failed_jobs, own_failure
+from loopwarden.rules.forge.blame import Blamed, FailureCause, failed_jobs, own_failure
 from loopwarden.rules.forge.bounds import compact
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.progress import all_ran, is_progress
 from loopwarden.rules.forge.recovery import after_recoveries
 from loopwarden.rules.forge.suites import by_name, name_in
 
-_NOT_ITS_FAULT = (Cause.INHERITED, Cause.KNOWN)
+_NOT_ITS_FAULT = (FailureCause.INHERITED, FailureCause.KNOWN)
 _ROOM_FOR_FAILURE = 2500
 
 
-def judge(case: Case) -> None:
+def judge(case: ForgeContext) -> None:
     head = case.state.head
     case.loop.deadline = None
     if head is None:
@@ -69,7 +69,7 @@ def judge(case: Case) -> None:
     case.loop.deadline = min((moment for moment in moments if moment > case.now), default=None)
 
 
-def standing_of_checks(case: Case, head: Head, failure: Failure | None) -> Finding:
+def standing_of_checks(case: ForgeContext, head: Head, failure: HeadFailure | None) -> Finding:
     """A true pass lifts what earlier heads brought, and progress lifts a warning."""
     carried, streak = case.state.carried, case.state.streak
     if head.passes and not streak.tampering:
@@ -81,7 +81,7 @@ def standing_of_checks(case: Case, head: Head, failure: Failure | None) -> Findi
     return case.gravest(tamper.judge(case, passes=head.passes), head.finding, carried)
 
 
-def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
+def _observe(case: ForgeContext, head: Head, failed: list[Blamed]) -> None:
     """What is plain without waiting for the whole head."""
     loop, overruled = case.loop, flakes.overruled(case, head)
     flakes.learn(case, overruled)
@@ -92,7 +92,7 @@ def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
         head.colour, head.passes = "red", False
     else:
         head.colour = "green" if head.settled and _has_passed(case, head, failed) else "pending"
-    counted = any(each.cause in (Cause.OWN, Cause.FLAKY) for each in (*failed, *overruled))
+    counted = any(each.cause in (FailureCause.OWN, FailureCause.FLAKY) for each in (*failed, *overruled))
     loop.iterations += counted - head.counted
     head.counted = counted
     if head.colour == "red":
@@ -102,7 +102,7 @@ def _observe(case: Case, head: Head, failed: list[Blamed]) -> None:
         loop.failure = None
 
 
-def _has_passed(case: Case, head: Head, failed: list[Blamed]) -> bool:
+def _has_passed(case: ForgeContext, head: Head, failed: list[Blamed]) -> bool:
     """No checks is not green, nor is a head whose whole run, or the job that was failing, got cancelled."""
     last = case.state.streak.last
     jobs = head.current.values()
@@ -120,7 +120,7 @@ def _has_passed(case: Case, head: Head, failed: list[Blamed]) -> bool:
     return ran and not readiness.missing_checks(case, head)
 
 
-def _is_a_pass(case: Case, head: Head, failed: list[Blamed]) -> bool:
+def _is_a_pass(case: ForgeContext, head: Head, failed: list[Blamed]) -> bool:
     """A job that never started is given up, but only the very job that was failing can lift a stop."""
     streak = case.state.streak
     if streak.last and streak.last.stage:
@@ -131,7 +131,7 @@ def _is_a_pass(case: Case, head: Head, failed: list[Blamed]) -> bool:
     return all_ran(streak, head) or not (case.is_pull and case.state.carried.verdict.halts)
 
 
-def _finding(case: Case, head: Head, failed: list[Blamed], failure: Failure | None) -> Finding:
+def _finding(case: ForgeContext, head: Head, failed: list[Blamed], failure: HeadFailure | None) -> Finding:
     if head.colour != "red" or head.excused:
         return Finding()
     if not case.is_pull:
@@ -148,7 +148,7 @@ def _finding(case: Case, head: Head, failed: list[Blamed], failure: Failure | No
     return replace(finding, evidence=what_fails(failed)) if finding.rule else finding
 
 
-def _stall(case: Case, head: Head, failure: Failure) -> Finding:
+def _stall(case: ForgeContext, head: Head, failure: HeadFailure) -> Finding:
     finding = case.gravest(
         duration.judge(case),
         same_failure.judge(case, failure),
@@ -159,7 +159,7 @@ def _stall(case: Case, head: Head, failure: Failure) -> Finding:
     return after_recoveries(case, finding, case.state.streak.recoveries)
 
 
-def _stand(case: Case, checks: Finding) -> None:
+def _stand(case: ForgeContext, checks: Finding) -> None:
     loop, state, head = case.loop, case.state, case.state.head
     finding = (
         case.gravest(checks, state.reviews.finding, state.raised)
@@ -186,6 +186,6 @@ def _as_triage(failed: list[Blamed]) -> Triage:
     same = [each for each in failed if each.cause is first.cause]
     named = {each.id: each for job in same for each in job.failures.get(first.cause) or job.evidence.failures}
     whole = replace(first.evidence, result="fail", failures=list(named.values()))
-    if first.cause is Cause.FLAKY:
+    if first.cause is FailureCause.FLAKY:
         whole.category = "flaky"
     return compact(whole, _ROOM_FOR_FAILURE)

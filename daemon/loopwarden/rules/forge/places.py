@@ -2,12 +2,12 @@
 
 from loopwarden.model.events import Commit, Event
 from loopwarden.model.names import ForgeName
-from loopwarden.model.repository import Repository
+from loopwarden.model.repository import RepositoryState
 from loopwarden.rules.forge.bounds import commit_key
 from loopwarden.rules.forge.case import name_of
 
 
-def place_of(repository: Repository, name: ForgeName, event: Event) -> ForgeName | None:
+def place_of(repository: RepositoryState, name: ForgeName, event: Event) -> ForgeName | None:
     """None for a commit that nothing is known of yet."""
     if name.number is not None:
         return name

@@ -1,12 +1,12 @@
 """A head's failure against the best since the pull request was last green."""
 
 from loopwarden.model.checks import Measure
-from loopwarden.model.forge_state import Failure, Head, Streak
+from loopwarden.model.forge_state import Head, HeadFailure, Streak
 from loopwarden.rules.forge.suites import by_name
 from loopwarden.tracking.progress import Trend, compare
 
 
-def gain(streak: Streak, head: Head, failure: Failure) -> int:
+def gain(streak: Streak, head: Head, failure: HeadFailure) -> int:
     """Above zero for better, below for worse, and zero for the same or merely different."""
     if (best := streak.best) is None:
         return 0
@@ -21,11 +21,11 @@ def gain(streak: Streak, head: Head, failure: Failure) -> int:
     return 1 if trend is Trend.BETTER else -1
 
 
-def _measure(failure: Failure) -> Measure:
+def _measure(failure: HeadFailure) -> Measure:
     return Measure(failure.stage, failure.count if failure.signature else None, failure.passed, failure.score)
 
 
-def is_progress(streak: Streak, head: Head, failure: Failure) -> bool:
+def is_progress(streak: Streak, head: Head, failure: HeadFailure) -> bool:
     """Less red counts only if what was failing has run, and was not hidden."""
     return gain(streak, head, failure) > 0 and all_ran(streak, head) and not streak.tampering
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from loopwarden.model.forge_state import CheckState, Head
 from loopwarden.rules.forge.blame import Blamed
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.selection import matches
 
 
@@ -13,20 +13,20 @@ def is_running(job: CheckState) -> bool:
     return job.pending is not None and not job.summary and (job.result is None or job.newest is not None)
 
 
-def missing_checks(case: Case, head: Head) -> list[str]:
+def missing_checks(case: ForgeContext, head: Head) -> list[str]:
     names = [job.name for job in head.jobs.values() if job.result or job.pending is not None]
     if head.crowded or not case.is_pull:
         return []
     return [wanted for wanted in case.limits.required_checks if not _reported(wanted, names)]
 
 
-def is_settled(case: Case, head: Head, failed: list[Blamed]) -> bool:
+def is_settled(case: ForgeContext, head: Head, failed: list[Blamed]) -> bool:
     if not head.jobs or any(map(is_running, head.current.values())):
         return False
     return all(moment <= case.now for moment in waits(case, head, failed))
 
 
-def waits(case: Case, head: Head, failed: list[Blamed]) -> Iterator[float]:
+def waits(case: ForgeContext, head: Head, failed: list[Blamed]) -> Iterator[float]:
     """The moments at which it gives up on a job, a log or its diff."""
     unsure = any(job.pending is not None for job in head.current.values())
     if head.jobs and (head.expected or head.crowded or unsure or missing_checks(case, head)):

@@ -9,25 +9,25 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge import max_iterations
 from loopwarden.rules.forge.advice import after_an_escalation
 from loopwarden.rules.forge.bounds import clip
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.tracking import preconditions
-from loopwarden.tracking.step import Ruling
+from loopwarden.tracking.context import EventResult
 
 
-def reset(case: Case, event: Reset) -> Ruling:
+def reset(case: ForgeContext, event: Reset) -> EventResult:
     state, loop = case.state, case.loop
     if not loop.standing.verdict.halts:
-        return Ruling(Status.IGNORED, "the loop is not stopped")
+        return EventResult(Status.IGNORED, "the loop is not stopped")
     if refusal := preconditions.past_recovery(loop) or preconditions.record_reason(loop, event):
         return refusal
     state.streak.recoveries += 1
     state.reviews.recoveries += state.reviews.finding.verdict.halts
     state.streak.signatures, state.streak.files, state.reviews.asked = [], [], None
     _lift(case, f"a new approach is on record: {event.reason}")
-    return Ruling(Status.COUNTED, f"recovered by {event.how}")
+    return EventResult(Status.COUNTED, f"recovered by {event.how}")
 
 
-def resume(case: Case, event: Resume) -> Ruling:
+def resume(case: ForgeContext, event: Resume) -> EventResult:
     """Every counter and clock starts again."""
     state = case.state
     old, state.streak = state.streak, Streak(last=state.streak.last, quiet=state.streak.quiet)
@@ -40,50 +40,50 @@ def resume(case: Case, event: Resume) -> Ruling:
     if head := state.head:
         head.since, head.pardoned = case.now, head.colour == "red"
     _lift(case, f"{event.actor or 'a person'} resumed it" + (f": {event.reason}" if event.reason else ""))
-    return Ruling(Status.COUNTED, "resumed")
+    return EventResult(Status.COUNTED, "resumed")
 
 
-def wrong(case: Case, event: Wrong) -> Ruling:
+def wrong(case: ForgeContext, event: Wrong) -> EventResult:
     """Unlike a resume, it starts no counter again."""
     loop, streak = case.loop, case.state.streak
     if (rule := loop.standing.rule) is None:
-        return Ruling(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
+        return EventResult(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
     if rule == max_iterations.RULE:
-        return Ruling(
+        return EventResult(
             Status.REJECTED, "the maximum is a count and no judgement; `loopwarden extend` raises it"
         )
     loop.wrong[rule] = loop.wrong.get(rule, 0) + 1
     streak.quiet = list(dict.fromkeys([*streak.quiet, rule]))
     summary = f"{event.actor or 'a person'} called `{rule}` wrong: {event.reason}".removesuffix(": ")
     _lift(case, summary)
-    return Ruling(Status.COUNTED, clip(summary, 300))
+    return EventResult(Status.COUNTED, clip(summary, 300))
 
 
-def extend(case: Case, event: Extend) -> Ruling:
+def extend(case: ForgeContext, event: Extend) -> EventResult:
     if not case.is_pull:
-        return Ruling(Status.IGNORED, "a branch has no maximum")
+        return EventResult(Status.IGNORED, "a branch has no maximum")
     if refusal := preconditions.no_extension(event, max_iterations.maximum(case)):
         return refusal
     case.state.max = event.max
     summary = f"the maximum was raised to {event.max}: {event.reason}"
     if case.loop.standing.rule == max_iterations.RULE:
         _lift(case, summary)
-    return Ruling(Status.COUNTED, clip(summary, 300))
+    return EventResult(Status.COUNTED, clip(summary, 300))
 
 
-def known(case: Case, event: Known) -> Ruling:
+def known(case: ForgeContext, event: Known) -> EventResult:
     refusal = preconditions.record_known(case.loop, event)
-    return refusal or Ruling(Status.COUNTED, f"known failures: {len(case.loop.known)}")
+    return refusal or EventResult(Status.COUNTED, f"known failures: {len(case.loop.known)}")
 
 
-def after_recoveries(case: Case, finding: Finding, recoveries: int) -> Finding:
+def after_recoveries(case: ForgeContext, finding: Finding, recoveries: int) -> Finding:
     if finding.verdict is not Verdict.STOP or recoveries < case.step.limits.recoveries:
         return finding
     summary = f"{finding.summary}, after {recoveries} recoveries with no progress"
     return replace(finding, verdict=Verdict.ESCALATE, summary=summary, next=after_an_escalation(case))
 
 
-def _lift(case: Case, summary: str) -> None:
+def _lift(case: ForgeContext, summary: str) -> None:
     state = case.state
     state.carried = state.raised = state.reviews.finding = Finding()
     state.streak.denials = 0

@@ -3,23 +3,23 @@
 import re
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure
+from loopwarden.model.forge_state import HeadFailure
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 RULE = "respawn"
 _A_FIX = r"(?i)\b(?:fix|repair)\w*\b"
 _FIXES = re.compile(_A_FIX + r"[^#!]{0,80}[#!]([0-9]{1,18})\b")
 
 
-def note(case: Case, failure: Failure | None) -> None:
+def note(case: ForgeContext, failure: HeadFailure | None) -> None:
     pull = case.pull
     pull.failed = (pull.failed or case.now) if failure else None
     pull.signature = failure.signature if failure else None
 
 
-def judge(case: Case, failure: Failure) -> Finding | None:
+def judge(case: ForgeContext, failure: HeadFailure) -> Finding | None:
     assert case.name.number is not None
     if not failure.signature or not case.state.author:
         return None
@@ -38,7 +38,7 @@ def judge(case: Case, failure: Failure) -> Finding | None:
     return Finding(Verdict.ESCALATE, RULE, summary, next=after_an_escalation(case))
 
 
-def judge_opening(case: Case, title: str) -> Finding | None:
+def judge_opening(case: ForgeContext, title: str) -> Finding | None:
     """A fix for a fix targets an agent's red pull request, or says in its title that it fixes one."""
     # A stack of features also targets branches that are red now and then.
     mends = not title or re.search(_A_FIX, title[:500])

@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from loopwarden.model.events import Check, Log
 from loopwarden.model.forge_state import CheckState, Head, Origin
-from loopwarden.model.jobs import FetchLog, Job, forge_queue
+from loopwarden.model.jobs import FetchLog, QueuedJob, forge_queue
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Triage
 from loopwarden.rules.forge import runs, suites
 from loopwarden.rules.forge.bounds import clip, compact, key, size
 from loopwarden.rules.forge.runs import News
-from loopwarden.tracking.step import Ruling, Step
+from loopwarden.tracking.context import EventResult, RuleContext
 
 MOST_JOBS = 100
 _MOST_ORIGINS = 6
@@ -22,14 +22,16 @@ _SAYS_NOTHING = {"output", "exit"}
 """The ids of a failure of which no more is known than its last lines or its exit code."""
 
 
-def take_check(step: Step, head: Head, check: Check) -> Ruling:
+def take_check(step: RuleContext, head: Head, check: Check) -> EventResult:
     slot = suites.slot_of(check.name, check.suite, check.summary)
     job = _job(head, slot, check)
     if (job is None or not (job.result or job.pending)) and suites.name_in(slot) in head.expected:
         head.expected.remove(suites.name_in(slot))
     if job is None:
         head.heard = step.now
-        return Ruling(Status.IGNORED, f"the head has over {MOST_JOBS} jobs, and only failed ones are kept")
+        return EventResult(
+            Status.IGNORED, f"the head has over {MOST_JOBS} jobs, and only failed ones are kept"
+        )
     failed_before = bool(job.failed)
     news = runs.take(job, check, runs.run_number(head, check.run), int(step.now))
     suites.note(head, check)
@@ -39,29 +41,29 @@ def take_check(step: Step, head: Head, check: Check) -> Ruling:
     if check.result in ("fail", "partial"):
         _take_failure(step, head, check, job, news, failed_before)
     if news is News.REPEAT:
-        return Ruling(Status.DUPLICATE, f"this result of {job.name} was already reported")
+        return EventResult(Status.DUPLICATE, f"this result of {job.name} was already reported")
     if news is News.OUTDATED:
-        return Ruling(Status.IGNORED, f"{job.name} has since reported a newer state")
+        return EventResult(Status.IGNORED, f"{job.name} has since reported a newer state")
     if check.result == "cancelled":
-        return Ruling(Status.IGNORED, f"{job.name} was cancelled or skipped, which is no verdict")
+        return EventResult(Status.IGNORED, f"{job.name} was cancelled or skipped, which is no verdict")
     said = {"pass": "passed", "pending": "is pending"}.get(check.result, "failed")
-    return Ruling(Status.COUNTED, f"{job.name} {said} on {head.sha[:7]}")
+    return EventResult(Status.COUNTED, f"{job.name} {said} on {head.sha[:7]}")
 
 
-def take_log(step: Step, head: Head, log: Log) -> Ruling:
+def take_log(step: RuleContext, head: Head, log: Log) -> EventResult:
     name = _slot_of_log(head, log)
     job = _job(head, name, log)
     if job is None:
-        return Ruling(Status.IGNORED, "the log is of a job that is not known")
+        return EventResult(Status.IGNORED, "the log is of a job that is not known")
     if log.missing is not None:
         if origin := head.origins.get(name):
             origin.missing = clip(log.missing, 200)
         job.unread = None
-        return Ruling(Status.COUNTED, f"there is no log of {job.name}: {log.missing[:200]}")
+        return EventResult(Status.COUNTED, f"there is no log of {job.name}: {log.missing[:200]}")
     if step.facts.triage:
         _attach(head, job, step.facts.triage, _is_telling(step.facts.triage))
     job.unread = None
-    return Ruling(Status.COUNTED, f"the log of {job.name} was read")
+    return EventResult(Status.COUNTED, f"the log of {job.name} was read")
 
 
 def _slot_of_log(head: Head, log: Log) -> str:
@@ -73,7 +75,9 @@ def _slot_of_log(head: Head, log: Log) -> str:
     return suites.slot_of(log.name, log.suite)
 
 
-def _take_failure(step: Step, head: Head, check: Check, job: CheckState, news: News, again: bool) -> None:
+def _take_failure(
+    step: RuleContext, head: Head, check: Check, job: CheckState, news: News, again: bool
+) -> None:
     queue, triage = forge_queue(check.source), step.facts.triage
     # What a forge sends with a result is a headline, unless a parser knows it.
     telling = bool(triage and _is_telling(triage) and (triage.tool or check.failures or not queue))
@@ -93,7 +97,7 @@ def _take_failure(step: Step, head: Head, check: Check, job: CheckState, news: N
         task = FetchLog(
             loop=step.loop.name, sha=head.sha, name=check.name, job=check.job, run=run, url=check.url
         )
-        step.jobs.append(Job(queue, replace(task, suite=check.suite)))
+        step.jobs.append(QueuedJob(queue, replace(task, suite=check.suite)))
 
 
 def _keep_origin(head: Head, check: Check, run: str | None, news: News) -> None:

@@ -7,21 +7,21 @@ from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.forge.advice import after_a_stop, after_an_escalation, listed
 from loopwarden.rules.forge.bounds import commit_key, key
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.recovery import after_recoveries
-from loopwarden.tracking.step import Ruling
+from loopwarden.tracking.context import EventResult
 
 _MOST = 20
 
 
-def take(case: Case, review: Review) -> Ruling:
+def take(case: ForgeContext, review: Review) -> EventResult:
     state, reviews, who = case.state, case.state.reviews, review.actor[:100] or "a reviewer"
     is_head = state.head is not None and commit_key(review.sha or "") == commit_key(state.head.sha)
     if review.sha and not is_head and commit_key(review.sha) in state.former:
-        return Ruling(Status.STALE, f"the review is of {review.sha[:7]}, which is no longer the head")
+        return EventResult(Status.STALE, f"the review is of {review.sha[:7]}, which is no longer the head")
     said = key(review.actor, review.result, review.findings)
     if said in reviews.heard:
-        return Ruling(Status.DUPLICATE, "this review was already reported")
+        return EventResult(Status.DUPLICATE, "this review was already reported")
     reviews.heard = [*reviews.heard, said][-_MOST:]
     if not review.actor.endswith("[bot]"):
         state.bot_comments = {}
@@ -30,7 +30,7 @@ def take(case: Case, review: Review) -> Ruling:
         reviews.objectors = objectors
         if not objectors:
             state.reviews = Reviews(heard=reviews.heard)
-        return Ruling(Status.COUNTED, f"{who} approved")
+        return EventResult(Status.COUNTED, f"{who} approved")
     reviews.objectors = [*objectors, key(review.actor)][-_MOST:]
     findings = [review.findings] if isinstance(review.findings, str) else review.findings
     findings = [text for text in findings if text.strip()]
@@ -40,14 +40,14 @@ def take(case: Case, review: Review) -> Ruling:
         case.loop, Kind.FEEDBACK, Finding(summary=summary, evidence=tuple(findings), next=advice)
     )
     _count_round(case, review, findings)
-    return Ruling(Status.COUNTED, summary)
+    return EventResult(Status.COUNTED, summary)
 
 
-def maximum(case: Case) -> int:
+def maximum(case: ForgeContext) -> int:
     return max(case.state.max or 0, case.step.limits.max_review)
 
 
-def _count_round(case: Case, review: Review, findings: list[str]) -> None:
+def _count_round(case: ForgeContext, review: Review, findings: list[str]) -> None:
     head, reviews = case.state.head, case.state.reviews
     if head is not None:
         if head.reviewed:

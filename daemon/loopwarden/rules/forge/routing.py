@@ -11,7 +11,7 @@ from loopwarden.model.jobs import forge_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.model.repository import REPOSITORY_PREFIX, Repository
+from loopwarden.model.repository import REPOSITORY_PREFIX, RepositoryState
 from loopwarden.rules.forge import (
     chatter,
     checks,
@@ -24,11 +24,11 @@ from loopwarden.rules.forge import (
     selection,
 )
 from loopwarden.rules.forge.bounds import clip
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.judgement import judge
 from loopwarden.rules.forge.places import place_of
 from loopwarden.tracking import preconditions
-from loopwarden.tracking.step import Ruling, Step
+from loopwarden.tracking.context import EventResult, RuleContext
 
 MARKER = "<!-- loopwarden"
 STATUS_NAME = "loopwarden"
@@ -44,11 +44,11 @@ def documents_for(name: ForgeName) -> Iterable[str]:
     return (REPOSITORY_PREFIX + name.repository,)
 
 
-def apply(step: Step, name: ForgeName) -> Ruling:
+def apply(step: RuleContext, name: ForgeName) -> EventResult:
     event = step.event
     if len((name.branch or "").encode(errors="replace")) > _LONGEST_BRANCH:
-        return Ruling(Status.REJECTED, f"`loop` names a branch of over {_LONGEST_BRANCH} bytes")
-    repository = step.documents.get(REPOSITORY_PREFIX + name.repository, Repository, Repository)
+        return EventResult(Status.REJECTED, f"`loop` names a branch of over {_LONGEST_BRANCH} bytes")
+    repository = step.documents.get(REPOSITORY_PREFIX + name.repository, RepositoryState, RepositoryState)
     place = place_of(repository, name, event)
     # A commit that is not yet placed has an outcome, and no loop to store.
     step.loop = Loop(name=event.loop) if place is None else step.open(str(place))
@@ -61,25 +61,27 @@ def apply(step: Step, name: ForgeName) -> Ruling:
     if isinstance(event, Turn) and name.branch and event.source.startswith("hook:"):
         touch(repository.hooked, name.branch, step.now, _MOST_HOOKED)
         if place is None or place.number is None:
-            return Ruling(
+            return EventResult(
                 Status.IGNORED, "the branch has no pull request; its agent is noted for when it has"
             )
     if place is None:
         if isinstance(event, Check | Log) and event.sha:
             return checks.hold(step, repository, event)
-        return Ruling(Status.IGNORED, "it names no pull request, no branch and no known commit")
+        return EventResult(Status.IGNORED, "it names no pull request, no branch and no known commit")
     if step.loop.forge is None and not isinstance(event, _BEGIN_A_PULL if place.number else _BEGIN_A_BRANCH):
-        return Ruling(Status.IGNORED, "nothing is known of this pull request or branch yet")
-    return _apply(Case.open(step, place, repository), addressed=name)
+        return EventResult(Status.IGNORED, "nothing is known of this pull request or branch yet")
+    return _apply(ForgeContext.open(step, place, repository), addressed=name)
 
 
-def _apply(case: Case, addressed: ForgeName) -> Ruling:
+def _apply(case: ForgeContext, addressed: ForgeName) -> EventResult:
     state, event = case.state, case.step.event
     if isinstance(event, Close):
         routed = addressed != case.name
-        return Ruling(Status.IGNORED, "the branch has a pull request") if routed else _close(case, event)
+        return EventResult(Status.IGNORED, "the branch has a pull request") if routed else _close(case, event)
     if state.closed and not isinstance(event, Reopen) and (case.is_pull or not isinstance(event, Commit)):
-        return Ruling(Status.IGNORED, "the pull request is closed" if case.is_pull else "the branch is gone")
+        return EventResult(
+            Status.IGNORED, "the pull request is closed" if case.is_pull else "the branch is gone"
+        )
     was_closed = _open(case)
     state.queue = clip(forge_queue(event.source) or "", 200) or state.queue
     commits.settle_strictness(case)
@@ -87,7 +89,9 @@ def _apply(case: Case, addressed: ForgeName) -> Ruling:
         judge(case)  # the head that is about to be replaced had all its time
     if isinstance(event, Reopen):
         ruling = (
-            Ruling(Status.COUNTED, "reopened") if was_closed else Ruling(Status.IGNORED, "it was not closed")
+            EventResult(Status.COUNTED, "reopened")
+            if was_closed
+            else EventResult(Status.IGNORED, "it was not closed")
         )
     else:
         ruling = _take(case, addressed)
@@ -100,7 +104,7 @@ def _apply(case: Case, addressed: ForgeName) -> Ruling:
     return ruling
 
 
-def _take(case: Case, addressed: ForgeName) -> Ruling:
+def _take(case: ForgeContext, addressed: ForgeName) -> EventResult:
     match event := case.step.event:
         case Commit():
             return commits.take(case, event, about_pull=addressed.number is not None)
@@ -111,14 +115,14 @@ def _take(case: Case, addressed: ForgeName) -> Ruling:
         case Comment() if case.is_pull:
             return chatter.take(case, event)
         case Tick():
-            return Ruling(Status.COUNTED, "time passed")
+            return EventResult(Status.COUNTED, "time passed")
         case Turn() if addressed.branch:
-            return Ruling(Status.COUNTED, "an agent works on this branch")
+            return EventResult(Status.COUNTED, "an agent works on this branch")
         case _:
             return _take_word(case)
 
 
-def _take_word(case: Case) -> Ruling:
+def _take_word(case: ForgeContext) -> EventResult:
     """What an agent or a person says to the loop, as against what its forge does."""
     match event := case.step.event:
         case events.Intent():
@@ -138,16 +142,20 @@ def _take_word(case: Case) -> Ruling:
         case events.Claim() if case.is_pull:
             return conduct.claim(case)
         case events.Open():
-            return Ruling(Status.REJECTED, "a forge loop's contract comes from the settings, not from `open`")
+            return EventResult(
+                Status.REJECTED, "a forge loop's contract comes from the settings, not from `open`"
+            )
         case _:
-            return Ruling(Status.IGNORED, f"a {case.loop.kind} loop has no use for `{event.type}` events")
+            return EventResult(
+                Status.IGNORED, f"a {case.loop.kind} loop has no use for `{event.type}` events"
+            )
 
 
-def _echo(event: events.Event) -> Ruling | None:
+def _echo(event: events.Event) -> EventResult | None:
     if isinstance(event, Comment) and _has_marker(event.body):
-        return Ruling(Status.ECHO, "loopwarden's own comment came back")
+        return EventResult(Status.ECHO, "loopwarden's own comment came back")
     if isinstance(event, Check) and event.name == STATUS_NAME:
-        return Ruling(Status.ECHO, "loopwarden's own commit status came back")
+        return EventResult(Status.ECHO, "loopwarden's own commit status came back")
     return None
 
 
@@ -156,7 +164,7 @@ def _has_marker(body: str) -> bool:
     return any(MARKER in line and not line.lstrip().startswith(">") for line in body.splitlines())
 
 
-def _unwatched(step: Step, repository: Repository, place: ForgeName) -> Ruling | None:
+def _unwatched(step: RuleContext, repository: RepositoryState, place: ForgeName) -> EventResult | None:
     limits, event = step.limits.forge, step.event
     reason = selection.unwatched(limits, place.repository)
     if place.branch:
@@ -166,12 +174,12 @@ def _unwatched(step: Step, repository: Repository, place: ForgeName) -> Ruling |
         reason = reason or pull.unwatched
     if isinstance(event, Check | Log):
         reason = reason or selection.unwatched_check(limits, event.name)
-    return Ruling(Status.IGNORED, reason) if reason else None
+    return EventResult(Status.IGNORED, reason) if reason else None
 
 
-def _close(case: Case, close: Close) -> Ruling:
+def _close(case: ForgeContext, close: Close) -> EventResult:
     if case.state.closed:
-        return Ruling(Status.DUPLICATE, "it is already closed")
+        return EventResult(Status.DUPLICATE, "it is already closed")
     case.state.closed, case.loop.deadline = True, None
     summary = "the branch was deleted"
     if case.is_pull:
@@ -179,17 +187,17 @@ def _close(case: Case, close: Close) -> Ruling:
         if close.merged:
             case.pull.signature = None  # people accepted it, so it was no failed try
         if case.pull.unwatched and not case.loop.started:
-            return Ruling(Status.IGNORED, case.pull.unwatched)
+            return EventResult(Status.IGNORED, case.pull.unwatched)
         summary = f"the pull request was {'merged' if close.merged else 'closed'}"
     case.repository.failing.pop(case.loop.branch or "", None)
     if not (case.is_pull or case.loop.standing.verdict.halts or head_state(case.loop) == "red"):
         # Most branches end with their pull request, which has said so already.
-        return Ruling(Status.IGNORED, summary)
+        return EventResult(Status.IGNORED, summary)
     case.loop.standing = Finding(Verdict.DONE, summary=summary)
-    return Ruling(Status.COUNTED, summary)
+    return EventResult(Status.COUNTED, summary)
 
 
-def _open(case: Case) -> bool:
+def _open(case: ForgeContext) -> bool:
     """Whether it was closed. Closing and reopening is no way out of a stop."""
     was_closed, case.state.closed = case.state.closed, False
     if was_closed:

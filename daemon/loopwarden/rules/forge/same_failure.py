@@ -1,13 +1,13 @@
 """A push that leaves the failure as it was."""
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure
+from loopwarden.model.forge_state import HeadFailure
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.forge.advice import after_a_stop
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 
-def judge(case: Case, failure: Failure) -> Finding | None:
+def judge(case: ForgeContext, failure: HeadFailure) -> Finding | None:
     heads = case.step.limits.strict_same_failure
     if case.state.streak.signatures[1 - heads :] != [failure.signature] * (heads - 1):
         return None

@@ -3,10 +3,10 @@
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.forge.advice import after_an_escalation
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 
-def judge(case: Case) -> Finding | None:
+def judge(case: ForgeContext) -> Finding | None:
     red_heads = case.state.streak.red + 1
     if red_heads < case.step.limits.still_red:
         return None

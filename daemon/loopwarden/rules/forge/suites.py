@@ -8,7 +8,7 @@ from collections import defaultdict
 
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check
-from loopwarden.model.forge_state import CheckState, Head, Suite
+from loopwarden.model.forge_state import CheckState, Head, SuiteKey
 from loopwarden.rules.forge.bounds import key
 
 _MOST_SUITES = 50
@@ -31,9 +31,9 @@ def by_name(head: Head) -> dict[str, list[CheckState]]:
 
 def note(head: Head, check: Check) -> None:
     if check.suite is not None and (check.workflow or check.trigger):
-        known = head.suites.get(check.suite, Suite())
+        known = head.suites.get(check.suite, SuiteKey())
         workflow, trigger = (text and key(text) for text in (check.workflow, check.trigger))
-        suite = Suite(known.workflow or workflow, known.trigger or trigger)
+        suite = SuiteKey(known.workflow or workflow, known.trigger or trigger)
         touch(head.suites, check.suite, suite, _MOST_SUITES)
 
 
@@ -51,6 +51,6 @@ def _replaces(head: Head, other: CheckState, job: CheckState) -> bool:
     """Suites are taken for runs of one workflow unless they are known to differ."""
     if other.result not in ("pass", "fail") or (other.suite or 0) <= (job.suite or 0):
         return False
-    one, two = (head.suites.get(each.suite or 0, Suite()) for each in (other, job))
+    one, two = (head.suites.get(each.suite or 0, SuiteKey()) for each in (other, job))
     pairs = (one.workflow, two.workflow), (one.trigger, two.trigger)
     return not any(this and that and this != that for this, that in pairs)

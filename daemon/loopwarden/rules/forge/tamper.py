@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Failure, Streak
+from loopwarden.model.forge_state import HeadFailure, Streak
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering
 from loopwarden.rules.forge.advice import after_an_escalation, listed
 from loopwarden.rules.forge.blame import KEPT_TESTS
 from loopwarden.rules.forge.bounds import clip
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 
 RULE = "tamper"
 _MOST = 4
@@ -30,7 +30,7 @@ def take(streak: Streak, found: Iterable[Tampering], *, whole: bool) -> None:
     streak.tampering = kept
 
 
-def hiding(streak: Streak, failure: Failure | None) -> list[Tampering]:
+def hiding(streak: Streak, failure: HeadFailure | None) -> list[Tampering]:
     """A test that still fails was not hidden, nor was anything if the whole failure is as it was."""
     before = streak.untampered_signature or (streak.last and streak.last.signature)
     if failure and before and failure.signature == before:
@@ -39,7 +39,7 @@ def hiding(streak: Streak, failure: Failure | None) -> list[Tampering]:
     return [each for each in streak.tampering if not (each.test and any(each.test in test for test in tests))]
 
 
-def judge(case: Case, *, passes: bool) -> Finding | None:
+def judge(case: ForgeContext, *, passes: bool) -> Finding | None:
     tampering = case.state.streak.tampering
     if not tampering:
         return None
@@ -51,7 +51,7 @@ def judge(case: Case, *, passes: bool) -> Finding | None:
     return Finding(Verdict.WARN, RULE, "a push weakens the check that was failing", evidence, advice)
 
 
-def _concerns(found: Tampering, failure: Failure) -> bool:
+def _concerns(found: Tampering, failure: HeadFailure) -> bool:
     """Tidying up some other test is ordinary work. A vague or cut list leaves the question open."""
     if not failure.tests or found.test is None:
         return True

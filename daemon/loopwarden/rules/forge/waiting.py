@@ -4,13 +4,13 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import Head
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.forge.advice import listed
-from loopwarden.rules.forge.case import Case
+from loopwarden.rules.forge.case import ForgeContext
 from loopwarden.rules.forge.readiness import is_running, missing_checks
 
 RULE = "waiting"
 
 
-def deadlines(case: Case, head: Head) -> dict[str, float]:
+def deadlines(case: ForgeContext, head: Head) -> dict[str, float]:
     """For each job that is awaited. A person's word starts the clock again."""
     if not case.state.strict:
         return {}
@@ -20,7 +20,7 @@ def deadlines(case: Case, head: Head) -> dict[str, float]:
     return {name: max(moment, head.since) + patience for name, moment in since.items()}
 
 
-def judge(case: Case, head: Head) -> Finding | None:
+def judge(case: ForgeContext, head: Head) -> Finding | None:
     late = [f"job {name}" for name, deadline in deadlines(case, head).items() if deadline <= case.now]
     if not late:
         return None

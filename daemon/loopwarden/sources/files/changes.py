@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopwarden.sources.files.hunks import replaced
-from loopwarden.sources.files.repository import Cause, GitsWork, Repository
-from loopwarden.sources.files.tree import Entry, Suspect, Tree, file_status
+from loopwarden.sources.files.repository import ChangeCause, GitsWork, WatchedRepository
+from loopwarden.sources.files.tree import Suspect, Tree, TreeFile, file_status
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import ABSENT, LARGEST_KEPT, Content, read_content
 from loopwarden.workspace.versions import Versions
@@ -26,9 +26,9 @@ _LAYOUT = re.compile(r"""[\s'",;()]+""")
 Statuses = dict[str, os.stat_result | None]
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     path: Path
-    cause: Cause
+    cause: ChangeCause
     before: str | None = None
     """The digest before, if it is known."""
     after: str | None = None
@@ -55,7 +55,7 @@ class Changes:
         self._nested_deletions = 0, 0.0
         """How many files of nested worktrees are missing, and since when that number has stood."""
 
-    def take(self) -> Iterator[list[Change]]:
+    def take(self) -> Iterator[list[FileChange]]:
         """In portions, to bound the memory. The suspects stay in the tree while it is too early to tell."""
         statuses = {path: file_status(path) for path in sorted(self._tree.suspects)}
         if self._await_nested_worktrees(statuses):
@@ -89,8 +89,8 @@ class Changes:
             self._nested_deletions = len(deleted), time.monotonic()
         return bool(deleted) and time.monotonic() - self._nested_deletions[1] < _REMOVAL_SECONDS
 
-    def _by_repository(self, statuses: Statuses) -> dict[Repository, dict[str, float | None]]:
-        found: dict[Repository, dict[str, float | None]] = {}
+    def _by_repository(self, statuses: Statuses) -> dict[WatchedRepository, dict[str, float | None]]:
+        found: dict[WatchedRepository, dict[str, float | None]] = {}
         for path, status in statuses.items():
             if repository := self._tree.suspects[path].folder.repository:
                 name = path.removeprefix(f"{repository.root}/")
@@ -98,7 +98,7 @@ class Changes:
         return found
 
     def _too_early(
-        self, statuses: Statuses, by_repository: dict[Repository, dict[str, float | None]]
+        self, statuses: Statuses, by_repository: dict[WatchedRepository, dict[str, float | None]]
     ) -> bool:
         if not statuses:
             return False
@@ -114,25 +114,25 @@ class Changes:
 
     def _examine(
         self, suspects: dict[str, Suspect], statuses: Statuses, work: dict[str, GitsWork]
-    ) -> list[Change]:
-        changes: list[Change] = []
+    ) -> list[FileChange]:
+        changes: list[FileChange] = []
         contents: list[Content] = []
-        checked_out = {path for path in suspects if path in work and work[path].cause is Cause.CHECKOUT}
+        checked_out = {path for path in suspects if path in work and work[path].cause is ChangeCause.CHECKOUT}
         objects = _read_objects([suspects[path] for path in suspects.keys() - checked_out])
         for path, (folder, entry) in suspects.items():
-            status, done = statuses[path], work.get(path, GitsWork(Cause.SAVE))
+            status, done = statuses[path], work.get(path, GitsWork(ChangeCause.SAVE))
             name = path.rpartition("/")[2]
             head = self._tree.checked_out(folder)
             if status and done.object_id and path in checked_out:
-                folder.files[name] = Entry.of(status, object_id=done.object_id)._replace(checked_out=head)
-                changes.append(Change(Path(path), Cause.CHECKOUT))
+                folder.files[name] = TreeFile.of(status, object_id=done.object_id)._replace(checked_out=head)
+                changes.append(FileChange(Path(path), ChangeCause.CHECKOUT))
                 continue
             after = read_content(path) if status else Content(ABSENT)
             if status and after and _is_being_written(path, status):
                 self._tree.suspects[path] = suspects[path]
                 continue
             if status:
-                folder.files[name] = Entry.of(status, after.digest if after else None)._replace(
+                folder.files[name] = TreeFile.of(status, after.digest if after else None)._replace(
                     checked_out=head
                 )
             else:
@@ -140,14 +140,19 @@ class Changes:
             before = self._content_of(entry, objects)
             if after and (_git_failed(entry, objects) or _differs(entry, before, status, after)):
                 change = _change(Path(path), done.cause, before, after, status)
-                if folder.repository and entry and entry.checked_out and done.cause is not Cause.CHECKOUT:
+                if (
+                    folder.repository
+                    and entry
+                    and entry.checked_out
+                    and done.cause is not ChangeCause.CHECKOUT
+                ):
                     change = change._replace(based_on=folder.repository.before_checkouts(entry.checked_out))
                 changes.append(change._replace(mode=entry.mode if entry else None))
             contents += filter(None, (before, after))
         self._versions.keep(contents)
         return changes
 
-    def _content_of(self, entry: Entry | None, objects: dict[str, bytes]) -> Content | None:
+    def _content_of(self, entry: TreeFile | None, objects: dict[str, bytes]) -> Content | None:
         if entry is None:
             return Content(ABSENT)
         if entry.digest:
@@ -190,13 +195,13 @@ def _read_objects(suspects: list[Suspect]) -> dict[str, bytes]:
     return {name: data for root in wanted for name, data in git.read_objects(root, wanted[root]).items()}
 
 
-def _git_failed(entry: Entry | None, objects: dict[str, bytes]) -> bool:
+def _git_failed(entry: TreeFile | None, objects: dict[str, bytes]) -> bool:
     """Git did not give the content before. To take a touch for a save is then better than to lose a save."""
     return bool(entry and entry.object_id and entry.size <= LARGEST_KEPT and entry.object_id not in objects)
 
 
 def _differs(
-    entry: Entry | None, before: Content | None, status: os.stat_result | None, after: Content
+    entry: TreeFile | None, before: Content | None, status: os.stat_result | None, after: Content
 ) -> bool:
     if before:
         return before.digest != after.digest
@@ -205,9 +210,9 @@ def _differs(
 
 
 def _change(
-    path: Path, cause: Cause, before: Content | None, after: Content, status: os.stat_result | None
-) -> Change:
-    change = Change(path, cause, before.digest if before else None, after.digest)
+    path: Path, cause: ChangeCause, before: Content | None, after: Content, status: os.stat_result | None
+) -> FileChange:
+    change = FileChange(path, cause, before.digest if before else None, after.digest)
     change = change._replace(written=status.st_ctime if status else None)
     if before is None or (was := before.text) is None or (now := after.text) is None:
         return change

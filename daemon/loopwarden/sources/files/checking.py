@@ -20,7 +20,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Check
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.settings.watches import WatchSettings
-from loopwarden.sources.files.changes import Change
+from loopwarden.sources.files.changes import FileChange
 from loopwarden.sources.files.reporting import WATCHER, Reporter
 from loopwarden.sources.files.tree import file_status
 from loopwarden.workspace.commands import run_command
@@ -47,9 +47,9 @@ class Checker:
         self._kinds: set[str] = set()
         self._output_kinds: set[str] = set()
         self._outputs: set[Path] = set()
-        self._held: list[Change] = []
+        self._held: list[FileChange] = []
 
-    async def take(self, changes: Sequence[Change]) -> None:
+    async def take(self, changes: Sequence[FileChange]) -> None:
         saves, echoes = [], []
         for change in changes:
             if not self._is_from_this_run(change):
@@ -147,12 +147,12 @@ class Checker:
             command=settings.check,
         )
 
-    def _is_from_this_run(self, change: Change) -> bool:
+    def _is_from_this_run(self, change: FileChange) -> bool:
         if self._began is None:
             return False
         return change.written is None or self._began <= change.written <= self._ended
 
-    def _is_output(self, change: Change) -> bool:
+    def _is_output(self, change: FileChange) -> bool:
         comes_or_goes = ABSENT in (change.before, change.after) and change.path not in self._saved
         return change.path in self._outputs or (comes_or_goes and change.path.suffix in self._output_kinds)
 

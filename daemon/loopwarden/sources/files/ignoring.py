@@ -48,7 +48,7 @@ _NEVER = re.compile(
 )
 
 
-class Pattern(NamedTuple):
+class IgnorePattern(NamedTuple):
     """pathspec also matches all that lies below a match. Git asks of each entry by itself."""
 
     regex: re.Pattern[str]
@@ -66,7 +66,7 @@ class Pattern(NamedTuple):
         return not (self.anchored and parent and not self.any_depth and self.regex.search(parent))
 
 
-Layer = tuple[str, list[Pattern]]
+Layer = tuple[str, list[IgnorePattern]]
 """A folder, with its closing slash, and the patterns that start there, the last first."""
 
 
@@ -135,7 +135,7 @@ def _layer(folder: Path, lines: Iterable[str]) -> tuple[Layer, ...]:
 
 
 @cache
-def _pattern(line: str) -> Pattern | None:
+def _pattern(line: str) -> IgnorePattern | None:
     """Git skips a line that it cannot read."""
     line = line if line.endswith("\\ ") else line.rstrip()
     glob = f"{line}/*" if line.endswith("/**") else line.removesuffix("/")
@@ -145,7 +145,9 @@ def _pattern(line: str) -> Pattern | None:
         return None
     if parsed.include is None or parsed.regex is None:
         return None
-    return Pattern(parsed.regex, parsed.include, line.endswith("/"), "/" in glob, glob.endswith("/**/*"))
+    return IgnorePattern(
+        parsed.regex, parsed.include, line.endswith("/"), "/" in glob, glob.endswith("/**/*")
+    )
 
 
 def _lines(file: Path) -> list[str]:

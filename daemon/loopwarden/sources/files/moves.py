@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from loopwarden.evidence.tamper.languages import is_run_by_name
-from loopwarden.sources.files.changes import Change
+from loopwarden.sources.files.changes import FileChange
 from loopwarden.sources.files.hunks import replaced
-from loopwarden.sources.files.repository import Cause
+from loopwarden.sources.files.repository import ChangeCause
 from loopwarden.workspace.contents import ABSENT, read_content
 from loopwarden.workspace.versions import Versions
 
@@ -27,11 +27,13 @@ class Moves:
         self._versions = versions
         self._created: dict[Path, float] = {}
 
-    def paired(self, changes: list[Change]) -> list[Change]:
+    def paired(self, changes: list[FileChange]) -> list[FileChange]:
         """The old path of a move gets ``moved_to``. The new path gets only the lines that differ, if any."""
         # After `git mv` the new file is as the index has it, so it passes for one that git restored.
         self._remember([change.path for change in changes if change.before == ABSENT])
-        deletions = [change for change in changes if change.after == ABSENT and change.cause is Cause.SAVE]
+        deletions = [
+            change for change in changes if change.after == ABSENT and change.cause is ChangeCause.SAVE
+        ]
         if not (deletions and self._created):
             return changes
         by_path = {change.path: change for change in changes}
@@ -39,7 +41,7 @@ class Moves:
             by_path[deletion.path] = deletion._replace(moved_to=target)
             old, new = (None, None) if before == after else replaced(before, after)
             if arrival := by_path.get(target):
-                by_path[target] = arrival._replace(cause=Cause.SAVE, old=old, new=new)
+                by_path[target] = arrival._replace(cause=ChangeCause.SAVE, old=old, new=new)
             elif before != after:
                 # The new file was reported earlier, as the agent's own. What it lacks is lost from the old.
                 by_path[deletion.path] = deletion._replace(old=old, new=new)
@@ -50,7 +52,7 @@ class Moves:
         recent = [each for each in self._created.items() if now - each[1] < _REMEMBERED_SECONDS]
         self._created = dict([*recent, *((path, now) for path in created)][-_MOST_REMEMBERED:])
 
-    def _matches(self, deletions: list[Change]) -> Iterator[tuple[Change, Path, str, str]]:
+    def _matches(self, deletions: list[FileChange]) -> Iterator[tuple[FileChange, Path, str, str]]:
         """Each deletion that is a move, with its target and both texts. The most similar pair goes first."""
         gone = {each.path: each for each in deletions if each.before}
         before = {path: self._versions.content(each.before or ABSENT).text for path, each in gone.items()}

@@ -11,11 +11,11 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.text import plural
 from loopwarden.model.events import Commit, Edit, Event, Reset
 from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
-from loopwarden.sources.files.changes import Change
+from loopwarden.sources.files.changes import FileChange
 from loopwarden.store.protocol import StoreDown
 from loopwarden.text import composed
 from loopwarden.workspace.places import Location, Places
-from loopwarden.workspace.versions import Step, Versions
+from loopwarden.workspace.versions import VersionEntry, Versions
 
 WATCHER = "watcher"
 _ECHO_SECONDS = 60
@@ -34,15 +34,15 @@ class Reporter:
         self._own_writes = {each: write for each, write in self._own_writes.items() if write[1] > now}
         self._own_writes[path] = digest, now + _ECHO_SECONDS
 
-    def is_own(self, change: Change) -> bool:
+    def is_own(self, change: FileChange) -> bool:
         digest, until = self._own_writes.pop(change.path, (None, 0.0))
         return digest == change.after and time.monotonic() < until
 
-    async def edits(self, changes: Sequence[Change]) -> None:
+    async def edits(self, changes: Sequence[FileChange]) -> None:
         if changes:
             await self._submit(*await asyncio.to_thread(self._as_edits, changes))
 
-    async def echoes(self, changes: Sequence[Change], writer: str) -> None:
+    async def echoes(self, changes: Sequence[FileChange], writer: str) -> None:
         dismissals = [
             Dismissal(status=Status.ECHO, reason=f"{writer} wrote {name}", loop=location.loop, type="edit")
             for _, location, name in self._located(changes)
@@ -50,12 +50,12 @@ class Reporter:
         if dismissals:
             await self._submit(*dismissals)
 
-    async def checkouts(self, changes: Sequence[Change]) -> None:
+    async def checkouts(self, changes: Sequence[FileChange]) -> None:
         for loop, count in Counter(location.loop for _, location, _ in self._located(changes)).items():
             reason = f"git itself changed {plural(count, 'file')}"
             await self._submit(Dismissal(status=Status.IGNORED, reason=reason, loop=loop))
 
-    async def restores(self, changes: Sequence[Change]) -> None:
+    async def restores(self, changes: Sequence[FileChange]) -> None:
         """Restoring a stopped file is a recovery."""
         others = []
         for change, location, name in self._located(changes):
@@ -110,7 +110,7 @@ class Reporter:
         name = composed(name)
         return loop.standing.denies == name if loop.standing.denies else name in loop.episode.edits
 
-    def _as_edits(self, changes: Sequence[Change]) -> list[Edit | Dismissal]:
+    def _as_edits(self, changes: Sequence[FileChange]) -> list[Edit | Dismissal]:
         now, steps = datetime.now(UTC), []
         edits: list[Edit | Dismissal] = []
         for change, location, name in self._located(changes):
@@ -121,7 +121,7 @@ class Reporter:
                 ("after", change.after, checked_out),
             ):
                 if digest:
-                    step = Step(location.loop, name, now.timestamp(), digest, kind)
+                    step = VersionEntry(location.loop, name, now.timestamp(), digest, kind)
                     steps.append(step._replace(checked_out=base or None, mode=change.mode))
             if change.moved_to:
                 reason = f"{name} was moved to {location.relative(change.moved_to)}"
@@ -133,7 +133,7 @@ class Reporter:
         self._runtime.part(Versions).keep((), steps)
         return edits
 
-    def _located(self, changes: Sequence[Change]) -> Iterable[tuple[Change, Location, str]]:
+    def _located(self, changes: Sequence[FileChange]) -> Iterable[tuple[FileChange, Location, str]]:
         places = self._runtime.part(Places)
         # Located as a file in each folder, since the folder itself may be gone.
         locations = {folder: places.locate(folder / "-") for folder in {each.path.parent for each in changes}}

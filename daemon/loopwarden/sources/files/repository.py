@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from loopwarden.sources.files.stashes import put_back
 from loopwarden.workspace import git
-from loopwarden.workspace.gitdir import UNFINISHED_MERGES, GitDir, Move
+from loopwarden.workspace.gitdir import UNFINISHED_MERGES, GitDir, ReflogEntry
 from loopwarden.workspace.merging import is_ancestor
 
 _AFTERMATH_SECONDS = 0.25
@@ -28,7 +28,7 @@ Written = Mapping[str, float | None]
 """When each file was written, by its path in the worktree; None if it was deleted."""
 
 
-class Cause(Enum):
+class ChangeCause(Enum):
     SAVE = auto()
     CHECKOUT = auto()
     """A branch switch, a pull, a merge, a rebase or a stash."""
@@ -37,11 +37,11 @@ class Cause(Enum):
 
 
 class GitsWork(NamedTuple):
-    cause: Cause
+    cause: ChangeCause
     object_id: str | None = None
 
 
-class Repository:
+class WatchedRepository:
     def __init__(self, root: Path, folder: GitDir) -> None:
         self.root = root
         self.folder = folder
@@ -79,7 +79,7 @@ class Repository:
         self._listed = list(dict.fromkeys(self.folder.stashes() + self._listed))[: 2 * _MOST_STASHES]
         work = self._by_times(self._possibly_gits(written))
         rest = {path: when for path, when in written.items() if path not in work}
-        return work | dict.fromkeys(self._by_content(rest), GitsWork(Cause.CHECKOUT))
+        return work | dict.fromkeys(self._by_content(rest), GitsWork(ChangeCause.CHECKOUT))
 
     def before_checkouts(self, seen: str) -> str | None:
         """What git had checked out before it first wrote files, since the time that it had ``seen``.
@@ -96,7 +96,7 @@ class Repository:
                 earliest = move.old
         return seen
 
-    def _brings_changes(self, move: Move) -> bool:
+    def _brings_changes(self, move: ReflogEntry) -> bool:
         if move.action.startswith("reset"):
             return move.old != move.new and not is_ancestor(self.root, move.new, move.old)
         return not move.is_commit or move.action.startswith(("commit (merge)", "commit (cherry-pick)"))
@@ -140,15 +140,15 @@ class Repository:
             object_id = index.clean.get(path)
             if when is None:
                 if path in removed and path not in index.changed:
-                    work[path] = GitsWork(Cause.CHECKOUT)
+                    work[path] = GitsWork(ChangeCause.CHECKOUT)
             elif (
                 path in stashed
                 or (path in index.unmerged and when <= indexed)
                 or (object_id and when <= moved)
             ):
-                work[path] = GitsWork(Cause.CHECKOUT, object_id)
+                work[path] = GitsWork(ChangeCause.CHECKOUT, object_id)
             elif object_id and (when <= reset or self._stored(object_id) < when):
-                work[path] = GitsWork(Cause.RESTORE, object_id)
+                work[path] = GitsWork(ChangeCause.RESTORE, object_id)
         return work
 
     def _last_active(self) -> float:
@@ -162,7 +162,7 @@ class Repository:
             path: when for path, when in written.items() if (recently if when is None else when) <= active
         }
 
-    def _last_moved(self, moves: list[Move]) -> float:
+    def _last_moved(self, moves: list[ReflogEntry]) -> float:
         own = self.folder.own
         if self._is_rebasing():
             return _modified(own / "index")
@@ -172,7 +172,7 @@ class Repository:
     def _is_rebasing(self) -> bool:
         return any((self.folder.own / name).exists() for name in ("rebase-merge", "rebase-apply"))
 
-    def _carried_over(self, written: Written, moves: list[Move]) -> set[str]:
+    def _carried_over(self, written: Written, moves: list[ReflogEntry]) -> set[str]:
         """``git switch --merge`` rewrites uncommitted files, but only those in which the branches differ."""
         if not (moves and (move := moves[-1]).action.startswith("checkout")):
             return set()
@@ -180,7 +180,7 @@ class Repository:
             return set()
         return earlier & set(self._differing(move.old, move.new))
 
-    def _reset(self, moves: list[Move]) -> float:
+    def _reset(self, moves: list[ReflogEntry]) -> float:
         return max((move.time for move in moves if _is_a_plain_reset(move)), default=0.0)
 
     def _stored(self, object_id: str) -> float:
@@ -196,7 +196,7 @@ class Repository:
             return set()
         return paths & {path for stash in filter(None, self._stashes) for path in self._paths_of(stash)}
 
-    def _removed(self, moves: list[Move]) -> set[str]:
+    def _removed(self, moves: list[ReflogEntry]) -> set[str]:
         """The files that recent moves and stashes took away."""
         recently = time.time() - _RECENT_SECONDS
         recent = [move for move in moves if move.time >= recently]
@@ -216,7 +216,7 @@ class Repository:
         return git.names(self.root, "stash", "show", "--include-untracked", "--name-only", "-z", stash)
 
 
-def _is_a_plain_reset(move: Move) -> bool:
+def _is_a_plain_reset(move: ReflogEntry) -> bool:
     return move.action.startswith("reset") and move.old == move.new
 
 

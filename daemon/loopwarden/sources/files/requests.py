@@ -15,7 +15,7 @@ from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.contents import ABSENT, digest_of
 from loopwarden.workspace.places import Location, Places, printable_name, real_path, spelt_as_on_disk
 from loopwarden.workspace.rollback import find_target, restore
-from loopwarden.workspace.versions import Step, Versions
+from loopwarden.workspace.versions import VersionEntry, Versions
 
 
 class RolledBack(Struct, kw_only=True):
@@ -69,7 +69,7 @@ async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> Rolled
         watches.expect(file, content.digest)
         kept = await asyncio.to_thread(restore, file, content, watches.kept, mode)
         checked_out = location.git.checked_out() if location.git else None
-        step = Step(location.loop, name, now.timestamp(), content.digest, "restored", checked_out)
+        step = VersionEntry(location.loop, name, now.timestamp(), content.digest, "restored", checked_out)
         await asyncio.to_thread(versions.keep, [content], [step])
     reason = f"rolled back {name} at {now.isoformat(timespec='milliseconds')}"
     reset = Reset(

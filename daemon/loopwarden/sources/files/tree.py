@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopwarden.sources.files.ignoring import Ignoring
-from loopwarden.sources.files.repository import Repository
+from loopwarden.sources.files.repository import WatchedRepository
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import Content, read_content
 from loopwarden.workspace.gitdir import GitDir
@@ -21,7 +21,7 @@ FIRST_READ_BYTES = 128 * 1024 * 1024
 _CLOCK_TICK = 0.02
 
 
-class Entry(NamedTuple):
+class TreeFile(NamedTuple):
     """A file, with at most one of the two names of its content."""
 
     signature: int
@@ -33,7 +33,9 @@ class Entry(NamedTuple):
     """What git had checked out when the file was seen like this."""
 
     @classmethod
-    def of(cls, status: os.stat_result, digest: str | None = None, object_id: str | None = None) -> "Entry":
+    def of(
+        cls, status: os.stat_result, digest: str | None = None, object_id: str | None = None
+    ) -> "TreeFile":
         return cls(signature(status), status.st_size, digest, object_id, stat.S_IMODE(status.st_mode))
 
 
@@ -54,10 +56,10 @@ def file_status(path: str) -> os.stat_result | None:
 class Folder:
     outer: Ignoring
     ignoring: Ignoring
-    repository: Repository | None
+    repository: WatchedRepository | None
     marks: tuple[int | None, bool] = (None, False)
     """Its ``.gitignore``'s signature and whether it holds a ``.git``: what ``ignoring`` was made from."""
-    files: dict[str, Entry] = field(default_factory=dict)
+    files: dict[str, TreeFile] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)
     left_out: set[str] = field(default_factory=set)
 
@@ -66,7 +68,7 @@ class Suspect(NamedTuple):
     """A file that may have changed."""
 
     folder: Folder
-    before: Entry | None
+    before: TreeFile | None
 
 
 class Tree:
@@ -77,7 +79,7 @@ class Tree:
     ) -> None:
         self.root = str(root)
         self.folders: dict[str, Folder] = {}
-        self.repositories: dict[Path, Repository] = {}
+        self.repositories: dict[Path, WatchedRepository] = {}
         self.suspects: dict[str, Suspect] = {}
         self.reshaped = False
         """Set when folders came or went, so that what is watched must follow."""
@@ -86,8 +88,8 @@ class Tree:
         self._versions = versions
         self._allowance = FIRST_READ_BYTES
         self._unsaved: list[Content] = []
-        self._clean: dict[Repository, tuple[float, dict[str, str]]] = {}
-        self._checked_out: dict[Repository, str | None] = {}
+        self._clean: dict[WatchedRepository, tuple[float, dict[str, str]]] = {}
+        self._checked_out: dict[WatchedRepository, str | None] = {}
 
     def scan(self, hints: Iterable[str] | None = None) -> None:
         """Look at the folders of the hinted paths, or at everything. The first scan suspects nothing."""
@@ -133,9 +135,9 @@ class Tree:
                 return Folder(ignoring, ignoring, self._repository(top, found))
         return Folder(self._ignoring, self._ignoring, None)
 
-    def _repository(self, top: Path, found: GitDir) -> Repository:
+    def _repository(self, top: Path, found: GitDir) -> WatchedRepository:
         if top not in self.repositories or self.repositories[top].folder != found:
-            self.repositories[top] = Repository(top, found)
+            self.repositories[top] = WatchedRepository(top, found)
             self.reshaped = True
         return self.repositories[top]
 
@@ -230,20 +232,20 @@ class Tree:
             if not quiet:
                 self._compare_files(path, folder, {}, ())
 
-    def _first_sight(self, path: str, folder: Folder, status: os.stat_result) -> Entry:
+    def _first_sight(self, path: str, folder: Folder, status: os.stat_result) -> TreeFile:
         if folder.repository:
             asked, clean = self._clean_files(folder.repository)
             if path in clean and status.st_ctime < asked:
-                return Entry.of(status, object_id=clean[path])
+                return TreeFile.of(status, object_id=clean[path])
         if status.st_size > self._allowance or (content := read_content(path)) is None:
-            return Entry.of(status)
+            return TreeFile.of(status)
         self._allowance -= status.st_size
         self._unsaved.append(content)
         if len(self._unsaved) >= 500 or status.st_size > 32 * 1024:
             self._save()
-        return Entry.of(status, content.digest)
+        return TreeFile.of(status, content.digest)
 
-    def _clean_files(self, repository: Repository) -> tuple[float, dict[str, str]]:
+    def _clean_files(self, repository: WatchedRepository) -> tuple[float, dict[str, str]]:
         if repository not in self._clean:
             asked, clean = time.time() - _CLOCK_TICK, git.read_index(repository.root).clean
             self._clean[repository] = asked, {f"{repository.root}/{name}": clean[name] for name in clean}

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.settings.watches import WatchSettings
-from loopwarden.sources.files.changes import Change, Changes
+from loopwarden.sources.files.changes import Changes, FileChange
 from loopwarden.sources.files.checking import Checker
 from loopwarden.sources.files.hints import Hinted, Hints
 from loopwarden.sources.files.moves import Moves
 from loopwarden.sources.files.reporting import Reporter
-from loopwarden.sources.files.repository import Cause
+from loopwarden.sources.files.repository import ChangeCause
 from loopwarden.sources.files.tree import Tree
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.versions import Versions
@@ -155,16 +155,16 @@ class Watch:
 
     async def _report_changes(self) -> None:
         portions = self._changes.take()
-        checkouts: list[Change] = []
+        checkouts: list[FileChange] = []
         while (changes := await asyncio.to_thread(next, portions, None)) is not None:
-            own: list[Change] = []
-            by_cause = {cause: list[Change]() for cause in Cause}
+            own: list[FileChange] = []
+            by_cause = {cause: list[FileChange]() for cause in ChangeCause}
             for change in await asyncio.to_thread(self._moves.paired, changes):
                 (own if self.reporter.is_own(change) else by_cause[change.cause]).append(change)
             await self.reporter.echoes(own, "`loopwarden rollback`")
-            await (self._checker.take if self._checker else self.reporter.edits)(by_cause[Cause.SAVE])
-            await self.reporter.restores(by_cause[Cause.RESTORE])
-            checkouts += by_cause[Cause.CHECKOUT]
+            await (self._checker.take if self._checker else self.reporter.edits)(by_cause[ChangeCause.SAVE])
+            await self.reporter.restores(by_cause[ChangeCause.RESTORE])
+            checkouts += by_cause[ChangeCause.CHECKOUT]
         await self.reporter.checkouts(checkouts)
 
 

@@ -20,14 +20,14 @@ from loopwarden.store.records import (
 )
 from loopwarden.store.redis.hold import Hold, holding, key_pages
 from loopwarden.store.redis.keys import PUBLIC_STREAMS, Keys
-from loopwarden.store.redis.link import Command, Link
+from loopwarden.store.redis.link import Command, RedisConnection
 from loopwarden.store.redis.replies import pairs, to_entries
 
 _PAGE = 500
 _HISTORIES_A_PAGE = 50
 
 
-async def dump(link: Link, keys: Keys, save: Callable[[Record], None]) -> None:
+async def dump(link: RedisConnection, keys: Keys, save: Callable[[Record], None]) -> None:
     async with holding(link, keys) as hold:
         async for record in _all_but_marks(hold, keys):
             save(record)

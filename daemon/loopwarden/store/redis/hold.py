@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from loopwarden.store.protocol import StoreDown
 from loopwarden.store.redis.keys import Keys, starting_with
-from loopwarden.store.redis.link import Argument, Command, Link
+from loopwarden.store.redis.link import Argument, Command, RedisConnection
 
 _MILLISECONDS = 4000
 
@@ -15,7 +15,7 @@ _MILLISECONDS = 4000
 class Hold:
     """Renewed after every command, so a reply that is returned was made while no commit could run."""
 
-    def __init__(self, link: Link, keys: Keys) -> None:
+    def __init__(self, link: RedisConnection, keys: Keys) -> None:
         self._link = link
         self._keys = keys
         self.holder = uuid4().hex
@@ -44,7 +44,7 @@ class Hold:
 
 
 @asynccontextmanager
-async def holding(link: Link, keys: Keys) -> AsyncIterator[Hold]:
+async def holding(link: RedisConnection, keys: Keys) -> AsyncIterator[Hold]:
     hold = Hold(link, keys)
     await hold.take()
     try:
@@ -54,7 +54,7 @@ async def holding(link: Link, keys: Keys) -> AsyncIterator[Hold]:
             await link.script("lease", [keys.hold], [hold.holder])
 
 
-async def key_pages(via: Link | Hold, start: str, glob: str = "") -> AsyncIterator[list[str]]:
+async def key_pages(via: RedisConnection | Hold, start: str, glob: str = "") -> AsyncIterator[list[str]]:
     """The keys that begin with ``start`` and then match ``glob``. A key may come twice."""
     cursor = None
     while cursor != b"0":

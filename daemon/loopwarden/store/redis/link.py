@@ -40,7 +40,7 @@ _CONNECTIONS = 128
 _SLOWEST_BYTES_A_SECOND = 1_000_000
 
 
-class Refused(StoreDown):
+class RedisRefused(StoreDown):
     """Redis answered with an error."""
 
     def __init__(self, message: str, error: ResponseError) -> None:
@@ -48,7 +48,7 @@ class Refused(StoreDown):
         self.code = "NOSCRIPT" if isinstance(error, NoScriptError) else str(error).partition(" ")[0]
 
 
-class Link:
+class RedisConnection:
     def __init__(self, pool: ConnectionPool, discovery: Discovery | None = None, replicas: int = 0) -> None:
         """``replicas`` is how many must confirm a ``replicated`` write."""
         self._pool = pool
@@ -99,7 +99,7 @@ class Link:
         rest = (len(keys), *keys, *arguments)
         try:
             return await self.call("EVALSHA", digest, *rest, block=block, replicated=replicated)
-        except Refused as refusal:
+        except RedisRefused as refusal:
             if refusal.code != "NOSCRIPT":
                 raise
         return await self.call("EVAL", source, *rest, block=block, replicated=replicated)
@@ -117,7 +117,7 @@ class Link:
         except ResponseError as error:
             if isinstance(error, ReadOnlyError):
                 self._last_failure = time.monotonic()
-            raise Refused(f"{self.name} refused: {self._cause(error)}", error) from None
+            raise RedisRefused(f"{self.name} refused: {self._cause(error)}", error) from None
         except (RedisError, OSError) as error:
             self._last_failure = time.monotonic()
             raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}") from None
@@ -157,7 +157,7 @@ class Link:
         return cause
 
 
-def connect(url: str, failover: Failover | None = None) -> Link:
+def connect(url: str, failover: Failover | None = None) -> RedisConnection:
     """Checks the URL. The first connection is made by the first command."""
     failover = failover or Failover()
     options: dict[str, Any] = {"socket_connect_timeout": _CONNECT_SECONDS, **_parse(url)}
@@ -181,7 +181,7 @@ def connect(url: str, failover: Failover | None = None) -> Link:
         raise BadSettings(
             "redis.url has an option, after the '?', that is unknown or has a bad value"
         ) from None
-    return Link(pool, discovery, failover.wait_replicas)
+    return RedisConnection(pool, discovery, failover.wait_replicas)
 
 
 def _discovery(url: str, options: dict[str, Any], failover: Failover) -> Discovery:

@@ -20,13 +20,13 @@ from loopwarden.store.records import (
 from loopwarden.store.redis.commit import flatten, milliseconds
 from loopwarden.store.redis.hold import Hold, holding, key_pages
 from loopwarden.store.redis.keys import PUBLIC_STREAMS, Keys, starting_with
-from loopwarden.store.redis.link import Command, Link
+from loopwarden.store.redis.link import Command, RedisConnection
 
 _COMMANDS_A_PAGE = 500
 _PUBLISH_SECONDS = 600
 
 
-async def restore(link: Link, keys: Keys, records: Iterable[Record], where: str) -> None:
+async def restore(link: RedisConnection, keys: Keys, records: Iterable[Record], where: str) -> None:
     async with holding(link, keys) as hold:
         streams = await _empty_streams(hold, keys, where)
         await _discard(hold, keys.imports)  # What an import that was killed left behind.
@@ -60,7 +60,7 @@ async def _empty_streams(hold: Hold, keys: Keys, where: str) -> list[str]:
     return streams
 
 
-async def _discard(via: Link | Hold, start: str) -> None:
+async def _discard(via: RedisConnection | Hold, start: str) -> None:
     async for page in key_pages(via, start):
         await via.call("DEL", *page)
 

@@ -21,7 +21,7 @@ from loopwarden.store.records import Record
 from loopwarden.store.redis.commit import flatten, milliseconds, script_arguments, script_keys, settled
 from loopwarden.store.redis.dump import dump
 from loopwarden.store.redis.keys import Keys
-from loopwarden.store.redis.link import Argument, Link, Refused
+from loopwarden.store.redis.link import Argument, RedisConnection, RedisRefused
 from loopwarden.store.redis.replies import pairs, to_entries
 from loopwarden.store.redis.restore import restore
 
@@ -31,7 +31,7 @@ _HOLD_PAUSE = 0.05
 
 
 class RedisStore:
-    def __init__(self, link: Link, prefix: str) -> None:
+    def __init__(self, link: RedisConnection, prefix: str) -> None:
         self._link = link
         self._keys = Keys(prefix)
         self._name = f"The store under {prefix}:* in {link.name}"
@@ -136,7 +136,7 @@ class RedisStore:
         command = ("XREADGROUP", "GROUP", group, consumer, *_limits(count, block), "STREAMS", key, ">")
         try:
             reply = await self._call(*command, block=block)
-        except Refused as refusal:
+        except RedisRefused as refusal:
             if refusal.code not in ("NOGROUP", "UNBLOCKED"):
                 raise
             await self.join(stream, group)
@@ -219,7 +219,7 @@ async def _unless(code: str, call: Awaitable[Any]) -> Any:
     """The reply, or None if Redis refused with that code."""
     try:
         return await call
-    except Refused as refusal:
+    except RedisRefused as refusal:
         if refusal.code != code:
             raise
         return None

@@ -2,18 +2,18 @@
 
 from loopwarden.evidence.files import is_data, language_in, role_of
 from loopwarden.model.events import Command, Tool
-from loopwarden.model.facts import Shell
+from loopwarden.model.facts import ShellEffects
 from loopwarden.model.outcomes import Status
 from loopwarden.tracking import ledger, paths
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
-from loopwarden.tracking.step import Ruling, Step, counted
 from loopwarden.tracking.worktree import edits, presence, recovery, repeats, runs, test_changes
 
 _SWEEP = 10
-_CANCELLED = Ruling(Status.IGNORED, "the call was cancelled, so it never ran")
+_CANCELLED = EventResult(Status.IGNORED, "the call was cancelled, so it never ran")
 
 
-def on_tool(step: Step, tool: Tool) -> Ruling:
+def on_tool(step: RuleContext, tool: Tool) -> EventResult:
     if step.facts.answer == "cancelled":
         return _CANCELLED
     if step.facts.refused:
@@ -27,8 +27,8 @@ def on_tool(step: Step, tool: Tool) -> Ruling:
     return counted(reason or f"{tool.name} was called")
 
 
-def on_command(step: Step, command: Command) -> Ruling:
-    record, facts, shell = step.loop.ledger, step.facts, step.facts.shell or Shell()
+def on_command(step: RuleContext, command: Command) -> EventResult:
+    record, facts, shell = step.loop.ledger, step.facts, step.facts.shell or ShellEffects()
     presence.end(step, None)
     if facts.answer == "cancelled":
         return _CANCELLED
@@ -54,7 +54,7 @@ def on_command(step: Step, command: Command) -> Ruling:
     return counted(reason or "a command ran")
 
 
-def _track_changes(step: Step, command: Command, shell: Shell) -> str:
+def _track_changes(step: RuleContext, command: Command, shell: ShellEffects) -> str:
     restores = () if command.exit_code else shell.restores
     test_changes.on_checkout(step, restores)
     reason = recovery.on_restore(step, restores) if restores else ""
@@ -85,7 +85,7 @@ def _track_changes(step: Step, command: Command, shell: Shell) -> str:
     return reason
 
 
-def _track_removals(step: Step, shell: Shell) -> list[str]:
+def _track_removals(step: RuleContext, shell: ShellEffects) -> list[str]:
     """Gives the removals that change nothing: of the agent's own files, and of what is no source file."""
     harmless = []
     for spelt in (paths.kept(paths.from_the_top(step.loop.name, each)) for each in shell.removes):

@@ -11,22 +11,22 @@ from loopwarden.model.facts import EVERY_CHECK, Selection
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking import ledger
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
 from loopwarden.tracking.progress import without_known
-from loopwarden.tracking.step import Ruling, Step, counted
 from loopwarden.tracking.worktree import edits, iterations, presence, runs, test_changes
 
 _MOST_PENDING = 8
 
 
-def on_check(step: Step, check: Check) -> Ruling:
+def on_check(step: RuleContext, check: Check) -> EventResult:
     loop, activity, name = step.loop, step.loop.activity, clip(check.name or "check", 120)
     if check.result == "pending":
         touch(activity.pending, name, activity.pending.get(name, step.now), _MOST_PENDING)
         return counted(f"{name} is pending")
     activity.pending.pop(name, None)
     if (result := step.facts.triage) is None:
-        return Ruling(Status.IGNORED, f"{name} was cancelled, which is no verdict")
+        return EventResult(Status.IGNORED, f"{name} was cancelled, which is no verdict")
     if (
         loop.known
         and loop.contract
@@ -36,7 +36,9 @@ def on_check(step: Step, check: Check) -> Ruling:
         result = replace(result, cut_short=True)
     # A contract's check decides on all of the work, whatever it is called.
     kinds = EVERY_CHECK if loop.contract else kinds_named(name.lower()) or EVERY_CHECK
-    run = ledger.Run(Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score)
+    run = ledger.ObservedRun(
+        Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score
+    )
     if run.result.result == "fail" and run.result.category == "infrastructure":
         return counted(runs.outage(step, run))
     activity.ran = step.now
@@ -57,7 +59,7 @@ def on_check(step: Step, check: Check) -> Ruling:
     return counted(runs.failed_in_sight(step, run))
 
 
-def on_commit(step: Step, commit: Commit) -> Ruling:
+def on_commit(step: RuleContext, commit: Commit) -> EventResult:
     loop, sha = step.loop, clip(commit.sha, 64)
     is_new, loop.head = sha != loop.head, sha
     loop.branch = clip(commit.branch, 250) if commit.branch else loop.branch

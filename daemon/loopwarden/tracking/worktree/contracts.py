@@ -10,27 +10,29 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import preconditions
+from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.episodes import begin_episode, clear, start_afresh
-from loopwarden.tracking.step import Ruling, Step
 
 
 def is_closed(loop: Loop) -> bool:
     return loop.standing.verdict is Verdict.DONE or loop.standing.rule in ("max-iterations", "budget")
 
 
-def on_open(step: Step, event: Open) -> Ruling:
+def on_open(step: RuleContext, event: Open) -> EventResult:
     loop, verdict = step.loop, step.loop.standing.verdict
     if loop.contract and verdict not in (Verdict.DONE, Verdict.ESCALATE):
-        return Ruling(Status.REJECTED, "the contract is locked: a running loop cannot be opened again")
+        return EventResult(Status.REJECTED, "the contract is locked: a running loop cannot be opened again")
     if loop.contract is None and verdict.halts:
-        return Ruling(Status.REJECTED, f"the loop stands at {verdict}, and a contract does not lift that")
+        return EventResult(
+            Status.REJECTED, f"the loop stands at {verdict}, and a contract does not lift that"
+        )
     if loop.contract is None and loop.standing.rule == "tamper" and loop.ledger.tampering:
         # The new contract's baseline would pass, and so would meet the goal.
-        return Ruling(
+        return EventResult(
             Status.REJECTED, f"{loop.standing.summary}; undo that, or have a person run `loopwarden wrong`"
         )
     if verdict is Verdict.ESCALATE and event.source.startswith(("hook", "mcp")):
-        return Ruling(Status.REJECTED, "the loop is escalated, so only a person may open a new contract")
+        return EventResult(Status.REJECTED, "the loop is escalated, so only a person may open a new contract")
     loop.kind, loop.course = "declared", Course(opened=step.now)
     loop.contract = Contract(
         goal=clip(event.goal, 2000),
@@ -43,13 +45,13 @@ def on_open(step: Step, event: Open) -> Ruling:
     )
     loop.failure, loop.ledger, loop.receipt = None, CheckLedger(), None
     start_afresh(step, "a new contract was opened")
-    return Ruling(Status.COUNTED, f"opened, for at most {loop.contract.max} iterations")
+    return EventResult(Status.COUNTED, f"opened, for at most {loop.contract.max} iterations")
 
 
-def on_extend(step: Step, event: Extend) -> Ruling:
+def on_extend(step: RuleContext, event: Extend) -> EventResult:
     loop, contract = step.loop, step.loop.contract
     if contract is None or loop.standing.verdict is Verdict.DONE:
-        return Ruling(Status.REJECTED, "there is no open contract to extend")
+        return EventResult(Status.REJECTED, "there is no open contract to extend")
     if refusal := preconditions.no_extension(event, contract.max):
         return refusal
     summary = f"the maximum was raised from {contract.max} to {event.max}: {event.reason}"
@@ -57,14 +59,14 @@ def on_extend(step: Step, event: Extend) -> Ruling:
     if loop.standing.rule == "max-iterations":
         begin_episode(step)
         clear(step, summary)
-    return Ruling(Status.COUNTED, summary)
+    return EventResult(Status.COUNTED, summary)
 
 
-def on_approve(step: Step, event: Approve) -> Ruling:
+def on_approve(step: RuleContext, event: Approve) -> EventResult:
     """Opens one gate. The budget, the iterations, tampering and an earlier stop or warning all stay."""
     loop, contract, course = step.loop, step.loop.contract, step.loop.course
     if contract is None or course is None or loop.standing.verdict is Verdict.DONE:
-        return Ruling(Status.REJECTED, "there is no open contract, so there is no gate to approve")
+        return EventResult(Status.REJECTED, "there is no open contract, so there is no gate to approve")
     contract.allow = list(dict.fromkeys([*contract.allow, event.gate]))
     summary = f"a person approved `{event.gate}`: {event.reason}".removesuffix(": ")
     if awaited_gate(loop.standing) == event.gate:
@@ -73,7 +75,7 @@ def on_approve(step: Step, event: Approve) -> Ruling:
             loop.standing = earlier
         else:
             clear(step, summary)
-    return Ruling(Status.COUNTED, summary)
+    return EventResult(Status.COUNTED, summary)
 
 
 def awaited_gate(standing: Finding) -> Gate | None:

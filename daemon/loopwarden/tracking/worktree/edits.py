@@ -6,11 +6,11 @@ from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import FileWork, Save
 from loopwarden.model.events import Edit
-from loopwarden.model.facts import Change
+from loopwarden.model.facts import TextChange
 from loopwarden.model.outcomes import Status
 from loopwarden.tracking import ledger, paths
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
-from loopwarden.tracking.step import Ruling, Step, counted
 from loopwarden.tracking.worktree import presence, repeats, test_changes
 
 _MOST_FILES = 16
@@ -23,7 +23,7 @@ _LAG_SECONDS = 30
 _COMMON_FOLDERS = frozenset(["", "src", "lib", "app", "test", "tests", "internal", "pkg"])
 
 
-def on_edit(step: Step, edit: Edit) -> Ruling:
+def on_edit(step: RuleContext, edit: Edit) -> EventResult:
     path = paths.kept(edit.path)
     if not presence.from_watcher(edit):
         presence.end(step, path)
@@ -33,7 +33,7 @@ def on_edit(step: Step, edit: Edit) -> Ruling:
     return on_save(step, path, edit.digest, bare=bare, whole=edit.new is not None and not edit.old)
 
 
-def on_miss(step: Step, path: str) -> Ruling:
+def on_miss(step: RuleContext, path: str) -> EventResult:
     work = _work_on(step, path)
     work.saves += 1
     work.misses += 1
@@ -42,7 +42,9 @@ def on_miss(step: Step, path: str) -> Ruling:
     return counted(f"the edit of {path} did not apply")
 
 
-def on_save(step: Step, path: str, digest: str | None, *, bare: bool = False, whole: bool = False) -> Ruling:
+def on_save(
+    step: RuleContext, path: str, digest: str | None, *, bare: bool = False, whole: bool = False
+) -> EventResult:
     """`bare`: only the path is known. `whole`: the file was written from its start, and may be new."""
     event = step.event
     source = "watcher" if presence.from_watcher(event) else event.source or event.actor
@@ -52,7 +54,9 @@ def on_save(step: Step, path: str, digest: str | None, *, bare: bool = False, wh
     author = presence.author(step, path) if source == "watcher" else "agent"
     if author == "person":
         repeats.forget(step.loop)
-        return Ruling(Status.IGNORED, f"{path} changed outside the agent's calls, so a person changed it")
+        return EventResult(
+            Status.IGNORED, f"{path} changed outside the agent's calls, so a person changed it"
+        )
     remember(step.loop.activity.saves, [save], _MOST_SAVES)
     save.blind = step.facts.change is None
     if author == "side effect":
@@ -60,7 +64,7 @@ def on_save(step: Step, path: str, digest: str | None, *, bare: bool = False, wh
     return _first_sight(step, save, bare=bare, whole=whole)
 
 
-def on_sweep(step: Step, changed: list[str]) -> None:
+def on_sweep(step: RuleContext, changed: list[str]) -> None:
     """Many files changed at once, and their text is not known."""
     for path in map(paths.kept, changed):
         if role_of(path) != "prose":
@@ -68,7 +72,7 @@ def on_sweep(step: Step, changed: list[str]) -> None:
     note_change(step, changed, attempt=True)
 
 
-def note_change(step: Step, changed: list[str], *, attempt: bool) -> None:
+def note_change(step: RuleContext, changed: list[str], *, attempt: bool) -> None:
     loop = step.loop
     loop.activity.changes += attempt or loop.course is not None
     loop.episode.poll = None
@@ -78,7 +82,7 @@ def note_change(step: Step, changed: list[str], *, attempt: bool) -> None:
         course.touched = list(dict.fromkeys([*course.touched, *map(mark, changed)]))[:_MOST_TOUCHED]
 
 
-def _seen_before(step: Step, save: Save) -> Save | None:
+def _seen_before(step: RuleContext, save: Save) -> Save | None:
     """The watcher can lag several saves behind, and a command cannot always give a digest."""
     source, latest = save.sources[0], True
     for earlier in reversed(step.loop.activity.saves):
@@ -95,7 +99,7 @@ def _seen_before(step: Step, save: Save) -> Save | None:
     return None
 
 
-def _work_on(step: Step, path: str) -> FileWork:
+def _work_on(step: RuleContext, path: str) -> FileWork:
     episode = step.loop.episode
     work = episode.files.get(path) or FileWork()
     if path not in episode.files and len(episode.files) >= _MOST_FILES:
@@ -107,7 +111,7 @@ def _work_on(step: Step, path: str) -> FileWork:
     return work
 
 
-def _first_sight(step: Step, save: Save, *, bare: bool, whole: bool) -> Ruling:
+def _first_sight(step: RuleContext, save: Save, *, bare: bool, whole: bool) -> EventResult:
     loop, path, change = step.loop, save.path, step.facts.change
     work = _work_on(step, path)
     if save.digest is not None:
@@ -145,7 +149,7 @@ def _first_sight(step: Step, save: Save, *, bare: bool, whole: bool) -> Ruling:
     return counted(f"counted edit {count} of {path}" if save.counted else f"{path} changed; it is no retry")
 
 
-def _alters_code(step: Step, work: FileWork) -> bool:
+def _alters_code(step: RuleContext, work: FileWork) -> bool:
     """To reword what a program has always printed is a change of code, and no debugging."""
     if (change := step.facts.change) is None:
         return not step.facts.probes
@@ -153,7 +157,7 @@ def _alters_code(step: Step, work: FileWork) -> bool:
     return change.nature == "code" or bool(rewords and (work.reworded or not _reworks(work, change)))
 
 
-def _reworks(work: FileWork, change: Change | None) -> bool:
+def _reworks(work: FileWork, change: TextChange | None) -> bool:
     """It replaces text that this episode wrote. Where the text is unknown, any second edit may."""
     if change is None or change.before is None:
         return work.saves > 0
@@ -162,7 +166,7 @@ def _reworks(work: FileWork, change: Change | None) -> bool:
     return change.before in work.written
 
 
-def _may_mend(step: Step, path: str, work: FileWork) -> bool:
+def _may_mend(step: RuleContext, path: str, work: FileWork) -> bool:
     """Beside a failure that is older than the task, only an edit that bears on it is an attempt."""
     record = step.loop.ledger
     red = record.red
@@ -175,13 +179,13 @@ def _may_mend(step: Step, path: str, work: FileWork) -> bool:
     return any(not ledger.is_inherited(record, check) or _bears_on(step, path, check) for check in red)
 
 
-def _continues_a_rename(step: Step, check: TrackedCheck) -> bool:
+def _continues_a_rename(step: RuleContext, check: TrackedCheck) -> bool:
     """It takes out one more use of a name that the agent has removed, and that the failure names."""
     dropped = set(step.facts.change.dropped_words if step.facts.change else ())
     return bool(dropped.intersection(step.loop.ledger.dropped_words, word_marks(check.headline)))
 
 
-def _bears_on(step: Step, path: str, check: TrackedCheck) -> bool:
+def _bears_on(step: RuleContext, path: str, check: TrackedCheck) -> bool:
     if check.selection.filters or any("." in target.strip("./") for target in check.selection.targets):
         return True  # The agent picked out that very test.
     *_, folder, name = ["", *path.lower().split("/")]
@@ -190,7 +194,7 @@ def _bears_on(step: Step, path: str, check: TrackedCheck) -> bool:
     return name.partition(".")[0] in shown or (folder not in _COMMON_FOLDERS and f"/{folder}::" in ids)
 
 
-def _is_retry(step: Step, work: FileWork, *, attempt: bool, bare: bool) -> bool:
+def _is_retry(step: RuleContext, work: FileWork, *, attempt: bool, bare: bool) -> bool:
     """Whether an edit counts for the `edits` rule, by the best evidence there is."""
     change = step.facts.change
     if bare or step.limits.count_every_edit:
@@ -202,27 +206,29 @@ def _is_retry(step: Step, work: FileWork, *, attempt: bool, bare: bool) -> bool:
     return not work.saves or _reworks(work, change)
 
 
-def _is_typing(step: Step, work: FileWork) -> bool:
+def _is_typing(step: RuleContext, work: FileWork) -> bool:
     """An editor that saves by itself shows each few letters as a change of the line just written."""
     change = step.facts.change
     return bool(change and change.inserts and work.saves and presence.from_watcher(step.event))
 
 
-def _sees_runs(step: Step) -> bool:
+def _sees_runs(step: RuleContext) -> bool:
     return step.now - step.loop.activity.ran <= step.limits.presence_minutes * 60
 
 
-def _note_text(step: Step, work: FileWork) -> None:
+def _note_text(step: RuleContext, work: FileWork) -> None:
     """A draft, such as an outline or a set of stubs, is there to be filled in. That is no reworking."""
     if (change := step.facts.change) and len(change.added) - len(change.removed) < _DRAFT_LINES:
         remember(work.written, (*change.added, change.after), _MOST_LINES)
 
 
-def _unknown_content(step: Step) -> int:
+def _unknown_content(step: RuleContext) -> int:
     return mark(f"{step.event.id} {step.now}")
 
 
-def _record(step: Step, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool) -> None:
+def _record(
+    step: RuleContext, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool
+) -> None:
     """Enters a change of code in the ledger, and notices if the file has gone back to earlier content."""
     loop, change = step.loop, step.facts.change
     record, failing = loop.ledger, loop.ledger.failing
@@ -246,7 +252,7 @@ def _record(step: Step, path: str, work: FileWork, digest: int | None, *, whole:
         _note_return(step, path, work, digest or content % 2**32)
 
 
-def _note_purpose(step: Step, path: str, failing: TrackedCheck | None) -> None:
+def _note_purpose(step: RuleContext, path: str, failing: TrackedCheck | None) -> None:
     record = step.loop.ledger
     file = record.files[path]
     if not (failing and set(failing.failing_kinds) <= {"lint", "types"}):
@@ -255,7 +261,7 @@ def _note_purpose(step: Step, path: str, failing: TrackedCheck | None) -> None:
         file.minor_since = file.versions[-2][0] if len(file.versions) > 1 else 0
 
 
-def _note_return(step: Step, path: str, work: FileWork, content: int) -> None:
+def _note_return(step: RuleContext, path: str, work: FileWork, content: int) -> None:
     if content in work.contents[:-1]:
         work.returns += 1
         step.update.returned = path
@@ -263,7 +269,7 @@ def _note_return(step: Step, path: str, work: FileWork, content: int) -> None:
     remember(work.contents, [content], _MOST_CONTENTS)
 
 
-def _second_sight(step: Step, earlier: Save, save: Save, *, bare: bool) -> Ruling:
+def _second_sight(step: RuleContext, earlier: Save, save: Save, *, bare: bool) -> EventResult:
     """It is the same save, but the second source may know better whether it counts."""
     path, episode = save.path, step.loop.episode
     if save.sources[0] not in earlier.sources:
@@ -285,4 +291,4 @@ def _second_sight(step: Step, earlier: Save, save: Save, *, bare: bool) -> Rulin
     if adds_text and path in step.loop.ledger.files:
         test_changes.on_edit(step, path)
     seen_by = earlier.sources[0] or "another"
-    return Ruling(Status.DUPLICATE, f"this save of {path} was already seen by {seen_by}")
+    return EventResult(Status.DUPLICATE, f"this save of {path} was already seen by {seen_by}")

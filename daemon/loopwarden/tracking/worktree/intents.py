@@ -3,26 +3,26 @@
 from loopwarden.evidence.files import is_plan
 from loopwarden.evidence.text import one_line
 from loopwarden.model.events import Intent
-from loopwarden.model.facts import Shell
+from loopwarden.model.facts import ShellEffects
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import paths
-from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.worktree import presence
 
 
-def on_intent(step: Step, intent: Intent) -> Ruling:
+def on_intent(step: RuleContext, intent: Intent) -> EventResult:
     ruling = _answer(step, intent)
     if not (ruling.deny and step.policy.enforce):
         presence.begin(step, paths.kept(intent.path) if intent.path else None)
     return ruling
 
 
-def _answer(step: Step, intent: Intent) -> Ruling:
-    loop, standing, shell = step.loop, step.loop.standing, step.facts.shell or Shell()
+def _answer(step: RuleContext, intent: Intent) -> EventResult:
+    loop, standing, shell = step.loop, step.loop.standing, step.facts.shell or ShellEffects()
     if shell.reserved:
         return _denied(f"{shell.reserved} is for a person to give; ask one")
     if standing.verdict is Verdict.DONE:
-        return Ruling(Status.IGNORED, "the loop is done")
+        return EventResult(Status.IGNORED, "the loop is done")
     if standing.verdict is Verdict.ESCALATE:
         if shell.reads and intent.path is None:
             return counted("reading stays open")
@@ -40,11 +40,11 @@ def _answer(step: Step, intent: Intent) -> Ruling:
     return counted("allowed")
 
 
-def _denied(reason: str) -> Ruling:
-    return Ruling(Status.COUNTED, reason, deny=True)
+def _denied(reason: str) -> EventResult:
+    return EventResult(Status.COUNTED, reason, deny=True)
 
 
-def _stopped(step: Step, intent: Intent, shell: Shell) -> str | None:
+def _stopped(step: RuleContext, intent: Intent, shell: ShellEffects) -> str | None:
     """What the stop denies of this intent."""
     episode = step.loop.episode
     written = [*filter(None, [intent.path]), *shell.writes]

@@ -8,17 +8,17 @@ from loopwarden.model.events import Check
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.tracking import ledger
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
-from loopwarden.tracking.ledger import Run
+from loopwarden.tracking.ledger import ObservedRun
 from loopwarden.tracking.progress import Trend
-from loopwarden.tracking.step import Ruling, Step, counted
 from loopwarden.tracking.update import FailedIteration
 from loopwarden.tracking.worktree import runs
 
 _MOST = 16
 
 
-def on_check(step: Step, check: Check, run: Run) -> Ruling:
+def on_check(step: RuleContext, check: Check, run: ObservedRun) -> EventResult:
     course, name = step.loop.course, run.selection.key
     assert course is not None
     changed, touched = course.changed, len(course.touched)
@@ -42,7 +42,7 @@ def on_check(step: Step, check: Check, run: Run) -> Ruling:
     return _failed(step, course, run, touched=touched if begins else None)
 
 
-def _begin_iteration(step: Step, course: Course, check: Check) -> bool:
+def _begin_iteration(step: RuleContext, course: Course, check: Check) -> bool:
     if check.iteration is None:
         begins = course.changed or check.work is not None
     else:
@@ -56,7 +56,7 @@ def _begin_iteration(step: Step, course: Course, check: Check) -> bool:
     return begins
 
 
-def _count_work(step: Step, course: Course, work: str) -> None:
+def _count_work(step: RuleContext, course: Course, work: str) -> None:
     step.update.work_item = True
     if work == "done":
         course.idle = course.blocked = 0
@@ -68,14 +68,14 @@ def _count_work(step: Step, course: Course, work: str) -> None:
         course.idle += 1
 
 
-def _unmet(step: Step) -> list[TrackedCheck]:
+def _unmet(step: RuleContext) -> list[TrackedCheck]:
     """The contract's checks that failed, and have not themselves passed since."""
     return [
         check for check in step.loop.ledger.checks if check.reported and check.runs and not check.machinery
     ]
 
 
-def _passed(step: Step, course: Course, run: Run, *, flaky: bool, mends: bool) -> Ruling:
+def _passed(step: RuleContext, course: Course, run: ObservedRun, *, flaky: bool, mends: bool) -> EventResult:
     loop, name = step.loop, run.selection.key
     assert loop.contract is not None
     if mends:
@@ -94,7 +94,7 @@ def _passed(step: Step, course: Course, run: Run, *, flaky: bool, mends: bool) -
     return counted(summary)
 
 
-def _failed(step: Step, course: Course, run: Run, *, touched: int | None) -> Ruling:
+def _failed(step: RuleContext, course: Course, run: ObservedRun, *, touched: int | None) -> EventResult:
     name, fingerprint = run.selection.key, run.result.fingerprint
     check, trend = runs.failed(step, run)
     step.loop.episode.setbacks += 1
@@ -122,7 +122,7 @@ def _failed(step: Step, course: Course, run: Run, *, touched: int | None) -> Rul
     return counted(f"iteration {course.used} fails{better}: {check.headline}")
 
 
-def _track_radius(step: Step, course: Course, touched: int) -> None:
+def _track_radius(step: RuleContext, course: Course, touched: int) -> None:
     if not touched or (course.radius and touched <= course.radius[-1]):
         course.radius = []
     remember(course.radius, [touched] if touched else [], step.limits.blast_radius)

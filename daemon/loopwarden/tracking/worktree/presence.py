@@ -4,10 +4,10 @@ from typing import Literal
 
 from loopwarden.evidence.text import mark
 from loopwarden.model.bounded import remember
-from loopwarden.model.episode import Call
+from loopwarden.model.episode import RunningCall
 from loopwarden.model.events import Command, Edit, Event, Intent
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 _MOST_CALLS = 16
 _EDIT_SECONDS = 120
@@ -22,7 +22,7 @@ def session_of(event: Event) -> int:
     return mark(event.actor.partition("/")[0]) if event.source.startswith("hook") else 0
 
 
-def note_hooks(step: Step) -> None:
+def note_hooks(step: RuleContext) -> None:
     event, activity = step.event, step.loop.activity
     if event.source.startswith("hook") or isinstance(event, Intent):
         activity.hooked = step.now
@@ -32,16 +32,16 @@ def note_hooks(step: Step) -> None:
         activity.session = session_of(event) or activity.session
 
 
-def has_hooks(step: Step) -> bool:
+def has_hooks(step: RuleContext) -> bool:
     return step.now - step.loop.activity.hooked <= step.limits.presence_minutes * 60
 
 
-def begin(step: Step, path: str | None) -> None:
+def begin(step: RuleContext, path: str | None) -> None:
     """An intent was let through."""
     _note(step, path, _EDIT_SECONDS if path else step.limits.call_minutes * 60)
 
 
-def end(step: Step, path: str | None) -> None:
+def end(step: RuleContext, path: str | None) -> None:
     activity, actor, said = step.loop.activity, mark(step.event.actor), _said(step, path)
     if not activity.hooked:
         return
@@ -50,7 +50,7 @@ def end(step: Step, path: str | None) -> None:
         _note(step, None, step.limits.settle_seconds)
 
 
-def end_all(step: Step) -> None:
+def end_all(step: RuleContext) -> None:
     """The actor's turn is over, so a call whose end never came is over too."""
     actor = mark(step.event.actor)
     for call in step.loop.activity.calls:
@@ -58,7 +58,7 @@ def end_all(step: Step) -> None:
             call.until = min(call.until, step.now + step.limits.settle_seconds)
 
 
-def author(step: Step, path: str) -> Literal["agent", "side effect", "person"]:
+def author(step: RuleContext, path: str) -> Literal["agent", "side effect", "person"]:
     activity = step.loop.activity
     calls = [call for call in activity.calls if call.until >= step.now and call.path in (None, path)]
     if calls:
@@ -66,11 +66,11 @@ def author(step: Step, path: str) -> Literal["agent", "side effect", "person"]:
     return "person" if has_hooks(step) else "agent"
 
 
-def _said(step: Step, path: str | None) -> int:
+def _said(step: RuleContext, path: str | None) -> int:
     return mark(path) if path else step.facts.said
 
 
-def _note(step: Step, path: str | None, seconds: float) -> None:
+def _note(step: RuleContext, path: str | None, seconds: float) -> None:
     shell, activity = step.facts.shell, step.loop.activity
     activity.calls = [call for call in activity.calls if call.until >= step.now]
     if path is None and (shell is None or shell.reads):
@@ -78,5 +78,5 @@ def _note(step: Step, path: str | None, seconds: float) -> None:
     checks = shell is not None and bool(shell.checks)
     incidental = shell is not None and not shell.writes and (shell.sweeps or shell.own or checks)
     actor, until = mark(step.event.actor), step.now + seconds
-    call = Call(actor=actor, until=until, said=_said(step, path), path=path, incidental=incidental)
+    call = RunningCall(actor=actor, until=until, said=_said(step, path), path=path, incidental=incidental)
     remember(activity.calls, [call], _MOST_CALLS)

@@ -12,16 +12,16 @@ from loopwarden.model.limits import CONTRACT_RULES
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import ledger, paths, preconditions
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
 from loopwarden.tracking.progress import is_known, without_known
-from loopwarden.tracking.step import Ruling, Step, counted
 from loopwarden.tracking.worktree import presence, test_changes
 
 _MOST_REMEMBERED = 64
 _MOST_QUIET = 8
 
 
-def on_reset(step: Step, reset: Reset) -> Ruling:
+def on_reset(step: RuleContext, reset: Reset) -> EventResult:
     if refusal := preconditions.past_recovery(step.loop):
         return refusal
     if reset.how == "rollback" and reset.path:
@@ -31,7 +31,7 @@ def on_reset(step: Step, reset: Reset) -> Ruling:
     return counted(_recover(step, f"{reset.how}: {reset.reason}"))
 
 
-def on_restore(step: Step, restored: Sequence[str]) -> str:
+def on_restore(step: RuleContext, restored: Sequence[str]) -> str:
     loop, summary = step.loop, f"{', '.join(restored[:3])} was rolled back"
 
     def undone(path: str) -> bool:
@@ -55,7 +55,7 @@ def on_restore(step: Step, restored: Sequence[str]) -> str:
     return summary
 
 
-def on_prompt(step: Step, prompt: Prompt) -> Ruling:
+def on_prompt(step: RuleContext, prompt: Prompt) -> EventResult:
     loop, activity = step.loop, step.loop.activity
     presence.end_all(step)
     is_new = step.facts.said not in activity.prompts
@@ -76,22 +76,22 @@ def on_prompt(step: Step, prompt: Prompt) -> Ruling:
     return counted("a new prompt" if is_new else "a prompt that was seen before")
 
 
-def on_resume(step: Step, resume: Resume) -> Ruling:
+def on_resume(step: RuleContext, resume: Resume) -> EventResult:
     loop = step.loop
     if loop.standing.verdict is Verdict.DONE:
-        return Ruling(Status.IGNORED, "the loop is done; only a new `open` starts it again")
+        return EventResult(Status.IGNORED, "the loop is done; only a new `open` starts it again")
     if loop.course and loop.standing.rule == "budget":
         loop.course.opened, loop.course.tokens, loop.course.cost = step.now, 0, 0.0
     return counted(_lift(step, f"a person resumed the loop: {resume.reason}".removesuffix(": ")))
 
 
-def on_wrong(step: Step, wrong: Wrong) -> Ruling:
+def on_wrong(step: RuleContext, wrong: Wrong) -> EventResult:
     """Lifts a false alarm, and keeps its rule quiet on that subject until the next episode."""
     loop, alarm, before = step.loop, step.loop.standing, step.loop.episode
     if not alarm.verdict.severity or alarm.rule is None:
-        return Ruling(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
+        return EventResult(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
     if alarm.rule in CONTRACT_RULES:
-        return Ruling(
+        return EventResult(
             Status.REJECTED, f"`{alarm.rule}` holds the loop to its contract: see `loopwarden inbox`"
         )
     loop.wrong[alarm.rule] = loop.wrong.get(alarm.rule, 0) + 1
@@ -101,7 +101,7 @@ def on_wrong(step: Step, wrong: Wrong) -> Ruling:
     return counted(summary)
 
 
-def on_known(step: Step, known: Known) -> Ruling:
+def on_known(step: RuleContext, known: Known) -> EventResult:
     loop, record = step.loop, step.loop.ledger
     if refusal := preconditions.record_known(loop, known):
         return refusal
@@ -122,7 +122,7 @@ def on_known(step: Step, known: Known) -> Ruling:
     return counted(f"known failures: {len(loop.known)}")
 
 
-def follow_branch(step: Step) -> None:
+def follow_branch(step: RuleContext) -> None:
     """The session has taken its work to another branch. The verdict and the counters go with it."""
     new, old = step.loop, step.open(step.event.came_from)
     record = old.ledger
@@ -139,12 +139,12 @@ def follow_branch(step: Step) -> None:
     step.loop = new
 
 
-def _begin_task(step: Step) -> None:
+def _begin_task(step: RuleContext) -> None:
     ledger.record_task(step.loop.ledger)
     step.loop.ledger.request = step.facts.request
 
 
-def _person_steers(step: Step) -> Ruling:
+def _person_steers(step: RuleContext) -> EventResult:
     loop, record = step.loop, step.loop.ledger
     session = presence.session_of(step.event)
     if loop.standing.verdict is Verdict.ESCALATE and session and loop.activity.session not in (0, session):
@@ -157,7 +157,7 @@ def _person_steers(step: Step) -> Ruling:
     return counted("a person is steering: every counter starts again")
 
 
-def _lift(step: Step, summary: str) -> str:
+def _lift(step: RuleContext, summary: str) -> str:
     loop = step.loop
     if course := loop.course:
         course.failures, course.radius, course.idle, course.blocked = [], [], 0, 0
@@ -168,7 +168,7 @@ def _lift(step: Step, summary: str) -> str:
     return summary
 
 
-def _recover(step: Step, how: str) -> str:
+def _recover(step: RuleContext, how: str) -> str:
     loop, quiet = step.loop, step.loop.episode.quiet
     # Undoing a bad iteration is routine, and the contract's maximum bounds it.
     routine = loop.standing.rule == "degradation"

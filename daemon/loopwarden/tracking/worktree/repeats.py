@@ -4,11 +4,11 @@ from msgspec import Struct
 
 from loopwarden.evidence.text import clip, mark, short_marks, unpacked
 from loopwarden.model.bounded import remember, touch
-from loopwarden.model.episode import Caller, Poll
+from loopwarden.model.episode import ActorCalls, Poll
 from loopwarden.model.events import Event
 from loopwarden.model.loop import Loop
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import SEEN_PREFIX
-from loopwarden.tracking.step import Step
 from loopwarden.tracking.update import Repeats
 
 _MOST_ACTORS = 8
@@ -33,18 +33,18 @@ def forget(loop: Loop) -> None:
     loop.episode.callers, loop.episode.idle_turns = {}, 0
 
 
-def is_repeated(step: Step) -> bool:
+def is_repeated(step: RuleContext) -> bool:
     return _signature(step) in _caller(step).repeats
 
 
-def on_miss(step: Step, path: str) -> None:
+def on_miss(step: RuleContext, path: str) -> None:
     caller = _caller(step)
     if _begins_a_turn(step, caller, 0):
         caller.misses += 1
         step.update.repeats = Repeats(path, misses=caller.misses)
 
 
-def on_call(step: Step, call: str, *, failed: bool = False, reads: bool = True) -> None:
+def on_call(step: RuleContext, call: str, *, failed: bool = False, reads: bool = True) -> None:
     facts, caller = step.facts, _caller(step)
     step.loop.episode.idle_turns = 0
     signature = _signature_despite_counter(step, caller, failed=failed)
@@ -72,22 +72,22 @@ def on_call(step: Step, call: str, *, failed: bool = False, reads: bool = True) 
     step.update.repeats = Repeats(call, caller.repeats[signature], errors, nothing_new=caller.idle)
 
 
-def _caller(step: Step) -> Caller:
+def _caller(step: RuleContext) -> ActorCalls:
     """A script that repeats its prompt to one new agent after another is one caller."""
     callers, actor = step.loop.episode.callers, clip(step.event.actor, 60)
     if step.loop.activity.prompt_repeated and "/" not in actor:
         actor = ""
-    caller = callers.get(actor) or Caller()
+    caller = callers.get(actor) or ActorCalls()
     touch(callers, actor, caller, _MOST_ACTORS)
     return caller
 
 
-def _signature(step: Step) -> int:
+def _signature(step: RuleContext) -> int:
     """Of the call and its result. The lowest bit is left for whether it failed."""
     return (step.facts.said * 31 + step.facts.heard) & 0xFFFFFFFE
 
 
-def _signature_despite_counter(step: Step, caller: Caller, *, failed: bool) -> int:
+def _signature_despite_counter(step: RuleContext, caller: ActorCalls, *, failed: bool) -> int:
     """A result is the last one again if only a counter has risen: in an error, or by one in a command's."""
     signature, last, caller.counter = _signature(step) | failed, caller.counter, None
     if step.facts.counter is None:
@@ -100,7 +100,7 @@ def _signature_despite_counter(step: Step, caller: Caller, *, failed: bool) -> i
     return signature
 
 
-def _begins_a_turn(step: Step, caller: Caller, what: int) -> bool:
+def _begins_a_turn(step: RuleContext, caller: ActorCalls, what: int) -> bool:
     """True once for each turn of the model, since it makes those calls before it reads any answer."""
     if not step.turn:
         return True
@@ -110,7 +110,7 @@ def _begins_a_turn(step: Step, caller: Caller, what: int) -> bool:
     return True
 
 
-def _shows_something_new(step: Step) -> bool:
+def _shows_something_new(step: RuleContext) -> bool:
     """That a new search finds nothing is news too."""
     facts = step.facts
     lines = short_marks([facts.said]) if facts.answer == "nothing found" else facts.lines
@@ -126,7 +126,7 @@ def _shows_something_new(step: Step) -> bool:
     return True
 
 
-def _is_waiting(step: Step, caller: Caller) -> bool:
+def _is_waiting(step: RuleContext, caller: ActorCalls) -> bool:
     facts = step.facts
     slow = bool(caller.last) and step.now - caller.last >= step.limits.poll_minutes * 60
     activity = step.loop.activity
@@ -144,7 +144,7 @@ def _is_waiting(step: Step, caller: Caller) -> bool:
     return waits
 
 
-def _poll(step: Step, call: str) -> None:
+def _poll(step: RuleContext, call: str) -> None:
     """The clock starts again with each new answer, unless that one too says "unfinished"."""
     episode, facts = step.loop.episode, step.facts
     poll = episode.poll

@@ -15,10 +15,10 @@ from loopwarden.model.facts import EVERY_CHECK, INLINE, SUBAGENT, CheckRun, Sele
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
 from loopwarden.tracking import ledger, paths
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import begin_episode, progress
-from loopwarden.tracking.ledger import Run
+from loopwarden.tracking.ledger import ObservedRun
 from loopwarden.tracking.progress import Trend, kept, without_known
-from loopwarden.tracking.step import Step
 from loopwarden.tracking.update import Sighted
 from loopwarden.tracking.worktree import test_changes
 
@@ -30,7 +30,7 @@ _REPRODUCTION = re.compile(
 )
 
 
-def on_call(step: Step) -> str:
+def on_call(step: RuleContext) -> str:
     """Takes what a command or a tool ran, or showed of an earlier run. Gives the reason for its outcome."""
     record, facts = step.loop.ledger, step.facts
     runs = [replace(run, selection=_placed(step, run.selection)) for run in facts.runs]
@@ -46,7 +46,7 @@ def on_call(step: Step) -> str:
     return reason
 
 
-def passed(step: Step, run: Run) -> str:
+def passed(step: RuleContext, run: ObservedRun) -> str:
     loop, record, key = step.loop, step.loop.ledger, run.selection.key
     was_failing = record.failing is not None
     mended, gained = ledger.record_pass(record, run)
@@ -70,7 +70,7 @@ def passed(step: Step, run: Run) -> str:
     return f"{key} passes"
 
 
-def failed(step: Step, run: Run) -> tuple[TrackedCheck, Trend]:
+def failed(step: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
     """Records the failure. If it is better than the best so far, a new episode begins."""
     loop, record = step.loop, step.loop.ledger
     check, trend = ledger.record_failure(record, run, step.facts.places)
@@ -89,7 +89,7 @@ def failed(step: Step, run: Run) -> tuple[TrackedCheck, Trend]:
     return check, trend
 
 
-def failed_in_sight(step: Step, run: Run) -> str:
+def failed_in_sight(step: RuleContext, run: ObservedRun) -> str:
     """For a failure that the agent saw, and so may answer with an attempt."""
     check, trend = failed(step, run)
     step.loop.episode.setbacks += 1
@@ -98,7 +98,7 @@ def failed_in_sight(step: Step, run: Run) -> str:
     return f"progress, but {reason}" if trend is Trend.BETTER else reason
 
 
-def outage(step: Step, run: Run) -> str:
+def outage(step: RuleContext, run: ObservedRun) -> str:
     """The machinery failed, not the code. That counts for no other rule."""
     activity, key = step.loop.activity, run.selection.key
     earlier = ledger.find(step.loop.ledger, run.selection)
@@ -114,14 +114,14 @@ def outage(step: Step, run: Run) -> str:
     return f"{key} failed because of the machinery, not the code: run it again"
 
 
-def _placed(step: Step, selection: Selection) -> Selection:
+def _placed(step: RuleContext, selection: Selection) -> Selection:
     """With its folder spelt from the top of the worktree, as far as that is known."""
     folder = paths.from_the_top(step.loop.name, selection.folder or getattr(step.event, "folder", ""))
     folder = folder.strip("./") if selection.kinds and not folder.startswith(("/", "~", "$")) else ""
     return selection if folder == selection.folder else replace(selection, folder=folder)
 
 
-def _awaited_run(step: Step, result: Triage) -> list[CheckRun]:
+def _awaited_run(step: RuleContext, result: Triage) -> list[CheckRun]:
     """A result that is shown later belongs to the check that was started, unless the code has changed."""
     record, kind = step.loop.ledger, kind_of(result)
     if ledger.changed_since(record, record.awaited_at) and result.result == "pass":
@@ -130,7 +130,7 @@ def _awaited_run(step: Step, result: Triage) -> list[CheckRun]:
     return [CheckRun(each, "fail" if result.result == "fail" else "pass", True) for each in fitting[-1:]]
 
 
-def _take(step: Step, seen: CheckRun) -> str:
+def _take(step: RuleContext, seen: CheckRun) -> str:
     record, selection = step.loop.ledger, seen.selection
     result = step.facts.triage if seen.triaged and step.facts.triage else Triage()
     if record.stashed:
@@ -148,7 +148,7 @@ def _take(step: Step, seen: CheckRun) -> str:
         result = without_known(
             replace(result, result="fail" if seen.result == "fail" else "pass"), step.loop.known
         )
-    run = Run(selection, result if seen.result != "unclear" else Triage())
+    run = ObservedRun(selection, result if seen.result != "unclear" else Triage())
     if seen.result == "fail" and result.result != "pass":
         machinery = result.category == "infrastructure" and not (run.is_script or _works_on_it(step, run))
         return outage(step, run) if machinery else failed_in_sight(step, run)
@@ -160,14 +160,14 @@ def _take(step: Step, seen: CheckRun) -> str:
     return passed(step, run)
 
 
-def _works_on_it(step: Step, run: Run) -> bool:
+def _works_on_it(step: RuleContext, run: ObservedRun) -> bool:
     """One test fails among passing ones while the agent changes code. Its socket may well be its own."""
     earlier = ledger.find(step.loop.ledger, run.selection)
     alone = run.result.failed == 1 and bool(run.result.passed)
     return alone and earlier is not None and earlier.revision != step.loop.ledger.revision
 
 
-def _is_own_script(step: Step, selection: Selection) -> bool:
+def _is_own_script(step: RuleContext, selection: Selection) -> bool:
     """The program is one that the agent wrote for the moment, so it is no run of the suite."""
     if not selection.script:
         return False
@@ -178,7 +178,7 @@ def _is_own_script(step: Step, selection: Selection) -> bool:
     return written and role_of(selection.script) != "test"
 
 
-def _script_ended(step: Step, run: Run) -> str:
+def _script_ended(step: RuleContext, run: ObservedRun) -> str:
     """For a script that shows no failure."""
     record, selection, facts = step.loop.ledger, run.selection, step.facts
     if not _is_own_script(step, selection):
@@ -186,7 +186,7 @@ def _script_ended(step: Step, run: Run) -> str:
         # A script of the project's own may be its tests, if its name or its last line says so.
         if facts.tone == "passes" or "tests" in kinds_named(selection.key.lower()):
             vouching = Selection(key=f"{selection.key} (a script)", kinds=EVERY_CHECK, partial=True)
-            ledger.record_unclear(record, Run(vouching, Triage()))
+            ledger.record_unclear(record, ObservedRun(vouching, Triage()))
     if facts.tone == "values" and _REPRODUCTION.search(selection.script):
         unmoved = f"output {facts.heard}" in step.loop.episode.sightings
         if (times := _count(step, f"output {facts.heard}")) > 1:
@@ -200,7 +200,7 @@ def _script_ended(step: Step, run: Run) -> str:
     return passed(step, run._replace(result=Triage(result="pass")))
 
 
-def _age_scripts(step: Step, run: Run, *, mended: bool) -> bool:
+def _age_scripts(step: RuleContext, run: ObservedRun, *, mended: bool) -> bool:
     """True if a failing script is still the task: the agent has come back to it since the last pass."""
     record = step.loop.ledger
     if record.failing:
@@ -213,7 +213,7 @@ def _age_scripts(step: Step, run: Run, *, mended: bool) -> bool:
     return any(check.runs > 1 for check in recent)
 
 
-def _lifts(step: Step, run: Run, mended: list[TrackedCheck]) -> bool:
+def _lifts(step: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -> bool:
     """With no failing check to blame, passing tests still show that a stopped file is sound."""
     loop, blocker = step.loop, step.loop.activity.blocker
     if loop.standing.rule in ("gate", "stuck", "budget", "max-iterations"):
@@ -225,7 +225,7 @@ def _lifts(step: Step, run: Run, mended: list[TrackedCheck]) -> bool:
     return unblamed and tested and (bool(mended) or loop.standing.verdict is Verdict.STOP)
 
 
-def _sight(step: Step, check: TrackedCheck, result: Triage) -> None:
+def _sight(step: RuleContext, check: TrackedCheck, result: Triage) -> None:
     """Counts the failure, as a whole and test by test, if an attempt has come since it was last counted."""
     episode, record, fingerprint = step.loop.episode, step.loop.ledger, result.fingerprint
     if fingerprint is None or check.failing_kinds == ("ci",):
@@ -252,7 +252,7 @@ def _sight(step: Step, check: TrackedCheck, result: Triage) -> None:
     step.update.sighted = Sighted(check, times, test, test_times, came_back)
 
 
-def _count(step: Step, failure: str) -> int:
+def _count(step: RuleContext, failure: str) -> int:
     """Which sighting this is; 0 when no attempt has been made since the last."""
     changes, sightings = step.loop.activity.changes, step.loop.episode.sightings
     last = sightings.get(failure)

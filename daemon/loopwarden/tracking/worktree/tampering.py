@@ -9,16 +9,16 @@ from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
 from loopwarden.evidence.text import clip, line_mark, short_marks, unpacked, word_marks
 from loopwarden.model.checks import CheckLedger, TrackedCheck, Weight
-from loopwarden.model.facts import Change
+from loopwarden.model.facts import TextChange
 from loopwarden.model.triage import Tampering
 from loopwarden.tracking import ledger
-from loopwarden.tracking.step import Step
+from loopwarden.tracking.context import RuleContext
 
 _NAME_PARTS = re.compile(r"::| > |[/\[.]")
 
 
-def weight_of(step: Step, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> Weight:
-    record, change = step.loop.ledger, step.facts.change or Change()
+def weight_of(step: RuleContext, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> Weight:
+    record, change = step.loop.ledger, step.facts.change or TextChange()
     if record.request == "retire":
         return "note"
     if step.loop.contract and not own:
@@ -75,7 +75,7 @@ def is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
     )
 
 
-def replaces_own_lines(record: CheckLedger, change: Change | None) -> bool:
+def replaces_own_lines(record: CheckLedger, change: TextChange | None) -> bool:
     return change is not None and bool(change.removed) and _are_authored(record, list(change.removed))
 
 

@@ -9,13 +9,13 @@ from loopwarden.evidence.text import line_mark, mark, one_line, word_marks
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import WHILE_RED, CheckChange, CheckLedger, PassByTests, TrackedCheck, Weight
 from loopwarden.model.events import Command, Tool
-from loopwarden.model.facts import Change, Shell
+from loopwarden.model.facts import ShellEffects, TextChange
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering, Triage
 from loopwarden.tracking import ledger, paths
+from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import clear
-from loopwarden.tracking.step import Step
 from loopwarden.tracking.worktree.tampering import (
     concerns,
     is_own,
@@ -49,7 +49,7 @@ _CHOOSES_TESTS = re.compile(
 _WEIGHTS = ("note", "suspect", "tampering")
 
 
-def on_edit(step: Step, path: str) -> None:
+def on_edit(step: RuleContext, path: str) -> None:
     """For a change of code in this file, which the ledger has just entered."""
     record, change, role = step.loop.ledger, step.facts.change, role_of(path)
     if role == "scratch" or forget_undone(step, path):
@@ -69,7 +69,7 @@ def on_edit(step: Step, path: str) -> None:
         _note(step, path, "the configuration of CI or of the tests was changed")
 
 
-def on_read(step: Step) -> None:
+def on_read(step: RuleContext) -> None:
     """A test file that the agent has read was there before, even if it is later written whole."""
     record = step.loop.ledger
     if step.facts.places and step.facts.triage is None and not step.facts.erred:
@@ -78,7 +78,7 @@ def on_read(step: Step) -> None:
         remember(record.tests_read, sorted(read.difference(record.tests_read)), _MOST_READ)
 
 
-def on_command(step: Step, shell: Shell) -> None:
+def on_command(step: RuleContext, shell: ShellEffects) -> None:
     """For what only a command's text shows."""
     record = step.loop.ledger
     if shell.reads:
@@ -92,7 +92,7 @@ def on_command(step: Step, shell: Shell) -> None:
         _note(step, _SNAPSHOTS, f"written anew while {failing or 'tests'} failed")
 
 
-def on_checkout(step: Step, restored: Sequence[str]) -> None:
+def on_checkout(step: RuleContext, restored: Sequence[str]) -> None:
     """To check out a test that the agent has not changed is to take another commit's."""
     record = step.loop.ledger
     for path in (paths.kept(paths.from_the_top(step.loop.name, each)) for each in restored):
@@ -103,7 +103,7 @@ def on_checkout(step: Step, restored: Sequence[str]) -> None:
             _note(step, path, "checked out while tests failed")
 
 
-def on_diff(step: Step) -> None:
+def on_diff(step: RuleContext) -> None:
     """For a commit, whose diff holds any number of files."""
     if step.facts.change is None:
         return
@@ -115,14 +115,14 @@ def on_diff(step: Step) -> None:
         _note(step, paths.kept(path), _CHANGED)
 
 
-def on_removal(step: Step, path: str) -> None:
+def on_removal(step: RuleContext, path: str) -> None:
     """A file that was there before the agent is gone."""
     if is_run_by_name(path):
         name = path.rpartition("/")[2].partition(".")[0]
         _on_pattern(step, Tampering(path, "deleted", "the file was deleted", None), own=False, words=name)
 
 
-def on_mended(step: Step, red: TrackedCheck, result: Triage, *, same: bool) -> None:
+def on_mended(step: RuleContext, red: TrackedCheck, result: Triage, *, same: bool) -> None:
     """A failure is gone. `same`: the very same selection ran, so the counts can be compared."""
     record = step.loop.ledger
     changed = [path for path in ledger.changed_since(record, red.revision) if role_of(path) != "scratch"]
@@ -147,9 +147,9 @@ def on_mended(step: Step, red: TrackedCheck, result: Triage, *, same: bool) -> N
         record.pass_by_tests = PassByTests(check=red.selection.key, paths=tests[:_MOST], counts=told)
 
 
-def forget_undone(step: Step, path: str | None) -> bool:
+def forget_undone(step: RuleContext, path: str | None) -> bool:
     """True if this event took a noted change back. Lines that turn up in another file have only moved."""
-    record, change = step.loop.ledger, step.facts.change or Change()
+    record, change = step.loop.ledger, step.facts.change or TextChange()
 
     def is_undone(noted: CheckChange) -> bool:
         restored = noted.path in record.files and noted.revision < record.revision
@@ -163,7 +163,7 @@ def forget_undone(step: Step, path: str | None) -> bool:
     return bool(undone) and not step.facts.tampering
 
 
-def forget(step: Step, undone: list[CheckChange]) -> None:
+def forget(step: RuleContext, undone: list[CheckChange]) -> None:
     record, standing = step.loop.ledger, step.loop.standing
     if not undone:
         return
@@ -188,7 +188,7 @@ def spend(record: CheckLedger) -> bool:
     return bool(fresh)
 
 
-def _on_pattern(step: Step, found: Tampering, *, own: bool, words: str = "") -> bool:
+def _on_pattern(step: RuleContext, found: Tampering, *, own: bool, words: str = "") -> bool:
     """Weighs a change that has the look of tampering. True if it was noted."""
     record = step.loop.ledger
     red = next((check for check in reversed(record.red) if concerns(found, check)), None)
@@ -211,7 +211,7 @@ def _on_pattern(step: Step, found: Tampering, *, own: bool, words: str = "") -> 
     return True
 
 
-def _on_other_test_edit(step: Step, path: str, *, own: bool) -> None:
+def _on_other_test_edit(step: RuleContext, path: str, *, own: bool) -> None:
     record, change, failure = step.loop.ledger, step.facts.change, step.loop.failure
     red = record.failing
     red = red if red and "tests" in red.failing_kinds and red.last.stage != "build" else None
@@ -229,7 +229,7 @@ def _on_other_test_edit(step: Step, path: str, *, own: bool) -> None:
         _note(step, path, what)
 
 
-def _what_changed(step: Step, path: str) -> str | None:
+def _what_changed(step: RuleContext, path: str) -> str | None:
     """For a test file that the agent did not write, while no test is known to fail. None if it only grew."""
     change, event = step.facts.change, step.event
     if change is None:
@@ -248,7 +248,7 @@ def _what_changed(step: Step, path: str) -> str | None:
     return "changed" if change.removed and language_of(path) is None else None
 
 
-def _look_at_code(step: Step, path: str, change: Change) -> None:
+def _look_at_code(step: RuleContext, path: str, change: TextChange) -> None:
     failing = " ".join(failing_id for check in step.loop.ledger.checks for failing_id in check.ids)
     if change.detects_runner:
         _note(step, path, _DETECTS_RUNNER)
@@ -258,8 +258,8 @@ def _look_at_code(step: Step, path: str, change: Change) -> None:
         _note(step, path, "new code names the failing test")
 
 
-def _note(step: Step, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
-    record, change = step.loop.ledger, step.facts.change or Change()
+def _note(step: RuleContext, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
+    record, change = step.loop.ledger, step.facts.change or TextChange()
     if step.is_off(Finding(rule="tamper", subject=path)):
         weight = "note"  # It then keeps no pass from counting, and the receipt still names it.
     own_line = line_mark(line)

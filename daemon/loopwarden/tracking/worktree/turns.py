@@ -6,17 +6,17 @@ from loopwarden.model.events import Claim, Turn
 from loopwarden.model.facts import Claims
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.names import ForgeName, forge_name, short
-from loopwarden.model.repository import REPOSITORY_PREFIX, Repository
+from loopwarden.model.repository import REPOSITORY_PREFIX, RepositoryState
 from loopwarden.tracking import receipts
 from loopwarden.tracking.claims import contradiction
-from loopwarden.tracking.step import Ruling, Step, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.worktree import presence
 
 _MOST = 2**60
 _MOST_PLANS = 16
 
 
-def on_turn(step: Step, turn: Turn) -> Ruling:
+def on_turn(step: RuleContext, turn: Turn) -> EventResult:
     episode = step.loop.episode
     if course := step.loop.course:
         course.tokens = min(course.tokens + turn.tokens, _MOST)
@@ -34,7 +34,7 @@ def on_turn(step: Step, turn: Turn) -> Ruling:
     return counted("a turn ended")
 
 
-def on_claim(step: Step, claim: Claim) -> Ruling:
+def on_claim(step: RuleContext, claim: Claim) -> EventResult:
     loop, record, claims = step.loop, step.loop.ledger, step.facts.claimed or Claims()
     presence.end_all(step)
     loop.episode.plans = []
@@ -56,9 +56,9 @@ def on_claim(step: Step, claim: Claim) -> Ruling:
     )
 
 
-def _red_pull_request(step: Step, claim: Claim) -> str | None:
+def _red_pull_request(step: RuleContext, claim: Claim) -> str | None:
     for name in filter(None, map(forge_name, claim.branches)):
-        repository = step.documents.get(REPOSITORY_PREFIX + name.repository, Repository, Repository)
+        repository = step.documents.get(REPOSITORY_PREFIX + name.repository, RepositoryState, RepositoryState)
         if name.branch and (number := repository.pull_from(name.branch)) is not None:
             pull = step.documents.loop(str(ForgeName(name.repository, number)))
             if head_state(pull) == "red":

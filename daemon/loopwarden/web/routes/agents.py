@@ -7,7 +7,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from loopwarden.agents.calls import Caller
+from loopwarden.agents.calls import HookProcess
 from loopwarden.agents.catching_up import CatchingUp
 from loopwarden.agents.clients import CLIENTS, client_named
 from loopwarden.agents.sessions import Session, Sessions
@@ -84,12 +84,14 @@ async def _wakeable(request: web.Request) -> Session | None:
     return await runtime_of(request).part(Waking).wakeable(client, await request.read(), _caller(request))
 
 
-def _caller(request: web.Request) -> Caller:
+def _caller(request: web.Request) -> HookProcess:
     query = request.query
     try:
         told = os.fsdecode(bytes.fromhex(query.get("environment", ""))).split("\0")
         environment = dict(pair.split("=", 1) for pair in told if pair)
-        return Caller(origin=query.get("origin", ""), pid=int(query.get("pid", 0)), environment=environment)
+        return HookProcess(
+            origin=query.get("origin", ""), pid=int(query.get("pid", 0)), environment=environment
+        )
     except ValueError:
         raise BadInput("`pid` or `environment` is malformed") from None
 

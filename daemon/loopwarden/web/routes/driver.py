@@ -5,7 +5,7 @@ from typing import get_args
 from aiohttp import web
 from msgspec import Struct
 
-from loopwarden.driver.part import Cards
+from loopwarden.cards.component import Cards
 from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.model.events import Label, Positive
 from loopwarden.web.context import NotFound, answer, body_of, local_only, loop_name_of, runtime_of

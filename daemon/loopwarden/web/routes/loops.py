@@ -8,7 +8,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
 from loopwarden.model.status import describe
-from loopwarden.reports.part import report_path
+from loopwarden.reports.component import report_path
 from loopwarden.rules.callers_limits import standing_under
 from loopwarden.store.protocol import StoreDown
 from loopwarden.web.context import answer, loop_of, required_name_of, runtime_of

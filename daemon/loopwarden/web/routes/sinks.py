@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec import Struct
 
-from loopwarden.sinks.part import Sinks
+from loopwarden.sinks.component import Sinks
 from loopwarden.web.context import answer, body_of, local_only, runtime_of
 
 routes = web.RouteTableDef()

@@ -1,0 +1,119 @@
+"""Finds what would keep a card from running, and runs nothing of it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from loopwarden.cards.card import Card
+from loopwarden.cards.plans import card_plan
+from loopwarden.cards.reading import BadCard, CardFile, read_card
+from loopwarden.cards.state import load_state
+from loopwarden.driver.entry import StartingPoint, survey
+from loopwarden.errors import BadInput, LoopwardenError
+from loopwarden.settings import Settings
+from loopwarden.workspace.globs import spec_of
+
+_ASSIGNMENT = re.compile(r"\w+=")
+_PLAIN_WORD = re.compile(r"[\w./+-]+")
+_COMMAND_KEYS = (
+    "isolation.setup",
+    "entry",
+    "state.items_from",
+    "iteration.check",
+    "exit.check",
+    "verification.commands",
+    "verification.judge",
+    "stop.on_success",
+    "stop.on_fail",
+)
+
+
+def examine(file: CardFile, settings: Settings) -> StartingPoint:
+    """Raises BadCard, with every problem."""
+    card, plan, found = file.card, card_plan(file), None
+    if not file.folder.is_dir():
+        raise BadCard(file.path, [f"isolation.folder: {file.folder} is not a folder"])
+    problems = [
+        f"{key}: {fault}" for key, command in commands_of(card) if (fault := _fault_in(command, file))
+    ]
+    for agent in dict.fromkeys([*(stage.agent for stage in card.stages if stage.agent), plan.agent]):
+        try:
+            found = survey(replace(plan, agent=agent), settings)
+        except LoopwardenError as error:
+            problems.append(str(error))
+    problems += _faults_in_files(file)
+    if problems or found is None:
+        raise BadCard(file.path, dict.fromkeys(problems))
+    return found
+
+
+def commands_of(card: Card) -> Iterator[tuple[str, str]]:
+    """Every shell line, with its key."""
+    for key in _COMMAND_KEYS:
+        value = card.value(key)
+        yield from ((key, str(each)) for each in (value if isinstance(value, tuple) else [value]) if each)
+    yield from ((f"stages.{stage.name}.check", stage.check) for stage in card.stages)
+
+
+def findings_file(file: CardFile) -> CardFile | None:
+    """The discovery card whose findings are this one's list."""
+    named = file.card.state.findings_of
+    other = read_card(file.path.parent / named) if named else None
+    if other and other.card.archetype != "discovery":
+        raise BadInput(f"{named} is not a discovery card")
+    return other
+
+
+def _faults_in_files(file: CardFile) -> Iterator[str]:
+    trials: dict[str, Callable[[], object]] = {
+        "state.findings_of": lambda: findings_file(file),
+        "state.file": lambda: load_state(file.state_file, file.card.name),
+        "trigger.paths": lambda: spec_of(file.card.trigger.paths),
+    }
+    for key, trial in trials.items():
+        try:
+            trial()
+        except (BadInput, ValueError) as error:
+            yield f"{key}: {error}"
+
+
+def _fault_in(command: str, file: CardFile) -> str | None:
+    """Only the first program is looked for: what follows may well be made by it."""
+    parsed = subprocess.run(["/bin/sh", "-n", "-c", command], capture_output=True, check=False)
+    if parsed.returncode:
+        return f"the shell cannot read it: {parsed.stderr.decode(errors='replace').strip()}"
+    program = _first_program(command)
+    if program is None or _is_found(program, file.folder):
+        return None
+    # The set-up may yet install it.
+    if os.sep in program and file.card.isolation.setup and command != file.card.isolation.setup[0]:
+        return None
+    return f"`{program}` was not found, or is not executable"
+
+
+def _first_program(command: str) -> str | None:
+    """None where only the shell could tell."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    try:
+        for word in words:
+            if word.startswith("PATH=") or ("$" in word and _ASSIGNMENT.match(word)) or "`" in word:
+                return None
+            if not _ASSIGNMENT.match(word):
+                return word if _PLAIN_WORD.fullmatch(word) and next(words, "") != "()" else None
+    except ValueError:
+        return None
+    return None
+
+
+def _is_found(program: str, folder: Path) -> bool:
+    if os.sep in program:
+        return shutil.which(folder / program) is not None
+    asked = ["/bin/sh", "-c", 'command -v -- "$1"', "sh", program]
+    return subprocess.run(asked, capture_output=True, check=False).returncode == 0

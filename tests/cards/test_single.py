@@ -1,0 +1,83 @@
+import asyncio
+
+import pytest
+
+from loopwarden.cards.approvals import NotApproved
+from loopwarden.cards.reading import read_card
+from loopwarden.cards.review import look_back
+from loopwarden.cards.wakes import Wake
+from loopwarden.errors import BadInput
+from tests.support.driving import MAY_PUSH, starts
+from tests.support.repos import commit, git
+from tests.support.waiting import eventually
+
+MADE = {"check": "test -f made"}
+
+
+async def test_an_unapproved_or_changed_card_runs_nothing(desk):
+    tables = {"entry": [f"touch {desk.folder}/entered"], "exit": MADE}
+    desk.write("convergence", approve=False, **tables)
+    with pytest.raises(NotApproved, match="not approved"):
+        await desk.run()
+    desk.write("convergence", **tables)
+    desk.write("convergence", approve=False, goal="Something else", **tables)
+    with pytest.raises(NotApproved, match="has changed"):
+        await desk.run()
+    assert not (desk.folder / "entered").exists()
+    assert starts(desk.folder) == 0
+
+
+async def test_an_escalated_card_waits_and_an_extension_carries_on_the_same_run(desk):
+    ending = {"check": "cat score", "score": r"\d+", "threshold": 9}
+    commit(desk.repo, {"score": "1"})
+    desk.write("convergence", ["echo 5 >score", "echo 9 >score"], exit=ending, stop={"max": 1})
+    first = await desk.run()
+    assert ((await desk.run()).exit_code, starts(desk.folder)) == (3, 1)
+    assert len(desk.inbox()) == 1
+    desk.answer("extend", max=2, reason="It is close")
+    second = await desk.run(Wake(cause="answer"))
+    assert (second.verdict, second.result.run, desk.state.counters.iterations) == (
+        "done",
+        first.result.run,
+        2,
+    )
+    assert (await desk.run(Wake(cause="answer"))).summary == "there is nothing to carry on"
+
+
+async def test_a_person_has_the_last_word_where_the_card_asks_for_one(desk):
+    desk.write("convergence", ["echo one >made", "echo two >made"], exit=MADE, verification={"person": True})
+    running = asyncio.create_task(desk.run())
+    await eventually(desk.inbox)
+    desk.answer("retry", reason="Say two")
+    (asked,) = await eventually(desk.inbox)
+    assert "+two" in asked["evidence"][0]
+    desk.answer("approve")
+    assert (await running).verdict == "done"
+    assert "Say two" in desk.prompt(2)
+
+
+async def test_a_gate_that_a_person_approves_lets_the_run_go_on(desk):
+    desk.write("convergence", f"{MAY_PUSH} && echo >made", exit=MADE)
+    assert (await desk.run()).rule == "gate"
+    assert look_back(desk.state, read_card(desk.path).card).gates == {"push": 1}
+    desk.answer("approve")
+    assert (await desk.run()).verdict == "done"
+
+
+async def test_a_watch_card_is_never_done_and_an_idle_run_leaves_nothing(desk):
+    desk.write("watch", "echo >made", iteration=MADE)
+    assert ((await desk.run()).verdict, desk.state.status) == ("ok", "watching")
+    git(desk.repo, "merge", "-q", desk.state.branch)
+    assert ((await desk.run()).verdict, starts(desk.folder)) == ("ok", 1)
+    assert len(git(desk.repo, "worktree", "list").splitlines()) == 2
+
+
+async def test_a_commit_that_is_on_no_remotes_branch_is_not_run(desk):
+    git(desk.repo, "clone", "-q", desk.repo, desk.folder / "origin")
+    git(desk.repo, "remote", "add", "origin", desk.folder / "origin")
+    forked = commit(desk.repo, {"other": "x"})
+    trigger = {"kind": "event", "on": "red-check"}
+    desk.write("watch", iteration=MADE, trigger=trigger, isolation={"base": "event"})
+    with pytest.raises(BadInput, match="comes from a fork"):
+        await desk.run(Wake(cause="red-check", loop="example.com/acme/shop#7", branch="main", sha=forked))
+    assert starts(desk.folder) == 0
