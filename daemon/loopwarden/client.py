@@ -1,157 +1,324 @@
-"""Talks to a running daemon over its unix socket, and starts one if need be.
+"""The daemon's HTTP API, with one method for each route.
 
-It imports only the standard library, so that commands start fast. It even does without ``http.client``,
-which loads ``ssl`` and ``email``: the one server that it talks to needs neither.
+Like everything that it imports, this module needs only the standard library, so commands start fast.
 """
 
 import json
 import os
-import socket
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Any, BinaryIO
-from urllib.parse import quote, urlencode
+from typing import Any, cast
+from urllib.parse import quote, urlsplit
 
-from loopwarden import locations
-from loopwarden.errors import BadInput, BadSettings, LoopwardenError, Unreachable, UsageError
+from loopwarden import locations, responses
+from loopwarden.connection import DaemonSocket, decode_json
+from loopwarden.errors import Unreachable
+from loopwarden.responses import Json
 
-Json = dict[str, Any]
-_ERRORS = {kind.exit_code: kind for kind in (UsageError, BadInput, Unreachable, BadSettings)}
+__all__ = ["Client", "Json", "LoopRef", "about", "loop_or_folder", "only", "readiness_at", "spelt"]
+
+LoopRef = str | Path | None
+"""A loop's full or short name, or a folder. None means ``$LOOPWARDEN_LOOP``, or else the current folder."""
 
 
 class Client:
+    """Talks to a daemon over its unix socket. An answer with a single key is returned as that value."""
+
     def __init__(self, state_dir: Path | None = None, autostart: bool = True, timeout: float = 60) -> None:
-        """With ``autostart``, the setting of that name decides whether a daemon is started."""
+        """If no daemon runs, a request starts one, unless ``autostart`` or that setting is off."""
         self.state_dir = state_dir or locations.state_dir()
-        self._socket = locations.socket_path(self.state_dir)
-        self._autostart = autostart
+        self._socket = DaemonSocket(self.state_dir, autostart)
         self._timeout = timeout
 
+    # Events
+
+    def emit(self, events: Iterable[Mapping[str, object]]) -> list[responses.OutcomeJson]:
+        """Send events, and return one outcome for each, in order."""
+        return list(self.post("/v1/events", list(events))["outcomes"])
+
+    def emit_lines(self, lines: Iterable[bytes]) -> list[responses.OutcomeJson]:
+        """Like ``emit``, for events that are already JSON. A malformed line gets a ``rejected`` outcome."""
+        return list(self.post("/v1/events", b"\n".join(lines), format="jsonl")["outcomes"])
+
+    def outcomes(
+        self, loop: LoopRef = None, *, after: str | None = None, follow: bool = False
+    ) -> Iterator[responses.OutcomeJson]:
+        """Yield the retained outcomes of one loop or of all, oldest first. ``after`` is a stream id."""
+        return self.lines("/v1/outcomes", **_filter(loop), after=after, follow=follow, format="jsonl")
+
+    def notices(
+        self, loop: LoopRef = None, *, after: str | None = None, follow: bool = False
+    ) -> Iterator[responses.NoticeJson]:
+        """Like ``outcomes``. With ``follow``, either one keeps waiting for new entries."""
+        return self.lines("/v1/notices", **_filter(loop), after=after, follow=follow, format="jsonl")
+
+    def deliver_webhook(self, name: str, headers: Mapping[str, str], body: bytes) -> str:
+        """Deliver a signed webhook as its forge would, and return the id under which it was stored."""
+        path = f"/webhooks/{_segment(name)}"
+        answer = self._socket.request("POST", path, {}, body, timeout=self._timeout, headers=headers)
+        return str(decode_json(answer)["accepted"])
+
+    # Loops
+
+    def loop_name(self, name: LoopRef = None) -> str:
+        """Return a loop's full name. Only here may a string also be a folder: see ``loop_or_folder``."""
+        loop = name if isinstance(name, Path) else loop_or_folder(name)
+        return str(self.get("/v1/name", **_query(loop))["loop"])
+
+    def loops(self) -> list[responses.LoopJson]:
+        return list(self.get("/v1/loops")["loops"])
+
+    def loop(self, loop: LoopRef = None) -> responses.LoopJson:
+        """Return one loop's status, or raise ``BadInput`` if it has had no event."""
+        return cast(responses.LoopJson, self.get("/v1/loops", **_query(loop))["loops"][0])
+
+    def check(
+        self, loop: LoopRef = None, *, warn_edits: int | None = None, stop_edits: int | None = None
+    ) -> responses.LoopJson:
+        """Like ``loop``, but an unknown loop is ``ok``, and a stopped loop's report is written first."""
+        status = self.get("/v1/check", **_query(loop), warn_edits=warn_edits, stop_edits=stop_edits)
+        return cast(responses.LoopJson, status)
+
+    def history(self, loop: LoopRef = None) -> responses.HistoryJson:
+        return cast(responses.HistoryJson, self.get("/v1/history", **_query(loop)))
+
+    def report(self, loop: LoopRef = None) -> responses.ReportJson:
+        return cast(responses.ReportJson, self.get("/v1/report", **_query(loop)))
+
+    def receipt(self, loop: LoopRef = None) -> responses.ReceiptJson:
+        return cast(responses.ReceiptJson, self.get("/v1/receipt", **_query(loop)))
+
+    def hints(self, loop: LoopRef = None) -> list[str]:
+        """Return the advice and earlier solutions to give an agent that starts afresh."""
+        return list(self.get("/v1/hints", **_query(loop))["hints"])
+
+    def spent(self, loop: LoopRef = None) -> responses.SpentJson:
+        """Return how much of its budget a declared loop has used."""
+        return cast(responses.SpentJson, self.get("/v1/spent", **_query(loop)))
+
+    def variables(self, loop: LoopRef = None) -> dict[str, str]:
+        """Return the shell variables that ``check --env`` prints."""
+        return dict(self.get("/v1/variables", **_query(loop)))
+
+    def export_alarm(self, loop: LoopRef = None) -> list[Json]:
+        """Return the lines that ``wrong --export`` writes."""
+        return list(self.get("/v1/alarm", **_query(loop))["lines"])
+
+    def solve(
+        self,
+        loop: LoopRef = None,
+        *,
+        solution: str,
+        why: str = "",
+        prevention: str = "",
+        by: str = "",
+        follow_ups: Iterable[str] = (),
+    ) -> responses.SolvedJson:
+        body = {
+            "solution": solution,
+            "why": why,
+            "prevention": prevention,
+            "by": by,
+            "follow_ups": [*follow_ups],
+        }
+        return cast(responses.SolvedJson, self.post("/v1/solve", body, **_query(loop)))
+
+    def digest(self, since: str = "12h") -> responses.DigestJson:
+        return cast(responses.DigestJson, self.get("/v1/digest", since=since))
+
+    # Files
+
+    def track(
+        self, file: Path, *, warn_edits: int | None = None, stop_edits: int | None = None
+    ) -> responses.OutcomeJson:
+        """Count one edit of a file."""
+        body = {
+            "path": spelt(file),
+            "folder": spelt(Path()),
+            "warn_edits": warn_edits,
+            "stop_edits": stop_edits,
+        }
+        return cast(responses.OutcomeJson, self.post("/v1/track", body))
+
+    def rollback(self, file: Path, folder: Path = Path()) -> responses.RollbackJson:
+        """Restore a file to the start of its loop's episode. ``folder`` is where the caller works."""
+        body = {"path": spelt(file), "folder": spelt(folder)}
+        return cast(responses.RollbackJson, self.post("/v1/rollback", body))
+
+    def watches(self) -> list[responses.WatchJson]:
+        return list(self.get("/v1/watches")["watches"])
+
+    def add_watch(self, folder: Path, **settings: object) -> responses.WatchJson:
+        """``settings`` are the keys of a ``[[watch]]`` table. The first scan goes on in the background."""
+        return cast(responses.WatchJson, self.post("/v1/watches", {"path": spelt(folder), **settings}))
+
+    def remove_watch(self, folder: Path) -> str:
+        return str(self.post("/v1/watches/remove", {"path": spelt(folder)})["removed"])
+
+    # Agents
+
+    def agents(self) -> list[responses.AgentJson]:
+        """Return when each agent client last called a hook."""
+        return list(self.get("/v1/agents")["clients"])
+
+    def hook(self, client: str, payload: Mapping[str, object]) -> Json:
+        """Send a hook's payload as that agent client would. The reply is empty if there is nothing to say."""
+        path, body = f"/v1/hooks/{_segment(client)}", json.dumps(payload).encode()
+        reply = b"".join(self._socket.request("POST", path, {}, body, timeout=self._timeout))
+        return dict(decode_json([reply or b"{}"]))
+
+    def take_notices(self, loop: LoopRef = None, *, wait: float = 0) -> responses.AgentNoticesJson:
+        """Take the notices that a loop's agent has not seen, waiting up to ``wait`` seconds for the first."""
+        query = _query(loop) if isinstance(loop, Path) else _query(Path()) | _query(loop)
+        return cast(responses.AgentNoticesJson, self.post("/v1/agents/next", wait=wait, **query))
+
+    # The inbox and Loop Cards
+
+    def inbox(self) -> list[responses.InboxItemJson]:
+        return list(self.get("/v1/inbox")["items"])
+
+    def add_to_inbox(self, item: Mapping[str, object]) -> responses.InboxItemJson:
+        """Adding an item again returns the stored one, with the person's answer once there is one."""
+        return cast(responses.InboxItemJson, self.post("/v1/inbox", item))
+
+    def answer_inbox(
+        self, item_id: str, action: str, *, reason: str = "", max: int | None = None
+    ) -> responses.InboxItemJson:
+        path = f"/v1/inbox/{_segment(item_id)}/{_segment(action)}"
+        return cast(responses.InboxItemJson, self.post(path, {"reason": reason, "max": max}))
+
+    def withdraw_from_inbox(self, item_id: str) -> None:
+        self.post(f"/v1/inbox/{_segment(item_id)}/withdraw")
+
+    def refresh_cards(self) -> None:
+        """Tell the daemon that a card was approved or revoked."""
+        self.post("/v1/cards/refresh")
+
+    # Sinks and schedules
+
+    def sinks(self) -> list[responses.SinkJson]:
+        return list(self.get("/v1/sinks")["sinks"])
+
+    def test_sinks(self, sink: str | None = None) -> list[responses.DeliveryJson]:
+        """Send a test notice to one sink or to all."""
+        return list(self.post("/v1/sinks/test", {"sink": sink})["attempts"])
+
+    def dead_letters(self, sink: str | None = None) -> list[responses.DeadLetterJson]:
+        """Return the messages that could not be delivered and were set aside."""
+        return list(self.get("/v1/sinks/failed", sink=sink)["failed"])
+
+    def retry_dead_letters(
+        self, sink: str | None = None, ids: Iterable[str] = ()
+    ) -> list[responses.DeliveryJson]:
+        return list(self.post("/v1/sinks/retry", {"sink": sink, "ids": list(ids)})["attempts"])
+
+    def discard_dead_letters(self, sink: str | None = None, ids: Iterable[str] = ()) -> int:
+        return int(self.post("/v1/sinks/discard", {"sink": sink, "ids": list(ids)})["discarded"])
+
+    def schedules(self) -> list[responses.ScheduleJson]:
+        return list(self.get("/v1/schedules")["schedules"])
+
+    # The daemon itself
+
     def running(self) -> bool:
-        connection = self._connect()
-        if connection is not None:
+        """True if a daemon is listening. This never starts one."""
+        if connection := self._socket.connect():
             connection.close()
         return connection is not None
 
+    def ping(self) -> None:
+        """Return once the daemon answers, after starting it if need be."""
+        self.get("/healthz")
+
+    def daemon(self) -> responses.DaemonJson:
+        return cast(responses.DaemonJson, self.get("/v1/daemon"))
+
+    def metrics(self) -> str:
+        """Return the metrics in Prometheus' text format."""
+        return b"".join(self._socket.request("GET", "/metrics", {}, timeout=self._timeout)).decode()
+
+    def dashboard_link(self) -> responses.DashboardLinkJson:
+        return cast(responses.DashboardLinkJson, self.post("/v1/dashboard/link"))
+
+    def pause(self, length: str | float | None = None) -> responses.PauseJson:
+        """Deny nothing for ``length`` (seconds, or text such as "2h"), or until ``unpause``."""
+        return cast(responses.PauseJson, self.post("/v1/pause", {"length": length}))
+
+    def unpause(self) -> responses.PauseJson:
+        return cast(responses.PauseJson, self.post("/v1/unpause"))
+
+    def reload(self) -> None:
+        """Have the daemon read its settings again. If they are faulty, this raises ``BadSettings``."""
+        self.post("/v1/reload")
+
+    def shutdown(self) -> int:
+        """Ask the daemon to stop, and return its process id without waiting."""
+        return int(self.post("/v1/shutdown")["pid"])
+
+    # Any route
+
     def get(self, path: str, **query: object) -> Any:
-        return _decoded(self._request("GET", path, query))
+        return decode_json(self._socket.request("GET", path, query, timeout=self._timeout))
 
     def post(self, path: str, body: object = None, **query: object) -> Any:
         """``body`` is sent as JSON, unless it is bytes."""
         content = body if isinstance(body, bytes) else json.dumps({} if body is None else body).encode()
-        return _decoded(self._request("POST", path, query, content))
+        return decode_json(self._socket.request("POST", path, query, content, timeout=self._timeout))
 
-    def lines(self, path: str, **query: object) -> Iterator[Json]:
-        """The objects of a JSON Lines answer, as they come, with no time limit."""
+    def lines(self, path: str, **query: object) -> Iterator[Any]:
+        """Yield the objects of a JSON Lines answer as they arrive, with no time limit."""
         rest = b""
-        for piece in self._request("GET", path, query, patient=True):
+        for piece in self._socket.request("GET", path, query, timeout=None):
             *whole, rest = (rest + piece).split(b"\n")
             yield from (json.loads(line) for line in whole if line)
 
-    def emit(self, events: Iterable[Mapping[str, object]]) -> list[Json]:
-        """Send events, and get one outcome for each, in order."""
-        outcomes: list[Json] = self.post("/v1/events", list(events))["outcomes"]
-        return outcomes
 
-    def hook(self, client: str, payload: Mapping[str, object]) -> Json:
-        """Send a hook's payload as that agent client would. The reply is empty if there is nothing to say."""
-        reply = b"".join(self._request("POST", f"/v1/hooks/{client}", {}, json.dumps(payload).encode()))
-        found: Json = _decoded([reply or b"{}"])
-        return found
+def readiness_at(address: str, timeout: float = 5) -> responses.ReadinessJson:
+    """Ask the daemon at ``HOST:PORT`` or a URL whether it is ready. That route needs no token."""
+    import http.client
 
-    def loop_name(self, name: str | None = None) -> str:
-        """The full name of a loop given in any form; by default, that of the current folder."""
-        found: str = self.get("/v1/name", **about(name))["loop"]
-        return found
-
-    def _request(
-        self, method: str, path: str, query: Json, body: bytes = b"", patient: bool = False
-    ) -> Iterator[bytes]:
-        """The answer's body, piece by piece."""
-        given = {key: value for key, value in query.items() if value is not None and value is not False}
-        target = quote(path, safe="/%:@", errors="replace")
-        target += f"?{urlencode(given, doseq=True, errors='replace')}" if given else ""
-        head = f"{method} {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
-        with self._connect() or self._start() as connection, connection.makefile("rb") as answer:
-            connection.settimeout(None if patient else self._timeout)
-            try:
-                connection.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-                status, headers = _read_head(answer)
-            except OSError as error:
-                raise Unreachable(f"the daemon at {self._socket} did not answer: {error}") from None
-            if status >= 400:
-                refusal = _decoded(_read_body(answer, headers))
-                raise _ERRORS.get(refusal.get("exit_code"), LoopwardenError)(refusal.get("error"))
-            yield from _read_body(answer, headers)
-
-    def _connect(self) -> socket.socket | None:
-        connection = socket.socket(socket.AF_UNIX)
-        try:
-            if self._socket.parent.stat().st_uid != os.geteuid() != 0:
-                raise PermissionError(0, "it belongs to another user")
-            connection.connect(str(self._socket))
-        except (FileNotFoundError, ConnectionRefusedError):
-            connection.close()
-            return None
-        except OSError as error:
-            connection.close()
-            raise Unreachable(f"cannot use {self._socket}: {error.strerror}") from None
-        return connection
-
-    def _start(self) -> socket.socket:
-        from loopwarden import autostart, system_daemon
-
-        if system_daemon.is_meant(self.state_dir):
-            if system_daemon.answers() and (connection := Client(system_daemon.STATE_DIR)._connect()):
-                return connection
-            raise Unreachable(f"{system_daemon.how_to_reach()}. {system_daemon.OWN_DAEMON}")
-        if not (self._autostart and autostart.allowed()):
-            raise Unreachable(f"no daemon is running for {self.state_dir}; start one with `loopwarden serve`")
-        return autostart.start(self.state_dir, self._connect)
-
-
-def spelt(path: Path) -> str:
-    """A path as it goes to the daemon: absolute, with bytes that are not UTF-8 escaped."""
-    return os.fsencode(path.absolute()).decode(errors="backslashreplace")
-
-
-def _read_head(answer: BinaryIO) -> tuple[int, dict[bytes, bytes]]:
-    status, headers = answer.readline()[len("HTTP/1.1 ") :][:3], {}
-    if not status.isdigit():
-        raise ConnectionError("it closed the connection")
-    while line := answer.readline().strip().lower():
-        name, _, value = line.partition(b":")
-        headers[name] = value.strip()
-    return int(status), headers
-
-
-def _read_body(answer: BinaryIO, headers: Mapping[bytes, bytes]) -> Iterator[bytes]:
-    """A connection that is cut is an error, and never the end of the answer."""
     try:
-        if headers.get(b"transfer-encoding") != b"chunked":
-            yield answer.read(int(headers.get(b"content-length", -1)))
-            return
-        while size := int(answer.readline(), 16):
-            yield answer.read(size)
-            answer.readline()
-    except (OSError, ValueError):
-        raise Unreachable("the daemon went away") from None
+        url = urlsplit(address if "://" in address else f"http://{address}")
+        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        with closing(kind(url.netloc, timeout=timeout)) as connection:
+            connection.request("GET", f"{url.path.rstrip('/')}/readyz")
+            answer = json.load(connection.getresponse())
+        return {"store": answer["store"], "ok": answer["ok"], "failing": answer["failing"]}
+    except (OSError, ValueError, KeyError, TypeError, http.client.HTTPException) as error:
+        raise Unreachable(str(error)) from None
 
 
-def _decoded(pieces: Iterable[bytes]) -> Any:
-    try:
-        return json.loads(b"".join(pieces))
-    except ValueError as error:
-        raise Unreachable(f"the daemon's answer was cut short: {error}") from None
+def loop_or_folder(text: str | None) -> str | Path:
+    """Read a loop as a person types it: ``.``, ``..`` and a directory's path are folders, the rest names."""
+    text = text or os.environ.get("LOOPWARDEN_LOOP") or "."
+    is_folder = text in (".", "..") or (text.startswith(("/", "./", "../")) and Path(text).is_dir())
+    return Path(text) if is_folder else text
 
 
 def about(name: str | None) -> dict[str, str]:
-    """The query by which a route is told of a loop: by name, or as that of a folder; by default this one."""
-    name = name or os.environ.get("LOOPWARDEN_LOOP") or "."
-    is_folder = name in (".", "..") or (name.startswith(("/", "./", "../")) and Path(name).is_dir())
-    return {"folder": spelt(Path(name))} if is_folder else {"loop": name}
+    """The query that names a loop to ``Client.get``; by default, the current folder's loop."""
+    return _query(loop_or_folder(name))
 
 
 def only(name: str | None) -> dict[str, str]:
-    """The same for a route that gives all loops by default."""
+    """Like ``about``, for a route that covers all loops by default."""
     return about(name) if name else {}
+
+
+def spelt(path: Path) -> str:
+    """A path as the daemon takes it: absolute, with bytes that are not UTF-8 escaped."""
+    return os.fsencode(path.absolute()).decode(errors="backslashreplace")
+
+
+def _query(loop: LoopRef) -> dict[str, str]:
+    loop = loop or loop_or_folder(None)
+    return {"folder": spelt(loop)} if isinstance(loop, Path) else {"loop": loop}
+
+
+def _filter(loop: LoopRef) -> dict[str, str]:
+    return _query(loop) if loop else {}
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")

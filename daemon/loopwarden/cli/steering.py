@@ -17,7 +17,7 @@ loop_option = click.option("--loop", metavar="LOOP", help="By default, the curre
 def send(loop: str | None, type_: str, **fields: object) -> Json:
     client = Client()
     event = {"type": type_, "loop": client.loop_name(loop), "actor": "person", "source": "cli", **fields}
-    return client.emit([event])[0]
+    return dict(client.emit([event])[0])
 
 
 def _existing(loop: str | None) -> str | None:

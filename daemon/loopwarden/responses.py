@@ -1,0 +1,234 @@
+"""The daemon's JSON answers, as types for the dicts that ``Client`` returns.
+
+A time is an RFC 3339 string. ``docs/events.md`` and ``docs/http.md`` explain the fields.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+Json = dict[str, Any]
+VerdictName = Literal["ok", "warn", "stop", "escalate", "done"]
+
+
+class OutcomeJson(TypedDict):
+    event: str
+    loop: str | None
+    status: Literal["counted", "duplicate", "echo", "stale", "ignored", "rejected"]
+    verdict: VerdictName
+    rule: str | None
+    reason: str
+    deny: bool
+    notice: str | None
+    type: str | None
+    time: str
+    receipt: str | None
+
+
+class NoticeJson(TypedDict):
+    id: str
+    time: str
+    loop: str
+    kind: str
+    rule: str | None
+    summary: str
+    evidence: list[str]
+    next: str
+    report: str | None
+    branch: str | None
+    sha: str | None
+    url: str | None
+    sink: str | None
+    repeats: str | None
+    part: NotRequired[str]
+
+
+class LoopJson(TypedDict):
+    loop: str
+    short: str
+    kind: str
+    verdict: VerdictName
+    rule: str | None
+    summary: str
+    next: str
+    iterations: int
+    edits: dict[str, int]
+    failing: list[str]
+    known: list[str]
+    contract: Json | None
+    branch: str | None
+    head: str | None
+    url: str | None
+    notice: str | None
+    report: str | None
+    started: str
+    episode_started: str
+    since: str
+    updated: str
+    receipt: str | None
+    wrong: dict[str, int]
+
+
+class HistoryJson(TypedDict):
+    loop: str
+    status: LoopJson
+    records: list[Json]
+
+
+class ReportJson(TypedDict):
+    loop: str
+    markdown: str
+    prompt: str
+    package: Json
+
+
+class ReceiptJson(TypedDict):
+    loop: str
+    seen: bool
+    receipt: str | None
+
+
+class DigestJson(TypedDict):
+    text: str
+    digest: Json
+
+
+class SpentJson(TypedDict, total=False):
+    tokens: int
+    cost: float
+
+
+class InboxItemJson(TypedDict):
+    id: str
+    kind: str
+    loop: str
+    summary: str
+    evidence: list[str]
+    time: str
+    actions: list[str]
+    report: str | None
+    max: int | None
+    owner: str | None
+    answer: Json | None
+
+
+class SolvedJson(TypedDict):
+    loop: str
+    verdict: VerdictName
+    solution: Json
+    follow_ups: list[InboxItemJson]
+
+
+class RollbackJson(TypedDict):
+    path: str
+    changed: bool
+    removed: bool
+    kept: str | None
+    doubt: str | None
+    outcome: OutcomeJson
+
+
+class WatchJson(TypedDict):
+    path: str
+    loop: str
+    origin: Literal["settings", "added"]
+    check: str | None
+    ready: bool
+    ok: bool
+    detail: str
+    folders: int
+
+
+class AgentJson(TypedDict):
+    client: str
+    last_heard: str | None
+    loop: str | None
+
+
+class AgentNoticesJson(TypedDict):
+    notices: list[NoticeJson]
+    text: str
+
+
+class SinkJson(TypedDict):
+    name: str
+    kind: str
+    kinds: list[str] | None
+    loops: list[str]
+    error: str | None
+    delivered: int
+    failed_attempts: int
+    waiting: int
+    kept: int
+
+
+class DeliveryJson(TypedDict):
+    sink: str
+    id: str
+    delivered: bool
+    error: str | None
+
+
+class DeadLetterJson(TypedDict):
+    id: str
+    sink: str
+    group: str
+    cause: str
+    attempts: int
+    published: str
+    entry: str
+    notice: NoticeJson | None
+    outcome: OutcomeJson | None
+
+
+class ScheduleJson(TypedDict):
+    name: str
+    loop: str
+    when: str
+    next: str | None
+    last: Json | None
+    obstacle: str | None
+
+
+class HealthJson(TypedDict):
+    ok: bool
+    detail: str
+    vital: bool
+    mend: str
+    since: float
+    covered: bool
+    explains: list[str]
+
+
+class FaultJson(TypedDict):
+    part: str
+    site: str
+    since: str
+    detail: str
+    mend: str
+
+
+class PauseJson(TypedDict):
+    paused: bool
+    paused_until: str | None
+
+
+class DaemonJson(PauseJson):
+    version: str
+    pid: int
+    config: str | None
+    site: str
+    address: str | None
+    mode: Literal["enforce", "observe"]
+    store: Json
+    health: dict[str, HealthJson]
+    faults: list[FaultJson]
+
+
+class ReadinessJson(TypedDict):
+    ok: bool
+    failing: list[str]
+    store: str | None
+
+
+class DashboardLinkJson(TypedDict):
+    url: str
+    expires: str
