@@ -3,7 +3,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 py
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: run test lint format test-clients test-gitea test-browser test-systemd chaos bench reference pins
+.PHONY: run test lint format test-clients test-gitea test-browser test-systemd chaos bench reference golden pins
 
 run: .venv/has-product  ## The demo; with DIR=path, watch that folder
 	@if [ -n "$$DIR" ]; then exec $(BIN)/loopwarden serve "$$DIR"; else exec $(BIN)/loopwarden demo; fi
@@ -44,6 +44,9 @@ bench: .venv/has-bench
 
 reference: .venv/has-dev  ## Write the reference pages that come from the code
 	$(BIN)/python -m tests.docs.reference
+
+golden: .venv/has-dev  ## Record again what each sample story prints, in tests/golden
+	$(BIN)/python -m tests.golden.recording
 
 pins: .venv/has-bench
 	{ head -1 constraints.txt; $(BIN)/python -m pip freeze --exclude-editable; } > .venv/pins
