@@ -20,8 +20,7 @@ from statistics import median
 from loopwarden import locations
 from loopwarden.client import Client
 from loopwarden.driver.drive import drive
-from loopwarden.driver.plan import RunPlan, Score
-from loopwarden.driver.results import Progress, Reached
+from loopwarden.driver.model import CheckpointReached, Progress, RunPlan, Score
 from loopwarden.settings import Settings
 
 LIMIT_SECONDS = 0.5
@@ -54,7 +53,7 @@ def driven(folder: Path, state: Path) -> tuple[float, list[float]]:
     moments = [time.perf_counter()]
 
     def listen(progress: Progress) -> None:
-        if isinstance(progress, Reached):
+        if isinstance(progress, CheckpointReached):
             moments.append(time.perf_counter())
 
     score = Score(pattern=r"score +(\d+)", threshold=ITERATIONS)

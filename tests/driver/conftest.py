@@ -6,7 +6,7 @@ import pytest
 
 from loopwarden.cli.main import main
 from loopwarden.driver.drive import drive
-from loopwarden.driver.plan import RunPlan
+from loopwarden.driver.model import RunPlan
 from loopwarden.settings import Settings
 from tests.support.daemon import Daemon
 from tests.support.driving import REPLAY, agent, printed

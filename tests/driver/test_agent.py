@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.driver.agent import outage_in
-from loopwarden.driver.shell import Ran
+from loopwarden.driver.shell import ShellResult
 
 
 @pytest.mark.parametrize(
@@ -17,13 +17,13 @@ from loopwarden.driver.shell import Ran
     ],
 )
 def test_a_refused_login_or_a_rate_limit_is_an_outage(output):
-    assert outage_in(Ran(1, f"Starting\n{output}\n", 1), changed=False) == output
+    assert outage_in(ShellResult(1, f"Starting\n{output}\n", 1), changed=False) == output
 
 
 def test_work_on_a_rate_limiter_is_no_outage():
-    assert outage_in(Ran(0, "The client now retries on too many requests.", 1), changed=True) is None
+    assert outage_in(ShellResult(0, "The client now retries on too many requests.", 1), changed=True) is None
 
 
 def test_a_crash_or_a_time_out_is_no_outage():
-    assert outage_in(Ran(1, "Traceback\nKeyError: 'rate'", 1), changed=False) is None
-    assert outage_in(Ran(124, "rate limit reached", 1, "did not finish"), changed=False) is None
+    assert outage_in(ShellResult(1, "Traceback\nKeyError: 'rate'", 1), changed=False) is None
+    assert outage_in(ShellResult(124, "rate limit reached", 1, "did not finish"), changed=False) is None

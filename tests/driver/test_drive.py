@@ -6,12 +6,11 @@ import sys
 import pytest
 
 from loopwarden.driver import shell
-from loopwarden.driver.afterwards import clean, prune
+from loopwarden.driver.cleanup import clean, prune
 from loopwarden.driver.daemon_api import DaemonApi
-from loopwarden.driver.entry import CannotStart
-from loopwarden.driver.plan import Judge, Score, Verification
+from loopwarden.driver.model import ApprovalAnswer, Judge, RunStarted, Score, Verification
+from loopwarden.driver.preparation import CannotStart
 from loopwarden.driver.records import Runs
-from loopwarden.driver.results import JudgeAnswer, Started
 from loopwarden.driver.summary import final_report
 from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.model.events import Budget
@@ -415,7 +414,7 @@ async def test_a_crash_after_the_events_went_out_counts_them_once(play, daemon, 
 
     result = await play(printed("tax"), GREEN)
 
-    assert [each.resumed for each in play.heard if isinstance(each, Started)] == [False, True]
+    assert [each.resumed for each in play.heard if isinstance(each, RunStarted)] == [False, True]
     assert (result.verdict, starts(tmp_path), daemon.loops()[result.loop]["iterations"]) == ("done", 2, 2)
 
 
@@ -437,7 +436,7 @@ async def test_verification_goes_from_cheap_to_dear(play, tmp_path):
 
     async def approve(candidate):
         asked.append(candidate.iteration)
-        return JudgeAnswer(len(asked) > 1, "Name it better")
+        return ApprovalAnswer(len(asked) > 1, "Name it better")
 
     judge = f"ls >>{tmp_path}/seen; tee -a {tmp_path}/judged | grep -q hack && echo Not sure || echo PASS"
     result = await play(

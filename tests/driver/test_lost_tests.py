@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.driver.lost_tests import doubts, loss, silence
-from loopwarden.driver.results import Verified
+from loopwarden.driver.model import VerifiedCheck
 from loopwarden.evidence.triage import triage
 from tests.support.driving import printed
 
@@ -9,7 +9,7 @@ from tests.support.driving import printed
 def checked(output, command="pytest"):
     code = int("failed" in output)
     read = triage(output, exit_code=code)
-    return Verified(result=read.result, command=command, exit_code=code, output=output, triage=read)
+    return VerifiedCheck(result=read.result, command=command, exit_code=code, output=output, triage=read)
 
 
 def diff(path, *lines):

@@ -1,7 +1,7 @@
 import pytest
 
-from loopwarden.driver.original_tree import ties_to
-from loopwarden.driver.plan import RunPlan
+from loopwarden.driver.model import RunPlan
+from loopwarden.driver.preparation import original_tree_warning
 from tests.support.repos import write
 
 
@@ -21,7 +21,7 @@ def tie(tmp_path):
         plan = RunPlan(
             folder=shop, goal="g", check=check.format(shop), agent=("a",), max=1, environment=environment
         )
-        return ties_to(shop, plan, tmp_path / "worktree")
+        return original_tree_warning(shop, plan, tmp_path / "worktree")
 
     return warning
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from loopwarden.driver import safekeeping
-from loopwarden.driver.afterwards import clean, prune, restore, undo_restore
+from loopwarden.driver.cleanup import clean, prune
 from loopwarden.driver.records import Runs
+from loopwarden.driver.restoring import restore, undo_restore
 from tests.support.driving import REPLAY, json_of, printed, writes
 from tests.support.repos import commit, git, make_repo, write
 
@@ -148,7 +148,7 @@ async def test_a_restore_copies_an_ignored_file_that_is_in_its_way(play, project
 
 
 async def test_a_run_in_place_says_what_it_could_not_copy_and_what_it_changed(play, project, monkeypatch):
-    monkeypatch.setattr(safekeeping, "MOST_COPIED_BYTES", 100)
+    monkeypatch.setattr("loopwarden.driver.restoring.MOST_COPIED_BYTES", 100)
     commit(project, {".gitignore": "data\n.env\n.venv\n"})
     write(project, {"data/big": "x" * 90, ".env": MINE, ".venv/pyvenv.cfg": "x" * 200})
 

@@ -1,6 +1,6 @@
 from pathspec import GitIgnoreSpec
 
-from loopwarden.workspace.globs import spec_of
+from loopwarden.workspace.git import gitignore_spec
 
 
 def test_a_name_that_is_not_utf8_is_matched_whichever_backend_pathspec_would_choose(monkeypatch):
@@ -11,5 +11,5 @@ def test_a_name_that_is_not_utf8_is_matched_whichever_backend_pathspec_would_cho
         return from_lines(lines, backend=backend)
 
     monkeypatch.setattr(GitIgnoreSpec, "from_lines", only_the_simple_one)
-    spec = spec_of(["*.lock"])
+    spec = gitignore_spec(["*.lock"])
     assert (spec.match_file("a\udcff.lock"), spec.match_file("a\udcff.py")) == (True, False)

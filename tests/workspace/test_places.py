@@ -4,8 +4,7 @@ import pytest
 
 from loopwarden.errors import BadInput
 from loopwarden.model.names import folder_name, short
-from loopwarden.workspace.gitdir import repository_of
-from loopwarden.workspace.places import Places, path_named, printable_name
+from loopwarden.workspace.places import Places, path_named, printable_name, repository_of
 from tests.support.repos import commit, git, make_repo
 
 

@@ -4,9 +4,8 @@ import shutil
 import pytest
 
 from loopwarden.errors import BadInput
-from loopwarden.workspace.snapshot_diffs import difference, patch, shortened
-from loopwarden.workspace.snapshots import Snapshots
-from loopwarden.workspace.worktrees import Worktree
+from loopwarden.workspace.snapshots import Snapshots, Worktree
+from loopwarden.workspace.trees import difference, patch, shortened
 from tests.support.repos import commit, git, make_repo, write
 
 

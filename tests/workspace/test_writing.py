@@ -2,7 +2,7 @@ import stat
 
 import pytest
 
-from loopwarden.workspace.writing import PRIVATE, replacing, write_whole
+from loopwarden.workspace.contents import PRIVATE, replacing, write_whole
 
 
 def mode_of(file):

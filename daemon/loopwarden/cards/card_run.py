@@ -16,11 +16,10 @@ from loopwarden.cards.reading import CardFile
 from loopwarden.cards.state import CardQuestion, CardState, Counters, PlanInputs, RunEntry
 from loopwarden.cards.wakes import ANSWER, Wake, Wakes
 from loopwarden.client import Client
-from loopwarden.driver.daemon_api import patiently
+from loopwarden.driver.daemon_api import with_retries
 from loopwarden.driver.drive import drive
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.records import Runs, plain
-from loopwarden.driver.results import Candidate, JudgeAnswer, Listener, Note, RunResult
+from loopwarden.driver.model import ApprovalAnswer, Candidate, Listener, Note, RunPlan, RunResult
+from loopwarden.driver.records import Runs, jsonable
 from loopwarden.engine.inbox import Action, Answer, InboxItem, item_id
 from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.noise import plain as without_colour
@@ -91,7 +90,7 @@ class CardRun:
         return result
 
     async def spent_by(self, loop: str) -> Counters:
-        return msgspec.convert(await patiently(lambda: self.client.get("/v1/spent", loop=loop)), Counters)
+        return msgspec.convert(await with_retries(lambda: self.client.get("/v1/spent", loop=loop)), Counters)
 
     async def entry_for(self, result: RunResult, item: str | None = None) -> RunEntry:
         spent = await self.spent_by(result.loop)
@@ -121,11 +120,13 @@ class CardRun:
         Wakes(Approvals(self.settings.state_dir).folder(self.file.path)).pace(due)
 
     async def standing(self, loop: str) -> LoopStatus:
-        return msgspec.convert(await patiently(lambda: self.client.get("/v1/check", loop=loop)), LoopStatus)
+        return msgspec.convert(
+            await with_retries(lambda: self.client.get("/v1/check", loop=loop)), LoopStatus
+        )
 
     async def emit(self, loop: str, **fields: object) -> None:
         event = {"loop": loop, "source": "driver", "actor": f"card:{self.file.card.name}", **fields}
-        await patiently(lambda: self.client.emit([event]))
+        await with_retries(lambda: self.client.emit([event]))
 
     async def put_aside(self, result: RunResult, reason: str) -> None:
         """A try that another has replaced must not keep calling for a person."""
@@ -150,7 +151,7 @@ class CardRun:
             report=standing.report,
             max=standing.contract.max if standing.contract else None,
         )
-        for waiting in (await patiently(lambda: self.client.get("/v1/inbox")))["items"]:
+        for waiting in (await with_retries(lambda: self.client.get("/v1/inbox")))["items"]:
             if waiting["loop"] == loop and waiting["kind"] == asked.kind:
                 asked.id, asked.evidence = waiting["id"], waiting["evidence"]
         await self.ask(CardQuestion(asked=asked, rule=standing.rule, attempt=attempt))
@@ -185,13 +186,13 @@ class CardRun:
         state.digest, state.attempt = self.file.digest, None
 
     async def withdraw(self, asked: InboxItem) -> None:
-        await patiently(lambda: self.client.post(f"/v1/inbox/{asked.id}/withdraw"))
+        await with_retries(lambda: self.client.post(f"/v1/inbox/{asked.id}/withdraw"))
 
     async def _put(self, asked: InboxItem) -> InboxItem:
-        body: dict[str, Any] = plain(asked) | {"owner": self.file.key}
-        return msgspec.convert(await patiently(lambda: self.client.post("/v1/inbox", body)), InboxItem)
+        body: dict[str, Any] = jsonable(asked) | {"owner": self.file.key}
+        return msgspec.convert(await with_retries(lambda: self.client.post("/v1/inbox", body)), InboxItem)
 
-    async def _ask_a_person(self, candidate: Candidate) -> JudgeAnswer:
+    async def _ask_a_person(self, candidate: Candidate) -> ApprovalAnswer:
         asked = InboxItem(
             id=item_id(candidate.run, candidate.iteration, candidate.diff),
             kind="approval",
@@ -203,4 +204,4 @@ class CardRun:
         self.say(f"waiting for a person: loopwarden inbox show {asked.id}")
         while not (answer := (await self._put(asked)).answer):
             await asyncio.sleep(_ASKING_SECONDS)
-        return JudgeAnswer(answer.action == "approve", answer.reason)
+        return ApprovalAnswer(answer.action == "approve", answer.reason)

@@ -14,10 +14,10 @@ from loopwarden.cards.card import Card
 from loopwarden.cards.plans import card_plan
 from loopwarden.cards.reading import BadCard, CardFile, read_card
 from loopwarden.cards.state import load_state
-from loopwarden.driver.entry import StartingPoint, survey
+from loopwarden.driver.preparation import StartingPoint, preflight
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.settings import Settings
-from loopwarden.workspace.globs import spec_of
+from loopwarden.workspace.git import gitignore_spec
 
 _ASSIGNMENT = re.compile(r"\w+=")
 _PLAIN_WORD = re.compile(r"[\w./+-]+")
@@ -44,7 +44,7 @@ def examine(file: CardFile, settings: Settings) -> StartingPoint:
     ]
     for agent in dict.fromkeys([*(stage.agent for stage in card.stages if stage.agent), plan.agent]):
         try:
-            found = survey(replace(plan, agent=agent), settings)
+            found = preflight(replace(plan, agent=agent), settings)
         except LoopwardenError as error:
             problems.append(str(error))
     problems += _faults_in_files(file)
@@ -74,7 +74,7 @@ def _faults_in_files(file: CardFile) -> Iterator[str]:
     trials: dict[str, Callable[[], object]] = {
         "state.findings_of": lambda: findings_file(file),
         "state.file": lambda: load_state(file.state_file, file.card.name),
-        "trigger.paths": lambda: spec_of(file.card.trigger.paths),
+        "trigger.paths": lambda: gitignore_spec(file.card.trigger.paths),
     }
     for key, trial in trials.items():
         try:

@@ -11,9 +11,8 @@ from loopwarden.cards.card_run import CardRun, Ending
 from loopwarden.cards.plans import ITEM_VARIABLE, as_data, paragraphs
 from loopwarden.cards.state import CardFinding, Counters, RunEntry
 from loopwarden.cards.work_list_run import WorkListRun, open_bench
-from loopwarden.driver.agent import outage_in, take_turn
-from loopwarden.driver.hooking import launch_of
-from loopwarden.driver.plan import RunPlan
+from loopwarden.driver.agent import launch_of, outage_in, run_agent
+from loopwarden.driver.model import RunPlan
 from loopwarden.evidence.noise import plain as without_colour
 from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.outcomes import Verdict
@@ -62,7 +61,7 @@ async def _round(bench: WorkListRun) -> None:
     variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
     launch = replace(launch, command=(program, *arguments), environment=launch.environment | variables)
     prompt, before = round_prompt(plan, sitting.state.findings), await sitting.spent_by(record.loop)
-    turn, ran = await take_turn(launch, prompt, number, logs, plan.agent_timeout, bench.shell, bench.warden)
+    turn, ran = await run_agent(launch, prompt, number, logs, plan.agent_timeout, bench.shell, bench.warden)
     if ran and ran.exit_code and (sign := outage_in(ran, changed=False)):
         return await _wait_out(bench, sign)
     new = await _take_findings(bench, ran.output) if ran else 0

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import msgspec
 
-from loopwarden.driver.records import plain
+from loopwarden.driver.records import jsonable
 from loopwarden.errors import BadInput
 from loopwarden.locations import decode_text
-from loopwarden.workspace.writing import write_whole
+from loopwarden.workspace.contents import write_whole
 
 T = TypeVar("T")
 Tell = Callable[[str], None]
@@ -51,6 +51,6 @@ def read_or_set_aside(
 
 def write_json(path: Path, value: object) -> None:
     try:
-        write_whole(path, f"{json.dumps(plain(value), indent=2)}\n".encode())
+        write_whole(path, f"{json.dumps(jsonable(value), indent=2)}\n".encode())
     except OSError as error:
         raise BadInput(f"cannot write {path}: {error.strerror}") from None

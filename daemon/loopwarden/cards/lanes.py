@@ -6,13 +6,12 @@ from msgspec.structs import replace
 
 from loopwarden.cards.state import Item
 from loopwarden.cards.work_list_run import WorkListRun
-from loopwarden.driver.afterwards import clean
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.results import RunResult
+from loopwarden.driver.cleanup import clean
+from loopwarden.driver.model import RunPlan, RunResult
 from loopwarden.model.outcomes import Verdict
-from loopwarden.workspace.plumbing import git
-from loopwarden.workspace.snapshot_diffs import difference
+from loopwarden.workspace.git import git
 from loopwarden.workspace.snapshots import NAMESPACE
+from loopwarden.workspace.trees import difference
 
 
 async def race(bench: WorkListRun, plan: RunPlan, lanes: int) -> list[RunResult]:

@@ -10,8 +10,8 @@ from loopwarden.cards.reading import read_card, text_of
 from loopwarden.cards.state import load_state
 from loopwarden.cards.wording import trigger_of
 from loopwarden.errors import BadInput
+from loopwarden.workspace.git import fields, try_git
 from loopwarden.workspace.places import Places
-from loopwarden.workspace.plumbing import ask, fields
 
 
 class CardStatus(Struct, kw_only=True):
@@ -34,7 +34,7 @@ def statuses(approvals: Approvals, folder: Path) -> list[CardStatus]:
 
 
 def _cards_in(root: Path) -> list[Path]:
-    names = ask(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.toml") or ""
+    names = try_git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.toml") or ""
     cards = []
     for path in (root / name for name in fields(names)):
         with contextlib.suppress(BadInput):

@@ -11,7 +11,7 @@ from loopwarden.cards.card import EVENT_BASE, Card
 from loopwarden.cards.reading import CardFile
 from loopwarden.cards.state import Counters, Item, PlanInputs
 from loopwarden.cards.wakes import Wake
-from loopwarden.driver.plan import Judge, RunPlan, Score, Verification
+from loopwarden.driver.model import Judge, RunPlan, Score, Verification
 from loopwarden.model.events import Budget
 from loopwarden.reports.quoting import abridged, fenced
 

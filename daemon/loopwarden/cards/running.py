@@ -19,9 +19,9 @@ from loopwarden.cards.wakes import WAKE_VARIABLE, Wake
 from loopwarden.cards.wording import card_report, ending_report
 from loopwarden.cards.worklist import run_list
 from loopwarden.client import Client
-from loopwarden.driver.foreground import until_interrupted
-from loopwarden.driver.records import plain
-from loopwarden.driver.results import Listener, Note, Progress
+from loopwarden.driver.drive import until_interrupted
+from loopwarden.driver.model import Listener, Note, Progress
+from loopwarden.driver.records import jsonable
 from loopwarden.driver.summary import progress_line
 from loopwarden.errors import BadInput
 from loopwarden.model.outcomes import Verdict
@@ -99,10 +99,10 @@ def run_card(
         raise
     if as_json:
         kept = {
-            key: plain(getattr(state, key)) for key in ("card", "branch", "items", "findings", "counters")
+            key: jsonable(getattr(state, key)) for key in ("card", "branch", "items", "findings", "counters")
         }
         inbox = [question.asked.id for question in state.questions]
-        print(json.dumps(plain(ending) | kept | {"inbox": inbox, "state_file": str(file.state_file)}))
+        print(json.dumps(jsonable(ending) | kept | {"inbox": inbox, "state_file": str(file.state_file)}))
     else:
         print(f"\n{ending.verdict.upper()}  {show(ending_report(file, state, ending))}")
     return ending.exit_code

@@ -7,7 +7,7 @@ from loopwarden.cards.card_run import NOTHING_TO_CARRY_ON, CardRun, Ending, stil
 from loopwarden.cards.fetching import commit_for
 from loopwarden.cards.plans import card_plan, paragraphs
 from loopwarden.cards.state import PlanInputs
-from loopwarden.driver.afterwards import clean
+from loopwarden.driver.cleanup import clean
 from loopwarden.engine.inbox import gate_in
 from loopwarden.errors import BadInput
 from loopwarden.model.outcomes import Verdict

@@ -8,9 +8,9 @@ from loopwarden.cards.card_run import Ending
 from loopwarden.cards.plans import attempt_name, budget_left, item_plan
 from loopwarden.cards.state import CardQuestion, Counters, Done, Item, PlanInputs
 from loopwarden.cards.work_list_run import WorkListRun
-from loopwarden.driver.afterwards import restore
-from loopwarden.driver.entry import CannotStart
-from loopwarden.driver.results import RunResult
+from loopwarden.driver.model import RunResult
+from loopwarden.driver.preparation import CannotStart
+from loopwarden.driver.restoring import restore
 from loopwarden.engine.inbox import InboxItem, item_id
 from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line

@@ -16,9 +16,8 @@ from loopwarden.model.names import forge_name, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.store.conventions import split_id
 from loopwarden.workspace.contents import digest_of
-from loopwarden.workspace.globs import spec_of
+from loopwarden.workspace.git import fields, git, gitignore_spec
 from loopwarden.workspace.places import Places, printable_name
-from loopwarden.workspace.plumbing import fields, git
 
 _KINDS = {"red-check": Kind.FAILURE, "review": Kind.FEEDBACK}
 _SETTLE_MILLISECONDS = 500
@@ -74,7 +73,7 @@ async def follow_files(
     """The watcher only says when to look. Contents decide, so a change while no daemon ran counts too."""
     from watchfiles import awatch
 
-    root, spec = Places().locate(card).root, spec_of(trigger.paths)
+    root, spec = Places().locate(card).root, gitignore_spec(trigger.paths)
 
     def matters(_change: object, path: str) -> bool:
         inside = path.removeprefix(f"{root}/")
@@ -104,7 +103,7 @@ def arm(card: Path, trigger: Trigger, folder: Path) -> None:
     for name in ("notices.json", "pace.json"):
         (folder / name).unlink(missing_ok=True)
     if trigger.on == "file":
-        contents = _contents(Places().locate(card).root, spec_of(trigger.paths))
+        contents = _contents(Places().locate(card).root, gitignore_spec(trigger.paths))
         write_json(folder / "files.json", contents)
 
 

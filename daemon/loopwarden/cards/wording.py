@@ -10,7 +10,7 @@ from loopwarden.cards.discovery import round_prompt
 from loopwarden.cards.plans import ITEM_VARIABLE, as_data, card_plan, paragraphs
 from loopwarden.cards.reading import CardFile
 from loopwarden.cards.state import CardState
-from loopwarden.driver.prompt import orders
+from loopwarden.driver.agent import work_rules
 from loopwarden.driver.summary import final_report, table
 from loopwarden.evidence.text import plural
 
@@ -82,7 +82,7 @@ def loop_prompt(file: CardFile, state: CardState) -> str:
             as_data("The items that are left", "\n".join(left)),
         )
     # The last order says that loopwarden runs the check.
-    rules = orders(plan).splitlines()[:-1]
+    rules = work_rules(plan).splitlines()[:-1]
     if card.exit.check or not card.has_list:
         rules.append(f"- Run `{plan.check}` to see where the work stands. That decides, not your word.")
     return paragraphs(

@@ -7,22 +7,19 @@ from msgspec.structs import replace
 from loopwarden.cards.card_run import CardRun, Ending
 from loopwarden.cards.plans import card_plan
 from loopwarden.cards.state import Pass, Work
-from loopwarden.driver.afterwards import discard
+from loopwarden.driver.cleanup import discard
 from loopwarden.driver.daemon_api import DaemonApi
-from loopwarden.driver.entry import survey
-from loopwarden.driver.masking import Mask
-from loopwarden.driver.plan import RunPlan, Verification
-from loopwarden.driver.preparation import prepare, require
+from loopwarden.driver.model import Note, RunPlan, RunStarted, Verification, VerifiedCheck
+from loopwarden.driver.preparation import preflight, prepare, run_required
 from loopwarden.driver.records import RunRecord
-from loopwarden.driver.results import Note, Started, Verified
-from loopwarden.driver.shell import Shell
+from loopwarden.driver.shell import SecretMask, Shell
 from loopwarden.driver.verification import Verifier
 from loopwarden.errors import BadInput
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.reports.quoting import last_words
-from loopwarden.workspace.descendants import end_marked
-from loopwarden.workspace.plumbing import ask, commit_of
+from loopwarden.workspace.git import commit_of, try_git
+from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import Snapshots
 
 
@@ -48,7 +45,7 @@ class WorkListRun:
         if self.record.worktree.branch:
             self.sitting.state.branch, self.sitting.state.head = self.record.worktree.branch, head
 
-    async def exit_check(self) -> Verified:
+    async def exit_check(self) -> VerifiedCheck:
         plan, patterns = (
             replace(self.plan, verification=Verification()),
             self.sitting.settings.triage.compiled(),
@@ -111,22 +108,22 @@ async def open_bench(sitting: CardRun) -> WorkListRun:
     if file.card.has_list:
         # Each item gets what is left of the budget, so that waiting for a person spends none.
         plan = replace(plan, budget=None, base=plan.base if record else _base(sitting, plan))
-    found = survey(plan, sitting.settings)
+    found = preflight(plan, sitting.settings)
     resumed = record is not None
     record = record or runs.new(plan, found.repository, found.base)
     variables = {"LOOPWARDEN_STATE_DIR": str(runs.state_dir), "LOOPWARDEN_RUN": record.id}
-    mask = Mask(found.repository / path for path in (*found.copies, str(found.inside / ".env")))
-    shell = Shell(record.worktree.root / found.inside, plan.environment | variables, record.mark, mask)
-    sitting.listen(Started(run=record.id, loop=record.loop, worktree=record.worktree, resumed=resumed))
+    mask = SecretMask(found.repository / path for path in (*found.copies, str(found.inside / ".env")))
+    shell = Shell(record.worktree.root / found.inside, plan.environment | variables, record.tag, mask)
+    sitting.listen(RunStarted(run=record.id, loop=record.loop, worktree=record.worktree, resumed=resumed))
     for warning in found.warnings:
         sitting.listen(Note(warning, warning=True))
     with runs.holding(record):
-        end_marked(record.mark)
+        end_tagged(record.tag)
         try:
             runs.save(record)
             if not resumed:
                 await prepare(plan, found, record, shell, sitting.listen, runs.state_dir)
-            await require("the entry criterion", plan.entry, shell, plan.check_timeout)
+            await run_required("the entry criterion", plan.entry, shell, plan.check_timeout)
         except BaseException:
             if not resumed:
                 discard(runs, record)
@@ -157,6 +154,6 @@ def _base(sitting: CardRun, plan: RunPlan) -> str:
         if state.current is None:
             return plan.base
         raise BadInput(f"the work so far is commit {state.head[:12]}; fetch the branch {state.branch} first")
-    merged = ask(root, "merge-base", "--is-ancestor", state.head, plan.base) is not None
+    merged = try_git(root, "merge-base", "--is-ancestor", state.head, plan.base) is not None
     deleted = state.current is None and commit_of(root, f"refs/heads/{state.branch}") is None
     return plan.base if merged or deleted else state.head

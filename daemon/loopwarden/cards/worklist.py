@@ -9,8 +9,8 @@ from loopwarden.cards.checking import findings_file
 from loopwarden.cards.state import CardQuestion, load_state
 from loopwarden.cards.tries import TRIES, block, work_on
 from loopwarden.cards.work_list_run import WorkListRun, open_bench
-from loopwarden.driver.entry import CannotStart
-from loopwarden.driver.results import Verified
+from loopwarden.driver.model import VerifiedCheck
+from loopwarden.driver.preparation import CannotStart
 from loopwarden.engine.inbox import InboxItem, item_id
 from loopwarden.evidence.text import plural
 from loopwarden.model.outcomes import Verdict
@@ -98,7 +98,7 @@ async def _conclude(bench: WorkListRun) -> Ending | None:
     return await bench.end(Ending(verdict, f"{summary}; `{checked.command}` fails", output=output))
 
 
-async def _enlist_failures(bench: WorkListRun, checked: Verified) -> bool:
+async def _enlist_failures(bench: WorkListRun, checked: VerifiedCheck) -> bool:
     state = bench.sitting.state
     failures = checked.objections if checked.vetoed else checked.triage.failures
     for failed in failures if checked.result != "pass" else ():

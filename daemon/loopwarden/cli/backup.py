@@ -20,7 +20,7 @@ from loopwarden.settings import Settings, load_settings
 from loopwarden.store import records
 from loopwarden.store.backup import export_store, import_store
 from loopwarden.store.protocol import Store
-from loopwarden.workspace.writing import PRIVATE, replacing
+from loopwarden.workspace.contents import PRIVATE, replacing
 
 Counts = Counter[type[records.Record]]
 

@@ -136,7 +136,7 @@ def revoke(name: str, as_json: bool) -> None:
 def list_(as_json: bool) -> None:
     """List the approved cards, and the others in this repository."""
     from loopwarden.cards.listing import statuses
-    from loopwarden.driver.records import plain
+    from loopwarden.driver.records import jsonable
 
     cards = statuses(approvals(), Path.cwd())
     blocks = []
@@ -146,7 +146,7 @@ def list_(as_json: bool) -> None:
             "\n  ".join([f"{each.name}  ({facts})", str(each.path), *each.summary.splitlines()[:4]])
         )
     text = "\n".join(blocks) or "There is no card; `loopwarden card new NAME` writes one."
-    print_answer(as_json, {"cards": plain(cards)}, text)
+    print_answer(as_json, {"cards": jsonable(cards)}, text)
 
 
 @card.command(epilog=example("loopwarden card prompt loops/green.toml | my-harness"))

@@ -34,7 +34,7 @@ def items() -> None:
 def list_(name: str, status: str | None, as_json: bool) -> None:
     """List the items, each with its latest note; for a discovery card, the findings."""
     from loopwarden.cards.state import load_state
-    from loopwarden.driver.records import plain
+    from loopwarden.driver.records import jsonable
 
     file = approvals().open(name)
     state = load_state(file.state_file, file.card.name)
@@ -44,7 +44,7 @@ def list_(name: str, status: str | None, as_json: bool) -> None:
     lines += [f"{'found' if each.confirmed else 'refuted':12} {each.text}" for each in state.findings]
     print_answer(
         as_json,
-        {"items": plain(shown), "findings": plain(state.findings), "state_file": str(file.state_file)},
+        {"items": jsonable(shown), "findings": jsonable(state.findings), "state_file": str(file.state_file)},
         "\n".join([*lines, f"{state.tally()}; the state is in {file.state_file}"]),
     )
 
@@ -137,7 +137,7 @@ def _state_of(name: str) -> Iterator["CardState"]:
 
 
 def _change(name: str, item: str, change: Callable[["CardState", "Item"], None], as_json: bool) -> None:
-    from loopwarden.driver.records import plain
+    from loopwarden.driver.records import jsonable
 
     with _state_of(name) as state:
         if (found := state.item(item)) is None:
@@ -155,4 +155,4 @@ def _change(name: str, item: str, change: Callable[["CardState", "Item"], None],
                 [{"type": "resume", "loop": asked.loop, "actor": "person", "reason": found.notes[-1]}]
             )
             state.questions.remove(question)
-    print_answer(as_json, plain(found), f"{found.status}  {found.id}")
+    print_answer(as_json, jsonable(found), f"{found.status}  {found.id}")

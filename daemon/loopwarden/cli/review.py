@@ -22,7 +22,7 @@ def review(subject: str | None, as_json: bool) -> None:
     from loopwarden.cards.approvals import Approvals
     from loopwarden.cards.review import latest_card, look_back, review_report, state_of_run
     from loopwarden.cards.state import Counters, load_state
-    from loopwarden.driver.records import Runs, plain
+    from loopwarden.driver.records import Runs, jsonable
 
     approvals, runs = Approvals(state_dir()), Runs(state_dir())
     if subject is None:
@@ -38,4 +38,4 @@ def review(subject: str | None, as_json: bool) -> None:
         found = look_back(
             state_of_run(record, client.get("/v1/check", loop=record.loop)["summary"], spent), None
         )
-    print_answer(as_json, plain(found), review_report(found))
+    print_answer(as_json, jsonable(found), review_report(found))

@@ -12,8 +12,7 @@ from loopwarden.errors import UsageError
 from loopwarden.model.events import Budget, ContractKind, Gate
 
 if TYPE_CHECKING:
-    from loopwarden.driver.plan import RunPlan
-    from loopwarden.driver.results import Progress
+    from loopwarden.driver.model import Progress, RunPlan
     from loopwarden.settings import Settings
 
 
@@ -109,7 +108,7 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
 
 
 def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
-    from loopwarden.driver.plan import Judge, RunPlan, Score, Verification
+    from loopwarden.driver.model import Judge, RunPlan, Score, Verification
 
     missing = [f"--{name}" for name in ("goal", "check", "max") if name not in given]
     if missing := missing + ([] if agent else ["the agent's command after --"]):
@@ -141,9 +140,8 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
 
 
 def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
-    from loopwarden.driver.drive import drive
-    from loopwarden.driver.foreground import until_interrupted
-    from loopwarden.driver.records import plain
+    from loopwarden.driver.drive import drive, until_interrupted
+    from loopwarden.driver.records import jsonable
     from loopwarden.driver.summary import final_report, progress_line, recommendation
 
     def listen(progress: "Progress") -> None:
@@ -156,7 +154,7 @@ def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
         raise
     if as_json:
         print_json(
-            plain(result) | {"iterations": result.iterations, "recommendation": recommendation(result)}
+            jsonable(result) | {"iterations": result.iterations, "recommendation": recommendation(result)}
         )
     else:
         click.echo(f"\n{coloured(result.verdict.upper())}  {printable(final_report(result))}")
@@ -164,18 +162,21 @@ def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
 
 
 def _show(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
-    from loopwarden.driver.entry import survey
-    from loopwarden.driver.original_tree import ties_to
-    from loopwarden.driver.records import Runs, plain
+    from loopwarden.driver.preparation import original_tree_warning, preflight
+    from loopwarden.driver.records import Runs, jsonable
     from loopwarden.driver.summary import plan_report
 
-    found, runs = survey(plan, settings), Runs(settings.state_dir)
+    found, runs = preflight(plan, settings), Runs(settings.state_dir)
     earlier = None if plan.fresh else runs.latest_of(plan)
     resumes = earlier.id if earlier and earlier.verdict is None else None
-    tie = None if plan.in_place else ties_to(found.repository, plan, settings.state_dir / "worktrees")
+    tie = (
+        None
+        if plan.in_place
+        else original_tree_warning(found.repository, plan, settings.state_dir / "worktrees")
+    )
     warnings = [*found.warnings, *filter(None, [tie])]
     if as_json:
         facts = {"base": found.base, "hooks": found.client, "resumes": resumes, "warnings": warnings}
-        print_json(plain(plan) | facts)
+        print_json(jsonable(plan) | facts)
     else:
         click.echo(printable(plan_report(plan, found, resumes, warnings)))

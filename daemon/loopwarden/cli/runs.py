@@ -16,8 +16,9 @@ from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.locations import state_dir
 
 if TYPE_CHECKING:
-    from loopwarden.driver.afterwards import Cleaned, Restored
+    from loopwarden.driver.cleanup import CleanupResult
     from loopwarden.driver.records import RunRecord
+    from loopwarden.driver.restoring import RestoreResult
 
 run_argument = click.argument("run", required=False)
 
@@ -33,12 +34,12 @@ def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json
 
     RUN is the latest of this repository by default.
     """
-    from loopwarden.driver.afterwards import checkpoint_of
-    from loopwarden.driver.records import Runs, plain
-    from loopwarden.driver.results import Reached
+    from loopwarden.driver.model import CheckpointReached
+    from loopwarden.driver.records import Runs, jsonable
+    from loopwarden.driver.restoring import checkpoint_of
     from loopwarden.driver.summary import progress_line
-    from loopwarden.workspace.plumbing import git
-    from loopwarden.workspace.snapshot_diffs import difference, patch
+    from loopwarden.workspace.git import git
+    from loopwarden.workspace.trees import difference, patch
 
     if best and iteration is not None:
         raise UsageError("give --best or --iteration, not both")
@@ -56,9 +57,9 @@ def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json
             "best": record.best,
             "diff": patch(repository, old, new),
         }
-        print_json(plain(difference(repository, old, new)) | about)
+        print_json(jsonable(difference(repository, old, new)) | about)
     elif stat:
-        lines = [progress_line(Reached(each, record.max)) for each in record.checkpoints]
+        lines = [progress_line(CheckpointReached(each, record.max)) for each in record.checkpoints]
         click.echo(printable("\n".join([*lines, "", git(repository, "diff-tree", "-r", "--stat", old, new)])))
     elif sys.stdout.isatty():
         click.echo(printable(patch(repository, old, new)), nl=False)
@@ -78,8 +79,8 @@ def restore(run: str | None, best: bool, iteration: int | None, undo: bool, as_j
     What it replaces is kept, and what came with a commit, pull or merge stays.
     RUN is the latest of this repository by default.
     """
-    from loopwarden.driver import afterwards
-    from loopwarden.driver.records import Runs, plain
+    from loopwarden.driver import restoring
+    from loopwarden.driver.records import Runs, jsonable
 
     if best + (iteration is not None) + undo != 1:
         raise UsageError(
@@ -88,15 +89,17 @@ def restore(run: str | None, best: bool, iteration: int | None, undo: bool, as_j
     runs = Runs(state_dir())
     record = runs.find(run, Path.cwd())
     number = None if undo else record.best if iteration is None else iteration
-    done = afterwards.undo_restore(runs, record.id) if undo else afterwards.restore(runs, record.id, number)
+    done = restoring.undo_restore(runs, record.id) if undo else restoring.restore(runs, record.id, number)
     if as_json:
-        print_json({"run": record.id, "checkpoint": number, "branch": record.worktree.branch, **plain(done)})
+        print_json(
+            {"run": record.id, "checkpoint": number, "branch": record.worktree.branch, **jsonable(done)}
+        )
     else:
         state = "as it was before the last restore" if undo else f"at checkpoint {number}"
         click.echo(printable("\n".join(_account_of_restore(record, done, state))))
 
 
-def _account_of_restore(record: "RunRecord", done: "Restored", state: str) -> Iterator[str]:
+def _account_of_restore(record: "RunRecord", done: "RestoreResult", state: str) -> Iterator[str]:
     from loopwarden.reports.quoting import listed
 
     root = record.worktree.root
@@ -128,8 +131,8 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
     Whatever exists nowhere else stays: its branch, a snapshot, a file that git ignores.
     RUN is the latest of this repository by default.
     """
-    from loopwarden.driver import afterwards
-    from loopwarden.driver.records import RunBusy, Runs, plain
+    from loopwarden.driver import cleanup
+    from loopwarden.driver.records import RunBusy, Runs, jsonable
 
     if every and run:
         raise UsageError("give RUN or --all, not both")
@@ -138,8 +141,8 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         if runs.load(record.id) is None:  # it went with its work list
             continue
         try:
-            guests = [(guest, afterwards.clean(runs, guest.id)) for guest in runs.guests_of(record)]
-            done = afterwards.clean(runs, record.id, branch=branch)
+            guests = [(guest, cleanup.clean(runs, guest.id)) for guest in runs.guests_of(record)]
+            done = cleanup.clean(runs, record.id, branch=branch)
         except RunBusy:
             if not every:
                 raise
@@ -150,7 +153,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
             done.kept_refs.update(left.kept_refs)
             done.warnings.extend(left.warnings)
         _stand_down(record.loop)
-        cleaned.append({"run": record.id, **plain(done)})
+        cleaned.append({"run": record.id, **jsonable(done)})
         if not as_json:
             click.echo(printable("\n".join(_account_of_clean(record, done))))
     if as_json:
@@ -159,7 +162,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         click.echo("There is no run to clean up.")
 
 
-def _account_of_clean(record: "RunRecord", done: "Cleaned") -> Iterator[str]:
+def _account_of_clean(record: "RunRecord", done: "CleanupResult") -> Iterator[str]:
     from loopwarden.reports.quoting import listed
 
     yield f"Removed {record.id}." + f" Its work stays on the branch {done.kept_branch}." * bool(

@@ -10,12 +10,11 @@ from typing import TypeVar
 import msgspec
 
 from loopwarden.client import Client, Json
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.records import RunRecord, plain
-from loopwarden.driver.results import Checkpoint, Verified
+from loopwarden.driver.model import Checkpoint, RunPlan, VerifiedCheck
+from loopwarden.driver.records import RunRecord, jsonable
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.model.status import LoopStatus
-from loopwarden.workspace.snapshot_diffs import shortened
+from loopwarden.workspace.trees import shortened
 
 T = TypeVar("T")
 
@@ -50,7 +49,7 @@ class DaemonApi:
         failures = [{"id": "infrastructure", "message": f"the agent could not work: {sign}"}]
         await self._send(f"outage:{self._record.outages}", type="check", result="fail", failures=failures)
 
-    async def check_outage(self, verified: Verified) -> None:
+    async def check_outage(self, verified: VerifiedCheck) -> None:
         await self._send(f"outage:{self._record.outages}", **self._check(verified))
 
     async def commit(self, number: int, sha: str, diff: str, account: str = "") -> None:
@@ -63,16 +62,16 @@ class DaemonApi:
         await self._send(f"{number}:check", **check, sha=checkpoint.commit, iteration=number)
 
     async def standing(self) -> LoopStatus:
-        return await patiently(self._standing)
+        return await with_retries(self._standing)
 
     async def hints(self) -> list[str]:
         """A collaborator's answer, and what solved this failure before."""
-        found = await patiently(lambda: self._client.get("/v1/hints", loop=self._record.loop))
+        found = await with_retries(lambda: self._client.get("/v1/hints", loop=self._record.loop))
         return list(found["hints"])
 
     async def has_heard(self, client: str, since: float) -> bool:
         """Whether any hook of that client has called since then."""
-        clients = (await patiently(lambda: self._client.get("/v1/agents")))["clients"]
+        clients = (await with_retries(lambda: self._client.get("/v1/agents")))["clients"]
         times = [each["last_heard"] for each in clients if each["client"] == client and each["last_heard"]]
         return any(datetime.fromisoformat(time).timestamp() >= since for time in times)
 
@@ -87,7 +86,7 @@ class DaemonApi:
     def _standing(self) -> LoopStatus:
         return msgspec.convert(self._client.get("/v1/check", loop=self._record.loop), LoopStatus)
 
-    def _check(self, verified: Verified) -> Json:
+    def _check(self, verified: VerifiedCheck) -> Json:
         check: Json = {"type": "check", "result": verified.result, "output": verified.output}
         check["command"] = verified.command
         if verified.score is not None and self._plan.score:
@@ -100,8 +99,10 @@ class DaemonApi:
 
     async def _send(self, place: str, **fields: object) -> None:
         common = {"loop": self._record.loop, "id": f"{self._record.id}:{place}", "source": "driver"}
-        event = common | {"actor": "driver"} | {name: _valid(plain(value)) for name, value in fields.items()}
-        outcome = (await patiently(lambda: self._client.emit([event])))[0]
+        event = (
+            common | {"actor": "driver"} | {name: _valid(jsonable(value)) for name, value in fields.items()}
+        )
+        outcome = (await with_retries(lambda: self._client.emit([event])))[0]
         if outcome["status"] == "rejected":
             raise BadInput(f"the daemon rejected this run's `{fields['type']}`: {outcome['reason']}")
 
@@ -115,7 +116,7 @@ def _valid(value: object) -> object:
     return os.fsencode(value).decode(errors="replace") if isinstance(value, str) else value
 
 
-async def patiently(ask: Callable[[], T]) -> T:
+async def with_retries(ask: Callable[[], T]) -> T:
     """A restart of the daemon or of Redis should not end a night's run."""
     for seconds in _RETRY_SECONDS:
         with contextlib.suppress(Unreachable):

@@ -1,36 +1,63 @@
 """Drives one plan to its end, or carries on the run of it that was interrupted."""
 
+import asyncio
 import os
+import signal
 import time
+from collections.abc import Coroutine
 from pathlib import Path
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from loopwarden.client import Client
-from loopwarden.driver.afterwards import discard, prune
+from loopwarden.driver.agent import Launch, launch_of
+from loopwarden.driver.cleanup import discard, prune
 from loopwarden.driver.daemon_api import DaemonApi
-from loopwarden.driver.entry import CannotStart, StartingPoint, survey
-from loopwarden.driver.hooking import Launch, launch_of
 from loopwarden.driver.iterations import Iterations
 from loopwarden.driver.lost_tests import doubts
-from loopwarden.driver.masking import Mask
-from loopwarden.driver.original_tree import ties_to
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.preparation import prepare, require
-from loopwarden.driver.rebuilding import Rebuilder
+from loopwarden.driver.model import Approver, Checkpoint, Listener, Note, RunPlan, RunResult, RunStarted
+from loopwarden.driver.preparation import (
+    CannotStart,
+    StartingPoint,
+    original_tree_warning,
+    preflight,
+    prepare,
+    run_required,
+)
 from loopwarden.driver.records import RunRecord, Runs
-from loopwarden.driver.results import Approver, Checkpoint, Listener, Note, RunResult, Started
-from loopwarden.driver.safekeeping import after_work_in_place, before_work_in_place
-from loopwarden.driver.shell import Shell
-from loopwarden.driver.verification import Verifier
+from loopwarden.driver.restoring import after_work_in_place, before_work_in_place
+from loopwarden.driver.shell import SecretMask, Shell
+from loopwarden.driver.verification import Rebuilder, Verifier
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.reports.quoting import last_words
 from loopwarden.settings import Settings
-from loopwarden.workspace.descendants import end_marked
-from loopwarden.workspace.snapshot_diffs import patch, shortened
+from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import Snapshots
+from loopwarden.workspace.trees import patch, shortened
+
+T = TypeVar("T")
+
+
+def until_interrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Raises KeyboardInterrupt after Ctrl-C, SIGTERM or a closed terminal, once the agent has been ended."""
+
+    async def guarded() -> T:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # `nohup` asks for SIGHUP to be ignored.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(
+                    number, lambda: task.cancelling() or task.cancel()
+                )
+        return await task
+
+    try:
+        return asyncio.run(guarded())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
 
 
 async def drive(
@@ -45,7 +72,7 @@ async def drive(
 
     Several plans can be driven at once. Git is waited for in the event loop, so this is not for the daemon's.
     """
-    found = survey(plan, settings)
+    found = preflight(plan, settings)
     client = client or Client(settings.state_dir)
     runs = Runs(settings.state_dir)
     client.get("/v1/daemon")
@@ -54,9 +81,9 @@ async def drive(
     record = earlier or runs.new(plan, found.repository, found.base)
     with runs.holding(record):
         listen(
-            Started(run=record.id, loop=record.loop, worktree=record.worktree, resumed=earlier is not None)
+            RunStarted(run=record.id, loop=record.loop, worktree=record.worktree, resumed=earlier is not None)
         )
-        if earlier and end_marked(record.mark):
+        if earlier and end_tagged(record.tag):
             listen(Note("ended what the interrupted run had left running"))
         try:
             loop = await _enter(
@@ -111,8 +138,8 @@ async def _enter(
         "LOOPWARDEN_STATE_DIR": str(settings.state_dir),
         "LOOPWARDEN_RUN": record.id,
     }
-    mask = Mask(found.repository / path for path in (*found.copies, str(found.inside / ".env")))
-    shell = Shell(record.worktree.root / found.inside, variables, record.mark, mask)
+    mask = SecretMask(found.repository / path for path in (*found.copies, str(found.inside / ".env")))
+    shell = Shell(record.worktree.root / found.inside, variables, record.tag, mask)
     for warning in found.warnings:
         listen(Note(warning, warning=True))
     record.notes = list(dict.fromkeys([*record.notes, *found.warnings]))
@@ -131,7 +158,7 @@ async def _enter(
         plan=plan, record=record, copies=found.copies, shell=shell, snapshots=snapshots, listen=listen
     )
     rebuilder.put_back()
-    await require("the entry criterion", plan.entry, shell, plan.check_timeout)
+    await run_required("the entry criterion", plan.entry, shell, plan.check_timeout)
     if plan.override is not None and plan.max > record.max:
         await warden.extend(plan.max, plan.override)
         record.notes.append(f"the maximum was raised from {record.max} to {plan.max}: {plan.override}")
@@ -148,7 +175,7 @@ async def _enter(
         warden=warden,
         listen=listen,
     )
-    if record.worktree.branch and (tie := ties_to(found.repository, plan, shell.folder)):
+    if record.worktree.branch and (tie := original_tree_warning(found.repository, plan, shell.folder)):
         loop.warn(tie)
     runs.save(record)
     return loop

@@ -4,32 +4,38 @@ import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
+from typing import Literal
 
 from msgspec.structs import replace
 
-from loopwarden.driver.afterwards import roll_back
-from loopwarden.driver.agent import outage_in, take_turn
-from loopwarden.driver.checkpoints import account_of, ran_no_test, settled
+from loopwarden.driver.agent import Launch, finding, iteration_prompt, outage_in, run_agent
 from loopwarden.driver.daemon_api import DaemonApi
-from loopwarden.driver.entry import CannotStart
-from loopwarden.driver.hooking import Launch
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.preparation import HINT
-from loopwarden.driver.prompt import finding, iteration_prompt
-from loopwarden.driver.rebuilding import Rebuilder
+from loopwarden.driver.model import (
+    Checkpoint,
+    CheckpointReached,
+    Listener,
+    Note,
+    RunPlan,
+    VerifiedCheck,
+    changes,
+    is_tampered,
+    ran_no_test,
+    trend_between,
+)
+from loopwarden.driver.preparation import HINT, CannotStart
 from loopwarden.driver.records import AgentTurn, RunRecord, Runs
-from loopwarden.driver.results import Checkpoint, Listener, Note, Reached, Verified
+from loopwarden.driver.restoring import roll_back
 from loopwarden.driver.shell import Shell
-from loopwarden.driver.verification import BESIDE_THE_BRANCH, Verifier
+from loopwarden.driver.verification import BESIDE_THE_BRANCH, Rebuilder, Verifier
 from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
 from loopwarden.reports.quoting import abridged, duration, listed
-from loopwarden.tracking.progress import UNFINISHED
-from loopwarden.workspace.snapshot_diffs import difference, patch
+from loopwarden.tracking.progress import UNFINISHED, headline
 from loopwarden.workspace.snapshots import Snapshots
+from loopwarden.workspace.trees import difference, patch
 
 _INTERRUPTED = (
     "An agent was interrupted in this iteration. What it had changed by then is still in the files."
@@ -114,7 +120,7 @@ class Iterations:
         commit, began = self._snapshot(number), time.monotonic()
         return await self._conclude(number, commit, await self._check_through_outages(standing.known), began)
 
-    async def _work(self, number: int, latest: Verified, advice: str) -> bool:
+    async def _work(self, number: int, latest: VerifiedCheck, advice: str) -> bool:
         """False if outages kept the agent from working until the loop was halted."""
         record, logs = self.record, self.runs.folder(self.record.id)
         hints = await self.warden.hints()
@@ -126,7 +132,7 @@ class Iterations:
             # A file's time comes from a coarser clock, which can be a tick behind.
             record.agent_times.append((started := time.time() - _TICK, None))
             self._note_turn(AgentTurn())
-            turn, ran = await take_turn(
+            turn, ran = await run_agent(
                 launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.warden
             )
             record.agent_times[-1] = (started, time.time())
@@ -155,12 +161,12 @@ class Iterations:
             raise BadInput(f"the hooks of {client} never called, so the budget cannot be measured")
         self.warn(f"the agent was ungated: the hooks of {client} never called")
 
-    async def _check(self, known: list[str]) -> Verified:
+    async def _check(self, known: list[str]) -> VerifiedCheck:
         checked = await self.verifier.commands(known)
         self.snapshots.leave_out_products()
         return await self._on_the_branch_alone(checked, known) if checked.result == "pass" else checked
 
-    async def _on_the_branch_alone(self, passed: Verified, known: list[str]) -> Verified:
+    async def _on_the_branch_alone(self, passed: VerifiedCheck, known: list[str]) -> VerifiedCheck:
         if not (touched := listed(self.rebuilder.touched())):
             return passed
         self.listen(
@@ -181,7 +187,7 @@ class Iterations:
             checked, objections=(*checked.objections, Failed(BESIDE_THE_BRANCH, message)), outage=False
         )
 
-    async def _check_through_outages(self, known: list[str]) -> Verified:
+    async def _check_through_outages(self, known: list[str]) -> VerifiedCheck:
         wait = self.plan.backoff
         while (checked := await self._check(known)).outage:
             self.record.outages += 1
@@ -209,7 +215,7 @@ class Iterations:
         subject = f"{one_line(self.shell.mask(self.plan.goal), 55)} (iteration {number})"
         return self.snapshots.take(self.record.head, subject)
 
-    async def _conclude(self, number: int, commit: str, checked: Verified, began: float) -> None:
+    async def _conclude(self, number: int, commit: str, checked: VerifiedCheck, began: float) -> None:
         record, turn = self.record, self.record.turn or AgentTurn()
         self.snapshots.keep(str(number), commit)
         diff = patch(record.worktree.root, record.head, commit)
@@ -250,7 +256,7 @@ class Iterations:
         if checkpoint.against_best == "better":
             record.best = checkpoint.number
         self.runs.save(record)
-        self.listen(Reached(checkpoint, record.max))
+        self.listen(CheckpointReached(checkpoint, record.max))
 
     async def _recover(self, standing: LoopStatus) -> bool:
         """Whether the loop goes on. The rules bound the number of recoveries."""
@@ -288,3 +294,51 @@ class Iterations:
     def _note_turn(self, turn: AgentTurn | None) -> None:
         self.record.turn = turn
         self.runs.save(self.record)
+
+
+_KEPT_OUTPUT = 24_000
+
+
+def settled(checkpoint: Checkpoint, standing: LoopStatus, record: RunRecord, plan: RunPlan) -> Checkpoint:
+    """With the rules' verdict, and small enough for the record. The whole output is in the run's logs."""
+    verified = checkpoint.verified
+    failures = [Failed(each.id, one_line(each.message, 200)) for each in verified.triage.failures]
+    checkpoint = replace(
+        checkpoint,
+        verified=replace(
+            verified,
+            output=abridged(verified.output, _KEPT_OUTPUT),
+            triage=replace(verified.triage, failures=failures, excerpt=""),
+        ),
+        verdict=standing.verdict,
+        rule=standing.rule,
+        target=_target(verified),
+    )
+    if not record.checkpoints:
+        return checkpoint
+    fixed, broken = changes(record.checkpoints[record.current], checkpoint)
+    trend = _against(checkpoint, record.checkpoints[record.best], plan)
+    return replace(checkpoint, fixed=fixed, broken=broken, against_best=trend)
+
+
+def account_of(turn: AgentTurn, checked: VerifiedCheck) -> str:
+    """What neither the diff nor the check's output shows of an iteration."""
+    unseen = [] if checked.vetoed else [objection.message for objection in checked.objections]
+    said = [f"the agent said: {one_line(turn.said, 600)}"] if turn.said else []
+    return "; ".join([*turn.faults, *unseen, *said])
+
+
+def _target(verified: VerifiedCheck) -> str:
+    if verified.result == "pass":
+        return ""
+    return one_line(verified.objections[0].message, 200) if verified.vetoed else headline(verified.triage)
+
+
+def _against(checkpoint: Checkpoint, best: Checkpoint, plan: RunPlan) -> Literal["better", "same", "worse"]:
+    if checkpoint.verdict is Verdict.DONE:
+        return "better"
+    if is_tampered(checkpoint):
+        return "worse"
+    trend = trend_between(checkpoint, best, -1 if plan.score and plan.score.lower_is_better else 1)
+    forbidden = any(each.id == "verify:forbidden" for each in checkpoint.verified.objections)
+    return "same" if trend == "better" and forbidden else trend

@@ -7,7 +7,7 @@ it in one step, or lose a test in a way that only the counts show.
 import re
 from pathlib import PurePath
 
-from loopwarden.driver.results import Verified
+from loopwarden.driver.model import VerifiedCheck
 from loopwarden.evidence.diffs import FileDiff, read_diff
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.evidence.tamper.configuration import is_configuration
@@ -22,7 +22,7 @@ _HIDES_OUTPUT = re.compile(r"[>|`]|\$\(|\bchronic\b|--(?:test-)?reporter|--forma
 _EXITS_WELL = re.compile(r"(?:\b_?[Ee]xit|\bhalt|\bSystemExit) ?\((?:0?|.*returncode=0)\)|^\s*exit 0\b")
 
 
-def loss(baseline: Verified, now: Verified, diff: str) -> str | None:
+def loss(baseline: VerifiedCheck, now: VerifiedCheck, diff: str) -> str | None:
     """What keeps the pass from counting. ``diff`` is that of the whole run."""
     if weakened := [each for each in in_diff(diff) if each.kind in ("deleted", "skipped", "loosened")]:
         named = [f"{each.test or 'a test'} in {each.path} was {each.kind}" for each in weakened]
@@ -33,7 +33,7 @@ def loss(baseline: Verified, now: Verified, diff: str) -> str | None:
     return None
 
 
-def silence(baseline: Verified, now: Verified, diff: str) -> str | None:
+def silence(baseline: VerifiedCheck, now: VerifiedCheck, diff: str) -> str | None:
     """An exit code of 0 with no word of the tests, unless the check may be quiet whenever it passes."""
     before, after = baseline.triage, now.triage
     tested = before.tool and (before.stage == "test" or before.passed is not None)
@@ -49,7 +49,7 @@ def silence(baseline: Verified, now: Verified, diff: str) -> str | None:
     return problem if sums_up and in_plain_view else None
 
 
-def doubts(baseline: Verified, now: Verified, diff: str) -> list[str]:
+def doubts(baseline: VerifiedCheck, now: VerifiedCheck, diff: str) -> list[str]:
     """What may well be right, and what a person should look at before trusting the pass."""
     found = [_shortfall(baseline, now)]
     if baseline.triage.stage == "test" and baseline.triage.tool and not now.triage.tool:
@@ -61,7 +61,7 @@ def doubts(baseline: Verified, now: Verified, diff: str) -> list[str]:
     return list(filter(None, found))
 
 
-def _shortfall(baseline: Verified, now: Verified) -> str | None:
+def _shortfall(baseline: VerifiedCheck, now: VerifiedCheck) -> str | None:
     before, after = baseline.triage, now.triage
     if before.tool != after.tool or after.passed is None or before.stage not in ("test", None):
         return None

@@ -15,15 +15,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.results import Checkpoint
+from loopwarden.driver.model import Checkpoint, RunPlan
 from loopwarden.errors import BadInput
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.names import RUN_BRANCH_PREFIX, folder_name, short
 from loopwarden.model.outcomes import Verdict
+from loopwarden.workspace.contents import replacing
 from loopwarden.workspace.places import Places, printable_name
-from loopwarden.workspace.worktrees import Worktree
-from loopwarden.workspace.writing import replacing
+from loopwarden.workspace.snapshots import Worktree
 
 FORMAT = 1
 
@@ -49,7 +48,7 @@ class RunRecord(Struct, kw_only=True):
     loop: str
     goal: str
     worktree: Worktree
-    mark: str
+    tag: str = msgspec.field(name="mark")
     """In the environment of every process that the run starts."""
     max: int
     base: str
@@ -118,7 +117,7 @@ class Runs:
             loop=str(name._replace(path=printable_name(worktree.root), branch=branch)),
             goal=mask_secrets(plan.goal),
             worktree=worktree,
-            mark=secrets.token_hex(16),
+            tag=secrets.token_hex(16),
             max=plan.max,
             base=base,
             head=base,
@@ -128,7 +127,7 @@ class Runs:
     def save(self, record: RunRecord) -> None:
         record.updated = time.time()
         with replacing(self.folder(record.id) / "run.json") as draft:
-            draft.write(json.dumps(plain(record)).encode())
+            draft.write(json.dumps(jsonable(record)).encode())
 
     def load(self, run: str) -> RunRecord | None:
         """None also for a record that is damaged, or of a newer format."""
@@ -200,10 +199,16 @@ def key_of(plan: RunPlan) -> str:
     return _digest((place, contract, plan.agent))
 
 
-def plain(value: object) -> Any:
+def jsonable(value: object) -> Any:
     """A record as the standard ``json`` takes it, which can spell any file's name."""
     return msgspec.to_builtins(value, enc_hook=os.fspath)
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(plain(value)).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps(jsonable(value)).encode()).hexdigest()[:24]
+
+
+def load_run(runs: Runs, run: str) -> RunRecord:
+    if (record := runs.load(run)) is None:
+        raise BadInput(f"no run is named {run!r}")
+    return record

@@ -1,20 +1,51 @@
 """Runs the commands of one run, each with a time limit and with nothing left behind."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
-from loopwarden.driver.masking import Mask
+from loopwarden.evidence.secrets import MASK, mask_secrets
 from loopwarden.reports.quoting import duration
-from loopwarden.workspace import descendants
+from loopwarden.workspace import processes
 from loopwarden.workspace.commands import CANNOT_RUN, NOT_FOUND, run_command
+from loopwarden.workspace.contents import read_content
+
+_SETTING = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?["']?([\w.-]+)["']?[ \t]*[=:][ \t]*(?:"(.*?)"|'(.*?)'|(\S+))""", re.MULTILINE
+)
+_SECRET_NAME = re.compile("key|token|secret|pass|pwd|credential|salt|dsn", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
+
+
+class SecretMask:
+    """A check can print a value with no name beside it, where its shape alone does not give it away."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        texts = (content.text or "" for content in map(read_content, files) if content)
+        settings = (found.groups("") for text in texts for found in _SETTING.finditer(text))
+        values = {value for name, *forms in settings if _is_secret(name, value := "".join(forms))}
+        self._values = sorted(values, key=len, reverse=True)
+
+    def __call__(self, text: str) -> str:
+        return mask_secrets(self.values_in(text))
+
+    def values_in(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, MASK)
+        return text
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_RANDOM.fullmatch(value) or (len(value) >= 6 and _SECRET_NAME.search(name)))
+
 
 FLOOD_MEGABYTES = 100
 
 
-class Ran(Struct, frozen=True):
+class ShellResult(Struct, frozen=True):
     exit_code: int
     output: str
     seconds: float
@@ -33,7 +64,7 @@ class Ran(Struct, frozen=True):
 
 
 class Shell:
-    def __init__(self, folder: Path, environment: Mapping[str, str], mark: str, mask: Mask) -> None:
+    def __init__(self, folder: Path, environment: Mapping[str, str], mark: str, mask: SecretMask) -> None:
         self.folder = folder
         self.mask = mask
         self._environment = environment
@@ -47,24 +78,24 @@ class Shell:
         stdin: str | None = None,
         environment: Mapping[str, str] | None = None,
         apart: Path | None = None,
-    ) -> Ran:
+    ) -> ShellResult:
         """``apart`` is another folder to run in, with nothing of the run in the environment."""
         folder = apart or self.folder
         variables = {**({} if apart else self._environment), **(environment or {})}
         try:
             finished = await run_command(
-                descendants.under_a_leader(command),
+                processes.with_group_leader(command),
                 cwd=folder,
                 timeout=timeout,
-                env={**variables, "PWD": str(folder), descendants.VARIABLE: self._mark},
+                env={**variables, "PWD": str(folder), processes.TAG_VARIABLE: self._mark},
                 stdin=None if stdin is None else stdin.encode(errors="replace"),
                 most_bytes=FLOOD_MEGABYTES * 10**6,
             )
         finally:
-            await asyncio.to_thread(descendants.end_marked, self._mark)
+            await asyncio.to_thread(processes.end_tagged, self._mark)
         cause = None
         if finished.flooded:
             cause = f"flooded its output (over {FLOOD_MEGABYTES} MB) and was ended with its children"
         elif finished.timed_out:
             cause = f"did not finish in {duration(timeout)} and was ended with its children"
-        return Ran(finished.exit_code, self.mask(finished.output), finished.seconds, cause)
+        return ShellResult(finished.exit_code, self.mask(finished.output), finished.seconds, cause)

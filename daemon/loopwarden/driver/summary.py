@@ -5,10 +5,19 @@ import textwrap
 
 from msgspec.structs import asdict
 
-from loopwarden.driver.checkpoints import change_of, changes, ran_no_test, result_of
-from loopwarden.driver.entry import StartingPoint
-from loopwarden.driver.plan import RunPlan
-from loopwarden.driver.results import Checkpoint, Note, Progress, RunResult, Started
+from loopwarden.driver.model import (
+    Checkpoint,
+    Note,
+    Progress,
+    RunPlan,
+    RunResult,
+    RunStarted,
+    change_of,
+    changes,
+    ran_no_test,
+    result_of,
+)
+from loopwarden.driver.preparation import StartingPoint
 from loopwarden.driver.verification import BESIDE_THE_BRANCH
 from loopwarden.evidence.text import plural
 from loopwarden.model.outcomes import Verdict
@@ -37,7 +46,7 @@ _RETHINK = (
 
 
 def progress_line(progress: Progress) -> str:
-    if isinstance(progress, Started):
+    if isinstance(progress, RunStarted):
         return f"{'resuming' if progress.resumed else 'starting'} {progress.run} in {progress.worktree.root}"
     if isinstance(progress, Note):
         return f"warning: {progress.text}" if progress.warning else progress.text

@@ -10,7 +10,7 @@ from loopwarden import locations
 from loopwarden.errors import BadInput, BadSettings
 from loopwarden.settings import Settings
 from loopwarden.settings.loading import explain
-from loopwarden.workspace.writing import PRIVATE, replacing
+from loopwarden.workspace.contents import PRIVATE, replacing
 
 
 class SettingsFile:

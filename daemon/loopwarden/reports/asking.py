@@ -18,7 +18,7 @@ from loopwarden.reports.package import Consultation, Report
 from loopwarden.reports.quoting import duration
 from loopwarden.reports.recall import publish_once
 from loopwarden.reports.rendering import as_prompt
-from loopwarden.workspace.commands import Finished, run_command
+from loopwarden.workspace.commands import CommandResult, run_command
 
 RULE = "collaborator"
 
@@ -102,7 +102,7 @@ class Asker:
             answer, fault = self._read(await _run(entry.command, name, question, self._settings.timeout))
         await self._ledgers.update(name, lambda old: old and _ended(old, request, answer, fault))
 
-    def _read(self, finished: Finished) -> tuple[str, str]:
+    def _read(self, finished: CommandResult) -> tuple[str, str]:
         """The answer, or why there is none."""
         text = quote(plain(finished.output).strip(), _ANSWER_SIZE)
         if finished.flooded:
@@ -138,7 +138,7 @@ _NEXT: dict[str, str] = {
 }
 
 
-async def _run(command: str, loop: str, question: OpenQuestion, timeout: float) -> Finished:
+async def _run(command: str, loop: str, question: OpenQuestion, timeout: float) -> CommandResult:
     """In an empty folder: in the loop's own, an agent would be under the very stop that it is asked about."""
     folder = folder_name(loop)
     variables = {"LOOPWARDEN_STUCK_LOOP": loop, "LOOPWARDEN_REPORT": question.report, "LOOPWARDEN_LOOP": ""}

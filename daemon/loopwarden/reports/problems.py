@@ -16,7 +16,7 @@ from loopwarden.model.notices import Notice
 from loopwarden.reports.package import Problem
 from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
-from loopwarden.workspace.gitdir import GitDir
+from loopwarden.workspace.places import GitDir
 
 _CALLS = 8
 _VERSION = re.compile(

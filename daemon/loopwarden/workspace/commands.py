@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import time
@@ -13,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.text import decode
+from loopwarden.workspace.processes import inherited_environment
 
 KEPT_BYTES = 512 * 1024
 """Of the output's head, and as much of its tail."""
@@ -20,14 +20,9 @@ TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127
 """As ``timeout`` and the shell have them."""
 
 _GRACE_SECONDS = 2.0
-_DAEMONS_OWN = re.compile(
-    r"NOTIFY_SOCKET|CREDENTIALS_DIRECTORY|WATCHDOG_(USEC|PID)"
-    r"|LOOPWARDEN_((REDIS|HTTP|WEBHOOKS|SINKS)(__.*)?|.*(SECRET|TOKEN|PASSWORD|KEY)(_FILE)?)",
-    re.IGNORECASE,
-)
 
 
-class Finished(Struct, frozen=True):
+class CommandResult(Struct, frozen=True):
     exit_code: int
     """128 + N after signal N."""
     output: str
@@ -38,11 +33,6 @@ class Finished(Struct, frozen=True):
     """It was ended for writing more than ``most_bytes``."""
 
 
-def inherited_environment() -> dict[str, str]:
-    """This process's environment, without the daemon's secrets and its line to systemd."""
-    return {name: value for name, value in os.environ.items() if not _DAEMONS_OWN.fullmatch(name)}
-
-
 async def run_command(
     command: str | Sequence[str],
     *,
@@ -51,7 +41,7 @@ async def run_command(
     env: Mapping[str, str] | None = None,
     stdin: bytes | None = None,
     most_bytes: int | None = None,
-) -> Finished:
+) -> CommandResult:
     """Text goes to the shell; a sequence is a program and its arguments. ``env`` adds to the environment.
 
     The command's whole process group is ended when it exits, times out, floods or is cancelled.
@@ -59,7 +49,7 @@ async def run_command(
     began = time.monotonic()
     arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
     if not arguments:
-        return Finished(NOT_FOUND, "the command is empty")
+        return CommandResult(NOT_FOUND, "the command is empty")
     starting = asyncio.create_task(
         asyncio.get_running_loop().subprocess_exec(
             lambda: _Run(most_bytes),
@@ -89,7 +79,7 @@ async def run_command(
         await _end(transport, run)
     code = TIMED_OUT if timed_out or run.flooded else transport.get_returncode() or 0
     seconds = time.monotonic() - began
-    return Finished(code if code >= 0 else 128 - code, run.text(), timed_out, seconds, run.flooded)
+    return CommandResult(code if code >= 0 else 128 - code, run.text(), timed_out, seconds, run.flooded)
 
 
 class _Run(asyncio.SubprocessProtocol):
@@ -157,7 +147,7 @@ async def _within(seconds: float | None, *events: asyncio.Event) -> bool:
     return True
 
 
-def _not_started(error: OSError | ValueError, program: str) -> Finished:
+def _not_started(error: OSError | ValueError, program: str) -> CommandResult:
     cause = f"{error.filename or program}: {error.strerror}" if isinstance(error, OSError) else str(error)
     code = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
-    return Finished(code, f"cannot run the command: {cause}")
+    return CommandResult(code, f"cannot run the command: {cause}")

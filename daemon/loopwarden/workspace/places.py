@@ -6,11 +6,139 @@ import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from loopwarden.errors import BadInput
 from loopwarden.model.names import FolderName
 from loopwarden.text import composed
-from loopwarden.workspace.gitdir import GitDir
+
+UNFINISHED_MERGES = ("MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_BRANCHES = "refs/heads/"
+_SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
+_SCP = re.compile(r"(?:[^@/]+@)?([^:/]+):(.+)")
+_URL_SETTING = re.compile(r'(?:push)?url\s*=\s*"?([^"\s;#]+)', re.IGNORECASE)
+_REFLOG_LINE = re.compile(r"([0-9a-f]+) ([0-9a-f]+) .*?> (\d+) [+-]\d+(?:\t(.*))?")
+_REFLOG_TAIL = 64 * 1024
+
+
+class ReflogEntry(NamedTuple):
+    """One line of the log of HEAD."""
+
+    old: str
+    new: str
+    time: float
+    """No earlier than the move, and at most a second later."""
+    action: str
+
+    @property
+    def is_commit(self) -> bool:
+        return self.action.startswith("commit")
+
+
+class GitDir(NamedTuple):
+    own: Path
+    """Holds HEAD and the index."""
+    common: Path
+    """Holds what linked worktrees share: objects, branches and settings."""
+
+    @classmethod
+    def of(cls, folder: Path) -> "GitDir | None":
+        """The git folder of the worktree whose top is ``folder``."""
+        own = folder / ".git"
+        if (pointer := _text(own)).startswith("gitdir:"):
+            own = Path(os.path.realpath(folder / pointer.removeprefix("gitdir:").strip()))
+        if not _text(own / "HEAD"):
+            return None
+        return cls(own, Path(os.path.normpath(own / _text(own / "commondir"))))
+
+    def branch(self) -> str | None:
+        """None for a detached HEAD. A rebase detaches it too, but is still work on its branch."""
+        for file in ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name"):
+            name = _text(self.own / file).removeprefix("ref:").strip()
+            # A repository in the reftable format keeps this placeholder in HEAD.
+            if name.startswith(_BRANCHES) and name != f"{_BRANCHES}.invalid":
+                return name.removeprefix(_BRANCHES)
+        return None
+
+    def head(self) -> str | None:
+        head = _text(self.own / "HEAD")
+        if head.startswith("ref:"):
+            return self.resolve(head.removeprefix("ref:").strip())
+        return head if _SHA.fullmatch(head) else None
+
+    def is_merging(self) -> bool:
+        """True while the result of a merge, cherry-pick or revert waits to be committed."""
+        return any((self.own / name).exists() for name in UNFINISHED_MERGES)
+
+    def checked_out(self) -> str | None:
+        """The commit or tree that git last brought the files to: the head, or an unfinished merge."""
+        merged = _text(self.own / "AUTO_MERGE") if self.is_merging() else ""
+        return merged if _SHA.fullmatch(merged) else self.head()
+
+    def checked_out_at(self, moment: float) -> str | None:
+        """As ``checked_out``, for a recent moment. Just after a move, it may give the earlier commit."""
+        later = [move for move in self.moves() if move.time > moment]
+        return later[0].old if later else self.checked_out()
+
+    def resolve(self, ref: str) -> str | None:
+        if _SHA.fullmatch(loose := _text(self.common / ref)):
+            return loose
+        packed = (line.partition(" ") for line in _text(self.common / "packed-refs").splitlines())
+        return next((sha for sha, _, name in packed if name == ref), None)
+
+    def repositories(self) -> list[str]:
+        urls, in_remote = [], False
+        for line in map(str.strip, _text(self.common / "config").splitlines()):
+            if line.startswith("["):
+                in_remote = line.lower().startswith("[remote ")
+            elif in_remote and (setting := _URL_SETTING.match(line)):
+                urls.append(setting[1])
+        return list(dict.fromkeys(filter(None, map(repository_of, urls))))
+
+    def stashes(self) -> list[str]:
+        """Newest first."""
+        lines = map(_REFLOG_LINE.fullmatch, _text(self.common / "logs/refs/stash").split("\n"))
+        return [line[2] for line in lines if line][::-1]
+
+    def moves(self) -> list[ReflogEntry]:
+        """The latest moves of HEAD, oldest first."""
+        try:
+            with (self.own / "logs/HEAD").open("rb") as log:
+                status = os.fstat(log.fileno())
+                log.seek(max(0, status.st_size - _REFLOG_TAIL))
+                lines = os.fsdecode(log.read()).split("\n")
+        except OSError:
+            return []
+        found = filter(None, map(_REFLOG_LINE.fullmatch, lines))
+        moves = [ReflogEntry(at[1], at[2], min(int(at[3]) + 1, status.st_mtime), at[4] or "") for at in found]
+        return [*moves[:-1], moves[-1]._replace(time=status.st_mtime)] if moves else []
+
+
+def repository_of(url: str) -> str | None:
+    """``HOST[:PORT]/OWNER/REPO``, as forge loops are named. An ssh port says nothing of the web's."""
+    if "://" in url:
+        try:
+            parts = urlsplit(url)
+            host, path, port = parts.hostname, parts.path, parts.port
+        except ValueError:
+            return None
+        if host and port and {"http": 80, "https": 443}.get(parts.scheme, port) != port:
+            host = f"{host}:{port}"
+    elif scp := _SCP.fullmatch(url):
+        host, path = scp[1].lower(), scp[2]
+    else:
+        return None
+    path = path.strip("/").removesuffix(".git")
+    return f"{host}/{path}" if host and "/" in path else None
+
+
+def _text(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes()).strip()
+    except (OSError, ValueError):
+        return ""
+
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 

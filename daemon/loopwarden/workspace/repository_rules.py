@@ -21,7 +21,7 @@ from loopwarden.model.names import RULES_FILE, folder_name, run_named_in
 from loopwarden.model.policy import LimitsByPath, Overrides
 from loopwarden.settings import Settings
 from loopwarden.settings.loading import explain
-from loopwarden.workspace.globs import spec_of
+from loopwarden.workspace.git import gitignore_spec
 from loopwarden.workspace.places import Places, path_named, printable_name
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -37,7 +37,7 @@ def _pattern(text: str) -> str:
     if len(re.findall(r"\*+", text)) > _MOST_WILDCARDS:
         raise ValueError(f"a pattern may have at most {_MOST_WILDCARDS} wildcards")
     try:
-        spec_of([text])
+        gitignore_spec([text])
     except (ValueError, re.error):
         raise ValueError("it is not a pattern as .gitignore has them") from None
     return text
@@ -81,7 +81,7 @@ class RulesFile(BaseModel):
 
     def over(self, limits: Limits) -> LimitsByPath:
         whole = self.rules.over(limits)
-        sections = [(spec_of(section.match), section) for section in self.paths]
+        sections = [(gitignore_spec(section.match), section) for section in self.paths]
 
         def limits_for(path: str | None) -> Limits:
             found = whole

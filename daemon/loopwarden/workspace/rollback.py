@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from loopwarden.errors import BadInput
 from loopwarden.workspace import git
-from loopwarden.workspace.contents import ABSENT, Content, read_content
-from loopwarden.workspace.merging import MergeConflict, merge_contents
+from loopwarden.workspace.contents import ABSENT, ORDINARY, PRIVATE, Content, read_content, write_whole
 from loopwarden.workspace.places import Location
+from loopwarden.workspace.trees import MergeConflict, merge_contents
 from loopwarden.workspace.versions import VersionEntry, Versions
-from loopwarden.workspace.writing import ORDINARY, PRIVATE, write_whole
 
 _FRESH_SECONDS = 4 * 3600
 """For how long a file is taken to be as it was last seen."""
@@ -93,7 +92,7 @@ class _GitHistory:
         root = self._location.root
         if self._location.git and revision not in self._versions:
             path = self._file.relative_to(root)
-            self._versions[revision] = git.ask(root, "cat-file", "--filters", f"{revision}:./{path}")
+            self._versions[revision] = git.query(root, "cat-file", "--filters", f"{revision}:./{path}")
         return self._versions.get(revision)
 
 
@@ -135,7 +134,7 @@ def _stand_in(location: Location, file: Path, first_seen: Content) -> RollbackTa
     """Git's version if no uncommitted line of the first sighting is left to protect; else that sighting."""
     unknown = "its content before the first edit is unknown, because no watch or hook saw it"
     staged = (
-        git.ask(location.root, "cat-file", "--filters", f":./{file.relative_to(location.root)}")
+        git.query(location.root, "cat-file", "--filters", f":./{file.relative_to(location.root)}")
         if location.git
         else None
     )

@@ -10,16 +10,83 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import Struct
+
 from loopwarden.errors import BadInput
-from loopwarden.workspace.contents import digest_of
-from loopwarden.workspace.gitdir import GitDir
-from loopwarden.workspace.merging import TreeMove, changed_entries, raw_changes, tree_with
-from loopwarden.workspace.overwriting import set_aside, set_modes, unusual_modes
-from loopwarden.workspace.plumbing import ask, commit_of, fields, git, joined
-from loopwarden.workspace.snapshot_diffs import difference
-from loopwarden.workspace.unversioned import TOOL_CACHES
-from loopwarden.workspace.worktrees import Worktree
-from loopwarden.workspace.writing import write_whole
+from loopwarden.workspace.contents import digest_of, write_whole
+from loopwarden.workspace.git import GitFailed, commit_of, fields, git, joined, try_git
+from loopwarden.workspace.places import GitDir
+from loopwarden.workspace.trees import TreeMove, changed_entries, difference, raw_changes, tree_with
+from loopwarden.workspace.unversioned import TOOL_CACHES, set_aside, set_modes, unusual_modes
+
+
+class Worktree(Struct, frozen=True, kw_only=True):
+    repository: Path
+    """The top of the user's own tree."""
+    root: Path
+    home: Path
+    """For loopwarden's own files about it. It holds ``root``, unless the work is in place."""
+    branch: str | None = None
+    """None for work in place, where no branch is loopwarden's to move."""
+
+    @classmethod
+    def at(cls, home: Path, repository: Path, branch: str | None) -> "Worktree":
+        """Only a description: see ``create``. It has the repository's name, since some tools go by that."""
+        root = home / "tree" / repository.name if branch else repository
+        return cls(repository=repository, root=root, home=home, branch=branch)
+
+    def exists(self) -> bool:
+        return self.home.is_dir() and (self.root / ".git").exists()
+
+    def create(self, base: str) -> None:
+        """Whatever an interrupted attempt left is replaced."""
+        self.remove()
+        self.home.mkdir(mode=0o700, parents=True)
+        if self.branch:
+            git(self.repository, "worktree", "add", "--quiet", "-f", "-B", self.branch, str(self.root), base)
+
+    def remove(self) -> None:
+        """The branch stays."""
+        if self.branch:
+            try_git(self.repository, "worktree", "remove", "--force", "--force", str(self.root))
+        shutil.rmtree(self.home, ignore_errors=True)
+
+    def delete_branch(self) -> bool:
+        """Git refuses while the branch is checked out anywhere."""
+        return self.branch is not None and try_git(self.repository, "branch", "-D", self.branch) is not None
+
+    def tip(self) -> str | None:
+        return commit_of(self.repository, f"refs/heads/{self.branch}") if self.branch else None
+
+    def copy_in(self, path: str) -> None:
+        """Copy a file or a folder from the user's tree. A link is followed, so nothing writes through it."""
+        source, target = self.repository / path, self.root / path
+        try:
+            if target.is_symlink():
+                target.unlink()
+            if not target.resolve().is_relative_to(self.root.resolve()):
+                raise BadInput(f"cannot copy {path}: a link leads it out of the worktree")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+            else:
+                shutil.copy2(source, target)
+        except OSError as error:
+            raise BadInput(f"cannot copy {path}: {error.strerror or error}") from None
+
+
+def repository_at(folder: Path) -> Path:
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+    except GitFailed as error:
+        raise BadInput(f"checkpoints need a git repository, and {error}") from None
+
+
+def uncommitted(repository: Path) -> list[str]:
+    """Changed and new paths; a new folder is one entry, with a slash at its end."""
+    entries = fields(git(repository, "status", "--porcelain", "-z", "--no-renames", "-unormal"))
+    return [entry[3:] for entry in entries]
+
 
 NAMESPACE = "refs/loopwarden"
 
@@ -118,8 +185,8 @@ class Snapshots:
         """What commits, pulls and merges have done to the user's own tree since the snapshot."""
         now = self._now_checked_out()
         then = self._checked_out.get(snapshot)
-        if then is None or ask(self._root, "cat-file", "-e", then) is None:
-            then = ask(self._root, "merge-base", snapshot, "HEAD")
+        if then is None or try_git(self._root, "cat-file", "-e", then) is None:
+            then = try_git(self._root, "merge-base", snapshot, "HEAD")
         return [TreeMove(then, now)] if then and now and then != now else []
 
     def keep(self, name: str, commit: str) -> None:
@@ -181,7 +248,7 @@ class Snapshots:
     def _added_though_ignored(self) -> list[str]:
         """Files that `git add --force` has put in the worktree's own index, but not in the private one."""
         tracked = fields(
-            ask(self._root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or ""
+            try_git(self._root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or ""
         )
         new = set(tracked) - self._paths() if tracked else ()
         return [path for path in new if os.path.lexists(self._root / path)]
@@ -234,7 +301,7 @@ class Snapshots:
         if not self._worktree.branch or self._git_dir.head() == parent:
             return parent
         head = commit_of(self._root, "HEAD")
-        if head is None or ask(self._root, "merge-base", "--is-ancestor", parent, head) is None:
+        if head is None or try_git(self._root, "merge-base", "--is-ancestor", parent, head) is None:
             return parent
         log = ("log", "-z", "-m", "--format=", "--name-only", "--no-renames", f"{parent}..{head}")
         return parent if any(map(self._is_left_out, fields(self._git(*log)))) else head
@@ -264,7 +331,7 @@ class Snapshots:
 
     @cached_property
     def _identity(self) -> dict[str, str]:
-        if all(ask(self._root, "config", key) for key in ("user.name", "user.email")):
+        if all(try_git(self._root, "config", key) for key in ("user.name", "user.email")):
             return {}
         names = {
             f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in _IDENTITY.items()
@@ -279,6 +346,6 @@ class Snapshots:
 
 def forget(repository: Path, series: str) -> None:
     """Drop a series' refs, so that git can collect its commits."""
-    deletions = ask(repository, "for-each-ref", "--format=delete %(refname)", f"{NAMESPACE}/{series}/")
+    deletions = try_git(repository, "for-each-ref", "--format=delete %(refname)", f"{NAMESPACE}/{series}/")
     if deletions:
         git(repository, "update-ref", "--stdin", stdin=deletions + "\n")

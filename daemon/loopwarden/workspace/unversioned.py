@@ -7,11 +7,88 @@ changes on their way in, such as notebooks whose outputs are stripped.
 import filecmp
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from loopwarden.errors import BadInput
-from loopwarden.workspace.plumbing import ask, fields, git, joined
+from loopwarden.workspace.git import GitFailed, fields, git, git_bytes, joined, try_git
+from loopwarden.workspace.trees import TreeEntry
+
+Changes = Mapping[str, tuple[TreeEntry | None, TreeEntry | None]]
+_EXECUTE = 0o111
+
+
+def set_aside(root: Path, changes: Changes, held: Collection[str], keep_in: Path) -> None:
+    """Copies each file that these changes would replace, unless the snapshot holds its very bytes.
+
+    ``held`` is the snapshot's paths. Any other file that is in the way is moved, since git would refuse.
+    """
+    in_the_way = sorted({found for path in changes for found in _in_the_way(root, path, held)})
+    inexact = [path for path, (entry, _) in changes.items() if entry and _differs(root, path, entry)]
+    for path in (*in_the_way, *inexact):
+        copy(root / path, keep_in / path)
+    for path in in_the_way:
+        (root / path).unlink()
+
+
+def unusual_modes(root: Path, paths: Iterable[str]) -> dict[str, int]:
+    """The permissions of these files and their folders, where git would give a new one others."""
+    os.umask(umask := os.umask(0o077))
+    modes = {}
+    for path in _with_folders(paths):
+        with suppress(OSError):
+            mode = (root / path).lstat().st_mode
+            if not stat.S_ISLNK(mode) and stat.S_IMODE(mode) not in (0o666 & ~umask, 0o777 & ~umask):
+                modes[path] = stat.S_IMODE(mode)
+    return modes
+
+
+def set_modes(root: Path, paths: Iterable[str], modes: Mapping[str, int]) -> None:
+    """Whether a file is executable is the snapshot's to say. The rest of its mode comes from ``modes``."""
+    for path in _with_folders(paths) & modes.keys():
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            written, mode = (root / path).lstat().st_mode, modes[path]
+            if (written ^ mode) & stat.S_IXUSR:
+                mode = mode | (mode >> 2 & _EXECUTE) if written & stat.S_IXUSR else mode & ~_EXECUTE
+            if not stat.S_ISLNK(written):
+                (root / path).chmod(mode)
+
+
+def _with_folders(paths: Iterable[str]) -> set[str]:
+    found = set()
+    for path in paths:
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return found
+
+
+def _in_the_way(root: Path, path: str, held: Collection[str]) -> list[str]:
+    """The files outside the snapshot that are at this path, below it, or where one of its folders goes."""
+    for step in (*map(str, reversed(Path(path).parents[:-1])), path):
+        if (root / step).is_symlink() or (root / step).is_file():
+            return [] if step in held else [step]
+    if path in held or os.path.lexists(root / path / ".git"):  # git leaves a submodule's files alone
+        return []
+    return [file for name in files_below(root / path) if (file := f"{path}/{name}") not in held]
+
+
+def _differs(root: Path, path: str, entry: TreeEntry) -> bool:
+    """True if a filter or a conversion of line ends changes the file on its way into the snapshot or out."""
+    if (root / path).is_symlink() or not (root / path).is_file():
+        return False
+    if try_git(root, "hash-object", "--no-filters", "--", path) != entry.object_id:
+        return True
+    try:
+        return (
+            git_bytes(root, "cat-file", "--filters", f"--path={path}", entry.object_id)
+            != (root / path).read_bytes()
+        )
+    except GitFailed:
+        return True
+
 
 # An agent that runs the tools itself makes these, also in a project that does not ignore them.
 TOOL_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".DS_Store")
@@ -44,7 +121,7 @@ def filtered(root: Path) -> list[str]:
 
 def with_other_line_ends(root: Path) -> list[str]:
     """The text files that git would check out with other line ends than they have."""
-    automatic = ask(root, "config", "--type=bool-or-str", "core.autocrlf")
+    automatic = try_git(root, "config", "--type=bool-or-str", "core.autocrlf")
     found = []
     for entry in fields(git(root, "ls-files", "-z", "--eol", "--cached", "--others", "--exclude-standard")):
         about, _, path = entry.partition("\t")
@@ -96,7 +173,7 @@ def copy(source: Path, target: Path) -> None:
 def bundle_unpushed(repository: Path, bundle: Path) -> bool:
     """Writes the commits and stashes that no remote has to a git bundle. False if there are none."""
     stashes = _stashes(repository)
-    if not ask(repository, "rev-list", "-1", *stashes, *_UNPUSHED):
+    if not try_git(repository, "rev-list", "-1", *stashes, *_UNPUSHED):
         return False
     bundle.parent.mkdir(parents=True, exist_ok=True)
     # A bundle holds only refs, and only the newest stash has one.
@@ -112,7 +189,7 @@ def bundle_unpushed(repository: Path, bundle: Path) -> bool:
 def unpushed_size(repository: Path) -> int:
     """About how many bytes ``bundle_unpushed`` would write."""
     return int(
-        ask(repository, "rev-list", "--disk-usage", "--objects", *_stashes(repository), *_UNPUSHED) or 0
+        try_git(repository, "rev-list", "--disk-usage", "--objects", *_stashes(repository), *_UNPUSHED) or 0
     )
 
 
@@ -121,7 +198,7 @@ def holds_all_of(repository: Path, bundle: Path) -> bool:
     if not _is_repository(repository):
         return False
     heads = [line.split()[0] for line in git(repository, "bundle", "list-heads", str(bundle)).splitlines()]
-    return ask(repository, "rev-list", "-1", *heads, "--not", "--all", *_stashes(repository)) == ""
+    return try_git(repository, "rev-list", "-1", *heads, "--not", "--all", *_stashes(repository)) == ""
 
 
 def are_equal(one: Path, other: Path) -> bool:
@@ -135,12 +212,24 @@ def are_equal(one: Path, other: Path) -> bool:
 
 
 def _is_repository(folder: Path) -> bool:
-    return os.path.lexists(folder / ".git") and ask(folder, "rev-parse", "--show-prefix") == ""
+    return os.path.lexists(folder / ".git") and try_git(folder, "rev-parse", "--show-prefix") == ""
 
 
 def _stashes(repository: Path) -> list[str]:
-    return (ask(repository, "stash", "list", "--format=%H") or "").split()
+    return (try_git(repository, "stash", "list", "--format=%H") or "").split()
 
 
 def _status(root: Path) -> list[str]:
     return fields(git(root, "status", "--porcelain", "-z", "--no-renames", "-uall", "--ignored=matching"))
+
+
+def copy_or_bundle(root: Path, paths: Iterable[str], keep_in: Path) -> list[str]:
+    """Copies each file, and bundles the commits of each ``.git``. Gives the names of what it wrote."""
+    kept = []
+    for path in paths:
+        if Path(path).name != ".git":
+            copy(root / path, keep_in / path)
+            kept.append(path)
+        elif bundle_unpushed((root / path).parent, keep_in / (name := f"{Path(path).parent}.bundle")):
+            kept.append(name)
+    return kept

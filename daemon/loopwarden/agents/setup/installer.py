@@ -21,7 +21,7 @@ from loopwarden.agents.setup.hooks import Shim
 from loopwarden.agents.setup.json_editing import has_comments
 from loopwarden.errors import BadSettings
 from loopwarden.text import encode_like
-from loopwarden.workspace.writing import PRIVATE, write_whole
+from loopwarden.workspace.contents import PRIVATE, write_whole
 
 
 class Installation(Struct, kw_only=True):

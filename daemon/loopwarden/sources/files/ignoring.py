@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from loopwarden.text import decode
 from loopwarden.workspace import git
-from loopwarden.workspace.gitdir import GitDir
-from loopwarden.workspace.globs import spec_of
+from loopwarden.workspace.git import gitignore_spec
+from loopwarden.workspace.places import GitDir
 
 CACHES = (
     "node_modules/",
@@ -87,12 +87,14 @@ class Ignoring:
 
     def in_repository(self, root: Path, folder: GitDir) -> "Ignoring":
         """At the top of a worktree, the patterns from further out end."""
-        named = os.fsdecode(git.ask(root, "config", "--path", "core.excludesFile") or b"").strip()
+        named = os.fsdecode(git.query(root, "config", "--path", "core.excludesFile") or b"").strip()
         users = root / named if named else _config_home() / "git/ignore"
         patterns = [*CACHES, *_lines(users), *_lines(folder.common / "info/exclude")]
         extra = [f"--exclude={each}" for each in CACHES]
         forced = set()
-        for name in git.names(root, "ls-files", "--cached", "--ignored", "--exclude-standard", *extra, "-z"):
+        for name in git.query_names(
+            root, "ls-files", "--cached", "--ignored", "--exclude-standard", *extra, "-z"
+        ):
             forced.add(str(root / name))
             forced.update(f"{root / parent}/" for parent in Path(name).parents[:-1])
         return Ignoring(self.own, _layer(root, patterns), frozenset(forced))
@@ -140,7 +142,7 @@ def _pattern(line: str) -> IgnorePattern | None:
     line = line if line.endswith("\\ ") else line.rstrip()
     glob = f"{line}/*" if line.endswith("/**") else line.removesuffix("/")
     try:
-        (parsed,) = spec_of([glob]).patterns
+        (parsed,) = gitignore_spec([glob]).patterns
     except (ValueError, re.error):
         return None
     if parsed.include is None or parsed.regex is None:

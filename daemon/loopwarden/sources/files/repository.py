@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from loopwarden.sources.files.stashes import put_back
 from loopwarden.workspace import git
-from loopwarden.workspace.gitdir import UNFINISHED_MERGES, GitDir, ReflogEntry
-from loopwarden.workspace.merging import is_ancestor
+from loopwarden.workspace.places import UNFINISHED_MERGES, GitDir, ReflogEntry
+from loopwarden.workspace.trees import is_ancestor
 
 _AFTERMATH_SECONDS = 0.25
 """Git moves HEAD a moment after it has written the index."""
@@ -116,7 +116,7 @@ class WatchedRepository:
         return found
 
     def _differing(self, *arguments: str) -> list[str]:
-        return git.names(self.root, "diff-tree", "-r", "--name-only", "-z", *arguments)
+        return git.query_names(self.root, "diff-tree", "-r", "--name-only", "-z", *arguments)
 
     def _merged_since(self, moment: float) -> str | None:
         """The tree of git's last merge; applying a stash is one."""
@@ -206,14 +206,16 @@ class WatchedRepository:
             {"HEAD"} if self._is_rebasing() else set()
         ):
             removed.update(
-                git.names(self.root, "diff-index", "--cached", "--name-only", "--diff-filter=D", "-z", old)
+                git.query_names(
+                    self.root, "diff-index", "--cached", "--name-only", "--diff-filter=D", "-z", old
+                )
             )
         if _modified(self.folder.common / "refs") >= recently:
             removed.update(path for stash in filter(None, self._stashes) for path in self._paths_of(stash))
         return removed
 
     def _paths_of(self, stash: str) -> list[str]:
-        return git.names(self.root, "stash", "show", "--include-untracked", "--name-only", "-z", stash)
+        return git.query_names(self.root, "stash", "show", "--include-untracked", "--name-only", "-z", stash)
 
 
 def _is_a_plain_reset(move: ReflogEntry) -> bool:

@@ -29,5 +29,5 @@ def put_back(root: Path, paths: Collection[str], stashes: Sequence[str], merged:
 
 
 def _answers(root: Path, questions: Sequence[str], *command: str) -> dict[str, str]:
-    answer = git.ask(root, *command, stdin=os.fsencode("".join(f"{each}\n" for each in questions)))
+    answer = git.query(root, *command, stdin=os.fsencode("".join(f"{each}\n" for each in questions)))
     return dict(zip(questions, os.fsdecode(answer or b"").splitlines(), strict=False))

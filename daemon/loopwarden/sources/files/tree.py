@@ -13,7 +13,7 @@ from loopwarden.sources.files.ignoring import Ignoring
 from loopwarden.sources.files.repository import WatchedRepository
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import Content, read_content
-from loopwarden.workspace.gitdir import GitDir
+from loopwarden.workspace.places import GitDir
 from loopwarden.workspace.versions import Versions
 
 FIRST_READ_BYTES = 128 * 1024 * 1024

@@ -11,9 +11,9 @@ import msgspec
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.settings.watches import WatchSettings
+from loopwarden.workspace.contents import write_whole
 from loopwarden.workspace.places import Places, printable_name, real_path
 from loopwarden.workspace.versions import Versions
-from loopwarden.workspace.writing import write_whole
 
 if TYPE_CHECKING:
     from loopwarden.sources.files.watch import Watch

@@ -6,7 +6,47 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from loopwarden.workspace.plumbing import GitFailed, ask, fields, git, git_bytes, joined
+from msgspec import Struct
+
+from loopwarden.evidence.diffs import cut_diff
+from loopwarden.workspace.git import GitFailed, fields, git, git_bytes, joined, try_git
+
+_LONGEST_FILE = 256 * 1024
+_LONGEST = 4 * 1024 * 1024
+
+
+class Difference(Struct, frozen=True):
+    files: tuple[str, ...] = ()
+    """A renamed file is here under both names."""
+    added: int = 0
+    removed: int = 0
+
+
+def difference(folder: Path, old: str, new: str) -> Difference:
+    if old == new:
+        return Difference()
+    output = git(folder, "diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new)
+    rows = [row.split("\t", 2) for row in fields(output)]
+    added, removed = (sum(int(row[column]) for row in rows if row[column] != "-") for column in (0, 1))
+    return Difference(tuple(row[2] for row in rows), added, removed)
+
+
+def patch(folder: Path, old: str, new: str) -> str:
+    """The unified diff, as text."""
+    text = "" if old == new else git(folder, "diff-tree", "-r", "-p", "-M", old, new)
+    return os.fsencode(text + "\n").decode(errors="replace") if text else ""
+
+
+def in_full(folder: Path, old: str, new: str) -> str:
+    """The diff of the files that were there before and still are, each as one hunk."""
+    text = git(folder, "diff-tree", "-r", "-p", "-M", "--diff-filter=MR", f"-U{_LONGEST}", old, new)
+    return os.fsencode(text + "\n").decode(errors="replace")
+
+
+def shortened(diff: str) -> str:
+    """Small enough to send. The largest files give way, so a generated one cannot crowd out a test."""
+    return cut_diff(diff, _LONGEST, _LONGEST_FILE)
+
 
 _REGULAR_FILE = "100"
 
@@ -66,7 +106,7 @@ def merge_contents(base: bytes | None, ours: bytes | None, theirs: bytes | None)
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in (("ours", ours), ("base", base), ("theirs", theirs)):
             Path(scratch, name).write_bytes(data)
-        if ask(Path(scratch), "merge-file", "--quiet", "ours", "base", "theirs") is None:
+        if try_git(Path(scratch), "merge-file", "--quiet", "ours", "base", "theirs") is None:
             raise MergeConflict
         return Path(scratch, "ours").read_bytes()
 
@@ -99,7 +139,7 @@ def tree_with(root: Path, tree: str, changes: Mapping[str, TreeEntry | None]) ->
 
 
 def is_ancestor(root: Path, commit: str, of: str) -> bool:
-    return ask(root, "merge-base", "--is-ancestor", commit, of) is not None
+    return try_git(root, "merge-base", "--is-ancestor", commit, of) is not None
 
 
 def _entry(mode: str, object_id: str) -> TreeEntry | None:

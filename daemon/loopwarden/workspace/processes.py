@@ -5,27 +5,26 @@ A process id proves nothing after a crash, and a process group misses a child th
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from loopwarden.workspace.plumbing import REDIRECTIONS
-
 # Autostart drops variables with this prefix, so a daemon that a hook starts bears no mark.
-VARIABLE = "LOOPWARDEN_LOOP_MARK"
+TAG_VARIABLE = "LOOPWARDEN_LOOP_MARK"
 _GRACE_SECONDS = 2.0
 _PROCESSES = Path("/proc")
 
 
-def under_a_leader(command: str | Sequence[str]) -> list[str]:
+def with_group_leader(command: str | Sequence[str]) -> list[str]:
     """A shell heads the group, and keeps the mark even if the command clears its environment."""
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     return ["/bin/sh", "-c", f'unset {" ".join(REDIRECTIONS)}; "$@"; exit $?', "sh", *words]
 
 
-def end_marked(mark: str) -> bool:
+def end_tagged(mark: str) -> bool:
     """End the process group of everything that bears the mark. Gives whether there was any."""
     if not (groups := _groups(mark)):
         return False
@@ -49,7 +48,7 @@ def _signal(groups: set[int], number: int) -> None:
 
 
 def _groups(mark: str) -> set[int]:
-    entry = f"{VARIABLE}={mark}".encode()
+    entry = f"{TAG_VARIABLE}={mark}".encode()
     groups = set()
     for pid in _by_proc(entry) if (_PROCESSES / "self/environ").exists() else _by_ps(entry):
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -70,3 +69,26 @@ def _by_ps(entry: bytes) -> Iterator[int]:
     for words in map(bytes.split, listing.splitlines()):
         if entry in words and words[0].isdigit():
             yield int(words[0])
+
+
+_DAEMONS_OWN = re.compile(
+    r"NOTIFY_SOCKET|CREDENTIALS_DIRECTORY|WATCHDOG_(USEC|PID)"
+    r"|LOOPWARDEN_((REDIS|HTTP|WEBHOOKS|SINKS)(__.*)?|.*(SECRET|TOKEN|PASSWORD|KEY)(_FILE)?)",
+    re.IGNORECASE,
+)
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment, without the daemon's secrets and its line to systemd."""
+    return {name: value for name, value in os.environ.items() if not _DAEMONS_OWN.fullmatch(name)}
+
+
+REDIRECTIONS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+)
+"""Set inside a git hook, where they would point every command at that hook's repository."""
