@@ -1,8 +1,8 @@
 import pytest
 
+from loopwarden.model.report import ReportFailure
 from loopwarden.model.triage import Failed
 from loopwarden.reports.classification import Symptoms, classify
-from loopwarden.reports.package import ReportFailure
 
 
 def failing(message, name="test_total"):

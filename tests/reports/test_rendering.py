@@ -4,7 +4,7 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from loopwarden.reports.quoting import code, prose
+from loopwarden.evidence.quoting import code, prose
 from loopwarden.reports.rendering import as_markdown, as_prompt
 from loopwarden.reports.solving import Account, solve
 

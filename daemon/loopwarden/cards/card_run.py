@@ -23,9 +23,9 @@ from loopwarden.driver.records import Runs, jsonable
 from loopwarden.engine.inbox import Action, Answer, InboxItem, item_id
 from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.noise import plain as without_colour
+from loopwarden.evidence.quoting import abridged
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
-from loopwarden.reports.quoting import abridged
 from loopwarden.settings import Settings
 from loopwarden.settings.section import parse_duration
 

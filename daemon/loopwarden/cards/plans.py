@@ -12,8 +12,8 @@ from loopwarden.cards.reading import CardFile
 from loopwarden.cards.state import Counters, Item, PlanInputs
 from loopwarden.cards.wakes import Wake
 from loopwarden.driver.model import Judge, RunPlan, Score, Verification
+from loopwarden.evidence.quoting import abridged, fenced
 from loopwarden.model.events import Budget
-from loopwarden.reports.quoting import abridged, fenced
 
 ITEM_VARIABLE = "LOOPWARDEN_ITEM"
 NO_CHECK = "true"

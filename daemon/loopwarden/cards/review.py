@@ -13,8 +13,8 @@ from loopwarden.cards.state import CardState, Counters, RunEntry
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.summary import table
 from loopwarden.engine.inbox import gate_in
+from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, plural
-from loopwarden.reports.quoting import duration
 
 _SHOWN = 10
 _LINES = {

@@ -19,7 +19,7 @@ from loopwarden.cards.wakes import ANSWER, WAKE_VARIABLE, Wake, Wakes
 from loopwarden.engine.inbox import Inbox, InboxItem, item_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
-from loopwarden.reports.quoting import last_words
+from loopwarden.evidence.quoting import last_words
 from loopwarden.sources.firing import Recurrence
 from loopwarden.workspace.commands import run_command
 from loopwarden.workspace.places import Places

@@ -13,9 +13,9 @@ from loopwarden.driver.preparation import CannotStart
 from loopwarden.driver.restoring import restore
 from loopwarden.engine.inbox import InboxItem, item_id
 from loopwarden.errors import BadInput
+from loopwarden.evidence.quoting import abridged, listed
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import abridged, listed
 
 TRIES = 2
 # The next item would meet these too, so they halt the list and are not held against this one.

@@ -15,9 +15,9 @@ from loopwarden.driver.records import RunRecord
 from loopwarden.driver.shell import SecretMask, Shell
 from loopwarden.driver.verification import Verifier
 from loopwarden.errors import BadInput
+from loopwarden.evidence.quoting import last_words
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
-from loopwarden.reports.quoting import last_words
 from loopwarden.workspace.git import commit_of, try_git
 from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import Snapshots

@@ -12,9 +12,9 @@ from loopwarden.cards.work_list_run import WorkListRun, open_bench
 from loopwarden.driver.model import VerifiedCheck
 from loopwarden.driver.preparation import CannotStart
 from loopwarden.engine.inbox import InboxItem, item_id
+from loopwarden.evidence.quoting import abridged, last_words
 from loopwarden.evidence.text import plural
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import abridged, last_words
 from loopwarden.text import decode, unix_newlines
 
 PILOT_ITERATIONS = 3

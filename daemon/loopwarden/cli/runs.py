@@ -100,7 +100,7 @@ def restore(run: str | None, best: bool, iteration: int | None, undo: bool, as_j
 
 
 def _account_of_restore(record: "RunRecord", done: "RestoreResult", state: str) -> Iterator[str]:
-    from loopwarden.reports.quoting import listed
+    from loopwarden.evidence.quoting import listed
 
     root = record.worktree.root
     exceptions = ", except as follows" if done.stayed or done.submodules or done.bundles else ""
@@ -163,7 +163,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
 
 
 def _account_of_clean(record: "RunRecord", done: "CleanupResult") -> Iterator[str]:
-    from loopwarden.reports.quoting import listed
+    from loopwarden.evidence.quoting import listed
 
     yield f"Removed {record.id}." + f" Its work stays on the branch {done.kept_branch}." * bool(
         done.kept_branch

@@ -17,8 +17,8 @@ from loopwarden.driver.model import Checkpoint, RunPlan, VerifiedCheck, change_o
 from loopwarden.driver.records import AgentTurn
 from loopwarden.driver.shell import Shell, ShellResult
 from loopwarden.evidence.noise import plain
+from loopwarden.evidence.quoting import abridged, code, fenced, last_words, listed
 from loopwarden.evidence.text import one_line
-from loopwarden.reports.quoting import abridged, code, fenced, last_words, listed
 
 _OUTPUT_SIZE = 12_000
 _ATTEMPTS_SHOWN = 12

@@ -30,9 +30,9 @@ from loopwarden.driver.restoring import after_work_in_place, before_work_in_plac
 from loopwarden.driver.shell import SecretMask, Shell
 from loopwarden.driver.verification import Rebuilder, Verifier
 from loopwarden.errors import BadInput, UsageError
+from loopwarden.evidence.quoting import last_words
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
-from loopwarden.reports.quoting import last_words
 from loopwarden.settings import Settings
 from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import Snapshots

@@ -28,11 +28,11 @@ from loopwarden.driver.restoring import roll_back
 from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import BESIDE_THE_BRANCH, Rebuilder, Verifier
 from loopwarden.errors import BadInput
+from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
-from loopwarden.reports.quoting import abridged, duration, listed
 from loopwarden.tracking.progress import UNFINISHED, headline
 from loopwarden.workspace.snapshots import Snapshots
 from loopwarden.workspace.trees import difference, patch

@@ -9,10 +9,10 @@ from pathlib import PurePath
 
 from loopwarden.driver.model import VerifiedCheck
 from loopwarden.evidence.diffs import FileDiff, read_diff
+from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.evidence.tamper.configuration import is_configuration
 from loopwarden.evidence.tamper.languages import is_run_by_name
-from loopwarden.reports.quoting import listed
 
 # pytest counts such a test as passed, and as failed too.
 _COUNTED_TWICE = re.compile("ERROR at teardown of|SUBFAIL")

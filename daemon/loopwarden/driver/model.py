@@ -6,13 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.text import one_line, plural
-from loopwarden.model.checks import Measure
+from loopwarden.model.checks import Measure, is_refusal, is_unearned
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Failed, Triage
-from loopwarden.reports.quoting import listed
-from loopwarden.reports.refusals import is_refusal, is_unearned
 from loopwarden.tracking.progress import compare, measure
 from loopwarden.workspace.snapshots import Worktree
 from loopwarden.workspace.trees import Difference

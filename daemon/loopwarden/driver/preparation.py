@@ -14,8 +14,8 @@ from loopwarden.driver.model import Listener, Note, RunPlan
 from loopwarden.driver.records import RunRecord
 from loopwarden.driver.shell import Shell
 from loopwarden.errors import BadInput, BadSettings, UsageError
+from loopwarden.evidence.quoting import abridged, listed
 from loopwarden.model.names import RULES_FILE
-from loopwarden.reports.quoting import abridged, listed
 from loopwarden.settings import Settings
 from loopwarden.workspace.contents import read_content
 from loopwarden.workspace.git import commit_of, gitignore_spec

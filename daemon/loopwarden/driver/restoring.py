@@ -11,8 +11,8 @@ from msgspec import Struct
 from loopwarden.driver.model import Checkpoint
 from loopwarden.driver.records import RunRecord, Runs, load_run
 from loopwarden.errors import BadInput
+from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.tamper import in_diff
-from loopwarden.reports.quoting import listed
 from loopwarden.workspace import unversioned
 from loopwarden.workspace.git import commit_of, try_git
 from loopwarden.workspace.processes import end_tagged

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.secrets import MASK, mask_secrets
-from loopwarden.reports.quoting import duration
 from loopwarden.workspace import processes
 from loopwarden.workspace.commands import CANNOT_RUN, NOT_FOUND, run_command
 from loopwarden.workspace.contents import read_content

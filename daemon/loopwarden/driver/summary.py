@@ -19,10 +19,10 @@ from loopwarden.driver.model import (
 )
 from loopwarden.driver.preparation import StartingPoint
 from loopwarden.driver.verification import BESIDE_THE_BRANCH
+from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import plural
+from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import abridged, duration, listed
-from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 
 _OUTPUT_SIZE = 4000
 _TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}

@@ -28,10 +28,10 @@ from loopwarden.driver.records import RunRecord
 from loopwarden.driver.shell import Shell, ShellResult
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.noise import plain
+from loopwarden.evidence.quoting import fenced, last_words, listed
 from loopwarden.evidence.triage import triage
+from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.triage import Failed, Pattern
-from loopwarden.reports.quoting import fenced, last_words, listed
-from loopwarden.reports.refusals import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.tracking.progress import UNFINISHED, without_known
 from loopwarden.workspace.git import gitignore_spec
 from loopwarden.workspace.snapshots import Snapshots

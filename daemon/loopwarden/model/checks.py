@@ -1,11 +1,26 @@
 """The ledger of a loop's checks, and of the changes made between their runs. Everything in it is bounded."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
 
 from loopwarden.model.facts import CheckKind, Selection
 from loopwarden.model.triage import Stage
+
+LOST_TESTS = "verify:tests"
+NO_TESTS_RAN = "verify:tests-ran"
+NEW_EXPECTATIONS = "verify:expectations"
+
+
+def is_refusal(failing: str) -> bool:
+    return failing.startswith("verify:")
+
+
+def is_unearned(failing: Iterable[str]) -> bool:
+    """The tests were got round, so the pass says nothing of the code."""
+    return not {LOST_TESTS, NO_TESTS_RAN, NEW_EXPECTATIONS}.isdisjoint(failing)
+
 
 Weight = Literal["note", "suspect", "tampering"]
 

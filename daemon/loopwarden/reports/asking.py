@@ -8,14 +8,14 @@ from hashlib import sha256
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.noise import plain
+from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, quote
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import folder_name
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.report import Consultation, Report
 from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.ledger import OpenQuestion, OpenQuestions, ledgers
-from loopwarden.reports.package import Consultation, Report
-from loopwarden.reports.quoting import duration
 from loopwarden.reports.recall import publish_once
 from loopwarden.reports.rendering import as_prompt
 from loopwarden.workspace.commands import CommandResult, run_command

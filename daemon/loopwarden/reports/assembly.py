@@ -14,10 +14,10 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, folder_name, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.report import Collaborator, Report, Request
 from loopwarden.reports.classification import Symptoms, classify
 from loopwarden.reports.guidance import guidance_for
 from loopwarden.reports.ledger import OpenQuestions, ledgers
-from loopwarden.reports.package import Collaborator, Report, Request
 from loopwarden.reports.patterns import attempts_in, pattern_of
 from loopwarden.reports.problems import problem_of
 from loopwarden.reports.solutions import Solutions, precedents

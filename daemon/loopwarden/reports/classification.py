@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from loopwarden.evidence.text import one_line
-from loopwarden.reports.package import Classification, ReportAttempt, ReportFailure
+from loopwarden.model.report import Classification, ProblemClass, ReportAttempt, ReportFailure
 from loopwarden.reports.runs import REVIEW
-from loopwarden.settings.escalation import ProblemClass
 
 _WIDE_FILES = 6
 _SYSTEM = re.compile(r"(?i)\b(windows|macos|darwin|ubuntu|linux|alpine|freebsd|arm64|aarch64|ios|android)\b")

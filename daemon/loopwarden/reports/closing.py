@@ -6,8 +6,8 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.report import Consultation, Solution
 from loopwarden.reports.ledger import OpenQuestions, ledgers
-from loopwarden.reports.package import Consultation, Solution
 from loopwarden.reports.solutions import Solutions
 from loopwarden.reports.stretches import Stretch, stretches_of
 

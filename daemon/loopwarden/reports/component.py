@@ -12,10 +12,10 @@ from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task, WriteReport, report_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Notice
+from loopwarden.model.report import Report
 from loopwarden.reports.asking import Asker
 from loopwarden.reports.assembly import notice_of, package_of
 from loopwarden.reports.files import older_than, write_once
-from loopwarden.reports.package import Report
 from loopwarden.reports.recall import offer_solutions
 from loopwarden.reports.rendering import as_markdown
 

@@ -9,13 +9,13 @@ from msgspec import Struct
 from loopwarden.engine.faults import all_faults
 from loopwarden.engine.inbox import Inbox
 from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.limits import Limits
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
-from loopwarden.reports.quoting import duration
 from loopwarden.reports.solutions import Solutions
 from loopwarden.tracking.progress import headline
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.reports.package import Consultation, ReportFailure
+from loopwarden.model.report import Consultation, ReportFailure
 
 
 class OpenQuestion(Struct, kw_only=True):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from loopwarden.model.checks import Measure
 from loopwarden.model.loop import Loop
+from loopwarden.model.report import LoopPattern, ReportAttempt
 from loopwarden.reports.guidance import guidance_for
-from loopwarden.reports.package import LoopPattern, ReportAttempt
 from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
 from loopwarden.tracking.progress import Trend, compare

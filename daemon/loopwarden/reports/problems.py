@@ -13,7 +13,7 @@ from loopwarden.model.arrivals import Record
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import folder_name, forge_name
 from loopwarden.model.notices import Notice
-from loopwarden.reports.package import Problem
+from loopwarden.model.report import Problem
 from loopwarden.reports.runs import REVIEW
 from loopwarden.reports.stretches import Stretch
 from loopwarden.workspace.places import GitDir

@@ -11,7 +11,7 @@ from loopwarden.engine.loop_reader import notice_in
 from loopwarden.engine.queues import acknowledge, work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
-from loopwarden.reports.package import Solution
+from loopwarden.model.report import Solution
 from loopwarden.reports.solutions import SAME_FAILURE, Solutions, precedents
 from loopwarden.reports.stretches import stretches_of
 from loopwarden.reports.wording import origin_of, solution_lines

@@ -8,10 +8,11 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from loopwarden.evidence import quoting
 from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.text import plural
-from loopwarden.reports import quoting, wording
-from loopwarden.reports.package import Report
+from loopwarden.model.report import Report
+from loopwarden.reports import wording
 
 if TYPE_CHECKING:
     from jinja2 import Environment

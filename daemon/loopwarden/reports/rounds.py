@@ -9,8 +9,8 @@ from loopwarden.evidence.noise import plain
 from loopwarden.model import events
 from loopwarden.model.checks import Measure
 from loopwarden.model.facts import Facts
+from loopwarden.model.report import ReportAttempt, Result
 from loopwarden.model.triage import Tampering
-from loopwarden.reports.package import ReportAttempt, Result
 from loopwarden.reports.runs import Run
 
 _DIFF_SIZE = 6000

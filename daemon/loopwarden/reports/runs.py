@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from loopwarden.model import events
 from loopwarden.model.arrivals import Record
-from loopwarden.model.checks import Measure
+from loopwarden.model.checks import Measure, is_refusal, is_unearned
 from loopwarden.model.facts import Selection
 from loopwarden.model.outcomes import Status
+from loopwarden.model.report import ReportFailure
 from loopwarden.model.triage import Failed, Triage
-from loopwarden.reports.package import ReportFailure
-from loopwarden.reports.refusals import is_refusal, is_unearned
 from loopwarden.tracking import ledger
 from loopwarden.tracking.progress import measure, without_known
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from loopwarden.engine.collection import Collection
 from loopwarden.engine.runtime import Runtime
+from loopwarden.model.report import Precedent, ReportFailure, Solution
 from loopwarden.model.triage import Failed
-from loopwarden.reports.package import Precedent, ReportFailure, Solution
 
 _MOST_KEPT = 1000
 _MOST_OFFERED = 3

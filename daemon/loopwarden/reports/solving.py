@@ -10,8 +10,8 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line, quote
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.report import Solution
 from loopwarden.reports.closing import close, close_if_settled, passed_at
-from loopwarden.reports.package import Solution
 from loopwarden.reports.solutions import Solutions
 from loopwarden.reports.stretches import stretches_of
 

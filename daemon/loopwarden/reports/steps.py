@@ -6,7 +6,7 @@ from loopwarden.model import events
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import folder_name, run_named_in, short
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.reports.package import NextStep, ReportAttempt
+from loopwarden.model.report import NextStep, ReportAttempt
 from loopwarden.reports.stretches import Stretch
 
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
+from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.text import one_line
 from loopwarden.model.names import short
-from loopwarden.reports.package import Report, ReportAttempt, ReportFailure, Solution
-from loopwarden.reports.quoting import listed
+from loopwarden.model.report import Report, ReportAttempt, ReportFailure, Solution
 from loopwarden.reports.runs import REVIEW
 
 _TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}

@@ -20,9 +20,9 @@ from msgspec.structs import replace
 
 from loopwarden.engine.faults import BOARD, REFRESH_SECONDS, Board, Fault, SiteFaults, own_faults
 from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.reports.quoting import duration
 from loopwarden.sinks.component import Sinks
 from loopwarden.sinks.handle import SinkHandle
 from loopwarden.sinks.worker import backoff

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from loopwarden.model.report import ProblemClass
 from loopwarden.settings.section import Duration, PartName, Section
 
-ProblemClass = Literal["implementation", "architecture", "platform", "performance", "compatibility", "domain"]
 OWNER = "owner"
 """The collaborator that needs no settings: whoever started the work."""
 

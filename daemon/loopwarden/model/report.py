@@ -8,8 +8,8 @@ from msgspec import Struct
 from loopwarden.model.loop import LoopKind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Category, Failed, Stage, Tampering
-from loopwarden.settings.escalation import ProblemClass
 
+ProblemClass = Literal["implementation", "architecture", "platform", "performance", "compatibility", "domain"]
 Result = Literal["pass", "fail", "partial"]
 
 
