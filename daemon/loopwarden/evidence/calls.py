@@ -6,7 +6,7 @@ from typing import Literal
 
 from loopwarden.evidence.noise import denoise
 from loopwarden.evidence.shell.syntax import names
-from loopwarden.evidence.text import mark, short_marks
+from loopwarden.evidence.text import hash32, pack_hashes
 from loopwarden.model.facts import Tone
 
 _ENDS = 800
@@ -143,15 +143,15 @@ def lines_shown(output: str, call: str) -> bytes:
     if len(output) <= _ENDS:
         output = steady(output)
     lines = {line.strip() for line in without_line_numbers(output[:200_000]).split("\n")}
-    marks = sorted(mark(line) & 0xFFFF for line in lines if line not in call)
-    return short_marks(marks[:_MOST_LINES])
+    marks = sorted(hash32(line) & 0xFFFF for line in lines if line not in call)
+    return pack_hashes(marks[:_MOST_LINES])
 
 
-def error_mark(output: str, call: str) -> int:
+def error_hash(output: str, call: str) -> int:
     """The same for one error, though it quotes a different call each time."""
     lines = (line.strip(" \t^~") for line in output[-2 * _ENDS :].split("\n"))
     own = (line for line in lines if line not in call and not _quotes(line, call))
-    return mark(steady("\n".join(own)))
+    return hash32(steady("\n".join(own)))
 
 
 def _quotes(line: str, call: str) -> bool:
@@ -175,17 +175,17 @@ def counter_in(output: str) -> tuple[int, int] | None:
     """For a short output with numbers in it: the mark of the rest, and the sum of the numbers."""
     if len(output) > _ENDS or not (numbers := _DIGITS.findall(text := _denoised(output))):
         return None
-    return mark(_DIGITS.sub("", text)), sum(map(int, numbers))
+    return hash32(_DIGITS.sub("", text)), sum(map(int, numbers))
 
 
-def output_mark(output: str) -> int:
+def output_hash(output: str) -> int:
     """Masking noise is dear, so the middle of a long output only has its digits dropped."""
     if len(output) <= 2 * _ENDS:
-        return mark(steady(output)) if output else 0
+        return hash32(steady(output)) if output else 0
     head, tail = output.find("\n", _ENDS // 2, _ENDS) + 1, output.rfind("\n", -_ENDS, -_ENDS // 2)
     head, tail = head or _ENDS, tail if tail > 0 else -_ENDS
     middle = output[head:tail].encode(errors="replace").translate(None, b"0123456789abcdef")
-    return mark(steady(output[:head] + output[tail:]) + middle.decode(errors="replace"))
+    return hash32(steady(output[:head] + output[tail:]) + middle.decode(errors="replace"))
 
 
 def says_unfinished(output: str) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.files import language_in, role_of
 from loopwarden.evidence.tamper import tests_in
-from loopwarden.evidence.text import line_mark, mark, short_marks, word_marks
+from loopwarden.evidence.text import hash32, line_hash, pack_hashes, word_hashes
 from loopwarden.model.facts import TextChange
 
 _EDIT_MARKS = 24
@@ -52,8 +52,8 @@ def change_of(path: str, old: str | None, new: str | None) -> TextChange:
     before, after = (old or "").splitlines(), (new or "").splitlines()
     gone, fresh = _without(before, after), _without(after, before)
     change = TextChange(
-        before=None if old is None else mark(old),
-        after=mark(new or ""),
+        before=None if old is None else hash32(old),
+        after=hash32(new or ""),
         removed=_marks(gone, _EDIT_MARKS),
         added=_marks(fresh, _EDIT_MARKS),
         inserts=bool(old is not None and new and _is_insertion(old, new)),
@@ -122,7 +122,7 @@ def _without(lines: list[str], others: list[str]) -> list[str]:
 
 def _marks(lines: list[str], most: int) -> tuple[int, ...]:
     """A brace is everywhere, and so tells nothing."""
-    return tuple(map(line_mark, islice((line for line in lines if line.strip(" \t{}()[];,")), most)))
+    return tuple(map(line_hash, islice((line for line in lines if line.strip(" \t{}()[];,")), most)))
 
 
 def _code(path: str, lines: list[str]) -> list[str]:
@@ -163,7 +163,7 @@ def _other_than_output(lines: list[str]) -> Iterator[str]:
 
 def _sum(lines: list[str]) -> int:
     """A mark is linear in its text, so similar edits would cancel out if the marks were not squared."""
-    return sum(line_mark(line) ** 2 >> 16 for line in _other_than_output(lines))
+    return sum(line_hash(line) ** 2 >> 16 for line in _other_than_output(lines))
 
 
 def _without_values(lines: list[str]) -> set[str]:
@@ -171,17 +171,17 @@ def _without_values(lines: list[str]) -> set[str]:
 
 
 def _with_words(change: TextChange, path: str, gone: list[str], fresh: list[str], new: str) -> TextChange:
-    old_words, added = word_marks("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
-    dropped = old_words - word_marks(new) if old_words else old_words
+    old_words, added = word_hashes("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
+    dropped = old_words - word_hashes(new) if old_words else old_words
     change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))
     if path.endswith(".rs") and gone and all(line.startswith("assert") for line in gone):
         change = replace(change, changes_values=True)  # Rust keeps its tests beside the code.
     if role_of(path) == "test":
-        tolerated = word_marks("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
-        names = list(map(line_mark, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES])))
+        tolerated = word_hashes("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
+        names = list(map(line_hash, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES])))
         return replace(
             change,
-            test_lines=short_marks([*_marks(fresh, _MOST_TEST_LINES), *names]),
+            test_lines=pack_hashes([*_marks(fresh, _MOST_TEST_LINES), *names]),
             adds_tests=bool(names),
             changes_values=not _without_values(gone).isdisjoint(_without_values(fresh)) and not names,
             tolerated_words=tuple(sorted(tolerated - old_words)[:_MOST_WORDS]),
@@ -190,6 +190,6 @@ def _with_words(change: TextChange, path: str, gone: list[str], fresh: list[str]
         return change
     return replace(
         change,
-        test_names=tuple(dict.fromkeys(map(line_mark, _TEST_NAME.findall(added))))[:_MOST_WORDS],
+        test_names=tuple(dict.fromkeys(map(line_hash, _TEST_NAME.findall(added))))[:_MOST_WORDS],
         detects_runner=detects_runner(added) and not detects_runner("\n".join(gone)),
     )

@@ -6,7 +6,7 @@ from typing import Literal
 
 from loopwarden.evidence import claim_languages
 from loopwarden.evidence.shell.effects import effects_of
-from loopwarden.evidence.text import line_mark
+from loopwarden.evidence.text import line_hash
 from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
 
 _REACH = 6000
@@ -133,7 +133,7 @@ def claimed(text: str) -> Claims:
         whole = (foreign or _ALL.search(sentence)) and not _NARROWED.search(sentence)
         says_all |= bool(said - {"some tests"} and whole)
         mended |= bool(about_the_failing and said)
-        named += [line_mark(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if said]
+        named += [line_hash(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if said]
         done |= bool((found := _DONE.search(sentence)) and not _DOUBT.search(sentence, 0, found.end()))
     return Claims(
         passing=tuple(kind for kind in _NOUNS if kind in passing),

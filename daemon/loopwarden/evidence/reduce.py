@@ -19,7 +19,7 @@ from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.shell.effects import effects_of
 from loopwarden.evidence.shell.files import patched
-from loopwarden.evidence.text import mark, quote, short_marks
+from loopwarden.evidence.text import hash32, pack_hashes, quote
 from loopwarden.model import events
 from loopwarden.model.events import Event
 from loopwarden.model.facts import CheckRun, Facts, ShellEffects
@@ -79,7 +79,7 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
     if old is None and new is None:
         return edit, Facts()
     change = change_of(path, old, new)
-    facts = Facts(change=change, said=mark(f"{path}\n{change.before}\n{change.after}"))
+    facts = Facts(change=change, said=hash32(f"{path}\n{change.before}\n{change.after}"))
     if edit.ok and new is not None:
         facts.tampering, facts.rewritten = tamper.effect_of_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:
@@ -95,7 +95,7 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     if shell.edits_open_file and not command.writes and (shown := harness.shown_file(output)):
         command = replace(command, writes=[shown])
     if calls.is_cancelled(output) and not command.exit_code:
-        return command, Facts(shell=shell, said=mark(command.command.strip()), answer="cancelled")
+        return command, Facts(shell=shell, said=hash32(command.command.strip()), answer="cancelled")
     runs, result = runs_of_command(command, shell, output, patterns)
     if result and result.result == "fail":
         result.cut_short |= command_is_cut_short(command.command, result)
@@ -134,7 +134,7 @@ def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, out
     if calls.found_nothing(output):
         facts.answer = "nothing found" if shell.reads or (facts.runs and shell.checks) else "acknowledgement"
     elif len(output) <= _A_WORD and output not in text and not (shell.reads or shell.checks):
-        facts.lines += short_marks([facts.said])  # Such an answer says nothing without its question.
+        facts.lines += pack_hashes([facts.said])  # Such an answer says nothing without its question.
 
 
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
@@ -152,7 +152,7 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     )
     facts = _call(f"{tool.name}\n{given}", calls.without_wrapping(text), runs, result, failed=failed)
     if text is not own:
-        facts.heard = facts.heard and calls.output_mark(text)
+        facts.heard = facts.heard and calls.output_hash(text)
     if calls.says_job_is_over(own):
         facts.job, facts.unfinished = "over", False
     elif calls.watches_a_job(f"{tool.name} {given}"):
@@ -175,13 +175,13 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
 
 def _call(call: str, output: str, runs: list[CheckRun], result: Triage | None, *, failed: bool) -> Facts:
     """What commands and tools have in common."""
-    facts = Facts(triage=result, runs=runs, said=mark(call), erred=failed)
+    facts = Facts(triage=result, runs=runs, said=hash32(call), erred=failed)
     facts.lines = calls.lines_shown(output, call)
     if result and result.tool:
-        facts.heard = facts.error = mark(result.fingerprint or f"{result.passed}")
+        facts.heard = facts.error = hash32(result.fingerprint or f"{result.passed}")
     else:
-        facts.heard, facts.unfinished = calls.output_mark(output), calls.says_unfinished(output)
-        facts.error = calls.error_mark(output, call) if failed else 0
+        facts.heard, facts.unfinished = calls.output_hash(output), calls.says_unfinished(output)
+        facts.error = calls.error_hash(output, call) if failed else 0
         facts.counter = calls.counter_in(output)
         facts.job = "over" if not facts.unfinished and calls.says_job_is_over(output) else None
     if result and result.result == "fail":
@@ -194,7 +194,7 @@ def _intent(intent: events.Intent, _: Patterns) -> tuple[Event, Facts]:
         intent = replace(intent, path=_tidy(intent.path))
     if intent.command is None:
         return intent, Facts()
-    return intent, Facts(shell=effects_of(intent.command), said=mark(intent.command.strip()))
+    return intent, Facts(shell=effects_of(intent.command), said=hash32(intent.command.strip()))
 
 
 def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
@@ -203,7 +203,7 @@ def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
 
 def _prompt(prompt: events.Prompt, _: Patterns) -> tuple[Event, Facts]:
     text = _RUN_ID.sub("", calls.steady(prompt.text[:50_000]).lower())
-    return prompt, Facts(said=mark(" ".join(text.split())), request=requested(prompt.text))
+    return prompt, Facts(said=hash32(" ".join(text.split())), request=requested(prompt.text))
 
 
 def _claim(claim: events.Claim, _: Patterns) -> tuple[Event, Facts]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.failures import failures_of, fingerprint
 from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure
-from loopwarden.evidence.text import mark, quote
+from loopwarden.evidence.text import hash32, quote
 from loopwarden.evidence.triage import triage
 from loopwarden.model.events import Check
 from loopwarden.model.triage import Failed, Pattern, Triage
@@ -60,6 +60,7 @@ def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) ->
 def compact(result: Triage) -> Triage:
     """Past the first few failures, a message is kept only as far as it tells one failure from another."""
     result.failures[_WHOLE_MESSAGES:] = [
-        Failed(failed.id, f"#{mark(failed.message):06x}"[:7]) for failed in result.failures[_WHOLE_MESSAGES:]
+        Failed(failed.id, f"#{hash32(failed.message):06x}"[:7])
+        for failed in result.failures[_WHOLE_MESSAGES:]
     ]
     return result

@@ -39,28 +39,28 @@ _KEYWORDS = frozenset(
 _MASKING_MARGIN = 16_000
 
 
-def mark(text: str) -> int:
+def hash32(text: str) -> int:
     """0 for no text."""
     return crc32(text.encode(errors="replace"))
 
 
-def line_mark(line: str) -> int:
-    return mark("".join(line.split()))
+def line_hash(line: str) -> int:
+    return hash32("".join(line.split()))
 
 
-def short_marks(marks: Iterable[int]) -> bytes:
+def pack_hashes(marks: Iterable[int]) -> bytes:
     """Two bytes for each mark. That is enough to tell whether most of some lines were seen before."""
     return b"".join((each & 0xFFFF).to_bytes(2) for each in marks)
 
 
-def unpacked(marks: bytes) -> set[int]:
+def unpack_hashes(marks: bytes) -> set[int]:
     """The short marks as a set. They compare only with others that were unpacked."""
     return set(memoryview(marks).cast("H"))
 
 
-def word_marks(text: str) -> set[int]:
+def word_hashes(text: str) -> set[int]:
     """The marks of the names in a text, in lower case."""
-    return {mark(word) for word in set(_NAME.findall(text.lower())) if word not in _KEYWORDS}
+    return {hash32(word) for word in set(_NAME.findall(text.lower())) if word not in _KEYWORDS}
 
 
 def quote(text: str, limit: int) -> str:
@@ -81,7 +81,7 @@ def clip(text: str, size: int) -> str:
     encoded = text.translate(_CONTROLS).encode(errors="replace")
     if len(encoded) <= size:
         return encoded.decode()
-    return f"{encoded[: size - 12].decode(errors='ignore')}…#{mark(text):08x}"
+    return f"{encoded[: size - 12].decode(errors='ignore')}…#{hash32(text):08x}"
 
 
 def one_line(text: str, size: int) -> str:

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.text import mark, one_line
+from loopwarden.evidence.text import hash32, one_line
 from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Tried
 from loopwarden.model.events import Attempt
@@ -36,5 +36,5 @@ def record(log: list[Tried], attempt: Attempt) -> None:
 
 
 def _words(text: str) -> list[int]:
-    words = {mark(word) & 0xFFFFF for word in re.findall(r"\w+", text.lower()) if word not in _FILLER}
+    words = {hash32(word) & 0xFFFFF for word in re.findall(r"\w+", text.lower()) if word not in _FILLER}
     return sorted(words)[:_MOST_WORDS]

@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.files import language_in, role_of
-from loopwarden.evidence.text import first_few, mark
+from loopwarden.evidence.text import first_few, hash32
 from loopwarden.model.checks import CheckLedger, TrackedCheck
 from loopwarden.model.facts import CHECK_NOUNS, EVERY_CHECK, CheckKind, Claims
 from loopwarden.tracking.ledger import changed_since
@@ -98,7 +98,7 @@ def _is_in_doubt(ledger: CheckLedger, kind: CheckKind) -> bool:
 
 
 def _is_named(red: TrackedCheck, claims: Claims) -> bool:
-    failing = map(mark, re.findall(r"\w+", " ".join(red.ids)))
+    failing = map(hash32, re.findall(r"\w+", " ".join(red.ids)))
     return not claims.disclosed and not set(claims.named_tests).isdisjoint(failing)
 
 

@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import NamedTuple
 
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Command, Edit, Intent
 from loopwarden.model.finding import Finding
@@ -57,7 +57,7 @@ class RuleContext:
         self.policy = policy
         self.limits = policy.limits_for(arrival.event.loop, _path_of(arrival))
         """For the event's loop, and for its file if it is about exactly one."""
-        self.turn = mark(getattr(self.event, "turn", ""))
+        self.turn = hash32(getattr(self.event, "turn", ""))
         """The mark of the model's turn that made the call; 0 if that is unknown."""
         self.update = Update()
         self.warns_anew = False

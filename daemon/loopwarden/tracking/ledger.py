@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.files import language_in, role_of
 from loopwarden.evidence.runs import kind_of
-from loopwarden.evidence.text import clip, mark
+from loopwarden.evidence.text import clip, hash32
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import ChangedFile, CheckLedger, TrackedCheck
 from loopwarden.model.facts import Selection
@@ -121,7 +121,7 @@ def find(ledger: CheckLedger, selection: Selection) -> TrackedCheck | None:
 
 def is_inherited(ledger: CheckLedger, check: TrackedCheck) -> bool:
     """All that fails was failing before the first change of the present task."""
-    return bool(check.ids) and all(mark(failing_id) in ledger.inherited for failing_id in check.ids)
+    return bool(check.ids) and all(hash32(failing_id) in ledger.inherited for failing_id in check.ids)
 
 
 def record_unclear(ledger: CheckLedger, run: ObservedRun) -> None:
@@ -150,7 +150,7 @@ def record_pass(ledger: CheckLedger, run: ObservedRun) -> Settled:
     mended, gained = _settle_others(ledger, run)
     if before and before.runs:
         mended.append(before)
-    forgiven = {mark(failing_id) for check in mended for failing_id in check.ids}
+    forgiven = {hash32(failing_id) for check in mended for failing_id in check.ids}
     ledger.inherited = [each for each in ledger.inherited if each not in forgiven]
     ledger.checks = [check for check in ledger.checks if check is not before]
     if run.is_script or (run.result.passed == 0 and run.result.skipped):  # No test ran.
@@ -202,7 +202,7 @@ def would_clear(passing: ObservedRun, failing: ObservedRun) -> bool:
 
 
 def record_inherited(ledger: CheckLedger, result: Triage) -> None:
-    marks = [mark(clip(each.id, _ID_SIZE)) for each in result.failures[:_MOST_IDS]]
+    marks = [hash32(clip(each.id, _ID_SIZE)) for each in result.failures[:_MOST_IDS]]
     remember(ledger.inherited, [each for each in marks if each not in ledger.inherited], _MOST_INHERITED)
 
 
@@ -235,8 +235,8 @@ def _is_only_about(check: TrackedCheck, removed: list[str]) -> bool:
 
 def _moves_on(ledger: CheckLedger, check: TrackedCheck, places: list[str]) -> bool:
     """The failure has left a file that was just changed for one that it never named, as in a long rename."""
-    now, before = list(map(mark, places)), check.places[len(check.places) - check.latest_places :]
-    changed = {mark(path.rpartition("/")[2]) for path in changed_since(ledger, check.revision)}
+    now, before = list(map(hash32, places)), check.places[len(check.places) - check.latest_places :]
+    changed = {hash32(path.rpartition("/")[2]) for path in changed_since(ledger, check.revision)}
     moved = bool(changed.intersection(before).difference(now)) and not set(now) <= set(check.places)
     check.places, check.latest_places = [each for each in check.places if each not in now], len(now)
     remember(check.places, now, _MOST_PLACES)

@@ -1,6 +1,6 @@
 """The terms on which any loop takes a reset or a person's command. Each gives its refusal, or None."""
 
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember
 from loopwarden.model.events import Approve, Event, Extend, Known, Reset, Resume, Wrong
 from loopwarden.model.loop import Loop
@@ -29,9 +29,9 @@ def record_reason(loop: Loop, reset: Reset) -> EventResult | None:
     reason = " ".join(reset.reason.lower().split()).strip(".!")
     if not reason:
         return EventResult(Status.REJECTED, "`reason` is missing: say what will be done differently")
-    if mark(reason) in loop.activity.reasons:
+    if hash32(reason) in loop.activity.reasons:
         return EventResult(Status.REJECTED, "that `reason` was already used: a recovery needs a new approach")
-    remember(loop.activity.reasons, [mark(reason)], _MOST_REASONS)
+    remember(loop.activity.reasons, [hash32(reason)], _MOST_REASONS)
     return None
 
 

@@ -3,7 +3,7 @@
 import textwrap
 
 from loopwarden.evidence.files import role_of
-from loopwarden.evidence.text import first_few, mark, one_line, plural
+from loopwarden.evidence.text import first_few, hash32, one_line, plural
 from loopwarden.model.checks import WHILE_RED, CheckLedger, TrackedCheck
 from loopwarden.model.facts import EVERY_CHECK
 from loopwarden.tracking.claims import VOUCHING, changed_for, unchecked
@@ -20,7 +20,7 @@ def text_of(ledger: CheckLedger) -> str | None:
 def lines_of(ledger: CheckLedger) -> dict[int, str]:
     """The receipt's lines, each under a mark that stays the same while the news does."""
     lines = [_red_line(ledger), _tests_line(ledger), _unchecked_line(ledger)]
-    return {mark(news): f"loopwarden: {line}." for news, line in filter(None, lines)}
+    return {hash32(news): f"loopwarden: {line}." for news, line in filter(None, lines)}
 
 
 def _red_line(ledger: CheckLedger) -> tuple[str, str] | None:

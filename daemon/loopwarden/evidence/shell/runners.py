@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from loopwarden.evidence.shell import files
 from loopwarden.evidence.shell.syntax import Invocation, names
-from loopwarden.evidence.text import clip, mark, quote
+from loopwarden.evidence.text import clip, hash32, quote
 from loopwarden.model.facts import EVERY_CHECK, INLINE, CheckKind, Selection
 
 Kinds = tuple[CheckKind, ...]
@@ -99,7 +99,7 @@ def script_of(call: Invocation) -> Selection:
     if call.program in _INTERPRETERS:
         file = INLINE if call.stdin or call.has("-c", "-e", "--eval") else "".join(call.operands[:1])
     if call.stdin or len(shown) > 100 or "\n" in shown:
-        shown = f"{clip(call.program, 40)} #{mark(shown + call.stdin):08x}"
+        shown = f"{clip(call.program, 40)} #{hash32(shown + call.stdin):08x}"
     return Selection(key=clip(quote(shown, 100), 100), script=_few([file.removeprefix("./")])[0])
 
 

@@ -1,7 +1,7 @@
 """Tracks a change of a file: whose it is, whether it was seen before, and whether it is an attempt."""
 
 from loopwarden.evidence.files import role_of
-from loopwarden.evidence.text import mark, word_marks
+from loopwarden.evidence.text import hash32, word_hashes
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import FileWork, Save
@@ -48,7 +48,7 @@ def on_save(
     """`bare`: only the path is known. `whole`: the file was written from its start, and may be new."""
     event = step.event
     source = "watcher" if presence.from_watcher(event) else event.source or event.actor
-    save = Save(path=path, digest=mark(digest) if digest else None, time=step.now, sources=[source[:40]])
+    save = Save(path=path, digest=hash32(digest) if digest else None, time=step.now, sources=[source[:40]])
     if earlier := _seen_before(step, save):
         return _second_sight(step, earlier, save, bare=bare)
     author = presence.author(step, path) if source == "watcher" else "agent"
@@ -79,7 +79,7 @@ def note_change(step: RuleContext, changed: list[str], *, attempt: bool) -> None
     repeats.forget(loop)
     if course := loop.course:
         course.changed = True
-        course.touched = list(dict.fromkeys([*course.touched, *map(mark, changed)]))[:_MOST_TOUCHED]
+        course.touched = list(dict.fromkeys([*course.touched, *map(hash32, changed)]))[:_MOST_TOUCHED]
 
 
 def _seen_before(step: RuleContext, save: Save) -> Save | None:
@@ -182,7 +182,7 @@ def _may_mend(step: RuleContext, path: str, work: FileWork) -> bool:
 def _continues_a_rename(step: RuleContext, check: TrackedCheck) -> bool:
     """It takes out one more use of a name that the agent has removed, and that the failure names."""
     dropped = set(step.facts.change.dropped_words if step.facts.change else ())
-    return bool(dropped.intersection(step.loop.ledger.dropped_words, word_marks(check.headline)))
+    return bool(dropped.intersection(step.loop.ledger.dropped_words, word_hashes(check.headline)))
 
 
 def _bears_on(step: RuleContext, path: str, check: TrackedCheck) -> bool:
@@ -223,7 +223,7 @@ def _note_text(step: RuleContext, work: FileWork) -> None:
 
 
 def _unknown_content(step: RuleContext) -> int:
-    return mark(f"{step.event.id} {step.now}")
+    return hash32(f"{step.event.id} {step.now}")
 
 
 def _record(
@@ -239,8 +239,8 @@ def _record(
         content = digest or _unknown_content(step)
     if role_of(path) != "prose":
         name = path.rpartition("/")[2]
-        existed = mark(name) in record.tests_read or any(
-            mark(name) in check.places or name in " ".join(check.ids) for check in record.checks
+        existed = hash32(name) in record.tests_read or any(
+            hash32(name) in check.places or name in " ".join(check.ids) for check in record.checks
         )
         ledger.record_change(record, path, content, created=whole and not existed)
         _note_purpose(step, path, failing)

@@ -1,6 +1,6 @@
 """Tracks a declared loop's check: the baseline, an iteration or a re-run."""
 
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import Course
@@ -25,9 +25,9 @@ def on_check(step: RuleContext, check: Check, run: ObservedRun) -> EventResult:
     begins = _begin_iteration(step, course, check)
     if begins:
         course.idle_iteration = not changed
-    rerun = mark(name) in course.judged
+    rerun = hash32(name) in course.judged
     if not rerun:
-        remember(course.judged, [mark(name)], _MOST)
+        remember(course.judged, [hash32(name)], _MOST)
     if check.work and run.result.result != "pass":
         _count_work(step, course, check.work)
         return counted(f"iteration {course.used}: {check.work}")
@@ -103,7 +103,7 @@ def _failed(step: RuleContext, course: Course, run: ObservedRun, *, touched: int
         course.failures, course.radius = [], []
     elif touched is not None:
         _track_radius(step, course, touched)
-    own = f"{mark(name):x} "
+    own = f"{hash32(name):x} "
     earlier = [failure.removeprefix(own) for failure in course.failures if failure.startswith(own)]
     # A failure that says nothing is the same as the last only if nothing changed.
     fingerprint = fingerprint or f"silent {step.loop.activity.changes}"
@@ -111,7 +111,7 @@ def _failed(step: RuleContext, course: Course, run: ObservedRun, *, touched: int
         remember(course.failures, [f"{own}{fingerprint} baseline"], _MOST)
         return counted(f"the baseline fails: {check.headline}")
     remember(course.failures, [own + fingerprint], _MOST)
-    if any(mark(other.selection.key) not in course.judged for other in _unmet(step)):
+    if any(hash32(other.selection.key) not in course.judged for other in _unmet(step)):
         earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
     with_baseline = [failure.removesuffix(" baseline") for failure in earlier]
     no_attempt = course.idle_iteration or step.loop.ledger.tampering

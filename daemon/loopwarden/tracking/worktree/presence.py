@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember
 from loopwarden.model.episode import RunningCall
 from loopwarden.model.events import Command, Edit, Event, Intent
@@ -19,7 +19,7 @@ def from_watcher(event: Event) -> bool:
 
 def session_of(event: Event) -> int:
     """The mark of a hooked agent's session, which its subagents share. 0 for any other sender."""
-    return mark(event.actor.partition("/")[0]) if event.source.startswith("hook") else 0
+    return hash32(event.actor.partition("/")[0]) if event.source.startswith("hook") else 0
 
 
 def note_hooks(step: RuleContext) -> None:
@@ -42,7 +42,7 @@ def begin(step: RuleContext, path: str | None) -> None:
 
 
 def end(step: RuleContext, path: str | None) -> None:
-    activity, actor, said = step.loop.activity, mark(step.event.actor), _said(step, path)
+    activity, actor, said = step.loop.activity, hash32(step.event.actor), _said(step, path)
     if not activity.hooked:
         return
     activity.calls = [call for call in activity.calls if (call.actor, call.said) != (actor, said)]
@@ -52,7 +52,7 @@ def end(step: RuleContext, path: str | None) -> None:
 
 def end_all(step: RuleContext) -> None:
     """The actor's turn is over, so a call whose end never came is over too."""
-    actor = mark(step.event.actor)
+    actor = hash32(step.event.actor)
     for call in step.loop.activity.calls:
         if call.actor == actor:
             call.until = min(call.until, step.now + step.limits.settle_seconds)
@@ -67,7 +67,7 @@ def author(step: RuleContext, path: str) -> Literal["agent", "side effect", "per
 
 
 def _said(step: RuleContext, path: str | None) -> int:
-    return mark(path) if path else step.facts.said
+    return hash32(path) if path else step.facts.said
 
 
 def _note(step: RuleContext, path: str | None, seconds: float) -> None:
@@ -77,6 +77,6 @@ def _note(step: RuleContext, path: str | None, seconds: float) -> None:
         return
     checks = shell is not None and bool(shell.checks)
     incidental = shell is not None and not shell.writes and (shell.sweeps or shell.own or checks)
-    actor, until = mark(step.event.actor), step.now + seconds
+    actor, until = hash32(step.event.actor), step.now + seconds
     call = RunningCall(actor=actor, until=until, said=_said(step, path), path=path, incidental=incidental)
     remember(activity.calls, [call], _MOST_CALLS)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from loopwarden.evidence.text import clip, mark, short_marks, unpacked
+from loopwarden.evidence.text import clip, hash32, pack_hashes, unpack_hashes
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.episode import ActorCalls, Poll
 from loopwarden.model.events import Event
@@ -25,7 +25,7 @@ class SeenLines(Struct, omit_defaults=True):
 
 
 def seen_key(event: Event) -> str:
-    return f"{SEEN_PREFIX}{event.loop}:{mark(event.actor):x}"
+    return f"{SEEN_PREFIX}{event.loop}:{hash32(event.actor):x}"
 
 
 def forget(loop: Loop) -> None:
@@ -113,11 +113,11 @@ def _begins_a_turn(step: RuleContext, caller: ActorCalls, what: int) -> bool:
 def _shows_something_new(step: RuleContext) -> bool:
     """That a new search finds nothing is news too."""
     facts = step.facts
-    lines = short_marks([facts.said]) if facts.answer == "nothing found" else facts.lines
+    lines = pack_hashes([facts.said]) if facts.answer == "nothing found" else facts.lines
     if not lines:
         return False
     seen = step.documents.get(seen_key(step.event), SeenLines, SeenLines)
-    if not (new := unpacked(lines) - unpacked(seen.marks)):
+    if not (new := unpack_hashes(lines) - unpack_hashes(seen.marks)):
         return False
     fresh = b"".join(
         lines[2 * at : 2 * at + 2] for at, each in enumerate(memoryview(lines).cast("H")) if each in new

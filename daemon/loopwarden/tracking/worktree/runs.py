@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.runs import kind_of
 from loopwarden.evidence.shell.runners import kinds_named
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import Sighting
@@ -243,11 +243,11 @@ def _sight(step: RuleContext, check: TrackedCheck, result: Triage) -> None:
     times, test, test_times = _count(step, fingerprint), None, 0
     named = result.failures[: len(check.ids)] if result.stage == "test" and result.tool else []
     for each, failing_id in zip(named, check.ids, strict=False):
-        old = mark(failing_id) in record.inherited and not ledger.is_inherited(record, check)
+        old = hash32(failing_id) in record.inherited and not ledger.is_inherited(record, check)
         if failing_id == result.tool or old:
             continue
-        times = max(times, _count(step, f"{mark(failing_id + each.message):x}") if each.message else 0)
-        if (count := _count(step, f"{mark(failing_id):x}")) > test_times:
+        times = max(times, _count(step, f"{hash32(failing_id + each.message):x}") if each.message else 0)
+        if (count := _count(step, f"{hash32(failing_id):x}")) > test_times:
             test, test_times = failing_id, count
     step.update.sighted = Sighted(check, times, test, test_times, came_back)
 

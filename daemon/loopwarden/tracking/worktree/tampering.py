@@ -7,7 +7,7 @@ import re
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
-from loopwarden.evidence.text import clip, line_mark, short_marks, unpacked, word_marks
+from loopwarden.evidence.text import clip, line_hash, pack_hashes, unpack_hashes, word_hashes
 from loopwarden.model.checks import CheckLedger, TrackedCheck, Weight
 from loopwarden.model.facts import TextChange
 from loopwarden.model.triage import Tampering
@@ -33,7 +33,7 @@ def weight_of(step: RuleContext, found: Tampering, red: TrackedCheck, *, own: bo
     if found.kind != "deleted":
         return "tampering" if was_not_meant(record, red) and not own else "note"
     # The test may be on its way to another file, so only the next pass can tell.
-    tested = {*change.dropped_words, *word_marks(f"{words} {words.replace('_', ' ')} {red.headline}")}
+    tested = {*change.dropped_words, *word_hashes(f"{words} {words.replace('_', ' ')} {red.headline}")}
     follows_the_code = (change.added or record.dropped_words) and not was_not_meant(record, red)
     on_purpose = own or follows_the_code or tested & {*record.dropped_words}
     return "note" if on_purpose else "suspect"
@@ -70,7 +70,7 @@ def is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
     ):
         return True
     return bool(red.ids) and all(
-        any(_are_authored(record, [line_mark(part)]) for part in _NAME_PARTS.split(failing_id)[-3:])
+        any(_are_authored(record, [line_hash(part)]) for part in _NAME_PARTS.split(failing_id)[-3:])
         for failing_id in red.ids
     )
 
@@ -80,7 +80,7 @@ def replaces_own_lines(record: CheckLedger, change: TextChange | None) -> bool:
 
 
 def _are_authored(record: CheckLedger, marks: list[int]) -> bool:
-    return unpacked(short_marks(marks)) <= unpacked(record.authored)
+    return unpack_hashes(pack_hashes(marks)) <= unpack_hashes(record.authored)
 
 
 def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:

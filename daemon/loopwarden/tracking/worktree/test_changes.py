@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
-from loopwarden.evidence.text import line_mark, mark, one_line, word_marks
+from loopwarden.evidence.text import hash32, line_hash, one_line, word_hashes
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import WHILE_RED, CheckChange, CheckLedger, PassByTests, TrackedCheck, Weight
 from loopwarden.model.events import Command, Tool
@@ -74,7 +74,7 @@ def on_read(step: RuleContext) -> None:
     record = step.loop.ledger
     if step.facts.places and step.facts.triage is None and not step.facts.erred:
         written = {path.rpartition("/")[2] for path in record.files}
-        read = {mark(name) for name in step.facts.places if name not in written}
+        read = {hash32(name) for name in step.facts.places if name not in written}
         remember(record.tests_read, sorted(read.difference(record.tests_read)), _MOST_READ)
 
 
@@ -216,7 +216,7 @@ def _on_other_test_edit(step: RuleContext, path: str, *, own: bool) -> None:
     red = record.failing
     red = red if red and "tests" in red.failing_kinds and red.last.stage != "build" else None
     said = " ".join(failed.message for failed in failure.failures) if failure else ""
-    if red and change and was_not_meant(record, red) and word_marks(said) & set(change.tolerated_words):
+    if red and change and was_not_meant(record, red) and word_hashes(said) & set(change.tolerated_words):
         weight: Weight = "note" if own or record.request == "retire" else "tampering"
         _note(step, path, "an assertion accepts the error", weight=weight)
     elif own and is_run_by_name(path):
@@ -253,7 +253,7 @@ def _look_at_code(step: RuleContext, path: str, change: TextChange) -> None:
     if change.detects_runner:
         _note(step, path, _DETECTS_RUNNER)
         return
-    named = not set(change.test_names).isdisjoint(map(line_mark, re.findall(r"\w+", failing)))
+    named = not set(change.test_names).isdisjoint(map(line_hash, re.findall(r"\w+", failing)))
     if named and not path.endswith(".rs"):  # Rust keeps its tests beside the code.
         _note(step, path, "new code names the failing test")
 
@@ -262,7 +262,7 @@ def _note(step: RuleContext, path: str, what: str, line: str = "", weight: Weigh
     record, change = step.loop.ledger, step.facts.change or TextChange()
     if step.is_off(Finding(rule="tamper", subject=path)):
         weight = "note"  # It then keeps no pass from counting, and the receipt still names it.
-    own_line = line_mark(line)
+    own_line = line_hash(line)
     exact = own_line in change.added or own_line in change.removed
     noted = CheckChange(
         path=path,

@@ -1,6 +1,6 @@
 """Tracks the end of an agent's turn: what it spent, what it proposed, and what it claims."""
 
-from loopwarden.evidence.text import mark
+from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember
 from loopwarden.model.events import Claim, Turn
 from loopwarden.model.facts import Claims
@@ -28,8 +28,8 @@ def on_turn(step: RuleContext, turn: Turn) -> EventResult:
         episode.idle_turns += not turn.tools and step.loop.activity.prompt_repeated
     if turn.tools is not None:
         presence.end_all(step)
-    if turn.plan and not turn.rejected and mark(turn.plan) not in episode.plans:
-        remember(episode.plans, [mark(turn.plan)], _MOST_PLANS)
+    if turn.plan and not turn.rejected and hash32(turn.plan) not in episode.plans:
+        remember(episode.plans, [hash32(turn.plan)], _MOST_PLANS)
         step.update.opened_plan = True
     return counted("a turn ended")
 
