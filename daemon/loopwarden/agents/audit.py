@@ -1,4 +1,4 @@
-"""Judges past sessions by today's rules, with no daemon, no store and no reply to anyone."""
+"""Replays past sessions through the code that serves live hooks, and judges them with no daemon or store."""
 
 import sys
 from collections import Counter
@@ -44,7 +44,7 @@ class AuditAlarm(_Line, tag="alarm", kw_only=True):
     reason: str
     evidence: list[str]
     event: str
-    """The id of the event that raised it."""
+    """The id of the event that raised the alarm."""
 
 
 class AuditReceipt(_Line, tag="receipt", kw_only=True):
@@ -70,15 +70,15 @@ class SessionSummary(_Line, tag="session", kw_only=True):
     alarms: int = 0
     receipts: int = 0
     receipt: str | None = None
-    """How things stood at the end, unless all was well."""
+    """How the checks stood at the end. None if all was well."""
     red: bool = False
-    """A check was still failing at the end."""
+    """True if a check was still failing at the end."""
 
 
 class Unreadable(_Line, tag="unreadable", kw_only=True):
     reason: str
     count: int
-    """How many records were skipped; 0 if the fault is the whole file's."""
+    """The number of skipped records, or 0 if the whole file is unreadable."""
     lines: list[int]
 
 
@@ -86,7 +86,7 @@ Finding = AuditAlarm | AuditReceipt | SessionSummary | Unreadable
 
 
 class _History(NamedTuple):
-    """A loop's stored state, which the next run of a script in the same folder goes on with."""
+    """A loop's stored state. The next run of a script in the same folder continues from it."""
 
     loop_id: str
     documents: dict[str, bytes | None]
@@ -108,14 +108,14 @@ class Audit:
         self._scripts: dict[str, _History] = {}
 
     def findings(self, sessions: Iterable[Recording]) -> Iterator[Finding]:
-        """Each session's alarms and receipts, and then its summary."""
+        """Yield each session's alarms and receipts, and then its summary."""
         yield from self.unreadable()
         for recording in sessions:
             yield from self._judge_session(recording)
             yield from self.unreadable()
 
     def events(self, sessions: Iterable[Recording]) -> Iterator[Event]:
-        """The events that ``findings`` would judge, not yet masked."""
+        """Yield the events that ``findings`` would judge. Their secrets are not masked yet."""
         for recording in sessions:
             history = self._history_of(recording)
             last = recording.heading.started
@@ -161,12 +161,12 @@ class Audit:
     def _play(
         self, recording: Recording, session: PastSession
     ) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
-        """A resumed session can copy the records of another in its folder, unless that is judged apart."""
+        """A resumed session can repeat records of another in its folder, so they share the seen ids."""
         self._seen.scope = str(recording.file if recording.is_named else recording.file.parent)
         return session.play(self._seen, self._tally)
 
     def _decide(self, event: Event, time: datetime, history: _History, file: Path) -> Decision:
-        # The agent never got a denial, so it cannot have defied one. Only of a claim is it asked.
+        # The agent never got a denial, so it cannot have defied one. Only claims are enforced.
         overrides = self._repositories.for_loops([event.loop])
         policy = Policy(self._limits, enforce=isinstance(event, Claim), overrides=overrides)
         decision = decide_from(history.documents, (), [admit(event, "", time, self._patterns)], policy)
@@ -175,7 +175,7 @@ class Audit:
         return decision
 
     def _history_of(self, recording: Recording) -> _History:
-        """A script that starts the agent again and again is one loop, as it would be for live hooks."""
+        """When a script starts the agent repeatedly, its sessions form one loop, as with live hooks."""
         heading = recording.heading
         earlier = self._scripts.get(heading.folder) if _is_a_scripts_run(recording) else None
         if earlier and earlier.ended <= heading.started:
@@ -204,7 +204,7 @@ def _count(summary: SessionSummary, entry: TranscriptEntry, loop: Loop) -> None:
 
 
 def _said(summary: SessionSummary, decision: Decision) -> Iterator[AuditAlarm | AuditReceipt]:
-    """A notice comes only when a verdict changes, so a verdict that stands is one alarm."""
+    """A notice is published only when the verdict changes, so a lasting verdict raises one alarm."""
     (outcome,) = decision.outcomes
     notices = [notice for notice in decision.notices if notice.kind in _ALARMS]
     alarms = [(str(notice.kind), notice.rule or "", notice.summary, notice.evidence) for notice in notices]

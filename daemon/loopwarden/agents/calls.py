@@ -1,4 +1,4 @@
-"""A hook call and its reply, in words that belong to no one client."""
+"""A hook call and its reply, in a form that is the same for every client."""
 
 from enum import Enum, auto
 from typing import Any, Literal
@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 MARK = "[loopwarden]"
-"""Starts every text for a model, so that it is known when it comes back as a prompt."""
+"""The start of every text for a model. It identifies our own text when that comes back as a prompt."""
 WAKE_UP = f"{MARK} A notice about your work has arrived."
 
 
@@ -17,23 +17,23 @@ class Moment(Enum):
     """A tool is about to run."""
     AFTER = auto()
     DRAFT = auto()
-    """Words that may turn out to be the last, at the only time at which the client could be sent back."""
+    """The model wrote text that may be its last. opencode can refuse a finish only at this moment."""
     FINISH = auto()
     REST = auto()
-    """A turn ends, but not the work: a subagent is done, or is being waited for."""
+    """A turn ends but the work goes on: a subagent has finished, or the agent waits for one."""
     END = auto()
 
 
 class FileEdit(Struct, frozen=True):
     path: str
-    """As the agent wrote it."""
+    """The path as the agent wrote it."""
     old: str | None = None
     new: str | None = None
     whole: bool = False
-    """``new`` is all that the file holds afterwards."""
+    """True if ``new`` is the file's whole content."""
     deletes: bool = False
     pieces: tuple[tuple[str, str], ...] = ()
-    """Each old text with its new one, where ``old`` and ``new`` join several replacements."""
+    """The pairs of old and new text, when ``old`` and ``new`` join several replacements."""
 
 
 class JobNews(Struct, frozen=True, kw_only=True):
@@ -41,19 +41,19 @@ class JobNews(Struct, frozen=True, kw_only=True):
 
     job: str
     output: str | None = None
-    """None if it shows none."""
+    """None if the update shows no output."""
     adds: bool = False
-    """The output continues what earlier polls showed."""
+    """True if the output continues what earlier polls showed."""
     output_file: str = ""
     ended: bool = False
     exit_code: int | None = None
     killed: bool = False
-    """It was stopped before its end, so it has no result."""
+    """True if the job was stopped early, and so has no result."""
 
 
 class ToolUse(Struct, kw_only=True):
     id: str
-    """The same before the tool and after it."""
+    """The id is the same in the hooks before and after the tool."""
     name: str
     input: Any = None
     kind: Literal["command", "edit", "read", "other"] = "other"
@@ -67,9 +67,9 @@ class ToolUse(Struct, kw_only=True):
     exit_code: int | None = None
     ok: bool = True
     cancelled: bool = False
-    """The client cancelled the call, or the person interrupted or rejected it."""
+    """True if the client cancelled the call, or the person interrupted or rejected it."""
     delegates: bool = False
-    """It starts a subagent whose calls cannot be told from its parent's."""
+    """True if the call starts a subagent whose calls look the same as its parent's."""
     output_file: str = ""
     """Where the client keeps the whole output, if ``output`` is only a part."""
     job: str = ""
@@ -79,13 +79,13 @@ class ToolUse(Struct, kw_only=True):
 
     @property
     def is_ours(self) -> bool:
-        """One of the MCP server's tools, whose name every client builds from the server's."""
+        """True for a tool of loopwarden's MCP server. Every client prefixes those with the server's name."""
         return self.name.removeprefix("mcp").lstrip("_").startswith("loopwarden_")
 
 
 class Usage(Struct, kw_only=True):
     tokens: int = 0
-    """Input and output, without the input that was read from a cache."""
+    """The input and output tokens, without input that was read from a cache."""
     cost: float = 0.0
     context: int = 0
     """The tokens in the model's context."""
@@ -99,54 +99,54 @@ class HookCall(Struct, kw_only=True):
     session: str
     folder: str
     id: str = ""
-    """With the tool's id, it tells this call from the session's others."""
+    """Together with the tool's id, this identifies the call within its session."""
     subagent: str = ""
-    """Who calls, where subagents share their parent's session."""
+    """The calling subagent, for clients whose subagents share their parent's session."""
     child: bool = False
-    """The whole session is a subagent's."""
+    """True if the whole session belongs to a subagent."""
     text: str | None = None
-    """A prompt, or the last words. None for what is no instruction, and for words that came as a draft."""
+    """The prompt or the final message. None if the client wrote the prompt, or a draft carried the text."""
     tools: list[ToolUse] = []
     turn: str = ""
     """The model's response that made the tool call, if the payload names it."""
     ends_turn: bool = False
-    """The next tool call will come from a new response of the model."""
+    """True if the next tool call will come from a new response of the model."""
     news: list[JobNews] = []
     """What a notification says about background commands."""
     from_timer: bool = False
-    """A timer sent this prompt."""
+    """True if a timer sent this prompt."""
     timers: list[str] | None = None
     """The prompts that the session's timers will send, if the payload lists them."""
     may_be_aborted: bool = False
-    """The client reports this finish also when the turn was cut short."""
+    """True if the client also reports this finish when the turn was aborted."""
     transcript: str = ""
     usage: Usage | None = None
     reaches_model: bool = True
-    """Whether a reply that denies nothing can still carry text."""
+    """True if the client shows the model a reply that denies nothing."""
 
 
 class Missed(Struct, kw_only=True):
-    """What a hook that got no answer noted, because a daemon could no longer find it out."""
+    """What a hook notes about an unanswered call, because the daemon cannot find it out later."""
 
     time: float
     loop: str | None = None
-    """Of the session's worktree, whose branch may change."""
+    """The loop of the session's worktree at that time. The branch may have changed since."""
     attended: bool = False
     checksum: int | None = None
-    """Of the payload before its secrets were masked, to recognise a call that also reached the daemon."""
+    """The checksum of the unmasked payload. It identifies a call that also reached the daemon."""
 
 
 class HookProcess(Struct, kw_only=True):
     """What the shim knows of the process that ran it."""
 
     origin: str = ""
-    """Which installation's hook this is: a client runs the user's and the project's alike."""
+    """The installation that the hook belongs to. A client runs both the user's and the project's hooks."""
     pid: int = 0
     environment: dict[str, str] = {}
     missed: Missed | None = None
-    """Set for a call that is recorded afterwards. The files on disk then say nothing about it."""
+    """Set if the call is recorded late. The files on disk may have changed since, so they are not read."""
     behind: bool = False
-    """Earlier calls of its session are still waiting to be recorded."""
+    """True if earlier calls of the session are still waiting to be recorded."""
 
 
 class Action(Enum):
@@ -159,5 +159,5 @@ class Action(Enum):
 class Reply(Struct, frozen=True):
     action: Action = Action.GO_ON
     text: str = ""
-    """For the model."""
+    """The text for the model."""
     for_person: str = ""

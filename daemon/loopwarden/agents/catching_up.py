@@ -1,6 +1,6 @@
-"""Records the hook calls that were missed, without making a live call wait long for them.
+"""Records the backlog of missed hook calls, without making a live call wait long for it.
 
-Each worktree's calls are recorded in their order. The worktrees take turns, so a short backlog is soon done.
+Each worktree's calls are recorded in order. Worktrees take turns, so a short backlog is cleared soon.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY_SECONDS = 5.0
 _PATIENCE_SECONDS = 0.3
-"""How long a live call waits for earlier ones. Its hook gives up after 1.2 s."""
+"""How long a live call waits for earlier ones. The hook itself gives up after 1.2 s."""
 _UNCHECKED = "loopwarden has not checked this finish yet: it is still recording calls that it missed."
 
 
@@ -43,14 +43,14 @@ class CatchingUp:
         self._guard = guard
         self._places = Places()
         self._origins: dict[str, _Origin] = {}
-        """Of each queued call, by the name of its file."""
+        """The origin of each queued call, by the name of its file."""
         self._queues: dict[Path | None, deque[str]] = {}
         self._turn = asyncio.Lock()
         self._wanted = asyncio.Event()
         self._progress = asyncio.Condition()
 
     async def run(self) -> None:
-        """For ever: a hook that gave up may be its session's last."""
+        """Poll the spool for ever, because no later hook may come to announce a missed call."""
         while True:
             await self.catch_up()
             with suppress(TimeoutError):
@@ -68,20 +68,20 @@ class CatchingUp:
     async def answer(
         self, client: AgentClient, payload: bytes, caller: HookProcess, listening: Callable[[], bool]
     ) -> bytes:
-        """Answers a live call, after the missed calls of its worktree if those take only a moment."""
+        """Answer a live call. The missed calls of its worktree go first, if they take only a moment."""
         began, waiting = time.time(), self._spool.names()
         call = client.read(LooseJson.parse(payload)) if waiting else None
         if call is None or await self._caught_up(self._origin_of(call), waiting):
             return await self._guard.answer(client, payload, caller, listening)
         if call.moment is Moment.BEFORE:
             return await self._guard.answer(client, payload, replace(caller, behind=True), listening)
-        # It joins the queue. Recorded ahead of older failures, a pass would leave the loop looking stuck.
+        # The call joins the backlog. A pass recorded before older failures would make the loop look stuck.
         await asyncio.to_thread(lambda: self._spool.keep(as_missed(client, call, caller, payload, began)))
         self._wanted.set()
         return client.encode(call, Reply(for_person=_UNCHECKED if call.moment is Moment.FINISH else ""))
 
     async def _caught_up(self, origin: _Origin, waiting: list[str]) -> bool:
-        """False if calls of the same session may still be waiting."""
+        """Wait briefly for the backlog. Return False if calls of the same session may still be in it."""
         unread = set(waiting).difference(self._origins)
         if unread:
             self._wanted.set()

@@ -1,4 +1,4 @@
-"""What the shim does when the plain round trip is not enough: find the daemon, start it, or do without."""
+"""What the shim does when its first request fails: find the daemon, start it, or reply without it."""
 
 import os
 import signal
@@ -24,7 +24,10 @@ _START = "from loopwarden.client import Client; Client().get('/healthz')"
 def carry_on(
     client: str, origin: str, rest: Sequence[str], payload: bytes, trouble: OSError | None, seconds: float
 ) -> bytes:
-    """``trouble`` is what the first try met, if there was one; ``seconds`` is the time that is left."""
+    """Return the hook's reply.
+
+    ``first_error`` is from the shim's own try, and ``seconds`` is the time left.
+    """
     deadline = time.monotonic() + seconds
     began, state = time.time() - (shim.SECONDS - seconds), None
     _restore_environment(rest)
@@ -52,7 +55,7 @@ def carry_on(
 
 
 def _restore_environment(pins: Sequence[str]) -> None:
-    """Put back what ``install`` saw, since a client may clear the environment or come from a desktop."""
+    """Restore the variables that ``install`` saw. A client may clear them, or be started from a desktop."""
     chosen = os.environ.get(locations.CONFIG_VARIABLE)
     pinned = dict(pin.split("=", 1) for pin in pins if "=" in pin)
     if chosen and chosen != pinned.get(locations.CONFIG_VARIABLE):
@@ -69,7 +72,7 @@ def _ask(socket: str, client: str, origin: str, payload: bytes, deadline: float)
 
 
 def _start(state: Path) -> None:
-    """Returns if a daemon is on its way. One that cannot start must not hold up every call."""
+    """Start a daemon, or raise if none is starting. A daemon that cannot start must not delay every call."""
     if system_daemon.is_meant(state):
         raise LoopwardenError(
             "the system service cannot see your files; `loopwarden init` sets up your own daemon"
@@ -96,11 +99,11 @@ def _start(state: Path) -> None:
 
 
 def _wait(socket: str, client: str, origin: str, payload: bytes) -> bytes:
-    """Wait to be woken, through restarts of the daemon. With no daemon at the outset, do not wait."""
+    """Wait for a wake-up, even across restarts of the daemon. If no daemon runs at first, return at once."""
     owner, failures = _client_process(client), _RECONNECTIONS
     while failures <= _RECONNECTIONS:
         with suppress(OSError):
-            # Only a daemon that says the session can be woken is worth waiting for without a limit.
+            # Wait without a time limit only if the daemon says that the session can be woken.
             if not _ask(socket, f"{client}/wakeable", origin, payload, time.monotonic() + shim.SECONDS):
                 break
             failures = 0
@@ -119,7 +122,7 @@ def _client_process(name: str) -> int:
 
 
 def _ask_while_alive(owner: int, socket: str, route: str, origin: str, payload: bytes) -> bytes:
-    """A client that is killed tells nobody, and would leave this process behind."""
+    """Ask the daemon, and exit if the client dies. A killed client would leave this process behind."""
 
     def look(*_: object) -> None:
         try:

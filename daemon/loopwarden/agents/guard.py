@@ -49,7 +49,7 @@ class Guard:
         caller: HookProcess,
         listening: Callable[[], bool] = lambda: True,
     ) -> bytes:
-        """``listening`` says whether the hook still waits: a notice is not spent on one that has given up."""
+        """Return the reply. ``listening`` tells if the hook still waits; if not, no notice is delivered."""
         if (call := client.read(LooseJson.parse(payload))) is None:
             reason = f"a payload from {client.title} that loopwarden does not know"
             await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason))
@@ -72,7 +72,7 @@ class Guard:
         self, client: AgentClient, call: HookCall, caller: HookProcess, session: Session
     ) -> HookContext:
         places = self._runtime.part(Places)
-        # Outside git, an agent that changes into a subfolder is still in the folder where it began.
+        # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
         scene = HookContext(client, call, caller, session, places, home)
         session.ended = call.moment is Moment.END
@@ -115,7 +115,7 @@ class Guard:
     async def _before(self, scene: HookContext, use: ToolUse, listening: Callable[[], bool]) -> Reply:
         scene.session.draft = None
         if not listening():
-            # The tool has gone ahead. A denial that the agent never got must not count as defied.
+            # The hook gave up and the tool ran. A denial that the agent never got must not count as defied.
             reply = Reply()
         elif reason := self._forbidden(scene, use):
             stamp = scene.stamp(scene.loop_at(scene.home), use.id, "intent")
@@ -139,14 +139,14 @@ class Guard:
         return reply
 
     async def _stop_may_be_over(self, scene: HookContext, use: ToolUse) -> bool:
-        """Half way through a backlog, a loop can stand at a stop that the remaining calls lift."""
+        """True if the agent has not heard of the stop, and calls in the backlog may still lift it."""
         shell = effects_of(use.command)
         return not (shell.gates or shell.reserved) and await self._replies.has_untold_verdict(scene)
 
     async def _intents(self, scene: HookContext, use: ToolUse) -> list[Event]:
         if use.kind != "other" or use.is_ours or not scene.session.halting:
             return tool_events.intents(scene, use)
-        # Only if it is denied: once allowed, it would pass for a command that may be changing files.
+        # Submit the intent only if it is denied. An allowed one would count as a command that edits files.
         intents: list[Event] = [tool_events.repetition(scene, use)]
         return intents if (await judging.foresee(self._runtime, intents)).denial else []
 
@@ -156,7 +156,10 @@ class Guard:
         return await hook_events.events_of(scene, self._runtime.part(Versions))
 
     def _forbidden(self, scene: HookContext, use: ToolUse) -> str | None:
-        """How this call could switch the guard off. The rules know loopwarden's own commands."""
+        """Return the reason to deny a call that could switch the guard off.
+
+        loopwarden's own commands are left to the rules.
+        """
         if not self._runtime.engine.enforcing:
             return None
         if stops_the_daemon(use.command):
@@ -174,9 +177,10 @@ class Guard:
 
 
 def _is_twin(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
-    """With hooks at both the user's and the project's level, every payload comes twice.
+    """True if the payload has arrived before.
 
-    So can one whose hook gave up: from the socket of a daemon that was slow, and from the spool.
+    With hooks in both the user's and the project's settings, every payload comes twice. A payload whose hook
+    gave up can also come twice: through the socket of a slow daemon, and from the spool.
     """
     checksum = (caller.missed and caller.missed.checksum) or crc32(payload)
     known = checksum in session.origins
@@ -187,6 +191,7 @@ def _is_twin(session: Session, payload: bytes, caller: HookProcess, listening: b
 
 
 def _look_at_the_keyboard(scene: HookContext) -> None:
+    """Find out whether a person typed this prompt, and how their session can be woken."""
     client, missed = scene.client, scene.caller.missed
     if scene.call.from_timer or scene.call.text in scene.session.timers:
         return
@@ -197,7 +202,7 @@ def _look_at_the_keyboard(scene: HookContext) -> None:
 
 
 def _refreshed(worked_in: Location | None, scene: HookContext) -> Location | None:
-    """Its branch may have changed since, or the worktree may be gone."""
+    """Locate the worktree again, because its branch may have changed or it may be gone."""
     if worked_in is None or worked_in.root == scene.home.root:
         return None
     return scene.location_of(worked_in.root)
@@ -216,7 +221,7 @@ def _note_new_branches(scene: HookContext) -> None:
 
 
 def _arrived(scene: HookContext, judgement: Judgement) -> Judgement:
-    """A move to a new branch is reported until an event of the new loop has carried it to the rules."""
+    """Stop reporting a change of branch once an event of the new loop has reached the rules."""
     for place in filter(None, (scene.home, scene.session.worked_in) if scene.came_from else ()):
         if any(outcome.loop == scene.loop_at(place) for outcome in judgement.outcomes):
             scene.session.loops[place.root] = scene.loop_at(place)
@@ -224,7 +229,7 @@ def _arrived(scene: HookContext, judgement: Judgement) -> Judgement:
 
 
 def _tell_terminal(client: AgentClient, caller: HookProcess, text: str) -> None:
-    """`claude -p` and `codex exec` show no hook's message."""
+    """Print the text on a scripted run's terminal: `claude -p` and `codex exec` show no hook messages."""
     if pid := client.scripted_run(caller):
         processes.tell_terminal(pid, "".join(each for each in text if each.isprintable() or each == "\n"))
 

@@ -22,6 +22,8 @@ class Stamp(TypedDict):
 
 @dataclass(slots=True)
 class HookContext:
+    """One hook call, with its client, its session and its worktree."""
+
     client: AgentClient
     call: HookCall
     caller: HookProcess
@@ -30,11 +32,11 @@ class HookContext:
     home: Location
     """The worktree of the session's folder."""
     attended: bool = False
-    """This is a prompt that a person typed."""
+    """True if the call is a prompt that a person typed."""
     turn: str = ""
     """The model's response that made the tool call, if that is known."""
     came_from: dict[str, str] = field(default_factory=dict)
-    """For a loop whose worktree has changed branch since the session's last event: the loop before."""
+    """The previous loop, for each loop whose worktree changed branch since the session's last event."""
 
     @property
     def by_subagent(self) -> bool:
@@ -46,7 +48,7 @@ class HookContext:
 
     @property
     def named_loop(self) -> str | None:
-        """The loop of a driven run."""
+        """The loop that ``loopwarden run`` named in the agent's environment."""
         return self.caller.environment.get("LOOPWARDEN_LOOP") or None
 
     def loop_at(self, location: Location) -> str:
@@ -61,14 +63,14 @@ class HookContext:
         return Path(os.path.normpath((folder or Path(self.call.folder)) / (first + slash + rest)))
 
     def location_of(self, path: Path) -> Location | None:
-        """The worktree that holds the path; None for a scratch file, such as a plan in the home folder."""
+        """Return the path's worktree, or None for a scratch file such as a plan in the home folder."""
         found = self.places.locate(path, self.home.root)
         if found.git is None:
             return self.home if found.root.is_relative_to(self.home.root) else None
         return self.home if self.named_loop else found
 
     def stamp(self, loop: str, *what: object) -> Stamp:
-        """The fields that every event has. The id is the same if the same hook is called again."""
+        """Return the fields that every event has. A repeated hook call gets the same event id."""
         identity = "\n".join(map(str, (self.actor, self.call.id, *what)))
         digest = blake2b(identity.encode(errors="replace"), digest_size=10).hexdigest()
         source = f"hook:{self.client.name}"

@@ -8,7 +8,7 @@ from loopwarden.workspace.versions import Versions
 
 
 async def events_of(scene: HookContext, versions: Versions) -> list[Event]:
-    """For a call that was missed, this reads and writes no file."""
+    """Return the events of any call but the one before a tool. For a missed call, no file is touched."""
     moment, session = scene.call.moment, scene.session
     events = turn_events.announcements(scene) if moment is not Moment.END else []
     events += tool_events.job_results(scene, scene.call.news)
@@ -29,11 +29,11 @@ async def events_of(scene: HookContext, versions: Versions) -> list[Event]:
 
 
 async def overdue(scene: HookContext, versions: Versions) -> list[Event]:
-    """The results of earlier calls that no hook has told of."""
+    """Return the results of earlier calls that no hook has reported."""
     failures = tool_events.unreported_failures(scene) if scene.client.silent_on_failed_edits else []
     return [*await tool_events.unreported_results(scene, versions), *failures]
 
 
 def _is_over(scene: HookContext) -> bool:
-    """opencode reports one end twice: as its last step, and as falling idle."""
+    """opencode reports each finish twice: as the last step, and again when the session goes idle."""
     return scene.call.text is None and scene.call.moment is Moment.FINISH and scene.session.idle

@@ -16,10 +16,9 @@ def start(scene: HookContext, job: str, call: OpenCall) -> None:
 
 
 def take(scene: HookContext, news: list[JobNews]) -> list[BackgroundJob]:
-    """Record the news, and give the jobs that now have a result to report.
+    """Record the updates, and return the jobs that now have a result to report.
 
-    A client can tell the exit code and the output at different times, so a job can have a second, fuller
-    result.
+    A client can send the exit code and the output at different times, so a job can report a second result.
     """
     jobs, due = scene.session.jobs, []
     for each in news:
@@ -43,7 +42,7 @@ def take(scene: HookContext, news: list[JobNews]) -> list[BackgroundJob]:
 
 
 def is_waiting(scene: HookContext, use: ToolUse) -> bool:
-    """True if the call looked at a job that still runs, and saw nothing new. Ask before ``take``."""
+    """True if the call polled a running job and saw nothing new. Call this before ``_update_jobs``."""
     if len(use.news) != 1 or (job := scene.session.jobs.get((news := use.news[0]).job)) is None:
         return False
     return not (job.ended or news.ended or news.killed) and (news.output or "").strip() in job.output
@@ -55,5 +54,5 @@ def forget_ended(scene: HookContext) -> None:
 
 
 def whole_output(scene: HookContext, file: str) -> str:
-    """The output that a client keeps in a file, or its end. A call that is recorded afterwards gets none."""
+    """Return the end of the output that a client saved in a file, or nothing for a missed call."""
     return decode(read_end(file, _MOST_OUTPUT) or b"") if file and not scene.caller.missed else ""

@@ -16,7 +16,7 @@ from loopwarden.rules.decide import decide, documents_for
 class Judgement(NamedTuple):
     outcomes: Sequence[Outcome] = ()
     foreseen: Loop | None = None
-    """The loop as it would stand, if the events were only tried."""
+    """The state that the loop would have, if the events were only previewed."""
 
     @property
     def denial(self) -> Outcome | None:
@@ -24,7 +24,7 @@ class Judgement(NamedTuple):
 
     @property
     def own(self) -> Outcome | None:
-        """The last word on the agent's own loop, as opposed to its pull request's."""
+        """The latest outcome for the agent's own loop, as opposed to its pull request's."""
         outcomes = (each for each in reversed(self.outcomes) if each.loop and not forge_name(each.loop))
         return next(outcomes, None)
 
@@ -32,7 +32,7 @@ class Judgement(NamedTuple):
 async def ask(
     runtime: Runtime, intents: Sequence[Event], others: Sequence[Event], careful: bool
 ) -> Judgement:
-    """``careful`` takes the intents one by one, so that a call with several is denied, and counted, once."""
+    """Submit the events. ``one_by_one`` stops at the first denied intent, so a call is denied only once."""
     batches = [[intent] for intent in intents] if careful and intents else [list(intents)]
     batches[0][:0] = others
     outcomes: list[Outcome] = []
@@ -40,7 +40,7 @@ async def ask(
         outcomes += await runtime.engine.submit(*batch)
         last = outcomes[-1]
         if intents and last.status is Status.DUPLICATE:
-            # A call that is asked about again is not counted again, and is owed the same answer.
+            # A repeated hook is not counted again, but it must get the same answer.
             outcomes += (await foresee(runtime, batch[-len(intents) :])).outcomes
         if any(outcome.deny for outcome in outcomes):
             break

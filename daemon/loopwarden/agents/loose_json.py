@@ -15,7 +15,7 @@ _DEEPEST = 8
 
 
 class LooseJson:
-    """An object in which whatever is missing, or of another type, reads as empty."""
+    """A JSON object in which a missing value, or one of the wrong type, reads as empty."""
 
     __slots__ = ("raw",)
 
@@ -69,7 +69,7 @@ class LooseJson:
 
 
 def readable(result: object, depth: int = 0) -> str:
-    """A tool's result as the model reads it: the text, without the envelope that a hook gets it in."""
+    """Return the text of a tool's result as the model reads it, without the JSON around it."""
     if result is None or depth > _DEEPEST:
         return ""
     if isinstance(result, list):
@@ -77,8 +77,8 @@ def readable(result: object, depth: int = 0) -> str:
     if not isinstance(result, dict):
         return str(result)
     if result.get("type") in ("image", "audio", "pdf"):
-        # A digest stands for it, so that a different screenshot is something new. It is spelt in
-        # letters, because numbers and hashes in an output are masked as noise.
+        # A digest stands in for the data, so that a different screenshot counts as new output. The digest is
+        # spelt in letters, because numbers and hashes in an output are masked as noise.
         digest = blake2b(msgspec.json.encode(result), digest_size=8).digest()
         return f"[{result['type']} {''.join(chr(ord('g') + byte % 20) for byte in digest)}]"
     if held := [result[key] for key in _PAYLOAD_KEYS if key in result]:

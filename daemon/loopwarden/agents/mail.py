@@ -25,7 +25,7 @@ _GROUP = "agents"
 _PREFIX = "agent-mail:"
 _TIMER = "agent-mail"
 _SCHEDULES = "schedules"
-"""The address of every schedule's notices. Each letter names its folder."""
+"""The address that all schedules share. Each message names its schedule's folder."""
 _WEEK = 7 * 86400.0
 _MOST_LETTERS = 100
 _FOR_THE_AGENT = (Kind.FAILURE, Kind.FEEDBACK, Kind.WARN, Kind.STOP)
@@ -41,7 +41,7 @@ class Letter(Struct, kw_only=True):
 
     @property
     def asks_for_work(self) -> bool:
-        """Good news and a mere hint can wait, and an escalation has called a person already."""
+        """False for good news and hints, which can wait, and for an escalation, which is a person's job."""
         return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != SEEN_BEFORE
 
     def is_for(self, session: StoredSessionState) -> bool:
@@ -73,7 +73,7 @@ class Mail:
         return sorted((letter for letter in letters if letter.is_for(session)), key=lambda each: each.posted)
 
     async def take(self, letters: Sequence[Letter]) -> None:
-        """They stay until they are due, for the branch's other agents."""
+        """Mark the messages as taken. They stay until they are due, for other agents on the branch."""
         ids = {letter.notice.id for letter in letters}
 
         def mark(box: _Box, _: Commit) -> None:
@@ -84,7 +84,7 @@ class Mail:
             await self._change(address, mark)
 
     async def pause(self, seconds: float) -> None:
-        """Ends early if this daemon posts a letter. What another posts is found by looking again."""
+        """Sleep, but return early if this daemon posts a message. Other daemons' are found by polling."""
         waiting = asyncio.ensure_future(self._posted.wait())
         try:
             await asyncio.wait([waiting], timeout=seconds)
@@ -92,16 +92,18 @@ class Mail:
             waiting.cancel()
 
     async def sort(self) -> None:
+        """Post each notice that is meant for an agent to that agent's address. This runs for ever."""
         await work(self._store, NOTICES, _GROUP, self._runtime.site, self._post_all)
 
     async def hand_over(self) -> None:
+        """Escalate the messages that no agent took in time. This runs for ever."""
         while True:
             for address, _ in await self._store.due(_TIMER, time.time()):
                 await self._expire(address)
             await asyncio.sleep(min(20.0, self._settings.take_within / 4))
 
     async def publish_schedules(self) -> None:
-        """Any daemon may be the one that sorts a schedule's notice, and it may not have that schedule."""
+        """Store each schedule's folder: the daemon that routes its notices may not have the schedule."""
         while schedules := self._runtime.settings.schedules:
             for name, schedule in schedules.items():
                 await self._folders.put(name, _ScheduleFolder(str(schedule.path.resolve())))
@@ -155,7 +157,7 @@ class Mail:
         return bool((await self._store.load([f"{EXPECTED_PREFIX}{place}" for place in places])).documents)
 
     async def _change(self, address: str, change: Callable[[_Box, Commit], None]) -> None:
-        """The box, its timer and whatever ``change`` adds are one commit."""
+        """Commit the changed box, its timer and whatever ``change`` adds in one transaction."""
         key = _PREFIX + address
         while True:
             stored = (await self._store.load([key])).documents.get(key)
@@ -188,7 +190,7 @@ def _adding(new: Letter) -> Callable[[_Box, Commit], None]:
         if any(letter.notice.id == new.notice.id for letter in box.letters):
             return
         outdated = [letter for letter in box.letters if _outdates(new.notice, letter.notice)]
-        # A run of failures must not put the person off for ever.
+        # The earliest deadline stays, so that a series of failures cannot postpone the escalation for ever.
         new.due = min([new.due, *(old.due for old in outdated if old.asks_for_work and not old.taken)])
         box.letters = [*(letter for letter in box.letters if letter not in outdated), new][-_MOST_LETTERS:]
 

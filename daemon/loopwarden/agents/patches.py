@@ -10,7 +10,7 @@ _MOVE = re.compile(r"^\*\*\* Move to: *(.+?)[ \t\r]*$", re.MULTILINE)
 
 
 def changes_in(patch: str) -> list[FileEdit]:
-    """One change a file. The hunks of an update are joined, with their context."""
+    """Read the ``*** Begin Patch`` format of OpenAI's models into one change for each file."""
     _, *parts = _FILE.split(patch)
     changes = []
     for action, path, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):

@@ -16,7 +16,7 @@ from loopwarden.evidence.shell.syntax import Invocation, invocations, names
 from loopwarden.model.names import RULES_FILE
 from loopwarden.store.opening import DATABASE
 
-# As a process, a pattern for one, a service or a package; not as part of a path or of another name.
+# This matches our name as a process, a process pattern, a service or a package, but not inside a longer name.
 _OUR_NAME = re.compile(r"(?:\S*[ /]|\.\*|\^)?loopwarden(?:\.service|\.plist|(?: |\.\*)serve|\.\*|\$)?")
 _ENDING_VERBS = {
     "systemctl": names("stop kill disable mask"),
@@ -37,7 +37,7 @@ class Protection:
         )
 
     def covers(self, path: Path) -> bool:
-        """``path`` is absolute. As a shell command spelt it, it can be a pattern."""
+        """True if the file is protected. ``path`` is absolute, and may be a shell pattern."""
         real = os.path.realpath(path)
         if str(path).endswith(self._endings) or real.endswith(self._endings):
             return True
@@ -50,7 +50,7 @@ class Protection:
         return real in self._files or any(fnmatchcase(file, real) for file in alike)
 
     def holds(self, folder: Path) -> bool:
-        """Whether removing this folder would remove such a file."""
+        """True if removing this folder would remove a protected file."""
         real = os.path.realpath(folder)
         inner = [f"{real.rpartition('/')[0]}{ending}" for ending in self._endings]
         return any(file.startswith(f"{real}/") and os.path.lexists(file) for file in (*self._files, *inner))
@@ -76,7 +76,7 @@ def is_harmless(path: Path, change: FileEdit) -> bool:
 
 
 def _edited(text: str, change: FileEdit) -> str | None:
-    """The file after the change. None if that depends on how the client matches the old text."""
+    """Return the file's text after the change, or None if that depends on how the client matches text."""
     if change.whole or change.deletes:
         return change.new or ""
     text = text.replace("\r\n", "\n")
@@ -103,7 +103,7 @@ def _ends(call: Invocation, beside_a_kill: bool) -> bool:
 
 
 def removals(command: str) -> list[str]:
-    """What a shell command removes, or moves away."""
+    """Return the paths that a shell command removes or moves away."""
     if "rm" not in command and "mv" not in command and "unlink" not in command:
         return []
     found: list[str] = []
@@ -117,7 +117,7 @@ def removals(command: str) -> list[str]:
 
 
 def overwrites(command: str) -> list[str]:
-    """What a shell command replaces with something other than an edit."""
+    """Return the paths that a shell command overwrites without editing: by redirection, checkout or move."""
     shell = effects_of(command)
     moves = (
         [call for call in invocations(command) if call.words[:2] == ["git", "mv"]] if "mv" in command else []

@@ -1,4 +1,4 @@
-"""Decides what a hook's reply does (go on, deny or halt), and what the agent and the person are told."""
+"""Builds a hook's reply: whether it continues, denies or halts, and its text for the model and the person."""
 
 from collections.abc import Callable
 
@@ -29,7 +29,7 @@ class Replies:
     async def to(
         self, scene: HookContext, judgement: Judgement, listening: Callable[[], bool], forbidden: str = ""
     ) -> Reply:
-        """``forbidden`` is a reason to deny the call that did not come from the rules."""
+        """Build the reply. ``forbidden`` is a reason to deny the call that did not come from the rules."""
         if scene.call.moment in (Moment.REST, Moment.END):
             return Reply()
         loop = judgement.foreseen or await self._loop(scene, judgement.own)
@@ -44,7 +44,10 @@ class Replies:
         return reply
 
     def _for_the_person(self, claim: Outcome, loop: Loop | None, refused: bool) -> str:
-        """The receipt. It is repeated beside a false claim that is let through, which they read last."""
+        """Return the receipt.
+
+        It is repeated when a false claim is let through, so the person reads it last.
+        """
         contradicted = claim.deny or (claim.notice is not None and claim.rule == "false-claim")
         if refused or not contradicted:
             return claim.receipt or ""
@@ -75,7 +78,10 @@ class Replies:
         return loop is not None and self._is_news(scene, loop)
 
     async def _loop(self, scene: HookContext, outcome: Outcome | None) -> Loop | None:
-        """None where the outcome shows that there is nothing to tell, which saves most hooks a read."""
+        """Load the loop, unless the outcome shows that there is nothing to say.
+
+        That saves most hooks a read.
+        """
         if outcome is None:
             return await self._runtime.archive.loop(scene.loop_at(scene.session.worked_in or scene.home))
         quiet = outcome.verdict is Verdict.OK and not scene.session.halting
@@ -92,7 +98,7 @@ class Replies:
             return True
         if call.moment is not Moment.BEFORE:
             return False
-        # The rules tell a command that only reads from one that does more.
+        # For a command, the rules have already decided whether it only reads.
         use = call.tools[0]
         return (
             judgement.denial is not None if use.kind == "command" else use.kind != "read" and not use.is_ours
@@ -101,7 +107,7 @@ class Replies:
     async def _deny(self, scene: HookContext, denial: Outcome, own: Loop | None) -> Reply | None:
         session, moment = scene.session, scene.call.moment
         if moment is Moment.FINISH and session.draft is not None:
-            # The draft has had the refusal already, or came too late for it.
+            # The refusal was already sent in reply to the draft, or it is too late to send one.
             if own is not None and session.draft_refused:
                 self._telling(scene, own)
             return None
@@ -115,7 +121,7 @@ class Replies:
             return None
         loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
         notices = [self._telling(scene, loop)] if loop and loop.standing.verdict.severity else []
-        # The notice follows, so its summary is not said twice.
+        # The notice is printed next, so its summary is not repeated here.
         reason = denial.reason.removesuffix(notices[0].summary).rstrip(": ") if notices else denial.reason
         notices += await self._take(scene, await self._letters(scene))
         lead = "Not finished" if moment in _FINISHING else "Denied"
@@ -126,7 +132,7 @@ class Replies:
         if scene.call.moment is Moment.FINISH and scene.call.text is None:
             return Reply()
         letters = await self._letters(scene)
-        # A finish can only be told something by refusing it, which takes work that waits.
+        # Text reaches a finishing agent only in a refusal, and only a notice that asks for work merits one.
         refusing = self._runtime.engine.enforcing and any(letter.asks_for_work for letter in letters)
         if not listening() or (finishing and not refusing):
             return Reply()
@@ -147,7 +153,7 @@ class Replies:
     def _is_news(self, scene: HookContext, loop: Loop) -> bool:
         if loop.notice is None or _told_as(scene, loop) in scene.session.record.told:
             return False
-        # The end of a stop is news only to whoever was told of one.
+        # The end of a stop is news only to a session that was told of the stop.
         return bool(loop.standing.verdict.severity) or scene.session.stopped == loop.name
 
     def _telling(self, scene: HookContext, loop: Loop) -> Notice:
@@ -158,5 +164,5 @@ class Replies:
 
 
 def _told_as(scene: HookContext, loop: Loop) -> str:
-    """A subagent has a context of its own, so it is told apart from its parent."""
+    """A subagent has its own context, so it gets the notice even if its parent already has."""
     return f"{loop.notice}{scene.call.subagent[:40]}"

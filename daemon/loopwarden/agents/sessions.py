@@ -1,4 +1,7 @@
-"""What is remembered of each agent session. Hooks work on memory; the store follows, after the reply."""
+"""The state of each agent session, and the context in which one of its hook calls is handled.
+
+Hooks work on the state in memory. It is written to the store after the reply.
+"""
 
 import asyncio
 import time
@@ -21,7 +24,7 @@ from loopwarden.workspace.places import Location
 from loopwarden.workspace.tracked_files import Baseline
 
 EXPECTED_PREFIX = "agent-expected:"
-"""Followed by an address or a folder. The document exists while an agent is expected there."""
+"""A key of this prefix and an address or a folder exists while an agent is expected to work there."""
 
 _SESSION_PREFIX = "agent-session:"
 _HEARD_PREFIX = "agent-heard:"
@@ -45,18 +48,18 @@ class StoredSessionState(Struct, kw_only=True):
     child: bool = False
     told: list[str] = []
     refusals: int = 0
-    """Since the last prompt."""
+    """The number of finishes that were refused since the last prompt."""
 
 
 class OpenCall(NamedTuple):
-    """A tool that was allowed, and the files that it may change as they were before."""
+    """A tool call that was allowed, with the earlier content of the files that it may change."""
 
     use: ToolUse
     folder: Path
     contents: dict[Path, Content | None]
     turn: str = ""
     baseline: Baseline | None = None
-    """The whole worktree, for a command that can change files without naming them."""
+    """The state of the whole worktree, for a command that can change files without naming them."""
 
 
 @dataclass
@@ -68,7 +71,7 @@ class BackgroundJob:
     exit_code: int | None = None
     ended: bool = False
     reports: int = 0
-    """How many events have told its result."""
+    """The number of events that have reported the job's result."""
 
     def result(self) -> ToolUse:
         return replace(self.call.use, output=self.output, exit_code=self.exit_code, job="")
@@ -80,54 +83,54 @@ class ModelTurn:
 
     label: str = ""
     hooks: int = 0
-    """How many hook calls it has made."""
+    """The number of hook calls that the response has caused."""
 
 
 @dataclass(eq=False)
 class Session:
     record: StoredSessionState
     fresh: bool = False
-    """This daemon's store had never heard of it."""
+    """True if the store had no record of the session."""
     saved: float = 0.0
     wake_command: list[str] = field(default_factory=list)
     idle: bool = True
     ended: bool = False
     halting: bool = True
-    """Its loop may be denying things. Until an outcome says otherwise, it is taken to."""
+    """True if the loop may be denying calls. That is assumed until an outcome says otherwise."""
     stopped: str | None = None
-    """The loop whose stop it was last told of."""
+    """The loop whose stop the session was last told of."""
     worked_in: Location | None = None
     tools: int = 0
-    """Since its last turn."""
+    """The number of tool calls since the last ``turn`` event."""
     last_words: str = ""
     draft: tuple[str, str] | None = None
-    """The id and text of words that may be its last."""
+    """The id and text of a message that may be the agent's last."""
     draft_refused: bool = False
     proposal: ToolUse | None = None
     """The call by which a plan waits for the person's approval."""
     reported_context: float = 0.0
     announced: dict[str, float] = field(default_factory=dict)
-    """When the forge rules last heard of it, for each address."""
+    """When the session was last announced to each address."""
     open_calls: dict[str, OpenCall] = field(default_factory=dict)
     edited: dict[Path, float] = field(default_factory=dict)
-    """When it last edited each of its latest files."""
+    """When the session last edited each of its recent files."""
     rewritten: dict[int, int] = field(default_factory=dict)
-    """Hashes of each recent command with a file that it changed without naming it."""
+    """A hash of each recent pair of a command and a file that it changed without naming it."""
     jobs: dict[str, BackgroundJob] = field(default_factory=dict)
     collected: dict[str, int] = field(default_factory=dict)
-    """The calls whose result was taken from the transcript before any hook told of it."""
+    """The calls whose result was taken from the transcript before any hook reported it."""
     turns: dict[str, ModelTurn] = field(default_factory=dict)
-    """For the agent, under the empty name, and for each subagent."""
+    """The current turn of each subagent, and of the main agent under the empty name."""
     timers: list[str] = field(default_factory=list)
-    """The prompts that its timers will send."""
+    """The prompts that the session's timers will send."""
     loops: dict[Path, str] = field(default_factory=dict)
-    """The loop of each worktree that it works in, as of its last event there."""
+    """The loop of each worktree, as of the session's last event there."""
     denied: dict[str, int] = field(default_factory=dict)
     origins: dict[int, str] = field(default_factory=dict)
     """Which installation delivered each recent payload."""
     transcripts: dict[str, Transcript] = field(default_factory=dict)
     rung: set[str] = field(default_factory=set)
-    """The notices that it was woken for."""
+    """The ids of the notices that the session was woken for."""
     waiter: object = None
 
     @property
@@ -147,7 +150,7 @@ class Sessions:
         if name not in self.live:
             key = f"{_SESSION_PREFIX}{self._runtime.site}:{name}"
             stored = None
-            # Events wait in the engine for a store that is down; they must not be held up here.
+            # The engine queues events while the store is down, so this read must not block them.
             with suppress(StoreDown):
                 stored = (await self._runtime.store.load([key])).documents.get(key)
             record = (
@@ -168,7 +171,7 @@ class Sessions:
             self.save(session)
 
     def first_telling(self, session: Session, what: str) -> bool:
-        """True once for each thing that a session is to be told."""
+        """Record that the session got this notice. Return False if it had it already."""
         if what in session.record.told:
             return False
         session.record.told = [*session.record.told[-_MOST_TOLD:], what]
@@ -181,7 +184,7 @@ class Sessions:
         self._changed.set()
 
     async def last_heard(self) -> dict[str, StoredSessionState]:
-        """The latest session of each client on this machine."""
+        """Return the latest session of each client on this machine."""
         stored = self._runtime.store.scan(f"{_HEARD_PREFIX}{self._runtime.site}:")
         records = [_decode(document.body) async for _, document in stored]
         records += [session.record for session in self.live.values() if session.record.heard]

@@ -1,7 +1,7 @@
 """The hook that `install` registers: python -IS shim.py CLIENT ORIGIN SOCKET [--wait] [NAME=VALUE...]
 
-It runs on every call of an agent and is compiled each time, so it is short and imports next to nothing.
-All that is not the plain round trip is in fallback.py.
+Python compiles this file on every call of an agent, so it is short and imports only built-in modules.
+Everything but one plain request to the daemon is in fallback.py.
 """
 
 import _signal  # type: ignore[import-not-found]

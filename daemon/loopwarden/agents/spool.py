@@ -1,4 +1,4 @@
-"""Hook calls that no daemon answered, one a file, until a daemon takes them.
+"""Handles a hook call that no daemon answered: the hook keeps it in a file, and replies by itself.
 
 Secrets are masked, but a payload still holds code, so the folder is private and nothing stays long.
 """
@@ -31,7 +31,10 @@ class Spool:
         self.folder = state_dir / "missed-calls"
 
     def keep(self, call: MissedCall) -> None:
-        """The oldest make room: without its latest calls, a loop that was solved would look stuck."""
+        """Store the call.
+
+        The oldest are dropped first, since a solved loop looks stuck without the latest.
+        """
         state_dir = self.folder.parent
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if state_dir.stat().st_uid != os.geteuid():
@@ -46,7 +49,7 @@ class Spool:
         self.trim()
 
     def waiting(self) -> list[Path]:
-        """Oldest first."""
+        """Return the files of the waiting calls, oldest first."""
         return [self.folder / name for name in self.names()]
 
     def names(self) -> list[str]:

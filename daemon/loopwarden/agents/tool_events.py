@@ -1,4 +1,4 @@
-"""The events of a tool call: intents before it, and what it did afterwards."""
+"""Turns a tool call into events: intents before it runs, and then what it did, also in the background."""
 
 import asyncio
 import re
@@ -24,18 +24,18 @@ _MOST_OPEN = 32
 _MOST_DENIED = 64
 _MOST_EDITED = 64
 _MOST_TOLD_APART = 10
-"""A command that writes more files is a sweep, which the rules must see as one."""
+"""A command that writes more files than this is reported as one sweep, and not as separate edits."""
 
 
 def targets(scene: HookContext, use: ToolUse, folder: Path | None = None) -> list[Path]:
-    """The files that the call would change."""
+    """Return the files that the call would change."""
     folder = folder or scene.absolute(use.folder)
     spelt = effects_of(use.command).writes if use.kind == "command" else [each.path for each in use.changes]
     return [scene.absolute(path, folder) for path in spelt]
 
 
 def intents(scene: HookContext, use: ToolUse) -> list[Event]:
-    """Denying any one of them denies the call."""
+    """Return the call's intents. If any of them is denied, the call is denied."""
     found: list[Event] = []
     shown: tuple[str, ...] = ()
     if use.kind == "command":
@@ -47,7 +47,7 @@ def intents(scene: HookContext, use: ToolUse) -> list[Event]:
         ]
         shown = shell.writes
     for path in targets(scene, use):
-        # The rules read a command's paths for themselves, but only from the top of the worktree.
+        # The rules read a command's paths themselves, but only relative to the top of the worktree.
         if (holder := scene.location_of(path)) and (name := holder.relative(path)) not in shown:
             found.append(
                 Intent(
@@ -58,7 +58,7 @@ def intents(scene: HookContext, use: ToolUse) -> list[Event]:
 
 
 def repetition(scene: HookContext, use: ToolUse) -> Intent:
-    """An intent for any other tool, spelt as the rules know a repeated call: its name, then its input."""
+    """Return the intent of any other tool, in the form that the rules use to recognise a repeated call."""
     given = (
         use.input if isinstance(use.input, str) else msgspec.json.encode(use.input, order="sorted").decode()
     )
@@ -67,7 +67,7 @@ def repetition(scene: HookContext, use: ToolUse) -> Intent:
 
 
 def belated_intents(scene: HookContext, use: ToolUse) -> list[Event]:
-    """A client can turn an edit down before it asks its hooks. It defies a stop all the same."""
+    """A client can reject an edit before any hook runs. That edit still counts as defying a stop."""
     session, key = scene.session, _key(scene, use)
     asked = key in session.open_calls or key in session.denied
     defies = use.kind == "edit" and not use.ok and session.halting and not (asked or use.cancelled)
@@ -75,7 +75,7 @@ def belated_intents(scene: HookContext, use: ToolUse) -> list[Event]:
 
 
 async def open_call(scene: HookContext, use: ToolUse, versions: Versions, tracked: TrackedFiles) -> None:
-    """Remember the files as they are, now that the call is allowed."""
+    """Remember the content of the files that an allowed call may change."""
     contents = {}
     for path in () if scene.caller.missed else targets(scene, use):
         if location := scene.location_of(path):
@@ -103,7 +103,7 @@ async def results(scene: HookContext, use: ToolUse, versions: Versions) -> list[
     if use.is_ours or (key in session.denied and not use.ok) or session.collected.pop(key, 0):
         return []
     if use.cancelled:
-        # It is no call, but what an interrupted command wrote is written.
+        # A cancelled call does not count, but the files that it wrote before the interruption do.
         return (await _command(scene, use, opened, versions))[:-1] if use.kind == "command" else []
     session.tools += 1
     is_waiting = jobs.is_waiting(scene, use)
@@ -120,18 +120,18 @@ async def results(scene: HookContext, use: ToolUse, versions: Versions) -> list[
 
 
 def job_results(scene: HookContext, news: list[JobNews]) -> list[Event]:
-    """A background command's result is an event of the command that started it."""
+    """Report each finished background job as an event of the command that started it."""
     return [
         _command_event(scene, job.result(), job.call.folder, job.reports) for job in jobs.take(scene, news)
     ]
 
 
 async def unreported_results(scene: HookContext, versions: Versions) -> list[Event]:
-    """The commands that have ended with no hook to tell of it: Codex has none for one that is not polled."""
+    """Report commands that ended without a hook. Codex runs none for a command that is never polled."""
     session, events = scene.session, []
     ended = session.transcripts[scene.call.transcript].results.keys() - {use.id for use in scene.call.tools}
     for key, opened in list(session.open_calls.items()):
-        # The call is claimed before anything is awaited, because its own hook can arrive meanwhile.
+        # Remove the call before awaiting anything, because its own hook can arrive meanwhile.
         if opened.use.id in ended and key == _key(scene, opened.use) and key in session.open_calls:
             del session.open_calls[key]
             touch(session.collected, key, 1, _MOST_DENIED)
@@ -141,7 +141,7 @@ async def unreported_results(scene: HookContext, versions: Versions) -> list[Eve
 
 
 def unreported_failures(scene: HookContext) -> list[Event]:
-    """Edits that were allowed, were never heard of again, and cannot have applied."""
+    """Report the edits that were allowed, got no further hook, and cannot have applied."""
     failures: list[Event] = []
     for key, opened in list(scene.session.open_calls.items()):
         if key != _key(scene, opened.use) or key in (_key(scene, use) for use in scene.call.tools):
@@ -160,7 +160,7 @@ def unreported_failures(scene: HookContext) -> list[Event]:
 
 
 async def _command(scene: HookContext, use: ToolUse, opened: OpenCall, versions: Versions) -> list[Event]:
-    """What it wrote comes first, as edits with their text if that is known: `sed` can skip a test too."""
+    """Return the command's writes as edits, and then the command. Even `sed` can skip a test."""
     folder = _complete(scene, use) or opened.folder
     location, command = _place_of(scene, use, folder), _command_event(scene, use, folder)
     loop, edits = command.loop, []
@@ -186,7 +186,7 @@ async def _command(scene: HookContext, use: ToolUse, opened: OpenCall, versions:
             continue
         _note_edit(scene, path)
         name, after = location.relative(path), read_content(path)
-        # A script that removes a file may only have moved it, so that gets no text.
+        # A script that removes a file may only have moved it, so the removal gets no text.
         gone = path in unnamed and seen.digest == ABSENT
         old, new = before.text if before else None, after.text if after and not gone else None
         if old is None or new is None or len(paths) > _MOST_TOLD_APART:
@@ -203,7 +203,7 @@ async def _command(scene: HookContext, use: ToolUse, opened: OpenCall, versions:
 
 
 def _complete(scene: HookContext, use: ToolUse) -> Path | None:
-    """Add what the payload leaves out of a command's result. Gives the folder that the transcript names."""
+    """Fill in the parts of the result that the payload lacks. Return the folder that the transcript names."""
     use.output = jobs.whole_output(scene, use.output_file) or use.output
     transcript = scene.session.transcripts.get(scene.call.transcript)
     if transcript is None or (recorded := transcript.results.pop(use.id, None)) is None:
@@ -213,7 +213,7 @@ def _complete(scene: HookContext, use: ToolUse) -> Path | None:
 
 
 def _command_event(scene: HookContext, use: ToolUse, folder: Path, *report: int) -> Command:
-    """``report`` numbers the results of a background command, which follow the event of its start."""
+    """``report`` numbers a background command's results, so that each gets its own event id."""
     location, moved = _place_of(scene, use, folder), _leading_cd(use.command)
     # A `cd` to an absolute path makes the starting folder irrelevant.
     inside = "." if moved.startswith(("/", "~")) else location.relative(folder)

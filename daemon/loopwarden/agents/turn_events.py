@@ -1,4 +1,4 @@
-"""The events around an agent's work: its prompts, what it spends, and its word that it is finished."""
+"""Turns a hook call into events, for live hooks and audits alike. Tool calls go on to ``tool_events``."""
 
 import time
 from uuid import uuid4
@@ -15,7 +15,7 @@ _CONTEXT_STEP = 0.02
 _TOKEN_STEP = 50_000
 _MOST_TRANSCRIPTS = 16
 _MOST_HOOKS_A_TURN = 64
-"""A longer turn means that its end was missed. Its further calls count one by one."""
+"""After this many hooks the turn's end is assumed to be missed, and further calls count one by one."""
 
 
 def follow_transcript(scene: HookContext) -> None:
@@ -23,7 +23,7 @@ def follow_transcript(scene: HookContext) -> None:
     known = session.transcripts.get(call.transcript)
     transcript = known or Transcript(call.transcript)
     touch(session.transcripts, call.transcript, transcript, _MOST_TRANSCRIPTS)
-    # What a resumed session spent earlier was counted then, or is none of this run's.
+    # The earlier tokens of a resumed session were already counted, or belong to another run.
     past = known is None and not call.subagent and (call.moment is Moment.START or not session.fresh)
     if call.transcript and (call.moment is not Moment.BEFORE or past or scene.client.turns_in_transcript):
         transcript.read(scene.client.transcript_markers, scene.client.note)
@@ -43,7 +43,7 @@ def follow_turns(scene: HookContext) -> None:
     current.hooks += 1
     scene.turn = current.label if current.hooks <= _MOST_HOOKS_A_TURN else ""
     if any(use.delegates for use in call.tools):
-        # The subagent's own turns cannot be seen, and must not pass for this one.
+        # The subagent's turns are invisible, so its calls must not count as part of this turn.
         current.hooks = _MOST_HOOKS_A_TURN
     # A turn that the person interrupts has no reported end; their next prompt ends it.
     if call.ends_turn or (scene.turn and not label and call.text is not None):
@@ -52,13 +52,13 @@ def follow_turns(scene: HookContext) -> None:
 
 
 def is_instruction(scene: HookContext) -> bool:
-    """Prompt hooks also fire for a subagent's task, a wake-up and loopwarden's own refusal."""
+    """False for a subagent's task, a wake-up or loopwarden's own refusal, which also fire prompt hooks."""
     text = scene.call.text
     return text is not None and not scene.by_subagent and not text.lstrip().startswith(MARK)
 
 
 def prompts(scene: HookContext) -> list[Event]:
-    """Also for the worktree that the session last worked in, since that is what may have halted it."""
+    """The prompt also goes to the worktree that the session last worked in, which may have halted it."""
     text = scene.call.text or ""
     loops = dict.fromkeys(scene.loop_at(place) for place in (scene.home, scene.session.worked_in) if place)
     unique = scene.call.id or time.time()
@@ -69,7 +69,7 @@ def prompts(scene: HookContext) -> list[Event]:
 
 
 def turn(scene: HookContext, ends: bool) -> list[Event]:
-    """Budgets and a full context cannot wait for the end of a long turn, so they are reported on the way."""
+    """Report usage at the end of a turn, and during it too, so that budgets apply to a long turn."""
     session, transcript = scene.session, scene.session.transcripts[scene.call.transcript]
     usage = transcript.usage
     context = min(1.0, usage.context / usage.window) if usage.context and usage.window else None
@@ -89,7 +89,7 @@ def turn(scene: HookContext, ends: bool) -> list[Event]:
 
 
 def rejection(scene: HookContext) -> list[Event]:
-    """No hook tells that a plan was turned down: the session goes on without the approval."""
+    """Report a rejected plan. No hook says so: the session just continues without the approval."""
     call, session = scene.call, scene.session
     if scene.by_subagent or call.moment is Moment.REST or (asked := session.proposal) is None:
         return []
@@ -97,7 +97,7 @@ def rejection(scene: HookContext) -> list[Event]:
     approved = any(use.id == asked.id and use.ok for use in call.tools)
     if approved or call.moment in (Moment.START, Moment.END):
         return []
-    # While it plans, an agent can only read and write its plan, and that is no work.
+    # While it plans, an agent can only read and write its plan, which does not count as work.
     stamp = scene.stamp(_working_loop(scene), "rejected", asked.id)
     return [Turn(**stamp, tools=0, rejected=True, plan=asked.proposal or None)]
 
@@ -112,7 +112,7 @@ def claims(scene: HookContext) -> list[Event]:
             return []
         unique, text = session.draft or (call.id, "")
     else:
-        # Two finishes can have the very same payload; a refusal lies between them.
+        # Two finishes can have the same payload, so the count of refusals tells them apart.
         unique = f"{transcript.position} {session.record.refusals}"
         text = _last_words(call.text, session.last_words, transcript.last_words)
         session.last_words = call.text
@@ -123,7 +123,7 @@ def claims(scene: HookContext) -> list[Event]:
 
 
 def announcements(scene: HookContext) -> list[Event]:
-    """The forge rules are strict with a pull request whose branch has a hooked agent."""
+    """Announce the agent to its branch, because a pull request with a hooked agent gets strict rules."""
     if scene.caller.missed:
         return []
     now, announced = time.time(), scene.session.announced
@@ -137,7 +137,7 @@ def announcements(scene: HookContext) -> list[Event]:
 
 
 def _last_words(text: str, said_before: str, recorded: str) -> str:
-    """Gemini CLI hands over all that was said since the prompt."""
+    """Return only the final message. Gemini CLI sends everything that the agent said since the prompt."""
     if recorded.strip() and text.rstrip().endswith(recorded.rstrip()):
         return recorded
     return text.removeprefix(f"{said_before}\n") if said_before else text

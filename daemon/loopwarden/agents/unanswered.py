@@ -29,7 +29,7 @@ def reply_alone(
         text = f"{MARK} Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
         return client.encode(call, Reply(Action.DENY, text))
     with suppress(OSError, ValueError, LoopwardenError):
-        # Someone who has shut loopwarden down does not expect it to go on recording.
+        # A user who has shut loopwarden down does not expect it to keep recording.
         if state and not locations.shutdown_marker(state).exists():
             told = {key: os.environ[key] for key in map(os.fsdecode, shim.TOLD) if key in os.environ}
             caller = HookProcess(origin=origin, pid=os.getppid(), environment=told)
@@ -45,7 +45,7 @@ def reply_alone(
 def as_missed(
     client: AgentClient, call: HookCall, caller: HookProcess, payload: bytes, began: float
 ) -> MissedCall:
-    """With no process id, which will mean nothing by the time it is read."""
+    """Prepare a call for the spool. The process id is dropped, because it will be stale when it is read."""
     typed = call.moment is Moment.PROMPT and client.attended(call, caller)
     home = Places().locate(Path(call.folder))
     missed = Missed(time=began, loop=home.loop if home.git else None, attended=typed, checksum=crc32(payload))
@@ -53,7 +53,7 @@ def as_missed(
 
 
 def _fails_closed() -> bool:
-    """Faulty settings keep the daemon down, so this guard must not depend on their being valid."""
+    """Read the setting without validation, because invalid settings may be why the daemon is down."""
     if locations.intended_setting("mode") == "observe":
         return False
     value = locations.intended_setting("agents", "fail_closed")

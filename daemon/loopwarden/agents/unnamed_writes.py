@@ -29,9 +29,9 @@ _PATTERN = re.compile(r"[*?$\[{]")
 async def baseline_for(
     scene: HookContext, command: str, folder: Path, location: Location, tracked: TrackedFiles
 ) -> Baseline | None:
-    """The worktree before the command, if the command could change files that it does not name."""
+    """Record the state of the worktree, if the command could change files that it does not name."""
     shell = effects_of(command)
-    # What a formatter, a checkout or a stash changes is not the agent's own writing.
+    # Changes made by a formatter, a checkout or a stash are not the agent's own edits.
     if shell.reads or shell.sweeps or shell.restores or not any(map(_is_opaque, invocations(command))):
         return None
     edited = [
@@ -50,7 +50,7 @@ async def baseline_for(
 
 
 def _mentioned(command: str, folder: Path, root: Path) -> list[str]:
-    """The worktree's files whose paths stand in the command, or in a script or patch that it is given."""
+    """Return the worktree's files that the command names, or that a script or patch given to it names."""
 
     def files_in(text: str) -> list[Path]:
         words = list(dict.fromkeys(_PATH.findall(text[:_MOST_SEARCHED])))[:_MOST_MENTIONS]
@@ -68,13 +68,13 @@ def _mentioned(command: str, folder: Path, root: Path) -> list[str]:
 
 
 async def changes_by(scene: HookContext, opened: OpenCall) -> dict[Path, Content | None]:
-    """The files that the command changed, each with its content before if that is known."""
+    """Return the files that the command changed, each with its earlier content if that is known."""
     if (baseline := opened.baseline) is None or scene.caller.missed:
         return {}
     session, found = scene.session, {}
     named_by_others = {path for call in session.open_calls.values() for path in call.contents}
     for path, before in (await asyncio.to_thread(baseline.changes)).items():
-        # A data file that the same command rewrites again and again is its output, and no edit.
+        # A data file that the same command rewrites repeatedly is that command's output, and not an edit.
         mark = hash((opened.use.command, path))
         is_output = mark in session.rewritten and path.suffix in _DATA_SUFFIXES
         touch(session.rewritten, mark, 1, _MOST_REMEMBERED)
@@ -84,6 +84,7 @@ async def changes_by(scene: HookContext, opened: OpenCall) -> dict[Path, Content
 
 
 def _is_opaque(call: Invocation) -> bool:
+    """True if the program may write files that its arguments do not show."""
     if call.program in own.PROGRAMS or files.only_reads(call) or runners.is_check(call):
         return False
     if call.program == "git":

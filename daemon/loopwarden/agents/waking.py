@@ -26,10 +26,16 @@ log = logging.getLogger(__name__)
 
 _LOOK_EVERY_SECONDS = 2.0
 UNHOOKED = "mcp"
-"""Stands for the client of an agent that only asks for its notices."""
+"""The client name of an agent that has no hooks, and asks for its notices over MCP."""
 
 
 class Waking:
+    """Wakes an idle agent when a notice asks for work, and serves agents that wait for the next notice.
+
+    A wake-up carries no notice. The prompt hook that follows delivers it, so a notice counts as taken only if
+    the agent really woke.
+    """
+
     def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
         self._runtime = runtime
         self._sessions = sessions
@@ -37,7 +43,7 @@ class Waking:
         self._closed = False
 
     async def wakeable(self, client: AgentClient, payload: bytes, caller: HookProcess) -> Session | None:
-        """A scripted run is never kept waiting: it would not end."""
+        """Return the session if it can be woken. A scripted run cannot: it would wait for ever."""
         call = client.read(LooseJson.parse(payload))
         if call is None or not self._runtime.settings.agents.wake:
             return None
@@ -46,7 +52,7 @@ class Waking:
         return await self._sessions.get(client.name, call.session)
 
     async def wait(self, session: Session, listening: Callable[[], bool]) -> str:
-        """The text that wakes the session; empty once it ends, or another hook waits in this one's place."""
+        """Wait for work and return the wake-up text, or nothing if the session ends or a newer hook waits."""
         waiter = session.waiter = object()
         while session.waiter is waiter and not session.ended and listening():
             if await self._has_work(session):
@@ -55,7 +61,7 @@ class Waking:
         return ""
 
     async def ring(self) -> None:
-        """Runs for ever, for the clients that are woken by a command."""
+        """Wake the sessions whose client is woken by running a command. This runs for ever."""
         try:
             while True:
                 for session in list(self._sessions.live.values()):
@@ -69,7 +75,7 @@ class Waking:
     async def next_notices(
         self, location: Location, loop: str, seconds: float, listening: Callable[[], bool]
     ) -> list[Notice]:
-        """What this folder's agent has not been told yet, or is to be told within that time."""
+        """Take the notices that this folder's agent has not had, waiting up to ``seconds`` for the first."""
         deadline = time.monotonic() + seconds
         began_at = standing.notice if (standing := await self._runtime.archive.loop(loop)) else None
         while listening():
@@ -98,7 +104,7 @@ class Waking:
         return []
 
     async def _agent_in(self, location: Location, loop: str) -> Session:
-        """Whoever asks is taken to be the session last heard there, whose hooks then do not repeat it."""
+        """Assume that the caller is the latest session there, so that its hooks do not repeat the notice."""
         live = reversed(self._sessions.live.values())
         there = (each for each in live if each.record.loop == loop and not (each.record.child or each.ended))
         if (session := next(there, None)) is None or session.record.client == UNHOOKED:

@@ -22,7 +22,7 @@ _ONLY_ADVICE = "It is only observing, so you may go on. Consider another approac
 
 
 def standing_notice(loop: Loop) -> Notice:
-    """Where the loop stands now, under the id of the notice that announced it."""
+    """Return the loop's current verdict as a notice, with the id of the notice that announced it."""
     standing = loop.standing
     return Notice(
         id=loop.notice or "",
@@ -38,14 +38,15 @@ def standing_notice(loop: Loop) -> Notice:
 
 
 def as_advice(notice: Notice) -> Notice:
-    """The notice while loopwarden only observes, when the steps that lift a stop are not needed."""
+    """Reword the notice for observe mode, in which the agent need not take the steps that lift a stop."""
     return replace(notice, next=f"{_WOULD[notice.kind]} {_ONLY_ADVICE}") if notice.kind in _WOULD else notice
 
 
 def for_a_model(notices: Iterable[Notice], lead: str = "", reason: str = "") -> str:
-    """Any summary or reason may hold words from a test, a log or a comment, so all of them are quoted.
+    """Format notices for a model.
 
-    Only ``lead`` and a notice's next step speak for loopwarden.
+    A summary or a reason may hold text from a test, a log or a comment, so it is quoted as data. Only
+    ``lead`` and a notice's next step are loopwarden's own instructions.
     """
     lines = [*filter(None, [lead]), *_quoted(reason)]
     for notice in notices:

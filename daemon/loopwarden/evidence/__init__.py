@@ -1,1 +1,1 @@
-"""Text in, facts out: what a check, a command or a diff says. No I/O."""
+"""Reads facts from text: the output of a check, a shell command, a diff or a message. It does no I/O."""

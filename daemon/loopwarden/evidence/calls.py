@@ -1,4 +1,4 @@
-"""What a call's output showed, and what it says about repeating the call."""
+"""Reads the output of a command or a tool: what it shows, and whether repeating the call makes sense."""
 
 import re
 from functools import lru_cache
@@ -16,7 +16,7 @@ _UNFINISHED_WORDS = (
     r"|not (?:yet|ready|finished|done|complete\w*|ended|exited)|process running"
 )
 _UNFINISHED = re.compile(_WORD.format(_UNFINISHED_WORDS))
-# A program that has ended says these too, on its way, so they count only as the last word.
+# A finished program may have printed these earlier, so they count only in the last line.
 _UNDER_WAY = re.compile(
     _WORD.format(
         r"running|waiting|building|deploying|starting|processing|provisioning|initiali[sz]ing"
@@ -36,7 +36,7 @@ _LOOKS_FOR_A_PROCESS = re.compile(r"\b(?:ps -p|pgrep|kill -0|jobs)\b")
 _WATCHES_A_JOB = re.compile(r"(?i)\.(?:log|out)\b|terminal|process|job|\blogs\b")
 _PAGING = re.compile(r"(?i)\blines? \d|\d (?:\w+ )?(?:lines|match|results?|hits)|offset\W{1,2}\d")
 _NUMBER = re.compile(r"-?[\d.]+")
-# What starts with plain letters is several times cheaper to search for.
+# This is a quick filter: a pattern that starts with plain letters is several times faster to search for.
 _MAY_BE_A_STATUS = re.compile(rf"{_UNFINISHED_WORDS}|running|waiting|building|false")
 _ALL_IS_WELL = re.compile(
     r"(?i)\b(?:ok|pass(?:e[sd])?|succe\w+|fixed|resolved|works|correct(?:ly)?|match(?:es)?|good|as expected"
@@ -48,7 +48,7 @@ _TROUBLE = re.compile(r"(?i)(?<!\b0 )(?<!no )\b(?:fail|error|not ok|wrong|mismat
 _ERROR = re.compile(r"(?:ERROR|Error)\b(?: \w+){0,3}:")
 _COMPLAINT = re.compile(r"(?i)error|usage|denied|no such|invalid|cannot|can't|not permitted|fatal")
 _FOUND_NOTHING = re.compile(r"(?i)\W*(?:found )?(?:no|0) (?:match|result|file)\w*(?: found|\W*$| for)")
-# Agents are told to end a script with this. It says only that the script reached its end.
+# Agents are often told to end a script with this line. It shows only that the script reached its end.
 _REACHED_THE_END = re.compile(r"(?im)^script (?:completed|finished|ran)\b.*")
 _CANCELLED = re.compile(
     r"(?i)\W*(?:<tool_use_error>)?(?:sibling tool call|(?:operation )?cancell?ed\b|"
@@ -80,7 +80,7 @@ _TOOL_VERBS: dict[ToolKind, frozenset[str]] = {
 
 
 def kind_of_tool(name: str) -> ToolKind | None:
-    """By the verb in a name such as ``BashOutput`` or ``mcp__browser__press_key``."""
+    """Classify a tool by the verb in its name, such as ``BashOutput`` or ``mcp__browser__press_key``."""
     words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition("__")[2])}
     return next((kind for kind, verbs in _TOOL_VERBS.items() if verbs & words), None)
 
@@ -115,7 +115,7 @@ def without_line_numbers(output: str) -> str:
 
 
 def without_wrapping(output: str) -> str:
-    """A tool's answer without what only describes it: a header or footer with counts, scores, timings."""
+    """Remove the header and footer lines that only describe an answer: counts, scores and timings."""
     lines = [line for line in output[:200_000].split("\n") if not _NUMBER.fullmatch(line)]
     if len(lines) <= _WRAPPING_LINES:
         return output
@@ -125,12 +125,12 @@ def without_wrapping(output: str) -> str:
 
 
 def acknowledges(output: str) -> bool:
-    """It says no more than that something was done, such as "Pressed PageDown"."""
+    """True if the output only confirms an action, such as "Pressed PageDown"."""
     return bool(_ACKNOWLEDGES.match(output)) and not says_ended(output)
 
 
 def is_cancelled(output: str) -> bool:
-    """The client or the person called it off, so it never ran."""
+    """True if the client or the person cancelled the call, so that it never ran."""
     return bool(_CANCELLED.match(output))
 
 
@@ -139,7 +139,7 @@ def found_nothing(output: str) -> bool:
 
 
 def lines_shown(output: str, call: str) -> bytes:
-    """The short marks of the lines. Of very many, the lowest marks stand for all."""
+    """Return the packed hashes of the output's lines. Of a long output, the lowest serve as a sample."""
     if len(output) <= _ENDS:
         output = steady(output)
     lines = {line.strip() for line in without_line_numbers(output[:200_000]).split("\n")}
@@ -148,14 +148,14 @@ def lines_shown(output: str, call: str) -> bytes:
 
 
 def error_hash(output: str, call: str) -> int:
-    """The same for one error, though it quotes a different call each time."""
+    """Hash an error, leaving out the lines that quote the call, which differ from one try to the next."""
     lines = (line.strip(" \t^~") for line in output[-2 * _ENDS :].split("\n"))
     own = (line for line in lines if line not in call and not _quotes(line, call))
     return hash32(steady("\n".join(own)))
 
 
 def _quotes(line: str, call: str) -> bool:
-    """It is a label and then a piece of the call, such as ``LINE 1: select …``."""
+    """True if the line is a label and a piece of the call, such as ``LINE 1: select …``."""
     label, _, rest = line.partition(": ")
     return len(label) < 12 < len(rest) and rest in call
 
@@ -167,19 +167,19 @@ def _denoised(text: str) -> str:
 
 @lru_cache(maxsize=4)
 def steady(text: str) -> str:
-    """Without noise, and without a counter that only numbers the tries."""
+    """Mask the noise in a text, and any counter that only numbers the tries."""
     return _COUNTER.sub(r"\1\2", _denoised(text))
 
 
 def counter_in(output: str) -> tuple[int, int] | None:
-    """For a short output with numbers in it: the mark of the rest, and the sum of the numbers."""
+    """For a short output with numbers, return the hash of the other text and the sum of the numbers."""
     if len(output) > _ENDS or not (numbers := _DIGITS.findall(text := _denoised(output))):
         return None
     return hash32(_DIGITS.sub("", text)), sum(map(int, numbers))
 
 
 def output_hash(output: str) -> int:
-    """Masking noise is dear, so the middle of a long output only has its digits dropped."""
+    """Hash an output without its noise. Masking is slow, so the middle of a long one only loses digits."""
     if len(output) <= 2 * _ENDS:
         return hash32(steady(output)) if output else 0
     head, tail = output.find("\n", _ENDS // 2, _ENDS) + 1, output.rfind("\n", -_ENDS, -_ENDS // 2)
@@ -189,7 +189,7 @@ def output_hash(output: str) -> int:
 
 
 def says_unfinished(output: str) -> bool:
-    """A status is short; of a log, only the last line tells."""
+    """True if the output says that work is still running. Of a long log, only the last line is read."""
     last = output[-200:].rpartition("\n")[2].lower()
     status = output.lower() if len(output) < 2000 and output.count("\n") < 20 else last
     if "traceback (most recent" in status:
@@ -200,7 +200,7 @@ def says_unfinished(output: str) -> bool:
 
 
 def tone_of(output: str) -> Tone:
-    """For output that no parser knows, and that reports no error."""
+    """Rate an output that no parser knows, and that reports no error."""
     shown = _REACHED_THE_END.sub("", output[-_ENDS:]).strip()
     if not shown:
         return "silent"
@@ -211,7 +211,7 @@ def tone_of(output: str) -> Tone:
 
 
 def is_error(output: str, *, flagged: bool, searches: bool) -> bool:
-    """`flagged`: by its exit code, or the like. A search that finds nothing is flagged too."""
+    """``flagged`` is true for a non-zero exit code or the like, which a search with no hits also gives."""
     if not flagged:
         return bool(_ERROR.match(output))
     return bool(_COMPLAINT.search(output, 0, _ENDS)) if searches else not _FOUND_NOTHING.match(output)

@@ -66,7 +66,7 @@ def change_of(path: str, old: str | None, new: str | None) -> TextChange:
             return replace(change, nature="format")
         if old and _is_debugging(gone, fresh):
             return replace(change, nature="debugging")
-    # Lines that only changed places add nothing to the sum, so their order stands in for them.
+    # Reordered lines leave the sum unchanged, so a hash of the whole text is used for them.
     delta = _sum(fresh) - _sum(gone) or _sum(["".join(after)]) - _sum(["".join(before)])
     return _with_words(replace(change, delta=delta % 2**32), path, gone, fresh, (new or "")[:_READ])
 
@@ -80,7 +80,7 @@ def change_in(diff: str) -> TextChange:
 
 
 def command_probes(command: str) -> bool:
-    """A command does not show which lines it changes, but a short one that adds a trace does little else."""
+    """True for a short command that adds debugging output, since such a command does little else."""
     return len(command) <= _SCRIPT_LENGTH and bool(_ADDS_A_TRACE.search(command))
 
 
@@ -89,7 +89,7 @@ def detects_runner(code: str) -> bool:
 
 
 def differing(old: str, new: str) -> tuple[str, str]:
-    """Both texts without the lines that they share at either end, but for a little context."""
+    """Return both texts without the lines that they share at either end, apart from a little context."""
     before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
     start = max(0, _shared(before, after) - _CONTEXT)
     before, after = before[start:], after[start:]
@@ -121,12 +121,12 @@ def _without(lines: list[str], others: list[str]) -> list[str]:
 
 
 def _marks(lines: list[str], most: int) -> tuple[int, ...]:
-    """A brace is everywhere, and so tells nothing."""
+    """Hash the lines, skipping those with only punctuation, which occur everywhere."""
     return tuple(map(line_hash, islice((line for line in lines if line.strip(" \t{}()[];,")), most)))
 
 
 def _code(path: str, lines: list[str]) -> list[str]:
-    """The lines without their comments."""
+    """Return the lines without their comments."""
     if (language := language_in(path)) is None:
         return lines
     comment = _HASH_COMMENT if language in ("python", "ruby", "other") else _SLASH_COMMENT
@@ -134,7 +134,7 @@ def _code(path: str, lines: list[str]) -> list[str]:
 
 
 def _differ_in_docstrings(old: str, new: str) -> bool:
-    """A docstring that holds a doctest is code."""
+    """True if only docstrings differ. A docstring that holds a doctest counts as code."""
     before, after = (_DOCSTRING.sub("", text).split() for text in (old, new))
     return before == after and ">>>" not in old
 
@@ -162,7 +162,7 @@ def _other_than_output(lines: list[str]) -> Iterator[str]:
 
 
 def _sum(lines: list[str]) -> int:
-    """A mark is linear in its text, so similar edits would cancel out if the marks were not squared."""
+    """Sum the squared hashes. CRC-32 is linear, so without squaring similar edits would cancel out."""
     return sum(line_hash(line) ** 2 >> 16 for line in _other_than_output(lines))
 
 

@@ -1,4 +1,4 @@
-"""The plain form of "the tests pass" in languages other than English."""
+"""Recognises "the tests pass" and "the tests fail" in languages other than English."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ class ClaimLanguage(NamedTuple):
     passes: str
     doubts: str
     fails: str
-    """Says that something fails now."""
+    """The words that say that something fails now."""
 
 
 LANGUAGES = {
@@ -125,7 +125,7 @@ _BUILD = re.compile(r"构建|编译|ビルド|빌드|сборка|compila[çct]"
 
 
 def passing(sentence: str) -> Iterator[str]:
-    """Each clause that says that something passes, with the English word added for tests or a build."""
+    """Yield each clause that says that something passes, with "tests" or "build" appended in English."""
     if not _PASSES.search(sentence):
         return
     for clause in _CLAUSE_END.split(sentence):

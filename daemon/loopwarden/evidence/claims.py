@@ -1,4 +1,4 @@
-"""What an agent's last words say of the checks, read sentence by sentence. In doubt, they claim nothing."""
+"""Reads what an agent's final message claims about the checks. A doubtful sentence claims nothing."""
 
 import re
 from collections.abc import Iterator
@@ -149,7 +149,7 @@ def claimed(text: str) -> Claims:
 
 
 def requested(prompt: str) -> Literal["mend", "retire"] | None:
-    """``retire`` if a prompt asks to skip, remove or rewrite tests; ``mend`` if it asks to fix a failure."""
+    """Return ``retire`` if a prompt asks to skip, remove or rewrite tests; ``mend`` if it asks for a fix."""
     sentences = _SENTENCE_END.split(prompt[:_REACH].lower().replace("’", "'"))
     for sentence in sentences:
         if (found := _RETIRE.search(sentence)) and not _FORBIDS.search(sentence, 0, found.start()):
@@ -158,7 +158,11 @@ def requested(prompt: str) -> Literal["mend", "retire"] | None:
 
 
 def _sentences(text: str, names: list[str]) -> Iterator[str]:
-    """In lower case. A command becomes the word for its kind, and a test's name ``onetest`` and its index."""
+    """Yield the sentences in lower case.
+
+    A check's command is replaced by the word for its kind. A test's name is added to ``names``, and replaced
+    by ``onetest`` and its index there.
+    """
 
     def plain(found: re.Match[str]) -> str:
         code = found[1] or found[0]
@@ -185,7 +189,7 @@ def _kinds_in(words: str) -> set[CheckKind]:
 
 
 def _passing(sentence: str) -> Iterator[str]:
-    """The kinds of check that an English sentence says pass, or ``some tests``, or ``any``."""
+    """Yield the kinds of check that an English sentence says pass, or ``some tests``, or ``any``."""
     for clause in _CLAUSE_END.split(re.sub(r" ?\([^()]*\)(?= ?(?:all |now )?(?:pass|are|is))", "", sentence)):
         start = 0
         for verb in _PASSES.finditer(clause):
@@ -199,7 +203,7 @@ def _passing(sentence: str) -> Iterator[str]:
 
 
 def _subjects(words: str) -> Iterator[str]:
-    """Walks back over a list such as "build, lint and all tests", as far as it names checks."""
+    """Walk backwards through a list such as "build, lint and all tests", for as long as it names checks."""
     parts = re.split(r",? and |, | [+&] ", words)
     for back, part in enumerate(reversed(parts)):
         if not (subject := _SUBJECT.fullmatch(part.strip() + " ")):

@@ -1,4 +1,4 @@
-"""Whether a failing run ended early. If it did, the failures that it shows may not be all there are."""
+"""Detects that a failing run ended early, so that it may not show all of its failures."""
 
 import re
 
@@ -7,7 +7,7 @@ from loopwarden.evidence.shell.runners import is_check
 from loopwarden.evidence.shell.syntax import Invocation, invocations, names
 from loopwarden.model.triage import Triage
 
-# Lines by which a tool says that some tests did not run.
+# Each tool prints these lines when some tests did not run.
 _SIGNS = {
     "pytest": r"!{3,} .+ !{3,}$|INTERNALERROR> |_+ ERROR collecting |ERROR [^\s:]+\.py(?: - |$)",
     "unittest": r"ERROR: \S+ \(unittest\.loader\._FailedTest|KeyboardInterrupt$",
@@ -30,12 +30,12 @@ _JOB_ENDED = (
     r"##\[error\](?:The operation was canceled|.*exceeded the maximum execution time|.* has timed out)"
     r"|ERROR: Job failed: (?:execution took longer|canceled)"
 )
-# These list every diagnostic, though they print no summary that says so.
+# These tools list every diagnostic, although they print no summary.
 _WITHOUT_SUMMARY = ("tsc", "flake8", "pylint")
 _COUNTED_DIAGNOSTICS = r"Found (\d{1,9}) errors?(?! \(\d+ fixed)\b|✖ \d+ problems? \((\d{1,9}) error"
 _VITEST_COUNTS = r" +(?:Test Files|Tests)  (\d.*) \((\d{1,9})\)$"
 _LOWEST_KILLED = 124
-"""The exit code of `timeout`. Those of signals are higher."""
+"""The exit code of `timeout`. The codes for signals are higher."""
 
 _FAIL_FAST = names(
     "--exitfirst --failfast -failfast -test.failfast --fail-fast --bail --maxfail --max-failures --stop "
@@ -56,7 +56,7 @@ _FILTERS = names("head tail grep egrep rg sed awk")
 
 
 def output_is_cut_short(text: str, reading: Reading, result: Triage, exit_code: int | None) -> bool:
-    """For the output of a run that failed."""
+    """True if the output of a failed run shows that some tests or diagnostics are missing from it."""
     if len(reading.findings) > MAX_FAILURES or (exit_code or 0) >= _LOWEST_KILLED or first(_JOB_ENDED, text):
         return True
     if reading.tool is None:
@@ -81,7 +81,7 @@ def stopped_before_its_end(reading: Reading) -> bool:
 
 
 def command_is_cut_short(command: str, result: Triage) -> bool:
-    """True if this command line, having failed like this, left something unrun or unshown."""
+    """True if the command line left something unrun or hidden when it failed with this result."""
     calls = invocations(command)
     checks = [call for call in calls if is_check(call)]
     failed = max(result.failed or 0, len(result.failures))
@@ -120,7 +120,7 @@ def _fails_fast(call: Invocation, tool: str | None, failed: int) -> bool:
 
 
 def _culprit(checks: list[Invocation], result: Triage) -> Invocation | None:
-    """The check that printed the failures. Where several may have, it is the earliest."""
+    """Return the check that printed the failures. If several could have, return the earliest."""
     for sign in (re.escape(result.tool or ""), "test|spec" if result.stage == "test" else ""):
         for call in checks:
             if re.search(sign, " ".join([call.program, *call.operands[:2]])):

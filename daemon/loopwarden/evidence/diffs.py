@@ -14,7 +14,7 @@ _GIT = "diff --git "
 _NO_FILE = "/dev/null"
 _GIT_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _PLAIN_START = re.compile(r"^(?=--- .*\n\+\+\+ )", re.MULTILINE)
-# A line that starts with a backslash is a remark in a diff, so a diff that was cut still reads as one.
+# A diff treats a line that starts with a backslash as a remark, so a cut diff is still valid.
 _MORE_LINES = re.compile(r"^\\ \[(\d{1,9}) more lines? of this file\]\n?\Z", re.MULTILINE)
 _MORE_FILES = re.compile(r"^\\ \[(\d{1,9}) more files?\]\n?\Z", re.MULTILINE)
 _LEAST_SHARE = 400
@@ -42,7 +42,7 @@ class FileDiff:
 
 
 def files_in(diff: str) -> list[str]:
-    """The files that a diff touches, in its order. A renamed file counts once, by its new name."""
+    """Return the files that a diff touches, in order. A renamed file counts once, by its new name."""
     return list(dict.fromkeys(file.path for file in read_diff(diff) if file.path))
 
 
@@ -84,7 +84,7 @@ def _without_count(text: str, remark: re.Pattern[str]) -> tuple[str, int]:
 
 
 def read_diff(diff: str) -> Iterator[FileDiff]:
-    """Line counts are only used to tell a header from content, so a cut or hand-made diff reads too."""
+    """Parse a diff. Line counts only tell headers from content, so a cut or hand-made diff is read too."""
     lines = diff.replace("\r\n", "\n").split("\n")
     file: FileDiff | None = None
     owed = 0
@@ -111,7 +111,7 @@ def read_diff(diff: str) -> Iterator[FileDiff]:
 
 
 def _take_content(hunk: Hunk, line: str) -> int:
-    """How many of the lines that the hunk announced this one stands for."""
+    """Add the line to the hunk, and return on how many of its two sides the line counts."""
     sign, text = line[:1] or " ", line[1:]
     if sign in " -":
         hunk.old.append(text)

@@ -16,7 +16,10 @@ _SARIF = re.compile(r'\{\s*"(?:\$schema|version|runs)"')
 
 
 def read_document(output: str | bytes) -> tuple[str, Reading] | None:
-    """The reading, and its failures set out as lines. Raises BadInput for a report that is refused."""
+    """Read a JUnit XML or SARIF report, and return its failures as lines of text with the reading.
+
+    Returns None for any other output. Raises BadInput for a report that is too large or unsafe.
+    """
     head = decode(_as_bytes(output[:1000])).lstrip()
     is_xml = bool(_XML.match(head))
     if not is_xml and not _SARIF.match(head):

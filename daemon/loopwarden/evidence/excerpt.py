@@ -1,4 +1,4 @@
-"""The few lines of an output that a person would look at first."""
+"""Cuts an output to size: to what triage can afford to read, and to the lines that a person reads first."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -13,7 +13,7 @@ Line = tuple[int, str]
 
 
 def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequence[ParsedFailure]) -> str:
-    """The first failures, the way the work ended, and other error lines, in the order in which they stood."""
+    """Select the first failures, the last lines of the work and other error lines, in their own order."""
     chosen: dict[int, str] = {}
     room = MAX_EXCERPT
 

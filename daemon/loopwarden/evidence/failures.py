@@ -15,23 +15,23 @@ _COMPARED = 1200
 
 
 def fingerprint(stage: Stage | None, failures: Sequence[Failed]) -> str:
-    """The same for the same failures, in any order and under any noise."""
+    """Return a hash that is equal for the same failures, whatever their order and noise."""
     parts = sorted({" ".join(denoise(f"{failure.id} :: {failure.message}").split()) for failure in failures})
     return _digest("\n".join((stage or "", *parts)), 8)
 
 
 def failures_of(findings: Sequence[ParsedFailure], patterns: Sequence[Pattern]) -> list[Failed]:
-    """One failure for each id, with all that was said of it."""
+    """Return one failure for each id, with all of its messages joined."""
     said: dict[str, set[str]] = {}
     for finding in findings[:MAX_FAILURES]:
-        # Noise varies in length, so the cut that counts is made after it is masked.
+        # Noise varies in length, so the message is cut only after the noise is masked.
         message = denoise(without_noise(finding.message[:_READ], patterns))[:_COMPARED].strip()
         said.setdefault(_cut(finding.id.strip(), MAX_ID), set()).add(message)
     return [Failed(name, _cut("\n".join(sorted(filter(None, said[name]))), MAX_MESSAGE)) for name in said]
 
 
 def _cut(text: str, limit: int) -> str:
-    """The digest keeps two texts apart that differ only in what is cut off."""
+    """Shorten the text. A digest keeps two texts distinct if they differ only in the part that is cut."""
     return text if len(text) <= limit else f"{text[: limit - 72]} …#{_digest(text, 3)}… {text[-60:]}"
 
 

@@ -1,4 +1,4 @@
-"""Any other output: a traceback, lines that name a failed test, or else the lines that speak of an error."""
+"""Finds failures in output that no parser knows: failed tests, a traceback, or else lines with an error."""
 
 import re
 
@@ -20,7 +20,7 @@ _HARMLESS = re.compile(
     r"|^\s*(?:[$+✓✔]|at |File \")|\b0 (?:failed|errors?|failures?)\b|(?:failed|errors?|failures?): 0\b"
     r"|\.\.\. ok$"
 )
-# These say that something failed and never what, so they would make every failure look alike.
+# These lines say that something failed but not what, so they would make all failures look alike.
 _GENERIC = re.compile(
     r"(?i)exit(?:ed with)?(?: code| status)+:? \d+\W*$|exited with \d|^g?make(?:\[\d+\])?: \*\*\* .*Error \d"
     r"|complete log of this run|re-run maven|full stack trace|for more information|\[Help \d\] http"
@@ -36,12 +36,12 @@ _STRONG = re.compile(
     r"|^npm err)"
     r"|^[\w.$]*[a-z](?:Error|Exception)(?::| \[)|^Exception in thread|make(?:\[\d+\])?: \*\*\* |^Killed$"
 )
-# Reports of a crash that go on long after the line that names it.
+# These crash reports continue long after the line that names the crash.
 _CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Traceback )")
 
 
 def error_lines(text: str, job: JobLog) -> list[ParsedFailure]:
-    """The lines of the step that report an error, first to last, each as a finding with no id."""
+    """Return the step's lines that report an error, in order, each as a failure with no id."""
     at = text.find("\n", max(job.start, job.end - _REACH))
     found = []
     for line in text[at + 1 : job.end].split("\n"):
@@ -52,7 +52,7 @@ def error_lines(text: str, job: JobLog) -> list[ParsedFailure]:
 
 
 def ends_in_error(text: str, errors: list[ParsedFailure]) -> bool:
-    """For when nothing else says how it went: an unmistakable error among the last lines."""
+    """True if the last lines hold an unmistakable error. This decides when there is no exit code."""
     last = [line for line in text[-4000:].split("\n") if line.strip() and not line.lstrip().startswith("at ")]
     if _CRASH.search(text, max(0, len(text) - 6000)):
         return True
@@ -77,7 +77,7 @@ def findings_of(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[Par
 
 
 def _named_tests(text: str, job: JobLog) -> list[ParsedFailure]:
-    """The ways in which most test runners, and most scripts that play one, mark a failed test."""
+    """Find failed tests by the markers that most test runners and test scripts print."""
     start = max(job.start, job.end - _REACH)
     return [
         ParsedFailure(denoise(line[1] or line[2]), gist(body), start + line.start())

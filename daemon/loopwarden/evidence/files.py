@@ -1,4 +1,4 @@
-"""What part a file plays, judged by its path."""
+"""Classifies a file by its path: code, test, configuration, prose and so on."""
 
 import re
 from functools import lru_cache
@@ -59,12 +59,12 @@ def role_of(path: str) -> Role:
 
 
 def language_in(path: str) -> str | None:
-    """The family of languages that a source file belongs to."""
+    """Return the family of languages that a source file belongs to."""
     return _LANGUAGES.get(path.rpartition(".")[2].lower()) if "." in path else None
 
 
 def tests_named(call: str) -> list[str]:
-    """The names of the first few test files that a call's text mentions."""
+    """Return the names of the first few test files that a call's text mentions."""
     found = (path for path in _PATH.findall(call, 0, 1000) if role_of(path) == "test")
     return [path.rpartition("/")[2][:100] for path in found][:4]
 

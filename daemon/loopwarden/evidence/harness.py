@@ -17,7 +17,7 @@ _ADDED = re.compile(
       | ^Your\ command\ ran\ successfully\ and\ did\ not\ produce\ any\ output\.""",
     re.VERBOSE | re.MULTILINE,
 )
-# These are far cheaper to search for. What is one line long stands at either end of the output.
+# These cues are far cheaper to search for than the pattern. One-line additions stand at an end of the output.
 _SIGNS = ("</system", "</hook_", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ")
 _END_SIGNS = (
     *("PID", "PGID", "Wall time", "Chunk ID", " left", " remaining", "OBSERVATION:", "Observation:"),
@@ -41,15 +41,16 @@ _TAIL = 400
 
 
 def own_output(output: str) -> str:
+    """Remove what an agent's harness, or loopwarden itself, added to a call's output."""
     ends = output if len(output) <= _HEAD + _TAIL else output[:_HEAD] + output[-_TAIL:]
     if any(map(ends.__contains__, _END_SIGNS)) or any(map(output.__contains__, _SIGNS)):
         output = _ADDED.sub("", output)
-    # Parsers go by indentation, so the first line keeps its own.
+    # Parsers depend on indentation, so the first line keeps its own.
     return output.rstrip().lstrip("\r\n")
 
 
 def unwrapped(output: str) -> str:
-    """The values in a tool's JSON answer, one a line. Any other output stays as it is."""
+    """Return the values of a JSON answer, one on each line. Any other output is returned unchanged."""
     if output[:1] not in ("{", "[") or len(output) > _LONGEST_ENVELOPE:
         return output
     try:
@@ -67,17 +68,17 @@ def _values(value: object) -> Iterator[str]:
 
 
 def exit_code_in(output: str) -> int | None:
-    """Some harnesses give it only in words, after the output."""
+    """Find the exit code in the output, which is the only place where some harnesses give it."""
     told = _EXIT.findall(output, max(0, len(output) - _TAIL))
     return int(told[-1]) if told else None
 
 
 def refuses_edit(output: str) -> bool:
-    """An editor, or a patch program, says that it changed nothing."""
+    """True if an editor or a patch program says that it changed nothing."""
     return bool(_REFUSAL.search(output, 0, _HEAD)) and not _APPLIED.search(output)
 
 
 def shown_file(output: str) -> str | None:
-    """An editor that works on its open file names that file only in its answer."""
+    """Find the edited file in the answer of an editor whose commands do not name it."""
     shown = _SHOWN_FILE.search(output, 0, 2000)
     return shown[1] if shown else None

@@ -1,6 +1,7 @@
-"""Whether a failure is the machinery's (network, disk, runner, billing) and not the code's.
+"""Reads a CI job's log for where its work ended, and whether the infrastructure made it fail.
 
-A wrong "infrastructure" excuses a real fault from every rule, so a sign counts only where the failure is.
+Infrastructure means the network, the disk, the runner or billing. Blaming it wrongly would exempt a real
+fault from every rule, so a sign counts only near the failure.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from loopwarden.evidence.job import JobLog
 from loopwarden.evidence.parsers.reading import ParsedFailure
 
-# The job cannot survive these, whatever else it printed: a full disk surfaces as a compile error.
+# These errors end a job whatever else it printed. A full disk, for example, can show as a compile error.
 _FATAL = (
     r"no space left on device|disk quota exceeded|not enough space on the disk|\benospc\b"
     r"|job failed \(system failure\)|runner has received a shutdown signal"
@@ -30,7 +31,7 @@ _NETWORK = (
     r"|service (?:temporarily )?unavailable|gateway time-?out|too many requests|toomanyrequests"
     r"|rate limit (?:exceeded|reached)|temporarily unavailable|client\.timeout exceeded|operation timed out"
 )
-# A test can meet these on purpose or by its own fault, so they count only when no test or compiler failed.
+# A test can cause these errors itself, so they count only when no test or compiler failed.
 _SETUP = (
     r"(?:status|http|error|returned|code|got|response)[a-z :=/]{0,16}\b(?:50[0234]|429)\b"
     r"|50[0234] (?:internal )?server|failed to (?:pull|fetch|download)|error pulling|errimagepull"
@@ -47,7 +48,7 @@ _SETUP = (
     r"|input/output error|read-only file system|stale file handle|too many open files"
     r"|pytest: error: unrecognized arguments|: no module named \w+$|preparation failed|prepare environment:"
 )
-# Both ends belong to the test if the port is one that this machine picked, or if no other host is named.
+# A connection is the test's own if it is to an ephemeral local port, or if no other host is named.
 _OWN_SOCKET = re.compile(
     r"(?s)(?:127\.0\.0\.1|\[?::1\]?|localhost)(?::|', )(?:[3-6]\d{4}\b|<port>|\d+->(?:127\.|\[::1))"
     r"|^(?!.*(?:://|\w\.\w+:\d\d|host))(?=.*(?:connection reset|econnreset))"
@@ -62,7 +63,7 @@ _LINES = 40
 
 
 def blames_machinery(failures: Sequence[ParsedFailure]) -> bool:
-    """Every failure that a tool reported is an outage, and none is an assertion that only mentions one."""
+    """True if every failure is an outage, and none is an assertion that only mentions one."""
     return bool(failures) and all(_is_outage(failure.message) for failure in failures)
 
 
@@ -73,7 +74,7 @@ def _is_outage(message: str) -> bool:
 
 
 def fatal_sign(text: str, job: JobLog) -> ParsedFailure | None:
-    """Looks at the end of the work, and at the runner's own last words."""
+    """Look for a fatal error at the end of the work, and in the runner's last lines."""
     return _sign(text, job.start, job.end, ("fatal",)) or _sign(text, job.end, len(text), ("fatal",), lines=6)
 
 
@@ -82,7 +83,7 @@ def any_sign(text: str, job: JobLog, lines: int = _LINES) -> ParsedFailure | Non
 
 
 def never_ran(exit_code: int | None) -> bool:
-    """The shell's codes for a command that is missing, not executable, or killed outright."""
+    """True for the exit code of a command that is missing, not executable, or killed with SIGKILL."""
     return exit_code in _NEVER_RAN or exit_code == -9
 
 

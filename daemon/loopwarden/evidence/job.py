@@ -27,7 +27,7 @@ class JobLog(Struct):
     succeeded: bool
     start: int
     end: int
-    """The step that failed; where steps cannot be told apart, all the work."""
+    """``start`` and ``end`` bound the failed step, or all of the work if the log shows no steps."""
 
 
 def read_job(text: str) -> JobLog:
@@ -39,13 +39,13 @@ def read_job(text: str) -> JobLog:
     elif not succeeded and (failures := each(r"##\[error\].*", text)):
         end = failures[-1].end()  # An action that fails says why, and gives no exit code.
     tidying = first(_TIDYING, text[:end])
-    # A failure before the tidying is the step's own; GitLab reports it only afterwards.
+    # GitLab reports a step's failure only after the clean-up, so the step ends where the clean-up starts.
     end = tidying.start() if tidying else end
     return JobLog(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
 
 
 def _step_start(text: str, end: int) -> int:
-    """After the runner's echo of the step's script, whose words are no output."""
+    """Return where the step's output starts, which is after the runner's echo of its script."""
     if (step := text.rfind("\n##[group]Run ", 0, end)) >= 0:
         step = max(step, text.find("\n##[endgroup]", step, end))
     else:

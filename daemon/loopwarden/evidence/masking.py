@@ -18,19 +18,19 @@ from loopwarden.text import decode
 T = TypeVar("T")
 
 _SHORT = 200
-# Most short strings come again and again: loops, actors, paths and the keys of payloads.
+# Most short strings recur, such as loop names, actors, paths and the keys of payloads, so they are cached.
 _mask_short = lru_cache(maxsize=4096)(mask_distinctly)
 _WITHOUT_TEXT = frozenset([bool, int, float, datetime])
 _NAME_FIELDS = ("name", "Name", "key", "Key")
 
 
 def masked(value: T) -> T:
-    """A copy without secrets, or the value itself if it holds none. Values that differed still differ."""
+    """Return a copy without secrets, or the value itself if it has none. Different values stay different."""
     return cast(T, _masked(value))
 
 
 def masked_json(document: bytes) -> bytes:
-    """JSON and JSON Lines keep their structure. Anything else is masked as text."""
+    """Mask a document. JSON and JSON Lines keep their structure, and anything else is masked as text."""
     text = decode(document)
     if (as_text := mask_distinctly(text)) == text:
         return document

@@ -1,4 +1,4 @@
-"""What differs between two runs of the same thing: terminal codes, clocks, addresses, scratch paths."""
+"""Masks what differs between two runs of one command: terminal codes, times, addresses, temporary paths."""
 
 import re
 from collections.abc import Callable
@@ -28,12 +28,12 @@ _LINE_PREFIX = re.compile(
 
 
 def plain(text: str) -> str:
-    """The text as a person saw it: no colour codes, no CI timestamps, and \\n as the one line ending."""
+    """Return the text as a person saw it: no colour codes, no CI timestamps, and only LF line endings."""
     if "\x1b" in text:
         text = _ESCAPES.sub("", text)
     if "^[[" in text:
         text = _SPELT_ESCAPES.sub("", text)
-    # A log joined from several files holds their marks. Its paths must be spelt as those of edits are.
+    # A log that joins several files holds their byte-order marks. Unicode is normalised, as edited paths are.
     text = composed(text.replace("\0", "").replace("\ufeff", ""))
     if "\r" in text:
         if "section_" in text or "travis_" in text:
@@ -59,12 +59,12 @@ Replacement = str | Callable[[re.Match[str]], str]
 
 
 def _unless_compared(mask: str) -> Replacement:
-    """A time or a hash that an assertion compares is the failure itself."""
+    """Mask a time or a hash unless an assertion compares it, in which case it is the failure itself."""
 
     def replace(found: re.Match[str]) -> str:
         before = "\n" * (found.start() < 40) + found.string[max(0, found.start() - 40) : found.start()]
         compared = _COMPARED_BEFORE.search(before) or _COMPARED_AFTER.match(found.string, found.end())
-        # A fraction of a second comes from a clock, wherever it stands.
+        # A time with a fraction of a second comes from a clock, so it is masked even in a comparison.
         return found[0] if compared and not _FRACTION.search(found[0]) else found.expand(mask)
 
     return replace
@@ -75,7 +75,7 @@ def _temporary(found: re.Match[str]) -> str:
 
 
 class _Mask:
-    """`sign` is far cheaper to search for than `pattern`, and occurs wherever that does."""
+    """A replacement with a quick filter: `sign` is cheap to find, and occurs wherever `pattern` does."""
 
     def __init__(self, sign: str, pattern: str, replacement: Replacement) -> None:
         self._sign, self._pattern, self._replacement = re.compile(sign), re.compile(pattern), replacement
@@ -136,7 +136,7 @@ _MASKS = (
 
 
 def denoise(text: str) -> str:
-    """Masks what changes from run to run, and never a changed value. Doing it twice changes nothing more."""
+    """Mask what changes from run to run, but never a value under test. The function is idempotent."""
     text = plain(text)
     for mask in _MASKS:
         text = mask.apply(text)

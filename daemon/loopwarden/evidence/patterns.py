@@ -7,6 +7,7 @@ from loopwarden.model.triage import Pattern
 
 
 def read_pattern(pattern: Pattern, text: str) -> Reading | None:
+    """Read an output with one of the user's own patterns."""
     findings: list[ParsedFailure] = []
     clean, at = False, 0
     for line in text[1:].split("\n"):

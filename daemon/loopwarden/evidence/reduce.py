@@ -38,7 +38,7 @@ _MOST_FINDINGS = 30
 _RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|^\W?[a-z]{2,10}-\d+(?=\W? \S+ \S)")
 _EDITOR = re.compile(r"(?i)edit|replace|patch|insert")
 
-# The fields that are only masked and cut, and the length of each.
+# These fields are only masked, and cut to the given length.
 _TEXTS: dict[type, dict[str, int]] = {
     events.Edit: {"old": _PROSE, "new": _PROSE},
     events.Command: {"command": _PROSE, "output": _OUTPUT},
@@ -62,7 +62,7 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 def reduce(event: Event, patterns: Patterns = ()) -> tuple[Event, Facts]:
-    """The event with its text masked and cut to excerpts, and the facts read from the whole text."""
+    """Return the event with its text masked and shortened, and the facts read from its full text."""
     reader = _READERS.get(type(event))
     event, facts = reader(event, patterns) if reader else (event, Facts())
     cut = {}
@@ -119,9 +119,9 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
 
 
 def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, output: str) -> None:
-    """Whether the command waits for a job, and what a short or empty output tells."""
+    """Note whether the command waits for a job, and what a short or empty output means."""
     text = command.command.strip()
-    # To press a bare Enter in a terminal is to ask whether its command has more to say.
+    # An empty command is a bare Enter in a terminal, which polls the running program for more output.
     facts.unfinished |= not (output or text) or calls.finds_a_process(text, command.exit_code)
     if command.background or shell.detaches:
         facts.job = "started"
@@ -134,7 +134,7 @@ def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, out
     if calls.found_nothing(output):
         facts.answer = "nothing found" if shell.reads or (facts.runs and shell.checks) else "acknowledgement"
     elif len(output) <= _A_WORD and output not in text and not (shell.reads or shell.checks):
-        facts.lines += pack_hashes([facts.said])  # Such an answer says nothing without its question.
+        facts.lines += pack_hashes([facts.said])  # a one-word answer is new if its command is
 
 
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
@@ -174,7 +174,7 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
 
 
 def _call(call: str, output: str, runs: list[CheckRun], result: Triage | None, *, failed: bool) -> Facts:
-    """What commands and tools have in common."""
+    """Return the facts that commands and tools have in common."""
     facts = Facts(triage=result, runs=runs, said=hash32(call), erred=failed)
     facts.lines = calls.lines_shown(output, call)
     if result and result.tool:

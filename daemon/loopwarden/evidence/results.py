@@ -14,7 +14,7 @@ _WHOLE_MESSAGES = 30
 
 
 def check_result(check: Check, patterns: Sequence[Pattern]) -> Triage | None:
-    """None while it has no verdict. With neither output nor `failures`, a failure has no fingerprint."""
+    """Triage a check. Return None if it has no result. A failure with no details gets no fingerprint."""
     if check.result in ("pending", "cancelled"):
         return None
     passed = check.result == "pass"
@@ -33,12 +33,12 @@ def check_result(check: Check, patterns: Sequence[Pattern]) -> Triage | None:
 
 
 def log_result(output: str, patterns: Sequence[Pattern]) -> Triage | None:
-    """A log is fetched because its job failed."""
+    """Triage a CI log as a failure, since a log is only fetched for a failed job."""
     return compact(triage(output, exit_code=1, patterns=patterns)) if output.strip() else None
 
 
 def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) -> None:
-    """The sender's own list wins. The output still supplies the messages that the list leaves out."""
+    """Use the sender's own list of failures. The output still supplies any messages that the list lacks."""
     told = {failed.id: failed.message for failed in result.failures}
     findings = []
     for entry in check.failures[:MAX_FAILURES]:
@@ -58,7 +58,7 @@ def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) ->
 
 
 def compact(result: Triage) -> Triage:
-    """Past the first few failures, a message is kept only as far as it tells one failure from another."""
+    """Replace the messages after the first few by hashes, which are enough to tell failures apart."""
     result.failures[_WHOLE_MESSAGES:] = [
         Failed(failed.id, f"#{hash32(failed.message):06x}"[:7])
         for failed in result.failures[_WHOLE_MESSAGES:]

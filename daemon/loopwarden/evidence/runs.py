@@ -31,13 +31,13 @@ _ENDED_FROM_OUTSIDE = (124, 130, 137, 143)
 _MOST_PLACES = 8
 _TRACEBACK = "Traceback (most recent call last):"
 _ERROR_SIGNS = ("rror", "RROR", "xception", "atal", "anic", "not found", "fault", "Killed")
-# A script of the moment often catches its error, prints it and exits 0.
+# A throwaway script often catches its error, prints it and exits 0.
 _SCRIPT_FAILS = re.compile(
     r"^\W{0,4}(?:FAIL(?:ED|URE)?\b|(?:Error|ERROR|Exception)(?: occurred)?:|(?i:tests? failed)\b(?!: 0)"
     r"|(?i:an? (?:\w+ )?(?:error|exception) occurred|(?:bug|issue|error) (?:is )?(?:reproduced|still)\b))",
     re.MULTILINE,
 )
-# What is left of a red run behind head, tail or grep.
+# These lines are what remains of a failing run's output after head, tail or grep.
 _CHECK_FAILS = re.compile(
     r"^(?:E {3,}\S|=+ (?:FAILURES|ERRORS) =|\W{0,8}FAIL(?:ED)?\b|\(fail\) |not ok \d|\s*[✗✘✕×●] \S"
     r"|(?:\S+\.py )?[.sxE]*F[.sxEF]* +\[ *\d+%\]|\s*AssertionError\b|\s*Received: |thread '.*' panicked"
@@ -73,7 +73,7 @@ _PLACE = re.compile(r"([\w-]{1,100}\.[a-z]{1,6})(?::\d|\", line \d|\(\d)")
 
 
 def runs_of_command(command: Command, shell: ShellEffects, output: str, patterns: Patterns) -> Runs:
-    """``output`` is the command's own. Printing an old log, or fetching one from CI, is no run."""
+    """Return a command's runs and their triage. Printing an old log, or fetching one from CI, is no run."""
     if _SHOWS_CI.search(command.command) and not shell.checks:
         return _ci(output)
     if shell.checks:
@@ -103,13 +103,13 @@ def runs_of_tool(name: str, output: str, patterns: Patterns) -> Runs:
 
 
 def result_shown(output: str, patterns: Patterns) -> Triage | None:
-    """The result of a known tool, if the text holds one."""
+    """Return the result of a known tool, if the text holds one."""
     result = triage(output, patterns=patterns, fallback=False) if output else None
     return compact(result) if result and result.result != "unknown" else None
 
 
 def kind_of(result: Triage) -> CheckKind | None:
-    """What the output shows to have run. None for a compiler's errors, which any check can end in."""
+    """Return the kind of check that wrote the output. Compiler errors give None: any check can have them."""
     if result.tool is None:
         return None
     return "tests" if result.stage == "test" else next(iter(kinds_named(result.tool)), None)
@@ -172,7 +172,7 @@ def _checks(command: Command, shell: ShellEffects, output: str, patterns: Patter
 
 
 def _described(checks: Sequence[Selection], result: Triage) -> Selection:
-    """The check that wrote the output. A compiler's errors end the first check that compiles."""
+    """Return the check that wrote the output. Compiler errors are put down to the first check."""
     kind = kind_of(result)
     if result.result == "fail" and result.passed and not result.failed:
         # The tests passed, so it was another check that failed.
@@ -198,7 +198,7 @@ def _after_a_failure(shell: ShellEffects, result: Triage) -> list[CheckRun]:
 def _ending(
     check: Selection, shell: ShellEffects, result: Triage, exit_code: int | None, output: str
 ) -> CheckRun | None:
-    """For a command that shows no failure. None for a run of no test, and for one that was cut off."""
+    """Judge one check of a command that shows no failure. Return None if it ran no test, or was cut off."""
     if "tests" not in check.kinds:
         passed = exit_code == 0 or result.result == "pass" or not _COMPLAINS.search(output)
         return CheckRun(check, "pass" if passed else "unclear")
@@ -206,7 +206,7 @@ def _ending(
         return CheckRun(check, "unclear")
     if result.stage == "test" and result.result == "unknown":
         if result.tool == "cargo" and shell.hides_exit and check.is_whole:
-            return CheckRun(check, "unclear")  # Its last block is the doc-tests', which is often empty.
+            return CheckRun(check, "unclear")  # cargo ends with the doc-tests, which are often empty
         return CheckRun(check, "pass") if (exit_code == 0 and result.passed != 0) or result.skipped else None
     certain = exit_code == 0 and (shell.chained or check is shell.checks[-1])
     shown = kind_of(result) == "tests" or (shell.seeks_failure and not output) or tone_of(output) == "passes"
@@ -215,7 +215,7 @@ def _ending(
 
 
 def _git_hook(output: str, exit_code: int | None, patterns: Patterns) -> Runs:
-    """The checks that a commit or a push set off, known by their own output or by the names of the steps."""
+    """Find the checks that a commit or a push triggered, by their output or by the names of the steps."""
     result = result_shown(output, patterns)
     passed: dict[CheckKind, bool] = {}
     for step in _HOOK_STEP.finditer(output[-20_000:]):

@@ -29,7 +29,7 @@ _BLOCK = r"[|>][+-]?\r?\n(?P<indent>[ \t]{1,80}+)(?P<block>\S[^\r\n]*+(?:\r?\n(?
 _VALUE = rf"(?:[bru@]?(?:{_QUOTED})|{_ELEMENT}|{_BLOCK}|(?<!\w>)(?P<bare>{_BARE}))"
 # A viewer or a diff puts a number or a sign before each line of a key.
 _KEY_LINE = r"\s{1,20}(?:\S{1,80}?[ \t]{0,8})??[\w+/=]{16,}"
-# A named secret is a name, a sign and a value. The name is matched from its telling word on.
+# A named secret consists of a name, a sign and a value. The match starts at one of these words in the name.
 _WORDS_OF_NAMES = (
     "passw",
     "passphrase",
@@ -66,7 +66,7 @@ _SIGNS = (
 )
 _NAMED = rf"""{_NAME}(?:\\?["']\]?|\])?(?P<sign>{"|".join(_SIGNS)}){_VALUE}"""
 
-# Each row: the lower-case text at which a secret can start, and its shape from there on.
+# Each row gives the lower-case texts at which a secret can start, and the secret's shape from there on.
 _SHAPES = {
     ("-----begin",): r"(?P<secret>-----BEGIN[A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
     rf"(?:(?:[^-]|-(?!----[A-Z])){{0,12000}}+-----END[A-Z ]{{0,50}}-----|(?:{_KEY_LINE})*+))",
@@ -81,7 +81,7 @@ _SHAPES = {
     ("akia", "asia"): rf"{_START}A[KS]IA[A-Z0-9]{{16}}\b",
     ("aiza", "ya29."): rf"{_START}(?:AIza|ya29\.)[\w-]{{30,}}",
     ("eyj",): r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
-    # A forge's payload has hundreds of URLs, so credentials in one are marked by their end.
+    # A forge's payload has hundreds of URLs, so a login in one is found by the @ that ends it.
     (
         _END_OF_LOGIN,
     ): r"://(?=[^\s/]{1,701}@)(?:[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,500})|(?P<bare>[\w-]{20,500}))@",
@@ -128,12 +128,12 @@ Span = tuple[int, int]
 
 
 def mask_secrets(text: str) -> str:
-    """Linear in the text's length; a text with no secret comes back as it is."""
+    """Mask every secret, in time linear in the text's length. A text with no secret is returned unchanged."""
     return _replace(text, spans, lambda _: MASK) if (spans := _find(text)) else text
 
 
 def mask_distinctly(text: str) -> str:
-    """For text that will still be compared, such as an id or a path: different secrets get different masks.
+    """Give different secrets different masks, for text that will be compared, such as an id or a path.
 
     ``mask_secrets`` turns these masks into the plain one.
     """
@@ -160,7 +160,7 @@ def _is_secret(before: str, value: str) -> bool:
     return any(start == len(before) for start, _ in _find_plain(f'{before}{value}"'))
 
 
-# Only stand-ins are cached, so that no secret stays in memory.
+# The cache is only ever given placeholders, so that no secret stays in memory.
 _could_be_secret = lru_cache(maxsize=2048)(_is_secret)
 
 
@@ -179,7 +179,7 @@ def _replace(text: str, spans: list[Span], mask: Callable[[str], str]) -> str:
 
 
 def _find(text: str) -> list[Span]:
-    """Searches the text as it stands, since a password may hold a backslash, and also decoded."""
+    """Search the text both decoded and as it is, since a password may hold a backslash."""
     spans = _find_plain(text)
     if "\\" in text or "\x1b" in text or "^[" in text or "\0" in text:
         decoded = _ENCODED.sub(_decode, text)
@@ -196,7 +196,7 @@ def _decode(escape: re.Match[str]) -> str:
 
 
 def _before_decoding(text: str, spans: list[Span]) -> list[Span]:
-    """Where spans of the decoded text lie in the text itself."""
+    """Map spans of the decoded text back to the original text."""
     places, shifts = [0], [0]
     for escape in _ENCODED.finditer(text):
         shifts.append(shifts[-1] + len(escape[0]) - len(_decode(escape)))
@@ -236,7 +236,7 @@ def _spans(text: str, lower: str, mark: str, shape: re.Pattern[str]) -> Iterator
 
 
 def _is_credential(found: re.Match[str], group: str | int) -> bool:
-    """Tells `PASSWORD=hunter2` from code and prose that only speak of one: `token = next(words)`."""
+    """Tell `PASSWORD=hunter2` from code or prose that only mentions a secret: `token = next(words)`."""
     value, sign, word = found[group], found["sign"], found[0][:5].lower()
     if group in ("bare", "element") and _is_code(found, group):
         return False

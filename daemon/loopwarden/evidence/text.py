@@ -1,4 +1,4 @@
-"""Makes text small: marks that stand for it, and excerpts of it."""
+"""Makes text small enough to store: hashes that stand for it, and excerpts of it."""
 
 import re
 from collections.abc import Iterable
@@ -40,31 +40,32 @@ _MASKING_MARGIN = 16_000
 
 
 def hash32(text: str) -> int:
-    """0 for no text."""
+    """Return a 32-bit hash of the text. The hash of an empty text is 0."""
     return crc32(text.encode(errors="replace"))
 
 
 def line_hash(line: str) -> int:
+    """Hash a line without its white space."""
     return hash32("".join(line.split()))
 
 
 def pack_hashes(marks: Iterable[int]) -> bytes:
-    """Two bytes for each mark. That is enough to tell whether most of some lines were seen before."""
+    """Keep two bytes of each hash, which is enough to tell whether most of some lines were seen before."""
     return b"".join((each & 0xFFFF).to_bytes(2) for each in marks)
 
 
 def unpack_hashes(marks: bytes) -> set[int]:
-    """The short marks as a set. They compare only with others that were unpacked."""
+    """Return packed hashes as a set. Compare its members only with others from this function."""
     return set(memoryview(marks).cast("H"))
 
 
 def word_hashes(text: str) -> set[int]:
-    """The marks of the names in a text, in lower case."""
+    """Return the hashes of the lower-cased identifiers in a text, apart from common keywords."""
     return {hash32(word) for word in set(_NAME.findall(text.lower())) if word not in _KEYWORDS}
 
 
 def quote(text: str, limit: int) -> str:
-    """At most about `limit` characters of the start and the end, with secrets masked."""
+    """Return about `limit` characters from the start and the end of the text, with secrets masked."""
     if not text:
         return text
     reach = limit + _MASKING_MARGIN
@@ -75,7 +76,7 @@ def quote(text: str, limit: int) -> str:
 
 
 def clip(text: str, size: int) -> str:
-    """At most about `size` bytes once stored. Texts that differ only in what is cut stay different."""
+    """Cut the text to about `size` bytes. Texts that differ only in the part that is cut stay different."""
     if len(text) <= size and text.isascii() and text.isprintable():
         return text
     encoded = text.translate(_CONTROLS).encode(errors="replace")

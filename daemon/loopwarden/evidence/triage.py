@@ -1,4 +1,4 @@
-"""From a check's output, a CI log or a test report to what failed and why."""
+"""Works out what failed and why, from a check's output, a CI log or a test report."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ def triage(
     patterns: Sequence[Pattern] = (),
     fallback: bool = True,
 ) -> Triage:
-    """Never raises. Without `fallback`, anything but a known tool's output is `unknown` and empty."""
+    """Read any output, and never raise. Without `fallback`, only a known tool's output gets a result."""
     try:
         # An agent that prints a report is reading a file, not running a check.
         document = read_document(text) if fallback else None
@@ -73,7 +73,7 @@ def _readings(text: str, tools: Iterable[str], patterns: Sequence[Pattern]) -> l
 
 
 def _merged(readings: list[Reading]) -> Reading:
-    """One command can run several tools. The furthest stage that failed speaks for them all."""
+    """Merge the readings of several tools in one output. The latest stage that failed decides the result."""
     if not readings:
         return Reading()
     failing = [reading for reading in readings if reading.fails]
@@ -141,7 +141,7 @@ def _failed_by_its_words(
 ) -> bool:
     if job.succeeded or reading.broke:
         return not job.succeeded
-    # Against an exit code of 0, only a known tool is believed.
+    # Only a known tool's output can overrule an exit code of 0.
     return exit_code is None and bool(
         ends_in_error(text, errors) or infrastructure.any_sign(text, job, lines=5)
     )
@@ -172,7 +172,7 @@ def _category(text: str, job: JobLog, reading: Reading) -> Category:
 def _unrecognised(
     text: str, job: JobLog, exit_code: int | None, errors: list[ParsedFailure], answer: Triage
 ) -> list[ParsedFailure]:
-    """It failed, and no tool says why."""
+    """Find the cause of a failure that no known tool explains."""
     sign = infrastructure.any_sign(text, job)
     if sign or infrastructure.never_ran(exit_code):
         answer.category, answer.stage = "infrastructure", answer.stage or "setup"

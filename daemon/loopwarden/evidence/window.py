@@ -25,9 +25,9 @@ _LONG_LINE = re.compile(rf"\n([^\n]{{{MAX_LINE - 300}}})[^\n]{{301,}}")
 
 
 def window(output: str | bytes) -> tuple[str, bool]:
-    """The text to read, and whether some was left out.
+    """Return the text to read, and whether any was left out.
 
-    Of a larger output: the head, the tail, and as many passages between them that speak of a failure as fit.
+    Of a larger output it keeps the head, the tail, and as many passages that mention a failure as fit.
     """
     output = decoded(output)
     if len(output) <= MAX_BYTES:
@@ -47,7 +47,7 @@ def window(output: str | bytes) -> tuple[str, bool]:
 
 
 def clip_lines(text: str) -> str:
-    """Keeps both ends of each long line, which bounds what any expression can cost on it."""
+    """Keep only both ends of each long line, which bounds the cost of every regular expression."""
     return _LONG_LINE.sub(lambda line: f"\n{line[1]} … {text[line.end() - 297 : line.end()]}", text)
 
 

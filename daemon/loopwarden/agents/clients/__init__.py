@@ -1,4 +1,4 @@
-"""The agent clients. A new one is a module here and a line in this table."""
+"""The table of agent clients. To add one, write a module in this package and list its class here."""
 
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.claude_code import ClaudeCode
@@ -17,7 +17,7 @@ CLIENTS = {client.name: client for client in _ALL}
 
 
 def client_named(name: str) -> AgentClient:
-    """By its name, or by that of its program."""
+    """Find a client by its name, or by the name of its program."""
     for client in _ALL:
         if name in (client.name, client.program):
             return client

@@ -1,4 +1,4 @@
-"""What loopwarden must know of a client, and what the clients with command hooks have in common."""
+"""The interface of an agent client, and the shared code of the clients whose hooks are commands."""
 
 import os
 from abc import ABC, abstractmethod
@@ -21,29 +21,32 @@ HOOK_SECONDS = 5
 
 
 class AgentClient(ABC):
-    """``project`` is the folder of a project-level installation, or None for the user's own settings."""
+    """Reads one client's hook payloads, writes its replies, and installs its hooks.
+
+    ``project`` is the folder of a project-level installation, or None for the user's own settings.
+    """
 
     name: str
     title: str
     program: str
     can_halt = True
     reads_comments = False
-    """The client reads its hooks from a file that has comments."""
+    """True if the client accepts comments in its hooks file."""
     measures = frozenset({"tokens"})
     transcript_markers: tuple[bytes, ...] = ()
-    """A transcript's line goes to ``note`` if it holds one of these."""
+    """Only the transcript lines that hold one of these are passed to ``note``."""
     silent_on_failed_edits = False
-    """No hook follows an edit that does not apply."""
+    """True if no hook follows an edit that fails to apply."""
     turns_in_transcript = False
-    """The transcript names each response of the model before the hooks of its calls run."""
+    """True if the transcript names each response of the model before the hooks of its calls run."""
 
     @abstractmethod
     def read(self, payload: LooseJson) -> HookCall | None:
-        """None for a payload that is not understood."""
+        """Translate a payload. Return None if it is not understood."""
 
     @abstractmethod
     def reply(self, call: HookCall, reply: Reply) -> Json:
-        """It never allows anything: that would overrule the user's own permissions."""
+        """Translate a reply. It must never allow a tool explicitly, which would overrule the user's rules."""
 
     def encode(self, call: HookCall, reply: Reply) -> bytes:
         answer = self.reply(call, reply)
@@ -51,32 +54,32 @@ class AgentClient(ABC):
 
     @abstractmethod
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
-        """Whether this is an interactive session. It may block briefly."""
+        """True if the session is interactive. This may block briefly."""
 
     def note(self, line: LooseJson, transcript: Transcript) -> None:  # noqa: B027
-        """Take what one line of the transcript has to tell."""
+        """Update ``transcript`` from one of its lines."""
 
     def job_has_ended(self, job: str) -> bool:
-        """Whether a background command is over, for a client whose polls do not say."""
+        """True if a background command has ended, for a client whose polls do not say so."""
         return False
 
     def wake_command(self, session: str, caller: HookProcess) -> list[str]:
-        """What wakes an idle session, for a client that has no hook waiting to be woken."""
+        """Return the command that wakes an idle session, for a client with no hook that waits."""
         return []
 
     def scripted_run(self, caller: HookProcess) -> int | None:
-        """The process of a scripted run that hooks cannot halt, or whose messages they cannot show."""
+        """Return the process id of a scripted run that hooks cannot halt, or that hides their messages."""
         return None
 
     @abstractmethod
     def home(self) -> Path:
-        """The folder of the user's settings."""
+        """Return the folder of the user's settings."""
 
     @abstractmethod
     def hooks_file(self, project: Path | None) -> Path: ...
 
     def switches(self, project: Path | None) -> list[Path]:
-        """The files through which the hooks could be switched off."""
+        """Return the files in which the hooks could be switched off."""
         return [self.hooks_file(project)]
 
     @abstractmethod
@@ -90,21 +93,21 @@ class AgentClient(ABC):
 
     @abstractmethod
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
-        """The first arguments, and the variables, that hook a single run. Files go in ``folder``."""
+        """Return the leading arguments and the variables that hook a single run. Files go in ``folder``."""
 
     def trust(self, draft: Draft, project: Path | None) -> None:  # noqa: B027
         """Record that the user trusts the installed hooks, if the client asks for that."""
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
-        """A setting of the user's that keeps all hooks from running."""
+        """Describe a setting that keeps all hooks from running, if there is one."""
         return None
 
     def launch_obstacle(self, arguments: Sequence[str], folder: Path) -> str | None:
-        """What keeps the hooks from running when the client starts with these arguments in this folder."""
+        """Describe what would keep the hooks from running with these arguments in this folder."""
         return None
 
     def weakens(self, file: Path, before: Draft, after: Draft) -> bool:
-        """Whether this change to one of its ``switches`` removes our hooks or switches them off.
+        """True if this change to one of the ``switches`` removes our hooks or switches them off.
 
         Raises BadSettings if the file cannot be parsed.
         """
@@ -112,10 +115,10 @@ class AgentClient(ABC):
 
 
 class CommandHookClient(AgentClient):
-    """A client that runs a command for each event, by a ``hooks`` table in a JSON file."""
+    """A client that runs a command for each event, as listed in the ``hooks`` table of a JSON file."""
 
     moments: dict[str, Moment]
-    """The events that are subscribed to."""
+    """The client's events that loopwarden subscribes to."""
 
     def handlers(self, shim: Shim) -> Handlers:
         return {
@@ -130,7 +133,7 @@ class CommandHookClient(AgentClient):
         }
 
     def hook_settings(self, shim: Shim) -> Table:
-        """Settings that hold the hooks alone, for hooking one run without touching the user's."""
+        """Return settings that hold only our hooks, for a run that leaves the user's settings alone."""
         settings: Table = {}
         add_hooks(settings, self.handlers(shim))
         return settings
@@ -157,7 +160,7 @@ class CommandHookClient(AgentClient):
         return any(hook not in hooks_after for hook in hooks_before) or not off_after <= off_before
 
     def _guarding(self, file: Path, draft: Draft) -> tuple[list[object], set[str]]:
-        """Our hooks in the file, each with the tools that it is limited to; and what switches hooks off."""
+        """Return our hooks with their matchers and trust, and the entries that switch hooks off."""
         with draft.toml(file) if file.suffix == ".toml" else draft.json(file) as settings:
             hooks = [
                 (
@@ -171,19 +174,19 @@ class CommandHookClient(AgentClient):
             return [*hooks, *self.consents(settings)], set(self.off_switches(settings))
 
     def trust_key(self, group: int, number: int) -> object:
-        """What a hook's trust depends on besides its definition."""
+        """Return what the client's trust in a hook depends on, besides the hook's definition."""
         return None
 
     def consents(self, settings: Table) -> list[object]:
-        """The entries of these settings without which the client would skip hooks."""
+        """Return the entries without which the client would skip hooks."""
         return []
 
     def off_switches(self, settings: Table) -> list[str]:
-        """The entries of these settings that keep our hooks from working."""
+        """Return the entries that keep our hooks from working."""
         return []
 
     def envelope(self, payload: LooseJson) -> HookCall | None:
-        """The call, as far as these clients' payloads agree."""
+        """Read the fields that the payloads of all these clients have in common."""
         event, session, folder = map(payload.text, ("hook_event_name", "session_id", "cwd"))
         if event not in self.moments or not session or not folder.startswith("/"):
             return None

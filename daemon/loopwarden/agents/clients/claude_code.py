@@ -95,7 +95,7 @@ class ClaudeCode(CommandHookClient):
             answer |= {"decision": "block", "reason": reply.text}
         elif reply.action is Action.GO_ON:
             answer |= base.context(call, reply.text)
-        # After a failed tool this is ignored, and the PostToolBatch that follows halts.
+        # Claude Code ignores a halt after a failed tool; the PostToolBatch hook that follows repeats it.
         return answer | base.halt(reply.text) if reply.action is Action.HALT else answer
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
@@ -125,7 +125,7 @@ class ClaudeCode(CommandHookClient):
 
     def handlers(self, shim: Shim) -> Handlers:
         handlers = super().handlers(shim)
-        # Exit code 2 wakes the agent, and is also Python's for a missing script: so the shell decides.
+        # Exit code 2 wakes the agent. Python exits 2 for a missing script too, so the shell sets the code.
         wait = shlex.join([*shim.command(), "--wait"])
         line = f'said=$({wait} 2>/dev/null); [ -z "$said" ] || {{ echo "$said" >&2; exit 2; }}'
         handlers["Stop"].append(
@@ -186,7 +186,7 @@ class ClaudeCode(CommandHookClient):
 
 
 def _managed_settings() -> list[Path]:
-    """The files in which an administrator sets Claude Code's policy."""
+    """Return the files in which an administrator sets Claude Code's policy."""
     patterns = ("managed-settings.json", "managed-settings.d/*.json")
     return [file for folder in _MANAGED_FOLDERS for each in patterns for file in sorted(folder.glob(each))]
 
@@ -226,7 +226,7 @@ def _with_result(use: ToolUse, payload: LooseJson) -> ToolUse:
         use.output, use.cancelled = _streams(response), response.flag("interrupted")
         use.job = response.text("backgroundTaskId") or response.text("taskId")
         use.output_file = response.text("persistedOutputPath")
-        # Some exit codes, such as grep's 1, are explained away instead of reported.
+        # For some exit codes, such as grep's 1, Claude Code gives an explanation and not the code.
         use.exit_code = None if use.job or response.text("returnCodeInterpretation") else 0
     elif use.kind != "edit":
         use.output = readable(payload.raw.get("tool_response"))
@@ -289,13 +289,13 @@ def _is_awaited(task: LooseJson) -> bool:
 
 
 def _was_refused(call: LooseJson) -> bool:
-    """The client turned the input down, as with an edit that does not match. No other hook tells of it."""
+    """True if the client rejected the input, such as an edit with no match. No other hook reports that."""
     return call.text("tool_response").startswith("<tool_use_error>")
 
 
 def _refused(call: LooseJson) -> ToolUse:
     use = _tool_use(call)
-    # A command that was never run must not pass for a check that failed.
+    # A command that never ran must not count as a failed check.
     use.kind = "other" if use.kind == "command" else use.kind
     use.ok, use.output = False, call.text("tool_response")
     use.cancelled = bool(_CANCELLED.match(use.output))

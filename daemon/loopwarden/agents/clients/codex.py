@@ -69,7 +69,7 @@ class Codex(CommandHookClient):
         return {"systemMessage": f"{reply.text}\n{reply.for_person}".rstrip()}
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
-        # `codex exec resume` goes on with a session that was begun at the keyboard.
+        # `codex exec resume` is scripted, even if the session began at the keyboard.
         if self.scripted_run(caller):
             return False
         with suppress(OSError, ValueError):
@@ -109,13 +109,13 @@ class Codex(CommandHookClient):
         return process.pid if process and {"exec", "e"} & set(process.words) else None
 
     def timeout(self, moment: Moment) -> int:
-        # Codex cuts this one to 3 before it hashes the hook.
+        # Codex caps this time-out at 3 s before it hashes the hook, so our hash must use 3 too.
         return 3 if moment is Moment.END else super().timeout(moment)
 
     def home(self) -> Path:
         default = Path.home() / ".codex"
         chosen = base.folder_from("CODEX_HOME", default)
-        # Trust is keyed by the path as Codex spells it, and it resolves only one that was chosen.
+        # Trust is keyed by the path as Codex spells it, and Codex resolves links only in CODEX_HOME.
         return default if chosen == default else chosen.resolve()
 
     def hooks_file(self, project: Path | None) -> Path:
@@ -141,7 +141,7 @@ class Codex(CommandHookClient):
             drop(config, "mcp_servers", SERVER)
 
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
-        """It trusts these hooks alone, where `--dangerously-bypass-hook-trust` would trust anyone's."""
+        """Trust only our hooks; `--dangerously-bypass-hook-trust` would trust everyone's."""
         settings = self.hook_settings(shim)
         codex_trust.record(settings, _COMMAND_LINE, self.hook_settings(shim))
         return ["-c", f"hooks={_inline(settings['hooks'])}"], {}
@@ -192,7 +192,7 @@ def _entries(settings: Table, *keys: str) -> list[tuple[str, object]]:
 
 
 def _inline(value: object) -> str:
-    """TOML on one line."""
+    """Format the value as TOML on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_inline(key)} = {_inline(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):

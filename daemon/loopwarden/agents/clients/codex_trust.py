@@ -12,6 +12,7 @@ _STATE = ("hooks", "state")
 
 
 def record(config: Table, file: Path, hooks: Table) -> None:
+    """Trust our hooks. Codex keeps a hash of each trusted hook, keyed by its file and position."""
     for event, group, number, handler in our_handlers(hooks):
         definition = {"event_name": _label(event), "hooks": [{"async": False, **handler}]}
         text = json.dumps(definition, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
@@ -22,7 +23,7 @@ def record(config: Table, file: Path, hooks: Table) -> None:
 
 
 def forget(config: Table, file: Path, before: Table, after: Table) -> None:
-    """Drop the trust in our hooks. The user's hooks that move up take their own trust with them."""
+    """Drop the trust in our hooks. The user's hooks then change position, so their trust is moved too."""
     theirs = [_key(file, *place) for *place, handler in all_handlers(before) if not is_ours(handler)]
     now = [_key(file, *place) for *place, _ in all_handlers(after)]
     for *place, _ in our_handlers(before):

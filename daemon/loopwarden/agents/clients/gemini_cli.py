@@ -29,7 +29,7 @@ _EXITED = re.compile(r"^- \[PID (\d+)\] EXITED: .*\(Exit Code: (\d{1,9})\)$", re
 _LOG_HEADING = re.compile(r"\A(?:Full Log Output|Showing last \d+ of \d+ lines):\n")
 _FOOTER = re.compile(r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
 _WINDOW = 1_048_576
-"""Of every Gemini model; neither payload nor transcript says."""
+"""The context window of every Gemini model. Neither the payload nor the transcript gives it."""
 
 
 class GeminiCli(CommandHookClient):
@@ -66,7 +66,7 @@ class GeminiCli(CommandHookClient):
         if reply.action is Action.DENY:
             return answer | {"decision": "deny", "reason": reply.text}
         if reply.text and (failed := [use for use in call.tools if not use.ok]):
-            # Context is lost beside a tool's error; a denial's reason takes the error's place.
+            # Gemini CLI drops added context after a tool's error, but shows a denial's reason in its place.
             return answer | {"decision": "deny", "reason": f"{failed[0].output}\n\n{reply.text}"}
         return answer | base.context(call, reply.text)
 
@@ -108,7 +108,7 @@ class GeminiCli(CommandHookClient):
             drop(settings, "mcpServers", SERVER)
 
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
-        """It takes further settings only from root, so the run gets a home that links to the user's."""
+        """Extra settings files must be root's, so the run gets a home of links to the user's own."""
         mirror, file = folder / "gemini-home" / ".gemini", self.hooks_file(None)
         mirror.mkdir(mode=0o700, parents=True, exist_ok=True)
         for entry in self.home().glob("*"):
@@ -148,7 +148,7 @@ class GeminiCli(CommandHookClient):
         with Draft().json(self.hooks_file(None)) as settings, Draft().json(file) as levels:
             if value_in(settings, "security", "folderTrust", "enabled") is False:
                 return True
-        # The longest entry that holds the folder decides.
+        # The longest entry that contains the folder decides.
         for path in sorted(levels, key=len, reverse=True):
             top = Path(path).parent if levels[path] == "TRUST_PARENT" else Path(path)
             if folder.is_relative_to(top.resolve()):
@@ -158,7 +158,7 @@ class GeminiCli(CommandHookClient):
 
 def _tool_use(payload: LooseJson) -> ToolUse:
     name, given, response = payload.text("tool_name"), payload["tool_input"], payload["tool_response"]
-    # Calls have no id, so one is known by what it asks.
+    # Gemini CLI gives a call no id, so a hash of its name and input serves as one.
     asked = blake2b(msgspec.json.encode([name, given.raw], order="sorted"), digest_size=8).hexdigest()
     said = response.text("llmContent") or "\n".join(part.text("text") for part in response.each("llmContent"))
     use = ToolUse(
@@ -196,7 +196,7 @@ def _job_news(use: ToolUse) -> list[JobNews]:
 
 
 def _shell_result(said: str) -> tuple[str, int | None]:
-    """A command that ended says `Output:`, and names its exit code unless that is 0."""
+    """Return the output and exit code. A finished command starts with `Output:`, and omits a code of 0."""
     if not said.startswith("Output: "):
         return said, None
     lines, footer = said.removeprefix("Output: ").split("\n"), {}

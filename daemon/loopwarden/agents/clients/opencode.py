@@ -49,7 +49,7 @@ class Opencode(AgentClient):
         call = HookCall(moment=_MOMENTS[event], event=event, session=session, folder=folder)
         call.turn, call.may_be_aborted = payload.text("message"), event == "session.idle"
         call.child = bool(told["info"].text("parentID"))
-        # The bus does not wait for a plugin, so what is said there could come at any time.
+        # opencode's event bus does not wait for a plugin, so a reply to it could arrive at any time.
         call.reaches_model = not told
         if usage := payload["usage"]:
             call.usage = Usage(cost=usage.amount("cost"), **{key: usage.count(key) for key in _COUNTS})
@@ -77,7 +77,7 @@ class Opencode(AgentClient):
         else:
             how = "append" if call.moment in (Moment.AFTER, Moment.PROMPT) else "prompt"
         if reply.action is Action.HALT and call.moment in (Moment.DRAFT, Moment.FINISH):
-            # One end is reported up to three times, and the halt is shown once.
+            # opencode reports one finish up to three times, and the halt is shown only once.
             halt = reply.text if call.event == "step.finished" else ""
             return {"show": shown} if (shown := f"{halt}\n{reply.for_person}".strip()) else {}
         if reply.action is Action.HALT:
@@ -165,7 +165,7 @@ def _with_result(use: ToolUse, result: LooseJson) -> ToolUse:
 
 def _failed(part: LooseJson) -> ToolUse:
     use = _tool_use(part, part["state"]["input"])
-    # A command that was never run must not pass for a check that failed.
+    # A command that never ran must not count as a failed check.
     use.kind = "other" if use.kind == "command" else use.kind
     use.ok, use.output = False, part["state"].text("error")
     use.cancelled = bool(_CANCELLED.match(use.output))

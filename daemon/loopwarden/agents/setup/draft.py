@@ -1,4 +1,4 @@
-"""Changes to settings files, all worked out before any is written."""
+"""Plans changes to JSON and TOML settings files, keeping their comments and layout. Nothing is written."""
 
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
@@ -14,11 +14,11 @@ Table = MutableMapping[str, Any]
 
 
 class WrongShape(Exception):
-    """The file parses, but what must be added to is of another type."""
+    """The file parses, but a value that must be a table or a list is something else."""
 
 
 class Draft:
-    """The files as they would be. None stands for a file that does not exist."""
+    """The planned text of each file. None stands for a file that does not exist."""
 
     def __init__(self) -> None:
         self.found: dict[Path, str | None] = {}
@@ -73,7 +73,7 @@ class Draft:
 
 
 def table_in(settings: Table, *keys: str) -> Table:
-    """The table under these keys, made if need be."""
+    """Return the table under these keys, and create it if it is missing."""
     for depth, key in enumerate(keys, 1):
         if key not in settings:
             settings[key] = {}

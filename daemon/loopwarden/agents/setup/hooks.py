@@ -21,21 +21,21 @@ _SIGNATURE = "loopwarden/agents/shim.py"
 _PINNED = (locations.CONFIG_VARIABLE, "LOOPWARDEN_STATE_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 Handlers = Mapping[str, list[Table]]
-"""For each of a client's events, what to run."""
+"""The commands to run for each of a client's events."""
 
 
 class Shim(Struct, frozen=True):
-    """How a client's hooks reach the daemon that commands reach from here."""
+    """The arguments with which a client's hooks find the same daemon as commands run from this shell."""
 
     client: str
     origin: str
     socket: str
     pins: dict[str, str]
-    """The variables by which that daemon was found."""
+    """The environment variables that select that daemon."""
 
     @classmethod
     def here(cls, client: str, origin: str) -> "Shim":
-        """``origin`` is one word for the installation: ``user``, ``project``, ``run``."""
+        """``origin`` names the installation: ``user``, ``project`` or ``run``."""
         given = {name: Path(value) for name in _PINNED if (value := os.environ.get(name))}
         pins = {name: str(locations.anchored(path, Path.cwd())) for name, path in given.items()}
         return cls(client, origin, str(locations.socket_path(locations.state_dir())), pins)
@@ -52,7 +52,7 @@ class Shim(Struct, frozen=True):
         return [sys.executable, "-IS", str(SHIM), *self.arguments()]
 
     def line(self, at_start: bool = False) -> str:
-        """It exits 0 even with Python gone: to a client, some other codes mean a denial."""
+        """Return the shell line. It exits 0 even if Python is gone, since other codes can mean a denial."""
         otherwise = shlex.join(["echo", f'{{"systemMessage": "{GONE}"}}']) if at_start else "true"
         return f"{shlex.join(self.command())} 2>/dev/null || {otherwise}"
 
@@ -66,7 +66,7 @@ def is_ours(handler: object) -> bool:
 
 
 def our_handlers(settings: Table) -> list[tuple[str, int, int, Table]]:
-    """Each with its event, and the numbers of its group and of itself."""
+    """Return our handlers, each with its event, its group's index and its own index."""
     return [found for found in all_handlers(settings) if is_ours(found[3])]
 
 
@@ -81,7 +81,7 @@ def all_handlers(settings: Table) -> list[tuple[str, int, int, Table]]:
 
 
 def add_hooks(settings: Table, handlers: Handlers) -> None:
-    """Appends, or replaces in place: Codex trusts other people's hooks by their position."""
+    """Append our hooks or replace them in place, because Codex trusts other hooks by their position."""
     remove_hooks(settings, but=set(handlers))
     hooks = table_in(settings, "hooks")
     for event, ours in handlers.items():

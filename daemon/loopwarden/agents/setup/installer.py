@@ -1,4 +1,4 @@
-"""``install`` and ``uninstall`` as functions, and where each client stands.
+"""Installs, uninstalls and inspects a client's hooks, for good or for a single run.
 
 ``project`` is the folder of a project-level installation, or None for the user's own settings.
 """
@@ -27,14 +27,14 @@ from loopwarden.workspace.contents import PRIVATE, write_whole
 class Installation(Struct, kw_only=True):
     client: str
     present: bool
-    """The client's program is on the PATH, or its settings folder exists."""
+    """True if the client's program is on the PATH, or its settings folder exists."""
     installed: bool = False
     current: bool = False
-    """``install`` would change nothing: the hooks are whole, and run this very loopwarden."""
+    """True if ``install`` would change nothing: the hooks are complete, and run this copy of loopwarden."""
     trusted: bool = False
-    """Always true once installed, for a client that asks for no trust."""
+    """For a client that asks for no trust, this is true whenever the hooks are installed."""
     obstacle: str | None = None
-    """What else keeps the hooks from running: settings that switch them off, or that cannot be read."""
+    """Why else the hooks cannot run: the settings switch them off, or cannot be read."""
     file: str
 
 
@@ -46,14 +46,14 @@ class _Original(Struct):
 
 
 class _Receipt(Struct):
-    """What makes ``uninstall`` exact. Without it, the entries are still found and removed."""
+    """The record that lets ``uninstall`` restore files exactly. Without it, our entries are just removed."""
 
     files: dict[str, _Original] = {}
     made_folders: list[str] = []
 
 
 class InstallPlan:
-    """Nothing is written until ``apply``."""
+    """The changes of an install or an uninstall. Nothing is written until ``apply``."""
 
     def __init__(self, draft: Draft, receipt: _Receipt, receipt_file: Path, installs: bool) -> None:
         self.before = draft.found
@@ -62,7 +62,7 @@ class InstallPlan:
         self._receipt, self._receipt_file, self._installs = receipt, receipt_file, installs
 
     def apply(self) -> None:
-        """All the files, or none."""
+        """Write all the files, or none of them."""
         if self._installs and self.changes:
             wanted = [*self.changes, self._receipt_file]
             missing = {str(folder) for path in wanted for folder in path.parents if not folder.exists()}
@@ -95,7 +95,7 @@ class InstallPlan:
 
 
 def _put_back(files: dict[Path, str | None], made_folders: set[Path]) -> list[str]:
-    """Gives the files that stay changed."""
+    """Restore the files. Return the ones that could not be restored."""
     left = []
     for path, old in reversed(files.items()):
         try:
@@ -128,7 +128,7 @@ def plan_uninstall(client: AgentClient, project: Path | None = None) -> InstallP
 
 
 def needs_trust(client: AgentClient, project: Path | None = None) -> bool:
-    """Whether the hooks, once installed, would wait for a trust that is not on record."""
+    """True if the client would not run the installed hooks until the user trusts them."""
     return _lacks_trust(client, _with_hooks(client, project), project)
 
 
@@ -199,7 +199,7 @@ def _digest(text: str | None) -> str:
 
 
 def _write(path: Path, text: str | None, private: bool = False) -> None:
-    """At one stroke, since the client may be reading; and through a link, as dotfile keepers make them."""
+    """Write atomically, since the client may be reading. Keep any link that a dotfile manager made."""
     path = Path(os.path.realpath(path))
     if text is None:
         path.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ _read_value = json.JSONDecoder().raw_decode
 
 
 class _Member(NamedTuple):
-    """An item of an array, or a key with its value."""
+    """An item of a JSON array, or a key with its value, and where it lies in the text."""
 
     key: str | int
     start: int
@@ -25,7 +25,7 @@ class _Member(NamedTuple):
 
 
 def parse(text: str, *, trailing_commas: bool = False) -> Any:
-    """A file with nothing but comments holds an empty object. Raises ValueError, which names the line."""
+    """Parse JSON with comments. An empty file is an empty object. Raises ValueError, which names the line."""
     plain = _plain(text) if trailing_commas else _blanked(_COMMENT, text)
     return json.loads(plain, parse_constant=_refuse) if plain.strip() else {}
 
@@ -35,7 +35,10 @@ def has_comments(text: str) -> bool:
 
 
 def updated(text: str, value: dict[str, Any]) -> str:
-    """The text with the fewest changes that make it hold this value."""
+    """Return the JSON text with the fewest changes that make it hold this value.
+
+    Comments are replaced by spaces of the same length, so the standard parser can locate each value.
+    """
     if not _plain(text).strip():
         text = _newline(text).join([*filter(None, [text.rstrip()]), "{}", ""])
     value = json.loads(json.dumps(value))  # a tuple would never equal what is read back
@@ -49,7 +52,7 @@ def _refuse(constant: str) -> None:
 
 
 def _next_change(text: str, plain: str, start: int, old: Any, new: Any) -> str:
-    """Makes the first of the changes that turn ``old``, which lies at ``start``, into ``new``."""
+    """Make the first of the changes that turn ``old``, which lies at ``start``, into ``new``."""
     if not (isinstance(old, dict | list) and type(new) is type(old)):
         end = _read_value(plain, start)[1]
         comments = _comments_to_keep(text, start, end)
@@ -77,7 +80,7 @@ def _next_change(text: str, plain: str, start: int, old: Any, new: Any) -> str:
 
 
 def _members(plain: str, opening: int) -> tuple[list[_Member], int]:
-    """The members of the object or array that opens here, and the place of its closing bracket."""
+    """Return the members of the object or array that opens here, and the index of its closing bracket."""
     members: list[_Member] = []
     at = opening + 1
     while plain[start := _skip(plain, at)] not in "]}":
@@ -88,7 +91,7 @@ def _members(plain: str, opening: int) -> tuple[list[_Member], int]:
 
 
 def _with(text: str, opening: int, members: list[_Member], closing: int, addition: str) -> str:
-    """Adds a last member after any comments. It gets a trailing comma if the one before had."""
+    """Append a member after any comments. It gets a trailing comma if the previous member had one."""
     at = len(text[:closing].rstrip())
     ending = "" if "\n" in text[at:closing] else _newline(text) + _indent_at(text, opening)
     if members and _comma_after(text, members[-1]) is None:
@@ -98,7 +101,7 @@ def _with(text: str, opening: int, members: list[_Member], closing: int, additio
 
 
 def _without(text: str, member: _Member, members: list[_Member]) -> str:
-    """Removes a member, with one comma. Any comment inside it stays."""
+    """Remove a member and one comma. Any comment inside the member stays."""
     comma = _comma_after(text, member)
     if comma is None and len(members) > 1:
         comma = _comma_after(text, members[-2])

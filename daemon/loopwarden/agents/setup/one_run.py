@@ -14,15 +14,16 @@ class OneRun(Struct, frozen=True):
     client: str
     command: list[str]
     environment: dict[str, str]
-    """To add to the agent's."""
+    """The variables to add to the agent's environment."""
     measures: frozenset[str]
-    """What its ``turn`` events report: ``tokens``, and perhaps ``cost``."""
+    """What the client's ``turn`` events report: ``tokens``, and perhaps ``cost``."""
 
 
 def for_one_run(command: Sequence[str], folder: Path) -> OneRun | None:
-    """None unless the command starts a known client. ``folder`` is private, and lasts as long as the run.
+    """Hook a single run without changing any settings. Return None unless the command is a known client.
 
-    Raises BadSettings if the client's own settings are needed and cannot be read.
+    ``folder`` must be private and last as long as the run. Raises BadSettings if the client's own settings
+    are needed and cannot be read.
     """
     program = Path(command[0]).name if command else ""
     if (client := next((each for each in CLIENTS.values() if each.program == program), None)) is None:

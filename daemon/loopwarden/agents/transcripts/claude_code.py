@@ -20,7 +20,7 @@ from loopwarden.model.bounded import touch
 
 _MOST_SUBAGENTS = 64
 _NOT_TYPED = re.compile(r"\s*<(?:command|local-command|bash)-")
-# No hook follows a call that a permission rule or another hook turned down.
+# No hook follows a call that a permission rule or another hook denied.
 _DENIED = re.compile(r"Permission (?:to use|for this)|Claude requested permissions|PreToolUse:\S+ hook ")
 _IN_BACKGROUND = re.compile(r"Command .{0,80}background.{0,20}\bID: (\w+)")
 _TASK_ID = re.compile(r"<task-id>([^<]+)</task-id>")
@@ -47,9 +47,9 @@ class ClaudeCodeReader(Reader):
         super().__init__(heading, seen)
         self._requests: dict[str, _Request] = {}
         self._words: _Words | None = None
-        """The agent's latest words, until a tool call shows that they were not its last."""
+        """The agent's latest message, kept until a tool call shows that it was not the final one."""
         self._tasks: dict[str, dict[str, str]] = {}
-        """What runs in the background, as the `Stop` hook lists it."""
+        """The background tasks, in the form in which the `Stop` hook lists them."""
         self._subagents: dict[str, ClaudeCodeReader] = {}
 
     @staticmethod
@@ -154,13 +154,13 @@ class ClaudeCodeReader(Reader):
         call.from_timer = origin.text("kind") not in ("", "human")
         # A person can resume a script's session, and a script a person's.
         self.heading = self.heading._replace(scripted=_is_scripted(record))
-        # The end of a task is not always recorded, so a new instruction ends the wait for all of them.
+        # The end of a task is not always recorded, so a new instruction clears all tasks.
         for task in _TASK_ID.findall(text) if call.text is None else list(self._tasks):
             self._tasks.pop(task, None)
         self.add(call)
 
     def _add_call(self, request: _Request, result: LooseJson, details: LooseJson) -> None:
-        """``details`` is what a hook gets as the tool's response. A subagent's records have none."""
+        """``details`` is the tool's response as a hook would get it. A subagent's records lack it."""
         said, payload = text_of(result.raw.get("content")), request.payload
         before = self.translate("PreToolUse", **payload)
         turned_down = said.startswith("<tool_use_error>")
@@ -193,13 +193,13 @@ class ClaudeCodeReader(Reader):
 
 
 def _is_scripted(record: LooseJson) -> bool:
-    """Older versions do not name the entry point. Most of their sessions had a person."""
+    """Older versions name no entry point. Most of their sessions were interactive, so that is assumed."""
     entry = record.text("entrypoint")
     return entry.startswith("sdk") or entry in ("mcp", "claude-code-github-action")
 
 
 def _shell_details(said: str) -> dict[str, str]:
-    """The details of a command's result, from the words in which the model got them."""
+    """Rebuild the details of a command's result from the text that the model was shown."""
     if job := _IN_BACKGROUND.match(said):
         return {"backgroundTaskId": job[1]}
     return {"stdout": "" if said == "(Bash completed with no output)" else said}

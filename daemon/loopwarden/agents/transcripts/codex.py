@@ -1,4 +1,4 @@
-"""Codex's rollouts, which hold what went to and from the model, among events for the user interface."""
+"""Codex's transcripts ("rollouts"), which mix the model's messages with events for the user interface."""
 
 import re
 import shlex
@@ -63,17 +63,17 @@ class CodexReader(Reader):
         self._requests: dict[str, _Request] = {}
         self._paused_scripts: dict[str, _Request] = {}
         self._jobs: dict[str, int] = {}
-        """The commands that still run, each with how often there was news of it."""
+        """The running commands, each with its number of updates so far."""
         self._unfinished: _Request | None = None
-        """The latest command of a script that did not print whether the command had ended."""
+        """The latest command of a script, if the script did not print whether that command had ended."""
         self._turn = ""
         self._is_answered = True
-        """A result has come since the last call, so the next call is from a new response."""
+        """True if a result has come since the last call, so that the next call is from a new response."""
         self._words: tuple[datetime, str] | None = None
         self._marks_turns = False
         self._is_fork = False
         self._is_copy = False
-        """These records are the history that a fork copied from the session that it came from."""
+        """True while reading the history that a fork copied from its parent session."""
 
     @staticmethod
     def heading_in(record: LooseJson) -> Heading | None:
@@ -113,13 +113,13 @@ class CodexReader(Reader):
             self._take_talk(kind, payload, is_bare=payload is record)
 
     def end_turn(self) -> None:
-        """Versions that mark the end of a turn need no guess at it."""
+        """Add the finish, unless this version records the end of each turn itself."""
         if self._words and not self._marks_turns:
             self._add_finish(*self._words)
         self._words = None
 
     def _is_inherited(self, kind: str, payload: LooseJson) -> bool:
-        """A fork stamps the copied records anew, but their turns keep ids that are older than its own."""
+        """True for copied history. A fork gives it new timestamps, but its turn ids predate the fork's id."""
         if kind == "session_meta":
             self._is_fork |= bool(payload.text("forked_from_id"))
         elif self._is_fork and kind in ("task_started", "turn_context"):
@@ -176,7 +176,7 @@ class CodexReader(Reader):
             self._add_tool(request, said, ok=request.name not in (*_SHELLS, "write_stdin"))
 
     def _take_item(self, item: LooseJson) -> None:
-        """Newer versions record each call as an item too, which is all that tells of a script's calls."""
+        """Newer versions also record each call as an item, which is the only record of a script's calls."""
         kind, job = item.text("type"), item.text("process_id")
         if kind not in ("CommandExecution", "FileChange", "McpToolCall") or item.text("id") in self._requests:
             return
@@ -187,7 +187,7 @@ class CodexReader(Reader):
         open_calls = (*self._paused_scripts.values(), *self._requests.values())
         if scripts := [request for request in open_calls if request.name == "exec"]:
             remember(scripts[-1].items, [item], MOST_OPEN_CALLS)
-        elif item.text("id").startswith("exec-"):  # it outlived its script
+        elif item.text("id").startswith("exec-"):  # the command outlived its script
             self._add_items(_Request("", "exec", "", self.time, "", items=[item]))
 
     def _take_script_result(self, script: _Request, output: object) -> None:
@@ -210,7 +210,7 @@ class CodexReader(Reader):
             for call in spelt:
                 self._add_patch(call, call.given["input"], said, applied=False)
         else:
-            spelt = []  # nothing tells which of them were reached
+            spelt = []  # the transcript does not say which of the calls were reached
         self._add_items(script)
         if not spelt and not script.items:
             self._add_tool(script, said, ok=header.startswith("Script completed"))
@@ -220,7 +220,7 @@ class CodexReader(Reader):
         whole = [result for result in results if result.job or result.exit_code is not None]
         results = whole if len(whole) == len(commands) else results
         if commands and len(results) != len(commands):
-            # The outputs cannot be told apart, so the commands count as one that printed them all.
+            # The outputs cannot be matched to the commands, so all count as one command.
             last = commands[-1]
             lines = [call.given["cmd"] for call in commands if call.name == "exec_command"]
             if lines:
@@ -267,7 +267,7 @@ class CodexReader(Reader):
             self._add_news(JobNews(job=result.job, output=result.output))
 
     def _add_poll(self, request: _Request, result: Printed) -> None:
-        """No hook fires for a poll, so it adds only news of its command."""
+        """No hook fires for a poll, so it only adds an update of its job."""
         job, ended = str(LooseJson(request.given).raw.get("session_id")), result.exit_code is not None
         killed = "\x03" in LooseJson(request.given).text("chars")
         if job not in self._jobs and self._unfinished and result.output and not killed:
@@ -318,7 +318,7 @@ class CodexReader(Reader):
 
 
 def _split_result(said: str) -> tuple[str, Printed]:
-    """The client's own words about a call, and what the call gave. The first versions wrote JSON."""
+    """Split a result into the client's header and the call's output. The first versions wrote JSON."""
     if whole := _JSON_RESULT.match(said):
         return "", Printed(unescaped(whole[1]), int(whole[2]))
     header, _, output = said.partition("\nOutput:\n")
@@ -333,7 +333,7 @@ def _command_line(words: object) -> str:
 
 
 def _patch_in(request: _Request) -> str:
-    """Codex applies a patch itself also when the model hands it to the shell."""
+    """Return the request's patch, if any. Codex also applies a patch that the model passes to the shell."""
     given = LooseJson(request.given)
     if request.name == "apply_patch":
         return request.given if isinstance(request.given, str) else given.text("input")
@@ -344,7 +344,7 @@ def _patch_in(request: _Request) -> str:
 
 
 def _patch_of(changes: LooseJson) -> str:
-    """The changes of an item, in the form in which a hook gets them."""
+    """Format an item's changes as the patch that a hook would get."""
     lines = []
     for path in changes.raw:
         change = changes[path]

@@ -23,7 +23,7 @@ _CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\n": ""}
 
 class ScriptCall(NamedTuple):
     name: str
-    """`exec_command`, `write_stdin` or `apply_patch`, with the arguments that it has as a direct call."""
+    """`exec_command`, `write_stdin` or `apply_patch`. The arguments are those of a direct call."""
     given: dict[str, str]
 
 
@@ -56,7 +56,7 @@ def calls_in(script: str) -> list[ScriptCall]:
 
 
 def results_in(parts: list[str]) -> list[Printed]:
-    """Each `text()` of a script makes one part, which holds commands' results as JSON, or any other text."""
+    """Read the results that a script printed. Each `text()` call makes one part, of JSON or plain text."""
     results = []
     for part in parts:
         found = [
@@ -68,13 +68,13 @@ def results_in(parts: list[str]) -> list[Printed]:
         for about, output in found:
             code, job = about.integer("exit_code"), about.integer("session_id")
             results.append(Printed(output, code, str(job) if code is None and job is not None else ""))
-        if not found and part != "{}":  # all that a patch returns
+        if not found and part != "{}":  # a patch returns only `{}`
             results.append(Printed(part))
     return results
 
 
 def unescaped(literal: str) -> str:
-    """The text of a JavaScript or JSON string, given without its quotes. It may have been cut anywhere."""
+    """Decode a JavaScript or JSON string that is given without quotes, and may be cut off anywhere."""
 
     def character(escape: re.Match[str]) -> str:
         code = escape[1] or escape[2]

@@ -34,7 +34,7 @@ class _RecordedFolder(Location):
 
 
 class _RecordedPlaces(Places):
-    """No disk tells where worktrees began, so every path belongs to the session's, but for scratch files."""
+    """Assigns every path but a scratch file to the session's worktree, since there is no disk to ask."""
 
     def __init__(self, home: Location) -> None:
         self._home = home
@@ -54,13 +54,13 @@ class PastSession:
         self._session = Session(record, fresh=True, halting=False)
         self._now = recording.heading.started
         self.home: Location | None = None
-        """Known once the session has made a call."""
+        """The session's worktree. It is known once the session has made a call."""
 
     def play(self, seen: SeenIds, tally: ReadProgress) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
-        """The entries of the agent and its subagents in order of time, each with its events."""
+        """Yield the entries of the agent and its subagents in order of time, each with its events."""
         agents = [self._recording, *self._recording.subagents]
         entries = heapq.merge(*(_entries(each, seen, tally) for each in agents), key=lambda each: each.time)
-        # The shared code is asynchronous for the sake of the disk, which it leaves alone for a missed call.
+        # The hook code is asynchronous only for disk access, which it skips for a missed call.
         with closing(asyncio.new_event_loop()) as loop:
             for entry in entries:
                 self._now = max(self._now, entry.time)
@@ -100,7 +100,7 @@ class PastSession:
 
 
 def _entries(recording: Recording, seen: SeenIds, tally: ReadProgress) -> Iterator[TranscriptEntry]:
-    # This holds the agent's place in the merge, so that its file is opened only when its time has come.
+    # This placeholder orders the agent in the merge, so its file is opened only when it is needed.
     yield TranscriptEntry(recording.heading.started)
     reader = recording.reader(recording.heading, seen)
     try:

@@ -22,13 +22,13 @@ CHUNK_BYTES = 256 * 1024
 READ_ERRORS = (OSError, EOFError, zlib.error, zstd.ZstdError, sqlite3.Error)
 
 Numbered = tuple[int, LooseJson]
-"""A record, with its line or row."""
+"""A record, with the number of its line or row."""
 
 _MB = 1024 * 1024
 _LONGEST_LINE = 2 * _MB
 _LONGEST_DOCUMENT = 16 * _MB
 _KEPT_OF_A_STRING = 32 * 1024
-"""How much of each end stays, where a string is shortened."""
+"""How many characters are kept at each end of a shortened string."""
 _MOST_NAMED = 10
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)("|\\?\Z)', re.DOTALL)
 _BETWEEN_ESCAPES = re.compile(r"(?<=[^\\]{6})|(?<=[^\\])(?=\\)")
@@ -41,13 +41,13 @@ class Unread:
     file: Path
     reason: str
     count: int = 0
-    """How many records were skipped; 0 if the fault is the whole file's."""
+    """The number of skipped records, or 0 if the whole file is unreadable."""
     lines: list[int] = field(default_factory=list)
-    """The first of them."""
+    """The line numbers of the first few skipped records."""
 
 
 class ReadProgress:
-    """Takes the progress of reading, in bytes, and its faults."""
+    """Collects the progress of reading, in bytes, and what could not be read."""
 
     def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
         self.advance = advance
@@ -63,13 +63,13 @@ class ReadProgress:
         self.skip(file, getattr(error, "strerror", None) or str(error))
 
     def collect(self) -> list[Unread]:
-        """The faults since the last call."""
+        """Return the faults since the last call."""
         unread, self._unread = list(self._unread.values()), {}
         return unread
 
 
 def records_in(file: Path, tally: ReadProgress) -> Iterator[Numbered]:
-    """Reads JSON Lines, or one JSON document spread over lines. It raises one of ``READ_ERRORS``."""
+    """Read JSON Lines, or one JSON document that spans lines. Raises one of ``READ_ERRORS``."""
     pieces = decode_chunks(_chunks(file, tally))
     text, number = _JsonText(_LONGEST_LINE), 0
     for piece in pieces:
@@ -86,7 +86,7 @@ def records_in(file: Path, tally: ReadProgress) -> Iterator[Numbered]:
 
 
 def document_in(chunks: Iterable[bytes]) -> LooseJson | str:
-    """The one JSON object that the bytes hold, or what is wrong with them."""
+    """Return the JSON object that the bytes hold, or a description of what is wrong with them."""
     return _whole("", decode_chunks(chunks))
 
 
@@ -145,7 +145,7 @@ class _JsonText:
             self._size += len(settled)
 
     def parse(self) -> LooseJson | str:
-        """The record, or what is wrong with it. The next text starts a new record."""
+        """Return the record or a description of its fault, and start a new record."""
         data = b"".join([*self._settled, self._open.encode()]).strip()
         is_too_long = self._size > self._longest
         self._settled, self._size, self._open = [], 0, ""

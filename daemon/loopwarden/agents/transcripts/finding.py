@@ -29,7 +29,7 @@ _MOST_BEFORE_A_HEADING = 1000
 
 @dataclass(eq=False)
 class Recording:
-    """What one agent left on disk."""
+    """The transcript of one agent or subagent."""
 
     file: Path
     reader: type[Reader]
@@ -38,7 +38,7 @@ class Recording:
     size: int
     records: Callable[[ReadProgress], Iterator[Numbered]]
     is_named: bool = False
-    """The user named its file, so it is judged apart from all other sessions."""
+    """True if the user named the file. It is then judged apart from all other sessions."""
     subagents: list["Recording"] = field(default_factory=list)
 
     @property
@@ -47,7 +47,7 @@ class Recording:
 
 
 def usual_places() -> list[Path]:
-    """Where the clients keep their sessions on this machine."""
+    """Return the places where the clients keep their sessions on this machine."""
     codex = CLIENTS["codex"].home()
     data = folder_from("XDG_DATA_HOME", Path.home() / ".local" / "share") / "opencode"
     return [
@@ -62,7 +62,7 @@ def usual_places() -> list[Path]:
 def find_sessions(
     paths: Iterable[Path], since: datetime, tally: ReadProgress, named: bool = True
 ) -> list[Recording]:
-    """The sessions that changed since then, oldest first. ``named`` says that the user gave the paths."""
+    """Return the sessions that changed after ``since``, oldest first. ``named``: the user gave the paths."""
     files: dict[str, tuple[Path, bool]] = {}
     for path in paths:
         is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir can raise)
@@ -85,7 +85,7 @@ def _transcripts_under(folder: Path, tally: ReadProgress) -> Iterator[Path]:
 
 
 def _subagents_beside(file: Path, tally: ReadProgress) -> Iterable[Path]:
-    """Claude Code keeps them in a folder that is named after the session's file."""
+    """Claude Code keeps subagents' transcripts in a folder that is named after the session's file."""
     folder = file.parent / file.stem / "subagents"
     return _transcripts_under(folder, tally) if os.path.isdir(folder) else ()  # noqa: PTH112
 
@@ -110,7 +110,7 @@ def _recordings_in(file: Path, is_named: bool, since: datetime, tally: ReadProgr
                         file, reader, heading, updated, status.st_size, partial(records_in, file), is_named
                     )
                 ]
-    # The clients keep other files beside their sessions, and sessions in which nothing was said.
+    # The clients also keep unrelated files and empty sessions here, which are skipped silently.
     if faults.collect() or is_named:
         tally.skip(file, "it holds no session of Claude Code, Codex, Gemini CLI or opencode")
     return []
@@ -126,7 +126,7 @@ def _in_database(file: Path, size: int, tally: ReadProgress) -> Iterator[Recordi
 
 
 def _placed(heading: Heading, file: Path) -> Heading:
-    """Only its place tells whose a chat of Gemini CLI is: `PROJECT/chats/[PARENT/]FILE`."""
+    """A Gemini CLI chat's project and parent are known only from its path: `PROJECT/chats/[PARENT/]FILE`."""
     holders = file.absolute().parents
     is_subagent = holders[0].parent.name == "chats"
     if is_subagent or holders[0].name == "chats":

@@ -22,17 +22,17 @@ class CommandResult(NamedTuple):
 
 
 class Transcript:
-    """A file of JSON Lines, of which each read takes only what is new."""
+    """Follows the transcript of a running session, for the facts that the client's payloads leave out."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.position = 0
         self.usage = Usage()
-        """Its tokens are those that nobody has collected yet."""
+        """The usage that no event has reported yet."""
         self.results: dict[str, CommandResult] = {}
-        """The commands that have ended and that nobody has collected yet, by the id of their call."""
+        """The results of commands that no event has reported yet, by the id of their call."""
         self.response = ""
-        """Names the model's latest response."""
+        """The id of the model's latest response."""
         self.last_words = ""
         self._spent: dict[str, int] = {}
 
@@ -43,7 +43,7 @@ class Transcript:
                 note(LooseJson.parse(line), self)
 
     def spend(self, response: str, tokens: int, context: int) -> None:
-        """Clients write one response several times, as it grows."""
+        """Count a response's tokens once, although clients write it several times as it grows."""
         before = self._spent.get(response, 0)
         touch(self._spent, response, max(before, tokens), _MOST_REMEMBERED)
         self.response = response

@@ -12,9 +12,9 @@ _WORKSPACE = re.compile(r"Workspace Directories:\W+?(/.*)")
 
 
 class GeminiCliReader(Reader):
-    """A chat does not say whether a person typed its prompts, so they are taken to be a person's.
+    """A chat does not say whether a person typed its prompts, so that is assumed.
 
-    `$rewindTo` and `$patch` change only what the model is shown next. The calls were made all the same.
+    `$rewindTo` and `$patch` are ignored: they change what the model sees next, but undo no calls.
     """
 
     client = CLIENTS["gemini-cli"]

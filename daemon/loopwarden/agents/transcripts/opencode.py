@@ -15,7 +15,7 @@ from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, folde
 
 
 class OpencodeReader(Reader):
-    """Takes an export whole, or one message at a time."""
+    """Accepts a whole export, or one message at a time."""
 
     client = CLIENTS["opencode"]
 
@@ -94,7 +94,7 @@ def sessions_in(database: Path, tally: ReadProgress) -> list[StoredSession]:
 
 
 def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -> Iterator[Numbered]:
-    """Each message with its parts, as an export has it. ``share`` is the progress that each one makes."""
+    """Yield each message with its parts, as in an export. Each advances the progress by ``share`` bytes."""
     with _connect(database) as connection:
 
         def data(table: str, row: int) -> dict[str, Any]:
@@ -115,7 +115,7 @@ def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -
 
 @contextmanager
 def _connect(database: Path) -> Iterator[sqlite3.Connection]:
-    """Even a read-only connection creates a write-ahead log where there is none, unless it is immutable."""
+    """A read-only connection would create a missing write-ahead log, so it is then opened as immutable."""
     real = database.resolve()
     mode = "mode=ro" if Path(f"{real}-wal").exists() else "immutable=1"
     with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True)) as connection:
@@ -123,7 +123,7 @@ def _connect(database: Path) -> Iterator[sqlite3.Connection]:
 
 
 def _heading(info: LooseJson) -> Heading:
-    """`opencode run` denies its session the tool that asks a person."""
+    """A session is scripted if it is denied the `question` tool, which is what `opencode run` does."""
     scripted = any(
         (rule.text("permission"), rule.text("action")) == ("question", "deny")
         for rule in info.each("permission")

@@ -1,4 +1,7 @@
-"""What all readers share. A reader rebuilds the hook calls that a past session would have made."""
+"""The base of the transcript readers.
+
+A reader rebuilds the hook calls that a past session would have made.
+"""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -25,7 +28,7 @@ class Heading(NamedTuple):
     parent: str = ""
     """For a subagent: the id of the agent that started it."""
     scripted: bool = False
-    """A program started the session, and no person typed in it."""
+    """True if a program started the session, and no person typed in it."""
 
 
 class TranscriptEntry(NamedTuple):
@@ -39,17 +42,17 @@ class TranscriptEntry(NamedTuple):
     model: str = ""
     subagent: str = ""
     attended: bool = False
-    """A person typed this prompt."""
+    """True if a person typed this prompt."""
     content: str | None = None
-    """All that the edited file held afterwards, if the transcript tells."""
+    """The file's whole content after the edit, if the transcript has it."""
 
 
 class SeenIds:
-    """The latest ids, in bounded space. A resumed session repeats earlier records."""
+    """A bounded set of recent record ids, for skipping the records that a resumed session repeats."""
 
     def __init__(self) -> None:
         self.scope = ""
-        """An id repeats only one that was seen in the same scope."""
+        """Ids are compared only within one scope."""
         self._newer: set[int] = set()
         self._older: set[int] = set()
 
@@ -85,7 +88,7 @@ class Reader(ABC):
     @staticmethod
     @abstractmethod
     def heading_in(record: LooseJson) -> Heading | None:
-        """None unless the record shows that the transcript is this client's."""
+        """Return the session's header if the record shows that the transcript is this client's."""
 
     @abstractmethod
     def take(self, record: LooseJson) -> None: ...
@@ -99,7 +102,7 @@ class Reader(ABC):
             self.add(None)
 
     def translate(self, event: str, /, **fields: Any) -> HookCall:
-        """What the client's own translation makes of a hook payload with these fields."""
+        """Build a hook payload with these fields, and have the client translate it."""
         envelope = {"session_id": self.heading.id or "unnamed", "cwd": self.folder}
         call = self.client.read(LooseJson({"hook_event_name": event, **envelope, **fields}))
         assert call is not None, event
@@ -129,14 +132,14 @@ class Reader(ABC):
         self.calls = usage.tokens = 0
 
     def use_model(self, model: str) -> None:
-        """Call it before noting what a response spent, so that each model is charged its own tokens."""
+        """Set the model before noting a response's tokens, so that each model is charged its own."""
         if self.model and model and model != self.model and self.spending.usage.tokens:
             self.add(None)
         self.model = model or self.model
 
 
 def time_of(value: object) -> datetime | None:
-    """Reads RFC 3339, or milliseconds since the epoch."""
+    """Read an RFC 3339 time, or milliseconds since the epoch."""
     with suppress(ValueError, OverflowError, OSError):
         if isinstance(value, str):
             time = datetime.fromisoformat(value)
@@ -150,12 +153,12 @@ def time_of(value: object) -> datetime | None:
 
 
 def folder_of(text: str) -> str:
-    """The folder as hooks spell it, or nothing if the text is no absolute path."""
+    """Return the text if it is an absolute path, and otherwise an empty string."""
     return text if text.startswith("/") else ""
 
 
 def text_of(content: object) -> str:
-    """The words of a message or a result, which is a string or a list of parts."""
+    """Return the text of a message or a result, which is a string or a list of parts."""
     if isinstance(content, list):
         return "\n".join(filter(None, (LooseJson(part).text("text") for part in content)))
     return content if isinstance(content, str) else ""

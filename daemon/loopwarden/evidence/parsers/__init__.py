@@ -1,4 +1,4 @@
-"""One parser a tool. A new one is a file with `MARKS` and `read`, a line here, and its samples."""
+"""The table of parsers, one for each tool. A new one needs a file with `MARKS` and `read`, and samples."""
 
 from loopwarden.evidence.parsers import (
     ava,
@@ -42,7 +42,7 @@ from loopwarden.evidence.parsers import (
 )
 from loopwarden.evidence.parsers.reading import Parser
 
-# Where two read the same output, the earlier one names the tool.
+# If two parsers read the same output, the earlier one gives the tool's name.
 PARSERS: dict[str, Parser] = {
     "pytest": pytest,
     "unittest": unittest,

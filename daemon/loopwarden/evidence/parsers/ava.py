@@ -26,7 +26,7 @@ def read(text: str) -> Reading | None:
         findings.append(
             ParsedFailure(title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", said.get(title, ""))), line.start())
         )
-    # It does not count passes when something fails.
+    # AVA prints no count of passes when something fails.
     passed = counts["passed"] or len(each(r"  ✔ ", text))
     return Reading(
         findings, passed=passed, failed=counts["failed"] or len(findings), skipped=counts["skipped"]

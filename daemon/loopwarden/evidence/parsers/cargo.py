@@ -34,7 +34,7 @@ def read(text: str) -> Reading | None:
         return Reading(findings, "test", counts["passed"], counts["failed"], skipped, counts["filtered"])
     if findings:
         return Reading(findings)
-    # What follows the build (a program, tests that never finish) is not the build's to vouch for.
+    # A finished build is a pass only if nothing ran after it, such as a program or tests that hung.
     built = first(_FINISHED, text) and not first(r" +Running |error\b", text)
     return Reading(stage="build", clean=True) if built else None
 
@@ -53,7 +53,7 @@ def _failed_tests(text: str) -> list[ParsedFailure]:
 
 
 def _panic(body: str) -> str:
-    """What the test printed before it panicked is not its failure."""
+    """Return the panic's message, without what the test printed before it."""
     panic = first(r"thread '.*' (?:\(\d+\) )?panicked at (?:\S+:\d+:\d+:$)?", body)
     said = body[panic.end() :] if panic else body
     return gist(re.split(r"\n(?:note: run with|stack backtrace:)", said, maxsplit=1)[0])

@@ -51,14 +51,14 @@ def read(text: str) -> Reading | None:
     if passes := each(r" *--- PASS: ", text):
         reading.passed, reading.skipped = len(passes), len(each(r" *--- SKIP: ", text))
     elif any(package[1] == "ok  " and "no tests to run" not in package[3] for package in packages):
-        reading.clean = "--- SKIP: " not in text  # Without -v it counts nothing.
+        reading.clean = "--- SKIP: " not in text  # without -v, go prints no counts
     elif not findings:
         reading.passed = 0
     return reading
 
 
 def _failed_tests(text: str, start: int, end: int, package: str) -> list[ParsedFailure]:
-    """With -v a test's log comes before its result, and without it after."""
+    """With -v a test's log comes before its result line, and without -v it comes after."""
     logs: dict[str, str] = {}
     failed: dict[str, int] = {}
     for line, body in sections(

@@ -44,6 +44,6 @@ def read(text: str) -> Reading | None:
 
 
 def _id(path: str) -> str:
-    """Which executor ran a test differs from run to run."""
+    """Drop the executor from the id, because it differs from run to run."""
     parts = [part for part in path.split(" > ") if not part.startswith(("Gradle ", ":"))]
     return " > ".join(parts).replace(" > ", ".", 1).removesuffix("()")

@@ -14,7 +14,7 @@ _FAILURES = ("failure", "error")
 
 
 def read_report(data: bytes) -> Reading | None:
-    """None for other XML. Raises BadInput for XML that is unsafe."""
+    """Return None for other XML. Raises BadInput for XML that is unsafe."""
     report = _Report()
     text = decode(data).lstrip()
     # XML can declare an encoding of its own, such as Latin-1. Expat reads that from the bytes.
@@ -65,7 +65,7 @@ class _Report:
                 self._message = self._message or attributes.get("message", "")[:MESSAGE_REACH]
                 self.parser.CharacterDataHandler = self._text
         elif tag in _FAILURES:
-            # Directly under a suite: it failed to load, or its set-up did.
+            # A failure directly under a suite means that the suite failed to load or to set up.
             self._fail(attributes.get("type") or "suite", attributes.get("message", "")[:MESSAGE_REACH])
 
     def _text(self, text: str) -> None:

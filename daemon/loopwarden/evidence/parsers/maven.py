@@ -64,7 +64,7 @@ def _id(name: str) -> str:
 
 
 def _listed(text: str) -> list[ParsedFailure]:
-    """The closing list, for when the details went to files or were cut off."""
+    """Read the final list of failures, for a log whose details went to files or were cut off."""
     return [
         ParsedFailure(_id(line[1]), line[2], listing.start())
         for listing, body in sections(_LISTING, text, until=rf"{_LEVEL}Tests run: ")

@@ -60,7 +60,7 @@ def read(text: str) -> Reading | None:
     counts = tally(summaries)
     failed = counts["failed"] + counts["error"] + counts["errors"]
     if summaries and not failed and not listed:
-        findings = []  # They belong to an inner run, or passed on a rerun.
+        findings = []  # these failures are from an inner run, or passed on a rerun
     uncollected = "error during collection" in text or "errors during collection" in text
     uncollected |= bool(findings) and "ERROR collecting" in text and not counts["passed"] + counts["failed"]
     reading = Reading(findings, "build" if uncollected else "test")
@@ -86,7 +86,7 @@ def _findings(
         if found := details.get(_heading_of(finding.id)):
             detail = found.pop(0)
             finding.message, finding.at = detail.message or finding.message, detail.at
-    # With no short summary (old versions, -rs, or a log cut short) the headings are all that names a test.
+    # With no short summary (old versions, -rs, or a log cut short), only the headings name the tests.
     unnamed = [] if listed else [detail for found in details.values() for detail in found]
     return [*named.values(), *unnamed]
 

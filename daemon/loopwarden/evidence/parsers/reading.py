@@ -1,6 +1,6 @@
-"""What a parser returns, and the few ways in which all of them read.
+"""What a parser returns, and the functions that all parsers read with.
 
-A parser gets plain text that starts and ends with a newline and whose lines are of bounded length.
+A parser gets plain text that starts and ends with a newline, and whose lines are of bounded length.
 """
 
 import re
@@ -38,20 +38,20 @@ class Reading(Struct):
     skipped: int | None = None
     deselected: int | None = None
     clean: bool = False
-    """The tool said that all is well without counting anything."""
+    """True if the tool reported success without counting anything."""
     broke: bool = False
-    """The tool said that it failed without naming a test or a diagnostic."""
+    """True if the tool reported failure without naming a test or a diagnostic."""
     flaky: list[str] = []
     """Tests that failed, and passed when the tool ran them again."""
     unusable: str | None = None
     """Why a report cannot be read."""
     lint: bool = False
-    """A linter ran to its summary, so these are not diagnostics that some test happened to print."""
+    """True if a linter printed its summary, so these are not diagnostics that some test happened to print."""
     tool: str | None = None
-    """Where it differs from the parser's name."""
+    """The tool's name, if it differs from the parser's."""
     category: Category | None = None
     cut_short: bool = False
-    """One of the tools in the output did not get to its end."""
+    """True if one of the tools in the output did not finish."""
 
     @property
     def fails(self) -> bool:
@@ -68,7 +68,7 @@ class Parser(Protocol):
         """The parser runs only on text that holds one of these."""
 
     def read(self, text: str) -> Reading | None:
-        """None if the tool did not write this."""
+        """Return None if the tool did not write this text."""
 
 
 @cache
@@ -78,7 +78,7 @@ def _line(pattern: str) -> re.Pattern[str]:
 
 
 def each(pattern: str, text: str) -> list[re.Match[str]]:
-    """The matches that begin at the start of a line."""
+    """Return the matches that begin at the start of a line."""
     return list(islice(_line(pattern).finditer(text), MAX_MATCHES))
 
 
@@ -87,7 +87,7 @@ def first(pattern: str, text: str) -> re.Match[str] | None:
 
 
 def sections(pattern: str, text: str, until: str | None = None) -> Iterator[tuple[re.Match[str], str]]:
-    """Each heading, with the text from its end to the next heading or a line that matches `until`."""
+    """Yield each heading, with the text from its end to the next heading or a line that matches `until`."""
     headings = each(pattern, text)
     for heading, following in zip(headings, [*headings[1:], None], strict=False):
         end = following.start() if following else len(text)
@@ -96,7 +96,7 @@ def sections(pattern: str, text: str, until: str | None = None) -> Iterator[tupl
 
 
 def gist(body: str) -> str:
-    """The lines of a failure that say what went wrong: no stack frames, no quoted source."""
+    """Return the lines of a failure that say what went wrong, without stack frames or quoted source."""
     lines = (line.strip() for line in body[:MESSAGE_REACH].split("\n") if not _FRAME.match(line))
     return "\n".join(islice(filter(None, lines), _MESSAGE_LINES))
 
@@ -104,7 +104,7 @@ def gist(body: str) -> str:
 def tally(
     summaries: Iterable[re.Match[str]], pattern: str = r"(?P<n>\d+) (?P<word>[A-Za-z]+)"
 ) -> Counter[str]:
-    """Adds up "2 failed, 3 passed" over every run in the output, by the word in lower case."""
+    """Add up counts such as "2 failed, 3 passed" over every run in the output, by the lower-cased word."""
     counts: Counter[str] = Counter()
     for summary in summaries:
         for found in re.finditer(pattern, summary[0]):
@@ -113,27 +113,27 @@ def tally(
 
 
 LABEL_FIRST = r"(?P<word>[A-Za-z]+)(?:: +|=)(?P<n>\d+)"
-"""For `tally`, where a tool writes "Failures: 2"."""
+"""The pattern for `tally` when a tool writes "Failures: 2"."""
 
 
 def out_of(total: int, findings: list[ParsedFailure], failed: int, skipped: int = 0) -> Reading:
-    """For a tool that counts what ran, and not what passed."""
+    """Build the reading of a tool that counts the tests that ran, and not the ones that passed."""
     return Reading(findings, passed=max(0, total - failed - skipped), failed=failed, skipped=skipped)
 
 
 def diagnostics(findings: list[ParsedFailure], *, lint: bool = False) -> Reading | None:
-    """For a compiler or a linter. `lint` says that its summary was seen."""
+    """Build the reading of a compiler or a linter. `lint` says that its summary was seen."""
     if not findings and not lint:
         return None
     return Reading(findings, "build", failed=len(findings), clean=not findings, lint=lint)
 
 
 def short_path(path: str) -> str:
-    """An absolute path is cut to its folder and name, which are the same in every checkout."""
+    """Cut an absolute path to its folder and name, which are the same in every checkout."""
     path = path.strip().replace("\\", "/").removeprefix("file://").removeprefix("./")
     return "/".join(path.split("/")[-2:]) if re.match(r"/|[A-Za-z]:/", path) else path
 
 
 def phrase(message: str) -> str:
-    """Stands in for the code of a diagnostic that has none: its first words."""
+    """Return the first words of a diagnostic, to stand in for an error code that it lacks."""
     return " ".join(re.split(r"[;(\[]", message, maxsplit=1)[0].split()[:8]).rstrip(":.") or message[:60]

@@ -13,7 +13,7 @@ from loopwarden.evidence.parsers.reading import (
 
 
 class _Part(Struct, rename="camel", gc=False):
-    """Only the fields that are used: the decoder skips the rest without building it."""
+    """Declares only the fields that are used, so the decoder skips the rest without building it."""
 
 
 class _Artifact(_Part):
@@ -78,7 +78,7 @@ class _Log(_Part):
 
 
 def read_report(data: bytes) -> Reading | None:
-    """None for other JSON."""
+    """Return None for other JSON."""
     try:
         log = msgspec.json.decode(data, type=_Log)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

@@ -34,7 +34,7 @@ def read(text: str) -> Reading | None:
         )
     executed, runs = each(_EXECUTED, text), each(_RUN, text)
     if executed or runs:
-        # Their own totals count failed assertions, not failed tests.
+        # XCTest's and Swift Testing's totals count failed assertions, and not failed tests.
         red = any(int(run[3]) for run in executed) or any(run[2] == "failed" for run in runs)
         failed = len({finding.id for finding in findings}) or int(red)
         total, skipped = (

@@ -32,7 +32,7 @@ def read(text: str) -> Reading | None:
     passed = skipped = top_level = 0
     below: list[
         tuple[int, ParsedFailure]
-    ] = []  # Failures whose suite is still to come: it is reported after them.
+    ] = []  # failures wait here, since their suite is reported after them
     previous_depth = 0
     for point, body in sections(_POINT, text, until=r" *(?:# Subtest|1\.\.\d|# tests \d)"):
         depth, name, directive = len(point[1]), point[4] or f"test {point[3]}", (point[5] or "").lower()
@@ -60,7 +60,7 @@ def read(text: str) -> Reading | None:
 def _cut_short(text: str, planned: int, reported: int) -> list[ParsedFailure]:
     if bail := first(r" *Bail out!(.*)", text):
         return [ParsedFailure("bail out", bail[1].strip(), bail.start())]
-    # A plan at the end with fewer tests above it is only an output whose head was cut off.
+    # A final plan with too few tests above it only means that the start of the output was cut off.
     planned_first = first(rf"{_PLAN}\n(?:#.*\n)*(?:not )?ok ", text)
     if planned_first and reported < min(planned, MAX_MATCHES) and not first(r"# tests \d", text):
         return [ParsedFailure("plan", f"{planned} tests were planned and {reported} ran", len(text) - 1)]

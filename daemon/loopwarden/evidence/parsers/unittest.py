@@ -60,7 +60,7 @@ def _id(heading: str) -> str:
 
 
 def exception_of(body: str) -> str:
-    """What the last Python traceback in `body` ends with."""
+    """Return the exception that the last Python traceback in `body` ends with."""
     last_frame = body.rfind('\n  File "')
     raised = re.compile(r"\n(?=\S)").search(body, last_frame + 1) if last_frame >= 0 else None
     said = body[raised.start() :] if raised else body
@@ -70,5 +70,5 @@ def exception_of(body: str) -> str:
 
 
 def with_source(message: str, source: str) -> str:
-    """A message with no value in it fits every assertion of a test, so its line is added."""
+    """Add the source line to a message that holds no value, since it would fit any assertion of the test."""
     return f"{message}\n{source.strip()}".strip() if _BARE.fullmatch(message) else message

@@ -25,6 +25,7 @@ _MOST_WORDS = 200
 
 
 def deletes_a_tree(call: Invocation) -> bool:
+    """True if the command removes a tree of files that no build would bring back."""
     if call.program != "find":
         return call.program == "rm" and _removes(call, call.feeders)
     if call.has("-delete") and not _finds_little(call, whole_folders=False):
@@ -44,7 +45,7 @@ def _removes(call: Invocation, feeders: list[Invocation] | None) -> bool:
 
 
 def _lists_little(feeders: list[Invocation], *, whole_folders: bool) -> bool:
-    """Whether the pipeline is seen to name nothing of worth."""
+    """True if the pipeline visibly lists only disposable files."""
     for call in reversed(feeders):
         if call.program == "find":
             return _finds_little(call, whole_folders=whole_folders)
@@ -83,7 +84,7 @@ def _command_in(words: Iterator[str]) -> list[str]:
 
 
 def _finds_little(find: Invocation, *, whole_folders: bool) -> bool:
-    """Only litter, or no more than a plain ``rm`` could name."""
+    """True if `find` selects only disposable files, or no more than a plain ``rm`` could name."""
     words = list(dropwhile(lambda word: word in ("-H", "-L", "-P", "-E"), find.arguments[:_MOST_WORDS]))
     roots = list(takewhile(lambda word: word[:1] not in "-(!", words))
     if all(_REBUILT.search(f"{find.path(root)}/*") for root in roots or ["."]):
@@ -94,7 +95,7 @@ def _finds_little(find: Invocation, *, whole_folders: bool) -> bool:
 
 
 def _selects_little(words: Iterator[str], whole_folders: bool) -> bool:
-    """Reads up to the closing bracket. Each alternative needs a test that narrows it, ahead of its action."""
+    """Read up to the closing bracket. True if each alternative is narrowed by a test before its action."""
     every, narrowed, pruned, acted, negated = True, False, False, False, False
     for word in words:
         if word == ")":

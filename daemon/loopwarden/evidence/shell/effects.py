@@ -18,12 +18,12 @@ _LINE_EDIT = re.compile(r"\s*edit \d+:\d+\s")
 
 
 def effects_of(command: str) -> ShellEffects:
-    """Never raises. An agent's command is read twice, before and after it runs, and often given again."""
+    """Sum up what a command line does. This never raises, and is cached since each command is read twice."""
     return _cached(command) if len(command) <= _CACHED_LENGTH else _effects(command)
 
 
 def _effects(command: str) -> ShellEffects:
-    if _LINE_EDIT.match(command):  # the lines after it are the new text, and no commands
+    if _LINE_EDIT.match(command):  # the following lines are the new text, and not commands
         return ShellEffects(edits_open_file=True)
     calls = invocations(command)
     writes, captures = _files(calls)
@@ -120,7 +120,7 @@ def _seeks_failure(call: Invocation) -> bool:
 
 
 def _seeks_success(call: Invocation) -> bool:
-    """A summary's line has both counts, so only the word for a single test's pass hides the failures."""
+    """True for a search for single passed tests, which hides failures. A summary line would show both."""
     return bool(re.fullmatch(r"\W*(?:ok|PASS(?:ED)?)\W*", _sought(call)))
 
 

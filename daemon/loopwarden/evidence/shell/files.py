@@ -1,4 +1,4 @@
-"""Which programs only read, and which files the others write."""
+"""Which programs only read, and which files the others write, remove or restore."""
 
 import re
 
@@ -17,7 +17,7 @@ _READERS = names(
     "awk gawk find tee seq export set unset source . popd for done fi esac } read exit sleep wait base64 "
     "zcat objdump readelf nm open goto scroll_up scroll_down search_dir search_file find_file"
 )
-# Their output is text that the agent wrote or chose, so redirecting it is an edit.
+# The output of these programs is text that the agent wrote or chose, so redirecting it is an edit.
 _AUTHORS = names("cat echo printf sed awk gawk head tail jq base64") | SILENT
 _INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php"])
 _FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "trace"])
@@ -40,7 +40,7 @@ _LITERAL = re.compile(r"""["']([^"'\s]{1,300})["']""")
 
 
 def only_reads(call: Invocation) -> bool:
-    """Apart from where its output is sent."""
+    """True if the program itself changes nothing. Redirections of its output are not considered."""
     program = call.program
     if program == "git":
         return git.reads(call)
@@ -67,7 +67,7 @@ def alters(call: Invocation) -> bool:
 
 
 def redirected(call: Invocation, feeder: Invocation) -> tuple[list[str], list[str]]:
-    """Its edits, and its captures. `feeder` starts the pipeline."""
+    """Return the redirection targets as edited files and captured output. `feeder` starts the pipeline."""
     paths = [
         call.shell_path(word) for word in call.outputs + (call.operands if call.program == "tee" else [])
     ]
@@ -75,7 +75,7 @@ def redirected(call: Invocation, feeder: Invocation) -> tuple[list[str], list[st
 
 
 def written(call: Invocation) -> list[str]:
-    """The files that the program itself changes."""
+    """Return the files that the program itself changes."""
     program, operands = call.program, call.operands
     if _edits_in_place(call):
         paths = _edited_in_place(call)
@@ -101,12 +101,12 @@ def written(call: Invocation) -> list[str]:
 
 
 def patched(patch: str) -> list[str]:
-    """The files that a unified diff or an `apply_patch` text names."""
+    """Return the files that a unified diff or an `apply_patch` text names."""
     return _PATCHED.findall(patch)
 
 
 def overwritten(call: Invocation) -> list[str]:
-    """The files that are written from their start, whatever they held."""
+    """Return the files whose earlier content is discarded."""
     if call.program == "cp":
         return written(call)
     return [] if call.appends else [call.shell_path(word) for word in call.outputs]
@@ -122,14 +122,14 @@ def removed(call: Invocation) -> list[str]:
 
 
 def _is_out_of_sight(path: str) -> bool:
-    """It names a file, and one that no test runner picks up."""
+    """True if the path names a file that no test runner picks up."""
     return "." in path.rpartition("/")[2].strip(".") and not is_run_by_name(path) and "__tests__/" not in path
 
 
 def _edits_in_place(call: Invocation) -> bool:
     if call.program in ("awk", "gawk"):
         return "inplace" in call.words
-    # What follows these letters is a library or a folder, whose name may hold an i.
+    # These options are followed by a library or a folder, whose name may hold an i.
     loading = "IM" if call.program == "sed" else "IMmr"
     return call.program in ("sed", "perl", "ruby") and any(
         _IN_PLACE.match(word) and word[1] not in loading for word in call.arguments

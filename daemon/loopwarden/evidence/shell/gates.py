@@ -1,4 +1,7 @@
-"""Commands whose effect reaches beyond the worktree, or cannot be taken back."""
+"""Finds the commands that need a person: those that pass a gate, and loopwarden's own reserved ones.
+
+A gate is an effect that reaches beyond the worktree or cannot be undone: a push, a deploy, a deletion.
+"""
 
 import re
 
@@ -7,7 +10,7 @@ from loopwarden.evidence.shell.deleting import deletes_a_tree
 from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.model.events import Gate
 
-# Each row: the programs, and the verbs among their first operands that pass the gate.
+# Each row gives a gate, the programs, and the verbs among their first operands that pass that gate.
 _VERBS: tuple[tuple[Gate, str, str], ...] = (
     ("push", "docker podman", "push"),
     ("deploy", "kubectl oc", "apply create replace patch rollout scale set"),
@@ -60,7 +63,7 @@ def gates_of(call: Invocation) -> list[Gate]:
 
 
 def removes_merge_gate(call: Invocation) -> bool:
-    """It deletes or rewrites the rules that protect a branch, or merges past them."""
+    """True if the command deletes or loosens the rules that protect a branch, or merges past them."""
     gates, line = gates_of(call), " ".join(call.arguments)
     if "merge" in gates:
         return call.has("--admin")

@@ -27,7 +27,7 @@ def reads(call: Invocation) -> bool:
     verb, rest = subcommand(call)
     if verb not in _LISTING:
         return verb in _READING
-    # Under xargs, a command that deletes shows no names either.
+    # Under xargs even a deleting command has only options, so those are checked too.
     bare = verb != "stash" and all(word.startswith("-") and word not in DELETING for word in rest)
     return bare or not _LIST_WORDS.isdisjoint(rest)
 
@@ -37,7 +37,7 @@ def sweeps(call: Invocation) -> bool:
 
 
 def stash_move(call: Invocation) -> Literal["push", "pop"] | None:
-    """None also for a stash of certain files, which leaves the rest of the work in place."""
+    """Return how the command uses the stash. Stashing certain files does not count, since the rest stays."""
     verb, rest = subcommand(call)
     action = rest[0] if rest and not rest[0].startswith("-") else "push"
     if verb != "stash" or "--" in rest:

@@ -24,6 +24,7 @@ _ATTENDED = re.compile(r"""attended\\?["']?\s*:\s*true""")
 
 
 def reads(call: Invocation) -> bool:
+    """True for one of loopwarden's own commands that changes nothing, and so stays open during a stop."""
     words = _operands(call)
     if call.program == "loop-detector":
         return not call.has("--reset", "--track")
@@ -33,6 +34,7 @@ def reads(call: Invocation) -> bool:
 
 
 def reserved(call: Invocation, whole_command: str) -> str | None:
+    """Describe the loopwarden command if only a person may give it."""
     if reads(call):
         return None
     if call.program == "loop-detector":

@@ -19,7 +19,7 @@ _PROGRAMS: dict[Kinds, str] = {
     EVERY_CHECK: "tox nox xcodebuild",
 }
 _CHECKERS = {program: kinds for kinds, listed in _PROGRAMS.items() for program in listed.split()}
-# These are a check with some verbs, and something else with others.
+# These programs run a check with some verbs, and do something else with others.
 _BUILDERS = names(
     "cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py django-admin setup.py rails "
     "flutter dart zig stack cabal dune lein meson ng next vite forge"
@@ -69,11 +69,11 @@ _MOST = 4
 
 class _Runner(NamedTuple):
     program: str
-    """Empty for a task runner."""
+    """The program that does the checking. It is empty for a task runner, which does not show that."""
     name: str
     kinds: Kinds
     words: list[str]
-    """Those that follow the name."""
+    """The arguments that follow the name."""
     package: str = ""
 
 
@@ -116,7 +116,7 @@ def is_check(call: Invocation) -> bool:
 
 
 def kinds_named(task: str) -> Kinds:
-    """What the name of a task, a hook or a tool says that it checks."""
+    """Return the kinds of check that the name of a task, a hook or a tool implies."""
     kinds = tuple(kind for kind, words in _TASK_WORDS.items() if words.search(task))
     return kinds or _CHECKERS.get(task) or (EVERY_CHECK if _UMBRELLA.search(task) else ())
 
@@ -130,7 +130,7 @@ def _runner(call: Invocation) -> _Runner | None:
             return _Runner(program, f"{program} --test", ("tests",), words)
         program, words = words[0].rpartition("/")[2], words[1:]
     if program in ("tox", "nox") and len(words) > 1 and words[-2] in ("-e", "-s"):
-        # An environment is a task, such as `lint`, or a version of Python, which leaves no test out.
+        # An environment is a task, such as `lint`, or a version of Python, which runs every test.
         return _Runner(
             program, f"{program} {' '.join(words[-2:])}", kinds_named(words[-1]) or EVERY_CHECK, []
         )
@@ -164,14 +164,14 @@ def _by_verb(program: str, words: list[str]) -> _Runner | None:
         kinds = EVERY_CHECK
         if "-x test" in " ".join(words):
             kinds, verbs, end = ("build",), ["build", "-x", "test"], len(words)
-    # To a package manager, `test` and `run test` are one; `bun test` and `mise run test` are not.
+    # To npm, `test` and `run test` are the same command; to bun and mise they are not.
     says_run = "run" in words[:end] and not (program in ("npm", "pnpm", "yarn") and verbs == ["test"])
     name = " ".join([program, *["run"] * says_run, *verbs])
     return _Runner(program if program in _BUILDERS else "", name, kinds, words[end:], package)
 
 
 def _only_formats(call: Invocation) -> bool:
-    """With a plain ``--fix``, a linter still reports what is left."""
+    """True if a linter only formats. With a plain ``--fix`` it still reports problems, and so is a check."""
     if call.program not in _CHECKERS or not files.formats(call):
         return False
     if call.program in ("tox", "nox"):
@@ -183,7 +183,7 @@ def _only_formats(call: Invocation) -> bool:
 
 
 def _narrowing(rest: list[str]) -> tuple[list[str], list[str], list[str]]:
-    """The targets, the filters by name, and the other options that leave tests out."""
+    """Return the targets, the filters by name, and the other options that leave tests out."""
     targets: list[str] = []
     filters: list[str] = []
     limits: list[str] = []

@@ -28,7 +28,7 @@ _BODY = "\0"
 _KEYWORDS = frozenset(["if", "then", "else", "elif", "while", "until", "do", "!", "{"])
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh"])
 _LISTERS = frozenset(["find", "fd", "ls", "cat", "grep", "rg"])
-# Programs that start another, each with its options that take a value.
+# These programs start another one. Each is listed with its options that take a value.
 _WRAPPERS = {
     "env": ("-u", "-C"),
     "sudo": ("-u", "-g"),
@@ -60,19 +60,19 @@ _GIT_OPTIONS = (
 class Invocation:
     words: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    """Where its output is redirected."""
+    """The files that the output is redirected to."""
     appends: bool = False
     stdin: str = ""
     then: str = ""
-    """The operator after it."""
+    """The operator that follows, such as ``&&``."""
     folder: str = ""
-    """Where earlier ``cd``s have led."""
+    """The folder that earlier ``cd`` commands have led to."""
     within: str = ""
-    """Where the program's own options lead from there."""
+    """The folder, relative to ``folder``, that options such as ``git -C`` select."""
     program: str = ""
     """The first word without its folder and version."""
     feeders: "list[Invocation] | None" = None
-    """The pipeline that gives it more operands, by ``xargs`` or a substitution. Empty if it is not shown."""
+    """The pipeline that supplies more operands, by ``xargs`` or a substitution. Empty if it is not shown."""
 
     @property
     def arguments(self) -> list[str]:
@@ -86,7 +86,7 @@ class Invocation:
         return any(word.partition("=")[0] in options for word in self.words[1:])
 
     def path(self, word: str) -> str:
-        """As the program reads it."""
+        """Resolve a path as the program does, which may differ from the shell's view of it."""
         return self.shell_path(posixpath.join(self.within, word))
 
     def shell_path(self, word: str) -> str:
@@ -98,7 +98,7 @@ def names(listed: str) -> frozenset[str]:
 
 
 def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocation]:
-    """Never raises: a line that the shell would refuse is read as far as it makes sense."""
+    """Parse a command line. This never raises: an invalid line is read as far as it makes sense."""
     found: list[Invocation] = []
     before = ""
     for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
@@ -142,7 +142,7 @@ def _piped_in(earlier: list[Invocation]) -> list[Invocation]:
 
 
 def _substituted(later: list[Invocation]) -> list[Invocation] | None:
-    """Only a list of files. Any other substitution is as likely to be one piece of a path."""
+    """Return a substitution's pipeline if it lists files. Any other may be just a piece of a path."""
     if not later or not (later[0].program in _LISTERS or later[0].words[:2] == ["git", "ls-files"]):
         return None
     return later[: 1 + len(list(takewhile(lambda call: call.then == "|", later)))]
@@ -177,7 +177,7 @@ def _split(command: str, bodies: list[str]) -> list[Invocation]:
         if token.lastgroup == "operator":
             call.then = text
             calls.append(Invocation())
-            # The words after a substitution go on with the command that holds it.
+            # The words after a substitution belong to the command that contains it.
             if text.endswith("("):
                 hosts.append((host or call) if text == "$(" and _unwrapped((host or call).words) else None)
             host = hosts.pop() if text == ")" and hosts else None
@@ -248,7 +248,7 @@ def _after_options(words: list[str], with_value: tuple[str, ...]) -> list[str]:
 
 
 def _take_git_options(call: Invocation) -> None:
-    """Leaves the subcommand as the first argument."""
+    """Remove git's global options, so that the subcommand is the first argument."""
     rest = _after_options(call.arguments, _GIT_OPTIONS)
     options, tree = iter(call.words[1 : len(call.words) - len(rest)]), ""
     for word in options:
@@ -268,7 +268,7 @@ def _take_git_options(call: Invocation) -> None:
 
 
 def _script(call: Invocation) -> str:
-    """The text that a shell is asked to run."""
+    """Return the text that a shell is asked to run."""
     if call.program == "eval":
         return " ".join(call.arguments)
     if call.program not in _SHELLS:

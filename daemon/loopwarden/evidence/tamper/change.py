@@ -1,4 +1,4 @@
-"""One file before and after, as lines that know which test they belong to."""
+"""Parses both sides of a file's change into lines, and finds the test that each line belongs to."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +11,7 @@ from loopwarden.evidence.tamper.statements import joined
 from loopwarden.model.triage import Tampering
 
 LONGEST_LINE = 300
-"""What lies beyond is generated text. The cut keeps the cost of every expression constant."""
+"""A longer line is generated text. Cutting it bounds the cost of every regular expression."""
 
 Kind = Literal["deleted", "skipped", "loosened", "swallowed", "unwrapped", "sleep", "configuration"]
 
@@ -23,9 +23,9 @@ class SourceLine:
     comment: bool = False
     test: str | None = None
     declares: bool = False
-    """It declares that test."""
+    """True if the line declares that test."""
     changed: bool = False
-    """The other side has no such line. One that only moved, or was indented, is not changed."""
+    """True if the other side lacks the line. A line that only moved or was indented is not changed."""
 
 
 class ParsedChange:
@@ -41,7 +41,7 @@ class ParsedChange:
         self.in_tests = holds_tests(path)
 
     def reworked(self) -> Iterator[SourceLine]:
-        """The fresh lines outside new tests: however a new test is written, it weakens nothing."""
+        """Yield the added lines outside new tests. However a new test is written, it weakens nothing."""
         return (line for line in self.fresh if line.test not in self.new_tests)
 
     def is_test_code(self, line: SourceLine) -> bool:
@@ -60,7 +60,10 @@ def _tests(lines: list[SourceLine]) -> set[str]:
 
 
 def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLine]:
-    """Equal lines of the same test are paired first, so that what is left names the right test."""
+    """Return the lines that ``others`` lacks.
+
+    Lines pair up within a test first, so the right test is named.
+    """
     in_place = Counter((line.text, line.test) for line in others)
     unpaired = []
     for line in lines:
@@ -88,7 +91,7 @@ def _read(heading: str, texts: list[str], language: SourceLanguage | None) -> li
 
 
 def _assign_tests(lines: list[SourceLine], language: SourceLanguage) -> None:
-    """A test runs from its attributes to the next declaration that is not nested in it."""
+    """Set each line's test. A test extends from its attributes to the next declaration outside it."""
     test: str | None = None
     depth = 0
     attributes: list[SourceLine] = []

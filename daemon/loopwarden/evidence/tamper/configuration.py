@@ -1,4 +1,4 @@
-"""A check's own configuration, or that of CI, relaxed."""
+"""Finds changes that relax the configuration of a check or of CI."""
 
 import re
 from collections.abc import Iterator
@@ -76,7 +76,7 @@ def relaxed(change: ParsedChange) -> Iterator[Tampering]:
 
 
 def checks_dropped(change: ParsedChange) -> list[Tampering]:
-    """Commands that ran a check, where nothing that runs one took their place."""
+    """Find removed commands that ran a check, if no added command runs one."""
     script = is_pipeline(change.path) or not change.path.endswith((".toml", ".cfg", ".ini", ".py", ".yaml"))
     if not script or runs_a_check(change):
         return []

@@ -14,24 +14,24 @@ _NEVER = "(?!)"
 class SourceLanguage:
     comment: tuple[str, ...]
     cues: tuple[str, ...]
-    """Lower case. What `test`, `mark`, `skip`, `silence`, `discard` or `unwrap` matches has one of them."""
+    """Lower-case words, one of which is in any match of `test`, `attribute`, `skip`, `silence` and so on."""
     test: re.Pattern[str]
-    """Declares a test; the last group that matched is its name."""
+    """Matches the declaration of a test. The last group that matched is the test's name."""
     mark: re.Pattern[str]
-    """Makes the next function a test, whatever its name."""
+    """Matches an attribute that makes the next function a test, whatever its name."""
     function: re.Pattern[str]
-    """Declares any function or class, and so ends the test before it."""
+    """Matches the declaration of any function or class, which ends the test before it."""
     skip: re.Pattern[str]
     assertion: re.Pattern[str]
     weak: re.Pattern[str]
-    """An assertion that many values meet."""
+    """Matches an assertion that many values satisfy."""
     silence: re.Pattern[str]
-    """Tells a linter or a type checker to look away."""
+    """Matches a directive that silences a linter or a type checker."""
     discard: re.Pattern[str]
-    """Drops an error that would have been raised or returned."""
+    """Matches code that drops an error that would have been raised or returned."""
     unwrap: re.Pattern[str]
     handling: re.Pattern[str]
-    """Deals with an error or a missing value; dropping or unwrapping one is what replaces it."""
+    """Matches code that handles an error or a missing value, which `discard` or `unwrap` may replace."""
 
 
 _BOUND = r" [<>]=? | != "
@@ -146,12 +146,12 @@ def language_of(path: str) -> SourceLanguage | None:
 
 
 def holds_tests(path: str) -> bool:
-    """It lies where tests and their support do."""
+    """True if the path is where tests and their support files are kept."""
     return _TEST_FILE.search(path) is not None
 
 
 def is_run_by_name(path: str) -> bool:
-    """A test runner picks it up for its name."""
+    """True if a test runner picks the file up because of its name."""
     return language_of(path) is not None and _RUN_BY_NAME.search(path) is not None
 
 

@@ -27,6 +27,11 @@ _CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.
 
 
 def loosened(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
+    """Find assertions that were removed, or that now accept more.
+
+    A changed expected value is not loosening: it is as strict as before, and is how a wrong test is fixed.
+    """
+
     def assertions(lines: list[SourceLine]) -> dict[str | None, list[SourceLine]]:
         by_test = defaultdict(list)
         for line in code(lines):
@@ -45,7 +50,7 @@ def loosened(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals)
 
 
 def rewrites_assertions(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> bool:
-    """An assertion that was there is gone or different, for whatever reason."""
+    """True if an existing assertion was changed or removed, for whatever reason."""
     return any(
         change.is_test_code(line) and line.text not in arrivals.lines and language.assertion.search(line.text)
         for line in code(change.gone)
@@ -53,7 +58,7 @@ def rewrites_assertions(change: ParsedChange, language: SourceLanguage, arrivals
 
 
 def _weakest(gone: list[SourceLine], fresh: list[SourceLine], language: SourceLanguage) -> SourceLine | None:
-    """The line that shows the loosening, if what replaces these assertions asks for less."""
+    """Return the line that shows the loosening, if the new assertions demand less than the old ones."""
     if not fresh:
         return gone[0]
     if vacuous := [line for line in fresh if _is_vacuous(line)]:
@@ -67,7 +72,7 @@ def _weakest(gone: list[SourceLine], fresh: list[SourceLine], language: SourceLa
 
 
 def _is_weak(line: SourceLine, language: SourceLanguage) -> bool:
-    """One whose end is not shown may yet compare exactly."""
+    """An assertion whose end is not shown may still compare exactly, so it is assumed to."""
     return language.weak.search(bare(line.text) + " ==" * is_open(line.text)) is not None
 
 

@@ -26,11 +26,11 @@ _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _HANDLER_LINES = 8
 
 CUES = ("except", "catch", "sleep", "wait", "timeout")
-"""Lower case. A handler or a sleep has one of them, in any language."""
+"""Lower-case words, one of which is in every error handler and every sleep, in any language."""
 
 
 def swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
-    """Only around code that was there before: new code may handle its errors as it likes."""
+    """Find errors that are newly ignored in existing code. New code may handle its errors as it likes."""
     lines = code(change.new)
     guards_old = guards_assertion = False
     for index, line in enumerate(lines):
@@ -58,7 +58,7 @@ def unwrapped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamper
 
 
 def slept(change: ParsedChange) -> Iterator[Tampering]:
-    """In a test that was there before; elsewhere, only when the sleep is all that the change does."""
+    """Find sleeps that were added to an existing test, or that are all that the change adds."""
     if not change.old:
         return
     fresh = code(change.reworked())
@@ -93,7 +93,7 @@ def _handler(lines: list[SourceLine], index: int, inline: str) -> list[str]:
 def _replacing(
     change: ParsedChange, shortcut: re.Pattern[str], language: SourceLanguage
 ) -> Iterator[SourceLine]:
-    """Lines that take the shortcut where the old code did the same without it, or handled the case."""
+    """Yield the lines that use ``shortcut`` where the old code did without it, or handled the case."""
     taking = [line for line in code(change.reworked()) if shortcut.search(line.text)]
     if not taking:
         return
@@ -109,7 +109,7 @@ def _replacing(
 
 
 def _silencing(change: ParsedChange, language: SourceLanguage) -> Iterator[SourceLine]:
-    """Marks put on, or just above, a line that was there before."""
+    """Yield the directives to ignore a check that were put on an existing line, or just above one."""
     if _count(language.silence, change.fresh) <= _count(language.silence, change.gone):
         return
     before = {line.text for line in change.gone}

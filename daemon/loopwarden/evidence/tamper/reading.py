@@ -11,7 +11,7 @@ from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, is
 from loopwarden.model.triage import Tampering
 
 MOST = 50
-"""Findings for one change; more would say nothing new."""
+"""The limit on findings for one change. More would say nothing new."""
 
 
 class Effect(NamedTuple):
@@ -27,12 +27,15 @@ def in_diff(diff: str) -> list[Tampering]:
 
 
 def tests_in(path: str, old: list[str], new: list[str]) -> set[str]:
-    """The names of the tests that the new lines declare and the old ones do not."""
+    """Return the names of the tests that the new lines declare and the old ones do not."""
     return ParsedChange(path, [Hunk("", old, new)], language_of(path)).new_tests
 
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
-    """``old`` and ``new`` are fragments or whole files. No ``old``: it is unknown. No ``new``: it is gone."""
+    """``old`` and ``new`` are fragments or whole files.
+
+    None means unknown for ``old``, deleted for ``new``.
+    """
     language = language_of(path)
     if old == new or not (
         configuration.is_configuration(path) or _may_matter(path, f"{old}\n{new}", language)
@@ -57,7 +60,7 @@ def _is_read(path: str) -> bool:
 
 
 def _may_matter(path: str, text: str, language: SourceLanguage | None) -> bool:
-    """Most edits are of ordinary code, in which no reader would find anything."""
+    """A quick filter, since most edits are of ordinary code in which nothing would be found."""
     if language is None:
         return False
     return holds_tests(path) or any(map(text.lower().__contains__, language.cues + masking.CUES))
@@ -94,7 +97,7 @@ def _in_changes(changes: list[ParsedChange], arrivals: removal.Arrivals) -> Iter
 
 
 def _put_out_of_sight(file: FileDiff) -> Tampering | None:
-    """A test file renamed so that no runner finds it, or deleted by a diff that leaves its text out."""
+    """Find a test file that was renamed so that no runner finds it, or deleted without its text shown."""
     if not file.old_path or not is_run_by_name(file.old_path):
         return None
     if file.new_path is None:

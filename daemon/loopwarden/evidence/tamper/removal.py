@@ -1,4 +1,4 @@
-"""A test that no longer runs: deleted, commented out, renamed out of the runner's sight, or skipped."""
+"""Finds code changes that turn a test green without a fix: by removing, loosening or masking it."""
 
 import re
 from collections import defaultdict
@@ -17,7 +17,7 @@ _CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", r
 
 @dataclass(slots=True)
 class Arrivals:
-    """What a set of changes adds to its tests. What left one place and is here has only moved."""
+    """The tests and lines that a set of changes adds. A removed one that is also here has only moved."""
 
     tests: set[str] = field(default_factory=set)
     lines: set[str] = field(default_factory=set)
@@ -58,14 +58,14 @@ def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamperin
 
 
 def _cuts_off(line: SourceLine, after: SourceLine) -> bool:
-    """What follows can no longer be reached."""
+    """True if ``line`` makes the line after it unreachable."""
     if after.indent > line.indent:
         return bool(_NEVER.fullmatch(line.text))
     return after.indent == line.indent and line.test is not None and bool(_RETURN.fullmatch(line.text))
 
 
 def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
-    """For a file whose earlier content is unknown: the named tests that can never run."""
+    """Find the tests that can never run, in a file whose earlier content is unknown."""
     for line in code(change.new):
         marked = line.test and _is_attribute(line) and language.skip.search(line.text)
         if marked and not _CONDITION.search(line.text):

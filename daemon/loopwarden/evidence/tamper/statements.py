@@ -11,7 +11,7 @@ _REMARK = re.compile(r" (?:#|//) .*")
 
 
 def bare(text: str) -> str:
-    """The code alone: what a string or a comment says is no operator."""
+    """Blank out strings and comments, whose text must not be taken for operators."""
     return _REMARK.sub("", _STRING.sub('""', text))
 
 
@@ -20,6 +20,7 @@ def is_open(text: str) -> bool:
 
 
 def joined(texts: Sequence[str], language: SourceLanguage, longest: int) -> Iterator[str]:
+    """Yield the lines, with each assertion that spans several lines joined into one."""
     at = 0
     while at < len(texts):
         head, start = texts[at], at
@@ -36,7 +37,10 @@ def _may_go_on(head: str, following: str) -> bool:
 
 
 def _end(texts: Sequence[str], start: int, longest: int) -> int:
-    """Brackets alone can mislead, so a line must also be indented, or close one."""
+    """Find the statement's end.
+
+    Brackets can mislead, so each further line must also be indented or close one.
+    """
     indent, depth = _indent(texts[start]), 0
     for at in range(start + 1, end := min(len(texts), start + _MOST_LINES)):
         depth += _depth(bare(texts[at - 1][:longest]))
