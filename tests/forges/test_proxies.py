@@ -9,8 +9,8 @@ from yarl import URL
 
 from loopwarden.forges.proxies import proxy_for
 from loopwarden.forges.transport import ForgeBusy, Transport
-from loopwarden.sinks.calling import Address
-from loopwarden.sinks.protocol import NotDelivered
+from loopwarden.sinks import NotDelivered
+from loopwarden.sinks.webhook import HttpEndpoint
 
 
 class Listener:
@@ -60,7 +60,7 @@ async def to_a_forge(url, authorization="Bearer ours"):
 
 
 async def to_a_sink(url, authorization="Bearer ours"):
-    address = Address(SecretStr(f"{url}/"))
+    address = HttpEndpoint(SecretStr(f"{url}/"))
     try:
         await address.call("GET", headers={"Authorization": authorization} if authorization else {})
     finally:

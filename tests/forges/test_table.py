@@ -1,8 +1,7 @@
 import pytest
 
 from loopwarden.forges.table import provider_of
-from loopwarden.settings.providers import PROVIDERS
-from loopwarden.settings.webhooks import WebhookSettings
+from loopwarden.settings.webhooks import PROVIDERS, WebhookSettings
 
 
 @pytest.mark.parametrize("name", PROVIDERS)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from loopwarden.cards.wakes import Wakes
-from loopwarden.settings.timetable import Every
+from loopwarden.settings.schedules import Every
 from loopwarden.sources import firing
 from loopwarden.sources.firing import Recurrence
 from tests.support.repos import make_repo

@@ -1,6 +1,6 @@
 import pytest
 
-from loopwarden.settings.escalation import EscalationSettings
+from loopwarden.settings.features import EscalationSettings
 
 
 @pytest.mark.parametrize(

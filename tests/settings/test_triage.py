@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from loopwarden.evidence.triage import triage
-from loopwarden.settings.triage import TriageSettings
+from loopwarden.settings.features import TriageSettings
 
 
 def patterns(**pattern):

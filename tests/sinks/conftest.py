@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from loopwarden.sinks import component, worker
+from loopwarden.sinks import component, delivery
 from tests.sinks.stage import QUICK, Receiver
 
 
@@ -19,7 +19,7 @@ async def receiver():
 
 @pytest.fixture
 def daemon(make_runtime, monkeypatch):
-    monkeypatch.setattr(worker, "REPORT_SECONDS", 0)  # nothing writes reports here
+    monkeypatch.setattr(delivery, "REPORT_SECONDS", 0)  # nothing writes reports here
 
     def start(sinks, notify=QUICK, **settings):
         runtime = make_runtime(sinks=sinks, notify=notify, **settings)

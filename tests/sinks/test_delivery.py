@@ -12,8 +12,8 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
-from loopwarden.sinks import component, worker
-from loopwarden.sinks.reach import reaches_a_person
+from loopwarden.settings.root import reaches_a_person
+from loopwarden.sinks import component, delivery
 from loopwarden.sources import schedules
 from loopwarden.store.protocol import Commit, Write
 from loopwarden.tracking.documents import LOOP_PREFIX
@@ -79,7 +79,7 @@ async def test_mending_a_sink_across_a_restart_delivers_what_waited(daemon, rece
     receiver.answer = lambda _: 404
     first, sinks = daemon({"team": receiver.sink()})
     await publish(first, "a")
-    assert "hushhush" not in await eventually(lambda: sinks.outlets["team"].error)
+    assert "hushhush" not in await eventually(lambda: sinks.handles["team"].error)
     await first.close()
     await publish(first, "b")
     receiver.answer = lambda _: 200
@@ -92,7 +92,7 @@ async def test_mending_a_sink_across_a_restart_delivers_what_waited(daemon, rece
 
 
 async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver, monkeypatch):
-    monkeypatch.setattr(worker, "WINDOW", 2)
+    monkeypatch.setattr(delivery, "WINDOW", 2)
     receiver.answer = lambda _: 503
     first, _ = daemon({"team": receiver.sink()})
     await publish(first, "a", "b", "c", "d")
@@ -165,7 +165,7 @@ async def test_daemons_share_an_identical_sink_but_not_a_namesake(daemon, receiv
     for _, each in started:
         await each.status()
     await publish(started[0][0], "1", "2", summary="$(touch hacked)")
-    await eventually(lambda: sum(each.outlets["team"].delivered for _, each in started) == 4)
+    await eventually(lambda: sum(each.handles["team"].delivered for _, each in started) == 4)
     assert receiver.ids() == ["1", "2"]
     assert (tmp_path / "got").read_text().count("$(touch hacked)") == 2
     assert not (tmp_path / "hacked").exists()
@@ -198,7 +198,7 @@ async def test_the_heartbeat_goes_on_after_a_failure(daemon, receiver):
 
 
 async def test_a_notice_waits_for_its_report(daemon, receiver, monkeypatch):
-    monkeypatch.setattr(worker, "REPORT_SECONDS", 60)
+    monkeypatch.setattr(delivery, "REPORT_SECONDS", 60)
     runtime, _ = daemon({"team": receiver.sink()})
     report = runtime.settings.reports_dir / "a.md"
     report.parent.mkdir(exist_ok=True)

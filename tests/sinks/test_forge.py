@@ -6,8 +6,8 @@ import pytest
 
 from loopwarden.model.events import Commit, Log, Resume
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.sinks import NotDelivered
 from loopwarden.sinks.forge import ForgeSink
-from loopwarden.sinks.protocol import NotDelivered
 from tests.forges import stage
 from tests.forges.deliveries import ended, pushed, user
 from tests.forges.stage import LOG, LOOP, deliver, error, in_turn, source

@@ -7,8 +7,8 @@ import apprise
 import pytest
 
 from loopwarden.engine.runtime import Runtime
-from loopwarden.sinks import component, worker
-from loopwarden.sinks.apprise_process import fitted
+from loopwarden.sinks import component, delivery
+from loopwarden.sinks.apprise_process import fit_to_limit
 from tests.sinks.stage import QUICK, publish
 from tests.support.waiting import eventually, wait_for
 
@@ -35,11 +35,11 @@ async def test_a_dead_channel_neither_floods_nor_delays_a_live_one_and_catches_u
     runtime, sinks = daemon({"chat": chat(receiver, "?channels=archived,team")})
     await publish(runtime, "a", summary="first")
     await publish(runtime, "b", summary="second")
-    await eventually(lambda: sinks.outlets["chat"].failed_attempts >= 3)
+    await eventually(lambda: sinks.handles["chat"].failed_attempts >= 3)
     assert heard(receiver, "team") == ["first", "second"]
     assert "only some recipients" in runtime.health["sink:chat"].detail
     receiver.answer = lambda _: 200
-    await eventually(lambda: sinks.outlets["chat"].delivered == 2)
+    await eventually(lambda: sinks.handles["chat"].delivered == 2)
     assert heard(receiver, "team") == heard(receiver, "archived") == ["first", "second"]
 
 
@@ -47,10 +47,10 @@ async def test_taking_the_dead_channel_out_of_the_url_repeats_nothing(daemon, re
     receiver.answer = lambda post: 200 if post["channel"] == "team" else 404
     first, sinks = daemon({"chat": chat(receiver, "?channels=archived,team")})
     await publish(first, "a", summary="first")
-    await eventually(lambda: sinks.outlets["chat"].failed_attempts)
+    await eventually(lambda: sinks.handles["chat"].failed_attempts)
     await first.close()
     second = restarted(first, {"chat": chat(receiver, "?channels=team")})
-    await eventually(lambda: second.part(component.Sinks).outlets["chat"].delivered)
+    await eventually(lambda: second.part(component.Sinks).handles["chat"].delivered)
     await second.close()
     assert heard(receiver, "team") == ["first"]
 
@@ -60,12 +60,12 @@ async def test_the_topics_of_another_service_are_tracked_too(daemon, receiver):
     host = receiver.url.split("/")[2]
     runtime, sinks = daemon({"phone": {"kind": "apprise", "url": f"ntfy://{host}/gone/team?mode=private"}})
     await publish(runtime, "a")
-    await eventually(lambda: sinks.outlets["phone"].failed_attempts >= 2)
+    await eventually(lambda: sinks.handles["phone"].failed_attempts >= 2)
     assert [post["topic"] for post in receiver.taken] == ["team"]
 
 
 async def test_what_waits_for_a_dead_service_leaves_room_for_the_live_one(daemon, receiver, monkeypatch):
-    monkeypatch.setattr(worker, "WINDOW", 2)
+    monkeypatch.setattr(delivery, "WINDOW", 2)
     receiver.answer = lambda post: 200 if "message" in post else 500
     urls = f"{receiver.url.replace('http', 'json')}, {chat(receiver)['url']}"
     runtime, sinks = daemon({"both": {"kind": "apprise", "url": urls}}, {"first_retry": "1h"})
@@ -93,7 +93,7 @@ async def test_the_pieces_of_a_split_notice_arrive_once_each(daemon, receiver):
     receiver.answer = lambda _: 500 if len(receiver.calls) == 2 else 200
     runtime, sinks = daemon({"chat": chat(receiver, "?overflow=split")})
     await publish(runtime, "a", evidence=[f"finding-{number} " + "x" * 90 for number in range(90)])
-    await eventually(lambda: sinks.outlets["chat"].delivered)
+    await eventually(lambda: sinks.handles["chat"].delivered)
     words = Counter(word for post in receiver.taken for word in post["text"].split())
     assert [words[f"finding-{number}"] for number in range(90)] == [1] * 90
 
@@ -102,7 +102,7 @@ async def test_the_pieces_of_a_split_notice_arrive_once_each(daemon, receiver):
 @pytest.mark.parametrize("filler", ["plain ", "<&> ", "\u5408\u8a08"])
 def test_escaping_and_wide_characters_count_towards_the_limit(url, filler):
     service = apprise.Apprise.instantiate(url)
-    text = fitted(service, "STOP shop", filler * 30_000, "Round once.")
+    text = fit_to_limit(service, "STOP shop", filler * 30_000, "Round once.")
     sent = apprise.conversion.convert_between("text", service.resolve_format("text"), text)
     assert service.body_maxlen * 0.95 < len(sent.encode()) <= service.body_maxlen
     assert text.endswith("Round once.")

@@ -7,8 +7,7 @@ import pytest
 from pydantic import ValidationError
 
 from loopwarden.engine.runtime import Runtime
-from loopwarden.settings.schedules import ScheduleSettings
-from loopwarden.settings.timetable import Cron, latest_due
+from loopwarden.settings.schedules import Cron, ScheduleSettings, latest_due
 from loopwarden.sources import schedules
 from loopwarden.sources.alarm import TimetableTrigger
 from tests.support.waiting import eventually

@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.engine import leases, queues, streams
-from loopwarden.sinks import worker
+from loopwarden.sinks import delivery
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def member(make_runtime, redis_url, monkeypatch):
         (queues, "_WAIT_SECONDS", 0.1),
         (leases, "LEASE_SECONDS", 0.6),
         (leases, "RENEW_SECONDS", 0.1),
-        (worker, "RENEW_SECONDS", 0.1),
+        (delivery, "RENEW_SECONDS", 0.1),
     ]:
         monkeypatch.setattr(module, name, seconds)
     return lambda site, **settings: make_runtime(site, redis={"url": redis_url}, **settings)

@@ -7,9 +7,8 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from loopwarden.model.events import Gate, OnStall
-from loopwarden.settings.schedules import TimingSettings
+from loopwarden.settings.schedules import Timetable, TimingSettings
 from loopwarden.settings.section import Duration, Section
-from loopwarden.settings.timetable import Timetable
 
 Archetype = Literal["convergence", "burn-down", "discovery", "pipeline", "watch"]
 TriggerKind = Literal["manual", "interval", "schedule", "event", "self-paced"]

@@ -17,7 +17,7 @@ from loopwarden.cards.card import Card
 from loopwarden.cards.coherence import contradictions
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.locations import decode_text
-from loopwarden.settings.loading import cause_of, spelt
+from loopwarden.settings.loading import describe_error, dotted_key
 from loopwarden.text import explain_toml_error
 from loopwarden.workspace.places import Places, real_path
 
@@ -117,7 +117,7 @@ def parse(text: str, path: Path) -> Card:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise BadCard(path, [f"it is not TOML: {explain_toml_error(error, text)}"]) from None
     except ValidationError as error:
-        faults = (f"{spelt(each['loc'])}: {cause_of(each, Card)}" for each in error.errors())
+        faults = (f"{dotted_key(each['loc'])}: {describe_error(each, Card)}" for each in error.errors())
         raise BadCard(path, faults) from None
     if problems := list(contradictions(card)):
         raise BadCard(path, problems)

@@ -58,7 +58,7 @@ def init(
     from loopwarden.cli.agents import NO_SINK
     from loopwarden.onboarding.settings_file import SettingsFile
     from loopwarden.settings import load_settings
-    from loopwarden.sinks.reach import reaches_a_person
+    from loopwarden.settings.root import reaches_a_person
     from loopwarden.workspace.places import Places
 
     location, file = Places().locate(path.absolute()), SettingsFile()

@@ -33,7 +33,7 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 
     from loopwarden.cli.display import print_notice
     from loopwarden.service import daemon
-    from loopwarden.settings.watches import WatchSettings
+    from loopwarden.settings.features import WatchSettings
 
     extra = [WatchSettings(path=path.absolute()) for path in paths]
 

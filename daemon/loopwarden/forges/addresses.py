@@ -9,8 +9,7 @@ from pydantic import SecretStr, ValidationError
 
 from loopwarden.errors import BadInput
 from loopwarden.forges.facts import repository_at
-from loopwarden.settings.providers import PROVIDERS
-from loopwarden.settings.webhooks import WebhookSettings
+from loopwarden.settings.webhooks import PROVIDERS, WebhookSettings
 
 _PAGE = re.compile(
     r"(https?://[^/@\s]+)/(\S+?)/(pull|pulls|(?:-/)?merge_requests)/([0-9]{1,18})(?:[/?#]\S*)?"

@@ -1,11 +1,10 @@
-"""Loads the providers that ``settings/providers.py`` lists, each on first use."""
+"""Loads the providers that ``settings/webhooks.py`` lists, each on first use."""
 
 from importlib import import_module
 
 from loopwarden.forges.api import Api
 from loopwarden.forges.provider import Provider
-from loopwarden.settings.providers import PROVIDERS
-from loopwarden.settings.webhooks import WebhookSettings
+from loopwarden.settings.webhooks import PROVIDERS, WebhookSettings
 
 
 def provider_of(name: str) -> Provider:

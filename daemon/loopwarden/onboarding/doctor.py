@@ -13,7 +13,7 @@ from loopwarden.onboarding.hook_links import hook_links
 from loopwarden.onboarding.link import Diagnosis
 from loopwarden.onboarding.store_links import store_links
 from loopwarden.settings import Settings, load_settings
-from loopwarden.sinks.reach import reaches_a_person
+from loopwarden.settings.root import reaches_a_person
 from loopwarden.workspace.repository_rules import read_rules, rules_here
 
 _SEEN_APART = ("store", "settings", "watch:", "sink:", "rules:")

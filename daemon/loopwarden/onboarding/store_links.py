@@ -13,7 +13,7 @@ from loopwarden.client import Client, Json
 from loopwarden.errors import LoopwardenError
 from loopwarden.onboarding.link import Diagnosis
 from loopwarden.settings import Settings
-from loopwarden.settings.root import RedisSettings, reached_at
+from loopwarden.settings.root import RedisSettings, local_address
 
 _SECONDS = 5
 _SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
@@ -98,7 +98,7 @@ def _address_in(file: Path) -> str | None:
     table = locations.read_config(file).get("http")
     if not (isinstance(table, dict) and "listen" in table):
         return None
-    return reached_at(str(table["listen"]))
+    return local_address(str(table["listen"]))
 
 
 def _store_of(address: str) -> str | None:

@@ -23,7 +23,7 @@ from loopwarden.reports.problems import problem_of
 from loopwarden.reports.solutions import Solutions, precedents
 from loopwarden.reports.steps import effect_on, run_of, steps_for
 from loopwarden.reports.stretches import Stretch, stretches_of
-from loopwarden.settings.escalation import OWNER, EscalationSettings
+from loopwarden.settings.features import OWNER, EscalationSettings
 from loopwarden.workspace.places import Places
 
 _COMMAND_SIZE = 2000

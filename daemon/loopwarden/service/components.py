@@ -10,10 +10,10 @@ PARTS = (
     "workspace.repository_rules",
     "engine.deadlines",
     "engine.retention",
-    "reports.part",
-    "sinks.part",
+    "reports.component",
+    "sinks.component",
     "sources.files",
-    "agents.part",
+    "agents.component",
     "sources.events",
     "sources.signatures",
     "sources.webhooks",
@@ -21,7 +21,7 @@ PARTS = (
     "sources.polling",
     "sources.tokens",
     "sources.schedules",
-    "driver.part",
+    "cards.component",
     "service.health_notices",
 )
 RELAY_PARTS = ("service.store_watch", "sources.signatures", "service.health_notices")
@@ -31,7 +31,7 @@ _NOT_FOR_A_GUEST = ("engine.deadlines", "engine.retention", "sources.events")
 
 async def prepare_parts(runtime: Runtime, parts: tuple[str, ...]) -> None:
     """What must be stored before the first event is accepted under these settings."""
-    if "sinks.part" in parts:
+    if "sinks.component" in parts:
         await import_module("loopwarden.sinks.component").subscribe(runtime)
 
 

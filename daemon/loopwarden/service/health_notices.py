@@ -6,7 +6,6 @@ itself is broken, they go straight to this daemon's sinks.
 """
 
 import asyncio
-import random
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -24,8 +23,7 @@ from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.sinks.component import Sinks
-from loopwarden.sinks.handle import SinkHandle
-from loopwarden.sinks.worker import backoff
+from loopwarden.sinks.delivery import SinkHandle, backoff
 from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, NewerFormat, StoreDown, Write
 
 _LOOK_SECONDS = 2.0
@@ -65,7 +63,7 @@ async def send_last_notice(runtime: Runtime, part: str, cause: str, mend: str) -
     )
     notice = replace(notice, evidence=[mask_secrets(cause)], next=mend)
     if sinks := runtime.find(Sinks):
-        attempts = (outlet.attempt(notice) for outlet in sinks.outlets.values() if outlet.wants(notice))
+        attempts = (handle.attempt(notice) for handle in sinks.handles.values() if handle.wants(notice))
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*attempts), _LAST_NOTICE_SECONDS)
 
@@ -184,7 +182,7 @@ class HealthNotices:
         for each in unsent:
             notice, mark = each.notice, f"health:{each.notice.id}"
             if mark not in loaded.marks and (notice.rule == "emptied" or notice.part not in theirs):
-                commit.marks += {mark, *[await outlet.sent_mark(notice) for outlet in each.taken_by]}
+                commit.marks += {mark, *[await handle.sent_key(notice) for handle in each.taken_by]}
                 commit.entries.append((NOTICES, {"notice": msgspec.json.encode(notice)}))
         board.sites = {
             name: each
@@ -198,24 +196,24 @@ class HealthNotices:
         sinks = self._runtime.find(Sinks)
         if sinks is None or not self._unsent or time.monotonic() < self._retry_at:
             return
-        if all(await asyncio.gather(*map(self._send_to, sinks.outlets.values()))):
+        if all(await asyncio.gather(*map(self._send_to, sinks.handles.values()))):
             self._refusals = 0
             if self._guest:
                 self._unsent.clear()
         else:
             self._refusals += 1
-            pause = backoff(self._refusals, self._runtime.settings.notify, random.random())
+            pause = backoff(self._refusals, self._runtime.settings.notify)
             self._retry_at = time.monotonic() + pause
 
-    async def _send_to(self, outlet: SinkHandle) -> bool:
+    async def _send_to(self, handle: SinkHandle) -> bool:
         """Returns whether the sink now has all that it wants."""
         complete = True
         for each in self._unsent:
-            if outlet in each.taken_by or not outlet.wants(each.notice):
+            if handle in each.taken_by or not handle.wants(each.notice):
                 continue
-            failure = await outlet.attempt(each.notice)
+            failure = await handle.attempt(each.notice)
             if failure is None or failure.final:
-                each.taken_by.add(outlet)
+                each.taken_by.add(handle)
             elif failure.partial:
                 complete = False
             else:

@@ -49,11 +49,11 @@ def load_settings(flags: Tree | None = None) -> Settings:
 
 
 def explain(error: ValidationError, model: type[BaseModel], origin: Callable[[Key], str]) -> str:
-    """One line for each fault. No value is repeated, since it may be a secret."""
+    """Returns one line for each fault. No line quotes a value, since it may be a secret."""
     lines = []
     for fault in error.errors():
         key = [part for part in fault["loc"] if part != "[key]"]
-        parts = (origin(key), spelt(key), cause_of(fault, model))
+        parts = (origin(key), dotted_key(key), describe_error(fault, model))
         lines.append(": ".join(filter(None, parts)))
     return "\n".join(lines)
 
@@ -74,6 +74,7 @@ def _thresholds() -> Tree:
 
 
 def _merged(lower: Tree, upper: Tree) -> dict[str, Any]:
+    """``upper`` wins. Its ``x`` also replaces an ``x_file`` of ``lower``, and the other way round."""
     merged = dict(lower)
     for key, value in upper.items():
         below = merged.get(key)
@@ -93,11 +94,11 @@ def _holds(tree: Any, key: Key) -> bool:
     return bool(key)
 
 
-def spelt(key: Key) -> str:
+def dotted_key(key: Key) -> str:
     return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in key).lstrip(".")
 
 
-def cause_of(fault: ErrorDetails, model: type[BaseModel]) -> str:
+def describe_error(fault: ErrorDetails, model: type[BaseModel]) -> str:
     if fault["type"] == "extra_forbidden":
         keys = _keys_at(model, fault["loc"][:-1])
         nearest = difflib.get_close_matches(str(fault["loc"][-1]), keys, n=1, cutoff=0)
@@ -107,7 +108,7 @@ def cause_of(fault: ErrorDetails, model: type[BaseModel]) -> str:
     if fault["type"] == "string_too_short" and not fault["input"]:
         return "it should not be empty"
     if fault["type"] == "list_type" and isinstance(fault["input"], dict):
-        return f"it should be a list; write each table as [[{spelt(fault['loc'])}]]"
+        return f"it should be a list; write each table as [[{dotted_key(fault['loc'])}]]"
     if fault["type"] == "tuple_type":
         return "it should be a list"
     if fault["type"] in ("model_type", "dict_type"):
@@ -116,11 +117,11 @@ def cause_of(fault: ErrorDetails, model: type[BaseModel]) -> str:
 
 
 def _keys_at(annotation: Any, key: Key) -> list[str]:
+    """The keys that the table at ``key`` accepts."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         if key:
             field = annotation.model_fields.get(str(key[0]))
             return _keys_at(field.annotation, key[1:]) if field else []
-        secrets = annotation.secrets() if issubclass(annotation, Section) else []
-        return [*annotation.model_fields, *(f"{name}_file" for name in secrets)]
+        return annotation.allowed_keys() if issubclass(annotation, Section) else list(annotation.model_fields)
     rest = key[1:] if get_origin(annotation) in (dict, list, tuple) else key
     return [name for inner in get_args(annotation) for name in _keys_at(inner, rest)]

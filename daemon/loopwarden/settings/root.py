@@ -1,4 +1,4 @@
-"""The top of the settings, and the tables that belong to no single feature."""
+"""The top level of the settings, with the tables for the daemon's store and listener."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
@@ -7,14 +7,16 @@ from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, field_valida
 
 from loopwarden.locations import default_state_dir
 from loopwarden.model.limits import Limits
-from loopwarden.settings.agents import AgentSettings
-from loopwarden.settings.escalation import EscalationSettings
-from loopwarden.settings.notify import NotifySettings
+from loopwarden.settings.features import (
+    AgentSettings,
+    EscalationSettings,
+    NotifySettings,
+    TriageSettings,
+    WatchSettings,
+)
 from loopwarden.settings.schedules import ScheduleSettings
-from loopwarden.settings.section import Duration, PartName, Place, Section
+from loopwarden.settings.section import Duration, PartName, PathSetting, Section
 from loopwarden.settings.sinks import SinkSettings
-from loopwarden.settings.triage import TriageSettings
-from loopwarden.settings.watches import WatchSettings
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.store.protocol import Store
 
@@ -50,9 +52,8 @@ class RedisSettings(Section):
     @field_validator("sentinels")
     @classmethod
     def _are_addresses(cls, sentinels: list[str]) -> list[str]:
-        if any(
-            "@" in each or "/" in each for each in sentinels
-        ):  # not repeated, since it may hold a password
+        # The error leaves a URL out, since it may hold a password.
+        if any("@" in each or "/" in each for each in sentinels):
             raise ValueError("write each as HOST:PORT, not as a URL; a password goes in `sentinel_password`")
         for each in sentinels:
             split_address(each)
@@ -101,8 +102,8 @@ def split_address(listen: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def reached_at(listen: str) -> str:
-    """The ``HOST:PORT`` by which this machine reaches a listener, also one on every interface."""
+def local_address(listen: str) -> str:
+    """The ``HOST:PORT`` at which this machine reaches a listener. A wildcard host becomes loopback."""
     host, port = split_address(listen)
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -122,7 +123,7 @@ class RetentionSettings(Section):
 
 
 class Settings(Section):
-    state_dir: Place = Field(default_factory=default_state_dir)
+    state_dir: PathSetting = Field(default_factory=default_state_dir)
     """Holds the socket, the embedded store and the reports; mode 0700."""
     mode: Literal["enforce", "observe"] = "enforce"
     """`observe` judges and notifies, and denies nothing."""
@@ -159,3 +160,9 @@ class Settings(Section):
 
         url = self.redis.url.get_secret_value() if self.redis.url else None
         return open_store(self.state_dir, url, self.redis.prefix, self.redis.failover())
+
+
+def reaches_a_person(settings: Settings, kind: str = "escalate") -> bool:
+    """Whether any sink would bring a notice of this kind to a person's attention."""
+    sinks = settings.sinks.values()
+    return any(sink.notifies_a_person and (sink.kinds is None or kind in sink.kinds) for sink in sinks)

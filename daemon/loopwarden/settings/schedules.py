@@ -1,32 +1,112 @@
-"""The ``[schedules.NAME]`` settings."""
+"""The ``[schedules.NAME]`` settings, and the timetables that they describe. Times are epoch seconds."""
 
+import math
 import time
-from datetime import UTC
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator, model_validator
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from loopwarden.settings.section import Duration, PartName, Place, Section
-from loopwarden.settings.timetable import Cron, Every, Timetable, check_cron, zone_named
+from loopwarden.settings.section import Duration, PartName, PathSetting, Section, ShellLine
+
+NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+@dataclass(frozen=True)
+class Cron:
+    expression: str
+    zone: tzinfo
+
+    def after(self, moment: float) -> float:
+        """The first due time later than ``moment``; infinity if there is none."""
+        fields = NICKNAMES.get(self.expression.strip().lower(), self.expression)
+        times = (due.timestamp() for due in CronSim(fields, datetime.fromtimestamp(moment, self.zone)))
+        # In an hour that the clocks repeat, cronsim can answer with a time from the first pass.
+        return next((due for due in times if due > moment), math.inf)
+
+    def __str__(self) -> str:
+        return f"{self.expression} ({self.zone})"
+
+
+@dataclass(frozen=True)
+class Every:
+    """An interval. It counts from the epoch, so all daemons agree on the due times, even after a restart."""
+
+    seconds: float
+
+    def after(self, moment: float) -> float:
+        step = max(round(self.seconds * 1000), 1)
+        due = (math.floor(moment * 1000) // step + 1) * step
+        return due / 1000 if due / 1000 > moment else (due + step) / 1000
+
+    def __str__(self) -> str:
+        units = (("d", 86400), ("h", 3600), ("m", 60))
+        unit, size = next((each for each in units if self.seconds % each[1] == 0), ("s", 1))
+        return f"every {self.seconds / size:.12g}{unit}"
+
+
+Timetable = Cron | Every
+
+
+def latest_due(timetable: Timetable, since: float, now: float) -> float | None:
+    """The last due time in ``(since, now]``, without walking through all that a long outage missed."""
+    if timetable.after(since) > now:
+        return None
+    span = 1.0
+    while (due := timetable.after(max(since, now - span))) > now:
+        span *= 4
+    while (following := timetable.after(due)) <= now:
+        due = following
+    return due
+
+
+def _check_cron(expression: str) -> str:
+    try:
+        first = Cron(expression, UTC).after(time.time())
+    except CronSimError as error:
+        raise ValueError(
+            f"{expression!r} is not a cron expression ({str(error).lower()}); "
+            f"write `minute hour day month weekday`, or one of {', '.join(NICKNAMES)}"
+        ) from None
+    if first == math.inf:
+        raise ValueError(f"{expression!r} never comes due")
+    return expression
+
+
+def zone_named(name: str | None) -> tzinfo:
+    """With no name, returns the machine's own zone. Raises ValueError if the zone is unknown."""
+    try:
+        if name is not None:
+            return ZoneInfo(name)
+        from tzlocal import get_localzone
+
+        return get_localzone()
+    except (LookupError, ValueError, OSError):
+        which = "this machine's time zone" if name is None else f"the time zone {name!r}"
+        raise ValueError(f"{which} is unknown; set `timezone` to a name such as Europe/Berlin") from None
 
 
 class TimingSettings(Section):
-    """The keys that say when, for any table that recurs."""
+    """The keys that say when something recurs, shared by schedules and card triggers."""
 
-    cron: str | None = None
+    cron: Annotated[str, AfterValidator(_check_cron)] | None = None
     """A crontab expression, in which 0 and 7 are Sunday, or `@hourly`, `@daily`, `@weekly` and the like."""
     every: Duration | None = None
     """An interval, in place of `cron`."""
     timezone: str | None = None
     """The zone of `cron`, such as `Europe/Berlin`; by default the machine's."""
-
-    @field_validator("cron")
-    @classmethod
-    def _is_cron(cls, cron: str | None) -> str | None:
-        if cron is not None:
-            check_cron(cron, UTC, time.time())
-        return cron
 
     @field_validator("timezone")
     @classmethod
@@ -49,9 +129,9 @@ class TimingSettings(Section):
 
 
 class ScheduleSettings(TimingSettings):
-    check: str | None = Field(None, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")
+    check: ShellLine | None = None
     """The shell command to run. With neither this nor `digest`, the schedule only gives `tick` events."""
-    path: Place = Field(Path(), validate_default=True)
+    path: PathSetting = Field(Path(), validate_default=True)
     """The folder in which `check` runs; by default that of the settings file."""
     timeout: Duration = 30 * 60
     """How long `check` may run before it is ended and counts as failed."""

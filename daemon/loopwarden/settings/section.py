@@ -1,4 +1,4 @@
-"""What every table of the settings shares, and the types of value that recur."""
+"""The base class of every settings table, and the types of value that several tables use."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*")
 
 
 def parse_duration(value: object) -> float:
-    """Seconds, from a number of them or from text such as ``90s``, ``20m`` or ``1h30m``."""
+    """Returns seconds, given a number of seconds or text such as ``90s``, ``20m`` or ``1h30m``."""
     text = str(value).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
@@ -29,16 +29,18 @@ def parse_duration(value: object) -> float:
     return sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
 
 
-def _place(path: Path) -> Path:
+def _resolve_path(path: Path) -> Path:
     return anchored(path, base_folder.get() or Path())
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration), Field(gt=0, le=100 * 365 * 86400)]
 """Seconds."""
-Place = Annotated[Path, AfterValidator(_place)]
+PathSetting = Annotated[Path, AfterValidator(_resolve_path)]
 """A path; ``~`` is expanded, and a relative one starts at the settings file."""
 PartName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 """The NAME of a webhook, a schedule or a sink."""
+ShellLine = Annotated[str, Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+"""A command that is not blank and holds no NUL."""
 
 
 class Section(BaseModel):
@@ -51,9 +53,11 @@ class Section(BaseModel):
     @classmethod
     def secrets(cls) -> list[str]:
         fields = cls.model_fields.items()
-        return [
-            name for name, field in fields if SecretStr in (field.annotation, *get_args(field.annotation))
-        ]
+        return [name for name, each in fields if SecretStr in (each.annotation, *get_args(each.annotation))]
+
+    @classmethod
+    def allowed_keys(cls) -> list[str]:
+        return [*cls.model_fields, *(f"{name}_file" for name in cls.secrets())]
 
     @model_validator(mode="before")
     @classmethod
@@ -71,13 +75,13 @@ class Section(BaseModel):
 
 
 def _read_secret(key: str, file: str) -> str:
-    if "://" in file:  # not repeated, since it may hold a password
+    if "://" in file:  # The error leaves the URL out, since it may hold a password.
         raise ValueError(f"`{key}` takes the name of a file; a URL goes in `{key.removesuffix('_file')}`")
     credentials = os.environ.get("CREDENTIALS_DIRECTORY")
     path = Path(credentials or "", file)
     try:
         if not (credentials and path.exists()):
-            path = _place(Path(file))
+            path = _resolve_path(Path(file))
         secret = decode_text(path.read_bytes()).strip()
     except OSError as error:
         raise ValueError(f"`{key}`: cannot read {path}: {error.strerror}") from None

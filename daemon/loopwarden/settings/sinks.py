@@ -3,16 +3,63 @@
 import re
 from base64 import b64decode
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
+from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
-from loopwarden.settings.forge_sink import ForgeSinkSettings
-from loopwarden.settings.section import Duration, Place
-from loopwarden.settings.sink_section import SinkSection, WebAddress
+from loopwarden.settings.section import Duration, PathSetting, Section
+
+MessageKind = Literal[
+    "warn", "stop", "escalate", "resolved", "done", "failure", "feedback", "outcome", "health"
+]
+
 
 SECRET_PREFIX = "whsec_"
 _DESKTOPS = {"dbus", "glib", "gnome", "kde", "macosx", "qt", "syslog", "windows"}
+
+
+def check_web_address(address: SecretStr | None) -> SecretStr | None:
+    if address is not None:
+        try:
+            url = urlsplit(address.get_secret_value())
+            usable = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError("it must be an address that starts with http:// or https://")
+    return address
+
+
+WebAddress = Annotated[SecretStr, AfterValidator(check_web_address)]
+"""The address is treated as a secret, because many services put a token in it."""
+
+
+def _non_empty_list(values: object) -> object:
+    if values in ([], ()):
+        raise ValueError("an empty list would send nothing; leave the key out to send everything")
+    return [values] if isinstance(values, str) else values
+
+
+class SinkSection(Section):
+    notifies_a_person: ClassVar[bool] = True
+    """False for a destination that nobody watches for every loop, such as a file or a pull request."""
+
+    kind: str
+    """One of the kinds below."""
+    kinds: Annotated[tuple[MessageKind, ...] | None, BeforeValidator(_non_empty_list)] = None
+    """The kinds of notice to send; by default all. `outcome` adds one message for every event."""
+    loops: Annotated[tuple[str, ...], BeforeValidator(_non_empty_list)] = ("*",)
+    """Patterns for the loops to send, such as `acme/shop#*`; each is tried on the full and the short name."""
+    timeout: Duration = 15
+    """How long one attempt may take."""
+    retry_for: Duration = 24 * 3600
+    """How long a notice is tried before it is set aside for `loopwarden sinks retry`."""
+
+    @property
+    def is_local(self) -> bool:
+        """True if the same settings mean a different destination on each machine, as a path does."""
+        return False
 
 
 class WebhookSinkSettings(SinkSection):
@@ -32,7 +79,7 @@ class WebhookSinkSettings(SinkSection):
 
 
 def signing_key(secret: SecretStr) -> bytes:
-    """Empty if the secret holds no key."""
+    """Returns no bytes if the secret holds no valid key."""
     text = secret.get_secret_value().removeprefix(SECRET_PREFIX)
     try:
         return b64decode(text + "=" * (-len(text) % 4), validate=True)
@@ -65,7 +112,7 @@ class CommandSinkSettings(SinkSection):
     """Runs a command for each message, which it gets on standard input."""
     command: str | tuple[str, ...]
     """A shell line, or a program and its arguments as a list."""
-    path: Place = Field(Path(), validate_default=True)
+    path: PathSetting = Field(Path(), validate_default=True)
     """The folder in which it runs; by default that of the settings file."""
     format: Literal["json", "text"] = "json"
     """What the command reads: one line of JSON, or the text that a person would see."""
@@ -74,17 +121,18 @@ class CommandSinkSettings(SinkSection):
     @classmethod
     def _is_a_command(cls, command: object) -> object:
         words: Any = command if isinstance(command, list | tuple) else [command]
-        if not (
-            words and all(isinstance(word, str) and "\0" not in word for word in words) and words[0].strip()
-        ):
+        is_text = all(isinstance(word, str) and "\0" not in word for word in words)
+        if not (words and is_text and words[0].strip()):
             raise ValueError("it must be a shell line, or a list of a program and its arguments")
         return command
 
 
 class FileSinkSettings(SinkSection):
+    notifies_a_person = False
+
     kind: Literal["file"]
     """Appends to a file."""
-    path: Place
+    path: PathSetting
     """The file. It is opened for each write, so it can be rotated."""
     format: Literal["json", "text"] = "json"
     """JSON Lines, or the text that a person would see."""
@@ -92,6 +140,21 @@ class FileSinkSettings(SinkSection):
     @property
     def is_local(self) -> bool:
         return True
+
+
+class ForgeSinkSettings(SinkSection):
+    notifies_a_person = False
+
+    kind: Literal["forge"]
+    """Writes to the pull request, with the `token` of the `[webhooks.NAME]` that reported it."""
+    comment: bool = True
+    """Keep one comment on the pull request up to date, from its first notice on."""
+    status: bool = True
+    """Set the `loopwarden` commit status, which fails while the pull request is stopped or escalated."""
+    label: str | None = Field(None, pattern=r"^[^,\s]([^,\n]{0,48}[^,\s])?$")
+    """A label that the pull request carries while it is stopped or escalated."""
+    timeout: Duration = 60
+    """How long one attempt may take."""
 
 
 _AnySink = (
@@ -102,22 +165,18 @@ KINDS: dict[str, type[SinkSection]] = {
 }
 
 
-def _keys(table: type[SinkSection]) -> set[str]:
-    return {*table.model_fields, *(f"{name}_file" for name in table.secrets())}
-
-
-def _of_its_kind(values: Any) -> Any:
-    """Chosen here, since pydantic would put the kind into the key that an error names."""
+def _validate_by_kind(values: Any) -> Any:
+    """Picks the class by hand, because pydantic would add the kind to the key that an error names."""
     if isinstance(values, SinkSection):
         return values
     if not isinstance(values, dict):
         raise ValueError("it should be a table, as in [sinks.NAME]")
     if (table := KINDS.get(str(values.get("kind")))) is None:
         raise ValueError(f"`kind` must be one of {', '.join(KINDS)}")
-    for key in values.keys() - _keys(table):
-        if others := [kind for kind, other in KINDS.items() if key in _keys(other)]:
+    for key in values.keys() - table.allowed_keys():
+        if others := [kind for kind, other in KINDS.items() if key in other.allowed_keys()]:
             raise ValueError(f"`{key}` is for a sink of kind {' or '.join(others)}, not {values['kind']}")
     return table.model_validate(values)
 
 
-SinkSettings = Annotated[_AnySink, Field(discriminator="kind"), BeforeValidator(_of_its_kind)]
+SinkSettings = Annotated[_AnySink, Field(discriminator="kind"), BeforeValidator(_validate_by_kind)]

@@ -1,13 +1,31 @@
 """The ``[webhooks.NAME]`` settings: one forge or script, and how its events get here."""
 
 import re
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from loopwarden.settings.providers import PROVIDERS
 from loopwarden.settings.section import Duration, Section
+
+
+class ProviderInfo(NamedTuple):
+    module: str
+    api_path: str | None = None
+    """The path to append to an `api_url` that lacks it, or None if the provider has no API."""
+    public_api: str | None = None
+    """The default `api_url`."""
+
+
+# To add a provider, list a module that defines a `PROVIDER` (see `forges/provider.py`).
+PROVIDERS = {
+    "github": ProviderInfo("loopwarden.forges.github", "", "https://api.github.com"),
+    "gitlab": ProviderInfo("loopwarden.forges.gitlab", "/api/v4", "https://gitlab.com/api/v4"),
+    "gitea": ProviderInfo("loopwarden.forges.gitea", "/api/v1"),
+    "forgejo": ProviderInfo("loopwarden.forges.gitea", "/api/v1"),
+    "generic": ProviderInfo("loopwarden.forges.generic"),
+}
+
 
 if TYPE_CHECKING:
     ProviderName = str
@@ -41,7 +59,7 @@ class WebhookSettings(Section):
 
     @property
     def signing_keys(self) -> list[bytes]:
-        """What a delivery may be signed with, the current secret first."""
+        """The keys that a delivery may be signed with, the current one first."""
         return [each.get_secret_value().encode() for each in (self.secret, self.previous_secret) if each]
 
     @property
@@ -77,9 +95,8 @@ class WebhookSettings(Section):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if PROVIDERS[self.provider].api_path is None and (self.token or self.poll or self.api_url):
-            raise ValueError(
-                f"a {self.provider} source has no API, so it takes no `token`, `api_url` or `poll`"
-            )
+            keys = "`token`, `api_url` or `poll`"
+            raise ValueError(f"a {self.provider} source has no API, so it takes no {keys}")
         if self.previous_secret and not self.secret:
             raise ValueError("`previous_secret` needs a `secret`")
         if not (self.receives or self.poll):

@@ -1,7 +1,7 @@
 """Sends one message through Apprise: JSON on standard input, the result on standard output.
 
-It prints a line for each recipient as that one accepts the message, and last the cause of a failure.
-It is a process of its own because Apprise is large, blocks, and cannot be interrupted.
+The script prints a line as each recipient accepts the message. After a failure, its last line is the cause.
+Apprise gets a process of its own because it is large, blocks, and cannot be interrupted.
 """
 
 import json
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 BAD_URL = 78
 REACHED = "reached "
 """Starts the line that names a recipient who has the message."""
-_PLACES = range(1000)
+_LIST_POSITIONS = range(1000)
 _CUT = "\n[cut to fit]\n"
 _TITLE_MARKUP = 32
 """Room for what Apprise puts around a title that it moves into the body."""
 
 
-class _Warnings(logging.Handler):
+class _WarningCollector(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.seen: list[str] = []
@@ -35,16 +35,16 @@ class _Warnings(logging.Handler):
         self.seen.append(record.getMessage())
 
 
-def without_parts_of(url: str, text: str) -> str:
-    """Any part of an Apprise URL can be the secret."""
+def mask_url_parts(url: str, text: str) -> str:
+    """Masks every part of the URL in the text, because any part of an Apprise URL can be the secret."""
     written = re.split(r"[/:@?&=,#\s]+", url.partition("://")[2])
     parts = sorted({*written, *map(unquote, written)} - {""}, key=len, reverse=True)
     patterns = [re.escape(part) if len(part) > 5 else rf"(?<!\w){re.escape(part)}(?!\w)" for part in parts]
     return re.sub("|".join(patterns), "***", text, flags=re.IGNORECASE) if parts else text
 
 
-def fitted(service: "NotifyBase", title: str, body: str, ending: str) -> str:
-    """The body and its ending within the service's limit. The ending says what to do, so the body is cut."""
+def fit_to_limit(service: "NotifyBase", title: str, body: str, ending: str) -> str:
+    """Joins body and ending within the service's limit. The ending says what to do, so the body is cut."""
     from apprise import NotifyFormat
     from apprise.conversion import convert_between
 
@@ -64,15 +64,15 @@ def fitted(service: "NotifyBase", title: str, body: str, ending: str) -> str:
     return body[:length] + tail if length else whole
 
 
-def _is_a_name(key: object) -> bool:
-    """Services tell recipients apart by an address, a chat's number, or a mere place in their list."""
+def _names_a_recipient(key: object) -> bool:
+    """A service's key for a recipient is an address, a chat's number, or only a position in its list."""
     if isinstance(key, tuple):
-        return all(each is None or _is_a_name(each) for each in key)
-    return isinstance(key, str) or (isinstance(key, int) and key not in _PLACES)
+        return all(each is None or _names_a_recipient(each) for each in key)
+    return isinstance(key, str) or (isinstance(key, int) and key not in _LIST_POSITIONS)
 
 
 def track_recipients(service: "NotifyBase", reached: set[str], account: str | None) -> None:
-    """Have the service skip those in ``reached``, and print each further one.
+    """Makes the service skip the recipients in ``reached``, and print each new one that it reaches.
 
     Apprise's services ask ``is_delivered`` before each recipient and call ``mark_delivered`` after it.
     Apprise itself remembers the answers only for the length of one call.
@@ -81,13 +81,13 @@ def track_recipients(service: "NotifyBase", reached: set[str], account: str | No
     send, piece = service.send, 0
 
     def name_of(key: object, per_message: bool) -> str:
-        # A recipient keeps its name when others are taken out of the URL. A place in the list does not.
-        scope = (_is_a_name(key) and account) or service.url(privacy=True)
+        # A recipient keeps its name when others are taken out of the URL. A position in the list does not.
+        scope = (_names_a_recipient(key) and account) or service.url(privacy=True)
         recipient = "everyone" if type(key) is object else key
         return sha256(repr((scope, None if per_message else piece, recipient)).encode()).hexdigest()[:16]
 
     def is_delivered(key: object, per_message: bool = False) -> bool:
-        # Apprise asks about a whole piece before it says which piece that is, so `send_piece` answers that.
+        # Apprise asks about a piece of a split message before it says which piece, so `send_piece` decides.
         return type(key) is not object and name_of(key, per_message) in reached
 
     def mark_delivered(key: object, per_message: bool = False) -> None:
@@ -105,7 +105,7 @@ def track_recipients(service: "NotifyBase", reached: set[str], account: str | No
 def main() -> int:
     import apprise
 
-    request, warnings = json.load(sys.stdin), _Warnings()
+    request, warnings = json.load(sys.stdin), _WarningCollector()
     logging.getLogger("apprise").addHandler(warnings)
     services = apprise.Apprise()
     if not services.add(request["url"]):
@@ -118,18 +118,16 @@ def main() -> int:
         body = f"{request['body']}\n{request['ending']}"
         if not re.search(r"[?&]overflow=(split|upstream)", request["url"], re.IGNORECASE):
             service.overflow_mode = apprise.OverflowMode.TRUNCATE
-            body = fitted(service, request["title"], request["body"], request["ending"])
-        # Declared as text, it is escaped for the services that read HTML or Markdown.
+            body = fit_to_limit(service, request["title"], request["body"], request["ending"])
+        # The body is declared as text, so Apprise escapes it for the services that read HTML or Markdown.
         sent = apprise.Apprise(service).notify(
             body, request["title"], request["type"], apprise.NotifyFormat.TEXT
         )
         delivered &= bool(sent)
     if delivered:
         return 0
-    print(
-        without_parts_of(request["url"], " ".join(dict.fromkeys(warnings.seen)))
-        or "Apprise could not send it"
-    )
+    cause = mask_url_parts(request["url"], " ".join(dict.fromkeys(warnings.seen)))
+    print(cause or "Apprise could not send it")
     return 1
 
 

@@ -1,29 +1,31 @@
-"""The part of the daemon that gets notices to the configured sinks."""
+"""The component of the daemon that runs the configured sinks, the reminders and the heartbeat."""
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
 from msgspec import Struct
+from pydantic import SecretStr
 
 from loopwarden.engine.commits import until_stored
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.sinks.groups import Groups
-from loopwarden.sinks.handle import SinkHandle
-from loopwarden.sinks.heartbeat import HEARTBEAT, beat
-from loopwarden.sinks.kept import Kept, kept_shelf
-from loopwarden.sinks.reminders import note_escalations, remind
-from loopwarden.sinks.table import make_sink
-from loopwarden.sinks.worker import SinkWorker
+from loopwarden.sinks import NotDelivered, make_sink
+from loopwarden.sinks.dead_letters import DeadLetter, dead_letters
+from loopwarden.sinks.delivery import SinkHandle, SinkWorker
+from loopwarden.sinks.groups import SinkGroups
+from loopwarden.sinks.reminders import schedule_reminders, send_reminders
+from loopwarden.sinks.webhook import HttpEndpoint
 from loopwarden.store.conventions import split_id
 from loopwarden.store.protocol import NewerFormat, StoreDown
 
+HEARTBEAT = "heartbeat"
+_HEARTBEAT_TIMEOUT = 15.0
 _RENEW_SECONDS = 600.0
 
 
@@ -37,9 +39,10 @@ class SinkStatus(Struct, kw_only=True):
     failed_attempts: int
     waiting: int
     kept: int
+    """The number of dead letters."""
 
 
-class SendResult(Struct, kw_only=True):
+class SendResult(Struct):
     sink: str
     id: str
     delivered: bool
@@ -47,148 +50,157 @@ class SendResult(Struct, kw_only=True):
 
 
 async def subscribe(runtime: Runtime) -> None:
-    """Give new sinks their place in the streams before any event is accepted, so that no crash loses it."""
+    """Makes the groups of new sinks before any event is accepted, so that a crash loses them no notice."""
     if runtime.settings.sinks:
-        # Without the store no event is accepted either, and the running part subscribes once it is back.
+        # While the store is down no event is accepted either, and the component subscribes later.
         with suppress(StoreDown, NewerFormat):
-            await Sinks(runtime).subscribe()
+            await Sinks(runtime).groups.join()
 
 
 def start(runtime: Runtime) -> None:
     sinks = Sinks(runtime)
     runtime.provide(sinks)
     runtime.spawn("sinks", sinks.run, vital=False)
-    runtime.spawn("escalations", partial(note_escalations, runtime), vital=False)
+    runtime.spawn("escalations", partial(schedule_reminders, runtime), vital=False)
     if runtime.settings.notify.reminders:
-        runtime.spawn("reminders", partial(remind, runtime), vital=False)
+        runtime.spawn("reminders", partial(send_reminders, runtime), vital=False)
     if (url := runtime.settings.notify.heartbeat_url) is not None:
-        runtime.spawn(HEARTBEAT, partial(beat, runtime, url), vital=False)
+        runtime.spawn(HEARTBEAT, partial(_send_heartbeats, runtime, url), vital=False)
 
 
 class Sinks:
     def __init__(self, runtime: Runtime) -> None:
-        configured = runtime.settings.sinks.items()
-        self.outlets = {name: SinkHandle(make_sink(name, settings, runtime)) for name, settings in configured}
-        """By name; each has the counts ``delivered``, ``failed_attempts`` and ``kept``."""
+        sinks = [make_sink(name, settings, runtime) for name, settings in runtime.settings.sinks.items()]
+        self.handles = {sink.name: SinkHandle(sink) for sink in sinks}
+        self.groups = SinkGroups(runtime, sinks)
         self._runtime = runtime
-        self._groups = Groups(runtime, self.outlets.values())
-        self._kept = kept_shelf(runtime)
+        self._dead_letters = dead_letters(runtime)
         self._joined = asyncio.Event()
         self._retrying = asyncio.Lock()
 
-    async def subscribe(self) -> None:
-        await self._groups.join()
-
     async def run(self) -> None:
-        await until_stored(self.subscribe)
+        await until_stored(self.groups.join)
         self._joined.set()
-        couriers = {
-            f"sink:{name}:{stream}": SinkWorker(self._runtime, outlet, stream, self._groups.of_sink[name])
-            for name, outlet in self.outlets.items()
-            for stream in outlet.streams
+        workers = {
+            f"{handle.part}:{stream}": SinkWorker(self._runtime, handle, stream, self.groups.of_sink[name])
+            for name, handle in self.handles.items()
+            for stream in handle.sink.streams
         }
         try:
-            for name, courier in couriers.items():
-                self._runtime.spawn(name, courier.run, vital=False)
+            for name, worker in workers.items():
+                self._runtime.spawn(name, worker.run, vital=False)
             while True:
-                await until_stored(self._groups.drop_unused)
+                await until_stored(self.groups.drop_unused)
                 await asyncio.sleep(min(_RENEW_SECONDS, self._runtime.settings.notify.forget_after / 4))
-                await until_stored(self._groups.renew)
+                await until_stored(self.groups.renew)
         finally:
-            await asyncio.gather(*map(self._runtime.cancel, couriers))
-            await asyncio.gather(*(outlet.close() for outlet in self.outlets.values()))
+            await asyncio.gather(*map(self._runtime.cancel, workers))
+            await asyncio.gather(*(handle.sink.close() for handle in self.handles.values()))
 
     async def status(self) -> list[SinkStatus]:
-        kept = Counter(each.sink for each in await self.failed())
+        failed = Counter(each.sink for each in await self.failed())
         return [
             SinkStatus(
                 name=name,
-                kind=outlet.settings.kind,
-                kinds=outlet.settings.kinds,
-                loops=outlet.settings.loops,
-                error=self._runtime.health[f"sink:{name}"].detail or outlet.error,
-                delivered=outlet.delivered,
-                failed_attempts=outlet.failed_attempts,
-                waiting=await self._waiting(outlet),
-                kept=kept[name],
+                kind=handle.settings.kind,
+                kinds=handle.settings.kinds,
+                loops=handle.settings.loops,
+                error=self._runtime.health[handle.part].detail or handle.error,
+                delivered=handle.delivered,
+                failed_attempts=handle.failed_attempts,
+                waiting=await self._backlog(handle),
+                kept=failed[name],
             )
-            for name, outlet in self.outlets.items()
+            for name, handle in self.handles.items()
         ]
 
     async def test(self, name: str | None = None) -> list[SendResult]:
-        """Send a test notice, now and once, to that sink or to all."""
-        if not self.outlets:
+        """Sends a test notice, with no retry, to the named sink or to all."""
+        if not self.handles:
             raise BadInput("no sink is set up; add a [sinks.NAME] table to the settings")
-        outlets = self.outlets.values() if name is None else [self._outlet(name)]
-        return list(await asyncio.gather(*map(_test, outlets)))
+        handles = self.handles.values() if name is None else [self._require_sink(name)]
+        return list(await asyncio.gather(*map(_send_test_notice, handles)))
 
-    async def failed(self, name: str | None = None) -> list[Kept]:
-        """What was set aside for this daemon's sinks, or for sinks that are gone; oldest first."""
-        foreign = await self._foreign_groups()
-        kept = [each for each in (await self._kept.all()).values() if each.group not in foreign]
-        if name is not None and not (kept := [each for each in kept if each.sink == name]):
-            self._outlet(name)
-        return sorted(kept, key=lambda each: split_id(each.entry))
-
-    async def retry(self, name: str | None = None, ids: Collection[str] = ()) -> list[SendResult]:
-        """Send again what was set aside. What fails again stays."""
-        async with self._retrying:
-            down = {}
-            attempts = []
-            for kept in await self._chosen(name, ids):
-                if kept.sink not in self.outlets:
-                    down[kept.sink] = "no such sink is set up any more"
-                error = down.get(kept.sink)
-                if error is None and (failure := await self.outlets[kept.sink].attempt(kept.message)):
-                    error, kept.cause, kept.attempts = str(failure), str(failure), kept.attempts + 1
-                    await self._kept.put(kept.key, kept)
-                    if failure.retry_after is not None:
-                        down[kept.sink] = error
-                if error is None:
-                    await self._kept.put(kept.key, None)
-                attempts.append(SendResult(sink=kept.sink, id=kept.id, delivered=error is None, error=error))
-            return attempts
-
-    async def discard(self, name: str | None = None, ids: Collection[str] = ()) -> int:
-        chosen = await self._chosen(name, ids)
-        for kept in chosen:
-            await self._kept.put(kept.key, None)
-        return len(chosen)
-
-    async def _chosen(self, name: str | None, ids: Collection[str]) -> list[Kept]:
-        kept = await self.failed(name)
-        if unknown := set(ids) - {each.id for each in kept}:
-            raise BadInput(
-                f"nothing with the id {min(unknown)!r} is set aside; see `loopwarden sinks failed`"
-            )
-        return [each for each in kept if not ids or each.id in ids]
-
-    async def _foreign_groups(self) -> set[str]:
-        await self._runtime.store.identity()  # an outage is an error here, not a wait
+    async def failed(self, name: str | None = None, ids: Sequence[str] = ()) -> list[DeadLetter]:
+        """The dead letters of this daemon's sinks and of sinks that are gone, oldest first."""
+        await self._runtime.store.identity()  # This raises if the store is down; the next line would hang.
         await self._joined.wait()
-        return await self._groups.of_others()
+        foreign = await self.groups.of_other_daemons()
+        stored = (await self._dead_letters.all()).values()
+        letters = [each for each in stored if each.group not in foreign and name in (None, each.sink)]
+        if name is not None and not letters:
+            self._require_sink(name)
+        if unknown := set(ids) - {each.id for each in letters}:
+            first = min(unknown)
+            raise BadInput(f"nothing with the id {first!r} is set aside; see `loopwarden sinks failed`")
+        chosen = (each for each in letters if not ids or each.id in ids)
+        return sorted(chosen, key=lambda each: split_id(each.entry))
 
-    async def _waiting(self, outlet: SinkHandle) -> int:
-        group = self._groups.of_sink[outlet.name]
-        return sum([await self._runtime.store.backlog(stream, group) for stream in outlet.streams])
+    async def retry(self, name: str | None = None, ids: Sequence[str] = ()) -> list[SendResult]:
+        """Sends dead letters again. One that fails again stays."""
+        async with self._retrying:
+            unavailable, results = {}, []
+            for letter in await self.failed(name, ids):
+                if letter.sink not in self.handles:
+                    unavailable[letter.sink] = "no such sink is set up any more"
+                error = unavailable.get(letter.sink)
+                if error is None and (failure := await self.handles[letter.sink].attempt(letter.message)):
+                    error = letter.cause = str(failure)
+                    letter.attempts += 1
+                    await self._dead_letters.put(letter.key, letter)
+                    if failure.retry_after is not None:
+                        unavailable[letter.sink] = error
+                if error is None:
+                    await self._dead_letters.put(letter.key, None)
+                results.append(SendResult(letter.sink, letter.id, error is None, error))
+            return results
 
-    def _outlet(self, name: str) -> SinkHandle:
-        if name not in self.outlets:
-            raise BadInput(
-                f"no sink is named {name!r}; the settings have: {', '.join(self.outlets) or 'none'}"
-            )
-        return self.outlets[name]
+    async def discard(self, name: str | None = None, ids: Sequence[str] = ()) -> int:
+        letters = await self.failed(name, ids)
+        for letter in letters:
+            await self._dead_letters.put(letter.key, None)
+        return len(letters)
+
+    async def _backlog(self, handle: SinkHandle) -> int:
+        group = self.groups.of_sink[handle.name]
+        return sum([await self._runtime.store.backlog(stream, group) for stream in handle.sink.streams])
+
+    def _require_sink(self, name: str) -> SinkHandle:
+        if name not in self.handles:
+            known = ", ".join(self.handles) or "none"
+            raise BadInput(f"no sink is named {name!r}; the settings have: {known}")
+        return self.handles[name]
 
 
-async def _test(outlet: SinkHandle) -> SendResult:
+async def _send_test_notice(handle: SinkHandle) -> SendResult:
     notice = Notice(
         id=uuid4().hex[:16],
         time=datetime.now(UTC),
         loop="loopwarden",
         kind=Kind.TEST,
-        summary=f"This is a test of the sink {outlet.name}. There is nothing to do.",
-        sink=outlet.name,
+        summary=f"This is a test of the sink {handle.name}. There is nothing to do.",
+        sink=handle.name,
     )
-    failure = await outlet.attempt(notice)
-    error = None if failure is None else str(failure)
-    return SendResult(sink=outlet.name, id=notice.id, delivered=failure is None, error=error)
+    failure = await handle.attempt(notice)
+    return SendResult(handle.name, notice.id, failure is None, str(failure) if failure else None)
+
+
+async def _send_heartbeats(runtime: Runtime, url: SecretStr) -> None:
+    """Calls the URL for ever. The calls stop while the engine is stuck or the store is down."""
+    endpoint = HttpEndpoint(url)
+    try:
+        while True:
+            await runtime.engine.drain()
+            await runtime.store.identity()
+            error = ""
+            try:
+                async with asyncio.timeout(_HEARTBEAT_TIMEOUT):
+                    await endpoint.call("GET")
+            except NotDelivered as failure:
+                error = str(failure)
+            except TimeoutError:
+                error = f"no answer in {_HEARTBEAT_TIMEOUT:g} s"
+            runtime.report(HEARTBEAT, not error, error, vital=False)
+            await asyncio.sleep(runtime.settings.notify.heartbeat_every)
+    finally:
+        await endpoint.close()

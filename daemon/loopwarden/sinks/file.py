@@ -7,8 +7,7 @@ from pathlib import Path
 
 from loopwarden.model.notices import Notice
 from loopwarden.settings.sinks import FileSinkSettings
-from loopwarden.sinks.protocol import Message, NotDelivered, Sink
-from loopwarden.sinks.wording import as_json, text_of
+from loopwarden.sinks import Message, NotDelivered, Sink, as_json, text_of
 
 
 class FileSink(Sink[FileSinkSettings]):
@@ -31,7 +30,7 @@ class FileSink(Sink[FileSinkSettings]):
 
 def _append(path: Path, content: bytes, sync: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Opening a pipe that nobody reads must fail, not wait.
+    # Opening a pipe that nobody reads must fail at once instead of blocking.
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
     try:
         os.set_blocking(descriptor, True)
@@ -48,7 +47,7 @@ def _append(path: Path, content: bytes, sync: bool) -> None:
 
 
 def _ends_mid_line(path: Path) -> bool:
-    """As it does after a write that a full disk cut short."""
+    """A file ends in the middle of a line after a write that a full disk cut short."""
     try:
         with path.open("rb") as file:
             file.seek(-1, os.SEEK_END)

@@ -1,9 +1,8 @@
 """Writes back to a pull request: one comment, a commit status and a label.
 
-A message is only the occasion. What is written is the loop as it stands, so order and repeats do not matter.
+A message only triggers the update. The loop's current state is written, so order and repeats do not matter.
 """
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -20,26 +19,23 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.settings.forge_sink import ForgeSinkSettings
-from loopwarden.sinks.protocol import Message, NotDelivered, Sink
+from loopwarden.settings.sinks import ForgeSinkSettings
+from loopwarden.sinks import Message, NotDelivered, Sink
 from loopwarden.sources.forge_intake import labellings
 
 _WORTH_A_COMMENT = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
 
 
-class Written(Struct, omit_defaults=True):
+class WriteBack(Struct, omit_defaults=True):
     """What the pull request shows now. The digests spare the forge a write that changes nothing."""
 
     wanted: bool = False
-    """There has been something to say."""
+    """True once the loop has had a notice that is worth a comment."""
     failure: Notice | None = None
     comment: int | None = None
     body: str = ""
     status: str = ""
     label: str | None = None
-
-
-Step = Callable[[Api, ForgeName, Loop, Written], Awaitable[None]]
 
 
 class ForgeSink(Sink[ForgeSinkSettings]):
@@ -49,21 +45,23 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         super().__init__(name, settings, runtime)
         sources = runtime.settings.webhooks.items()
         self._apis = {key: api for key, source in sources if source.token and (api := open_api(source))}
-        self._shelf = Collection(runtime.store, f"written:{name}", Written, runtime.settings.retention.loops)
+        self._states = Collection(
+            runtime.store, f"written:{name}", WriteBack, runtime.settings.retention.loops
+        )
 
     def accepts(self, message: Message) -> bool:
-        where = forge_name(message.loop or "")
+        pull = forge_name(message.loop or "")
         changed = isinstance(message, Notice) or message.status is Status.COUNTED
-        return changed and where is not None and where.number is not None
+        return changed and pull is not None and pull.number is not None
 
     async def send(self, message: Message) -> None:
         try:
             if isinstance(message, Notice) and message.kind is Kind.TEST:
-                await self._try_tokens()
-            elif (where := forge_name(message.loop or "")) and where.number is not None:
-                await self._alone(where, message)
+                await self._check_tokens()
+            elif (pull := forge_name(message.loop or "")) and pull.number is not None:
+                await self._update_under_lease(pull, message)
         except ForgeBusy as error:
-            # One forge among several being down must not hold up what is for the others.
+            # One forge among several being down must not delay the messages for the others.
             raise NotDelivered(str(error), error.retry_after if len(self._apis) == 1 else None) from None
         except ForgeRefused as error:
             raise NotDelivered(str(error), final=error.status != 401) from None
@@ -72,24 +70,24 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         for api in self._apis.values():
             await api.close()
 
-    async def _try_tokens(self) -> None:
+    async def _check_tokens(self) -> None:
         if not self._apis:
             raise ForgeRefused("no [webhooks.NAME] has a `token` to write with")
         for api in self._apis.values():
             await api.login()
 
-    async def _alone(self, where: ForgeName, message: Message) -> None:
-        """Two daemons that each found no comment would post two."""
-        store, lease = self.runtime.store, f"written:{self.name}:{where}"
+    async def _update_under_lease(self, pull: ForgeName, message: Message) -> None:
+        """Without the lease, two daemons that each found no comment would post two."""
+        store, lease = self.runtime.store, f"written:{self.name}:{pull}"
         if not await store.lease(lease, self.runtime.site, self.settings.timeout):
             raise NotDelivered("another daemon is writing to this pull request")
         try:
-            await self._update(where, message)
+            await self._update(pull, message)
         finally:
             await store.release(lease, self.runtime.site)
 
-    async def _update(self, where: ForgeName, message: Message) -> None:
-        loop = await self.runtime.archive.loop(str(where))
+    async def _update(self, pull: ForgeName, message: Message) -> None:
+        loop = await self.runtime.archive.loop(str(pull))
         if loop is None or loop.forge is None or not loop.forge.queue or not loop.head:
             return
         source = loop.forge.queue.partition(":")[2]
@@ -97,7 +95,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
             if isinstance(message, Notice):
                 raise ForgeRefused(f"[webhooks.{source}] has no `token` to write with")
             return
-        written = await self._shelf.get(loop.name) or Written()
+        written = await self._states.get(loop.name) or WriteBack()
         if isinstance(message, Notice):
             written.wanted |= message.kind in _WORTH_A_COMMENT
             if message.kind is Kind.FAILURE and (
@@ -105,67 +103,66 @@ class ForgeSink(Sink[ForgeSinkSettings]):
             ):
                 written.failure = message
         refusals = []
-        steps: tuple[Step, ...] = (self._status, self._label, self._comment)
         try:
-            for step in steps:
-                # A token may be allowed one of these and not another.
+            for write in (self._write_status, self._write_label, self._write_comment):
+                # A token may be allowed one of these writes and not another.
                 try:
-                    await step(api, where, loop, written)
+                    await write(api, pull, loop, written)
                 except ForgeRefused as refusal:
                     refusals.append(refusal)
         finally:
-            await self._shelf.put(loop.name, written)
+            await self._states.put(loop.name, written)
         if refusals:
             raise refusals[0]
 
-    async def _status(self, api: Api, where: ForgeName, loop: Loop, written: Written) -> None:
+    async def _write_status(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         if not self.settings.status or not loop.head or loop.standing.verdict is Verdict.DONE:
             return
         text, halted = description(loop), loop.standing.verdict.halts
         shown = digest(loop.head, text)
         if shown != written.status and await api.set_status(
-            where, loop.head, "failure" if halted else "success", text
+            pull, loop.head, "failure" if halted else "success", text
         ):
             written.status = shown
 
-    async def _label(self, api: Api, where: ForgeName, loop: Loop, written: Written) -> None:
+    async def _write_label(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         wanted = self.settings.label if loop.standing.verdict.halts else None
         if wanted == written.label:
             return
         await labellings(self.runtime).put(loop.name, Relabelled(loop.name))
         if written.label:
-            await api.set_label(where, written.label, present=False)
+            await api.set_label(pull, written.label, present=False)
         if wanted:
-            await api.set_label(where, wanted, present=True)
+            await api.set_label(pull, wanted, present=True)
         written.label = wanted
 
-    async def _comment(self, api: Api, where: ForgeName, loop: Loop, written: Written) -> None:
+    async def _write_comment(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         if not (self.settings.comment and written.wanted):
             return
         body = comment(loop, written.failure)
         if digest(body) == written.body:
             return
-        written.comment = written.comment or await _own_comment(api, where)
-        if written.comment is None or not await _edited(api, where, written.comment, body):
+        written.comment = written.comment or await _find_own_comment(api, pull)
+        if written.comment is None or not await _try_edit(api, pull, written.comment, body):
             written.comment = None
-            written.comment = await api.post_comment(where, body)
+            written.comment = await api.post_comment(pull, body)
         written.body = digest(body)
 
 
-async def _own_comment(api: Api, where: ForgeName) -> int | None:
-    """One that was posted before a crash, or whose answer was lost."""
-    marked = [each for each in await api.comments(where) if each.body.startswith(MARKER)]
-    # An app's token, or a narrow one, may not ask whose it is.
+async def _find_own_comment(api: Api, pull: ForgeName) -> int | None:
+    """Finds a comment of ours whose id was lost, in a crash or with the forge's answer."""
+    marked = [each for each in await api.comments(pull) if each.body.startswith(MARKER)]
+    # An app's token, or one with few scopes, is not allowed to look up its own login.
     with suppress(ForgeRefused):
         login = await api.login() if marked else ""
         marked = [each for each in marked if each.author == login]
     return marked[-1].id if marked else None
 
 
-async def _edited(api: Api, where: ForgeName, number: int, body: str) -> bool:
-    """False if it was deleted, or turns out to be someone else's."""
+async def _try_edit(api: Api, pull: ForgeName, number: int, body: str) -> bool:
+    """Returns False if the comment was deleted, or turns out to be someone else's."""
     try:
-        await api.edit_comment(where, number, body)
+        await api.edit_comment(pull, number, body)
     except ForgeRefused as refusal:
         if refusal.status not in (403, 404):
             raise

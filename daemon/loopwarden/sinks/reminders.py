@@ -17,7 +17,7 @@ from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, 
 
 REMINDERS = "reminders"
 """The name of the consumer group, and of the timer."""
-_LOOK_SECONDS = 30.0
+_POLL_SECONDS = 30.0
 
 
 class _Reminder(Struct):
@@ -26,36 +26,36 @@ class _Reminder(Struct):
     sent: int = 0
 
 
-async def note_escalations(runtime: Runtime) -> None:
-    """Runs for ever, also with reminders turned off, since the group would otherwise hold the stream."""
+async def schedule_reminders(runtime: Runtime) -> None:
+    """Sets a timer for each escalation. Runs even with reminders off, or its group would hold the stream."""
     settings = runtime.settings.notify
 
-    async def note(entries: Sequence[Entry]) -> None:
+    async def schedule(entries: Sequence[Entry]) -> None:
         commit = Commit(receipts=[Receipt(NOTICES, REMINDERS, entry.id) for entry in entries])
         for entry in entries if settings.reminders else ():
             notice = notice_in(entry)
             if notice and notice.kind is Kind.ESCALATE and notice.repeats is None:
-                _plan(runtime, commit, _Reminder(notice, entry.arrived + settings.remind_after))
-        # Another daemon took some of them over. The rest come round again.
+                _schedule(runtime, commit, _Reminder(notice, entry.arrived + settings.remind_after))
+        # On a conflict another daemon has taken some entries over, and the rest are read again.
         with suppress(Conflict):
             await runtime.store.commit(commit)
 
-    await work(runtime.store, NOTICES, REMINDERS, runtime.site, note, batch=200)
+    await work(runtime.store, NOTICES, REMINDERS, runtime.site, schedule, batch=200)
 
 
-async def remind(runtime: Runtime) -> None:
-    """Runs for ever."""
+async def send_reminders(runtime: Runtime) -> None:
+    """Publishes each reminder when its timer is due, for ever."""
     while True:
         due = await runtime.store.due(REMINDERS, await runtime.store.now())
         for notice_id, _ in due:
             with suppress(Conflict):
                 await _repeat(runtime, notice_id)
         if not due:
-            await asyncio.sleep(min(runtime.settings.notify.remind_after / 4, _LOOK_SECONDS))
+            await asyncio.sleep(min(runtime.settings.notify.remind_after / 4, _POLL_SECONDS))
 
 
 async def _repeat(runtime: Runtime, notice_id: str) -> None:
-    """The document's version sees to it that only one daemon publishes."""
+    """The commit checks the document's version, so only one daemon publishes the reminder."""
     key, settings, now = f"reminder:{notice_id}", runtime.settings.notify, await runtime.store.now()
     document = (await runtime.store.load([key])).documents.get(key)
     commit = Commit(
@@ -71,20 +71,20 @@ async def _repeat(runtime: Runtime, notice_id: str) -> None:
         stands = loop is not None and loop.standing.verdict is Verdict.ESCALATE and loop.notice == notice_id
         if stands and reminder.sent < settings.reminders:
             reminder.sent, reminder.due = reminder.sent + 1, now + settings.remind_after
-            commit.entries.append((NOTICES, {"notice": msgspec.json.encode(_again(reminder, now))}))
+            commit.entries.append((NOTICES, {"notice": msgspec.json.encode(_reminder_notice(reminder, now))}))
             if reminder.sent < settings.reminders:
-                _plan(runtime, commit, reminder)
+                _schedule(runtime, commit, reminder)
     await runtime.store.commit(commit)
 
 
-def _plan(runtime: Runtime, commit: Commit, reminder: _Reminder) -> None:
+def _schedule(runtime: Runtime, commit: Commit, reminder: _Reminder) -> None:
     ttl = runtime.settings.notify.remind_after + runtime.settings.retention.loops
     commit.writes[f"reminder:{reminder.notice.id}"] = Write(msgspec.json.encode(reminder), ttl)
     commit.due[REMINDERS, reminder.notice.id] = reminder.due
 
 
-def _again(reminder: _Reminder, now: float) -> Notice:
-    """With an id of its own, or a receiver would drop it as a repeat."""
+def _reminder_notice(reminder: _Reminder, now: float) -> Notice:
+    """The reminder has an id of its own, or a receiver would drop it as a repeat."""
     first = reminder.notice
     return msgspec.structs.replace(
         first,

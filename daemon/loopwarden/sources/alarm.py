@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 
-from loopwarden.settings.timetable import Timetable
+from loopwarden.settings.schedules import Timetable
 
 
 class TimetableTrigger(BaseTrigger):  # type: ignore[misc]

@@ -19,7 +19,7 @@ from loopwarden.engine.collection import Collection
 from loopwarden.engine.commits import until_stored
 from loopwarden.engine.leases import RENEW_SECONDS, alone
 from loopwarden.engine.runtime import Runtime
-from loopwarden.settings.timetable import Timetable, latest_due
+from loopwarden.settings.schedules import Timetable, latest_due
 
 CUT_SHORT = "cancelled"
 _REMEMBERED_SECONDS = 5 * 366 * 86400.0

@@ -21,7 +21,7 @@ from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
 from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.settings import Settings
-from loopwarden.settings.forge_sink import ForgeSinkSettings
+from loopwarden.settings.sinks import ForgeSinkSettings
 from loopwarden.store import protocol
 
 _ECHO_SECONDS = 60.0

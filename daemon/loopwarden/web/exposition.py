@@ -51,7 +51,7 @@ def _fault_ages(faults: Iterable[Fault]) -> Metric:
 
 
 def _metrics(runtime: Runtime, tally: Tally, lag: Mapping[str, int]) -> Iterable[Metric]:
-    sinks = list(part.outlets.items()) if (part := runtime.find(Sinks)) else []
+    sinks = list(part.handles.items()) if (part := runtime.find(Sinks)) else []
     counters: list[_Row] = [
         (
             "events",
@@ -72,7 +72,12 @@ def _metrics(runtime: Runtime, tally: Tally, lag: Mapping[str, int]) -> Iterable
             "sink",
             {name: sink.failed_attempts for name, sink in sinks},
         ),
-        ("sink_undelivered", "Messages set aside.", "sink", {name: sink.kept for name, sink in sinks}),
+        (
+            "sink_undelivered",
+            "Messages set aside.",
+            "sink",
+            {name: sink.dead_letters for name, sink in sinks},
+        ),
     ]
     gauges: list[_Row] = [
         ("lag_entries", "Entries not yet judged.", "stream", {**lag, "memory": runtime.engine.waiting}),

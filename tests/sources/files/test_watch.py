@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from loopwarden.engine.runtime import Runtime
-from loopwarden.settings.watches import WatchSettings
+from loopwarden.settings.features import WatchSettings
 from loopwarden.sources.files import hints
 from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.contents import ABSENT, digest_of

@@ -19,7 +19,7 @@ from pathlib import Path
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Check
 from loopwarden.model.outcomes import Dismissal, Status
-from loopwarden.settings.watches import WatchSettings
+from loopwarden.settings.features import WatchSettings
 from loopwarden.sources.files.changes import FileChange
 from loopwarden.sources.files.reporting import WATCHER, Reporter
 from loopwarden.sources.files.tree import file_status

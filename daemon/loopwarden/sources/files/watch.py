@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from loopwarden.engine.runtime import Runtime
-from loopwarden.settings.watches import WatchSettings
+from loopwarden.settings.features import WatchSettings
 from loopwarden.sources.files.changes import Changes, FileChange
 from loopwarden.sources.files.checking import Checker
 from loopwarden.sources.files.hints import Hinted, Hints

@@ -10,7 +10,7 @@ import msgspec
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
-from loopwarden.settings.watches import WatchSettings
+from loopwarden.settings.features import WatchSettings
 from loopwarden.workspace.contents import write_whole
 from loopwarden.workspace.places import Places, printable_name, real_path
 from loopwarden.workspace.versions import Versions

@@ -9,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from loopwarden.errors import Unreachable
-from loopwarden.settings.root import reached_at
+from loopwarden.settings.root import local_address
 from loopwarden.store.protocol import StoreDown
 from loopwarden.web.access import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue
 from loopwarden.web.changes import changes
@@ -57,7 +57,7 @@ async def asset(request: web.Request) -> web.Response:
 @local_only
 async def link(request: web.Request) -> web.StreamResponse:
     host, now = request.app[HOST], time.time()
-    origin = f"http://{reached_at(await _address(host))}"
+    origin = f"http://{local_address(await _address(host))}"
     # A browser sends what follows "#" to no server, and puts it in no Referer.
     url = f"{origin}/#ticket={issue(host, 'ticket', now)}"
     return answer({"url": url, "expires": datetime.fromtimestamp(int(now) + LIFETIMES["ticket"], UTC)})

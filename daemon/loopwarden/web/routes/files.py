@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Name, Positive
-from loopwarden.settings.watches import WatchSettings
+from loopwarden.settings.features import WatchSettings
 from loopwarden.sources.files import requests
 from loopwarden.sources.files.watches import Watches
 from loopwarden.web.context import answer, body_of, local_only, runtime_of

@@ -1,0 +1,154 @@
+"""The tables that each tune one feature: watches, triage, notifications, escalation and agents."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, SecretStr, field_validator, model_validator
+
+from loopwarden.model.report import ProblemClass
+from loopwarden.model.triage import Pattern, Stage
+from loopwarden.settings.section import Duration, PartName, PathSetting, Section, ShellLine
+from loopwarden.settings.sinks import check_web_address
+
+
+class WatchSettings(Section):
+    path: PathSetting
+    """A git worktree or a plain folder. `.gitignore` is honoured."""
+    check: str | None = Field(None, min_length=1)
+    """A shell command that is run in `path` when edits settle. A pass starts a new episode."""
+    settle: Duration = 1.0
+    """How long no file must change before the check runs."""
+    timeout: Duration = 600.0
+    """How long the check may take."""
+    ignore: list[str] = []
+    """More patterns to leave out, written as in `.gitignore`."""
+    poll: bool = False
+    """Look for changes every second, for a network or container mount that reports none."""
+
+
+class PatternSettings(Section):
+    """One tool, outage or kind of noise. Each expression is searched for in one line at a time."""
+
+    name: str = Field(min_length=1)
+    """Shown as the tool."""
+    failure: str | None = None
+    """Matches a line that reports a failure. Its groups `id` and `message` are used, where it has them."""
+    success: str | None = None
+    """Matches the line that says that all is well."""
+    noise: str | None = None
+    """Matches text, in any tool's messages, that changes from run to run."""
+    stage: Stage = "test"
+    """The stage of what `failure` finds."""
+    category: Literal["code", "infrastructure", "flaky"] = "code"
+    """The category of what `failure` finds."""
+
+    @field_validator("failure", "success", "noise")
+    @classmethod
+    def _is_an_expression(cls, value: str | None) -> str | None:
+        try:
+            if value is not None and re.search(value, ""):
+                raise ValueError("it matches an empty line, so it would match every output")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from error
+        return value
+
+    @model_validator(mode="after")
+    def _matches_something(self) -> Self:
+        if not (self.failure or self.success or self.noise):
+            raise ValueError("a pattern needs `failure`, `success` or `noise`")
+        return self
+
+    def compiled(self) -> Pattern:
+        return Pattern(
+            name=self.name,
+            failure=re.compile(self.failure) if self.failure else None,
+            success=re.compile(self.success) if self.success else None,
+            noise=re.compile(self.noise) if self.noise else None,
+            stage=self.stage,
+            category=self.category,
+        )
+
+
+class TriageSettings(Section):
+    """How the output of checks is read."""
+
+    patterns: list[PatternSettings] = []
+    """Your own tools, outages and noise."""
+
+    def compiled(self) -> tuple[Pattern, ...]:
+        return tuple(pattern.compiled() for pattern in self.patterns)
+
+
+class NotifySettings(Section):
+    remind_after: Duration = 3600
+    """How long an escalation may stand before it is repeated."""
+    reminders: NonNegativeInt = 3
+    """How often one escalation is repeated; 0 is never."""
+    health_after: Duration = 120
+    """How long a part of the daemon may fail before a `health` notice says so."""
+    heartbeat_url: Annotated[SecretStr | None, AfterValidator(check_web_address)] = None
+    """Fetched while the daemon works, for a monitor that raises the alarm when the calls stop."""
+    heartbeat_every: Duration = 60
+    """The time between heartbeats."""
+    first_retry: Duration = 1
+    """The pause after a sink's first failed attempt. It doubles with each further one."""
+    longest_retry: Duration = 300
+    """The longest of those pauses."""
+    forget_after: Duration = 7 * 86400
+    """How long notices are held for the sinks of another daemon that has stopped running."""
+
+
+OWNER = "owner"
+"""The person who started the work. This collaborator needs no settings."""
+
+
+class CollaboratorSettings(Section):
+    contact: str | None = None
+    """How to reach a person or a team. It is shown in the package."""
+    command: ShellLine | None = None
+    """A shell command that takes the prompt on standard input and prints an answer."""
+
+
+class EscalationSettings(Section):
+    collaborators: dict[PartName, CollaboratorSettings] = {}
+    """The people, teams and commands that can help, by name."""
+    choice: dict[ProblemClass | Literal["default"], list[PartName]] = {}
+    """For a class of problem, or `default`: the first choice and the fallback."""
+    ask_on: list[Literal["stop", "escalate"]] = []
+    """The verdicts on which a first choice that is a command is asked automatically."""
+    timeout: Duration = 10 * 60
+    """How long a command may take to answer."""
+    keep_solutions: Duration = 365 * 86400
+    """How long a recorded solution is offered."""
+
+    @model_validator(mode="after")
+    def _names_its_collaborators(self) -> Self:
+        for kind, names in self.choice.items():
+            if not 1 <= len(names) <= 2:
+                raise ValueError(f"choice.{kind}: name a first choice and at most one fallback")
+            for name in names:
+                if name != OWNER and name not in self.collaborators:
+                    raise ValueError(f"choice.{kind}: no collaborator is named {name!r}")
+        if self.ask_on and not any(each.command for each in self.collaborators.values()):
+            raise ValueError("`ask_on` needs a collaborator with a `command`")
+        return self
+
+    def chosen_for(self, kind: ProblemClass) -> list[str]:
+        """The first choice, and the fallback if there is one."""
+        default = self.choice.get("default") or list(self.collaborators)
+        return list(dict.fromkeys([*self.choice.get(kind, []), *default, OWNER]))[:2]
+
+
+class AgentSettings(Section):
+    fail_closed: bool = False
+    """Deny an agent everything but its reading tools while the daemon cannot answer."""
+    max_refusals: NonNegativeInt = 3
+    """How often, for one prompt, an unfounded "done" is sent back to the agent."""
+    take_within: Duration = 15 * 60.0
+    """How long a notice from CI or a schedule waits for its agent before it goes to a person."""
+    expect_for: Duration = 12 * 3600.0
+    """How long after its last hook an agent is still expected to take its branch's notices."""
+    wake: bool = True
+    """Wake an idle interactive agent for such a notice, where its client allows."""
+    interrupt: bool = False
+    """On an escalation, send SIGINT to a scripted run of a client that hooks cannot halt (`codex exec`)."""
