@@ -75,7 +75,7 @@ def test_version_and_completion(cli, monkeypatch):
 
 
 def test_track_imports_nothing_heavy():
-    code = "import sys, loopwarden.cli.main, loopwarden.cli.verdicts; print(*sys.modules)"
+    code = "import sys, loopwarden.cli.main, loopwarden.cli.edits; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"aiohttp", "asyncio", "msgspec", "pydantic", "redis", "rich"} & set(modules.split())
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from loopwarden.cli.service import service
+from loopwarden.cli.daemon import service
 
 
 def run(*args):

@@ -7,8 +7,7 @@ from typing import Literal, get_args, get_origin
 import click
 from pydantic import BaseModel, BeforeValidator
 
-from loopwarden.cli.main import program
-from loopwarden.cli.table import COMMANDS
+from loopwarden.cli.main import COMMANDS, program
 from loopwarden.settings import Settings
 from loopwarden.settings.section import Section, parse_duration
 

@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from loopwarden.onboarding.forge_links import forge_links
+from loopwarden.onboarding.doctor import forge_links
 from loopwarden.settings import Settings
 
 

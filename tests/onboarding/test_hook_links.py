@@ -6,7 +6,7 @@ import pytest
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.setup.hooks import Shim
 from loopwarden.errors import Unreachable
-from loopwarden.onboarding import hook_links
+from loopwarden.onboarding import doctor
 
 
 def silent(*_, **__):
@@ -18,8 +18,8 @@ def silent(*_, **__):
 )
 def test_a_probe_that_hangs_is_a_broken_link(monkeypatch, lines, detail):
     monkeypatch.setattr(Shim, "command", lambda _: [sys.executable, "-c", "import time; time.sleep(3)"])
-    monkeypatch.setattr(hook_links, "_PROBE_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr(doctor, "_PROBE_SECONDS", 0.2, raising=False)
     daemon = SimpleNamespace(lines=lines)
-    link = hook_links._proof(CLIENTS["claude-code"], daemon, None)
+    link = doctor._proof(CLIENTS["claude-code"], daemon, None)
     assert link.state == "broken"
     assert detail in link.detail

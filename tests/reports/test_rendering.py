@@ -70,7 +70,7 @@ async def test_the_first_screen_says_what_since_when_why_and_what_to_do(begin):
 
 
 def test_an_idle_daemon_does_not_load_jinja():
-    program = "import sys, loopwarden.web.routes.reports; sys.exit('jinja2' in sys.modules)"
+    program = "import sys, loopwarden.web.routes.loops; sys.exit('jinja2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 

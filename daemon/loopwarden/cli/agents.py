@@ -10,6 +10,18 @@ from loopwarden import locations
 from loopwarden.cli.options import example, json_option, print_json, printable
 from loopwarden.errors import LoopwardenError
 
+
+@click.command(epilog=example("claude mcp add --scope user loopwarden -- loopwarden mcp"))
+def mcp() -> None:
+    """Serve MCP on standard input and output.
+
+    The tools are status, wait_for_notice, log_attempt, reset, rollback and report.
+    """
+    from loopwarden.agents.mcp_server import make_server
+
+    make_server().run()
+
+
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
     from loopwarden.agents.setup.installer import InstallPlan

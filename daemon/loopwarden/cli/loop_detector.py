@@ -6,9 +6,9 @@ from typing import NoReturn
 
 import click
 
+from loopwarden.cli.edits import check_loop, track_file
 from loopwarden.cli.main import config_option, run
 from loopwarden.cli.options import example
-from loopwarden.cli.verdicts import check_loop, track_file
 
 
 @click.command(

@@ -9,9 +9,88 @@ from typing import NoReturn
 import click
 
 from loopwarden.cli.options import example, printable
-from loopwarden.cli.table import COMMANDS
 from loopwarden.errors import BadInput, LoopwardenError, UsageError
 from loopwarden.locations import CONFIG_VARIABLE
+
+
+@click.command(epilog=example('eval "$(loopwarden completion bash)"', "loopwarden completion fish | source"))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script for completing commands in a shell."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "loopwarden", "_LOOPWARDEN_COMPLETE", f"{shell}_source")
+
+
+COMMANDS: dict[str, dict[str, str]] = {
+    "Start here": {
+        "demo": "onboarding:demo",
+        "audit": "audit:audit",
+        "init": "onboarding:init",
+        "serve": "daemon:serve",
+        "doctor": "onboarding:doctor",
+    },
+    "See": {
+        "status": "status:status",
+        "receipt": "status:receipt",
+        "explain": "reports:explain",
+        "report": "reports:report",
+        "digest": "reports:digest",
+        "dashboard": "status:dashboard",
+        "notices": "status:notices",
+        "outcomes": "status:outcomes",
+    },
+    "Count and recover": {
+        "track": "edits:track",
+        "check": "edits:check",
+        "rollback": "edits:rollback",
+        "reset": "steering:reset",
+        "resume": "steering:resume",
+        "wrong": "steering:wrong",
+        "open": "steering:open_",
+        "extend": "steering:extend",
+        "attempt": "steering:attempt",
+        "known": "steering:known",
+        "solve": "reports:solve",
+        "watch": "edits:watch",
+        "emit": "events:emit",
+        "replay": "events:replay",
+    },
+    "Agents": {
+        "install": "agents:install",
+        "uninstall": "agents:uninstall",
+        "hook": "agents:hook",
+        "mcp": "agents:mcp",
+    },
+    "CI and pull requests": {
+        "triage": "ci:triage",
+        "pr": "ci:pr",
+        "relay": "daemon:relay",
+    },
+    "Drive a loop": {
+        "run": "runs:run",
+        "diff": "runs:diff",
+        "restore": "runs:restore",
+        "clean": "runs:clean",
+        "card": "cards:card",
+        "items": "cards:items",
+        "inbox": "inbox:inbox",
+        "review": "cards:review",
+    },
+    "Operate": {
+        "config": "daemon:config",
+        "service": "daemon:service",
+        "sinks": "sinks:sinks",
+        "pause": "daemon:pause",
+        "unpause": "daemon:unpause",
+        "shutdown": "daemon:shutdown",
+        "export": "backup:export",
+        "import": "backup:import_",
+        "completion": "main:completion",
+    },
+}
+
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141

@@ -1,4 +1,4 @@
-"""``status`` and ``receipt``: how all loops stand, or one."""
+"""``outcomes`` and ``notices``: what is retained, oldest first."""
 
 import time
 from collections import Counter
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.display import COLOURS
+from loopwarden.cli.display import COLOURS, clock, print_notice, print_outcome
 from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json, printable
 from loopwarden.client import Client, Json, only
 from loopwarden.model.names import short
@@ -184,3 +184,41 @@ def _age(moment: str) -> str:
     seconds = max(0, int((datetime.now(UTC) - datetime.fromisoformat(moment)).total_seconds()))
     size, unit = next(each for each in ((86400, "d"), (3600, "h"), (60, "m"), (0, "s")) if seconds >= each[0])
     return f"{seconds // (size or 1)}{unit}"
+
+
+@click.command(epilog=example("loopwarden dashboard"))
+@json_option
+def dashboard(as_json: bool) -> None:
+    """Print a link that signs in to the dashboard.
+
+    Without `http.listen`, the daemon opens a port on 127.0.0.1 for it, until it stops.
+    """
+    link = Client().post("/v1/dashboard/link")
+    if as_json:
+        print_json(link)
+    else:
+        click.echo(link["url"])
+        click.echo(f"The link signs in whoever opens it until {clock(link['expires'])}.", err=True)
+
+
+follow_option = click.option("--follow", "-f", is_flag=True, help="Go on as new ones come.")
+
+
+@click.command(epilog=example("loopwarden outcomes shop@fix-cart --follow"))
+@loop_argument
+@follow_option
+@json_option
+def outcomes(loop: str | None, follow: bool, as_json: bool) -> None:
+    """List what became of each event, of all loops or of one."""
+    for outcome in Client().lines("/v1/outcomes", **only(loop), follow=follow, format="jsonl"):
+        print_outcome(outcome, as_json)
+
+
+@click.command(epilog=example("loopwarden notices --follow"))
+@loop_argument
+@follow_option
+@json_option
+def notices(loop: str | None, follow: bool, as_json: bool) -> None:
+    """List the notices that were published, of all loops or of one."""
+    for notice in Client().lines("/v1/notices", **only(loop), follow=follow, format="jsonl"):
+        print_notice(notice, as_json)

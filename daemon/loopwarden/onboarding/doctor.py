@@ -1,20 +1,46 @@
-"""Proves each link between an agent, the daemon and a person."""
+"""Whether each forge takes its token, and shows the repositories that are to be polled."""
 
+import asyncio
+import http.client
+import json
+import os
+import shlex
+import subprocess
+import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
 from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
 
 from loopwarden import locations, system_daemon
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.setup.installer import Installation, inspect
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, Json
 from loopwarden.engine.faults import GENERAL_MEND
-from loopwarden.errors import BadSettings, LoopwardenError
-from loopwarden.onboarding.forge_links import forge_links
-from loopwarden.onboarding.hook_links import hook_links
-from loopwarden.onboarding.link import Diagnosis
-from loopwarden.onboarding.store_links import store_links
+from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
+from loopwarden.forges.api import Api
+from loopwarden.forges.table import open_api
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.settings import Settings, load_settings
-from loopwarden.settings.root import reaches_a_person
+from loopwarden.settings.root import RedisSettings, local_address, reaches_a_person
+from loopwarden.settings.webhooks import WebhookSettings
+from loopwarden.workspace.places import Places
 from loopwarden.workspace.repository_rules import read_rules, rules_here
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    name: str
+    state: Literal["ok", "warn", "broken"]
+    detail: str
+    mend: str = ""
+
 
 _SEEN_APART = ("store", "settings", "watch:", "sink:", "rules:")
 _MEND_RULES = "Correct that. Until then the whole file is left out."
@@ -151,3 +177,227 @@ def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator
     elif not reaches_a_person(settings, "health"):
         detail = "none would tell a person that loopwarden itself is broken"
         yield Diagnosis("sinks", "warn", detail, 'Add "health" to the `kinds` of a sink.')
+
+
+_PEER_SECONDS = 5
+_SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
+
+
+def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Diagnosis]:
+    """The first is the store itself."""
+    kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
+    try:
+        # A tick is committed like any event, and makes no loop.
+        client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
+    except LoopwardenError as error:
+        health = client.get("/v1/daemon")["health"].get("store", {})
+        yield Diagnosis("store", "broken", health.get("detail") or str(error), health.get("mend", ""))
+        return
+    yield Diagnosis("store", "ok", f"{kind}; a test event was stored")
+    if bool(settings.redis.url) != (kind == "Redis"):
+        yield Diagnosis(
+            "store", "broken", f"the daemon uses {kind}, and the settings do not", "Restart the daemon."
+        )
+    elif settings.redis.url:
+        yield from _durability(settings.redis)
+    system = locations.SYSTEM_CONFIG
+    if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
+        yield (team := _same_store(peer or str(system), daemon["store"]["id"]))
+        if team.state == "ok" and settings.redis.url and not (settings.redis.guest or settings.webhooks):
+            detail = "this daemon also judges the team's events and trims its history, by your own settings"
+            yield Diagnosis(
+                "store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`."
+            )
+
+
+async def _redis_info(redis: RedisSettings) -> dict[str, str]:
+    from loopwarden.store.redis.link import connect
+
+    assert redis.url is not None
+    link = connect(redis.url.get_secret_value(), redis.failover())
+    try:
+        return dict(line.partition(":")[::2] for line in (await link.call("INFO")).decode().splitlines())
+    finally:
+        await link.close()
+
+
+def _durability(redis: RedisSettings) -> Iterator[Diagnosis]:
+    try:
+        info = asyncio.run(_redis_info(redis))
+    except LoopwardenError:
+        mend = "Let its user run INFO (`+info`), or look at `appendonly` and `maxmemory-policy` yourself."
+        yield Diagnosis("store", "warn", "Redis does not tell whether it keeps what it accepts", mend)
+        return
+    if info.get("aof_enabled") != "1":
+        mend = "Set `appendonly yes` and `appendfsync always` in Redis."
+        yield Diagnosis("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
+    if redis.sentinels and redis.wait_replicas < (replicas := int(info.get("connected_slaves", 0))):
+        detail = f"a failover can lose the latest events, unless `redis.wait_replicas` is {replicas}"
+        yield Diagnosis("store", "ok", detail)
+    if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
+        yield Diagnosis(
+            "store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`."
+        )
+
+
+def _same_store(peer: str, ours: str) -> Diagnosis:
+    """``peer`` is another daemon's address, or its settings file."""
+    try:
+        address = _address_in(Path(peer)) if Path(peer).is_file() else peer
+        theirs = _store_of(address) if address else None
+    except (LoopwardenError, OSError, ValueError, KeyError, TypeError, http.client.HTTPException) as error:
+        detail = f"cannot ask the daemon of {peer} which store it uses: {error}"
+        return Diagnosis("team", "warn", detail, "Start it, or give its address with --peer.")
+    if theirs is None:
+        return Diagnosis(
+            "team", "warn", f"{peer} does not tell which store it uses", "Give it an `http.listen`."
+        )
+    if theirs != ours:
+        detail = f"the daemon at {address} uses a different store, so its notices never reach your agents"
+        return Diagnosis("team", "broken", detail, _SHARE)
+    return Diagnosis("team", "ok", f"the daemon at {address} uses the same store")
+
+
+def _address_in(file: Path) -> str | None:
+    table = locations.read_config(file).get("http")
+    if not (isinstance(table, dict) and "listen" in table):
+        return None
+    return local_address(str(table["listen"]))
+
+
+def _store_of(address: str) -> str | None:
+    url = urlsplit(address if "://" in address else f"http://{address}")
+    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    connection = kind(url.netloc, timeout=_PEER_SECONDS)
+    try:
+        connection.request("GET", f"{url.path.rstrip('/')}/readyz")
+        store: str | None = json.load(connection.getresponse())["store"]
+    finally:
+        connection.close()
+    return store
+
+
+_CLOCK_SKEW_SECONDS = 60
+_TRIES = 3
+_PROBE_SECONDS = 10.0
+
+
+def hook_links(daemon: Client | None) -> Iterator[Diagnosis]:
+    """With no daemon, only the clients' settings are looked at."""
+    root = Places().locate(Path.cwd()).root
+    heard = (
+        {each["client"]: each["last_heard"] for each in daemon.get("/v1/agents")["clients"]} if daemon else {}
+    )
+    found_any = False
+    for client in CLIENTS.values():
+        found, install = inspect(client), f"loopwarden install {client.name}"
+        if not found.installed and (in_project := inspect(client, root)).installed:
+            found, install = in_project, f"{install} --project"
+        if found.present or found.installed:
+            found_any = True
+            yield (
+                _fault(found, install)
+                or _unhooked_here(client)
+                or _proof(client, daemon, heard.get(client.name))
+            )
+    if not found_any:
+        yield Diagnosis(
+            "agents", "warn", "no agent client was found", "Run `loopwarden install CLIENT` once there is."
+        )
+
+
+def _fault(found: Installation, install: str) -> Diagnosis | None:
+    if found.obstacle:
+        return Diagnosis(found.client, "broken", found.obstacle, f"Change that, then run `{install}`.")
+    if not found.installed:
+        return Diagnosis(
+            found.client, "warn", "no hooks are installed, so it is not guarded", f"Run `{install}`."
+        )
+    if not found.current:
+        detail = f"the hooks in {found.file} were changed, or are another installation's"
+        return Diagnosis(found.client, "broken", detail, f"Run `{install}`.")
+    if not found.trusted:
+        return Diagnosis(
+            found.client, "broken", "it skips the hooks: they are not trusted", f"Run `{install} --yes`."
+        )
+    return None
+
+
+def _unhooked_here(client: AgentClient) -> Diagnosis | None:
+    try:
+        obstacle = client.launch_obstacle([], Path.cwd())
+    except BadSettings as error:
+        obstacle = str(error)
+    mend = "Change that before you start it here, or it is not guarded."
+    return Diagnosis(client.name, "warn", obstacle, mend) if obstacle else None
+
+
+def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Diagnosis:
+    if daemon is None:
+        return Diagnosis(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
+    if trouble := _probe(client, daemon):
+        command = shlex.join(Shim.here(client.name, "user").command())
+        mend = f"Run this by hand to see why: echo '{{}}' | {command}"
+        return Diagnosis(client.name, "broken", f"a test call of its hook {trouble}", mend)
+    if last_heard is None:
+        mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
+        return Diagnosis(
+            client.name, "warn", "its hook reaches the daemon; the client was never heard from", mend
+        )
+    moment = datetime.fromisoformat(last_heard).astimezone()
+    return Diagnosis(client.name, "ok", f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+
+
+def _probe(client: AgentClient, daemon: Client) -> str | None:
+    """What went wrong. A call that hangs is not tried again."""
+    try:
+        return None if any(_reaches(client, daemon) for _ in range(_TRIES)) else "did not reach the daemon"
+    except subprocess.TimeoutExpired:
+        return f"did not end within {_PROBE_SECONDS:g} s"
+    except (Unreachable, OSError) as error:
+        return f"failed: {error}"
+
+
+def _reaches(client: AgentClient, daemon: Client) -> bool:
+    """An empty payload gets an outcome like any other, and does not count as hearing from the client."""
+    since = f"{int((time.time() - _CLOCK_SKEW_SECONDS) * 1000)}-0"
+
+    def outcomes() -> int:
+        recent = daemon.lines("/v1/outcomes", after=since, format="jsonl")
+        return sum(outcome["loop"] is None and client.title in outcome["reason"] for outcome in recent)
+
+    before = outcomes()
+    command, quiet = Shim.here(client.name, "user").command(), subprocess.DEVNULL
+    subprocess.run(command, input=b"{}", stdout=quiet, stderr=quiet, timeout=_PROBE_SECONDS, check=False)
+    return outcomes() > before
+
+
+_FORGE_SECONDS = 20
+
+
+def forge_links(settings: Settings) -> Iterator[Diagnosis]:
+    for name, source in settings.webhooks.items():
+        if api := open_api(source):
+            yield asyncio.run(_link(name, source, api))
+
+
+async def _link(name: str, source: WebhookSettings, api: Api) -> Diagnosis:
+    label, keys = f"forge {name}", "`token` and `api_url`"
+    try:
+        async with asyncio.timeout(_FORGE_SECONDS):
+            found = [f"the token is {await api.login()}'s"] if source.token else []
+            for path in source.poll:
+                keys = f"{path} in `poll`, and that `token` may read it,"
+                found.append(f"{await api.repository(path)} can be read")
+    except ForgeRefused as error:
+        if error.status == 403 and keys.startswith("`token`"):
+            # An app's token, or one with narrow scopes, can work without being allowed to ask this.
+            detail = f"cannot tell whose the token is: {error}"
+            return Diagnosis(label, "warn", detail, f"Let the token of [webhooks.{name}] read its own user.")
+        return Diagnosis(label, "broken", str(error), f"Check {keys} under [webhooks.{name}].")
+    except (ForgeBusy, TimeoutError) as error:
+        detail = str(error) or f"no answer in {_FORGE_SECONDS} s"
+        return Diagnosis(label, "broken", detail, f"Check the forge, and `api_url` under [webhooks.{name}].")
+    finally:
+        await api.close()
+    return Diagnosis(label, "ok", "; ".join(found))

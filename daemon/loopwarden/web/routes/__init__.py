@@ -1,19 +1,4 @@
 """The route modules. Each has a ``routes`` table."""
 
-ROUTES = (
-    "health",
-    "webhooks",
-    "events",
-    "loops",
-    "feeds",
-    "daemon",
-    "metrics",
-    "files",
-    "agents",
-    "schedules",
-    "sinks",
-    "reports",
-    "driver",
-    "dashboard",
-)
-RELAY_ROUTES = ("health", "webhooks", "metrics")
+ROUTES = ("health", "webhooks", "events", "loops", "daemon", "files", "agents", "dashboard")
+RELAY_ROUTES = ("health", "webhooks")

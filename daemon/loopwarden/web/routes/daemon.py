@@ -1,4 +1,4 @@
-"""The daemon itself: what it is, pausing it, stopping it."""
+"""The sinks: how they are doing, a test notice, and what they would not take."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ from loopwarden.engine.faults import all_faults
 from loopwarden.engine.pause import describe_pause, pause, unpause
 from loopwarden.errors import BadSettings, Unreachable, UsageError
 from loopwarden.settings.section import parse_duration
+from loopwarden.sinks.component import Sinks
+from loopwarden.sources.schedules import Schedules
 from loopwarden.web.context import HOST, answer, body_of, local_only, runtime_of
 from loopwarden.workspace.repository_rules import RepositoryRules
 
@@ -86,3 +88,44 @@ async def shut_down(request: web.Request) -> web.Response:
     request.app[HOST].stopping.set()
     locations.shutdown_marker(runtime_of(request).settings.state_dir).touch()
     return answer({"pid": os.getpid()})
+
+
+@routes.get("/v1/schedules")
+async def schedules(request: web.Request) -> web.Response:
+    return answer({"schedules": await runtime_of(request).part(Schedules).status()})
+
+
+class Choice(Struct, forbid_unknown_fields=True):
+    sink: str | None = None
+    ids: list[str] = []
+
+
+@routes.get("/v1/sinks")
+async def sinks(request: web.Request) -> web.Response:
+    return answer({"sinks": await runtime_of(request).part(Sinks).status()})
+
+
+@routes.get("/v1/sinks/failed")
+async def failed(request: web.Request) -> web.Response:
+    return answer({"failed": await runtime_of(request).part(Sinks).failed(request.query.get("sink"))})
+
+
+@routes.post("/v1/sinks/test")
+@local_only
+async def test(request: web.Request) -> web.Response:
+    choice = await body_of(request, Choice)
+    return answer({"attempts": await runtime_of(request).part(Sinks).test(choice.sink)})
+
+
+@routes.post("/v1/sinks/retry")
+@local_only
+async def retry(request: web.Request) -> web.Response:
+    choice = await body_of(request, Choice)
+    return answer({"attempts": await runtime_of(request).part(Sinks).retry(choice.sink, choice.ids)})
+
+
+@routes.post("/v1/sinks/discard")
+@local_only
+async def discard(request: web.Request) -> web.Response:
+    choice = await body_of(request, Choice)
+    return answer({"discarded": await runtime_of(request).part(Sinks).discard(choice.sink, choice.ids)})

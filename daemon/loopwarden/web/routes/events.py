@@ -1,7 +1,13 @@
-"""Events in, their outcomes out."""
+"""Outcomes and notices: as one JSON object, as JSON Lines, or as server-sent events."""
 
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+import msgspec
 from aiohttp import web
 
 from loopwarden.errors import BadInput
@@ -10,8 +16,9 @@ from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Dismissal
 from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_event
 from loopwarden.sources import forge_resets
+from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, StoreDown
 from loopwarden.text import decode
-from loopwarden.web.context import answer, is_local, runtime_of
+from loopwarden.web.context import HOST, answer, is_local, loop_name_of, runtime_of
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places
 
@@ -41,3 +48,92 @@ def _fill_in_digest(event: Event | Dismissal, places: Places) -> None:
         return
     if (folder := folder_name(event.loop)) and places.locate(Path(folder.path)).loop == event.loop:
         event.digest = digest_of(Path(folder.path, event.path))
+
+
+FIELDS = {OUTCOMES: "outcome", NOTICES: "notice"}
+
+
+class _About(msgspec.Struct):
+    loop: str | None = None
+
+
+_ABOUT = msgspec.json.Decoder(_About)
+
+
+class Published(NamedTuple):
+    id: str
+    loop: str | None
+    body: bytes
+
+
+def published(stream: str, entries: Iterable[Entry]) -> list[Published]:
+    """Without the entries that were deleted, or in which some other program wrote no JSON object."""
+    found = []
+    for entry in entries:
+        with suppress(KeyError, ValueError):
+            body = entry.fields[FIELDS[stream]]
+            found.append(Published(entry.id, _ABOUT.decode(body).loop, body))
+    return found
+
+
+_WAIT_SECONDS = 5.0
+
+Page = list[Published]
+
+
+@routes.get("/v1/{stream:outcomes|notices}")
+async def feed(request: web.Request) -> web.StreamResponse:
+    stream, loop = request.match_info["stream"], await loop_name_of(request)
+    as_events = "text/event-stream" in request.headers.get("Accept", "")
+    after = request.headers.get("Last-Event-ID") or request.query.get("after")
+    if after and not re.fullmatch(r"\d{1,18}-\d{1,18}", after):
+        raise BadInput(f"{after[:40]!r} is not the id of an entry, such as 1767603605000-0")
+    # Read even when it is not needed: a store that is down is then refused before the answer begins.
+    end = await runtime_of(request).archive.end(stream)
+    if as_events:
+        return await _send(request, _pages(request, stream, loop, after or end, True), FIELDS[stream])
+    follow = "follow" in request.query
+    pages = _pages(request, stream, loop, after or BEGINNING, follow)
+    if follow or request.query.get("format") == "jsonl":
+        return await _send(request, pages, None)
+    return answer({stream: [msgspec.Raw(each.body) async for page in pages for each in page]})
+
+
+async def _pages(
+    request: web.Request, stream: str, loop: str | None, after: str, follow: bool
+) -> AsyncIterator[Page]:
+    store = runtime_of(request).store
+    while not request.app[HOST].stopping.is_set():
+        try:
+            entries = await store.read(stream, after, block=_WAIT_SECONDS if follow else 0)
+        except StoreDown:
+            if not follow:
+                raise
+            await asyncio.sleep(1)
+            entries = []
+        if not entries and not follow:
+            return
+        after = entries[-1].id if entries else after
+        yield [each for each in published(stream, entries) if loop in (None, each.loop)]
+    raise StoreDown("the daemon is stopping")
+
+
+async def _send(request: web.Request, pages: AsyncIterator[Page], event: str | None) -> web.StreamResponse:
+    kind = "text/event-stream" if event else "application/x-ndjson"
+    response = web.StreamResponse(headers={"Content-Type": kind, "Cache-Control": "no-store"})
+    await response.prepare(request)
+    try:
+        async for page in pages:
+            if event:
+                lines = [
+                    b"id: %s\nevent: %s\ndata: %s\n\n" % (id_.encode(), event.encode(), body)
+                    for id_, _, body in page
+                ]
+            else:
+                lines = [each.body + b"\n" for each in page]
+            # Writing something when there is nothing shows whether the reader is still there.
+            await response.write(b"".join(lines) or (b":\n\n" if event else b"\n"))
+    except StoreDown:
+        if request.transport is not None:
+            request.transport.close()  # so that the reader does not take this for the end
+    return response

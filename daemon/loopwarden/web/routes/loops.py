@@ -1,17 +1,41 @@
-"""Where loops stand."""
+"""The inbox, and the daemon's side of Loop Cards."""
+
+import asyncio
+from typing import get_args
 
 import msgspec
 from aiohttp import web
+from msgspec import Struct
 
+from loopwarden.cards.component import Cards
+from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.errors import BadInput
+from loopwarden.model.events import Label, Positive
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
 from loopwarden.model.status import describe
+from loopwarden.reports import digest, rendering, solving, wording
+from loopwarden.reports.assembly import package_of
+from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.component import report_path
+from loopwarden.reports.exports import export_of
+from loopwarden.reports.variables import variables_of
 from loopwarden.rules.callers_limits import standing_under
+from loopwarden.settings.section import parse_duration
 from loopwarden.store.protocol import StoreDown
-from loopwarden.web.context import answer, loop_of, required_name_of, runtime_of
+from loopwarden.tracking import receipts
+from loopwarden.web.context import (
+    NotFound,
+    answer,
+    body_of,
+    is_local,
+    local_only,
+    loop_name_of,
+    loop_of,
+    required_name_of,
+    runtime_of,
+)
 
 routes = web.RouteTableDef()
 
@@ -70,3 +94,116 @@ def _limit(request: web.Request, key: str) -> int | None:
     if not given.isdecimal() or int(given) < 1:
         raise BadInput(f"`{key}` must be a whole number from 1")
     return int(given)
+
+
+@routes.get("/v1/report")
+async def report(request: web.Request) -> web.Response:
+    """The package as of now. A notice's file has it as of that notice."""
+    runtime, loop = runtime_of(request), await loop_of(request)
+    await close_if_settled(runtime, loop.name)
+    package = await package_of(runtime, loop, local=is_local(request))
+    markdown, prompt = await asyncio.to_thread(rendering.markdown_and_prompt, package)
+    return answer({"loop": loop.name, "markdown": markdown, "prompt": prompt, "package": package})
+
+
+@routes.get("/v1/alarm")
+async def alarm(request: web.Request) -> web.Response:
+    """The lines of the file that ``wrong --export`` writes."""
+    loop = await loop_of(request)
+    return answer({"lines": await export_of(runtime_of(request), loop.name)})
+
+
+@routes.get("/v1/history")
+async def history(request: web.Request) -> web.Response:
+    loop = await loop_of(request)
+    records = await runtime_of(request).archive.history(loop.name)
+    return answer({"loop": loop.name, "status": describe(loop), "records": records})
+
+
+@routes.get("/v1/hints")
+async def hints(request: web.Request) -> web.Response:
+    """For an agent that is started afresh, and so hears no notice."""
+    package = await package_of(runtime_of(request), await loop_of(request), local=False)
+    return answer({"loop": package.loop, "hints": wording.hints_in(package)})
+
+
+@routes.get("/v1/variables")
+async def variables(request: web.Request) -> web.Response:
+    runtime, name = runtime_of(request), await required_name_of(request)
+    return answer(await variables_of(runtime, await runtime.archive.loop(name) or Loop(name=name)))
+
+
+@routes.get("/v1/receipt")
+async def receipt(request: web.Request) -> web.Response:
+    """It is made from the ledger as it is now, so the agent need not have finished."""
+    name = await required_name_of(request)
+    loop = await runtime_of(request).archive.loop(name)
+    text = loop and (receipts.text_of(loop.ledger) or loop.receipt)
+    return answer({"loop": name, "seen": loop is not None, "receipt": text})
+
+
+@routes.post("/v1/solve")
+async def solve(request: web.Request) -> web.Response:
+    account = await body_of(request, solving.Account)
+    return answer(await solving.solve(runtime_of(request), await loop_of(request), account))
+
+
+@routes.get("/v1/digest")
+async def summary(request: web.Request) -> web.Response:
+    try:
+        seconds = parse_duration(request.query.get("since", "12h"))
+    except ValueError as error:
+        raise BadInput(f"`since`: {error}") from None
+    found = await digest.digest_of(runtime_of(request), seconds)
+    return answer({"text": digest.as_text(found), "digest": found})
+
+
+class _Grounds(Struct):
+    reason: Label = ""
+    max: Positive | None = None
+
+
+@routes.get("/v1/inbox")
+async def list_inbox(request: web.Request) -> web.Response:
+    return answer({"items": await Inbox(runtime_of(request).store).waiting()})
+
+
+@routes.post("/v1/inbox")
+@local_only
+async def ask(request: web.Request) -> web.Response:
+    """Asking again gives the answer, once there is one."""
+    return answer(await Inbox(runtime_of(request).store).add(await body_of(request, InboxItem)))
+
+
+@routes.post("/v1/inbox/{id}/withdraw")
+@local_only
+async def withdraw(request: web.Request) -> web.Response:
+    await Inbox(runtime_of(request).store).withdraw(request.match_info["id"])
+    return answer({})
+
+
+@routes.post("/v1/inbox/{id}/{action}")
+async def act(request: web.Request) -> web.Response:
+    runtime = runtime_of(request)
+    action = next((each for each in get_args(Action) if each == request.match_info["action"]), None)
+    if action is None:
+        raise NotFound(f"the actions are {', '.join(get_args(Action))}")
+    grounds = await body_of(request, _Grounds) if request.can_read_body else _Grounds()
+    given = Answer(action=action, reason=grounds.reason, max=grounds.max)
+    return answer(await Inbox(runtime.store).act(runtime.engine, request.match_info["id"], given))
+
+
+@routes.get("/v1/spent")
+async def spent(request: web.Request) -> web.Response:
+    """What a declared loop has used of its budget."""
+    loop = await runtime_of(request).archive.loop(await loop_name_of(request) or "")
+    course = loop.course if loop else None
+    return answer({"tokens": course.tokens, "cost": course.cost} if course else {})
+
+
+@routes.post("/v1/cards/refresh")
+@local_only
+async def refresh(request: web.Request) -> web.Response:
+    """A card was approved or revoked."""
+    await runtime_of(request).part(Cards).refresh()
+    return answer({})

@@ -1,17 +1,38 @@
-"""``init``: sets a repository up in one go. Every question comes before the first change."""
+"""``doctor``: proves each link, and says how to mend a broken one."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from loopwarden.cli.display import coloured, print_notice
 from loopwarden.cli.options import example, json_option, print_json, printable
 from loopwarden.client import Client, spelt
-from loopwarden.errors import BadInput, BadSettings, UsageError
+from loopwarden.errors import BadInput, BadSettings, Unreachable, UsageError
+
+
+@click.command(epilog=example("loopwarden demo"))
+@json_option
+def demo(as_json: bool) -> None:
+    """Play a faked pass, a looping agent and failing CI to a throwaway daemon.
+
+    It prints the notices that the daemon publishes, ends by itself, and leaves nothing behind.
+    """
+    from loopwarden.demo.stories import STORIES, staged
+
+    def say(words: str) -> None:
+        click.echo(words, err=as_json)
+
+    with staged(lambda notice: print_notice(notice, as_json)) as stage:
+        for number, story in enumerate(STORIES, start=1):
+            say(click.style(f"{number}. {story.__doc__}\n", bold=True))
+            story(stage, lambda action: say(click.style(f"   {action}", dim=True)))
+    say("That was the demo. To guard a project of your own, run `loopwarden init` in it.")
+
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
@@ -176,7 +197,7 @@ def _needing_an_answer() -> Iterator[None]:
 
 
 def _carry_out(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[str]:
-    from loopwarden.cli.watches import add_watch
+    from loopwarden.cli.edits import add_watch
 
     changed = file.save()
     client = Client()
@@ -201,3 +222,32 @@ def _carry_out(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[
             choices.warnings.append(
                 f"The test of the sink failed: {attempt['error']}. Mend it in {file.path}"
             )
+
+
+@click.command(epilog=example("loopwarden doctor", "loopwarden doctor --peer ci-host:8377"))
+@click.option("--send-test", is_flag=True, help="Also send a test notice to every sink.")
+@click.option(
+    "--peer",
+    metavar="ADDRESS|FILE",
+    help="A daemon that should share this one's store; by default that of the system's settings file.",
+)
+@json_option
+def doctor(send_test: bool, peer: str | None, as_json: bool) -> None:
+    """Prove each link: daemon, store, watches, sinks and each client's hooks.
+
+    It exits 69 if a link is broken, and 78 if the settings are.
+    """
+    from loopwarden.onboarding.doctor import examine
+
+    links = []
+    for link in examine(peer, send_test):
+        links.append(link)
+        if not as_json:
+            click.echo(f"{coloured(link.state, 7)} {printable(f'{link.name:12} {link.detail}')}")
+        if not as_json and link.mend:
+            click.echo(f"{'':20} {printable(link.mend)}")
+    broken = [link.name for link in links if link.state == "broken"]
+    if as_json:
+        print_json({"ok": not broken, "links": [asdict(link) for link in links]})
+    if broken:
+        sys.exit(BadSettings.exit_code if broken == ["settings"] else Unreachable.exit_code)

@@ -1,0 +1,201 @@
+"""``watch``: which folders the daemon watches."""
+
+import os
+import re
+import shlex
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from loopwarden.cli.display import coloured
+from loopwarden.cli.options import (
+    VERDICT_EXIT_CODES,
+    example,
+    json_option,
+    loop_argument,
+    print_answer,
+    print_json,
+    printable,
+)
+from loopwarden.client import Client, Json, about, spelt
+from loopwarden.errors import BadInput, BadSettings
+from loopwarden.locations import THRESHOLD_VARIABLES, from_environment
+from loopwarden.model.names import short
+
+_WHOLE_NUMBER = re.compile(r"\+?([0-9](?:_?[0-9]){0,20})(?:\.0+)?")
+
+
+@click.command(epilog=example("loopwarden track shop/cart.py || echo 'reconsider'"))
+@click.argument("file", type=click.Path(path_type=Path))
+@json_option
+def track(file: Path, as_json: bool) -> None:
+    """Count an edit of FILE, and exit with the verdict.
+
+    The exit code is 0 to go on, 1 for a warning and 2 for a stop. On a stop, standard output has the path
+    of the report and nothing else.
+    """
+    track_file(file, as_json)
+
+
+@click.command(epilog=example("loopwarden check", 'eval "$(loopwarden check --env)"'))
+@loop_argument
+@click.option("--env", "as_env", is_flag=True, help="Print shell variables, quoted for eval.")
+@json_option
+def check(loop: str | None, as_env: bool, as_json: bool) -> None:
+    """Say where a loop stands, and exit with the verdict.
+
+    LOOP is the current folder's by default. The exit codes and the output are those of `track`.
+    """
+    if as_env:
+        _print_variables(loop)
+    check_loop(loop, as_json)
+
+
+def track_file(file: Path, as_json: bool = False) -> NoReturn:
+    client = Client()
+    request = {"path": spelt(file), "folder": spelt(Path.cwd()), **_thresholds()}
+    outcome = client.post("/v1/track", request)
+    if outcome["status"] == "rejected":
+        raise BadInput(outcome["reason"])
+    standing = {"summary": outcome["reason"], "next": "", "report": None}
+    if VERDICT_EXIT_CODES[outcome["verdict"]]:
+        standing = client.get("/v1/check", loop=outcome["loop"])
+    _finish(outcome | {key: standing[key] for key in ("summary", "next", "report")}, as_json)
+
+
+def check_loop(loop: str | None, as_json: bool = False) -> NoReturn:
+    _finish(Client().get("/v1/check", **about(loop), **_thresholds()), as_json)
+
+
+def _print_variables(loop: str | None) -> NoReturn:
+    import shlex
+
+    client = Client()
+    standing = client.get("/v1/check", **about(loop), **_thresholds())
+    for name, value in client.get("/v1/variables", loop=standing["loop"]).items():
+        click.echo(f"{name}={shlex.quote(value)}")
+    sys.exit(VERDICT_EXIT_CODES[standing["verdict"]])
+
+
+def _finish(standing: Json, as_json: bool) -> NoReturn:
+    code = VERDICT_EXIT_CODES[standing["verdict"]]
+    if as_json:
+        print_json(standing)
+        sys.exit(code)
+    line = printable(f"{short(standing['loop'])}  {standing['summary']}").rstrip()
+    advice = f"\n{printable(standing['next'])}" if code and standing["next"] else ""
+    stopped = code == VERDICT_EXIT_CODES["stop"]
+    click.echo(f"{coloured(standing['verdict'].upper())}  {line}{advice}", err=stopped)
+    if stopped and standing["report"]:
+        click.echo(standing["report"])
+    sys.exit(code)
+
+
+def _thresholds() -> dict[str, int]:
+    """The caller's own limits. The daemon knows those of the settings file."""
+    given = {key: from_environment("rules", key) for key in THRESHOLD_VARIABLES}
+    limits = {}
+    for key, variable in THRESHOLD_VARIABLES.items():
+        name = variable if given[key] is None else f"LOOPWARDEN_RULES__{key.upper()}"
+        if not (value := str(os.environ.get(variable, "") if given[key] is None else given[key]).strip()):
+            continue
+        if not (whole := _WHOLE_NUMBER.fullmatch(value)) or not 0 < int(whole[1]) < 2**53:
+            raise BadSettings(f"{name}: {value!r} is not a whole number from 1")
+        limits[key] = int(whole[1])
+    return limits
+
+
+@click.command(epilog=example("loopwarden rollback shop/cart.py"))
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@json_option
+def rollback(file: Path, as_json: bool) -> None:
+    """Restore FILE to the start of the episode, keeping what it replaces.
+
+    Uncommitted work from before the episode stays, and so does what a commit, pull or merge changed.
+    A rollback is a recovery from a stop.
+    """
+    done = Client().post("/v1/rollback", {"path": spelt(file), "folder": spelt(Path.cwd())})
+    print_answer(as_json, done, "\n".join(_account(done, file)))
+
+
+def _account(done: Json, file: Path) -> list[str]:
+    path, outcome = done["path"], done["outcome"]
+    if done["doubt"]:
+        lines = [f"{'Rolled back' if done['changed'] else 'Did not change'} {path}: {done['doubt']}."]
+    elif not done["changed"]:
+        lines = [f"{path} is already as it was when the episode began."]
+    elif done["removed"]:
+        lines = [f"Removed {path}, which did not exist when the episode began."]
+    else:
+        lines = [f"Restored {path} as it was when the episode began."]
+    if done["kept"]:
+        lines.append(f"To undo this: {shlex.join(['cp', done['kept'], str(file)])}")
+        lines.append(f"What it replaced is kept at {done['kept']}")
+    if outcome["verdict"] not in ("ok", "done"):
+        lines.append(f"The loop still stands at {outcome['verdict']}: {outcome['reason']}")
+    return lines
+
+
+_path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False), default=".")
+_FIRST_SCAN_SECONDS = 60
+
+
+@click.group(epilog=example('loopwarden watch add ~/src/shop --check "pytest -q"'))
+def watch() -> None:
+    """Change which folders the daemon watches."""
+
+
+@watch.command(epilog=example('loopwarden watch add ~/src/shop --check "pytest -q"'))
+@_path_argument
+@click.option("--check", metavar="COMMAND", help="Run this when edits settle; a pass starts a new episode.")
+@click.option("--settle", metavar="DURATION", help="How long no file must change before the check runs.")
+@click.option("--timeout", metavar="DURATION", help="How long the check may take.")
+@click.option("--ignore", metavar="PATTERN", multiple=True, help="Leave out more than .gitignore does.")
+@click.option("--poll", is_flag=True, help="For a network or container mount that reports no changes.")
+@json_option
+def add(path: Path, as_json: bool, **options: object) -> None:
+    """Watch PATH from now on, also after a restart.
+
+    PATH is the current folder by default. The command returns once every save in it will be seen.
+    """
+    added = add_watch(Client(), path, **options)
+    print_answer(as_json, added, _describe(added))
+
+
+@watch.command(epilog=example("loopwarden watch remove ~/src/shop"))
+@_path_argument
+@json_option
+def remove(path: Path, as_json: bool) -> None:
+    """Stop watching PATH; its loops are kept."""
+    answer = Client().post("/v1/watches/remove", {"path": spelt(path)})
+    print_answer(as_json, answer, f"no longer watching {answer['removed']}")
+
+
+@watch.command("list", epilog=example("loopwarden watch list --json"))
+@json_option
+def list_(as_json: bool) -> None:
+    """Show the watched folders, and how each is doing."""
+    answer = Client().get("/v1/watches")
+    nothing = "No folder is watched. Add one with `loopwarden watch add PATH`."
+    print_answer(as_json, answer, "\n".join(map(_describe, answer["watches"])) or nothing)
+
+
+def add_watch(client: Client, path: Path, **options: object) -> Json:
+    """Returns once the first scan is done."""
+    given = {name: value for name, value in options.items() if value}
+    added: Json = client.post("/v1/watches", {"path": spelt(path), **given})
+    deadline = time.monotonic() + _FIRST_SCAN_SECONDS
+    while added["ok"] and not added["ready"] and time.monotonic() < deadline:
+        time.sleep(0.05)
+        watches = client.get("/v1/watches")["watches"]
+        added = next((each for each in watches if each["path"] == added["path"]), added)
+    return added
+
+
+def _describe(status: Json) -> str:
+    state = "watching" if status["ready"] else "scanning" if status["ok"] else "waiting"
+    notes = [f"check: {status['check']}" if status["check"] else "", status["detail"]]
+    return "  ".join(filter(None, [f"{state:8}", status["path"], *notes]))
