@@ -3,6 +3,8 @@
 Codes 1, 2 and 3 are verdicts, so no error uses them. The rest follow sysexits.h.
 """
 
+__all__ = ["BadInput", "BadSettings", "CannotWrite", "LoopwardenError", "Unreachable", "UsageError"]
+
 
 class LoopwardenError(Exception):
     """Shown as one message with no traceback: it names the cause and, if there is one, the cure."""

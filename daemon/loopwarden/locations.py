@@ -6,6 +6,23 @@ from pathlib import Path
 
 from loopwarden.errors import BadSettings
 
+__all__ = [
+    "CONFIG_VARIABLE",
+    "SYSTEM_CONFIG",
+    "THRESHOLD_VARIABLES",
+    "anchored",
+    "config_file",
+    "decode_text",
+    "default_state_dir",
+    "program",
+    "read_config",
+    "shipped",
+    "shutdown_marker",
+    "socket_path",
+    "state_dir",
+    "user_config",
+]
+
 CONFIG_VARIABLE = "LOOPWARDEN_CONFIG"
 THRESHOLD_VARIABLES = {"warn_edits": "LOOP_WARN_THRESHOLD", "stop_edits": "LOOP_HARD_THRESHOLD"}
 SYSTEM_CONFIG = Path("/etc/loopwarden/config.toml")

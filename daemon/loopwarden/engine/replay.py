@@ -12,6 +12,8 @@ from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
 
+__all__ = ["Replay"]
+
 _START = datetime(2000, 1, 1, tzinfo=UTC)
 
 

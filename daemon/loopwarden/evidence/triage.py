@@ -18,6 +18,8 @@ from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.window import clip_lines, window
 from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Triage
 
+__all__ = ["triage"]
+
 _MARKS = tuple((mark, name) for name, parser in PARSERS.items() for mark in parser.MARKS)
 # GitHub marks each diagnostic that it recognises.
 _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")

@@ -8,6 +8,8 @@ from loopwarden.model.events import Event
 from loopwarden.model.facts import Facts
 from loopwarden.model.outcomes import Outcome
 
+__all__ = ["Arrival", "Record"]
+
 
 class Arrival(Struct):
     event: Event

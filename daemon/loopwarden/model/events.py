@@ -5,6 +5,45 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+__all__ = [
+    "Amount",
+    "Approve",
+    "Attempt",
+    "BaseEvent",
+    "Budget",
+    "Check",
+    "CheckResult",
+    "Claim",
+    "Close",
+    "Command",
+    "Comment",
+    "Commit",
+    "ContractKind",
+    "Count",
+    "Edit",
+    "Event",
+    "Extend",
+    "Gate",
+    "Intent",
+    "Known",
+    "Label",
+    "Log",
+    "Name",
+    "OnStall",
+    "Open",
+    "Positive",
+    "Prompt",
+    "Reopen",
+    "ReportedFailure",
+    "Reset",
+    "Resume",
+    "Review",
+    "Tick",
+    "Tool",
+    "Turn",
+    "Wrong",
+]
+
 Name = Annotated[str, Meta(min_length=1, max_length=4096)]
 Label = Annotated[str, Meta(max_length=4096)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]

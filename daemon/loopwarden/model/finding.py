@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from loopwarden.model.outcomes import Verdict
 
+__all__ = ["Finding"]
+
 
 class Finding(Struct, frozen=True, omit_defaults=True):
     """A rule's judgement. The one in force is the loop's standing."""

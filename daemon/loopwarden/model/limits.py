@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveFloat
 from loopwarden.model.events import ContractKind
 from loopwarden.model.forge_limits import ForgeLimits
 
+__all__ = ["Limits"]
+
 CONTRACT_RULES = ("budget", "gate", "max-iterations")
 """These hold a loop to the terms that a person gave it, so no setting turns them off."""
 OPTIONAL_RULES = (

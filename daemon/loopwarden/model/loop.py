@@ -11,6 +11,8 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState
 from loopwarden.model.triage import Triage
 
+__all__ = ["Contract", "Flapping", "Loop", "LoopKind"]
+
 LAYOUT = 2
 
 LoopKind = Literal["observed", "declared", "pull-request", "branch", "schedule"]

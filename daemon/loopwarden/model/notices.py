@@ -7,6 +7,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 from loopwarden.model.names import short
 
+__all__ = ["SEEN_BEFORE", "Kind", "Notice", "as_text"]
+
 SEEN_BEFORE = "seen-before"
 """The rule of a notice that offers an earlier solution."""
 

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+__all__ = ["Dismissal", "Outcome", "Status", "Verdict"]
+
 
 class Status(StrEnum):
     COUNTED = "counted"

@@ -13,6 +13,16 @@ from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.text import decode
 
+__all__ = [
+    "MAX_DEPTH",
+    "MAX_EVENTS",
+    "MAX_EVENT_BYTES",
+    "convert_event",
+    "event_lines",
+    "events_in",
+    "parse_event",
+]
+
 MAX_EVENT_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 64
 MAX_EVENTS = 10_000

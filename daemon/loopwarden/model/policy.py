@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from loopwarden.model.limits import Limits
 
+__all__ = ["Policy"]
+
 LimitsByPath = Callable[[str | None], Limits]
 """Gives the limits for a path from the top of a worktree, or with None for the worktree as a whole. Pure."""
 Overrides = Callable[[Iterable[str]], Mapping[str, LimitsByPath]]

@@ -8,6 +8,8 @@ from loopwarden.model.loop import Contract, Loop, LoopKind
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
 
+__all__ = ["LoopStatus", "describe"]
+
 
 class LoopStatus(Struct, kw_only=True):
     loop: str

@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+__all__ = ["STAGES", "Category", "Failed", "Pattern", "Stage", "Tampering", "Triage"]
+
 Stage = Literal["setup", "build", "test"]
 STAGES: tuple[Stage, ...] = ("setup", "build", "test")
 Category = Literal["code", "infrastructure", "flaky", "unknown"]

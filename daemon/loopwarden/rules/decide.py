@@ -19,6 +19,8 @@ from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
 from loopwarden.tracking.worktree.repeats import seen_key
 
+__all__ = ["Decision", "Input", "decide", "documents_for", "mark_of"]
+
 Input = Arrival | Dismissal
 """Both come from intake, so both have an id and a time."""
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from loopwarden.store.protocol import Store
 from loopwarden.store.sqlite.store import SqliteStore
 
+__all__ = ["DATABASE", "Failover", "open_store"]
+
 DATABASE = "store.sqlite3"
 
 

@@ -8,6 +8,27 @@ from uuid import uuid4
 from loopwarden.errors import LoopwardenError, Unreachable
 from loopwarden.store.records import Record
 
+__all__ = [
+    "ABSENT",
+    "BEGINNING",
+    "EVENTS",
+    "FORMAT",
+    "NOTICES",
+    "OUTCOMES",
+    "WEBHOOKS",
+    "Commit",
+    "Conflict",
+    "Document",
+    "Entry",
+    "NewerFormat",
+    "Receipt",
+    "Snapshot",
+    "Store",
+    "StoreDamaged",
+    "StoreDown",
+    "Write",
+]
+
 FORMAT = 1
 
 EVENTS = "events"
