@@ -184,7 +184,10 @@ async def run_agent(
     ran = working.result()
     (logs / f"{number}.agent.log").write_text(ran.output)
     faults = (f"the agent {ran.ending}",) if ran.exit_code or ran.cut_short else ()
-    return AgentTurn(finished=True, said=last_words(ran.output), faults=faults, seconds=ran.seconds), ran
+    said = last_words(ran.output)
+    return AgentTurn(
+        finished=True, said=said, faults=faults, seconds=ran.seconds, timed_out=ran.timed_out
+    ), ran
 
 
 def outage_in(ran: ShellResult, changed: bool) -> str | None:

@@ -52,10 +52,12 @@ class DaemonApi:
     async def check_outage(self, verified: VerifiedCheck) -> None:
         await self._send(f"outage:{self._record.outages}", **self._check(verified))
 
-    async def commit(self, number: int, sha: str, diff: str, account: str = "") -> None:
+    async def commit(
+        self, number: int, sha: str, diff: str, account: str = "", *, timed_out: bool = False
+    ) -> None:
         """``account`` is what the package tells of the agent's turn."""
         change = {"branch": self._record.worktree.branch, "diff": shortened(diff), "title": account or None}
-        await self._send(f"{number}:commit:{sha}", type="commit", sha=sha, **change)
+        await self._send(f"{number}:commit:{sha}", type="commit", sha=sha, timed_out=timed_out, **change)
 
     async def checkpoint(self, checkpoint: Checkpoint) -> None:
         number, check = checkpoint.number, self._check(checkpoint.verified)

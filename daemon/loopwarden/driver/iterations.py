@@ -219,7 +219,8 @@ class Iterations:
         record, turn = self.record, self.record.turn or AgentTurn()
         self.snapshots.keep(str(number), commit)
         diff = patch(record.worktree.root, record.head, commit)
-        await self.warden.commit(number, commit, self.shell.mask.values_in(diff), account_of(turn, checked))
+        masked_diff, account = self.shell.mask.values_in(diff), account_of(turn, checked)
+        await self.warden.commit(number, commit, masked_diff, account, timed_out=turn.timed_out)
         tampered = (await self.warden.standing()).rule == "tamper"
         verified = await self.verifier.rest(checked, number, commit, tampered=tampered)
         checkpoint = Checkpoint(

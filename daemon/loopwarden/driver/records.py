@@ -38,6 +38,7 @@ class AgentTurn(Struct, frozen=True, kw_only=True):
     said: str = ""
     faults: tuple[str, ...] = ()
     seconds: float = 0.0
+    timed_out: bool = False
 
 
 class RunRecord(Struct, kw_only=True):

@@ -51,6 +51,7 @@ class ShellResult(Struct, frozen=True):
     seconds: float
     cut_short: str | None = None
     """Why loopwarden ended it, as the rest of a sentence about it."""
+    timed_out: bool = False
 
     @property
     def never_ran(self) -> bool:
@@ -98,4 +99,6 @@ class Shell:
             cause = f"flooded its output (over {FLOOD_MEGABYTES} MB) and was ended with its children"
         elif finished.timed_out:
             cause = f"did not finish in {duration(timeout)} and was ended with its children"
-        return ShellResult(finished.exit_code, self.mask(finished.output), finished.seconds, cause)
+        return ShellResult(
+            finished.exit_code, self.mask(finished.output), finished.seconds, cause, finished.timed_out
+        )

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from loopwarden.model.events import Event
 from loopwarden.model.facts import Facts
+from loopwarden.model.history import AttemptRecord, CheckRecord
 from loopwarden.model.outcomes import Outcome
 
 __all__ = ["Arrival", "Record"]
@@ -24,3 +25,6 @@ class Record(Struct, omit_defaults=True):
     outcome: Outcome
     event: Event | None = None
     facts: Facts | None = None
+    checks: list[CheckRecord] = []
+    attempt: AttemptRecord | None = None
+    """Every counted event has one, unless release 0.1.0 stored the record."""

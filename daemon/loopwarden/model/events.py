@@ -197,6 +197,8 @@ class Commit(BaseEvent, kw_only=True):
     labels: list[Label] = []
     draft: bool = False
     url: Label | None = None
+    timed_out: bool = False
+    """The agent that made this change ran out of time."""
 
 
 class Review(BaseEvent, kw_only=True):

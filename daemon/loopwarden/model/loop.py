@@ -9,6 +9,7 @@ from loopwarden.model.episode import Activity, Course, Episode
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState
+from loopwarden.model.history import AttemptCounter
 from loopwarden.model.triage import Triage
 
 __all__ = ["Contract", "Flapping", "Loop", "LoopKind"]
@@ -76,3 +77,4 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     ledger: CheckLedger = field(default_factory=CheckLedger)
     layout: int = 1
     """The version of the layout in which it is stored: see ``upgrade``."""
+    attempts: AttemptCounter = field(default_factory=AttemptCounter)

@@ -15,6 +15,7 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
 from loopwarden.rules import local
 from loopwarden.rules.forge import routing as forge
+from loopwarden.tracking import history
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
 from loopwarden.tracking.worktree.repeats import seen_key
@@ -157,7 +158,7 @@ class _Batch:
         self._decision.jobs += step.jobs
         for name, (opened, _) in step.before.items():
             self._decision.loops[name] = opened
-        self._record(loop, Record(outcome, event, arrival.facts))
+        self._record(loop, history.record_of(step, outcome))
 
     def _dismiss(self, dismissal: Dismissal) -> None:
         assert dismissal.time is not None

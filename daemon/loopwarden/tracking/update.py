@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.events import Gate
+from loopwarden.model.history import CheckRecord
 from loopwarden.model.triage import Triage
 from loopwarden.tracking.progress import Trend
 
@@ -65,3 +66,7 @@ class Update:
     denied: str | None = None
     """What a stop denied of an intent, if that counts as a denial."""
     opened_plan: bool = False
+    checks: list[CheckRecord] = field(default_factory=list)
+    """The runs that go into the event's history record."""
+    trend: Trend | None = None
+    """How the latest result compares with the best so far, if a tracker compared them."""

@@ -30,7 +30,7 @@ from loopwarden.rules.forge.advice import what_fails
 from loopwarden.rules.forge.blame import Blamed, FailureCause, failed_jobs, own_failure
 from loopwarden.rules.forge.bounds import compact
 from loopwarden.rules.forge.case import ForgeContext
-from loopwarden.rules.forge.progress import all_ran, is_progress
+from loopwarden.rules.forge.progress import all_ran, is_progress, trend_of
 from loopwarden.rules.forge.recovery import after_recoveries
 from loopwarden.rules.forge.suites import by_name, name_in
 
@@ -59,6 +59,8 @@ def judge(case: ForgeContext) -> None:
     if head.passes and not passed_before and (case.state.was_red or case.state.raised.rule == waiting.RULE):
         case.state.raised = Finding()
     case.raise_to(waiting.judge(case, head))
+    if failure and case.state.streak.best and case.loop is case.step.loop:
+        case.step.update.trend = trend_of(case.state.streak, head, failure)
     failure_notice.publish(case, head, failed)
     _stand(case, standing_of_checks(case, head, failure))
     moments = [

@@ -30,6 +30,12 @@ def is_progress(streak: Streak, head: Head, failure: HeadFailure) -> bool:
     return gain(streak, head, failure) > 0 and all_ran(streak, head) and not streak.tampering
 
 
+def trend_of(streak: Streak, head: Head, failure: HeadFailure) -> Trend:
+    if is_progress(streak, head, failure):
+        return Trend.BETTER
+    return Trend.WORSE if gain(streak, head, failure) < 0 else Trend.SAME
+
+
 def is_mended(streak: Streak, head: Head) -> bool:
     """Every job that failed last time has truly passed, whatever the others are doing."""
     untampered = not streak.tampering and head.diff_asked is None

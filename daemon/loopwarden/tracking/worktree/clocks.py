@@ -3,6 +3,7 @@
 from loopwarden.model.checks import CheckLedger
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
+from loopwarden.tracking import history
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import start_afresh
 
@@ -14,6 +15,7 @@ def lapse_if_idle(step: RuleContext) -> None:
     if due is not None and step.now >= due:
         loop.failure, loop.ledger, loop.activity.saves, loop.activity.last = None, CheckLedger(), [], 0.0
         start_afresh(step, f"the counters lapsed after {step.limits.lapse_hours:g} idle hours")
+        history.begin_series(loop)
 
 
 def note_activity(step: RuleContext, *, was_failing: bool) -> None:

@@ -9,7 +9,7 @@ from loopwarden.model.events import Approve, Extend, Gate, Open
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.tracking import preconditions
+from loopwarden.tracking import history, preconditions
 from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.episodes import begin_episode, clear, start_afresh
 
@@ -45,6 +45,7 @@ def on_open(step: RuleContext, event: Open) -> EventResult:
     )
     loop.failure, loop.ledger, loop.receipt = None, CheckLedger(), None
     start_afresh(step, "a new contract was opened")
+    history.begin_series(loop)
     return EventResult(Status.COUNTED, f"opened, for at most {loop.contract.max} iterations")
 
 

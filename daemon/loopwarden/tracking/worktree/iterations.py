@@ -7,7 +7,7 @@ from loopwarden.model.episode import Course
 from loopwarden.model.events import Check
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking import ledger
+from loopwarden.tracking import history, ledger
 from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
 from loopwarden.tracking.ledger import ObservedRun
@@ -30,6 +30,7 @@ def on_check(step: RuleContext, check: Check, run: ObservedRun) -> EventResult:
         remember(course.judged, [hash32(name)], _MOST)
     if check.work and run.result.result != "pass":
         _count_work(step, course, check.work)
+        history.note_run(step, run)
         return counted(f"iteration {course.used}: {check.work}")
     earlier = ledger.find(step.loop.ledger, run.selection)
     red = earlier if earlier and earlier.runs and not earlier.machinery else None
@@ -37,6 +38,7 @@ def on_check(step: RuleContext, check: Check, run: ObservedRun) -> EventResult:
         return _passed(step, course, run, flaky=rerun and red is not None, mends=red is not None)
     if rerun and red:
         red.state = "red"
+        history.note_run(step, run)
         agrees = red.fingerprints == ([run.result.fingerprint] if run.result.fingerprint else [])
         return counted("a re-run, not an iteration" + ("" if agrees else "; the failure is flaky"))
     return _failed(step, course, run, touched=touched if begins else None)

@@ -14,7 +14,7 @@ from loopwarden.model.episode import Sighting
 from loopwarden.model.facts import EVERY_CHECK, INLINE, SUBAGENT, CheckRun, Selection
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
-from loopwarden.tracking import ledger, paths
+from loopwarden.tracking import history, ledger, paths
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import begin_episode, progress
 from loopwarden.tracking.ledger import ObservedRun
@@ -49,6 +49,7 @@ def on_call(step: RuleContext) -> str:
 def passed(step: RuleContext, run: ObservedRun) -> str:
     loop, record, key = step.loop, step.loop.ledger, run.selection.key
     was_failing = record.failing is not None
+    was_red = record.red
     mended, gained = ledger.record_pass(record, run)
     for red in mended:
         if not red.is_script and not red.machinery:
@@ -56,6 +57,8 @@ def passed(step: RuleContext, run: ObservedRun) -> str:
     if not run.is_script:
         loop.activity.outages = 0
         was_failing |= _age_scripts(step, run, mended=bool(mended))
+    cleared = dict.fromkeys(red.selection.key for red in (*mended, *was_red) if red not in record.red)
+    history.note_run(step, run, Trend.BETTER if gained and cleared else None, cleared)
     if not record.red:
         loop.failure = None
     if record.tampering and {"tests", "ci"} & set(run.selection.kinds) and (mended or not was_failing):
@@ -86,6 +89,7 @@ def failed(step: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
     if trend is Trend.BETTER:
         check.fingerprints, check.attempts = [], 0
         progress(step, f"{run.selection.key} does better than before")
+    history.note_run(step, run, trend)
     return check, trend
 
 
@@ -111,6 +115,7 @@ def outage(step: RuleContext, run: ObservedRun) -> str:
         check, _ = ledger.record_failure(step.loop.ledger, run, [], machinery=True)
         check.fingerprints = list(filter(None, [run.result.fingerprint]))
     step.update.outage = run.result
+    history.note_run(step, run)
     return f"{key} failed because of the machinery, not the code: run it again"
 
 

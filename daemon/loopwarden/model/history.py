@@ -1,0 +1,72 @@
+"""What a loop's history keeps of check runs and attempts, so that a report need not decide anything again.
+
+An *attempt* is one change and its result: the edits between two runs of a check, an iteration of a declared
+loop, or a head of a pull request. A *series* is all the attempts since the checks last passed. It spans
+recoveries and small steps forward, so it is longer than an episode.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from loopwarden.model.checks import Measure
+from loopwarden.model.triage import Triage
+
+REVIEW = "review"
+"""A review is recorded as a check with this name and this tool."""
+
+
+class CheckRecord(Struct, kw_only=True, omit_defaults=True):
+    """One run of a check, a script, a CI job or a review, as the trackers settled it."""
+
+    name: str
+    result: Literal["pass", "fail"]
+    cleared: list[str] = []
+    """The names of the checks that were failing until this run."""
+    script: bool = False
+    triage: Triage | None = None
+    """The failing ids and the counts. It is left out if it equals the triage in the event's facts."""
+
+
+class AttemptRecord(Struct, kw_only=True, omit_defaults=True):
+    """The attempt under way, as it stood after one event. A later record of it replaces an earlier one."""
+
+    series: int = 0
+    number: int = 0
+    """0 is the baseline. If the number falls, the attempts from that number on were really one."""
+    trend: Literal["better", "same", "worse"] | None = None
+    """Its result against the best result before it."""
+    unchanged: bool = False
+    """It is known to have changed no file."""
+    timed_out: bool = False
+    """The agent ran out of time."""
+    mended: bool = False
+    """Nothing fails any more, so the next attempt starts a new series."""
+
+
+class AttemptCounter(Struct, kw_only=True, omit_defaults=True):
+    """The part of a loop's state that numbers its attempts, however much of the history is trimmed."""
+
+    current: AttemptRecord = field(default_factory=AttemptRecord)
+    checked: bool = False
+    """The current attempt has a result."""
+    logged: bool = False
+    """An ``attempt`` event has described the current attempt."""
+    files: list[int] = []
+    """Hashes of the paths that the current attempt changed."""
+    measure: Measure | None = None
+    """The current attempt's result."""
+
+    best: Measure | None = None
+    """The best result of the earlier attempts of the series."""
+    failing: list[int] = []
+    """Hashes of the names of the failing checks, in a loop that keeps no ledger."""
+    troubled: bool = False
+    """A check has failed in this series, or a rule has fired."""
+    guessed: int = 0
+    """How many attempts were counted only because no check had been seen yet."""
+
+    sees_checks: bool = False
+    head: str | None = None
+    iterations: int = 0
+    """The loop's ``head`` and ``iterations`` after the previous event."""

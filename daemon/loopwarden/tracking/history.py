@@ -1,0 +1,209 @@
+"""Numbers a loop's attempts, and makes each event's history record. Only reports depend on it, no rule."""
+
+from collections.abc import Iterable
+
+from loopwarden.evidence.text import hash32
+from loopwarden.model.arrivals import Record
+from loopwarden.model.bounded import remember
+from loopwarden.model.events import Attempt, Check, Command, Commit, Edit, Event, Log, Prompt, Review
+from loopwarden.model.facts import Facts
+from loopwarden.model.history import REVIEW, AttemptCounter, AttemptRecord, CheckRecord
+from loopwarden.model.loop import Loop
+from loopwarden.model.outcomes import Outcome, Status
+from loopwarden.model.triage import Failed, Triage
+from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.ledger import ObservedRun
+from loopwarden.tracking.progress import Trend, compare, measure, without_known
+
+_MOST_HASHES = 24
+
+
+def note_run(
+    step: RuleContext, run: ObservedRun, trend: Trend | None = None, cleared: Iterable[str] = ()
+) -> None:
+    """Record a run as the ledger settled it. In a declared loop, only the contract's checks are results."""
+    check = _check_record(step, run.selection.key, run.result)
+    check.cleared, check.script = list(cleared), run.is_script
+    proves_nothing = check.script and check.result == "pass" and not check.cleared
+    if not proves_nothing and (run.reported or step.loop.contract is None):
+        step.update.checks.append(check)
+        step.update.trend = trend or step.update.trend
+
+
+def begin_series(loop: Loop) -> None:
+    old = loop.attempts
+    loop.attempts = AttemptCounter(
+        current=AttemptRecord(series=old.current.series + 1),
+        sees_checks=old.sees_checks,
+        head=old.head,
+        iterations=old.iterations,
+    )
+
+
+def record_of(step: RuleContext, outcome: Outcome) -> Record:
+    """Count the event towards its attempt. Call this once, after the rules have judged the event."""
+    if outcome.status is not Status.COUNTED:
+        return Record(outcome, step.event, step.facts)
+    loop = step.loop
+    checks = step.update.checks if _keeps_ledger(loop) else _checks_in_event(step)
+    if _ends_series(step, checks):
+        begin_series(loop)
+    if _begins_attempt(step, checks):
+        _begin_attempt(step)
+    _track_change(step)
+    _track_results(step, checks)
+    loop.attempts.head, loop.attempts.iterations = loop.head, loop.iterations
+    return Record(outcome, step.event, step.facts, checks, loop.attempts.current)
+
+
+def changed_files(event: Event | None, facts: Facts) -> list[str]:
+    if isinstance(event, Edit):
+        return [event.path] if event.ok else []
+    if isinstance(event, Command):
+        return event.writes
+    return facts.files if isinstance(event, Commit) else []
+
+
+def ends_a_driven_turn(event: Event | None) -> bool:
+    """True for the commit with which ``loopwarden run`` reports what its agent did."""
+    return (
+        isinstance(event, Commit)
+        and event.source == "driver"
+        and bool(event.diff or event.title or event.timed_out)
+    )
+
+
+def _keeps_ledger(loop: Loop) -> bool:
+    return loop.kind in ("observed", "declared")
+
+
+def _check_record(step: RuleContext, name: str, triage: Triage) -> CheckRecord:
+    own_triage = None if triage == step.facts.triage else triage
+    return CheckRecord(name=name, result="pass" if triage.result == "pass" else "fail", triage=own_triage)
+
+
+def _checks_in_event(step: RuleContext) -> list[CheckRecord]:
+    """On a forge and in a schedule, an event is one job's result, and a pass clears only that job."""
+    event, triage = step.event, step.facts.triage
+    if isinstance(event, Review):
+        name, triage = REVIEW, _review_as_triage(event)
+    elif isinstance(event, Check | Log) and triage and triage.result != "unknown":
+        name, triage = event.name, without_known(triage, step.loop.known)
+    else:
+        return []
+    check = _check_record(step, name, triage)
+    if check.result == "pass" and hash32(name) in step.loop.attempts.failing:
+        check.cleared = [name]
+    return [] if isinstance(event, Log) and check.result == "pass" else [check]
+
+
+def _review_as_triage(review: Review) -> Triage:
+    if review.result == "approved":
+        return Triage(result="pass")
+    findings = [review.findings] if isinstance(review.findings, str) else review.findings
+    return Triage(result="fail", tool=REVIEW, failures=[Failed(text) for text in findings if text.strip()])
+
+
+def _still_fails(loop: Loop) -> bool:
+    return bool(loop.ledger.red if _keeps_ledger(loop) else loop.attempts.failing)
+
+
+def _ends_series(step: RuleContext, checks: list[CheckRecord]) -> bool:
+    loop, counter, event = step.loop, step.loop.attempts, step.event
+    if counter.current.mended:
+        # On a forge, a failure after a pass is a late job of the same head.
+        fails_again = loop.forge is None and any(check.result == "fail" for check in checks)
+        if fails_again or _begins_attempt(step, checks):
+            return True
+    if loop.kind != "observed" or _still_fails(loop) or loop.standing.verdict.severity:
+        return False
+    # A prompt that follows trouble is help with it, and not a new task.
+    return isinstance(event, Commit) or (isinstance(event, Prompt) and not counter.troubled)
+
+
+def _begins_attempt(step: RuleContext, checks: list[CheckRecord]) -> bool:
+    loop, counter, event = step.loop, step.loop.attempts, step.event
+    at_baseline = counter.current.number == 0
+    # If the sender numbers the iterations itself, its numbers are the attempts' numbers.
+    closed_by_log = counter.logged and (loop.course is None or loop.course.named is None)
+    if isinstance(event, Attempt):
+        return at_baseline or closed_by_log
+    if loop.forge:
+        return loop.head != counter.head or (at_baseline and bool(checks))
+    if loop.kind == "schedule":
+        return bool(checks)
+    if changed_files(event, step.facts) or ends_a_driven_turn(event):
+        return at_baseline or counter.checked or closed_by_log or _returns_to_a_file(step)
+    return loop.iterations > counter.iterations and (at_baseline or counter.checked)
+
+
+def _returns_to_a_file(step: RuleContext) -> bool:
+    """With no check in sight, or no text, only a second edit of one file tells two attempts apart."""
+    event, counter = step.event, step.loop.attempts
+    if not isinstance(event, Edit) or step.loop.contract:
+        return False
+    return (not counter.sees_checks or event.new is None) and hash32(event.path) in counter.files
+
+
+def _begin_attempt(step: RuleContext) -> None:
+    counter, course, event = step.loop.attempts, step.loop.course, step.event
+    previous = counter.current
+    if counter.measure and (counter.best is None or previous.trend == "better"):
+        counter.best = counter.measure
+    has_text = isinstance(event, Edit) and event.new is not None
+    counter.guessed += has_text and not counter.logged and not counter.checked and _returns_to_a_file(step)
+    # A loop that release 0.1.0 stored has used iterations that this counter never saw.
+    number = max(previous.number + 1, course.used + course.changed if course else 0)
+    counter.current = AttemptRecord(series=previous.series, number=number)
+    counter.checked, counter.logged, counter.files, counter.measure = False, False, [], None
+
+
+def _track_change(step: RuleContext) -> None:
+    loop, counter, event = step.loop, step.loop.attempts, step.event
+    attempt, files = counter.current, changed_files(event, step.facts)
+    remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
+    counter.logged |= isinstance(event, Attempt)
+    if isinstance(event, Commit):
+        attempt.timed_out |= event.timed_out
+        # A diff that could not be fetched from a forge is empty too, but it never brings a new head.
+        if event.source == "driver" or (loop.forge and loop.head != counter.head):
+            attempt.unchanged = event.diff == "" and attempt.number > 0
+    elif loop.course and loop.iterations > counter.iterations and isinstance(event, Check) and not event.work:
+        # If no change has ever been reported, the lack of one proves nothing.
+        attempt.unchanged |= loop.course.idle_iteration and loop.activity.changes > 0
+
+
+def _track_results(step: RuleContext, checks: list[CheckRecord]) -> None:
+    loop, counter = step.loop, step.loop.attempts
+    attempt, verdict = counter.current, loop.standing.verdict
+    for check in checks:
+        attempt.number, counter.guessed, counter.sees_checks = attempt.number - counter.guessed, 0, True
+        # An outage uses no iteration, so the check that is run again belongs to the same attempt.
+        counter.checked |= not (loop.contract and step.update.outage)
+        counter.troubled |= check.result == "fail"
+        if not _keeps_ledger(loop):
+            counter.failing = [each for each in counter.failing if each != hash32(check.name)]
+            remember(counter.failing, [hash32(check.name)] * (check.result == "fail"), _MOST_HASHES)
+    _track_trend(step, checks)
+    if verdict.severity or any(check.result == "fail" for check in checks):
+        attempt.mended = False
+    elif checks and not _still_fails(loop):
+        attempt.mended = True
+    counter.troubled |= verdict.severity > 0
+
+
+def _track_trend(step: RuleContext, checks: list[CheckRecord]) -> None:
+    """Take the trend from the rules. They judge none for a schedule or a branch, so compare the results."""
+    loop, counter, trend = step.loop, step.loop.attempts, step.update.trend
+    if not checks and trend is None:
+        return
+    counter.measure = measure(loop.failure or Triage())
+    if counter.best is None:
+        return
+    if trend is None and not _still_fails(loop):
+        trend = Trend.BETTER
+    elif trend is None and any(check.result == "fail" for check in checks):
+        trend = Trend.SAME if _keeps_ledger(loop) else compare(counter.measure, counter.best)
+    # The ledger calls a second run of the same code no better than the first, which takes nothing back.
+    if trend and not (trend is Trend.SAME and counter.current.trend and _keeps_ledger(loop)):
+        counter.current.trend = trend.value
