@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from loopwarden.engine.loop_reader import LoopReader
+from loopwarden.engine.documents import LoopReader
 from loopwarden.engine.replay import Replay
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks.chaos.disk import Disk
 from benchmarks.chaos.senders import post, time_at
 from benchmarks.stage import Node
-from loopwarden.engine.leases import LEASE_SECONDS
+from loopwarden.engine.consumers import LEASE_SECONDS
 from tests.support.clock import Clock
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer

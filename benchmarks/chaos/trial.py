@@ -14,7 +14,7 @@ from benchmarks.chaos.faults import PATIENCE_SECONDS, Fault
 from benchmarks.chaos.senders import TOKEN, Sender, Way
 from benchmarks.chaos.sink import FlakySink
 from benchmarks.stage import SECRET, Node
-from loopwarden.engine.streams import GROUP
+from loopwarden.engine.consumers import GROUP
 from loopwarden.store.protocol import EVENTS, WEBHOOKS, Store
 from tests.support.waiting import wait_for
 

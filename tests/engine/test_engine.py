@@ -3,6 +3,8 @@ import json
 
 import pytest
 
+from loopwarden.engine.engine import pause
+from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Edit
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.rules import local
@@ -107,3 +109,10 @@ async def test_while_redis_is_down_a_source_waits_and_a_caller_is_refused(make_r
     redis_server.start()
     assert (await waiting)[0].status == "counted"
     assert await edits(runtime) == {"cart.py": 1}
+
+
+async def test_a_pause_that_cannot_be_kept_on_disk_holds_and_says_so(runtime):
+    (runtime.settings.state_dir / "paused-until").mkdir(parents=True)
+    with pytest.raises(CannotWrite, match="paused, but a restart would end it"):
+        pause(runtime.engine, 60)
+    assert not runtime.engine.enforcing

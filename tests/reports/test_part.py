@@ -1,7 +1,7 @@
 import time
 from pathlib import Path
 
-from loopwarden.engine import queues
+from loopwarden.engine import consumers
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports import component
@@ -58,8 +58,8 @@ async def test_old_reports_go_unless_their_loop_still_stands_on_them(begin):
 
 
 async def test_a_report_that_cannot_be_written_hides_no_stop_and_is_written_later(begin, monkeypatch, caplog):
-    monkeypatch.setattr(queues, "ABANDONED_SECONDS", 0.05)
-    monkeypatch.setattr(queues, "_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(consumers, "ABANDONED_SECONDS", 0.05)
+    monkeypatch.setattr(consumers, "_WAIT_SECONDS", 0.05)
     work = begin(serving=False)
     await work.stall()
     path = Path((await work.loop()).report)

@@ -5,8 +5,7 @@ import time
 import pytest
 import redis
 
-from loopwarden.engine.faults import all_faults
-from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.runtime import Runtime, all_faults
 from loopwarden.reports.digest import digest_text
 from loopwarden.service.health_notices import HealthNotices
 

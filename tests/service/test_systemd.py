@@ -2,6 +2,7 @@ import asyncio
 
 from loopwarden.model.events import Edit
 from loopwarden.service import systemd
+from loopwarden.service.daemon import feed_watchdog
 from tests.support.waiting import eventually
 
 
@@ -14,9 +15,9 @@ async def test_the_watchdog_starves_while_the_engine_hangs(make_runtime, monkeyp
         await asyncio.Event().wait()
 
     monkeypatch.setenv("WATCHDOG_USEC", "20000")
-    monkeypatch.setattr(systemd, "tell", told.append)
+    monkeypatch.setattr(systemd, "notify", told.append)
     monkeypatch.setattr(runtime.engine, "nudge", lambda: (nudges.append(len(told)), nudge()))
-    runtime.spawn("watchdog", lambda: systemd.feed_watchdog(runtime.engine))
+    runtime.spawn("watchdog", lambda: feed_watchdog(runtime.engine))
     await eventually(lambda: told)
 
     monkeypatch.setattr(runtime.store, "load", hang)

@@ -5,7 +5,7 @@ import time
 import msgspec
 from standardwebhooks import Webhook
 
-from loopwarden.engine.commits import until_stored
+from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Tick
 from loopwarden.model.finding import Finding
@@ -125,7 +125,7 @@ async def test_what_waited_for_a_sink_is_delivered_in_order_after_a_redis_outage
     redis_server.kill()
     receiver.answer = lambda _: 200
     await asyncio.to_thread(redis_server.start)
-    await until_stored(lambda: publish(runtime, "c"))
+    await retry_while_down(lambda: publish(runtime, "c"))
     await eventually(lambda: "c" in receiver.ids())
     assert list(dict.fromkeys(receiver.ids())) == ["a", "b", "c"]
 

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from loopwarden.engine import queues
+from loopwarden.engine import consumers
 from loopwarden.model.events import Log
 from loopwarden.sources import forge_jobs
 from tests.forges import stage
@@ -25,8 +25,8 @@ JUNIT = """<?xml version="1.0"?>
 @pytest.fixture
 def start(make_runtime, monkeypatch):
     monkeypatch.setattr(forge_jobs, "FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(queues, "ABANDONED_SECONDS", 0.3)
-    monkeypatch.setattr(queues, "_WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(consumers, "ABANDONED_SECONDS", 0.3)
+    monkeypatch.setattr(consumers, "_WAIT_SECONDS", 0.1)
 
     def started(work, rules=None, **others):
         runtime = make_runtime(webhooks={"work": work, **others}, rules={"forge": rules or {}})

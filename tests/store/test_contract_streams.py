@@ -7,8 +7,7 @@ import time
 import pytest
 
 from loopwarden.errors import BadInput
-from loopwarden.store.conventions import split_id
-from loopwarden.store.protocol import BEGINNING, Commit, Conflict, Receipt
+from loopwarden.store.protocol import BEGINNING, Commit, Conflict, Receipt, split_id
 from tests.support.waiting import eventually
 
 HOUR = 3600

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from loopwarden.store.redis.keys import Keys
+from loopwarden.store.redis.layout import Keys
 
 PROGRAM = os.environ.get("LOOPWARDEN_TEST_REDIS", "redis-server")
 
@@ -117,7 +117,7 @@ def leaked_keys(client):
 def assert_no_leaks(url):
     with redis.Redis.from_url(url, protocol=2) as client:
         leaked = leaked_keys(client)
-    assert not leaked, f"Give these keys a ttl, or a line in OWNERS (store/redis/keys.py): {leaked[:20]}"
+    assert not leaked, f"Give these keys a ttl, or a line in OWNERS (store/redis/layout.py): {leaked[:20]}"
 
 
 @pytest.fixture

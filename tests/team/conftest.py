@@ -1,6 +1,6 @@
 import pytest
 
-from loopwarden.engine import leases, queues, streams
+from loopwarden.engine import consumers
 from loopwarden.sinks import delivery
 
 
@@ -8,12 +8,10 @@ from loopwarden.sinks import delivery
 def member(make_runtime, redis_url, monkeypatch):
     """`member(site, **settings)` gives one daemon of a team, whose leases and waits are short."""
     for module, name, seconds in [
-        (streams, "LEASE_SECONDS", 0.6),
-        (streams, "RENEW_SECONDS", 0.1),
-        (queues, "ABANDONED_SECONDS", 0.6),
-        (queues, "_WAIT_SECONDS", 0.1),
-        (leases, "LEASE_SECONDS", 0.6),
-        (leases, "RENEW_SECONDS", 0.1),
+        (consumers, "LEASE_SECONDS", 0.6),
+        (consumers, "RENEW_SECONDS", 0.1),
+        (consumers, "ABANDONED_SECONDS", 0.6),
+        (consumers, "_WAIT_SECONDS", 0.1),
         (delivery, "RENEW_SECONDS", 0.1),
     ]:
         monkeypatch.setattr(module, name, seconds)

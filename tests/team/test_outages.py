@@ -7,7 +7,6 @@ import pytest
 from redis.exceptions import OutOfMemoryError
 
 from loopwarden.model.events import Edit
-from loopwarden.service import store_watch
 from loopwarden.sources import events
 from loopwarden.store.protocol import StoreDown
 from tests.support.relay import post, running_relay
@@ -53,7 +52,7 @@ async def test_an_idle_daemon_finds_out_that_redis_is_full(make_runtime, redis_s
     await runtime.probe_store()
     with redis_server.client() as redis:
         redis.config_set("maxmemory", 1)
-    store_watch.start(runtime)
+    runtime.spawn("store", runtime.watch_store)
 
     async def fault():
         await runtime.probe_store()

@@ -10,9 +10,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient as Browser
 from aiohttp.test_utils import TestServer as Server
 
-from loopwarden.engine.commits import JOBS_PREFIX
-from loopwarden.engine.queues import run_jobs
-from loopwarden.engine.streams import feed, read_event
+from loopwarden.engine.consumers import feed_engine, read_event, run_jobs
+from loopwarden.engine.publish import JOBS_PREFIX
 from loopwarden.model.events import Edit, Log
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.notices import Kind, Notice
@@ -74,11 +73,11 @@ async def test_a_schedule_fires_once_for_each_due_time_and_outlives_its_daemons(
 
 async def test_a_dead_daemons_stream_is_taken_over_where_it_stopped(member, monkeypatch):
     first, second, begun = member("a"), member("b"), asyncio.Event()
-    first.spawn("events", lambda: feed(first.engine, EVENTS, hanging(begun)))
+    first.spawn("events", lambda: feed_engine(first.engine, EVENTS, hanging(begun)))
     await second.store.append(EVENTS, {"event": msgspec.json.encode(edit(0))})
     await begun.wait()
     await second.store.append(EVENTS, {"event": msgspec.json.encode(edit(1))})
-    second.spawn("events", lambda: feed(second.engine, EVENTS, read_event))
+    second.spawn("events", lambda: feed_engine(second.engine, EVENTS, read_event))
     await die(first, monkeypatch)
     assert [each["event"] for each in await outcomes(second, 2)] == ["e0", "e1"]
 

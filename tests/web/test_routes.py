@@ -5,7 +5,7 @@ import pytest
 from aiohttp.test_utils import TestClient as Browser
 from aiohttp.test_utils import TestServer as Server
 
-from loopwarden.service.components import start_parts
+from loopwarden.service.daemon import start_components
 from loopwarden.store.protocol import NOTICES
 from loopwarden.web.app import MAX_BODY_BYTES, make_app
 from loopwarden.web.context import Host
@@ -22,7 +22,7 @@ async def connect(make_runtime):
     async def open_(**settings):
         host = Host(make_runtime(**settings), token="right")
         host.runtime.engine.observers.append(host.tally.add)
-        start_parts(host.runtime, ("reports.component", "sinks.component"))
+        start_components(host.runtime, ("reports.component", "sinks.component"))
         clients.append(Browser(Server(make_app(host, ROUTES), handler_cancellation=True)))
         await clients[-1].start_server()
         return clients[-1], host.runtime

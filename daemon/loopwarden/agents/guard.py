@@ -94,7 +94,7 @@ class Guard:
         if call.moment is Moment.BEFORE:
             return await self._before(scene, call.tools[0], listening)
         if call.moment is Moment.DRAFT:
-            judgement = await judging.foresee(self._runtime, turn_events.claims(scene))
+            judgement = await judging.preview(self._runtime, turn_events.claims(scene))
         else:
             judgement = await self._submit(scene, await self._events(scene))
         reply = await self._replies.to(scene, judgement, listening)
@@ -148,7 +148,7 @@ class Guard:
             return tool_events.intents(scene, use)
         # Submit the intent only if it is denied. An allowed one would count as a command that edits files.
         intents: list[Event] = [tool_events.repetition(scene, use)]
-        return intents if (await judging.foresee(self._runtime, intents)).denial else []
+        return intents if (await judging.preview(self._runtime, intents)).denial else []
 
     async def _events(self, scene: HookContext) -> list[Event]:
         if scene.call.moment is Moment.PROMPT and turn_events.is_instruction(scene):

@@ -1,8 +1,6 @@
 """Has the engine judge a hook's events, and says what that means for the call."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from loopwarden.engine.runtime import Runtime
@@ -10,7 +8,6 @@ from loopwarden.model.events import Event
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Outcome, Status
-from loopwarden.rules.decide import decide, documents_for
 
 
 class Judgement(NamedTuple):
@@ -41,23 +38,15 @@ async def ask(
         last = outcomes[-1]
         if intents and last.status is Status.DUPLICATE:
             # A repeated hook is not counted again, but it must get the same answer.
-            outcomes += (await foresee(runtime, batch[-len(intents) :])).outcomes
+            outcomes += (await preview(runtime, batch[-len(intents) :])).outcomes
         if any(outcome.deny for outcome in outcomes):
             break
     return Judgement(outcomes)
 
 
-async def foresee(runtime: Runtime, events: Sequence[Event]) -> Judgement:
+async def preview(runtime: Runtime, events: Sequence[Event]) -> Judgement:
     """What would become of the events. Nothing is stored."""
     if not events:
         return Judgement()
-    inputs = await runtime.engine.admit(events, "foreseen", time.time())
-    policy, keys = replace(runtime.engine.policy_for(inputs), reports=None), documents_for(inputs)
-    while True:
-        stored = (await runtime.store.load(list(keys))).documents
-        decision = decide(
-            {key: stored[key].body if key in stored else None for key in keys}, (), inputs, policy
-        )
-        if not decision.missing:
-            return Judgement(decision.outcomes, decision.loops.get(events[-1].loop))
-        keys |= decision.missing
+    decision = await runtime.engine.preview(*events)
+    return Judgement(decision.outcomes, decision.loops.get(events[-1].loop))

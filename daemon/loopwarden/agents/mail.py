@@ -4,16 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from loopwarden.agents.sessions import EXPECTED_PREFIX, StoredSessionState
-from loopwarden.engine.collection import Collection
-from loopwarden.engine.loop_reader import notice_in
-from loopwarden.engine.queues import acknowledge, work
+from loopwarden.engine.consumers import acknowledge, consume
+from loopwarden.engine.documents import Collection, notice_in
+from loopwarden.engine.publish import add_notice, notice_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
@@ -93,7 +92,7 @@ class Mail:
 
     async def sort(self) -> None:
         """Post each notice that is meant for an agent to that agent's address. This runs for ever."""
-        await work(self._store, NOTICES, _GROUP, self._runtime.site, self._post_all)
+        await consume(self._store, NOTICES, _GROUP, self._runtime.site, self._post_all)
 
     async def hand_over(self) -> None:
         """Escalate the messages that no agent took in time. This runs for ever."""
@@ -147,7 +146,7 @@ class Mail:
         def expire(box: _Box, commit: Commit) -> None:
             for letter in box.letters:
                 if expected.get(letter.notice.id) and letter.asks_for_work and not letter.taken:
-                    commit.entries.append((NOTICES, {"notice": msgspec.json.encode(_for_a_person(letter))}))
+                    add_notice(commit, _for_a_person(letter))
             box.letters = [letter for letter in box.letters if letter.notice.id not in expected]
 
         await self._change(address, expire)
@@ -209,7 +208,7 @@ def _for_a_person(letter: Letter) -> Notice:
     notice = letter.notice
     return msgspec.structs.replace(
         notice,
-        id=sha256(f"{UNATTENDED}\n{notice.id}".encode()).hexdigest()[:16],
+        id=notice_id(UNATTENDED, notice.id),
         time=datetime.now(UTC),
         kind=Kind.ESCALATE,
         rule=UNATTENDED,

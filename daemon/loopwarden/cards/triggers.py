@@ -14,7 +14,7 @@ from loopwarden.cards.wakes import Wake
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.names import forge_name, short
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.store.conventions import split_id
+from loopwarden.store.protocol import split_id
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.git import fields, git, gitignore_spec
 from loopwarden.workspace.places import Places, printable_name

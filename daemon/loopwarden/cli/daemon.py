@@ -19,7 +19,7 @@ from loopwarden.cli.display import clock
 from loopwarden.cli.options import example, json_option, print_answer, print_json
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, Unreachable, UsageError
-from loopwarden.service.units import unit_path, unit_text
+from loopwarden.service.systemd import unit_path, unit_text
 
 if TYPE_CHECKING:
     from loopwarden.model.notices import Notice

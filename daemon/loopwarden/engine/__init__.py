@@ -1,1 +1,1 @@
-"""Load, decide, commit; and the queues and timers around that."""
+"""Loads the state that events need, has the rules judge them, and commits the result."""

@@ -1,31 +1,47 @@
-"""Load, decide, commit: the only way in which a loop's state changes."""
+"""The engine loads, decides and commits. A loop's state changes in no other way."""
 
 import asyncio
 import logging
+import math
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from loopwarden.engine.alarms import alarms_in
-from loopwarden.engine.commits import as_commit, until_stored
 from loopwarden.engine.intake import admit, text_size
-from loopwarden.errors import Unreachable
+from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
+from loopwarden.errors import CannotWrite, Unreachable
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import ABSENT, Commit, Conflict, Receipt, Store, StoreDown, Write
+from loopwarden.store.protocol import (
+    Commit,
+    Conflict,
+    NewerFormat,
+    Receipt,
+    Snapshot,
+    Store,
+    StoreDown,
+    Write,
+)
 
 log = logging.getLogger(__name__)
 
 BATCH = 500
-_PATIENCE_SECONDS = 2.0
+LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, float("inf"))
+_OFFER_SECONDS = 2.0
 _TEXT_FOR_A_THREAD = 256 * 1024
+_PAUSE_FILE = "paused-until"
+
+Observer = Callable[[Decision, float], None]
+"""Is called with each committed decision, and the seconds that its oldest input waited."""
 
 
 @dataclass(slots=True)
@@ -35,12 +51,12 @@ class Submission:
     inputs: Sequence[Input]
     receipt: Receipt | None = None
     outcomes: list[Outcome] = field(default_factory=list)
-    """Stays empty if another daemon settled the entry first."""
+    """The list stays empty if another daemon acknowledged the entry first."""
 
 
 @dataclass(slots=True)
-class _Request:
-    deliveries: Sequence[Submission]
+class _QueuedRequest:
+    submissions: Sequence[Submission]
     done: asyncio.Future[None]
     queued: float
 
@@ -50,16 +66,15 @@ class Engine:
         self.store = store
         self.site = site
         self.paused_until = 0.0
-        self.turned = time.monotonic()
-        """When the engine last came round, with work or without."""
+        self.last_active = time.monotonic()
+        """When the engine last showed that it does not hang. The watchdog reads this."""
         self.trouble: StoreDown | None = None
-        """Set while the store cannot be used. What was submitted waits, and is not lost."""
+        """The error of the store, while it is down. Submitted events wait meanwhile, and are not lost."""
         self.waiting = 0
-        self.observers: list[Callable[[Decision, float], None]] = []
-        """Told of each committed decision, and of the seconds that its oldest input waited."""
+        self.observers: list[Observer] = []
         self.overrides: Overrides = lambda loops: {}
-        self._queue: deque[_Request] = deque()
-        self._work = asyncio.Event()
+        self._queue: deque[_QueuedRequest] = deque()
+        self._has_work = asyncio.Event()
         self._offers: set[asyncio.Future[list[Outcome]]] = set()
         self.configure(settings)
 
@@ -75,17 +90,25 @@ class Engine:
         settings, overrides = self.settings, self.overrides(loops_of(inputs))
         return Policy(settings.rules, self.enforcing, str(settings.reports_dir), self.site, overrides)
 
-    async def submit(self, *events: Event | Dismissal) -> list[Outcome]:
-        """Commit the events together, and give their outcomes in order.
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        self.observers.append(observer)
+        try:
+            yield
+        finally:
+            self.observers.remove(observer)
 
-        It waits while the store is down. Cancelling the wait does not take the events back.
+    async def submit(self, *events: Event | Dismissal) -> list[Outcome]:
+        """Commits the events together, and returns their outcomes in order.
+
+        This waits while the store is down. Cancelling the wait does not take the events back.
         """
-        delivery = Submission(await self.admit(events, uuid4().hex[:20], time.time()))
-        await self.settle([delivery])
-        return delivery.outcomes
+        submission = Submission(await self.admit(events, uuid4().hex[:20], time.time()))
+        await self.settle([submission])
+        return submission.outcomes
 
     async def offer(self, *events: Event | Dismissal) -> list[Outcome]:
-        """``submit`` for a caller who would rather be refused than wait for the store."""
+        """Works like ``submit``, but raises instead of waiting for a store that is down."""
         if self.trouble is not None:
             raise StoreDown(str(self.trouble))
         if self.waiting > self.settings.http.max_backlog:
@@ -94,7 +117,7 @@ class Engine:
         submitting = asyncio.ensure_future(self.submit(*events))
         self._offers.add(submitting)
         submitting.add_done_callback(self._offers.discard)
-        while not (await asyncio.wait([submitting], timeout=_PATIENCE_SECONDS))[0]:
+        while not (await asyncio.wait([submitting], timeout=_OFFER_SECONDS))[0]:
             if self.trouble is not None:
                 raise StoreDown(
                     f"{self.trouble}; the daemon holds these events in memory and keeps trying, "
@@ -102,7 +125,16 @@ class Engine:
                 )
         return submitting.result()
 
+    async def preview(self, *events: Event | Dismissal) -> Decision:
+        """Returns what would become of the events if they were new. Nothing is stored."""
+        inputs = await self.admit(events, "preview", time.time())
+        decision, _, _ = await _decide(
+            self.store.load, inputs, replace(self.policy_for(inputs), reports=None)
+        )
+        return decision
+
     async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
+        """Prepares events for the rules. ``spare_id`` and ``arrived`` stand in for a missing id and time."""
         now = datetime.fromtimestamp(arrived, UTC)
 
         def admit_all() -> list[Input]:
@@ -115,116 +147,108 @@ class Engine:
             return await asyncio.to_thread(admit_all)
         return admit_all()
 
-    async def settle(self, deliveries: Sequence[Submission]) -> None:
-        """Commit the deliveries, and fill in their outcomes."""
-        await self.enqueue(deliveries)
-
-    def enqueue(self, deliveries: Sequence[Submission]) -> Awaitable[None]:
-        """``settle`` for a caller with other work: they are committed whether or not this is awaited."""
-        request = _Request(deliveries, asyncio.get_running_loop().create_future(), time.monotonic())
+    def settle(self, submissions: Sequence[Submission]) -> Awaitable[None]:
+        """Commits the submissions and fills in their outcomes, whether or not the result is awaited."""
+        request = _QueuedRequest(submissions, asyncio.get_running_loop().create_future(), time.monotonic())
         self._queue.append(request)
-        self.waiting += _size(deliveries)
-        self._work.set()
+        self.waiting += _count_inputs(submissions)
+        self._has_work.set()
         return request.done
 
     async def run(self) -> None:
         while True:
-            self.turned = time.monotonic()
+            self.last_active = time.monotonic()
             if self._queue:
-                await self._turn()
+                await self._commit_next_batch()
                 continue
-            self._work.clear()
-            await self._work.wait()
+            self._has_work.clear()
+            await self._has_work.wait()
 
     def nudge(self) -> None:
-        """Have an idle engine come round once, which shows in ``turned``."""
-        self._work.set()
+        """Wakes an idle engine, so that it updates ``last_active``."""
+        self._has_work.set()
 
     async def drain(self) -> None:
-        """Wait until everything submitted so far is committed."""
+        """Waits until everything that was submitted so far is committed."""
         await self.settle([])
 
-    async def _turn(self) -> None:
-        requests: list[_Request] = []
+    async def _commit_next_batch(self) -> None:
+        requests: list[_QueuedRequest] = []
         size = 0
         for request in self._queue:
             requests.append(request)
-            if (size := size + _size(request.deliveries)) >= BATCH:
+            if (size := size + _count_inputs(request.submissions)) >= BATCH:
                 break
-        deliveries = _each_entry_once(each for request in requests for each in request.deliveries)
-        await self._commit(deliveries, requests[0].queued)
+        submissions = _each_entry_once(each for request in requests for each in request.submissions)
+        await self._commit(submissions, requests[0].queued)
         self.waiting -= size
         for request in requests:
             self._queue.popleft()
             if not request.done.done():
                 request.done.set_result(None)
 
-    async def _commit(self, deliveries: list[Submission], queued: float) -> None:
-        while deliveries:
+    async def _commit(self, submissions: list[Submission], queued: float) -> None:
+        while submissions:
             try:
-                decision = await self._attempt(deliveries)
+                decision = await self._try_commit(submissions)
             except Conflict as conflict:
-                settled = set(conflict.acknowledged)
-                deliveries = [each for each in deliveries if each.receipt not in settled]
+                acknowledged = set(conflict.acknowledged)
+                submissions = [each for each in submissions if each.receipt not in acknowledged]
                 continue
+            except NewerFormat:
+                raise  # A newer release has upgraded the store, so this daemon ends. No event is at fault.
             except Exception as error:
-                await self._isolate(deliveries, queued, error)
+                await self._reject_faulty(submissions, queued, error)
                 return
             outcomes = iter(decision.outcomes)
-            for delivery in deliveries:
-                delivery.outcomes = [next(outcomes) for _ in delivery.inputs]
-            self._tell_observers(decision, time.monotonic() - queued)
+            for submission in submissions:
+                submission.outcomes = [next(outcomes) for _ in submission.inputs]
+            self._notify_observers(decision, time.monotonic() - queued)
             return
 
-    async def _attempt(self, deliveries: list[Submission]) -> Decision:
-        inputs = [item for delivery in deliveries for item in delivery.inputs]
-        policy = self.policy_for(inputs)
-        keys, marks = list(documents_for(inputs)), [mark_of(item) for item in inputs]
-        while True:
-            loaded = await until_stored(partial(self.store.load, keys, marks), self._note_trouble)
-            found = [loaded.documents.get(key) for key in keys]
-            bodies = {key: each.body if each else None for key, each in zip(keys, found, strict=True)}
-            decision = decide(bodies, loaded.marks, inputs, policy)
-            if not decision.missing:
-                break
-            keys += decision.missing
+    async def _try_commit(self, submissions: list[Submission]) -> Decision:
+        inputs = [item for submission in submissions for item in submission.inputs]
+        policy, marks = self.policy_for(inputs), [mark_of(item) for item in inputs]
+
+        def load(keys: Sequence[str]) -> Awaitable[Snapshot]:
+            return retry_while_down(partial(self.store.load, keys, marks), self._set_trouble)
+
+        decision, bodies, loaded = await _decide(load, inputs, policy)
         commit = as_commit(decision, self.settings.retention)
-        for key, body in alarms_in(decision, bodies, loaded.marks, inputs, policy).items():
+        for key, body in alarm_causes(decision, bodies, loaded.marks, inputs, policy).items():
             commit.writes[key] = Write(body, self.settings.retention.loops)
-        commit.versions = {
-            key: each.version if each else ABSENT for key, each in zip(keys, found, strict=True)
-        }
-        commit.receipts = [delivery.receipt for delivery in deliveries if delivery.receipt]
-        await until_stored(partial(self._send, commit), self._note_trouble)
+        commit.versions = {key: loaded.version_of(key) for key in bodies}
+        commit.receipts = [submission.receipt for submission in submissions if submission.receipt]
+        # A commit that timed out may have been applied, so the same commit is sent until it is answered.
+        await retry_while_down(partial(self._send, commit), self._set_trouble)
         return decision
 
     async def _send(self, commit: Commit) -> None:
-        """A commit that timed out may have been applied, so that same commit is sent until it is answered."""
         if self.trouble is not None:
-            # Refused by a full store, it would hold up the stream entries whose removal frees the room.
-            commit.even_if_full = any(each.receipt for request in self._queue for each in request.deliveries)
+            # If a full store refused this commit, it would block the stream entries whose removal frees room.
+            commit.even_if_full = any(each.receipt for request in self._queue for each in request.submissions)
         await self.store.commit(commit)
 
-    async def _isolate(self, deliveries: list[Submission], queued: float, error: Exception) -> None:
-        """Find the delivery that cannot be committed and reject it, so that it blocks no other."""
-        if len(deliveries) > 1:
-            half = len(deliveries) // 2
-            await self._commit(deliveries[:half], queued)
-            await self._commit(deliveries[half:], queued)
+    async def _reject_faulty(self, submissions: list[Submission], queued: float, error: Exception) -> None:
+        """Finds the submission that cannot be committed and rejects it, so that it blocks no other."""
+        if len(submissions) > 1:
+            half = len(submissions) // 2
+            await self._commit(submissions[:half], queued)
+            await self._commit(submissions[half:], queued)
             return
         log.error("cannot commit an event", exc_info=error)
-        (delivery,) = deliveries
+        (submission,) = submissions
         cause = f"a bug in loopwarden kept it from storing this event ({type(error).__name__})"
-        delivery.inputs = [
+        submission.inputs = [
             Dismissal(status=Status.REJECTED, reason=cause, id=uuid4().hex[:20], time=item.time)
-            for item in delivery.inputs
+            for item in submission.inputs
         ]
         try:
-            delivery.outcomes = (await self._attempt(deliveries)).outcomes
+            submission.outcomes = (await self._try_commit(submissions)).outcomes
         except Conflict:
             log.info("another daemon settled it")
 
-    def _tell_observers(self, decision: Decision, seconds: float) -> None:
+    def _notify_observers(self, decision: Decision, seconds: float) -> None:
         for crash in decision.crashes:
             log.error("a rule crashed; its event was rejected", exc_info=crash)
         for observer in self.observers:
@@ -233,19 +257,90 @@ class Engine:
             except Exception:
                 log.exception("an observer of the engine crashed")
 
-    def _note_trouble(self, trouble: StoreDown | None) -> None:
-        # Waiting for the store is turning: a restart would not bring it back.
-        self.turned = time.monotonic()
+    def _set_trouble(self, trouble: StoreDown | None) -> None:
+        # Waiting for the store counts as activity, because a restart would not bring the store back.
+        self.last_active = time.monotonic()
         self.trouble = trouble
 
 
-def _each_entry_once(deliveries: Iterable[Submission]) -> list[Submission]:
-    """A reader that was started again, as by a reload, takes up entries that are still queued here."""
+async def _decide(
+    load: Callable[[Sequence[str]], Awaitable[Snapshot]], inputs: Sequence[Input], policy: Policy
+) -> tuple[Decision, dict[str, bytes | None], Snapshot]:
+    """Loads documents until the rules ask for no more. Also returns the bodies that they were given."""
+    keys = list(documents_for(inputs))
+    while True:
+        loaded = await load(keys)
+        bodies = {key: loaded.body_of(key) for key in keys}
+        decision = decide(bodies, loaded.marks, inputs, policy)
+        if not decision.missing:
+            return decision, bodies, loaded
+        keys += decision.missing
+
+
+def _each_entry_once(submissions: Iterable[Submission]) -> list[Submission]:
+    """After a reload, a stream's new reader submits entries that are still queued from the old reader."""
     first: dict[object, Submission] = {}
-    for delivery in deliveries:
-        first.setdefault(delivery.receipt or id(delivery), delivery)
+    for submission in submissions:
+        first.setdefault(submission.receipt or id(submission), submission)
     return list(first.values())
 
 
-def _size(deliveries: Sequence[Submission]) -> int:
-    return sum(len(delivery.inputs) for delivery in deliveries)
+def _count_inputs(submissions: Sequence[Submission]) -> int:
+    return sum(len(submission.inputs) for submission in submissions)
+
+
+def pause(engine: Engine, seconds: float | None) -> None:
+    """Has the engine judge but deny nothing, also after a restart. None pauses until ``unpause``."""
+    engine.paused_until = math.inf if seconds is None else time.time() + seconds
+    file = engine.settings.state_dir / _PAUSE_FILE
+    try:
+        file.write_text(str(engine.paused_until))
+    except OSError as error:
+        raise CannotWrite(
+            f"paused, but a restart would end it: cannot write {file}: {error.strerror}"
+        ) from None
+
+
+def unpause(engine: Engine) -> None:
+    engine.paused_until = 0.0
+    file = engine.settings.state_dir / _PAUSE_FILE
+    try:
+        file.unlink(missing_ok=True)
+    except OSError as error:
+        raise CannotWrite(
+            f"unpaused, but a restart would pause again: cannot remove {file}: {error.strerror}"
+        ) from None
+
+
+def restore_pause(engine: Engine) -> None:
+    try:
+        engine.paused_until = float((engine.settings.state_dir / _PAUSE_FILE).read_text())
+    except (FileNotFoundError, ValueError):
+        engine.paused_until = 0.0
+
+
+def describe_pause(engine: Engine) -> dict[str, object]:
+    paused = time.time() < engine.paused_until
+    timed = paused and math.isfinite(engine.paused_until)
+    return {
+        "paused": paused,
+        "paused_until": datetime.fromtimestamp(engine.paused_until, UTC) if timed else None,
+    }
+
+
+class EngineStats:
+    """An observer that counts what the engine has committed, for the metrics."""
+
+    def __init__(self) -> None:
+        self.events: Counter[str] = Counter()
+        self.notices: Counter[str] = Counter()
+        self.crashes = 0
+        self.latencies = [0] * len(LATENCY_BOUNDS)
+        self.seconds = 0.0
+
+    def add(self, decision: Decision, seconds: float) -> None:
+        self.events.update(outcome.status for outcome in decision.outcomes)
+        self.notices.update(notice.kind for notice in decision.notices)
+        self.crashes += len(decision.crashes)
+        self.latencies[bisect_left(LATENCY_BOUNDS, seconds)] += len(decision.outcomes)
+        self.seconds += seconds * len(decision.outcomes)

@@ -7,9 +7,8 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from loopwarden.engine.collection import Collection
+from loopwarden.engine.documents import Collection, LoopReader
 from loopwarden.engine.engine import Engine
-from loopwarden.engine.loop_reader import LoopReader
 from loopwarden.errors import BadInput
 from loopwarden.evidence.masking import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume

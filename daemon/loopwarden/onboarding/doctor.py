@@ -22,7 +22,7 @@ from loopwarden.agents.setup.hooks import Shim
 from loopwarden.agents.setup.installer import Installation, inspect
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, Json
-from loopwarden.engine.faults import GENERAL_MEND
+from loopwarden.engine.runtime import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
 from loopwarden.forges.api import Api
 from loopwarden.forges.table import open_api

@@ -4,8 +4,8 @@ import asyncio
 import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from hashlib import sha256
 
+from loopwarden.engine.publish import notice_id, publish_once
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.quoting import duration
@@ -16,7 +16,6 @@ from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.report import Consultation, Report
 from loopwarden.reports.closing import close_if_settled
 from loopwarden.reports.ledger import OpenQuestion, OpenQuestions, ledgers
-from loopwarden.reports.recall import publish_once
 from loopwarden.reports.rendering import as_prompt
 from loopwarden.workspace.commands import CommandResult, run_command
 
@@ -116,7 +115,7 @@ class Asker:
     async def _hand_over(self, name: str, request: Consultation, question: OpenQuestion) -> None:
         loop = await self._runtime.archive.loop(name) or Loop(name=name)
         notice = Notice(
-            id=sha256(f"{RULE}\n{request.id}\n{request.collaborator}".encode()).hexdigest()[:16],
+            id=notice_id(RULE, request.id, request.collaborator),
             time=request.answered or request.sent,
             loop=name,
             kind=Kind.FEEDBACK,
@@ -129,7 +128,7 @@ class Asker:
             sha=loop.head,
             url=loop.url,
         )
-        await publish_once(self._runtime, notice)
+        await publish_once(self._runtime.store, notice, self._runtime.settings.retention.loops)
 
 
 _NEXT: dict[str, str] = {

@@ -5,7 +5,7 @@ import time
 from hashlib import sha256
 from pathlib import Path
 
-from loopwarden.engine.queues import run_jobs
+from loopwarden.engine.consumers import run_jobs
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Event

@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from loopwarden.engine.faults import all_faults
 from loopwarden.engine.inbox import Inbox
-from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.runtime import Runtime, all_faults
 from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.limits import Limits

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from loopwarden.engine.alarms import ALARM_PREFIX, AlarmCause
+from loopwarden.engine.publish import ALARM_PREFIX, AlarmCause
 from loopwarden.engine.replay import Replay
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from loopwarden.engine.collection import Collection
+from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.report import Consultation, ReportFailure
 

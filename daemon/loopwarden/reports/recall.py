@@ -1,21 +1,18 @@
 """Offers an earlier solution as soon as a loop's notice shows that the same failure is back."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
-from hashlib import sha256
 
-import msgspec
-
-from loopwarden.engine.loop_reader import notice_in
-from loopwarden.engine.queues import acknowledge, work
+from loopwarden.engine.consumers import acknowledge, consume
+from loopwarden.engine.documents import notice_in
+from loopwarden.engine.publish import notice_id, publish_once
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.model.report import Solution
 from loopwarden.reports.solutions import SAME_FAILURE, Solutions, precedents
 from loopwarden.reports.stretches import stretches_of
 from loopwarden.reports.wording import origin_of, solution_lines
-from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
+from loopwarden.store.protocol import NOTICES, Entry, Receipt
 
 _GROUP = "solutions"
 _TROUBLES = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
@@ -33,18 +30,7 @@ async def offer_solutions(runtime: Runtime) -> None:
                 await _offer(runtime, name, earlier)
         await acknowledge(runtime.store, [Receipt(NOTICES, _GROUP, entry.id) for entry in entries])
 
-    await work(runtime.store, NOTICES, _GROUP, runtime.site, handle)
-
-
-async def publish_once(runtime: Runtime, notice: Notice) -> None:
-    key = f"published:{notice.id}"
-    commit = Commit(
-        versions={key: ABSENT},
-        writes={key: Write(b"{}", runtime.settings.retention.loops)},
-        entries=[(NOTICES, {"notice": msgspec.json.encode(notice)})],
-    )
-    with suppress(Conflict):
-        await runtime.store.commit(commit)
+    await consume(runtime.store, NOTICES, _GROUP, runtime.site, handle)
 
 
 async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None:
@@ -64,7 +50,7 @@ async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None
     # A trimmed history moves the stretch's start, so the day stands for it.
     occasion = f"{SEEN_BEFORE}\n{name}\n{solution.id}\n{began:%F}"
     notice = Notice(
-        id=sha256(occasion.encode(errors="replace")).hexdigest()[:16],
+        id=notice_id(occasion),
         time=datetime.now(UTC),
         loop=name,
         kind=Kind.FEEDBACK,
@@ -76,4 +62,4 @@ async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None
         sha=loop.head,
         url=loop.url,
     )
-    await publish_once(runtime, notice)
+    await publish_once(runtime.store, notice, runtime.settings.retention.loops)

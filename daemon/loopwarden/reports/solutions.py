@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from loopwarden.engine.collection import Collection
+from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.report import Precedent, ReportFailure, Solution
 from loopwarden.model.triage import Failed

@@ -3,34 +3,103 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
+import sys
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
 from loopwarden import locations
-from loopwarden.engine.commits import until_stored
-from loopwarden.engine.engine import Engine
-from loopwarden.engine.loop_reader import LoopReader
-from loopwarden.engine.pause import restore_pause
+from loopwarden.engine.documents import LoopReader
+from loopwarden.engine.engine import Engine, restore_pause
+from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Health, Runtime
 from loopwarden.errors import BadSettings, Unreachable
+from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Notice
 from loopwarden.service import systemd
-from loopwarden.service.components import PARTS, RELAY_PARTS, prepare_parts, start_parts
 from loopwarden.service.health_notices import send_last_notice
 from loopwarden.service.listeners import listen_on_port, listen_on_socket, note_request
-from loopwarden.service.logs import configure_logs
-from loopwarden.service.state_folder import access_token, occupied, relay_name, site_name
+from loopwarden.service.state_folder import access_token, lock_state_folder, relay_name, site_name
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import NOTICES, StoreDown
 from loopwarden.web.app import make_app
 from loopwarden.web.context import Host
 from loopwarden.web.routes import RELAY_ROUTES, ROUTES
+from loopwarden.workspace.places import Places
+
+COMPONENTS = (
+    "workspace.repository_rules",
+    "engine.housekeeping",
+    "reports.component",
+    "sinks.component",
+    "sources.files",
+    "agents.component",
+    "sources.events",
+    "sources.signatures",
+    "sources.webhooks",
+    "sources.forge_jobs",
+    "sources.polling",
+    "sources.tokens",
+    "sources.schedules",
+    "cards.component",
+    "service.health_notices",
+)
+RELAY_COMPONENTS = ("sources.signatures", "service.health_notices")
+# These work on the whole store, by the settings of whichever daemon runs them.
+_NOT_FOR_A_GUEST = ("engine.housekeeping", "sources.events")
+
+
+async def prepare_components(runtime: Runtime, parts: tuple[str, ...]) -> None:
+    """What must be stored before the first event is accepted under these settings."""
+    if "sinks.component" in parts:
+        await import_module("loopwarden.sinks.component").subscribe(runtime)
+
+
+def start_components(runtime: Runtime, parts: tuple[str, ...]) -> None:
+    runtime.provide(Places())
+    runtime.spawn("store", runtime.watch_store)
+    redis = runtime.settings.redis
+    for part in parts:
+        if not (redis.url and redis.guest and part in _NOT_FOR_A_GUEST):
+            import_module(f"loopwarden.{part}").start(runtime)
+
+
+_SYSLOG_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
+
+
+class _Lines(logging.Formatter):
+    def __init__(self, journal: bool) -> None:
+        super().__init__("%(message)s" if journal else "%(asctime)s %(levelname)-7s %(message)s", "%F %T")
+        self._journal = journal
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = mask_secrets(super().format(record))
+        lines = ["".join(each if each.isprintable() else " " for each in line) for line in text.splitlines()]
+        # The journal adds the time itself, and reads each line's priority from its prefix.
+        prefix = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 2)}>" if self._journal else ""
+        return "\n".join(prefix + line for line in lines)
+
+
+def configure_logs(level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Lines(journal=_is_the_journal()))
+    # Libraries log addresses that hold tokens, so only their warnings get through.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("loopwarden").setLevel(level.upper())
+
+
+def _is_the_journal() -> bool:
+    stream = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +115,9 @@ async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) ->
     """Run until told to stop. ``load`` is called again on SIGHUP."""
     settings = load()
     async with AsyncExitStack() as stack:
-        holds_folder = stack.enter_context(occupied(settings.state_dir))
+        holds_folder = stack.enter_context(lock_state_folder(settings.state_dir))
         locations.shutdown_marker(settings.state_dir).unlink(missing_ok=True)
-        process = await _Process.open(stack, settings, site_name(settings.state_dir), PARTS)
+        process = await _Process.open(stack, settings, site_name(settings.state_dir), COMPONENTS)
         restore_pause(process.engine)
         process.host.token = access_token(settings.state_dir)
         await process.show_notices(show)
@@ -92,7 +161,9 @@ async def relay(load: Callable[[], Settings]) -> None:
     if missing := [key for key, value in needs.items() if not value]:
         raise BadSettings(f"{locations.config_file() or 'settings'}: a relay needs {' and '.join(missing)}")
     async with AsyncExitStack() as stack:
-        process = await _Process.open(stack, settings, relay_name(str(settings.http.listen)), RELAY_PARTS)
+        process = await _Process.open(
+            stack, settings, relay_name(str(settings.http.listen)), RELAY_COMPONENTS
+        )
         await process.start(RELAY_ROUTES)
         log.info("ready: relaying webhooks from %s to Redis", process.host.address)
         await process.run(load)
@@ -134,7 +205,7 @@ class _Process:
                         after = place
                         show(notice)
                 except StoreDown:
-                    await until_stored(self.engine.store.identity)
+                    await retry_while_down(self.engine.store.identity)
 
         try:
             self.background(follow(await archive.end(NOTICES)))
@@ -143,7 +214,7 @@ class _Process:
 
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
         self._stack.push_async_callback(self._finish_work)
-        await prepare_parts(self.host.runtime, self._parts)
+        await prepare_components(self.host.runtime, self._parts)
         app = make_app(self.host, routes)
         app.middlewares.append(note_request)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
@@ -152,15 +223,15 @@ class _Process:
         self.host.listen = partial(listen_on_port, runner)
         if listen := self.engine.settings.http.listen:
             self.host.address = await self.host.listen(listen)
-        start_parts(self.host.runtime, self._parts)
+        start_components(self.host.runtime, self._parts)
         return runner
 
     async def run(self, load: Callable[[], Settings]) -> None:
         # What start-up made stays for good. Left to the collector, it is walked again while an event waits.
         gc.collect()
         gc.freeze()
-        self.background(systemd.feed_watchdog(self.engine))
-        systemd.tell("READY=1")
+        self.background(feed_watchdog(self.engine))
+        systemd.notify("READY=1")
         stopping = self.background(self.host.stopping.wait())
         while True:
             reloading = asyncio.create_task(self.host.reloading.wait())
@@ -172,7 +243,7 @@ class _Process:
                 break
             self.host.reloading.clear()
             await self._reload(load)
-        systemd.tell("STOPPING=1")
+        systemd.notify("STOPPING=1")
         log.info("stopping")
 
     async def _reload(self, load: Callable[[], Settings]) -> None:
@@ -188,10 +259,10 @@ class _Process:
         configure_logs(new.log_level)
         self.engine.configure(new)
         runtime = Runtime(self.engine)
-        await prepare_parts(runtime, self._parts)
+        await prepare_components(runtime, self._parts)
         await self.host.runtime.close()
         self.host.runtime = runtime
-        start_parts(self.host.runtime, self._parts)
+        start_components(self.host.runtime, self._parts)
         log.info("reloaded the settings")
 
     async def _finish_work(self) -> None:
@@ -211,6 +282,16 @@ class _Process:
 
         self._stack.push_async_callback(end)
         return task
+
+
+async def feed_watchdog(engine: Engine) -> None:
+    """Feeds systemd's watchdog only while the engine responds, so that a daemon that hangs is restarted."""
+    while allowed := systemd.watchdog_seconds():
+        asked = time.monotonic()
+        engine.nudge()
+        await asyncio.sleep(allowed / 4)
+        if engine.last_active >= asked:
+            systemd.notify("WATCHDOG=1")
 
 
 def _refuse_what_needs_a_restart(old: Settings, new: Settings) -> None:

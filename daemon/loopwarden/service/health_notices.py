@@ -11,20 +11,27 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from hashlib import sha256
 from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from loopwarden.engine.faults import BOARD, REFRESH_SECONDS, Board, Fault, SiteFaults, own_faults
-from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.publish import add_notice, notice_id
+from loopwarden.engine.runtime import (
+    FAULTS_KEY,
+    REFRESH_SECONDS,
+    Fault,
+    FaultBoard,
+    Runtime,
+    SiteFaults,
+    own_faults,
+)
 from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.sinks.component import Sinks
 from loopwarden.sinks.delivery import SinkHandle, backoff
-from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, NewerFormat, StoreDown, Write
+from loopwarden.store.protocol import Commit, Conflict, NewerFormat, StoreDown, Write
 
 _LOOK_SECONDS = 2.0
 _LAST_NOTICE_SECONDS = 10.0
@@ -106,7 +113,7 @@ class HealthNotices:
         if self._stored is not None:
             return
         runtime = self._runtime
-        board = Board.read((await runtime.store.load([BOARD])).documents.get(BOARD))
+        board = FaultBoard.read(await runtime.store.load([FAULTS_KEY]))
         self._stored = board.sites.get(runtime.site, SiteFaults())
         for fault in self._stored.announced:
             self._episodes[fault.part] = _Episode(fault, announced=True)
@@ -173,23 +180,22 @@ class HealthNotices:
     async def _commit_of(self, own: SiteFaults, unsent: list[_Unsent]) -> Commit:
         now = await self._runtime.store.now()
         site, forget_after = self._runtime.site, self._runtime.settings.notify.forget_after
-        loaded = await self._runtime.store.load([BOARD], [f"health:{each.notice.id}" for each in unsent])
-        document = loaded.documents.get(BOARD)
-        board = Board.read(document)
-        commit = Commit(versions={BOARD: document.version if document else ABSENT})
+        loaded = await self._runtime.store.load([FAULTS_KEY], [f"health:{each.notice.id}" for each in unsent])
+        board = FaultBoard.read(loaded)
+        commit = Commit(versions={FAULTS_KEY: loaded.version_of(FAULTS_KEY)})
         # Of several daemons with one fault, the first to announce it and the last to recover speak.
         theirs = {fault.part for each in board.others(site, now) for fault in each.announced}
         for each in unsent:
             notice, mark = each.notice, f"health:{each.notice.id}"
             if mark not in loaded.marks and (notice.rule == "emptied" or notice.part not in theirs):
                 commit.marks += {mark, *[await handle.sent_key(notice) for handle in each.taken_by]}
-                commit.entries.append((NOTICES, {"notice": msgspec.json.encode(notice)}))
+                add_notice(commit, notice)
         board.sites = {
             name: each
             for name, each in (board.sites | {site: replace(own, updated=now)}).items()
             if (each.failing or each.announced) and now - each.updated < forget_after
         }
-        commit.writes[BOARD] = Write(msgspec.json.encode(board) if board.sites else None, forget_after)
+        commit.writes[FAULTS_KEY] = Write(msgspec.json.encode(board) if board.sites else None, forget_after)
         return commit
 
     async def _send_directly(self) -> None:
@@ -245,7 +251,7 @@ def _emptied(identity: str, now: float) -> Notice:
 
 def _notice(rule: Rule, part: str, occasion: str, summary: str, now: float) -> Notice:
     return Notice(
-        id=sha256(f"{rule}\n{part}\n{occasion}".encode(errors="replace")).hexdigest()[:16],
+        id=notice_id(rule, part, occasion),
         time=datetime.fromtimestamp(now, UTC),
         loop="loopwarden",
         kind=Kind.HEALTH,

@@ -28,7 +28,7 @@ def make_private(folder: Path) -> None:
 
 
 @contextmanager
-def occupied(state_dir: Path) -> Iterator[Callable[[], bool]]:
+def lock_state_folder(state_dir: Path) -> Iterator[Callable[[], bool]]:
     """Gives a test of whether the lock is still in its place. Without it, a second daemon can start."""
     make_private(state_dir)
     path = state_dir / "daemon.lock"

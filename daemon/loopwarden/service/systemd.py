@@ -1,15 +1,39 @@
-"""Tells systemd how the daemon is doing, when systemd asks to know."""
+"""What systemd needs from the daemon: a unit file for this installation, and signs of life."""
 
-import asyncio
 import os
+import re
 import socket
-import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from loopwarden.engine.engine import Engine
+from loopwarden import locations
+from loopwarden.autostart import UNIT
 
 
-def tell(message: str) -> None:
+def unit_path(system: bool) -> Path:
+    if system:
+        return Path("/etc/systemd/system") / UNIT
+    return locations.user_unit(UNIT)
+
+
+def unit_text(system: bool, program: Sequence[str], environment: Mapping[str, str]) -> str:
+    shipped = locations.shipped("systemd") / ("system" if system else "user") / UNIT
+    # systemd expands variables in the arguments, but not in the program's path.
+    words = [program[0], *(word.replace("$", "$$") for word in program[1:])]
+    lines = [f"Environment={_quoted(f'{name}={value}')}" for name, value in environment.items()]
+    lines.append(f"ExecStart={' '.join(map(_quoted, words))} serve")
+    return re.sub(r"(?m)^ExecStart=.*$", lambda _: "\n".join(lines), shipped.read_text())
+
+
+def _quoted(word: str) -> str:
+    if re.fullmatch(r"[\w./=:+-]+", word):
+        return word
+    escaped = word.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%")
+    return f'"{escaped}"'
+
+
+def notify(message: str) -> None:
     if not (address := os.environ.get("NOTIFY_SOCKET")):
         return
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager, suppress(OSError):
@@ -17,14 +41,8 @@ def tell(message: str) -> None:
         manager.sendto(message.encode(), "\0" + address[1:] if address.startswith("@") else address)
 
 
-async def feed_watchdog(engine: Engine) -> None:
-    """Each feeding follows a turn of the engine, so an engine that hangs gets the daemon restarted."""
-    allowed = os.environ.get("WATCHDOG_USEC", "")
-    if not allowed.isdecimal() or os.environ.get("WATCHDOG_PID", str(os.getpid())) != str(os.getpid()):
-        return
-    while True:
-        asked = time.monotonic()
-        engine.nudge()
-        await asyncio.sleep(int(allowed) / 1e6 / 4)
-        if engine.turned >= asked:
-            tell("WATCHDOG=1")
+def watchdog_seconds() -> float:
+    """Returns how long systemd lets this process stay silent, or 0 if it has no watchdog."""
+    allowed, own_pid = os.environ.get("WATCHDOG_USEC", ""), str(os.getpid())
+    is_watched = allowed.isdecimal() and os.environ.get("WATCHDOG_PID", own_pid) == own_pid
+    return int(allowed) / 1e6 if is_watched else 0

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loopwarden.engine.collection import Collection
+from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.settings.sinks import AppriseSinkSettings

@@ -11,7 +11,7 @@ from uuid import uuid4
 from msgspec import Struct
 from pydantic import SecretStr
 
-from loopwarden.engine.commits import until_stored
+from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.notices import Kind, Notice
@@ -21,8 +21,7 @@ from loopwarden.sinks.delivery import SinkHandle, SinkWorker
 from loopwarden.sinks.groups import SinkGroups
 from loopwarden.sinks.reminders import schedule_reminders, send_reminders
 from loopwarden.sinks.webhook import HttpEndpoint
-from loopwarden.store.conventions import split_id
-from loopwarden.store.protocol import NewerFormat, StoreDown
+from loopwarden.store.protocol import NewerFormat, StoreDown, split_id
 
 HEARTBEAT = "heartbeat"
 _HEARTBEAT_TIMEOUT = 15.0
@@ -79,7 +78,7 @@ class Sinks:
         self._retrying = asyncio.Lock()
 
     async def run(self) -> None:
-        await until_stored(self.groups.join)
+        await retry_while_down(self.groups.join)
         self._joined.set()
         workers = {
             f"{handle.part}:{stream}": SinkWorker(self._runtime, handle, stream, self.groups.of_sink[name])
@@ -90,9 +89,9 @@ class Sinks:
             for name, worker in workers.items():
                 self._runtime.spawn(name, worker.run, vital=False)
             while True:
-                await until_stored(self.groups.drop_unused)
+                await retry_while_down(self.groups.drop_unused)
                 await asyncio.sleep(min(_RENEW_SECONDS, self._runtime.settings.notify.forget_after / 4))
-                await until_stored(self.groups.renew)
+                await retry_while_down(self.groups.renew)
         finally:
             await asyncio.gather(*map(self._runtime.cancel, workers))
             await asyncio.gather(*(handle.sink.close() for handle in self.handles.values()))

@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 from msgspec import Struct
 
-from loopwarden.engine.collection import Collection
+from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Outcome

@@ -15,7 +15,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from loopwarden.engine.leases import RENEW_SECONDS, alone
+from loopwarden.engine.consumers import RENEW_SECONDS, run_with_lease
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import LoopwardenError
 from loopwarden.model.names import short
@@ -169,7 +169,9 @@ class SinkWorker:
     async def run(self) -> None:
         """Runs for ever. Only one daemon at a time serves a group, which keeps the messages in order."""
         while True:
-            await alone(self._runtime.store, f"{self._group}:{self._stream}", self._runtime.site, self._serve)
+            await run_with_lease(
+                self._runtime.store, f"{self._group}:{self._stream}", self._runtime.site, self._serve
+            )
             if self._stream == NOTICES:
                 self._handle.stand_by()
             await asyncio.sleep(RENEW_SECONDS)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from loopwarden.engine.collection import Collection
+from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.forges.api import Api
 from loopwarden.forges.comment import comment, description

@@ -20,14 +20,12 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from loopwarden.engine.collection import Collection
-from loopwarden.engine.loop_reader import notice_in
+from loopwarden.engine.documents import Collection, notice_in
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.outcomes import Outcome
 from loopwarden.settings.sinks import SinkSection
 from loopwarden.sinks import Message, Sink
 from loopwarden.sinks.dead_letters import DeadLetter, store_dead_letters
-from loopwarden.store.conventions import split_id
 from loopwarden.store.protocol import (
     ABSENT,
     BEGINNING,
@@ -38,6 +36,7 @@ from loopwarden.store.protocol import (
     Entry,
     Receipt,
     Write,
+    split_id,
 )
 
 log = logging.getLogger(__name__)

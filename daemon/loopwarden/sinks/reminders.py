@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
-from loopwarden.engine.loop_reader import notice_in
-from loopwarden.engine.queues import work
+from loopwarden.engine.consumers import consume
+from loopwarden.engine.documents import notice_in
+from loopwarden.engine.publish import add_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
@@ -40,7 +41,7 @@ async def schedule_reminders(runtime: Runtime) -> None:
         with suppress(Conflict):
             await runtime.store.commit(commit)
 
-    await work(runtime.store, NOTICES, REMINDERS, runtime.site, schedule, batch=200)
+    await consume(runtime.store, NOTICES, REMINDERS, runtime.site, schedule, batch=200)
 
 
 async def send_reminders(runtime: Runtime) -> None:
@@ -71,7 +72,7 @@ async def _repeat(runtime: Runtime, notice_id: str) -> None:
         stands = loop is not None and loop.standing.verdict is Verdict.ESCALATE and loop.notice == notice_id
         if stands and reminder.sent < settings.reminders:
             reminder.sent, reminder.due = reminder.sent + 1, now + settings.remind_after
-            commit.entries.append((NOTICES, {"notice": msgspec.json.encode(_reminder_notice(reminder, now))}))
+            add_notice(commit, _reminder_notice(reminder, now))
             if reminder.sent < settings.reminders:
                 _schedule(runtime, commit, reminder)
     await runtime.store.commit(commit)

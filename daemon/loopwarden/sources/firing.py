@@ -15,9 +15,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from loopwarden.engine.collection import Collection
-from loopwarden.engine.commits import until_stored
-from loopwarden.engine.leases import RENEW_SECONDS, alone
+from loopwarden.engine.consumers import RENEW_SECONDS, run_with_lease
+from loopwarden.engine.documents import Collection
+from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.settings.schedules import Timetable, latest_due
 
@@ -104,7 +104,9 @@ class Recurrence:
         wanted = self._owed(record, now) is not None or self._was_set_back(record, now)
         if not unfinished and (obstacle or not wanted):
             return _LOOK_SECONDS
-        ours = await alone(self._runtime.store, f"recurrence:{self._name}", self._runtime.site, self._fire)
+        ours = await run_with_lease(
+            self._runtime.store, f"recurrence:{self._name}", self._runtime.site, self._fire
+        )
         return 0 if ours else RENEW_SECONDS
 
     def _runs_elsewhere(self, record: _Record, now: float) -> bool:
@@ -162,7 +164,7 @@ class Recurrence:
                 record.last = ScheduledRun(due, started, site)
             return record
 
-        record = await until_stored(lambda: self._shelf.update(self._name, claim))
+        record = await retry_while_down(lambda: self._shelf.update(self._name, claim))
         assert record is not None
         self._setbacks, run = record.setbacks, record.last
         return run if run and (run.started, run.site) == (started, site) else None
@@ -177,4 +179,4 @@ class Recurrence:
                 record.last.result = result
             return record
 
-        await until_stored(lambda: self._shelf.update(self._name, finish))
+        await retry_while_down(lambda: self._shelf.update(self._name, finish))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from loopwarden.engine import deadlines
+from loopwarden.engine import housekeeping
 from loopwarden.engine.engine import Engine
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
@@ -83,7 +83,7 @@ async def _runtime(target: PullAddress, settings: Settings, strict: bool) -> Asy
         engine = Engine(own.open_store(), own, _NAME)
         runtime, turning = Runtime(engine), asyncio.create_task(engine.run())
         try:
-            deadlines.start(runtime)
+            housekeeping.start(runtime)
             forge_jobs.start(runtime)
             yield runtime
         finally:

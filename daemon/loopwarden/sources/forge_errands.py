@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from loopwarden.engine.consumers import consume
 from loopwarden.engine.engine import Submission
-from loopwarden.engine.queues import work
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.forges.api import Api
@@ -45,7 +45,7 @@ class Errands:
         self._not_before: dict[str, float] = {}
 
     async def run(self) -> None:
-        await work(self._runtime.store, self._stream, GROUP, self._runtime.site, self.handle)
+        await consume(self._runtime.store, self._stream, GROUP, self._runtime.site, self.handle)
 
     async def handle(self, entries: Sequence[Entry]) -> None:
         engine, now = self._runtime.engine, time.time()

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loopwarden.engine.collection import Collection
-from loopwarden.engine.commits import JOBS_PREFIX
+from loopwarden.engine.documents import Collection
+from loopwarden.engine.publish import JOBS_PREFIX
 from loopwarden.engine.runtime import Runtime
 from loopwarden.forges.commands import command_in, refusal
 from loopwarden.forges.delivery import Context, Found, Lookup, Relabelled

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from loopwarden.engine.queues import run_jobs
+from loopwarden.engine.consumers import run_jobs
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.evidence.triage import triage

@@ -5,8 +5,8 @@ import time
 
 from msgspec import Struct
 
-from loopwarden.engine.collection import Collection
-from loopwarden.engine.leases import let_go
+from loopwarden.engine.consumers import release_lease
+from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.forges.api import Api
@@ -55,7 +55,7 @@ class Poller:
                 await asyncio.sleep(max(every, asked))
         finally:
             await self._api.close()
-            await let_go(store, self._name, site)
+            await release_lease(store, self._name, site)
 
     async def round(self) -> float:
         """Look at every repository once, and say how long the forge has asked to be left alone."""

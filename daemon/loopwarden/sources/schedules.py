@@ -3,12 +3,10 @@
 import math
 import os
 from datetime import UTC, datetime
-from hashlib import sha256
 
-import msgspec
 from msgspec import Struct
 
-from loopwarden.engine.commits import commit_surely, until_stored
+from loopwarden.engine.publish import notice_id, publish, retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Check, CheckResult, Tick
 from loopwarden.model.names import SCHEDULE_PREFIX
@@ -17,7 +15,6 @@ from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.reports.digest import digest_text
 from loopwarden.settings.schedules import ScheduleSettings
 from loopwarden.sources.firing import Recurrence
-from loopwarden.store.protocol import NOTICES, Commit
 from loopwarden.workspace.commands import run_command
 
 SOURCE = "schedule"
@@ -117,10 +114,10 @@ class Schedule:
         )
 
     async def _publish_digest(self, due: float, seconds: float) -> None:
-        text = await until_stored(lambda: digest_text(self._runtime, seconds))
+        text = await retry_while_down(lambda: digest_text(self._runtime, seconds))
         heading, _, body = text.strip().partition("\n")
         notice = Notice(
-            id=sha256(self._id(due).encode()).hexdigest()[:16],
+            id=notice_id(self._id(due)),
             time=datetime.now(UTC),
             loop=self.loop,
             kind=Kind.DIGEST,
@@ -128,8 +125,7 @@ class Schedule:
             evidence=[body.strip("\n")] if body else [],
             sink=self._settings.sink,
         )
-        entry = (NOTICES, {"notice": msgspec.json.encode(notice)})
-        await commit_surely(self._runtime.store, Commit(entries=[entry]))
+        await publish(self._runtime.store, notice)
 
 
 class Schedules:

@@ -3,8 +3,8 @@
 import asyncio
 from functools import partial
 
+from loopwarden.engine.consumers import feed_engine
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.streams import feed
 from loopwarden.errors import BadInput
 from loopwarden.forges.delivery import LARGE_BYTES, Found
 from loopwarden.forges.envelope import BadSignature, opened
@@ -23,7 +23,9 @@ BATCH = 50
 def start(runtime: Runtime) -> None:
     # A person's daemon shares the team's Redis, and has to leave the team's deliveries alone.
     if any(source.receives for source in runtime.settings.webhooks.values()):
-        runtime.spawn("webhooks", lambda: feed(runtime.engine, WEBHOOKS, partial(translate, runtime), BATCH))
+        runtime.spawn(
+            "webhooks", lambda: feed_engine(runtime.engine, WEBHOOKS, partial(translate, runtime), BATCH)
+        )
 
 
 async def translate(runtime: Runtime, entry: Entry) -> list[Event | Dismissal]:

@@ -9,8 +9,7 @@ from typing import IO, Literal
 import msgspec
 
 from loopwarden.errors import BadInput
-from loopwarden.store.conventions import check_format
-from loopwarden.store.protocol import FORMAT, Store
+from loopwarden.store.protocol import FORMAT, Store, check_format
 from loopwarden.store.records import Record
 from loopwarden.text import decode_lines
 

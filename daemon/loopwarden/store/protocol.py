@@ -1,11 +1,14 @@
 """The few primitives that every feature is written on, once, for both stores."""
 
+import math
+import re
+import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 from uuid import uuid4
 
-from loopwarden.errors import LoopwardenError, Unreachable
+from loopwarden.errors import BadInput, LoopwardenError, Unreachable
 from loopwarden.store.records import Record
 
 __all__ = [
@@ -44,6 +47,13 @@ BEGINNING = "0-0"
 
 class StoreDown(Unreachable):
     """The store is unreachable, or cannot write. A commit that raised this may have been applied."""
+
+    mend = ""
+    """What a person can do about this particular cause, if the store knows."""
+
+    def with_mend(self, mend: str) -> Self:
+        self.mend = mend
+        return self
 
 
 class StoreDamaged(StoreDown):
@@ -104,6 +114,12 @@ class Write(NamedTuple):
 class Snapshot(NamedTuple):
     documents: dict[str, Document]
     marks: set[str]
+
+    def body_of(self, key: str) -> bytes | None:
+        return document.body if (document := self.documents.get(key)) else None
+
+    def version_of(self, key: str) -> str:
+        return document.version if (document := self.documents.get(key)) else ABSENT
 
 
 @dataclass(slots=True)
@@ -221,3 +237,44 @@ class Store(Protocol):
 
     async def restore(self, records: Iterable[Record]) -> None:
         """Fill an empty store, whole or not at all. Raises NotEmpty."""
+
+
+TOKEN_TTL = 86400
+"""For how many seconds a commit that is sent again is recognised."""
+VERSION_LENGTH = 16
+
+_MOST_FIELDS = 1000
+_ENTRY_ID = re.compile(r"([0-9]{1,20})-([0-9]{1,20})")
+
+
+def new_version() -> str:
+    # Random rather than counted, so that a document that expired and came back is still told apart.
+    return secrets.token_hex(VERSION_LENGTH // 2)
+
+
+def split_id(entry_id: str) -> tuple[int, int]:
+    """Milliseconds and sequence, which sort as the entries do."""
+    if match := _ENTRY_ID.fullmatch(entry_id):
+        parts = int(match[1]), int(match[2])
+        if max(parts) < 2**64:
+            return parts
+    raise BadInput(f"{entry_id[:50]!r} is not an entry's id, which looks like 1700000000000-0")
+
+
+def check_fields(fields: Mapping[str, bytes]) -> None:
+    if not 0 < len(fields) <= _MOST_FIELDS:
+        raise ValueError(f"An entry has 1 to {_MOST_FIELDS} fields, not {len(fields)}")
+
+
+def check_times(commit: Commit) -> None:
+    for (_, key), due in commit.due.items():
+        if due is not None and math.isnan(due):
+            raise ValueError(f"The due time of {key} is not a number")
+
+
+def check_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise NewerFormat(
+            f"{where} was written by a newer loopwarden (format {found}; this one reads up to {FORMAT}). "
+            "Nothing was changed. Upgrade loopwarden to use it."
+        )

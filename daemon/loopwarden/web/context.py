@@ -12,8 +12,8 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from loopwarden.engine.engine import EngineStats
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.tally import Tally
 from loopwarden.errors import BadInput
 from loopwarden.model.loop import Loop
 from loopwarden.text import decode
@@ -35,7 +35,7 @@ class Host:
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     life: str = field(default_factory=secrets.token_hex)
     """A secret that ends with the process."""
-    tally: Tally = field(default_factory=Tally)
+    tally: EngineStats = field(default_factory=EngineStats)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     reloading: asyncio.Event = field(default_factory=asyncio.Event)
 

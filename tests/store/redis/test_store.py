@@ -7,10 +7,10 @@ import pytest
 
 from loopwarden.store.protocol import BEGINNING, Commit, NewerFormat, Receipt, StoreDown, Write
 from loopwarden.store.records import NotEmpty, SavedDocument
-from loopwarden.store.redis import hold as holds
+from loopwarden.store.redis import backup as holds
 from loopwarden.store.redis import store as redis_store
-from loopwarden.store.redis.hold import Hold, holding
-from loopwarden.store.redis.keys import Keys
+from loopwarden.store.redis.backup import Hold, holding
+from loopwarden.store.redis.layout import Keys
 from loopwarden.store.redis.link import connect
 from tests.store.contents import assert_filled, contents, fill
 from tests.support.redis_server import leaked_keys

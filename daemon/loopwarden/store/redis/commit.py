@@ -3,9 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from loopwarden.store.conventions import TOKEN_TTL, VERSION_LENGTH, check_fields, check_times, new_version
-from loopwarden.store.protocol import FORMAT, Commit, Receipt
-from loopwarden.store.redis.keys import Keys
+from loopwarden.store.protocol import (
+    FORMAT,
+    TOKEN_TTL,
+    VERSION_LENGTH,
+    Commit,
+    Receipt,
+    check_fields,
+    check_times,
+    new_version,
+)
+from loopwarden.store.redis.layout import Keys
 from loopwarden.store.redis.link import Argument
 
 _LONGEST_MILLISECONDS = 2**53

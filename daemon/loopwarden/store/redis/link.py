@@ -10,7 +10,8 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -20,13 +21,74 @@ import hiredis
 from redis.asyncio import ConnectionPool
 from redis.asyncio.connection import AbstractConnection, Connection, parse_url
 from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError, RedisError, ResponseError
 
 from loopwarden.errors import BadSettings
 from loopwarden.store.opening import Failover
 from loopwarden.store.protocol import StoreDown
-from loopwarden.store.redis.sentinel import Discovery
+
+Address = tuple[str, int]
+
+_ASK_EVERY_SECONDS = 1.0
+_SENTINEL_SECONDS = 1.0
+
+
+class Discovery:
+    """The library's own pool asks only when a connection breaks. But a replaced primary that is still up goes
+    on taking writes for some seconds, which are then thrown away, so this asks every second.
+    """
+
+    def __init__(self, service: str, sentinels: Sequence[Address], options: Mapping[str, Any]) -> None:
+        """``options`` are those of a connection to a Sentinel: its credentials and TLS."""
+        self.service = service
+        self.password: str | None = options.get("password")
+        limits = {"socket_timeout": _SENTINEL_SECONDS, "socket_connect_timeout": _SENTINEL_SECONDS}
+        self._sentinel = Sentinel(
+            sentinels, sentinel_kwargs={**options, **limits, "retry": Retry(NoBackoff(), 0), "protocol": 2}
+        )
+        self._addresses = sentinels
+        self._clients = list(self._sentinel.sentinels)
+        self._primary: Address | None = None
+        self._answered = asyncio.Event()
+        self._asking: asyncio.Task[None] | None = None
+
+    async def primary(self) -> Address:
+        """The last one that was named, so that Redis stays usable while no Sentinel answers."""
+        self._asking = self._asking or asyncio.create_task(self._keep_asking())
+        await self._answered.wait()
+        if self._primary is None:
+            reasons = await asyncio.gather(*map(self._why_not, self._clients))
+            each = (
+                f"{host}:{port}: {why}" for (host, port), why in zip(self._addresses, reasons, strict=True)
+            )
+            raise MasterNotFoundError(f"no Sentinel names its primary ({'; '.join(each)})")
+        return self._primary
+
+    async def close(self) -> None:
+        if self._asking is not None:
+            self._asking.cancel()
+            await asyncio.wait([self._asking])
+        await asyncio.gather(*(client.aclose() for client in self._clients), return_exceptions=True)
+
+    async def _keep_asking(self) -> None:
+        while True:
+            with suppress(RedisError, OSError):
+                self._primary = await self._sentinel.discover_master(self.service)
+            self._answered.set()
+            await asyncio.sleep(_ASK_EVERY_SECONDS)
+
+    async def _why_not(self, client: Any) -> str:
+        """The library's own message runs to several hundred characters for each Sentinel."""
+        try:
+            watched = await client.sentinel_masters()
+        except (RedisError, OSError) as error:
+            return str(error)
+        if self.service in watched:
+            return "the primary was down"
+        return f"it watches only {', '.join(sorted(watched))}" if watched else "it watches nothing"
+
 
 Argument = str | bytes | int | float
 Command = tuple[Argument, ...]
@@ -38,6 +100,11 @@ _REPLICA_SECONDS = 2.0
 _LONGEST_IDLE_SECONDS = 60.0
 _CONNECTIONS = 128
 _SLOWEST_BYTES_A_SECOND = 1_000_000
+_MENDS: dict[type[Exception], str] = {
+    OutOfMemoryError: "Raise Redis's `maxmemory`, or lower `[retention]`.",
+    ReadOnlyError: "Point `redis.url` at the primary, or set `redis.sentinels`.",
+    MasterNotFoundError: "Start the Sentinels, or correct `redis.sentinels` and the name in `redis.url`.",
+}
 
 
 class RedisRefused(StoreDown):
@@ -46,6 +113,7 @@ class RedisRefused(StoreDown):
     def __init__(self, message: str, error: ResponseError) -> None:
         super().__init__(message)
         self.code = "NOSCRIPT" if isinstance(error, NoScriptError) else str(error).partition(" ")[0]
+        self.mend = _MENDS.get(type(error), "")
 
 
 class RedisConnection:
@@ -84,7 +152,7 @@ class RedisConnection:
             raise StoreDown(
                 f"{self.name} is short of replicas: {confirmed} confirmed a write in {_REPLICA_SECONDS:g} s,"
                 f" and `redis.wait_replicas` asks for {self._replicas}"
-            )
+            ).with_mend("Bring the replicas back, or lower `redis.wait_replicas`.")
         return reply
 
     async def script(
@@ -119,8 +187,8 @@ class RedisConnection:
                 self._last_failure = time.monotonic()
             raise RedisRefused(f"{self.name} refused: {self._cause(error)}", error) from None
         except (RedisError, OSError) as error:
-            self._last_failure = time.monotonic()
-            raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}") from None
+            self._last_failure, mend = time.monotonic(), _MENDS.get(type(error), "")
+            raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}").with_mend(mend) from None
 
     async def _exchange(self, request: bytes, replies: int) -> list[Any]:
         primary = await self._discovery.primary() if self._discovery else None

@@ -6,24 +6,25 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from typing import Any
 from uuid import uuid4
 
-from loopwarden.store.conventions import VERSION_LENGTH, check_fields, check_format, split_id
 from loopwarden.store.protocol import (
     BEGINNING,
     FORMAT,
+    VERSION_LENGTH,
     Commit,
     Conflict,
     Document,
     Entry,
     Snapshot,
     StoreDown,
+    check_fields,
+    check_format,
+    split_id,
 )
 from loopwarden.store.records import Record
+from loopwarden.store.redis.backup import dump, restore
 from loopwarden.store.redis.commit import flatten, milliseconds, script_arguments, script_keys, settled
-from loopwarden.store.redis.dump import dump
-from loopwarden.store.redis.keys import Keys
+from loopwarden.store.redis.layout import Keys, pairs, to_entries
 from loopwarden.store.redis.link import Argument, RedisConnection, RedisRefused
-from loopwarden.store.redis.replies import pairs, to_entries
-from loopwarden.store.redis.restore import restore
 
 _PAGE = 500
 _HOLD_SECONDS = 5

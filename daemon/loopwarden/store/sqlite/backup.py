@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
 from loopwarden.errors import BadInput
-from loopwarden.store.conventions import new_version
+from loopwarden.store.protocol import new_version
 from loopwarden.store.records import (
     NotEmpty,
     Record,
@@ -17,8 +17,8 @@ from loopwarden.store.records import (
     SavedStream,
     SavedTimer,
 )
-from loopwarden.store.sqlite import state
-from loopwarden.store.sqlite.streams import decode_fields, encode_fields, to_id, to_position
+from loopwarden.store.sqlite import tables
+from loopwarden.store.sqlite.tables import decode_fields, encode_fields, to_id, to_position
 
 
 def dump(db: Connection, now: float) -> Iterator[Record]:
@@ -29,7 +29,7 @@ def dump(db: Connection, now: float) -> Iterator[Record]:
     for key, expires in db.execute("SELECT key, expires FROM marks WHERE expires > ?", (now,)):
         yield SavedMark(key, expires)
     for key, expires in db.execute("SELECT key, expires FROM histories"):
-        if records := state.history(db, key, now):
+        if records := tables.history(db, key, now):
             yield SavedHistory(key, expires, records)
     for timer, key, due in db.execute("SELECT timer, key, due FROM timers"):
         yield SavedTimer(timer, key, None if due == math.inf else max(due, 0))

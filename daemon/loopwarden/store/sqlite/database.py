@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
-from loopwarden.store.conventions import check_format
-from loopwarden.store.protocol import FORMAT, StoreDamaged, StoreDown
+from loopwarden.store.protocol import FORMAT, StoreDamaged, StoreDown, check_format
 
 _BUSY_MILLISECONDS = 5000
 _PRAGMAS = """

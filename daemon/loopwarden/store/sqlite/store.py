@@ -11,10 +11,9 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
 
-from loopwarden.store.conventions import check_fields
-from loopwarden.store.protocol import BEGINNING, Commit, Document, Entry, Snapshot, StoreDown
+from loopwarden.store.protocol import BEGINNING, Commit, Document, Entry, Snapshot, StoreDown, check_fields
 from loopwarden.store.records import Record
-from loopwarden.store.sqlite import backup, state, streams
+from loopwarden.store.sqlite import backup, tables
 from loopwarden.store.sqlite.database import Database
 
 T = TypeVar("T")
@@ -54,7 +53,7 @@ class SqliteStore:
             await asyncio.shield(closing)
 
     async def identity(self) -> str:
-        return await self._query(state.identity)
+        return await self._query(tables.identity)
 
     async def check_writable(self) -> None:
         await self.lease("probe", "", 1)
@@ -63,7 +62,7 @@ class SqliteStore:
         return self._clock()
 
     async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
-        return await self._query(lambda db: state.load(db, documents, marks, self._clock()))
+        return await self._query(lambda db: tables.load(db, documents, marks, self._clock()))
 
     async def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
         start = prefix
@@ -74,27 +73,27 @@ class SqliteStore:
 
     async def keys(self, prefix: str) -> AsyncIterator[str]:
         start = prefix
-        while page := await self._query(partial(state.keys, prefix=prefix, start=start, count=_PAGE)):
+        while page := await self._query(partial(tables.keys, prefix=prefix, start=start, count=_PAGE)):
             for key in page:
                 yield key
             start = page[-1] + "\0"
 
     async def commit(self, commit: Commit) -> None:
-        applied = self._change(lambda db: state.apply(db, commit, self._clock()))
+        applied = self._change(lambda db: tables.apply(db, commit, self._clock()))
         self._wake({stream for stream, _ in commit.entries})
         await applied
 
     async def history(self, key: str) -> list[bytes]:
-        return await self._query(lambda db: state.history(db, key, self._clock()))
+        return await self._query(lambda db: tables.history(db, key, self._clock()))
 
     async def due(self, timer: str, until: float, count: int = 100) -> list[tuple[str, float]]:
-        return await self._query(lambda db: state.due(db, timer, until, count))
+        return await self._query(lambda db: tables.due(db, timer, until, count))
 
     async def lease(self, name: str, holder: str, seconds: float) -> bool:
-        return await self._note(lambda db: state.lease(db, name, holder, seconds, self._clock()))
+        return await self._note(lambda db: tables.lease(db, name, holder, seconds, self._clock()))
 
     async def release(self, name: str, holder: str) -> None:
-        await self._note(lambda db: state.release(db, name, holder))
+        await self._note(lambda db: tables.release(db, name, holder))
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
         check_fields(fields)
@@ -110,20 +109,20 @@ class SqliteStore:
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
         return await self._await_entries(
-            stream, block, lambda: self._query(lambda db: streams.read(db, stream, after, count))
+            stream, block, lambda: self._query(lambda db: tables.read(db, stream, after, count))
         )
 
     async def latest(self, stream: str, count: int = 1) -> list[Entry]:
-        return await self._query(lambda db: streams.latest(db, stream, count))
+        return await self._query(lambda db: tables.latest(db, stream, count))
 
     async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
-        await self._change(lambda db: streams.join(db, stream, group, after))
+        await self._change(lambda db: tables.join(db, stream, group, after))
 
     async def leave(self, stream: str, group: str) -> None:
-        await self._change(lambda db: streams.leave(db, stream, group))
+        await self._change(lambda db: tables.leave(db, stream, group))
 
     async def groups(self, stream: str) -> list[str]:
-        return await self._query(lambda db: streams.groups(db, stream))
+        return await self._query(lambda db: tables.groups(db, stream))
 
     async def take(
         self, stream: str, group: str, consumer: str, count: int = 500, block: float = 0
@@ -131,31 +130,31 @@ class SqliteStore:
         return await self._await_entries(
             stream,
             block,
-            lambda: self._note(lambda db: streams.take(db, stream, group, count, self._clock())),
+            lambda: self._note(lambda db: tables.take(db, stream, group, count, self._clock())),
         )
 
     async def reclaim(
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
-        return await self._note(lambda db: streams.reclaim(db, stream, group, idle, count, self._clock()))
+        return await self._note(lambda db: tables.reclaim(db, stream, group, idle, count, self._clock()))
 
     async def oldest_pending(self, stream: str, group: str) -> str | None:
-        return await self._query(lambda db: streams.oldest_pending(db, stream, group))
+        return await self._query(lambda db: tables.oldest_pending(db, stream, group))
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        await self._note(lambda db: streams.touch(db, stream, group, ids, self._clock()))
+        await self._note(lambda db: tables.touch(db, stream, group, ids, self._clock()))
 
     async def backlog(self, stream: str, group: str) -> int:
-        return await self._query(lambda db: streams.backlog(db, stream, group))
+        return await self._query(lambda db: tables.backlog(db, stream, group))
 
     async def trim(self, stream: str, keep: int, older_than: float) -> None:
         while (
-            await self._note(lambda db: streams.trim(db, stream, keep, older_than, _DELETIONS)) == _DELETIONS
+            await self._note(lambda db: tables.trim(db, stream, keep, older_than, _DELETIONS)) == _DELETIONS
         ):
             pass
 
     async def sweep(self) -> None:
-        while await self._note(lambda db: state.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS:
+        while await self._note(lambda db: tables.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS:
             pass
         await self._submit(self._database.compact)
 
@@ -177,12 +176,12 @@ class SqliteStore:
         entry.had_its_turn = True
         batch = [entry, *(each for each in self._appends.copy() if not (each.id or each.had_its_turn))]
         with self._database.writing() as db:
-            positions = streams.append(db, [(each.stream, each.fields) for each in batch], self._clock())
+            positions = tables.append(db, [(each.stream, each.fields) for each in batch], self._clock())
         for each, position in zip(batch, positions, strict=True):
-            each.id = streams.to_id(position)
+            each.id = tables.to_id(position)
 
     async def _page(self, prefix: str, start: str) -> list[tuple[str, Document]]:
-        return await self._query(lambda db: state.page(db, prefix, start, _PAGE, self._clock()))
+        return await self._query(lambda db: tables.page(db, prefix, start, _PAGE, self._clock()))
 
     async def _await_entries(
         self, stream: str, block: float, fetch: Callable[[], Awaitable[list[Entry]]]

@@ -9,8 +9,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from loopwarden import locations
-from loopwarden.engine.faults import all_faults
-from loopwarden.engine.pause import describe_pause, pause, unpause
+from loopwarden.engine.engine import describe_pause, pause, unpause
+from loopwarden.engine.runtime import all_faults
 from loopwarden.errors import BadSettings, Unreachable, UsageError
 from loopwarden.settings.section import parse_duration
 from loopwarden.sinks.component import Sinks

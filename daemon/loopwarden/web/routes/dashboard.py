@@ -10,7 +10,7 @@ from importlib.resources import files
 import msgspec
 from aiohttp import web
 
-from loopwarden.engine.loop_reader import LoopReader
+from loopwarden.engine.documents import LoopReader
 from loopwarden.errors import Unreachable
 from loopwarden.model.loop import Loop
 from loopwarden.model.status import LoopStatus, describe

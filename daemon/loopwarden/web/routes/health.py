@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from loopwarden.engine.faults import Fault, all_faults
-from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.streams import GROUP
-from loopwarden.engine.tally import LATENCY_BOUNDS, Tally
+from loopwarden.engine.consumers import GROUP
+from loopwarden.engine.engine import LATENCY_BOUNDS, EngineStats
+from loopwarden.engine.runtime import Fault, Runtime, all_faults
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status
 from loopwarden.store.protocol import EVENTS, WEBHOOKS, StoreDown
@@ -60,7 +59,9 @@ async def metrics(request: web.Request) -> web.Response:
     return web.Response(body=prometheus.generate_latest(registry), headers=headers)
 
 
-def _metrics(runtime: Runtime, tally: Tally, lag: dict[str, int], faults: list[Fault]) -> Iterator["Metric"]:
+def _metrics(
+    runtime: Runtime, tally: EngineStats, lag: dict[str, int], faults: list[Fault]
+) -> Iterator["Metric"]:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
     from prometheus_client.utils import floatToGoString
 

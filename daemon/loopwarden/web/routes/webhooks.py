@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
+from loopwarden.engine.consumers import GROUP
 from loopwarden.engine.runtime import Runtime
-from loopwarden.engine.streams import GROUP
 from loopwarden.forges.delivery import LARGE_BYTES, MAX_BYTES, Delivery
 from loopwarden.forges.envelope import is_genuine, sealed
 from loopwarden.settings.webhooks import WebhookSettings

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from loopwarden.engine.consumers import GROUP, feed_engine, read_event
 from loopwarden.engine.engine import Submission
-from loopwarden.engine.streams import GROUP, feed, read_event
 from loopwarden.sources import events
 from loopwarden.store.protocol import EVENTS, Receipt
 from tests.support.outcomes import outcomes
@@ -37,7 +37,7 @@ async def test_what_a_dead_reader_had_taken_comes_before_anything_new(runtime):
 
 async def test_an_entry_that_crashes_its_translation_is_rejected(runtime):
     await runtime.store.append(EVENTS, EDIT)
-    runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, lambda entry: entry.fields["absent"]))
+    runtime.spawn("feed", lambda: feed_engine(runtime.engine, EVENTS, lambda entry: entry.fields["absent"]))
     assert [each["status"] for each in await outcomes(runtime, 1)] == ["rejected"]
 
 
@@ -51,7 +51,7 @@ async def test_entries_keep_their_order_when_a_thawed_daemon_takes_some_behind_t
         return read_event(entry)
 
     ids.append(await store.append(EVENTS, EDIT))
-    runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, translate))
+    runtime.spawn("feed", lambda: feed_engine(runtime.engine, EVENTS, translate))
     assert [each["event"] for each in await outcomes(runtime, 4)] == [f"events-{id_}" for id_ in ids]
 
 
@@ -63,8 +63,8 @@ async def test_two_readers_at_once_judge_each_entry_once_and_in_order(runtime):
         await runtime.store.identity()
         return read_event(entry)
 
-    runtime.spawn("slow", lambda: feed(runtime.engine, EVENTS, slowly, batch=7))
-    runtime.spawn("quick", lambda: feed(runtime.engine, EVENTS, read_event, batch=3))
+    runtime.spawn("slow", lambda: feed_engine(runtime.engine, EVENTS, slowly, batch=7))
+    runtime.spawn("quick", lambda: feed_engine(runtime.engine, EVENTS, read_event, batch=3))
     assert [each["event"] for each in await outcomes(runtime, 60)] == [f"events-{id_}" for id_ in ids]
 
 
@@ -89,5 +89,5 @@ async def test_what_was_read_ahead_waits_for_what_another_took_before_it(runtime
             await store.take(EVENTS, GROUP, "thawed", count=1)
         return read_event(entry)
 
-    runtime.spawn("feed", lambda: feed(runtime.engine, EVENTS, translate, batch=2))
+    runtime.spawn("feed", lambda: feed_engine(runtime.engine, EVENTS, translate, batch=2))
     assert [each["event"] for each in await outcomes(runtime, 12)] == [f"events-{id_}" for id_ in ids]

@@ -1,5 +1,9 @@
-import pytest
+import asyncio
 
+import pytest
+from msgspec import Struct
+
+from loopwarden.engine.documents import Collection
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Edit
 from loopwarden.model.names import short
@@ -18,3 +22,17 @@ async def test_a_short_name_that_fits_two_loops_is_refused_with_both(runtime):
     await runtime.engine.submit(*(Edit(loop=f"{user}@desk:/src/shop", path="a.py") for user in ("ada", "bo")))
     with pytest.raises(BadInput, match=r"ada@desk:/src/shop, bo@desk:/src/shop"):
         await runtime.archive.resolve("shop")
+
+
+class Counter(Struct):
+    count: int
+
+
+async def test_updates_at_the_same_time_all_count(runtime):
+    counters = Collection(runtime.store, "counter", Counter, ttl=60)
+    await asyncio.gather(
+        *(counters.update("a", lambda old: Counter(old.count + 1 if old else 1)) for _ in range(10))
+    )
+    assert await counters.all() == {"a": Counter(10)}
+    await counters.put("a", None)
+    assert await counters.get("a") is None
