@@ -75,8 +75,6 @@ MODULES: dict[str, tuple[str, ...]] = {
     "driver.rebuilding": ("driver.verification",),
     "driver.results": ("driver.model",),
     "driver.warden": ("driver.daemon_api",),
-    "engine.archive": ("engine.loop_reader",),
-    "engine.shelf": ("engine.collection",),
     "onboarding.forge_links": ("onboarding.doctor",),
     "onboarding.hook_links": ("onboarding.doctor",),
     "onboarding.link": ("onboarding.doctor",),
