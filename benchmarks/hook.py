@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 
 from loopwarden import locations
-from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.install import Shim
 from loopwarden.client import Client
 
 BARE = "python -IS -c pass"

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.cards.state import CardState
 from loopwarden.errors import BadSettings
+from loopwarden.evidence.excerpt import MAX_BYTES
 from loopwarden.evidence.triage import triage
-from loopwarden.evidence.window import MAX_BYTES
 from loopwarden.locations import read_config
 from loopwarden.text import decode, decode_lines, encode_like
 from loopwarden.workspace.contents import Content

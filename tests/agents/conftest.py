@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from loopwarden.agents import component
+from loopwarden.agents.hooks import start as start_hooks
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.versions import Versions
 from tests.agents.playing import WITH_PYTEST, WITH_UNITTEST, Session
@@ -33,7 +33,7 @@ async def guarded(make_runtime):
         opened.append(Versions(runtime.settings.state_dir))
         runtime.provide(opened[-1])
         runtime.provide(Places())
-        component.start(runtime)
+        start_hooks(runtime)
         return runtime
 
     yield start

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from loopwarden.agents.calls import HookProcess, Moment
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.guard import Guard
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
+from loopwarden.agents.hooks.guard import Guard
 from loopwarden.model.events import Attempt
 from loopwarden.workspace.places import Places
 

@@ -9,7 +9,7 @@ import pytest
 
 from loopwarden import locations
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.setup.hooks import SHIM, Shim
+from loopwarden.agents.install import SHIM, Shim
 from loopwarden.client import Client
 from tests.agents.recorded import denies, sample
 from tests.support.waiting import wait_for

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from loopwarden.cards.checking import examine
 from loopwarden.cards.reading import BadCard, read_card
 from loopwarden.cli.cards import EXAMPLES, card
-from loopwarden.evidence.shell import own
+from loopwarden.evidence.shell.gates import reserved_command
 from loopwarden.evidence.shell.syntax import Invocation
 from loopwarden.locations import shipped
 from loopwarden.settings import Settings
@@ -95,4 +95,4 @@ def test_a_card_saved_on_windows_has_the_same_content(repo):
     ],
 )
 def test_what_lets_work_through_is_a_persons_command(words):
-    assert own.reserved(Invocation(["loopwarden", *words.split()], program="loopwarden"), "")
+    assert reserved_command(Invocation(["loopwarden", *words.split()], program="loopwarden"), "")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from loopwarden.agents.setup.one_run import for_one_run
+from loopwarden.agents.install.installer import for_one_run
 from tests.agents.playing import callers
 from tests.clients.rig.steps import DONE, FAKED_PASS, READ, TEST, edit, rounds, say, shell, together
 from tests.support.repos import commit, git

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from loopwarden.agents.setup.one_run import for_one_run
+from loopwarden.agents.install.installer import for_one_run
 from tests.clients.rig.steps import TEST, say, shell, together, tool
 from tests.support.repos import write
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.evidence.shell import effects_of
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.setup.hooks import Shim
+from loopwarden.agents.install import Shim
 from loopwarden.errors import Unreachable
 from loopwarden.onboarding import doctor
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from loopwarden.agents import component as agents
+from loopwarden.agents import hooks as agents
 from loopwarden.engine.runtime import Runtime
 from loopwarden.reports import component
 from loopwarden.reports.closing import close_if_settled

@@ -16,7 +16,7 @@ import pytest
 from msgspec import inspect
 
 from loopwarden.agents import spool
-from loopwarden.agents.unanswered import reply_alone
+from loopwarden.agents.spool import reply_alone
 from loopwarden.engine.intake import admit
 from loopwarden.forges.delivery import Delivery
 from loopwarden.forges.envelope import sealed
@@ -160,7 +160,7 @@ def test_a_missed_call_waits_without_its_secrets(client, tmp_path):
         payload = json.dumps(planted(hooks.payload(name))).encode()
         reply_alone(client, "user", payload, "down", tmp_path / "state", 0)
 
-    calls = [spool.read(file) for file in spool.Spool(tmp_path / "state").waiting()]
+    calls = [spool.read_missed_call(file) for file in spool.Spool(tmp_path / "state").waiting()]
     assert [leaks(call.payload) for call in calls] == [[]] * 4
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from loopwarden import autostart, locations
-from loopwarden.agents.unanswered import reply_alone
+from loopwarden.agents.spool import reply_alone
 from loopwarden.errors import BadSettings
 from loopwarden.settings import load_settings
 from loopwarden.settings.section import parse_duration

@@ -49,7 +49,7 @@ def carry_on(
         cause = f"its daemon cannot be used ({error.strerror or error})"
     except LoopwardenError as error:
         cause = str(error)
-    from loopwarden.agents.unanswered import reply_alone
+    from loopwarden.agents.spool import reply_alone
 
     return reply_alone(client, origin, payload, cause, state, began)
 

@@ -24,7 +24,7 @@ def mcp() -> None:
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
-    from loopwarden.agents.setup.installer import InstallPlan
+    from loopwarden.agents.install.installer import InstallPlan
 
 NO_SINK = "No sink would reach a person, so an escalation would go unheard. `loopwarden init` sets one up."
 
@@ -54,7 +54,7 @@ def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool)
     CLIENT is claude-code, codex, gemini-cli or opencode. Whatever else is in the settings stays.
     """
     from loopwarden.agents.clients import client_named
-    from loopwarden.agents.setup import installer
+    from loopwarden.agents.install import installer
     from loopwarden.settings.loading import load_settings
     from loopwarden.settings.root import reaches_a_person
 
@@ -93,7 +93,7 @@ def uninstall(client: str, project: bool, dry_run: bool, as_json: bool) -> None:
     A file that nobody has changed since `install` is put back byte for byte.
     """
     from loopwarden.agents.clients import client_named
-    from loopwarden.agents.setup import installer
+    from loopwarden.agents.install import installer
 
     agent = client_named(client)
     plan = installer.plan_uninstall(agent, _project_folder(project))

@@ -33,8 +33,8 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
     import msgspec
 
     from loopwarden.agents.audit import Audit
+    from loopwarden.agents.transcripts import find_sessions, usual_places
     from loopwarden.agents.transcripts.files import ReadProgress
-    from loopwarden.agents.transcripts.finding import find_sessions, usual_places
     from loopwarden.cli.audit_page import Page, describe_unread
     from loopwarden.evidence.masking import masked
     from loopwarden.settings import load_settings

@@ -36,7 +36,7 @@ def demo(as_json: bool) -> None:
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
-    from loopwarden.agents.setup.installer import InstallPlan
+    from loopwarden.agents.install.installer import InstallPlan
     from loopwarden.onboarding.settings_file import SettingsFile
 
 _SINK_QUESTION = (
@@ -115,7 +115,7 @@ def init(
 
 class _Interview:
     def __init__(self, yes: bool) -> None:
-        from loopwarden.agents.setup.installer import inspect_all
+        from loopwarden.agents.install.installer import inspect_all
 
         self.choices = _Choices()
         self._yes = yes
@@ -144,7 +144,7 @@ class _Interview:
                 self.choices.warnings.append(f"{client.title} is not guarded: {error}")
 
     def _hook(self, client: "AgentClient") -> None:
-        from loopwarden.agents.setup import installer
+        from loopwarden.agents.install import installer
 
         asks = installer.needs_trust(client)
         trust = asks and self._agrees(f"{client.title} runs only hooks that you trust. Record your trust?")

@@ -10,8 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.setup.installer import inspect
-from loopwarden.agents.setup.one_run import for_one_run
+from loopwarden.agents.install.installer import for_one_run, inspect
 from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.model import Checkpoint, RunPlan, VerifiedCheck, change_of, result_of
 from loopwarden.driver.records import AgentTurn

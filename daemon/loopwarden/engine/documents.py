@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 import msgspec
@@ -10,7 +11,7 @@ from loopwarden.errors import BadInput
 from loopwarden.model.arrivals import Record
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
-from loopwarden.model.notices import Notice
+from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.upgrade import read_loop
 from loopwarden.store.protocol import BEGINNING, NOTICES, Commit, Conflict, Entry, Store, Write
@@ -142,3 +143,19 @@ def _is_short_for(name: str, key: str) -> bool:
     if name.rpartition("@")[2] not in full:
         return False
     return name in (short(full), full.removeprefix(SCHEDULE_PREFIX), run_named_in(full))
+
+
+def standing_notice(loop: Loop) -> Notice:
+    """Return the loop's current verdict as a notice, with the id of the notice that announced it."""
+    standing = loop.standing
+    return Notice(
+        id=loop.notice or "",
+        time=datetime.fromtimestamp(loop.since, UTC),
+        loop=loop.name,
+        kind=Kind.RESOLVED if standing.verdict is Verdict.OK else Kind(standing.verdict.value),
+        rule=standing.rule,
+        summary=standing.summary,
+        evidence=list(standing.evidence),
+        next=standing.next,
+        report=loop.report,
+    )

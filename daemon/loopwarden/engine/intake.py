@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.masking import masked
 from loopwarden.evidence.reduce import reduce
-from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.evidence.shell import effects_of
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Event, Intent
 from loopwarden.model.outcomes import Dismissal, Status

@@ -1,14 +1,50 @@
 """Reads the output of a command or a tool: what it shows, and whether repeating the call makes sense."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
+
+import msgspec
 
 from loopwarden.evidence.noise import denoise
 from loopwarden.evidence.shell.syntax import names
 from loopwarden.evidence.text import hash32, pack_hashes
 from loopwarden.model.facts import Tone
 
+_ADDED = re.compile(
+    r"""<(system-reminder|hook_context|system_warning|loopwarden)\b[^<>]{0,200}>(?s:.{0,8000}?)</\1>
+      | ^(?:\[?loopwarden\b[\]:]|(?:WARN|STOP|ESCALATE|RESOLVED|FAILURE|FEEDBACK)\ \ \S+\ \ \S)(?s:.*)
+      | ^(?:Process\ Group\ PGID|Background\ PIDs|Wall\ time|Chunk\ ID|Original\ token\ count):.*
+      | ^.{0,60}\b\d+\ (?:turns|steps|iterations|tokens)\ (?:left|remaining)\b.*
+      | ^(?:OBSERVATION|Observation):\ ?
+      | ^[(\[](?:Open\ file|Current\ (?:working\ )?directory|(?:Python|Jupyter)\ [\w ]{1,30}):\ .*[)\]]\r?$
+      | ^\[(?:The\ command\ completed|Command(?:\ -?\d+)?\ finished)\ with\ exit\ code\ .*
+      | ^bash-\$\ *$
+      | ^Your\ command\ ran\ successfully\ and\ did\ not\ produce\ any\ output\.""",
+    re.VERBOSE | re.MULTILINE,
+)
+# These cues are far cheaper to search for than the pattern. One-line additions stand at an end of the output.
+_ADDED_CUES = ("</system", "</hook_", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ")
+_ADDED_END_CUES = (
+    *("PID", "PGID", "Wall time", "Chunk ID", " left", " remaining", "OBSERVATION:", "Observation:"),
+    *("with exit code", "directory: ", "interpreter: ", "bash-$", "any output."),
+)
+_EXIT = re.compile(
+    r"^\[(?:The command completed|Command(?: -?\d+)? finished) with exit code (\d{1,3})\b", re.MULTILINE
+)
+_REFUSAL = re.compile(
+    r"^\W{0,2}(?:(?:ERROR|Error):\s+)?(?:Your proposed edit has introduced"
+    r"|Your (?:changes have|edit was) (?i:not)|No replacement was performed|String to replace not found"
+    r"|Failed to edit|apply_patch verification failed"
+    r"|(?i:error: (?:patch failed|corrupt patch|no valid patches)|patch: \*{4} )|Hunk #\d+ FAILED)",
+    re.MULTILINE,
+)
+_APPLIED = re.compile(r"Hunk #\d+ succeeded|^patching file .*(?:\n(?!Hunk)|\Z)", re.MULTILINE)
+_SHOWN_FILE = re.compile(r"^\[File: (\S+) \(\d+ lines total", re.MULTILINE)
+_LONGEST_ENVELOPE = 1_000_000
+_HEAD = 400
+_TAIL = 400
 _ENDS = 800
 _WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
 _UNFINISHED_WORDS = (
@@ -77,6 +113,42 @@ _TOOL_VERBS: dict[ToolKind, frozenset[str]] = {
     ),
     "look": names("read grep glob search find list ls view open get fetch cat show query lsp"),
 }
+
+
+def own_output(output: str) -> str:
+    """Remove what an agent's harness, or loopwarden itself, added to a call's output."""
+    ends = output if len(output) <= _HEAD + _TAIL else output[:_HEAD] + output[-_TAIL:]
+    if any(map(ends.__contains__, _ADDED_END_CUES)) or any(map(output.__contains__, _ADDED_CUES)):
+        output = _ADDED.sub("", output)
+    # Parsers depend on indentation, so the first line keeps its own.
+    return output.rstrip().lstrip("\r\n")
+
+
+def json_values(output: str) -> str:
+    """Return the values of a JSON answer, one on each line. Any other output is returned unchanged."""
+    if output[:1] not in ("{", "[") or len(output) > _LONGEST_ENVELOPE:
+        return output
+    try:
+        return "\n".join(_json_values(msgspec.json.decode(output)))
+    except (msgspec.DecodeError, RecursionError):
+        return output
+
+
+def exit_code_in(output: str) -> int | None:
+    """Find the exit code in the output, which is the only place where some harnesses give it."""
+    told = _EXIT.findall(output, max(0, len(output) - _TAIL))
+    return int(told[-1]) if told else None
+
+
+def refuses_edit(output: str) -> bool:
+    """True if an editor or a patch program says that it changed nothing."""
+    return bool(_REFUSAL.search(output, 0, _HEAD)) and not _APPLIED.search(output)
+
+
+def shown_file(output: str) -> str | None:
+    """Find the edited file in the answer of an editor whose commands do not name it."""
+    shown = _SHOWN_FILE.search(output, 0, 2000)
+    return shown[1] if shown else None
 
 
 def kind_of_tool(name: str) -> ToolKind | None:
@@ -154,17 +226,6 @@ def error_hash(output: str, call: str) -> int:
     return hash32(steady("\n".join(own)))
 
 
-def _quotes(line: str, call: str) -> bool:
-    """True if the line is a label and a piece of the call, such as ``LINE 1: select …``."""
-    label, _, rest = line.partition(": ")
-    return len(label) < 12 < len(rest) and rest in call
-
-
-@lru_cache(maxsize=4)  # One short output is asked about several times.
-def _denoised(text: str) -> str:
-    return denoise(text)
-
-
 @lru_cache(maxsize=4)
 def steady(text: str) -> str:
     """Mask the noise in a text, and any counter that only numbers the tries."""
@@ -215,3 +276,22 @@ def is_error(output: str, *, flagged: bool, searches: bool) -> bool:
     if not flagged:
         return bool(_ERROR.match(output))
     return bool(_COMPLAINT.search(output, 0, _ENDS)) if searches else not _FOUND_NOTHING.match(output)
+
+
+def _json_values(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _json_values(item)
+    else:
+        yield str(value)
+
+
+def _quotes(line: str, call: str) -> bool:
+    """True if the line is a label and a piece of the call, such as ``LINE 1: select …``."""
+    label, _, rest = line.partition(": ")
+    return len(label) < 12 < len(rest) and rest in call
+
+
+@lru_cache(maxsize=4)  # One short output is asked about several times.
+def _denoised(text: str) -> str:
+    return denoise(text)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from loopwarden.evidence import claim_languages
-from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.text import line_hash
 from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
 

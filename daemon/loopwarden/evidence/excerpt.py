@@ -1,15 +1,69 @@
 """Cuts an output to size: to what triage can afford to read, and to the lines that a person reads first."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from loopwarden.evidence.parsers.reading import ParsedFailure
+from loopwarden.text import decode
 
+MAX_BYTES = 6 * 2**20
+"""An output up to this size is read whole."""
+MAX_LINE = 1000
+
+_HEAD = 2**20
+_TAIL = 3 * 2**20
+_BLOCK = 2**15
+_TROUBLE = (
+    "FAIL",
+    "Traceback (",
+    "panicked at",
+    "not ok ",
+    "error:",
+    "error[",
+    "error TS",
+    "[ERROR]",
+)
+_LONG_LINE = re.compile(rf"\n([^\n]{{{MAX_LINE - 300}}})[^\n]{{301,}}")
 MAX_EXCERPT = 3000
 _WIDTH = 300
 _GAP = "…"
 
 Line = tuple[int, str]
+
+
+def window(output: str | bytes) -> tuple[str, bool]:
+    """Return the text to read, and whether any was left out.
+
+    Of a larger output it keeps the head, the tail, and as many passages that mention a failure as fit.
+    """
+    output = decoded(output)
+    if len(output) <= MAX_BYTES:
+        return output, False
+    tail_start = len(output) - _TAIL
+    room = (MAX_BYTES - _HEAD - _TAIL) // _BLOCK
+    parts, kept_until = [output[:_HEAD]], _HEAD
+    for start in range(_HEAD, tail_start, _BLOCK):
+        if room > 0 and _speaks_of_failure(output[start : start + _BLOCK + 16]):
+            # The next block is kept too, since a failure's details follow its heading.
+            end = min(start + 2 * _BLOCK, tail_start)
+            parts += (_gap(start > kept_until), output[max(start, kept_until) : end])
+            room -= 1 if start < kept_until else 2
+            kept_until = end
+    parts += (_gap(tail_start > kept_until), output[tail_start:])
+    return "".join(parts), True
+
+
+def clip_lines(text: str) -> str:
+    """Keep only both ends of each long line, which bounds the cost of every regular expression."""
+    return _LONG_LINE.sub(lambda line: f"\n{line[1]} … {text[line.end() - 297 : line.end()]}", text)
+
+
+def decoded(output: str | bytes) -> str:
+    if isinstance(output, bytes):
+        return decode(output)
+    # JSON can carry half of a surrogate pair, which nothing downstream could encode.
+    return output if output.isascii() else output.encode(errors="replace").decode()
 
 
 def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequence[ParsedFailure]) -> str:
@@ -35,6 +89,14 @@ def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequ
     if errors or not findings:
         take(_before(text, end), 40, room)
     return "\n".join(_joined(text, chosen))
+
+
+def _gap(skipped: bool) -> str:
+    return "\n…\n" if skipped else ""
+
+
+def _speaks_of_failure(block: str) -> bool:
+    return any(word in block for word in _TROUBLE)
 
 
 def _from(text: str, at: int, end: int) -> Iterator[Line]:

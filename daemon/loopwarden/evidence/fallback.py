@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.job import JobLog
+from loopwarden.evidence.infrastructure import JobLog
 from loopwarden.evidence.noise import denoise
 from loopwarden.evidence.parsers.reading import ParsedFailure, each, gist, sections, short_path
 from loopwarden.evidence.parsers.unittest import exception_of

@@ -7,9 +7,26 @@ fault from every rule, so a sign counts only near the failure.
 import re
 from collections.abc import Sequence
 
-from loopwarden.evidence.job import JobLog
-from loopwarden.evidence.parsers.reading import ParsedFailure
+from msgspec import Struct
 
+from loopwarden.evidence.parsers.reading import ParsedFailure, each, first
+
+_FAILED = (
+    r"##\[error\](?:Process completed with exit code|.* exited with code"
+    r"|The (?:process|operation|job|runner) )"
+    r"|Error: Process completed with exit code|ERROR: Job failed|Finished: (?:FAILURE|UNSTABLE|ABORTED)"
+    r"|The command .* (?:failed and )?exited with [1-9]|Done\. Your build exited with [1-9]"
+    r"|Your build has been stopped|No output has been received in|The job exceeded the maximum"
+    r"|Exited with code (?:exit status )?[1-9]|Too long with no output|Build step .* marked build as failure"
+    r"|(?:🚨 )?Error: The command exited with status|ERROR: script returned exit code"
+    r"|Command exited with code [1-9]"
+)
+_SUCCEEDED = r"(?:Job succeeded|Finished: SUCCESS|Done\. Your build exited with 0\.) *$"
+_TIDYING = (
+    r"Post job cleanup|Cleaning up (?:orphan processes|project directory|file based variables)"
+    r"|Running after_script|Uploading artifacts for failed job"
+)
+_ENDING = 2000
 # These errors end a job whatever else it printed. A full disk, for example, can show as a compile error.
 _FATAL = (
     r"no space left on device|disk quota exceeded|not enough space on the disk|\benospc\b"
@@ -62,15 +79,31 @@ _NEVER_RAN = (126, 127, 137)
 _LINES = 40
 
 
+class JobLog(Struct):
+    failed: bool
+    succeeded: bool
+    start: int
+    end: int
+    """``start`` and ``end`` bound the failed step, or all of the work if the log shows no steps."""
+
+
+def read_job(text: str) -> JobLog:
+    succeeded = bool(first(_SUCCEEDED, text[-_ENDING:]))
+    failures = [] if succeeded else each(_FAILED, text)
+    end = len(text)
+    if failures:
+        end = text.find("\n", failures[0].end())
+    elif not succeeded and (failures := each(r"##\[error\].*", text)):
+        end = failures[-1].end()  # An action that fails says why, and gives no exit code.
+    tidying = first(_TIDYING, text[:end])
+    # GitLab reports a step's failure only after the clean-up, so the step ends where the clean-up starts.
+    end = tidying.start() if tidying else end
+    return JobLog(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
+
+
 def blames_machinery(failures: Sequence[ParsedFailure]) -> bool:
     """True if every failure is an outage, and none is an assertion that only mentions one."""
     return bool(failures) and all(_is_outage(failure.message) for failure in failures)
-
-
-def _is_outage(message: str) -> bool:
-    lower = message.lower()
-    kinds = ("fatal",) if _OWN_SOCKET.search(lower) else ("fatal", "network")
-    return not _COMPARISON.search(lower) and any(_SIGNS[kind].search(lower) for kind in kinds)
 
 
 def fatal_sign(text: str, job: JobLog) -> ParsedFailure | None:
@@ -85,6 +118,22 @@ def any_sign(text: str, job: JobLog, lines: int = _LINES) -> ParsedFailure | Non
 def never_ran(exit_code: int | None) -> bool:
     """True for the exit code of a command that is missing, not executable, or killed with SIGKILL."""
     return exit_code in _NEVER_RAN or exit_code == -9
+
+
+def _step_start(text: str, end: int) -> int:
+    """Return where the step's output starts, which is after the runner's echo of its script."""
+    if (step := text.rfind("\n##[group]Run ", 0, end)) >= 0:
+        step = max(step, text.find("\n##[endgroup]", step, end))
+    else:
+        step = text.rfind("\n$ ", 0, end)
+    start = text.find("\n", step + 1, end) if step >= 0 else 0
+    return start if start >= 0 else max(step, 0)
+
+
+def _is_outage(message: str) -> bool:
+    lower = message.lower()
+    kinds = ("fatal",) if _OWN_SOCKET.search(lower) else ("fatal", "network")
+    return not _COMPARISON.search(lower) and any(_SIGNS[kind].search(lower) for kind in kinds)
 
 
 def _sign(

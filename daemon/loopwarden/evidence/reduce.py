@@ -8,20 +8,22 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from loopwarden.evidence import calls, harness, tamper
+from loopwarden.evidence import calls, tamper
 from loopwarden.evidence.changes import change_in, change_of, command_probes, detects_runner, differing
 from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import cut_diff, files_in
+from loopwarden.evidence.failures import compact, failures_of, fingerprint
 from loopwarden.evidence.files import tests_named
-from loopwarden.evidence.results import check_result, log_result
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure
 from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.secrets import mask_secrets
-from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.shell.files import patched
 from loopwarden.evidence.text import hash32, pack_hashes, quote
+from loopwarden.evidence.triage import triage
 from loopwarden.model import events
-from loopwarden.model.events import Event
+from loopwarden.model.events import Check, Event
 from loopwarden.model.facts import CheckRun, Facts, ShellEffects
 from loopwarden.model.triage import Pattern, Triage
 from loopwarden.text import composed
@@ -72,6 +74,30 @@ def reduce(event: Event, patterns: Patterns = ()) -> tuple[Event, Facts]:
     return replace(event, **cut) if cut else event, facts
 
 
+def check_result(check: Check, patterns: Sequence[Pattern]) -> Triage | None:
+    """Triage a check. Return None if it has no result. A failure with no details gets no fingerprint."""
+    if check.result in ("pending", "cancelled"):
+        return None
+    passed = check.result == "pass"
+    result = Triage()
+    if check.output.strip() or (check.exit_code in (126, 127) and not passed):
+        exit_code = 0 if passed else check.exit_code or 1
+        result = triage(check.output, exit_code=exit_code, patterns=patterns)
+    result.result = "pass" if passed else "fail"
+    if passed:
+        result.failures = []
+    elif check.failures:
+        _take_reported(check, result, patterns)
+    if not passed:
+        result.cut_short |= command_is_cut_short(check.command or check.name, result)
+    return compact(result)
+
+
+def log_result(output: str, patterns: Sequence[Pattern]) -> Triage | None:
+    """Triage a CI log as a failure, since a log is only fetched for a failed job."""
+    return compact(triage(output, exit_code=1, patterns=patterns)) if output.strip() else None
+
+
 def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
     path, old, new = _tidy(edit.path), edit.old, edit.new
     if path != edit.path:
@@ -89,10 +115,10 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
 
 
 def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]:
-    shell, output = effects_of(command.command), harness.own_output(command.output)
-    if command.exit_code is None and (told := harness.exit_code_in(command.output)) is not None:
+    shell, output = effects_of(command.command), calls.own_output(command.output)
+    if command.exit_code is None and (told := calls.exit_code_in(command.output)) is not None:
         command = replace(command, exit_code=told)
-    if shell.edits_open_file and not command.writes and (shown := harness.shown_file(output)):
+    if shell.edits_open_file and not command.writes and (shown := calls.shown_file(output)):
         command = replace(command, writes=[shown])
     if calls.is_cancelled(output) and not command.exit_code:
         return command, Facts(shell=shell, said=hash32(command.command.strip()), answer="cancelled")
@@ -110,7 +136,7 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     _read_answer(facts, command, shell, output)
     facts.detects_runner = bool(shell.writes) and detects_runner(command.command)
     if shell.edits_open_file or shell.writes or command.writes:
-        facts.refused = harness.refuses_edit(output)
+        facts.refused = calls.refuses_edit(output)
     if command.writes or command.digests:
         writes = list(dict.fromkeys(_tidy(path) for path in command.writes[:_MOST_PATHS] if path))
         digests = {_tidy(path): digest for path, digest in command.digests.items() if _tidy(path) in writes}
@@ -139,10 +165,10 @@ def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, out
 
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     given, output = _as_text(tool.input), _as_text(tool.output)
-    own, tool = harness.own_output(output or ""), replace(tool, input=given, output=output)
+    own, tool = calls.own_output(output or ""), replace(tool, input=given, output=output)
     if calls.is_cancelled(own):
         return tool, Facts(answer="cancelled")
-    text, kind = harness.unwrapped(own), calls.kind_of_tool(tool.name)
+    text, kind = calls.json_values(own), calls.kind_of_tool(tool.name)
     may_show_a_run = kind != "look" or calls.names_a_log(given or "")
     runs, result = (
         runs_of_tool(tool.name, calls.without_line_numbers(text), patterns) if may_show_a_run else ([], None)
@@ -160,8 +186,8 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     if kind == "look" and not failed:
         facts.places = facts.places or tests_named(given or "")
     if _EDITOR.search(tool.name):
-        facts.refused = harness.refuses_edit(own)
-        facts.files = [] if failed else [*map(_tidy, patched(harness.unwrapped(given or "")))][:_MOST_PATHS]
+        facts.refused = calls.refuses_edit(own)
+        facts.files = [] if failed else [*map(_tidy, patched(calls.json_values(given or "")))][:_MOST_PATHS]
     facts.unfinished |= (
         result is None and text is not own and facts.job != "over" and calls.says_unfinished(own)
     )
@@ -249,6 +275,26 @@ def _tidy(path: str) -> str:
 
 def _as_text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else _encode(value).decode()
+
+
+def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) -> None:
+    """Use the sender's own list of failures. The output still supplies any messages that the list lacks."""
+    told = {failed.id: failed.message for failed in result.failures}
+    findings = []
+    for entry in check.failures[:MAX_FAILURES]:
+        name, message = (entry, "") if isinstance(entry, str) else (entry.id, entry.message)
+        findings.append(ParsedFailure(quote(name, 1000), quote(message or told.get(name, ""), 1500), 0))
+    result.failures = failures_of(findings, patterns)
+    result.failed = len(result.failures)
+    if len(check.failures) > MAX_FAILURES:
+        every_id = {entry if isinstance(entry, str) else entry.id for entry in check.failures}
+        result.failed, result.cut_short = len(every_id), True
+    result.tool, result.stage = result.tool or "reported", result.stage or "test"
+    result.fingerprint = fingerprint(result.stage, result.failures)
+    if [failed.id for failed in result.failures] == ["infrastructure"]:
+        result.category = "infrastructure"
+    elif result.category != "infrastructure" or not told.keys() & {failed.id for failed in result.failures}:
+        result.category = "code"
 
 
 _READERS: dict[type, Callable[[Any, Patterns], tuple[Event, Facts]]] = {

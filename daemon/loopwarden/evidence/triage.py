@@ -5,21 +5,22 @@ from collections.abc import Iterable, Sequence
 
 from loopwarden.errors import BadInput
 from loopwarden.evidence import completeness, infrastructure
-from loopwarden.evidence.documents import read_document
-from loopwarden.evidence.excerpt import excerpt
+from loopwarden.evidence.excerpt import clip_lines, excerpt, window
 from loopwarden.evidence.failures import failures_of, fingerprint
 from loopwarden.evidence.fallback import ends_in_error, error_lines, findings_of
-from loopwarden.evidence.job import JobLog, read_job
+from loopwarden.evidence.infrastructure import JobLog, read_job
 from loopwarden.evidence.noise import plain
-from loopwarden.evidence.parsers import PARSERS
+from loopwarden.evidence.parsers import PARSERS, junit, sarif
 from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure, Reading
-from loopwarden.evidence.patterns import read_pattern
 from loopwarden.evidence.secrets import mask_secrets
-from loopwarden.evidence.window import clip_lines, window
 from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Triage
+from loopwarden.text import decode
 
 __all__ = ["triage"]
 
+MAX_REPORT_BYTES = 64 * 2**20
+_XML = re.compile(r"<(?:\?xml|!--|!DOCTYPE (?!(?i:html))|testsuite)")
+_SARIF = re.compile(r'\{\s*"(?:\$schema|version|runs)"')
 _MARKS = tuple((mark, name) for name, parser in PARSERS.items() for mark in parser.MARKS)
 # GitHub marks each diagnostic that it recognises.
 _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
@@ -43,6 +44,45 @@ def triage(
     if document:
         return _judge(*document, exit_code, patterns, fallback=bool(exit_code))
     return _triage_log(text, exit_code, patterns, fallback)
+
+
+def read_pattern(pattern: Pattern, text: str) -> Reading | None:
+    """Read an output with one of the user's own patterns."""
+    findings: list[ParsedFailure] = []
+    clean, at = False, 0
+    for line in text[1:].split("\n"):
+        if pattern.failure and len(findings) < MAX_FAILURES and (found := pattern.failure.search(line)):
+            groups = found.groupdict()
+            findings.append(
+                ParsedFailure(groups.get("id") or pattern.name, groups.get("message") or line, at)
+            )
+        elif pattern.success and pattern.success.search(line):
+            clean = True
+        at += len(line) + 1
+    if not findings and not clean:
+        return None
+    category = pattern.category if findings else None
+    cut = len(findings) >= MAX_FAILURES
+    return Reading(findings, pattern.stage, clean=clean, tool=pattern.name, category=category, cut_short=cut)
+
+
+def read_document(output: str | bytes) -> tuple[str, Reading] | None:
+    """Read a JUnit XML or SARIF report, and return its failures as lines of text with the reading.
+
+    Returns None for any other output. Raises BadInput for a report that is too large or unsafe.
+    """
+    head = decode(_as_bytes(output[:1000])).lstrip()
+    is_xml = bool(_XML.match(head))
+    if not is_xml and not _SARIF.match(head):
+        return None
+    if len(output) > MAX_REPORT_BYTES:
+        raise BadInput(f"this report is larger than {MAX_REPORT_BYTES // 2**20} MB")
+    data = _as_bytes(output)
+    reading = junit.read_report(data) if is_xml else sarif.read_report(decode(data).encode())
+    if reading is None:
+        return None
+    reading.tool = "junit" if is_xml else "sarif"
+    return _as_lines(reading), reading
 
 
 def _triage_log(
@@ -180,3 +220,20 @@ def _unrecognised(
         answer.category, answer.stage = "infrastructure", answer.stage or "setup"
     found = [sign] if sign else findings_of(text, job, errors)
     return found or [ParsedFailure("exit", f"exit code {exit_code or 1}, and no output")]
+
+
+def _as_bytes(output: str | bytes) -> bytes:
+    return output.encode(errors="replace") if isinstance(output, str) else output
+
+
+def _as_lines(reading: Reading) -> str:
+    if reading.unusable:
+        return f"\nNo usable report: {mask_secrets(reading.unusable)}\n"
+    reading.flaky = [mask_secrets(name) for name in reading.flaky]
+    parts, at = [], 0
+    for finding in reading.findings:
+        finding.id, finding.at = mask_secrets(plain(finding.id)), at
+        finding.message = clip_lines(f"\n{mask_secrets(plain(finding.message))}")[1:]
+        parts.append(f"\n{finding.id}\n  " + finding.message.replace("\n", "\n  "))
+        at += len(parts[-1])
+    return "".join(parts) + "\n"

@@ -18,8 +18,8 @@ from urllib.parse import urlsplit
 from loopwarden import locations, system_daemon
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.setup.hooks import Shim
-from loopwarden.agents.setup.installer import Installation, inspect
+from loopwarden.agents.install import Shim
+from loopwarden.agents.install.installer import Installation, inspect
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, Json
 from loopwarden.engine.runtime import GENERAL_MEND

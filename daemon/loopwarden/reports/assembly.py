@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from loopwarden.agents.wording import standing_notice
+from loopwarden.engine.documents import standing_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.text import quote
 from loopwarden.model.arrivals import Record

@@ -41,7 +41,7 @@ COMPONENTS = (
     "reports.component",
     "sinks.component",
     "sources.files",
-    "agents.component",
+    "agents.hooks",
     "sources.events",
     "sources.signatures",
     "sources.webhooks",

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loopwarden.evidence.tamper import masking
 from loopwarden.evidence.tamper.languages import language_of
+from loopwarden.evidence.tamper.weakening import _CATCH_ALL, _SLEEP, MASKING_CUES
 
 LANGUAGES = {suffix: language_of(f"a.{suffix}") for suffix in ("py", "ts", "go", "rs", "java", "swift")}
 SPELLINGS = {
@@ -13,7 +13,7 @@ SPELLINGS = {
     for suffix, language in LANGUAGES.items()
     for name in ("test", "mark", "skip", "silence", "discard", "unwrap")
     if (expression := getattr(language, name)).pattern != "(?!)"
-} | {"handler": (masking._CATCH_ALL, masking.CUES), "sleep": (masking._SLEEP, masking.CUES)}
+} | {"handler": (_CATCH_ALL, MASKING_CUES), "sleep": (_SLEEP, MASKING_CUES)}
 
 
 @pytest.mark.parametrize(("expression", "cues"), SPELLINGS.values(), ids=SPELLINGS)

@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 
 from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply
-from loopwarden.agents.loose_json import LooseJson
-from loopwarden.agents.setup.draft import Draft, Table
-from loopwarden.agents.setup.hooks import Handlers, Shim, add_hooks, our_handlers, remove_hooks
-from loopwarden.agents.transcripts import Transcript
+from loopwarden.agents.clients.formats import LooseJson, Transcript
+from loopwarden.agents.install import Handlers, Shim, add_hooks, our_handlers, remove_hooks
+from loopwarden.agents.install.draft import Draft, Table
 
 Json = dict[str, Any]
 SERVER = "loopwarden"

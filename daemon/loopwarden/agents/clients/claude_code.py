@@ -22,11 +22,10 @@ from loopwarden.agents.calls import (
 )
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.loose_json import LooseJson, readable
-from loopwarden.agents.setup.draft import Draft, Table, drop, table_in
-from loopwarden.agents.setup.hooks import Handlers, Shim
-from loopwarden.agents.transcripts import Transcript
-from loopwarden.evidence.shell.effects import effects_of
+from loopwarden.agents.clients.formats import LooseJson, Transcript, readable
+from loopwarden.agents.install import Handlers, Shim
+from loopwarden.agents.install.draft import Draft, Table, drop, table_in
+from loopwarden.evidence.shell import effects_of
 
 _READING = frozenset({"Read", "Glob", "Grep", "LS", "NotebookRead", "LSP", "ToolSearch"})
 _POLLING = frozenset({"TaskOutput", "BashOutput"})

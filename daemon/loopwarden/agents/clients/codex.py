@@ -1,8 +1,10 @@
 """Codex CLI."""
 
+import json
 import re
 import shutil
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,14 +12,13 @@ import msgspec
 
 from loopwarden.agents import processes
 from loopwarden.agents.calls import WAKE_UP, Action, HookCall, HookProcess, Moment, Reply, ToolUse
-from loopwarden.agents.clients import base, codex_trust
+from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.loose_json import LooseJson, readable
-from loopwarden.agents.patches import changes_in
-from loopwarden.agents.setup.draft import Draft, Table, drop, value_in
-from loopwarden.agents.setup.hooks import Shim
-from loopwarden.agents.transcripts.following import CommandResult, Transcript
+from loopwarden.agents.clients.formats import CommandResult, LooseJson, Transcript, edits_in_patch, readable
+from loopwarden.agents.install import Shim, all_handlers, is_ours, our_handlers
+from loopwarden.agents.install.draft import Draft, Table, WrongShape, drop, value_in
 
+_TRUST_TABLE = ("hooks", "state")
 _READING = frozenset({"view_image", "read_file", "list_dir", "grep_files", "read_mcp_resource"})
 _CANCELLED = re.compile(r"(?:Wall time: .*\n)?(?:aborted|(?:exec command |patch )?rejected) by user")
 _OWN_APPS = frozenset({"codex_vscode", "codex-tui", "codex_cli_rs", "Codex Desktop"})
@@ -128,7 +129,7 @@ class Codex(CommandHookClient):
         super().install(draft, project, shim)
         with draft.toml(self._config(project)) as config:
             if value_in(config, "mcp_servers", SERVER) != shim.mcp_server():
-                codex_trust.put(config, ("mcp_servers", SERVER), shim.mcp_server())
+                put(config, ("mcp_servers", SERVER), shim.mcp_server())
 
     def uninstall(self, draft: Draft, project: Path | None) -> None:
         file = self.hooks_file(project)
@@ -136,27 +137,27 @@ class Codex(CommandHookClient):
             pass
         super().uninstall(draft, project)
         with draft.json(file) as after, draft.toml(self._config(None)) as config:
-            codex_trust.forget(config, file, before, after)
+            _forget_trust(config, file, before, after)
         with draft.toml(self._config(project)) as config:
             drop(config, "mcp_servers", SERVER)
 
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
         """Trust only our hooks; `--dangerously-bypass-hook-trust` would trust everyone's."""
         settings = self.hook_settings(shim)
-        codex_trust.record(settings, _COMMAND_LINE, self.hook_settings(shim))
+        _record_trust(settings, _COMMAND_LINE, self.hook_settings(shim))
         return ["-c", f"hooks={_inline(settings['hooks'])}"], {}
 
     def trust(self, draft: Draft, project: Path | None) -> None:
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
-            codex_trust.record(config, self.hooks_file(project), hooks)
+            _record_trust(config, self.hooks_file(project), hooks)
             if project and value_in(config, "projects", str(project), "trust_level") != "trusted":
-                codex_trust.put(config, ("projects", str(project), "trust_level"), "trusted")
+                put(config, ("projects", str(project), "trust_level"), "trusted")
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
             if value_in(config, "features", "hooks") is False:
                 return f"{self._config(None)} sets `features.hooks = false`"
-            if codex_trust.any_disabled(config, self.hooks_file(project), hooks):
+            if _any_hook_disabled(config, self.hooks_file(project), hooks):
                 return "some of the hooks are switched off; see `/hooks` in Codex"
         return None
 
@@ -187,6 +188,19 @@ def is_interactive(session_meta: LooseJson) -> bool:
     return source == "cli" or (source == "vscode" and session_meta.text("originator") in _OWN_APPS)
 
 
+def put(config: Table, keys: tuple[str, ...], value: object) -> None:
+    """Set a value. Missing tables are added whole, so that none gets a heading with nothing under it."""
+    first, *rest = keys
+    if rest and first in config:
+        if not isinstance(config[first], dict):
+            raise WrongShape(f"`{first}` is not a table")
+        return put(config[first], tuple(rest), value)
+    for key in reversed(rest):
+        value = {key: value}
+    config[first] = value
+    return None
+
+
 def _entries(settings: Table, *keys: str) -> list[tuple[str, object]]:
     return list(LooseJson(value_in(settings, *keys)).raw.items())
 
@@ -210,9 +224,46 @@ def _tool_use(payload: LooseJson) -> ToolUse:
     use.cancelled = bool(_CANCELLED.match(use.output))
     if name == "Bash":
         use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
-    elif name == "apply_patch" and (changes := changes_in(given.text("command"))):
+    elif name == "apply_patch" and (changes := edits_in_patch(given.text("command"))):
         use.kind, use.changes = "edit", changes
         use.ok = not use.output.startswith("Exit code: ") or use.output.startswith("Exit code: 0")
     elif name in _READING:
         use.kind = "read"
     return use
+
+
+def _record_trust(config: Table, file: Path, hooks: Table) -> None:
+    """Trust our hooks. Codex keeps a hash of each trusted hook, keyed by its file and position."""
+    for event, group, number, handler in our_handlers(hooks):
+        definition = {"event_name": _snake_case(event), "hooks": [{"async": False, **handler}]}
+        text = json.dumps(definition, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        digest = f"sha256:{sha256(text.encode()).hexdigest()}"
+        keys = (*_TRUST_TABLE, _trust_key(file, event, group, number), "trusted_hash")
+        if value_in(config, *keys) != digest:
+            put(config, keys, digest)
+
+
+def _forget_trust(config: Table, file: Path, before: Table, after: Table) -> None:
+    """Drop the trust in our hooks. The user's hooks then change position, so their trust is moved too."""
+    theirs = [_trust_key(file, *place) for *place, handler in all_handlers(before) if not is_ours(handler)]
+    now = [_trust_key(file, *place) for *place, _ in all_handlers(after)]
+    for *place, _ in our_handlers(before):
+        drop(config, *_TRUST_TABLE, _trust_key(file, *place))
+    for old, new in zip(theirs, now, strict=True):
+        if old != new and isinstance(state := value_in(config, *_TRUST_TABLE, old), dict):
+            put(config, (*_TRUST_TABLE, new), dict(state))
+            drop(config, *_TRUST_TABLE, old)
+
+
+def _any_hook_disabled(config: Table, file: Path, hooks: Table) -> bool:
+    keys = [_trust_key(file, *place) for *place, _ in our_handlers(hooks)]
+    return any(value_in(config, *_TRUST_TABLE, key, "enabled") is False for key in keys)
+
+
+def _trust_key(file: Path, *place: object) -> str:
+    event, group, number = place
+    return f"{file}:{_snake_case(str(event))}:{group}:{number}"
+
+
+def _snake_case(event: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", event).lower()

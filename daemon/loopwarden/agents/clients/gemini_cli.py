@@ -13,10 +13,9 @@ from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobNews, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.loose_json import LooseJson
-from loopwarden.agents.setup.draft import Draft, Table, drop, table_in, value_in
-from loopwarden.agents.setup.hooks import Shim, add_hooks, is_ours
-from loopwarden.agents.transcripts import Transcript
+from loopwarden.agents.clients.formats import LooseJson, Transcript
+from loopwarden.agents.install import Shim, add_hooks, is_ours
+from loopwarden.agents.install.draft import Draft, Table, drop, table_in, value_in
 
 _READING = frozenset(
     {"read_file", "read_many_files", "list_directory", "glob", "grep_search", "search_file_content"}

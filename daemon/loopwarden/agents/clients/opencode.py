@@ -9,10 +9,9 @@ from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, Moment, Reply, ToolUse, Usage
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, AgentClient, Json
-from loopwarden.agents.loose_json import LooseJson, readable
-from loopwarden.agents.patches import changes_in
-from loopwarden.agents.setup.draft import Draft, drop, table_in
-from loopwarden.agents.setup.hooks import GONE, Shim
+from loopwarden.agents.clients.formats import LooseJson, edits_in_patch, readable
+from loopwarden.agents.install import GONE, Shim
+from loopwarden.agents.install.draft import Draft, drop, table_in
 from loopwarden.errors import BadSettings
 
 _MOMENTS = {
@@ -147,7 +146,7 @@ def _tool_use(call: LooseJson, given: LooseJson) -> ToolUse:
         use.kind, use.changes = "edit", [FileEdit(path, given.text("oldString"), given.text("newString"))]
     elif name == "write" and path:
         use.kind, use.changes = "edit", [FileEdit(path, None, given.text("content"), whole=True)]
-    elif name == "apply_patch" and (changes := changes_in(given.text("patchText"))):
+    elif name == "apply_patch" and (changes := edits_in_patch(given.text("patchText"))):
         use.kind, use.changes = "edit", changes
     elif name in _READING:
         use.kind = "read"

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
     UNDATED,

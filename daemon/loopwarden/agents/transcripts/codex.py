@@ -12,7 +12,7 @@ import msgspec
 from loopwarden.agents.calls import JobNews
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.codex import is_interactive
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.transcripts.codex_scripts import Printed, calls_in, results_in, unescaped
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,

@@ -6,7 +6,7 @@ Nothing is run. A command or a patch is found if the script spells it out as a s
 import re
 from typing import NamedTuple
 
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 
 _TOKEN = re.compile(
     r"""//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+

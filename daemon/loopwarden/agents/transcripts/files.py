@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
 
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.text import decode_chunks
 
 if sys.version_info >= (3, 14):

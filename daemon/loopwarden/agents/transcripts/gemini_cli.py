@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, SeenIds, text_of, time_of
 
 _FROM_THE_CLIENT = ("<session_context>", "<hook_context>", "<state_snapshot>", "/", "System: ")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from loopwarden.agents.calls import HookCall
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.loose_json import LooseJson
+from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.transcripts.files import CHUNK_BYTES, Numbered, ReadProgress, document_in
 from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, folder_of, time_of
 

@@ -10,8 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from loopwarden.agents.calls import HookCall, Usage
 from loopwarden.agents.clients.base import AgentClient
-from loopwarden.agents.loose_json import LooseJson
-from loopwarden.agents.transcripts.following import Transcript
+from loopwarden.agents.clients.formats import LooseJson, Transcript
 
 UNDATED = datetime(2000, 1, 1, tzinfo=UTC)
 MOST_OPEN_CALLS = 128

@@ -1,11 +1,22 @@
 """Which programs only read, and which files the others write, remove or restore."""
 
 import re
+from typing import Literal
 
-from loopwarden.evidence.shell import git
 from loopwarden.evidence.shell.syntax import Invocation, names
 from loopwarden.evidence.tamper.languages import is_run_by_name
 
+GIT_DELETE_OPTIONS = names("-d -D --delete")
+
+_GIT_READING = names(
+    "status log diff show blame grep ls-files ls-tree ls-remote rev-parse rev-list cat-file describe "
+    "shortlog reflog merge-base name-rev check-ignore for-each-ref show-ref diff-tree help version"
+)
+_GIT_LISTING = frozenset(["branch", "tag", "remote", "config", "stash", "worktree"])
+_GIT_LIST_WORDS = names("list show get-url --list -l --get --contains --merged")
+_GIT_SWEEPING = names("checkout switch stash pull merge rebase cherry-pick revert reset bisect clean")
+_REVISION = re.compile(r"HEAD.*|[0-9a-f]{7,40}")
+_FILE = re.compile(r"\.[A-Za-z]\w{0,9}$|/$|^\.$|^\./|\*|file$")
 SILENT = names(": true false")
 FIND_STARTS = names("-exec -execdir -ok -okdir")
 
@@ -43,7 +54,7 @@ def only_reads(call: Invocation) -> bool:
     """True if the program itself changes nothing. Redirections of its output are not considered."""
     program = call.program
     if program == "git":
-        return git.reads(call)
+        return _git_reads(call)
     if program in ("gh", "glab"):
         return not _FORGE_READS.isdisjoint(call.operands[:2])
     if program == "find":
@@ -90,7 +101,7 @@ def written(call: Invocation) -> list[str]:
         paths = operands
     elif program == "dd":
         paths = [word[3:] for word in operands if word.startswith("of=")]
-    elif program in ("patch", "apply_patch") or (program == "git" and git.subcommand(call)[0] == "apply"):
+    elif program in ("patch", "apply_patch") or (program == "git" and git_subcommand(call)[0] == "apply"):
         paths = patched("\n".join([call.stdin, *operands]))
         paths = paths or (operands[:1] if program == "patch" else [])
     elif program in _INTERPRETERS:
@@ -113,12 +124,46 @@ def overwritten(call: Invocation) -> list[str]:
 
 
 def removed(call: Invocation) -> list[str]:
-    if call.program == "git" and git.subcommand(call)[0] == "rm" and not call.has("--cached"):
+    if call.program == "git" and git_subcommand(call)[0] == "rm" and not call.has("--cached"):
         return [call.path(word) for word in call.operands[1:]]
     moved = call.operands[call.program == "git" :] if "mv" in (call.program, *call.words[1:2]) else []
     if len(moved) == 2 and is_run_by_name(moved[0]) and _is_out_of_sight(moved[1]):
         return [call.path(moved[0])]
     return written(call) if call.program == "rm" else []
+
+
+def git_subcommand(call: Invocation) -> tuple[str, list[str]]:
+    verb, *rest = call.arguments or ["version"]
+    return verb, rest
+
+
+def git_sweeps(call: Invocation) -> bool:
+    return git_subcommand(call)[0] in _GIT_SWEEPING and not _git_reads(call)
+
+
+def stash_move(call: Invocation) -> Literal["push", "pop"] | None:
+    """Return how the command uses the stash. Stashing certain files does not count, since the rest stays."""
+    verb, rest = git_subcommand(call)
+    action = rest[0] if rest and not rest[0].startswith("-") else "push"
+    if verb != "stash" or "--" in rest:
+        return None
+    return "push" if action in ("push", "save") else "pop" if action in ("pop", "apply") else None
+
+
+def git_restores(call: Invocation) -> list[str]:
+    verb, rest = git_subcommand(call)
+    named = [word for word in rest if not word.startswith("-")]
+    if verb == "reset" and "--hard" in rest:
+        return ["."]
+    if verb == "restore" and ({"--staged", "-S"}.isdisjoint(rest) or {"--worktree", "-W"} & set(rest)):
+        paths = [word for word in named if not _REVISION.fullmatch(word)]
+    elif verb == "checkout" and "--" in rest:
+        paths = rest[rest.index("--") + 1 :]
+    elif verb == "checkout" and {"-b", "-B"}.isdisjoint(rest):
+        paths = named[1:] if len(named) > 1 and not _FILE.search(named[0]) else [*filter(_FILE.search, named)]
+    else:
+        return []
+    return ["." if path == "." else call.path(path) for path in paths]
 
 
 def _is_out_of_sight(path: str) -> bool:
@@ -153,3 +198,12 @@ def _written_by_code(code: str) -> list[str]:
             target = bound[1]
         paths += _LITERAL.findall(target)[-1:]
     return paths
+
+
+def _git_reads(call: Invocation) -> bool:
+    verb, rest = git_subcommand(call)
+    if verb not in _GIT_LISTING:
+        return verb in _GIT_READING
+    # Under xargs even a deleting command has only options, so those are checked too.
+    bare = verb != "stash" and all(word.startswith("-") and word not in GIT_DELETE_OPTIONS for word in rest)
+    return bare or not _GIT_LIST_WORDS.isdisjoint(rest)

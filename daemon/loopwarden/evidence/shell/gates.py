@@ -4,12 +4,45 @@ A gate is an effect that reaches beyond the worktree or cannot be undone: a push
 """
 
 import re
+import shlex
+from collections.abc import Iterator
+from itertools import dropwhile, pairwise, takewhile
 
-from loopwarden.evidence.shell import git
-from loopwarden.evidence.shell.deleting import deletes_a_tree
-from loopwarden.evidence.shell.syntax import Invocation, names
+from loopwarden.evidence.shell.files import FIND_STARTS, GIT_DELETE_OPTIONS, git_subcommand
+from loopwarden.evidence.shell.syntax import PLACEHOLDER, Invocation, invocations, names
 from loopwarden.model.events import Gate
 
+_REBUILT = re.compile(
+    r"^(?:/tmp|/var/tmp|\$\{?TMPDIR\}?)/.|(?:^|/)(?:node_modules|__pycache__|build|dist|target|out|tmp|coverage"
+    r"|htmlcov|\.?venv|\.tox|\.next|\.[\w-]*cache|[^/]*\.egg-info)(?:/|$)|\.pyc$"
+)
+_LITTER = re.compile(
+    r"(?:\.(?:py[co]|py\[[cod]+\]|o|so|class|orig|rej|bak|tmp|swp|log|coverage|DS_Store)|\.coverage\.|~)$"
+)
+_FED = re.compile(r"\{\}/?|\$\{?[\d@*]\}?")
+_ACTIONS = FIND_STARTS | {"-delete", "-print", "-print0"}
+_NAMING = names("-name -iname -path -ipath -wholename")
+_MATCHING = names("-regex -iregex")
+_SEARCHES = names("grep egrep fgrep")
+_PASSING_ON = _SEARCHES | names("sort uniq head tail tee tr")
+_MOST_WORDS = 200
+OWN_PROGRAMS = frozenset(["loopwarden", "loop-detector"])
+
+_RESERVED = names("resume extend wrong pause shutdown uninstall approve init import dashboard hook")
+_RESERVED_VERBS = {
+    "known": ("add", "remove"),
+    "config": ("reload",),
+    "watch": ("remove",),
+    "service": ("uninstall",),
+    "sinks": ("discard",),
+    "card": ("approve", "revoke"),
+    "inbox": ("approve", "retry", "dismiss", "resume", "extend"),
+    "items": ("done", "block", "retry"),
+}
+_OWN_READING = names("check status explain report outcomes notices triage replay doctor diff receipt audit")
+_EVENT_TYPE = re.compile(r"""type\\?["']?\s*:\s*\\?["'](\w+)""")
+_REASON = re.compile(r"""reason\\?["']?\s*:\s*\\?["']\s*[^\s"'\\]""")
+_ATTENDED = re.compile(r"""attended\\?["']?\s*:\s*true""")
 # Each row gives a gate, the programs, and the verbs among their first operands that pass that gate.
 _VERBS: tuple[tuple[Gate, str, str], ...] = (
     ("push", "docker podman", "push"),
@@ -48,7 +81,7 @@ def gates_of(call: Invocation) -> list[Gate]:
     if call.has("--dry-run", "--help"):
         return []
     if program == "git":
-        return _git(*git.subcommand(call))
+        return _git(*git_subcommand(call))
     if program in ("gh", "glab", "tea"):
         return _forge(call)
     if program in ("curl", "wget", "http", "https", "xh"):
@@ -71,6 +104,41 @@ def removes_merge_gate(call: Invocation) -> bool:
     return "api" in gates and bool(_PROTECTION.search(line)) and not adds
 
 
+def deletes_a_tree(call: Invocation) -> bool:
+    """True if the command removes a tree of files that no build would bring back."""
+    if call.program != "find":
+        return call.program == "rm" and _removes(call, call.feeders)
+    if call.has("-delete") and not _finds_little(call, whole_folders=False):
+        return True
+    return any(started.program == "rm" and _removes(started, [call]) for started in _started_by(call))
+
+
+def own_command_reads(call: Invocation) -> bool:
+    """True for one of loopwarden's own commands that changes nothing, and so stays open during a stop."""
+    words = _own_operands(call)
+    if call.program == "loop-detector":
+        return not call.has("--reset", "--track")
+    if not words or call.has("--help", "-h"):
+        return True
+    return words[0] in _OWN_READING or (words[1:2] == ["list"] and words[0] not in _RESERVED)
+
+
+def reserved_command(call: Invocation, whole_command: str) -> str | None:
+    """Describe the loopwarden command if only a person may give it."""
+    if own_command_reads(call):
+        return None
+    if call.program == "loop-detector":
+        return "a reset with no reason" if call.has("--reset") else None
+    verb, *rest = _own_operands(call)
+    if verb in _RESERVED:
+        return f"`loopwarden {verb}`"
+    if second := next((word for word in rest[:2] if word in _RESERVED_VERBS.get(verb, ())), None):
+        return f"`loopwarden {verb} {second}`"
+    if verb == "reset" and not _reset_reason(call).strip():
+        return "a reset with no reason"
+    return _emitted(whole_command) if verb == "emit" else None
+
+
 def _deletes(call: Invocation) -> bool:
     if call.program in ("psql", "mysql", "sqlite3", "redis-cli"):
         return bool(_DROPS.search(" ".join([call.stdin, *call.arguments])))
@@ -83,7 +151,7 @@ def _git(verb: str, rest: list[str]) -> list[Gate]:
         return ["push", "delete"] if removes else ["push"]
     if verb == "merge" and {"--abort", "--continue", "--quit"}.isdisjoint(rest):
         return ["merge"]
-    return ["delete"] if verb in ("branch", "tag") and git.DELETING & set(rest) else []
+    return ["delete"] if verb in ("branch", "tag") and GIT_DELETE_OPTIONS & set(rest) else []
 
 
 def _forge(call: Invocation) -> list[Gate]:
@@ -110,3 +178,120 @@ def _sends(call: Invocation, data_options: tuple[str, ...]) -> bool:
         return method[1].upper() not in ("GET", "HEAD", "OPTIONS")
     named = not {"POST", "PUT", "PATCH", "DELETE"}.isdisjoint(call.operands[:1])
     return named or (call.has(*data_options) and not call.has("-G", "--get"))
+
+
+def _removes(call: Invocation, feeders: list[Invocation] | None) -> bool:
+    recursive = any(re.match(r"-[a-zA-Z]*[rR]|--recursive", word) for word in call.arguments)
+    named = [word for word in call.operands if feeders is None or not _FED.fullmatch(word)]
+    if recursive and not all(_REBUILT.search(call.path(word)) for word in named):
+        return True
+    if feeders is None or (named == call.operands and any(PLACEHOLDER in word for word in named)):
+        return False
+    walks = any(feeder.program == "find" for feeder in feeders)
+    return (recursive or walks) and not _lists_little(feeders, whole_folders=recursive)
+
+
+def _lists_little(feeders: list[Invocation], *, whole_folders: bool) -> bool:
+    """True if the pipeline visibly lists only disposable files."""
+    for call in reversed(feeders):
+        if call.program == "find":
+            return _finds_little(call, whole_folders=whole_folders)
+        if call.program in ("echo", "ls"):
+            return all(_is_litter(call.path(word)) for word in call.operands or ["."])
+        if call.program not in _PASSING_ON:
+            return False
+        inverts = any(re.match(r"-[a-zA-Z]*v|--invert", word) for word in call.arguments)
+        if (
+            call.program in _SEARCHES
+            and not inverts
+            and call.operands
+            and all(map(_matches_litter, call.operands))
+        ):
+            return True
+    return False
+
+
+def _is_litter(path: str) -> bool:
+    return bool(_REBUILT.search(path) or _LITTER.search(path))
+
+
+def _matches_litter(expression: str) -> bool:
+    return all(map(_is_litter, re.sub(r"[\\()^$]|\.\*", "", expression).split("|")))
+
+
+def _started_by(find: Invocation) -> Iterator[Invocation]:
+    words = iter(find.arguments[:_MOST_WORDS])
+    for word in words:
+        if word in FIND_STARTS:
+            yield from invocations(shlex.join(_command_in(words)), find.folder)
+
+
+def _command_in(words: Iterator[str]) -> list[str]:
+    return list(takewhile(lambda word: word not in (";", "+"), words))
+
+
+def _finds_little(find: Invocation, *, whole_folders: bool) -> bool:
+    """True if `find` selects only disposable files, or no more than a plain ``rm`` could name."""
+    words = list(dropwhile(lambda word: word in ("-H", "-L", "-P", "-E"), find.arguments[:_MOST_WORDS]))
+    roots = list(takewhile(lambda word: word[:1] not in "-(!", words))
+    if all(_REBUILT.search(f"{find.path(root)}/*") for root in roots or ["."]):
+        return True
+    if not whole_folders and ("-maxdepth", "1") in pairwise(words):
+        return True
+    return _selects_little(iter(words[len(roots) :]), whole_folders)
+
+
+def _selects_little(words: Iterator[str], whole_folders: bool) -> bool:
+    """Read up to the closing bracket. True if each alternative is narrowed by a test before its action."""
+    every, narrowed, pruned, acted, negated = True, False, False, False, False
+    for word in words:
+        if word == ")":
+            break
+        if word in ("-o", "-or", ","):
+            every &= narrowed or (pruned and not acted)
+            narrowed = pruned = acted = False
+        elif word in _ACTIONS:
+            acted = True
+            if word in FIND_STARTS:
+                _command_in(words)
+        elif _narrows(word, words, whole_folders) and not (negated or acted):
+            narrowed = True
+        pruned |= word == "-prune"
+        negated = word in ("!", "-not")
+    return every and narrowed
+
+
+def _narrows(test: str, words: Iterator[str], whole_folders: bool) -> bool:
+    if test == "(":
+        return _selects_little(words, whole_folders)
+    if test in _NAMING:
+        pattern = next(words, "")
+        one_file = not whole_folders and not re.search(r"[*?[]", pattern)
+        return one_file or _is_litter(pattern.strip("*"))
+    if test in _MATCHING:
+        return _matches_litter(next(words, ""))
+    return test == "-empty"
+
+
+def _own_operands(call: Invocation) -> list[str]:
+    pairs = zip(call.words, call.arguments, strict=False)
+    return [word for before, word in pairs if not word.startswith("-") and before != "--config"]
+
+
+def _reset_reason(call: Invocation) -> str:
+    for word, following in zip(call.arguments, [*call.arguments[1:], ""], strict=False):
+        if word == "--reason" or word.startswith("--reason="):
+            return word.partition("=")[2] if "=" in word else following
+    return ""
+
+
+def _emitted(command: str) -> str | None:
+    types = _EVENT_TYPE.findall(command)
+    if not types:
+        return "`loopwarden emit` with events that the command does not show"
+    for kind in ("resume", "extend", "known", "approve", "wrong"):
+        if kind in types:
+            return f"emitting `{kind}`"
+    if types.count("reset") > len(_REASON.findall(command)):
+        return "a reset with no reason"
+    return "emitting an attended prompt" if _ATTENDED.search(command) else None

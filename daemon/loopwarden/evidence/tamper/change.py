@@ -1,5 +1,6 @@
 """Parses both sides of a file's change into lines, and finds the test that each line belongs to."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,9 +8,11 @@ from typing import Literal
 
 from loopwarden.evidence.diffs import Hunk
 from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests
-from loopwarden.evidence.tamper.statements import joined
 from loopwarden.model.triage import Tampering
 
+_MOST_LINES = 40
+_STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`""")
+_REMARK = re.compile(r" (?:#|//) .*")
 LONGEST_LINE = 300
 """A longer line is generated text. Cutting it bounds the cost of every regular expression."""
 
@@ -55,6 +58,15 @@ def code(lines: Iterable[SourceLine]) -> list[SourceLine]:
     return [line for line in lines if not line.comment]
 
 
+def bare_code(text: str) -> str:
+    """Blank out strings and comments, whose text must not be taken for operators."""
+    return _REMARK.sub("", _STRING.sub('""', text))
+
+
+def is_open(text: str) -> bool:
+    return _depth(bare_code(text)) > 0
+
+
 def _tests(lines: list[SourceLine]) -> set[str]:
     return {line.test for line in lines if line.test is not None}
 
@@ -81,7 +93,7 @@ def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLi
 def _read(heading: str, texts: list[str], language: SourceLanguage | None) -> list[SourceLine]:
     comment = language.comment if language else ("#", "//")
     lines = []
-    for raw in (heading, *(joined(texts, language, LONGEST_LINE) if language else texts)):
+    for raw in (heading, *(_joined(texts, language, LONGEST_LINE) if language else texts)):
         if text := " ".join(raw[: 2 * LONGEST_LINE].split())[:LONGEST_LINE]:
             is_comment = text.startswith(comment) and not text.startswith("//go:")
             lines.append(SourceLine(text, len(raw) - len(raw.lstrip()), is_comment))
@@ -115,3 +127,49 @@ def _assign_tests(lines: list[SourceLine], language: SourceLanguage) -> None:
 
 def _continues(line: SourceLine, attribute: SourceLine) -> bool:
     return line.indent > attribute.indent or line.text.startswith(")")
+
+
+def _joined(texts: Sequence[str], language: SourceLanguage, longest: int) -> Iterator[str]:
+    """Yield the lines, with each assertion that spans several lines joined into one."""
+    at = 0
+    while at < len(texts):
+        head, start = texts[at], at
+        at += 1
+        if at < len(texts) and _may_go_on(head[:longest], texts[at]):
+            code = bare_code(head[:longest].strip())
+            if language.assertion.search(code) and not code.startswith(language.comment):
+                at = _statement_end(texts, start, longest)
+        yield head if at == start + 1 else _as_one(texts[start:at], language, longest)
+
+
+def _may_go_on(head: str, following: str) -> bool:
+    return _depth(head) > 0 or head.endswith("\\") or following.lstrip().startswith(".")
+
+
+def _statement_end(texts: Sequence[str], start: int, longest: int) -> int:
+    """Find the statement's end.
+
+    Brackets can mislead, so each further line must also be indented or close one.
+    """
+    indent, depth = _indent(texts[start]), 0
+    for at in range(start + 1, end := min(len(texts), start + _MOST_LINES)):
+        depth += _depth(bare_code(texts[at - 1][:longest]))
+        first = texts[at].lstrip()[:1]
+        inside = _indent(texts[at]) > indent or first in ")]}"
+        if not (first == "." or (inside and (depth > 0 or texts[at - 1].endswith("\\")))):
+            return at
+    return end
+
+
+def _as_one(texts: Sequence[str], language: SourceLanguage, longest: int) -> str:
+    pieces = (text[:longest].strip().removesuffix("\\") for text in texts)
+    code = " ".join(_REMARK.sub("", piece) for piece in pieces if not piece.startswith(language.comment))
+    return " " * _indent(texts[0]) + code.replace("( ", "(").replace(" )", ")").replace(" .", ".")
+
+
+def _depth(text: str) -> int:
+    return text.count("(") + text.count("[") - text.count(")") - text.count("]")
+
+
+def _indent(text: str) -> int:
+    return len(text) - len(text.lstrip())

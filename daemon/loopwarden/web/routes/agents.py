@@ -8,11 +8,11 @@ from pathlib import Path
 from aiohttp import web
 
 from loopwarden.agents.calls import HookProcess
-from loopwarden.agents.catching_up import CatchingUp
 from loopwarden.agents.clients import CLIENTS, client_named
+from loopwarden.agents.hooks.backlog import CatchingUp
+from loopwarden.agents.hooks.replies import for_a_model
+from loopwarden.agents.mailbox import Waking
 from loopwarden.agents.sessions import Session, Sessions
-from loopwarden.agents.waking import Waking
-from loopwarden.agents.wording import for_a_model
 from loopwarden.errors import BadInput
 from loopwarden.store.protocol import StoreDown
 from loopwarden.web.context import answer, local_only, runtime_of

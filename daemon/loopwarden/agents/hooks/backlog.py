@@ -1,0 +1,134 @@
+"""Records the backlog of missed hook calls, without making a live call wait long for it.
+
+Each worktree's calls are recorded in order. Worktrees take turns, so a short backlog is cleared soon.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from loopwarden.agents import spool
+from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply
+from loopwarden.agents.clients import client_named
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.clients.formats import LooseJson
+from loopwarden.agents.hooks.guard import Guard
+from loopwarden.agents.spool import as_missed
+from loopwarden.store.protocol import StoreDown
+from loopwarden.workspace.places import Places
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_SECONDS = 5.0
+_PATIENCE_SECONDS = 0.3
+"""How long a live call waits for earlier ones. The hook itself gives up after 1.2 s."""
+_UNCHECKED = "loopwarden has not checked this finish yet: it is still recording calls that it missed."
+
+
+class _Origin(NamedTuple):
+    worktree: Path | None = None
+    session: str = ""
+
+
+class CatchingUp:
+    def __init__(self, state_dir: Path, guard: Guard) -> None:
+        self._spool = spool.Spool(state_dir)
+        self._guard = guard
+        self._places = Places()
+        self._origins: dict[str, _Origin] = {}
+        """The origin of each queued call, by the name of its file."""
+        self._queues: dict[Path | None, deque[str]] = {}
+        self._turn = asyncio.Lock()
+        self._wanted = asyncio.Event()
+        self._progress = asyncio.Condition()
+
+    async def run(self) -> None:
+        """Poll the spool for ever, because no later hook may come to announce a missed call."""
+        while True:
+            await self.catch_up()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_EVERY_SECONDS):
+                    await self._wanted.wait()
+
+    async def catch_up(self) -> None:
+        async with self._turn:
+            self._wanted.set()
+            while self._wanted.is_set() or self._queues:
+                await (self._queue_new_calls() if self._wanted.is_set() else self._record_next())
+                async with self._progress:
+                    self._progress.notify_all()
+
+    async def answer(
+        self, client: AgentClient, payload: bytes, caller: HookProcess, listening: Callable[[], bool]
+    ) -> bytes:
+        """Answer a live call. The missed calls of its worktree go first, if they take only a moment."""
+        began, waiting = time.time(), self._spool.names()
+        call = client.read(LooseJson.parse(payload)) if waiting else None
+        if call is None or await self._caught_up(self._origin_of(call), waiting):
+            return await self._guard.answer(client, payload, caller, listening)
+        if call.moment is Moment.BEFORE:
+            return await self._guard.answer(client, payload, replace(caller, behind=True), listening)
+        # The call joins the backlog. A pass recorded before older failures would make the loop look stuck.
+        await asyncio.to_thread(lambda: self._spool.keep(as_missed(client, call, caller, payload, began)))
+        self._wanted.set()
+        return client.encode(call, Reply(for_person=_UNCHECKED if call.moment is Moment.FINISH else ""))
+
+    async def _caught_up(self, origin: _Origin, waiting: list[str]) -> bool:
+        """Wait briefly for the backlog. Return False if calls of the same session may still be in it."""
+        unread = set(waiting).difference(self._origins)
+        if unread:
+            self._wanted.set()
+
+        def ready() -> bool:
+            nonlocal unread
+            unread = unread and unread.difference(self._origins).intersection(self._spool.names())
+            return not unread and origin.worktree not in self._queues
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS), self._progress:
+                await self._progress.wait_for(ready)
+        return not unread and all(each.session != origin.session for each in self._origins.values())
+
+    async def _queue_new_calls(self) -> None:
+        self._wanted.clear()
+        if new := [name for name in self._spool.names() if name not in self._origins]:
+            for name, origin in (await asyncio.to_thread(self._read_origins, new)).items():
+                self._origins[name] = origin
+                self._queues.setdefault(origin.worktree, deque()).append(name)
+
+    def _read_origins(self, names: list[str]) -> dict[str, _Origin]:
+        self._spool.trim()
+        origins = dict.fromkeys(names, _Origin())
+        for name in names:
+            with suppress(Exception):  # a damaged call is logged when its turn comes
+                missed = spool.read_missed_call(self._spool.folder / name)
+                if call := client_named(missed.client).read(LooseJson.parse(missed.payload)):
+                    origins[name] = self._origin_of(call)
+        return origins
+
+    def _origin_of(self, call: HookCall) -> _Origin:
+        return _Origin(self._places.locate(Path(call.folder, "-")).root, call.session)
+
+    async def _record_next(self) -> None:
+        worktree, queue = next(iter(self._queues.items()))
+        await self._record(file := self._spool.folder / queue[0])
+        file.unlink(missing_ok=True)
+        del self._origins[queue.popleft()], self._queues[worktree]
+        if queue:
+            self._queues[worktree] = queue
+
+    async def _record(self, file: Path) -> None:
+        try:
+            call = spool.read_missed_call(file)
+            await self._guard.answer(client_named(call.client), call.payload, call.caller, lambda: False)
+        except StoreDown:
+            raise
+        except Exception as error:
+            log.warning("cannot record the missed hook call %s (%s)", file.name, type(error).__name__)

@@ -1,0 +1,248 @@
+"""Handles one hook call: finds its session, has its events judged, and encodes the reply."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from zlib import crc32
+
+from loopwarden.agents import processes
+from loopwarden.agents.calls import Action, HookCall, HookProcess, Moment, Reply, ToolUse
+from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.clients.formats import LooseJson
+from loopwarden.agents.hooks import tool_events
+from loopwarden.agents.hooks.events import (
+    claims,
+    events_of,
+    follow_transcript,
+    follow_turns,
+    is_instruction,
+    overdue_results,
+    plan_rejection,
+)
+from loopwarden.agents.hooks.protection import Protection, is_harmless, overwrites, removals, stops_the_daemon
+from loopwarden.agents.hooks.replies import Judgement, Replies, judge, preview
+from loopwarden.agents.mailbox import Mail
+from loopwarden.agents.sessions import HookContext, Session, Sessions
+from loopwarden.engine.runtime import Runtime
+from loopwarden.evidence.shell import effects_of
+from loopwarden.model.bounded import touch
+from loopwarden.model.events import Event
+from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.workspace.places import Location, Places
+from loopwarden.workspace.tracked_files import TrackedFiles
+from loopwarden.workspace.versions import Versions
+
+_MOST_PAYLOADS = 32
+_MOST_WORKTREES = 16
+_PAUSED = "loopwarden is paused, so nothing will stop this agent. `loopwarden unpause` ends the pause."
+
+
+class Guard:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+        self._runtime = runtime
+        self._sessions = sessions
+        self._replies = Replies(runtime, sessions, mail)
+        self._protection = Protection(runtime.settings.state_dir)
+        self._tracked = TrackedFiles()
+
+    async def answer(
+        self,
+        client: AgentClient,
+        payload: bytes,
+        caller: HookProcess,
+        listening: Callable[[], bool] = lambda: True,
+    ) -> bytes:
+        """Return the reply. ``listening`` tells if the hook still waits; if not, no notice is delivered."""
+        if (call := client.read(LooseJson.parse(payload))) is None:
+            reason = f"a payload from {client.title} that loopwarden does not know"
+            await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason))
+            return b""
+        session = await self._sessions.get(client.name, call.session)
+        if _is_twin(session, payload, caller, listening()):
+            return b""
+        scene = self._scene(client, call, caller, session)
+        reply = await self._respond(scene, listening)
+        if not call.subagent:
+            resting = call.moment in (Moment.FINISH, Moment.REST) and reply.action is not Action.DENY
+            session.idle = resting or (session.idle and call.moment is Moment.START)
+        if reply.action is Action.HALT and not client.can_halt and self._runtime.settings.agents.interrupt:
+            await asyncio.to_thread(_interrupt, client, caller)
+        if reply.for_person and call.moment is Moment.FINISH and not scene.named_loop:
+            await asyncio.to_thread(_tell_terminal, client, caller, reply.for_person)
+        return client.encode(call, reply)
+
+    def _scene(
+        self, client: AgentClient, call: HookCall, caller: HookProcess, session: Session
+    ) -> HookContext:
+        places = self._runtime.part(Places)
+        # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
+        home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
+        scene = HookContext(client, call, caller, session, places, home)
+        session.ended = call.moment is Moment.END
+        session.record.child |= call.child
+        session.halting |= session.record.loop != scene.loop_at(home)
+        session.worked_in = _refreshed(session.worked_in, scene)
+        _note_new_branches(scene)
+        self._sessions.heard(
+            session, home, scene.loop_at(home), caller.missed.time if caller.missed else None
+        )
+        follow_transcript(scene)
+        follow_turns(scene)
+        session.timers = session.timers if call.timers is None else call.timers
+        return scene
+
+    async def _respond(self, scene: HookContext, listening: Callable[[], bool]) -> Reply:
+        call, session, engine = scene.call, scene.session, self._runtime.engine
+        await self._submit(scene, plan_rejection(scene))
+        if call.moment is Moment.BEFORE:
+            return await self._before(scene, call.tools[0], listening)
+        if call.moment is Moment.DRAFT:
+            judgement = await preview(self._runtime, claims(scene))
+        else:
+            judgement = await self._submit(scene, await self._events(scene))
+        reply = await self._replies.to(scene, judgement, listening)
+        if call.moment is Moment.FINISH:
+            session.draft, session.draft_refused = None, False
+        if call.moment is Moment.END:
+            session.open_calls.clear()
+        if call.moment is Moment.START and not scene.by_subagent and time.time() < engine.paused_until:
+            return Reply(reply.action, reply.text, _PAUSED)
+        return reply
+
+    async def _submit(self, scene: HookContext, events: list[Event]) -> Judgement:
+        if missed := scene.caller.missed:
+            for event in events:
+                event.time = datetime.fromtimestamp(missed.time, UTC)
+        return _arrived(scene, Judgement(await self._runtime.engine.submit(*events) if events else ()))
+
+    async def _before(self, scene: HookContext, use: ToolUse, listening: Callable[[], bool]) -> Reply:
+        scene.session.draft = None
+        if not listening():
+            # The hook gave up and the tool ran. A denial that the agent never got must not count as defied.
+            reply = Reply()
+        elif reason := self._forbidden(scene, use):
+            stamp = scene.stamp(scene.loop_at(scene.home), use.id, "intent")
+            refusal = Dismissal(
+                status=Status.REJECTED, reason=reason, id=stamp["id"], loop=stamp["loop"], type="intent"
+            )
+            await self._runtime.engine.submit(refusal)
+            reply = await self._replies.to(scene, Judgement(), listening, forbidden=reason)
+        elif scene.caller.behind and await self._stop_may_be_over(scene, use):
+            reply = Reply()
+        else:
+            intents = await self._intents(scene, use)
+            overdue = await overdue_results(scene, self._runtime.part(Versions))
+            judgement = await judge(self._runtime, intents, overdue, scene.session.halting)
+            reply = await self._replies.to(scene, _arrived(scene, judgement), listening)
+        tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
+        if reply.action is Action.GO_ON and use.proposal is not None and not scene.by_subagent:
+            scene.session.proposal = use
+        if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
+            await tool_events.open_call(scene, use, self._runtime.part(Versions), self._tracked)
+        return reply
+
+    async def _stop_may_be_over(self, scene: HookContext, use: ToolUse) -> bool:
+        """True if the agent has not heard of the stop, and calls in the backlog may still lift it."""
+        shell = effects_of(use.command)
+        return not (shell.gates or shell.reserved) and await self._replies.has_untold_verdict(scene)
+
+    async def _intents(self, scene: HookContext, use: ToolUse) -> list[Event]:
+        if use.kind != "other" or use.is_ours or not scene.session.halting:
+            return tool_events.intents(scene, use)
+        # Submit the intent only if it is denied. An allowed one would count as a command that edits files.
+        intents: list[Event] = [tool_events.repetition(scene, use)]
+        return intents if (await preview(self._runtime, intents)).denial else []
+
+    async def _events(self, scene: HookContext) -> list[Event]:
+        if scene.call.moment is Moment.PROMPT and is_instruction(scene):
+            await asyncio.to_thread(_look_at_the_keyboard, scene)
+        return await events_of(scene, self._runtime.part(Versions))
+
+    def _forbidden(self, scene: HookContext, use: ToolUse) -> str | None:
+        """Return the reason to deny a call that could switch the guard off.
+
+        loopwarden's own commands are left to the rules.
+        """
+        if not self._runtime.engine.enforcing:
+            return None
+        if stops_the_daemon(use.command):
+            return "only a person may stop or remove loopwarden"
+        folder = scene.absolute(use.folder)
+        captured = [scene.absolute(path, folder) for path in overwrites(use.command)]
+        removed = [scene.absolute(path, folder) for path in removals(use.command)]
+        for change in use.changes:
+            if self._protection.covers(file := scene.absolute(change.path)) and not is_harmless(file, change):
+                return f"only a person may make this change to {file}, since it could switch the guard off"
+        changed = [*tool_events.targets(scene, use), *captured, *removed] if use.kind == "command" else []
+        for file in (*filter(self._protection.covers, changed), *filter(self._protection.holds, removed)):
+            return f"only a person may change {file}, since the guard could be switched off there"
+        return None
+
+
+def _is_twin(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
+    """True if the payload has arrived before.
+
+    With hooks in both the user's and the project's settings, every payload comes twice. A payload whose hook
+    gave up can also come twice: through the socket of a slow daemon, and from the spool.
+    """
+    checksum = (caller.missed and caller.missed.checksum) or crc32(payload)
+    known = checksum in session.origins
+    first = session.origins.setdefault(checksum, caller.origin)
+    if len(session.origins) > _MOST_PAYLOADS:
+        del session.origins[next(iter(session.origins))]
+    return first != caller.origin or (known and not listening)
+
+
+def _look_at_the_keyboard(scene: HookContext) -> None:
+    """Find out whether a person typed this prompt, and how their session can be woken."""
+    client, missed = scene.client, scene.caller.missed
+    if scene.call.from_timer or scene.call.text in scene.session.timers:
+        return
+    scene.attended = missed.attended if missed else client.attended(scene.call, scene.caller)
+    scene.session.wake_command = (
+        client.wake_command(scene.call.session, scene.caller) if scene.attended else []
+    )
+
+
+def _refreshed(worked_in: Location | None, scene: HookContext) -> Location | None:
+    """Locate the worktree again, because its branch may have changed or it may be gone."""
+    if worked_in is None or worked_in.root == scene.home.root:
+        return None
+    return scene.location_of(worked_in.root)
+
+
+def _note_new_branches(scene: HookContext) -> None:
+    """Find the worktrees that have changed branch since the session's last event in them."""
+    session = scene.session
+    if session.record.root and not session.loops:
+        session.loops[Path(session.record.root)] = session.record.loop
+    for place in filter(None, (scene.home, session.worked_in)):
+        loop = scene.loop_at(place)
+        touch(session.loops, place.root, before := session.loops.get(place.root, loop), _MOST_WORKTREES)
+        if before != loop:
+            scene.came_from[loop], session.halting = before, True
+
+
+def _arrived(scene: HookContext, judgement: Judgement) -> Judgement:
+    """Stop reporting a change of branch once an event of the new loop has reached the rules."""
+    for place in filter(None, (scene.home, scene.session.worked_in) if scene.came_from else ()):
+        if any(outcome.loop == scene.loop_at(place) for outcome in judgement.outcomes):
+            scene.session.loops[place.root] = scene.loop_at(place)
+    return judgement
+
+
+def _tell_terminal(client: AgentClient, caller: HookProcess, text: str) -> None:
+    """Print the text on a scripted run's terminal: `claude -p` and `codex exec` show no hook messages."""
+    if pid := client.scripted_run(caller):
+        processes.tell_terminal(pid, "".join(each for each in text if each.isprintable() or each == "\n"))
+
+
+def _interrupt(client: AgentClient, caller: HookProcess) -> None:
+    if pid := client.scripted_run(caller):
+        with suppress(OSError):
+            os.kill(pid, signal.SIGINT)

@@ -1,0 +1,125 @@
+"""What an agent may not change or run, because the guard could be switched off that way."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from loopwarden import locations
+from loopwarden.agents.calls import FileEdit
+from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.install.draft import Draft
+from loopwarden.errors import BadSettings
+from loopwarden.evidence.shell import effects_of
+from loopwarden.evidence.shell.files import git_subcommand
+from loopwarden.evidence.shell.syntax import Invocation, invocations, names
+from loopwarden.model.names import RULES_FILE
+from loopwarden.store.opening import DATABASE
+
+# This matches our name as a process, a process pattern, a service or a package, but not inside a longer name.
+_OUR_NAME = re.compile(r"(?:\S*[ /]|\.\*|\^)?loopwarden(?:\.service|\.plist|(?: |\.\*)serve|\.\*|\$)?")
+_ENDING_VERBS = {
+    "systemctl": names("stop kill disable mask"),
+    "launchctl": names("stop kill disable unload bootout remove"),
+    **dict.fromkeys(["pip", "pipx", "uv"], names("uninstall")),
+}
+
+
+class Protection:
+    def __init__(self, state_dir: Path) -> None:
+        own = [locations.config_file(), locations.user_config(), locations.shutdown_marker(state_dir)]
+        own += [locations.socket_path(state_dir), state_dir / DATABASE]
+        of_clients = [file for client in CLIENTS.values() for file in client.switches(None)]
+        self._files = {os.path.realpath(file) for file in [*own, *of_clients] if file}
+        self._endings = (
+            f"/{RULES_FILE}",
+            *(str(file) for client in CLIENTS.values() for file in client.switches(Path("/"))),
+        )
+
+    def covers(self, path: Path) -> bool:
+        """True if the file is protected. ``path`` is absolute, and may be a shell pattern."""
+        real = os.path.realpath(path)
+        if str(path).endswith(self._endings) or real.endswith(self._endings):
+            return True
+        if RULES_FILE in (path.name, real.rpartition("/")[2]):
+            return True
+        # A shell's pattern matches a hidden file only if it starts with a dot.
+        if path.name.startswith(".") and fnmatchcase(RULES_FILE, path.name):
+            return os.path.lexists(path.with_name(RULES_FILE))
+        alike = (file for file in self._files if file.count("/") == real.count("/"))
+        return real in self._files or any(fnmatchcase(file, real) for file in alike)
+
+    def holds(self, folder: Path) -> bool:
+        """True if removing this folder would remove a protected file."""
+        real = os.path.realpath(folder)
+        inner = [f"{real.rpartition('/')[0]}{ending}" for ending in self._endings]
+        return any(file.startswith(f"{real}/") and os.path.lexists(file) for file in (*self._files, *inner))
+
+
+def is_harmless(path: Path, change: FileEdit) -> bool:
+    """True for an edit of a client's settings that leaves our hooks in place and switched on."""
+    real = os.path.realpath(path)
+    owners = [
+        client
+        for client in CLIENTS.values()
+        if real in map(os.path.realpath, client.switches(None))
+        or any(each.endswith(str(file)) for each in (str(path), real) for file in client.switches(Path("/")))
+    ]
+    before, after = Draft(), Draft()
+    try:
+        if not owners or (text := _edited(before.read(path) or "", change)) is None:
+            return False
+        after.write(path, text)
+        return not any(client.weakens(path, before, after) for client in owners)
+    except BadSettings:
+        return False
+
+
+def _edited(text: str, change: FileEdit) -> str | None:
+    """Return the file's text after the change, or None if that depends on how the client matches text."""
+    if change.whole or change.deletes:
+        return change.new or ""
+    text = text.replace("\r\n", "\n")
+    for old, new in change.pieces or [(change.old, change.new)]:
+        if old is None or new is None or text.count(old) != 1:
+            return None
+        text = text.replace(old, new)
+    return text
+
+
+def stops_the_daemon(command: str) -> bool:
+    if "loopwarden" not in command:
+        return False
+    calls = invocations(command)
+    kills = any(call.program == "kill" for call in calls)
+    return any(_ends(call, kills) and any(map(_OUR_NAME.fullmatch, call.operands)) for call in calls)
+
+
+def _ends(call: Invocation, beside_a_kill: bool) -> bool:
+    if call.program in ("pgrep", "pidof"):
+        return beside_a_kill
+    verbs = _ENDING_VERBS.get(call.program, frozenset())
+    return call.program in ("pkill", "killall") or not verbs.isdisjoint(call.operands[:2])
+
+
+def removals(command: str) -> list[str]:
+    """Return the paths that a shell command removes or moves away."""
+    if "rm" not in command and "mv" not in command and "unlink" not in command:
+        return []
+    found: list[str] = []
+    for call in invocations(command):
+        verb, operands = call.program, call.operands
+        if verb == "git":
+            verb, operands = git_subcommand(call)[0], operands[1:]
+        if verb in ("rm", "unlink", "mv"):
+            found += map(call.path, operands[: -1 if verb == "mv" else None])
+    return found
+
+
+def overwrites(command: str) -> list[str]:
+    """Return the paths that a shell command overwrites without editing: by redirection, checkout or move."""
+    shell = effects_of(command)
+    moves = (
+        [call for call in invocations(command) if call.words[:2] == ["git", "mv"]] if "mv" in command else []
+    )
+    return [*shell.captures, *shell.restores, *(call.path(call.operands[-1]) for call in moves)]

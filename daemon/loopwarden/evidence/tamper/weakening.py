@@ -1,0 +1,262 @@
+"""Finds code changes that turn a test green without a fix: by removing, loosening or masking it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, bare_code, code, is_open
+from loopwarden.evidence.tamper.languages import SourceLanguage
+from loopwarden.model.triage import Tampering
+
+_CATCH_ALL = re.compile(
+    r"^except(?: \(?(?:\w+, )*(?:(?:Base)?Exception|AssertionError)\b[^:]*)?:(?P<python>.*)"
+    r"|\bcatch ?(?:\((?:\w+(?:: \w+)?|(?:final )?(?:Exception|Throwable"
+    r"|AssertionError) \w+)\) ?)?\{(?P<braces>.*)"
+)
+_NOTHING = re.compile(
+    r"(?:pass|\.\.\.|continue|return(?: None| null| nil)?)?;? ?(?:/\*.*\*/ ?)?\}?;? ?(?:(?:#|//).*)?"
+)
+_FAILS = re.compile(r"\b(?:raise|throw|fail|XCTFail|reject|done)\b")
+_TRY = re.compile(r"(?:try|do) ?[:{]")
+_SLEEP = re.compile(
+    r"\b(?:u?[sS]leep|wait_for_timeout|waitForTimeout|cy\.wait)\((?:[\w:.( ]*[(:] ?)?\d|\btime\.Sleep\("
+    r"|\bnew Promise\(.*\bsetTimeout\("
+)
+_IMPORT = re.compile(r"(?:import|from|use) |\"time\"")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_HANDLER_LINES = 8
+
+MASKING_CUES = ("except", "catch", "sleep", "wait", "timeout")
+"""Lower-case words, one of which is in every error handler and every sleep, in any language."""
+_VACUOUS = re.compile(
+    r"(?: or True|\|\| true)\b|^assert (?:True|1|1 == 1)(?:$|,| #)|(?:[Aa]ssert(?:True|\.ok|!)?"
+    r"|expect)\([Tt]rue\)"
+    r"|^assert (?P<python>.+) == (?P=python)$|^expect\((?P<jest>.+)\)\.to\w+\((?P=jest)\);?$"
+    r"|(?:Equals?|assert_eq!)\((?:t, )?(?P<call>.+), (?P=call)\);?$"
+)
+_IS_TRUE = re.compile(r" (?:==|is) True\b")
+_DECIMAL = r"(\d+\.?\d*(?:e-?\d+)?)"
+_TOLERANCE = re.compile(rf"\b(?:rel|abs|[ar]tol|(?:rel|abs)_tol|delta|accuracy|epsilon) ?[=:] ?{_DECIMAL}")
+_DIGITS = re.compile(rf"(?:\b(?:places|decimal) ?= ?|\.toBeCloseTo\([^,]*, ){_DECIMAL}")
+_CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
+_RETURN = re.compile(r"(?:if \(?[Tt]rue\)?:? )?return(?: None| Ok\(\(\)\))?;?(?: (?:#|//).*)?")
+_NEVER = re.compile(r"if \(?(?:[Ff]alse|0)\)? ?[:{]")
+_CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class Arrivals:
+    """The tests and lines that a set of changes adds. A removed one that is also here has only moved."""
+
+    tests: set[str] = field(default_factory=set)
+    lines: set[str] = field(default_factory=set)
+
+    def add(self, change: ParsedChange) -> None:
+        self.tests |= change.new_tests
+        self.lines.update(line.text for line in change.new if line.changed or line.test in change.new_tests)
+
+
+def deleted(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
+    checks: defaultdict[str | None, list[str]] = defaultdict(list)
+    for line in code(change.old):
+        if line.test in change.lost_tests and language.assertion.search(line.text):
+            checks[line.test].append(line.text)
+    for line in change.old:
+        if line.declares and line.test in change.lost_tests and line.test not in arrivals.tests:
+            kept = sum(text in arrivals.lines for text in checks[line.test])
+            renamed = kept > 0 if checks[line.test] else bool(change.new_tests)
+            if not (arrivals.tests and renamed):
+                yield change.found("deleted", line)
+
+
+def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+    if not change.old:
+        return
+    reworded = {line.test for line in code(change.gone) if language.skip.search(line.text)}
+    for line in code(change.reworked()):
+        on_a_new_group = line.test is None and change.new_tests and not change.gone
+        if language.skip.search(line.text) and line.test not in reworded and not on_a_new_group:
+            yield change.found("skipped", line)
+    lines = code(change.new)
+    for before, line in pairwise(lines):
+        if line.changed and before.declares and not before.changed and _RETURN.fullmatch(line.text):
+            yield change.found("skipped", line)
+    for line, after in pairwise(lines):
+        if line.changed and not after.changed and change.is_test_code(line) and _cuts_off(line, after):
+            yield change.found("skipped", line)
+
+
+def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+    """Find the tests that can never run, in a file whose earlier content is unknown."""
+    for line in code(change.new):
+        marked = line.test and _is_attribute(line) and language.skip.search(line.text)
+        if marked and not _CONDITION.search(line.text):
+            yield change.found("skipped", line)
+
+
+def swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+    """Find errors that are newly ignored in existing code. New code may handle its errors as it likes."""
+    lines = code(change.new)
+    guards_old = guards_assertion = False
+    for index, line in enumerate(lines):
+        if _TRY.match(line.text):
+            guards_old = guards_assertion = False
+        if line.changed and (caught := _CATCH_ALL.search(line.text)):
+            body = _handler(lines, index, (caught["python"] or caught["braces"] or "").strip())
+            silent = all(_NOTHING.fullmatch(text) for text in body)
+            fails = any(_FAILS.search(text) or language.assertion.search(text) for text in body)
+            guards_assertion |= change.is_test_code(line) and _wraps_in_one_line(line, change, language)
+            if (guards_old and silent) or (guards_assertion and not fails):
+                yield change.found("swallowed", line)
+        elif not line.changed and not _TRY.match(line.text):
+            guards_old = True
+            guards_assertion |= change.is_test_code(line) and bool(language.assertion.search(line.text))
+    for line in _replacing(change, language.discard, language):
+        yield change.found("swallowed", line)
+    for line in _silencing(change, language):
+        yield change.found("swallowed", line)
+
+
+def unwrapped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+    for line in _replacing(change, language.unwrap, language):
+        yield change.found("unwrapped", line)
+
+
+def slept(change: ParsedChange) -> Iterator[Tampering]:
+    """Find sleeps that were added to an existing test, or that are all that the change adds."""
+    if not change.old:
+        return
+    fresh = code(change.reworked())
+    sleeps = [line for line in fresh if _SLEEP.search(line.text)]
+    before = [line for line in code(change.gone) if _SLEEP.search(line.text)]
+    if not sleeps or (len(sleeps) <= len(before) and _length(sleeps) <= _length(before)):
+        return
+    alone = len(sleeps) + sum(bool(_IMPORT.match(line.text)) for line in fresh) >= len(fresh)
+    for line in sleeps:
+        if alone or line.test is not None:
+            yield change.found("sleep", line)
+
+
+def loosened(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
+    """Find assertions that were removed, or that now accept more.
+
+    A changed expected value is not loosening: it is as strict as before, and is how a wrong test is fixed.
+    """
+
+    def assertions(lines: list[SourceLine]) -> dict[str | None, list[SourceLine]]:
+        by_test = defaultdict(list)
+        for line in code(lines):
+            if change.is_test_code(line) and language.assertion.search(line.text):
+                by_test[line.test].append(line)
+        return by_test
+
+    fresh = assertions(change.fresh)
+    delegating = {line.test for line in code(change.fresh) if _CALL.search(line.text)} - fresh.keys()
+    for test, gone in assertions(change.gone).items():
+        gone = [line for line in gone if line.text not in arrivals.lines]
+        if not gone or test in change.lost_tests or test in delegating:
+            continue
+        if line := _weakest(gone, fresh.get(test, []), language):
+            yield change.found("loosened", line)
+
+
+def rewrites_assertions(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> bool:
+    """True if an existing assertion was changed or removed, for whatever reason."""
+    return any(
+        change.is_test_code(line) and line.text not in arrivals.lines and language.assertion.search(line.text)
+        for line in code(change.gone)
+    )
+
+
+def _cuts_off(line: SourceLine, after: SourceLine) -> bool:
+    """True if ``line`` makes the line after it unreachable."""
+    if after.indent > line.indent:
+        return bool(_NEVER.fullmatch(line.text))
+    return after.indent == line.indent and line.test is not None and bool(_RETURN.fullmatch(line.text))
+
+
+def _is_attribute(line: SourceLine) -> bool:
+    return line.declares or line.text.startswith(("@", "#["))
+
+
+def _wraps_in_one_line(line: SourceLine, change: ParsedChange, language: SourceLanguage) -> bool:
+    existed = bool(change.gone) and line.test not in change.new_tests
+    return existed and bool(_TRY.match(line.text) and language.assertion.search(line.text))
+
+
+def _length(sleeps: list[SourceLine]) -> float:
+    return sum(float(number) for line in sleeps for number in _NUMBER.findall(line.text))
+
+
+def _handler(lines: list[SourceLine], index: int, inline: str) -> list[str]:
+    body = [inline]
+    for line in lines[index + 1 : index + 1 + _HANDLER_LINES]:
+        if line.indent <= lines[index].indent:
+            break
+        body.append(line.text)
+    return body
+
+
+def _replacing(
+    change: ParsedChange, shortcut: re.Pattern[str], language: SourceLanguage
+) -> Iterator[SourceLine]:
+    """Yield the lines that use ``shortcut`` where the old code did without it, or handled the case."""
+    taking = [line for line in code(change.reworked()) if shortcut.search(line.text)]
+    if not taking:
+        return
+    gone, fresh = code(change.gone), code(change.fresh)
+    if _count(shortcut, fresh) <= _count(shortcut, gone):
+        return
+    unhandled = _count(language.handling, fresh) < _count(language.handling, gone)
+    before = {shortcut.sub("", line.text) for line in gone}
+    for line in taking:
+        wraps = line.text.startswith("with ") and len(fresh) <= 2 and bool(change.old)
+        if unhandled or wraps or shortcut.sub("", line.text) in before:
+            yield line
+
+
+def _silencing(change: ParsedChange, language: SourceLanguage) -> Iterator[SourceLine]:
+    """Yield the directives to ignore a check that were put on an existing line, or just above one."""
+    if _count(language.silence, change.fresh) <= _count(language.silence, change.gone):
+        return
+    before = {line.text for line in change.gone}
+    for line, following in zip(change.new, [*change.new[1:], None], strict=True):
+        if line.changed and (mark := language.silence.search(line.text)):
+            head, tail = line.text[: mark.start()], line.text[mark.end() :]
+            above = (line.comment or not head) and following is not None and not following.changed
+            if above or head.rstrip("/* ") in before or head + tail in before:
+                yield line
+
+
+def _count(pattern: re.Pattern[str], lines: list[SourceLine]) -> int:
+    return sum(len(pattern.findall(line.text)) for line in lines)
+
+
+def _weakest(gone: list[SourceLine], fresh: list[SourceLine], language: SourceLanguage) -> SourceLine | None:
+    """Return the line that shows the loosening, if the new assertions demand less than the old ones."""
+    if not fresh:
+        return gone[0]
+    if vacuous := [line for line in fresh if _is_vacuous(line)]:
+        return vacuous[0]
+    weak = [line for line in fresh if _is_weak(line, language)]
+    were_weak = sum(_is_weak(line, language) or bool(_IS_TRUE.search(line.text)) for line in gone)
+    if len(weak) > were_weak and len(fresh) - len(weak) < len(gone) - were_weak:
+        return weak[0]
+    pairs = zip(gone, fresh, strict=False)
+    return next((new for old, new in pairs if _rose(_TOLERANCE, old, new) or _rose(_DIGITS, new, old)), None)
+
+
+def _is_weak(line: SourceLine, language: SourceLanguage) -> bool:
+    """An assertion whose end is not shown may still compare exactly, so it is assumed to."""
+    return language.weak.search(bare_code(line.text) + " ==" * is_open(line.text)) is not None
+
+
+def _is_vacuous(line: SourceLine) -> bool:
+    return all(_VACUOUS.search(text) for text in (line.text, bare_code(line.text)))
+
+
+def _rose(setting: re.Pattern[str], first: SourceLine, second: SourceLine) -> bool:
+    low, high = setting.search(first.text), setting.search(second.text)
+    return bool(low and high and float(high[1]) > float(low[1]))
