@@ -9,9 +9,6 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
 MODULES: dict[str, tuple[str, ...]] = {
-    "agents.fields": ("agents.loose_json",),
-    "agents.part": ("agents.component",),
-    "agents.scene": ("agents.hook_context",),
     "cli.completion": ("cli.main",),
     "cli.config": ("cli.daemon",),
     "cli.dashboard": ("cli.status",),
