@@ -196,6 +196,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "workspace.plumbing": ("workspace.git", "workspace.processes"),
     "workspace.snapshot_diffs": ("workspace.trees",),
     "workspace.worktrees": ("workspace.snapshots",),
+    "workspace.worktrees": ("workspace.snapshots", "workspace.git"),
     "workspace.writing": ("workspace.contents",),
 }
 """Each module that is gone or was split, with the modules that do its job now."""
@@ -210,6 +211,7 @@ NAMES: dict[str, str] = {
     "agents.fields:Fields": "LooseJson",
     "agents.judging:ask": "judge",
     "agents.patches:changes_in": "edits_in_patch",
+    "agents.processes:from_ps": "describe",
     "agents.scene:Scene": "HookContext",
     "agents.sessions:Record": "StoredSessionState",
     "agents.setup.installer:Plan": "InstallPlan",
@@ -346,7 +348,9 @@ NAMES: dict[str, str] = {
     "workspace.git:names": "query_names",
     "workspace.gitdir:Move": "ReflogEntry",
     "workspace.globs:spec_of": "gitignore_spec",
+    "workspace.plumbing:REDIRECTIONS": "GIT_LOCATION_VARIABLES",
     "workspace.plumbing:ask": "try_git",
+    "workspace.plumbing:joined": "nul_separated",
     "workspace.rollback:Target": "RollbackTarget",
     "workspace.versions:Seen": "FileSnapshot",
     "workspace.versions:Step": "VersionEntry",

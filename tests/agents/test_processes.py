@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 
@@ -21,15 +20,13 @@ def test_a_program_is_known_behind_its_interpreter(words, arguments):
     assert Process(2, 1, words.split(), None).arguments_of("gemini") == arguments
 
 
-@pytest.mark.skipif(not shutil.which("ps"), reason="there is no ps")
-@pytest.mark.parametrize("describe", [processes.describe, processes.from_ps])
-def test_a_scripted_process_has_its_parent_and_words_and_no_terminal(describe):
+def test_a_scripted_process_has_its_parent_and_words_and_no_terminal():
     command = [sys.executable, "-ISc", "print(flush=True);input()", "last"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
     ) as child:
         child.stdout.readline()
-        found = describe(child.pid)
+        found = processes.describe(child.pid)
         child.communicate(b"\n")
 
     assert (found.parent, found.words[-1], found.terminal) == (os.getpid(), "last", None)

@@ -1,7 +1,6 @@
 """Finds the client's process above a hook, for clients whose payloads do not say how they were started."""
 
 import os
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,8 +37,15 @@ def nearest(program: str, pid: int) -> Process | None:
 
 
 def describe(pid: int) -> Process | None:
-    with suppress(OSError, ValueError, IndexError, subprocess.TimeoutExpired):
-        return _from_proc(pid) if Path("/proc/self/stat").exists() else from_ps(pid)
+    """Returns None if the process has ended or cannot be inspected."""
+    import psutil  # A hook that runs without the daemon rarely needs this.
+
+    with suppress(psutil.Error, OSError, ValueError):
+        process = psutil.Process(pid)
+        # psutil knows only the controlling terminal, which a process with piped input has too.
+        source = str(Path(f"/proc/{pid}/fd/0").readlink()) if psutil.LINUX else process.terminal() or ""
+        terminal = source if source.startswith(("/dev/pts/", "/dev/tty")) else None
+        return Process(pid, process.ppid(), process.cmdline(), terminal)
     return None
 
 
@@ -50,18 +56,3 @@ def tell_terminal(pid: int, text: str) -> None:
             handle = os.open(process.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
             with os.fdopen(handle, "wb", buffering=0) as terminal:
                 terminal.write(f"{text}\n".encode(errors="replace"))
-
-
-def _from_proc(pid: int) -> Process:
-    folder = Path(f"/proc/{pid}")
-    parent = int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1])
-    words = os.fsdecode((folder / "cmdline").read_bytes()).rstrip("\0").split("\0")
-    source = str((folder / "fd/0").readlink())
-    return Process(pid, parent, words, source if source.startswith(("/dev/pts/", "/dev/tty")) else None)
-
-
-def from_ps(pid: int) -> Process:
-    command = ["ps", "-ww", "-o", "ppid=", "-o", "tty=", "-o", "args=", "-p", str(pid)]
-    listed = subprocess.run(command, capture_output=True, timeout=1, check=False).stdout
-    parent, terminal, *words = os.fsdecode(listed).split()
-    return Process(pid, int(parent), words, None if terminal.startswith("?") else f"/dev/{terminal}")

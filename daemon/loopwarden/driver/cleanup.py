@@ -13,7 +13,7 @@ from loopwarden.driver.records import RunBusy, RunRecord, Runs, load_run
 from loopwarden.driver.restoring import after_work_in_place
 from loopwarden.errors import BadInput
 from loopwarden.workspace import unversioned
-from loopwarden.workspace.git import commit_of, fields, git, try_git
+from loopwarden.workspace.git import commit_of, fields, git, stash_commits, try_git
 from loopwarden.workspace.places import GitDir
 from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import NAMESPACE, Snapshots, forget
@@ -165,7 +165,7 @@ def rescue_snapshots(
         return {}
     refs = git(repository, "for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
     elsewhere = [f"--exclude={doomed_branch or ''}", "--branches", "--tags", "--remotes", *expendable]
-    elsewhere += (try_git(repository, "stash", "list", "--format=%H") or "").split()
+    elsewhere += stash_commits(repository)
     safe = {entry.split()[1] for entry in fields(git(repository, "ls-files", "-z", "--stage"))}
     for tree in filter(None, (on_disk, commit_of(repository, "HEAD"))):
         safe.update(entry.split()[2] for entry in fields(git(repository, "ls-tree", "-r", "-z", tree)))
@@ -184,8 +184,8 @@ def _new_contents(repository: Path, commit: str, elsewhere: list[str], safe: set
     """The path of each content that this commit and its ancestors add, by its object id."""
     found = {}
     for each in git(repository, "rev-list", commit, "--not", *elsewhere).split():
-        show = ("diff-tree", "-r", "-m", "--root", "--raw", "-z", "--no-renames", "--no-commit-id", each)
-        for path, (_, entry) in raw_changes(git(repository, *show)).items():
+        changes = raw_changes(repository, "diff-tree", "-r", "-m", "--root", "--no-commit-id", each)
+        for path, (_, entry) in changes.items():
             if entry and entry.object_id not in safe:
                 found[entry.object_id] = path
     return found

@@ -18,9 +18,9 @@ from loopwarden.evidence.quoting import abridged, listed
 from loopwarden.model.names import RULES_FILE
 from loopwarden.settings import Settings
 from loopwarden.workspace.contents import read_content
-from loopwarden.workspace.git import commit_of, gitignore_spec
+from loopwarden.workspace.git import commit_of, gitignore_spec, repository_at, uncommitted
 from loopwarden.workspace.repository_rules import copy_for_run, read_rules
-from loopwarden.workspace.snapshots import Snapshots, Worktree, repository_at, uncommitted
+from loopwarden.workspace.snapshots import Snapshots, Worktree
 
 
 class CannotStart(BadInput):

@@ -14,9 +14,9 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.workspace import unversioned
-from loopwarden.workspace.git import commit_of, try_git
+from loopwarden.workspace.git import commit_of, stash_commits, try_git, uncommitted
 from loopwarden.workspace.processes import end_tagged
-from loopwarden.workspace.snapshots import Snapshots, uncommitted
+from loopwarden.workspace.snapshots import Snapshots
 from loopwarden.workspace.trees import TreeMove, carry_over, changed_entries, is_ancestor, patch, shortened
 
 MOST_COPIED_BYTES = 64 * 2**20
@@ -31,7 +31,7 @@ def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) ->
     snapshots.leave_out(ignored)
     snapshots.pin_work(record.head)
     snapshots.remember_modes()
-    for stash in (try_git(root, "stash", "list", "--format=%H") or "").split():
+    for stash in stash_commits(root):
         snapshots.pin("stash", stash)
     paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
     paths.update(unversioned.with_other_line_ends(root))

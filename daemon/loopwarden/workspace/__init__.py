@@ -1,1 +1,1 @@
-"""The user's folders: git, snapshots, running a command."""
+"""Works in the user's folders: reads files, runs git and other commands, and takes snapshots."""

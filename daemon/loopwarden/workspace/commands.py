@@ -1,8 +1,7 @@
-"""Runs a user's command with a time limit, and leaves nothing of it behind."""
+"""Runs a user's command with a time limit, and ends every process that it leaves behind."""
 
 import asyncio
 import contextlib
-import os
 import signal
 import subprocess
 import time
@@ -12,25 +11,25 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.text import decode
-from loopwarden.workspace.processes import inherited_environment
+from loopwarden.workspace.processes import inherited_environment, signal_groups
 
 KEPT_BYTES = 512 * 1024
-"""Of the output's head, and as much of its tail."""
+"""This much is kept from the start of the output, and as much from its end."""
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127
-"""As ``timeout`` and the shell have them."""
+"""These are the exit codes that ``timeout`` and the shell use."""
 
 _GRACE_SECONDS = 2.0
 
 
 class CommandResult(Struct, frozen=True):
     exit_code: int
-    """128 + N after signal N."""
+    """A command that signal N killed has the code 128 + N."""
     output: str
     """Standard output and standard error, merged."""
     timed_out: bool = False
     seconds: float = 0.0
     flooded: bool = False
-    """It was ended for writing more than ``most_bytes``."""
+    """True if the command was ended for writing more than ``most_bytes``."""
 
 
 async def run_command(
@@ -42,9 +41,10 @@ async def run_command(
     stdin: bytes | None = None,
     most_bytes: int | None = None,
 ) -> CommandResult:
-    """Text goes to the shell; a sequence is a program and its arguments. ``env`` adds to the environment.
+    """Runs a string in the shell, or a sequence as a program and its arguments.
 
-    The command's whole process group is ended when it exits, times out, floods or is cancelled.
+    ``env`` adds to the environment. The command's whole process group is ended when it exits, times out,
+    floods its output or is cancelled.
     """
     began = time.monotonic()
     arguments = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
@@ -52,7 +52,7 @@ async def run_command(
         return CommandResult(NOT_FOUND, "the command is empty")
     starting = asyncio.create_task(
         asyncio.get_running_loop().subprocess_exec(
-            lambda: _Run(most_bytes),
+            lambda: _OutputCollector(most_bytes),
             *arguments,
             cwd=cwd,
             env={**inherited_environment(), **(env or {})},
@@ -62,11 +62,11 @@ async def run_command(
         )
     )
     try:
-        # Cancelled halfway, asyncio would kill the leader alone, and then wait for its children.
-        transport, run = await asyncio.shield(starting)
+        # If the start were cancelled, asyncio would kill only the leader and then wait for its children.
+        transport, collector = await asyncio.shield(starting)
     except asyncio.CancelledError:
         with contextlib.suppress(OSError, ValueError):
-            await _end(*await starting)
+            await _end_group(*await starting)
         raise
     except (OSError, ValueError) as error:
         return _not_started(error, arguments[0])
@@ -74,22 +74,24 @@ async def run_command(
         if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(stdin or b"")
             pipe.write_eof()
-        timed_out = not await _within(timeout, run.over)
+        timed_out = not await _wait_for(timeout, collector.should_end)
     finally:
-        await _end(transport, run)
-    code = TIMED_OUT if timed_out or run.flooded else transport.get_returncode() or 0
+        await _end_group(transport, collector)
+    code = TIMED_OUT if timed_out or collector.flooded else transport.get_returncode() or 0
     seconds = time.monotonic() - began
-    return CommandResult(code if code >= 0 else 128 - code, run.text(), timed_out, seconds, run.flooded)
+    return CommandResult(
+        code if code >= 0 else 128 - code, collector.text(), timed_out, seconds, collector.flooded
+    )
 
 
-class _Run(asyncio.SubprocessProtocol):
-    """A protocol, since asyncio's ``wait`` would also wait for any child that holds the pipe open."""
+class _OutputCollector(asyncio.SubprocessProtocol):
+    """Takes the place of asyncio's ``wait``, which also waits for any child that holds the pipe open."""
 
     def __init__(self, most_bytes: int | None) -> None:
         self.flooded = False
-        self.over = asyncio.Event()
+        self.should_end = asyncio.Event()
         self.exited = asyncio.Event()
-        self.silent = asyncio.Event()
+        self.output_closed = asyncio.Event()
         self._output = bytearray()
         self._dropped = 0
         self._most_bytes = most_bytes
@@ -98,17 +100,17 @@ class _Run(asyncio.SubprocessProtocol):
         self._output += data
         if self._most_bytes is not None and self._dropped + len(self._output) > self._most_bytes:
             self.flooded = True
-            self.over.set()
+            self.should_end.set()
         if len(self._output) > 4 * KEPT_BYTES:
             self._trim()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
-            self.silent.set()
+            self.output_closed.set()
 
     def process_exited(self) -> None:
         self.exited.set()
-        self.over.set()
+        self.should_end.set()
 
     def text(self) -> str:
         self._trim()
@@ -120,24 +122,20 @@ class _Run(asyncio.SubprocessProtocol):
         del self._output[KEPT_BYTES:-KEPT_BYTES]
 
 
-async def _end(transport: asyncio.SubprocessTransport, run: _Run) -> None:
+async def _end_group(transport: asyncio.SubprocessTransport, collector: _OutputCollector) -> None:
     try:
-        _signal(transport.get_pid(), signal.SIGTERM)
-        await _within(_GRACE_SECONDS, run.exited, run.silent)
+        signal_groups([transport.get_pid()], signal.SIGTERM)
+        await _wait_for(_GRACE_SECONDS, collector.exited, collector.output_closed)
     finally:
-        _signal(transport.get_pid(), signal.SIGKILL)
+        signal_groups([transport.get_pid()], signal.SIGKILL)
         try:
-            await _within(_GRACE_SECONDS, run.exited)
+            await _wait_for(_GRACE_SECONDS, collector.exited)
         finally:
             transport.close()
 
 
-def _signal(group: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
-
-
-async def _within(seconds: float | None, *events: asyncio.Event) -> bool:
+async def _wait_for(seconds: float | None, *events: asyncio.Event) -> bool:
+    """Returns False if the time runs out before all the events are set."""
     try:
         async with asyncio.timeout(seconds):
             for event in events:

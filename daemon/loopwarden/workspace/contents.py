@@ -1,4 +1,4 @@
-"""A file's content, and the one digest by which the watcher, ``track`` and the hooks all name it."""
+"""Reads and replaces the contents of a user's files."""
 
 import hashlib
 import os
@@ -10,43 +10,17 @@ from typing import BinaryIO, NamedTuple
 
 from loopwarden.text import decode
 
-PRIVATE = 0o600
-ORDINARY = 0o666
-
-
-@contextmanager
-def replacing(file: Path, mode: int = ORDINARY) -> Iterator[BinaryIO]:
-    """A draft that takes the file's place if the block ends well, and is removed if not."""
-    draft = file.with_name(f".loopwarden-{os.urandom(6).hex()}.tmp")
-    try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as output:
-            yield output
-            output.flush()
-            os.fsync(output.fileno())
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_whole(file: Path, data: bytes, mode: int = ORDINARY) -> None:
-    """``mode`` is for a new file. One that exists keeps its own, and its owner."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(file, mode) as draft:
-        with suppress(FileNotFoundError):
-            before = file.stat()
-            os.fchmod(draft.fileno(), stat.S_IMODE(before.st_mode))
-            with suppress(PermissionError):
-                os.fchown(draft.fileno(), before.st_uid, before.st_gid)
-        draft.write(data)
-
-
 ABSENT = "absent"
 """The digest of a file that does not exist."""
 LARGEST_KEPT = 4 * 1024 * 1024
 _LARGEST_HASHED = 64 * 1024 * 1024
+PRIVATE = 0o600
+ORDINARY = 0o666
 
 
 class Content(NamedTuple):
+    """A file's bytes, with the digest by which the watcher, ``track`` and the hooks all identify them."""
+
     digest: str
     data: bytes | None = None
     """None if the file is absent, or too large to keep."""
@@ -57,16 +31,16 @@ class Content(NamedTuple):
 
     @property
     def text(self) -> str | None:
-        """None if it is not text. An absent file reads as empty."""
+        """The decoded content, or None if it is binary or was not kept. An absent file reads as empty."""
         if self.data is None:
             return "" if self.digest == ABSENT else None
         return None if "\0" in decode(self.data[:8192]) else decode(self.data)
 
 
 def read_content(path: Path | str) -> Content | None:
-    """None if it cannot be read, or is no regular file."""
+    """Returns None if the path cannot be read or is not a regular file."""
     try:
-        # Opening a named pipe or a device could block, or act.
+        # Opening a named pipe or a device could block or have side effects.
         if not stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
             return None
         if status.st_size > _LARGEST_HASHED:
@@ -82,13 +56,13 @@ def read_content(path: Path | str) -> Content | None:
 
 
 def digest_of(path: Path | str) -> str | None:
-    """``ABSENT`` for a missing file; None for one that cannot be read."""
+    """Returns ``ABSENT`` for a missing file, and None for one that cannot be read."""
     content = read_content(path)
     return content.digest if content else None
 
 
 def read_end(path: Path | str, most_bytes: int) -> bytes | None:
-    """The end of a log. None if it cannot be read, or is no regular file."""
+    """Returns the end of a log, or None if the path cannot be read or is not a regular file."""
     try:
         if not stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116
             return None
@@ -100,8 +74,34 @@ def read_end(path: Path | str, most_bytes: int) -> bytes | None:
 
 
 def mode_of(path: Path) -> int | None:
-    """The file's permissions; None if it is missing."""
+    """Returns the file's permissions, or None if it is missing."""
     try:
         return stat.S_IMODE(path.stat().st_mode)
     except (OSError, ValueError):
         return None
+
+
+@contextmanager
+def replacing(file: Path, mode: int = ORDINARY) -> Iterator[BinaryIO]:
+    """Opens a temporary file that replaces ``file`` atomically, unless the block raises."""
+    draft = file.with_name(f".loopwarden-{os.urandom(6).hex()}.tmp")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as output:
+            yield output
+            output.flush()
+            os.fsync(output.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_whole(file: Path, data: bytes, mode: int = ORDINARY) -> None:
+    """Replaces the file atomically. A new file gets ``mode``; an existing one keeps its mode and owner."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(file, mode) as draft:
+        with suppress(FileNotFoundError):
+            before = file.stat()
+            os.fchmod(draft.fileno(), stat.S_IMODE(before.st_mode))
+            with suppress(PermissionError):
+                os.fchown(draft.fileno(), before.st_uid, before.st_gid)
+        draft.write(data)

@@ -1,4 +1,7 @@
-"""Which loop a file or a folder belongs to."""
+"""Finds the worktree, branch and loop that a path belongs to.
+
+Hooks need this on every call, so it reads git's own files directly. A subprocess would be too slow.
+"""
 
 import os
 import pwd
@@ -19,16 +22,17 @@ _SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _SCP = re.compile(r"(?:[^@/]+@)?([^:/]+):(.+)")
 _URL_SETTING = re.compile(r'(?:push)?url\s*=\s*"?([^"\s;#]+)', re.IGNORECASE)
 _REFLOG_LINE = re.compile(r"([0-9a-f]+) ([0-9a-f]+) .*?> (\d+) [+-]\d+(?:\t(.*))?")
-_REFLOG_TAIL = 64 * 1024
+_REFLOG_TAIL_BYTES = 64 * 1024
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class ReflogEntry(NamedTuple):
-    """One line of the log of HEAD."""
+    """One move of HEAD."""
 
     old: str
     new: str
     time: float
-    """No earlier than the move, and at most a second later."""
+    """An upper bound, at most a second after the move."""
     action: str
 
     @property
@@ -38,31 +42,31 @@ class ReflogEntry(NamedTuple):
 
 class GitDir(NamedTuple):
     own: Path
-    """Holds HEAD and the index."""
+    """The folder that holds this worktree's HEAD and index."""
     common: Path
-    """Holds what linked worktrees share: objects, branches and settings."""
+    """The folder that linked worktrees share, with objects, branches and settings."""
 
     @classmethod
     def of(cls, folder: Path) -> "GitDir | None":
         """The git folder of the worktree whose top is ``folder``."""
         own = folder / ".git"
-        if (pointer := _text(own)).startswith("gitdir:"):
+        if (pointer := _read_text(own)).startswith("gitdir:"):
             own = Path(os.path.realpath(folder / pointer.removeprefix("gitdir:").strip()))
-        if not _text(own / "HEAD"):
+        if not _read_text(own / "HEAD"):
             return None
-        return cls(own, Path(os.path.normpath(own / _text(own / "commondir"))))
+        return cls(own, Path(os.path.normpath(own / _read_text(own / "commondir"))))
 
     def branch(self) -> str | None:
-        """None for a detached HEAD. A rebase detaches it too, but is still work on its branch."""
+        """Returns None for a detached HEAD, except during a rebase, which is still work on its branch."""
         for file in ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name"):
-            name = _text(self.own / file).removeprefix("ref:").strip()
+            name = _read_text(self.own / file).removeprefix("ref:").strip()
             # A repository in the reftable format keeps this placeholder in HEAD.
             if name.startswith(_BRANCHES) and name != f"{_BRANCHES}.invalid":
                 return name.removeprefix(_BRANCHES)
         return None
 
     def head(self) -> str | None:
-        head = _text(self.own / "HEAD")
+        head = _read_text(self.own / "HEAD")
         if head.startswith("ref:"):
             return self.resolve(head.removeprefix("ref:").strip())
         return head if _SHA.fullmatch(head) else None
@@ -72,24 +76,24 @@ class GitDir(NamedTuple):
         return any((self.own / name).exists() for name in UNFINISHED_MERGES)
 
     def checked_out(self) -> str | None:
-        """The commit or tree that git last brought the files to: the head, or an unfinished merge."""
-        merged = _text(self.own / "AUTO_MERGE") if self.is_merging() else ""
+        """The commit or tree that git last wrote to the files: HEAD, or an unfinished merge."""
+        merged = _read_text(self.own / "AUTO_MERGE") if self.is_merging() else ""
         return merged if _SHA.fullmatch(merged) else self.head()
 
     def checked_out_at(self, moment: float) -> str | None:
-        """As ``checked_out``, for a recent moment. Just after a move, it may give the earlier commit."""
+        """Like ``checked_out``, for a recent time. Just after a move, it may return the earlier commit."""
         later = [move for move in self.moves() if move.time > moment]
         return later[0].old if later else self.checked_out()
 
     def resolve(self, ref: str) -> str | None:
-        if _SHA.fullmatch(loose := _text(self.common / ref)):
+        if _SHA.fullmatch(loose := _read_text(self.common / ref)):
             return loose
-        packed = (line.partition(" ") for line in _text(self.common / "packed-refs").splitlines())
+        packed = (line.partition(" ") for line in _read_text(self.common / "packed-refs").splitlines())
         return next((sha for sha, _, name in packed if name == ref), None)
 
     def repositories(self) -> list[str]:
         urls, in_remote = [], False
-        for line in map(str.strip, _text(self.common / "config").splitlines()):
+        for line in map(str.strip, _read_text(self.common / "config").splitlines()):
             if line.startswith("["):
                 in_remote = line.lower().startswith("[remote ")
             elif in_remote and (setting := _URL_SETTING.match(line)):
@@ -97,8 +101,8 @@ class GitDir(NamedTuple):
         return list(dict.fromkeys(filter(None, map(repository_of, urls))))
 
     def stashes(self) -> list[str]:
-        """Newest first."""
-        lines = map(_REFLOG_LINE.fullmatch, _text(self.common / "logs/refs/stash").split("\n"))
+        """The commits of the stash, newest first."""
+        lines = map(_REFLOG_LINE.fullmatch, _read_text(self.common / "logs/refs/stash").split("\n"))
         return [line[2] for line in lines if line][::-1]
 
     def moves(self) -> list[ReflogEntry]:
@@ -106,7 +110,7 @@ class GitDir(NamedTuple):
         try:
             with (self.own / "logs/HEAD").open("rb") as log:
                 status = os.fstat(log.fileno())
-                log.seek(max(0, status.st_size - _REFLOG_TAIL))
+                log.seek(max(0, status.st_size - _REFLOG_TAIL_BYTES))
                 lines = os.fsdecode(log.read()).split("\n")
         except OSError:
             return []
@@ -116,7 +120,10 @@ class GitDir(NamedTuple):
 
 
 def repository_of(url: str) -> str | None:
-    """``HOST[:PORT]/OWNER/REPO``, as forge loops are named. An ssh port says nothing of the web's."""
+    """Turns a remote's URL into ``HOST[:PORT]/OWNER/REPO``, the form in which forge loops are named.
+
+    The port of an ssh URL is dropped, because the forge's web server has another.
+    """
     if "://" in url:
         try:
             parts = urlsplit(url)
@@ -133,26 +140,16 @@ def repository_of(url: str) -> str | None:
     return f"{host}/{path}" if host and "/" in path else None
 
 
-def _text(file: Path) -> str:
-    try:
-        return os.fsdecode(file.read_bytes()).strip()
-    except (OSError, ValueError):
-        return ""
-
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-
-
 @dataclass(frozen=True, slots=True)
 class Location:
     loop: str
     root: Path
-    """The top of the worktree, or the plain folder."""
+    """The top of the worktree, or the folder itself outside git."""
     branch: str | None = None
     git: GitDir | None = None
 
     def relative(self, path: Path | str) -> str:
-        """The path as events name it. A relative one starts at the root; one outside it stays absolute."""
+        """The path as events name it: relative to the root, or absolute if it lies outside."""
         real = real_path(self.root / path)
         return printable_name(real.relative_to(self.root) if real.is_relative_to(self.root) else real)
 
@@ -167,31 +164,31 @@ class Location:
 class Places:
     def __init__(self) -> None:
         self.watched: set[Path] = set()
-        """Outside git, a watched folder is what makes its files one loop."""
+        """Outside git, all the files in one watched folder form one loop."""
         self.enclosed: dict[Path, set[Path]] = {}
-        """By watched folder: the repositories inside it that are part of its loop, such as submodules."""
+        """For each watched folder, the submodules and nested repositories in its loop."""
         self._user = _user().replace(":", "_")
         self._machine = re.sub("[:@]", "_", socket.gethostname().partition(".")[0]) or "localhost"
 
     def locate(self, path: Path, folder: Path | None = None) -> Location:
-        """``path`` need not exist. The caller's ``folder`` is the root if nothing better holds the path."""
+        """The path need not exist. Outside git and any watched folder, ``folder`` is the root."""
         real = real_path(folder / path if folder else path)
         start = real if os.path.isdir(real) else real.parent  # noqa: PTH112 (Path.is_dir can raise)
-        holders = (start, *start.parents)
-        for holder in holders:
-            if git := GitDir.of(holder):
+        ancestors = (start, *start.parents)
+        for ancestor in ancestors:
+            if git := GitDir.of(ancestor):
                 if outer := next(
-                    (top for top in holder.parents if holder in self.enclosed.get(top, ())), None
+                    (top for top in ancestor.parents if ancestor in self.enclosed.get(top, ())), None
                 ):
                     return self.locate(outer)
-                return self._location(holder, git)
-        if watched := [holder for holder in holders if holder in self.watched]:
+                return self._location(ancestor, git)
+        if watched := [ancestor for ancestor in ancestors if ancestor in self.watched]:
             return self._location(watched[0])
         hint = real_path(folder) if folder else start
-        return self._location(hint if hint in holders else start)
+        return self._location(hint if hint in ancestors else start)
 
     def is_here(self, name: FolderName) -> bool:
-        """A team's store also holds the loops of other machines, whose paths mean nothing on this one."""
+        """True for a loop of this machine. A team's store also holds loops whose paths mean nothing here."""
         return name.machine == self._machine
 
     def _location(self, root: Path, git: GitDir | None = None) -> Location:
@@ -217,27 +214,34 @@ def spelt_as_on_disk(path: Path) -> Path:
         names = [] if path.name.isascii() else os.listdir(folder)  # noqa: PTH208
     except OSError:
         names = []
-    alike = [name for name in names if composed(name) == composed(path.name)]
-    return folder / (alike[0] if alike and path.name not in alike else path.name)
+    equivalent = [name for name in names if composed(name) == composed(path.name)]
+    return folder / (equivalent[0] if equivalent and path.name not in equivalent else path.name)
 
 
 def printable_name(name: Path | str) -> str:
-    r"""Bytes that are not UTF-8, and control characters, are written as ``\xNN``."""
+    r"""Writes control characters, and bytes that are not UTF-8, as ``\xNN``."""
     text = os.fsencode(name).decode(errors="backslashreplace")
     return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
+def path_named(name: str) -> Path:
+    """Reverses ``printable_name``, for a name that came through JSON."""
+    if "\\x" not in name or os.path.lexists(name):
+        return Path(name)
+    raw = re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes([int(found[1], 16)]), name.encode())
+    return Path(os.fsdecode(raw))
+
+
 def _user() -> str:
-    """By the user's id, since a service and a terminal can differ in their environment."""
+    """Looks the name up by user id, because ``$USER`` can differ between a service and a terminal."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         return str(os.getuid())
 
 
-def path_named(name: str) -> Path:
-    """The way back from ``printable_name``, for a name that came through JSON."""
-    if "\\x" not in name or os.path.lexists(name):
-        return Path(name)
-    raw = re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes([int(found[1], 16)]), name.encode())
-    return Path(os.fsdecode(raw))
+def _read_text(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes()).strip()
+    except (OSError, ValueError):
+        return ""

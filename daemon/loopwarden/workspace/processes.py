@@ -1,89 +1,19 @@
-"""Finds and ends what a command started, by a mark in its environment.
+"""Controls what child processes inherit, so that they hold no secret and can be found and ended later.
 
-A process id proves nothing after a crash, and a process group misses a child that made its own.
+A run's processes are found by a tag in their environment. A process id may be reused after a crash, and a
+process group misses a child that started its own.
 """
 
 import contextlib
 import os
 import re
 import signal
-import subprocess
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 
-# Autostart drops variables with this prefix, so a daemon that a hook starts bears no mark.
+# Autostart drops variables with this prefix, so a daemon that a hook starts carries no tag.
 TAG_VARIABLE = "LOOPWARDEN_LOOP_MARK"
-_GRACE_SECONDS = 2.0
-_PROCESSES = Path("/proc")
-
-
-def with_group_leader(command: str | Sequence[str]) -> list[str]:
-    """A shell heads the group, and keeps the mark even if the command clears its environment."""
-    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-    return ["/bin/sh", "-c", f'unset {" ".join(REDIRECTIONS)}; "$@"; exit $?', "sh", *words]
-
-
-def end_tagged(mark: str) -> bool:
-    """End the process group of everything that bears the mark. Gives whether there was any."""
-    if not (groups := _groups(mark)):
-        return False
-    _signal(groups, signal.SIGTERM)
-    _wait_until_gone(mark)
-    _signal(groups | _groups(mark), signal.SIGKILL)
-    _wait_until_gone(mark)
-    return True
-
-
-def _wait_until_gone(mark: str) -> None:
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while _groups(mark) and time.monotonic() < deadline:
-        time.sleep(0.02)
-
-
-def _signal(groups: set[int], number: int) -> None:
-    for group in groups:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, number)
-
-
-def _groups(mark: str) -> set[int]:
-    entry = f"{TAG_VARIABLE}={mark}".encode()
-    groups = set()
-    for pid in _by_proc(entry) if (_PROCESSES / "self/environ").exists() else _by_ps(entry):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            groups.add(os.getpgid(pid))
-    return groups - {0, 1, os.getpgrp()}
-
-
-def _by_proc(entry: bytes) -> Iterator[int]:
-    for process in _PROCESSES.iterdir():
-        with contextlib.suppress(OSError):
-            if process.name.isdecimal() and entry in (process / "environ").read_bytes().split(b"\0"):
-                yield int(process.name)
-
-
-def _by_ps(entry: bytes) -> Iterator[int]:
-    """For macOS, whose `ps -E` adds the environment to the command."""
-    listing = subprocess.run(["ps", "-AEww", "-o", "pid=,command="], capture_output=True, check=False).stdout
-    for words in map(bytes.split, listing.splitlines()):
-        if entry in words and words[0].isdigit():
-            yield int(words[0])
-
-
-_DAEMONS_OWN = re.compile(
-    r"NOTIFY_SOCKET|CREDENTIALS_DIRECTORY|WATCHDOG_(USEC|PID)"
-    r"|LOOPWARDEN_((REDIS|HTTP|WEBHOOKS|SINKS)(__.*)?|.*(SECRET|TOKEN|PASSWORD|KEY)(_FILE)?)",
-    re.IGNORECASE,
-)
-
-
-def inherited_environment() -> dict[str, str]:
-    """This process's environment, without the daemon's secrets and its line to systemd."""
-    return {name: value for name, value in os.environ.items() if not _DAEMONS_OWN.fullmatch(name)}
-
-
-REDIRECTIONS = (
+GIT_LOCATION_VARIABLES = (
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -91,4 +21,56 @@ REDIRECTIONS = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_PREFIX",
 )
-"""Set inside a git hook, where they would point every command at that hook's repository."""
+"""Git sets these inside its hooks, where they would point every git command at the hook's repository."""
+
+_GRACE_SECONDS = 2.0
+_DAEMON_ONLY = re.compile(
+    r"NOTIFY_SOCKET|CREDENTIALS_DIRECTORY|WATCHDOG_(USEC|PID)"
+    r"|LOOPWARDEN_((REDIS|HTTP|WEBHOOKS|SINKS)(__.*)?|.*(SECRET|TOKEN|PASSWORD|KEY)(_FILE)?)",
+    re.IGNORECASE,
+)
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment, without the daemon's secrets and systemd's variables."""
+    return {name: value for name, value in os.environ.items() if not _DAEMON_ONLY.fullmatch(name)}
+
+
+def with_group_leader(command: str | Iterable[str]) -> list[str]:
+    """Wraps the command in a shell, which keeps the tag even if the command clears its own environment."""
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    return ["/bin/sh", "-c", f'unset {" ".join(GIT_LOCATION_VARIABLES)}; "$@"; exit $?', "sh", *words]
+
+
+def end_tagged(tag: str) -> bool:
+    """Ends the process group of every process with this tag. Returns whether there was any."""
+    if not (groups := _tagged_groups(tag)):
+        return False
+    signal_groups(groups, signal.SIGTERM)
+    _wait_until_gone(tag)
+    signal_groups(groups | _tagged_groups(tag), signal.SIGKILL)
+    _wait_until_gone(tag)
+    return True
+
+
+def signal_groups(groups: Iterable[int], number: int) -> None:
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+
+
+def _wait_until_gone(tag: str) -> None:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while _tagged_groups(tag) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _tagged_groups(tag: str) -> set[int]:
+    import psutil  # Most importers of this module never look for a process.
+
+    groups = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if psutil.Process(pid).environ().get(TAG_VARIABLE) == tag:
+                groups.add(os.getpgid(pid))
+    return groups - {0, 1, os.getpgrp()}

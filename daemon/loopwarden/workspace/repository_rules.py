@@ -1,6 +1,6 @@
-"""A repository's ``.loopwarden.toml``: limits, and rules turned off, for all of it or by path.
+"""Reads a repository's ``.loopwarden.toml``, which sets limits and turns rules off, everywhere or by path.
 
-Whoever wrote a cloned repository also wrote this file, so it holds only numbers, names and patterns.
+A cloned repository's file is untrusted, so it can hold only numbers, names and patterns.
 """
 
 import os
@@ -28,12 +28,12 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _LARGEST_BYTES = 64 * 1024
 _MOST_WILDCARDS = 4
-"""The time that a pattern takes to match grows with the power of this number."""
+"""The time that a pattern takes to match grows exponentially with its wildcards."""
 _MOST_FILES = 1000
 _MOST_FAULTS = 5
 
 
-def _pattern(text: str) -> str:
+def _checked_pattern(text: str) -> str:
     if len(re.findall(r"\*+", text)) > _MOST_WILDCARDS:
         raise ValueError(f"a pattern may have at most {_MOST_WILDCARDS} wildcards")
     try:
@@ -54,14 +54,14 @@ class _Rules(Limits):
         return values
 
     def over(self, limits: Limits) -> Limits:
-        """A limit that is set here wins. A rule that is off stays off."""
+        """Applies this table on top of ``limits``. It can turn more rules off, but none back on."""
         given = {name: getattr(self, name) for name in self.model_fields_set - {"match"}}
         return limits.model_copy(update=given | {"off": tuple(dict.fromkeys(limits.off + self.off))})
 
 
 class _PathRules(_Rules):
     match: Annotated[
-        list[Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_pattern)]],
+        list[Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_checked_pattern)]],
         Field(min_length=1, max_length=50),
     ]
 
@@ -93,7 +93,7 @@ class RulesFile(BaseModel):
         return limits_for
 
     def for_all(self, limits: Limits) -> Overrides:
-        """For a replay, in which this one file stands for that of every loop."""
+        """Applies this one file to every loop, as a replay does."""
         by_path = self.over(limits)
         return lambda loops: dict.fromkeys(loops, by_path)
 
@@ -102,8 +102,8 @@ class RulesFile(BaseModel):
 
 
 def read_rules(file: Path) -> RulesFile | None:
-    """None if there is no such file. Raises BadSettings, naming the file, the key and the cause."""
-    if (status := _status(file)) is None:
+    """Returns None if there is no such file. Raises BadSettings, naming the file, the key and the cause."""
+    if (status := _stat(file)) is None:
         return None
     if not stat.S_ISREG(status.st_mode):
         raise BadSettings(f"{printable_name(file)}: it is not a regular file")
@@ -132,19 +132,19 @@ def _validated(model: type[Model], values: object, origin: str) -> Model:
 
 
 def rules_here() -> Path:
-    """The file of the worktree that holds the current folder. It need not exist."""
+    """The path of the rules file for the current folder's worktree. The file need not exist."""
     try:
         return Places().locate(Path.cwd()).root / RULES_FILE
-    except FileNotFoundError:  # the current folder was removed
+    except FileNotFoundError:  # The current folder was removed.
         return Path(RULES_FILE)
 
 
 def copy_for_run(state_dir: Path, run: str) -> Path:
-    """A driven run is judged by the copy made when it began, so its agent cannot relax it."""
+    """The path of the copy made when a run began. The run is judged by it, so its agent cannot relax it."""
     return state_dir / "runs" / run / RULES_FILE
 
 
-class _Loaded(NamedTuple):
+class _LoadedRules(NamedTuple):
     signature: tuple[int, ...]
     rules: RulesFile | None = None
     limits: LimitsByPath | None = None
@@ -156,18 +156,18 @@ class RepositoryRules:
     def __init__(
         self, settings: Settings, report: Callable[[Path, str | None], None], *, any_machine: bool = False
     ) -> None:
-        """``report`` is told what is wrong with a file each time it is read, or None if nothing is.
+        """Each time a file is read, ``report`` is called with its error, or with None.
 
-        With ``any_machine``, a loop's folder is looked for here whichever machine its name has.
+        With ``any_machine``, the folders of other machines' loops are looked for on this machine too.
         """
         self._any_machine = any_machine
         self._settings = settings
         self._report = report
         self._places = Places()
-        self._loaded: dict[Path, _Loaded] = {}
+        self._loaded: dict[Path, _LoadedRules] = {}
 
     def for_loops(self, loops: Iterable[str]) -> dict[str, LimitsByPath]:
-        """What ``Policy.overrides`` takes."""
+        """Returns the limits of each loop that has a file, in the form of ``Policy.overrides``."""
         loaded = ((loop, self._load(self._file_of(loop))) for loop in set(loops))
         return {loop: each.limits for loop, each in loaded if each and each.limits}
 
@@ -176,7 +176,7 @@ class RepositoryRules:
         return loaded.rules if loaded else None
 
     def refresh(self) -> None:
-        """Brings the reports up to date without waiting for an event."""
+        """Reads the changed files again, so that their errors are reported without waiting for an event."""
         for file in list(self._loaded):
             self._load(file)
 
@@ -187,10 +187,10 @@ class RepositoryRules:
             return copy_for_run(self._settings.state_dir, run)
         return path_named(folder.path) / RULES_FILE
 
-    def _load(self, file: Path | None) -> _Loaded | None:
+    def _load(self, file: Path | None) -> _LoadedRules | None:
         if file is None:
             return None
-        status, known = _status(file), self._loaded.get(file)
+        status, known = _stat(file), self._loaded.get(file)
         signature = (status.st_ino, status.st_size, status.st_ctime_ns) if status else ()
         if known and known.signature == signature:
             return known
@@ -199,12 +199,12 @@ class RepositoryRules:
         except BadSettings as error:
             rules, fault = None, f"{error}; the file is left out until it is mended".replace("\n", "; ")
         self._report(file, fault)
-        loaded = _Loaded(signature, rules, rules.over(self._settings.rules) if rules else None)
+        loaded = _LoadedRules(signature, rules, rules.over(self._settings.rules) if rules else None)
         touch(self._loaded, file, loaded, _MOST_FILES)
         return loaded
 
 
-def _status(file: Path) -> os.stat_result | None:
+def _stat(file: Path) -> os.stat_result | None:
     try:
         return file.stat()
     except (OSError, ValueError):

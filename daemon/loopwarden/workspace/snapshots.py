@@ -1,4 +1,4 @@
-"""A worktree's states as git commits, made through a private index and kept under private refs."""
+"""Records the states of a run's worktree as git commits, through a private index and under private refs."""
 
 import contextlib
 import json
@@ -14,24 +14,32 @@ from msgspec import Struct
 
 from loopwarden.errors import BadInput
 from loopwarden.workspace.contents import digest_of, write_whole
-from loopwarden.workspace.git import GitFailed, commit_of, fields, git, joined, try_git
+from loopwarden.workspace.git import commit_of, fields, git, nul_separated, try_git
 from loopwarden.workspace.places import GitDir
 from loopwarden.workspace.trees import TreeMove, changed_entries, difference, raw_changes, tree_with
 from loopwarden.workspace.unversioned import TOOL_CACHES, set_aside, set_modes, unusual_modes
 
+NAMESPACE = "refs/loopwarden"
+_CACHES = (*TOOL_CACHES, "node_modules/")
+_GLOB_CHARACTER = re.compile(r"[\\*?\[ ]")
+_GROUP_AND_OTHERS = 0o077
+_IDENTITY = {"NAME": "loopwarden", "EMAIL": "loopwarden@localhost"}
+
 
 class Worktree(Struct, frozen=True, kw_only=True):
+    """The folder in which a driven agent works, usually a git worktree on a branch of its own."""
+
     repository: Path
     """The top of the user's own tree."""
     root: Path
     home: Path
-    """For loopwarden's own files about it. It holds ``root``, unless the work is in place."""
+    """The folder for loopwarden's own files. It contains ``root``, unless the work is in place."""
     branch: str | None = None
-    """None for work in place, where no branch is loopwarden's to move."""
+    """None for work in place, where loopwarden moves no branch."""
 
     @classmethod
     def at(cls, home: Path, repository: Path, branch: str | None) -> "Worktree":
-        """Only a description: see ``create``. It has the repository's name, since some tools go by that."""
+        """Describes a worktree without creating it. Some tools need it to have the repository's name."""
         root = home / "tree" / repository.name if branch else repository
         return cls(repository=repository, root=root, home=home, branch=branch)
 
@@ -39,27 +47,27 @@ class Worktree(Struct, frozen=True, kw_only=True):
         return self.home.is_dir() and (self.root / ".git").exists()
 
     def create(self, base: str) -> None:
-        """Whatever an interrupted attempt left is replaced."""
+        """Creates the worktree, replacing whatever an interrupted attempt left."""
         self.remove()
         self.home.mkdir(mode=0o700, parents=True)
         if self.branch:
             git(self.repository, "worktree", "add", "--quiet", "-f", "-B", self.branch, str(self.root), base)
 
     def remove(self) -> None:
-        """The branch stays."""
+        """Removes the worktree, but not its branch."""
         if self.branch:
             try_git(self.repository, "worktree", "remove", "--force", "--force", str(self.root))
         shutil.rmtree(self.home, ignore_errors=True)
 
     def delete_branch(self) -> bool:
-        """Git refuses while the branch is checked out anywhere."""
+        """Returns False if git refuses, as it does while the branch is checked out anywhere."""
         return self.branch is not None and try_git(self.repository, "branch", "-D", self.branch) is not None
 
     def tip(self) -> str | None:
         return commit_of(self.repository, f"refs/heads/{self.branch}") if self.branch else None
 
     def copy_in(self, path: str) -> None:
-        """Copy a file or a folder from the user's tree. A link is followed, so nothing writes through it."""
+        """Copies a file or folder from the user's tree. It follows a link, so the original stays safe."""
         source, target = self.repository / path, self.root / path
         try:
             if target.is_symlink():
@@ -75,42 +83,21 @@ class Worktree(Struct, frozen=True, kw_only=True):
             raise BadInput(f"cannot copy {path}: {error.strerror or error}") from None
 
 
-def repository_at(folder: Path) -> Path:
-    try:
-        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
-    except GitFailed as error:
-        raise BadInput(f"checkpoints need a git repository, and {error}") from None
-
-
-def uncommitted(repository: Path) -> list[str]:
-    """Changed and new paths; a new folder is one entry, with a slash at its end."""
-    entries = fields(git(repository, "status", "--porcelain", "-z", "--no-renames", "-unormal"))
-    return [entry[3:] for entry in entries]
-
-
-NAMESPACE = "refs/loopwarden"
-
-_CACHES = (*TOOL_CACHES, "node_modules/")
-_SPECIAL = re.compile(r"[\\*?\[ ]")
-_GROUP_AND_OTHERS = 0o077
-_IDENTITY = {"NAME": "loopwarden", "EMAIL": "loopwarden@localhost"}
-
-
 class Snapshots:
     def __init__(self, worktree: Worktree, series: str) -> None:
-        """``series`` names the refs. The index and what is left out belong to the worktree."""
+        """``series`` names the refs. All the series of a worktree share one index and what is left out."""
         self._worktree = worktree
         self._root = worktree.root
         self._series = series
         self._index = worktree.home / "index"
-        self._memory = worktree.home / "left-out.json"
-        remembered = json.loads(self._memory.read_text()) if self._memory.exists() else {}
-        self._second: int = max(int(time.time()), remembered.get("second", 0))
-        self._left_out: set[str] = set(remembered.get("paths", ()))
-        self._rewritten: dict[str, str | None] = remembered.get("rewritten", {})
-        self._checked_out: dict[str, str] = remembered.get("checked_out", {})
-        """For each snapshot of work in place, what git had checked out when it was taken."""
-        self._modes: dict[str, int] = remembered.get("modes", {})
+        self._state_file = worktree.home / "left-out.json"
+        state = json.loads(self._state_file.read_text()) if self._state_file.exists() else {}
+        self._last_second: int = max(int(time.time()), state.get("second", 0))
+        self._left_out: set[str] = set(state.get("paths", ()))
+        self._rewritten: dict[str, str | None] = state.get("rewritten", {})
+        self._checked_out: dict[str, str] = state.get("checked_out", {})
+        """For each snapshot of work in place, the commit or tree that git had checked out then."""
+        self._modes: dict[str, int] = state.get("modes", {})
         self._open_index()
 
     def left_out(self) -> list[str]:
@@ -118,16 +105,16 @@ class Snapshots:
         return sorted({*self._left_out, *self._rewritten})
 
     def leave_out(self, paths: Iterable[str]) -> None:
-        """No snapshot will hold these files or folders, or a change to them."""
+        """Keeps these files or folders, and any change to them, out of every later snapshot."""
         self._left_out.update(path.rstrip("/") for path in paths)
-        self._remember()
+        self._save_state()
 
     def leave_out_products(self) -> None:
-        """What appeared since the last snapshot was made by a tool, and is not work.
+        """Leaves out what appeared since the last snapshot. Call it after running a check or a set-up.
 
         A tracked file that the tool rewrote is left out only until someone changes it again.
         """
-        listed = self._list("-t", "--modified", "--others", "--directory", "--no-empty-directory")
+        listed = self._list_files("-t", "--modified", "--others", "--directory", "--no-empty-directory")
         new = [entry[2:] for entry in listed if entry[0] == "?"]
         rewritten = {entry[2:]: digest_of(self._root / entry[2:]) for entry in listed if entry[0] != "?"}
         if new or rewritten != self._rewritten:
@@ -140,49 +127,48 @@ class Snapshots:
         return [path.rstrip("/") for path in fields(listed)]
 
     def take(self, parent: str, message: str) -> str:
-        """The commit that holds the work as it is now: ``parent`` itself, if nothing changed."""
+        """Commits the files as they are now. Returns ``parent`` itself if nothing changed."""
         self._relink()
-        self._look_at_hidden_files()
-        listed = dict.fromkeys([*self._added_though_ignored(), *self._list("--modified", "--others")])
+        self._unhide_files()
+        listed = dict.fromkeys([*self._force_added(), *self._list_files("--modified", "--others")])
         changed = [path for path in listed if self._is_work(path)]
-        self._date_after_the_last_snapshot(changed)
+        self._advance_mtimes(changed)
         self._stage(changed)
         tree = self._git("write-tree")
-        parent = self._with_own_commits(parent)
+        parent = self._newest_parent(parent)
         commit = self._commit(tree, parent, message)
         if not self._worktree.branch and commit not in self._checked_out and (now := self._now_checked_out()):
             self._checked_out[commit] = now
-            self._remember()
+            self._save_state()
         return commit
 
     def pin(self, name: str, commit: str) -> None:
-        """Hold on to a commit for as long as the series lasts. No branch moves."""
+        """Keeps a commit under a ref until the series is forgotten. No branch moves."""
         self._git("update-ref", f"{NAMESPACE}/{self._series}/{name}-{commit[:12]}", commit)
 
     def pin_work(self, parent: str) -> None:
-        """Hold on to the files and the index as they are, before an agent gets to them."""
+        """Pins the files and the index as they are, before an agent changes them."""
         self.pin("start", self.take(parent, "Keep the work from before the run"))
         self.pin_staged()
 
     def pin_staged(self) -> None:
-        """Hold on to what is staged, which may be in neither a commit nor a file."""
+        """Pins the staged content, which may be in neither a commit nor a file."""
         if head := commit_of(self._root, "HEAD"):
-            listing = ("diff-index", "--cached", "--raw", "-z", "--no-renames", "--diff-filter=u", head)
-            staged = {path: new for path, (_, new) in raw_changes(git(self._root, *listing)).items()}
-            if staged:
+            changes = raw_changes(self._root, "diff-index", "--cached", "--diff-filter=u", head)
+            if staged := {path: new for path, (_, new) in changes.items()}:
                 self.pin("staged", self._commit(tree_with(self._root, head, staged), head, "Keep the index"))
 
     def remember_modes(self, paths: Iterable[str] | None = None) -> None:
-        """Git records no permissions but the executable bit, so a restore takes them from here.
+        """Records permissions for a later restore, because git keeps only the executable bit.
 
-        A right that the group or others once lacked is not given back, since an agent may have granted it.
+        A right that the group or others once lacked is never recorded, since an agent may have granted it.
         """
         for path, mode in unusual_modes(self._root, self._paths() if paths is None else paths).items():
             self._modes[path] = mode & (self._modes.get(path, mode) | ~_GROUP_AND_OTHERS)
-        self._remember()
+        self._save_state()
 
     def moves_since(self, snapshot: str) -> list[TreeMove]:
-        """What commits, pulls and merges have done to the user's own tree since the snapshot."""
+        """Returns what commits, pulls and merges have changed in the user's tree since the snapshot."""
         now = self._now_checked_out()
         then = self._checked_out.get(snapshot)
         if then is None or try_git(self._root, "cat-file", "-e", then) is None:
@@ -190,7 +176,7 @@ class Snapshots:
         return [TreeMove(then, now)] if then and now and then != now else []
 
     def keep(self, name: str, commit: str) -> None:
-        """Name the latest snapshot, and bring the worktree's own branch and index to it."""
+        """Gives the latest snapshot a ref, and moves the run's own branch and its index to it."""
         updates = [f"update {NAMESPACE}/{self._series}/{name} {commit}\n"]
         if branch := self._worktree.branch:
             updates.append(f"update refs/heads/{branch} {commit}\n")
@@ -203,13 +189,13 @@ class Snapshots:
             (own / "index.lock").replace(own / "index")
 
     def restore(self, target: str, parent: str, message: str, keep_in: Path | None = None) -> tuple[str, str]:
-        """Bring the files to ``target``. Gives the snapshots of the states before and after.
+        """Brings the files to ``target``. Returns the snapshots of the states before and after.
 
-        A replaced file that the first of them does not hold byte for byte is copied to ``keep_in``.
+        A replaced file that no snapshot holds byte for byte is copied to ``keep_in``.
         """
         for path in difference(self._root, parent, target).files:
             self._rewritten.pop(path, None)
-        self._remember()
+        self._save_state()
         before = self.take(parent, "Keep the state before a restore")
         self.keep(f"before-restore-{before[:12]}", before)
         changes = changed_entries(self._root, before, target)
@@ -218,7 +204,7 @@ class Snapshots:
         self._git("update-index", "-q", "--refresh")
         self._git("-c", "core.sparseCheckout=false", "read-tree", "-m", "-u", before, target)
         set_modes(self._root, changes, self._modes)
-        self._date_after_the_last_snapshot(changes)
+        self._advance_mtimes(changes)
         after = self.take(before, message)
         self.keep(f"restored-{after[:12]}", after)
         return before, after
@@ -235,7 +221,7 @@ class Snapshots:
     def _paths(self) -> set[str]:
         return set(fields(self._git("ls-files", "-z")))
 
-    def _look_at_hidden_files(self) -> None:
+    def _unhide_files(self) -> None:
         """Clears skip-worktree and assume-unchanged in the private index, which hide a file's changes.
 
         A file that a sparse checkout leaves out keeps its flag, or it would count as deleted.
@@ -243,9 +229,9 @@ class Snapshots:
         flagged = [entry for entry in fields(self._git("ls-files", "-z", "-v")) if entry[0] != "H"]
         present = [entry[2:] for entry in flagged if os.path.lexists(self._root / entry[2:])]
         for flag in ("--no-skip-worktree", "--no-assume-unchanged") if present else ():
-            self._git("update-index", flag, "-z", "--stdin", stdin=joined(present))
+            self._git("update-index", flag, "-z", "--stdin", stdin=nul_separated(present))
 
-    def _added_though_ignored(self) -> list[str]:
+    def _force_added(self) -> list[str]:
         """Files that `git add --force` has put in the worktree's own index, but not in the private one."""
         tracked = fields(
             try_git(self._root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or ""
@@ -254,7 +240,7 @@ class Snapshots:
         return [path for path in new if os.path.lexists(self._root / path)]
 
     def _relink(self) -> None:
-        """An agent that removes the worktree's tie to its repository has only changed one more file."""
+        """Repairs the worktree's ``.git`` file, if the agent removed or replaced it."""
         if not self._worktree.branch or GitDir.of(self._root) == self._git_dir:
             return
         self._root.mkdir(parents=True, exist_ok=True)
@@ -266,7 +252,7 @@ class Snapshots:
         self._index.with_suffix(".lock").unlink(missing_ok=True)
         if self._index.exists():
             return
-        # A copy knows the files' sizes and times, which saves reading them all.
+        # The worktree's index has the files' sizes and times, so a copy of it saves reading every file.
         with contextlib.suppress(FileNotFoundError):
             shutil.copy2(self._git_dir.own / "index", self._index)
         self._git("read-tree", "--reset", "HEAD")
@@ -276,13 +262,13 @@ class Snapshots:
         links = {folder for folder in folders if (self._root / folder).is_symlink()}
         behind_a_link = {path for path in paths if links and not links.isdisjoint(Path(path).parents)}
         if behind_a_link:
-            self._git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(behind_a_link))
-        # Git lists new files first, but a file must be out before a folder can take its name.
-        rest = joined(path for path in reversed(paths) if path not in behind_a_link)
+            self._git("update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(behind_a_link))
+        # Git lists new files first, but a file must be removed before a folder can take its name.
+        rest = nul_separated(path for path in reversed(paths) if path not in behind_a_link)
         self._git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=rest)
 
-    def _list(self, *kinds: str) -> list[str]:
-        literal = [_SPECIAL.sub(r"\\\g<0>", f"/{path}") for path in self._left_out if "\n" not in path]
+    def _list_files(self, *kinds: str) -> list[str]:
+        literal = [_GLOB_CHARACTER.sub(r"\\\g<0>", f"/{path}") for path in self._left_out if "\n" not in path]
         patterns = self._worktree.home / "exclude"
         patterns.write_bytes(os.fsencode("\n".join([*_CACHES, *literal, ""])))
         listed = self._git("ls-files", "-z", *kinds, "--exclude-standard", f"--exclude-from={patterns}")
@@ -296,8 +282,8 @@ class Snapshots:
     def _is_left_out(self, path: str) -> bool:
         return any(str(each) in self._left_out for each in (path, *Path(path).parents))
 
-    def _with_own_commits(self, parent: str) -> str:
-        """Commits made in the worktree stay on its branch, unless they hold what must be left out."""
+    def _newest_parent(self, parent: str) -> str:
+        """Builds on the commits made in the worktree, unless they hold a file that must be left out."""
         if not self._worktree.branch or self._git_dir.head() == parent:
             return parent
         head = commit_of(self._root, "HEAD")
@@ -306,22 +292,25 @@ class Snapshots:
         log = ("log", "-z", "-m", "--format=", "--name-only", "--no-renames", f"{parent}..{head}")
         return parent if any(map(self._is_left_out, fields(self._git(*log)))) else head
 
-    def _date_after_the_last_snapshot(self, paths: Iterable[str]) -> None:
-        """Python's bytecode cache, for one, misses an edit that keeps a file's size and second."""
-        following = self._second + 1
+    def _advance_mtimes(self, paths: Iterable[str]) -> None:
+        """Gives changed files a later second than the last snapshot's.
+
+        Some caches, such as Python's bytecode, miss an edit that keeps a file's size and second.
+        """
+        next_second = self._last_second + 1
         for path in paths:
             with contextlib.suppress(OSError):
-                if following - 5 < (self._root / path).lstat().st_mtime < following:
-                    os.utime(self._root / path, (following, following), follow_symlinks=False)
-                    self._second = following
-        if self._second == following:  # it may lie ahead of the clock when the next process starts
-            self._remember()
-        self._second = max(self._second, int(time.time()))
+                if next_second - 5 < (self._root / path).lstat().st_mtime < next_second:
+                    os.utime(self._root / path, (next_second, next_second), follow_symlinks=False)
+                    self._last_second = next_second
+        if self._last_second == next_second:  # It may still be in the future when the next process starts.
+            self._save_state()
+        self._last_second = max(self._last_second, int(time.time()))
 
-    def _remember(self) -> None:
-        memory = {"paths": sorted(self._left_out), "rewritten": self._rewritten, "second": self._second}
-        memory |= {"checked_out": self._checked_out, "modes": self._modes}
-        write_whole(self._memory, json.dumps(memory).encode())
+    def _save_state(self) -> None:
+        state = {"paths": sorted(self._left_out), "rewritten": self._rewritten, "second": self._last_second}
+        state |= {"checked_out": self._checked_out, "modes": self._modes}
+        write_whole(self._state_file, json.dumps(state).encode())
 
     @cached_property
     def _git_dir(self) -> GitDir:
@@ -339,13 +328,13 @@ class Snapshots:
         return {name: os.environ.get(name) or value for name, value in names.items()}
 
     def _git(self, *arguments: str, stdin: str = "") -> str:
-        # Named outright: without its `.git` file, git would look for a repository further up.
+        # If the agent deleted the `.git` file, git would otherwise find a repository further up.
         places = {"GIT_DIR": self._git_dir.own, "GIT_WORK_TREE": self._root, "GIT_INDEX_FILE": self._index}
         return git(self._root, *arguments, stdin=stdin, env={name: str(at) for name, at in places.items()})
 
 
 def forget(repository: Path, series: str) -> None:
-    """Drop a series' refs, so that git can collect its commits."""
+    """Deletes the refs of a series, so that git can collect its commits."""
     deletions = try_git(repository, "for-each-ref", "--format=delete %(refname)", f"{NAMESPACE}/{series}/")
     if deletions:
         git(repository, "update-ref", "--stdin", stdin=deletions + "\n")

@@ -1,6 +1,6 @@
 """Finds the tracked files that a command changed, by comparing their sizes and times before and after it.
 
-A hook waits for this, so git is asked only when its index has changed, and for the old text of a file.
+A hook waits for this, so git runs only when its index has changed or the old text of a file is needed.
 """
 
 import os
@@ -23,7 +23,7 @@ _MOST_REPORTED = 50
 _MOST_WITH_TEXT = 10
 
 Stamp = tuple[int, int] | None
-"""A file's time of modification and size. None if there is no such file."""
+"""A file's modification time and size, or None if there is no such file."""
 
 
 class Baseline(NamedTuple):
@@ -34,12 +34,12 @@ class Baseline(NamedTuple):
     index_stamp: Stamp
     stamps: dict[str, Stamp]
     staged: dict[str, str]
-    """The object id of each file that is as git's index has it."""
+    """The object id of each file that matches git's index."""
     contents: dict[str, Content]
-    """The other files, as far as there is room."""
+    """The contents of the other files, as many as fit in the memory limit."""
 
     def changes(self) -> dict[Path, Content | None]:
-        """The files that were written since, each with its content before if that is known. It blocks."""
+        """Returns the files written since the baseline, each with its earlier content if known. Blocks."""
         now = _stamps(self.root, self.stamps)
         names = [name for name, stamp in self.stamps.items() if now[name] != stamp][:_MOST_REPORTED]
         wanted = [self.staged[name] for name in names if name in self.staged]
@@ -57,24 +57,24 @@ class TrackedFiles:
         self._lock = threading.Lock()
 
     def baseline(self, location: Location, also: Iterable[str] = ()) -> Baseline | None:
-        """``also`` names untracked files that matter too. None if the worktree is too large. It blocks."""
-        if location.git is None or _count_in(location.git.own / "index") > MOST_FILES:
+        """Covers the tracked files and those in ``also``. Returns None for too large a worktree. Blocks."""
+        if location.git is None or _index_entry_count(location.git.own / "index") > MOST_FILES:
             return None
         with self._lock:
             index, last = _stamps(location.git.own, ["index"])["index"], self._latest.get(location.root)
             if last is None or last.index_stamp != index:
-                last = _listed(location.root, index)
+                last = _baseline_from_index(location.root, index)
             touch(self._latest, location.root, found := _refreshed(last, also), _MOST_WORKTREES)
         return found if found.stamps else None
 
 
 def baseline_of(root: Path, names: Iterable[str]) -> Baseline:
-    """A baseline of these files alone. It blocks."""
+    """Takes a baseline of only these files. Blocks."""
     return _refreshed(Baseline(root, 0.0, None, _stamps(root, names), {}, {}), ())
 
 
-def _count_in(index: Path) -> int:
-    """The number of entries, which git writes after the signature and the version."""
+def _index_entry_count(index: Path) -> int:
+    """Reads the count from the index's header, where it follows the signature and the version."""
     try:
         with index.open("rb") as file:
             return int.from_bytes(file.read(12)[8:], "big")
@@ -82,7 +82,7 @@ def _count_in(index: Path) -> int:
         return 0
 
 
-def _listed(root: Path, index: Stamp) -> Baseline:
+def _baseline_from_index(root: Path, index: Stamp) -> Baseline:
     listing = git.read_index(root)
     names = [*listing.clean, *listing.changed]
     stamps = _stamps(root, names) if len(names) <= MOST_FILES else {}
@@ -90,7 +90,7 @@ def _listed(root: Path, index: Stamp) -> Baseline:
 
 
 def _refreshed(last: Baseline, also: Iterable[str]) -> Baseline:
-    """Reads again only the files that were written since the last look."""
+    """Updates a baseline, reading only the files that were written since it was taken."""
     began, stamps = time.time(), _stamps(last.root, [*last.stamps, *also] if last.stamps else [])
     written = {name for name, stamp in stamps.items() if last.stamps.get(name, ()) != stamp}
     staged = last.staged

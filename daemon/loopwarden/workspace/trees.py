@@ -1,6 +1,5 @@
-"""Applies what a commit, pull or merge brought to an earlier state, so that going back does not undo it."""
+"""Compares and merges git trees, without touching the worktree or its index."""
 
-import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,15 +8,16 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from loopwarden.evidence.diffs import cut_diff
-from loopwarden.workspace.git import GitFailed, fields, git, git_bytes, joined, try_git
+from loopwarden.workspace.git import GitFailed, fields, git, git_bytes, nul_separated, try_git
 
 _LONGEST_FILE = 256 * 1024
 _LONGEST = 4 * 1024 * 1024
+_REGULAR_FILE = "100"
 
 
 class Difference(Struct, frozen=True):
     files: tuple[str, ...] = ()
-    """A renamed file is here under both names."""
+    """The changed paths. A renamed file is listed under both names."""
     added: int = 0
     removed: int = 0
 
@@ -31,24 +31,21 @@ def difference(folder: Path, old: str, new: str) -> Difference:
     return Difference(tuple(row[2] for row in rows), added, removed)
 
 
-def patch(folder: Path, old: str, new: str) -> str:
+def patch(folder: Path, old: str, new: str, *options: str) -> str:
     """The unified diff, as text."""
-    text = "" if old == new else git(folder, "diff-tree", "-r", "-p", "-M", old, new)
-    return os.fsencode(text + "\n").decode(errors="replace") if text else ""
+    if old == new:
+        return ""
+    return git_bytes(folder, "diff-tree", "-r", "-p", "-M", *options, old, new).decode(errors="replace")
 
 
 def in_full(folder: Path, old: str, new: str) -> str:
-    """The diff of the files that were there before and still are, each as one hunk."""
-    text = git(folder, "diff-tree", "-r", "-p", "-M", "--diff-filter=MR", f"-U{_LONGEST}", old, new)
-    return os.fsencode(text + "\n").decode(errors="replace")
+    """The diff of the modified and renamed files, with each whole file as one hunk."""
+    return patch(folder, old, new, "--diff-filter=MR", f"-U{_LONGEST}")
 
 
 def shortened(diff: str) -> str:
-    """Small enough to send. The largest files give way, so a generated one cannot crowd out a test."""
+    """Cuts a diff to a size that can be sent. The largest files are cut first, so none crowds out a test."""
     return cut_diff(diff, _LONGEST, _LONGEST_FILE)
-
-
-_REGULAR_FILE = "100"
 
 
 class TreeEntry(NamedTuple):
@@ -56,8 +53,12 @@ class TreeEntry(NamedTuple):
     object_id: str
 
 
+EntryChanges = dict[str, tuple[TreeEntry | None, TreeEntry | None]]
+"""The old and the new entry of each path that differs. None means that the path is missing on that side."""
+
+
 class TreeMove(NamedTuple):
-    """Git moved the files from one commit or tree to another."""
+    """A commit, pull or merge, which took the files from one commit or tree to another."""
 
     old: str
     new: str
@@ -70,12 +71,15 @@ class Merged(NamedTuple):
 
 
 def carry_over(root: Path, earlier: str, current: str, moves: Iterable[TreeMove]) -> Merged:
-    """The state ``earlier`` with the moves' changes. A file with a conflict stays as in ``current``."""
+    """Applies the changes of the moves to ``earlier``, so that going back there does not undo them.
+
+    A file with a conflict stays as it is in ``current``.
+    """
     differing = changed_entries(root, earlier, current)
     entries = {path: then for path, (then, _) in differing.items()}
     conflicts = set()
     for move in moves:
-        if is_ancestor(root, move.new, move.old):  # a reset brings nothing
+        if is_ancestor(root, move.new, move.old):  # A reset to an ancestor adds no work.
             continue
         for path, (old, new) in changed_entries(root, *move).items():
             if path in entries and path not in conflicts:
@@ -96,7 +100,7 @@ class MergeConflict(Exception):
 
 
 def merge_contents(base: bytes | None, ours: bytes | None, theirs: bytes | None) -> bytes | None:
-    """A three-way merge, in which None is a missing file. Raises Conflict."""
+    """Merges three versions, where None is a missing file. Raises MergeConflict."""
     if ours in (base, theirs):
         return theirs
     if base == theirs:
@@ -111,16 +115,15 @@ def merge_contents(base: bytes | None, ours: bytes | None, theirs: bytes | None)
         return Path(scratch, "ours").read_bytes()
 
 
-def changed_entries(root: Path, old: str, new: str) -> dict[str, tuple[TreeEntry | None, TreeEntry | None]]:
-    """For each path that differs, its entry in each tree, or None where it is missing."""
-    return raw_changes(git(root, "diff-tree", "-r", "-z", "--raw", "--no-renames", old, new))
+def changed_entries(root: Path, old: str, new: str) -> EntryChanges:
+    return raw_changes(root, "diff-tree", "-r", old, new)
 
 
-def raw_changes(output: str) -> dict[str, tuple[TreeEntry | None, TreeEntry | None]]:
-    """Reads the output of a git command that was given ``--raw -z --no-renames``."""
-    changes, items = {}, fields(output)
-    for about, path in zip(items[::2], items[1::2], strict=True):
-        old_mode, new_mode, old_id, new_id, _ = about.lstrip("\n:").split()
+def raw_changes(root: Path, command: str, *arguments: str) -> EntryChanges:
+    """Runs one of git's diff commands, and parses its raw output."""
+    changes, items = {}, fields(git(root, command, "--raw", "-z", "--no-renames", *arguments))
+    for details, path in zip(items[::2], items[1::2], strict=True):
+        old_mode, new_mode, old_id, new_id, _ = details.lstrip("\n:").split()
         changes[path] = _entry(old_mode, old_id), _entry(new_mode, new_id)
     return changes
 
@@ -130,7 +133,7 @@ def tree_with(root: Path, tree: str, changes: Mapping[str, TreeEntry | None]) ->
     if not changes:
         return tree
     removed = TreeEntry("0", "0" * len(git(root, "rev-parse", tree)))
-    lines = joined(f"{' '.join(entry or removed)}\t{path}" for path, entry in changes.items())
+    lines = nul_separated(f"{' '.join(entry or removed)}\t{path}" for path, entry in changes.items())
     with tempfile.TemporaryDirectory() as scratch:
         index = {"GIT_INDEX_FILE": f"{scratch}/index"}
         git(root, "read-tree", tree, env=index)
@@ -159,6 +162,6 @@ def _merge_entries(
         contents = [git_bytes(root, "cat-file", "blob", each.object_id) for each in (base, ours, theirs)]
     except GitFailed:
         raise MergeConflict from None
-    merged = os.fsdecode(merge_contents(*contents) or b"")
+    merged = merge_contents(*contents) or b""
     mode = theirs.mode if ours.mode == base.mode else ours.mode
     return TreeEntry(mode, git(root, "hash-object", "-w", "--stdin", stdin=merged))

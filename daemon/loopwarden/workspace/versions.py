@@ -1,7 +1,7 @@
-"""Earlier contents of local files, for the text of an edit and for ``rollback``.
+"""Stores earlier contents of local files, for the text of an edit and for ``rollback``.
 
-They stay on this machine, in a database of their own: a team's Redis never gets a whole file.
-Keeping them is a courtesy, so a fault here is logged and never keeps an edit from being judged.
+They stay in a database on this machine, so a team's Redis never gets a whole file. An error in that database
+is only logged, and the edit is still judged.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ CREATE INDEX IF NOT EXISTS steps_of_a_file ON steps (loop, path);
 
 
 class FileSnapshot(NamedTuple):
-    """A file just after an edit. Its event takes both fields, which is how ``rollback`` finds the edit."""
+    """A file just after an edit. The edit's event carries both fields, so that ``rollback`` can find it."""
 
     digest: str | None
     time: datetime
@@ -55,20 +55,20 @@ class VersionEntry(NamedTuple):
 
 
 class Versions:
-    """Safe to use from any thread. Only the two coroutines are meant for the event loop."""
+    """Any thread may call these methods. All but the two coroutines block."""
 
     def __init__(self, state_dir: Path) -> None:
         self._file = state_dir / "versions-1.db"
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
         self._added = 0
-        """Bytes kept since the last expiry."""
+        """The number of bytes stored since the last expiry."""
 
     async def before_edit(self, location: Location, path: Path | str) -> None:
-        await asyncio.to_thread(self._remember, location, path, "before")
+        await asyncio.to_thread(self._record, location, path, "before")
 
     async def after_edit(self, location: Location, path: Path | str) -> FileSnapshot:
-        return await asyncio.to_thread(self._remember, location, path, "after")
+        return await asyncio.to_thread(self._record, location, path, "after")
 
     def keep(self, contents: Iterable[Content], steps: Iterable[VersionEntry] = ()) -> None:
         now, new = time.time(), []
@@ -77,7 +77,7 @@ class Versions:
                 known = database.execute("UPDATE contents SET used = ? WHERE digest = ?", (now, digest))
                 if data is not None and not known.rowcount:
                     new.append((digest, data))
-        # Compressing is slow and hooks wait for the lock, so it is done without it.
+        # Compression is slow and hooks wait for the lock, so compress outside the lock.
         packed = {digest: zlib.compress(data, 1) for digest, data in new}
         with self._database() as database:
             rows = [(digest, now, len(data), data) for digest, data in packed.items()]
@@ -88,7 +88,7 @@ class Versions:
             self.expire(0, MOST_BYTES)
 
     def content(self, digest: str) -> Content:
-        """Its ``data`` is None if it was not kept."""
+        """Returns a content whose ``data`` is None if the bytes were not kept."""
         if digest != ABSENT:
             with self._database() as database:
                 for (packed,) in database.execute("SELECT data FROM contents WHERE digest = ?", (digest,)):
@@ -96,7 +96,7 @@ class Versions:
         return Content(digest)
 
     def steps(self, loop: str, path: str) -> list[VersionEntry]:
-        """What is known of one file, oldest first."""
+        """Returns the history of one file, oldest first."""
         with self._database() as database:
             rows = database.execute(
                 "SELECT * FROM steps WHERE loop = ? AND path = ? ORDER BY rowid", (loop, path)
@@ -105,10 +105,11 @@ class Versions:
         return []
 
     def expire(self, before: float, most_bytes: int = MOST_BYTES) -> None:
-        """Forget what was last used before that time, and then the oldest until the rest fits.
+        """Drops what was last used before that time, and then the oldest contents until the rest fits.
 
-        Contents whose sizes have as many digits form a class, and the class that takes most room gives way.
-        So a burst of images pushes out older images, and not the source file that `rollback` needs.
+        Contents are grouped by the number of digits in their size, and the group that takes most room is
+        trimmed first. A burst of images thus evicts older images, not the source file that ``rollback``
+        needs.
         """
         self._added = 0
         if not self._file.exists():
@@ -134,7 +135,7 @@ class Versions:
         with self._lock:
             self._disconnect()
 
-    def _remember(self, location: Location, path: Path | str, kind: str) -> FileSnapshot:
+    def _record(self, location: Location, path: Path | str, kind: str) -> FileSnapshot:
         now = datetime.now(UTC)
         if (content := read_content(location.root / path)) is None:
             return FileSnapshot(None, now)
@@ -149,14 +150,14 @@ class Versions:
             try:
                 connection = self._connection = self._connection or self._connect()
             except (sqlite3.Error, OSError) as error:
-                self._note(error)
+                self._handle_error(error)
                 connection = sqlite3.connect(":memory:")
                 _create_tables(connection)
             try:
                 with connection:
                     yield connection
             except (sqlite3.Error, zlib.error) as error:
-                self._note(error)
+                self._handle_error(error)
 
     def _connect(self) -> sqlite3.Connection:
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -171,7 +172,7 @@ class Versions:
             self._connection.close()
             self._connection = None
 
-    def _note(self, error: Exception) -> None:
+    def _handle_error(self, error: Exception) -> None:
         log.warning("cannot use %s, so `rollback` may not know a file's past: %s", self._file, error)
         self._disconnect()
         if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
@@ -180,7 +181,7 @@ class Versions:
 
 
 def _create_tables(connection: sqlite3.Connection) -> None:
-    """A database of release 0.1.0 gains the columns that it lacks."""
+    """Also adds the columns that a database of release 0.1.0 lacks."""
     connection.executescript(_SCHEMA)
     columns = {name for _, name, *_ in connection.execute("PRAGMA table_info(steps)")}
     for name, kind in (("checked_out", "TEXT"), ("mode", "INTEGER")):
