@@ -195,7 +195,6 @@ MODULES: dict[str, tuple[str, ...]] = {
     "workspace.globs": ("workspace.git",),
     "workspace.plumbing": ("workspace.git", "workspace.processes"),
     "workspace.snapshot_diffs": ("workspace.trees",),
-    "workspace.worktrees": ("workspace.snapshots",),
     "workspace.worktrees": ("workspace.snapshots", "workspace.git"),
     "workspace.writing": ("workspace.contents",),
 }
