@@ -71,5 +71,5 @@ def test_a_pasted_character_that_breaks_the_settings_is_named(tmp_path, line, na
 
 def test_two_spellings_of_a_path_are_one_item_of_a_work_list():
     state = CardState(card="list")
-    (item,) = state.enlist(["cafe\u0301.py", "caf\u00e9.py"], "a test")
+    (item,) = state.add_items(["cafe\u0301.py", "caf\u00e9.py"], "a test")
     assert (item.id, state.item("caf\u00e9.py")) == ("cafe\u0301.py", item)

@@ -65,6 +65,7 @@ class LoopJson(TypedDict):
     updated: str
     receipt: str | None
     wrong: dict[str, int]
+    gate: str | None
 
 
 class HistoryJson(TypedDict):

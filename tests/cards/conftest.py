@@ -1,9 +1,8 @@
 import pytest
 import tomlkit
 
-from loopwarden.cards.approvals import Approvals
-from loopwarden.cards.reading import read_card
-from loopwarden.cards.running import sit
+from loopwarden.cards.archetypes import start_card
+from loopwarden.cards.files import Approvals, read_card
 from loopwarden.cards.state import load_state
 from tests.driver import conftest as driver_fixtures
 from tests.support.driving import agent
@@ -37,7 +36,7 @@ class Desk:
         return script
 
     async def run(self, wake=None):
-        return (await sit(read_card(self.path), self.settings, wake))[0]
+        return (await start_card(read_card(self.path), self.settings, wake))[0]
 
     @property
     def state(self):

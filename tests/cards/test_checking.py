@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from loopwarden.cards.checking import examine
-from loopwarden.cards.reading import BadCard, read_card
+from loopwarden.cards.checking import check_card
+from loopwarden.cards.files import BadCard, read_card
 from loopwarden.cli.cards import EXAMPLES, card
 from loopwarden.evidence.shell.gates import reserved_command
 from loopwarden.evidence.shell.syntax import Invocation
@@ -67,7 +67,7 @@ def test_an_example_loads_is_runnable_and_has_a_prompt(repo, archetype):
 def test_a_missing_or_unrunnable_part_is_named(repo, old, new, problem):
     (repo / "card.toml").write_text((CARDS / "green-tests.toml").read_text().replace(old, new))
     with pytest.raises(BadCard) as refusal:
-        examine(read_card(repo / "card.toml"), Settings())
+        check_card(read_card(repo / "card.toml"), Settings())
     assert problem in str(refusal.value)
 
 

@@ -2,10 +2,9 @@ import asyncio
 
 import pytest
 
-from loopwarden.cards.approvals import NotApproved
-from loopwarden.cards.reading import read_card
-from loopwarden.cards.review import look_back
-from loopwarden.cards.wakes import Wake
+from loopwarden.cards.files import NotApproved, read_card
+from loopwarden.cards.reports import review_card
+from loopwarden.cards.state import Wake
 from loopwarden.errors import BadInput
 from tests.support.driving import MAY_PUSH, starts
 from tests.support.repos import commit, git
@@ -59,7 +58,7 @@ async def test_a_person_has_the_last_word_where_the_card_asks_for_one(desk):
 async def test_a_gate_that_a_person_approves_lets_the_run_go_on(desk):
     desk.write("convergence", f"{MAY_PUSH} && echo >made", exit=MADE)
     assert (await desk.run()).rule == "gate"
-    assert look_back(desk.state, read_card(desk.path).card).gates == {"push": 1}
+    assert review_card(desk.state, read_card(desk.path).card).gates == {"push": 1}
     desk.answer("approve")
     assert (await desk.run()).verdict == "done"
 

@@ -1,5 +1,5 @@
 from loopwarden.cards import state as states
-from loopwarden.cards.review import look_back
+from loopwarden.cards.reports import review_card
 from loopwarden.cards.state import CardQuestion, CardState, Counters, PlanInputs, RunEntry
 from loopwarden.engine.inbox import InboxItem
 
@@ -9,19 +9,19 @@ def entry(run, **more):
 
 
 async def test_old_runs_are_dropped_and_still_counted(desk, monkeypatch):
-    monkeypatch.setattr(states, "MOST_RUNS", 2, raising=False)
+    monkeypatch.setattr(states, "MAX_LOGGED_RUNS", 2, raising=False)
     desk.write("watch", "echo >made", iteration={"check": "test -f made"})
     for _ in range(4):
         await desk.run()
-    review = look_back(desk.state, None)
+    review = review_card(desk.state, None)
     assert (len(desk.state.runs), review.runs, review.cost.iterations) == (2, 4, 4)
 
 
 def test_the_rounds_of_one_search_stay_one_run():
     state = CardState(card="search")
-    for _ in range(states.MOST_RUNS + 5):
+    for _ in range(states.MAX_LOGGED_RUNS + 5):
         state.log([entry("search")])
-    assert (len(state.runs), look_back(state, None).runs) == (states.MOST_RUNS, 1)
+    assert (len(state.runs), review_card(state, None).runs) == (states.MAX_LOGGED_RUNS, 1)
 
 
 def test_a_run_that_waits_for_a_person_is_counted_once_however_late_it_goes_on():
@@ -29,8 +29,8 @@ def test_a_run_that_waits_for_a_person_is_counted_once_however_late_it_goes_on()
     state.log_whole(entry("waiting", attempt="watch 1"))
     asked = InboxItem(id="1", kind="escalation", loop="watch", summary="")
     state.questions.append(CardQuestion(asked=asked, attempt=PlanInputs(name="watch 1")))
-    for run in range(states.MOST_RUNS + 5):
+    for run in range(states.MAX_LOGGED_RUNS + 5):
         state.log_whole(entry(run))
     state.questions.clear()
     state.log_whole(entry("waiting", attempt="watch 1"))
-    assert state.counters.iterations == look_back(state, None).runs == states.MOST_RUNS + 6
+    assert state.counters.iterations == review_card(state, None).runs == states.MAX_LOGGED_RUNS + 6

@@ -58,6 +58,6 @@ async def test_a_blocked_item_stands_in_for_its_escalation_and_rings_its_owner(d
     await desk.do("a1", "retry", reason="Round once")
     assert (await desk.add(item)).answer.reason == "Round once"
     assert await desk.waiting() == []
-    assert await desk.rung("card") == "a1"
-    await desk.heard("card", "a1")
-    assert await desk.rung("card") is None
+    assert await desk.new_answer("card") == "a1"
+    await desk.acknowledge("card", "a1")
+    assert await desk.new_answer("card") is None

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loopwarden.cards.wakes import Wakes
+from loopwarden.cards.state import WakeQueue
 from loopwarden.settings.schedules import Every
 from loopwarden.sources import firing
 from loopwarden.sources.firing import Recurrence
@@ -124,6 +124,6 @@ async def test_only_a_small_step_back_spares_the_run_that_has_just_happened(
 
 def test_a_self_paced_card_waits_no_longer_than_it_asked(tmp_path):
     then = time.time() + 8 * HOUR
-    Wakes(tmp_path).pace(then + 600)
+    WakeQueue(tmp_path).set_due(then + 600)
     os.utime(tmp_path / "pace.json", (then, then))
-    assert Wakes(tmp_path).due() == Wakes(tmp_path).due() == pytest.approx(time.time() + 600, abs=120)
+    assert WakeQueue(tmp_path).due() == WakeQueue(tmp_path).due() == pytest.approx(time.time() + 600, abs=120)

@@ -1,40 +1,82 @@
-"""What a Loop Card says. docs/loop-cards.md describes each key for users."""
+"""The schema of a Loop Card. docs/loop-cards.md describes each key for users."""
 
 import re
 import shlex
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from loopwarden.model.events import Gate, OnStall
+from loopwarden.settings.loading import describe_error
 from loopwarden.settings.schedules import Timetable, TimingSettings
 from loopwarden.settings.section import Duration, Section
 
 Archetype = Literal["convergence", "burn-down", "discovery", "pipeline", "watch"]
 TriggerKind = Literal["manual", "interval", "schedule", "event", "self-paced"]
 EVENT_BASE = "event"
+"""The value of ``isolation.base`` that starts a run at the commit of the event that fired it."""
+
+_SCORE = ("exit.score", "exit.threshold", "exit.lower_is_better")
+_LIST = ("state.items", "state.items_from", "state.findings_of", "state.pilot_over", "iteration.lanes")
+_QUIET = "exit.quiet_rounds"
+_REQUIRED_KEY = {
+    "convergence": "exit.check",
+    "burn-down": "exit.check",
+    "discovery": _QUIET,
+    "pipeline": "stages",
+    "watch": "iteration.check",
+}
+_UNUSED_KEYS = {
+    "convergence": (*_LIST, _QUIET, "stages", "iteration.check"),
+    "burn-down": (*_SCORE, _QUIET, "stages"),
+    "discovery": (*_SCORE, *_LIST, "stages", "exit.check", "exit.known", "verification"),
+    "pipeline": (*_SCORE, _QUIET, "iteration.check"),
+    "watch": (*_LIST, "exit", "stages"),
+}
+_DEPENDS_ON = {
+    "exit.threshold": "exit.score",
+    "exit.lower_is_better": "exit.score",
+    "verification.rubric": "verification.judge",
+}
+_COMMAND_KEYS = (
+    "isolation.setup",
+    "entry",
+    "state.items_from",
+    "iteration.check",
+    "exit.check",
+    "verification.commands",
+    "verification.judge",
+    "stop.on_success",
+    "stop.on_fail",
+)
+_TRIGGER_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "manual": ((), ()),
+    "interval": (("every",), ()),
+    "schedule": (("cron",), ("timezone",)),
+    "event": (("on",), ("loops", "branches")),
+    "self-paced": ((), ("fallback",)),
+}
+"""The required and the optional keys of each kind of trigger."""
 
 
-def _said(text: str) -> str:
+def _check_text(text: str) -> str:
     if not text.strip() or "\0" in text:
         raise ValueError("it is empty, or not text")
     return text
 
 
-def _named(text: str) -> str:
+def _check_name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]{0,63}", text):
-        raise ValueError(
-            f"{text!r} is not a name; use up to 64 letters, digits, `-`, `_` or `.`, and no space"
-        )
+        advice = "use up to 64 letters, digits, `-`, `_` or `.`, and no space"
+        raise ValueError(f"{text!r} is not a name; {advice}")
     return text
 
 
-Name = Annotated[str, AfterValidator(_named)]
-Text = Annotated[str, AfterValidator(_said)]
-Texts = Annotated[
-    tuple[Text, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
-]
-Words = Annotated[
+Name = Annotated[str, AfterValidator(_check_name)]
+Text = Annotated[str, AfterValidator(_check_text)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(lambda each: [each] if isinstance(each, str) else each)]
+Argv = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda given: shlex.split(given) if isinstance(given, str) else given),
     Field(min_length=1),
@@ -42,7 +84,7 @@ Words = Annotated[
 Number = Annotated[int, Field(ge=1, le=10**6, strict=True)]
 
 
-class Exit(Section):
+class ExitSection(Section):
     check: Text | None = None
     known: Texts = ()
     score: Text | None = None
@@ -53,7 +95,7 @@ class Exit(Section):
 
 class IterationSection(Section):
     unit: Text
-    agent: Words
+    agent: Argv
     prompt: str = ""
     check: Text | None = None
     needs_change: bool = False
@@ -67,7 +109,7 @@ class CardStage(Section):
     name: Name
     prompt: Text
     check: Text
-    agent: Words | None = None
+    agent: Argv | None = None
 
 
 class VerificationSection(Section):
@@ -89,20 +131,24 @@ class StateSection(Section):
     pilot_over: Number = 10
 
 
-class Stop(Section):
+class StopSection(Section):
     max: Number
     on_stall: OnStall = "stop"
     on_success: Text | None = None
     on_fail: Text | None = None
 
 
-class CardBudget(Section):
+class BudgetSection(Section):
     minutes: float | None = Field(None, gt=0, le=10**7)
     tokens: int | None = Field(None, ge=1, le=2**53)
     cost: float | None = Field(None, gt=0, le=10**9)
 
+    def amounts(self) -> list[str]:
+        """The limits that are set, in words, such as "30 minutes"."""
+        return [f"{str(amount).removesuffix('.0')} {name}" for name, amount in self if amount]
 
-class Gates(Section):
+
+class GatesSection(Section):
     allow: tuple[Gate, ...] = ()
 
 
@@ -133,17 +179,11 @@ class Trigger(Section):
             return None
         return TimingSettings(cron=self.cron, every=self.every, timezone=self.timezone).timetable()
 
-
-_TRIGGER_KEYS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "manual": ((), ()),
-    "interval": (("every",), ()),
-    "schedule": (("cron",), ("timezone",)),
-    "event": (("on",), ("loops", "branches")),
-    "self-paced": ((), ("fallback",)),
-}
+    def describe(self) -> str:
+        return f"on {' '.join([self.on, *self.paths])}" if self.on else str(self.timetable() or self.kind)
 
 
-class Isolation(Section):
+class IsolationSection(Section):
     mode: Literal["worktree", "in-place"] = "worktree"
     folder: Text = "."
     base: Text = "HEAD"
@@ -157,30 +197,61 @@ class Card(Section):
     archetype: Archetype
     goal: Text
     entry: Texts = ()
-    exit: Exit = Exit()
+    exit: ExitSection = ExitSection()
     iteration: IterationSection
     stages: tuple[CardStage, ...] = ()
     verification: VerificationSection = VerificationSection()
     state: StateSection = StateSection()
-    stop: Stop
-    budget: CardBudget = CardBudget()
-    gates: Gates = Gates()
+    stop: StopSection
+    budget: BudgetSection = BudgetSection()
+    gates: GatesSection = GatesSection()
     trigger: Trigger = Trigger()
-    isolation: Isolation = Isolation()
+    isolation: IsolationSection = IsolationSection()
 
     @property
     def has_list(self) -> bool:
         return self.archetype in ("burn-down", "pipeline")
 
     def stage_after(self, passed: int) -> CardStage | None:
-        """The last one again for an item that is through them all and has come back."""
+        """The next stage. An item that passed them all and was reopened repeats the last one."""
         return self.stages[min(passed, len(self.stages) - 1)] if self.stages else None
 
     def value(self, key: str) -> object:
-        """By its dotted key."""
+        """The value of a dotted key, such as ``exit.check``."""
         table, _, name = key.partition(".")
         return getattr(getattr(self, table), name) if name else getattr(self, table)
 
     def sets(self, key: str) -> bool:
         table, _, name = key.partition(".")
         return name in getattr(self, table).model_fields_set if name else table in self.model_fields_set
+
+    def commands(self) -> Iterator[tuple[str, str]]:
+        """Every shell command in the card, as (key, command)."""
+        for key in _COMMAND_KEYS:
+            value = self.value(key)
+            yield from ((key, str(each)) for each in (value if isinstance(value, tuple) else [value]) if each)
+        yield from ((f"stages.{stage.name}.check", stage.check) for stage in self.stages)
+
+
+def contradictions(card: Card) -> Iterator[str]:
+    """Names each key that is missing for the archetype, has no effect, or conflicts with another."""
+    kind = card.archetype
+    if not card.value(_REQUIRED_KEY[kind]):
+        yield f"{_REQUIRED_KEY[kind]}: a {kind} card needs it"
+    yield from (f"{key}: a {kind} card has no use for it" for key in _UNUSED_KEYS[kind] if card.sets(key))
+    for key, other in _DEPENDS_ON.items():
+        if card.sets(key) and not card.value(other):
+            yield f"{key}: it needs `{other}`"
+    if card.iteration.lanes > 1 and card.isolation.mode == "in-place":
+        yield "iteration.lanes: lanes need worktrees, and `isolation.mode` is in-place"
+    if card.iteration.lanes > 1 and card.verification.person:
+        yield "iteration.lanes: the verifier and the judge choose among lanes, not `verification.person`"
+    on_a_commit = card.trigger.on in ("red-check", "review") and kind in ("convergence", "watch")
+    if card.isolation.base == EVENT_BASE and not on_a_commit:
+        yield "isolation.base: `event` is for a convergence or watch card that a red check or a review fires"
+    if (card.exit.quiet_rounds or 0) > card.stop.max:
+        yield f"{_QUIET}: it is more than `stop.max`, so the card could never end"
+    try:
+        card.trigger.timetable()
+    except ValidationError as error:
+        yield from (f"trigger: {describe_error(fault, TimingSettings)}" for fault in error.errors())

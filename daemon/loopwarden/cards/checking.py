@@ -1,4 +1,4 @@
-"""Finds what would keep a card from running, and runs nothing of it."""
+"""Finds what would keep a card from running, without running any of its commands."""
 
 import os
 import re
@@ -10,10 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from loopwarden.cards.card import Card
+from loopwarden.cards.files import BadCard, CardFile, read_card
 from loopwarden.cards.plans import card_plan
-from loopwarden.cards.reading import BadCard, CardFile, read_card
-from loopwarden.cards.state import load_state
 from loopwarden.driver.preparation import StartingPoint, preflight
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.settings import Settings
@@ -21,27 +19,14 @@ from loopwarden.workspace.git import gitignore_spec
 
 _ASSIGNMENT = re.compile(r"\w+=")
 _PLAIN_WORD = re.compile(r"[\w./+-]+")
-_COMMAND_KEYS = (
-    "isolation.setup",
-    "entry",
-    "state.items_from",
-    "iteration.check",
-    "exit.check",
-    "verification.commands",
-    "verification.judge",
-    "stop.on_success",
-    "stop.on_fail",
-)
 
 
-def examine(file: CardFile, settings: Settings) -> StartingPoint:
-    """Raises BadCard, with every problem."""
+def check_card(file: CardFile, settings: Settings) -> StartingPoint:
+    """Returns where the card's run would start, or raises BadCard with every problem found."""
     card, plan, found = file.card, card_plan(file), None
     if not file.folder.is_dir():
         raise BadCard(file.path, [f"isolation.folder: {file.folder} is not a folder"])
-    problems = [
-        f"{key}: {fault}" for key, command in commands_of(card) if (fault := _fault_in(command, file))
-    ]
+    problems = [f"{key}: {fault}" for key, command in card.commands() if (fault := _fault_in(command, file))]
     for agent in dict.fromkeys([*(stage.agent for stage in card.stages if stage.agent), plan.agent]):
         try:
             found = preflight(replace(plan, agent=agent), settings)
@@ -53,16 +38,8 @@ def examine(file: CardFile, settings: Settings) -> StartingPoint:
     return found
 
 
-def commands_of(card: Card) -> Iterator[tuple[str, str]]:
-    """Every shell line, with its key."""
-    for key in _COMMAND_KEYS:
-        value = card.value(key)
-        yield from ((key, str(each)) for each in (value if isinstance(value, tuple) else [value]) if each)
-    yield from ((f"stages.{stage.name}.check", stage.check) for stage in card.stages)
-
-
 def findings_file(file: CardFile) -> CardFile | None:
-    """The discovery card whose findings are this one's list."""
+    """The discovery card whose findings are this card's items."""
     named = file.card.state.findings_of
     other = read_card(file.path.parent / named) if named else None
     if other and other.card.archetype != "discovery":
@@ -71,34 +48,34 @@ def findings_file(file: CardFile) -> CardFile | None:
 
 
 def _faults_in_files(file: CardFile) -> Iterator[str]:
-    trials: dict[str, Callable[[], object]] = {
+    readers: dict[str, Callable[[], object]] = {
         "state.findings_of": lambda: findings_file(file),
-        "state.file": lambda: load_state(file.state_file, file.card.name),
+        "state.file": file.load_state,
         "trigger.paths": lambda: gitignore_spec(file.card.trigger.paths),
     }
-    for key, trial in trials.items():
+    for key, read in readers.items():
         try:
-            trial()
+            read()
         except (BadInput, ValueError) as error:
             yield f"{key}: {error}"
 
 
 def _fault_in(command: str, file: CardFile) -> str | None:
-    """Only the first program is looked for: what follows may well be made by it."""
+    """Only the first program is looked for, because it may create the ones that follow."""
     parsed = subprocess.run(["/bin/sh", "-n", "-c", command], capture_output=True, check=False)
     if parsed.returncode:
         return f"the shell cannot read it: {parsed.stderr.decode(errors='replace').strip()}"
     program = _first_program(command)
     if program is None or _is_found(program, file.folder):
         return None
-    # The set-up may yet install it.
+    # A set-up command may install the program.
     if os.sep in program and file.card.isolation.setup and command != file.card.isolation.setup[0]:
         return None
     return f"`{program}` was not found, or is not executable"
 
 
 def _first_program(command: str) -> str | None:
-    """None where only the shell could tell."""
+    """Returns None if only the shell could tell which program runs first."""
     words = shlex.shlex(command, posix=True, punctuation_chars=True)
     words.whitespace_split = True
     try:
@@ -115,5 +92,5 @@ def _first_program(command: str) -> str | None:
 def _is_found(program: str, folder: Path) -> bool:
     if os.sep in program:
         return shutil.which(folder / program) is not None
-    asked = ["/bin/sh", "-c", 'command -v -- "$1"', "sh", program]
-    return subprocess.run(asked, capture_output=True, check=False).returncode == 0
+    command = ["/bin/sh", "-c", 'command -v -- "$1"', "sh", program]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0

@@ -1,66 +1,68 @@
-"""Looks after one approved card in the daemon: triggers leave wakes, and each wake gets one run in turn.
+"""Fires one approved card from the daemon: its trigger queues wakes, and each wake gets one run in turn.
 
-The run is a process of its own, so that git and agents hold up nothing in the daemon.
+The run is a process of its own, so git and agents hold up nothing in the daemon.
 """
 
 import asyncio
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+
+from pathspec import GitIgnoreSpec
 
 from loopwarden import locations
-from loopwarden.cards import triggers
-from loopwarden.cards.approvals import Approval, Approvals
 from loopwarden.cards.card import Trigger
-from loopwarden.cards.reading import parse, read_card
-from loopwarden.cards.wakes import ANSWER, WAKE_VARIABLE, Wake, Wakes
+from loopwarden.cards.files import Approval, Approvals, parse_card, read_card
+from loopwarden.cards.state import ANSWER, WAKE_VARIABLE, Wake, WakeQueue, read_or_set_aside, write_json
 from loopwarden.engine.inbox import Inbox, InboxItem, item_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.evidence.quoting import last_words
+from loopwarden.model.names import forge_name, short
+from loopwarden.model.notices import Kind, Notice
 from loopwarden.sources.firing import Recurrence
+from loopwarden.store.protocol import split_id
 from loopwarden.workspace.commands import run_command
-from loopwarden.workspace.places import Places
+from loopwarden.workspace.contents import digest_of
+from loopwarden.workspace.git import fields, git, gitignore_spec
+from loopwarden.workspace.places import Places, printable_name
 
-_LOOK_SECONDS = 3.0
+_POLL_SECONDS = 3.0
 _VERDICT_CODES = (0, 2, 3)
 _INTERRUPTED = 130
+_NOTICE_KINDS = {"red-check": Kind.FAILURE, "review": Kind.FEEDBACK}
+_SETTLE_MILLISECONDS = 500
+_FIRST_SCAN_MILLISECONDS = 1000
 
 
 class CardScheduler:
-    def __init__(self, runtime: Runtime, approval: Approval, name: str) -> None:
+    """``obstacle``, ``run`` and ``cut_short`` make this the ``Routine`` of a card that has a timetable."""
+
+    def __init__(self, runtime: Runtime, approval: Approval) -> None:
         self._runtime = runtime
         self._approval = approval
-        self._name = name
+        self._path = approval.path
         self._approvals = Approvals(runtime.settings.state_dir)
         self._folder = self._approvals.folder(approval.path)
-        self._wakes = Wakes(self._folder, self._note_damage)
+        self._wakes = WakeQueue(self._folder, self._note_damage)
         self._inbox = Inbox(runtime.store)
         self._woken = asyncio.Event()
-        self._held_up: bool | None = None
+        self._suspended: bool | None = None
         self._damage: list[str] = []
 
-    async def keep(self) -> None:
-        approval, runtime = self._approval, self._runtime
-        trigger = parse(approval.text, approval.path).trigger
-        works: list[Coroutine[Any, Any, None]] = [self._serve(trigger)]
+    async def serve(self) -> None:
+        trigger = parse_card(self._approval.text, self._path).trigger
+        loops = [self._run_wakes(trigger)]
         if timetable := trigger.timetable():
-            # User and machine: daemons that have the very same folder share its firings.
-            place = Places().locate(approval.path).loop.partition(":")[0]
-            works.append(Recurrence(runtime, f"card:{place}:{approval.path}", timetable, self).keep_time())
+            # The name holds the user and the machine, so only daemons with the same folder share firings.
+            place = Places().locate(self._path).loop.partition(":")[0]
+            loops.append(Recurrence(self._runtime, f"card:{place}:{self._path}", timetable, self).keep_time())
         elif trigger.on == "file":
-            works.append(
-                triggers.follow_files(approval.path, trigger, self._folder, self.wake, self._note_damage)
-            )
+            loops.append(self._follow_files(trigger))
         elif trigger.on:
-            works.append(
-                triggers.follow_notices(
-                    runtime, approval, trigger, self._folder, self.wake, self._note_damage
-                )
-            )
-        tasks = [asyncio.create_task(work) for work in works]
+            loops.append(self._follow_notices(trigger, trigger.on))
+        tasks = [asyncio.create_task(each) for each in loops]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -69,102 +71,163 @@ class CardScheduler:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    def wake(self, wake: Wake) -> None:
-        self._wakes.add(wake)
-        self._woken.set()
-
     def obstacle(self) -> str | None:
         try:
-            self._approvals.require(self._approval.path)
+            self._approvals.require(self._path)
         except BadInput as error:
             return str(error)
         return None
 
     async def run(self, due: float) -> str:
-        self.wake(Wake(cause="time", time=due))
+        self._wake(Wake(cause="time", time=due))
         return "fired"
 
     async def cut_short(self, due: float) -> None:
-        """Firing only leaves a wake, which outlasts the daemon."""
+        """There is nothing to report, because firing only queues a wake, which outlasts the daemon."""
 
-    async def _serve(self, trigger: Trigger) -> None:
+    def _wake(self, wake: Wake) -> None:
+        self._wakes.add(wake)
+        self._woken.set()
+
+    async def _follow_notices(self, trigger: Trigger, cause: str) -> None:
+        """Reads every notice since the approval, including those that came while no daemon ran."""
+        cursor, archive = self._folder / "notices.json", self._runtime.archive
+        remedy = "The notices since the approval are read again, so the card may run once more for each loop."
+        after = read_or_set_aside(cursor, str, self._note_damage, remedy, split_id)
+        since = after or f"{int(self._approval.time * 1000)}-0"
+        async for position, notice in archive.notices_after(since, follow=True):
+            if notice.kind is not _NOTICE_KINDS[cause] or not _matches(trigger, self._path, notice):
+                continue
+            # The rules limit a pull request's rounds. Once they halt it, no further agent is sent.
+            if not ((loop := await archive.loop(notice.loop)) and loop.standing.verdict.halts):
+                text = "\n".join([f"{short(notice.loop)}: {notice.summary}", *notice.evidence])
+                branch, sha, url = notice.branch or "", notice.sha or "", notice.url or ""
+                self._wake(Wake(cause=cause, text=text, loop=notice.loop, branch=branch, sha=sha, url=url))
+            write_json(cursor, position)
+
+    async def _follow_files(self, trigger: Trigger) -> None:
+        """The watcher only says when to compare contents, so a change while no daemon ran counts too."""
+        from watchfiles import awatch
+
+        root, spec = Places().locate(self._path).root, gitignore_spec(trigger.paths)
+
+        def matters(_change: object, path: str) -> bool:
+            inside = path.removeprefix(f"{root}/")
+            return not inside.startswith(".git/") and spec.match_file(inside)
+
+        stored, scanned = self._folder / "files.json", False
+        remedy = "Every file that the card watches counts as changed, once."
+        async for changes in awatch(
+            root,
+            watch_filter=matters,
+            step=_SETTLE_MILLISECONDS,
+            rust_timeout=_FIRST_SCAN_MILLISECONDS,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        ):
+            if scanned and not changes:
+                continue
+            scanned, old = True, read_or_set_aside(stored, dict[str, str], self._note_damage, remedy) or {}
+            new = await asyncio.to_thread(_file_digests, root, spec)
+            if changed := sorted(name for name in old.keys() | new if old.get(name) != new.get(name)):
+                self._wake(Wake(cause="file", text="\n".join(["These files changed:", *changed[:200]])))
+                write_json(stored, new)
+
+    async def _run_wakes(self, trigger: Trigger) -> None:
         while True:
             self._woken.clear()
-            if answered := await self._inbox.rung(self._folder.name):
+            if answered := await self._inbox.new_answer(self._folder.name):
                 self._wakes.add(Wake(cause=ANSWER))
-                await self._inbox.heard(self._folder.name, answered)
+                await self._inbox.acknowledge(self._folder.name, answered)
             if trigger.kind == "self-paced" and not self._wakes.take() and self._wakes.due() <= time.time():
                 self._wakes.add(Wake(cause="self-paced"))
-                # Set before the run, so that it also holds for one that hangs or names nothing.
-                self._wakes.pace(time.time() + trigger.fallback)
+                # The fallback is set before the run, in case the run hangs or names no time.
+                self._wakes.set_due(time.time() + trigger.fallback)
             wake = self._wakes.take()
-            await self._tell_of_damage()
-            held_up = await self._is_held_up(matters=wake is not None or trigger.kind != "manual")
-            if held_up or wake is None or not await self._start():
+            while self._damage:
+                message = self._damage.pop(0)
+                await self._notify(
+                    self._daily_id(message), "had a damaged file, and goes on without it", message
+                )
+            obstacle = self.obstacle() if wake or trigger.kind != "manual" else None
+            await self._report_suspension(obstacle)
+            if obstacle or wake is None or not await self._run_card():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._woken.wait(), _LOOK_SECONDS)
+                    await asyncio.wait_for(self._woken.wait(), _POLL_SECONDS)
 
     def _note_damage(self, message: str) -> None:
         self._damage.append(message)
         self._woken.set()
 
-    async def _tell_of_damage(self) -> None:
-        while self._damage:
-            message = self._damage.pop(0)
-            once_a_day = item_id(self._approval.path, self._approval.time, time.time() // 86400, message)
-            await self._tell(once_a_day, "had a damaged file, and goes on without it", message)
+    async def _report_suspension(self, obstacle: str | None) -> None:
+        """A card that has changed or gone stops firing. The inbox says so, or nobody would notice."""
+        if bool(obstacle) is self._suspended:
+            return
+        self._runtime.report(f"card:{self._path}", obstacle is None, obstacle or "", vital=False)
+        identifier = suspension_id(self._path, self._approval.time)
+        if obstacle:
+            await self._notify(identifier, "is no longer fired", obstacle)
+        else:
+            await self._inbox.withdraw(identifier)
+        self._suspended = bool(obstacle)
 
-    async def _is_held_up(self, *, matters: bool) -> bool:
-        """A card that has changed or gone stops firing, which nobody should find out by chance."""
-        obstacle = self.obstacle() if matters else None
-        if bool(obstacle) is not self._held_up:
-            self._runtime.report(self._name, obstacle is None, obstacle or "", vital=False)
-            identifier = held_up_id(self._approval.path, self._approval.time)
-            if obstacle:
-                await self._tell(identifier, "is no longer fired", obstacle)
-            else:
-                await self._inbox.withdraw(identifier)
-            self._held_up = bool(obstacle)
-        return bool(obstacle)
-
-    async def _start(self) -> bool:
-        """Whether the wake is dealt with."""
-        approval = self._approval
-        if self._is_at_work():
-            return False
-        ran = await run_command(
-            [*locations.program(), "run", str(approval.path)],
-            cwd=approval.path.parent,
-            timeout=None,
-            env={
-                "LOOPWARDEN_STATE_DIR": str(self._runtime.settings.state_dir),
-                "LOOPWARDEN_AUTOSTART": "false",
-                WAKE_VARIABLE: str(self._wakes.current),
-            },
-        )
+    async def _run_card(self) -> bool:
+        """Runs the card for the current wake. Returns False if the wake must be tried again."""
+        with suppress(BadInput):
+            if read_card(self._path).is_running():
+                return False
+        variables = {
+            "LOOPWARDEN_STATE_DIR": str(self._runtime.settings.state_dir),
+            "LOOPWARDEN_AUTOSTART": "false",
+            WAKE_VARIABLE: str(self._wakes.current),
+        }
+        command = [*locations.program(), "run", str(self._path)]
+        ran = await run_command(command, cwd=self._path.parent, timeout=None, env=variables)
         with suppress(OSError):
             (self._folder / "last-run.log").write_text(ran.output)
         if ran.exit_code in (Unreachable.exit_code, _INTERRUPTED):
             return False
         if ran.exit_code not in _VERDICT_CODES:
-            once_a_day = item_id(approval.path, approval.time, time.time() // 86400)
             cause = last_words(ran.output, 2000) or f"it ended with {ran.exit_code}"
-            await self._tell(once_a_day, "was fired, and could not run", cause)
+            await self._notify(self._daily_id(), "was fired, and could not run", cause)
         self._wakes.finish()
         return True
 
-    def _is_at_work(self) -> bool:
-        with suppress(BadInput):
-            return read_card(self._approval.path).is_at_work()
-        return False
+    def _daily_id(self, *subject: str) -> str:
+        """An inbox id that changes each day, so a lasting fault is reported once a day."""
+        return item_id(self._path, self._approval.time, time.time() // 86400, *subject)
 
-    async def _tell(self, identifier: str, what: str, cause: str) -> None:
-        name = self._approval.name
-        summary = f"the card {name} {what}"
-        await self._inbox.add(
-            InboxItem(id=identifier, kind="follow-up", loop=f"card:{name}", summary=summary, evidence=[cause])
-        )
+    async def _notify(self, identifier: str, what: str, cause: str) -> None:
+        loop, summary = f"card:{self._approval.name}", f"the card {self._approval.name} {what}"
+        item = InboxItem(id=identifier, kind="follow-up", loop=loop, summary=summary, evidence=[cause])
+        await self._inbox.add(item)
 
 
-def held_up_id(path: Path, approved: float) -> str:
+def suspension_id(path: Path, approved: float) -> str:
+    """The id of the inbox item that says that a card is no longer fired."""
     return item_id(path, approved)
+
+
+def reset_triggers(card: Path, trigger: Trigger, folder: Path) -> None:
+    """Called on approval, so only later events fire the card, and a self-paced card starts at once."""
+    for name in ("notices.json", "pace.json"):
+        (folder / name).unlink(missing_ok=True)
+    if trigger.on == "file":
+        digests = _file_digests(Places().locate(card).root, gitignore_spec(trigger.paths))
+        write_json(folder / "files.json", digests)
+
+
+def _matches(trigger: Trigger, card: Path, notice: Notice) -> bool:
+    if trigger.branches and not any(fnmatchcase(notice.branch or "", each) for each in trigger.branches):
+        return False
+    if trigger.loops:
+        names = (notice.loop, short(notice.loop))
+        return any(fnmatchcase(name, each) for name in names for each in trigger.loops)
+    parts, remotes = forge_name(notice.loop), map(str.lower, Places().locate(card).repositories())
+    return parts is not None and parts.number is not None and parts.repository.lower() in remotes
+
+
+def _file_digests(root: Path, spec: GitIgnoreSpec) -> dict[str, str]:
+    names = fields(git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard"))
+    digests = {name: digest_of(root / name) for name in names if spec.match_file(name)}
+    return {printable_name(name): digest for name, digest in digests.items() if digest}

@@ -17,7 +17,7 @@ from loopwarden.locations import shipped, state_dir
 from loopwarden.text import decode, unix_newlines
 
 if TYPE_CHECKING:
-    from loopwarden.cards.approvals import Approvals
+    from loopwarden.cards.files import Approvals
 
 EXAMPLES = {
     "convergence": "green-tests",
@@ -30,7 +30,7 @@ card_argument = click.argument("name", metavar="CARD")
 
 
 def approvals() -> "Approvals":
-    from loopwarden.cards.approvals import Approvals
+    from loopwarden.cards.files import Approvals
 
     return Approvals(state_dir())
 
@@ -72,14 +72,14 @@ def new(name: str, archetype: str, as_json: bool) -> None:
 @json_option
 def check(name: str, as_json: bool) -> None:
     """Find what is missing or not runnable, and run nothing."""
-    from loopwarden.cards.checking import examine
-    from loopwarden.cards.reading import BadCard
-    from loopwarden.cards.wording import card_report
+    from loopwarden.cards.checking import check_card
+    from loopwarden.cards.files import BadCard
+    from loopwarden.cards.reports import card_report
     from loopwarden.settings import load_settings
 
     try:
         file = approvals().open(name)
-        warnings = examine(file, load_settings()).warnings
+        warnings = check_card(file, load_settings()).warnings
     except BadCard as error:
         if as_json:
             print_json({"ok": False, "problems": error.problems})
@@ -96,19 +96,19 @@ def check(name: str, as_json: bool) -> None:
 @json_option
 def approve(name: str, as_json: bool) -> None:
     """Let a card run as it is written now. Only a person may."""
-    from loopwarden.cards.checking import examine
-    from loopwarden.cards.triggers import arm
-    from loopwarden.cards.wording import card_report
+    from loopwarden.cards.checking import check_card
+    from loopwarden.cards.reports import card_report
+    from loopwarden.cards.scheduler import reset_triggers
     from loopwarden.settings import load_settings
 
     approved, client = approvals(), Client()
     file = approved.open(name)
-    warnings, manual = examine(file, load_settings()).warnings, file.card.trigger.kind == "manual"
+    warnings, manual = check_card(file, load_settings()).warnings, file.card.trigger.kind == "manual"
     if not manual:
         client.get("/v1/daemon")
     if (earlier := approved.of(file.path)) is None or earlier.text != file.text:
         approved.grant(file)
-        arm(file.path, file.card.trigger, approved.folder(file.path))
+        reset_triggers(file.path, file.card.trigger, approved.folder(file.path))
     if client.running():
         client.post("/v1/cards/refresh")
     then = f"Start it with: loopwarden run {shlex.quote(name)}" if manual else "The daemon fires it."
@@ -139,10 +139,10 @@ def revoke(name: str, as_json: bool) -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List the approved cards, and the others in this repository."""
-    from loopwarden.cards.listing import statuses
+    from loopwarden.cards.reports import card_statuses
     from loopwarden.driver.records import jsonable
 
-    cards = statuses(approvals(), Path.cwd())
+    cards = card_statuses(approvals(), Path.cwd())
     blocks = []
     for each in cards:
         facts = ", ".join(filter(None, [each.archetype, each.trigger, each.approval, each.status]))
@@ -158,11 +158,10 @@ def list_(as_json: bool) -> None:
 @json_option
 def prompt(name: str, as_json: bool) -> None:
     """Print the loop prompt, to drive the loop with a harness of your own."""
-    from loopwarden.cards.state import load_state
-    from loopwarden.cards.wording import loop_prompt
+    from loopwarden.cards.plans import loop_prompt
 
     file = approvals().open(name)
-    text = loop_prompt(file, load_state(file.state_file, file.card.name))
+    text = loop_prompt(file, file.load_state())
     print_answer(as_json, {"prompt": text}, text)
 
 
@@ -174,11 +173,9 @@ def review(subject: str | None, as_json: bool) -> None:
 
     By default it takes what ran last in this repository.
     """
-    import msgspec
 
-    from loopwarden.cards.approvals import Approvals
-    from loopwarden.cards.review import latest_card, look_back, review_report, state_of_run
-    from loopwarden.cards.state import Counters, load_state
+    from loopwarden.cards.files import Approvals
+    from loopwarden.cards.reports import latest_card, review_card, review_report, review_run
     from loopwarden.driver.records import Runs, jsonable
 
     approvals, runs = Approvals(state_dir()), Runs(state_dir())
@@ -188,18 +185,14 @@ def review(subject: str | None, as_json: bool) -> None:
         is_card = subject.endswith(".toml") or approvals.locate(subject).is_file()
         file = approvals.open(subject) if is_card else None
     if file:
-        found = look_back(load_state(file.state_file, file.card.name), file.card)
+        found = review_card(file.load_state(), file.card)
     else:
-        record, client = runs.find(subject, Path.cwd()), Client()
-        spent = msgspec.convert(client.get("/v1/spent", loop=record.loop), Counters)
-        found = look_back(
-            state_of_run(record, client.get("/v1/check", loop=record.loop)["summary"], spent), None
-        )
+        found = review_run(runs.find(subject, Path.cwd()), Client())
     print_answer(as_json, jsonable(found), review_report(found))
 
 
 if TYPE_CHECKING:
-    from loopwarden.cards.state import CardState, Item
+    from loopwarden.cards.state import CardState, WorkItem
 
 item_argument = click.argument("item", metavar="ITEM")
 reason_option = click.option("--reason", default="", help="Why; it goes into the item's notes.")
@@ -218,12 +211,11 @@ def items() -> None:
 @json_option
 def list_items(name: str, status: str | None, as_json: bool) -> None:
     """List the items, each with its latest note; for a discovery card, the findings."""
-    from loopwarden.cards.state import load_state
     from loopwarden.driver.records import jsonable
 
     file = approvals().open(name)
-    state = load_state(file.state_file, file.card.name)
-    state.enlist(list(file.card.state.items), "the card")
+    state = file.load_state()
+    state.add_items(file.card.state.items, "the card")
     shown = [item for item in state.items if status in (None, item.status)]
     lines = [f"{item.status:12} {item.id}\n{'':12} {''.join(item.notes[-1:])}" for item in shown]
     lines += [f"{'found' if each.confirmed else 'refuted':12} {each.text}" for each in state.findings]
@@ -242,7 +234,7 @@ def add(name: str, new: tuple[str, ...], as_json: bool) -> None:
     """Add items; `-` reads one a line from standard input."""
     lines = unix_newlines(decode(sys.stdin.buffer.read())).split("\n") if new == ("-",) else list(new)
     with _state_of(name) as state:
-        added = [item.id for item in state.enlist(lines, "the command line")]
+        added = [item.id for item in state.add_items(lines, "the command line")]
     print_answer(as_json, {"added": added}, f"{len(added)} added; {state.tally()}")
 
 
@@ -253,12 +245,12 @@ def add(name: str, new: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def done(name: str, item: str, reason: str, as_json: bool) -> None:
     """Mark an item as done. Only a person may."""
-    from loopwarden.cards.state import Done
+    from loopwarden.cards.state import DoneEntry
 
-    def change(state: "CardState", found: "Item") -> None:
+    def change(state: "CardState", found: "WorkItem") -> None:
         found.status = "done"
         found.note(f"a person marked it done: {reason}".removesuffix(": "))
-        state.done.append(Done(item=found.id))
+        state.done.append(DoneEntry(item=found.id))
 
     _change(name, item, change, as_json)
 
@@ -273,7 +265,7 @@ def done(name: str, item: str, reason: str, as_json: bool) -> None:
 def block(name: str, item: str, reason: str, as_json: bool) -> None:
     """Keep the loop away from an item. Only a person may."""
 
-    def change(_state: "CardState", found: "Item") -> None:
+    def change(_state: "CardState", found: "WorkItem") -> None:
         found.status = "blocked"
         found.note(f"a person blocked it: {reason}".removesuffix(": "))
 
@@ -287,9 +279,9 @@ def block(name: str, item: str, reason: str, as_json: bool) -> None:
 @json_option
 def retry(name: str, item: str, reason: str, as_json: bool) -> None:
     """Make an item pending again; the agent reads the reason. Only a person may."""
-    from loopwarden.cards.answers import reopen
+    from loopwarden.cards.state import reopen
 
-    def change(_state: "CardState", found: "Item") -> None:
+    def change(_state: "CardState", found: "WorkItem") -> None:
         found.stage *= found.status != "done"
         reopen(found, reason)
 
@@ -308,20 +300,19 @@ def note(name: str, item: str, text: str, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def _state_of(name: str) -> Iterator["CardState"]:
-    from loopwarden.cards.documents import write_json
-    from loopwarden.cards.state import load_state
+    from loopwarden.cards.state import write_json
 
     file = approvals().open(name)
     if not file.card.has_list:
         raise BadInput(f"{file.card.name} is a {file.card.archetype} card, which has no work list")
-    with file.held():
-        state = load_state(file.state_file, file.card.name)
-        state.enlist(list(file.card.state.items), "the card")
+    with file.locked():
+        state = file.load_state()
+        state.add_items(file.card.state.items, "the card")
         yield state
         write_json(file.state_file, state)
 
 
-def _change(name: str, item: str, change: Callable[["CardState", "Item"], None], as_json: bool) -> None:
+def _change(name: str, item: str, change: Callable[["CardState", "WorkItem"], None], as_json: bool) -> None:
     from loopwarden.driver.records import jsonable
 
     with _state_of(name) as state:

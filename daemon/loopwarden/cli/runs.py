@@ -5,13 +5,14 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from loopwarden.cli.display import coloured
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
 from loopwarden.client import Client
 from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.locations import state_dir
@@ -104,9 +105,8 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     if len(words) == 1 and (not given or words[0].endswith(".toml")):
         if given:
             raise UsageError("a card holds its whole plan; it takes only --dry-run and --json")
-        from loopwarden.cards.running import run_card
-
-        sys.exit(run_card(Path(words[0]), dry_run=dry_run, as_json=as_json, show=printable))
+        (_show_card if dry_run else _run_card)(words[0], as_json)
+        return
     plan = _plan(words, given)
     from loopwarden.settings import load_settings
 
@@ -148,13 +148,10 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
 def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
     from loopwarden.driver.drive import drive, until_interrupted
     from loopwarden.driver.records import jsonable
-    from loopwarden.driver.summary import final_report, progress_line, recommendation
-
-    def listen(progress: "Progress") -> None:
-        click.echo(printable(progress_line(progress)), err=as_json)
+    from loopwarden.driver.summary import final_report, recommendation
 
     try:
-        result = until_interrupted(drive(plan, settings, listen=listen))
+        result = until_interrupted(drive(plan, settings, listen=partial(_print_progress, as_json)))
     except KeyboardInterrupt:
         click.echo("interrupted; the same command resumes this run", err=True)
         raise
@@ -165,6 +162,52 @@ def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
     else:
         click.echo(f"\n{coloured(result.verdict.upper())}  {printable(final_report(result))}")
     sys.exit(result.exit_code)
+
+
+def _run_card(name: str, as_json: bool) -> None:
+    from loopwarden.cards.archetypes import start_card
+    from loopwarden.cards.files import Approvals
+    from loopwarden.cards.reports import ending_json, ending_report
+    from loopwarden.cards.state import WAKE_VARIABLE, Wake, read_json
+    from loopwarden.driver.drive import until_interrupted
+    from loopwarden.settings import load_settings
+
+    settings = load_settings()
+    file = Approvals(settings.state_dir).open(Path(name))
+    wake_file = os.environ.pop(WAKE_VARIABLE, None)
+    wake = read_json(Path(wake_file), Wake) if wake_file else None
+    try:
+        result, state = until_interrupted(start_card(file, settings, wake, partial(_print_progress, as_json)))
+    except KeyboardInterrupt:
+        click.echo("interrupted; the same command carries on", err=True)
+        raise
+    text = f"\n{result.verdict.upper()}  {ending_report(file, state, result)}"
+    print_answer(as_json, ending_json(file, state, result), text)
+    sys.exit(result.exit_code)
+
+
+def _show_card(name: str, as_json: bool) -> None:
+    from loopwarden.cards.checking import check_card
+    from loopwarden.cards.files import Approvals, NotApproved
+    from loopwarden.cards.reports import card_report
+    from loopwarden.settings import load_settings
+
+    settings = load_settings()
+    approvals = Approvals(settings.state_dir)
+    file = approvals.open(Path(name))
+    warnings, approved = check_card(file, settings).warnings, True
+    try:
+        approvals.require(file.path, file.text)
+    except NotApproved as refusal:
+        warnings, approved = (*warnings, str(refusal)), False
+    facts = file.card.model_dump(mode="json") | {"approved": approved, "warnings": warnings}
+    print_answer(as_json, facts, card_report(file, warnings))
+
+
+def _print_progress(as_json: bool, progress: "Progress") -> None:
+    from loopwarden.driver.summary import progress_line
+
+    click.echo(printable(progress_line(progress)), err=as_json)
 
 
 def _show(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:

@@ -14,8 +14,8 @@ from loopwarden.evidence.masking import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.status import LoopStatus, describe
 from loopwarden.store.protocol import Store
-from loopwarden.tracking.worktree import contracts
 
 ItemKind = Literal["escalation", "blocked", "gate", "pilot", "approval", "follow-up"]
 Action = Literal["approve", "retry", "dismiss", "resume", "extend"]
@@ -33,7 +33,7 @@ class Answer(Struct, kw_only=True):
 
 class InboxItem(Struct, kw_only=True):
     id: str
-    """Stands for one occasion, so adding it again changes nothing: see ``item_id``."""
+    """The id identifies one occasion (see ``item_id``), so adding the item again changes nothing."""
     kind: ItemKind
     loop: str
     summary: str
@@ -43,13 +43,15 @@ class InboxItem(Struct, kw_only=True):
     actions: list[Action] = field(default_factory=lambda: ["dismiss"])
     report: str | None = None
     max: int | None = None
-    """The loop's present maximum, where it can be extended."""
+    """The loop's current maximum of iterations, if it has one."""
     owner: str | None = None
-    """The card whose work goes on once this is answered."""
+    """The key of the card whose work goes on once the item is answered."""
     answer: Answer | None = None
 
 
-class _Bell(Struct):
+class _NewAnswer(Struct):
+    """Tells an owner that one of its items was answered."""
+
     item: str
 
 
@@ -57,29 +59,41 @@ def item_id(*occasion: object) -> str:
     return sha256(repr(occasion).encode()).hexdigest()[:10]
 
 
-gate_in = contracts.gate_named_in
+def escalation_item(identifier: str, status: LoopStatus) -> InboxItem:
+    """The item for a halted loop, with the actions that can lift its halt."""
+    rule = status.rule if status.contract else None
+    lift: Action = "extend" if rule == "max-iterations" else "resume"
+    return InboxItem(
+        id=identifier,
+        kind="gate" if rule == "gate" else "escalation",
+        loop=status.loop,
+        summary=status.summary,
+        actions=["approve", lift, "dismiss"] if rule == "gate" else [lift, "dismiss"],
+        report=status.report,
+        max=status.contract.max if status.contract else None,
+    )
 
 
 class Inbox:
     def __init__(self, store: Store) -> None:
-        self._archive = LoopReader(store)
-        # One shelf, written in two ways: an item starts to age only once it is answered.
+        self._loops = LoopReader(store)
+        # Both write the same documents. An item gets its expiry only once it is answered.
         self._items = Collection(store, "inbox", InboxItem, None)
-        self._aging = Collection(store, "inbox", InboxItem, _ANSWERED_SECONDS)
-        self._bells = Collection(store, "inbox-bell", _Bell, _ANSWERED_SECONDS)
+        self._expiring_items = Collection(store, "inbox", InboxItem, _ANSWERED_SECONDS)
+        self._new_answers = Collection(store, "inbox-bell", _NewAnswer, _ANSWERED_SECONDS)
 
     async def add(self, item: InboxItem) -> InboxItem:
-        """Gives the item as it is stored, with its answer if it has one by now."""
+        """Returns the item as it is stored, with its answer if it has one by now."""
         return await self._items.update(item.id, lambda known: known or masked(item)) or item
 
     async def withdraw(self, identifier: str) -> None:
-        """Its asker no longer needs an answer."""
+        """Removes an item that no longer needs an answer. An answered one stays."""
         await self._items.update(identifier, lambda known: known if known and known.answer else None)
 
     async def waiting(self) -> list[InboxItem]:
-        """Oldest first. A stored item stands in for the escalation that it was made of."""
+        """The unanswered items, oldest first. A stored item about an escalation replaces the loop's own."""
         stored = list((await self._items.all()).values())
-        escalated = {loop.name: loop async for loop in self._archive.escalated()}
+        escalated = {loop.name: loop async for loop in self._loops.escalated()}
         covered = {
             item.loop
             for item in stored
@@ -92,65 +106,56 @@ class Inbox:
             for item in stored
             if not item.answer and (item.kind != "escalation" or item.loop in escalated)
         ]
-        items += [_of_loop(loop) for name, loop in escalated.items() if name not in covered]
+        items += [_item_for(loop) for name, loop in escalated.items() if name not in covered]
         return sorted(items, key=lambda item: (item.time, item.id))
 
     async def act(self, engine: Engine, identifier: str, answer: Answer) -> InboxItem:
-        """The start of an id will do. ``dismiss`` takes an item off the list, and lifts nothing."""
+        """Answers the item whose id starts with ``identifier``. ``dismiss`` lifts no halt."""
         item = await self._find(identifier)
         if answer.action not in item.actions:
             raise BadInput(f"{item.id} ({item.kind}) takes {' or '.join(item.actions)}, not {answer.action}")
-        loop = await self._archive.loop(item.loop)
-        if loop and loop.standing.verdict is Verdict.ESCALATE and (event := _lifting(item, loop, answer)):
+        loop = await self._loops.loop(item.loop)
+        if (
+            loop
+            and loop.standing.verdict is Verdict.ESCALATE
+            and (event := _event_for_answer(item, loop, answer))
+        ):
             (outcome,) = await engine.submit(event)
             if outcome.status is Status.REJECTED:
                 raise BadInput(outcome.reason)
         answered = replace(item, answer=masked(answer))
-        await self._aging.update(item.id, lambda known: known if known and known.answer else answered)
+        await self._expiring_items.update(
+            item.id, lambda known: known if known and known.answer else answered
+        )
         if item.owner:
-            await self._bells.put(item.owner, _Bell(item.id))
+            await self._new_answers.put(item.owner, _NewAnswer(item.id))
         return answered
 
-    async def rung(self, owner: str) -> str | None:
-        """The latest of that owner's items to be answered, until ``heard`` is told of it."""
-        bell = await self._bells.get(owner)
-        return bell.item if bell else None
+    async def new_answer(self, owner: str) -> str | None:
+        """The id of the owner's item that was answered last, until it is acknowledged."""
+        new = await self._new_answers.get(owner)
+        return new.item if new else None
 
-    async def heard(self, owner: str, identifier: str) -> None:
-        await self._bells.update(owner, lambda bell: None if bell == _Bell(identifier) else bell)
+    async def acknowledge(self, owner: str, identifier: str) -> None:
+        await self._new_answers.update(owner, lambda new: None if new == _NewAnswer(identifier) else new)
 
     async def _find(self, identifier: str) -> InboxItem:
         items = await self.waiting()
-        fitting = [item for item in items if item.id == identifier] or [
-            item for item in items if item.id.startswith(identifier)
-        ]
-        if len(fitting) > 1:
-            raise BadInput(f"{identifier!r} fits several items: {', '.join(item.id for item in fitting)}")
-        if not fitting:
+        exact = [item for item in items if item.id == identifier]
+        matches = exact or [item for item in items if item.id.startswith(identifier)]
+        if len(matches) > 1:
+            raise BadInput(f"{identifier!r} fits several items: {', '.join(item.id for item in matches)}")
+        if not matches:
             raise BadInput(f"no item {identifier!r} is waiting; `loopwarden inbox` lists those that are")
-        return fitting[0]
+        return matches[0]
 
 
-def _of_loop(loop: Loop) -> InboxItem:
-    standing = loop.standing
-    gated = standing.rule == "gate" and loop.contract is not None
-    first: Action = "resume"
-    if loop.contract and standing.rule == "max-iterations":
-        first = "extend"
-    return InboxItem(
-        id=item_id(loop.name, loop.since),
-        kind="gate" if gated else "escalation",
-        loop=loop.name,
-        summary=standing.summary,
-        evidence=list(standing.evidence),
-        time=datetime.fromtimestamp(loop.since, UTC),
-        actions=["approve", "resume", "dismiss"] if gated else [first, "dismiss"],
-        report=loop.report,
-        max=loop.contract.max if loop.contract else None,
-    )
+def _item_for(loop: Loop) -> InboxItem:
+    item = escalation_item(item_id(loop.name, loop.since), describe(loop))
+    return replace(item, evidence=list(loop.standing.evidence), time=datetime.fromtimestamp(loop.since, UTC))
 
 
-def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
+def _event_for_answer(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
     if answer.action == "dismiss" or item.kind not in _ESCALATION_KINDS:
         return None
     person: dict[str, Any] = {"loop": loop.name, "actor": "person", "source": "inbox"}
@@ -160,6 +165,6 @@ def _lifting(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
         return Extend(max=answer.max, reason=answer.reason, **person)
     if answer.action == "approve":
         # The loop may have gone on to another escalation, which an approval does not lift.
-        awaited = contracts.awaited_gate(loop.standing)
-        return Approve(gate=awaited, reason=answer.reason, **person) if awaited else None
+        gate = loop.standing.gate
+        return Approve(gate=gate, reason=answer.reason, **person) if gate else None
     return Resume(reason=answer.reason or f"{answer.action} in the inbox", **person)

@@ -1,7 +1,10 @@
 """What a rule concludes."""
 
+from typing import get_args
+
 from msgspec import Struct
 
+from loopwarden.model.events import Gate
 from loopwarden.model.outcomes import Verdict
 
 __all__ = ["Finding"]
@@ -19,3 +22,10 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """The one file that a stop denies, if it is limited to one."""
     subject: str | None = None
     """What it is about, where the rule can fire on several things: a file, a check, a call or a gate."""
+
+    @property
+    def gate(self) -> Gate | None:
+        """The gate that this finding waits for a person to open."""
+        # Release 0.1.0 stored no subject, and named the gate only in the summary.
+        named = [self.subject] if self.subject else self.summary.split("`")
+        return next((gate for gate in get_args(Gate) if self.rule == "gate" and gate in named), None)

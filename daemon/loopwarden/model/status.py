@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from loopwarden.model.events import Gate
 from loopwarden.model.loop import Contract, Loop, LoopKind
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
@@ -36,6 +37,8 @@ class LoopStatus(Struct, kw_only=True):
     receipt: str | None = None
     wrong: dict[str, int] = {}
     """How often a person called each rule wrong."""
+    gate: Gate | None = None
+    """The gate at which the loop waits for a person's approval."""
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -66,4 +69,5 @@ def describe(loop: Loop) -> LoopStatus:
         updated=moment(loop.updated),
         receipt=loop.receipt,
         wrong=loop.wrong,
+        gate=loop.standing.gate,
     )

@@ -49,7 +49,7 @@ COMPONENTS = (
     "sources.polling",
     "sources.tokens",
     "sources.schedules",
-    "cards.component",
+    "cards",
     "service.health_notices",
 )
 RELAY_COMPONENTS = ("sources.signatures", "service.health_notices")

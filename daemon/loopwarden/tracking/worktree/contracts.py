@@ -1,12 +1,9 @@
 """Opens and extends a contract. Once open, it is locked."""
 
-from typing import get_args
-
 from loopwarden.evidence.text import clip
 from loopwarden.model.checks import CheckLedger
 from loopwarden.model.episode import Course
-from loopwarden.model.events import Approve, Extend, Gate, Open
-from loopwarden.model.finding import Finding
+from loopwarden.model.events import Approve, Extend, Open
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import history, preconditions
@@ -70,22 +67,10 @@ def on_approve(step: RuleContext, event: Approve) -> EventResult:
         return EventResult(Status.REJECTED, "there is no open contract, so there is no gate to approve")
     contract.allow = list(dict.fromkeys([*contract.allow, event.gate]))
     summary = f"a person approved `{event.gate}`: {event.reason}".removesuffix(": ")
-    if awaited_gate(loop.standing) == event.gate:
+    if loop.standing.gate == event.gate:
         earlier, course.before_gate = course.before_gate, None
         if earlier and earlier.verdict is not Verdict.OK:
             loop.standing = earlier
         else:
             clear(step, summary)
     return EventResult(Status.COUNTED, summary)
-
-
-def awaited_gate(standing: Finding) -> Gate | None:
-    """The gate that this standing waits for."""
-    if standing.rule != "gate":
-        return None
-    # Release 0.1.0 stored no subject, and named the gate only in the summary.
-    return gate_named_in(f"`{standing.subject}`" if standing.subject else standing.summary)
-
-
-def gate_named_in(summary: str) -> Gate | None:
-    return next((gate for gate in get_args(Gate) if f"`{gate}`" in summary), None)

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from loopwarden.cards.component import Cards
+from loopwarden.cards import Cards
 from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Label, Positive

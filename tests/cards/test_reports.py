@@ -1,10 +1,10 @@
-from loopwarden.cards.reading import parse
-from loopwarden.cards.review import look_back, review_report
+from loopwarden.cards.files import parse_card
+from loopwarden.cards.reports import review_card, review_report
 from loopwarden.cards.state import CardState, Counters, RunEntry
 from loopwarden.locations import shipped
 
 EXAMPLE = shipped("config") / "cards/green-tests.toml"
-CARD = parse(
+CARD = parse_card(
     EXAMPLE.read_text().replace("[verification]", '[verification]\ncommands = ["make lint"]'), EXAMPLE
 )
 
@@ -16,7 +16,7 @@ def review(*runs):
         )
         for n, run in enumerate(runs)
     ]
-    return look_back(CardState(card="green", runs=entries), CARD)
+    return review_card(CardState(card="green", runs=entries), CARD)
 
 
 def proposed(found):
@@ -24,7 +24,7 @@ def proposed(found):
 
 
 def test_a_gate_is_proposed_only_once_it_recurs():
-    push = {"rule": "gate", "summary": "the contract does not allow `push`"}
+    push = {"rule": "gate", "gate": "push"}
     assert proposed(review(push)) == {}
     assert proposed(review(push, push)) == {"version": 2, "gates.allow": ["push"]}
 

@@ -2,10 +2,9 @@ import time
 
 import pytest
 
-from loopwarden.cards.approvals import Approvals
-from loopwarden.cards.reading import read_card
-from loopwarden.cards.triggers import arm
-from loopwarden.cards.wakes import Wake, Wakes
+from loopwarden.cards.files import Approvals, read_card
+from loopwarden.cards.scheduler import reset_triggers
+from loopwarden.cards.state import Wake, WakeQueue
 from tests.support.driving import alive, starts
 from tests.support.repos import commit, git, write
 from tests.support.waiting import wait_for
@@ -15,7 +14,9 @@ MADE = {"check": "test -f made"}
 
 def watch(desk, trigger, does="echo >made", **tables):
     desk.write("watch", does, trigger=trigger, **{"iteration": MADE} | tables)
-    arm(desk.path, read_card(desk.path).card.trigger, Approvals(desk.settings.state_dir).folder(desk.path))
+    reset_triggers(
+        desk.path, read_card(desk.path).card.trigger, Approvals(desk.settings.state_dir).folder(desk.path)
+    )
     desk.daemon.client.post("/v1/cards/refresh")
 
 
@@ -44,7 +45,9 @@ def test_a_self_paced_card_names_its_next_wake_and_otherwise_falls_back(desk):
     watch(desk, {"kind": "self-paced"}, ["echo >made; echo NEXT-WAKE: 1s", "echo >made"])
     wait_for(lambda: len(desk.state.runs) == 2)
     assert (
-        15 * 60 < Wakes(Approvals(desk.settings.state_dir).folder(desk.path)).due() - time.time() <= 20 * 60
+        15 * 60
+        < WakeQueue(Approvals(desk.settings.state_dir).folder(desk.path)).due() - time.time()
+        <= 20 * 60
     )
 
 
@@ -76,12 +79,12 @@ def test_a_red_pull_request_starts_an_agent_on_its_head_with_the_failure_as_data
 
 
 def test_wakes_for_one_loop_merge_and_one_that_was_cut_short_comes_first(tmp_path):
-    wakes = Wakes(tmp_path)
+    wakes = WakeQueue(tmp_path)
     wakes.add(Wake(cause="red-check", loop="a", sha="1"))
     assert wakes.take().sha == "1"
     for sha in "23":
         wakes.add(Wake(cause="red-check", loop="a", sha=sha))
-    assert Wakes(tmp_path).take().sha == "1"
+    assert WakeQueue(tmp_path).take().sha == "1"
     wakes.finish()
     assert wakes.take().sha == "3"
     wakes.finish()
@@ -142,7 +145,7 @@ def test_a_card_whose_trigger_state_is_damaged_says_so_and_misses_nothing(desk, 
 
 def test_a_damaged_wake_is_reported_and_only_carries_on_what_was_under_way(tmp_path):
     told = []
-    wakes = Wakes(tmp_path, told.append)
+    wakes = WakeQueue(tmp_path, told.append)
     wakes.current.write_text("[" * 100_000)
     assert wakes.take().cause == "answer"
     assert "wake.json is damaged" in told[0]

@@ -3,12 +3,11 @@ import shutil
 
 import pytest
 
-from loopwarden.cards.approvals import Approvals, NotApproved
+from loopwarden.cards.archetypes import start_card
+from loopwarden.cards.files import Approvals, CardBusy, NotApproved, read_card
 from loopwarden.cards.plans import item_plan
-from loopwarden.cards.reading import AtWork, read_card
-from loopwarden.cards.review import look_back
-from loopwarden.cards.running import sit
-from loopwarden.cards.state import Item, PlanInputs
+from loopwarden.cards.reports import review_card
+from loopwarden.cards.state import PlanInputs, WorkItem
 from loopwarden.driver.records import Runs
 from loopwarden.errors import BadInput
 from loopwarden.tracking.progress import is_known
@@ -76,7 +75,7 @@ async def test_a_retry_sees_the_evidence_and_a_failed_item_leaves_nothing_behind
     assert (await desk.run()).verdict == "done"
     assert "Name the file b" in desk.prompt(6)
     assert (desk.files(), desk.inbox()) == ({"a", "b", "c"}, [])
-    assert "Name the file b" in look_back(desk.state, read_card(desk.path).card).proposals[-1].value
+    assert "Name the file b" in review_card(desk.state, read_card(desk.path).card).proposals[-1].value
 
 
 async def test_three_items_blocked_in_a_row_are_stuck_until_a_person_resumes(desk):
@@ -145,7 +144,7 @@ async def test_an_interrupted_list_carries_on_and_never_runs_twice_at_once(desk)
     burn_down(desk, ["a", "b"], [MAKES_IT, 'touch "$here/hangs"; sleep 600', MAKES_IT])
     running = asyncio.create_task(desk.run())
     await eventually((desk.folder / "hangs").exists)
-    with pytest.raises(AtWork):
+    with pytest.raises(CardBusy):
         await desk.run()
     running.cancel()
     await asyncio.wait([running])
@@ -164,10 +163,10 @@ async def test_the_state_file_and_the_branch_are_enough_to_carry_on_elsewhere(de
     there = read_card(tmp_path / "elsewhere/card.toml")
     Approvals(desk.settings.state_dir).grant(there)
     with pytest.raises(BadInput, match=f"fetch the branch {desk.state.branch}"):
-        await sit(there, desk.settings)
+        await start_card(there, desk.settings)
     git(there.root, "fetch", "-q", "origin", desk.state.branch)
     assert desk.cli("items", "retry", there.path, "b").returncode == 0
-    ending, state = await sit(there, desk.settings)
+    ending, state = await start_card(there, desk.settings)
     assert (ending.verdict, [each.item for each in state.done]) == ("done", ["a", "b"])
     assert git(there.root, "ls-tree", "--name-only", state.branch).split() == ["a", "b", "cart.py"]
 
@@ -202,7 +201,7 @@ def test_a_failure_among_a_thousand_leaves_the_others_out_within_the_limit(desk)
     ids = [f"tests/test_module_{n // 50}.py::test_number_{n}" for n in range(1000)]
     own = ids.pop(12)
     burn_down(desk, [])
-    plan = item_plan(read_card(desk.path), Item(id=own, failure=True), PlanInputs(name="a", known=ids))
+    plan = item_plan(read_card(desk.path), WorkItem(id=own, failure=True), PlanInputs(name="a", known=ids))
     assert len("".join(plan.known)) < 1000
     assert not is_known(own, plan.known)
     assert all(is_known(each, plan.known) for each in ids)
