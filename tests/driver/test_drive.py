@@ -261,7 +261,26 @@ async def test_an_agent_that_hangs_is_ended_with_its_children(play, tmp_path):
     result = await play(IDLE, agent=("bash", "-c", own_group), agent_timeout=1.5)
 
     assert not alive(pid)
-    assert "the agent did not finish in 1.5 s" in final_report(result)
+    assert "iteration 1: the agent did not finish in 1.5 s" in final_report(result)
+
+
+async def test_the_report_names_each_iteration_that_changed_nothing(play):
+    once = await play(IDLE)
+    twice = await play(IDLE, IDLE, printed("tax"), IDLE, GREEN, on_stall="replan", fresh=True)
+
+    assert "iteration 1 changed nothing" in final_report(once)
+    assert "iterations 1, 3 changed nothing" in final_report(twice)
+
+
+async def test_the_best_checkpoint_stays_the_best_after_a_person_resumes(play, daemon):
+    turns = printed("tax"), printed("total", "tax", "fee", "tip"), printed("fee", "tax", "tip")
+    first = await play(*turns, max=3)
+    assert (first.rule, first.best) == ("degradation", 1)
+
+    daemon.client.emit([{"type": "resume", "loop": first.loop, "actor": "person", "source": "cli"}])
+    second = await play(*turns, max=3)
+
+    assert (second.iterations, second.best, second.checkpoints[3].against_best) == (3, 1, "worse")
 
 
 async def test_a_check_that_hangs_is_a_failure_that_the_agent_is_told_of(play, tmp_path):

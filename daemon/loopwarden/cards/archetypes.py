@@ -193,7 +193,7 @@ async def _run_round(work: WorkListRun) -> None:
     if ran and ran.exit_code and (sign := outage_in(ran, changed=False)):
         return await _wait_out_outage(work, sign)
     new = await _record_findings(work, ran.output) if ran else 0
-    run.obey_next_wake(turn.said)
+    run.obey_next_wake(turn.last_words)
     # An agent that failed has not shown that there is nothing to find.
     current.quiet = 0 if new or turn.faults else current.quiet + 1
     summary = "; ".join([f"round {number}: {plural(new, 'new finding')}", *turn.faults])

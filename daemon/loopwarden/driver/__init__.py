@@ -1,1 +1,1 @@
-"""Runs a bounded loop: contracts, cards, work lists, lanes."""
+"""Runs a bounded loop for ``loopwarden run``: start an agent, take a snapshot, check it, and repeat."""

@@ -4,12 +4,11 @@ import contextlib
 import math
 import shutil
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
-from loopwarden.driver.records import RunBusy, RunRecord, Runs, load_run
+from loopwarden.driver.records import RunBusy, RunRecord, Runs
 from loopwarden.driver.restoring import after_work_in_place
 from loopwarden.errors import BadInput
 from loopwarden.workspace import unversioned
@@ -27,9 +26,9 @@ KEPT_REFS = "refs/loopwarden-kept"
 class CleanupResult(Struct, frozen=True, kw_only=True):
     kept_branch: str | None = None
     deleted_tip: str | None = None
-    """Where the branch stood, if it was deleted with work that no other branch has."""
+    """The branch's last commit, if it was deleted with work that no other branch has."""
     kept_refs: dict[str, list[str]] = {}
-    """Snapshots that stay, each with the files whose content is nowhere else."""
+    """The snapshots that stay, each with the files whose content is nowhere else."""
     kept_files: list[str] = []
     """Files that git does not hold. Their copies are in ``kept_in``."""
     kept_in: Path | None = None
@@ -37,17 +36,17 @@ class CleanupResult(Struct, frozen=True, kw_only=True):
 
 
 def clean(runs: Runs, run: str, *, branch: bool = False) -> CleanupResult:
-    """Remove a run's snapshots and record, and its worktree unless another run shares it.
+    """Removes a run's snapshots and record, and its worktree unless another run shares it.
 
-    What exists nowhere else stays. With ``branch``, the checkpoints on the run's branch go all the same.
+    With ``branch``, the run's branch and its checkpoints are deleted even if they are not merged.
     """
-    record = load_run(runs, run)
+    record = runs.require(run)
     with runs.holding(record):
         return discard(runs, record, branch=branch)
 
 
 def discard(runs: Runs, record: RunRecord, *, branch: bool = False) -> CleanupResult:
-    """``clean``, for a caller that holds the run. Nothing is removed until all that stays is safe."""
+    """Like ``clean``, for a caller that holds the lock. It saves everything before removing anything."""
     worktree, keep_in = record.worktree, runs.keep_in(record)
     end_tagged(record.tag)
     is_shared = any(other.worktree == worktree and other.id != record.id for other in runs.all())
@@ -56,13 +55,13 @@ def discard(runs: Runs, record: RunRecord, *, branch: bool = False) -> CleanupRe
     if not worktree.branch and GitDir.of(worktree.root):
         on_disk = Snapshots(worktree, record.id).take(record.head, "The files at the clean-up")
     elif worktree.branch and not is_shared and (record.prepared or record.checkpoints):
-        files = _empty_worktree(record, keep_in, drops_branch=branch)
+        files = _rescue_worktree(record, keep_in, drops_branch=branch)
     tip = worktree.tip()
-    drops_work = branch and not is_shared and tip is not None and not _holds_nothing_new(record)
-    refs = _rescue_snapshots(record, on_disk, without_branch=drops_work)
+    drops_work = branch and not is_shared and tip is not None and not _branch_is_merged(record)
+    refs = _rescue_snapshots(record, on_disk, drops_branch=drops_work)
     if not is_shared:
         worktree.remove()
-        if tip and (branch or _holds_nothing_new(record)):
+        if tip and (branch or _branch_is_merged(record)):
             worktree.delete_branch()
         runs.lock_of(worktree).unlink(missing_ok=True)
     forget(worktree.repository, record.id)
@@ -79,18 +78,18 @@ def discard(runs: Runs, record: RunRecord, *, branch: bool = False) -> CleanupRe
 
 
 def prune(runs: Runs, retention: float) -> None:
-    """Clean up every run that has been idle for that many seconds. No work is lost."""
+    """Cleans up every run that has been idle for that many seconds."""
     for record in runs.all():
         if record.updated < time.time() - retention:
             with contextlib.suppress(RunBusy, BadInput, OSError):
                 clean(runs, record.id)
 
 
-def _empty_worktree(record: RunRecord, keep_in: Path, *, drops_branch: bool) -> list[str]:
-    """Saves what is left in a run's own worktree. Gives the files that were copied out of it."""
+def _rescue_worktree(record: RunRecord, keep_in: Path, *, drops_branch: bool) -> list[str]:
+    """Saves what is left in a run's own worktree. Returns the files that were copied out of it."""
     worktree = record.worktree
-    if GitDir.of(worktree.root) is None:  # its repository was moved or deleted, so git can keep nothing
-        return rescue_folder(worktree.root, keep_in)
+    if GitDir.of(worktree.root) is None:  # The repository was moved or deleted, so git can keep nothing.
+        return _rescue_folder(worktree.root, keep_in)
     snapshots = Snapshots(worktree, record.id)
     head = commit_of(worktree.root, "HEAD") or record.head
     snapshots.pin("head", head)
@@ -100,17 +99,19 @@ def _empty_worktree(record: RunRecord, keep_in: Path, *, drops_branch: bool) -> 
         snapshots.pin("last", last)
     else:
         snapshots.keep("last", last)
-    return rescue_files(record, snapshots, keep_in, agents_too=not drops_branch)
+    return _rescue_files(record, snapshots, keep_in, with_agent_files=not drops_branch)
 
 
-def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agents_too: bool) -> list[str]:
-    """Copies from a worktree, before it is removed, the files that git does not hold.
+def _rescue_files(
+    record: RunRecord, snapshots: Snapshots, keep_in: Path, *, with_agent_files: bool
+) -> list[str]:
+    """Copies the files that git does not hold out of a worktree that is about to be removed.
 
-    Times cannot tell an agent's file from a check's, so only what is older than the first agent is left out.
-    Without ``agents_too``, so is all that the run itself wrote.
+    Times cannot tell an agent's file from a check's, so only files older than the first agent are skipped.
+    Without ``with_agent_files``, everything that the run itself wrote is skipped too.
     """
     worktree, rescued = record.worktree, []
-    starts = [began for began, _ in record.agent_times if agents_too]
+    starts = [began for began, _ in record.agent_times if with_agent_files]
     since = min([*starts, record.idle_since or math.inf])
     root = worktree.root
     paths = {*snapshots.outside(), *snapshots.left_out(), *unversioned.submodules(root)}
@@ -120,7 +121,7 @@ def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agen
             _last_change(root, path) >= since and not unversioned.are_equal(file, worktree.repository / path)
         ):
             rescued += unversioned.copy_or_bundle(root, [path], keep_in)
-    for folder in worktree.home.glob("set-aside-*") if agents_too else ():
+    for folder in worktree.home.glob("set-aside-*") if with_agent_files else ():
         rescued += unversioned.copy_or_bundle(
             worktree.home, unversioned.files_in(worktree.home, [folder.name]), keep_in
         )
@@ -128,49 +129,37 @@ def rescue_files(record: RunRecord, snapshots: Snapshots, keep_in: Path, *, agen
 
 
 def _last_change(root: Path, path: str) -> float:
-    """A file that was moved here with its folder keeps its own time, so the folders' times count too."""
+    """A file that was moved with its folder keeps its own ctime, so the folders' times count too."""
     return max((root / each).lstat().st_ctime for each in [Path(path), *Path(path).parents[:-1]])
 
 
-def rescue_folder(root: Path, keep_in: Path) -> list[str]:
+def _rescue_folder(root: Path, keep_in: Path) -> list[str]:
     names = sorted(entry.name for entry in root.glob("*") if entry.name != ".git")
     return unversioned.copy_or_bundle(root, unversioned.files_in(root, names), keep_in)
 
 
-def _rescue_snapshots(
-    record: RunRecord, on_disk: str | None, *, without_branch: bool
-) -> dict[str, list[str]]:
-    """On a branch of the run's own, the checkpoints share the branch's fate. In place they have no branch."""
-    worktree = record.worktree
-    # A work list has no checkpoints of its own: its head holds those of its items.
-    made = [each.commit for each in record.checkpoints] or [record.head]
-    checkpoints = made if worktree.branch else []
-    doomed = worktree.branch if without_branch else None
-    if doomed and (tip := worktree.tip()):
-        git(worktree.repository, "update-ref", f"{NAMESPACE}/{record.id}/branch", tip)
-    return rescue_snapshots(record, checkpoints, on_disk, doomed)
-
-
-def rescue_snapshots(
-    record: RunRecord, expendable: Iterable[str], on_disk: str | None, doomed_branch: str | None
-) -> dict[str, list[str]]:
+def _rescue_snapshots(record: RunRecord, on_disk: str | None, *, drops_branch: bool) -> dict[str, list[str]]:
     """Moves each of the run's refs that holds the only copy of a file's content to ``KEPT_REFS``.
 
-    Gives the new refs, each with those files. ``on_disk`` is a snapshot of files that stay where they are.
-    The commits in ``expendable`` need no rescue, and ``doomed_branch`` is about to be deleted.
+    Returns the new refs, each with those files. ``on_disk`` is a snapshot of files that stay where they are.
     """
-    repository, rescued = record.worktree.repository, {}
-    prefix = f"{NAMESPACE}/{record.id}/"
+    worktree, rescued = record.worktree, {}
+    repository, prefix = worktree.repository, f"{NAMESPACE}/{record.id}/"
     if GitDir.of(repository) is None:
         return {}
+    if drops_branch and (tip := worktree.tip()):
+        git(repository, "update-ref", f"{prefix}branch", tip)
+    excluded = worktree.branch if drops_branch else ""
+    elsewhere = [f"--exclude={excluded}", "--branches", "--tags", "--remotes", *stash_commits(repository)]
+    if worktree.branch:
+        # The checkpoints are kept or dropped with the branch. A work list's head holds those of its items.
+        elsewhere += [each.commit for each in record.checkpoints] or [record.head]
     refs = git(repository, "for-each-ref", "--format=%(refname) %(objectname)", prefix).splitlines()
-    elsewhere = [f"--exclude={doomed_branch or ''}", "--branches", "--tags", "--remotes", *expendable]
-    elsewhere += stash_commits(repository)
     safe = {entry.split()[1] for entry in fields(git(repository, "ls-files", "-z", "--stage"))}
     for tree in filter(None, (on_disk, commit_of(repository, "HEAD"))):
         safe.update(entry.split()[2] for entry in fields(git(repository, "ls-tree", "-r", "-z", tree)))
     for ref, commit in map(str.split, refs):
-        if ref.startswith(f"{prefix}lane-"):  # a work list has tried these, and chosen another
+        if ref.startswith(f"{prefix}lane-"):  # A work list has already chosen among its lanes.
             continue
         if only_here := _new_contents(repository, commit, elsewhere, safe):
             kept = f"{KEPT_REFS}/{record.id}/{ref.removeprefix(prefix)}"
@@ -181,7 +170,7 @@ def rescue_snapshots(
 
 
 def _new_contents(repository: Path, commit: str, elsewhere: list[str], safe: set[str]) -> dict[str, str]:
-    """The path of each content that this commit and its ancestors add, by its object id."""
+    """Maps the id of each content that only this commit or its ancestors hold to its path."""
     found = {}
     for each in git(repository, "rev-list", commit, "--not", *elsewhere).split():
         changes = raw_changes(repository, "diff-tree", "-r", "-m", "--root", "--no-commit-id", each)
@@ -191,15 +180,9 @@ def _new_contents(repository: Path, commit: str, elsewhere: list[str], safe: set
     return found
 
 
-def _holds_nothing_new(record: RunRecord) -> bool:
+def _branch_is_merged(record: RunRecord) -> bool:
     worktree = record.worktree
     own = f"refs/heads/{worktree.branch}"
-    query = (
-        "for-each-ref",
-        "--format=%(refname)",
-        f"--contains={own}",
-        "refs/heads",
-        "refs/remotes",
-        "refs/tags",
-    )
-    return any(ref != own for ref in (try_git(worktree.repository, *query) or "").splitlines())
+    kinds = ("refs/heads", "refs/remotes", "refs/tags")
+    refs = try_git(worktree.repository, "for-each-ref", "--format=%(refname)", f"--contains={own}", *kinds)
+    return any(ref != own for ref in (refs or "").splitlines())

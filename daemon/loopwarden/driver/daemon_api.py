@@ -1,7 +1,8 @@
-"""A driven loop's line to the daemon, whose rules make every verdict."""
+"""Reports a run's steps to the daemon as events, and reads back the daemon's verdict."""
 
 import asyncio
 import contextlib
+import json
 import os
 from collections.abc import Callable
 from datetime import datetime
@@ -18,12 +19,12 @@ from loopwarden.workspace.trees import shortened
 
 T = TypeVar("T")
 
-_WATCH_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15, 30)
 
 
 class DaemonApi:
-    """Every event's id follows from its place in the run, so a repeat after a crash is a duplicate."""
+    """Each event's id comes from its step in the run, so an event sent again after a crash is a duplicate."""
 
     def __init__(self, client: Client, plan: RunPlan, record: RunRecord) -> None:
         self._client = client
@@ -42,86 +43,79 @@ class DaemonApi:
         await self._send(f"extend:{maximum}", type="extend", actor="person", max=maximum, reason=reason)
 
     async def reset(self, how: str, reason: str) -> None:
-        place, path = f"{len(self._record.checkpoints)}:reset", "." if how == "rollback" else None
-        await self._send(place, type="reset", how=how, reason=reason, path=path)
+        step, path = f"{len(self._record.checkpoints)}:reset", "." if how == "rollback" else None
+        await self._send(step, type="reset", how=how, reason=reason, path=path)
 
-    async def agent_outage(self, sign: str) -> None:
-        failures = [{"id": "infrastructure", "message": f"the agent could not work: {sign}"}]
+    async def agent_outage(self, cause: str) -> None:
+        failures = [{"id": "infrastructure", "message": f"the agent could not work: {cause}"}]
         await self._send(f"outage:{self._record.outages}", type="check", result="fail", failures=failures)
 
     async def check_outage(self, verified: VerifiedCheck) -> None:
-        await self._send(f"outage:{self._record.outages}", **self._check(verified))
+        await self._send(f"outage:{self._record.outages}", **self._check_event(verified))
 
     async def commit(
-        self, number: int, sha: str, diff: str, account: str = "", *, timed_out: bool = False
+        self, number: int, sha: str, diff: str, title: str = "", *, timed_out: bool = False
     ) -> None:
-        """``account`` is what the package tells of the agent's turn."""
-        change = {"branch": self._record.worktree.branch, "diff": shortened(diff), "title": account or None}
+        """Reports show the ``title`` as the description of the agent's turn."""
+        change = {"branch": self._record.worktree.branch, "diff": shortened(diff), "title": title or None}
         await self._send(f"{number}:commit:{sha}", type="commit", sha=sha, timed_out=timed_out, **change)
 
     async def checkpoint(self, checkpoint: Checkpoint) -> None:
-        number, check = checkpoint.number, self._check(checkpoint.verified)
+        number, check = checkpoint.number, self._check_event(checkpoint.verified)
         await self._send(f"{number}:check", **check, sha=checkpoint.commit, iteration=number)
 
-    async def standing(self) -> LoopStatus:
-        return await with_retries(self._standing)
+    async def status(self) -> LoopStatus:
+        return await with_retries(lambda: loop_status(self._client, self._record.loop))
 
     async def hints(self) -> list[str]:
-        """A collaborator's answer, and what solved this failure before."""
-        found = await with_retries(lambda: self._client.get("/v1/hints", loop=self._record.loop))
-        return list(found["hints"])
+        return await with_retries(lambda: self._client.hints(self._record.loop))
 
-    async def has_heard(self, client: str, since: float) -> bool:
-        """Whether any hook of that client has called since then."""
-        clients = (await with_retries(lambda: self._client.get("/v1/agents")))["clients"]
-        times = [each["last_heard"] for each in clients if each["client"] == client and each["last_heard"]]
-        return any(datetime.fromisoformat(time).timestamp() >= since for time in times)
+    async def hook_called(self, agent_client: str, since: float) -> bool:
+        times = [
+            each["last_heard"]
+            for each in await with_retries(self._client.agents)
+            if each["client"] == agent_client
+        ]
+        return any(time and datetime.fromisoformat(time).timestamp() >= since for time in times)
 
-    async def halted(self) -> LoopStatus:
-        """Waits for a stop or an escalation. A daemon that is away stops nobody's work."""
+    async def wait_for_halt(self) -> LoopStatus:
+        """Waits for a stop or an escalation. A daemon that is down halts nothing."""
         while True:
-            await asyncio.sleep(_WATCH_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             with contextlib.suppress(Unreachable):
-                if (standing := await asyncio.to_thread(self._standing)).verdict.halts:
-                    return standing
+                status = await asyncio.to_thread(loop_status, self._client, self._record.loop)
+                if status.verdict.halts:
+                    return status
 
-    def _standing(self) -> LoopStatus:
-        return msgspec.convert(self._client.get("/v1/check", loop=self._record.loop), LoopStatus)
-
-    def _check(self, verified: VerifiedCheck) -> Json:
+    def _check_event(self, verified: VerifiedCheck) -> Json:
         check: Json = {"type": "check", "result": verified.result, "output": verified.output}
         check["command"] = verified.command
-        if verified.score is not None and self._plan.score:
-            check["score"] = -verified.score if self._plan.score.lower_is_better else verified.score
+        if self._plan.score:
+            check["score"] = self._plan.score.signed(verified.score)
         if verified.vetoed:
             check["failures"] = verified.objections
         if (verified.exit_code == 0) == (verified.result == "pass"):
             check["exit_code"] = verified.exit_code
         return check
 
-    async def _send(self, place: str, **fields: object) -> None:
-        common = {"loop": self._record.loop, "id": f"{self._record.id}:{place}", "source": "driver"}
-        event = (
-            common | {"actor": "driver"} | {name: _valid(jsonable(value)) for name, value in fields.items()}
-        )
-        outcome = (await with_retries(lambda: self._client.emit([event])))[0]
+    async def _send(self, step: str, **fields: object) -> None:
+        common = {"loop": self._record.loop, "id": f"{self._record.id}:{step}", "source": "driver"}
+        text = json.dumps(jsonable(common | {"actor": "driver"} | fields), ensure_ascii=False)
+        # A command line or a file's name can hold bytes that are not UTF-8, which the daemon would reject.
+        event = json.loads(os.fsencode(text).decode(errors="replace"))
+        (outcome,) = await with_retries(lambda: self._client.emit([event]))
         if outcome["status"] == "rejected":
             raise BadInput(f"the daemon rejected this run's `{fields['type']}`: {outcome['reason']}")
 
 
-def _valid(value: object) -> object:
-    """A command line or a file's name can hold bytes that are not UTF-8."""
-    if isinstance(value, dict):
-        return {name: _valid(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_valid, value))
-    return os.fsencode(value).decode(errors="replace") if isinstance(value, str) else value
+def loop_status(client: Client, loop: str) -> LoopStatus:
+    return msgspec.convert(client.check(loop), LoopStatus)
 
 
-async def with_retries(ask: Callable[[], T]) -> T:
-    """A restart of the daemon or of Redis should not end a night's run."""
+async def with_retries(request: Callable[[], T]) -> T:
+    """Retries for about a minute, so that a restart of the daemon or of Redis does not end a run."""
     for seconds in _RETRY_SECONDS:
         with contextlib.suppress(Unreachable):
-            return await asyncio.to_thread(ask)
+            return await asyncio.to_thread(request)
         await asyncio.sleep(seconds)
-    return await asyncio.to_thread(ask)
+    return await asyncio.to_thread(request)

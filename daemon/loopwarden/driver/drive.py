@@ -1,36 +1,33 @@
-"""Drives one plan to its end, or carries on the run of it that was interrupted."""
+"""Drives one plan to its end, in a new run or by resuming an earlier one."""
 
 import asyncio
-import os
 import signal
 import time
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from loopwarden.client import Client
-from loopwarden.driver.agent import Launch, launch_of
+from loopwarden.driver.agent import launch_of
 from loopwarden.driver.cleanup import discard, prune
-from loopwarden.driver.daemon_api import DaemonApi
+from loopwarden.driver.daemon_api import DaemonApi, loop_status
 from loopwarden.driver.iterations import Iterations
-from loopwarden.driver.lost_tests import doubts
 from loopwarden.driver.model import Approver, Checkpoint, Listener, Note, RunPlan, RunResult, RunStarted
 from loopwarden.driver.preparation import (
-    CannotStart,
     StartingPoint,
+    locate_agent,
     original_tree_warning,
     preflight,
     prepare,
     run_required,
+    shell_for,
 )
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.driver.restoring import after_work_in_place, before_work_in_place
-from loopwarden.driver.shell import SecretMask, Shell
+from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import Rebuilder, Verifier
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.evidence.quoting import last_words
+from loopwarden.evidence.tamper.lost_tests import doubts
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.settings import Settings
@@ -41,25 +38,6 @@ from loopwarden.workspace.trees import patch, shortened
 T = TypeVar("T")
 
 
-def until_interrupted(work: Coroutine[Any, Any, T]) -> T:
-    """Raises KeyboardInterrupt after Ctrl-C, SIGTERM or a closed terminal, once the agent has been ended."""
-
-    async def guarded() -> T:
-        task = asyncio.ensure_future(work)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            # `nohup` asks for SIGHUP to be ignored.
-            if signal.getsignal(number) is not signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(
-                    number, lambda: task.cancelling() or task.cancel()
-                )
-        return await task
-
-    try:
-        return asyncio.run(guarded())
-    except asyncio.CancelledError:
-        raise KeyboardInterrupt from None
-
-
 async def drive(
     plan: RunPlan,
     settings: Settings,
@@ -68,17 +46,17 @@ async def drive(
     listen: Listener = lambda progress: None,
     approve: Approver | None = None,
 ) -> RunResult:
-    """Raises a LoopwardenError if the loop cannot start. Cancelled, it ends the agent and can be resumed.
+    """Raises a LoopwardenError if the loop cannot start. If cancelled, it ends the agent and can be resumed.
 
-    Several plans can be driven at once. Git is waited for in the event loop, so this is not for the daemon's.
+    Several plans can be driven at once. Git blocks the event loop, so never call this in the daemon's.
     """
-    found = preflight(plan, settings)
+    start = preflight(plan, settings)
     client = client or Client(settings.state_dir)
     runs = Runs(settings.state_dir)
-    client.get("/v1/daemon")
+    client.daemon()  # Fail before creating anything if no daemon can be reached.
     prune(runs, settings.retention.loops)
     earlier = resumable(plan, runs, client)
-    record = earlier or runs.new(plan, found.repository, found.base)
+    record = earlier or runs.new(plan, start.repository, start.base)
     with runs.holding(record):
         listen(
             RunStarted(run=record.id, loop=record.loop, worktree=record.worktree, resumed=earlier is not None)
@@ -86,27 +64,26 @@ async def drive(
         if earlier and end_tagged(record.tag):
             listen(Note("ended what the interrupted run had left running"))
         try:
-            loop = await _enter(
-                plan, settings, found, record, DaemonApi(client, plan, record), listen, approve
-            )
-            standing = await loop.to_the_end()
+            daemon = DaemonApi(client, plan, record)
+            loop = await _prepare_loop(plan, settings, start, record, daemon, listen, approve)
+            status = await loop.run()
         except BadInput:
             if not record.checkpoints and not record.unsent:
                 discard(runs, record)
             raise
-        return await _finish(loop, standing)
+        return await _finish(loop, status)
 
 
 def resumable(plan: RunPlan, runs: Runs, client: Client) -> RunRecord | None:
-    """The run that this plan carries on: it was interrupted, or a person lifts or overrides its end."""
+    """Finds the earlier run that was interrupted, or whose verdict a person lifted or overrides."""
     record = None if plan.fresh else runs.latest_of(plan)
     if record and (record.verdict is Verdict.DONE or (record.prepared and not record.worktree.exists())):
         record = None
     if record and record.checkpoints:
-        standing = client.get("/v1/check", loop=record.loop)
-        lifted = standing["verdict"] in (Verdict.OK, Verdict.WARN)
-        if standing["contract"] and (record.verdict is None or lifted or plan.override is not None):
-            record.max = standing["contract"]["max"]
+        status = loop_status(client, record.loop)
+        lifted = status.verdict in (Verdict.OK, Verdict.WARN)
+        if status.contract and (record.verdict is None or lifted or plan.override is not None):
+            record.max = status.contract.max
             _check_maximum(plan, record)
             return record
         record = None
@@ -118,110 +95,85 @@ def resumable(plan: RunPlan, runs: Runs, client: Client) -> RunRecord | None:
 def _check_maximum(plan: RunPlan, record: RunRecord) -> None:
     if plan.override is None and plan.max > record.max:
         raise UsageError(f"{record.id} has a maximum of {record.max}; give --override REASON, or --fresh")
-    # An interrupted run may have had its override already.
+    # An interrupted run may already have applied its override.
     if plan.override is not None and plan.max <= record.max and record.verdict is not None:
         raise UsageError(f"an override needs a higher maximum than the {record.max} of {record.id}")
 
 
-async def _enter(
+async def _prepare_loop(
     plan: RunPlan,
     settings: Settings,
-    found: StartingPoint,
+    start: StartingPoint,
     record: RunRecord,
-    warden: DaemonApi,
+    daemon: DaemonApi,
     listen: Listener,
     approve: Approver | None,
 ) -> Iterations:
     runs = Runs(settings.state_dir)
-    variables = {
-        **plan.environment,
-        "LOOPWARDEN_STATE_DIR": str(settings.state_dir),
-        "LOOPWARDEN_RUN": record.id,
-    }
-    mask = SecretMask(found.repository / path for path in (*found.copies, str(found.inside / ".env")))
-    shell = Shell(record.worktree.root / found.inside, variables, record.tag, mask)
-    for warning in found.warnings:
+    shell = shell_for(plan, start, record, settings.state_dir)
+    for warning in start.warnings:
         listen(Note(warning, warning=True))
-    record.notes = list(dict.fromkeys([*record.notes, *found.warnings]))
+    record.notes = list(dict.fromkeys([*record.notes, *start.warnings]))
     runs.save(record)
     if record.prepared:
         snapshots = Snapshots(record.worktree, record.id)
     else:
-        snapshots = await prepare(plan, found, record, shell, listen, settings.state_dir)
+        snapshots = await prepare(plan, start, record, shell, listen, settings.state_dir)
         record.prepared = True
     if not record.worktree.branch:
         for warning in before_work_in_place(runs, record, snapshots):
             listen(Note(warning, warning=True))
-    elif record.verdict is not None:  # a person may have worked in the worktree since the run ended
+    elif record.verdict is not None:  # A person may have worked in the worktree since the run ended.
         snapshots.pin_work(record.head)
     rebuilder = Rebuilder(
-        plan=plan, record=record, copies=found.copies, shell=shell, snapshots=snapshots, listen=listen
+        plan=plan, record=record, copies=start.copies, shell=shell, snapshots=snapshots, listen=listen
     )
     rebuilder.put_back()
     await run_required("the entry criterion", plan.entry, shell, plan.check_timeout)
     if plan.override is not None and plan.max > record.max:
-        await warden.extend(plan.max, plan.override)
+        await daemon.extend(plan.max, plan.override)
         record.notes.append(f"the maximum was raised from {record.max} to {plan.max}: {plan.override}")
     record.verdict = None
     loop = Iterations(
         plan=plan,
         record=record,
         runs=runs,
-        launch=_located(launch_of(plan, runs.folder(record.id)), plan.folder, shell.folder),
+        launch=locate_agent(launch_of(plan, runs.folder(record.id)), plan.folder, shell.folder),
         shell=shell,
         snapshots=snapshots,
         verifier=Verifier(plan, record, shell, settings.triage.compiled(), approve),
         rebuilder=rebuilder,
-        warden=warden,
+        daemon=daemon,
         listen=listen,
     )
-    if record.worktree.branch and (tie := original_tree_warning(found.repository, plan, shell.folder)):
-        loop.warn(tie)
+    if record.worktree.branch and (link := original_tree_warning(start.repository, plan, shell.folder)):
+        loop.warn(link)
     runs.save(record)
     return loop
 
 
-def _located(launch: Launch, original: Path, folder: Path) -> Launch:
-    """An agent named by a relative path is the worktree's copy of it, or else the user's."""
-    program, *arguments = launch.command
-    if os.sep not in program or (folder / program).exists():
-        return launch
-    if not (original / program).exists():
-        raise CannotStart(f"the agent {program!r} was not found, also after the set-up")
-    return replace(launch, command=(str(original / program), *arguments))
-
-
-async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
+async def _finish(loop: Iterations, status: LoopStatus) -> RunResult:
     plan, record = loop.plan, loop.record
     last = record.checkpoints[-1]
-    # Anyone can send a passing check. Only the one that was run here makes a success.
-    ruled = standing.verdict.halts or (standing.verdict is Verdict.DONE and last.verified.result == "pass")
-    verdict = standing.verdict if ruled else Verdict.STOP
+    # Anyone can send the daemon a passing check, so `done` counts only if the check passed here too.
+    confirmed = status.verdict.halts or (status.verdict is Verdict.DONE and last.verified.result == "pass")
+    verdict = status.verdict if confirmed else Verdict.STOP
     if verdict is Verdict.DONE and last.number:
-        _point_out_doubts(loop, last)
+        _warn_of_doubts(loop, last)
     for warning in after_work_in_place(loop.runs, record):
         loop.warn(warning)
     record.verdict = verdict
     loop.runs.save(record)
-    if command := plan.on_success if verdict is Verdict.DONE else plan.on_fail:
-        told = {
-            "VERDICT": verdict,
-            "RULE": standing.rule,
-            "BRANCH": record.worktree.branch,
-            "REPORT": standing.report,
-        }
-        variables = {f"LOOPWARDEN_{name}": value or "" for name, value in told.items()}
-        ran = await loop.shell.run(command, plan.check_timeout, environment=variables)
-        if ran.exit_code or ran.cut_short:
-            loop.warn(f"`{command}` {ran.ending}: {last_words(ran.output, 300)}")
+    if failure := await run_final_command(plan, record, loop.shell, verdict, status.rule, status.report):
+        loop.warn(failure)
     return RunResult(
         run=record.id,
         loop=record.loop,
         verdict=verdict,
-        rule=standing.rule,
-        summary=standing.summary if ruled else "the loop is at its end, and the check has not truly passed",
-        next=standing.next,
-        report=standing.report,
+        rule=status.rule,
+        summary=status.summary if confirmed else "the loop is at its end, and the check has not truly passed",
+        next=status.next,
+        report=status.report,
         worktree=record.worktree,
         base=record.base,
         head=record.head,
@@ -232,7 +184,19 @@ async def _finish(loop: Iterations, standing: LoopStatus) -> RunResult:
     )
 
 
-def _point_out_doubts(loop: Iterations, last: Checkpoint) -> None:
+async def run_final_command(
+    plan: RunPlan, record: RunRecord, shell: Shell, verdict: Verdict, rule: str | None, report: str | None
+) -> str | None:
+    """Runs ``on_success`` or ``on_fail``. Returns a warning if the command fails."""
+    if not (command := plan.on_success if verdict is Verdict.DONE else plan.on_fail):
+        return None
+    values = {"VERDICT": verdict, "RULE": rule, "BRANCH": record.worktree.branch, "REPORT": report}
+    variables = {f"LOOPWARDEN_{name}": value or "" for name, value in values.items()}
+    ran = await shell.run(command, plan.check_timeout, environment=variables)
+    return f"`{command}` {ran.ending}: {last_words(ran.output, 300)}" if ran.failed else None
+
+
+def _warn_of_doubts(loop: Iterations, last: Checkpoint) -> None:
     record = loop.record
     if not last.changed.files:
         loop.warn(
@@ -241,3 +205,22 @@ def _point_out_doubts(loop: Iterations, last: Checkpoint) -> None:
     diff = shortened(patch(record.worktree.root, record.base, last.commit))
     for doubt in doubts(record.checkpoints[0].verified, last.verified, diff):
         loop.warn(doubt)
+
+
+def until_interrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Runs ``work``. Ctrl-C, SIGTERM or a closed terminal cancels it, and then raises KeyboardInterrupt."""
+
+    async def cancel_on_signals() -> T:
+        task = asyncio.ensure_future(work)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # `nohup` asks for SIGHUP to be ignored.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(
+                    number, lambda: task.cancelling() or task.cancel()
+                )
+        return await task
+
+    try:
+        return asyncio.run(cancel_on_signals())
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None

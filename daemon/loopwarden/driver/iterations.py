@@ -1,32 +1,34 @@
-"""The loop itself: agent, snapshot, check, verdict. Each step is on record before the next begins."""
+"""Repeats the steps of an iteration until the daemon ends the loop: agent, snapshot, check, verdict.
+
+Each step is saved in the run's record before the next begins, so an interrupted run can resume.
+"""
 
 import asyncio
 import contextlib
 import time
 from dataclasses import dataclass
-from typing import Literal
 
 from msgspec.structs import replace
 
-from loopwarden.driver.agent import Launch, finding, iteration_prompt, outage_in, run_agent
+from loopwarden.driver.agent import Launch, iteration_prompt, outage_in, quote_verdict, run_agent
 from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.model import (
+    UNCOMMITTED_CHANGE,
     Checkpoint,
     CheckpointReached,
     Listener,
     Note,
     RunPlan,
     VerifiedCheck,
-    changes,
-    is_tampered,
+    fixed_and_broken,
     ran_no_test,
-    trend_between,
+    rank,
 )
-from loopwarden.driver.preparation import HINT, CannotStart
+from loopwarden.driver.preparation import WORKTREE_HINT, CannotStart
 from loopwarden.driver.records import AgentTurn, RunRecord, Runs
 from loopwarden.driver.restoring import roll_back
 from loopwarden.driver.shell import Shell
-from loopwarden.driver.verification import BESIDE_THE_BRANCH, Rebuilder, Verifier
+from loopwarden.driver.verification import Rebuilder, Verifier
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import one_line
@@ -37,15 +39,17 @@ from loopwarden.tracking.progress import UNFINISHED, headline
 from loopwarden.workspace.snapshots import Snapshots
 from loopwarden.workspace.trees import difference, patch
 
-_INTERRUPTED = (
+_INTERRUPTED_ADVICE = (
     "An agent was interrupted in this iteration. What it had changed by then is still in the files."
 )
-_RECOVERIES = {
+_RECOVERY_ADVICE = {
     "rollback": "The files were rolled back to how they were at checkpoint {best}. Take another approach.",
     "replan": "Before you edit, read the failure again and write a plan unlike all that was tried.",
 }
-_LONGEST_BACKOFF = 4 * 3600
-_TICK = 0.01
+_LONGEST_BACKOFF_SECONDS = 4 * 3600
+_STORED_OUTPUT_SIZE = 24_000
+_FILE_CLOCK_LAG_SECONDS = 0.01
+"""Files get their times from a coarser clock, which can be this far behind."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,25 +62,26 @@ class Iterations:
     snapshots: Snapshots
     verifier: Verifier
     rebuilder: Rebuilder
-    warden: DaemonApi
+    daemon: DaemonApi
     listen: Listener
 
-    async def to_the_end(self) -> LoopStatus:
+    async def run(self) -> LoopStatus:
+        """Returns the loop's final status. The maximum holds even if the daemon never halts the loop."""
         record = self.record
         if not record.checkpoints and not record.unsent:
             await self._baseline()
         while True:
             if record.unsent:
                 await self._send(record.unsent)
-            standing = await self.warden.standing()
-            record.max = standing.contract.max if standing.contract else record.max
-            if record.turn is None and (standing.verdict.halts or standing.verdict is Verdict.DONE):
-                if not await self._recover(standing):
-                    return standing
-            elif standing.verdict is Verdict.DONE or len(record.checkpoints) > record.max:
-                return standing
+            status = await self.daemon.status()
+            record.max = status.contract.max if status.contract else record.max
+            if record.turn is None and (status.verdict.halts or status.verdict is Verdict.DONE):
+                if not await self._recover(status):
+                    return status
+            elif status.verdict is Verdict.DONE or record.iterations_left <= 0:
+                return status
             else:
-                await self._iterate(standing)
+                await self._iterate(status)
 
     def warn(self, text: str) -> None:
         if text not in self.record.notes:
@@ -89,73 +94,69 @@ class Iterations:
         if checked.outage:
             raise CannotStart(
                 f"the check `{checked.command}` cannot run (exit {checked.exit_code}), so there is no loop\n"
-                f"{abridged(checked.output, 2000)}\n{'' if self.plan.in_place else HINT}".rstrip()
+                f"{abridged(checked.output, 2000)}\n{'' if self.plan.in_place else WORKTREE_HINT}".rstrip()
             )
         if UNFINISHED in checked.objections:
             raise CannotStart(f"the check `{checked.command}` can never pass: {UNFINISHED.message}")
         if ran_no_test(checked):
             self.warn(f"`{checked.command}` finds no test; unless the agent is to write them, it is mistyped")
-        verified = await self.verifier.rest(checked, 0, base)
-        self._hold(
-            Checkpoint(
-                number=0, commit=base, parent=base, verified=verified, seconds=time.monotonic() - began
-            )
-        )
+        verified = await self.verifier.review(checked, 0, base)
+        seconds = time.monotonic() - began
+        self._save_unsent(Checkpoint(number=0, commit=base, parent=base, verified=verified, seconds=seconds))
 
-    async def _iterate(self, standing: LoopStatus) -> None:
+    async def _iterate(self, status: LoopStatus) -> None:
         record = self.record
         number, latest = len(record.checkpoints), record.checkpoints[record.current].verified
-        warning = finding("There is a warning.", standing.summary) if standing.verdict is Verdict.WARN else ""
-        advice = f"{record.advice} {warning}"
-        if record.turn and not record.turn.finished and not standing.verdict.halts:
-            # Half an iteration's work is not held against the loop, but it may already be enough.
+        advice = f"{record.advice} "
+        if status.verdict is Verdict.WARN:
+            advice += quote_verdict("There is a warning.", status.summary)
+        if record.turn and not record.turn.finished and not status.verdict.halts:
+            # Interrupted work uses no iteration, unless it already passes the check.
             self.listen(Note(f"verifying the interrupted iteration {number}"))
             if (commit := self._snapshot(number)) != record.head:
-                advice, latest = f"{advice} {_INTERRUPTED}", await self._check(standing.known)
+                advice, latest = f"{advice} {_INTERRUPTED_ADVICE}", await self._check(status.known)
                 if latest.result == "pass":
-                    return await self._conclude(number, commit, latest, time.monotonic())
+                    return await self._make_checkpoint(number, commit, latest, time.monotonic())
             record.turn = None
-        if record.turn is None and not await self._work(number, latest, advice):
+        if record.turn is None and not await self._run_agent(number, latest, advice):
             return None
         commit, began = self._snapshot(number), time.monotonic()
-        return await self._conclude(number, commit, await self._check_through_outages(standing.known), began)
+        checked = await self._check_through_outages(status.known)
+        return await self._make_checkpoint(number, commit, checked, began)
 
-    async def _work(self, number: int, latest: VerifiedCheck, advice: str) -> bool:
-        """False if outages kept the agent from working until the loop was halted."""
+    async def _run_agent(self, number: int, latest: VerifiedCheck, advice: str) -> bool:
+        """Returns False if outages kept the agent from working until the loop was halted."""
         record, logs = self.record, self.runs.folder(self.record.id)
-        hints = await self.warden.hints()
+        hints = await self.daemon.hints()
         prompt = iteration_prompt(self.plan, record.checkpoints, latest, record.max, advice, hints)
         variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
         launch = replace(self.launch, environment=self.launch.environment | variables)
         began, wait = time.time(), self.plan.backoff
         while True:
-            # A file's time comes from a coarser clock, which can be a tick behind.
-            record.agent_times.append((started := time.time() - _TICK, None))
-            self._note_turn(AgentTurn())
+            record.agent_times.append((started := time.time() - _FILE_CLOCK_LAG_SECONDS, None))
+            self._save_turn(AgentTurn())
             turn, ran = await run_agent(
-                launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.warden
+                launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.daemon
             )
             record.agent_times[-1] = (started, time.time())
-            sign = (
-                ran
-                and outage_in(ran, changed=False)
-                and outage_in(ran, self._snapshot(number) != record.head)
-            )
-            if not sign:
-                self._note_turn(turn)
+            outage = ran and outage_in(ran, changed=False)
+            if ran and outage:  # Only now is it worth a snapshot to see whether the agent changed anything.
+                outage = outage_in(ran, changed=self._snapshot(number) != record.head)
+            if not outage:
+                self._save_turn(turn)
                 if ran and ran.exit_code == 0:
                     await self._confirm_hooks(since=began)
                 return True
             record.outages += 1
-            self._note_turn(None)
-            await self.warden.agent_outage(sign)
-            if not await self._back_off(f"the agent could not work: {sign}", wait):
+            self._save_turn(None)
+            await self.daemon.agent_outage(outage)
+            if not await self._back_off(f"the agent could not work: {outage}", wait):
                 return False
             wait *= 4
 
     async def _confirm_hooks(self, since: float) -> None:
-        """A flag or a setting of the client's can switch them off without a word."""
-        if not (client := self.launch.client) or await self.warden.has_heard(client, since):
+        """Makes sure that the hooks ran, because a client's flag or setting can silently turn them off."""
+        if not (client := self.launch.client) or await self.daemon.hook_called(client, since):
             return
         if (budget := self.plan.budget) and (budget.tokens is not None or budget.cost is not None):
             raise BadInput(f"the hooks of {client} never called, so the budget cannot be measured")
@@ -164,10 +165,11 @@ class Iterations:
     async def _check(self, known: list[str]) -> VerifiedCheck:
         checked = await self.verifier.commands(known)
         self.snapshots.leave_out_products()
-        return await self._on_the_branch_alone(checked, known) if checked.result == "pass" else checked
+        return await self._recheck_after_rebuild(checked, known) if checked.result == "pass" else checked
 
-    async def _on_the_branch_alone(self, passed: VerifiedCheck, known: list[str]) -> VerifiedCheck:
-        if not (touched := listed(self.rebuilder.touched())):
+    async def _recheck_after_rebuild(self, passed: VerifiedCheck, known: list[str]) -> VerifiedCheck:
+        """If the agent changed files that the branch does not hold, checks again without those changes."""
+        if not (touched := listed(self.rebuilder.changed_by_agent())):
             return passed
         self.listen(
             Note(f"the agent changed {touched}, which the branch does not hold; checking without that")
@@ -184,7 +186,7 @@ class Iterations:
         self.warn(f"the agent's own {touched} is kept in {aside}")
         message = f"the check passed only with a change to {touched}, which no commit can hold; it was undone"
         return replace(
-            checked, objections=(*checked.objections, Failed(BESIDE_THE_BRANCH, message)), outage=False
+            checked, objections=(*checked.objections, Failed(UNCOMMITTED_CHANGE, message)), outage=False
         )
 
     async def _check_through_outages(self, known: list[str]) -> VerifiedCheck:
@@ -192,7 +194,7 @@ class Iterations:
         while (checked := await self._check(known)).outage:
             self.record.outages += 1
             self.runs.save(self.record)
-            await self.warden.check_outage(checked)
+            await self.daemon.check_outage(checked)
             cause = one_line(checked.triage.failures[0].message, 200) if checked.triage.failures else ""
             if not await self._back_off(f"the check could not run (exit {checked.exit_code}): {cause}", wait):
                 break
@@ -200,14 +202,14 @@ class Iterations:
         return checked
 
     async def _back_off(self, cause: str, seconds: float) -> bool:
-        """Whether to try again."""
+        """Waits out an outage. Returns False if the loop is halted meanwhile."""
         self.warn(cause)
-        if (await self.warden.standing()).verdict.halts:
+        if (await self.daemon.status()).verdict.halts:
             return False
-        seconds = min(seconds, _LONGEST_BACKOFF)
+        seconds = min(seconds, _LONGEST_BACKOFF_SECONDS)
         self.listen(Note(f"no iteration is charged; trying again in {duration(seconds)}"))
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.warden.halted(), seconds)
+            await asyncio.wait_for(self.daemon.wait_for_halt(), seconds)
             return False
         return True
 
@@ -215,72 +217,66 @@ class Iterations:
         subject = f"{one_line(self.shell.mask(self.plan.goal), 55)} (iteration {number})"
         return self.snapshots.take(self.record.head, subject)
 
-    async def _conclude(self, number: int, commit: str, checked: VerifiedCheck, began: float) -> None:
+    async def _make_checkpoint(self, number: int, commit: str, checked: VerifiedCheck, began: float) -> None:
         record, turn = self.record, self.record.turn or AgentTurn()
         self.snapshots.keep(str(number), commit)
         diff = patch(record.worktree.root, record.head, commit)
-        masked_diff, account = self.shell.mask.values_in(diff), account_of(turn, checked)
-        await self.warden.commit(number, commit, masked_diff, account, timed_out=turn.timed_out)
-        tampered = (await self.warden.standing()).rule == "tamper"
-        verified = await self.verifier.rest(checked, number, commit, tampered=tampered)
+        masked_diff, account = self.shell.mask.values_in(diff), describe_turn(turn, checked)
+        await self.daemon.commit(number, commit, masked_diff, account, timed_out=turn.timed_out)
+        tampered = (await self.daemon.status()).rule == "tamper"
+        verified = await self.verifier.review(checked, number, commit, tampered=tampered)
         checkpoint = Checkpoint(
             number=number,
             commit=commit,
             parent=record.head,
             changed=difference(record.worktree.root, record.head, commit),
             verified=verified,
-            agent_said=turn.said,
+            agent_said=turn.last_words,
             faults=turn.faults,
             seconds=turn.seconds + time.monotonic() - began,
         )
-        self._hold(checkpoint)
+        self._save_unsent(checkpoint)
 
-    def _hold(self, checkpoint: Checkpoint) -> None:
+    def _save_unsent(self, checkpoint: Checkpoint) -> None:
         record = self.record
-        (self.runs.folder(record.id) / f"{checkpoint.number}.check.log").write_text(
-            checkpoint.verified.output
-        )
+        log = self.runs.folder(record.id) / f"{checkpoint.number}.check.log"
+        log.write_text(checkpoint.verified.output)
         record.unsent, record.head, record.advice = checkpoint, checkpoint.commit, ""
-        self._note_turn(None)
+        self._save_turn(None)
 
     async def _send(self, checkpoint: Checkpoint) -> None:
         record = self.record
         if checkpoint.number == 0:
-            await self.warden.open()
-            await self.warden.commit(0, checkpoint.commit, "")
-        await self.warden.checkpoint(checkpoint)
-        checkpoint = settled(checkpoint, await self.warden.standing(), record, self.plan)
+            await self.daemon.open()
+            await self.daemon.commit(0, checkpoint.commit, "")
+        await self.daemon.checkpoint(checkpoint)
+        checkpoint = with_verdict(checkpoint, await self.daemon.status(), record, self.plan)
         record.checkpoints.append(checkpoint)
         record.unsent = None
-        if record.head == checkpoint.commit:  # or else a person restored another in between
+        if record.head == checkpoint.commit:  # Otherwise a person has restored another one meanwhile.
             record.current = checkpoint.number
         if checkpoint.against_best == "better":
             record.best = checkpoint.number
         self.runs.save(record)
         self.listen(CheckpointReached(checkpoint, record.max))
 
-    async def _recover(self, standing: LoopStatus) -> bool:
-        """Whether the loop goes on. The rules bound the number of recoveries."""
+    async def _recover(self, status: LoopStatus) -> bool:
+        """Rolls back or replans after a stop, and returns whether the loop goes on. The rules limit this."""
         record, how = self.record, self.plan.on_stall
-        if (
-            standing.verdict is not Verdict.STOP
-            or how not in _RECOVERIES
-            or len(record.checkpoints) > record.max
-        ):
+        if status.verdict is not Verdict.STOP or how not in _RECOVERY_ADVICE or record.iterations_left <= 0:
             return False
         if how == "rollback" and not self._roll_back():
             return False
-        record.advice = finding("The loop stalled.", standing.summary) + _RECOVERIES[how].format(
-            best=record.best
-        )
+        advice = _RECOVERY_ADVICE[how].format(best=record.best)
+        record.advice = quote_verdict("The loop stalled.", status.summary) + advice
         self.runs.save(record)
         done = f"rolled back to checkpoint {record.best}" if how == "rollback" else "asked for a new plan"
-        await self.warden.reset(how, f"{done} after iteration {len(record.checkpoints) - 1}")
-        self.listen(Note(f"stalled ({standing.rule}); {done}"))
-        return not (await self.warden.standing()).verdict.halts
+        await self.daemon.reset(how, f"{done} after iteration {len(record.checkpoints) - 1}")
+        self.listen(Note(f"stalled ({status.rule}); {done}"))
+        return not (await self.daemon.status()).verdict.halts
 
     def _roll_back(self) -> bool:
-        """False if the loop cannot go on, because a commit that stays has weakened the check."""
+        """Returns False if a commit that a rollback cannot undo has weakened the check."""
         done = roll_back(self.runs, self.record, self.snapshots, self.record.best)
         if done.stayed:
             self.warn(
@@ -292,54 +288,41 @@ class Iterations:
             self.warn("what stays weakens the check, so the run cannot go on")
         return not done.weakened
 
-    def _note_turn(self, turn: AgentTurn | None) -> None:
+    def _save_turn(self, turn: AgentTurn | None) -> None:
         self.record.turn = turn
         self.runs.save(self.record)
 
 
-_KEPT_OUTPUT = 24_000
+def describe_turn(turn: AgentTurn, checked: VerifiedCheck) -> str:
+    """Says what neither the diff nor the check's output shows about an iteration."""
+    objections = [] if checked.vetoed else [objection.message for objection in checked.objections]
+    quote = [f"the agent said: {one_line(turn.last_words, 600)}"] if turn.last_words else []
+    return "; ".join([*turn.faults, *objections, *quote])
 
 
-def settled(checkpoint: Checkpoint, standing: LoopStatus, record: RunRecord, plan: RunPlan) -> Checkpoint:
-    """With the rules' verdict, and small enough for the record. The whole output is in the run's logs."""
+def with_verdict(checkpoint: Checkpoint, status: LoopStatus, record: RunRecord, plan: RunPlan) -> Checkpoint:
+    """Completes a checkpoint for the record. Its output is abridged, since the run's logs have all of it."""
     verified = checkpoint.verified
     failures = [Failed(each.id, one_line(each.message, 200)) for each in verified.triage.failures]
     checkpoint = replace(
         checkpoint,
         verified=replace(
             verified,
-            output=abridged(verified.output, _KEPT_OUTPUT),
+            output=abridged(verified.output, _STORED_OUTPUT_SIZE),
             triage=replace(verified.triage, failures=failures, excerpt=""),
         ),
-        verdict=standing.verdict,
-        rule=standing.rule,
-        target=_target(verified),
+        verdict=status.verdict,
+        rule=status.rule,
+        target=_next_target(verified),
     )
     if not record.checkpoints:
         return checkpoint
-    fixed, broken = changes(record.checkpoints[record.current], checkpoint)
-    trend = _against(checkpoint, record.checkpoints[record.best], plan)
-    return replace(checkpoint, fixed=fixed, broken=broken, against_best=trend)
+    fixed, broken = fixed_and_broken(record.checkpoints[record.current], checkpoint)
+    against_best = rank(checkpoint, record.checkpoints[record.best], plan.score)
+    return replace(checkpoint, fixed=fixed, broken=broken, against_best=against_best)
 
 
-def account_of(turn: AgentTurn, checked: VerifiedCheck) -> str:
-    """What neither the diff nor the check's output shows of an iteration."""
-    unseen = [] if checked.vetoed else [objection.message for objection in checked.objections]
-    said = [f"the agent said: {one_line(turn.said, 600)}"] if turn.said else []
-    return "; ".join([*turn.faults, *unseen, *said])
-
-
-def _target(verified: VerifiedCheck) -> str:
+def _next_target(verified: VerifiedCheck) -> str:
     if verified.result == "pass":
         return ""
     return one_line(verified.objections[0].message, 200) if verified.vetoed else headline(verified.triage)
-
-
-def _against(checkpoint: Checkpoint, best: Checkpoint, plan: RunPlan) -> Literal["better", "same", "worse"]:
-    if checkpoint.verdict is Verdict.DONE:
-        return "better"
-    if is_tampered(checkpoint):
-        return "worse"
-    trend = trend_between(checkpoint, best, -1 if plan.score and plan.score.lower_is_better else 1)
-    forbidden = any(each.id == "verify:forbidden" for each in checkpoint.verified.objections)
-    return "same" if trend == "better" and forbidden else trend

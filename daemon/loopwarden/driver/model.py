@@ -1,4 +1,4 @@
-"""What a driven loop tells its caller, as it goes and at its end."""
+"""The records of a driven run: its plan, its checkpoints, its progress and its result."""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.text import one_line, plural
-from loopwarden.model.checks import Measure, is_refusal, is_unearned
+from loopwarden.model.checks import is_refusal, is_unearned
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Failed, Triage
@@ -16,17 +16,27 @@ from loopwarden.tracking.progress import compare, measure
 from loopwarden.workspace.snapshots import Worktree
 from loopwarden.workspace.trees import Difference
 
+# These are ids of objections. The ones that reports also know are in ``model.checks``.
 CUT_SHORT = "check:cut-short"
+NO_CHANGE = "verify:change"
+FORBIDDEN_PATHS = "verify:forbidden"
+UNCOMMITTED_CHANGE = "verify:branch"
+
+Rank = Literal["better", "same", "worse"]
 
 
 class Score(Struct, frozen=True, kw_only=True):
     """How a number is read from the check's output."""
 
     pattern: str
-    """Its last match counts: the first group, or else the whole of it."""
+    """The score is the first group of the last match, or the whole match if there is no group."""
     threshold: float | None = None
-    """If given, the check passes when the score reaches it, and not before."""
+    """If this is set, the check passes only once the score reaches it."""
     lower_is_better: bool = False
+
+    def signed(self, score: float | None) -> float | None:
+        """The score as the rules take it, where higher is always better."""
+        return -score if score is not None and self.lower_is_better else score
 
 
 class Judge(Struct, frozen=True, kw_only=True):
@@ -34,28 +44,28 @@ class Judge(Struct, frozen=True, kw_only=True):
 
     command: str
     rubric: str = ""
-    """The goal, if empty."""
+    """If this is empty, the goal is the rubric."""
 
 
 class Verification(Struct, frozen=True, kw_only=True):
-    """What must also hold once the check passes, from cheap to dear. The diff is that of the whole run."""
+    """What must also hold once the check passes, cheapest first. The limits apply to the whole run's diff."""
 
     commands: tuple[str, ...] = ()
     max_diff_lines: int | None = None
     forbidden: tuple[str, ...] = ()
     """Patterns as in a `.gitignore` at the top of the repository."""
     may_drop_tests: bool = False
-    """Otherwise no test may be deleted, skipped or loosened. One that fails never may."""
+    """Allows deleting, skipping or loosening a test that does not fail."""
     may_rewrite_tests: bool = False
-    """Otherwise a failing test must go on expecting what it did."""
+    """Allows changing what a failing test expects."""
     judge: Judge | None = None
 
 
 class RunPlan(Struct, frozen=True, kw_only=True):
-    """Commands given as text go to the shell. Times are seconds."""
+    """Everything that is decided before a run starts. Commands go to the shell, and times are seconds."""
 
     folder: Path
-    """In the user's tree. Commands run at the same place in the worktree."""
+    """A folder in the user's tree. Commands run at the same place in the worktree."""
     goal: str
     check: str
     agent: tuple[str, ...]
@@ -68,90 +78,98 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     score: Score | None = None
     verification: Verification = Verification()
     needs_change: bool = False
-    """A check that passes before any change does not meet the goal. A judge implies it."""
+    """If True, a check that passes before any change does not meet the goal. A judge implies this."""
     instructions: str = ""
-    """Added to every prompt."""
+    """Text that is added to every prompt."""
 
     entry: tuple[str, ...] = ()
     """Commands that must succeed before the loop starts or resumes."""
     setup: tuple[str, ...] = ()
     copy: tuple[str, ...] = ()
-    """Paths from ``folder``."""
+    """Files to copy into the worktree, relative to ``folder``."""
     base: str = "HEAD"
     in_place: bool = False
     worktree: Worktree | None = None
-    """That of an earlier run, to go on in. Set-up and copies are not repeated."""
+    """An earlier run's worktree to continue in. The set-up and the copies are not repeated."""
     environment: dict[str, str] = {}
-    """For the agent and every command but the judge."""
+    """Variables for the agent and for every command except the judge."""
 
     agent_timeout: float = 1800
     check_timeout: float = 600
-    """Also for entry criteria, verification and the judge. Set-up has the agent's."""
+    """This also limits entry criteria, verification and the judge. The set-up has the agent's limit."""
     backoff: float = 60
-    """The first wait after an outage; each next one is four times as long."""
+    """The first wait after an outage. Each later wait is four times as long."""
     on_stall: OnStall = "stop"
     on_success: str | None = None
     on_fail: str | None = None
 
     name: str = ""
-    """For the branch and the loop, in place of the goal's first words. It also tells equal plans apart."""
+    """Names the branch and the loop in place of the goal's first words, and tells equal plans apart."""
     override: str | None = None
     """The recorded reason for going on with a higher ``max`` than the run began with."""
     fresh: bool = False
-    """Start anew, even if a run of this plan could be resumed."""
+    """Starts a new run even if an earlier one could be resumed."""
     mends_one_failure: bool = False
-    """It is one failure of a work list, and ``known`` holds the others.
+    """True if the run handles one failure of a work list, with the others in ``known``.
 
-    Its check may stop at those, as a compiler does. The exit check brings back an item that still fails.
+    Its check may then stop early at those, as a compiler does. The list's exit check brings back an item that
+    still fails.
     """
 
 
 class VerifiedCheck(Struct, frozen=True, kw_only=True):
-    """What the check, and the verification after it, said of one snapshot."""
+    """The result of the check and the further verification, for one snapshot."""
 
     result: Literal["pass", "fail", "partial"]
     command: str
     """The check, or a verification command that met an outage."""
     exit_code: int
     output: str
-    """The command's own, with secrets masked."""
+    """The command's output, with secrets masked."""
     triage: Triage
-    """Without the known failures."""
+    """What the output says, without the known failures."""
     score: float | None = None
     objections: tuple[Failed, ...] = ()
-    """What the output does not say: a time-out, a forbidden path, the judge's or a person's refusal."""
+    """Failures that the output does not show, such as a time-out, a forbidden path or a refusal."""
     vetoed: bool = False
-    """The objections alone make it fail."""
+    """True if only the objections make it fail."""
     outage: bool = False
-    """The machinery failed, so it says nothing of the code."""
+    """True if the infrastructure failed, so the result says nothing about the code."""
 
     @property
     def failing(self) -> list[str]:
         failures = self.objections if self.vetoed else self.triage.failures
         return [] if self.result == "pass" else [failed.id for failed in failures]
 
+    @property
+    def unfinished(self) -> bool:
+        return self.outage or self.has_objection(CUT_SHORT)
+
+    def has_objection(self, objection_id: str) -> bool:
+        return any(each.id == objection_id for each in self.objections)
+
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
     number: int
-    """0 is the baseline."""
+    """The iteration's number, or 0 for the baseline."""
     commit: str
     parent: str
-    """What the iteration started from."""
+    """The snapshot that the iteration started from."""
     changed: Difference = Difference()
     verified: VerifiedCheck
     agent_said: str = ""
     """The end of the agent's output."""
     faults: tuple[str, ...] = ()
-    """How the agent went wrong as a program."""
+    """How the agent's process failed, such as by a crash or a time-out."""
     seconds: float = 0.0
     verdict: Verdict = Verdict.OK
     rule: str | None = None
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
-    """With ``fixed``: against the state that the iteration started from."""
-    against_best: Literal["better", "same", "worse"] = "same"
+    """Like ``fixed``, this compares with the state that the iteration started from."""
+    against_best: Rank = "same"
     target: str = ""
-    """What to mend next."""
+    """The failure to work on next."""
 
 
 class RunResult(Struct, frozen=True, kw_only=True):
@@ -168,7 +186,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
     base: str
     head: str
     checkpoints: tuple[Checkpoint, ...]
-    """By number, from the baseline on."""
+    """All the checkpoints in order, starting with the baseline."""
     best: int
     notes: tuple[str, ...]
     """Every warning of the run."""
@@ -205,7 +223,7 @@ Listener = Callable[[Progress], None]
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
-    """Work that passed every other step, put before a person."""
+    """Work that has passed every other step and now needs a person's approval."""
 
     run: str
     loop: str
@@ -218,52 +236,42 @@ class Candidate(Struct, frozen=True, kw_only=True):
 class ApprovalAnswer(Struct, frozen=True):
     approved: bool
     reason: str = ""
-    """After a refusal, the next prompt holds it."""
+    """The reason for a refusal goes into the next prompt."""
 
 
 Approver = Callable[[Candidate], Awaitable[ApprovalAnswer]]
 
 
-def changes(before: Checkpoint, after: Checkpoint) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """What was fixed, and what broke. A test that was weakened, or did not get to run, was not fixed."""
-    then, now = before.verified.failing, after.verified.failing
-    fixed = [each for each in then if each not in now and each != "verify:change"]
-    unproven = (
-        is_tampered(after) or trend_between(after, before) == "worse" or _never_finished(after.verified)
-    )
-    broken = [each for each in now if each not in then and not is_refusal(each)]
-    return () if unproven else tuple(fixed), tuple(broken)
-
-
 def is_tampered(checkpoint: Checkpoint) -> bool:
-    untrue = checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
-    return checkpoint.rule == "tamper" or untrue or is_unearned(checkpoint.verified.failing)
+    """True if the daemon or the verifier found that the check was weakened."""
+    refused_pass = checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
+    return checkpoint.rule == "tamper" or refused_pass or is_unearned(checkpoint.verified.failing)
 
 
 def ran_no_test(verified: VerifiedCheck) -> bool:
-    read = verified.triage
-    return verified.result == "fail" and read.passed == 0 and not (read.failed or read.failures)
+    triage = verified.triage
+    return verified.result == "fail" and triage.passed == 0 and not (triage.failed or triage.failures)
 
 
-def result_of(checkpoint: Checkpoint) -> str:
-    """``2 failing, 10 passing, score 61``."""
-    verified, read = checkpoint.verified, checkpoint.verified.triage
+def describe_result(checkpoint: Checkpoint) -> str:
+    """For example, ``2 failing, 10 passing, score 61``."""
+    verified, triage = checkpoint.verified, checkpoint.verified.triage
     if verified.result == "pass":
         words = ["the check passes" + (", but that does not count" if is_tampered(checkpoint) else "")]
     elif verified.vetoed:
         words = [one_line(verified.objections[0].message, 100)]
     elif ran_no_test(verified):
         words = [f"no test ran (exit {verified.exit_code})"]
-    elif read.tool:
-        words = [f"{max(read.failed or 0, len(read.failures))} failing"]
-        words += [f"{read.passed} passing"] if read.passed else []
+    elif triage.tool:
+        words = [f"{measure(triage).failing or 0} failing"]
+        words += [f"{triage.passed} passing"] if triage.passed else []
     else:
         words = [f"the check fails (exit {verified.exit_code})"]
     scored = verified.score is not None and verified.result != "partial"
     return ", ".join([*words, f"score {verified.score:g}"] if scored else words)
 
 
-def change_of(checkpoint: Checkpoint) -> str:
+def describe_change(checkpoint: Checkpoint) -> str:
     changed = checkpoint.changed
     if not changed.files:
         return "changed nothing"
@@ -271,23 +279,34 @@ def change_of(checkpoint: Checkpoint) -> str:
     return f"changed {names} (+{changed.added} -{changed.removed})"
 
 
-def trend_between(
-    checkpoint: Checkpoint, other: Checkpoint, sign: int = 0
-) -> Literal["better", "same", "worse"]:
-    """With no ``sign``, scores are left out."""
+def rank(checkpoint: Checkpoint, best: Checkpoint, score: Score | None) -> Rank:
+    """Decides whether a checkpoint is a better one to restore than the best so far.
 
-    def measured(verified: VerifiedCheck) -> Measure:
-        return measure(
-            verified.triage, verified.score * sign if verified.score is not None and sign else None
-        )
+    The rules' own trend cannot decide this, because it forgets the best result when a person resumes the
+    loop.
+    """
+    if checkpoint.verdict is Verdict.DONE:
+        return "better"
+    if is_tampered(checkpoint):
+        return "worse"
+    ranked = _compare(checkpoint.verified, best.verified, score)
+    return "same" if ranked == "better" and checkpoint.verified.has_objection(FORBIDDEN_PATHS) else ranked
 
-    now, then = checkpoint.verified, other.verified
-    if _never_finished(now) != _never_finished(then):
-        return "worse" if _never_finished(now) else "better"
+
+def fixed_and_broken(before: Checkpoint, after: Checkpoint) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A test that was weakened, or that did not get to run, does not count as fixed."""
+    then, now = before.verified, after.verified
+    fixed = [each for each in then.failing if each not in now.failing and each != NO_CHANGE]
+    broken = [each for each in now.failing if each not in then.failing and not is_refusal(each)]
+    unproven = is_tampered(after) or now.unfinished or _compare(now, then, None) == "worse"
+    return () if unproven else tuple(fixed), tuple(broken)
+
+
+def _compare(now: VerifiedCheck, then: VerifiedCheck, score: Score | None) -> Rank:
+    """Extends the rules' comparison of two failing results to checks that pass or never finish."""
+    if now.unfinished != then.unfinished:
+        return "worse" if now.unfinished else "better"
     if (now.triage.result == "fail") != (then.triage.result == "fail") and None in (now.score, then.score):
         return "worse" if now.triage.result == "fail" else "better"
-    return compare(measured(now), measured(then)).value
-
-
-def _never_finished(verified: VerifiedCheck) -> bool:
-    return verified.outage or any(each.id == CUT_SHORT for each in verified.objections)
+    measures = (measure(each.triage, score.signed(each.score) if score else None) for each in (now, then))
+    return compare(*measures).value

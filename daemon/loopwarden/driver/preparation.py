@@ -1,4 +1,4 @@
-"""Makes the worktree ready for work, at a run's start and again when it resumes."""
+"""Gets a run ready to start: checks that its plan can work, and sets up its worktree."""
 
 import os
 import re
@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopwarden.driver.agent import PROMPT_VARIABLE, Launch, launch_of
 from loopwarden.driver.model import Listener, Note, RunPlan
 from loopwarden.driver.records import RunRecord
-from loopwarden.driver.shell import Shell
+from loopwarden.driver.shell import SecretMask, Shell
 from loopwarden.errors import BadInput, BadSettings, UsageError
 from loopwarden.evidence.quoting import abridged, listed
 from loopwarden.model.names import RULES_FILE
@@ -22,18 +23,23 @@ from loopwarden.workspace.git import commit_of, gitignore_spec, repository_at, u
 from loopwarden.workspace.repository_rules import copy_for_run, read_rules
 from loopwarden.workspace.snapshots import Snapshots, Worktree
 
+WORKTREE_HINT = (
+    "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."
+)
+_EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*finder.py")
+
 
 class CannotStart(BadInput):
-    """An entry criterion, the set-up or the baseline check did not hold, so there is no loop."""
+    """The agent is missing, or an entry criterion, the set-up or the baseline check could not succeed."""
 
 
 class StartingPoint(Struct, frozen=True, kw_only=True):
     repository: Path
     inside: Path
-    """The plan's folder, from the top of the repository."""
+    """The plan's folder, relative to the repository."""
     base: str
     copies: tuple[str, ...]
-    """From the top of the repository."""
+    """The files to copy, relative to the repository."""
     client: str | None
     warnings: tuple[str, ...]
 
@@ -51,11 +57,11 @@ def preflight(plan: RunPlan, settings: Settings) -> StartingPoint:
     if (base := commit_of(plan.worktree.root if plan.worktree else repository, plan.base)) is None:
         raise BadInput(f"{plan.base} names no commit in {repository}; a run starts from one")
     inside = plan.folder.resolve().relative_to(repository)
-    copies = tuple(_to_copy(repository, inside, path) for path in plan.copy)
+    copies = tuple(_path_to_copy(repository, inside, path) for path in plan.copy)
     with tempfile.TemporaryDirectory() as scratch:
         launch = launch_of(plan, Path(scratch))
     _check_budget(plan, launch)
-    warnings = [*_left_behind(plan, repository, copies), *_ungated(plan, launch, settings)]
+    warnings = [*_uncommitted_warnings(plan, repository, copies), *_ungated_warnings(plan, launch, settings)]
     return StartingPoint(
         repository=repository,
         inside=inside,
@@ -97,13 +103,13 @@ def _check_agent(plan: RunPlan) -> None:
     if os.sep not in program:
         found = shutil.which(program, path=plan.environment.get("PATH"))
     else:
-        # The set-up may yet install it.
+        # The set-up may still install the program.
         found = shutil.which(plan.folder / program) or (program if plan.setup or plan.worktree else None)
     if not found:
         raise CannotStart(f"the agent {program!r} was not found, or is not executable")
 
 
-def _to_copy(repository: Path, inside: Path, path: str) -> str:
+def _path_to_copy(repository: Path, inside: Path, path: str) -> str:
     source = Path(os.path.normpath(repository / inside / Path(path).expanduser()))
     if repository not in source.parents or source.relative_to(repository).parts[0] == ".git":
         raise BadInput(f"cannot copy {path}: it is not one of the files in {repository}")
@@ -115,62 +121,129 @@ def _to_copy(repository: Path, inside: Path, path: str) -> str:
 def _check_budget(plan: RunPlan, launch: Launch) -> None:
     for name in ("tokens", "cost"):
         if getattr(plan.budget, name, None) is not None and name not in launch.measures:
-            cause = f"{launch.client} does not report it" if launch.client else launch.unhooked
+            cause = f"{launch.client} does not report it" if launch.client else launch.no_hooks_reason
             raise UsageError(f"a budget of {name} cannot be measured for this agent: {cause}. Minutes can")
 
 
-def _left_behind(plan: RunPlan, repository: Path, copies: tuple[str, ...]) -> list[str]:
+def _uncommitted_warnings(plan: RunPlan, repository: Path, copies: tuple[str, ...]) -> list[str]:
     if plan.in_place or plan.worktree:
         return []
     left = [path for path in uncommitted(repository) if not any(map(Path(path).is_relative_to, copies))]
     return [f"uncommitted work is left behind, and the agent will not see it: {listed(left)}"] if left else []
 
 
-def _ungated(plan: RunPlan, launch: Launch, settings: Settings) -> list[str]:
+def _ungated_warnings(plan: RunPlan, launch: Launch, settings: Settings) -> list[str]:
     if launch.client is None:
-        return [f"the agent is ungated: {launch.unhooked}, so nothing stops a push, a merge or a deployment"]
+        reason = launch.no_hooks_reason
+        return [f"the agent is ungated: {reason}, so nothing stops a push, a merge or a deployment"]
     if settings.mode == "observe":
         return ["the agent is ungated: in observe mode, hooks deny nothing"]
     return []
 
 
-_LINKS = ("*.pth", "*.egg-link", "__editable__*finder.py")
+async def prepare(
+    plan: RunPlan, start: StartingPoint, record: RunRecord, shell: Shell, listen: Listener, state_dir: Path
+) -> Snapshots:
+    """Creates and sets up the worktree. In an existing one, uncommitted work becomes the run's base."""
+    worktree = record.worktree
+    _copy_rules(plan, record, state_dir, listen)
+    if plan.worktree is None:
+        worktree.create(record.base)
+    snapshots = Snapshots(worktree, record.id)
+    snapshots.leave_out(start.copies)
+    if plan.worktree or plan.in_place:
+        record.base = record.head = snapshots.take(record.base, "Keep the work from before the run")
+    snapshots.keep("0", record.base)
+    if plan.worktree is None:
+        await set_up(plan, () if plan.in_place else start.copies, worktree, shell, listen)
+        snapshots.leave_out_products()
+    return snapshots
+
+
+def _copy_rules(plan: RunPlan, record: RunRecord, state_dir: Path, listen: Listener) -> None:
+    """A work list's item takes the list's copy, since an earlier item's agent may have changed the file."""
+    host = plan.worktree
+    source = copy_for_run(state_dir, host.home.name) if host else record.worktree.repository / RULES_FILE
+    try:
+        if read_rules(source):
+            shutil.copyfile(source, copy_for_run(state_dir, record.id))
+    except BadSettings as error:
+        record.notes.append(f"{error}; this run leaves the file out")
+        listen(Note(record.notes[-1], warning=True))
+
+
+async def set_up(
+    plan: RunPlan, copies: Sequence[str], worktree: Worktree, shell: Shell, listen: Listener
+) -> None:
+    """Adds what is not committed: first the copies, then whatever the set-up commands make."""
+    for path in copies:
+        worktree.copy_in(path)
+    shell.folder.mkdir(parents=True, exist_ok=True)
+    for command in plan.setup:
+        listen(Note(f"setting up: {command}"))
+        await run_required("the set-up", [command], shell, plan.agent_timeout)
+
+
+async def run_required(what: str, commands: Sequence[str], shell: Shell, timeout: float) -> None:
+    for command in commands:
+        ran = await shell.run(command, timeout)
+        if ran.failed:
+            raise CannotStart(f"{what} `{command}` {ran.ending}\n{abridged(ran.output, 2000)}".rstrip())
+
+
+def shell_for(plan: RunPlan, start: StartingPoint, record: RunRecord, state_dir: Path) -> Shell:
+    variables = plan.environment | {"LOOPWARDEN_STATE_DIR": str(state_dir), "LOOPWARDEN_RUN": record.id}
+    mask = SecretMask(start.repository / path for path in (*start.copies, str(start.inside / ".env")))
+    return Shell(record.worktree.root / start.inside, variables, record.tag, mask)
+
+
+def locate_agent(launch: Launch, original: Path, folder: Path) -> Launch:
+    """Resolves an agent's relative path in the worktree's ``folder``, or else in the user's ``original``."""
+    program, *arguments = launch.command
+    if os.sep not in program or (folder / program).exists():
+        return launch
+    if not (original / program).exists():
+        raise CannotStart(f"the agent {program!r} was not found, also after the set-up")
+    return replace(launch, command=(str(original / program), *arguments))
 
 
 def original_tree_warning(repository: Path, plan: RunPlan, folder: Path) -> str | None:
-    """A warning, if something that the check uses in ``folder`` leads back to ``repository``."""
-    tie = next(_ties(repository, plan, folder), None)
-    if tie is None:
+    """Warns if the check, run in ``folder``, would test the user's own tree and miss the agent's changes."""
+    if (link := next(_links_to_original(repository, plan, folder), None)) is None:
         return None
     return (
-        f"the check may test the original tree and not the agent's work: {tie}."
+        f"the check may test the original tree and not the agent's work: {link}."
         " Install the project in the worktree with a set-up command, and use that in the check"
     )
 
 
-def _ties(repository: Path, plan: RunPlan, folder: Path) -> Iterator[str]:
+def _links_to_original(repository: Path, plan: RunPlan, folder: Path) -> Iterator[str]:
     environment = {**os.environ, **plan.environment}
     inside = re.compile(re.escape(str(repository)) + r"""(?=[/\s'":;]|$)[^\s'":;]*""", re.MULTILINE)
 
-    def leads_back(text: str) -> bool:
-        """The worktree, or an environment's own packages, can lie in the repository too."""
+    def names_original(text: str) -> bool:
+        """Ignores the worktree and virtual environments, which can also lie inside the repository."""
         paths = (Path(found[0]) for found in inside.finditer(text))
-        return any(not path.is_relative_to(folder) and not _in_an_environment(path) for path in paths)
+        return any(not path.is_relative_to(folder) and not _in_a_virtualenv(path) for path in paths)
 
-    if leads_back(plan.check):
+    if names_original(plan.check):
         yield f"it names {repository}"
     if "PYTHONPATH=" in plan.check:
         return
-    if leads_back(environment.get("PYTHONPATH", "")):
+    if names_original(environment.get("PYTHONPATH", "")):
         yield f"PYTHONPATH names {repository}"
-    for prefix in dict.fromkeys(_prefixes(plan.check, folder, environment.get("PATH"))):
-        for file in (file for name in _LINKS for file in prefix.glob(f"lib/python*/site-packages/{name}")):
-            if (content := read_content(file)) and leads_back(content.text or ""):
+    for prefix in dict.fromkeys(_install_prefixes(plan.check, folder, environment.get("PATH"))):
+        for file in (
+            file
+            for name in _EDITABLE_INSTALL_FILES
+            for file in prefix.glob(f"lib/python*/site-packages/{name}")
+        ):
+            if (content := read_content(file)) and names_original(content.text or ""):
                 yield f"{file} is an editable install of it"
 
 
-def _prefixes(check: str, folder: Path, path: str | None) -> Iterator[Path]:
-    """Where the check's programs are installed, and where their interpreters are."""
+def _install_prefixes(check: str, folder: Path, path: str | None) -> Iterator[Path]:
+    """Yields the installation prefixes of the check's programs and of their interpreters."""
     for word in re.findall(r"(?:^|[;&|(]|\bexec\b)\s*(?:\w+=\S*\s+)*([^\s;&|()]+)", check):
         if program := shutil.which(folder / word if os.sep in word else word, path=path):
             yield Path(program).parent.parent
@@ -184,58 +257,5 @@ def _prefixes(check: str, folder: Path, path: str | None) -> Iterator[Path]:
         yield Path(python).parent.parent
 
 
-def _in_an_environment(path: Path) -> bool:
+def _in_a_virtualenv(path: Path) -> bool:
     return any((parent / "pyvenv.cfg").exists() for parent in (path, *path.parents))
-
-
-HINT = "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."
-
-
-async def prepare(
-    plan: RunPlan, found: StartingPoint, record: RunRecord, shell: Shell, listen: Listener, state_dir: Path
-) -> Snapshots:
-    """Sets the record's base: a snapshot of any uncommitted work that the run starts from."""
-    worktree = record.worktree
-    _keep_rules(plan, record, state_dir, listen)
-    if plan.worktree is None:
-        worktree.create(record.base)
-    snapshots = Snapshots(worktree, record.id)
-    snapshots.leave_out(found.copies)
-    if plan.worktree or plan.in_place:
-        record.base = record.head = snapshots.take(record.base, "Keep the work from before the run")
-    snapshots.keep("0", record.base)
-    if plan.worktree is None:
-        await supply(plan, () if plan.in_place else found.copies, worktree, shell, listen)
-        snapshots.leave_out_products()
-    return snapshots
-
-
-def _keep_rules(plan: RunPlan, record: RunRecord, state_dir: Path, listen: Listener) -> None:
-    """An item of a work list takes the list's copy: an earlier item's agent may have changed the file."""
-    host = plan.worktree
-    source = copy_for_run(state_dir, host.home.name) if host else record.worktree.repository / RULES_FILE
-    try:
-        if read_rules(source):
-            shutil.copyfile(source, copy_for_run(state_dir, record.id))
-    except BadSettings as error:
-        record.notes.append(f"{error}; this run leaves the file out")
-        listen(Note(record.notes[-1], warning=True))
-
-
-async def supply(
-    plan: RunPlan, copies: Sequence[str], worktree: Worktree, shell: Shell, listen: Listener
-) -> None:
-    """Adds what is not committed: the copies, and then whatever the set-up makes."""
-    for path in copies:
-        worktree.copy_in(path)
-    shell.folder.mkdir(parents=True, exist_ok=True)
-    for command in plan.setup:
-        listen(Note(f"setting up: {command}"))
-        await run_required("the set-up", [command], shell, plan.agent_timeout)
-
-
-async def run_required(what: str, commands: Sequence[str], shell: Shell, timeout: float) -> None:
-    for command in commands:
-        ran = await shell.run(command, timeout)
-        if ran.exit_code or ran.cut_short:
-            raise CannotStart(f"{what} `{command}` {ran.ending}\n{abridged(ran.output, 2000)}".rstrip())

@@ -1,4 +1,4 @@
-"""A run's record in the state folder: enough to resume it, show it, restore it and clean it up."""
+"""Stores each run's record in the state folder, with enough to resume, show, restore or clean it up."""
 
 import contextlib
 import fcntl
@@ -28,14 +28,14 @@ FORMAT = 1
 
 
 class RunBusy(BadInput):
-    pass
+    """Another process is working in the run's worktree."""
 
 
 class AgentTurn(Struct, frozen=True, kw_only=True):
     """The agent's part of the iteration under way."""
 
     finished: bool = False
-    said: str = ""
+    last_words: str = msgspec.field(default="", name="said")
     faults: tuple[str, ...] = ()
     seconds: float = 0.0
     timed_out: bool = False
@@ -45,12 +45,12 @@ class RunRecord(Struct, kw_only=True):
     format: int = FORMAT
     id: str
     key: str
-    """Equal for the runs of one command."""
+    """A digest of the plan, by which the same command finds its earlier run."""
     loop: str
     goal: str
     worktree: Worktree
     tag: str = msgspec.field(name="mark")
-    """In the environment of every process that the run starts."""
+    """A random value in the environment of every process that the run starts."""
     max: int
     base: str
     head: str
@@ -60,29 +60,33 @@ class RunRecord(Struct, kw_only=True):
     prepared: bool = False
     turn: AgentTurn | None = None
     unsent: Checkpoint | None = None
-    """Stored before its events go out, so that a resumed run repeats exactly those."""
+    """A checkpoint is stored here before its events are sent, so a resumed run sends the same ones."""
     checkpoints: list[Checkpoint] = []
     current: int = 0
-    """The checkpoint that the files stand at: the last, or the one restored."""
+    """The checkpoint that the files match: the last one, or the one that was restored."""
     best: int = 0
     outages: int = 0
     agent_times: list[tuple[float, float | None]] = []
-    """When agents were at work, since the worktree was last made. One that was interrupted has no end."""
+    """When each agent started and ended, since the worktree was last built. An interrupted one has no end."""
     advice: str = ""
-    """For the next prompt, after a recovery."""
+    """Text for the next prompt, after a recovery."""
     notes: list[str] = []
     verdict: Verdict | None = None
     """None until the run has ended."""
     idle_since: float | None = None
     """When the run first left its worktree alone. A file that changed later may be a person's work."""
     replaced: tuple[str, int] | None = None
-    """The snapshot that the last restore replaced, and the checkpoint that the files then stood at."""
+    """The snapshot that the last restore replaced, and the value of ``current`` at that time."""
     replaced_files: list[Path] = []
-    """Folders with what the last restore replaced, where that snapshot does not hold it exactly."""
+    """Folders with copies of the replaced files that this snapshot does not hold exactly."""
     earlier_files: list[Path] = []
     """Folders with the earlier content of files that work in place changed, and that no snapshot holds."""
     bundles: dict[str, str] = {}
-    """For each bundle of commits that work in place removed, the nested repository that had them."""
+    """Maps each git bundle to the nested repository that lost those commits during work in place."""
+
+    @property
+    def iterations_left(self) -> int:
+        return self.max + 1 - len(self.checkpoints)
 
     def agent_was_at_work(self, moment: float) -> bool:
         return any(began <= moment <= (ended or moment) for began, ended in self.agent_times)
@@ -93,23 +97,23 @@ class Runs:
         self.state_dir = state_dir
 
     def folder(self, run: str) -> Path:
-        """For its record, its prompts and its logs."""
+        """The folder for the run's record, prompts and logs."""
         return self.state_dir / "runs" / run
 
     def keep_in(self, record: RunRecord) -> Path:
-        """The name of a new folder for files that must outlive the run. loopwarden never removes it."""
+        """The path of a new folder for files that must outlive the run. loopwarden never removes it."""
         return (
             self.state_dir / "kept" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{record.id}"
         )
 
     def new(self, plan: RunPlan, repository: Path, base: str) -> RunRecord:
-        """Nothing is stored yet."""
+        """Makes a record without storing it."""
         words = re.findall("[a-z0-9]+", mask_secrets(plan.name or plan.goal).lower())
         run = f"{'-'.join(words)[:32].strip('-') or 'run'}-{secrets.token_hex(3)}"
         home = self.state_dir.resolve() / "worktrees" / run
         branch = RUN_BRANCH_PREFIX + run
         worktree = plan.worktree or Worktree.at(home, repository, None if plan.in_place else branch)
-        # Never the name of the user's own loop, which `done` would close.
+        # The run needs a loop of its own even in place, or its `done` would close the user's loop.
         name = folder_name(Places().locate(repository).loop)
         assert name is not None
         return RunRecord(
@@ -131,7 +135,7 @@ class Runs:
             draft.write(json.dumps(jsonable(record)).encode())
 
     def load(self, run: str) -> RunRecord | None:
-        """None also for a record that is damaged, or of a newer format."""
+        """Returns None if the record is missing, damaged or of a newer format."""
         try:
             stored = json.loads((self.folder(run) / "run.json").read_text())
             record = msgspec.convert(stored, RunRecord, dec_hook=lambda kind, text: kind(text))
@@ -139,8 +143,13 @@ class Runs:
             return None
         return record if record.format <= FORMAT else None
 
+    def require(self, run: str) -> RunRecord:
+        if (record := self.load(run)) is None:
+            raise BadInput(f"no run is named {run!r}")
+        return record
+
     def all(self) -> list[RunRecord]:
-        """Oldest first."""
+        """Every run, oldest first."""
         records = (self.load(file.parent.name) for file in self.state_dir.glob("runs/*/run.json"))
         return sorted(filter(None, records), key=lambda record: record.started)
 
@@ -149,21 +158,21 @@ class Runs:
         return next((record for record in reversed(self.all()) if record.key == key), None)
 
     def within(self, folder: Path) -> list[RunRecord]:
-        """The runs of the repository, or of the worktree, that holds the folder."""
+        """The runs of the repository or the worktree that holds the folder."""
         root = Places().locate(folder).root
         return [each for each in self.all() if root in (each.worktree.repository, each.worktree.root)]
 
     def guests_of(self, record: RunRecord) -> list[RunRecord]:
-        """The runs of a work list's items, which go on in the worktree that this run made."""
-        made_it = record.worktree.home.name == record.id
+        """The runs of a work list's items, which work in the worktree that this run made."""
+        owns_worktree = record.worktree.home.name == record.id
         return [
             each
             for each in self.all()
-            if made_it and each.worktree == record.worktree and each.id != record.id
+            if owns_worktree and each.worktree == record.worktree and each.id != record.id
         ]
 
     def find(self, name: str | None, folder: Path) -> RunRecord:
-        """By its id, branch or loop; with no name, the repository's latest run, or that run's work list."""
+        """Finds a run by id, branch or loop. The default is the repository's latest run, or its work list."""
         if name is None:
             if found := self.within(folder):
                 return next(each for each in found if each.worktree == found[-1].worktree)
@@ -176,7 +185,7 @@ class Runs:
 
     @contextlib.contextmanager
     def holding(self, record: RunRecord) -> Iterator[None]:
-        """One process at a time works in a worktree. The kernel frees the lock of one that is killed."""
+        """Locks the worktree against other processes. The kernel frees the lock if this process is killed."""
         self.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder(record.id).mkdir(mode=0o700, parents=True, exist_ok=True)
         with self.lock_of(record.worktree).open("a") as lock:
@@ -194,22 +203,16 @@ class Runs:
 
 
 def key_of(plan: RunPlan) -> str:
-    """The contract, and who works on it where. Time-outs and the like may change between two starts."""
+    """A digest of the place, the contract and the agent. Time-outs and the like may differ on resuming."""
     place = (plan.folder.resolve(), plan.name, plan.base, plan.in_place, plan.worktree, plan.setup, plan.copy)
     contract = (plan.goal, plan.check, plan.kind, plan.budget, plan.allow, plan.score, plan.verification)
     return _digest((place, contract, plan.agent))
 
 
 def jsonable(value: object) -> Any:
-    """A record as the standard ``json`` takes it, which can spell any file's name."""
+    """Converts a record for the standard ``json``, which unlike msgspec can encode any file name."""
     return msgspec.to_builtins(value, enc_hook=os.fspath)
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(jsonable(value)).encode()).hexdigest()[:24]
-
-
-def load_run(runs: Runs, run: str) -> RunRecord:
-    if (record := runs.load(run)) is None:
-        raise BadInput(f"no run is named {run!r}")
-    return record

@@ -1,4 +1,7 @@
-"""What can be done with a run once it has ended: see it, restore a checkpoint, clean it up."""
+"""Brings a run's files back to a checkpoint, without losing what that replaces.
+
+Snapshots do not hold every file, so work in place also saves plain copies for a restore to put back.
+"""
 
 import os
 import shutil
@@ -9,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.driver.model import Checkpoint
-from loopwarden.driver.records import RunRecord, Runs, load_run
+from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.tamper import in_diff
@@ -21,128 +24,7 @@ from loopwarden.workspace.trees import TreeMove, carry_over, changed_entries, is
 
 MOST_COPIED_BYTES = 64 * 2**20
 MOST_COPIED_FILES = 5000
-
-
-def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) -> list[str]:
-    """Saves the person's work before an agent starts or resumes among it. Gives warnings."""
-    root, warnings = record.worktree.root, after_work_in_place(runs, record)
-    # If the agent edits `.gitignore`, these must not enter a snapshot: a restore would then remove them.
-    ignored = [path for path in unversioned.ignored(root) if Path(path).name not in unversioned.TOOL_CACHES]
-    snapshots.leave_out(ignored)
-    snapshots.pin_work(record.head)
-    snapshots.remember_modes()
-    for stash in stash_commits(root):
-        snapshots.pin("stash", stash)
-    paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
-    paths.update(unversioned.with_other_line_ends(root))
-    if uncopied := _copy_smallest_first(record, paths):
-        warnings.append(
-            f"no checkpoint holds {listed(uncopied)}, and no copy was made: too large or unreadable"
-        )
-    return warnings
-
-
-def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
-    """Keeps the copies of the files that have changed or are gone, whoever did it, and drops the rest."""
-    root, copies = record.worktree.root, _copies(record)
-    changed = [
-        each
-        for each in unversioned.files_below(copies)
-        if not unversioned.are_equal(root / each, copies / each)
-    ]
-    warnings = _keep_lost_commits(runs, record)
-    if changed:
-        folder = runs.keep_in(record)
-        for path in changed:
-            unversioned.copy(copies / path, folder / path)
-        record.earlier_files.append(folder)
-        runs.save(record)
-        warnings.append(
-            f"{listed(changed)} changed, and no checkpoint holds the original; see the copy in {folder}"
-        )
-    shutil.rmtree(copies, ignore_errors=True)
-    return warnings
-
-
-def put_back(
-    root: Path, folders: list[Path], keep_in: Path, *, but: list[str], saved: Container[str]
-) -> None:
-    """Brings back the files in these folders, each from the first that has it.
-
-    What they replace is copied to ``keep_in``, unless its path is among those ``saved`` already.
-    """
-    earliest = {path: folder for folder in reversed(folders) for path in unversioned.files_below(folder)}
-    for path, folder in earliest.items():
-        file = root / path
-        blocked = file.parent.resolve() != file.parent or (file.is_dir() and not file.is_symlink())
-        blocked = blocked or any(parent.is_file() for parent in file.parents)
-        if blocked or any(map(Path(path).is_relative_to, but)) or unversioned.are_equal(file, folder / path):
-            continue
-        if os.path.lexists(file) and path not in saved and not os.path.lexists(keep_in / path):
-            unversioned.copy(file, keep_in / path)
-        unversioned.copy(folder / path, file)
-
-
-def _copies(record: RunRecord) -> Path:
-    return record.worktree.home / f"copies-{record.id}"
-
-
-def _bundles(record: RunRecord) -> Path:
-    return record.worktree.home / f"bundles-{record.id}"
-
-
-def _keep_lost_commits(runs: Runs, record: RunRecord) -> list[str]:
-    """Keeps the bundle of each nested repository that has lost a commit or a stash. Gives warnings."""
-    bundles, folder, warnings = _bundles(record), runs.keep_in(record), []
-    for name in unversioned.files_below(bundles):
-        path = name.removesuffix(".bundle")
-        if name != path and not unversioned.holds_all_of(record.worktree.root / path, bundles / name):
-            unversioned.copy(bundles / name, folder / name)
-            record.bundles[str(folder / name)] = path
-            runs.save(record)
-            warnings.append(
-                f"the repository {path} has lost commits; they are in the git bundle {folder / name}"
-            )
-    shutil.rmtree(bundles, ignore_errors=True)
-    return warnings
-
-
-def _copy_smallest_first(record: RunRecord, paths: Iterable[str]) -> list[str]:
-    """Gives the paths that did not fit. A small `.env` must not lose its place to a large `build`."""
-    root = record.worktree.root
-    groups = []
-    for path in paths:
-        files = islice(unversioned.files_in(root, [path]), MOST_COPIED_FILES + 1)
-        sizes = {file: _size(root / file) for file in files}
-        # A long history must not cost a repository's uncommitted files their copy.
-        for history in [file for file in sizes if Path(file).name == ".git"]:
-            size = sizes.pop(history)
-            groups.append((size, history, {history: size}))
-        groups.append((sum(sizes.values()), path, sizes))
-    room, places, uncopied = MOST_COPIED_BYTES, MOST_COPIED_FILES, []
-    for size, path, sizes in sorted(groups, key=lambda group: group[:2]):
-        readable = all(os.access(root / file, os.R_OK, follow_symlinks=False) for file in sizes)
-        if size > room or len(sizes) > places or not readable:
-            uncopied.append(path)
-            continue
-        room, places = room - size, places - len(sizes)
-        present = [file for file in sizes if os.path.lexists(root / file)]
-        unversioned.copy_or_bundle(
-            root, present, _bundles(record) if Path(path).name == ".git" else _copies(record)
-        )
-    return uncopied
-
-
-def _size(file: Path) -> int:
-    if file.name == ".git":
-        return unversioned.unpushed_size(file.parent)
-    try:
-        return file.lstat().st_size
-    except OSError:
-        return 0
-
-
-_BRINGS_OTHERS_WORK = ("pull", "merge", "rebase", "cherry-pick", "commit (merge)", "commit (cherry-pick)")
+_MERGE_ACTIONS = ("pull", "merge", "rebase", "cherry-pick", "commit (merge)", "commit (cherry-pick)")
 
 
 class RestoreResult(Struct, frozen=True, kw_only=True):
@@ -150,16 +32,16 @@ class RestoreResult(Struct, frozen=True, kw_only=True):
     """The snapshot of the state that was replaced."""
     target: str
     stayed: list[str]
-    """Files that are not as in the target, because a commit, pull or merge has changed them since."""
+    """Files that differ from the target, because a commit, pull or merge has changed them since."""
     weakened: bool
-    """What stayed weakens a check, for instance by skipping a test."""
+    """True if a change that stayed weakens a check, for instance by skipping a test."""
     submodules: list[str]
-    """Those with changes, which a restore does not undo."""
+    """The submodules with changes, which a restore does not undo."""
     kept_files: list[str]
     """Replaced files that no snapshot holds exactly. Their copies are in ``kept_in``."""
     kept_in: Path
     bundles: dict[str, str] = {}
-    """As in the run's record. A restore does not put these commits back."""
+    """The bundles in the run's record. A restore does not put their commits back."""
 
 
 def checkpoint_of(record: RunRecord, number: int) -> Checkpoint:
@@ -170,16 +52,16 @@ def checkpoint_of(record: RunRecord, number: int) -> Checkpoint:
 
 
 def roll_back(runs: Runs, record: RunRecord, snapshots: Snapshots, number: int) -> RestoreResult:
-    """The caller holds the run, and saves its record."""
+    """Like ``restore``, for a caller that holds the run's lock and saves its record afterwards."""
     target = checkpoint_of(record, number).commit
     copies = record.earlier_files if target == record.base else []
     message = f"Restore checkpoint {number} of {record.id}"
-    return _go_back(runs, record, snapshots, target, number, copies, message)
+    return _restore_snapshot(runs, record, snapshots, target, number, copies, message)
 
 
 def restore(runs: Runs, run: str, number: int | None = None) -> RestoreResult:
-    """Bring the worktree and its branch to a checkpoint, by default the best."""
-    record = load_run(runs, run)
+    """Brings the worktree and its branch to a checkpoint, by default the best."""
+    record = runs.require(run)
     with runs.holding(record):
         restored = roll_back(runs, record, _reopen(runs, record), record.best if number is None else number)
         runs.save(record)
@@ -187,19 +69,21 @@ def restore(runs: Runs, run: str, number: int | None = None) -> RestoreResult:
 
 
 def undo_restore(runs: Runs, run: str) -> RestoreResult:
-    """Bring back the state that the last restore replaced."""
-    record = load_run(runs, run)
+    """Brings back the state that the last restore replaced."""
+    record = runs.require(run)
     if record.replaced is None:
         raise BadInput(f"{run} has had no restore, so there is none to undo")
     with runs.holding(record):
         snapshots, message = _reopen(runs, record), f"Undo a restore of {run}"
-        restored = _go_back(runs, record, snapshots, *record.replaced, record.replaced_files, message)
+        restored = _restore_snapshot(
+            runs, record, snapshots, *record.replaced, record.replaced_files, message
+        )
         runs.save(record)
     return restored
 
 
 def _reopen(runs: Runs, record: RunRecord) -> Snapshots:
-    """Takes in what a person may have done in the worktree since the run last worked there."""
+    """Saves what a person may have done in the worktree since the run last worked there."""
     worktree = record.worktree
     end_tagged(record.tag)
     if not worktree.exists():
@@ -214,7 +98,7 @@ def _reopen(runs: Runs, record: RunRecord) -> Snapshots:
     return snapshots
 
 
-def _go_back(
+def _restore_snapshot(
     runs: Runs,
     record: RunRecord,
     snapshots: Snapshots,
@@ -228,7 +112,7 @@ def _go_back(
     moves = _moves_on_the_branch(record, target) if record.worktree.branch else snapshots.moves_since(target)
     tree, stayed = carry_over(root, target, snapshots.take(record.head, "The files before a restore"), moves)
     before, record.head = snapshots.restore(tree, record.head, message, keep_in)
-    put_back(root, copies, keep_in, but=stayed, saved=changed_entries(root, before, tree))
+    put_back(root, copies, keep_in, skip=stayed, saved=changed_entries(root, before, tree))
     record.replaced_files = [keep_in]
     record.replaced, record.current, record.turn = (before, record.current), number, None
     changed = {path.rstrip("/") for path in uncommitted(root)}
@@ -252,7 +136,126 @@ def _moves_on_the_branch(record: RunRecord, target: str) -> list[TreeMove]:
     for new, _, action in (line.partition(" ") for line in reversed(log)):
         if old and action != "loopwarden":
             in_a_checkpoint = is_ancestor(root, new, record.checkpoints[-1].commit)
-            if action.startswith(_BRINGS_OTHERS_WORK) or not in_a_checkpoint:
+            if action.startswith(_MERGE_ACTIONS) or not in_a_checkpoint:
                 moves.append(TreeMove(old, new))
         old = new if old or new == target else None
     return moves
+
+
+def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) -> list[str]:
+    """Saves the person's work before an agent starts or resumes in their tree. Returns warnings."""
+    root, warnings = record.worktree.root, after_work_in_place(runs, record)
+    # If the agent edits `.gitignore`, these must not enter a snapshot: a restore would then remove them.
+    ignored = [path for path in unversioned.ignored(root) if Path(path).name not in unversioned.TOOL_CACHES]
+    snapshots.leave_out(ignored)
+    snapshots.pin_work(record.head)
+    snapshots.remember_modes()
+    for stash in stash_commits(root):
+        snapshots.pin("stash", stash)
+    paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
+    paths.update(unversioned.with_other_line_ends(root))
+    if uncopied := _copy_smallest_first(record, paths):
+        warnings.append(
+            f"no checkpoint holds {listed(uncopied)}, and no copy was made: too large or unreadable"
+        )
+    return warnings
+
+
+def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
+    """Keeps the copies of files that changed or were deleted, and drops the rest. Returns warnings."""
+    root, copies = record.worktree.root, _copies_folder(record)
+    changed = [
+        each
+        for each in unversioned.files_below(copies)
+        if not unversioned.are_equal(root / each, copies / each)
+    ]
+    warnings = _keep_lost_commits(runs, record)
+    if changed:
+        folder = runs.keep_in(record)
+        for path in changed:
+            unversioned.copy(copies / path, folder / path)
+        record.earlier_files.append(folder)
+        runs.save(record)
+        warnings.append(
+            f"{listed(changed)} changed, and no checkpoint holds the original; see the copy in {folder}"
+        )
+    shutil.rmtree(copies, ignore_errors=True)
+    return warnings
+
+
+def put_back(
+    root: Path, folders: list[Path], keep_in: Path, *, skip: list[str], saved: Container[str]
+) -> None:
+    """Brings back the files in these folders, each from the first folder that has it.
+
+    A file that this replaces is copied to ``keep_in``, unless its path is in ``saved``.
+    """
+    earliest = {path: folder for folder in reversed(folders) for path in unversioned.files_below(folder)}
+    for path, folder in earliest.items():
+        file = root / path
+        blocked = file.parent.resolve() != file.parent or (file.is_dir() and not file.is_symlink())
+        blocked = blocked or any(parent.is_file() for parent in file.parents)
+        if blocked or any(map(Path(path).is_relative_to, skip)) or unversioned.are_equal(file, folder / path):
+            continue
+        if os.path.lexists(file) and path not in saved and not os.path.lexists(keep_in / path):
+            unversioned.copy(file, keep_in / path)
+        unversioned.copy(folder / path, file)
+
+
+def _copies_folder(record: RunRecord) -> Path:
+    return record.worktree.home / f"copies-{record.id}"
+
+
+def _bundles_folder(record: RunRecord) -> Path:
+    return record.worktree.home / f"bundles-{record.id}"
+
+
+def _keep_lost_commits(runs: Runs, record: RunRecord) -> list[str]:
+    """Keeps the bundle of each nested repository that has lost a commit or a stash. Returns warnings."""
+    bundles, folder, warnings = _bundles_folder(record), runs.keep_in(record), []
+    for name in unversioned.files_below(bundles):
+        path = name.removesuffix(".bundle")
+        if name != path and not unversioned.holds_all_of(record.worktree.root / path, bundles / name):
+            unversioned.copy(bundles / name, folder / name)
+            record.bundles[str(folder / name)] = path
+            runs.save(record)
+            warnings.append(
+                f"the repository {path} has lost commits; they are in the git bundle {folder / name}"
+            )
+    shutil.rmtree(bundles, ignore_errors=True)
+    return warnings
+
+
+def _copy_smallest_first(record: RunRecord, paths: Iterable[str]) -> list[str]:
+    """Returns the paths that did not fit. Small ones go first, so a large `build` cannot crowd out `.env`."""
+    root = record.worktree.root
+    groups = []
+    for path in paths:
+        files = islice(unversioned.files_in(root, [path]), MOST_COPIED_FILES + 1)
+        sizes = {file: _size(root / file) for file in files}
+        # A repository's commits are a group of their own, so large ones cannot crowd out its files.
+        for history in [file for file in sizes if Path(file).name == ".git"]:
+            size = sizes.pop(history)
+            groups.append((size, history, {history: size}))
+        groups.append((sum(sizes.values()), path, sizes))
+    bytes_left, files_left, uncopied = MOST_COPIED_BYTES, MOST_COPIED_FILES, []
+    for size, path, sizes in sorted(groups, key=lambda group: group[:2]):
+        readable = all(os.access(root / file, os.R_OK, follow_symlinks=False) for file in sizes)
+        if size > bytes_left or len(sizes) > files_left or not readable:
+            uncopied.append(path)
+            continue
+        bytes_left, files_left = bytes_left - size, files_left - len(sizes)
+        present = [file for file in sizes if os.path.lexists(root / file)]
+        unversioned.copy_or_bundle(
+            root, present, _bundles_folder(record) if Path(path).name == ".git" else _copies_folder(record)
+        )
+    return uncopied
+
+
+def _size(file: Path) -> int:
+    if file.name == ".git":
+        return unversioned.unpushed_size(file.parent)
+    try:
+        return file.lstat().st_size
+    except OSError:
+        return 0

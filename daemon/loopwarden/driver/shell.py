@@ -1,4 +1,4 @@
-"""Runs the commands of one run, each with a time limit and with nothing left behind."""
+"""Runs the commands of one run, with a time limit, with secrets masked, and with no process left behind."""
 
 import asyncio
 import re
@@ -13,6 +13,8 @@ from loopwarden.workspace import processes
 from loopwarden.workspace.commands import CANNOT_RUN, NOT_FOUND, run_command
 from loopwarden.workspace.contents import read_content
 
+FLOOD_MEGABYTES = 100
+
 _SETTING = re.compile(
     r"""^[ \t]*(?:export[ \t]+)?["']?([\w.-]+)["']?[ \t]*[=:][ \t]*(?:"(.*?)"|'(.*?)'|(\S+))""", re.MULTILINE
 )
@@ -21,7 +23,7 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
 
 
 class SecretMask:
-    """A check can print a value with no name beside it, where its shape alone does not give it away."""
+    """Masks the secret values of copied files, which a check may print with no name to identify them."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         texts = (content.text or "" for content in map(read_content, files) if content)
@@ -33,6 +35,7 @@ class SecretMask:
         return mask_secrets(self.values_in(text))
 
     def values_in(self, text: str) -> str:
+        """Masks only the values from the files, and nothing that merely looks like a secret."""
         for value in self._values:
             text = text.replace(value, MASK)
         return text
@@ -42,15 +45,12 @@ def _is_secret(name: str, value: str) -> bool:
     return bool(_RANDOM.fullmatch(value) or (len(value) >= 6 and _SECRET_NAME.search(name)))
 
 
-FLOOD_MEGABYTES = 100
-
-
 class ShellResult(Struct, frozen=True):
     exit_code: int
     output: str
     seconds: float
     cut_short: str | None = None
-    """Why loopwarden ended it, as the rest of a sentence about it."""
+    """Why loopwarden ended the command, worded to follow "the command"."""
     timed_out: bool = False
 
     @property
@@ -58,18 +58,23 @@ class ShellResult(Struct, frozen=True):
         return self.exit_code in (NOT_FOUND, CANNOT_RUN)
 
     @property
+    def failed(self) -> bool:
+        return bool(self.exit_code or self.cut_short)
+
+    @property
     def ending(self) -> str:
+        """How the command ended, worded to follow "the command"."""
         if self.never_ran:
             return f"was not found or could not be run (exit {self.exit_code})"
         return self.cut_short or f"exited with {self.exit_code}"
 
 
 class Shell:
-    def __init__(self, folder: Path, environment: Mapping[str, str], mark: str, mask: SecretMask) -> None:
+    def __init__(self, folder: Path, environment: Mapping[str, str], tag: str, mask: SecretMask) -> None:
         self.folder = folder
         self.mask = mask
         self._environment = environment
-        self._mark = mark
+        self._tag = tag
 
     async def run(
         self,
@@ -78,27 +83,27 @@ class Shell:
         *,
         stdin: str | None = None,
         environment: Mapping[str, str] | None = None,
-        apart: Path | None = None,
+        isolated_in: Path | None = None,
     ) -> ShellResult:
-        """``apart`` is another folder to run in, with nothing of the run in the environment."""
-        folder = apart or self.folder
-        variables = {**({} if apart else self._environment), **(environment or {})}
+        """With ``isolated_in``, the command runs in that folder and gets none of the run's variables."""
+        folder = isolated_in or self.folder
+        variables = {**({} if isolated_in else self._environment), **(environment or {})}
         try:
-            finished = await run_command(
+            result = await run_command(
                 processes.with_group_leader(command),
                 cwd=folder,
                 timeout=timeout,
-                env={**variables, "PWD": str(folder), processes.TAG_VARIABLE: self._mark},
+                env={**variables, "PWD": str(folder), processes.TAG_VARIABLE: self._tag},
                 stdin=None if stdin is None else stdin.encode(errors="replace"),
                 most_bytes=FLOOD_MEGABYTES * 10**6,
             )
         finally:
-            await asyncio.to_thread(processes.end_tagged, self._mark)
+            await asyncio.to_thread(processes.end_tagged, self._tag)
         cause = None
-        if finished.flooded:
+        if result.flooded:
             cause = f"flooded its output (over {FLOOD_MEGABYTES} MB) and was ended with its children"
-        elif finished.timed_out:
+        elif result.timed_out:
             cause = f"did not finish in {duration(timeout)} and was ended with its children"
         return ShellResult(
-            finished.exit_code, self.mask(finished.output), finished.seconds, cause, finished.timed_out
+            result.exit_code, self.mask(result.output), result.seconds, cause, result.timed_out
         )

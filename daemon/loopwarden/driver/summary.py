@@ -1,4 +1,4 @@
-"""A run in words: a line for each step, and the final report."""
+"""Describes a run for the terminal: its plan, a line for each step, and the final report."""
 
 import shlex
 import textwrap
@@ -6,38 +6,37 @@ import textwrap
 from msgspec.structs import asdict
 
 from loopwarden.driver.model import (
-    Checkpoint,
+    UNCOMMITTED_CHANGE,
     Note,
     Progress,
     RunPlan,
     RunResult,
     RunStarted,
-    change_of,
-    changes,
+    describe_change,
+    describe_result,
+    fixed_and_broken,
     ran_no_test,
-    result_of,
 )
 from loopwarden.driver.preparation import StartingPoint
-from loopwarden.driver.verification import BESIDE_THE_BRANCH
 from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import plural
 from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.outcomes import Verdict
 
 _OUTPUT_SIZE = 4000
-_TRENDS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}
-_RECOMMENDATIONS = {
+_RANKS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}
+_ADVICE_BY_RULE = {
     "tamper": "Do not merge this: the check was weakened. Restore the best checkpoint and read the package.",
     "degradation": "Restore the best checkpoint, and go on from there with another approach.",
     "infrastructure": "Mend the outage, then `loopwarden resume {loop}` and run the same command again.",
     "budget": "The budget is spent. To go on from the best checkpoint, start a run with --base {best}.",
     "gate": "Take that step yourself, or approve it in advance with --allow.",
 }
-_AFTER_OBJECTIONS = {
+_ADVICE_BY_OBJECTION = {
     LOST_TESTS: "Do not merge this unless those tests were meant to go; --may-drop-tests allows that.",
     NEW_EXPECTATIONS: "Read the diff, and merge only if the test was wrong; --may-rewrite-tests allows that.",
     NO_TESTS_RAN: "Do not merge this: the tests no longer run to their end. Restore the best checkpoint.",
-    BESIDE_THE_BRANCH: "If that change was right, make it in your own copy or in --setup, and run again.",
+    UNCOMMITTED_CHANGE: "If that change was right, make it in your own copy or in --setup, and run again.",
 }
 _EXTEND = "It was still improving. To go on, repeat the command with a higher --max and --override REASON."
 _RETHINK = (
@@ -51,20 +50,20 @@ def progress_line(progress: Progress) -> str:
     if isinstance(progress, Note):
         return f"warning: {progress.text}" if progress.warning else progress.text
     checkpoint = progress.checkpoint
-    parts = [result_of(checkpoint)]
+    parts = [describe_result(checkpoint)]
     if checkpoint.number:
-        trend = [] if checkpoint.verified.result == "pass" else [_TRENDS[checkpoint.against_best]]
-        parts = [change_of(checkpoint), *parts, *trend]
+        trend = [] if checkpoint.verified.result == "pass" else [_RANKS[checkpoint.against_best]]
+        parts = [describe_change(checkpoint), *parts, *trend]
     if checkpoint.verdict is not Verdict.OK and checkpoint.rule:
         parts.append(f"{checkpoint.verdict}: {checkpoint.rule}")
     label = f"{checkpoint.number}/{progress.max}" if checkpoint.number else "baseline"
     return f"{label:8}  {'; '.join(parts)}  [{duration(checkpoint.seconds)}]"
 
 
-def plan_report(plan: RunPlan, found: StartingPoint, resumes: str | None, warnings: list[str]) -> str:
-    """What a run would do, in its order."""
+def plan_report(plan: RunPlan, start: StartingPoint, resumes: str | None, warnings: list[str]) -> str:
+    """Shows what a run would do, in order."""
     limits, budget = plan.verification, plan.budget
-    place = "in place, in" if plan.in_place else f"a new worktree and branch, from {found.base[:12]} of"
+    place = "in place, in" if plan.in_place else f"a new worktree and branch, from {start.base[:12]} of"
     amounts = [f"{amount:g} {name}" for name, amount in asdict(budget).items() if amount] if budget else []
     score = plan.score and plan.score.pattern + (
         "" if plan.score.threshold is None else f", which must reach {plan.score.threshold:g}"
@@ -72,12 +71,12 @@ def plan_report(plan: RunPlan, found: StartingPoint, resumes: str | None, warnin
     rows = [
         ("Goal", plan.goal),
         ("Resumes", resumes),
-        ("Where", f"{place} {found.repository}"),
-        ("Copy", ", ".join(found.copies)),
+        ("Where", f"{place} {start.repository}"),
+        ("Copy", ", ".join(start.copies)),
         *(("Set-up", command) for command in plan.setup),
         *(("Entry", command) for command in plan.entry),
         ("Agent", f"{shlex.join(plan.agent)}  (up to {duration(plan.agent_timeout)})"),
-        ("Hooks", found.client),
+        ("Hooks", start.client),
         ("Check", f"{plan.check}  (up to {duration(plan.check_timeout)})"),
         ("Score", score),
         *(("Verify", command) for command in limits.commands),
@@ -95,7 +94,7 @@ def plan_report(plan: RunPlan, found: StartingPoint, resumes: str | None, warnin
 
 
 def final_report(result: RunResult) -> str:
-    """All but the verdict's own word, which starts the first line."""
+    """The caller puts the verdict in front of the first line."""
     last = result.checkpoints[-1]
     spent = f"{plural(result.iterations, 'iteration')}, {duration(result.seconds)}"
     heading = f"{result.summary} ({result.rule}; {spent})" if result.rule else f"{result.summary} ({spent})"
@@ -104,7 +103,7 @@ def final_report(result: RunResult) -> str:
         f"the check passes ({spent})" if result.verdict is Verdict.DONE else heading,
         f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{_quoted(output)}",
         table(_findings(result)),
-        table(_ways_on(result)),
+        table(_next_commands(result)),
     ]
     return "\n\n".join(blocks)
 
@@ -115,31 +114,38 @@ def recommendation(result: RunResult) -> str:
             return "Nothing was changed, so there is nothing to merge."
         return "Read the diff, then " + ("merge the branch." if result.worktree.branch else "commit it.")
     for objection in result.checkpoints[-1].verified.objections:
-        if objection.id in _AFTER_OBJECTIONS:
-            return _AFTER_OBJECTIONS[objection.id]
+        if objection.id in _ADVICE_BY_OBJECTION:
+            return _ADVICE_BY_OBJECTION[objection.id]
     if all(ran_no_test(each.verified) for each in result.checkpoints):
         return "The check never ran a test. Mend its command, and run again."
     if result.rule == "max-iterations" and result.best == result.iterations:
         return _EXTEND
     if result.checkpoints[-1].faults and not result.checkpoints[-1].changed.files and result.rule != "gate":
         return "The agent did not do its work. Mend its command, permissions or time-out, and run again."
-    text = _RECOMMENDATIONS.get(result.rule or "", _RETHINK)
+    text = _ADVICE_BY_RULE.get(result.rule or "", _RETHINK)
     return text.format(loop=result.run, best=result.checkpoints[result.best].commit[:12])
 
 
 def _findings(result: RunResult) -> list[tuple[str, str]]:
     first, best, last = result.checkpoints[0], result.checkpoints[result.best], result.checkpoints[-1]
-    fixed, _ = changes(first, best)
-    reached = "a pass" if best.verdict is Verdict.DONE and best.verified.score is None else result_of(best)
-    gain = f"from {result_of(first)} to {reached}" + (f"; fixed {listed(fixed)}" if fixed else "")
+    fixed, _ = fixed_and_broken(first, best)
+    reached = (
+        "a pass" if best.verdict is Verdict.DONE and best.verified.score is None else describe_result(best)
+    )
+    gain = f"from {describe_result(first)} to {reached}" + (f"; fixed {listed(fixed)}" if fixed else "")
     rows = [("Improved", gain if result.best else "nothing")] if result.iterations else []
     if result.verdict is not Verdict.DONE:
-        rows.append(("Did not", listed(best.verified.failing) or result_of(best)))
-        if last is not best and (broken := changes(best, last)[1]):
+        rows.append(("Did not", listed(best.verified.failing) or describe_result(best)))
+        if last is not best and (broken := fixed_and_broken(best, last)[1]):
             rows.append(("Broke since", listed(broken)))
         rows += [("In the way", objection.message) for objection in last.verified.objections]
         rows.append(("Best", f"checkpoint {best.number}" + ("" if best.number else ", the baseline")))
-        rows += _agents_word(last)
+        if last.agent_said:
+            rows.append(("Agent said", _quoted(last.agent_said)))
+    if unchanged := [str(each.number) for each in result.checkpoints[1:] if not each.changed.files]:
+        rows.append(
+            ("No change", f"iteration{'s' * (len(unchanged) > 1)} {', '.join(unchanged)} changed nothing")
+        )
     rows += [
         ("Fault", f"iteration {each.number}: {fault}") for each in result.checkpoints for fault in each.faults
     ]
@@ -147,11 +153,7 @@ def _findings(result: RunResult) -> list[tuple[str, str]]:
     return [*rows, ("Next", recommendation(result))]
 
 
-def _agents_word(last: Checkpoint) -> list[tuple[str, str]]:
-    return [("Agent said", _quoted(last.agent_said))] if last.agent_said else []
-
-
-def _ways_on(result: RunResult) -> list[tuple[str, str]]:
+def _next_commands(result: RunResult) -> list[tuple[str, str]]:
     worktree, last = result.worktree, result.checkpoints[-1]
     rows = [("Branch", worktree.branch or "none: the work is in place"), ("Worktree", str(worktree.root))]
     if result.report:

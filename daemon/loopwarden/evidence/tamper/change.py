@@ -64,7 +64,7 @@ def bare_code(text: str) -> str:
 
 
 def is_open(text: str) -> bool:
-    return _depth(bare_code(text)) > 0
+    return bracket_depth(bare_code(text)) > 0
 
 
 def _tests(lines: list[SourceLine]) -> set[str]:
@@ -143,7 +143,7 @@ def _joined(texts: Sequence[str], language: SourceLanguage, longest: int) -> Ite
 
 
 def _may_go_on(head: str, following: str) -> bool:
-    return _depth(head) > 0 or head.endswith("\\") or following.lstrip().startswith(".")
+    return bracket_depth(head) > 0 or head.endswith("\\") or following.lstrip().startswith(".")
 
 
 def _statement_end(texts: Sequence[str], start: int, longest: int) -> int:
@@ -153,7 +153,7 @@ def _statement_end(texts: Sequence[str], start: int, longest: int) -> int:
     """
     indent, depth = _indent(texts[start]), 0
     for at in range(start + 1, end := min(len(texts), start + _MOST_LINES)):
-        depth += _depth(bare_code(texts[at - 1][:longest]))
+        depth += bracket_depth(bare_code(texts[at - 1][:longest]))
         first = texts[at].lstrip()[:1]
         inside = _indent(texts[at]) > indent or first in ")]}"
         if not (first == "." or (inside and (depth > 0 or texts[at - 1].endswith("\\")))):
@@ -167,7 +167,7 @@ def _as_one(texts: Sequence[str], language: SourceLanguage, longest: int) -> str
     return " " * _indent(texts[0]) + code.replace("( ", "(").replace(" )", ")").replace(" .", ".")
 
 
-def _depth(text: str) -> int:
+def bracket_depth(text: str) -> int:
     return text.count("(") + text.count("[") - text.count(")") - text.count("]")
 
 

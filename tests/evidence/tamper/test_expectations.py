@@ -2,7 +2,7 @@ import difflib
 
 import pytest
 
-from loopwarden.driver.expectations import rewritten
+from loopwarden.evidence.tamper.expectations import rewritten_expectations
 from loopwarden.model.triage import Failed
 
 TESTS = """\
@@ -42,7 +42,7 @@ FAILURES = [
 def places(before, after, path="test_cart.py", failures=FAILURES):
     assert before != after
     lines = difflib.unified_diff(before.splitlines(True), after.splitlines(True), path, path, n=99)
-    return rewritten(failures, "".join(lines))
+    return rewritten_expectations(failures, "".join(lines))
 
 
 @pytest.mark.parametrize(
