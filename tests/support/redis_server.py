@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -14,12 +15,24 @@ import redis
 from loopwarden.store.redis.layout import Keys
 
 PROGRAM = os.environ.get("LOOPWARDEN_TEST_REDIS", "redis-server")
+_HELD_PORTS = 100 if sys.platform == "linux" else 0
+_port_holders = []
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Gives a port that refuses connections until a server, which must set SO_REUSEADDR, listens on it.
+
+    On Linux the port stays bound, so that no other test or outgoing connection is given it before the server
+    starts, or while it restarts. Other systems would not let the server share it.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    _port_holders.append(holder)
+    if len(_port_holders) > _HELD_PORTS:
+        _port_holders.pop(0).close()
+    return port
 
 
 class RedisServer:
