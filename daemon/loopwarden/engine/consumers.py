@@ -18,7 +18,7 @@ from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
-from loopwarden.store.protocol import Commit, Conflict, Entry, Receipt, Store, StoreDown
+from loopwarden.store.protocol import Commit, Conflict, Entry, NewerFormat, Receipt, Store, StoreDown
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ async def run_with_lease(
 
 async def release_lease(store: Store, name: str, holder: str) -> None:
     """Saves the next holder a wait. This gives up after a second, since the lease also expires by itself."""
-    with suppress(StoreDown, TimeoutError):
+    with suppress(StoreDown, NewerFormat, TimeoutError):
         async with asyncio.timeout(1):
             await store.release(name, holder)
 

@@ -163,7 +163,8 @@ class Runtime:
 
     async def _supervise(self, name: str, run: Callable[[], Awaitable[None]], vital: bool) -> None:
         pause, recovery = 0.1, None
-        while True:
+        # A cancelled task whose clean-up fails raises that error instead, and must not be started again.
+        while self._tasks.get(name) is asyncio.current_task():
             began = time.monotonic()
             try:
                 await run()
