@@ -1,16 +1,21 @@
 import asyncio
 import io
-import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from loopwarden.errors import BadInput
 from loopwarden.store.backup import export_store, import_store
-from loopwarden.store.opening import DATABASE
-from loopwarden.store.protocol import ABSENT, BEGINNING, Commit, NewerFormat, Receipt, StoreDown, Write
+from loopwarden.store.protocol import (
+    ABSENT,
+    BEGINNING,
+    FORMAT,
+    Commit,
+    NewerFormat,
+    Receipt,
+    StoreDown,
+    Write,
+)
 from loopwarden.store.records import NotEmpty, SavedDocument, SavedEntry, SavedMark
 from tests.store.contents import assert_filled, contents, fill
 from tests.support.waiting import eventually
@@ -153,8 +158,8 @@ async def test_an_unsound_backup_is_refused_before_the_store_is_opened(opened, t
 
 
 async def test_a_backup_of_a_newer_format_is_refused(opened):
-    with pytest.raises(NewerFormat, match="format 2"):
-        await import_store(opened(), io.BytesIO(SAMPLE.replace(b'"format":1', b'"format":2')))
+    with pytest.raises(NewerFormat, match=f"format {FORMAT + 1}"):
+        await import_store(opened(), io.BytesIO(SAMPLE.replace(b'"format":1', b'"format":%d' % (FORMAT + 1))))
 
 
 async def test_a_backup_reads_the_same_with_a_bom_crlf_and_blank_lines(opened):
@@ -181,17 +186,3 @@ async def test_an_id_that_sqlite_cannot_hold_is_refused(opened):
 async def test_a_backup_of_format_1_is_read(target):
     await import_store(target, io.BytesIO(SAMPLE))
     await assert_filled(target)
-
-
-async def test_a_sqlite_store_of_format_1_is_opened(opened, tmp_path):
-    (tmp_path / "state").mkdir()
-    with closing(sqlite3.connect(tmp_path / "state" / DATABASE)) as db:
-        db.executescript((SAMPLES / "format-1.sql").read_text(encoding="utf-8"))
-    await assert_filled(opened())
-
-
-async def test_a_redis_store_of_format_1_is_opened(opened, redis_url, shared_redis_server):
-    with shared_redis_server.client() as client:
-        for line in (SAMPLES / "format-1.redis.jsonl").read_text().splitlines():
-            client.execute_command(*(part.encode("latin-1") for part in json.loads(line)))
-    await assert_filled(opened(redis_url))

@@ -23,9 +23,9 @@ def listens(port):
 
 
 @contextmanager
-def running_relay(folder, settings):
+def running_relay(folder, settings, env=None):
     """Gives its port."""
-    relay, port = Daemon(folder, settings), free_port()
+    relay, port = Daemon(folder, settings, env=env), free_port()
     with relay.log.open("ab") as log:
         command = [*program(), "relay", "--listen", f"127.0.0.1:{port}"]
         relay.process = subprocess.Popen(command, env=relay.env, stdout=log, stderr=log)

@@ -8,7 +8,7 @@ from redis.exceptions import OutOfMemoryError
 
 from loopwarden.model.events import Edit
 from loopwarden.sources import events
-from loopwarden.store.protocol import StoreDown
+from loopwarden.store.protocol import FORMAT, StoreDown
 from tests.support.relay import post, running_relay
 from tests.support.waiting import eventually, wait_for
 
@@ -32,7 +32,7 @@ def readiness(port):
     ("fault", "cure", "cause"),
     [
         ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "maxmemory"),
-        ("HSET loopwarden:store format 2", "HSET loopwarden:store format 1", "format"),
+        (f"HSET loopwarden:store format {FORMAT + 1}", f"HSET loopwarden:store format {FORMAT}", "format"),
     ],
 )
 def test_a_relay_that_cannot_store_says_so_and_recovers(tmp_path, redis_server, fault, cure, cause):
@@ -99,3 +99,16 @@ def test_doctor_says_what_helps_a_full_redis(serve, redis_server):
     with redis_server.client() as redis:
         fill_up(redis)
     assert "Raise Redis's `maxmemory`" in " ".join(daemon.run("doctor").stdout.split())
+
+
+def test_a_daemon_can_be_stopped_after_a_newer_release_has_upgraded_its_store(serve, redis_server):
+    daemon, edit = serve(f'redis.url = "{redis_server.url}"'), '{"type": "edit", "loop": "a", "path": "a"}'
+    with redis_server.client() as redis:
+        redis.xadd("loopwarden:events", {"event": edit})
+        wait_for(daemon.outcomes)
+        step = redis.pipeline().hset("loopwarden:store", "format", FORMAT + 1)
+        step.xadd("loopwarden:events", {"event": edit}).execute()
+        wait_for(lambda: "newer loopwarden" in daemon.log.read_text())
+        daemon.stop()
+        assert redis.xlen("loopwarden:events") == 1
+    assert "cannot commit an event" not in daemon.log.read_text()

@@ -29,7 +29,7 @@ from loopwarden.service.health_notices import send_last_notice
 from loopwarden.service.listeners import listen_on_port, listen_on_socket, note_request
 from loopwarden.service.state_folder import access_token, lock_state_folder, relay_name, site_name
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import NOTICES, StoreDown
+from loopwarden.store.protocol import FORMAT, NOTICES, StoreDown
 from loopwarden.web.app import make_app
 from loopwarden.web.context import Host
 from loopwarden.web.routes import RELAY_ROUTES, ROUTES
@@ -189,9 +189,14 @@ class _Process:
         configure_logs(settings.log_level)
         store = settings.open_store()
         stack.push_async_callback(store.close)
-        # A store of a newer format ends the start here; one that is down is waited for.
+        # A store of a newer format ends the start here. If the store is down, the components wait for it.
         with suppress(StoreDown):
+            found = await store.format()
             await store.identity()
+            if found < FORMAT:
+                log.warning(
+                    "upgraded the store from format %d to %d; older releases now refuse it", found, FORMAT
+                )
         return cls(stack, Engine(store, settings, site), parts)
 
     async def show_notices(self, show: Callable[[Notice], None]) -> None:
@@ -267,6 +272,8 @@ class _Process:
 
     async def _finish_work(self) -> None:
         await self.host.runtime.close()
+        if self._turning.done():
+            return
         try:
             await asyncio.wait_for(self.engine.drain(), 1.0 if self.engine.trouble else _GRACE_SECONDS)
         except TimeoutError:

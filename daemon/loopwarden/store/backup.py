@@ -9,7 +9,7 @@ from typing import IO, Literal
 import msgspec
 
 from loopwarden.errors import BadInput
-from loopwarden.store.protocol import FORMAT, Store, check_format
+from loopwarden.store.protocol import Store, StoreDown, check_format
 from loopwarden.store.records import Record
 from loopwarden.text import decode_lines
 
@@ -43,8 +43,12 @@ async def export_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
         write(record)
         counts[type(record)] += 1
 
-    write(_Header("loopwarden-backup", FORMAT))
+    # The backup takes the store's format, so that the release which wrote the store can import it.
+    found = await store.format()
+    write(_Header("loopwarden-backup", found))
     await store.dump(save)
+    if await store.format() != found:
+        raise StoreDown("A daemon upgraded the store during the export. Try again.")
     write(_End(checksum.hexdigest()))
     return counts
 

@@ -32,7 +32,12 @@ __all__ = [
     "Write",
 ]
 
-FORMAT = 1
+FORMAT = 2
+"""Raise this when an earlier release would misread, or drop a part of, what this release stores.
+
+A store takes the new number with this release's first write, and earlier releases refuse it from then on.
+Nothing else is rewritten: `model/upgrade.py` converts an older document each time that it is read.
+"""
 
 EVENTS = "events"
 WEBHOOKS = "webhooks"
@@ -152,8 +157,11 @@ class Store(Protocol):
 
     async def close(self) -> None: ...
 
+    async def format(self) -> int:
+        """Returns the store's format, which is below ``FORMAT`` until this release has written to it."""
+
     async def identity(self) -> str:
-        """An id that is equal for all who use this store. It also proves that the store answers."""
+        """Returns an id that is the same for all users of the store. This also upgrades an older format."""
 
     async def check_writable(self) -> None:
         """Raises StoreDown unless the store takes new data. One that is full still answers other calls."""

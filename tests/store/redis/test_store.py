@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from loopwarden.store.protocol import BEGINNING, Commit, NewerFormat, Receipt, StoreDown, Write
+from loopwarden.store.protocol import BEGINNING, FORMAT, Commit, NewerFormat, Receipt, StoreDown, Write
 from loopwarden.store.records import NotEmpty, SavedDocument
 from loopwarden.store.redis import backup as holds
 from loopwarden.store.redis import store as redis_store
@@ -124,9 +124,9 @@ async def test_a_key_of_the_wrong_type_stops_a_commit_before_its_first_write(sto
 
 async def test_a_newer_format_is_refused_and_left_untouched(store, opened, redis_url, client):
     await fill(store)
-    client.hset(KEYS.store, "format", 2)
+    client.hset(KEYS.store, "format", FORMAT + 1)
     before = everything(client)
-    with pytest.raises(NewerFormat, match=r"format 2.*Upgrade"):
+    with pytest.raises(NewerFormat, match=rf"format {FORMAT + 1}.*Upgrade"):
         await store.commit(one_of_each())
     for either in (store, opened(redis_url)):
         for call in (

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from loopwarden.store.opening import DATABASE
-from loopwarden.store.protocol import BEGINNING, Commit, NewerFormat, Receipt, StoreDown, Write
+from loopwarden.store.protocol import BEGINNING, FORMAT, Commit, NewerFormat, Receipt, StoreDown, Write
 from loopwarden.store.sqlite.store import SqliteStore
 
 WRITER = """
@@ -136,10 +136,10 @@ async def test_a_clock_that_is_set_back_strands_no_entry(store, clock):
 
 async def test_a_newer_format_is_refused_and_left_untouched(store, tmp_path):
     with closing(sqlite3.connect(tmp_path / DATABASE)) as db:
-        db.executescript("CREATE TABLE future (a); PRAGMA user_version = 2")
+        db.executescript(f"CREATE TABLE future (a); PRAGMA user_version = {FORMAT + 1}")
     before = on_disk(tmp_path)
     for call in (store.identity, store.sweep, lambda: store.commit(Commit(marks=["m"]))):
-        with pytest.raises(NewerFormat, match=r"format 2.*Upgrade"):
+        with pytest.raises(NewerFormat, match=rf"format {FORMAT + 1}.*Upgrade"):
             await call()
     assert on_disk(tmp_path) == before
 

@@ -41,6 +41,9 @@ class RedisStore:
     async def close(self) -> None:
         await self._link.close()
 
+    async def format(self) -> int:
+        return self._accept_format(await self._link.call("HGET", self._keys.store, "format"))
+
     async def identity(self) -> str:
         found, identity = await self._link.script("identity", [self._keys.store], [FORMAT, uuid4().hex])
         self._accept_format(found)
@@ -189,7 +192,7 @@ class RedisStore:
     async def _check_format(self) -> None:
         """Commits check for themselves; this keeps every other call off a store that is too new."""
         if not self._format_checked:
-            self._accept_format(await self._link.call("HGET", self._keys.store, "format"))
+            await self.format()
 
     async def _outwait_hold(self) -> None:
         for _ in range(int(_HOLD_SECONDS / _HOLD_PAUSE)):
@@ -198,10 +201,11 @@ class RedisStore:
                 return
         raise StoreDown(f"{self._link.name} is held by an export or an import")
 
-    def _accept_format(self, found: bytes | None) -> None:
-        self._format_checked = False
-        check_format(int(found or FORMAT), self._name)
+    def _accept_format(self, found: bytes | None) -> int:
+        self._format_checked, number = False, int(found or FORMAT)
+        check_format(number, self._name)
         self._format_checked = True
+        return number
 
     async def _call(self, *command: Argument, block: float = 0, replicated: bool = False) -> Any:
         await self._check_format()

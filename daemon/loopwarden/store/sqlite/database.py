@@ -63,6 +63,8 @@ class Database:
         with self._connected() as db, db:
             db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
             db.execute("BEGIN IMMEDIATE")
+            if read_format(db, self.path) < FORMAT:
+                db.execute(f"PRAGMA user_version = {FORMAT}")  # This is part of the transaction.
             yield db
 
     def compact(self) -> None:
@@ -192,13 +194,13 @@ def _open(path: Path) -> sqlite3.Connection:
     _create_private(path)
     db = sqlite3.connect(path, isolation_level=None, timeout=_BUSY_MILLISECONDS / 1000)
     try:
-        check_format(_format(db), f"The store {path}")
-        if _format(db) == 0:
+        is_new = read_format(db, path) == 0
+        if is_new:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         _use_log(db)
         db.executescript(_PRAGMAS)
-        if _format(db) == 0:
-            _create_tables(db)
+        if is_new:
+            _create_tables(db, path)
     except BaseException:
         db.close()
         raise
@@ -230,15 +232,18 @@ def _use_log(db: sqlite3.Connection) -> None:
             return
 
 
-def _create_tables(db: sqlite3.Connection) -> None:
+def _create_tables(db: sqlite3.Connection, path: Path) -> None:
     schema = files(__package__).joinpath("schema.sql").read_text()
     try:
         db.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
     except sqlite3.OperationalError:
         db.rollback()
-        if _format(db) == 0:  # Otherwise another process made them first.
+        if read_format(db, path) == 0:  # Otherwise another process made them first.
             raise
 
 
-def _format(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
+def read_format(db: sqlite3.Connection, path: Path) -> int:
+    """Returns 0 for a file that has no tables yet, and raises NewerFormat for one that is too new."""
+    found = int(db.execute("PRAGMA user_version").fetchone()[0])
+    check_format(found, f"The store {path}")
+    return found

@@ -11,10 +11,19 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import TypeVar
 
-from loopwarden.store.protocol import BEGINNING, Commit, Document, Entry, Snapshot, StoreDown, check_fields
+from loopwarden.store.protocol import (
+    BEGINNING,
+    FORMAT,
+    Commit,
+    Document,
+    Entry,
+    Snapshot,
+    StoreDown,
+    check_fields,
+)
 from loopwarden.store.records import Record
 from loopwarden.store.sqlite import backup, tables
-from loopwarden.store.sqlite.database import Database
+from loopwarden.store.sqlite.database import Database, read_format
 
 T = TypeVar("T")
 
@@ -52,8 +61,15 @@ class SqliteStore:
             self._wake(self._readers)
             await asyncio.shield(closing)
 
+    async def format(self) -> int:
+        return await self._query(lambda db: read_format(db, self._database.path))
+
     async def identity(self) -> str:
-        return await self._query(tables.identity)
+        path = self._database.path
+        found, identity = await self._query(lambda db: (read_format(db, path), tables.identity(db)))
+        if found < FORMAT:
+            await self._change(lambda db: None)  # Every write transaction upgrades the format.
+        return identity
 
     async def check_writable(self) -> None:
         await self.lease("probe", "", 1)

@@ -102,7 +102,7 @@ local function permitted(command, key, ...)
 end
 
 permitted('SET', token, '1')
-if not stored[1] then permitted('HSET', store, 'format', format) end
+if stored[1] ~= format then permitted('HSET', store, 'format', format) end
 if marks_first <= marks_last then permitted('SET', ARGV[marks_first], '1') end
 if writes_first <= writes_last then permitted('SET', ARGV[writes_first], '1') end
 if deletions_first <= deletions_last then permitted('DEL', ARGV[deletions_first]) end
@@ -141,7 +141,7 @@ end
 
 if even_if_full == '1' then call('DEL', token) end
 call('SET', token, '1', 'PX', token_ttl)
-if not stored[1] then call('HSET', store, 'format', format) end
+if stored[1] ~= format then call('HSET', store, 'format', format) end -- This upgrades an older store.
 
 -- A mark carries the number of the last hold, by which an export tells the marks made after it.
 local last_hold = stored[2] or '0'
