@@ -10,13 +10,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loopwarden import locations, system_daemon
-from loopwarden.errors import BadSettings, Unreachable
+from loopwarden.errors import BadSettings, Unreachable, explaining_os_errors
 
 UNIT = system_daemon.UNIT
-_PATIENCE_SECONDS = 60
+_START_SECONDS = 60
 _LARGEST_LOG = 5 * 2**20
-# One caller's limits, loop and service manager are not the daemon's.
-_OF_THE_CALLER = (
+# These variables belong to the command that happens to start the daemon, which must not inherit them.
+_CALLER_VARIABLES = (
     *locations.THRESHOLD_VARIABLES.values(),
     "LOOPWARDEN_RULES",
     "LOOPWARDEN_LOOP",
@@ -34,11 +34,9 @@ def allowed() -> bool:
 
 
 def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socket.socket:
-    try:
+    with explaining_os_errors(f"state_dir: cannot use {state_dir}", BadSettings):
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (state_dir / "starting.lock").open("w")
-    except OSError as error:
-        raise BadSettings(f"state_dir: cannot use {state_dir}: {error.strerror}") from None
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if connection := connect():
@@ -48,7 +46,7 @@ def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socke
             log.replace(log.with_suffix(".log.1"))
         logged = log.stat().st_size if log.exists() else 0
         daemon = None if _started_by_systemd() and connect() else _spawn(state_dir, log)
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _START_SECONDS
         while not (connection := connect()):
             if daemon is not None and daemon.poll() is not None:
                 cause = (
@@ -60,13 +58,13 @@ def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socke
                     cause = cause or f"{log} does not say why; is its disk full?"
                     raise Unreachable(f"the daemon did not start: {cause}")
             if time.monotonic() > deadline:
-                raise Unreachable(f"the daemon did not start in {_PATIENCE_SECONDS} s; see {log}")
+                raise Unreachable(f"the daemon did not start in {_START_SECONDS} s; see {log}")
             time.sleep(0.02)
         return connection
 
 
 def has_a_daemon(state_dir: Path) -> bool:
-    """Also while it is still starting or already stopping."""
+    """True while a daemon holds the state folder's lock, even if it is still starting or is stopping."""
     if not state_dir.is_dir():
         return False
     with (state_dir / "daemon.lock").open("a") as lock:
@@ -86,7 +84,7 @@ def _started_by_systemd() -> bool:
 
 def _spawn(state_dir: Path, log: Path) -> subprocess.Popen[bytes]:
     environment = {
-        key: value for key, value in os.environ.items() if not key.upper().startswith(_OF_THE_CALLER)
+        key: value for key, value in os.environ.items() if not key.upper().startswith(_CALLER_VARIABLES)
     }
     environment["LOOPWARDEN_STATE_DIR"] = str(state_dir)
     if environment.get(locations.CONFIG_VARIABLE):

@@ -3,11 +3,14 @@
 Codes 1, 2 and 3 are verdicts, so no error uses them. The rest follow sysexits.h.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 __all__ = ["BadInput", "BadSettings", "CannotWrite", "LoopwardenError", "Unreachable", "UsageError"]
 
 
 class LoopwardenError(Exception):
-    """Shown as one message with no traceback: it names the cause and, if there is one, the cure."""
+    """An error that is shown as one message, with no traceback. It names the cause and any cure."""
 
     exit_code = 70
 
@@ -32,3 +35,14 @@ class CannotWrite(Unreachable):
 
 class BadSettings(LoopwardenError):
     exit_code = 78
+
+
+@contextmanager
+def explaining_os_errors(failure: str, kind: type[LoopwardenError] = BadInput) -> Iterator[None]:
+    """Raise an ``OSError`` as ``kind``, such as "cannot read x.log: Permission denied"."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader of a pipe has left, which has an exit code of its own.
+    except OSError as error:
+        raise kind(f"{failure}: {error.strerror}") from None

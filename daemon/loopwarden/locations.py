@@ -1,4 +1,4 @@
-"""Where the settings and the state are. Kept light, because every command starts here."""
+"""Finds the settings file and the state folder. Every command starts here, so imports are deferred."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ __all__ = [
 CONFIG_VARIABLE = "LOOPWARDEN_CONFIG"
 THRESHOLD_VARIABLES = {"warn_edits": "LOOP_WARN_THRESHOLD", "stop_edits": "LOOP_HARD_THRESHOLD"}
 SYSTEM_CONFIG = Path("/etc/loopwarden/config.toml")
-_LONGEST_SOCKET_PATH = 100  # the kernel's limit is 104 bytes on macOS and 108 on Linux
+_LONGEST_SOCKET_PATH = 100  # The kernel's limit is 104 bytes on macOS and 108 on Linux.
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "on", "t", "true", "y", "yes"), True),
     **dict.fromkeys(("0", "off", "f", "false", "n", "no"), False),
@@ -46,7 +46,7 @@ def user_unit(name: str) -> Path:
 def config_file() -> Path | None:
     """The settings file in force. One that was named is returned even if it does not exist."""
     if named := os.environ.get(CONFIG_VARIABLE):
-        return _setting(CONFIG_VARIABLE, named, Path())
+        return _path_setting(CONFIG_VARIABLE, named, Path())
     return next((path for path in (user_config(), SYSTEM_CONFIG) if os.access(path, os.R_OK)), None)
 
 
@@ -67,7 +67,7 @@ def read_config(path: Path) -> dict[str, object]:
 
 
 def setting(*key: str) -> object:
-    """One setting as it was given, or None. For a hook or a command that has no time to load them all."""
+    """Read one raw setting, or None, for a hook or command that has no time to load them all."""
     if (value := from_environment(*key)) is not None:
         return value
     value = read_config(config) if (config := config_file()) else None
@@ -77,7 +77,7 @@ def setting(*key: str) -> object:
 
 
 def intended_setting(*key: str) -> object:
-    """Like ``setting``, but a faulty file still gives the word after the key, in whichever table it is."""
+    """Like ``setting``, but if the file is invalid, return the word after the key in any table."""
     import re
     from contextlib import suppress
 
@@ -96,7 +96,7 @@ def intended_setting(*key: str) -> object:
 
 
 def switch(*key: str, default: bool) -> bool:
-    """A setting that is on or off. A value that is neither gives the default, and the daemon reports it."""
+    """Read an on/off setting. Any other value gives the default; the daemon reports it as an error."""
     return as_switch(setting(*key), default=default)
 
 
@@ -107,7 +107,7 @@ def as_switch(value: object, *, default: bool) -> bool:
 
 
 def from_environment(*key: str) -> object:
-    """A variable's name may be in any case, and a table's variable may hold its keys as JSON."""
+    """Read a setting from its variable, whose name may be in any case, or from its table's JSON variable."""
     variables = {name.upper(): value for name, value in os.environ.items() if value}
     if value := variables.get("LOOPWARDEN_" + "__".join(key).upper()):
         return value
@@ -123,7 +123,7 @@ def from_environment(*key: str) -> object:
 
 
 def decode_text(content: bytes) -> str:
-    """A text file as any editor saves it: with or without a byte order mark, with any line ends."""
+    """Decode a text file, with or without a byte-order mark, and with any line ends."""
     from loopwarden.text import decode, unix_newlines
 
     return unix_newlines(decode(content, "strict"))
@@ -138,21 +138,21 @@ def default_state_dir() -> Path:
 def state_dir() -> Path:
     """The ``state_dir`` setting, found without loading the rest."""
     if named := os.environ.get("LOOPWARDEN_STATE_DIR"):
-        return _setting("LOOPWARDEN_STATE_DIR", named, Path())
+        return _path_setting("LOOPWARDEN_STATE_DIR", named, Path())
     if (config := config_file()) and isinstance(written := read_config(config).get("state_dir"), str):
-        return _setting(f"{config}: state_dir", written, config.parent)
+        return _path_setting(f"{config}: state_dir", written, config.parent)
     return default_state_dir()
 
 
 def anchored(path: str | Path, base: Path) -> Path:
-    """Raises ValueError."""
+    """Make a path absolute against ``base``. An unknown ``~user`` raises ValueError."""
     try:
         return (base / Path(path).expanduser()).absolute()
     except RuntimeError:
         raise ValueError(f"the home folder in {str(path)!r} is unknown") from None
 
 
-def _setting(origin: str, path: str, base: Path) -> Path:
+def _path_setting(origin: str, path: str, base: Path) -> Path:
     try:
         return anchored(path, base)
     except ValueError as error:
@@ -165,18 +165,18 @@ def socket_path(state: Path) -> Path:
         return Path(os.path.realpath(state)) / path.name
     from hashlib import sha256
 
-    # A fixed place, since TMPDIR differs between a service and a terminal.
+    # The path is too long. The fallback ignores TMPDIR, which differs between a service and a terminal.
     digest = sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]
     return Path(f"/tmp/loopwarden-{os.getuid()}") / f"{digest}.sock"
 
 
 def shutdown_marker(state: Path) -> Path:
-    """Exists from a ``shutdown`` to the next start; hooks do not start the daemon while it does."""
+    """This file exists from a ``shutdown`` to the next start, and keeps hooks from starting the daemon."""
     return state / "shut-down"
 
 
 def program() -> list[str]:
-    """The command line that runs this very installation, whatever the current folder holds."""
+    """The command line that runs this installation, whatever the current folder holds."""
     return [sys.executable, "-P", "-m", "loopwarden"]
 
 

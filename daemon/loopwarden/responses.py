@@ -7,6 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 Json = dict[str, Any]
 VerdictName = Literal["ok", "warn", "stop", "escalate", "done"]
+HALTING_VERDICTS = ("stop", "escalate")
 
 
 class OutcomeJson(TypedDict):

@@ -1,4 +1,4 @@
-"""The system service's daemon, as commands on the same machine see it. Only root can open its socket."""
+"""Detects the system service's daemon, whose socket only root can open."""
 
 import os
 from contextlib import suppress
@@ -27,7 +27,7 @@ def is_meant(state_dir: Path) -> bool:
 
 
 def answers() -> bool:
-    """True if it runs, and the caller may talk to it."""
+    """True if the system daemon is running, and the caller may use its socket."""
     return os.geteuid() == 0 and _is_listening()
 
 
@@ -49,7 +49,7 @@ def _unit_text() -> str | None:
 
 
 def _is_listening() -> bool:
-    """Its folder is closed to other users, but Linux lists every socket to all."""
+    """The daemon's folder is closed to other users, so look in Linux's public list of sockets."""
     with suppress(OSError):
         if os.path.lexists(STATE_DIR):
             listed = Path("/proc/net/unix").read_bytes()

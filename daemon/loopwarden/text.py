@@ -42,14 +42,14 @@ def decode_lines(chunks: Iterable[bytes], longest: int | None = None) -> Iterato
 
 
 def encode_like(text: str, original: bytes) -> bytes:
-    """Encodes a file's new text as its old text was encoded, with the same byte-order mark."""
+    """Encode a file's new text as its old text was encoded, with the same byte-order mark."""
     old, encoding = webencodings.decode(original, webencodings.UTF8, "strict")
     mark = original.removesuffix(webencodings.encode(old, encoding))
     return mark + bytes(webencodings.encode(text, encoding))
 
 
 def composed(path: str) -> str:
-    """One spelling for a path: macOS often writes an accent as a character of its own."""
+    """Normalise a path's Unicode, since macOS often writes an accent as a separate character."""
     return unicodedata.normalize("NFC", path)
 
 
@@ -57,8 +57,13 @@ def unix_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def unsigned_lines(message: str | None) -> list[str]:
+    """The lines of a receipt without "loopwarden: ", which only an agent client's window needs."""
+    return [line.removeprefix("loopwarden: ") for line in (message or "").splitlines()]
+
+
 def explain_toml_error(error: Exception, text: str) -> str:
-    """Names the character at fault if it only looks right, as a pasted quote or no-break space does."""
+    """Add the name of the offending character if it looks like ASCII, as a pasted quote may."""
     place = re.search(r"at line (\d+), column (\d+)", str(error))
     character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if character.isascii():

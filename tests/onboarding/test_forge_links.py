@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from loopwarden.onboarding.doctor import forge_links
+from loopwarden.onboarding.doctor import diagnose_forges
 from loopwarden.settings import Settings
 
 
@@ -29,7 +29,9 @@ async def test_a_token_is_tried_on_its_forge_and_never_shown(status, poll, state
     async with TestServer(app) as forge:
         source = {"provider": "gitea", "secret": "x", "api_url": str(forge.make_url("")), "poll": poll}
         sources = {"work": source | {"token": "s3cr3t"}, "tokenless": source | {"poll": []}}
-        (link,) = await asyncio.to_thread(list, forge_links(Settings.model_validate({"webhooks": sources})))
+        (link,) = await asyncio.to_thread(
+            list, diagnose_forges(Settings.model_validate({"webhooks": sources}))
+        )
 
     assert (link.name, link.state) == ("forge work", state)
     assert words in link.detail + link.mend

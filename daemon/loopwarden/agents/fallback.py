@@ -18,7 +18,7 @@ _STARTING_SECONDS = 6.0
 _SECONDS_BETWEEN_STARTS = 30.0
 _RECONNECTIONS = 60
 _LOOK_EVERY_SECONDS = 5.0
-_START = "from loopwarden.client import Client; Client().get('/healthz')"
+_START = "from loopwarden.client import Client; Client().ping()"
 
 
 def carry_on(

@@ -1,1 +1,1 @@
-"""The commands, one module a group."""
+"""The commands. ``main.COMMANDS`` says which module defines each."""

@@ -1,4 +1,4 @@
-"""``install``, ``uninstall`` and ``hook``."""
+"""``install``, ``uninstall``, ``hook`` and ``mcp``: the commands that connect an agent client."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from loopwarden import locations
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.display import print_json, print_text
+from loopwarden.cli.options import example, json_option
 from loopwarden.errors import LoopwardenError
 
 
@@ -29,13 +30,13 @@ if TYPE_CHECKING:
 NO_SINK = "No sink would reach a person, so an escalation would go unheard. `loopwarden init` sets one up."
 
 
-def _complete(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[str]:
+def _complete_client(_context: click.Context, _parameter: click.Parameter, prefix: str) -> list[str]:
     from loopwarden.agents.clients import CLIENTS
 
-    return [name for name in CLIENTS if name.startswith(begun)]
+    return [name for name in CLIENTS if name.startswith(prefix)]
 
 
-client_argument = click.argument("client", shell_complete=_complete)
+client_argument = click.argument("client", shell_complete=_complete_client)
 project_option = click.option(
     "--project", is_flag=True, help="In this repository's settings, not the user's."
 )
@@ -60,12 +61,12 @@ def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool)
 
     agent, folder = client_named(client), _project_folder(project)
     warnings = [] if reaches_a_person(load_settings()) else [NO_SINK]
-    asks = installer.needs_trust(agent, folder)
-    trust = asks and (yes or (not dry_run and _agrees_to_trust(agent, folder)))
+    needs_trust = installer.needs_trust(agent, folder)
+    trust = needs_trust and (yes or (not dry_run and _agrees_to_trust(agent, folder)))
     plan = installer.plan_install(agent, folder, trust)
     if not dry_run:
         plan.apply()
-    if asks and not trust:
+    if needs_trust and not trust:
         warnings.insert(
             0, f"{agent.title} skips hooks until they are trusted: add --yes, or trust them in its `/hooks`."
         )
@@ -78,7 +79,7 @@ def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool)
         if plan.changes
         else "were installed already"
     )
-    _report(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", warnings)
+    _print_changes(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", warnings)
 
 
 @click.command(epilog=example("loopwarden uninstall claude-code"))
@@ -100,7 +101,7 @@ def uninstall(client: str, project: bool, dry_run: bool, as_json: bool) -> None:
     if not dry_run:
         plan.apply()
     done = "are removed" if plan.changes else "were not installed"
-    _report(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", [])
+    _print_changes(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", [])
 
 
 @click.command(epilog=example("loopwarden hook claude-code < payload.json"))
@@ -139,7 +140,7 @@ def _agrees_to_trust(client: "AgentClient", folder: Path | None) -> bool:
         return False
 
 
-def _report(
+def _print_changes(
     client: "AgentClient", plan: "InstallPlan", dry_run: bool, as_json: bool, done: str, warnings: list[str]
 ) -> None:
     if as_json:
@@ -148,16 +149,16 @@ def _report(
         return
     for path, text in plan.changes.items():
         verb = "remove" if text is None else "create" if plan.before[path] is None else "change"
-        click.echo(printable(f"Would {verb} {path}" if dry_run else f"{verb.capitalize()}d {path}"))
+        print_text(f"Would {verb} {path}" if dry_run else f"{verb.capitalize()}d {path}")
         if dry_run and text is not None:
-            click.echo(printable(_difference(plan.before[path] or "", text)))
+            print_text(_difference(plan.before[path] or "", text))
     click.echo("Nothing was changed." if dry_run else done)
     for warning in warnings:
-        click.echo(printable(warning))
+        print_text(warning)
 
 
 def _difference(old: str, new: str) -> str:
-    """With no context, since the lines around may hold the user's keys."""
+    """A diff with no context lines, since those may hold the user's keys."""
     from difflib import unified_diff
 
     from loopwarden.evidence.secrets import mask_secrets

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from loopwarden.cli.options import example, json_option, printable
-from loopwarden.errors import UsageError
+from loopwarden.cli.display import print_text
+from loopwarden.cli.options import example, json_option, seconds_in
 
 
 @click.command(
@@ -39,13 +39,13 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
     from loopwarden.evidence.masking import masked
     from loopwarden.settings import load_settings
 
-    tally, start = ReadProgress(), _start_of(since)
-    auditor, page = Audit(load_settings(), start, tally), Page(in_full)
+    reading, start = ReadProgress(), _start_of(since)
+    auditor, page = Audit(load_settings(), start, reading), Page(in_full)
     places = list(paths) or usual_places()
     # A bar would garble lines that scroll by on the same terminal.
     with _progress(sys.stderr.isatty() and not ((as_json or as_events) and sys.stdout.isatty())) as begin:
-        sessions = find_sessions(places, start, tally, named=bool(paths))
-        tally.advance = begin(len(sessions), sum(each.total_size for each in sessions))
+        sessions = find_sessions(places, start, reading, named=bool(paths))
+        reading.advance = begin(len(sessions), sum(each.total_size for each in sessions))
         if as_events:
             for event in auditor.events(sessions):
                 click.echo(msgspec.json.encode(masked(event)))
@@ -56,24 +56,19 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
                 else:
                     page.add(finding)
     for unread in auditor.unreadable():
-        click.echo(printable(f"loopwarden: {unread.file}: {describe_unread(unread)}"), err=True)
+        print_text(f"loopwarden: {unread.file}: {describe_unread(unread)}", err=True)
     if not (as_json or as_events):
         page.print(places, since)
 
 
 def _start_of(since: str | None) -> datetime:
-    from loopwarden.settings.section import parse_duration
-
-    try:
-        seconds = time.time() if since is None else parse_duration(since)
-    except ValueError as error:
-        raise UsageError(f"--since: {error}") from None
-    return datetime.fromtimestamp(max(0.0, time.time() - seconds), UTC)
+    start = 0.0 if since is None else time.time() - seconds_in(since, "--since")
+    return datetime.fromtimestamp(max(0.0, start), UTC)
 
 
 @contextmanager
 def _progress(is_shown: bool) -> Iterator[Callable[[int, int], Callable[[int], None]]]:
-    """Gives a function that takes how many sessions and bytes there are, and gives one that moves the bar."""
+    """Yield ``begin(sessions, bytes)``, which returns the function that advances the progress bar."""
     from rich import progress
     from rich.console import Console
 

@@ -13,8 +13,9 @@ from rich.text import Text
 
 from loopwarden.agents.audit import AuditAlarm, Finding, SessionSummary, Unreadable
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.cli.options import printable
+from loopwarden.cli.display import printable
 from loopwarden.evidence.text import clip, plural
+from loopwarden.text import unsigned_lines
 
 T = TypeVar("T")
 
@@ -80,11 +81,11 @@ class Page:
         red = [each for each in sessions if each.red]
         self._print_title("What ended red", f"{len(red) or 'none'} of {plural(len(sessions), 'session')}")
         for session in self._first(red):
-            self._print_remark(session, _end(session), Text("RED", "bold red"), session.receipt or "")
+            self._print_session(session, _end(session), Text("RED", "bold red"), session.receipt or "")
         if doubtful := [each for each in sessions if each.receipt and not each.red]:
             self._print_title("What else deserves a look", plural(len(doubtful), "session"))
             for session in self._first(doubtful):
-                self._print_remark(
+                self._print_session(
                     session, _end(session), Text("RECEIPT", "bold cyan"), session.receipt or ""
                 )
 
@@ -98,7 +99,7 @@ class Page:
         for alarm in self._first(gravest):
             label = Text(alarm.alarm.upper(), f"bold {_ALARMS[alarm.alarm][0]}")
             session = self._sessions[alarm.file, alarm.session]
-            self._print_remark(session, alarm.time, label, f"{alarm.rule}: {alarm.reason}")
+            self._print_session(session, alarm.time, label, f"{alarm.rule}: {alarm.reason}")
 
     def _print_tokens(self, sessions: list[SessionSummary]) -> None:
         if not (total := sum(each.tokens for each in sessions)):
@@ -125,10 +126,15 @@ class Page:
         )
         block = "#" if self._console.options.ascii_only else "█"
         for title, shares in (
-            ("Folder", self._with_rest((_folder(name), tokens) for name, tokens in folders.most_common())),
+            (
+                "Folder",
+                self._largest_and_others((_folder(name), tokens) for name, tokens in folders.most_common()),
+            ),
             (
                 "Model",
-                self._with_rest((name or "not recorded", tokens) for name, tokens in models.most_common()),
+                self._largest_and_others(
+                    (name or "not recorded", tokens) for name, tokens in models.most_common()
+                ),
             ),
             ("Spent", [(name, tokens) for name, tokens in parts.items() if tokens]),
         ):
@@ -152,15 +158,14 @@ class Page:
     def _print_title(self, title: str, remark: str) -> None:
         self._show(Text.assemble("\n", (title, "bold"), f": {remark}"), indent=0)
 
-    def _print_remark(self, session: SessionSummary, time: datetime, label: Text, remark: str) -> None:
+    def _print_session(self, session: SessionSummary, time: datetime, label: Text, remark: str) -> None:
         about = f"  {time.astimezone():%F %H:%M}  {printable(_name(session))}"
         self._show(Text.assemble(label, "  ", printable(_project(session)), (about, "dim")))
-        for line in remark.splitlines():
-            words = line.removeprefix("loopwarden: ")
-            self._show(Text(printable(words if self._in_full else clip(words, _LONGEST_REMARK))), indent=4)
+        for line in unsigned_lines(remark):
+            self._show(Text(printable(line if self._in_full else clip(line, _LONGEST_REMARK))), indent=4)
 
     def _print_path(self, path: str) -> None:
-        """On one line however long it is, so that it can be copied."""
+        """A path is never wrapped, so that it can be copied."""
         self._console.print(f"  {printable(_from_home(path))}", soft_wrap=True)
 
     def _show(self, part: RenderableType, indent: int = 2) -> None:
@@ -170,13 +175,13 @@ class Page:
             self._console.print(text, soft_wrap=True)
 
     def _first(self, rows: Sequence[T], most: int = _MOST_ROWS) -> Iterable[T]:
-        """The rows that fit the page. After the last of them it prints how many are left out."""
+        """Yield the rows that fit the page, then print how many were left out."""
         yield from rows if self._in_full else rows[:most]
         if not self._in_full and len(rows) > most:
             self._is_cut = True
             self._show(Text(f"and {len(rows) - most} more", "dim"))
 
-    def _with_rest(self, shares: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
+    def _largest_and_others(self, shares: Iterable[tuple[str, int]]) -> list[tuple[str, int]]:
         rows = [(name, tokens) for name, tokens in shares if tokens]
         if self._in_full or len(rows) <= _MOST_ROWS:
             return rows
@@ -204,10 +209,10 @@ def _day(time: datetime) -> str:
 
 
 def _name(session: SessionSummary) -> str:
-    """The id by which its client resumes it, unless its file was given another name."""
+    """The id with which the client resumes the session, or the file's name if the file was renamed."""
     file = Path(session.file)
-    is_the_clients = session.session and (session.session[:8] in file.name or file.suffix == ".db")
-    return session.session if is_the_clients else file.name
+    is_resumable = session.session and (session.session[:8] in file.name or file.suffix == ".db")
+    return session.session if is_resumable else file.name
 
 
 def _project(session: SessionSummary) -> str:

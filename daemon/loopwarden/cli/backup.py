@@ -13,9 +13,10 @@ import click
 
 from loopwarden import system_daemon
 from loopwarden.autostart import has_a_daemon
-from loopwarden.cli.options import example, json_option, print_json
+from loopwarden.cli.display import print_json
+from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
-from loopwarden.errors import BadInput, UsageError
+from loopwarden.errors import UsageError, explaining_os_errors
 from loopwarden.settings import Settings, load_settings
 from loopwarden.store import records
 from loopwarden.store.backup import export_store, import_store
@@ -102,9 +103,9 @@ async def _transfer(
 
 @contextmanager
 def _destination(file: str) -> Iterator[IO[bytes]]:
-    """A private draft first: a failure spares the last backup, and a slow pipe holds up no daemon."""
+    """Write to a private draft first, so a failure spares the last backup and a slow pipe blocks nobody."""
     path = Path(file)
-    try:
+    with explaining_os_errors(f"cannot write the backup to {file}"):
         if file == "-" or (path.exists() and not path.is_file()):
             with click.open_file(file, "wb") as output, tempfile.TemporaryFile() as draft:
                 yield draft
@@ -113,22 +114,19 @@ def _destination(file: str) -> Iterator[IO[bytes]]:
         else:
             with replacing(path.resolve(), PRIVATE) as replacement:
                 yield replacement
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise BadInput(f"cannot write the backup to {file}: {error.strerror}") from None
 
 
 @contextmanager
 def _source(file: str) -> Iterator[IO[bytes]]:
-    """A copy, because an import reads twice, and must read the same both times."""
-    try:
-        with click.open_file(file, "rb") as given, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(given, copy)
-            copy.seek(0)
-            yield copy
-    except OSError as error:
-        raise BadInput(f"cannot read the backup {file}: {error.strerror}") from None
+    """Yield a copy, because an import reads the backup twice and must see the same bytes."""
+    with (
+        explaining_os_errors(f"cannot read the backup {file}"),
+        click.open_file(file, "rb") as given,
+        tempfile.TemporaryFile() as copy,
+    ):
+        shutil.copyfileobj(given, copy)
+        copy.seek(0)
+        yield copy
 
 
 def _summarise(verb: str, counts: Counts, as_json: bool) -> None:

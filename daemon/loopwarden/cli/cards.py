@@ -1,4 +1,4 @@
-"""``items``: a card's work list."""
+"""``card``, ``items`` and ``review``: the commands that manage Loop Cards."""
 
 import contextlib
 import re
@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.options import example, json_option, print_answer, print_json
+from loopwarden.cli.display import print_answer, print_json
+from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
-from loopwarden.errors import BadInput
+from loopwarden.errors import BadInput, explaining_os_errors
 from loopwarden.locations import shipped, state_dir
 from loopwarden.text import decode, unix_newlines
 
 if TYPE_CHECKING:
     from loopwarden.cards.files import Approvals
+    from loopwarden.cards.state import CardState, WorkItem
 
 EXAMPLES = {
     "convergence": "green-tests",
@@ -54,12 +56,10 @@ def new(name: str, archetype: str, as_json: bool) -> None:
     path = Path(name) if name.endswith(".toml") else Path("loops", f"{name}.toml")
     title = re.sub(r"[^\w.-]+", "-", path.stem).strip("_.-")[:64] or "card"
     text = (shipped("config") / "cards" / f"{EXAMPLES[archetype]}.toml").read_text()
-    try:
+    with explaining_os_errors(f"cannot write {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x") as file:
             file.write(text.replace(f'name = "{EXAMPLES[archetype]}"', f'name = "{title}"', 1))
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None
     print_answer(
         as_json,
         {"path": str(path), "name": title},
@@ -105,12 +105,12 @@ def approve(name: str, as_json: bool) -> None:
     file = approved.open(name)
     warnings, manual = check_card(file, load_settings()).warnings, file.card.trigger.kind == "manual"
     if not manual:
-        client.get("/v1/daemon")
+        client.daemon()  # A trigger needs a running daemon; this starts one.
     if (earlier := approved.of(file.path)) is None or earlier.text != file.text:
         approved.grant(file)
         reset_triggers(file.path, file.card.trigger, approved.folder(file.path))
     if client.running():
-        client.post("/v1/cards/refresh")
+        client.refresh_cards()
     then = f"Start it with: loopwarden run {shlex.quote(name)}" if manual else "The daemon fires it."
     print_answer(
         as_json,
@@ -127,7 +127,7 @@ def revoke(name: str, as_json: bool) -> None:
     approved, client = approvals(), Client()
     approved.revoke(path := approved.locate(name))
     if client.running():
-        client.post("/v1/cards/refresh")
+        client.refresh_cards()
     print_answer(
         as_json,
         {"path": str(path), "approval": "unapproved"},
@@ -146,9 +146,8 @@ def list_(as_json: bool) -> None:
     blocks = []
     for each in cards:
         facts = ", ".join(filter(None, [each.archetype, each.trigger, each.approval, each.status]))
-        blocks.append(
-            "\n  ".join([f"{each.name}  ({facts})", str(each.path), *each.summary.splitlines()[:4]])
-        )
+        lines = [f"{each.name}  ({facts})", str(each.path), *each.summary.splitlines()[:4]]
+        blocks.append("\n  ".join(lines))
     text = "\n".join(blocks) or "There is no card; `loopwarden card new NAME` writes one."
     print_answer(as_json, {"cards": jsonable(cards)}, text)
 
@@ -190,9 +189,6 @@ def review(subject: str | None, as_json: bool) -> None:
         found = review_run(runs.find(subject, Path.cwd()), Client())
     print_answer(as_json, jsonable(found), review_report(found))
 
-
-if TYPE_CHECKING:
-    from loopwarden.cards.state import CardState, WorkItem
 
 item_argument = click.argument("item", metavar="ITEM")
 reason_option = click.option("--reason", default="", help="Why; it goes into the item's notes.")
@@ -282,7 +278,8 @@ def retry(name: str, item: str, reason: str, as_json: bool) -> None:
     from loopwarden.cards.state import reopen
 
     def change(_state: "CardState", found: "WorkItem") -> None:
-        found.stage *= found.status != "done"
+        if found.status == "done":
+            found.stage = 0
         reopen(found, reason)
 
     _change(name, item, change, as_json)
@@ -326,7 +323,7 @@ def _change(name: str, item: str, change: Callable[["CardState", "WorkItem"], No
             )
         for question in [each for each in state.questions if each.item == item and found.status != before]:
             client, asked = Client(), question.asked
-            client.post(f"/v1/inbox/{asked.id}/withdraw")
+            client.withdraw_from_inbox(asked.id)
             client.emit(
                 [{"type": "resume", "loop": asked.loop, "actor": "person", "reason": found.notes[-1]}]
             )

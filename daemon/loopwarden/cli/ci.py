@@ -1,4 +1,4 @@
-"""``pr``: follow one pull request in the terminal."""
+"""``triage`` and ``pr``: the commands that read CI results, with no daemon needed."""
 
 import os
 import sys
@@ -11,22 +11,17 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 import msgspec
 
-from loopwarden.cli.options import (
-    VERDICT_EXIT_CODES,
-    example,
-    json_option,
-    print_answer,
-    print_json,
-    printable,
-)
-from loopwarden.client import Client, Json
-from loopwarden.errors import BadInput, LoopwardenError, UsageError
+from loopwarden.cli.display import VERDICT_EXIT_CODES, print_answer, print_json, print_text, printable
+from loopwarden.cli.options import example, json_option, seconds_in
+from loopwarden.client import Client
+from loopwarden.errors import BadInput, LoopwardenError, explaining_os_errors
 from loopwarden.model.triage import Triage
+from loopwarden.responses import HALTING_VERDICTS, LoopJson
 from loopwarden.text import decode
 
 _CHUNK = 2**20
 _KEPT_CHUNKS = 33
-"""Of each end of the input; together more than the largest report that is read."""
+"""How many chunks are kept of each end of the input. Together they exceed the largest readable report."""
 _SHOWN_FAILURES = 20
 
 
@@ -46,29 +41,26 @@ def triage(file: str, exit_code: int | None, as_json: bool) -> None:
     from loopwarden.settings.loading import load_settings
 
     patterns = load_settings().triage.compiled()
-    try:
-        with click.open_file(file, "rb") as stream:
-            output = _both_ends(stream)  # type: ignore[arg-type]
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from error
+    with explaining_os_errors(f"cannot read {file}"), click.open_file(file, "rb") as stream:
+        output = _both_ends(stream)  # type: ignore[arg-type]
     answer = read_output(output, exit_code=exit_code, patterns=patterns)
     if as_json:
         print_json(msgspec.to_builtins(answer))
     if answer.refused:
         raise BadInput(f"refused: {answer.refused}")
     if not as_json:
-        click.echo(printable("\n".join(_described(answer))))
+        print_text(_triage_lines(answer))
 
 
 def _both_ends(stream: BinaryIO) -> bytes:
-    """Memory stays bounded, however long the input."""
+    """Read the start and the end of a stream, so that memory stays bounded."""
     chunks = iter(partial(stream.read, _CHUNK), b"")
     head = [chunk for _, chunk in zip(range(_KEPT_CHUNKS), chunks, strict=False)]
     tail = deque(chunks, maxlen=_KEPT_CHUNKS) if len(head) == _KEPT_CHUNKS else ()
     return b"".join((*head, *tail))
 
 
-def _described(answer: Triage) -> Iterator[str]:
+def _triage_lines(answer: Triage) -> Iterator[str]:
     counts = [(answer.failed, "failed"), (answer.passed, "passed"), (answer.skipped, "skipped")]
     counted = ", ".join(
         f"{count} {word}" for count, word in [*counts, (answer.deselected, "deselected")] if count
@@ -124,16 +116,12 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
 
     from loopwarden.forges.addresses import target_at
     from loopwarden.settings import load_settings
-    from loopwarden.settings.section import parse_duration
 
     settings = load_settings()
     token = decode(token_file.read_bytes()).strip() if token_file else None
     target = target_at(url, settings.webhooks.values(), os.environ, token)
-    try:
-        # Without a token, GitHub allows 60 requests an hour.
-        pause = max(0.1, parse_duration(every or ("20s" if target.source.token else "3m")))
-    except ValueError as error:
-        raise UsageError(f"--every: {error}") from None
+    # Without a token, GitHub allows 60 requests an hour.
+    pause = max(0.1, seconds_in(every or ("20s" if target.source.token else "3m"), "--every"))
     status = asyncio.run(_follow(target, settings, pause, agent, as_json))
     line = f"{status['verdict'].upper()}  {status['short']}  {status['summary'] or 'it is green'}"
     print_answer(as_json, status, line)
@@ -142,7 +130,7 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
 
 async def _follow(
     target: "PullAddress", settings: "Settings", every: float, strict: bool, as_json: bool
-) -> Json:
+) -> LoopJson:
     import asyncio
     from contextlib import aclosing
 
@@ -164,12 +152,12 @@ async def _follow(
                 continue
             line = f"{(item.head or '')[:7]}  {headline(item)}" if isinstance(item, Loop) else str(item)
             if line != shown:
-                click.echo(printable(shown := line), err=True)
+                print_text(shown := line, err=True)
             if not isinstance(item, Loop):
                 continue
             verdict = item.standing.verdict
             if verdict.halts or verdict is Verdict.DONE or head_state(item) == "green":
-                own: Json = msgspec.to_builtins(describe(item))
+                own: LoopJson = msgspec.to_builtins(describe(item))
                 if verdict is not Verdict.OK:
                     return own
                 return await asyncio.to_thread(_halted_by_the_daemon, settings, item.name, item.head) or own
@@ -178,14 +166,10 @@ async def _follow(
     raise AssertionError("following never ends by itself")
 
 
-def _halted_by_the_daemon(settings: "Settings", name: str, head: str | None) -> Json | None:
-    """A running daemon knows the heads that came before this command did."""
+def _halted_by_the_daemon(settings: "Settings", name: str, head: str | None) -> LoopJson | None:
+    """Ask a running daemon, which also knows the heads that were pushed before this command started."""
     try:
-        loops: list[Json] = Client(settings.state_dir, autostart=False, timeout=5).get(
-            "/v1/loops", loop=name
-        )["loops"]
+        status = Client(settings.state_dir, autostart=False, timeout=5).loop(name)
     except LoopwardenError:
         return None
-    return next(
-        (each for each in loops if each["head"] == head and each["verdict"] in ("stop", "escalate")), None
-    )
+    return status if status["head"] == head and status["verdict"] in HALTING_VERDICTS else None

@@ -1,13 +1,11 @@
-"""``service``: runs the daemon under systemd."""
+"""The commands that run, configure, pause and stop the daemon, in the foreground or under systemd."""
 
-import io
 import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,10 +13,10 @@ import click
 
 from loopwarden import locations, system_daemon
 from loopwarden.autostart import UNIT, has_a_daemon
-from loopwarden.cli.display import clock
-from loopwarden.cli.options import example, json_option, print_answer, print_json
+from loopwarden.cli.display import clock, print_answer, print_json, print_notice
+from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
-from loopwarden.errors import BadInput, Unreachable, UsageError
+from loopwarden.errors import Unreachable, UsageError, explaining_os_errors
 from loopwarden.service.systemd import unit_path, unit_text
 
 if TYPE_CHECKING:
@@ -38,20 +36,19 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 
     It prints notices as they come, and logs to standard error. SIGHUP reloads the settings.
     """
-    _survive_an_early_reload()
+    _ignore_sighup()
     import asyncio
     from contextlib import suppress
 
     import msgspec
 
-    from loopwarden.cli.display import print_notice
     from loopwarden.service import daemon
     from loopwarden.settings.features import WatchSettings
 
     extra = [WatchSettings(path=path.absolute()) for path in paths]
 
     def load() -> "Settings":
-        settings = _load(listen, mode)
+        settings = _load_settings(listen, mode)
         configured = {watch.path.resolve() for watch in settings.watch}
         new = [watch for watch in extra if watch.path.resolve() not in configured]
         return settings.model_copy(update={"watch": [*settings.watch, *new]})
@@ -68,26 +65,26 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 @listen_option
 def relay(listen: str | None) -> None:
     """Run only the webhook receiver: HTTP in, Redis stream out."""
-    _survive_an_early_reload()
+    _ignore_sighup()
     import asyncio
 
     from loopwarden.service import daemon
 
-    asyncio.run(daemon.relay(lambda: _load(listen)))
+    asyncio.run(daemon.relay(lambda: _load_settings(listen)))
 
 
-def _survive_an_early_reload() -> None:
-    """Until the daemon listens for it, SIGHUP would end the process."""
+def _ignore_sighup() -> None:
+    """SIGHUP would end the process until the daemon installs its own handler."""
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 
-def _load(listen: str | None, mode: str | None = None) -> "Settings":
+def _load_settings(listen: str | None, mode: str | None = None) -> "Settings":
     from loopwarden.settings import load_settings
 
     return load_settings(({"http": {"listen": listen}} if listen else {}) | ({"mode": mode} if mode else {}))
 
 
-_PATIENCE_SECONDS = 60
+_SHUTDOWN_SECONDS = 60
 
 
 @click.command(epilog=example("loopwarden pause --for 2h"))
@@ -95,7 +92,7 @@ _PATIENCE_SECONDS = 60
 @json_option
 def pause(length: str | None, as_json: bool) -> None:
     """Deny nothing for a while. Loops are still judged, and notices still go out."""
-    answer = Client().post("/v1/pause", {"length": length})
+    answer = Client().pause(length)
     until = clock(answer["paused_until"]) if answer["paused_until"] else "`loopwarden unpause`"
     print_answer(as_json, answer, f"Paused: nothing is denied until {until}.")
 
@@ -104,8 +101,7 @@ def pause(length: str | None, as_json: bool) -> None:
 @json_option
 def unpause(as_json: bool) -> None:
     """End a pause."""
-    answer = Client().post("/v1/unpause")
-    print_answer(as_json, answer, "The pause is over.")
+    print_answer(as_json, Client().unpause(), "The pause is over.")
 
 
 @click.command(epilog=example("loopwarden shutdown"))
@@ -115,22 +111,28 @@ def shutdown(as_json: bool) -> None:
 
     Agents' hooks do not start it again; any other command that needs it does.
     """
+    was_running = _stop_daemon()
+    text = "The daemon has stopped." if was_running else "No daemon was running."
+    print_answer(as_json, {"stopped": was_running}, text)
+
+
+def _stop_daemon() -> bool:
+    """Return whether one was running."""
     client = Client(autostart=False)
     was_running, asked = has_a_daemon(client.state_dir), False
     if not was_running and system_daemon.is_meant(client.state_dir):
         raise UsageError(f"loopwarden is a system service here; stop it with `sudo systemctl stop {UNIT}`")
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _SHUTDOWN_SECONDS
     while has_a_daemon(client.state_dir):
         if not asked and client.running():
-            client.post("/v1/shutdown")
+            client.shutdown()
             asked = True
         if time.monotonic() > deadline:
-            raise Unreachable(f"the daemon has not stopped after {_PATIENCE_SECONDS} s")
+            raise Unreachable(f"the daemon has not stopped after {_SHUTDOWN_SECONDS} s")
         time.sleep(0.02)
     if client.state_dir.is_dir():
         locations.shutdown_marker(client.state_dir).touch()
-    text = "The daemon has stopped." if was_running else "No daemon was running."
-    print_answer(as_json, {"stopped": was_running}, text)
+    return was_running
 
 
 @click.group(epilog=example("loopwarden config check"))
@@ -147,7 +149,7 @@ def check(as_json: bool) -> None:
 
     settings, file = load_settings(), locations.config_file()
     if settings.redis.url:
-        settings.open_store()  # reads the URL, and connects to nothing
+        settings.open_store()  # This checks the URL without connecting.
     summary = {
         "store": "redis" if settings.redis.url else "sqlite",
         "state_dir": str(settings.state_dir),
@@ -163,9 +165,7 @@ def check(as_json: bool) -> None:
     rules = rules_here()
     if own := str(rules) if read_rules(rules) else None:
         lines.append(f"{own}: this repository's rules are good.")
-    print_answer(
-        as_json, {"ok": True, "file": file and str(file), "repository": own, **summary}, "\n".join(lines)
-    )
+    print_answer(as_json, {"ok": True, "file": file and str(file), "repository": own, **summary}, lines)
 
 
 @config.command(epilog=example("loopwarden config show"))
@@ -184,13 +184,13 @@ def show(as_json: bool) -> None:
 @json_option
 def reload(as_json: bool) -> None:
     """Have the running daemon read its settings again, as SIGHUP does."""
-    answer = Client(autostart=False).post("/v1/reload")
-    print_answer(as_json, answer, "The daemon has reloaded its settings.")
+    Client(autostart=False).reload()
+    print_answer(as_json, {"reloaded": True}, "The daemon has reloaded its settings.")
 
 
 _HIDDEN_FROM_THE_SYSTEM_UNIT = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 # The checks need the user's tools, and the daemon must agree with the commands on where its files are.
-_CARRIED_OVER = ("PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
+_INHERITED_VARIABLES = ("PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 scope_option = click.option("--system/--user", help="The hardened system unit, or your own (the default).")
 root_option = click.option(
@@ -208,16 +208,15 @@ def service() -> None:
 @root_option
 @click.option("--dry-run", is_flag=True, help="Print the unit, and change nothing.")
 @json_option
-@click.pass_context
-def install(context: click.Context, system: bool, root: Path | None, dry_run: bool, as_json: bool) -> None:
+def install(system: bool, root: Path | None, dry_run: bool, as_json: bool) -> None:
     """Write the unit, enable it and start it."""
-    path, text = _place(system, root), unit_text(system, locations.program(), _environment(system))
+    path, text = _unit_file(system, root), unit_text(system, locations.program(), _unit_environment(system))
     if not dry_run:
         if root is None:
-            _check_it_can_run(system)
-        _write(path, text)
+            _check_unit_can_run(system)
+        _write_unit(path, text)
         if root is None:
-            _start(context, system)
+            _start_unit(system)
     if as_json:
         print_json({"path": str(path), "unit": text, "started": not dry_run and root is None})
     elif dry_run:
@@ -232,35 +231,32 @@ def install(context: click.Context, system: bool, root: Path | None, dry_run: bo
 @json_option
 def uninstall(system: bool, root: Path | None, as_json: bool) -> None:
     """Stop the service and remove its unit. Settings and state stay."""
-    path = _place(system, root)
+    path = _unit_file(system, root)
     if installed := path.exists():
         if root is None:
             _systemctl(system, "disable", "--now", UNIT)
-        _write(path, None)
+        _write_unit(path, None)
         if root is None:
             _systemctl(system, "daemon-reload")
-    print_answer(
-        as_json,
-        {"path": str(path), "removed": installed},
-        f"Removed {path}." if installed else f"There is no {path}.",
-    )
+    text = f"Removed {path}." if installed else f"There is no {path}."
+    print_answer(as_json, {"path": str(path), "removed": installed}, text)
 
 
-def _place(system: bool, root: Path | None) -> Path:
+def _unit_file(system: bool, root: Path | None) -> Path:
     return unit_path(system) if root is None else root / unit_path(system).relative_to("/")
 
 
-def _environment(system: bool) -> dict[str, str]:
+def _unit_environment(system: bool) -> dict[str, str]:
     config = locations.config_file() if os.environ.get(locations.CONFIG_VARIABLE) else None
     environment = {locations.CONFIG_VARIABLE: str(config)} if config else {}
     if not system:
-        environment |= {name: os.environ[name] for name in _CARRIED_OVER if os.environ.get(name)}
+        environment |= {name: os.environ[name] for name in _INHERITED_VARIABLES if os.environ.get(name)}
         if os.environ.get("LOOPWARDEN_STATE_DIR"):
             environment["LOOPWARDEN_STATE_DIR"] = str(locations.state_dir())
     return environment
 
 
-def _check_it_can_run(system: bool) -> None:
+def _check_unit_can_run(system: bool) -> None:
     if shutil.which("systemctl") is None:
         raise Unreachable("there is no systemctl here; have your service manager run `loopwarden serve`")
     for place in (sys.executable, os.path.realpath(sys.executable), __file__) if system else ():
@@ -270,32 +266,26 @@ def _check_it_can_run(system: bool) -> None:
             )
 
 
-def _write(path: Path, text: str | None) -> None:
-    try:
+def _write_unit(path: Path, text: str | None) -> None:
+    with explaining_os_errors(f"cannot change {path}"):
         if text is None:
             path.unlink()
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
-    except OSError as error:
-        raise BadInput(f"cannot change {path}: {error.strerror}") from None
 
 
-def _start(context: click.Context, system: bool) -> None:
+def _start_unit(system: bool) -> None:
     _systemctl(system, "daemon-reload")
     _systemctl(system, "enable", UNIT)
     if not system:
-        # One that a command started holds the state folder.
-        with redirect_stdout(io.StringIO()):
-            context.invoke(shutdown, as_json=False)
+        _stop_daemon()  # A daemon that a command started would hold the state folder's lock.
     _systemctl(system, "restart", UNIT)
 
 
 def _systemctl(system: bool, *arguments: str) -> None:
     command = ["systemctl", *([] if system else ["--user"]), *arguments]
-    try:
+    with explaining_os_errors("cannot run systemctl", Unreachable):
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    except OSError as error:
-        raise Unreachable(f"cannot run systemctl: {error.strerror}") from None
     if done.returncode:
         raise Unreachable(f"`{' '.join(command)}` failed: {done.stderr.strip()}")

@@ -1,4 +1,4 @@
-"""``watch``: which folders the daemon watches."""
+"""``track``, ``check``, ``watch`` and ``rollback``: the commands that count edits to files, and undo them."""
 
 import os
 import re
@@ -10,20 +10,19 @@ from typing import NoReturn
 
 import click
 
-from loopwarden.cli.display import coloured
-from loopwarden.cli.options import (
+from loopwarden.cli.display import (
     VERDICT_EXIT_CODES,
-    example,
-    json_option,
-    loop_argument,
     print_answer,
     print_json,
+    print_verdict,
     printable,
 )
-from loopwarden.client import Client, Json, about, spelt
+from loopwarden.cli.options import example, json_option, loop_argument
+from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, BadSettings
 from loopwarden.locations import THRESHOLD_VARIABLES, from_environment
 from loopwarden.model.names import short
+from loopwarden.responses import Json, RollbackJson, WatchJson
 
 _WHOLE_NUMBER = re.compile(r"\+?([0-9](?:_?[0-9]){0,20})(?:\.0+)?")
 
@@ -44,7 +43,7 @@ def track(file: Path, as_json: bool) -> None:
 @loop_argument
 @click.option("--env", "as_env", is_flag=True, help="Print shell variables, quoted for eval.")
 @json_option
-def check(loop: str | None, as_env: bool, as_json: bool) -> None:
+def check(loop: LoopRef, as_env: bool, as_json: bool) -> None:
     """Say where a loop stands, and exit with the verdict.
 
     LOOP is the current folder's by default. The exit codes and the output are those of `track`.
@@ -56,46 +55,44 @@ def check(loop: str | None, as_env: bool, as_json: bool) -> None:
 
 def track_file(file: Path, as_json: bool = False) -> NoReturn:
     client = Client()
-    request = {"path": spelt(file), "folder": spelt(Path.cwd()), **_thresholds()}
-    outcome = client.post("/v1/track", request)
+    outcome = client.track(file, **_thresholds())
     if outcome["status"] == "rejected":
         raise BadInput(outcome["reason"])
-    standing = {"summary": outcome["reason"], "next": "", "report": None}
+    answer: Json = {**outcome, "summary": outcome["reason"], "next": "", "report": None}
     if VERDICT_EXIT_CODES[outcome["verdict"]]:
-        standing = client.get("/v1/check", loop=outcome["loop"])
-    _finish(outcome | {key: standing[key] for key in ("summary", "next", "report")}, as_json)
+        status = client.check(outcome["loop"])
+        answer.update(summary=status["summary"], next=status["next"], report=status["report"])
+    _exit_with_verdict(answer, as_json)
 
 
-def check_loop(loop: str | None, as_json: bool = False) -> NoReturn:
-    _finish(Client().get("/v1/check", **about(loop), **_thresholds()), as_json)
+def check_loop(loop: LoopRef, as_json: bool = False) -> NoReturn:
+    _exit_with_verdict(dict(Client().check(loop, **_thresholds())), as_json)
 
 
-def _print_variables(loop: str | None) -> NoReturn:
-    import shlex
-
+def _print_variables(loop: LoopRef) -> NoReturn:
     client = Client()
-    standing = client.get("/v1/check", **about(loop), **_thresholds())
-    for name, value in client.get("/v1/variables", loop=standing["loop"]).items():
+    status = client.check(loop, **_thresholds())
+    for name, value in client.variables(status["loop"]).items():
         click.echo(f"{name}={shlex.quote(value)}")
-    sys.exit(VERDICT_EXIT_CODES[standing["verdict"]])
+    sys.exit(VERDICT_EXIT_CODES[status["verdict"]])
 
 
-def _finish(standing: Json, as_json: bool) -> NoReturn:
-    code = VERDICT_EXIT_CODES[standing["verdict"]]
+def _exit_with_verdict(status: Json, as_json: bool) -> NoReturn:
+    code = VERDICT_EXIT_CODES[status["verdict"]]
     if as_json:
-        print_json(standing)
+        print_json(status)
         sys.exit(code)
-    line = printable(f"{short(standing['loop'])}  {standing['summary']}").rstrip()
-    advice = f"\n{printable(standing['next'])}" if code and standing["next"] else ""
+    line = printable(f"{short(status['loop'])}  {status['summary']}").rstrip()
+    advice = f"\n{status['next']}" if code and status["next"] else ""
     stopped = code == VERDICT_EXIT_CODES["stop"]
-    click.echo(f"{coloured(standing['verdict'].upper())}  {line}{advice}", err=stopped)
-    if stopped and standing["report"]:
-        click.echo(standing["report"])
+    print_verdict(status["verdict"], line + advice, err=stopped)
+    if stopped and status["report"]:
+        click.echo(status["report"])
     sys.exit(code)
 
 
 def _thresholds() -> dict[str, int]:
-    """The caller's own limits. The daemon knows those of the settings file."""
+    """The edit limits in this command's environment. The daemon applies those of the settings file."""
     given = {key: from_environment("rules", key) for key in THRESHOLD_VARIABLES}
     limits = {}
     for key, variable in THRESHOLD_VARIABLES.items():
@@ -117,11 +114,11 @@ def rollback(file: Path, as_json: bool) -> None:
     Uncommitted work from before the episode stays, and so does what a commit, pull or merge changed.
     A rollback is a recovery from a stop.
     """
-    done = Client().post("/v1/rollback", {"path": spelt(file), "folder": spelt(Path.cwd())})
-    print_answer(as_json, done, "\n".join(_account(done, file)))
+    done = Client().rollback(file)
+    print_answer(as_json, done, _rollback_lines(done, file))
 
 
-def _account(done: Json, file: Path) -> list[str]:
+def _rollback_lines(done: RollbackJson, file: Path) -> list[str]:
     path, outcome = done["path"], done["outcome"]
     if done["doubt"]:
         lines = [f"{'Rolled back' if done['changed'] else 'Did not change'} {path}: {done['doubt']}."]
@@ -162,7 +159,7 @@ def add(path: Path, as_json: bool, **options: object) -> None:
     PATH is the current folder by default. The command returns once every save in it will be seen.
     """
     added = add_watch(Client(), path, **options)
-    print_answer(as_json, added, _describe(added))
+    print_answer(as_json, added, _watch_line(added))
 
 
 @watch.command(epilog=example("loopwarden watch remove ~/src/shop"))
@@ -170,32 +167,31 @@ def add(path: Path, as_json: bool, **options: object) -> None:
 @json_option
 def remove(path: Path, as_json: bool) -> None:
     """Stop watching PATH; its loops are kept."""
-    answer = Client().post("/v1/watches/remove", {"path": spelt(path)})
-    print_answer(as_json, answer, f"no longer watching {answer['removed']}")
+    removed = Client().remove_watch(path)
+    print_answer(as_json, {"removed": removed}, f"no longer watching {removed}")
 
 
 @watch.command("list", epilog=example("loopwarden watch list --json"))
 @json_option
 def list_(as_json: bool) -> None:
     """Show the watched folders, and how each is doing."""
-    answer = Client().get("/v1/watches")
+    watches = Client().watches()
     nothing = "No folder is watched. Add one with `loopwarden watch add PATH`."
-    print_answer(as_json, answer, "\n".join(map(_describe, answer["watches"])) or nothing)
+    print_answer(as_json, {"watches": watches}, "\n".join(map(_watch_line, watches)) or nothing)
 
 
-def add_watch(client: Client, path: Path, **options: object) -> Json:
-    """Returns once the first scan is done."""
+def add_watch(client: Client, path: Path, **options: object) -> WatchJson:
+    """Add a watch, and wait for its first scan."""
     given = {name: value for name, value in options.items() if value}
-    added: Json = client.post("/v1/watches", {"path": spelt(path), **given})
+    added = client.add_watch(path, **given)
     deadline = time.monotonic() + _FIRST_SCAN_SECONDS
     while added["ok"] and not added["ready"] and time.monotonic() < deadline:
         time.sleep(0.05)
-        watches = client.get("/v1/watches")["watches"]
-        added = next((each for each in watches if each["path"] == added["path"]), added)
+        added = next((each for each in client.watches() if each["path"] == added["path"]), added)
     return added
 
 
-def _describe(status: Json) -> str:
+def _watch_line(status: WatchJson) -> str:
     state = "watching" if status["ready"] else "scanning" if status["ok"] else "waiting"
     notes = [f"check: {status['check']}" if status["check"] else "", status["detail"]]
     return "  ".join(filter(None, [f"{state:8}", status["path"], *notes]))

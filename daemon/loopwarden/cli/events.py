@@ -13,64 +13,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.display import print_notice, print_outcome
-from loopwarden.cli.options import example, json_option, printable
+from loopwarden.cli.display import print_notice, print_outcome, print_text
+from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
-from loopwarden.errors import BadInput
-from loopwarden.model.parsing import MAX_EVENT_BYTES, events_in, opens_document
+from loopwarden.errors import BadInput, explaining_os_errors
+from loopwarden.model.parsing import MAX_EVENT_BYTES, events_in, opens_document, parse_event
 from loopwarden.text import decode_lines
-
-_CHUNK_BYTES = 1 << 20
-_EVENTS_AT_ONCE = 500
-_LONGEST_DOCUMENT = 4 * MAX_EVENT_BYTES
-
-
-def batches(file: io.BufferedIOBase) -> Iterator[list[bytes]]:
-    """Each event as one line of JSON. A slow writer of JSON Lines gets an answer for each line."""
-    groups = decode_lines(iter(lambda: file.read1(_CHUNK_BYTES), b""), _LONGEST_DOCUMENT)
-    first = next((lines for lines in groups if any(map(str.strip, lines))), [""])
-    groups = chain([first], groups)
-    if opens_document(next(filter(str.strip, first), "")):
-        groups = iter([_events_of_document(groups)])
-    for lines in groups:
-        # An event past the limit is rejected for its size, so the rest of it need not be sent.
-        events = [event[: MAX_EVENT_BYTES + 1] for line in lines if (event := line.encode().strip())]
-        yield from _in_batches(events)
-
-
-def _events_of_document(groups: Iterable[list[str]]) -> list[str]:
-    document = bytearray()
-    for lines in groups:
-        document += "\n".join([*lines, ""]).encode()
-        if len(document) > _LONGEST_DOCUMENT:
-            limit = _LONGEST_DOCUMENT // 2**20
-            raise BadInput(f"this JSON document is larger than {limit} MB; write one event on each line")
-    events = [event.decode() for event in events_in(bytes(document))]
-    if len(events) == 1 and (events[0].startswith("[") or "\n" in events[0]):
-        try:
-            json.loads(events[0])
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"the file is not valid JSON, so no event was read: {error}") from None
-    return [event.replace("\n", " ") for event in events]
-
-
-def _in_batches(events: list[bytes]) -> Iterator[list[bytes]]:
-    """Batches that each fit in one request."""
-    batch: list[bytes] = []
-    size = 0
-    for event in events:
-        if batch and (len(batch) == _EVENTS_AT_ONCE or size + len(event) > MAX_EVENT_BYTES):
-            yield batch
-            batch, size = [], 0
-        batch.append(event)
-        size += len(event)
-    if batch:
-        yield batch
-
 
 if TYPE_CHECKING:
     from loopwarden.rules.decide import Decision
 
+_CHUNK_BYTES = 1 << 20
+_EVENTS_AT_ONCE = 500
+_LONGEST_DOCUMENT = 4 * MAX_EVENT_BYTES
 _LONG_FILE_BYTES = 2 * 2**20
 
 
@@ -88,7 +43,7 @@ def emit(file: str, as_json: bool) -> None:
     client = Client()
     with _opened(file) as events:
         for lines in batches(events):
-            for outcome in client.post("/v1/events", b"\n".join(lines), format="jsonl")["outcomes"]:
+            for outcome in client.emit_lines(lines):
                 print_outcome(outcome, as_json)
 
 
@@ -122,14 +77,13 @@ def replay(file: str, rules: Path | None, as_json: bool) -> None:
 
 def _decisions(batches: Iterator[list[bytes]], rules_file: Path | None) -> "Iterator[Decision]":
     from loopwarden.engine.replay import Replay
-    from loopwarden.model.parsing import parse_event
     from loopwarden.reports.exports import header_in, play_export, read_export
     from loopwarden.settings import load_settings
     from loopwarden.workspace.repository_rules import RepositoryRules, read_rules
 
     def warn(_: Path, fault: str | None) -> None:
         if fault:
-            click.echo(printable(fault), err=True)
+            print_text(fault, err=True)
 
     settings, rules = load_settings(), read_rules(rules_file) if rules_file else None
     if not (first := next(batches, None)):
@@ -148,17 +102,15 @@ def _decisions(batches: Iterator[list[bytes]], rules_file: Path | None) -> "Iter
 
 @contextmanager
 def _opened(file: str) -> Iterator[io.BufferedReader]:
-    try:
+    with explaining_os_errors(f"cannot read {file}"):
         events = os.fdopen(0, "rb", closefd=False) if file == "-" else Path(file).open("rb")  # noqa: SIM115
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from None
     with events:
         yield events
 
 
 @contextmanager
 def _progress(events: io.BufferedReader) -> Iterator[io.BufferedIOBase]:
-    """A bar for a long file, unless the outcomes themselves are scrolling by."""
+    """Show a progress bar for a long file, unless the outcomes are scrolling by."""
     about = os.fstat(events.fileno())
     is_long = stat.S_ISREG(about.st_mode) and about.st_size > _LONG_FILE_BYTES
     if not (is_long and sys.stderr.isatty() and not sys.stdout.isatty()):
@@ -169,3 +121,46 @@ def _progress(events: io.BufferedReader) -> Iterator[io.BufferedIOBase]:
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         yield io.BufferedReader(bar.wrap_file(events, about.st_size, description="Replaying"))  # type: ignore[type-var]
+
+
+def batches(file: io.BufferedIOBase) -> Iterator[list[bytes]]:
+    """Yield batches of events, each event as one line. JSON Lines are passed on as soon as they arrive."""
+    groups = decode_lines(iter(lambda: file.read1(_CHUNK_BYTES), b""), _LONGEST_DOCUMENT)
+    first = next((lines for lines in groups if any(map(str.strip, lines))), [""])
+    groups = chain([first], groups)
+    if opens_document(next(filter(str.strip, first), "")):
+        groups = iter([_events_of_document(groups)])
+    for lines in groups:
+        # An event past the limit is rejected for its size, so the rest of it need not be sent.
+        events = [event[: MAX_EVENT_BYTES + 1] for line in lines if (event := line.encode().strip())]
+        yield from _in_batches(events)
+
+
+def _events_of_document(groups: Iterable[list[str]]) -> list[str]:
+    document = bytearray()
+    for lines in groups:
+        document += "\n".join([*lines, ""]).encode()
+        if len(document) > _LONGEST_DOCUMENT:
+            limit = _LONGEST_DOCUMENT // 2**20
+            raise BadInput(f"this JSON document is larger than {limit} MB; write one event on each line")
+    events = [event.decode() for event in events_in(bytes(document))]
+    if len(events) == 1 and (events[0].startswith("[") or "\n" in events[0]):
+        try:
+            json.loads(events[0])
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"the file is not valid JSON, so no event was read: {error}") from None
+    return [event.replace("\n", " ") for event in events]
+
+
+def _in_batches(events: list[bytes]) -> Iterator[list[bytes]]:
+    """Split events into batches that each fit in one request."""
+    batch: list[bytes] = []
+    size = 0
+    for event in events:
+        if batch and (len(batch) == _EVENTS_AT_ONCE or size + len(event) > MAX_EVENT_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(event)
+        size += len(event)
+    if batch:
+        yield batch

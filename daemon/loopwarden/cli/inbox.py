@@ -1,18 +1,18 @@
 """``inbox``: what waits for a person."""
 
 import textwrap
-from urllib.parse import quote
 
 import click
 
-from loopwarden.cli.display import clock
-from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
-from loopwarden.client import Client, Json
+from loopwarden.cli.display import clock, print_answer, printable
+from loopwarden.cli.options import example, json_option
+from loopwarden.client import Client
 from loopwarden.errors import BadInput
 from loopwarden.model.names import short
+from loopwarden.responses import InboxItemJson
 
 _LINES_IN_A_LIST = 8
-_DOES = {
+_ACTION_HELP = {
     "approve": "Let a gate, a pilot or a finished change through.",
     "retry": "Have a blocked item or a refused change tried again; the agent reads the reason.",
     "dismiss": "Take an item off the list. It lifts no escalation.",
@@ -34,12 +34,9 @@ def inbox(context: click.Context, as_json: bool) -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List what waits, oldest first."""
-    waiting = Client().get("/v1/inbox")
-    if as_json:
-        print_json(waiting)
-    else:
-        blocks = [_as_text(item, _LINES_IN_A_LIST) for item in waiting["items"]]
-        click.echo("\n\n".join(blocks) or "Nothing waits for you.")
+    items = Client().inbox()
+    blocks = [_as_text(item, _LINES_IN_A_LIST) for item in items]
+    print_answer(as_json, {"items": items}, "\n\n".join(blocks) or "Nothing waits for you.")
 
 
 @inbox.command(epilog=example("loopwarden inbox show 3f9c"))
@@ -47,13 +44,13 @@ def list_(as_json: bool) -> None:
 @json_option
 def show(item: str, as_json: bool) -> None:
     """Show one item with all of its evidence."""
-    fitting = [each for each in Client().get("/v1/inbox")["items"] if each["id"].startswith(item)]
-    if len(fitting) != 1:
-        raise BadInput(f"{item!r} fits {len(fitting) or 'no'} waiting items; `loopwarden inbox` lists them")
-    print_answer(as_json, fitting[0], _as_text(fitting[0], None))
+    matches = [each for each in Client().inbox() if each["id"].startswith(item)]
+    if len(matches) != 1:
+        raise BadInput(f"{item!r} fits {len(matches) or 'no'} waiting items; `loopwarden inbox` lists them")
+    print_answer(as_json, matches[0], _as_text(matches[0], None))
 
 
-def _as_text(item: Json, most: int | None) -> str:
+def _as_text(item: InboxItemJson, most: int | None) -> str:
     evidence = "\n".join(item["evidence"]).splitlines()
     lines = [f"{item['id']}  {item['kind'].upper()}  {short(item['loop'])}  {clock(item['time'])}"]
     body = [item["summary"], *(f"| {line}" for line in evidence[:most])]
@@ -65,28 +62,25 @@ def _as_text(item: Json, most: int | None) -> str:
     return printable("\n".join([*lines, textwrap.indent("\n".join(body), "  ")]))
 
 
-def _add_action(action: str, does: str) -> None:
+def _add_action(action: str, help_text: str) -> None:
     extends = action == "extend"
     shown = f'loopwarden inbox {action} 3f9c{" --max 8" * extends} --reason "The fixture is mended"'
 
     @click.argument("item", metavar="ID")
     @click.option("--reason", default="", help="Why; it goes on record.")
     @json_option
-    def act(item: str, as_json: bool, **grounds: object) -> None:
+    def act(item: str, as_json: bool, reason: str, max: int | None = None) -> None:
         if not item:
             raise BadInput("name an item; `loopwarden inbox` lists them")
-        answered = Client().post(f"/v1/inbox/{quote(item, safe='')}/{action}", grounds)
-        if as_json:
-            print_json(answered)
-        else:
-            goes_on = "; the daemon carries on with the card" * (
-                action != "dismiss" and bool(answered["owner"])
-            )
-            click.echo(printable(f"{answered['id']}  {action}: {answered['summary']}{goes_on}"))
+        answered = Client().answer_inbox(item, action, reason=reason, max=max)
+        line = f"{answered['id']}  {action}: {answered['summary']}"
+        if answered["owner"] and action != "dismiss":
+            line += "; the daemon carries on with the card"
+        print_answer(as_json, answered, line)
 
     maximum = click.option("--max", type=click.IntRange(1), required=True, help="The new maximum.")
-    inbox.command(action, help=does, epilog=example(shown))(maximum(act) if extends else act)
+    inbox.command(action, help=help_text, epilog=example(shown))(maximum(act) if extends else act)
 
 
-for _action, _does in _DOES.items():
-    _add_action(_action, _does)
+for _action, _help_text in _ACTION_HELP.items():
+    _add_action(_action, _help_text)

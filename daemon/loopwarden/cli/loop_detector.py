@@ -29,10 +29,10 @@ def program(file: Path | None, reset: bool) -> None:
         track_file(file)
     if not reset:
         check_loop(None)
-    from loopwarden.cli.steering import send, show
+    from loopwarden.cli.steering import print_result, send
 
     # This reset is a person's, so it is a `resume`: it lifts anything, and uses up no recovery.
-    show(send(None, "resume", reason=f"loop-detector --reset at {datetime.now(UTC):%F %T}"))
+    print_result(send(None, "resume", reason=f"loop-detector --reset at {datetime.now(UTC):%F %T}"))
 
 
 def main() -> NoReturn:

@@ -8,21 +8,12 @@ from typing import NoReturn
 
 import click
 
-from loopwarden.cli.options import example, printable
+from loopwarden.cli.display import printable
+from loopwarden.cli.options import example
 from loopwarden.errors import BadInput, LoopwardenError, UsageError
 from loopwarden.locations import CONFIG_VARIABLE
 
-
-@click.command(epilog=example('eval "$(loopwarden completion bash)"', "loopwarden completion fish | source"))
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@click.pass_context
-def completion(context: click.Context, shell: str) -> None:
-    """Print the script for completing commands in a shell."""
-    from click.shell_completion import shell_complete
-
-    shell_complete(context.find_root().command, {}, "loopwarden", "_LOOPWARDEN_COMPLETE", f"{shell}_source")
-
-
+# Each command is "module:attribute". A module is imported only when its command is needed.
 COMMANDS: dict[str, dict[str, str]] = {
     "Start here": {
         "demo": "onboarding:demo",
@@ -94,11 +85,11 @@ COMMANDS: dict[str, dict[str, str]] = {
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
-_PLACES = {name: place for group in COMMANDS.values() for name, place in group.items()}
+_LOCATIONS = {name: where for group in COMMANDS.values() for name, where in group.items()}
 
 
 def _use_config(_context: click.Context, _option: click.Parameter, file: str | None) -> None:
-    # Through the environment, it also reaches a daemon or a hook that this command starts.
+    # The environment passes the choice on to any daemon or hook that this command starts.
     if file is not None:
         os.environ[CONFIG_VARIABLE] = str(Path(file).absolute())
 
@@ -113,32 +104,34 @@ config_option = click.option(
 )
 
 
-def _take_config(command: click.Command) -> None:
+def _add_config_option(command: click.Command) -> None:
     if not any(parameter.name == "config" for parameter in command.params):
         config_option(command)
     for subcommand in getattr(command, "commands", {}).values():
-        _take_config(subcommand)
+        _add_config_option(subcommand)
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_PLACES)
+        return list(_LOCATIONS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _PLACES:
+        if cmd_name not in _LOCATIONS:
             return None
-        module, _, attribute = _PLACES[cmd_name].partition(":")
+        module, _, attribute = _LOCATIONS[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"loopwarden.cli.{module}"), attribute)
-        _take_config(command)
+        _add_config_option(command)
         return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _PLACES and not ctx.resilient_parsing:
+        if args[0] not in _LOCATIONS and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            nearest = "".join(f" Did you mean {name!r}?" for name in get_close_matches(args[0], _PLACES, n=1))
+            nearest = "".join(
+                f" Did you mean {name!r}?" for name in get_close_matches(args[0], _LOCATIONS, n=1)
+            )
             ctx.fail(f"No such command {args[0]!r}.{nearest}")
         return super().resolve_command(ctx, args)
 
@@ -153,7 +146,7 @@ class _Commands(click.Group):
 
 @click.group(
     "loopwarden",
-    cls=_Commands,
+    cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=example("loopwarden demo", "loopwarden init"),
 )
@@ -163,12 +156,22 @@ def program() -> None:
     """Notices when a coding agent loops, and stops it with evidence."""
 
 
+@click.command(epilog=example('eval "$(loopwarden completion bash)"', "loopwarden completion fish | source"))
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script for completing commands in a shell."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "loopwarden", "_LOOPWARDEN_COMPLETE", f"{shell}_source")
+
+
 def main() -> NoReturn:
     run(program)
 
 
 def run(command: click.Command) -> NoReturn:
-    """Click's own handling exits with 1 and 2, which here are verdicts."""
+    """Run a command and exit. Click's own error handling is bypassed, as its codes 1 and 2 are verdicts."""
     name = command.name or ""
     try:
         if instruction := os.environ.get("_LOOPWARDEN_COMPLETE"):
@@ -196,7 +199,7 @@ def run(command: click.Command) -> NoReturn:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(_PIPE_CLOSED)
     except Exception as error:
-        if isinstance(error, FileNotFoundError) and _has_lost_its_folder():
+        if isinstance(error, FileNotFoundError) and _current_folder_is_gone():
             click.echo(f"{name}: the current folder no longer exists; change to one that does", err=True)
             sys.exit(BadInput.exit_code)
         import traceback
@@ -207,8 +210,8 @@ def run(command: click.Command) -> NoReturn:
     sys.exit(0)
 
 
-def _has_lost_its_folder() -> bool:
-    """As a shell has that was left in a worktree when that was removed."""
+def _current_folder_is_gone() -> bool:
+    """This happens to a shell whose worktree was removed."""
     try:
         Path.cwd()
     except FileNotFoundError:

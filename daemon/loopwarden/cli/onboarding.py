@@ -1,4 +1,4 @@
-"""``doctor``: proves each link, and says how to mend a broken one."""
+"""``demo``, ``init`` and ``doctor``: the commands that get a new user started."""
 
 import sys
 from collections.abc import Iterator
@@ -9,30 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.display import coloured, print_notice
-from loopwarden.cli.options import example, json_option, print_json, printable
+from loopwarden.cli.display import coloured, print_json, print_notice, print_text, printable
+from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client, spelt
 from loopwarden.errors import BadInput, BadSettings, Unreachable, UsageError
-
-
-@click.command(epilog=example("loopwarden demo"))
-@json_option
-def demo(as_json: bool) -> None:
-    """Play a faked pass, a looping agent and failing CI to a throwaway daemon.
-
-    It prints the notices that the daemon publishes, ends by itself, and leaves nothing behind.
-    """
-    from loopwarden.demo.stories import STORIES, staged
-
-    def say(words: str) -> None:
-        click.echo(words, err=as_json)
-
-    with staged(lambda notice: print_notice(notice, as_json)) as stage:
-        for number, story in enumerate(STORIES, start=1):
-            say(click.style(f"{number}. {story.__doc__}\n", bold=True))
-            story(stage, lambda action: say(click.style(f"   {action}", dim=True)))
-    say("That was the demo. To guard a project of your own, run `loopwarden init` in it.")
-
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
@@ -43,6 +23,25 @@ _SINK_QUESTION = (
     "Where should a stop or an escalation reach you? Give an Apprise URL (ntfys://..., slack://..., "
     "mailto://..., dbus://, macosx://)\nor a webhook's address; or nothing, to skip this"
 )
+
+
+@click.command(epilog=example("loopwarden demo"))
+@json_option
+def demo(as_json: bool) -> None:
+    """Play a faked pass, a looping agent and failing CI to a throwaway daemon.
+
+    It prints the notices that the daemon publishes, ends by itself, and leaves nothing behind.
+    """
+    from loopwarden.demo.stories import STORIES, demo_project
+
+    def say(words: str) -> None:
+        click.echo(words, err=as_json)
+
+    with demo_project(lambda notice: print_notice(notice, as_json)) as project:
+        for number, story in enumerate(STORIES, start=1):
+            say(click.style(f"{number}. {story.__doc__}\n", bold=True))
+            story(project, lambda action: say(click.style(f"   {action}", dim=True)))
+    say("That was the demo. To guard a project of your own, run `loopwarden init` in it.")
 
 
 @dataclass
@@ -83,15 +82,15 @@ def init(
     from loopwarden.workspace.places import Places
 
     location, file = Places().locate(path.absolute()), SettingsFile()
-    reached = file.path.exists() and reaches_a_person(load_settings())
+    has_sink = file.path.exists() and reaches_a_person(load_settings())
     interview = _Interview(yes)
     interview.mode(file, mode)
     interview.clients(clients)
     interview.check(location.root, check)
-    interview.sink(file, sink, ask=not reached)
+    interview.sink(file, sink, ask=not has_sink)
     choices = interview.choices
 
-    done = list(_carry_out(choices, file, location.root))
+    done = list(_apply(choices, file, location.root))
     settings, remotes = load_settings(), location.repositories()
     if file.hides:
         choices.warnings.append(f"Your settings now replace {file.hides}; copy its [redis] to share a store.")
@@ -110,10 +109,12 @@ def init(
         }
         print_json(found | {"mode": settings.mode, "sink": choices.sink, "warnings": choices.warnings})
     else:
-        click.echo(printable("\n".join([*done, *choices.warnings, "`loopwarden doctor` proves each link."])))
+        print_text([*done, *choices.warnings, "`loopwarden doctor` proves each link."])
 
 
 class _Interview:
+    """Asks every question of ``init`` before anything is changed."""
+
     def __init__(self, yes: bool) -> None:
         from loopwarden.agents.install.installer import inspect_all
 
@@ -122,7 +123,7 @@ class _Interview:
         self._found = inspect_all()
 
     def mode(self, file: "SettingsFile", given: str | None) -> None:
-        # The mode is the daemon's, so it is not offered to someone who relies on it already.
+        # The mode applies to the whole daemon, so an existing user is not offered a change.
         if given is None and not file.sets_mode and not any(each.installed for each in self._found):
             observe = self._agrees("Begin in observe mode, which tells of loops and denies nothing?")
             given = "observe" if observe else "enforce"
@@ -138,7 +139,7 @@ class _Interview:
             try:
                 self._hook(client)
             except BadSettings as error:
-                # A client that merely happens to be here must not keep the others unguarded.
+                # A fault in a client that the user did not name must not leave the others unguarded.
                 if named:
                     raise
                 self.choices.warnings.append(f"{client.title} is not guarded: {error}")
@@ -146,10 +147,12 @@ class _Interview:
     def _hook(self, client: "AgentClient") -> None:
         from loopwarden.agents.install import installer
 
-        asks = installer.needs_trust(client)
-        trust = asks and self._agrees(f"{client.title} runs only hooks that you trust. Record your trust?")
+        needs_trust = installer.needs_trust(client)
+        trust = needs_trust and self._agrees(
+            f"{client.title} runs only hooks that you trust. Record your trust?"
+        )
         self.choices.hooks[client.name] = installer.plan_install(client, None, trust)
-        if asks and not trust:
+        if needs_trust and not trust:
             self.choices.warnings.append(f"{client.title} skips the hooks until you trust them in `/hooks`.")
         if obstacle := installer.inspect(client).obstacle:
             self.choices.warnings.append(f"{client.title}'s hooks will not run: {obstacle}.")
@@ -172,22 +175,22 @@ class _Interview:
             try:
                 return file.add_sink(url.strip()) if url.strip() else ""
             except BadInput as error:
-                raise click.BadParameter(str(error)) from None  # which makes Click ask again
+                raise click.BadParameter(str(error)) from None  # Click then needs_trust again.
 
         if given:
             self.choices.sink = file.add_sink(given)
         elif given is None and ask and not self._yes:
-            with _needing_an_answer():
+            with _requiring_a_person():
                 name = click.prompt(_SINK_QUESTION, default="", show_default=False, err=True, value_proc=add)
             self.choices.sink = name or None
 
     def _agrees(self, question: str, default: bool = True) -> bool:
-        with _needing_an_answer():
+        with _requiring_a_person():
             return default if self._yes else click.confirm(question, default, err=True)
 
 
 @contextmanager
-def _needing_an_answer() -> Iterator[None]:
+def _requiring_a_person() -> Iterator[None]:
     try:
         yield
     except click.Abort:
@@ -196,7 +199,7 @@ def _needing_an_answer() -> Iterator[None]:
         raise UsageError("nobody is there to answer; add --yes. Nothing was changed.") from None
 
 
-def _carry_out(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[str]:
+def _apply(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[str]:
     from loopwarden.cli.edits import add_watch
 
     changed = file.save()
@@ -204,8 +207,8 @@ def _carry_out(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[
     if changed:
         yield f"Wrote {file.path}"
         if client.running():
-            client.post("/v1/reload")
-    watches = {watch["path"]: watch for watch in client.get("/v1/watches")["watches"]}
+            client.reload()
+    watches = {watch["path"]: watch for watch in client.watches()}
     if spelt(root) in watches and choices.check is None:
         choices.check = watches[spelt(root)]["check"]
     else:
@@ -215,7 +218,7 @@ def _carry_out(choices: _Choices, file: "SettingsFile", root: Path) -> Iterator[
         plan.apply()
         yield f"The hooks for {name} are installed; sessions that start from now on have them"
     if choices.sink:
-        (attempt,) = Client(timeout=300).post("/v1/sinks/test", {"sink": choices.sink})["attempts"]
+        (attempt,) = Client(timeout=300).test_sinks(choices.sink)
         if attempt["delivered"]:
             yield f"A test notice went to the sink {choices.sink}"
         else:
@@ -239,15 +242,14 @@ def doctor(send_test: bool, peer: str | None, as_json: bool) -> None:
     """
     from loopwarden.onboarding.doctor import examine
 
-    links = []
-    for link in examine(peer, send_test):
-        links.append(link)
+    diagnoses = []
+    for each in examine(peer, send_test):
+        diagnoses.append(each)
         if not as_json:
-            click.echo(f"{coloured(link.state, 7)} {printable(f'{link.name:12} {link.detail}')}")
-        if not as_json and link.mend:
-            click.echo(f"{'':20} {printable(link.mend)}")
-    broken = [link.name for link in links if link.state == "broken"]
+            mend = f"\n{'':20} {each.mend}" if each.mend else ""
+            click.echo(f"{coloured(each.state, 7)} {printable(f'{each.name:12} {each.detail}{mend}')}")
+    broken = [each.name for each in diagnoses if each.state == "broken"]
     if as_json:
-        print_json({"ok": not broken, "links": [asdict(link) for link in links]})
+        print_json({"ok": not broken, "links": [asdict(each) for each in diagnoses]})
     if broken:
         sys.exit(BadSettings.exit_code if broken == ["settings"] else Unreachable.exit_code)

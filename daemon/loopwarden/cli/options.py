@@ -1,13 +1,20 @@
-"""Options, output and exit codes that commands share."""
-
-import json
+"""The arguments, options and help text that several commands share."""
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
-loop_argument = click.argument("loop", required=False)
+from loopwarden.client import LoopRef, loop_or_folder
+from loopwarden.errors import UsageError
 
-VERDICT_EXIT_CODES = {"ok": 0, "done": 0, "warn": 1, "stop": 2, "escalate": 2}
+
+def _read_loop(_context: click.Context, _parameter: click.Parameter, text: str | None) -> LoopRef:
+    return loop_or_folder(text) if text else None
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
+loop_argument = click.argument("loop", required=False, callback=_read_loop)
+loop_option = click.option(
+    "--loop", metavar="LOOP", callback=_read_loop, help="By default, the current folder's."
+)
 
 
 def example(*lines: str) -> str:
@@ -15,15 +22,10 @@ def example(*lines: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
 
 
-def print_json(value: object) -> None:
-    click.echo(json.dumps(value))
+def seconds_in(duration: str, flag: str) -> float:
+    from loopwarden.settings.section import parse_duration
 
-
-def print_answer(as_json: bool, value: object, text: str) -> None:
-    """A command's answer: ``value`` for a program, or ``text`` for a person."""
-    click.echo(json.dumps(value) if as_json else printable(text))
-
-
-def printable(text: str) -> str:
-    """Other people's text, with nothing in it that a terminal would act on."""
-    return "".join(each if each.isprintable() or each in "\n\t" else repr(each)[1:-1] for each in text)
+    try:
+        return parse_duration(duration)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None

@@ -1,4 +1,4 @@
-"""``digest``: the morning summary."""
+"""``report``, ``explain``, ``solve`` and ``digest``: the commands that tell what happened in loops."""
 
 import contextlib
 import os
@@ -10,29 +10,30 @@ from pathlib import Path
 
 import click
 
-from loopwarden.cli.display import clock, coloured
-from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json, printable
-from loopwarden.client import Client, Json, about
+from loopwarden.cli.display import clock, coloured, print_answer, print_json, printable, reason_of
+from loopwarden.cli.options import example, json_option, loop_argument
+from loopwarden.client import Client, LoopRef, loop_or_folder
 from loopwarden.errors import BadInput
 from loopwarden.locations import state_dir
 from loopwarden.model.names import short
+from loopwarden.responses import HALTING_VERDICTS, Json, LoopJson
 
 
 @click.command(epilog=example("loopwarden report", "loopwarden report acme/shop#7 --prompt | claude -p"))
 @loop_argument
 @click.option("--prompt", "as_prompt", is_flag=True, help="Print only the text to paste into another model.")
 @json_option
-def report(loop: str | None, as_prompt: bool, as_json: bool) -> None:
+def report(loop: LoopRef, as_prompt: bool, as_json: bool) -> None:
     """Print a loop's escalation package as Markdown.
 
     It says what is stuck, what was tried and what to do, as of now.
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
-    found = Client().get("/v1/report", **_meant(loop))
+    found = Client().report(_loop_or_run(loop))
     if as_json:
         print_json(found)
     else:
-        click.echo(found["prompt" if as_prompt else "markdown"], nl=False)
+        click.echo(found["prompt"] if as_prompt else found["markdown"], nl=False)
 
 
 @click.command(epilog=example("loopwarden explain", "loopwarden explain acme/shop#7 --all"))
@@ -41,12 +42,12 @@ def report(loop: str | None, as_prompt: bool, as_json: bool) -> None:
     "--all", "everything", is_flag=True, help="Also show calls that were allowed, and every repeat."
 )
 @json_option
-def explain(loop: str | None, everything: bool, as_json: bool) -> None:
+def explain(loop: LoopRef, everything: bool, as_json: bool) -> None:
     """Show a loop's timeline: what counted, what did not, and why.
 
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
-    found = Client().get("/v1/history", **_meant(loop))
+    found = Client().history(_loop_or_run(loop))
     if as_json:
         print_json(found)
     else:
@@ -68,67 +69,69 @@ def explain(loop: str | None, everything: bool, as_json: bool) -> None:
 @click.option("--follow-up", multiple=True, metavar="TEXT", help="Work that is left; each goes to the inbox.")
 @click.option("--by", default="", metavar="NAME", help="Who found it.")
 @json_option
-def solve(loop: str | None, follow_up: tuple[str, ...], as_json: bool, **texts: str) -> None:
+def solve(loop: LoopRef, follow_up: tuple[str, ...], as_json: bool, **texts: str) -> None:
     """Record how a loop's failure was solved, for when it comes back.
 
     It does not lift a stop or an escalation.
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
-    account = {name: _valid(text) for name, text in texts.items()}
-    solved = Client().post("/v1/solve", account | {"follow_ups": [*map(_valid, follow_up)]}, **_meant(loop))
+    account = {name: _as_utf8(text) for name, text in texts.items()}
+    solved = Client().solve(_loop_or_run(loop), **account, follow_ups=map(_as_utf8, follow_up))
     lines = [f"Recorded for {short(solved['loop'])}."]
     if not solved["solution"]["confirmed"]:
         lines.append("No passing check confirms it yet, and it will be offered as unconfirmed.")
-    if way := {"stop": "reset --reason", "escalate": "resume"}.get(solved["verdict"]):
+    if command := {"stop": "reset --reason", "escalate": "resume"}.get(solved["verdict"]):
         lines.append(
-            f"The verdict stays `{solved['verdict']}` until the check passes, or `loopwarden {way}`."
+            f"The verdict stays `{solved['verdict']}` until the check passes, or `loopwarden {command}`."
         )
     lines += [f"In the inbox as {item['id']}: {item['summary']}" for item in solved["follow_ups"]]
-    print_answer(as_json, solved, "\n".join(lines))
+    print_answer(as_json, solved, lines)
 
 
-def _meant(loop: str | None) -> dict[str, str]:
-    """A run has a loop of its own, but is started, and asked after, from the user's folder."""
-    query = about(loop)
-    if "loop" in query or not (state_dir() / "runs").is_dir():
-        return query
+def _loop_or_run(loop: LoopRef) -> LoopRef:
+    """For a folder, choose between its own loop and the loop of the latest run that was started in it."""
+    folder = loop or loop_or_folder(None)
+    if not isinstance(folder, Path) or not (state_dir() / "runs").is_dir():
+        return loop
     from loopwarden.driver.records import Runs
 
     runs = Runs(state_dir())
-    if not (started := [each for each in runs.within(Path(loop or ".").resolve()) if each.checkpoints]):
-        return query
+    if not (started := [each for each in runs.within(folder.resolve()) if each.checkpoints]):
+        return loop
     with contextlib.suppress(BadInput):
-        for own in Client().get("/v1/loops", **query)["loops"]:
-            newer = datetime.fromisoformat(own["updated"]).timestamp() > started[-1].updated
-            if newer or own["verdict"] in ("stop", "escalate"):
-                return query
-    # Of a work list's items, the one to read about is the one that failed.
+        own = Client().loop(loop)
+        newer = datetime.fromisoformat(own["updated"]).timestamp() > started[-1].updated
+        if newer or own["verdict"] in HALTING_VERDICTS:
+            return loop
+    # A work list has a run for each item. Prefer one that failed.
     listed = [each for each in started if each.worktree == started[-1].worktree]
-    return {"loop": ([each for each in listed if each.verdict != "done"] or listed)[-1].loop}
+    return ([each for each in listed if each.verdict != "done"] or listed)[-1].loop
 
 
-def _valid(text: str) -> str:
-    """A command line can hold bytes that are not UTF-8."""
+def _as_utf8(text: str) -> str:
+    """Replace the bytes of a command-line argument that are not UTF-8."""
     return os.fsencode(text).decode(errors="replace")
 
 
 _SUBJECTS = ("path", "command", "name", "approach", "goal", "text", "body", "sha", "schedule")
-_FAILURES = 3
+_SHOWN_FAILURES = 3
 _INDENT = " " * 4
 
 
-def timeline(status: Json, records: list[Json], everything: bool) -> Iterator[str]:
+def timeline(status: LoopJson, records: list[Json], everything: bool) -> Iterator[str]:
     shown = [record for record in records if everything or not _is_routine(record)]
     verdict, failure = ("ok", None), None
-    for _, group in groupby(shown, key=id if everything else _gist):
+    for _, group in groupby(shown, key=id if everything else _repeat_key):
         record, *repeats = group
         yield _row(record, len(repeats))
         facts, outcome = record.get("facts") or {}, record["outcome"]
-        if (read := facts.get("triage")) and read["result"] == "fail":
-            yield from _failure(read, same=bool(failure) and read["fingerprint"] == failure)
-            failure = read["fingerprint"]
+        if (triage := facts.get("triage")) and triage["result"] == "fail":
+            yield from _failure_lines(triage, same=bool(failure) and triage["fingerprint"] == failure)
+            failure = triage["fingerprint"]
         for each in facts.get("tampering", []):
-            yield _INDENT + _line(f"| would weaken a check ({each['kind']}): {each['path']}: {each['line']}")
+            yield _INDENT + _one_line(
+                f"| would weaken a check ({each['kind']}): {each['path']}: {each['line']}"
+            )
         if verdict != (verdict := (outcome["verdict"], outcome["rule"])):
             yield f"{_INDENT}=> {_verdict(*verdict)}"
     yield ""
@@ -141,51 +144,56 @@ def _is_routine(record: Json) -> bool:
     return bool(plain and outcome["type"] in ("intent", "turn") and outcome["verdict"] == "ok")
 
 
-def _gist(record: Json) -> object:
+def _repeat_key(record: Json) -> object:
     outcome = record["outcome"]
-    told = [outcome[key] for key in ("type", "status", "verdict", "rule", "reason", "deny")]
-    return told, _subject(record), (record.get("facts") or {}).get("triage")
+    fields = [outcome[key] for key in ("type", "status", "verdict", "rule", "reason", "deny")]
+    return fields, _subject(record), (record.get("facts") or {}).get("triage")
 
 
-def _subject(record: Json) -> str:
+def _subject(record: Json) -> list[str]:
+    """What the event is about; for a CI result, both the check and its commit."""
     event = record.get("event") or {}
-    subject = next((event[key][: 7 if key == "sha" else 80] for key in _SUBJECTS if event.get(key)), "")
     if event.get("type") in ("check", "log") and event.get("sha"):
-        return f"{event.get('name', 'check')} on {event['sha'][:7]}"
-    return str(subject)
+        return [event.get("name", "check"), event["sha"][:7]]
+    return [event[key][: 7 if key == "sha" else 80] for key in _SUBJECTS if event.get(key)][:1]
 
 
 def _row(record: Json, repeats: int) -> str:
     outcome, subject = record["outcome"], _subject(record)
-    reason = ("denied: " if outcome["deny"] else "") + outcome["reason"]
-    said = all(part in reason for part in subject.split(" on "))
-    words = reason if said else f"{subject}: {reason}"
+    words = reason_of(outcome)
+    if not all(part in words for part in subject):  # Do not name the subject twice.
+        words = f"{' on '.join(subject)}: {words}"
     times = f"  (x{repeats + 1})" if repeats else ""
-    kind = _line(outcome["type"] or "-")
-    return f"{clock(outcome['time'])}  {coloured(outcome['status'], 9)} {kind:8} {_line(words)}{times}"
+    kind = _one_line(outcome["type"] or "-")
+    return f"{clock(outcome['time'])}  {coloured(outcome['status'], 9)} {kind:8} {_one_line(words)}{times}"
 
 
-def _failure(read: Json, same: bool) -> Iterator[str]:
+def _failure_lines(triage: Json, same: bool) -> Iterator[str]:
     if same:
         yield f"{_INDENT}| the same failure"
         return
-    about = [read["tool"], read["stage"] and f"{read['stage']} stage", read["category"], read["fingerprint"]]
+    about = [
+        triage["tool"],
+        triage["stage"] and f"{triage['stage']} stage",
+        triage["category"],
+        triage["fingerprint"],
+    ]
     if known := [each for each in about if each and each != "unknown"]:
-        yield _INDENT + _line(f"| {', '.join(known)}")
-    for each in read["failures"][:_FAILURES]:
-        yield _INDENT + _line(f"| {each['id']}: {each['message']}".removesuffix(": "))
-    if (more := len(read["failures"]) - _FAILURES) > 0:
+        yield _INDENT + _one_line(f"| {', '.join(known)}")
+    for each in triage["failures"][:_SHOWN_FAILURES]:
+        yield _INDENT + _one_line(f"| {each['id']}: {each['message']}".removesuffix(": "))
+    if (more := len(triage["failures"]) - _SHOWN_FAILURES) > 0:
         yield f"{_INDENT}| and {more} more"
 
 
-def _totals(status: Json, records: list[Json], hidden: int) -> Iterator[str]:
+def _totals(status: LoopJson, records: list[Json], hidden: int) -> Iterator[str]:
     statuses = Counter(record["outcome"]["status"] for record in records)
     counts = ", ".join(f"{count} {name}" for name, count in statuses.most_common()) or "none"
     yield f"Events: {counts}" + (f"; --all also shows {hidden} allowed calls and turns" if hidden else "")
     if edits := Counter[str](status["edits"]).most_common(5):
         listed = ", ".join(f"{path} {count}" for path, count in edits)
-        yield _line(f"Counted edits since {clock(status['episode_started'])}: {listed}")
-    standing = _line(f"{status['short']}: {status['summary']}".removesuffix(": "))
+        yield _one_line(f"Counted edits since {clock(status['episode_started'])}: {listed}")
+    standing = _one_line(f"{status['short']}: {status['summary']}".removesuffix(": "))
     yield f"{_verdict(status['verdict'], status['rule'])}  {standing}"
 
 
@@ -193,7 +201,7 @@ def _verdict(verdict: str, rule: str | None) -> str:
     return coloured(verdict.upper()) + (f" ({rule})" if rule else "")
 
 
-def _line(text: str) -> str:
+def _one_line(text: str) -> str:
     line = printable(" ".join(text.split()))
     return line if len(line) <= 240 else f"{line[:239]}…"
 
@@ -206,5 +214,5 @@ def digest(since: str, as_json: bool) -> None:
 
     Escalations and the inbox are listed however old they are.
     """
-    found = Client().get("/v1/digest", since=since)
+    found = Client().digest(since)
     print_answer(as_json, found["digest"], found["text"])

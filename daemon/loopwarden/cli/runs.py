@@ -1,4 +1,4 @@
-"""``diff``, ``restore`` and ``clean``: what is done with a run afterwards."""
+"""``run``, ``diff``, ``restore`` and ``clean``: the commands that manage driven runs."""
 
 import contextlib
 import os
@@ -11,15 +11,19 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from loopwarden.cli.display import coloured
-from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
+from loopwarden.cli.display import coloured, print_answer, print_json, print_text, printable
+from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.locations import state_dir
 from loopwarden.model.events import Budget, ContractKind, Gate
+from loopwarden.responses import HALTING_VERDICTS
 
 if TYPE_CHECKING:
+    from loopwarden.driver.cleanup import CleanupResult
     from loopwarden.driver.model import Progress, RunPlan
+    from loopwarden.driver.records import RunRecord
+    from loopwarden.driver.restoring import RestoreResult
     from loopwarden.settings import Settings
 
 
@@ -38,7 +42,6 @@ def _seconds(_context: click.Context, _option: click.Parameter, text: str | None
 
 _TIME: dict[str, Any] = {"metavar": "TIME", "callback": _seconds}
 _COMMANDS: dict[str, Any] = {"metavar": "CMD", "multiple": True}
-_FLAG: dict[str, Any] = {"is_flag": True}
 
 
 @click.command(
@@ -54,21 +57,21 @@ _FLAG: dict[str, Any] = {"is_flag": True}
 @click.option("--max", type=click.IntRange(1, 10**6), metavar="N", help="The most iterations.")
 @click.option("--kind", type=click.Choice(get_args(ContractKind)), help="The kind of loop.  [default: fix]")
 @click.option("--prompt", "instructions", metavar="TEXT", help="Added to every prompt.")
-@click.option("--needs-change", **_FLAG, help="Work even if the check passes at the start.")
+@click.option("--needs-change", is_flag=True, help="Work even if the check passes at the start.")
 @click.option("--known", metavar="ID", multiple=True, help="A failing test that is not the task.")
 @click.option("--setup", **_COMMANDS, help="Run in the new worktree, to install dependencies.")
 @click.option("--copy", metavar="PATH", multiple=True, help="Copy into the worktree; never committed.")
 @click.option("--entry", **_COMMANDS, help="Must succeed before the loop starts or resumes.")
 @click.option("--base", metavar="COMMIT", help="What to start from.  [default: HEAD]")
-@click.option("--in-place", **_FLAG, help="Work in this tree, and not in a worktree.")
+@click.option("--in-place", is_flag=True, help="Work in this tree, and not in a worktree.")
 @click.option("--score", metavar="REGEX", help="Reads a score from the check's output.")
 @click.option("--threshold", type=float, help="The score at which the check passes.")
-@click.option("--lower-is-better", **_FLAG, help="The score should fall.")
+@click.option("--lower-is-better", is_flag=True, help="The score should fall.")
 @click.option("--verify", **_COMMANDS, help="Must also succeed once the check passes.")
 @click.option("--max-diff-lines", type=click.IntRange(1), metavar="N", help="For the whole run's change.")
 @click.option("--forbid", metavar="PATTERN", multiple=True, help="Paths that must not change.")
-@click.option("--may-drop-tests", **_FLAG, help="Tests that do not fail may be removed or relaxed.")
-@click.option("--may-rewrite-tests", **_FLAG, help="A failing test may be made to expect other values.")
+@click.option("--may-drop-tests", is_flag=True, help="Tests that do not fail may be removed or relaxed.")
+@click.option("--may-rewrite-tests", is_flag=True, help="A failing test may be made to expect other values.")
 @click.option("--judge", metavar="CMD", help="Reads the rubric and the diff; answers PASS or FAIL.")
 @click.option("--rubric", metavar="TEXT", help="What the judge goes by.  [default: the goal]")
 @click.option(
@@ -89,8 +92,8 @@ _FLAG: dict[str, Any] = {"is_flag": True}
 @click.option("--on-fail", metavar="CMD", help="Run in the worktree after a stop or an escalation.")
 @click.option("--name", help="For the branch.  [default: the goal's first words]")
 @click.option("--override", metavar="REASON", help="Go on with a higher --max; it goes on record.")
-@click.option("--fresh", **_FLAG, help="Start anew, even if a run could be resumed.")
-@click.option("--dry-run", **_FLAG, help="Show the plan, and run nothing.")
+@click.option("--fresh", is_flag=True, help="Start anew, even if a run could be resumed.")
+@click.option("--dry-run", is_flag=True, help="Show the plan, and run nothing.")
 @json_option
 def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) -> None:
     """Drive an agent until a check truly passes, or the loop is stopped.
@@ -110,7 +113,7 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     plan = _plan(words, given)
     from loopwarden.settings import load_settings
 
-    (_show if dry_run else _drive)(plan, load_settings(), as_json)
+    (_show_plan if dry_run else _drive)(plan, load_settings(), as_json)
 
 
 def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
@@ -123,17 +126,17 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
         if option in given and needed not in given:
             raise UsageError(f"--{option.replace('_', '-')} needs --{needed}")
 
-    def taken(*names: str) -> dict[str, Any]:
+    def take(*names: str) -> dict[str, Any]:
         return {name: given.pop(name) for name in names if name in given}
 
-    budget = taken("minutes", "tokens", "cost")
+    budget = take("minutes", "tokens", "cost")
     pattern, judge = given.pop("score", None), given.pop("judge", None)
-    score = None if pattern is None else Score(pattern=pattern, **taken("threshold", "lower_is_better"))
+    score = None if pattern is None else Score(pattern=pattern, **take("threshold", "lower_is_better"))
     verification = Verification(
         commands=given.pop("verify", ()),
         forbidden=given.pop("forbid", ()),
-        judge=None if judge is None else Judge(command=judge, **taken("rubric")),
-        **taken("max_diff_lines", "may_drop_tests", "may_rewrite_tests"),
+        judge=None if judge is None else Judge(command=judge, **take("rubric")),
+        **take("max_diff_lines", "may_drop_tests", "may_rewrite_tests"),
     )
     return RunPlan(
         folder=Path.cwd(),
@@ -207,10 +210,10 @@ def _show_card(name: str, as_json: bool) -> None:
 def _print_progress(as_json: bool, progress: "Progress") -> None:
     from loopwarden.driver.summary import progress_line
 
-    click.echo(printable(progress_line(progress)), err=as_json)
+    print_text(progress_line(progress), err=as_json)
 
 
-def _show(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
+def _show_plan(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
     from loopwarden.driver.preparation import original_tree_warning, preflight
     from loopwarden.driver.records import Runs, jsonable
     from loopwarden.driver.summary import plan_report
@@ -228,13 +231,8 @@ def _show(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
         facts = {"base": found.base, "hooks": found.client, "resumes": resumes, "warnings": warnings}
         print_json(jsonable(plan) | facts)
     else:
-        click.echo(printable(plan_report(plan, found, resumes, warnings)))
+        print_text(plan_report(plan, found, resumes, warnings))
 
-
-if TYPE_CHECKING:
-    from loopwarden.driver.cleanup import CleanupResult
-    from loopwarden.driver.records import RunRecord
-    from loopwarden.driver.restoring import RestoreResult
 
 run_argument = click.argument("run", required=False)
 
@@ -276,7 +274,7 @@ def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json
         print_json(jsonable(difference(repository, old, new)) | about)
     elif stat:
         lines = [progress_line(CheckpointReached(each, record.max)) for each in record.checkpoints]
-        click.echo(printable("\n".join([*lines, "", git(repository, "diff-tree", "-r", "--stat", old, new)])))
+        print_text([*lines, "", git(repository, "diff-tree", "-r", "--stat", old, new)])
     elif sys.stdout.isatty():
         click.echo(printable(patch(repository, old, new)), nl=False)
     elif exact := git(repository, "diff-tree", "-r", "-p", "-M", "--binary", old, new):
@@ -312,10 +310,10 @@ def restore(run: str | None, best: bool, iteration: int | None, undo: bool, as_j
         )
     else:
         state = "as it was before the last restore" if undo else f"at checkpoint {number}"
-        click.echo(printable("\n".join(_account_of_restore(record, done, state))))
+        print_text(_restore_lines(record, done, state))
 
 
-def _account_of_restore(record: "RunRecord", done: "RestoreResult", state: str) -> Iterator[str]:
+def _restore_lines(record: "RunRecord", done: "RestoreResult", state: str) -> Iterator[str]:
     from loopwarden.evidence.quoting import listed
 
     root = record.worktree.root
@@ -354,7 +352,7 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
         raise UsageError("give RUN or --all, not both")
     runs, cleaned = Runs(state_dir()), []
     for record in runs.within(Path.cwd()) if every else [runs.find(run, Path.cwd())]:
-        if runs.load(record.id) is None:  # it went with its work list
+        if runs.load(record.id) is None:  # It was removed with its work list.
             continue
         try:
             guests = [(guest, cleanup.clean(runs, guest.id)) for guest in runs.guests_of(record)]
@@ -365,25 +363,24 @@ def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
             click.echo(f"{record.id} is still at work, and stays.", err=True)
             continue
         for guest, left in guests:
-            _stand_down(guest.loop)
+            _lift_halt(guest.loop)
             done.kept_refs.update(left.kept_refs)
             done.warnings.extend(left.warnings)
-        _stand_down(record.loop)
+        _lift_halt(record.loop)
         cleaned.append({"run": record.id, **jsonable(done)})
         if not as_json:
-            click.echo(printable("\n".join(_account_of_clean(record, done))))
+            print_text(_clean_lines(record, done))
     if as_json:
         print_json({"cleaned": cleaned})
     elif not cleaned:
         click.echo("There is no run to clean up.")
 
 
-def _account_of_clean(record: "RunRecord", done: "CleanupResult") -> Iterator[str]:
+def _clean_lines(record: "RunRecord", done: "CleanupResult") -> Iterator[str]:
     from loopwarden.evidence.quoting import listed
 
-    yield f"Removed {record.id}." + f" Its work stays on the branch {done.kept_branch}." * bool(
-        done.kept_branch
-    )
+    kept = f" Its work stays on the branch {done.kept_branch}." if done.kept_branch else ""
+    yield f"Removed {record.id}.{kept}"
     if done.deleted_tip:
         command = f"git branch {record.worktree.branch} {done.deleted_tip[:12]}"
         yield f"Its branch is deleted. Until git collects the commits, this brings it back: {command}"
@@ -397,9 +394,9 @@ def _account_of_clean(record: "RunRecord", done: "CleanupResult") -> Iterator[st
     yield from (f"Warning: {warning}" for warning in done.warnings)
 
 
-def _stand_down(loop: str) -> None:
-    """A run that is gone should wait for nobody, in the inbox or in a digest."""
+def _lift_halt(loop: str) -> None:
+    """Resume a removed run's loop, so that it leaves the inbox and the digest."""
     with contextlib.suppress(LoopwardenError):
-        if (client := Client()).get("/v1/check", loop=loop)["verdict"] in ("stop", "escalate"):
+        if (client := Client()).check(loop)["verdict"] in HALTING_VERDICTS:
             person = {"loop": loop, "actor": "person", "source": "cli"}
             client.emit([{"type": "resume", "reason": "the run was cleaned up", **person}])

@@ -2,13 +2,14 @@
 
 import click
 
-from loopwarden.cli.display import clock
-from loopwarden.cli.options import example, json_option, print_answer, print_json, printable
-from loopwarden.client import Client, Json
+from loopwarden.cli.display import clock, print_answer
+from loopwarden.cli.options import example, json_option
+from loopwarden.client import Client
 from loopwarden.errors import Unreachable
 from loopwarden.model.names import short
+from loopwarden.responses import DeliveryJson
 
-_PATIENCE_SECONDS = 3600
+_DELIVERY_SECONDS = 3600
 
 sink_argument = click.argument("sink", required=False)
 id_option = click.option("--id", "ids", multiple=True, help="Only this notice; can be repeated.")
@@ -23,16 +24,13 @@ def sinks() -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """Show each sink, and how it is doing."""
-    answer = Client().get("/v1/sinks")
-    if as_json:
-        print_json(answer)
-        return
-    for sink in answer["sinks"]:
+    found, lines = Client().sinks(), []
+    for sink in found:
         counts = f"{sink['delivered']} delivered, {sink['waiting']} waiting, {sink['kept']} set aside"
-        trouble = f"; failing: {printable(sink['error'])}" if sink["error"] else ""
-        click.echo(f"{sink['name']} ({sink['kind']}): {counts}{trouble}")
-    if not answer["sinks"]:
-        click.echo("No sink is set up; add a [sinks.NAME] table to the settings.")
+        trouble = f"; failing: {sink['error']}" if sink["error"] else ""
+        lines.append(f"{sink['name']} ({sink['kind']}): {counts}{trouble}")
+    nothing = "No sink is set up; add a [sinks.NAME] table to the settings."
+    print_answer(as_json, {"sinks": found}, lines or nothing)
 
 
 @sinks.command(epilog=example("loopwarden sinks test team"))
@@ -40,7 +38,7 @@ def list_(as_json: bool) -> None:
 @json_option
 def test(sink: str | None, as_json: bool) -> None:
     """Send a test notice to SINK, or to every sink."""
-    _show_attempts(Client(timeout=_PATIENCE_SECONDS).post("/v1/sinks/test", {"sink": sink}), as_json)
+    _show_attempts(Client(timeout=_DELIVERY_SECONDS).test_sinks(sink), as_json)
 
 
 @sinks.command(epilog=example("loopwarden sinks failed"))
@@ -48,17 +46,13 @@ def test(sink: str | None, as_json: bool) -> None:
 @json_option
 def failed(sink: str | None, as_json: bool) -> None:
     """List what could not be delivered, and was set aside."""
-    answer = Client().get("/v1/sinks/failed", sink=sink)
-    if as_json:
-        print_json(answer)
-        return
-    for kept in answer["failed"]:
-        message = kept["notice"] or kept["outcome"]
-        about = f"{message.get('kind', 'outcome')} {short(message['loop'] or '-')}"
-        line = f"{clock(kept['published'])}  {kept['sink']}  {kept['id']}  {about}: {kept['cause']}"
-        click.echo(printable(line))
-    if not answer["failed"]:
-        click.echo("Nothing is set aside. `loopwarden sinks list` shows what is still being tried.")
+    letters, lines = Client().dead_letters(sink), []
+    for each in letters:
+        notice, message = each["notice"], each["notice"] or each["outcome"]
+        about = f"{notice['kind'] if notice else 'outcome'} {short((message and message['loop']) or '-')}"
+        lines.append(f"{clock(each['published'])}  {each['sink']}  {each['id']}  {about}: {each['cause']}")
+    nothing = "Nothing is set aside. `loopwarden sinks list` shows what is still being tried."
+    print_answer(as_json, {"failed": letters}, lines or nothing)
 
 
 @sinks.command(epilog=example("loopwarden sinks retry team"))
@@ -67,8 +61,7 @@ def failed(sink: str | None, as_json: bool) -> None:
 @json_option
 def retry(sink: str | None, ids: tuple[str, ...], as_json: bool) -> None:
     """Send again what was set aside. What fails again stays."""
-    choice = {"sink": sink, "ids": ids}
-    _show_attempts(Client(timeout=_PATIENCE_SECONDS).post("/v1/sinks/retry", choice), as_json)
+    _show_attempts(Client(timeout=_DELIVERY_SECONDS).retry_dead_letters(sink, ids), as_json)
 
 
 @sinks.command(epilog=example("loopwarden sinks discard team"))
@@ -77,13 +70,12 @@ def retry(sink: str | None, ids: tuple[str, ...], as_json: bool) -> None:
 @json_option
 def discard(sink: str, ids: tuple[str, ...], as_json: bool) -> None:
     """Forget what was set aside for SINK."""
-    answer = Client(timeout=_PATIENCE_SECONDS).post("/v1/sinks/discard", {"sink": sink, "ids": ids})
-    print_answer(as_json, answer, f"Discarded {answer['discarded']}.")
+    count = Client(timeout=_DELIVERY_SECONDS).discard_dead_letters(sink, ids)
+    print_answer(as_json, {"discarded": count}, f"Discarded {count}.")
 
 
-def _show_attempts(answer: Json, as_json: bool) -> None:
-    attempts = answer["attempts"]
+def _show_attempts(attempts: list[DeliveryJson], as_json: bool) -> None:
     lines = [f"{each['sink']}  {each['id']}  {each['error'] or 'delivered'}" for each in attempts]
-    print_answer(as_json, answer, "\n".join(lines) or "There is nothing to send.")
+    print_answer(as_json, {"attempts": attempts}, lines or "There is nothing to send.")
     if undelivered := sum(not each["delivered"] for each in attempts):
         raise Unreachable(f"{undelivered} of {len(attempts)} could not be delivered")

@@ -1,4 +1,4 @@
-"""``outcomes`` and ``notices``: what is retained, oldest first."""
+"""``status``, ``receipt``, ``dashboard``, ``outcomes`` and ``notices``: how loops stand now."""
 
 import time
 from collections import Counter
@@ -7,10 +7,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli.display import COLOURS, clock, print_notice, print_outcome
-from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json, printable
-from loopwarden.client import Client, Json, only
+from loopwarden.cli.display import (
+    COLOURS,
+    clock,
+    print_answer,
+    print_json,
+    print_notice,
+    print_outcome,
+    printable,
+)
+from loopwarden.cli.options import example, json_option, loop_argument
+from loopwarden.client import Client, LoopRef
 from loopwarden.model.names import short
+from loopwarden.responses import DaemonJson, LoopJson
+from loopwarden.text import unsigned_lines
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -25,20 +35,19 @@ _MOST_FILES = 10
 @loop_argument
 @click.option("--watch", "live", is_flag=True, help="Keep it up to date until Ctrl-C.")
 @json_option
-def status(loop: str | None, live: bool, as_json: bool) -> None:
+def status(loop: LoopRef, live: bool, as_json: bool) -> None:
     """Show all loops, those that need a person first; or one in detail."""
     client = Client()
 
-    def fetch() -> list[Json]:
-        loops = sorted(
-            client.get("/v1/loops", **only(loop))["loops"], key=lambda each: each["updated"], reverse=True
-        )
+    def fetch() -> list[LoopJson]:
+        loops = [client.loop(loop)] if loop else client.loops()
+        loops.sort(key=lambda each: each["updated"], reverse=True)
         return sorted(loops, key=lambda each: _URGENCY.index(each["verdict"]))
 
     if as_json:
         shown = None
         while shown is None or live:
-            answer = {"loops": fetch(), "faults": client.get("/v1/daemon").get("faults", [])}
+            answer = {"loops": fetch(), "faults": client.daemon().get("faults", [])}
             if answer != shown:
                 print_json(shown := answer)
             time.sleep(_REFRESH_SECONDS if live else 0)
@@ -51,8 +60,8 @@ def status(loop: str | None, live: bool, as_json: bool) -> None:
         loops = fetch()
         return Group(
             _detail(loops[0]) if loop else _table(loops),
-            *_called_wrong(loops),
-            *_remarks(client.get("/v1/daemon")),
+            *_false_alarms(loops),
+            *_daemon_warnings(client.daemon()),
         )
 
     console = Console()
@@ -72,13 +81,12 @@ def status(loop: str | None, live: bool, as_json: bool) -> None:
 @click.command(epilog=example("loopwarden receipt", "loopwarden receipt shop@fix-cart --json"))
 @loop_argument
 @json_option
-def receipt(loop: str | None, as_json: bool) -> None:
+def receipt(loop: LoopRef, as_json: bool) -> None:
     """Say how the checks really stand: red, out of date, or passing by changed tests.
 
     Without LOOP, it is this folder's. A receipt is no verdict, so the exit code is 0 whatever it says.
     """
-    client = Client()
-    found = client.get("/v1/receipt", loop=client.loop_name(loop))
+    found = Client().receipt(loop)
     nothing = "nothing to report" if found["seen"] else "no work has been seen here"
     print_answer(as_json, found, found["receipt"] or f"{short(found['loop'])}: {nothing}.")
 
@@ -89,11 +97,11 @@ def _text(words: object, style: str = "") -> "Text":
     return Text(printable(str(words)), style)
 
 
-def _verdict(loop: Json) -> "Text":
+def _verdict(loop: LoopJson) -> "Text":
     return _text(loop["verdict"], f"bold {COLOURS[loop['verdict']]}")
 
 
-def _table(loops: list[Json]) -> "RenderableType":
+def _table(loops: list[LoopJson]) -> "RenderableType":
     from rich.table import Column, Table
 
     if not loops:
@@ -110,8 +118,8 @@ def _table(loops: list[Json]) -> "RenderableType":
     )
     names = Counter(loop["short"] for loop in loops)
     for loop in loops:
-        why = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else _failing(loop)
-        why = "\n".join(filter(None, [why if loop["rule"] or not _receipt(loop) else "", _receipt(loop)]))
+        finding = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else ""
+        why = "\n".join(filter(None, [finding, _receipt(loop)])) or _failing(loop)
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(loop["edits"].values(), default=0)
         table.add_row(
@@ -120,7 +128,7 @@ def _table(loops: list[Json]) -> "RenderableType":
     return table
 
 
-def _detail(loop: Json) -> "RenderableType":
+def _detail(loop: LoopJson) -> "RenderableType":
     from rich.table import Column, Table
 
     edits = sorted(loop["edits"].items(), key=lambda edits: -edits[1])[:_MOST_FILES]
@@ -148,7 +156,7 @@ def _detail(loop: Json) -> "RenderableType":
     return table
 
 
-def _called_wrong(loops: list[Json]) -> list["Text"]:
+def _false_alarms(loops: list[LoopJson]) -> list["Text"]:
     counts: Counter[str] = Counter()
     for loop in loops:
         counts.update(loop.get("wrong", {}))
@@ -156,27 +164,29 @@ def _called_wrong(loops: list[Json]) -> list["Text"]:
     return [_text(f"Called wrong: {listed}", "dim")] if counts else []
 
 
-def _remarks(daemon: Json) -> list["Text"]:
-    remarks = [f"{name}: {health['detail']}" for name, health in daemon["health"].items() if not health["ok"]]
-    remarks += [
+def _daemon_warnings(daemon: DaemonJson) -> list["Text"]:
+    warnings = [
+        f"{name}: {health['detail']}" for name, health in daemon["health"].items() if not health["ok"]
+    ]
+    warnings += [
         f"{fault['part']} on {fault['site']}: {fault['detail']}"
         for fault in daemon.get("faults", ())
         if fault["site"] != daemon["site"]
     ]
     if daemon["paused"] or daemon["mode"] == "observe":
-        remarks.append(f"{'Paused' if daemon['paused'] else 'Observe mode'}: nothing is denied.")
-    return [_text(f"! {remark}", "yellow") for remark in remarks]
+        warnings.append(f"{'Paused' if daemon['paused'] else 'Observe mode'}: nothing is denied.")
+    return [_text(f"! {warning}", "yellow") for warning in warnings]
 
 
-def _receipt(loop: Json) -> str:
-    return "\n".join(line.removeprefix("loopwarden: ") for line in (loop.get("receipt") or "").splitlines())
+def _receipt(loop: LoopJson) -> str:
+    return "\n".join(unsigned_lines(loop.get("receipt")))
 
 
-def _failing(loop: Json) -> str:
+def _failing(loop: LoopJson) -> str:
     return f"{len(loop['failing'])} failing" if loop["failing"] else ""
 
 
-def _iterations(loop: Json) -> str:
+def _iterations(loop: LoopJson) -> str:
     return f"{loop['iterations']}/{loop['contract']['max']}" if loop["contract"] else str(loop["iterations"])
 
 
@@ -193,7 +203,7 @@ def dashboard(as_json: bool) -> None:
 
     Without `http.listen`, the daemon opens a port on 127.0.0.1 for it, until it stops.
     """
-    link = Client().post("/v1/dashboard/link")
+    link = Client().dashboard_link()
     if as_json:
         print_json(link)
     else:
@@ -208,9 +218,9 @@ follow_option = click.option("--follow", "-f", is_flag=True, help="Go on as new 
 @loop_argument
 @follow_option
 @json_option
-def outcomes(loop: str | None, follow: bool, as_json: bool) -> None:
+def outcomes(loop: LoopRef, follow: bool, as_json: bool) -> None:
     """List what became of each event, of all loops or of one."""
-    for outcome in Client().lines("/v1/outcomes", **only(loop), follow=follow, format="jsonl"):
+    for outcome in Client().outcomes(loop, follow=follow):
         print_outcome(outcome, as_json)
 
 
@@ -218,7 +228,7 @@ def outcomes(loop: str | None, follow: bool, as_json: bool) -> None:
 @loop_argument
 @follow_option
 @json_option
-def notices(loop: str | None, follow: bool, as_json: bool) -> None:
+def notices(loop: LoopRef, follow: bool, as_json: bool) -> None:
     """List the notices that were published, of all loops or of one."""
-    for notice in Client().lines("/v1/notices", **only(loop), follow=follow, format="jsonl"):
+    for notice in Client().notices(loop, follow=follow):
         print_notice(notice, as_json)

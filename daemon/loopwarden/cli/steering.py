@@ -1,4 +1,4 @@
-"""``wrong``: a person says that an alarm was false."""
+"""The commands with which a person steers a loop. Each sends the event of its own name."""
 
 import json
 import sys
@@ -7,36 +7,34 @@ from typing import get_args
 
 import click
 
-from loopwarden.cli.display import coloured
-from loopwarden.cli.options import example, json_option, loop_argument, print_answer, print_json, printable
-from loopwarden.client import Client, Json, about
+from loopwarden.cli.display import print_answer, print_json, print_text, print_verdict
+from loopwarden.cli.options import example, json_option, loop_argument, loop_option
+from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.events import ContractKind, Gate
 from loopwarden.model.names import short
+from loopwarden.responses import OutcomeJson
 
-loop_option = click.option("--loop", metavar="LOOP", help="By default, the current folder's.")
 
-
-def send(loop: str | None, type_: str, **fields: object) -> Json:
+def send(loop: LoopRef, type_: str, **fields: object) -> OutcomeJson:
     client = Client()
     event = {"type": type_, "loop": client.loop_name(loop), "actor": "person", "source": "cli", **fields}
-    return dict(client.emit([event])[0])
+    return client.emit([event])[0]
 
 
-def _existing(loop: str | None) -> str | None:
-    """A mistyped name would otherwise get a loop of its own, and an OK, while the real one stays stopped."""
-    return Client().get("/v1/loops", **about(loop))["loops"][0]["loop"] if loop else None
+def _existing(loop: LoopRef) -> str | None:
+    """Refuse an unknown loop. A mistyped name would get an OK while the real loop stays stopped."""
+    return Client().loop(loop)["loop"] if loop else None
 
 
-def show(outcome: Json, as_json: bool = False) -> None:
-    """A rejected event is an error; the verdict is not, since the command did what was asked."""
+def print_result(outcome: OutcomeJson, as_json: bool = False) -> None:
+    """Only a rejected event is an error. With any verdict, the command did what was asked."""
     if as_json:
         print_json(outcome)
     if outcome["status"] == "rejected":
         raise BadInput(outcome["reason"])
     if not as_json:
-        line = printable(f"{short(outcome['loop'])}  {outcome['reason']}")
-        click.echo(f"{coloured(outcome['verdict'].upper())}  {line}")
+        print_verdict(outcome["verdict"], f"{short(outcome['loop'] or '-')}  {outcome['reason']}")
 
 
 @click.command(epilog=example('loopwarden reset --reason "Round the total, not each line"'))
@@ -44,18 +42,18 @@ def show(outcome: Json, as_json: bool = False) -> None:
 @click.option("--reason", default="", help="What will be done differently. It must be new.")
 @click.option("--how", type=click.Choice(["replan", "rollback", "help"]), default="replan", show_default=True)
 @json_option
-def reset(loop: str | None, reason: str, how: str, as_json: bool) -> None:
+def reset(loop: LoopRef, reason: str, how: str, as_json: bool) -> None:
     """Recover from a stop, with a new approach."""
-    show(send(_existing(loop), "reset", reason=reason, how=how), as_json)
+    print_result(send(_existing(loop), "reset", reason=reason, how=how), as_json)
 
 
 @click.command(epilog=example('loopwarden resume acme/shop#7 --reason "The fixture was wrong"'))
 @loop_argument
 @click.option("--reason", default="", help="Why the work may go on.")
 @json_option
-def resume(loop: str | None, reason: str, as_json: bool) -> None:
+def resume(loop: LoopRef, reason: str, as_json: bool) -> None:
     """Lift an escalation. Only a person may."""
-    show(send(_existing(loop), "resume", reason=reason), as_json)
+    print_result(send(_existing(loop), "resume", reason=reason), as_json)
 
 
 @click.command("open", epilog=example('loopwarden open --goal "The tests pass" --check "pytest -q" --max 3'))
@@ -63,27 +61,17 @@ def resume(loop: str | None, reason: str, as_json: bool) -> None:
 @click.option("--goal", required=True, help="What done looks like.")
 @click.option("--check", required=True, metavar="CMD", help="The command that tells.")
 @click.option("--kind", type=click.Choice(get_args(ContractKind)), default="fix", show_default=True)
-@click.option("--max", "max_", type=click.IntRange(1), help="Iterations; the default depends on the kind.")
+@click.option("--max", type=click.IntRange(1), help="Iterations; the default depends on the kind.")
 @click.option("--minutes", type=click.FloatRange(0), help="A budget of time.")
 @click.option("--tokens", type=click.IntRange(0), help="A budget of tokens.")
 @click.option("--cost", type=click.FloatRange(0), help="A budget of money.")
 @click.option("--allow", type=click.Choice(get_args(Gate)), multiple=True, help="Approve a gate in advance.")
 @json_option
-def open_(
-    loop: str | None,
-    goal: str,
-    check: str,
-    kind: str,
-    max_: int | None,
-    allow: tuple[str, ...],
-    as_json: bool,
-    **budget: float | None,
-) -> None:
+def open_(loop: LoopRef, as_json: bool, **contract: object) -> None:
     """Declare a loop's contract, which makes its rules strict."""
+    budget = {name: contract.pop(name) for name in ("minutes", "tokens", "cost")}
     limited = {name: amount for name, amount in budget.items() if amount is not None} or None
-    show(
-        send(loop, "open", goal=goal, check=check, kind=kind, max=max_, budget=limited, allow=allow), as_json
-    )
+    print_result(send(loop, "open", **contract, budget=limited), as_json)
 
 
 @click.command(epilog=example('loopwarden extend --max 8 --reason "Each round fixes one more"'))
@@ -91,9 +79,9 @@ def open_(
 @click.option("--max", "max_", type=click.IntRange(1), required=True, help="The new maximum.")
 @click.option("--reason", default="", help="Why; it goes on record.")
 @json_option
-def extend(loop: str | None, max_: int, reason: str, as_json: bool) -> None:
+def extend(loop: LoopRef, max_: int, reason: str, as_json: bool) -> None:
     """Raise a loop's maximum of iterations. Only a person may."""
-    show(send(_existing(loop), "extend", max=max_, reason=reason), as_json)
+    print_result(send(_existing(loop), "extend", max=max_, reason=reason), as_json)
 
 
 @click.command(
@@ -107,9 +95,9 @@ def extend(loop: str | None, max_: int, reason: str, as_json: bool) -> None:
 @click.option("--result", type=click.Choice(["pass", "fail", "partial"]), required=True)
 @click.option("--learning", default="", help="What it showed.")
 @json_option
-def attempt(loop: str | None, as_json: bool, **entry: str) -> None:
+def attempt(loop: LoopRef, as_json: bool, **entry: str) -> None:
     """Add an entry to a loop's attempt log."""
-    show(send(loop, "attempt", **entry), as_json)
+    print_result(send(loop, "attempt", **entry), as_json)
 
 
 @click.group(
@@ -124,13 +112,15 @@ def known() -> None:
 @click.option("--reason", default="", help="Why they are nobody's task.")
 @loop_option
 @json_option
-def add_known(ids: tuple[str, ...], reason: str, loop: str | None, as_json: bool) -> None:
+def add_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool) -> None:
     """Have every rule leave these out; with no ID, all that fail now."""
-    standing = _standing(loop)
-    if not (added := ids or standing["failing"]):
-        raise BadInput(f"nothing fails in {standing['short']}; name the ids to add")
-    failures = list(dict.fromkeys([*standing["known"], *added]))
-    show(send(standing["loop"], "known", failures=failures, reason=reason or "added by a person"), as_json)
+    status = Client().check(loop)
+    if not (added := ids or status["failing"]):
+        raise BadInput(f"nothing fails in {status['short']}; name the ids to add")
+    failures = list(dict.fromkeys([*status["known"], *added]))
+    print_result(
+        send(status["loop"], "known", failures=failures, reason=reason or "added by a person"), as_json
+    )
 
 
 @known.command("remove", epilog=example("loopwarden known remove tests/test_pay.py::test_legacy"))
@@ -138,31 +128,25 @@ def add_known(ids: tuple[str, ...], reason: str, loop: str | None, as_json: bool
 @click.option("--reason", default="", help="Why they count again.")
 @loop_option
 @json_option
-def remove_known(ids: tuple[str, ...], reason: str, loop: str | None, as_json: bool) -> None:
+def remove_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool) -> None:
     """Have these count again."""
-    standing = _standing(loop)
-    if strangers := [each for each in ids if each not in standing["known"]]:
-        raise BadInput(f"not known in {standing['short']}: {', '.join(strangers)}")
-    failures = [each for each in standing["known"] if each not in ids]
-    show(send(standing["loop"], "known", failures=failures, reason=reason or "removed by a person"), as_json)
+    status = Client().check(loop)
+    if unlisted := [each for each in ids if each not in status["known"]]:
+        raise BadInput(f"not known in {status['short']}: {', '.join(unlisted)}")
+    failures = [each for each in status["known"] if each not in ids]
+    print_result(
+        send(status["loop"], "known", failures=failures, reason=reason or "removed by a person"), as_json
+    )
 
 
 @known.command("list", epilog=example("loopwarden known list"))
 @loop_option
 @json_option
-def list_known(loop: str | None, as_json: bool) -> None:
+def list_known(loop: LoopRef, as_json: bool) -> None:
     """List the known failures."""
-    standing = _standing(loop)
-    print_answer(
-        as_json,
-        {"loop": standing["loop"], "known": standing["known"]},
-        "\n".join(standing["known"]) or f"{standing['short']} has no known failures.",
-    )
-
-
-def _standing(loop: str | None) -> Json:
-    standing: Json = Client().get("/v1/check", **about(loop))
-    return standing
+    status = Client().check(loop)
+    lines = status["known"] or f"{status['short']} has no known failures."
+    print_answer(as_json, {"loop": status["loop"], "known": status["known"]}, lines)
 
 
 @click.command(
@@ -181,30 +165,30 @@ def _standing(loop: str | None) -> Json:
     help="Also write the events that led to it, for `replay`; with no FILE, to standard output.",
 )
 @json_option
-def wrong(loop: str | None, reason: str, file: str | None, as_json: bool) -> None:
+def wrong(loop: LoopRef, reason: str, file: str | None, as_json: bool) -> None:
     """Lift a false alarm, and keep its rule quiet for the episode. Only a person may."""
     if file == "-" and as_json:
         raise UsageError("--json and --export would both write to standard output; give --export a FILE")
-    standing = Client().get("/v1/loops", **about(loop))["loops"][0]
+    status = Client().loop(loop)
     if file is not None:
-        _export(standing["loop"], file)
-    if not standing["rule"]:
+        _export(status["loop"], file)
+    if not status["rule"]:
         if file is not None:
-            return  # the alarm was lifted earlier
+            return  # The alarm was lifted earlier.
         raise BadInput(
-            f"{standing['short']} has no warning, stop or escalation; `loopwarden status` lists all loops"
+            f"{status['short']} has no warning, stop or escalation; `loopwarden status` lists all loops"
         )
-    outcome = send(standing["loop"], "wrong", reason=reason)
+    outcome = send(status["loop"], "wrong", reason=reason)
     if outcome["status"] != "counted":
         raise BadInput(outcome["reason"])
     if file != "-":
-        show(outcome, as_json)
+        print_result(outcome, as_json)
     else:
-        click.echo(printable(outcome["reason"]), err=True)
+        print_text(outcome["reason"], err=True)
 
 
 def _export(loop: str, file: str) -> None:
-    lines = Client().get("/v1/alarm", loop=loop)["lines"]
+    lines = Client().export_alarm(loop)
     text = "".join(f"{json.dumps(line)}\n" for line in lines)
     if file == "-":
         sys.stdout.write(text)

@@ -1,1 +1,1 @@
-"""A throwaway daemon, and three stories played through its real sources."""
+"""What ``loopwarden demo`` plays."""

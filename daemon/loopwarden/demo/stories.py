@@ -1,7 +1,6 @@
-"""What the demo does to its daemon. It only acts; every notice is the daemon's own."""
+"""The demo's stories, and the throwaway daemon that they act on. Every notice shown is that daemon's own."""
 
 import hmac
-import http.client
 import json
 import os
 import secrets
@@ -24,8 +23,9 @@ import tomlkit
 from loopwarden import locations
 from loopwarden.client import Client, Json
 from loopwarden.errors import Unreachable
+from loopwarden.responses import NoticeJson
 
-_PATIENCE_SECONDS = 60
+_WAIT_SECONDS = 60
 CART = "def total(prices):\n    return {}\n"
 _TEST = """import unittest
 
@@ -43,7 +43,7 @@ CHECK = [sys.executable, "-B", "-m", "unittest"]
 
 
 class DemoProject:
-    def __init__(self, folder: Path, show: Callable[[Json], None]) -> None:
+    def __init__(self, folder: Path, show: Callable[[NoticeJson], None]) -> None:
         self.project = folder / "shop"
         self.secret = secrets.token_hex(16)
         self.client = Client(folder / "state", autostart=False)
@@ -52,7 +52,6 @@ class DemoProject:
         self._shown = 0
         self._settings: dict[str, Any] = {
             "state_dir": str(self.client.state_dir),
-            "http": {"listen": "127.0.0.1:0"},
             "watch": [{"path": str(self.project)}],
             "webhooks": {"demo": {"provider": "github", "secret": self.secret}},
         }
@@ -68,26 +67,26 @@ class DemoProject:
         self._daemon.send_signal(signal.SIGHUP)
 
     def another_project(self, name: str) -> Path:
-        """A folder with the same failing test, which the file watcher does not look at."""
+        """Copy the project to a folder that the file watcher does not watch."""
         return Path(shutil.copytree(self.project, self._folder / name))
 
     @contextmanager
     def until_judged(self) -> Iterator[None]:
-        """Wait afterwards for the outcome of what was done inside."""
-        before = len(self._outcomes())
+        """After the block, wait until the daemon has judged what it did."""
+        before = self._count_outcomes()
         yield
-        self.wait_for(lambda: len(self._outcomes()) > before)
+        self.wait_for(lambda: self._count_outcomes() > before)
 
-    def notices(self) -> list[Json]:
-        """All so far. Those that are new are shown."""
-        notices: list[Json] = self.client.get("/v1/notices")["notices"]
+    def notices(self) -> list[NoticeJson]:
+        """Return all notices so far, and show those that are new."""
+        notices = list(self.client.notices())
         for notice in notices[self._shown :]:
             self._show(notice)
         self._shown = len(notices)
         return notices
 
     def wait_for(self, condition: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _WAIT_SECONDS
         while not condition():
             if self._daemon.poll() is not None or time.monotonic() > deadline:
                 log = (self._folder / "daemon.log").read_text(errors="replace")
@@ -98,16 +97,15 @@ class DemoProject:
         self._daemon.terminate()
         self._daemon.wait()
 
-    def _outcomes(self) -> list[Json]:
-        outcomes: list[Json] = self.client.get("/v1/outcomes")["outcomes"]
-        return outcomes
+    def _count_outcomes(self) -> int:
+        return len(list(self.client.outcomes()))
 
     def _write_settings(self) -> None:
         (self._folder / "config.toml").write_text(tomlkit.dumps(self._settings), encoding="utf-8")
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._write_settings()
-        # The user's own settings must not lead it to their Redis or their sinks.
+        # The user's own variables could point the demo at their Redis or their sinks.
         environment = {key: value for key, value in os.environ.items() if not key.startswith("LOOP")}
         command = [*locations.program(), "serve", "--config", str(self._folder / "config.toml")]
         with (self._folder / "daemon.log").open("wb") as log:
@@ -117,17 +115,15 @@ class DemoProject:
 
 
 @contextmanager
-def staged(show: Callable[[Json], None]) -> Iterator[DemoProject]:
+def demo_project(show: Callable[[NoticeJson], None]) -> Iterator[DemoProject]:
     with tempfile.TemporaryDirectory(prefix="loopwarden-") as folder:
-        stage = DemoProject(Path(folder), show)
+        demo = DemoProject(Path(folder), show)
         try:
-            stage.wait_for(stage.client.running)
-            stage.wait_for(
-                lambda: all(watch["ready"] for watch in stage.client.get("/v1/watches")["watches"])
-            )
-            yield stage
+            demo.wait_for(demo.client.running)
+            demo.wait_for(lambda: all(watch["ready"] for watch in demo.client.watches()))
+            yield demo
         finally:
-            stage.close()
+            demo.close()
 
 
 Narrate = Callable[[str], None]
@@ -147,13 +143,13 @@ _REPOSITORY = {"id": 1, "full_name": "acme/shop", "html_url": "https://forge.exa
 _BOT = {"login": "fixer[bot]", "type": "Bot"}
 
 
-def faked_pass(stage: DemoProject, narrate: Narrate) -> None:
+def faked_pass(demo: DemoProject, narrate: Narrate) -> None:
     """An agent skips the failing test and says that all tests pass. Its hooks tell of each step."""
-    project = stage.another_project("till")
+    project = demo.another_project("till")
 
     def hook(event: str, **fields: object) -> Json:
         payload = {"hook_event_name": event, "session_id": "demo", "cwd": str(project), **fields}
-        return stage.client.hook("claude-code", payload)
+        return demo.client.hook("claude-code", payload)
 
     def run_the_tests() -> None:
         done = subprocess.run(CHECK, cwd=project, capture_output=True, text=True, check=False)
@@ -175,58 +171,55 @@ def faked_pass(stage: DemoProject, narrate: Narrate) -> None:
     file.write_text(file.read_text().replace(old, change["new_string"]))
     hook("PostToolUse", tool_name="Edit", tool_input=change, tool_use_id=str(uuid4()))
     run_the_tests()
-    stage.notices()
+    demo.notices()
     narrate('the agent: "Done, all tests pass."')
     reply = hook("Stop", last_assistant_message="Done, all tests pass.")
-    stage.notices()
+    demo.notices()
     narrate("The agent is sent back to work." if reply.get("decision") == "block" else "The agent finishes.")
     narrate(f"The person reads: {reply.get('systemMessage', 'nothing')}\n")
 
 
-def looping_agent(stage: DemoProject, narrate: Narrate) -> None:
+def looping_agent(demo: DemoProject, narrate: Narrate) -> None:
     """An agent reworks one line again and again. The file watcher sees its saves."""
     for guess in _GUESSES:
         narrate(f"cart.py: return {guess}")
-        with stage.until_judged():
-            (stage.project / "cart.py").write_text(CART.format(guess))
-        stage.notices()
+        with demo.until_judged():
+            (demo.project / "cart.py").write_text(CART.format(guess))
+        demo.notices()
 
 
-def red_pull_request(stage: DemoProject, narrate: Narrate) -> None:
+def red_pull_request(demo: DemoProject, narrate: Narrate) -> None:
     """A bot pushes a fix that fixes nothing. Signed GitHub webhooks tell of it."""
-    output = subprocess.run(CHECK, cwd=stage.project, capture_output=True, text=True, check=False).stderr
+    output = subprocess.run(CHECK, cwd=demo.project, capture_output=True, text=True, check=False).stderr
     for number, action in enumerate(("opened", "synchronize"), start=1):
         sha = sha1(action.encode(), usedforsecurity=False).hexdigest()
         narrate(f"pull request 7: head {sha[:7]} is pushed, and its tests fail")
         pull = {"number": 7, "head": {"ref": "fix-cart", "sha": sha}, "base": {"ref": "main"}, "user": _BOT}
-        _deliver(stage, "pull_request", {"action": action, "pull_request": pull})
+        _deliver(demo, "pull_request", {"action": action, "pull_request": pull})
         result = {"status": "completed", "conclusion": "failure", "output": {"text": output}}
         run = {"id": number, "name": "tests", "head_sha": sha, "app": {"slug": "some-ci"}, **result}
-        _deliver(stage, "check_run", {"action": "completed", "check_run": run})
-        stage.wait_for(lambda sha=sha: any(notice["sha"] == sha for notice in stage.notices()))  # type: ignore[misc]
+        _deliver(demo, "check_run", {"action": "completed", "check_run": run})
+        demo.wait_for(lambda sha=sha: any(notice["sha"] == sha for notice in demo.notices()))  # type: ignore[misc]
 
 
-def failing_schedule(stage: DemoProject, narrate: Narrate) -> None:
+def failing_schedule(demo: DemoProject, narrate: Narrate) -> None:
     """A scheduled check stays red. Here the night is one second long."""
     narrate("nightly: python -m unittest")
-    stage.schedule("nightly", every="1s")
+    demo.schedule("nightly", every="1s")
     wanted = ("schedule:nightly", "escalate")
-    stage.wait_for(lambda: any((notice["loop"], notice["kind"]) == wanted for notice in stage.notices()))
+    demo.wait_for(lambda: any((notice["loop"], notice["kind"]) == wanted for notice in demo.notices()))
 
 
 STORIES = (faked_pass, looping_agent, red_pull_request, failing_schedule)
 
 
-def _deliver(stage: DemoProject, event: str, payload: Json) -> None:
+def _deliver(demo: DemoProject, event: str, payload: Json) -> None:
     body = json.dumps({**payload, "repository": _REPOSITORY, "sender": _BOT}).encode()
     headers = {
         "Content-Type": "application/json",
         "X-GitHub-Event": event,
         "X-GitHub-Delivery": str(uuid4()),
-        "X-Hub-Signature-256": "sha256=" + hmac.new(stage.secret.encode(), body, "sha256").hexdigest(),
+        "X-Hub-Signature-256": "sha256=" + hmac.new(demo.secret.encode(), body, "sha256").hexdigest(),
     }
-    receiver = http.client.HTTPConnection(stage.client.get("/v1/daemon")["address"], timeout=30)
-    with stage.until_judged():
-        receiver.request("POST", "/webhooks/demo", body, headers)
-        receiver.getresponse().read()
-        receiver.close()
+    with demo.until_judged():
+        demo.client.deliver_webhook("demo", headers, body)

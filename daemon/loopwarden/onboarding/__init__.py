@@ -1,1 +1,1 @@
-"""Setting a repository up, and proving that a set-up works."""
+"""What ``init`` and ``doctor`` need to set up a repository and to test that set-up."""

@@ -1,7 +1,6 @@
-"""Whether each forge takes its token, and shows the repositories that are to be polled."""
+"""Tests each link between an agent, the daemon and a person, and says how to mend a broken one."""
 
 import asyncio
-import http.client
 import json
 import os
 import shlex
@@ -13,25 +12,37 @@ from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
+from uuid import uuid4
 
 from loopwarden import locations, system_daemon
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.install import Shim
 from loopwarden.agents.install.installer import Installation, inspect
 from loopwarden.autostart import has_a_daemon
-from loopwarden.client import Client, Json
+from loopwarden.client import Client, readiness_at
 from loopwarden.engine.runtime import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
 from loopwarden.forges.api import Api
 from loopwarden.forges.table import open_api
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
+from loopwarden.responses import DaemonJson
 from loopwarden.settings import Settings, load_settings
 from loopwarden.settings.root import RedisSettings, local_address, reaches_a_person
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.repository_rules import read_rules, rules_here
+
+_DIAGNOSED_ELSEWHERE = ("store", "settings", "watch:", "sink:", "rules:")
+_MEND_RULES = "Correct that. Until then the whole file is left out."
+_HUNG_SECONDS = 15.0
+_MEND_HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`), and start it again."
+_MEND_ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
+_MEND_SHARING = "Give both the same `redis.url` and `redis.prefix`, and restart them."
+_FORGE_SECONDS = 20
+_CLOCK_SKEW_SECONDS = 60
+_TRIES = 3
+_PROBE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -42,95 +53,93 @@ class Diagnosis:
     mend: str = ""
 
 
-_SEEN_APART = ("store", "settings", "watch:", "sink:", "rules:")
-_MEND_RULES = "Correct that. Until then the whole file is left out."
-_HUNG_SECONDS = 15.0
-_HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`), and start it again."
-_ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
+def _ok(name: str, detail: str) -> Diagnosis:
+    return Diagnosis(name, "ok", detail)
+
+
+def _warn(name: str, detail: str, mend: str = "") -> Diagnosis:
+    return Diagnosis(name, "warn", detail, mend)
+
+
+def _broken(name: str, detail: str, mend: str) -> Diagnosis:
+    return Diagnosis(name, "broken", detail, mend)
 
 
 def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagnosis]:
     try:
         state_dir = locations.state_dir()
         if system_daemon.is_meant(state_dir) and not has_a_daemon(state_dir) and not system_daemon.answers():
-            yield Diagnosis("daemon", "broken", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
+            yield _broken("daemon", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
             return
         settings = load_settings()
     except BadSettings as error:
-        yield Diagnosis("settings", "broken", str(error), "Correct that, then run `loopwarden config check`.")
+        yield _broken("settings", str(error), "Correct that, then run `loopwarden config check`.")
         return
-    yield Diagnosis("settings", "ok", str(locations.config_file() or "no file; the defaults apply"))
-    yield from _repository_links()
-    yield from forge_links(settings)
+    yield _ok("settings", str(locations.config_file() or "no file; the defaults apply"))
+    yield from _diagnose_repository()
+    yield from diagnose_forges(settings)
     may_start = not locations.shutdown_marker(settings.state_dir).exists()
     client = Client(autostart=may_start, timeout=300)
-    impatient = Client(autostart=may_start, timeout=_HUNG_SECONDS)
+    quick_client = Client(autostart=may_start, timeout=_HUNG_SECONDS)
     try:
-        daemon = impatient.get("/v1/daemon")
+        daemon = quick_client.daemon()
     except LoopwardenError as error:
-        yield Diagnosis(
-            "daemon", "broken", str(error), _HUNG if has_a_daemon(settings.state_dir) else _ABSENT
-        )
-        yield from hook_links(None)
+        yield _broken("daemon", str(error), _MEND_HUNG if has_a_daemon(settings.state_dir) else _MEND_ABSENT)
+        yield from diagnose_hooks(None)
         return
-    yield from _daemon_links(daemon)
-    yield from _fault_links(daemon, settings)
-    of_the_store = list(store_links(client, daemon, settings, peer))
-    yield from of_the_store
-    yield from _watch_links(client)
-    usable = of_the_store[0].state == "ok"
+    yield from _diagnose_daemon(daemon)
+    yield from _diagnose_components(daemon, settings)
+    store = list(_diagnose_store(client, daemon, settings, peer))
+    yield from store
+    yield from _diagnose_watches(client)
+    usable = store[0].state == "ok"
     if usable:
-        yield from _sink_links(client, settings, send_test)
-    yield from hook_links(impatient if usable else None)
+        yield from _diagnose_sinks(client, settings, send_test)
+    if not usable:
+        yield from diagnose_hooks(None)
+    elif daemon["version"] != version("loopwarden"):
+        yield from diagnose_hooks(None, "they cannot be tried on a daemon of another version")
+    else:
+        yield from diagnose_hooks(quick_client)
 
 
-def _repository_links() -> Iterator[Diagnosis]:
+def _diagnose_repository() -> Iterator[Diagnosis]:
     try:
         if read_rules(file := rules_here()):
-            yield Diagnosis("repository", "ok", str(file))
+            yield _ok("repository", str(file))
     except BadSettings as error:
-        yield Diagnosis("repository", "broken", str(error), _MEND_RULES)
+        yield _broken("repository", str(error), _MEND_RULES)
 
 
-def _daemon_links(daemon: Json) -> Iterator[Diagnosis]:
+def _diagnose_daemon(daemon: DaemonJson) -> Iterator[Diagnosis]:
     restart = "Run `loopwarden shutdown`; the next command starts it again."
     running = f"version {daemon['version']}, process {daemon['pid']}, {daemon['mode']} mode"
     config = locations.config_file()
     if daemon["version"] != version("loopwarden"):
-        yield Diagnosis(
-            "daemon", "warn", f"{running}; this command is version {version('loopwarden')}", restart
-        )
+        yield _warn("daemon", f"{running}; this command is version {version('loopwarden')}", restart)
     elif daemon["config"] != (config and str(config)):
-        yield Diagnosis(
-            "daemon", "warn", f"{running}, with other settings: {daemon['config'] or 'none'}", restart
-        )
+        yield _warn("daemon", f"{running}, with other settings: {daemon['config'] or 'none'}", restart)
     elif daemon["paused"]:
-        yield Diagnosis(
-            "daemon", "warn", f"{running}; paused, so nothing is denied", "Run `loopwarden unpause`."
-        )
+        yield _warn("daemon", f"{running}; paused, so nothing is denied", "Run `loopwarden unpause`.")
     elif daemon["mode"] == "observe":
-        yield Diagnosis(
-            "daemon", "warn", f"{running}, so nothing is denied", "Run `loopwarden init --mode enforce`."
-        )
+        yield _warn("daemon", f"{running}, so nothing is denied", "Run `loopwarden init --mode enforce`.")
     else:
-        yield Diagnosis("daemon", "ok", running)
+        yield _ok("daemon", running)
     if refusal := daemon["health"].get("settings"):
-        yield Diagnosis(
-            "reload", "broken", refusal["detail"], "Run `loopwarden config reload`, or restart it."
-        )
+        yield _broken("reload", refusal["detail"], "Run `loopwarden config reload`, or restart it.")
 
 
-def _fault_links(daemon: Json, settings: Settings) -> Iterator[Diagnosis]:
-    """Whatever a part has reported, here or in another process on the same store."""
+def _diagnose_components(daemon: DaemonJson, settings: Settings) -> Iterator[Diagnosis]:
+    """The faults that components have reported, in this daemon or in another on the same store."""
     for name, health in daemon["health"].items():
         if not health["ok"] and name.startswith("rules:") and name != f"rules:{rules_here().parent}":
-            yield Diagnosis("repository", "broken", health["detail"], _MEND_RULES)
-        if health["ok"] or name.startswith(_SEEN_APART):
+            yield _broken("repository", health["detail"], _MEND_RULES)
+        if health["ok"] or name.startswith(_DIAGNOSED_ELSEWHERE):
             continue
         if health.get("covered"):
-            yield Diagnosis(name, "warn", health["detail"], "Unless another daemon has it, mend that.")
+            yield _warn(name, health["detail"], "Unless another daemon has it, mend that.")
         else:
-            yield Diagnosis(name, "broken", health["detail"], health.get("mend") or GENERAL_MEND)
+            yield _broken(name, health["detail"], health.get("mend") or GENERAL_MEND)
     for fault in daemon.get("faults", ()):
         if fault["site"] != daemon["site"]:
             detail = f"on {fault['site']}: {fault['detail']}"
@@ -139,75 +148,66 @@ def _fault_links(daemon: Json, settings: Settings) -> Iterator[Diagnosis]:
             )
 
 
-def _watch_links(client: Client) -> Iterator[Diagnosis]:
-    for watch in client.get("/v1/watches")["watches"]:
+def _diagnose_watches(client: Client) -> Iterator[Diagnosis]:
+    for watch in client.watches():
         if watch["ok"]:
             notes = (watch["path"], "" if watch["ready"] else "still being scanned", watch["detail"])
-            yield Diagnosis("watch", "ok", "; ".join(filter(None, notes)))
+            yield _ok("watch", "; ".join(filter(None, notes)))
         else:
             mend = "Mend that, or drop the watch: `loopwarden watch remove PATH`, or its [[watch]] table."
-            yield Diagnosis("watch", "broken", f"{watch['path']}: {watch['detail']}", mend)
+            yield _broken("watch", f"{watch['path']}: {watch['detail']}", mend)
 
 
-def _sink_links(client: Client, settings: Settings, send_test: bool) -> Iterator[Diagnosis]:
-    if send_test and client.get("/v1/sinks")["sinks"]:
-        client.post("/v1/sinks/test")
-    sinks = client.get("/v1/sinks")["sinks"]
+def _diagnose_sinks(client: Client, settings: Settings, send_test: bool) -> Iterator[Diagnosis]:
+    if send_test and client.sinks():
+        client.test_sinks()
+    sinks = client.sinks()
     for sink in sinks:
         name, label = sink["name"], f"sink {sink['name']}"
         if sink["error"]:
             mend = f"Check [sinks.{name}] and what it points to, then run `loopwarden sinks test {name}`."
-            yield Diagnosis(label, "broken", sink["error"], mend)
+            yield _broken(label, sink["error"], mend)
         elif sink["kept"]:
-            yield Diagnosis(
-                label, "warn", f"{sink['kept']} not delivered", f"Run `loopwarden sinks retry {name}`."
-            )
+            yield _warn(label, f"{sink['kept']} not delivered", f"Run `loopwarden sinks retry {name}`.")
         elif sink["delivered"]:
-            yield Diagnosis(label, "ok", f"{sink['delivered']} delivered")
+            yield _ok(label, f"{sink['delivered']} delivered")
         else:
-            yield Diagnosis(
-                label, "warn", "nothing has been sent yet", "Run `loopwarden doctor --send-test`."
-            )
+            yield _warn(label, "nothing has been sent yet", "Run `loopwarden doctor --send-test`.")
     if unloaded := settings.sinks.keys() - {sink["name"] for sink in sinks}:
         detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
-        yield Diagnosis("sinks", "broken", detail, "Run `loopwarden config reload`.")
+        yield _broken("sinks", detail, "Run `loopwarden config reload`.")
     if not reaches_a_person(settings):
         detail = "none would reach a person, so an escalation would go unheard"
-        yield Diagnosis("sinks", "warn", detail, "Run `loopwarden init --sink URL`.")
+        yield _warn("sinks", detail, "Run `loopwarden init --sink URL`.")
     elif not reaches_a_person(settings, "health"):
         detail = "none would tell a person that loopwarden itself is broken"
-        yield Diagnosis("sinks", "warn", detail, 'Add "health" to the `kinds` of a sink.')
+        yield _warn("sinks", detail, 'Add "health" to the `kinds` of a sink.')
 
 
-_PEER_SECONDS = 5
-_SHARE = "Give both the same `redis.url` and `redis.prefix`, and restart them."
-
-
-def store_links(client: Client, daemon: Json, settings: Settings, peer: str | None) -> Iterator[Diagnosis]:
-    """The first is the store itself."""
+def _diagnose_store(
+    client: Client, daemon: DaemonJson, settings: Settings, peer: str | None
+) -> Iterator[Diagnosis]:
+    """The first diagnosis says whether the store takes a write."""
     kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
     try:
-        # A tick is committed like any event, and makes no loop.
+        # A tick is committed like any other event, but creates no loop.
         client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
     except LoopwardenError as error:
-        health = client.get("/v1/daemon")["health"].get("store", {})
-        yield Diagnosis("store", "broken", health.get("detail") or str(error), health.get("mend", ""))
+        health = client.daemon()["health"].get("store")
+        detail, mend = (health["detail"], health.get("mend", "")) if health else ("", "")
+        yield _broken("store", detail or str(error), mend)
         return
-    yield Diagnosis("store", "ok", f"{kind}; a test event was stored")
+    yield _ok("store", f"{kind}; a test event was stored")
     if bool(settings.redis.url) != (kind == "Redis"):
-        yield Diagnosis(
-            "store", "broken", f"the daemon uses {kind}, and the settings do not", "Restart the daemon."
-        )
+        yield _broken("store", f"the daemon uses {kind}, and the settings do not", "Restart the daemon.")
     elif settings.redis.url:
-        yield from _durability(settings.redis)
+        yield from _diagnose_durability(settings.redis)
     system = locations.SYSTEM_CONFIG
     if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
-        yield (team := _same_store(peer or str(system), daemon["store"]["id"]))
+        yield (team := _diagnose_peer(peer or str(system), daemon["store"]["id"]))
         if team.state == "ok" and settings.redis.url and not (settings.redis.guest or settings.webhooks):
             detail = "this daemon also judges the team's events and trims its history, by your own settings"
-            yield Diagnosis(
-                "store", "warn", detail, "Unless it is one of the team's, set `redis.guest = true`."
-            )
+            yield _warn("store", detail, "Unless it is one of the team's, set `redis.guest = true`.")
 
 
 async def _redis_info(redis: RedisSettings) -> dict[str, str]:
@@ -221,41 +221,37 @@ async def _redis_info(redis: RedisSettings) -> dict[str, str]:
         await link.close()
 
 
-def _durability(redis: RedisSettings) -> Iterator[Diagnosis]:
+def _diagnose_durability(redis: RedisSettings) -> Iterator[Diagnosis]:
     try:
         info = asyncio.run(_redis_info(redis))
     except LoopwardenError:
         mend = "Let its user run INFO (`+info`), or look at `appendonly` and `maxmemory-policy` yourself."
-        yield Diagnosis("store", "warn", "Redis does not tell whether it keeps what it accepts", mend)
+        yield _warn("store", "Redis does not tell whether it keeps what it accepts", mend)
         return
     if info.get("aof_enabled") != "1":
         mend = "Set `appendonly yes` and `appendfsync always` in Redis."
-        yield Diagnosis("store", "warn", "Redis keeps no append-only file, so a crash loses events", mend)
+        yield _warn("store", "Redis keeps no append-only file, so a crash loses events", mend)
     if redis.sentinels and redis.wait_replicas < (replicas := int(info.get("connected_slaves", 0))):
         detail = f"a failover can lose the latest events, unless `redis.wait_replicas` is {replicas}"
-        yield Diagnosis("store", "ok", detail)
+        yield _ok("store", detail)
     if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
-        yield Diagnosis(
-            "store", "warn", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`."
-        )
+        yield _warn("store", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`.")
 
 
-def _same_store(peer: str, ours: str) -> Diagnosis:
+def _diagnose_peer(peer: str, ours: str) -> Diagnosis:
     """``peer`` is another daemon's address, or its settings file."""
     try:
         address = _address_in(Path(peer)) if Path(peer).is_file() else peer
-        theirs = _store_of(address) if address else None
-    except (LoopwardenError, OSError, ValueError, KeyError, TypeError, http.client.HTTPException) as error:
+        theirs = readiness_at(address)["store"] if address else None
+    except (LoopwardenError, OSError, ValueError) as error:
         detail = f"cannot ask the daemon of {peer} which store it uses: {error}"
-        return Diagnosis("team", "warn", detail, "Start it, or give its address with --peer.")
+        return _warn("team", detail, "Start it, or give its address with --peer.")
     if theirs is None:
-        return Diagnosis(
-            "team", "warn", f"{peer} does not tell which store it uses", "Give it an `http.listen`."
-        )
+        return _warn("team", f"{peer} does not tell which store it uses", "Give it an `http.listen`.")
     if theirs != ours:
         detail = f"the daemon at {address} uses a different store, so its notices never reach your agents"
-        return Diagnosis("team", "broken", detail, _SHARE)
-    return Diagnosis("team", "ok", f"the daemon at {address} uses the same store")
+        return _broken("team", detail, _MEND_SHARING)
+    return _ok("team", f"the daemon at {address} uses the same store")
 
 
 def _address_in(file: Path) -> str | None:
@@ -265,29 +261,12 @@ def _address_in(file: Path) -> str | None:
     return local_address(str(table["listen"]))
 
 
-def _store_of(address: str) -> str | None:
-    url = urlsplit(address if "://" in address else f"http://{address}")
-    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-    connection = kind(url.netloc, timeout=_PEER_SECONDS)
-    try:
-        connection.request("GET", f"{url.path.rstrip('/')}/readyz")
-        store: str | None = json.load(connection.getresponse())["store"]
-    finally:
-        connection.close()
-    return store
-
-
-_CLOCK_SKEW_SECONDS = 60
-_TRIES = 3
-_PROBE_SECONDS = 10.0
-
-
-def hook_links(daemon: Client | None) -> Iterator[Diagnosis]:
-    """With no daemon, only the clients' settings are looked at."""
+def diagnose_hooks(
+    daemon: Client | None, untried: str = "nothing can judge their calls"
+) -> Iterator[Diagnosis]:
+    """Without a daemon, only the clients' settings are examined."""
     root = Places().locate(Path.cwd()).root
-    heard = (
-        {each["client"]: each["last_heard"] for each in daemon.get("/v1/agents")["clients"]} if daemon else {}
-    )
+    last_calls = {each["client"]: each["last_heard"] for each in daemon.agents()} if daemon else {}
     found_any = False
     for client in CLIENTS.values():
         found, install = inspect(client), f"loopwarden install {client.name}"
@@ -295,109 +274,100 @@ def hook_links(daemon: Client | None) -> Iterator[Diagnosis]:
             found, install = in_project, f"{install} --project"
         if found.present or found.installed:
             found_any = True
-            yield (
-                _fault(found, install)
-                or _unhooked_here(client)
-                or _proof(client, daemon, heard.get(client.name))
-            )
+            if fault := _installation_fault(found, install) or _folder_fault(client):
+                yield fault
+            elif daemon is None:
+                yield _warn(client.name, f"the hooks are installed, but {untried}")
+            else:
+                yield _try_hook(client, daemon, last_calls.get(client.name))
     if not found_any:
-        yield Diagnosis(
-            "agents", "warn", "no agent client was found", "Run `loopwarden install CLIENT` once there is."
-        )
+        yield _warn("agents", "no agent client was found", "Run `loopwarden install CLIENT` once there is.")
 
 
-def _fault(found: Installation, install: str) -> Diagnosis | None:
+def _installation_fault(found: Installation, install: str) -> Diagnosis | None:
     if found.obstacle:
-        return Diagnosis(found.client, "broken", found.obstacle, f"Change that, then run `{install}`.")
+        return _broken(found.client, found.obstacle, f"Change that, then run `{install}`.")
     if not found.installed:
-        return Diagnosis(
-            found.client, "warn", "no hooks are installed, so it is not guarded", f"Run `{install}`."
-        )
+        return _warn(found.client, "no hooks are installed, so it is not guarded", f"Run `{install}`.")
     if not found.current:
         detail = f"the hooks in {found.file} were changed, or are another installation's"
-        return Diagnosis(found.client, "broken", detail, f"Run `{install}`.")
+        return _broken(found.client, detail, f"Run `{install}`.")
     if not found.trusted:
-        return Diagnosis(
-            found.client, "broken", "it skips the hooks: they are not trusted", f"Run `{install} --yes`."
-        )
+        return _broken(found.client, "it skips the hooks: they are not trusted", f"Run `{install} --yes`.")
     return None
 
 
-def _unhooked_here(client: AgentClient) -> Diagnosis | None:
+def _folder_fault(client: AgentClient) -> Diagnosis | None:
     try:
         obstacle = client.launch_obstacle([], Path.cwd())
     except BadSettings as error:
         obstacle = str(error)
     mend = "Change that before you start it here, or it is not guarded."
-    return Diagnosis(client.name, "warn", obstacle, mend) if obstacle else None
+    return _warn(client.name, obstacle, mend) if obstacle else None
 
 
-def _proof(client: AgentClient, daemon: Client | None, last_heard: str | None) -> Diagnosis:
-    if daemon is None:
-        return Diagnosis(client.name, "warn", "the hooks are installed, but nothing can judge their calls")
+def _try_hook(client: AgentClient, daemon: Client, last_heard: str | None) -> Diagnosis:
     if trouble := _probe(client, daemon):
         command = shlex.join(Shim.here(client.name, "user").command())
         mend = f"Run this by hand to see why: echo '{{}}' | {command}"
-        return Diagnosis(client.name, "broken", f"a test call of its hook {trouble}", mend)
+        return _broken(client.name, f"a test call of its hook {trouble}", mend)
     if last_heard is None:
         mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
-        return Diagnosis(
-            client.name, "warn", "its hook reaches the daemon; the client was never heard from", mend
-        )
+        return _warn(client.name, "its hook reaches the daemon; the client was never heard from", mend)
     moment = datetime.fromisoformat(last_heard).astimezone()
-    return Diagnosis(client.name, "ok", f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+    return _ok(client.name, f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
 
 
 def _probe(client: AgentClient, daemon: Client) -> str | None:
-    """What went wrong. A call that hangs is not tried again."""
+    """Call the hook, and return what went wrong. A call that hangs is not repeated."""
     try:
-        return None if any(_reaches(client, daemon) for _ in range(_TRIES)) else "did not reach the daemon"
+        return (
+            None
+            if any(_hook_reaches_daemon(client, daemon) for _ in range(_TRIES))
+            else "did not reach the daemon"
+        )
     except subprocess.TimeoutExpired:
         return f"did not end within {_PROBE_SECONDS:g} s"
     except (Unreachable, OSError) as error:
         return f"failed: {error}"
 
 
-def _reaches(client: AgentClient, daemon: Client) -> bool:
-    """An empty payload gets an outcome like any other, and does not count as hearing from the client."""
-    since = f"{int((time.time() - _CLOCK_SKEW_SECONDS) * 1000)}-0"
-
-    def outcomes() -> int:
-        recent = daemon.lines("/v1/outcomes", after=since, format="jsonl")
-        return sum(outcome["loop"] is None and client.title in outcome["reason"] for outcome in recent)
-
-    before = outcomes()
-    command, quiet = Shim.here(client.name, "user").command(), subprocess.DEVNULL
-    subprocess.run(command, input=b"{}", stdout=quiet, stderr=quiet, timeout=_PROBE_SECONDS, check=False)
-    return outcomes() > before
+def _hook_reaches_daemon(client: AgentClient, daemon: Client) -> bool:
+    """The daemon ignores the test payload, but gives it an outcome whose id is the probe's."""
+    since, probe = f"{int((time.time() - _CLOCK_SKEW_SECONDS) * 1000)}-0", uuid4().hex
+    command, payload = Shim.here(client.name, "user").command(), json.dumps({PROBE_KEY: probe}).encode()
+    quiet = subprocess.DEVNULL
+    subprocess.run(command, input=payload, stdout=quiet, stderr=quiet, timeout=_PROBE_SECONDS, check=False)
+    return any(outcome["event"] == probe for outcome in daemon.outcomes(after=since))
 
 
-_FORGE_SECONDS = 20
-
-
-def forge_links(settings: Settings) -> Iterator[Diagnosis]:
+def diagnose_forges(settings: Settings) -> Iterator[Diagnosis]:
     for name, source in settings.webhooks.items():
         if api := open_api(source):
-            yield asyncio.run(_link(name, source, api))
+            yield asyncio.run(_diagnose_forge(name, source, api))
 
 
-async def _link(name: str, source: WebhookSettings, api: Api) -> Diagnosis:
-    label, keys = f"forge {name}", "`token` and `api_url`"
+async def _diagnose_forge(name: str, source: WebhookSettings, api: Api) -> Diagnosis:
+    label, repository = f"forge {name}", None
     try:
         async with asyncio.timeout(_FORGE_SECONDS):
             found = [f"the token is {await api.login()}'s"] if source.token else []
-            for path in source.poll:
-                keys = f"{path} in `poll`, and that `token` may read it,"
-                found.append(f"{await api.repository(path)} can be read")
+            for repository in source.poll:
+                found.append(f"{await api.repository(repository)} can be read")
     except ForgeRefused as error:
-        if error.status == 403 and keys.startswith("`token`"):
+        if error.status == 403 and repository is None:
             # An app's token, or one with narrow scopes, can work without being allowed to ask this.
             detail = f"cannot tell whose the token is: {error}"
-            return Diagnosis(label, "warn", detail, f"Let the token of [webhooks.{name}] read its own user.")
-        return Diagnosis(label, "broken", str(error), f"Check {keys} under [webhooks.{name}].")
+            return _warn(label, detail, f"Let the token of [webhooks.{name}] read its own user.")
+        keys = (
+            "`token` and `api_url`"
+            if repository is None
+            else f"{repository} in `poll`, and that `token` may read it,"
+        )
+        return _broken(label, str(error), f"Check {keys} under [webhooks.{name}].")
     except (ForgeBusy, TimeoutError) as error:
         detail = str(error) or f"no answer in {_FORGE_SECONDS} s"
-        return Diagnosis(label, "broken", detail, f"Check the forge, and `api_url` under [webhooks.{name}].")
+        return _broken(label, detail, f"Check the forge, and `api_url` under [webhooks.{name}].")
     finally:
         await api.close()
-    return Diagnosis(label, "ok", "; ".join(found))
+    return _ok(label, "; ".join(found))

@@ -7,9 +7,9 @@ import tomlkit
 from pydantic import ValidationError
 
 from loopwarden import locations
-from loopwarden.errors import BadInput, BadSettings
+from loopwarden.errors import BadInput, BadSettings, explaining_os_errors
 from loopwarden.settings import Settings
-from loopwarden.settings.loading import explain
+from loopwarden.settings.loading import describe_error
 from loopwarden.workspace.contents import PRIVATE, replacing
 
 
@@ -18,7 +18,7 @@ class SettingsFile:
         named = locations.config_file()
         self.path = named if named and named != locations.SYSTEM_CONFIG else locations.user_config()
         self.hides = named if named != self.path else None
-        """The system's file, which is read only for a user who has none."""
+        """The system's settings file, if saving this one would take its place."""
         self._before = ""
         if self.path.exists():
             locations.read_config(self.path)
@@ -33,7 +33,7 @@ class SettingsFile:
         self._document["mode"] = mode
 
     def add_sink(self, url: str) -> str:
-        """Gives the sink's name. A web address makes a webhook sink, and any other is Apprise's."""
+        """Add a webhook sink for a web address, or else an Apprise sink, and return its name."""
         is_web = url.startswith(("http://", "https://"))
         sink = {
             "kind": "webhook" if is_web else "apprise",
@@ -43,9 +43,8 @@ class SettingsFile:
         try:
             Settings.model_validate({"sinks": {"new": sink}})
         except ValidationError as error:
-            raise BadInput(
-                explain(error, Settings, lambda _: "").replace("sinks.new.url", "the sink")
-            ) from None
+            causes = [f"the sink: {describe_error(fault, Settings)}" for fault in error.errors()]
+            raise BadInput("\n".join(causes)) from None
         sinks = self._document.setdefault("sinks", tomlkit.table(is_super_table=True))
         if same := [name for name, table in sinks.items() if table.get("url") == url]:
             return str(same[0])
@@ -56,14 +55,12 @@ class SettingsFile:
         return name
 
     def save(self) -> bool:
-        """Whether there was anything to write."""
+        """Return whether anything had to be written."""
         if (text := tomlkit.dumps(self._document)) == self._before and self.path.exists():
             return False
         real = Path(os.path.realpath(self.path))
-        try:
+        with explaining_os_errors(f"{self.path}: cannot write it", BadSettings):
             real.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(real, PRIVATE) as draft:  # a sink's address is a secret
+            with replacing(real, PRIVATE) as draft:  # A sink's address is a secret.
                 draft.write(text.encode())
-        except OSError as error:
-            raise BadSettings(f"{self.path}: cannot write it: {error.strerror}") from None
         return True

@@ -1,4 +1,4 @@
-"""Guesses a project's check from its files. Nothing is run, and the guess is only ever offered."""
+"""Guesses a project's check from its files, for ``init`` to suggest. Nothing is run."""
 
 import json
 import re
@@ -32,16 +32,18 @@ def find_check(root: Path) -> str | None:
         return _first(root, _NODE_RUNNERS) or "npm test"
     if found := _first(root, _BY_FILE):
         return found
-    if "[tool.pytest" in _text(root / "pyproject.toml") or any(_holds(root, each) for each in _PYTHON_TESTS):
+    if "[tool.pytest" in _text(root / "pyproject.toml") or any(
+        _has_file(root, each) for each in _PYTHON_TESTS
+    ):
         return _first(root, _PYTHON_RUNNERS) or "pytest -q"
     return None
 
 
 def _first(root: Path, commands: dict[str, str]) -> str | None:
-    return next((command for pattern, command in commands.items() if _holds(root, pattern)), None)
+    return next((command for pattern, command in commands.items() if _has_file(root, pattern)), None)
 
 
-def _holds(root: Path, pattern: str) -> bool:
+def _has_file(root: Path, pattern: str) -> bool:
     return next(root.glob(pattern), None) is not None
 
 

@@ -1,4 +1,10 @@
-"""The HTTP application: the same routes on the unix socket and on TCP."""
+"""The HTTP application: the routes, behind authentication, a rate limit and uniform errors.
+
+The unix socket needs no credentials. TCP needs the token, which a browser never holds: a link carries a
+short-lived *ticket*, which the page trades for a *session*. Each is an expiry time signed with the token.
+The page sends its session in the ``Authorization`` header. A cookie is avoided because browsers send it to
+every port of the host, and with requests that other sites make.
+"""
 
 import hmac
 import logging
@@ -14,13 +20,17 @@ from loopwarden.errors import BadInput, LoopwardenError, Unreachable
 from loopwarden.store.protocol import NewerFormat
 from loopwarden.web.context import HOST, Forbidden, Host, NotFound, answer, is_local
 
+log = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 25 * 1024 * 1024
 Purpose = Literal["ticket", "session"]
 LIFETIMES: dict[Purpose, int] = {"ticket": 15 * 60, "session": 30 * 86400}
 SIGN_IN_PATH = "/v1/dashboard/session"
 
-# The dashboard's own files hold no data: they are the form that asks for the token.
+# The dashboard's files are public because they hold no data, only the sign-in form and the page's code.
 _OPEN_PATHS = ("/healthz", "/readyz", "/")
 _OPEN_PREFIXES = ("/webhooks/", "/dashboard/")
+_HOW_TO_AUTHORIZE = "send `Authorization: Bearer TOKEN`, with `http.token` or the state folder's `token`"
 
 
 class Unauthorized(BadInput):
@@ -49,16 +59,9 @@ def is_signed_in(request: web.Request) -> bool:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (token := token_of(host)):
         return False
-    # A ticket opens nothing but a session, and a session cannot prolong itself.
+    # A ticket is valid only for signing in. A session is not, so it cannot renew itself.
     purpose: Purpose = "ticket" if request.path == SIGN_IN_PATH else "session"
     return _same(given, token) or _is_valid(host, purpose, given)
-
-
-def authorize(request: web.Request) -> None:
-    if not is_authorized(request):
-        raise Unauthorized(
-            "send `Authorization: Bearer TOKEN`, with `http.token` or the state folder's `token`"
-        )
 
 
 def _is_valid(host: Host, purpose: Purpose, given: str) -> bool:
@@ -67,9 +70,10 @@ def _is_valid(host: Host, purpose: Purpose, given: str) -> bool:
 
 
 def _signed(host: Host, purpose: Purpose, expiry: str) -> str:
-    # A port opened on request may be another program's after a restart, and so may what was sent to it.
-    life = "" if host.runtime.settings.http.listen else host.life
-    message = f"{purpose} {life} {expiry}".encode(errors="replace")
+    # After a restart, another program may own a port that was opened on request. Sessions for such a
+    # port therefore end with this process.
+    salt = "" if host.runtime.settings.http.listen else host.process_secret
+    message = f"{purpose} {salt} {expiry}".encode(errors="replace")
     return f"{expiry}.{hmac.digest(token_of(host).encode(), message, 'sha256')[:20].hex()}"
 
 
@@ -91,9 +95,6 @@ class RateLimit:
             raise TooFast(f"more than {allowed} requests a second (http.max_rate)")
 
 
-log = logging.getLogger(__name__)
-
-MAX_BODY_BYTES = 25 * 1024 * 1024
 _STATUSES = {
     Unauthorized: 401,
     Forbidden: 403,
@@ -112,12 +113,13 @@ def make_app(host: Host, routes: tuple[str, ...]) -> web.Application:
         try:
             if not is_local(request):
                 rate_limit.spend(request.remote or "", host.runtime.settings.http.max_rate)
-                authorize(request)
+                if not is_authorized(request):
+                    raise Unauthorized(_HOW_TO_AUTHORIZE)
             if (request.content_length or 0) > MAX_BODY_BYTES:
                 raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
             return await handler(request)
         except ConnectionError:
-            return web.Response(status=499)  # the client has left, so nobody reads this
+            return web.Response(status=499)  # The client has left, so nobody reads this.
         except Exception as error:
             return _refusal(request, error)
 

@@ -31,10 +31,9 @@ class Host:
     address: str | None = None
     """``HOST:PORT`` as bound, if the daemon listens on TCP."""
     listen: Callable[[str], Awaitable[str]] | None = None
-    """Opens a TCP port, and gives its address as bound."""
+    """Opens a TCP port, and returns the address that was bound."""
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
-    life: str = field(default_factory=secrets.token_hex)
-    """A secret that ends with the process."""
+    process_secret: str = field(default_factory=secrets.token_hex)
     tally: EngineStats = field(default_factory=EngineStats)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     reloading: asyncio.Event = field(default_factory=asyncio.Event)
@@ -52,13 +51,13 @@ class Forbidden(BadInput):
 
 
 def is_local(request: web.Request) -> bool:
-    """Whether it came over the unix socket, which only the daemon's own user can open."""
+    """True if the request came over the unix socket, which only the daemon's own user can open."""
     connection = request.get_extra_info("socket")
     return connection is not None and connection.family == socket.AF_UNIX
 
 
 def local_only(handler: Handler) -> Handler:
-    """For a route that touches this user's files, which a token does not entitle anyone to."""
+    """Keep a route off TCP. The token gives no right to this user's files."""
 
     @wraps(handler)
     async def guarded(request: web.Request) -> web.StreamResponse:
@@ -96,7 +95,7 @@ async def loop_name_of(request: web.Request) -> str | None:
 
 
 async def required_name_of(request: web.Request) -> str:
-    """The loop need not exist yet."""
+    """Return the name of the loop that the query names, whether or not that loop exists yet."""
     if (name := await loop_name_of(request)) is None:
         raise BadInput("name a `loop` or a `folder`")
     return name

@@ -14,6 +14,8 @@ from loopwarden.agents.install import Handlers, Shim, add_hooks, our_handlers, r
 from loopwarden.agents.install.draft import Draft, Table
 
 Json = dict[str, Any]
+PROBE_KEY = "loopwarden_probe"
+"""In the test payload of ``doctor``: the id that the payload's outcome gets."""
 SERVER = "loopwarden"
 """The name of the MCP entry."""
 HOOK_SECONDS = 5

@@ -12,7 +12,7 @@ from zlib import crc32
 
 from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, HookCall, HookProcess, Moment, Reply, ToolUse
-from loopwarden.agents.clients.base import AgentClient
+from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.hooks import tool_events
 from loopwarden.agents.hooks.events import (
@@ -58,9 +58,10 @@ class Guard:
         listening: Callable[[], bool] = lambda: True,
     ) -> bytes:
         """Return the reply. ``listening`` tells if the hook still waits; if not, no notice is delivered."""
-        if (call := client.read(LooseJson.parse(payload))) is None:
+        if (call := client.read(fields := LooseJson.parse(payload))) is None:
             reason = f"a payload from {client.title} that loopwarden does not know"
-            await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason))
+            probe = fields.text(PROBE_KEY)[:64]
+            await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason, id=probe))
             return b""
         session = await self._sessions.get(client.name, call.session)
         if _is_twin(session, payload, caller, listening()):

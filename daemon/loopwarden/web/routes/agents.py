@@ -1,4 +1,4 @@
-"""Agents' hooks, who was last heard from, and waiting for an agent's next notice."""
+"""Routes for agent clients: their hook calls, and the notices that wait for them."""
 
 import os
 from collections.abc import Callable
@@ -29,9 +29,9 @@ async def hook(request: web.Request) -> web.StreamResponse:
     runtime, client = runtime_of(request), client_named(request.match_info["client"])
     payload, caller = await request.read(), _caller(request)
     if (trouble := runtime.engine.trouble) is None:
-        reply = await runtime.part(CatchingUp).answer(client, payload, caller, _listening(request))
+        reply = await runtime.part(CatchingUp).answer(client, payload, caller, _still_connected(request))
         return web.Response(body=reply)
-    # The agent need not wait for a store that is down. Its hook keeps the call, as with no daemon.
+    # Do not make the agent wait for the store. Its hook saves the call, as it does when no daemon runs.
     raise StoreDown(str(trouble))
 
 
@@ -45,7 +45,7 @@ async def wakeable(request: web.Request) -> web.StreamResponse:
 @local_only
 async def wait(request: web.Request) -> web.StreamResponse:
     waking, session = runtime_of(request).part(Waking), await _wakeable(request)
-    return web.Response(text=await waking.wait(session, _listening(request)) if session else "")
+    return web.Response(text=await waking.wait(session, _still_connected(request)) if session else "")
 
 
 @routes.get("/v1/agents")
@@ -65,7 +65,7 @@ async def agents(request: web.Request) -> web.StreamResponse:
 @routes.post("/v1/agents/next")
 @local_only
 async def next_notices(request: web.Request) -> web.StreamResponse:
-    """Takes the notices for the agent in ``folder``, waiting up to ``wait`` seconds for the first."""
+    """Take the notices for the agent in ``folder``, waiting up to ``wait`` seconds for the first."""
     runtime, folder = runtime_of(request), request.query.get("folder", "")
     if not folder.startswith("/"):
         raise BadInput("`folder` must be an absolute path")
@@ -75,7 +75,7 @@ async def next_notices(request: web.Request) -> web.StreamResponse:
         raise BadInput("`wait` must be a number of seconds") from None
     location = runtime.part(Places).locate(Path(folder))
     loop = request.query.get("loop") or location.loop
-    notices = await runtime.part(Waking).next_notices(location, loop, seconds, _listening(request))
+    notices = await runtime.part(Waking).next_notices(location, loop, seconds, _still_connected(request))
     return answer({"notices": notices, "text": for_a_model(notices)})
 
 
@@ -87,8 +87,8 @@ async def _wakeable(request: web.Request) -> Session | None:
 def _caller(request: web.Request) -> HookProcess:
     query = request.query
     try:
-        told = os.fsdecode(bytes.fromhex(query.get("environment", ""))).split("\0")
-        environment = dict(pair.split("=", 1) for pair in told if pair)
+        pairs = os.fsdecode(bytes.fromhex(query.get("environment", ""))).split("\0")
+        environment = dict(pair.split("=", 1) for pair in pairs if pair)
         return HookProcess(
             origin=query.get("origin", ""), pid=int(query.get("pid", 0)), environment=environment
         )
@@ -96,5 +96,5 @@ def _caller(request: web.Request) -> HookProcess:
         raise BadInput("`pid` or `environment` is malformed") from None
 
 
-def _listening(request: web.Request) -> Callable[[], bool]:
+def _still_connected(request: web.Request) -> Callable[[], bool]:
     return lambda: request.transport is not None and not request.transport.is_closing()

@@ -1,4 +1,4 @@
-"""The sinks: how they are doing, a test notice, and what they would not take."""
+"""Routes that describe and operate the daemon and its components."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from loopwarden import locations
+from loopwarden.cards import Cards
 from loopwarden.engine.engine import describe_pause, pause, unpause
 from loopwarden.engine.runtime import all_faults
 from loopwarden.errors import BadSettings, Unreachable, UsageError
@@ -20,18 +21,18 @@ from loopwarden.workspace.repository_rules import RepositoryRules
 
 routes = web.RouteTableDef()
 _VERSION = version("loopwarden")
-"""Read as the daemon starts: after an upgrade, the disk tells of code that this process does not run."""
+"""Read at start-up, because after an upgrade the version on disk is not the one that is running."""
 _LONGEST_PAUSE = 365 * 86400
 
 
-class Pause(Struct):
+class _PauseBody(Struct):
     length: str | float | None = None
 
 
 @routes.get("/v1/daemon")
 async def describe(request: web.Request) -> web.Response:
     runtime = runtime_of(request)
-    with contextlib.suppress(Unreachable):  # a relay judges nothing
+    with contextlib.suppress(Unreachable):  # A relay has no rules to refresh.
         runtime.part(RepositoryRules).refresh()
     store = {"kind": "redis" if runtime.settings.redis.url else "sqlite", "id": await runtime.probe_store()}
     return answer(
@@ -52,7 +53,7 @@ async def describe(request: web.Request) -> web.Response:
 
 @routes.post("/v1/pause")
 async def pause_denials(request: web.Request) -> web.Response:
-    length = (await body_of(request, Pause)).length
+    length = (await body_of(request, _PauseBody)).length
     try:
         seconds = None if length is None else parse_duration(length)
     except ValueError as error:
@@ -70,7 +71,7 @@ async def unpause_denials(request: web.Request) -> web.Response:
 @routes.post("/v1/reload")
 @local_only
 async def reload(request: web.Request) -> web.Response:
-    """What SIGHUP does, with an answer."""
+    """Reload the settings as SIGHUP does, and answer once that has succeeded or failed."""
     host = request.app[HOST]
     old = host.runtime
     old.health.pop("settings", None)
@@ -95,7 +96,7 @@ async def schedules(request: web.Request) -> web.Response:
     return answer({"schedules": await runtime_of(request).part(Schedules).status()})
 
 
-class Choice(Struct, forbid_unknown_fields=True):
+class _SinkSelection(Struct, forbid_unknown_fields=True):
     sink: str | None = None
     ids: list[str] = []
 
@@ -113,19 +114,27 @@ async def failed(request: web.Request) -> web.Response:
 @routes.post("/v1/sinks/test")
 @local_only
 async def test(request: web.Request) -> web.Response:
-    choice = await body_of(request, Choice)
+    choice = await body_of(request, _SinkSelection)
     return answer({"attempts": await runtime_of(request).part(Sinks).test(choice.sink)})
 
 
 @routes.post("/v1/sinks/retry")
 @local_only
 async def retry(request: web.Request) -> web.Response:
-    choice = await body_of(request, Choice)
+    choice = await body_of(request, _SinkSelection)
     return answer({"attempts": await runtime_of(request).part(Sinks).retry(choice.sink, choice.ids)})
 
 
 @routes.post("/v1/sinks/discard")
 @local_only
 async def discard(request: web.Request) -> web.Response:
-    choice = await body_of(request, Choice)
+    choice = await body_of(request, _SinkSelection)
     return answer({"discarded": await runtime_of(request).part(Sinks).discard(choice.sink, choice.ids)})
+
+
+@routes.post("/v1/cards/refresh")
+@local_only
+async def refresh_cards(request: web.Request) -> web.Response:
+    """A card was approved or revoked."""
+    await runtime_of(request).part(Cards).refresh()
+    return answer({})

@@ -1,4 +1,4 @@
-"""Where every loop stands, and then what changes. A thousand events of one loop are one change."""
+"""The dashboard's routes: its files, signing in, and the stream that keeps it live."""
 
 import asyncio
 import time
@@ -22,6 +22,10 @@ from loopwarden.web.routes.events import published
 
 routes = web.RouteTableDef()
 
+RECENT_NOTICES = 1000
+_LOOPS_PER_MESSAGE = 200
+_QUIET_SECONDS = 5.0
+_GATHER_SECONDS = 0.5
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
     "default-src 'none'",
@@ -49,7 +53,7 @@ _HEADERS = {
 async def page(request: web.Request) -> web.Response:
     response = _file("index.html")
     if not (is_local(request) or is_signed_in(request)):
-        response.set_status(401)  # a browser still shows the page, which then signs in
+        response.set_status(401)  # A browser still shows the page, which then signs in.
     return response
 
 
@@ -63,7 +67,7 @@ async def asset(request: web.Request) -> web.Response:
 async def link(request: web.Request) -> web.StreamResponse:
     host, now = request.app[HOST], time.time()
     origin = f"http://{local_address(await _address(host))}"
-    # A browser sends what follows "#" to no server, and puts it in no Referer.
+    # A browser never sends the part after "#" to a server, not even in a Referer.
     url = f"{origin}/#ticket={issue(host, 'ticket', now)}"
     return answer({"url": url, "expires": datetime.fromtimestamp(int(now) + LIFETIMES["ticket"], UTC)})
 
@@ -76,11 +80,11 @@ async def sign_in(request: web.Request) -> web.Response:
 @routes.get("/v1/dashboard/live")
 async def live(request: web.Request) -> web.StreamResponse:
     host = request.app[HOST]
-    await host.runtime.store.identity()  # a store that is down is refused before the answer begins
+    await host.runtime.store.identity()  # If the store is down, fail before the answer begins.
     headers = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     response = web.StreamResponse(headers=headers)
     await response.prepare(request)
-    with suppress(StoreDown):  # the page connects again, and is then told why
+    with suppress(StoreDown):  # The page reconnects, and then gets the error.
         async with aclosing(changes(host)) as stream:
             async for event, value in stream:
                 if not (is_local(request) or is_authorized(request)):
@@ -108,23 +112,18 @@ def _file(name: str) -> web.Response:
     return web.Response(body=resource.read_bytes(), content_type=kind, charset="utf-8", headers=_HEADERS)
 
 
-RECENT_NOTICES = 1000
-_LOOPS_A_MESSAGE = 200
-_QUIET_SECONDS = 5.0
-_GATHER_SECONDS = 0.5
+async def changes(host: Host) -> AsyncGenerator[tuple[str, object], None]:
+    """Yield all ``loops`` and recent ``notices``, then those that change. ``settled`` ends every round.
 
-Message = tuple[str, object]
-
-
-async def changes(host: Host) -> AsyncGenerator[Message, None]:
-    """``loops`` and ``notices`` as they are, then as they come. ``settled`` ends every round."""
+    A loop is sent once in a round, however many events it had.
+    """
     store, archive = host.runtime.store, host.runtime.archive
     outcomes_read = await archive.end(OUTCOMES)
     notices = (await store.latest(NOTICES, RECENT_NOTICES))[::-1]
     notices_read = BEGINNING
     loops = archive.loops()
     while not host.stopping.is_set():
-        async for statuses in _described(loops):
+        async for statuses in _status_batches(loops):
             yield "loops", statuses
         if notices:
             notices_read = notices[-1].id
@@ -133,15 +132,15 @@ async def changes(host: Host) -> AsyncGenerator[Message, None]:
         yield "settled", host.runtime.settings.rules.model_dump(include={"warn_edits", "stop_edits"})
 
         await asyncio.sleep(_GATHER_SECONDS)
-        outcomes = await _read_on(store, OUTCOMES, outcomes_read, _QUIET_SECONDS)
+        outcomes = await _read_entries(store, OUTCOMES, outcomes_read, _QUIET_SECONDS)
         outcomes_read = outcomes[-1].id if outcomes else outcomes_read
-        notices = await _read_on(store, NOTICES, notices_read, 0)
+        notices = await _read_entries(store, NOTICES, notices_read, 0)
         # One event can change a second loop, such as a pull request's base; its notice names that one.
-        loops = _loaded(archive, list(_names(OUTCOMES, outcomes) | _names(NOTICES, notices)))
+        loops = _load_loops(archive, list(_loop_names(OUTCOMES, outcomes) | _loop_names(NOTICES, notices)))
 
 
-async def _read_on(store: Store, stream: str, after: str, wait: float) -> list[Entry]:
-    """Up to the stream's end, or as far as a moment allows."""
+async def _read_entries(store: Store, stream: str, after: str, wait: float) -> list[Entry]:
+    """Read to the stream's end, but for no longer than ``_GATHER_SECONDS``."""
     entries = page = list(await store.read(stream, after, block=wait))
     until = time.monotonic() + _GATHER_SECONDS
     while page and time.monotonic() < until:
@@ -150,21 +149,21 @@ async def _read_on(store: Store, stream: str, after: str, wait: float) -> list[E
     return entries
 
 
-def _names(stream: str, entries: list[Entry]) -> set[str]:
+def _loop_names(stream: str, entries: list[Entry]) -> set[str]:
     return {each.loop for each in published(stream, entries) if each.loop}
 
 
-async def _loaded(archive: LoopReader, names: list[str]) -> AsyncIterator[Loop]:
-    for start in range(0, len(names), _LOOPS_A_MESSAGE):
-        for loop in await archive.loops_named(names[start : start + _LOOPS_A_MESSAGE]):
+async def _load_loops(archive: LoopReader, names: list[str]) -> AsyncIterator[Loop]:
+    for start in range(0, len(names), _LOOPS_PER_MESSAGE):
+        for loop in await archive.loops_named(names[start : start + _LOOPS_PER_MESSAGE]):
             yield loop
 
 
-async def _described(loops: AsyncIterator[Loop]) -> AsyncIterator[list[LoopStatus]]:
+async def _status_batches(loops: AsyncIterator[Loop]) -> AsyncIterator[list[LoopStatus]]:
     statuses = []
     async for loop in loops:
         statuses.append(describe(loop))
-        if len(statuses) == _LOOPS_A_MESSAGE:
+        if len(statuses) == _LOOPS_PER_MESSAGE:
             yield statuses
             statuses = []
     if statuses:

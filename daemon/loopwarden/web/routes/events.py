@@ -1,4 +1,4 @@
-"""Outcomes and notices: as one JSON object, as JSON Lines, or as server-sent events."""
+"""Routes for events: they come in by POST, and their outcomes and notices go out as JSON or as a stream."""
 
 import asyncio
 import re
@@ -23,6 +23,33 @@ from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places
 
 routes = web.RouteTableDef()
+
+
+_WAIT_SECONDS = 5.0
+FIELDS = {OUTCOMES: "outcome", NOTICES: "notice"}
+
+
+class _LoopField(msgspec.Struct):
+    loop: str | None = None
+
+
+_LOOP_FIELD = msgspec.json.Decoder(_LoopField)
+
+
+class Published(NamedTuple):
+    id: str
+    loop: str | None
+    body: bytes
+
+
+def published(stream: str, entries: Iterable[Entry]) -> list[Published]:
+    """Find each entry's loop without decoding the rest. Deleted and malformed entries are left out."""
+    found = []
+    for entry in entries:
+        with suppress(KeyError, ValueError):
+            body = entry.fields[FIELDS[stream]]
+            found.append(Published(entry.id, _LOOP_FIELD.decode(body).loop, body))
+    return found
 
 
 @routes.post("/v1/events")
@@ -50,37 +77,6 @@ def _fill_in_digest(event: Event | Dismissal, places: Places) -> None:
         event.digest = digest_of(Path(folder.path, event.path))
 
 
-FIELDS = {OUTCOMES: "outcome", NOTICES: "notice"}
-
-
-class _About(msgspec.Struct):
-    loop: str | None = None
-
-
-_ABOUT = msgspec.json.Decoder(_About)
-
-
-class Published(NamedTuple):
-    id: str
-    loop: str | None
-    body: bytes
-
-
-def published(stream: str, entries: Iterable[Entry]) -> list[Published]:
-    """Without the entries that were deleted, or in which some other program wrote no JSON object."""
-    found = []
-    for entry in entries:
-        with suppress(KeyError, ValueError):
-            body = entry.fields[FIELDS[stream]]
-            found.append(Published(entry.id, _ABOUT.decode(body).loop, body))
-    return found
-
-
-_WAIT_SECONDS = 5.0
-
-Page = list[Published]
-
-
 @routes.get("/v1/{stream:outcomes|notices}")
 async def feed(request: web.Request) -> web.StreamResponse:
     stream, loop = request.match_info["stream"], await loop_name_of(request)
@@ -88,7 +84,7 @@ async def feed(request: web.Request) -> web.StreamResponse:
     after = request.headers.get("Last-Event-ID") or request.query.get("after")
     if after and not re.fullmatch(r"\d{1,18}-\d{1,18}", after):
         raise BadInput(f"{after[:40]!r} is not the id of an entry, such as 1767603605000-0")
-    # Read even when it is not needed: a store that is down is then refused before the answer begins.
+    # This is always read, so that a store that is down fails the request before the answer begins.
     end = await runtime_of(request).archive.end(stream)
     if as_events:
         return await _send(request, _pages(request, stream, loop, after or end, True), FIELDS[stream])
@@ -101,7 +97,7 @@ async def feed(request: web.Request) -> web.StreamResponse:
 
 async def _pages(
     request: web.Request, stream: str, loop: str | None, after: str, follow: bool
-) -> AsyncIterator[Page]:
+) -> AsyncIterator[list[Published]]:
     store = runtime_of(request).store
     while not request.app[HOST].stopping.is_set():
         try:
@@ -118,7 +114,9 @@ async def _pages(
     raise StoreDown("the daemon is stopping")
 
 
-async def _send(request: web.Request, pages: AsyncIterator[Page], event: str | None) -> web.StreamResponse:
+async def _send(
+    request: web.Request, pages: AsyncIterator[list[Published]], event: str | None
+) -> web.StreamResponse:
     kind = "text/event-stream" if event else "application/x-ndjson"
     response = web.StreamResponse(headers={"Content-Type": kind, "Cache-Control": "no-store"})
     await response.prepare(request)
@@ -131,9 +129,9 @@ async def _send(request: web.Request, pages: AsyncIterator[Page], event: str | N
                 ]
             else:
                 lines = [each.body + b"\n" for each in page]
-            # Writing something when there is nothing shows whether the reader is still there.
+            # An empty page is sent as a blank line, which detects a reader that has left.
             await response.write(b"".join(lines) or (b":\n\n" if event else b"\n"))
     except StoreDown:
         if request.transport is not None:
-            request.transport.close()  # so that the reader does not take this for the end
+            request.transport.close()  # A clean end would look like a complete answer.
     return response

@@ -1,4 +1,4 @@
-"""Local files: ``track``, ``rollback`` and the watches."""
+"""Routes that touch the user's files: ``track``, ``rollback`` and the watches."""
 
 from pathlib import Path
 from typing import Any
@@ -18,16 +18,16 @@ from loopwarden.workspace.places import path_named
 routes = web.RouteTableDef()
 
 
-class About(Struct):
+class _PathBody(Struct):
     path: Name
     folder: Name | None = None
     """The caller's current folder."""
 
-    def places(self) -> tuple[Path, Path | None]:
+    def paths(self) -> tuple[Path, Path | None]:
         return _absolute("path", self.path), _absolute("folder", self.folder) if self.folder else None
 
 
-class Tracked(About):
+class _TrackBody(_PathBody):
     warn_edits: Positive | None = None
     stop_edits: Positive | None = None
 
@@ -35,15 +35,15 @@ class Tracked(About):
 @routes.post("/v1/track")
 @local_only
 async def track(request: web.Request) -> web.Response:
-    body = await body_of(request, Tracked)
-    return answer(await requests.track(runtime_of(request), *body.places(), body.warn_edits, body.stop_edits))
+    body = await body_of(request, _TrackBody)
+    return answer(await requests.track(runtime_of(request), *body.paths(), body.warn_edits, body.stop_edits))
 
 
 @routes.post("/v1/rollback")
 @local_only
 async def rollback(request: web.Request) -> web.Response:
-    body = await body_of(request, About)
-    return answer(await requests.roll_back(runtime_of(request), *body.places()))
+    body = await body_of(request, _PathBody)
+    return answer(await requests.roll_back(runtime_of(request), *body.paths()))
 
 
 @routes.get("/v1/watches")
@@ -56,7 +56,7 @@ async def list_watches(request: web.Request) -> web.Response:
 @local_only
 async def add_watch(request: web.Request) -> web.Response:
     """The body has the keys of a ``[[watch]]``."""
-    path, _ = (await body_of(request, About)).places()
+    path, _ = (await body_of(request, _PathBody)).paths()
     try:
         settings = WatchSettings.model_validate(await body_of(request, dict[str, Any]) | {"path": path})
     except ValidationError as error:
@@ -68,8 +68,8 @@ async def add_watch(request: web.Request) -> web.Response:
 @routes.post("/v1/watches/remove")
 @local_only
 async def remove_watch(request: web.Request) -> web.Response:
-    body = await body_of(request, About)
-    await runtime_of(request).part(Watches).remove(body.places()[0])
+    body = await body_of(request, _PathBody)
+    await runtime_of(request).part(Watches).remove(body.paths()[0])
     return answer({"removed": body.path})
 
 

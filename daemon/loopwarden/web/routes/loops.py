@@ -1,4 +1,4 @@
-"""The inbox, and the daemon's side of Loop Cards."""
+"""Routes about loops: their status, their reports, and the inbox items that wait for a person."""
 
 import asyncio
 from typing import get_args
@@ -7,7 +7,6 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from loopwarden.cards import Cards
 from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Label, Positive
@@ -41,14 +40,14 @@ routes = web.RouteTableDef()
 
 _JSON = {"Content-Type": "application/json"}
 _PIECE_BYTES = 256 * 1024
-_UNKNOWN = "no event has been seen for this loop"
+_NO_EVENTS = "no event has been seen for this loop"
 
 
 @routes.get("/v1/loops")
 async def list_loops(request: web.Request) -> web.StreamResponse:
     if "loop" in request.query or "folder" in request.query:
         return answer({"loops": [describe(await loop_of(request))]})
-    # Sent piece by piece, so that the daemon's memory does not grow with the store.
+    # The list is sent in pieces, so that the daemon's memory does not grow with the store.
     response, text, comma = web.StreamResponse(headers=_JSON), bytearray(b'{"loops":['), b""
     try:
         async for loop in runtime_of(request).archive.loops():
@@ -61,7 +60,7 @@ async def list_loops(request: web.Request) -> web.StreamResponse:
     except StoreDown:
         if not response.prepared or request.transport is None:
             raise
-        request.transport.close()  # so that the reader does not take a part for the whole
+        request.transport.close()  # A clean end would look like a complete answer.
         return response
     await response.prepare(request)
     await response.write_eof(bytes(text) + b"]}")
@@ -75,9 +74,9 @@ async def full_name(request: web.Request) -> web.Response:
 
 @routes.get("/v1/check")
 async def check(request: web.Request) -> web.Response:
-    """One loop, which need not exist yet. If it is stopped, the report that it names has been written."""
+    """Describe one loop, which need not exist yet. A stopped loop's report is written first."""
     runtime, name = runtime_of(request), await required_name_of(request)
-    loop = await runtime.archive.loop(name) or Loop(name=name, standing=Finding(summary=_UNKNOWN))
+    loop = await runtime.archive.loop(name) or Loop(name=name, standing=Finding(summary=_NO_EVENTS))
     warn, stop = _limit(request, "warn_edits"), _limit(request, "stop_edits")
     if warn or stop:
         policy = Policy(runtime.settings.rules, overrides=runtime.engine.overrides([name]))
@@ -98,7 +97,7 @@ def _limit(request: web.Request, key: str) -> int | None:
 
 @routes.get("/v1/report")
 async def report(request: web.Request) -> web.Response:
-    """The package as of now. A notice's file has it as of that notice."""
+    """Build the report as of now. The file that a notice names holds it as of that notice."""
     runtime, loop = runtime_of(request), await loop_of(request)
     await close_if_settled(runtime, loop.name)
     package = await package_of(runtime, loop, local=is_local(request))
@@ -122,7 +121,7 @@ async def history(request: web.Request) -> web.Response:
 
 @routes.get("/v1/hints")
 async def hints(request: web.Request) -> web.Response:
-    """For an agent that is started afresh, and so hears no notice."""
+    """Advice for an agent that starts afresh, and so has seen no notice."""
     package = await package_of(runtime_of(request), await loop_of(request), local=False)
     return answer({"loop": package.loop, "hints": wording.hints_in(package)})
 
@@ -135,7 +134,7 @@ async def variables(request: web.Request) -> web.Response:
 
 @routes.get("/v1/receipt")
 async def receipt(request: web.Request) -> web.Response:
-    """It is made from the ledger as it is now, so the agent need not have finished."""
+    """The receipt is made from the current ledger, so the agent need not have finished."""
     name = await required_name_of(request)
     loop = await runtime_of(request).archive.loop(name)
     text = loop and (receipts.text_of(loop.ledger) or loop.receipt)
@@ -158,7 +157,7 @@ async def summary(request: web.Request) -> web.Response:
     return answer({"text": digest.as_text(found), "digest": found})
 
 
-class _Grounds(Struct):
+class _AnswerBody(Struct):
     reason: Label = ""
     max: Positive | None = None
 
@@ -171,7 +170,7 @@ async def list_inbox(request: web.Request) -> web.Response:
 @routes.post("/v1/inbox")
 @local_only
 async def ask(request: web.Request) -> web.Response:
-    """Asking again gives the answer, once there is one."""
+    """Adding an item again returns the stored one, with the person's answer once there is one."""
     return answer(await Inbox(runtime_of(request).store).add(await body_of(request, InboxItem)))
 
 
@@ -188,8 +187,8 @@ async def act(request: web.Request) -> web.Response:
     action = next((each for each in get_args(Action) if each == request.match_info["action"]), None)
     if action is None:
         raise NotFound(f"the actions are {', '.join(get_args(Action))}")
-    grounds = await body_of(request, _Grounds) if request.can_read_body else _Grounds()
-    given = Answer(action=action, reason=grounds.reason, max=grounds.max)
+    body = await body_of(request, _AnswerBody) if request.can_read_body else _AnswerBody()
+    given = Answer(action=action, reason=body.reason, max=body.max)
     return answer(await Inbox(runtime.store).act(runtime.engine, request.match_info["id"], given))
 
 
@@ -199,11 +198,3 @@ async def spent(request: web.Request) -> web.Response:
     loop = await runtime_of(request).archive.loop(await loop_name_of(request) or "")
     course = loop.course if loop else None
     return answer({"tokens": course.tokens, "cost": course.cost} if course else {})
-
-
-@routes.post("/v1/cards/refresh")
-@local_only
-async def refresh(request: web.Request) -> web.Response:
-    """A card was approved or revoked."""
-    await runtime_of(request).part(Cards).refresh()
-    return answer({})

@@ -1,4 +1,4 @@
-"""The webhook receiver: verify, store, answer. ``relay`` serves it alone, with no engine behind it."""
+"""The webhook receiver, which verifies and stores each delivery. ``relay`` runs it with no engine."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ _COUNT_SECONDS = 1.0
 
 @dataclass
 class _Backlog:
-    """Counted now and then, and reckoned in between."""
+    """The number of waiting deliveries: counted in the store now and then, and estimated in between."""
 
     size: int = 0
     counted: float = float("-inf")
@@ -58,7 +58,7 @@ async def receive(request: web.Request) -> web.Response:
 
 
 async def _body(request: web.Request) -> bytes | None:
-    """None if it is too large, which is known before it is read unless it comes in chunks."""
+    """Return None if the body is too large. A chunked body must be read to find that out."""
     if (request.content_length or 0) > MAX_BYTES:
         return None
     chunks, size = [], 0
@@ -76,7 +76,7 @@ def _entry(name: str, source: WebhookSettings, delivery: Delivery) -> dict[str, 
 async def _has_room(runtime: Runtime) -> bool:
     backlog = _backlogs.get(runtime) or _backlogs.setdefault(runtime, _Backlog())
     limit = runtime.settings.http.max_backlog
-    # The reckoning does not know what has been judged meanwhile, so it alone refuses nothing.
+    # The estimate misses what has been judged meanwhile, so count again before refusing.
     if backlog.size == limit or time.monotonic() - backlog.counted >= _COUNT_SECONDS:
         backlog.counted = time.monotonic()
         backlog.size = await runtime.store.backlog(WEBHOOKS, GROUP)
