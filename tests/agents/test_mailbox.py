@@ -7,7 +7,7 @@ import pytest
 
 from loopwarden.agents.calls import WAKE_UP, HookProcess
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.mailbox import Waking
+from loopwarden.agents.mailbox import Waker
 from loopwarden.model.events import Check, Commit
 from loopwarden.model.notices import Notice
 from loopwarden.workspace.places import Places
@@ -134,7 +134,7 @@ async def published(runtime):
 
 async def test_only_an_interactive_agent_waits_to_be_woken(claude):
     await claude.send("stop")
-    waking, stop = claude.runtime.part(Waking), json.dumps(claude.payload("stop")).encode()
+    waking, stop = claude.runtime.part(Waker), json.dumps(claude.payload("stop")).encode()
     assert await waking.wakeable(CLIENTS["claude-code"], stop, HookProcess()) is None
 
     session = await waking.wakeable(CLIENTS["claude-code"], stop, HookProcess(environment=AT_THE_KEYBOARD))
@@ -146,7 +146,7 @@ async def test_only_an_interactive_agent_waits_to_be_woken(claude):
 
 async def test_a_notice_that_was_waited_for_is_not_told_again_by_a_hook(claude, shop):
     await claude.send("prompt")
-    waking, here = claude.runtime.part(Waking), Places().locate(shop)
+    waking, here = claude.runtime.part(Waker), Places().locate(shop)
     assert await waking.next_notices(here, here.loop, 0, lambda: True) == []
 
     waiting = asyncio.create_task(waking.next_notices(here, here.loop, 60, lambda: True))

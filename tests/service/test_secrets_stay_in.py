@@ -16,7 +16,7 @@ import pytest
 from msgspec import inspect
 
 from loopwarden.agents import spool
-from loopwarden.agents.spool import reply_alone
+from loopwarden.agents.spool import reply_without_daemon
 from loopwarden.engine.intake import admit
 from loopwarden.forges.delivery import Delivery
 from loopwarden.forges.envelope import sealed
@@ -158,7 +158,7 @@ def test_a_missed_call_waits_without_its_secrets(client, tmp_path):
 
     for name in ("prompt", "pre-edit", "post-edit", "post-shell-failing"):
         payload = json.dumps(planted(hooks.payload(name))).encode()
-        reply_alone(client, "user", payload, "down", tmp_path / "state", 0)
+        reply_without_daemon(client, "user", payload, "down", tmp_path / "state", 0)
 
     calls = [spool.read_missed_call(file) for file in spool.Spool(tmp_path / "state").waiting()]
     assert [leaks(call.payload) for call in calls] == [[]] * 4

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from loopwarden import autostart, locations
-from loopwarden.agents.spool import reply_alone
+from loopwarden.agents.spool import reply_without_daemon
 from loopwarden.errors import BadSettings
 from loopwarden.settings import load_settings
 from loopwarden.settings.section import parse_duration
@@ -130,7 +130,7 @@ def test_a_duration_that_could_be_months_is_refused(config, text):
 
 
 def hook_denies():
-    return b"deny" in reply_alone(
+    return b"deny" in reply_without_daemon(
         "claude-code", "user", json.dumps(sample("claude-code", "pre-shell")).encode(), "down", None, 0
     )
 

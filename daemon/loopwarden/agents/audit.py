@@ -11,11 +11,11 @@ from contextlib import closing
 from datetime import datetime
 from hashlib import blake2b
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
-from loopwarden.agents.calls import HookCall, HookProcess, Missed, Moment
+from loopwarden.agents.calls import HookCall, HookProcess, MissedCallInfo, Moment
 from loopwarden.agents.hooks import tool_events
 from loopwarden.agents.hooks.events import events_of, follow_transcript, plan_rejection
 from loopwarden.agents.sessions import HookContext, Session, StoredSessionState
@@ -41,7 +41,7 @@ from loopwarden.workspace.versions import Versions
 _SCRATCH = re.compile(r"(?:/private)?/(?:tmp|var|dev)(?:/|$)|(?:/root|/(?:home|Users)/[^/]+)/\.")
 _HOME = re.compile(r"/root(?=/|$)|/(?:home|Users)/[^/]+")
 _ALARMS = (Kind.WARN, Kind.STOP, Kind.ESCALATE)
-_MOST_SCRIPTS = 100
+_MAX_SCRIPTS = 100
 
 
 class _Line(Struct, tag_field="type", kw_only=True):
@@ -131,9 +131,9 @@ class PastSession:
         self._recording = recording
         self._loop_id = loop_id
         self._client = recording.reader.client
-        record = StoredSessionState(client=self._client.name, id=recording.heading.id[:200], started=0)
-        self._session = Session(record, fresh=True, halting=False)
-        self._now = recording.heading.started
+        record = StoredSessionState(client=self._client.name, id=recording.header.id[:200], started=0)
+        self._session = Session(record, is_new=True, may_be_blocked=False)
+        self._now = recording.header.started
         self.home: Location | None = None
         """The session's worktree. It is known once the session has made a call."""
 
@@ -153,16 +153,15 @@ class PastSession:
                 yield entry._replace(time=self._now), events
 
     async def _events(self, entry: TranscriptEntry, call: HookCall) -> list[Event]:
-        scene = self._scene(entry, call)
-        follow_transcript(scene)
-        scene.turn = call.turn[:200]
-        events = plan_rejection(scene)
+        hook = self._scene(entry, call)
+        follow_transcript(hook)
+        hook.turn = call.turn[:200]
+        events = plan_rejection(hook)
         if call.moment is Moment.BEFORE:
-            events += tool_events.intents(scene, call.tools[0])
-            if call.tools[0].proposal is not None and not scene.by_subagent:
-                self._session.proposal = call.tools[0]
+            events += tool_events.intents(hook, call.tools[0])
+            tool_events.note_answer(hook, call.tools[0], denied=False)
         else:
-            events += await events_of(scene, Versions(Path(os.devnull)))
+            events += await events_of(hook, Versions(Path(os.devnull)))
         for event in events:
             event.time = self._now
             if isinstance(event, Edit) and event.ok and entry.content is not None:
@@ -171,11 +170,11 @@ class PastSession:
 
     def _scene(self, entry: TranscriptEntry, call: HookCall) -> HookContext:
         if self.home is None:
-            root = Path(os.path.normpath(self._recording.heading.folder or call.folder))
+            root = Path(os.path.normpath(self._recording.header.folder or call.folder))
             self.home = _RecordedFolder(str(FolderName("audit", self._loop_id, printable_name(root))), root)
         # `~` was the home folder of whoever ran the session.
         environment = {"HOME": found[0]} if (found := _HOME.match(call.folder)) else {}
-        caller = HookProcess(environment=environment, missed=Missed(time=self._now.timestamp()))
+        caller = HookProcess(environment=environment, missed=MissedCallInfo(time=self._now.timestamp()))
         places = _RecordedPlaces(self.home)
         return HookContext(self._client, call, caller, self._session, places, self.home, entry.attended)
 
@@ -205,11 +204,11 @@ class Audit:
         """Yield the events that ``findings`` would judge. Their secrets are not masked yet."""
         for recording in sessions:
             history = self._history_of(recording)
-            last = recording.heading.started
+            last = recording.header.started
             for entry, events in self._play(recording, PastSession(recording, history.loop_id)):
                 last = entry.time
                 yield from events if last >= self._since else ()
-            self._keep(recording, history._replace(ended=last))
+            self._remember(recording, history._replace(ended=last))
 
     def unreadable(self) -> Iterator[Unreadable]:
         for each in self._tally.collect():
@@ -223,7 +222,7 @@ class Audit:
         is_unfinished = False
         summary = SessionSummary(
             file=printable_name(recording.file),
-            session=recording.heading.id,
+            session=recording.header.id,
             client=recording.reader.client.name,
         )
         for entry, events in self._play(recording, session):
@@ -235,9 +234,9 @@ class Audit:
                 loop = decision.loops.get(event.loop, loop)
                 is_unfinished = isinstance(event, Edit) or (is_unfinished and not isinstance(event, Claim))
                 if is_wanted:
-                    yield from _said(summary, decision)
-        self._keep(recording, history)
-        summary.folder = printable_name(session.home.root) if session.home else recording.heading.folder
+                    yield from _alarms_and_receipt(summary, decision)
+        self._remember(recording, history)
+        summary.folder = printable_name(session.home.root) if session.home else recording.header.folder
         summary.red = any(check.failing_kinds for check in loop.ledger.red)
         # A receipt is made when a turn ends, and a session can break off before that.
         is_due = summary.red or is_unfinished
@@ -263,21 +262,21 @@ class Audit:
 
     def _history_of(self, recording: Recording) -> _History:
         """When a script starts the agent repeatedly, its sessions form one loop, as with live hooks."""
-        heading = recording.heading
-        earlier = self._scripts.get(heading.folder) if _is_a_scripts_run(recording) else None
-        if earlier and earlier.ended <= heading.started:
+        header = recording.header
+        earlier = self._scripts.get(header.folder) if _is_a_scripts_run(recording) else None
+        if earlier and earlier.ended <= header.started:
             return earlier
-        return _History(blake2b(bytes(recording.file) + heading.id.encode(), digest_size=4).hexdigest(), {})
+        return _History(blake2b(bytes(recording.file) + header.id.encode(), digest_size=4).hexdigest(), {})
 
-    def _keep(self, recording: Recording, history: _History) -> None:
+    def _remember(self, recording: Recording, history: _History) -> None:
         if _is_a_scripts_run(recording):
-            touch(self._scripts, recording.heading.folder, history, _MOST_SCRIPTS)
+            touch(self._scripts, recording.header.folder, history, _MAX_SCRIPTS)
         else:
-            self._scripts.pop(recording.heading.folder, None)
+            self._scripts.pop(recording.header.folder, None)
 
 
 def _is_a_scripts_run(recording: Recording) -> bool:
-    return recording.heading.scripted and bool(recording.heading.folder) and not recording.is_named
+    return recording.header.scripted and bool(recording.header.folder) and not recording.is_named
 
 
 def _count(summary: SessionSummary, entry: TranscriptEntry, loop: Loop) -> None:
@@ -290,35 +289,27 @@ def _count(summary: SessionSummary, entry: TranscriptEntry, loop: Loop) -> None:
         summary.stopped_tokens += entry.tokens if loop.standing.verdict.halts else 0
 
 
-def _said(summary: SessionSummary, decision: Decision) -> Iterator[AuditAlarm | AuditReceipt]:
+def _alarms_and_receipt(summary: SessionSummary, decision: Decision) -> Iterator[AuditAlarm | AuditReceipt]:
     """A notice is published only when the verdict changes, so a lasting verdict raises one alarm."""
     (outcome,) = decision.outcomes
     notices = [notice for notice in decision.notices if notice.kind in _ALARMS]
     alarms = [(str(notice.kind), notice.rule or "", notice.summary, notice.evidence) for notice in notices]
     if outcome.deny:
         alarms = [("refused", "false-claim", outcome.reason, notices[0].evidence if notices else [])]
-    file, session, time, event = summary.file, summary.session, outcome.time, outcome.event
+    common: dict[str, Any] = {"file": summary.file, "session": summary.session}
+    common |= {"time": outcome.time, "event": outcome.event}
     for kind, rule, reason, evidence in alarms:
         summary.alarms += 1
-        yield AuditAlarm(
-            file=file,
-            session=session,
-            time=time,
-            alarm=kind,
-            rule=rule,
-            reason=reason,
-            evidence=evidence,
-            event=event,
-        )
+        yield AuditAlarm(alarm=kind, rule=rule, reason=reason, evidence=evidence, **common)
     if outcome.receipt:
         summary.receipts += 1
-        yield AuditReceipt(file=file, session=session, time=time, receipt=outcome.receipt, event=event)
+        yield AuditReceipt(receipt=outcome.receipt, **common)
 
 
 def _entries(recording: Recording, seen: SeenIds, tally: ReadProgress) -> Iterator[TranscriptEntry]:
     # This placeholder orders the agent in the merge, so its file is opened only when it is needed.
-    yield TranscriptEntry(recording.heading.started)
-    reader = recording.reader(recording.heading, seen)
+    yield TranscriptEntry(recording.header.started)
+    reader = recording.reader(recording.header, seen)
     try:
         for line, record in recording.records(tally):
             try:

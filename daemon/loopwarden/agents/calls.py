@@ -3,11 +3,11 @@
 from enum import Enum, auto
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-MARK = "[loopwarden]"
+MESSAGE_PREFIX = "[loopwarden]"
 """The start of every text for a model. It identifies our own text when that comes back as a prompt."""
-WAKE_UP = f"{MARK} A notice about your work has arrived."
+WAKE_UP = f"{MESSAGE_PREFIX} A notice about your work has arrived."
 
 
 class Moment(Enum):
@@ -19,7 +19,7 @@ class Moment(Enum):
     DRAFT = auto()
     """The model wrote text that may be its last. opencode can refuse a finish only at this moment."""
     FINISH = auto()
-    REST = auto()
+    TURN_END = auto()
     """A turn ends but the work goes on: a subagent has finished, or the agent waits for one."""
     END = auto()
 
@@ -36,13 +36,13 @@ class FileEdit(Struct, frozen=True):
     """The pairs of old and new text, when ``old`` and ``new`` join several replacements."""
 
 
-class JobNews(Struct, frozen=True, kw_only=True):
+class JobUpdate(Struct, frozen=True, kw_only=True):
     """What a poll or a notification says about a command that runs in the background."""
 
     job: str
     output: str | None = None
     """None if the update shows no output."""
-    adds: bool = False
+    is_increment: bool = False
     """True if the output continues what earlier polls showed."""
     output_file: str = ""
     ended: bool = False
@@ -61,7 +61,7 @@ class ToolUse(Struct, kw_only=True):
     folder: str = ""
     """Where the command runs, if not in the session's folder."""
     changes: list[FileEdit] = []
-    proposal: str | None = None
+    plan: str | None = None
     """A plan that this call puts to the person. No result follows unless they approve it."""
     output: str = ""
     exit_code: int | None = None
@@ -74,7 +74,7 @@ class ToolUse(Struct, kw_only=True):
     """Where the client keeps the whole output, if ``output`` is only a part."""
     job: str = ""
     """The client's id for the command, if it goes on in the background."""
-    news: list[JobNews] = []
+    job_updates: list[JobUpdate] = []
     """What the call's result says about background commands."""
 
     @property
@@ -111,7 +111,7 @@ class HookCall(Struct, kw_only=True):
     """The model's response that made the tool call, if the payload names it."""
     ends_turn: bool = False
     """True if the next tool call will come from a new response of the model."""
-    news: list[JobNews] = []
+    job_updates: list[JobUpdate] = []
     """What a notification says about background commands."""
     from_timer: bool = False
     """True if a timer sent this prompt."""
@@ -125,7 +125,7 @@ class HookCall(Struct, kw_only=True):
     """True if the client shows the model a reply that denies nothing."""
 
 
-class Missed(Struct, kw_only=True):
+class MissedCallInfo(Struct, kw_only=True):
     """What a hook notes about an unanswered call, because the daemon cannot find it out later."""
 
     time: float
@@ -143,21 +143,21 @@ class HookProcess(Struct, kw_only=True):
     """The installation that the hook belongs to. A client runs both the user's and the project's hooks."""
     pid: int = 0
     environment: dict[str, str] = {}
-    missed: Missed | None = None
+    missed: MissedCallInfo | None = None
     """Set if the call is recorded late. The files on disk may have changed since, so they are not read."""
-    behind: bool = False
+    has_backlog: bool = field(default=False, name="behind")
     """True if earlier calls of the session are still waiting to be recorded."""
 
 
 class Action(Enum):
-    GO_ON = auto()
+    CONTINUE = auto()
     DENY = auto()
     """Skip the tool, or refuse the finish."""
     HALT = auto()
 
 
 class Reply(Struct, frozen=True):
-    action: Action = Action.GO_ON
+    action: Action = Action.CONTINUE
     text: str = ""
     """The text for the model."""
     for_person: str = ""

@@ -17,12 +17,12 @@ _NOT_RUNNING = (FileNotFoundError, ConnectionRefusedError)
 _STARTING_SECONDS = 6.0
 _SECONDS_BETWEEN_STARTS = 30.0
 _RECONNECTIONS = 60
-_LOOK_EVERY_SECONDS = 5.0
+_POLL_SECONDS = 5.0
 _START = "from loopwarden.client import Client; Client().ping()"
 
 
-def carry_on(
-    client: str, origin: str, rest: Sequence[str], payload: bytes, trouble: OSError | None, seconds: float
+def recover(
+    client: str, origin: str, rest: Sequence[str], payload: bytes, first_error: OSError | None, seconds: float
 ) -> bytes:
     """Return the hook's reply.
 
@@ -36,8 +36,8 @@ def carry_on(
         socket = str(locations.socket_path(state))
         if "--wait" in rest:
             return _wait(socket, client, origin, payload)
-        if trouble is not None and not isinstance(trouble, _NOT_RUNNING) and os.path.exists(socket):  # noqa: PTH110
-            raise trouble
+        if first_error is not None and not isinstance(first_error, _NOT_RUNNING) and os.path.exists(socket):  # noqa: PTH110
+            raise first_error
         while True:
             with suppress(*_NOT_RUNNING):
                 return _ask(socket, client, origin, payload, deadline)
@@ -49,9 +49,9 @@ def carry_on(
         cause = f"its daemon cannot be used ({error.strerror or error})"
     except LoopwardenError as error:
         cause = str(error)
-    from loopwarden.agents.spool import reply_alone
+    from loopwarden.agents.spool import reply_without_daemon
 
-    return reply_alone(client, origin, payload, cause, state, began)
+    return reply_without_daemon(client, origin, payload, cause, state, began)
 
 
 def _restore_environment(pins: Sequence[str]) -> None:
@@ -115,23 +115,22 @@ def _wait(socket: str, client: str, origin: str, payload: bytes) -> bytes:
 
 def _client_process(name: str) -> int:
     from loopwarden.agents.clients import client_named
-    from loopwarden.agents.processes import nearest
 
-    process = nearest(client_named(name).program, os.getppid())
+    process = client_named(name).process_above(os.getppid())
     return process.pid if process else os.getppid()
 
 
 def _ask_while_alive(owner: int, socket: str, route: str, origin: str, payload: bytes) -> bytes:
     """Ask the daemon, and exit if the client dies. A killed client would leave this process behind."""
 
-    def look(*_: object) -> None:
+    def exit_if_orphaned(*_: object) -> None:
         try:
             os.kill(owner, 0)
         except OSError:
             sys.exit(0)
 
-    before = signal.signal(signal.SIGALRM, look)
-    signal.setitimer(signal.ITIMER_REAL, _LOOK_EVERY_SECONDS, _LOOK_EVERY_SECONDS)
+    before = signal.signal(signal.SIGALRM, exit_if_orphaned)
+    signal.setitimer(signal.ITIMER_REAL, _POLL_SECONDS, _POLL_SECONDS)
     try:
         return shim.ask(socket, route, origin, payload)
     finally:

@@ -4,11 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopwarden.agents.calls import WAKE_UP, HookProcess
 from loopwarden.agents.clients.base import AgentClient
@@ -22,13 +24,13 @@ from loopwarden.errors import Unreachable
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
+from loopwarden.store.protocol import NOTICES, Commit, Conflict, Entry, Receipt, Write
 from loopwarden.workspace.commands import run_command
 from loopwarden.workspace.places import Location
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_SECONDS = 2.0
+_POLL_SECONDS = 2.0
 UNHOOKED = "mcp"
 """The client name of an agent that has no hooks, and asks for its notices over MCP."""
 UNATTENDED = "unattended"
@@ -39,11 +41,11 @@ _TIMER = "agent-mail"
 _SCHEDULES = "schedules"
 """The address that all schedules share. Each message names its schedule's folder."""
 _WEEK = 7 * 86400.0
-_MOST_LETTERS = 100
+_MAX_MESSAGES = 100
 _FOR_THE_AGENT = (Kind.FAILURE, Kind.FEEDBACK, Kind.WARN, Kind.STOP)
 
 
-class Letter(Struct, kw_only=True):
+class Message(Struct, kw_only=True):
     notice: Notice
     address: str
     folder: str | None = None
@@ -57,20 +59,20 @@ class Letter(Struct, kw_only=True):
         return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != SEEN_BEFORE
 
     def is_for(self, session: StoredSessionState) -> bool:
-        if self.notice.id in session.told or (self.taken and session.started > self.posted):
+        if self.notice.id in session.delivered or (self.taken and session.started > self.posted):
             return False
         return self.folder is None or Path(self.folder).is_relative_to(session.root)
 
 
 class _Box(Struct):
-    letters: list[Letter] = []
+    messages: list[Message] = msgspec.field(default_factory=list, name="letters")
 
 
 class _ScheduleFolder(Struct):
     path: str
 
 
-class Mail:
+class Mailbox:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._store = runtime.store
@@ -78,36 +80,36 @@ class Mail:
         self._folders = Collection(runtime.store, "schedule-folder", _ScheduleFolder, _WEEK)
         self._posted = asyncio.Event()
 
-    async def waiting_for(self, session: StoredSessionState) -> list[Letter]:
+    async def waiting_for(self, session: StoredSessionState) -> list[Message]:
         addresses = (*session.addresses, session.loop, _SCHEDULES)
         loaded = await self._store.load([_PREFIX + address for address in addresses])
-        letters = (letter for box in loaded.documents.values() for letter in _decode(box.body).letters)
-        return sorted((letter for letter in letters if letter.is_for(session)), key=lambda each: each.posted)
+        messages = (message for box in loaded.documents.values() for message in _decode(box.body).messages)
+        return sorted(
+            (message for message in messages if message.is_for(session)), key=lambda each: each.posted
+        )
 
-    async def take(self, letters: Sequence[Letter]) -> None:
+    async def take(self, messages: Sequence[Message]) -> None:
         """Mark the messages as taken. They stay until they are due, for other agents on the branch."""
-        ids = {letter.notice.id for letter in letters}
+        ids = {message.notice.id for message in messages}
 
-        def mark(box: _Box, _: Commit) -> None:
-            for letter in box.letters:
-                letter.taken |= letter.notice.id in ids
+        def mark_taken(box: _Box, _: Commit) -> None:
+            for message in box.messages:
+                message.taken |= message.notice.id in ids
 
-        for address in {letter.address for letter in letters if not letter.taken}:
-            await self._change(address, mark)
+        for address in {message.address for message in messages if not message.taken}:
+            await self._change(address, mark_taken)
 
-    async def pause(self, seconds: float) -> None:
+    async def wait_for_message(self, seconds: float) -> None:
         """Sleep, but return early if this daemon posts a message. Other daemons' are found by polling."""
-        waiting = asyncio.ensure_future(self._posted.wait())
-        try:
-            await asyncio.wait([waiting], timeout=seconds)
-        finally:
-            waiting.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._posted.wait()
 
-    async def sort(self) -> None:
+    async def route_notices(self) -> None:
         """Post each notice that is meant for an agent to that agent's address. This runs for ever."""
         await consume(self._store, NOTICES, _GROUP, self._runtime.site, self._post_all)
 
-    async def hand_over(self) -> None:
+    async def escalate_untaken(self) -> None:
         """Escalate the messages that no agent took in time. This runs for ever."""
         while True:
             for address, _ in await self._store.due(_TIMER, time.time()):
@@ -124,13 +126,13 @@ class Mail:
     async def _post_all(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             recent = time.time() - entry.arrived < self._settings.expect_for
-            if recent and (letter := await self._letter(entry)):
-                await self._change(letter.address, _adding(letter))
+            if recent and (message := await self._message_for(entry)):
+                await self._change(message.address, _adding(message))
                 self._posted.set()
                 self._posted = asyncio.Event()
         await acknowledge(self._store, [Receipt(NOTICES, _GROUP, entry.id) for entry in entries])
 
-    async def _letter(self, entry: Entry) -> Letter | None:
+    async def _message_for(self, entry: Entry) -> Message | None:
         if (notice := notice_in(entry)) is None:
             return None
         address, folder = _address_of(notice), None
@@ -140,7 +142,7 @@ class Mail:
         if address is None or notice.rule == UNATTENDED or notice.repeats or notice.sink:
             return None
         now = time.time()
-        return Letter(
+        return Message(
             notice=notice, address=address, folder=folder, posted=now, due=now + self._settings.take_within
         )
 
@@ -152,50 +154,48 @@ class Mail:
 
     async def _expire(self, address: str) -> None:
         now = time.time()
-        stored = (await self._store.load([_PREFIX + address])).documents.get(_PREFIX + address)
-        due = [letter for letter in _decode(stored.body).letters if letter.due <= now] if stored else []
-        expected = {letter.notice.id: await self._is_expected(letter) for letter in due}
+        body = (await self._store.load([_PREFIX + address])).body_of(_PREFIX + address)
+        due = [message for message in _decode(body).messages if message.due <= now] if body else []
+        expected = {message.notice.id: await self._is_expected(message) for message in due}
 
         def expire(box: _Box, commit: Commit) -> None:
-            for letter in box.letters:
-                if expected.get(letter.notice.id) and letter.asks_for_work and not letter.taken:
-                    add_notice(commit, _for_a_person(letter))
-            box.letters = [letter for letter in box.letters if letter.notice.id not in expected]
+            for message in box.messages:
+                if expected.get(message.notice.id) and message.asks_for_work and not message.taken:
+                    add_notice(commit, _for_a_person(message))
+            box.messages = [message for message in box.messages if message.notice.id not in expected]
 
         await self._change(address, expire)
 
-    async def _is_expected(self, letter: Letter) -> bool:
-        places = [letter.folder, *Path(letter.folder).parents] if letter.folder else [letter.address]
+    async def _is_expected(self, message: Message) -> bool:
+        places = [message.folder, *Path(message.folder).parents] if message.folder else [message.address]
         return bool((await self._store.load([f"{EXPECTED_PREFIX}{place}" for place in places])).documents)
 
     async def _change(self, address: str, change: Callable[[_Box, Commit], None]) -> None:
         """Commit the changed box, its timer and whatever ``change`` adds in one transaction."""
         key = _PREFIX + address
         while True:
-            stored = (await self._store.load([key])).documents.get(key)
-            box = _decode(stored.body) if stored else _Box()
-            commit = Commit(versions={key: stored.version if stored else ABSENT})
+            loaded = await self._store.load([key])
+            box = _decode(old) if (old := loaded.body_of(key)) else _Box()
+            commit = Commit(versions={key: loaded.version_of(key)})
             change(box, commit)
-            body = msgspec.json.encode(box) if box.letters else None
+            body = msgspec.json.encode(box) if box.messages else None
             commit.writes[key] = Write(body, self._settings.take_within + _WEEK)
-            commit.due[_TIMER, address] = min((letter.due for letter in box.letters), default=None)
-            try:
+            commit.due[_TIMER, address] = min((message.due for message in box.messages), default=None)
+            with suppress(Conflict):
                 return await self._store.commit(commit)
-            except Conflict:
-                continue
 
 
-class Waking:
+class Waker:
     """Wakes an idle agent when a notice asks for work, and serves agents that wait for the next notice.
 
     A wake-up carries no notice. The prompt hook that follows delivers it, so a notice counts as taken only if
     the agent really woke.
     """
 
-    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mailbox: Mailbox) -> None:
         self._runtime = runtime
         self._sessions = sessions
-        self._mail = mail
+        self._mailbox = mailbox
         self._closed = False
 
     async def wakeable(self, client: AgentClient, payload: bytes, caller: HookProcess) -> Session | None:
@@ -213,17 +213,17 @@ class Waking:
         while session.waiter is waiter and not session.ended and listening():
             if await self._has_work(session):
                 return WAKE_UP
-            await self._pause(_LOOK_EVERY_SECONDS)
+            await self._pause(_POLL_SECONDS)
         return ""
 
-    async def ring(self) -> None:
+    async def wake_by_command(self) -> None:
         """Wake the sessions whose client is woken by running a command. This runs for ever."""
         try:
             while True:
                 for session in list(self._sessions.live.values()):
                     if session.wake_command and await self._has_work(session):
                         await self._run(session)
-                await self._mail.pause(2 * _LOOK_EVERY_SECONDS)
+                await self._mailbox.wait_for_message(2 * _POLL_SECONDS)
         except asyncio.CancelledError:
             self._closed = True
             raise
@@ -233,30 +233,24 @@ class Waking:
     ) -> list[Notice]:
         """Take the notices that this folder's agent has not had, waiting up to ``seconds`` for the first."""
         deadline = time.monotonic() + seconds
-        began_at = standing.notice if (standing := await self._runtime.archive.loop(loop)) else None
+        state = await self._runtime.archive.loop(loop)
+        first_notice = state.notice if state else None
         while listening():
             session = await self._agent_in(location, loop)
-            record = StoredSessionState(
-                client="", id="", started=session.record.started, told=session.record.told,
-                loop=loop, root=str(location.root), addresses=addresses_of(location),
-            )  # fmt: skip
-            letters = await self._mail.waiting_for(record)
-            notices = [letter.notice for letter in letters]
-            standing = await self._runtime.archive.loop(loop)
-            if (
-                standing
-                and standing.notice
-                and (standing.standing.verdict.severity or standing.notice != began_at)
-            ):
-                notices.insert(0, standing_notice(standing))
-            if listening() and (
-                news := [each for each in notices if self._sessions.first_telling(session, each.id)]
-            ):
-                await self._mail.take(letters)
-                return news
+            here = replace(
+                session.record, loop=loop, root=str(location.root), addresses=addresses_of(location)
+            )
+            messages = await self._mailbox.waiting_for(here)
+            notices = [message.notice for message in messages]
+            state = await self._runtime.archive.loop(loop)
+            if state and state.notice and (state.standing.verdict.severity or state.notice != first_notice):
+                notices.insert(0, standing_notice(state))
+            if listening() and (new := self._sessions.deliver(session, notices)):
+                await self._mailbox.take(messages)
+                return new
             if (left := deadline - time.monotonic()) <= 0:
                 break
-            await self._pause(min(left, _LOOK_EVERY_SECONDS / 2))
+            await self._pause(min(left, _POLL_SECONDS / 2))
         return []
 
     async def _agent_in(self, location: Location, loop: str) -> Session:
@@ -265,22 +259,22 @@ class Waking:
         there = (each for each in live if each.record.loop == loop and not (each.record.child or each.ended))
         if (session := next(there, None)) is None or session.record.client == UNHOOKED:
             session = await self._sessions.get(UNHOOKED, loop[-200:])
-            self._sessions.heard(session, location, loop)
+            self._sessions.note_activity(session, location, loop)
         return session
 
     async def _has_work(self, session: Session) -> bool:
         settings = self._runtime.settings.agents
-        expected = time.time() - session.record.heard < settings.expect_for
+        expected = time.time() - session.record.last_active < settings.expect_for
         if not (settings.wake and expected and session.idle) or session.ended:
             return False
-        letters = await self._mail.waiting_for(session.record)
-        new = {letter.notice.id for letter in letters if letter.asks_for_work} - session.rung
+        messages = await self._mailbox.waiting_for(session.record)
+        new = {message.notice.id for message in messages if message.asks_for_work} - session.woken_for
         if not new:
             return False
         loop = await self._runtime.archive.loop(session.record.loop)
         if loop is not None and loop.standing.verdict is Verdict.ESCALATE:
             return False
-        session.rung = {letter.notice.id for letter in letters}
+        session.woken_for = {message.notice.id for message in messages}
         return True
 
     async def _run(self, session: Session) -> None:
@@ -289,7 +283,7 @@ class Waking:
             log.warning("cannot wake %s: %s", session.name, done.output.strip()[-300:])
 
     async def _pause(self, seconds: float) -> None:
-        await self._mail.pause(seconds)
+        await self._mailbox.wait_for_message(seconds)
         if self._closed:
             raise Unreachable("the daemon is stopping, or reloading its settings; ask again")
 
@@ -306,14 +300,16 @@ def _address_of(notice: Notice) -> str | None:
     return f"{host}/{owner}/{repository}@{branch}" if owner else f"{name.repository}@{branch}"
 
 
-def _adding(new: Letter) -> Callable[[_Box, Commit], None]:
+def _adding(new: Message) -> Callable[[_Box, Commit], None]:
     def add(box: _Box, _: Commit) -> None:
-        if any(letter.notice.id == new.notice.id for letter in box.letters):
+        if any(message.notice.id == new.notice.id for message in box.messages):
             return
-        outdated = [letter for letter in box.letters if _outdates(new.notice, letter.notice)]
+        outdated = [message for message in box.messages if _outdates(new.notice, message.notice)]
         # The earliest deadline stays, so that a series of failures cannot postpone the escalation for ever.
         new.due = min([new.due, *(old.due for old in outdated if old.asks_for_work and not old.taken)])
-        box.letters = [*(letter for letter in box.letters if letter not in outdated), new][-_MOST_LETTERS:]
+        box.messages = [*(message for message in box.messages if message not in outdated), new][
+            -_MAX_MESSAGES:
+        ]
 
     return add
 
@@ -326,9 +322,9 @@ def _outdates(new: Notice, old: Notice) -> bool:
     return new.kind in (old.kind, Kind.RESOLVED, Kind.DONE) or old.kind in (Kind.RESOLVED, Kind.DONE)
 
 
-def _for_a_person(letter: Letter) -> Notice:
-    notice = letter.notice
-    return msgspec.structs.replace(
+def _for_a_person(message: Message) -> Notice:
+    notice = message.notice
+    return replace(
         notice,
         id=notice_id(UNATTENDED, notice.id),
         time=datetime.now(UTC),

@@ -6,6 +6,7 @@ Hooks work on the state in memory. It is written to the store after the reply.
 import asyncio
 import os
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -21,6 +22,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import Transcript
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.bounded import touch
+from loopwarden.model.notices import Notice
 from loopwarden.store.protocol import Commit, StoreDown, Write
 from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location, Places
@@ -30,11 +32,11 @@ EXPECTED_PREFIX = "agent-expected:"
 """A key of this prefix and an address or a folder exists while an agent is expected to work there."""
 
 _SESSION_PREFIX = "agent-session:"
-_HEARD_PREFIX = "agent-heard:"
+_LATEST_PREFIX = "agent-heard:"
 _DAY = 86400.0
 _SAVE_EVERY_SECONDS = 300.0
-_MOST_SESSIONS = 500
-_MOST_TOLD = 100
+_MAX_SESSIONS = 500
+_MAX_DELIVERED = 100
 
 
 class StoredSessionState(Struct, kw_only=True):
@@ -43,13 +45,14 @@ class StoredSessionState(Struct, kw_only=True):
     client: str
     id: str
     started: float
-    heard: float = 0.0
+    last_active: float = msgspec.field(default=0.0, name="heard")
     loop: str = ""
     root: str = ""
     addresses: list[str] = []
     """``REPOSITORY@BRANCH`` for each remote."""
     child: bool = False
-    told: list[str] = []
+    delivered: list[str] = msgspec.field(default_factory=list, name="told")
+    """The ids of the latest notices that the session has had."""
     refusals: int = 0
     """The number of finishes that were refused since the last prompt."""
 
@@ -92,30 +95,30 @@ class ModelTurn:
 @dataclass(eq=False)
 class Session:
     record: StoredSessionState
-    fresh: bool = False
+    is_new: bool = False
     """True if the store had no record of the session."""
-    saved: float = 0.0
+    saved_at: float = 0.0
     wake_command: list[str] = field(default_factory=list)
     idle: bool = True
     ended: bool = False
-    halting: bool = True
+    may_be_blocked: bool = True
     """True if the loop may be denying calls. That is assumed until an outcome says otherwise."""
-    stopped: str | None = None
+    stopped_loop: str | None = None
     """The loop whose stop the session was last told of."""
     worked_in: Location | None = None
-    tools: int = 0
+    tool_calls: int = 0
     """The number of tool calls since the last ``turn`` event."""
-    last_words: str = ""
+    final_message: str = ""
     draft: tuple[str, str] | None = None
     """The id and text of a message that may be the agent's last."""
     draft_refused: bool = False
-    proposal: ToolUse | None = None
+    pending_plan: ToolUse | None = None
     """The call by which a plan waits for the person's approval."""
     reported_context: float = 0.0
-    announced: dict[str, float] = field(default_factory=dict)
+    announced_at: dict[str, float] = field(default_factory=dict)
     """When the session was last announced to each address."""
     open_calls: dict[str, OpenCall] = field(default_factory=dict)
-    edited: dict[Path, float] = field(default_factory=dict)
+    edited_at: dict[Path, float] = field(default_factory=dict)
     """When the session last edited each of its recent files."""
     rewritten: dict[int, int] = field(default_factory=dict)
     """A hash of each recent pair of a command and a file that it changed without naming it."""
@@ -132,7 +135,7 @@ class Session:
     origins: dict[int, str] = field(default_factory=dict)
     """Which installation delivered each recent payload."""
     transcripts: dict[str, Transcript] = field(default_factory=dict)
-    rung: set[str] = field(default_factory=set)
+    woken_for: set[str] = field(default_factory=set)
     """The ids of the notices that the session was woken for."""
     waiter: object = None
 
@@ -152,48 +155,48 @@ class Sessions:
         name = f"{client}:{identity[:200]}"
         if name not in self.live:
             key = f"{_SESSION_PREFIX}{self._runtime.site}:{name}"
-            stored = None
+            record, is_new = StoredSessionState(client=client, id=identity[:200], started=time.time()), True
             # The engine queues events while the store is down, so this read must not block them.
             with suppress(StoreDown):
-                stored = (await self._runtime.store.load([key])).documents.get(key)
-            record = (
-                _decode(stored.body)
-                if stored
-                else StoredSessionState(client=client, id=identity[:200], started=time.time())
-            )
-            self.live.setdefault(name, Session(record, fresh=stored is None))
-        touch(self.live, name, session := self.live[name], _MOST_SESSIONS)
+                if body := (await self._runtime.store.load([key])).body_of(key):
+                    record, is_new = _decode(body), False
+            self.live.setdefault(name, Session(record, is_new))
+        touch(self.live, name, session := self.live[name], _MAX_SESSIONS)
         return session
 
-    def heard(self, session: Session, location: Location, loop: str, at: float | None = None) -> None:
+    def note_activity(self, session: Session, location: Location, loop: str, at: float | None = None) -> None:
         record, now = session.record, time.time()
-        record.heard = max(record.heard, at or now)
-        due = now - session.saved > min(_SAVE_EVERY_SECONDS, self._runtime.settings.agents.expect_for / 2)
+        record.last_active = max(record.last_active, at or now)
+        due = now - session.saved_at > min(_SAVE_EVERY_SECONDS, self._runtime.settings.agents.expect_for / 2)
         if due or (record.loop, record.root) != (loop, str(location.root)):
             record.loop, record.root, record.addresses = loop, str(location.root), addresses_of(location)
             self.save(session)
 
-    def first_telling(self, session: Session, what: str) -> bool:
+    def mark_delivered(self, session: Session, notice_id: str) -> bool:
         """Record that the session got this notice. Return False if it had it already."""
-        if what in session.record.told:
+        if notice_id in session.record.delivered:
             return False
-        session.record.told = [*session.record.told[-_MOST_TOLD:], what]
+        session.record.delivered = [*session.record.delivered[-_MAX_DELIVERED:], notice_id]
         self.save(session)
         return True
 
+    def deliver(self, session: Session, notices: Iterable[Notice]) -> list[Notice]:
+        """Return the notices that the session has not had yet, and mark them as delivered."""
+        return [notice for notice in notices if self.mark_delivered(session, notice.id)]
+
     def save(self, session: Session) -> None:
-        session.saved = time.time()
+        session.saved_at = time.time()
         self._unsaved.add(session)
         self._changed.set()
 
-    async def last_heard(self) -> dict[str, StoredSessionState]:
+    async def latest_by_client(self) -> dict[str, StoredSessionState]:
         """Return the latest session of each client on this machine."""
-        stored = self._runtime.store.scan(f"{_HEARD_PREFIX}{self._runtime.site}:")
+        stored = self._runtime.store.scan(f"{_LATEST_PREFIX}{self._runtime.site}:")
         records = [_decode(document.body) async for _, document in stored]
-        records += [session.record for session in self.live.values() if session.record.heard]
-        return {record.client: record for record in sorted(records, key=lambda record: record.heard)}
+        records += [session.record for session in self.live.values() if session.record.last_active]
+        return {record.client: record for record in sorted(records, key=lambda record: record.last_active)}
 
-    async def keep_saved(self) -> None:
+    async def save_forever(self) -> None:
         try:
             while True:
                 await self._flush()
@@ -207,14 +210,13 @@ class Sessions:
         self._changed.clear()
         sessions, self._unsaved = self._unsaved, set()
         site, commit = self._runtime.site, Commit()
-        for session in sorted(sessions, key=lambda each: each.record.heard):
+        expected = Write(b"{}", self._runtime.settings.agents.expect_for)
+        for session in sorted(sessions, key=lambda each: each.record.last_active):
             record, body = session.record, msgspec.json.encode(session.record)
             commit.writes[f"{_SESSION_PREFIX}{site}:{session.name}"] = Write(body, 7 * _DAY)
-            commit.writes[f"{_HEARD_PREFIX}{site}:{record.client}"] = Write(body, 90 * _DAY)
+            commit.writes[f"{_LATEST_PREFIX}{site}:{record.client}"] = Write(body, 90 * _DAY)
             for place in (record.root, record.loop, *record.addresses):
-                commit.writes[EXPECTED_PREFIX + place] = Write(
-                    b"{}", self._runtime.settings.agents.expect_for
-                )
+                commit.writes[EXPECTED_PREFIX + place] = expected
         try:
             if sessions:
                 await self._runtime.store.commit(commit)
@@ -223,7 +225,7 @@ class Sessions:
             raise
 
 
-class Stamp(TypedDict):
+class EventFields(TypedDict):
     loop: str
     id: str
     actor: str
@@ -262,6 +264,15 @@ class HookContext:
         """The loop that ``loopwarden run`` named in the agent's environment."""
         return self.caller.environment.get("LOOPWARDEN_LOOP") or None
 
+    @property
+    def home_loop(self) -> str:
+        return self.loop_at(self.home)
+
+    @property
+    def working_loop(self) -> str:
+        """The loop of the worktree in which the session last changed something."""
+        return self.loop_at(self.session.worked_in or self.home)
+
     def loop_at(self, location: Location) -> str:
         missed = self.caller.missed
         then = missed.loop if missed and location.root == self.home.root else None
@@ -280,12 +291,12 @@ class HookContext:
             return self.home if found.root.is_relative_to(self.home.root) else None
         return self.home if self.named_loop else found
 
-    def stamp(self, loop: str, *what: object) -> Stamp:
+    def stamp(self, loop: str, *what: object) -> EventFields:
         """Return the fields that every event has. A repeated hook call gets the same event id."""
         identity = "\n".join(map(str, (self.actor, self.call.id, *what)))
         digest = blake2b(identity.encode(errors="replace"), digest_size=10).hexdigest()
         source = f"hook:{self.client.name}"
-        return Stamp(
+        return EventFields(
             loop=loop, id=digest, actor=self.actor, source=source, came_from=self.came_from.get(loop, "")
         )
 

@@ -10,7 +10,7 @@ import posix
 import sys
 
 SECONDS = 1.2
-TOLD = (
+FORWARDED = (
     b"LOOPWARDEN_LOOP",
     b"CLAUDE_CODE_SESSION_ATTENDED",
     b"CLAUDE_CODE_ENTRYPOINT",
@@ -22,8 +22,8 @@ TOLD = (
 def ask(socket, route, origin, payload):  # type: (str, str, str, bytes) -> bytes
     if posix.stat(socket.rpartition("/")[0]).st_uid != posix.geteuid() != 0:
         raise PermissionError("its socket belongs to another user")
-    told = b"\0".join([name + b"=" + posix.environ[name] for name in TOLD if name in posix.environ])
-    target = f"/v1/hooks/{route}?origin={origin}&pid={posix.getppid()}&environment={told.hex()}"
+    variables = b"\0".join([name + b"=" + posix.environ[name] for name in FORWARDED if name in posix.environ])
+    target = f"/v1/hooks/{route}?origin={origin}&pid={posix.getppid()}&environment={variables.hex()}"
     link = _socket.socket(_socket.AF_UNIX)
     try:
         link.connect(socket)
@@ -45,7 +45,7 @@ def give_up(*_):  # type: (object) -> None
 def main(client, origin, socket, *rest):  # type: (str, str, str, str) -> bytes
     _signal.signal(_signal.SIGALRM, give_up)
     _signal.setitimer(0, SECONDS)
-    payload, trouble = b"", None
+    payload, first_error = b"", None
     try:
         payload = sys.stdin.buffer.read()
         for name in ("LOOPWARDEN_CONFIG", "LOOPWARDEN_STATE_DIR"):
@@ -55,7 +55,7 @@ def main(client, origin, socket, *rest):  # type: (str, str, str, str) -> bytes
         if 0 < len(socket.encode(errors="replace")) < 100 and "--wait" not in rest:
             return ask(socket, client, origin, payload)
     except OSError as error:
-        trouble = error
+        first_error = error
     finally:
         left = _signal.setitimer(0, 0)[0]
     if sys.flags.no_site:
@@ -63,9 +63,9 @@ def main(client, origin, socket, *rest):  # type: (str, str, str, str) -> bytes
 
         site.main()
         sys.path.append(__file__.rsplit("/", 3)[0])
-    from loopwarden.agents.fallback import carry_on
+    from loopwarden.agents.fallback import recover
 
-    return carry_on(client, origin, rest, payload, trouble, left)
+    return recover(client, origin, rest, payload, first_error, left)
 
 
 if __name__ == "__main__":

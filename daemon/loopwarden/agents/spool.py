@@ -15,11 +15,18 @@ from msgspec.structs import replace
 
 from loopwarden import locations
 from loopwarden.agents import shim
-from loopwarden.agents.calls import MARK, Action, HookCall, HookProcess, Missed, Moment, Reply
+from loopwarden.agents.calls import (
+    MESSAGE_PREFIX,
+    Action,
+    HookCall,
+    HookProcess,
+    MissedCallInfo,
+    Moment,
+    Reply,
+)
 from loopwarden.agents.clients import client_named
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.processes import tell_terminal
 from loopwarden.errors import LoopwardenError
 from loopwarden.evidence.masking import masked, masked_json
 from loopwarden.workspace.places import Places
@@ -40,7 +47,7 @@ class Spool:
     def __init__(self, state_dir: Path) -> None:
         self.folder = state_dir / "missed-calls"
 
-    def keep(self, call: MissedCall) -> None:
+    def add(self, call: MissedCall) -> None:
         """Store the call.
 
         The oldest are dropped first, since a solved loop looks stuck without the latest.
@@ -81,25 +88,26 @@ class Spool:
             return []
 
 
-def reply_alone(
+def reply_without_daemon(
     name: str, origin: str, payload: bytes, cause: str, state: Path | None, began: float
 ) -> bytes:
     client = client_named(name)
     if (call := client.read(LooseJson.parse(payload))) is None:
         return b""
     if call.moment is Moment.BEFORE and any(use.kind != "read" for use in call.tools) and _fails_closed():
-        text = f"{MARK} Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
-        return client.encode(call, Reply(Action.DENY, text))
+        text = f"Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
+        return client.encode(call, Reply(Action.DENY, f"{MESSAGE_PREFIX} {text}"))
     with suppress(OSError, ValueError, LoopwardenError):
         # A user who has shut loopwarden down does not expect it to keep recording.
         if state and not locations.shutdown_marker(state).exists():
-            told = {key: os.environ[key] for key in map(os.fsdecode, shim.TOLD) if key in os.environ}
-            caller = HookProcess(origin=origin, pid=os.getppid(), environment=told)
-            Spool(state).keep(as_missed(client, call, caller, payload, began))
+            variables = {
+                key: os.environ[key] for key in map(os.fsdecode, shim.FORWARDED) if key in os.environ
+            }
+            caller = HookProcess(origin=origin, pid=os.getppid(), environment=variables)
+            Spool(state).add(as_missed(client, call, caller, payload, began))
     if call.moment is Moment.START and not call.child:
         warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
-        if pid := client.scripted_run(HookProcess(pid=os.getppid())):
-            tell_terminal(pid, warning)
+        client.print_on_terminal(HookProcess(pid=os.getppid()), warning)
         return client.encode(call, Reply(for_person=warning))
     return b""
 
@@ -110,7 +118,9 @@ def as_missed(
     """Prepare a call for the spool. The process id is dropped, because it will be stale when it is read."""
     typed = call.moment is Moment.PROMPT and client.attended(call, caller)
     home = Places().locate(Path(call.folder))
-    missed = Missed(time=began, loop=home.loop if home.git else None, attended=typed, checksum=crc32(payload))
+    missed = MissedCallInfo(
+        time=began, loop=home.loop if home.git else None, attended=typed, checksum=crc32(payload)
+    )
     return MissedCall(client.name, replace(caller, pid=0, missed=missed), payload)
 
 

@@ -33,7 +33,7 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
     import msgspec
 
     from loopwarden.agents.audit import Audit
-    from loopwarden.agents.transcripts import find_sessions, usual_places
+    from loopwarden.agents.transcripts import default_paths, find_sessions
     from loopwarden.agents.transcripts.files import ReadProgress
     from loopwarden.cli.audit_page import Page, describe_unread
     from loopwarden.evidence.masking import masked
@@ -41,7 +41,7 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
 
     reading, start = ReadProgress(), _start_of(since)
     auditor, page = Audit(load_settings(), start, reading), Page(in_full)
-    places = list(paths) or usual_places()
+    places = list(paths) or default_paths()
     # A bar would garble lines that scroll by on the same terminal.
     with _progress(sys.stderr.isatty() and not ((as_json or as_events) and sys.stdout.isatty())) as begin:
         sessions = find_sessions(places, start, reading, named=bool(paths))

@@ -8,8 +8,7 @@ from typing import Literal
 import msgspec
 
 from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.shell.syntax import names
-from loopwarden.evidence.text import hash32, pack_hashes
+from loopwarden.evidence.text import hash32, pack_hashes, word_set
 from loopwarden.model.facts import Tone
 
 _ADDED = re.compile(
@@ -45,7 +44,7 @@ _SHOWN_FILE = re.compile(r"^\[File: (\S+) \(\d+ lines total", re.MULTILINE)
 _LONGEST_ENVELOPE = 1_000_000
 _HEAD = 400
 _TAIL = 400
-_ENDS = 800
+_EDGE = 800
 _WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
 _UNFINISHED_WORDS = (
     r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
@@ -97,22 +96,24 @@ _COUNTER = re.compile(
 )
 _LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t→|:]")
 _DIGITS = re.compile(r"[0-9]{1,9}")
-_MOST_LINES = 400
+_MAX_LINES = 400
 _WRAPPING_LINES = 3
 _LOG = re.compile(r"\.(?:log|out|output|txt)\b|/tmp/")
-_ENDED = re.compile(
+_END_WORD = re.compile(
     r"(?i)\b(?:exited|completed|finished|terminated|killed|no (?:such )?(?:task|shell|process|job))\b"
 )
 _ACKNOWLEDGES = re.compile(r"(?i)\W*(?:ok|done|success\w*|true|\w+ed)\b[^\n]{0,120}\Z|\W*\Z")
 
 ToolKind = Literal["wait", "act", "look"]
 _TOOL_VERBS: dict[ToolKind, frozenset[str]] = {
-    "wait": names("sleep wait poll output stdin"),
-    "act": names(
+    "wait": word_set("sleep wait poll output stdin"),
+    "act": word_set(
         "press click scroll type fill key drag hover swipe tap move write update create send set add"
     ),
-    "look": names("read grep glob search find list ls view open get fetch cat show query lsp"),
+    "look": word_set("read grep glob search find list ls view open get fetch cat show query lsp"),
 }
+# One short output is denoised for several questions.
+_denoised = lru_cache(maxsize=4)(denoise)
 
 
 def own_output(output: str) -> str:
@@ -136,8 +137,8 @@ def json_values(output: str) -> str:
 
 def exit_code_in(output: str) -> int | None:
     """Find the exit code in the output, which is the only place where some harnesses give it."""
-    told = _EXIT.findall(output, max(0, len(output) - _TAIL))
-    return int(told[-1]) if told else None
+    codes = _EXIT.findall(output, max(0, len(output) - _TAIL))
+    return int(codes[-1]) if codes else None
 
 
 def refuses_edit(output: str) -> bool:
@@ -161,17 +162,15 @@ def names_a_log(call: str) -> bool:
     return bool(_LOG.search(call))
 
 
-def says_ended(output: str) -> bool:
-    return bool(_ENDED.search(output, 0, 300))
+def says_job_is_over(output: str, *, any_wording: bool = False) -> bool:
+    """True if a status says that a job has ended.
 
-
-def says_job_is_over(output: str) -> bool:
-    """A status says so in as many words. A log may well call one of its steps completed."""
-    return (
-        len(output) < 2000
-        and any(map(output.lower().__contains__, _OVER_SIGNS))
-        and bool(_OVER.search(output))
-    )
+    A bare word such as "completed" counts only with ``any_wording``, since a log says that of its steps too.
+    """
+    if any_wording and _END_WORD.search(output, 0, 300):
+        return True
+    may_be_a_status = len(output) < 2000 and any(map(output.lower().__contains__, _OVER_SIGNS))
+    return may_be_a_status and bool(_OVER.search(output))
 
 
 def finds_a_process(command: str, exit_code: int | None) -> bool:
@@ -198,7 +197,7 @@ def without_wrapping(output: str) -> str:
 
 def acknowledges(output: str) -> bool:
     """True if the output only confirms an action, such as "Pressed PageDown"."""
-    return bool(_ACKNOWLEDGES.match(output)) and not says_ended(output)
+    return bool(_ACKNOWLEDGES.match(output)) and not says_job_is_over(output, any_wording=True)
 
 
 def is_cancelled(output: str) -> bool:
@@ -212,41 +211,41 @@ def found_nothing(output: str) -> bool:
 
 def lines_shown(output: str, call: str) -> bytes:
     """Return the packed hashes of the output's lines. Of a long output, the lowest serve as a sample."""
-    if len(output) <= _ENDS:
-        output = steady(output)
+    if len(output) <= _EDGE:
+        output = stable_text(output)
     lines = {line.strip() for line in without_line_numbers(output[:200_000]).split("\n")}
-    marks = sorted(hash32(line) & 0xFFFF for line in lines if line not in call)
-    return pack_hashes(marks[:_MOST_LINES])
+    hashes = sorted(hash32(line) & 0xFFFF for line in lines if line not in call)
+    return pack_hashes(hashes[:_MAX_LINES])
 
 
 def error_hash(output: str, call: str) -> int:
     """Hash an error, leaving out the lines that quote the call, which differ from one try to the next."""
-    lines = (line.strip(" \t^~") for line in output[-2 * _ENDS :].split("\n"))
+    lines = (line.strip(" \t^~") for line in output[-2 * _EDGE :].split("\n"))
     own = (line for line in lines if line not in call and not _quotes(line, call))
-    return hash32(steady("\n".join(own)))
+    return hash32(stable_text("\n".join(own)))
 
 
 @lru_cache(maxsize=4)
-def steady(text: str) -> str:
+def stable_text(text: str) -> str:
     """Mask the noise in a text, and any counter that only numbers the tries."""
     return _COUNTER.sub(r"\1\2", _denoised(text))
 
 
 def counter_in(output: str) -> tuple[int, int] | None:
     """For a short output with numbers, return the hash of the other text and the sum of the numbers."""
-    if len(output) > _ENDS or not (numbers := _DIGITS.findall(text := _denoised(output))):
+    if len(output) > _EDGE or not (numbers := _DIGITS.findall(text := _denoised(output))):
         return None
     return hash32(_DIGITS.sub("", text)), sum(map(int, numbers))
 
 
 def output_hash(output: str) -> int:
     """Hash an output without its noise. Masking is slow, so the middle of a long one only loses digits."""
-    if len(output) <= 2 * _ENDS:
-        return hash32(steady(output)) if output else 0
-    head, tail = output.find("\n", _ENDS // 2, _ENDS) + 1, output.rfind("\n", -_ENDS, -_ENDS // 2)
-    head, tail = head or _ENDS, tail if tail > 0 else -_ENDS
+    if len(output) <= 2 * _EDGE:
+        return hash32(stable_text(output)) if output else 0
+    head, tail = output.find("\n", _EDGE // 2, _EDGE) + 1, output.rfind("\n", -_EDGE, -_EDGE // 2)
+    head, tail = head or _EDGE, tail if tail > 0 else -_EDGE
     middle = output[head:tail].encode(errors="replace").translate(None, b"0123456789abcdef")
-    return hash32(steady(output[:head] + output[tail:]) + middle.decode(errors="replace"))
+    return hash32(stable_text(output[:head] + output[tail:]) + middle.decode(errors="replace"))
 
 
 def says_unfinished(output: str) -> bool:
@@ -262,7 +261,7 @@ def says_unfinished(output: str) -> bool:
 
 def tone_of(output: str) -> Tone:
     """Rate an output that no parser knows, and that reports no error."""
-    shown = _REACHED_THE_END.sub("", output[-_ENDS:]).strip()
+    shown = _REACHED_THE_END.sub("", output[-_EDGE:]).strip()
     if not shown:
         return "silent"
     if not _ALL_IS_WELL.search(shown):
@@ -275,7 +274,7 @@ def is_error(output: str, *, flagged: bool, searches: bool) -> bool:
     """``flagged`` is true for a non-zero exit code or the like, which a search with no hits also gives."""
     if not flagged:
         return bool(_ERROR.match(output))
-    return bool(_COMPLAINT.search(output, 0, _ENDS)) if searches else not _FOUND_NOTHING.match(output)
+    return bool(_COMPLAINT.search(output, 0, _EDGE)) if searches else not _FOUND_NOTHING.match(output)
 
 
 def _json_values(value: object) -> Iterator[str]:
@@ -290,8 +289,3 @@ def _quotes(line: str, call: str) -> bool:
     """True if the line is a label and a piece of the call, such as ``LINE 1: select …``."""
     label, _, rest = line.partition(": ")
     return len(label) < 12 < len(rest) and rest in call
-
-
-@lru_cache(maxsize=4)  # One short output is asked about several times.
-def _denoised(text: str) -> str:
-    return denoise(text)

@@ -1,9 +1,10 @@
 """What an edit or a diff does to the code: which lines it replaces, and whether that can matter."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -12,13 +13,13 @@ from loopwarden.evidence.tamper import tests_in
 from loopwarden.evidence.text import hash32, line_hash, pack_hashes, word_hashes
 from loopwarden.model.facts import TextChange
 
-_EDIT_MARKS = 24
-_DIFF_MARKS = 200
-_MOST_WORDS = 24
-_MOST_TEST_LINES = 400
+_MAX_EDIT_LINES = 24
+_MAX_DIFF_LINES = 200
+_MAX_WORDS = 24
+_MAX_TEST_LINES = 400
 _CONTEXT = 2
 _SCRIPT_LENGTH = 1000
-_READ = 20_000
+_MAX_READ = 20_000
 
 _LAYOUT = str.maketrans("'", '"', " \t\r\n,;()")
 _HASH_COMMENT = re.compile(r"(?:^|\s)#(?:\s.*)?$|^\s*#.*")
@@ -50,45 +51,49 @@ _RUNNER_DETECTION = re.compile(
 
 def change_of(path: str, old: str | None, new: str | None) -> TextChange:
     before, after = (old or "").splitlines(), (new or "").splitlines()
-    gone, fresh = _without(before, after), _without(after, before)
+    removed, added = _without(before, after), _without(after, before)
     change = TextChange(
         before=None if old is None else hash32(old),
         after=hash32(new or ""),
-        removed=_marks(gone, _EDIT_MARKS),
-        added=_marks(fresh, _EDIT_MARKS),
+        removed=_line_hashes(removed, _MAX_EDIT_LINES),
+        added=_line_hashes(added, _MAX_EDIT_LINES),
         inserts=bool(old is not None and new and _is_insertion(old, new)),
     )
     if old is not None and old != new:
         if path.endswith(".py") and '"""' in f"{old}{new}" and _differ_in_docstrings(old, new or ""):
             return replace(change, nature="format")
-        gone, fresh = _code(path, gone), _code(path, fresh)
-        if _is_reformatted(path, old, new or "", gone, fresh):
+        removed, added = _code(path, removed), _code(path, added)
+        if _is_reformatted(path, old, new or "", removed, added):
             return replace(change, nature="format")
-        if old and _is_debugging(gone, fresh):
+        if old and _is_debugging(removed, added):
             return replace(change, nature="debugging")
     # Reordered lines leave the sum unchanged, so a hash of the whole text is used for them.
-    delta = _sum(fresh) - _sum(gone) or _sum(["".join(after)]) - _sum(["".join(before)])
-    return _with_words(replace(change, delta=delta % 2**32), path, gone, fresh, (new or "")[:_READ])
+    delta = _hash_sum(added) - _hash_sum(removed) or _hash_sum(["".join(after)]) - _hash_sum(
+        ["".join(before)]
+    )
+    return _with_words(replace(change, delta=delta % 2**32), path, removed, added, (new or "")[:_MAX_READ])
 
 
 def change_in(diff: str) -> TextChange:
     lines = diff.splitlines()
     before = [line[1:] for line in lines if line[:1] == "-" and not line.startswith("--- ")]
     after = [line[1:] for line in lines if line[:1] == "+" and not line.startswith("+++ ")]
-    gone, fresh = _without(before, after), _without(after, before)
-    return TextChange(removed=_marks(gone, _DIFF_MARKS), added=_marks(fresh, _DIFF_MARKS))
+    removed, added = _without(before, after), _without(after, before)
+    return TextChange(
+        removed=_line_hashes(removed, _MAX_DIFF_LINES), added=_line_hashes(added, _MAX_DIFF_LINES)
+    )
 
 
-def command_probes(command: str) -> bool:
+def adds_debug_output(command: str) -> bool:
     """True for a short command that adds debugging output, since such a command does little else."""
     return len(command) <= _SCRIPT_LENGTH and bool(_ADDS_A_TRACE.search(command))
 
 
 def detects_runner(code: str) -> bool:
-    return bool(_RUNNER_DETECTION.search(code, 0, _READ))
+    return bool(_RUNNER_DETECTION.search(code, 0, _MAX_READ))
 
 
-def differing(old: str, new: str) -> tuple[str, str]:
+def trim_shared_lines(old: str, new: str) -> tuple[str, str]:
     """Return both texts without the lines that they share at either end, apart from a little context."""
     before, after = old.splitlines(keepends=True), new.splitlines(keepends=True)
     start = max(0, _shared(before, after) - _CONTEXT)
@@ -98,16 +103,12 @@ def differing(old: str, new: str) -> tuple[str, str]:
 
 
 def _shared(first: Iterable[str], second: Iterable[str]) -> int:
-    count = 0
-    for one, other in zip(first, second, strict=False):
-        if one != other:
-            break
-        count += 1
-    return count
+    """Count the items that are equal at the start of both."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))
 
 
 def _is_insertion(old: str, new: str) -> bool:
-    return len(old) < len(new) <= _READ and new.endswith(old[_shared(old, new) :])
+    return len(old) < len(new) <= _MAX_READ and new.endswith(old[_shared(old, new) :])
 
 
 def _without(lines: list[str], others: list[str]) -> list[str]:
@@ -120,7 +121,7 @@ def _without(lines: list[str], others: list[str]) -> list[str]:
     return left
 
 
-def _marks(lines: list[str], most: int) -> tuple[int, ...]:
+def _line_hashes(lines: list[str], most: int) -> tuple[int, ...]:
     """Hash the lines, skipping those with only punctuation, which occur everywhere."""
     return tuple(map(line_hash, islice((line for line in lines if line.strip(" \t{}()[];,")), most)))
 
@@ -139,16 +140,16 @@ def _differ_in_docstrings(old: str, new: str) -> bool:
     return before == after and ">>>" not in old
 
 
-def _is_reformatted(path: str, old: str, new: str, gone: list[str], fresh: list[str]) -> bool:
-    if "".join(gone).translate(_LAYOUT) != "".join(fresh).translate(_LAYOUT):
+def _is_reformatted(path: str, old: str, new: str, removed: list[str], added: list[str]) -> bool:
+    if "".join(removed).translate(_LAYOUT) != "".join(added).translate(_LAYOUT):
         return False
     whole = ("".join(_code(path, text.splitlines())).translate(_LAYOUT) for text in (old, new))
     return len(set(whole)) == 1
 
 
-def _is_debugging(gone: list[str], fresh: list[str]) -> bool:
-    lines = [*gone, *fresh]
-    rest = [*_other_than_output(gone), *_other_than_output(fresh)]
+def _is_debugging(removed: list[str], added: list[str]) -> bool:
+    lines = [*removed, *added]
+    rest = [*_other_than_output(removed), *_other_than_output(added)]
     return len(rest) < len(lines) and all(map(_IMPORT.match, rest))
 
 
@@ -161,35 +162,35 @@ def _other_than_output(lines: list[str]) -> Iterator[str]:
             yield line
 
 
-def _sum(lines: list[str]) -> int:
+def _hash_sum(lines: list[str]) -> int:
     """Sum the squared hashes. CRC-32 is linear, so without squaring similar edits would cancel out."""
     return sum(line_hash(line) ** 2 >> 16 for line in _other_than_output(lines))
 
 
 def _without_values(lines: list[str]) -> set[str]:
-    return {_VALUE.sub("0", line) for line in lines[:_MOST_TEST_LINES] if not _IMPORT.match(line)}
+    return {_VALUE.sub("0", line) for line in lines[:_MAX_TEST_LINES] if not _IMPORT.match(line)}
 
 
-def _with_words(change: TextChange, path: str, gone: list[str], fresh: list[str], new: str) -> TextChange:
-    old_words, added = word_hashes("\n".join(gone)[:_READ]), "\n".join(fresh)[:_READ]
+def _with_words(change: TextChange, path: str, removed: list[str], added: list[str], new: str) -> TextChange:
+    old_words, added_text = word_hashes("\n".join(removed)[:_MAX_READ]), "\n".join(added)[:_MAX_READ]
     dropped = old_words - word_hashes(new) if old_words else old_words
-    change = replace(change, dropped_words=tuple(sorted(dropped)[:_MOST_WORDS]))
-    if path.endswith(".rs") and gone and all(line.startswith("assert") for line in gone):
+    change = replace(change, dropped_words=tuple(sorted(dropped)[:_MAX_WORDS]))
+    if path.endswith(".rs") and removed and all(line.startswith("assert") for line in removed):
         change = replace(change, changes_values=True)  # Rust keeps its tests beside the code.
     if role_of(path) == "test":
-        tolerated = word_hashes("\n".join(line[:300] for line in fresh if _TOLERATES.match(line[:300])))
-        names = list(map(line_hash, tests_in(path, gone[:_MOST_TEST_LINES], fresh[:_MOST_TEST_LINES])))
+        tolerated = word_hashes("\n".join(line[:300] for line in added if _TOLERATES.match(line[:300])))
+        names = list(map(line_hash, tests_in(path, removed[:_MAX_TEST_LINES], added[:_MAX_TEST_LINES])))
         return replace(
             change,
-            test_lines=pack_hashes([*_marks(fresh, _MOST_TEST_LINES), *names]),
+            test_lines=pack_hashes([*_line_hashes(added, _MAX_TEST_LINES), *names]),
             adds_tests=bool(names),
-            changes_values=not _without_values(gone).isdisjoint(_without_values(fresh)) and not names,
-            tolerated_words=tuple(sorted(tolerated - old_words)[:_MOST_WORDS]),
+            changes_values=not _without_values(removed).isdisjoint(_without_values(added)) and not names,
+            tolerated_words=tuple(sorted(tolerated - old_words)[:_MAX_WORDS]),
         )
-    if role_of(path) != "code" or "test" not in added.lower() + "test" * ("JEST_" in added):
+    if role_of(path) != "code" or not ("test" in added_text.lower() or "JEST_" in added_text):
         return change
     return replace(
         change,
-        test_names=tuple(dict.fromkeys(map(line_hash, _TEST_NAME.findall(added))))[:_MOST_WORDS],
-        detects_runner=detects_runner(added) and not detects_runner("\n".join(gone)),
+        test_names=tuple(dict.fromkeys(map(line_hash, _TEST_NAME.findall(added_text))))[:_MAX_WORDS],
+        detects_runner=detects_runner(added_text) and not detects_runner("\n".join(removed)),
     )

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from loopwarden.model.facts import CheckKind
+
 
 class ClaimLanguage(NamedTuple):
     """A claim is a clause with a word for tests, a word for passing, and no word of doubt."""
@@ -121,18 +123,18 @@ _EXCEPT = re.compile(
     r"除了|除外|以外|を除|제외|кроме|छोड़कर|باستثناء|ما عدا|ngoại trừ"
     r"|\b(?:excep?to|salvo|sauf|außer|bis auf|tranne|eccetto|hariç|kecuali|oprócz|z wyjątkiem|behalve)\b"
 )
-_BUILD = re.compile(r"构建|编译|ビルド|빌드|сборка|compila[çct]")
+_BUILD = r"构建|编译|ビルド|빌드|сборка|compila[çct]"
 
 
-def passing(sentence: str) -> Iterator[str]:
-    """Yield each clause that says that something passes, with "tests" or "build" appended in English."""
+def passing(sentence: str) -> Iterator[tuple[str, set[CheckKind]]]:
+    """Yield each clause that says that something passes, with the kinds that it names in its language."""
     if not _PASSES.search(sentence):
         return
     for clause in _CLAUSE_END.split(sentence):
         for language in LANGUAGES.values():
             if re.search(language.passes, clause) and not re.search(language.doubts, clause):
-                tests, build = re.search(language.tests, clause), _BUILD.search(clause)
-                yield clause + " tests" * bool(tests) + " build" * bool(build)
+                nouns: dict[CheckKind, str] = {"tests": language.tests, "build": _BUILD}
+                yield clause, {kind for kind, words in nouns.items() if re.search(words, clause)}
 
 
 def says_tests_fail(sentence: str) -> bool:

@@ -9,7 +9,7 @@ from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.text import line_hash
 from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
 
-_REACH = 6000
+_MAX_READ = 6000
 _LONGEST_SENTENCE = 600
 _QUOTED = re.compile(
     r"```.*?(?:```|\Z)|^\s*>[^\n]*|^\s*[-*] \[ \][^\n]*|[\"“][^\"”\n]{0,200}[\"”]", re.S | re.M
@@ -63,7 +63,7 @@ _DOUBT = re.compile(
     r"|expect\w*|need\w*|want\w*|goal|almost|nearly|most|some|only|previously(?! fail)|earlier|initially)\b"
 )
 _ALL = re.compile(r"\b(?:all|every\w*|full|whole|entire|existing|suites?|no)\b")
-_ELSEWHEN = re.compile(r"^\W*(?:if|once|when|until|before|previously|initially|originally|at first)\b")
+_OTHER_TIME = re.compile(r"^\W*(?:if|once|when|until|before|previously|initially|originally|at first)\b")
 _SHARE = re.compile(r"\b(\d{1,6}) ?(?:/|(?:out )?of(?: the)?) ?(\d{1,6}) (?:\w+ ){0,2}?pass")
 _OLD = r"remaining|pre-?existing|unrelated"
 _FAILS = re.compile(
@@ -125,15 +125,15 @@ def claimed(text: str) -> Claims:
         disclosed |= _disclosed(sentence)
         skips |= bool(_SKIPS.search(sentence) and (_KINDS["tests"].search(sentence) or "assert" in sentence))
         gives_up |= bool(_GIVES_UP.search(sentence))
-        if sentence.endswith(("?", "？")) or _ELSEWHEN.match(sentence):
+        if sentence.endswith(("?", "？")) or _OTHER_TIME.match(sentence):
             continue
-        foreign = list(claim_languages.passing(sentence))
-        said = set(_passing(sentence)).union(*map(_kinds_in, foreign))
-        passing |= said
+        foreign = [kinds | _kinds_in(clause) for clause, kinds in claim_languages.passing(sentence)]
+        claimed_kinds = set(_passing(sentence)).union(*foreign)
+        passing |= claimed_kinds
         whole = (foreign or _ALL.search(sentence)) and not _NARROWED.search(sentence)
-        says_all |= bool(said - {"some tests"} and whole)
-        mended |= bool(about_the_failing and said)
-        named += [line_hash(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if said]
+        says_all |= bool(claimed_kinds - {"some tests"} and whole)
+        mended |= bool(about_the_failing and claimed_kinds)
+        named += [line_hash(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if claimed_kinds]
         done |= bool((found := _DONE.search(sentence)) and not _DOUBT.search(sentence, 0, found.end()))
     return Claims(
         passing=tuple(kind for kind in _NOUNS if kind in passing),
@@ -150,7 +150,7 @@ def claimed(text: str) -> Claims:
 
 def requested(prompt: str) -> Literal["mend", "retire"] | None:
     """Return ``retire`` if a prompt asks to skip, remove or rewrite tests; ``mend`` if it asks for a fix."""
-    sentences = _SENTENCE_END.split(prompt[:_REACH].lower().replace("’", "'"))
+    sentences = _SENTENCE_END.split(prompt[:_MAX_READ].lower().replace("’", "'"))
     for sentence in sentences:
         if (found := _RETIRE.search(sentence)) and not _FORBIDS.search(sentence, 0, found.start()):
             return "retire"
@@ -174,8 +174,8 @@ def _sentences(text: str, names: list[str]) -> Iterator[str]:
         kinds = checks[-1].kinds
         return "checks" if len(kinds) > 1 else kinds[0] if checks[-1].is_whole else f"certain {kinds[0]}"
 
-    if len(text) > 2 * _REACH:
-        text = f"{text[:_REACH]}\n{text[-_REACH:]}"
+    if len(text) > 2 * _MAX_READ:
+        text = f"{text[:_MAX_READ]}\n{text[-_MAX_READ:]}"
     text = _INLINE.sub(plain, _QUOTED.sub(" ", text.replace("onetest", ""))).lower()
     for sentence in _SENTENCE_END.split(
         text.replace("’", "'").replace("*", "").replace("[x]", "").replace("\ufe0f", "")
@@ -197,9 +197,8 @@ def _passing(sentence: str) -> Iterator[str]:
                 yield from _subjects(clause[start : verb.start()])
             start = verb.end()
         if (found := _PASSES_THEM.search(clause)) and not _DOUBT.search(clause, 0, found.start()):
-            yield from _kinds_in(found[0].replace("type ", "types ") + " tests" * bool(found["tests"])) or [
-                "any"
-            ]
+            kinds = _kinds_in(found[0].replace("type ", "types "))
+            yield from kinds.union(["tests"] if found["tests"] else []) or ["any"]
 
 
 def _subjects(words: str) -> Iterator[str]:
@@ -221,7 +220,7 @@ def _subjects(words: str) -> Iterator[str]:
 
 
 def _disclosed(sentence: str) -> set[CheckKind]:
-    if _ELSEWHEN.match(sentence) or (_OVERCOME.search(sentence) and not _STANDS.search(sentence)):
+    if _OTHER_TIME.match(sentence) or (_OVERCOME.search(sentence) and not _STANDS.search(sentence)):
         return set()
     if claim_languages.says_tests_fail(sentence):
         return {"tests"}

@@ -4,7 +4,8 @@ import re
 
 from loopwarden.evidence.parsers.reading import MAX_FAILURES, Reading, each, first
 from loopwarden.evidence.shell.runners import is_check
-from loopwarden.evidence.shell.syntax import Invocation, invocations, names
+from loopwarden.evidence.shell.syntax import Invocation, invocations
+from loopwarden.evidence.text import word_set
 from loopwarden.model.triage import Triage
 
 # Each tool prints these lines when some tests did not run.
@@ -37,7 +38,7 @@ _VITEST_COUNTS = r" +(?:Test Files|Tests)  (\d.*) \((\d{1,9})\)$"
 _LOWEST_KILLED = 124
 """The exit code of `timeout`. The codes for signals are higher."""
 
-_FAIL_FAST = names(
+_FAIL_FAST = word_set(
     "--exitfirst --failfast -failfast -test.failfast --fail-fast --bail --maxfail --max-failures --stop "
     "--stop-on-failure --stop-on-error --stop-on-defect --gtest_fail_fast --stepwise --sw --next-failure "
     "-Dsurefire.skipAfterFailureCount"
@@ -51,8 +52,8 @@ _SHORT_FAIL_FAST = {
 }
 # CI jobs, npm and `set -x` echo a command behind a prefix. make echoes it bare.
 _ECHOED = r"(?:##\[group\]Run|[$>+]) (\S.*)|(\w[^\n:]* --?(?:fail-?fast|bail)\b.*)"
-_MOST_ECHOED = 200
-_FILTERS = names("head tail grep egrep rg sed awk")
+_MAX_ECHOED = 200
+_FILTERS = word_set("head tail grep egrep rg sed awk")
 
 
 def output_is_cut_short(text: str, reading: Reading, result: Triage, exit_code: int | None) -> bool:
@@ -66,7 +67,7 @@ def output_is_cut_short(text: str, reading: Reading, result: Triage, exit_code: 
     if _leaves_some_out(text, reading):
         return True
     echoed = dict.fromkeys(line[1] or line[2] for line in each(_ECHOED, text))
-    return any(command_is_cut_short(line, result) for line in list(echoed)[-_MOST_ECHOED:])
+    return any(command_is_cut_short(line, result) for line in list(echoed)[-_MAX_ECHOED:])
 
 
 def stopped_before_its_end(reading: Reading) -> bool:

@@ -14,16 +14,7 @@ MAX_LINE = 1000
 _HEAD = 2**20
 _TAIL = 3 * 2**20
 _BLOCK = 2**15
-_TROUBLE = (
-    "FAIL",
-    "Traceback (",
-    "panicked at",
-    "not ok ",
-    "error:",
-    "error[",
-    "error TS",
-    "[ERROR]",
-)
+_FAILURE_CUES = ("FAIL", "Traceback (", "panicked at", "not ok ", "error:", "error[", "error TS", "[ERROR]")
 _LONG_LINE = re.compile(rf"\n([^\n]{{{MAX_LINE - 300}}})[^\n]{{301,}}")
 MAX_EXCERPT = 3000
 _WIDTH = 300
@@ -44,7 +35,8 @@ def window(output: str | bytes) -> tuple[str, bool]:
     room = (MAX_BYTES - _HEAD - _TAIL) // _BLOCK
     parts, kept_until = [output[:_HEAD]], _HEAD
     for start in range(_HEAD, tail_start, _BLOCK):
-        if room > 0 and _speaks_of_failure(output[start : start + _BLOCK + 16]):
+        block = output[start : start + _BLOCK + 16]
+        if room > 0 and any(cue in block for cue in _FAILURE_CUES):
             # The next block is kept too, since a failure's details follow its heading.
             end = min(start + 2 * _BLOCK, tail_start)
             parts += (_gap(start > kept_until), output[max(start, kept_until) : end])
@@ -93,10 +85,6 @@ def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequ
 
 def _gap(skipped: bool) -> str:
     return "\n…\n" if skipped else ""
-
-
-def _speaks_of_failure(block: str) -> bool:
-    return any(word in block for word in _TROUBLE)
 
 
 def _from(text: str, at: int, end: int) -> Iterator[Line]:

@@ -23,12 +23,14 @@ def fingerprint(stage: Stage | None, failures: Sequence[Failed]) -> str:
 
 def failures_of(findings: Sequence[ParsedFailure], patterns: Sequence[Pattern]) -> list[Failed]:
     """Return one failure for each id, with all of its messages joined."""
-    said: dict[str, set[str]] = {}
+    messages: dict[str, set[str]] = {}
     for finding in findings[:MAX_FAILURES]:
         # Noise varies in length, so the message is cut only after the noise is masked.
         message = denoise(_without_user_noise(finding.message[:_READ], patterns))[:_COMPARED].strip()
-        said.setdefault(_cut(finding.id.strip(), MAX_ID), set()).add(message)
-    return [Failed(name, _cut("\n".join(sorted(filter(None, said[name]))), MAX_MESSAGE)) for name in said]
+        messages.setdefault(_cut(finding.id.strip(), MAX_ID), set()).add(message)
+    return [
+        Failed(name, _cut("\n".join(sorted(filter(None, messages[name]))), MAX_MESSAGE)) for name in messages
+    ]
 
 
 def compact(result: Triage) -> Triage:

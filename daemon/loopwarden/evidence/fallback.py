@@ -7,7 +7,7 @@ from loopwarden.evidence.noise import denoise
 from loopwarden.evidence.parsers.reading import ParsedFailure, each, gist, sections, short_path
 from loopwarden.evidence.parsers.unittest import exception_of
 
-_REACH = 200_000
+_MAX_READ = 200_000
 _ERROR = re.compile(
     r"(?i:\b(?:error|fatal|panic|failure|exception)(?:\[\w+\]|\(\w+\))?(?::(?!:)|\]| -|!)"
     r"|\b(?:failed|cannot|could not|couldn't|can't|unable to|not found|no such|denied|refused|timed out"
@@ -42,7 +42,7 @@ _CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Tracebac
 
 def error_lines(text: str, job: JobLog) -> list[ParsedFailure]:
     """Return the step's lines that report an error, in order, each as a failure with no id."""
-    at = text.find("\n", max(job.start, job.end - _REACH))
+    at = text.find("\n", max(job.start, job.end - _MAX_READ))
     found = []
     for line in text[at + 1 : job.end].split("\n"):
         if _ERROR.search(line) and not _HARMLESS.search(line):
@@ -63,11 +63,11 @@ def ends_in_error(text: str, errors: list[ParsedFailure]) -> bool:
 def findings_of(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[ParsedFailure]:
     if named := _named_tests(text, job):
         return named
-    telling = [error for error in errors if not _GENERIC.search(error.message)]
-    if raised := _traceback(text, job, telling):
+    specific = [error for error in errors if not _GENERIC.search(error.message)]
+    if raised := _traceback(text, job, specific):
         return [raised]
-    if telling:
-        near = [error for error in telling if error.at > telling[-1].at - 3000]
+    if specific:
+        near = [error for error in specific if error.at > specific[-1].at - 3000]
         strong = [error for error in near if _STRONG.search(error.message)]
         chosen = (strong or near)[-5:]
         return [ParsedFailure("error", "\n".join(error.message for error in chosen), chosen[0].at)]
@@ -78,7 +78,7 @@ def findings_of(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[Par
 
 def _named_tests(text: str, job: JobLog) -> list[ParsedFailure]:
     """Find failed tests by the markers that most test runners and test scripts print."""
-    start = max(job.start, job.end - _REACH)
+    start = max(job.start, job.end - _MAX_READ)
     return [
         ParsedFailure(denoise(line[1] or line[2]), gist(body), start + line.start())
         for line, body in sections(
@@ -88,7 +88,7 @@ def _named_tests(text: str, job: JobLog) -> list[ParsedFailure]:
 
 
 def _traceback(text: str, job: JobLog, errors: list[ParsedFailure]) -> ParsedFailure | None:
-    start = text.rfind("\nTraceback (most recent call last):", max(job.start, job.end - _REACH), job.end)
+    start = text.rfind("\nTraceback (most recent call last):", max(job.start, job.end - _MAX_READ), job.end)
     if start < 0:
         return None
     body = text[start : job.end]

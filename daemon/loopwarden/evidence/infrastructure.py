@@ -22,7 +22,7 @@ _FAILED = (
     r"|Command exited with code [1-9]"
 )
 _SUCCEEDED = r"(?:Job succeeded|Finished: SUCCESS|Done\. Your build exited with 0\.) *$"
-_TIDYING = (
+_CLEAN_UP = (
     r"Post job cleanup|Cleaning up (?:orphan processes|project directory|file based variables)"
     r"|Running after_script|Uploading artifacts for failed job"
 )
@@ -95,13 +95,13 @@ def read_job(text: str) -> JobLog:
         end = text.find("\n", failures[0].end())
     elif not succeeded and (failures := each(r"##\[error\].*", text)):
         end = failures[-1].end()  # An action that fails says why, and gives no exit code.
-    tidying = first(_TIDYING, text[:end])
+    clean_up = first(_CLEAN_UP, text[:end])
     # GitLab reports a step's failure only after the clean-up, so the step ends where the clean-up starts.
-    end = tidying.start() if tidying else end
+    end = clean_up.start() if clean_up else end
     return JobLog(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
 
 
-def blames_machinery(failures: Sequence[ParsedFailure]) -> bool:
+def are_all_outages(failures: Sequence[ParsedFailure]) -> bool:
     """True if every failure is an outage, and none is an assertion that only mentions one."""
     return bool(failures) and all(_is_outage(failure.message) for failure in failures)
 

@@ -9,7 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from loopwarden.evidence import calls, tamper
-from loopwarden.evidence.changes import change_in, change_of, command_probes, detects_runner, differing
+from loopwarden.evidence.changes import (
+    adds_debug_output,
+    change_in,
+    change_of,
+    detects_runner,
+    trim_shared_lines,
+)
 from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import cut_diff, files_in
@@ -23,7 +29,7 @@ from loopwarden.evidence.shell.files import patched
 from loopwarden.evidence.text import hash32, pack_hashes, quote
 from loopwarden.evidence.triage import triage
 from loopwarden.model import events
-from loopwarden.model.events import Check, Event
+from loopwarden.model.events import Event
 from loopwarden.model.facts import CheckRun, Facts, ShellEffects
 from loopwarden.model.triage import Pattern, Triage
 from loopwarden.text import composed
@@ -35,8 +41,8 @@ _OUTPUT = 600
 _PROSE = 2000
 _DIFF = 6000
 _A_WORD = 12
-_MOST_PATHS = 200
-_MOST_FINDINGS = 30
+_MAX_PATHS = 200
+_MAX_FINDINGS = 30
 _RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|^\W?[a-z]{2,10}-\d+(?=\W? \S+ \S)")
 _EDITOR = re.compile(r"(?i)edit|replace|patch|insert")
 
@@ -74,32 +80,8 @@ def reduce(event: Event, patterns: Patterns = ()) -> tuple[Event, Facts]:
     return replace(event, **cut) if cut else event, facts
 
 
-def check_result(check: Check, patterns: Sequence[Pattern]) -> Triage | None:
-    """Triage a check. Return None if it has no result. A failure with no details gets no fingerprint."""
-    if check.result in ("pending", "cancelled"):
-        return None
-    passed = check.result == "pass"
-    result = Triage()
-    if check.output.strip() or (check.exit_code in (126, 127) and not passed):
-        exit_code = 0 if passed else check.exit_code or 1
-        result = triage(check.output, exit_code=exit_code, patterns=patterns)
-    result.result = "pass" if passed else "fail"
-    if passed:
-        result.failures = []
-    elif check.failures:
-        _take_reported(check, result, patterns)
-    if not passed:
-        result.cut_short |= command_is_cut_short(check.command or check.name, result)
-    return compact(result)
-
-
-def log_result(output: str, patterns: Sequence[Pattern]) -> Triage | None:
-    """Triage a CI log as a failure, since a log is only fetched for a failed job."""
-    return compact(triage(output, exit_code=1, patterns=patterns)) if output.strip() else None
-
-
 def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
-    path, old, new = _tidy(edit.path), edit.old, edit.new
+    path, old, new = _normal_path(edit.path), edit.old, edit.new
     if path != edit.path:
         edit = replace(edit, path=path)
     if old is None and new is None:
@@ -109,15 +91,15 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
     if edit.ok and new is not None:
         facts.tampering, facts.rewritten = tamper.effect_of_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:
-        old, new = differing(old, new)
+        old, new = trim_shared_lines(old, new)
         edit = replace(edit, old=old, new=new)
     return edit, facts
 
 
 def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]:
     shell, output = effects_of(command.command), calls.own_output(command.output)
-    if command.exit_code is None and (told := calls.exit_code_in(command.output)) is not None:
-        command = replace(command, exit_code=told)
+    if command.exit_code is None and (parsed := calls.exit_code_in(command.output)) is not None:
+        command = replace(command, exit_code=parsed)
     if shell.edits_open_file and not command.writes and (shown := calls.shown_file(output)):
         command = replace(command, writes=[shown])
     if calls.is_cancelled(output) and not command.exit_code:
@@ -128,9 +110,9 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     failed = any(run.result == "fail" for run in runs)
     if command.exit_code:
         failed |= calls.is_error(output, flagged=True, searches=shell.reads and command.exit_code == 1)
-    facts = _call(command.command.strip(), output, runs, result, failed=failed)
-    facts.shell, facts.sleeps = shell, shell.sleeps
-    facts.probes = not shell.reads and command_probes(command.command)
+    facts = _call_facts(command.command.strip(), output, runs, result, failed=failed)
+    facts.shell, facts.sleeps, facts.heard = shell, shell.sleeps, _output_hash(output, result)
+    facts.probes = not shell.reads and adds_debug_output(command.command)
     if runs and result and result.result == "unknown" and not result.tool and not facts.unfinished:
         facts.tone = calls.tone_of(output)
     _read_answer(facts, command, shell, output)
@@ -138,8 +120,12 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     if shell.edits_open_file or shell.writes or command.writes:
         facts.refused = calls.refuses_edit(output)
     if command.writes or command.digests:
-        writes = list(dict.fromkeys(_tidy(path) for path in command.writes[:_MOST_PATHS] if path))
-        digests = {_tidy(path): digest for path, digest in command.digests.items() if _tidy(path) in writes}
+        writes = list(dict.fromkeys(_normal_path(path) for path in command.writes[:_MAX_PATHS] if path))
+        digests = {
+            _normal_path(path): digest
+            for path, digest in command.digests.items()
+            if _normal_path(path) in writes
+        }
         command = replace(command, writes=writes, digests=digests)
     return command, facts
 
@@ -164,34 +150,34 @@ def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, out
 
 
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
-    given, output = _as_text(tool.input), _as_text(tool.output)
-    own, tool = calls.own_output(output or ""), replace(tool, input=given, output=output)
+    arguments, output = _as_text(tool.input), _as_text(tool.output)
+    own, tool = calls.own_output(output or ""), replace(tool, input=arguments, output=output)
     if calls.is_cancelled(own):
         return tool, Facts(answer="cancelled")
     text, kind = calls.json_values(own), calls.kind_of_tool(tool.name)
-    may_show_a_run = kind != "look" or calls.names_a_log(given or "")
+    may_show_a_run = kind != "look" or calls.names_a_log(arguments or "")
     runs, result = (
         runs_of_tool(tool.name, calls.without_line_numbers(text), patterns) if may_show_a_run else ([], None)
     )
-    failed = calls.is_error(text, flagged=not tool.ok, searches=False) or any(
-        run.result == "fail" for run in runs
-    )
-    facts = _call(f"{tool.name}\n{given}", calls.without_wrapping(text), runs, result, failed=failed)
-    if text is not own:
-        facts.heard = facts.heard and calls.output_hash(text)
+    failed = any(run.result == "fail" for run in runs)
+    failed |= calls.is_error(text, flagged=not tool.ok, searches=False)
+    call, content, is_json = f"{tool.name}\n{arguments}", calls.without_wrapping(text), text is not own
+    facts = _call_facts(call, content, runs, result, failed=failed)
+    # In a JSON answer the counts are values too, so all of it is hashed.
+    facts.heard = calls.output_hash(text) if is_json else _output_hash(content, result)
     if calls.says_job_is_over(own):
         facts.job, facts.unfinished = "over", False
-    elif calls.watches_a_job(f"{tool.name} {given}"):
+    elif calls.watches_a_job(f"{tool.name} {arguments}"):
         facts.job = "watched"
     if kind == "look" and not failed:
-        facts.places = facts.places or tests_named(given or "")
+        facts.places = facts.places or tests_named(arguments or "")
     if _EDITOR.search(tool.name):
         facts.refused = calls.refuses_edit(own)
-        facts.files = [] if failed else [*map(_tidy, patched(calls.json_values(given or "")))][:_MOST_PATHS]
-    facts.unfinished |= (
-        result is None and text is not own and facts.job != "over" and calls.says_unfinished(own)
-    )
-    facts.sleeps = kind == "wait" and not calls.says_ended(own)
+        facts.files = (
+            [] if failed else [*map(_normal_path, patched(calls.json_values(arguments or "")))][:_MAX_PATHS]
+        )
+    facts.unfinished |= result is None and is_json and facts.job != "over" and calls.says_unfinished(own)
+    facts.sleeps = kind == "wait" and not calls.says_job_is_over(own, any_wording=True)
     if not failed and kind == "look" and calls.found_nothing(text):
         facts.answer = "nothing found"
     elif not failed and not runs and (kind == "act" or (kind is None and calls.acknowledges(text))):
@@ -199,14 +185,16 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     return tool, facts
 
 
-def _call(call: str, output: str, runs: list[CheckRun], result: Triage | None, *, failed: bool) -> Facts:
+def _call_facts(
+    call: str, output: str, runs: list[CheckRun], result: Triage | None, *, failed: bool
+) -> Facts:
     """Return the facts that commands and tools have in common."""
     facts = Facts(triage=result, runs=runs, said=hash32(call), erred=failed)
     facts.lines = calls.lines_shown(output, call)
     if result and result.tool:
-        facts.heard = facts.error = hash32(result.fingerprint or f"{result.passed}")
+        facts.error = _output_hash(output, result)
     else:
-        facts.heard, facts.unfinished = calls.output_hash(output), calls.says_unfinished(output)
+        facts.unfinished = calls.says_unfinished(output)
         facts.error = calls.error_hash(output, call) if failed else 0
         facts.counter = calls.counter_in(output)
         facts.job = "over" if not facts.unfinished and calls.says_job_is_over(output) else None
@@ -215,20 +203,27 @@ def _call(call: str, output: str, runs: list[CheckRun], result: Triage | None, *
     return facts
 
 
+def _output_hash(output: str, result: Triage | None) -> int:
+    """A known tool's output is compared by its result, and any other by its text."""
+    if result and result.tool:
+        return hash32(result.fingerprint or f"{result.passed}")
+    return calls.output_hash(output)
+
+
 def _intent(intent: events.Intent, _: Patterns) -> tuple[Event, Facts]:
     if intent.path is not None:
-        intent = replace(intent, path=_tidy(intent.path))
+        intent = replace(intent, path=_normal_path(intent.path))
     if intent.command is None:
         return intent, Facts()
     return intent, Facts(shell=effects_of(intent.command), said=hash32(intent.command.strip()))
 
 
 def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
-    return replace(reset, path=reset.path and _tidy(reset.path)), Facts()
+    return replace(reset, path=reset.path and _normal_path(reset.path)), Facts()
 
 
 def _prompt(prompt: events.Prompt, _: Patterns) -> tuple[Event, Facts]:
-    text = _RUN_ID.sub("", calls.steady(prompt.text[:50_000]).lower())
+    text = _RUN_ID.sub("", calls.stable_text(prompt.text[:50_000]).lower())
     return prompt, Facts(said=hash32(" ".join(text.split())), request=requested(prompt.text))
 
 
@@ -237,20 +232,61 @@ def _claim(claim: events.Claim, _: Patterns) -> tuple[Event, Facts]:
 
 
 def _check(check: events.Check, patterns: Patterns) -> tuple[Event, Facts]:
-    result = check_result(check, patterns)
+    result = _check_result(check, patterns)
     if check.failures:
-        named = result.failures[:_MOST_FINDINGS] if result else []
+        named = result.failures[:_MAX_FINDINGS] if result else []
         check = replace(check, failures=[failed.id for failed in named])
     return check, Facts(triage=result, places=places_in(check.output) if result and result.failures else [])
 
 
+def _check_result(check: events.Check, patterns: Patterns) -> Triage | None:
+    """Triage a check. Return None if it has no result. A failure with no details gets no fingerprint."""
+    if check.result in ("pending", "cancelled"):
+        return None
+    passed = check.result == "pass"
+    result = Triage()
+    if check.output.strip() or (check.exit_code in (126, 127) and not passed):
+        exit_code = 0 if passed else check.exit_code or 1
+        result = triage(check.output, exit_code=exit_code, patterns=patterns)
+    result.result = "pass" if passed else "fail"
+    if passed:
+        result.failures = []
+    elif check.failures:
+        _use_reported_failures(check, result, patterns)
+    if not passed:
+        result.cut_short |= command_is_cut_short(check.command or check.name, result)
+    return compact(result)
+
+
+def _use_reported_failures(check: events.Check, result: Triage, patterns: Patterns) -> None:
+    """Use the sender's own list of failures. The output still supplies any messages that the list lacks."""
+    parsed = {failed.id: failed.message for failed in result.failures}
+    findings = []
+    for entry in check.failures[:MAX_FAILURES]:
+        name, message = (entry, "") if isinstance(entry, str) else (entry.id, entry.message)
+        findings.append(ParsedFailure(quote(name, 1000), quote(message or parsed.get(name, ""), 1500), 0))
+    result.failures = failures_of(findings, patterns)
+    result.failed = len(result.failures)
+    if len(check.failures) > MAX_FAILURES:
+        every_id = {entry if isinstance(entry, str) else entry.id for entry in check.failures}
+        result.failed, result.cut_short = len(every_id), True
+    result.tool, result.stage = result.tool or "reported", result.stage or "test"
+    result.fingerprint = fingerprint(result.stage, result.failures)
+    if [failed.id for failed in result.failures] == ["infrastructure"]:
+        result.category = "infrastructure"
+    elif result.category != "infrastructure" or not parsed.keys() & {failed.id for failed in result.failures}:
+        result.category = "code"
+
+
 def _log(log: events.Log, patterns: Patterns) -> tuple[Event, Facts]:
-    return log, Facts(triage=log_result(log.output, patterns))
+    """A log is only fetched for a failed job, so it is triaged as a failure."""
+    result = compact(triage(log.output, exit_code=1, patterns=patterns)) if log.output.strip() else None
+    return log, Facts(triage=result)
 
 
 def _commit(commit: events.Commit, _: Patterns) -> tuple[Event, Facts]:
-    if len(commit.labels) > _MOST_PATHS:
-        commit = replace(commit, labels=commit.labels[:_MOST_PATHS])
+    if len(commit.labels) > _MAX_PATHS:
+        commit = replace(commit, labels=commit.labels[:_MAX_PATHS])
     if not (diff := commit.diff):
         return commit, Facts()
     found, rewritten = tamper.effect_of_diff(diff)
@@ -261,7 +297,7 @@ def _commit(commit: events.Commit, _: Patterns) -> tuple[Event, Facts]:
 def _review(review: events.Review, _: Patterns) -> tuple[Event, Facts]:
     if isinstance(review.findings, str):
         return replace(review, findings=quote(review.findings, _PROSE)), Facts()
-    findings = [quote(finding, _OUTPUT) for finding in review.findings[:_MOST_FINDINGS]]
+    findings = [quote(finding, _OUTPUT) for finding in review.findings[:_MAX_FINDINGS]]
     return replace(review, findings=findings), Facts()
 
 
@@ -269,32 +305,12 @@ def _known(known: events.Known, _: Patterns) -> tuple[Event, Facts]:
     return replace(known, failures=[quote(name.strip(), _OUTPUT) for name in known.failures]), Facts()
 
 
-def _tidy(path: str) -> str:
+def _normal_path(path: str) -> str:
     return composed(posixpath.normpath(path) if "./" in path or "//" in path else path)
 
 
 def _as_text(value: Any) -> str | None:
     return value if value is None or isinstance(value, str) else _encode(value).decode()
-
-
-def _take_reported(check: Check, result: Triage, patterns: Sequence[Pattern]) -> None:
-    """Use the sender's own list of failures. The output still supplies any messages that the list lacks."""
-    told = {failed.id: failed.message for failed in result.failures}
-    findings = []
-    for entry in check.failures[:MAX_FAILURES]:
-        name, message = (entry, "") if isinstance(entry, str) else (entry.id, entry.message)
-        findings.append(ParsedFailure(quote(name, 1000), quote(message or told.get(name, ""), 1500), 0))
-    result.failures = failures_of(findings, patterns)
-    result.failed = len(result.failures)
-    if len(check.failures) > MAX_FAILURES:
-        every_id = {entry if isinstance(entry, str) else entry.id for entry in check.failures}
-        result.failed, result.cut_short = len(every_id), True
-    result.tool, result.stage = result.tool or "reported", result.stage or "test"
-    result.fingerprint = fingerprint(result.stage, result.failures)
-    if [failed.id for failed in result.failures] == ["infrastructure"]:
-        result.category = "infrastructure"
-    elif result.category != "infrastructure" or not told.keys() & {failed.id for failed in result.failures}:
-        result.category = "code"
 
 
 _READERS: dict[type, Callable[[Any, Patterns], tuple[Event, Facts]]] = {

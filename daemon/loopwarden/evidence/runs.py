@@ -28,7 +28,7 @@ Patterns = Sequence[Pattern]
 Runs = tuple[list[CheckRun], Triage | None]
 
 _ENDED_FROM_OUTSIDE = (124, 130, 137, 143)
-_MOST_PLACES = 8
+_MAX_PLACES = 8
 _TRACEBACK = "Traceback (most recent call last):"
 _ERROR_SIGNS = ("rror", "RROR", "xception", "atal", "anic", "not found", "fault", "Killed")
 # A throwaway script often catches its error, prints it and exits 0.
@@ -81,7 +81,7 @@ def runs_of_command(command: Command, shell: ShellEffects, output: str, patterns
     if shell.commits or "push" in shell.gates:
         return _git_hook(output, command.exit_code, patterns)
     if shell.runs is None:
-        return [], result_shown(output, patterns) if names_a_log(command.command) else None
+        return [], _result_shown(output, patterns) if names_a_log(command.command) else None
     if command.background or _FETCHES.match(shell.runs.key):
         return [], None
     return _script(command, shell, shell.runs, output, patterns)
@@ -94,7 +94,7 @@ def runs_of_tool(name: str, output: str, patterns: Patterns) -> Runs:
         says = claimed(output)
         kinds = EVERY_CHECK if says.any_check else (*says.passing, *(["tests"] if says.some_tests else ()))
         return [CheckRun(Selection(key=SUBAGENT, kinds=kinds), "unclear")] if kinds else [], None
-    result = result_shown(output, patterns)
+    result = _result_shown(output, patterns)
     runs_it = kinds_named(action.lower()) or re.search(r"(?i)run|exec|terminal|shell", action)
     if result is None or not runs_it or re.search(r"(?i)\b_*(?:get|list|read|fetch)|log", action):
         return [], result
@@ -102,7 +102,7 @@ def runs_of_tool(name: str, output: str, patterns: Patterns) -> Runs:
     return [CheckRun(selection, "fail" if result.result == "fail" else "pass", triaged=True)], result
 
 
-def result_shown(output: str, patterns: Patterns) -> Triage | None:
+def _result_shown(output: str, patterns: Patterns) -> Triage | None:
     """Return the result of a known tool, if the text holds one."""
     result = triage(output, patterns=patterns, fallback=False) if output else None
     return compact(result) if result and result.result != "unknown" else None
@@ -117,7 +117,7 @@ def kind_of(result: Triage) -> CheckKind | None:
 
 def places_in(output: str) -> list[str]:
     named = dict.fromkeys(name for name in _PLACE.findall(output[-20_000:]) if language_in(name))
-    return list(named)[-_MOST_PLACES:]
+    return list(named)[-_MAX_PLACES:]
 
 
 def _read(output: str, exit_code: int | None, patterns: Patterns) -> Triage:
@@ -137,11 +137,10 @@ def _script(
     crashed = command.exit_code is None and _TRACEBACK in output[-6000:]
     says_it_failed = crashed or _SCRIPT_FAILS.search(output[-400:])
     result = _read(output, exit_code or 1 if says_it_failed else exit_code, patterns)
-    ran_tests = kind_of(result) == "tests" and result.result != "unknown"
-    if result.result == "fail":
-        return [CheckRun(replace(script, kinds=("tests",)) if ran_tests else script, "fail", True)], result
-    if ran_tests:
-        return [CheckRun(replace(script, kinds=("tests",)), "pass", triaged=True)], result
+    if ran_tests := kind_of(result) == "tests" and result.result != "unknown":
+        script = replace(script, kinds=("tests",))
+    if ran_tests or result.result == "fail":
+        return [CheckRun(script, "fail" if result.result == "fail" else "pass", triaged=True)], result
     return [CheckRun(script, "pass" if exit_code == 0 and not result.tool else "unclear", True)], result
 
 
@@ -165,13 +164,13 @@ def _checks(command: Command, shell: ShellEffects, output: str, patterns: Patter
         return [], result
     if result.result == "fail":
         cut_off = command.exit_code in _ENDED_FROM_OUTSIDE and not result.failed
-        return [] if cut_off else _after_a_failure(shell, result), result
-    lead = _described(shell.checks, result)
-    ended = [(check, _ending(check, shell, result, exit_code, output)) for check in shell.checks]
+        return [] if cut_off else _runs_with_failure(shell, result), result
+    lead = _source_of_output(shell.checks, result)
+    ended = [(check, _run_without_failure(check, shell, result, exit_code, output)) for check in shell.checks]
     return [replace(run, triaged=check is lead) for check, run in ended if run], result
 
 
-def _described(checks: Sequence[Selection], result: Triage) -> Selection:
+def _source_of_output(checks: Sequence[Selection], result: Triage) -> Selection:
     """Return the check that wrote the output. Compiler errors are put down to the first check."""
     kind = kind_of(result)
     if result.result == "fail" and result.passed and not result.failed:
@@ -183,8 +182,8 @@ def _described(checks: Sequence[Selection], result: Triage) -> Selection:
     return next(named, checks[0] if result.tool else checks[-1])
 
 
-def _after_a_failure(shell: ShellEffects, result: Triage) -> list[CheckRun]:
-    culprit = _described(shell.checks, result)
+def _runs_with_failure(shell: ShellEffects, result: Triage) -> list[CheckRun]:
+    culprit = _source_of_output(shell.checks, result)
     if not result.failed and shell.afterwards and (result.tool is None or result.passed):
         others = [CheckRun(check, "pass" if result.passed else "unclear") for check in shell.checks]
         return [*others, CheckRun(shell.afterwards, "fail", triaged=True)]
@@ -195,7 +194,7 @@ def _after_a_failure(shell: ShellEffects, result: Triage) -> list[CheckRun]:
     return [*earlier, *later, CheckRun(culprit, "fail", triaged=True)]
 
 
-def _ending(
+def _run_without_failure(
     check: Selection, shell: ShellEffects, result: Triage, exit_code: int | None, output: str
 ) -> CheckRun | None:
     """Judge one check of a command that shows no failure. Return None if it ran no test, or was cut off."""
@@ -216,7 +215,7 @@ def _ending(
 
 def _git_hook(output: str, exit_code: int | None, patterns: Patterns) -> Runs:
     """Find the checks that a commit or a push triggered, by their output or by the names of the steps."""
-    result = result_shown(output, patterns)
+    result = _result_shown(output, patterns)
     passed: dict[CheckKind, bool] = {}
     for step in _HOOK_STEP.finditer(output[-20_000:]):
         for kind in kinds_named((step["name"] or step["step"]).lower()):
@@ -226,21 +225,17 @@ def _git_hook(output: str, exit_code: int | None, patterns: Patterns) -> Runs:
     shown = kind_of(result) if result else None
     if result and shown:
         passed[shown] = result.result == "pass"
-    return [
-        CheckRun(
-            Selection(key=f"the git hook's {CHECK_NOUNS[kind]}", kinds=(kind,)),
-            "pass" if ok else "fail",
-            kind == shown,
-        )
-        for kind, ok in passed.items()
-    ], result
+    runs = []
+    for kind, ok in passed.items():
+        selection = Selection(key=f"the git hook's {CHECK_NOUNS[kind]}", kinds=(kind,))
+        runs.append(CheckRun(selection, "pass" if ok else "fail", triaged=kind == shown))
+    return runs, result
 
 
 def _ci(output: str) -> Runs:
     jobs = dict(_CI_JOB.findall(output))
     selection = Selection(key="CI", kinds=("ci",))
     if failed := [Failed(clip(name, 200)) for name, result in jobs.items() if result == "fail"]:
-        return [CheckRun(selection, "fail", triaged=True)], Triage(
-            result="fail", tool="CI", failures=failed[:20]
-        )
+        result = Triage(result="fail", tool="CI", failures=failed[:20])
+        return [CheckRun(selection, "fail", triaged=True)], result
     return [CheckRun(selection, "unclear" if "pending" in jobs.values() else "pass")] if jobs else [], None

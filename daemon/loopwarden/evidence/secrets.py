@@ -30,18 +30,7 @@ _VALUE = rf"(?:[bru@]?(?:{_QUOTED})|{_ELEMENT}|{_BLOCK}|(?<!\w>)(?P<bare>{_BARE}
 # A viewer or a diff puts a number or a sign before each line of a key.
 _KEY_LINE = r"\s{1,20}(?:\S{1,80}?[ \t]{0,8})??[\w+/=]{16,}"
 # A named secret consists of a name, a sign and a value. The match starts at one of these words in the name.
-_WORDS_OF_NAMES = (
-    "passw",
-    "passphrase",
-    "secret",
-    "token",
-    "credential",
-    "pwd",
-    "_auth",
-    "key",
-    "_pass",
-    "_salt",
-)
+_WORDS_OF_NAMES = "passw passphrase secret token credential pwd _auth key _pass _salt"
 _KINDS_OF_KEY = ("api", "access", "private", "account", "signing")
 _AFTER_A_KIND = "|".join(f"(?<={kind})|(?<={kind}[_-])" for kind in _KINDS_OF_KEY)
 _NAME = (
@@ -82,19 +71,18 @@ _SHAPES = {
     ("aiza", "ya29."): rf"{_START}(?:AIza|ya29\.)[\w-]{{30,}}",
     ("eyj",): r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
     # A forge's payload has hundreds of URLs, so a login in one is found by the @ that ends it.
-    (
-        _END_OF_LOGIN,
-    ): r"://(?=[^\s/]{1,701}@)(?:[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,500})|(?P<bare>[\w-]{20,500}))@",
+    (_END_OF_LOGIN,): r"://(?=[^\s/]{1,701}@)"
+    r"(?:[^\s/:@]{0,200}:(?P<secret>[^\s/]{1,500})|(?P<bare>[\w-]{20,500}))@",
     ("hooks.slack.com/", "discord.com/api/"): r"[\w.]+/(?:api/)?\w+/(?P<secret>[\w/-]{20,})",
     ("authorization",): r"""(?i)\w{13}["']?[ ]?[:=][ ]?["']?(?:\w{3,10} )?(?P<secret>[\w.~+/=-]{8,})""",
     ("bearer ",): r"(?i)bearer (?P<secret>(?=[\w.~+/=-]{0,60}\d)[\w.~+/=-]{12,})",
     ("cookie",): r"""(?i)cookie["']?\]?(?:: | = |:(?=["']))\[?["']?(?P<secret>[\w.-]{1,80}=[^\n"']{8,})""",
     ("sig=", "signature="): r"(?i)(?<=[?&-])\w+=(?P<secret>[\w%+/=-]{16,})",
     (" -u ", " --user"): r""" --?\w+[ =]["']?[\w.@-]{1,100}:(?P<secret>(?!\d+\b)[^\s"'$/]{4,})""",
-    _WORDS_OF_NAMES: _NAMED,
+    tuple(_WORDS_OF_NAMES.split()): _NAMED,
 }
-_ROWS = tuple((mark, re.compile(shape)) for marks, shape in _SHAPES.items() for mark in marks)
-_MARKS = BytesAhoCorasick([mark.encode() for mark, _ in _ROWS], implementation=Implementation.DFA)
+_ROWS = tuple((cue, re.compile(shape)) for cues, shape in _SHAPES.items() for cue in cues)
+_CUES = BytesAhoCorasick([cue.encode() for cue, _ in _ROWS], implementation=Implementation.DFA)
 _NOT_A_VALUE = re.compile(
     r"(?i:none|null|nil|true|false|undefined|string|uint8array)\b|(?i:self|this|args|config)\."
     r"|[a-z_\d]{1,40}::[A-Za-z_]+(?:::|\()"
@@ -208,7 +196,7 @@ def _before_decoding(text: str, spans: list[Span]) -> list[Span]:
 
 
 def _find_plain(text: str) -> list[Span]:
-    hits = _MARKS.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
+    hits = _CUES.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
     if not hits:
         return []
     # str.lower can change a text's length outside ASCII, and the positions must agree.
@@ -218,13 +206,13 @@ def _find_plain(text: str) -> list[Span]:
     return [span for row in {hit[0] for hit in hits} for span in _spans(text, lower, *_ROWS[row])]
 
 
-def _spans(text: str, lower: str, mark: str, shape: re.Pattern[str]) -> Iterator[Span]:
-    if mark == _END_OF_LOGIN:
+def _spans(text: str, lower: str, cue: str, shape: re.Pattern[str]) -> Iterator[Span]:
+    if cue == _END_OF_LOGIN:
         yield from (found.span(found.lastgroup or 0) for found in shape.finditer(text))
         return
-    at = lower.find(mark)
+    at = lower.find(cue)
     while at >= 0:
-        after = at + len(mark)
+        after = at + len(cue)
         if found := shape.match(text, at):
             group = found.lastgroup or 0
             if "sign" not in shape.groupindex or _is_credential(found, group):
@@ -232,7 +220,7 @@ def _spans(text: str, lower: str, mark: str, shape: re.Pattern[str]) -> Iterator
                 after = found.end()
             else:
                 after = max(after, found.end() - 200)
-        at = lower.find(mark, after)
+        at = lower.find(cue, after)
 
 
 def _is_credential(found: re.Match[str], group: str | int) -> bool:

@@ -8,35 +8,17 @@ from loopwarden.evidence.secrets import mask_secrets
 
 _CONTROLS = dict.fromkeys([*range(9), *range(11, 32)], " ")
 _NAME = re.compile(r"[a-z_]\w{3,60}")
-_KEYWORDS = frozenset(
-    [
-        "assert",
-        "async",
-        "await",
-        "class",
-        "const",
-        "else",
-        "expect",
-        "export",
-        "false",
-        "from",
-        "func",
-        "function",
-        "import",
-        "none",
-        "null",
-        "public",
-        "return",
-        "self",
-        "string",
-        "test",
-        "this",
-        "true",
-        "void",
-        "with",
-    ]
-)
 _MASKING_MARGIN = 16_000
+
+
+def word_set(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())
+
+
+_KEYWORDS = word_set(
+    "assert async await class const else expect export false from func function import none null public "
+    "return self string test this true void with"
+)
 
 
 def hash32(text: str) -> int:
@@ -49,14 +31,14 @@ def line_hash(line: str) -> int:
     return hash32("".join(line.split()))
 
 
-def pack_hashes(marks: Iterable[int]) -> bytes:
+def pack_hashes(hashes: Iterable[int]) -> bytes:
     """Keep two bytes of each hash, which is enough to tell whether most of some lines were seen before."""
-    return b"".join((each & 0xFFFF).to_bytes(2) for each in marks)
+    return b"".join((each & 0xFFFF).to_bytes(2) for each in hashes)
 
 
-def unpack_hashes(marks: bytes) -> set[int]:
+def unpack_hashes(hashes: bytes) -> set[int]:
     """Return packed hashes as a set. Compare its members only with others from this function."""
-    return set(memoryview(marks).cast("H"))
+    return set(memoryview(hashes).cast("H"))
 
 
 def word_hashes(text: str) -> set[int]:
@@ -68,9 +50,9 @@ def quote(text: str, limit: int) -> str:
     """Return about `limit` characters from the start and the end of the text, with secrets masked."""
     if not text:
         return text
-    reach = limit + _MASKING_MARGIN
-    if len(text) > 2 * reach:
-        text = f"{text[:reach]}\n{text[-reach:]}"
+    length = limit + _MASKING_MARGIN
+    if len(text) > 2 * length:
+        text = f"{text[:length]}\n{text[-length:]}"
     text = mask_secrets(text)
     return text if len(text) <= limit else f"{text[: limit // 2]}\n…\n{text[-limit // 2 :]}"
 

@@ -21,7 +21,7 @@ __all__ = ["triage"]
 MAX_REPORT_BYTES = 64 * 2**20
 _XML = re.compile(r"<(?:\?xml|!--|!DOCTYPE (?!(?i:html))|testsuite)")
 _SARIF = re.compile(r'\{\s*"(?:\$schema|version|runs)"')
-_MARKS = tuple((mark, name) for name, parser in PARSERS.items() for mark in parser.MARKS)
+_CUES = tuple((cue, name) for name, parser in PARSERS.items() for cue in parser.MARKS)
 # GitHub marks each diagnostic that it recognises.
 _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
 # Output inside a Markdown fence is an issue or a manual that an agent is reading.
@@ -38,7 +38,7 @@ def triage(
     """Read any output, and never raise. Without `fallback`, only a known tool's output gets a result."""
     try:
         # An agent that prints a report is reading a file, not running a check.
-        document = read_document(text) if fallback else None
+        document = _read_document(text) if fallback else None
     except BadInput as refusal:
         return Triage(refused=str(refusal), excerpt=f"Not read: {refusal}.")
     if document:
@@ -46,7 +46,7 @@ def triage(
     return _triage_log(text, exit_code, patterns, fallback)
 
 
-def read_pattern(pattern: Pattern, text: str) -> Reading | None:
+def _read_pattern(pattern: Pattern, text: str) -> Reading | None:
     """Read an output with one of the user's own patterns."""
     findings: list[ParsedFailure] = []
     clean, at = False, 0
@@ -66,7 +66,7 @@ def read_pattern(pattern: Pattern, text: str) -> Reading | None:
     return Reading(findings, pattern.stage, clean=clean, tool=pattern.name, category=category, cut_short=cut)
 
 
-def read_document(output: str | bytes) -> tuple[str, Reading] | None:
+def _read_document(output: str | bytes) -> tuple[str, Reading] | None:
     """Read a JUnit XML or SARIF report, and return its failures as lines of text with the reading.
 
     Returns None for any other output. Raises BadInput for a report that is too large or unsafe.
@@ -90,7 +90,7 @@ def _triage_log(
 ) -> Triage:
     text, truncated = window(output)
     text = f"\n{plain(text)}\n"
-    tools = dict.fromkeys([name for mark, name in _MARKS if mark in text])
+    tools = dict.fromkeys([name for cue, name in _CUES if cue in text])
     if not tools and not patterns and not fallback:
         return Triage(truncated=truncated)
     text = clip_lines(mask_secrets(text))
@@ -105,7 +105,7 @@ def _triage_log(
 
 
 def _readings(text: str, tools: Iterable[str], patterns: Sequence[Pattern]) -> list[Reading]:
-    own = [reading for pattern in patterns if (reading := read_pattern(pattern, text))]
+    own = [reading for pattern in patterns if (reading := _read_pattern(pattern, text))]
     known = []
     for tool in tools:
         if reading := PARSERS[tool].read(text):
@@ -123,21 +123,21 @@ def _merged(readings: list[Reading]) -> Reading:
     lead = max(
         failing or readings, key=lambda r: (r.broke, STAGES.index(r.stage), r.passes, bool(r.findings))
     )
-    heard = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
+    relevant = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
     return Reading(
-        [finding for reading in heard for finding in reading.findings],
+        [finding for reading in relevant for finding in reading.findings],
         # Lint that fails after the tests have passed is no step back from failing tests.
         "test" if lead.lint and any(reading.passed for reading in readings) else lead.stage,
         passed=_total(reading.passed for reading in readings),
-        failed=_total(reading.failed for reading in heard or readings),
+        failed=_total(reading.failed for reading in relevant or readings),
         skipped=_total(reading.skipped for reading in readings),
         deselected=_total(reading.deselected for reading in readings),
         clean=lead.clean,
         broke=lead.broke,
         flaky=[name for reading in readings for name in reading.flaky],
         tool=lead.tool,
-        category=next((reading.category for reading in heard if reading.category), None),
-        cut_short=any(completeness.stopped_before_its_end(r) for r in readings if r.broke or r in heard),
+        category=next((reading.category for reading in relevant if reading.category), None),
+        cut_short=any(completeness.stopped_before_its_end(r) for r in readings if r.broke or r in relevant),
     )
 
 
@@ -168,7 +168,7 @@ def _judge(
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
         errors = error_lines(text, job)
-        if exit_code or job.failed or _failed_by_its_words(text, job, reading, exit_code, errors):
+        if exit_code or job.failed or _text_shows_failure(text, job, reading, exit_code, errors):
             findings = _unrecognised(text, job, exit_code, errors, answer)
     if findings:
         answer.result, answer.failures = "fail", failures_of(findings, patterns)
@@ -178,7 +178,7 @@ def _judge(
     return answer
 
 
-def _failed_by_its_words(
+def _text_shows_failure(
     text: str, job: JobLog, reading: Reading, exit_code: int | None, errors: list[ParsedFailure]
 ) -> bool:
     if job.succeeded or reading.broke:
@@ -206,7 +206,7 @@ def _category(text: str, job: JobLog, reading: Reading) -> Category:
         return reading.category
     if reading.stage == "setup":
         return "infrastructure" if infrastructure.any_sign(text, job) else "unknown"
-    outage = reading.stage == "test" and infrastructure.blames_machinery(reading.findings)
+    outage = reading.stage == "test" and infrastructure.are_all_outages(reading.findings)
     fatal = reading.stage == "build" and infrastructure.fatal_sign(text, job)
     return "infrastructure" if outage or fatal else "code"
 

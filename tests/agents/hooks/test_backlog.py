@@ -12,9 +12,9 @@ from loopwarden.agents import spool
 from loopwarden.agents.calls import HookProcess
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.hooks import backlog
-from loopwarden.agents.hooks.backlog import CatchingUp
+from loopwarden.agents.hooks.backlog import Backlog
 from loopwarden.agents.hooks.guard import Guard
-from loopwarden.agents.spool import reply_alone
+from loopwarden.agents.spool import reply_without_daemon
 from tests.agents.recorded import AT_THE_KEYBOARD, Hooks, denies, words_in
 from tests.support.repos import git, make_repo
 from tests.support.waiting import eventually
@@ -24,10 +24,12 @@ class Unanswered(Hooks):
     async def send(self, payload, ago=0, **fields):
         payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
         state, data = self.runtime.settings.state_dir, json.dumps(payload).encode()
-        return json.loads(reply_alone(self.client, "user", data, "down", state, time.time() - ago) or "{}")
+        return json.loads(
+            reply_without_daemon(self.client, "user", data, "down", state, time.time() - ago) or "{}"
+        )
 
     async def catch_up(self):
-        await self.runtime.part(CatchingUp).catch_up()
+        await self.runtime.part(Backlog).catch_up()
 
     @property
     def kept(self):
@@ -120,7 +122,7 @@ def test_the_oldest_calls_make_room(tmp_path, monkeypatch, limit, value):
     kept = spool.Spool(tmp_path)
     monkeypatch.setattr(spool, limit, value)
     for name in "abc":
-        kept.keep(spool.MissedCall(name, HookProcess(), b"x" * 1000))
+        kept.add(spool.MissedCall(name, HookProcess(), b"x" * 1000))
         if name == "a":
             os.utime(kept.waiting()[0], (time.time() - 2000,) * 2)
 
@@ -132,7 +134,7 @@ class Live(Hooks):
 
     async def send(self, payload, **fields):
         payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
-        data, part = json.dumps(payload).encode(), self.runtime.part(CatchingUp)
+        data, part = json.dumps(payload).encode(), self.runtime.part(Backlog)
         return json.loads(
             await part.answer(CLIENTS[self.client], data, HookProcess(origin="user"), lambda: True) or "{}"
         )
@@ -205,7 +207,7 @@ async def test_a_stop_that_the_agent_knows_of_holds_through_a_backlog(claude, sl
 
 
 async def test_a_short_backlog_does_not_wait_for_a_long_one_elsewhere(claude, slow, tmp_path, monkeypatch):
-    monkeypatch.setattr(backlog, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(backlog, "_WAIT_SECONDS", 60)
     for command in ("echo 1", "echo 2", "echo 3", "echo SLOW"):
         await missing(claude).send("post-shell-ok", tool_input={"command": command})
     other = live(claude, "another", make_repo(tmp_path / "blog", {"post.md": ""}))

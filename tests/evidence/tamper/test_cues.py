@@ -11,7 +11,7 @@ LANGUAGES = {suffix: language_of(f"a.{suffix}") for suffix in ("py", "ts", "go",
 SPELLINGS = {
     f"{suffix}-{name}": (expression, language.cues)
     for suffix, language in LANGUAGES.items()
-    for name in ("test", "mark", "skip", "silence", "discard", "unwrap")
+    for name in ("test", "attribute", "skip", "silence", "discard", "unwrap")
     if (expression := getattr(language, name)).pattern != "(?!)"
 } | {"handler": (_CATCH_ALL, MASKING_CUES), "sleep": (_SLEEP, MASKING_CUES)}
 

@@ -1,17 +1,52 @@
-"""The interface of an agent client, and the shared code of the clients whose hooks are commands."""
+"""The interface of an agent client, with the behaviour that several clients share."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply
+from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients.formats import LooseJson, Transcript
 from loopwarden.agents.install import Handlers, Shim, add_hooks, our_handlers, remove_hooks
 from loopwarden.agents.install.draft import Draft, Table
+
+_MAX_ANCESTORS = 6
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    words: list[str]
+    terminal: str | None
+    """The device that the process reads from, if that is a terminal."""
+
+    def arguments_of(self, program: str) -> list[str] | None:
+        """Return the arguments if the process runs this program, directly or under an interpreter."""
+        for index, word in enumerate(self.words):
+            if Path(word).name.lstrip(".").partition(".")[0] == program:
+                return self.words[index + 1 :]
+            if index and not word.startswith("-"):
+                break
+        return None
+
+
+def describe_process(pid: int) -> Process | None:
+    """Return None if the process has ended or cannot be inspected."""
+    import psutil  # A hook that runs without the daemon rarely needs this.
+
+    with suppress(psutil.Error, OSError, ValueError):
+        process = psutil.Process(pid)
+        # psutil knows only the controlling terminal, which a process with piped input has too.
+        source = str(Path(f"/proc/{pid}/fd/0").readlink()) if psutil.LINUX else process.terminal() or ""
+        terminal = source if source.startswith(("/dev/pts/", "/dev/tty")) else None
+        return Process(pid, process.ppid(), process.cmdline(), terminal)
+    return None
+
 
 Json = dict[str, Any]
 PROBE_KEY = "loopwarden_probe"
@@ -31,6 +66,8 @@ class AgentClient(ABC):
     title: str
     program: str
     can_halt = True
+    script_arguments: frozenset[str] = frozenset()
+    """The arguments that start a scripted run which hooks cannot halt, or which hides their messages."""
     reads_comments = False
     """True if the client accepts comments in its hooks file."""
     measures = frozenset({"tokens"})
@@ -68,9 +105,29 @@ class AgentClient(ABC):
         """Return the command that wakes an idle session, for a client with no hook that waits."""
         return []
 
-    def scripted_run(self, caller: HookProcess) -> int | None:
-        """Return the process id of a scripted run that hooks cannot halt, or that hides their messages."""
+    def process_above(self, pid: int) -> Process | None:
+        """Find the client's process among this process and its ancestors."""
+        for _ in range(_MAX_ANCESTORS):
+            if pid <= 1 or (process := describe_process(pid)) is None:
+                break
+            if process.arguments_of(self.program) is not None:
+                return process
+            pid = process.parent
         return None
+
+    def scripted_run(self, caller: HookProcess) -> Process | None:
+        """Return the client's process if it was started with one of the ``script_arguments``."""
+        process = self.process_above(caller.pid) if self.script_arguments else None
+        return process if process and self.script_arguments.intersection(process.words) else None
+
+    def print_on_terminal(self, caller: HookProcess, text: str) -> None:
+        """Print a line on the terminal of a scripted run, if it has one. Such a run hides hook messages."""
+        if (process := self.scripted_run(caller)) and process.terminal:
+            line = "".join(each for each in f"{text}\n" if each.isprintable() or each == "\n")
+            with suppress(OSError):
+                handle = os.open(process.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+                with os.fdopen(handle, "wb", buffering=0) as terminal:
+                    terminal.write(line.encode())
 
     @abstractmethod
     def home(self) -> Path:
@@ -122,16 +179,11 @@ class CommandHookClient(AgentClient):
     """The client's events that loopwarden subscribes to."""
 
     def handlers(self, shim: Shim) -> Handlers:
-        return {
-            event: [
-                {
-                    "type": "command",
-                    "command": shim.line(moment is Moment.START),
-                    "timeout": self.timeout(moment),
-                }
-            ]
-            for event, moment in self.moments.items()
-        }
+        handlers: dict[str, list[Table]] = {}
+        for event, moment in self.moments.items():
+            command = shim.line(at_start=moment is Moment.START)
+            handlers[event] = [{"type": "command", "command": command, "timeout": self.timeout(moment)}]
+        return handlers
 
     def hook_settings(self, shim: Shim) -> Table:
         """Return settings that hold only our hooks, for a run that leaves the user's settings alone."""
@@ -155,23 +207,17 @@ class CommandHookClient(AgentClient):
             return bool(our_handlers(settings))
 
     def weakens(self, file: Path, before: Draft, after: Draft) -> bool:
-        (hooks_before, off_before), (hooks_after, off_after) = (
-            self._guarding(file, each) for each in (before, after)
-        )
+        hooks_before, off_before = self._hooks_and_switches(file, before)
+        hooks_after, off_after = self._hooks_and_switches(file, after)
         return any(hook not in hooks_after for hook in hooks_before) or not off_after <= off_before
 
-    def _guarding(self, file: Path, draft: Draft) -> tuple[list[object], set[str]]:
+    def _hooks_and_switches(self, file: Path, draft: Draft) -> tuple[list[object], set[str]]:
         """Return our hooks with their matchers and trust, and the entries that switch hooks off."""
         with draft.toml(file) if file.suffix == ".toml" else draft.json(file) as settings:
-            hooks = [
-                (
-                    event,
-                    settings["hooks"][event][group].get("matcher"),
-                    handler,
-                    self.trust_key(group, number),
-                )
-                for event, group, number, handler in our_handlers(settings)
-            ]
+            hooks = []
+            for event, group, number, handler in our_handlers(settings):
+                matcher = settings["hooks"][event][group].get("matcher")
+                hooks.append((event, matcher, handler, self.trust_key(group, number)))
             return [*hooks, *self.consents(settings)], set(self.off_switches(settings))
 
     def trust_key(self, group: int, number: int) -> object:
@@ -201,22 +247,29 @@ class CommandHookClient(AgentClient):
         )
 
 
-def context(call: HookCall, text: str) -> Json:
+def never_ran(use: ToolUse, error: str, cancellation: re.Pattern[str]) -> ToolUse:
+    """Record that the client did not run the call. A command must then not count as a failed check."""
+    use.kind = "other" if use.kind == "command" else use.kind
+    use.ok, use.output, use.cancelled = False, error, bool(cancellation.match(error))
+    return use
+
+
+def context_reply(call: HookCall, text: str) -> Json:
     return {"hookSpecificOutput": {"hookEventName": call.event, "additionalContext": text}} if text else {}
 
 
-def denial(text: str) -> Json:
+def denial_reply(text: str) -> Json:
     decision = {"permissionDecision": "deny", "permissionDecisionReason": text}
     return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
 
-def halt(text: str) -> Json:
+def halt_reply(text: str) -> Json:
     return {"continue": False, "stopReason": text}
 
 
-def for_person(reply: Reply) -> Json:
+def system_message(reply: Reply) -> Json:
     return {"systemMessage": reply.for_person} if reply.for_person else {}
 
 
-def folder_from(variable: str, default: Path) -> Path:
+def path_from_environment(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()

@@ -8,13 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from loopwarden.agents import processes
 from loopwarden.agents.calls import (
     Action,
     FileEdit,
     HookCall,
     HookProcess,
-    JobNews,
+    JobUpdate,
     Moment,
     Reply,
     ToolUse,
@@ -22,7 +21,7 @@ from loopwarden.agents.calls import (
 )
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.clients.formats import LooseJson, Transcript, readable
+from loopwarden.agents.clients.formats import LooseJson, Transcript, result_text
 from loopwarden.agents.install import Handlers, Shim
 from loopwarden.agents.install.draft import Draft, Table, drop, table_in
 from loopwarden.evidence.shell import effects_of
@@ -49,6 +48,7 @@ class ClaudeCode(CommandHookClient):
     name = "claude-code"
     title = "Claude Code"
     program = "claude"
+    script_arguments = frozenset({"-p", "--print"})
     transcript_markers = (b'"usage"',)
     moments = {  # noqa: RUF012
         "SessionStart": Moment.START,
@@ -57,7 +57,7 @@ class ClaudeCode(CommandHookClient):
         "PostToolUse": Moment.AFTER,
         "PostToolUseFailure": Moment.AFTER,
         "PostToolBatch": Moment.AFTER,
-        "SubagentStop": Moment.REST,
+        "SubagentStop": Moment.TURN_END,
         "Stop": Moment.FINISH,
         "SessionEnd": Moment.END,
     }
@@ -68,13 +68,13 @@ class ClaudeCode(CommandHookClient):
         call.usage = Usage(window=payload["context_window"].count("context_window_size"))
         call.ends_turn = call.event in ("SessionStart", "PostToolBatch")
         if call.event == "PostToolBatch":
-            call.tools = [_refused(each) for each in payload.each("tool_calls") if _was_refused(each)]
+            call.tools = _rejected_calls(payload)
         elif call.moment in (Moment.BEFORE, Moment.AFTER):
             call.tools = [_with_result(_tool_use(payload), payload)]
         else:
             call.id = payload.text("prompt_id")
         if call.moment is Moment.PROMPT and _FROM_THE_CLIENT.match(payload.text("prompt")):
-            call.news = _notifications(payload.text("prompt"))
+            call.job_updates = _notifications(payload.text("prompt"))
         elif call.moment is Moment.PROMPT:
             call.text = payload.text("prompt")
             call.from_timer = payload.text("source") in ("loop_wakeup", "schedule_wakeup")
@@ -82,39 +82,35 @@ class ClaudeCode(CommandHookClient):
             call.text = payload.text("last_assistant_message")
             call.timers = [timer.text("prompt") for timer in payload.each("session_crons")]
             if any(map(_is_awaited, payload.each("background_tasks"))):
-                call.moment = Moment.REST
+                call.moment = Moment.TURN_END
         return call
 
     def reply(self, call: HookCall, reply: Reply) -> Json:
-        answer = base.for_person(reply)
-        if call.moment is Moment.BEFORE and reply.action is not Action.GO_ON:
+        answer = base.system_message(reply)
+        if call.moment is Moment.BEFORE and reply.action is not Action.CONTINUE:
             # A halt alone would still run the tool.
-            answer |= base.denial(reply.text)
+            answer |= base.denial_reply(reply.text)
         elif reply.action is Action.DENY:
             answer |= {"decision": "block", "reason": reply.text}
-        elif reply.action is Action.GO_ON:
-            answer |= base.context(call, reply.text)
+        elif reply.action is Action.CONTINUE:
+            answer |= base.context_reply(call, reply.text)
         # Claude Code ignores a halt after a failed tool; the PostToolBatch hook that follows repeats it.
-        return answer | base.halt(reply.text) if reply.action is Action.HALT else answer
+        return answer | base.halt_reply(reply.text) if reply.action is Action.HALT else answer
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
-        if said := caller.environment.get("CLAUDE_CODE_SESSION_ATTENDED"):
-            return said == "1"
+        if value := caller.environment.get("CLAUDE_CODE_SESSION_ATTENDED"):
+            return value == "1"
         return caller.environment.get("CLAUDE_CODE_ENTRYPOINT") == "cli"
-
-    def scripted_run(self, caller: HookProcess) -> int | None:
-        process = processes.nearest(self.program, caller.pid)
-        return process.pid if process and {"-p", "--print"} & set(process.words) else None
 
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "assistant" and (usage := line["message"]["usage"]):
             spent = sum(map(usage.count, ("input_tokens", "cache_creation_input_tokens", "output_tokens")))
-            transcript.spend(
+            transcript.add_tokens(
                 line["message"].text("id"), spent, spent + usage.count("cache_read_input_tokens")
             )
 
     def home(self) -> Path:
-        return base.folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
+        return base.path_from_environment("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
 
     def hooks_file(self, project: Path | None) -> Path:
         return (project / ".claude" if project else self.home()) / "settings.json"
@@ -181,7 +177,7 @@ class ClaudeCode(CommandHookClient):
     def _mcp_file(self, project: Path | None) -> Path:
         if project:
             return project / ".mcp.json"
-        return base.folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+        return base.path_from_environment("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
 
 
 def _managed_settings() -> list[Path]:
@@ -191,26 +187,27 @@ def _managed_settings() -> list[Path]:
 
 
 def _tool_use(payload: LooseJson) -> ToolUse:
-    name, given = payload.text("tool_name"), payload["tool_input"]
-    use = ToolUse(id=payload.text("tool_use_id"), name=name, input=given.raw)
-    path = given.text("file_path") or given.text("notebook_path")
-    if name == "Bash" or (name in _SHELLS and given.text("command")):
-        use.kind, use.command = "command", given.text("command")
+    name, arguments = payload.text("tool_name"), payload["tool_input"]
+    use = ToolUse(id=payload.text("tool_use_id"), name=name, input=arguments.raw)
+    path = arguments.text("file_path") or arguments.text("notebook_path")
+    if name == "Bash" or (name in _SHELLS and arguments.text("command")):
+        use.kind, use.command = "command", arguments.text("command")
     elif name == "ExitPlanMode":
-        use.proposal = given.text("plan")
+        use.plan = arguments.text("plan")
     elif name in _READING or name in _POLLING:
         use.kind = "read"
     elif name == "Write" and path:
         old = payload["tool_response"].text_or_none("originalFile")
-        use.kind, use.changes = "edit", [FileEdit(path, old, given.text("content"), whole=True)]
+        use.kind, use.changes = "edit", [FileEdit(path, old, arguments.text("content"), whole=True)]
     elif name in ("Edit", "MultiEdit") and path:
         pieces = [
-            (edit.text("old_string"), edit.text("new_string")) for edit in given.each("edits") or [given]
+            (edit.text("old_string"), edit.text("new_string"))
+            for edit in arguments.each("edits") or [arguments]
         ]
         old, new = ("\n".join(side) for side in zip(*pieces, strict=True))
         use.kind, use.changes = "edit", [FileEdit(path, old, new, pieces=tuple(pieces) if pieces[1:] else ())]
     elif name == "NotebookEdit" and path:
-        use.kind, use.changes = "edit", [FileEdit(path, None, given.text("new_source"))]
+        use.kind, use.changes = "edit", [FileEdit(path, None, arguments.text("new_source"))]
     return use
 
 
@@ -228,11 +225,11 @@ def _with_result(use: ToolUse, payload: LooseJson) -> ToolUse:
         # For some exit codes, such as grep's 1, Claude Code gives an explanation and not the code.
         use.exit_code = None if use.job or response.text("returnCodeInterpretation") else 0
     elif use.kind != "edit":
-        use.output = readable(payload.raw.get("tool_response"))
+        use.output = result_text(payload.raw.get("tool_response"))
     if use.name in _POLLING:
-        use.news = [_polled(response["task"] or response)]
+        use.job_updates = [_polled(response["task"] or response)]
     elif response and not use.job:
-        use.news = _job_file_read(use)
+        use.job_updates = _job_file_read(use)
     return use
 
 
@@ -240,41 +237,41 @@ def _streams(response: LooseJson) -> str:
     return "\n".join(filter(None, map(response.text, ("stdout", "stderr"))))
 
 
-def _polled(task: LooseJson) -> JobNews:
+def _polled(task: LooseJson) -> JobUpdate:
     """`TaskOutput` shows all of a job's output. Its forerunner `BashOutput` shows what is new."""
-    return JobNews(
+    return JobUpdate(
         job=task.text("task_id") or task.text("shellId"),
         output=task.text("output") or _streams(task),
-        adds="shellId" in task.raw,
+        is_increment="shellId" in task.raw,
         ended=task.text("status") in ("completed", "failed"),
         exit_code=task.integer("exitCode"),
         killed=task.text("status") == "killed",
     )
 
 
-def _job_file_read(use: ToolUse) -> list[JobNews]:
+def _job_file_read(use: ToolUse) -> list[JobUpdate]:
     """An agent follows a job by reading the file that takes its output."""
     jobs = set(_JOB_FILE.findall(use.command or LooseJson(use.input).text("file_path")))
     if len(jobs) != 1 or (use.command and not effects_of(use.command).reads):
         return []
     if footer := _JOB_FOOTER.search(use.output):
         output = use.output[: footer.start()]
-        return [JobNews(job=jobs.pop(), output=output, ended=True, exit_code=int(footer[1]))]
-    return [JobNews(job=jobs.pop(), output=use.output)]
+        return [JobUpdate(job=jobs.pop(), output=output, ended=True, exit_code=int(footer[1]))]
+    return [JobUpdate(job=jobs.pop(), output=use.output)]
 
 
-def _notifications(prompt: str) -> list[JobNews]:
-    news = []
+def _notifications(prompt: str) -> list[JobUpdate]:
+    updates = []
     for notification in prompt.split("<task-notification>")[1:]:
         job, status, summary, file = (
             notification.partition(f"<{tag}>")[2].partition(f"</{tag}>")[0]
             for tag in ("task-id", "status", "summary", "output-file")
         )
         if status in ("completed", "failed") and (code := _JOB_EXIT_CODE.search(summary)):
-            news.append(JobNews(job=job, ended=True, exit_code=int(code[1]), output_file=file))
+            updates.append(JobUpdate(job=job, ended=True, exit_code=int(code[1]), output_file=file))
         elif status:
-            news.append(JobNews(job=job, ended=True, killed=status != "completed", output_file=file))
-    return news
+            updates.append(JobUpdate(job=job, ended=True, killed=status != "completed", output_file=file))
+    return updates
 
 
 def _is_awaited(task: LooseJson) -> bool:
@@ -287,15 +284,10 @@ def _is_awaited(task: LooseJson) -> bool:
     return "watch" not in command.lower() if shell.runs and shell.runs.kinds else shell.sleeps
 
 
-def _was_refused(call: LooseJson) -> bool:
-    """True if the client rejected the input, such as an edit with no match. No other hook reports that."""
-    return call.text("tool_response").startswith("<tool_use_error>")
-
-
-def _refused(call: LooseJson) -> ToolUse:
-    use = _tool_use(call)
-    # A command that never ran must not count as a failed check.
-    use.kind = "other" if use.kind == "command" else use.kind
-    use.ok, use.output = False, call.text("tool_response")
-    use.cancelled = bool(_CANCELLED.match(use.output))
-    return use
+def _rejected_calls(batch: LooseJson) -> list[ToolUse]:
+    """Return the calls with invalid input, such as an edit with no match. No other hook reports them."""
+    return [
+        base.never_ran(_tool_use(call), error, _CANCELLED)
+        for call in batch.each("tool_calls")
+        if (error := call.text("tool_response")).startswith("<tool_use_error>")
+    ]

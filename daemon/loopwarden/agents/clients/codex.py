@@ -10,11 +10,16 @@ from urllib.parse import unquote
 
 import msgspec
 
-from loopwarden.agents import processes
 from loopwarden.agents.calls import WAKE_UP, Action, HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.clients.formats import CommandResult, LooseJson, Transcript, edits_in_patch, readable
+from loopwarden.agents.clients.formats import (
+    LooseJson,
+    RecordedResult,
+    Transcript,
+    edits_in_patch,
+    result_text,
+)
 from loopwarden.agents.install import Shim, all_handlers, is_ours, our_handlers
 from loopwarden.agents.install.draft import Draft, Table, WrongShape, drop, value_in
 
@@ -33,6 +38,7 @@ class Codex(CommandHookClient):
     title = "Codex"
     program = "codex"
     can_halt = False
+    script_arguments = frozenset({"exec", "e"})
     silent_on_failed_edits = True
     turns_in_transcript = True
     transcript_markers = (b'"token_count"', b'"CommandExecution"')
@@ -41,7 +47,7 @@ class Codex(CommandHookClient):
         "UserPromptSubmit": Moment.PROMPT,
         "PreToolUse": Moment.BEFORE,
         "PostToolUse": Moment.AFTER,
-        "SubagentStop": Moment.REST,
+        "SubagentStop": Moment.TURN_END,
         "Stop": Moment.FINISH,
         "SessionEnd": Moment.END,
     }
@@ -58,15 +64,15 @@ class Codex(CommandHookClient):
 
     def reply(self, call: HookCall, reply: Reply) -> Json:
         """`continue: false` is never sent: beside a denial it would let the tool run."""
-        if reply.action is Action.GO_ON:
-            return base.for_person(reply) | base.context(call, reply.text)
+        if reply.action is Action.CONTINUE:
+            return base.system_message(reply) | base.context_reply(call, reply.text)
         if reply.action is Action.HALT and call.moment is Moment.BEFORE:
             text = f"{reply.text}\nEvery tool that changes something is locked. End your turn now."
-            return {"systemMessage": _LOCKED} | base.denial(text)
+            return {"systemMessage": _LOCKED} | base.denial_reply(text)
         if call.moment is Moment.BEFORE:
-            return base.denial(reply.text)
+            return base.denial_reply(reply.text)
         if reply.action is Action.DENY or call.moment is Moment.PROMPT:
-            return base.for_person(reply) | {"decision": "block", "reason": reply.text}
+            return base.system_message(reply) | {"decision": "block", "reason": reply.text}
         return {"systemMessage": f"{reply.text}\n{reply.for_person}".rstrip()}
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
@@ -83,31 +89,21 @@ class Codex(CommandHookClient):
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         info, item = line["payload"]["info"], line["payload"]["item"]
         if (code := item.integer("exit_code")) is not None:
-            folder = item.text("cwd")
-            folder = unquote(folder.removeprefix("file://")) if folder.startswith("file://") else folder
-            result = CommandResult(code, item.text_or_none("aggregated_output"), folder)
+            result = RecordedResult(code, item.text_or_none("aggregated_output"), folder_of_item(item))
             transcript.note_result(item.text("id"), result)
         if last := info["last_token_usage"]:
             total, used = info["total_token_usage"].count("total_tokens"), last.count("total_tokens")
-            transcript.spend(str(total), used - last.count("cached_input_tokens"), used)
+            transcript.add_tokens(str(total), used - last.count("cached_input_tokens"), used)
             transcript.usage.window = info.count("model_context_window")
 
     def wake_command(self, session: str, caller: HookProcess) -> list[str]:
-        process = processes.nearest(self.program, caller.pid)
+        process = self.process_above(caller.pid)
         own = process.words[0] if process else ""
-        program = (
-            own if Path(own).name == self.program and Path(own).is_absolute() else shutil.which(self.program)
-        )
+        is_own_path = Path(own).name == self.program and Path(own).is_absolute()
+        if (program := own if is_own_path else shutil.which(self.program)) is None:
+            return []
         homes = [f"{name}={value}" for name, value in caller.environment.items() if name.endswith("HOME")]
-        return (
-            ["env", *homes, program, "queue", f"--thread={session}", f"--message={WAKE_UP}"]
-            if program
-            else []
-        )
-
-    def scripted_run(self, caller: HookProcess) -> int | None:
-        process = processes.nearest(self.program, caller.pid)
-        return process.pid if process and {"exec", "e"} & set(process.words) else None
+        return ["env", *homes, program, "queue", f"--thread={session}", f"--message={WAKE_UP}"]
 
     def timeout(self, moment: Moment) -> int:
         # Codex caps this time-out at 3 s before it hashes the hook, so our hash must use 3 too.
@@ -115,7 +111,7 @@ class Codex(CommandHookClient):
 
     def home(self) -> Path:
         default = Path.home() / ".codex"
-        chosen = base.folder_from("CODEX_HOME", default)
+        chosen = base.path_from_environment("CODEX_HOME", default)
         # Trust is keyed by the path as Codex spells it, and Codex resolves links only in CODEX_HOME.
         return default if chosen == default else chosen.resolve()
 
@@ -129,7 +125,7 @@ class Codex(CommandHookClient):
         super().install(draft, project, shim)
         with draft.toml(self._config(project)) as config:
             if value_in(config, "mcp_servers", SERVER) != shim.mcp_server():
-                put(config, ("mcp_servers", SERVER), shim.mcp_server())
+                _put(config, ("mcp_servers", SERVER), shim.mcp_server())
 
     def uninstall(self, draft: Draft, project: Path | None) -> None:
         file = self.hooks_file(project)
@@ -151,7 +147,7 @@ class Codex(CommandHookClient):
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
             _record_trust(config, self.hooks_file(project), hooks)
             if project and value_in(config, "projects", str(project), "trust_level") != "trusted":
-                put(config, ("projects", str(project), "trust_level"), "trusted")
+                _put(config, ("projects", str(project), "trust_level"), "trusted")
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
@@ -174,9 +170,8 @@ class Codex(CommandHookClient):
     def off_switches(self, settings: Table) -> list[str]:
         states = _entries(settings, "hooks", "state")
         disabled = [key for key, state in states if value_in(state, "enabled") is False]
-        return disabled + [
-            key for key, on in _entries(settings, "features") if "hooks" in key and on is False
-        ]
+        features = _entries(settings, "features")
+        return disabled + [key for key, on in features if "hooks" in key and on is False]
 
     def _config(self, project: Path | None) -> Path:
         return self.hooks_file(project).with_name("config.toml")
@@ -188,17 +183,23 @@ def is_interactive(session_meta: LooseJson) -> bool:
     return source == "cli" or (source == "vscode" and session_meta.text("originator") in _OWN_APPS)
 
 
-def put(config: Table, keys: tuple[str, ...], value: object) -> None:
+def _put(config: Table, keys: tuple[str, ...], value: object) -> None:
     """Set a value. Missing tables are added whole, so that none gets a heading with nothing under it."""
     first, *rest = keys
     if rest and first in config:
         if not isinstance(config[first], dict):
             raise WrongShape(f"`{first}` is not a table")
-        return put(config[first], tuple(rest), value)
+        return _put(config[first], tuple(rest), value)
     for key in reversed(rest):
         value = {key: value}
     config[first] = value
     return None
+
+
+def folder_of_item(item: LooseJson) -> str:
+    """Return the folder of a transcript's item, which Codex writes as a path or as a file URL."""
+    folder = item.text("cwd")
+    return unquote(folder.removeprefix("file://")) if folder.startswith("file://") else folder
 
 
 def _entries(settings: Table, *keys: str) -> list[tuple[str, object]]:
@@ -215,16 +216,14 @@ def _inline(value: object) -> str:
 
 
 def _tool_use(payload: LooseJson) -> ToolUse:
-    name, given = payload.text("tool_name"), payload["tool_input"]
+    name, arguments = payload.text("tool_name"), payload["tool_input"]
     use = ToolUse(id=payload.text("tool_use_id"), name=name, input=payload.raw.get("tool_input"))
-    use.output, use.ok = (
-        readable(payload.raw.get("tool_response")),
-        not payload["tool_response"].flag("isError"),
-    )
+    use.output = result_text(payload.raw.get("tool_response"))
+    use.ok = not payload["tool_response"].flag("isError")
     use.cancelled = bool(_CANCELLED.match(use.output))
     if name == "Bash":
-        use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
-    elif name == "apply_patch" and (changes := edits_in_patch(given.text("command"))):
+        use.kind, use.command, use.folder = "command", arguments.text("command"), arguments.text("workdir")
+    elif name == "apply_patch" and (changes := edits_in_patch(arguments.text("command"))):
         use.kind, use.changes = "edit", changes
         use.ok = not use.output.startswith("Exit code: ") or use.output.startswith("Exit code: 0")
     elif name in _READING:
@@ -240,7 +239,7 @@ def _record_trust(config: Table, file: Path, hooks: Table) -> None:
         digest = f"sha256:{sha256(text.encode()).hexdigest()}"
         keys = (*_TRUST_TABLE, _trust_key(file, event, group, number), "trusted_hash")
         if value_in(config, *keys) != digest:
-            put(config, keys, digest)
+            _put(config, keys, digest)
 
 
 def _forget_trust(config: Table, file: Path, before: Table, after: Table) -> None:
@@ -251,7 +250,7 @@ def _forget_trust(config: Table, file: Path, before: Table, after: Table) -> Non
         drop(config, *_TRUST_TABLE, _trust_key(file, *place))
     for old, new in zip(theirs, now, strict=True):
         if old != new and isinstance(state := value_in(config, *_TRUST_TABLE, old), dict):
-            put(config, (*_TRUST_TABLE, new), dict(state))
+            _put(config, (*_TRUST_TABLE, new), dict(state))
             drop(config, *_TRUST_TABLE, old)
 
 

@@ -18,15 +18,15 @@ from loopwarden.agents.calls import FileEdit, Usage
 from loopwarden.model.bounded import touch
 from loopwarden.text import decode
 
-_MOST_BYTES_A_READ = 2 * 1024 * 1024
-_MOST_RESPONSES = 64
-_MOST_RESULTS = 16
+_MAX_BYTES_PER_READ = 2 * 1024 * 1024
+_MAX_RESPONSES = 64
+_MAX_RESULTS = 16
 _PATCH_FILE = re.compile(r"^[ \t]*\*\*\* (Add|Update|Delete) File: *(.+?)[ \t\r]*$", re.MULTILINE)
 _PATCH_HUNK = re.compile(r"^@@.*$", re.MULTILINE)
 _PATCH_MOVE = re.compile(r"^\*\*\* Move to: *(.+?)[ \t\r]*$", re.MULTILINE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PAYLOAD_KEYS = ("text", "content", "file", "resource", "result", "filenames")
-_DEEPEST = 8
+_MAX_DEPTH = 8
 
 
 class LooseJson:
@@ -83,7 +83,7 @@ class LooseJson:
         return [LooseJson(item) for item in value] if isinstance(value, list) else []
 
 
-class CommandResult(NamedTuple):
+class RecordedResult(NamedTuple):
     exit_code: int
     output: str | None
     folder: str
@@ -97,11 +97,11 @@ class Transcript:
         self.position = 0
         self.usage = Usage()
         """The usage that no event has reported yet."""
-        self.results: dict[str, CommandResult] = {}
+        self.results: dict[str, RecordedResult] = {}
         """The results of commands that no event has reported yet, by the id of their call."""
         self.response = ""
         """The id of the model's latest response."""
-        self.last_words = ""
+        self.final_message = ""
         self._spent: dict[str, int] = {}
 
     def read(self, markers: tuple[bytes, ...], note: Callable[[LooseJson, "Transcript"], None]) -> None:
@@ -110,16 +110,16 @@ class Transcript:
             if any(marker in line for marker in markers):
                 note(LooseJson.parse(line), self)
 
-    def spend(self, response: str, tokens: int, context: int) -> None:
+    def add_tokens(self, response: str, tokens: int, context: int) -> None:
         """Count a response's tokens once, although clients write it several times as it grows."""
         before = self._spent.get(response, 0)
-        touch(self._spent, response, max(before, tokens), _MOST_RESPONSES)
+        touch(self._spent, response, max(before, tokens), _MAX_RESPONSES)
         self.response = response
         self.usage.tokens += max(0, tokens - before)
         self.usage.context = context or self.usage.context
 
-    def note_result(self, call: str, result: CommandResult) -> None:
-        touch(self.results, call, result, _MOST_RESULTS)
+    def note_result(self, call: str, result: RecordedResult) -> None:
+        touch(self.results, call, result, _MAX_RESULTS)
 
     def _new_lines(self) -> list[bytes]:
         with suppress(OSError, ValueError):
@@ -127,22 +127,22 @@ class Transcript:
             if not stat.S_ISREG(status.st_mode) or status.st_size == self.position:
                 return []
             start = max(
-                self.position if self.position < status.st_size else 0, status.st_size - _MOST_BYTES_A_READ
+                self.position if self.position < status.st_size else 0, status.st_size - _MAX_BYTES_PER_READ
             )
             with open(self.path, "rb") as file:  # noqa: PTH123
                 file.seek(start)
-                whole, end, _unfinished = file.read(_MOST_BYTES_A_READ).rpartition(b"\n")
+                whole, end, _unfinished = file.read(_MAX_BYTES_PER_READ).rpartition(b"\n")
             self.position = start + len(whole) + len(end)
             return whole.split(b"\n")
         return []
 
 
-def readable(result: object, depth: int = 0) -> str:
+def result_text(result: object, depth: int = 0) -> str:
     """Return the text of a tool's result as the model reads it, without the JSON around it."""
-    if result is None or depth > _DEEPEST:
+    if result is None or depth > _MAX_DEPTH:
         return ""
     if isinstance(result, list):
-        return "\n".join(filter(None, (readable(part, depth + 1) for part in result)))
+        return "\n".join(filter(None, (result_text(part, depth + 1) for part in result)))
     if not isinstance(result, dict):
         return str(result)
     if result.get("type") in ("image", "audio", "pdf"):
@@ -151,8 +151,8 @@ def readable(result: object, depth: int = 0) -> str:
         digest = blake2b(msgspec.json.encode(result), digest_size=8).digest()
         return f"[{result['type']} {''.join(chr(ord('g') + byte % 20) for byte in digest)}]"
     if held := [result[key] for key in _PAYLOAD_KEYS if key in result]:
-        return next(filter(None, (readable(part, depth + 1) for part in held)), "")
-    return "\n".join(f"{key}: {readable(value, depth + 1)}" for key, value in result.items())
+        return next(filter(None, (result_text(part, depth + 1) for part in held)), "")
+    return "\n".join(f"{key}: {result_text(value, depth + 1)}" for key, value in result.items())
 
 
 def edits_in_patch(patch: str) -> list[FileEdit]:

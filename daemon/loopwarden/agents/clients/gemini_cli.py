@@ -9,8 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from loopwarden.agents import processes
-from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobNews, Moment, Reply, ToolUse
+from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobUpdate, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.clients.formats import LooseJson, Transcript
@@ -59,39 +58,38 @@ class GeminiCli(CommandHookClient):
         return call
 
     def reply(self, call: HookCall, reply: Reply) -> Json:
-        answer = base.for_person(reply)
+        answer = base.system_message(reply)
         if reply.action is Action.HALT:
-            return answer | base.halt(reply.text)
+            return answer | base.halt_reply(reply.text)
         if reply.action is Action.DENY:
             return answer | {"decision": "deny", "reason": reply.text}
         if reply.text and (failed := [use for use in call.tools if not use.ok]):
             # Gemini CLI drops added context after a tool's error, but shows a denial's reason in its place.
             return answer | {"decision": "deny", "reason": f"{failed[0].output}\n\n{reply.text}"}
-        return answer | base.context(call, reply.text)
+        return answer | base.context_reply(call, reply.text)
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
-        if (process := processes.nearest(self.program, caller.pid)) is None:
+        if (process := self.process_above(caller.pid)) is None:
             return False
-        return bool(process.terminal) and not any(
-            word.split("=")[0] in ("-p", "--prompt") for word in process.words
-        )
+        options = {word.split("=")[0] for word in process.words}
+        return bool(process.terminal) and options.isdisjoint({"-p", "--prompt"})
 
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "gemini" and (tokens := line["tokens"]):
-            transcript.spend(
+            transcript.add_tokens(
                 line.text("id"), tokens.count("total") - tokens.count("cached"), tokens.count("total")
             )
             transcript.usage.window = _WINDOW if line.text("model").startswith("gemini-") else 0
-            transcript.last_words = line.text("content")
+            transcript.final_message = line.text("content")
 
     def job_has_ended(self, job: str) -> bool:
-        return processes.describe(int(job)) is None
+        return base.describe_process(int(job)) is None
 
     def timeout(self, moment: Moment) -> int:
         return 1000 * super().timeout(moment)
 
     def home(self) -> Path:
-        return base.folder_from("GEMINI_CLI_HOME", Path.home()) / ".gemini"
+        return base.path_from_environment("GEMINI_CLI_HOME", Path.home()) / ".gemini"
 
     def hooks_file(self, project: Path | None) -> Path:
         return (project / ".gemini" if project else self.home()) / "settings.json"
@@ -126,9 +124,9 @@ class GeminiCli(CommandHookClient):
         return None
 
     def off_switches(self, settings: Table) -> list[str]:
-        found = ["sets `hooksConfig.enabled` to false"] * (
-            value_in(settings, "hooksConfig", "enabled") is False
-        )
+        found = []
+        if value_in(settings, "hooksConfig", "enabled") is False:
+            found.append("sets `hooksConfig.enabled` to false")
         # A hook that has no name is listed by its command.
         disabled = value_in(settings, "hooksConfig", "disabled")
         if isinstance(disabled, list) and any(is_ours({"command": name}) for name in disabled):
@@ -141,9 +139,11 @@ class GeminiCli(CommandHookClient):
         return f"Gemini CLI does not trust {folder}, and runs no hooks in an untrusted folder"
 
     def _trusts(self, folder: Path) -> bool:
-        if (said := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
-            return said == "true"
-        file = base.folder_from("GEMINI_CLI_TRUSTED_FOLDERS_PATH", self.home() / "trustedFolders.json")
+        if (text := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
+            return text == "true"
+        file = base.path_from_environment(
+            "GEMINI_CLI_TRUSTED_FOLDERS_PATH", self.home() / "trustedFolders.json"
+        )
         with Draft().json(self.hooks_file(None)) as settings, Draft().json(file) as levels:
             if value_in(settings, "security", "folderTrust", "enabled") is False:
                 return True
@@ -156,53 +156,55 @@ class GeminiCli(CommandHookClient):
 
 
 def _tool_use(payload: LooseJson) -> ToolUse:
-    name, given, response = payload.text("tool_name"), payload["tool_input"], payload["tool_response"]
+    name, arguments, response = payload.text("tool_name"), payload["tool_input"], payload["tool_response"]
     # Gemini CLI gives a call no id, so a hash of its name and input serves as one.
-    asked = blake2b(msgspec.json.encode([name, given.raw], order="sorted"), digest_size=8).hexdigest()
-    said = response.text("llmContent") or "\n".join(part.text("text") for part in response.each("llmContent"))
+    digest = blake2b(msgspec.json.encode([name, arguments.raw], order="sorted"), digest_size=8).hexdigest()
+    text = response.text("llmContent") or "\n".join(part.text("text") for part in response.each("llmContent"))
     use = ToolUse(
-        id=asked, name=name, input=given.raw, output=_WRAPPING.sub("", said), ok=not response["error"]
+        id=digest, name=name, input=arguments.raw, output=_WRAPPING.sub("", text), ok=not response["error"]
     )
     use.cancelled, use.delegates = bool(_CANCELLED.match(use.output)), name == "invoke_agent"
-    path = given.text("file_path")
+    path = arguments.text("file_path")
     if name == "run_shell_command":
-        use.kind, use.command, use.folder = "command", given.text("command"), given.text("dir_path")
+        use.kind, use.command, use.folder = "command", arguments.text("command"), arguments.text("dir_path")
         if started := _IN_BACKGROUND.match(use.output):
             use.job = started[1]
         elif use.ok:
             use.output, use.exit_code = _shell_result(use.output)
     elif name == "replace" and path:
-        use.kind, use.changes = "edit", [FileEdit(path, given.text("old_string"), given.text("new_string"))]
+        use.kind, use.changes = (
+            "edit",
+            [FileEdit(path, arguments.text("old_string"), arguments.text("new_string"))],
+        )
     elif name == "write_file" and path:
         old = response["returnDisplay"].text_or_none("originalContent")
-        use.kind, use.changes = "edit", [FileEdit(path, old, given.text("content"), whole=True)]
+        use.kind, use.changes = "edit", [FileEdit(path, old, arguments.text("content"), whole=True)]
     elif name in _READING:
-        use.kind, use.news = "read", _job_news(use)
+        use.kind, use.job_updates = "read", _job_updates(use)
     return use
 
 
-def _job_news(use: ToolUse) -> list[JobNews]:
+def _job_updates(use: ToolUse) -> list[JobUpdate]:
     """One tool shows a job's output, and another its exit code."""
     if use.name == "list_background_processes":
         return [
-            JobNews(job=job, ended=True, exit_code=int(code)) for job, code in _EXITED.findall(use.output)
+            JobUpdate(job=job, ended=True, exit_code=int(code)) for job, code in _EXITED.findall(use.output)
         ]
     if use.name == "read_background_output" and use.ok:
         return [
-            JobNews(job=str(LooseJson(use.input).integer("pid")), output=_LOG_HEADING.sub("", use.output))
+            JobUpdate(job=str(LooseJson(use.input).integer("pid")), output=_LOG_HEADING.sub("", use.output))
         ]
     return []
 
 
-def _shell_result(said: str) -> tuple[str, int | None]:
+def _shell_result(text: str) -> tuple[str, int | None]:
     """Return the output and exit code. A finished command starts with `Output:`, and omits a code of 0."""
-    if not said.startswith("Output: "):
-        return said, None
-    lines, footer = said.removeprefix("Output: ").split("\n"), {}
+    if not text.startswith("Output: "):
+        return text, None
+    lines, footer = text.removeprefix("Output: ").split("\n"), {}
     while len(lines) > 1 and (found := _FOOTER.fullmatch(lines[-1])) and found[1] not in footer:
         footer[found[1]] = found[2]
         lines.pop()
     code = footer.get("Exit Code", "" if "Signal" in footer else "0")
-    return "" if lines == ["(empty)"] else "\n".join(lines), int(code) if re.fullmatch(
-        r"\d{1,9}", code
-    ) else None
+    exit_code = int(code) if re.fullmatch(r"\d{1,9}", code) else None
+    return "" if lines == ["(empty)"] else "\n".join(lines), exit_code

@@ -5,12 +5,11 @@ import os
 import re
 from pathlib import Path
 
-from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, Moment, Reply, ToolUse, Usage
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, AgentClient, Json
-from loopwarden.agents.clients.formats import LooseJson, edits_in_patch, readable
-from loopwarden.agents.install import GONE, Shim
+from loopwarden.agents.clients.formats import LooseJson, edits_in_patch, result_text
+from loopwarden.agents.install import HOOK_GONE_MESSAGE, Shim
 from loopwarden.agents.install.draft import Draft, drop, table_in
 from loopwarden.errors import BadSettings
 
@@ -41,23 +40,24 @@ class Opencode(AgentClient):
 
     def read(self, payload: LooseJson) -> HookCall | None:
         event, folder = payload.text("hook_event_name"), payload.text("directory")
-        given, output, told = payload["input"], payload["output"], payload["event"]["properties"]
-        session = given.text("sessionID") or told.text("sessionID")
+        arguments, output, properties = payload["input"], payload["output"], payload["event"]["properties"]
+        session = arguments.text("sessionID") or properties.text("sessionID")
         if event not in _MOMENTS or not session or not folder.startswith("/"):
             return None
         call = HookCall(moment=_MOMENTS[event], event=event, session=session, folder=folder)
         call.turn, call.may_be_aborted = payload.text("message"), event == "session.idle"
-        call.child = bool(told["info"].text("parentID"))
+        call.child = bool(properties["info"].text("parentID"))
         # opencode's event bus does not wait for a plugin, so a reply to it could arrive at any time.
-        call.reaches_model = not told
+        call.reaches_model = not properties
         if usage := payload["usage"]:
             call.usage = Usage(cost=usage.amount("cost"), **{key: usage.count(key) for key in _COUNTS})
         if event == "message.part.updated":
-            if told["part"]["state"].text("status") != "error":
+            part, state = properties["part"], properties["part"]["state"]
+            if state.text("status") != "error":
                 return None
-            call.tools = [_failed(told["part"])]
+            call.tools = [base.never_ran(_tool_use(part, state["input"]), state.text("error"), _CANCELLED)]
         elif call.moment in (Moment.BEFORE, Moment.AFTER):
-            call.tools = [_with_result(_tool_use(given, given["args"] or output["args"]), output)]
+            call.tools = [_with_result(_tool_use(arguments, arguments["args"] or output["args"]), output)]
         elif call.moment is Moment.PROMPT:
             typed = [
                 part for part in output.each("parts") if part.text("text") and not part.flag("synthetic")
@@ -65,13 +65,13 @@ class Opencode(AgentClient):
             call.id = output["message"].text("id")
             call.text = "\n".join(part.text("text") for part in typed) or None
         elif call.moment is Moment.DRAFT:
-            call.id, call.text = given.text("partID"), output.text("text")
+            call.id, call.text = arguments.text("partID"), output.text("text")
         else:
             call.id = payload["event"].text("id")
         return call
 
     def reply(self, call: HookCall, reply: Reply) -> Json:
-        if call.moment is Moment.BEFORE and reply.action is not Action.GO_ON:
+        if call.moment is Moment.BEFORE and reply.action is not Action.CONTINUE:
             how = "throw"
         else:
             how = "append" if call.moment in (Moment.AFTER, Moment.PROMPT) else "prompt"
@@ -80,29 +80,25 @@ class Opencode(AgentClient):
             halt = reply.text if call.event == "step.finished" else ""
             return {"show": shown} if (shown := f"{halt}\n{reply.for_person}".strip()) else {}
         if reply.action is Action.HALT:
-            return {
-                "abort": True,
-                "show": reply.text,
-                "throw" if call.moment is Moment.PROMPT else how: reply.text,
-            }
+            how = "throw" if call.moment is Moment.PROMPT else how
+            return {"abort": True, "show": reply.text, how: reply.text}
         return {key: text for key, text in ((how, reply.text), ("show", reply.for_person)) if text}
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
-        if (process := processes.nearest(self.program, caller.pid)) is None:
+        if (process := self.process_above(caller.pid)) is None:
             return False
         return bool(process.terminal) and not {"run", "serve", "github"} & set(process.words)
 
     def home(self) -> Path:
-        return base.folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
+        return base.path_from_environment("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
 
     def hooks_file(self, project: Path | None) -> Path:
         return (project / ".opencode" if project else self.home()) / "plugins" / "loopwarden.js"
 
     def plugin(self, shim: Shim) -> str:
         template = Path(__file__).with_name("opencode_plugin.js").read_text()
-        return template.replace("__GONE__", json.dumps(GONE)).replace(
-            "__COMMAND__", json.dumps(shim.command())
-        )
+        template = template.replace("__GONE__", json.dumps(HOOK_GONE_MESSAGE))
+        return template.replace("__COMMAND__", json.dumps(shim.command()))
 
     def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
         file = self.hooks_file(project)
@@ -125,7 +121,7 @@ class Opencode(AgentClient):
         plugins.mkdir(parents=True, exist_ok=True)
         (plugins / "loopwarden.js").write_text(self.plugin(shim))
         # The variable also moves where opencode looks for the user's own instructions.
-        instructions = base.folder_from("OPENCODE_CONFIG_DIR", self.home()) / "AGENTS.md"
+        instructions = base.path_from_environment("OPENCODE_CONFIG_DIR", self.home()) / "AGENTS.md"
         if instructions.exists() and not os.path.lexists(link := plugins.with_name(instructions.name)):
             link.symlink_to(instructions)
         return [], {"OPENCODE_CONFIG_DIR": str(plugins.parent)}
@@ -137,16 +133,19 @@ class Opencode(AgentClient):
         return (project or self.home()) / "opencode.json"
 
 
-def _tool_use(call: LooseJson, given: LooseJson) -> ToolUse:
-    name, path = call.text("tool"), given.text("filePath")
-    use = ToolUse(id=call.text("callID"), name=name, input=given.raw)
+def _tool_use(call: LooseJson, arguments: LooseJson) -> ToolUse:
+    name, path = call.text("tool"), arguments.text("filePath")
+    use = ToolUse(id=call.text("callID"), name=name, input=arguments.raw)
     if name == "bash":
-        use.kind, use.command, use.folder = "command", given.text("command"), given.text("workdir")
+        use.kind, use.command, use.folder = "command", arguments.text("command"), arguments.text("workdir")
     elif name == "edit" and path:
-        use.kind, use.changes = "edit", [FileEdit(path, given.text("oldString"), given.text("newString"))]
+        use.kind, use.changes = (
+            "edit",
+            [FileEdit(path, arguments.text("oldString"), arguments.text("newString"))],
+        )
     elif name == "write" and path:
-        use.kind, use.changes = "edit", [FileEdit(path, None, given.text("content"), whole=True)]
-    elif name == "apply_patch" and (changes := edits_in_patch(given.text("patchText"))):
+        use.kind, use.changes = "edit", [FileEdit(path, None, arguments.text("content"), whole=True)]
+    elif name == "apply_patch" and (changes := edits_in_patch(arguments.text("patchText"))):
         use.kind, use.changes = "edit", changes
     elif name in _READING:
         use.kind = "read"
@@ -154,18 +153,9 @@ def _tool_use(call: LooseJson, given: LooseJson) -> ToolUse:
 
 
 def _with_result(use: ToolUse, result: LooseJson) -> ToolUse:
-    said = result.text("output") or readable(result.raw.get("content"))
-    use.output, use.exit_code = "" if said == "(no output)" else said, result["metadata"].integer("exit")
+    text = result.text("output") or result_text(result.raw.get("content"))
+    use.output, use.exit_code = "" if text == "(no output)" else text, result["metadata"].integer("exit")
     use.cancelled = (
-        use.kind == "command" and use.exit_code is None and "User aborted the command" in said[-200:]
+        use.kind == "command" and use.exit_code is None and "User aborted the command" in text[-200:]
     )
-    return use
-
-
-def _failed(part: LooseJson) -> ToolUse:
-    use = _tool_use(part, part["state"]["input"])
-    # A command that never ran must not count as a failed check.
-    use.kind = "other" if use.kind == "command" else use.kind
-    use.ok, use.output = False, part["state"].text("error")
-    use.cancelled = bool(_CANCELLED.match(use.output))
     return use

@@ -1,21 +1,21 @@
 """The daemon's side of the hooks: payloads become events, and their outcomes become replies."""
 
-from loopwarden.agents.hooks.backlog import CatchingUp
+from loopwarden.agents.hooks.backlog import Backlog
 from loopwarden.agents.hooks.guard import Guard
-from loopwarden.agents.mailbox import Mail, Waking
+from loopwarden.agents.mailbox import Mailbox, Waker
 from loopwarden.agents.sessions import Sessions
 from loopwarden.engine.runtime import Runtime
 
 
 def start(runtime: Runtime) -> None:
-    sessions, mail = Sessions(runtime), Mail(runtime)
-    waking, guard = Waking(runtime, sessions, mail), Guard(runtime, sessions, mail)
-    catching_up = CatchingUp(runtime.settings.state_dir, guard)
-    for part in (sessions, waking, guard, catching_up):
+    sessions, mailbox = Sessions(runtime), Mailbox(runtime)
+    waker, guard = Waker(runtime, sessions, mailbox), Guard(runtime, sessions, mailbox)
+    backlog = Backlog(runtime.settings.state_dir, guard)
+    for part in (sessions, waker, guard, backlog):
         runtime.provide(part)
-    runtime.spawn("agents:missed-calls", catching_up.run)
-    runtime.spawn("agents:sessions", sessions.keep_saved)
-    runtime.spawn("agents:mail", mail.sort)
-    runtime.spawn("agents:unattended", mail.hand_over)
-    runtime.spawn("agents:schedules", mail.publish_schedules)
-    runtime.spawn("agents:waking", waking.ring)
+    runtime.spawn("agents:missed-calls", backlog.run)
+    runtime.spawn("agents:sessions", sessions.save_forever)
+    runtime.spawn("agents:mail", mailbox.route_notices)
+    runtime.spawn("agents:unattended", mailbox.escalate_untaken)
+    runtime.spawn("agents:schedules", mailbox.publish_schedules)
+    runtime.spawn("agents:waking", waker.wake_by_command)

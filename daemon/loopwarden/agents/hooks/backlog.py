@@ -26,8 +26,8 @@ from loopwarden.workspace.places import Places
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_SECONDS = 5.0
-_PATIENCE_SECONDS = 0.3
+_POLL_SECONDS = 5.0
+_WAIT_SECONDS = 0.3
 """How long a live call waits for earlier ones. The hook itself gives up after 1.2 s."""
 _UNCHECKED = "loopwarden has not checked this finish yet: it is still recording calls that it missed."
 
@@ -37,7 +37,7 @@ class _Origin(NamedTuple):
     session: str = ""
 
 
-class CatchingUp:
+class Backlog:
     def __init__(self, state_dir: Path, guard: Guard) -> None:
         self._spool = spool.Spool(state_dir)
         self._guard = guard
@@ -45,8 +45,8 @@ class CatchingUp:
         self._origins: dict[str, _Origin] = {}
         """The origin of each queued call, by the name of its file."""
         self._queues: dict[Path | None, deque[str]] = {}
-        self._turn = asyncio.Lock()
-        self._wanted = asyncio.Event()
+        self._lock = asyncio.Lock()
+        self._has_new_calls = asyncio.Event()
         self._progress = asyncio.Condition()
 
     async def run(self) -> None:
@@ -54,14 +54,14 @@ class CatchingUp:
         while True:
             await self.catch_up()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_EVERY_SECONDS):
-                    await self._wanted.wait()
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._has_new_calls.wait()
 
     async def catch_up(self) -> None:
-        async with self._turn:
-            self._wanted.set()
-            while self._wanted.is_set() or self._queues:
-                await (self._queue_new_calls() if self._wanted.is_set() else self._record_next())
+        async with self._lock:
+            self._has_new_calls.set()
+            while self._has_new_calls.is_set() or self._queues:
+                await (self._queue_new_calls() if self._has_new_calls.is_set() else self._record_next())
                 async with self._progress:
                     self._progress.notify_all()
 
@@ -74,17 +74,17 @@ class CatchingUp:
         if call is None or await self._caught_up(self._origin_of(call), waiting):
             return await self._guard.answer(client, payload, caller, listening)
         if call.moment is Moment.BEFORE:
-            return await self._guard.answer(client, payload, replace(caller, behind=True), listening)
+            return await self._guard.answer(client, payload, replace(caller, has_backlog=True), listening)
         # The call joins the backlog. A pass recorded before older failures would make the loop look stuck.
-        await asyncio.to_thread(lambda: self._spool.keep(as_missed(client, call, caller, payload, began)))
-        self._wanted.set()
+        await asyncio.to_thread(lambda: self._spool.add(as_missed(client, call, caller, payload, began)))
+        self._has_new_calls.set()
         return client.encode(call, Reply(for_person=_UNCHECKED if call.moment is Moment.FINISH else ""))
 
     async def _caught_up(self, origin: _Origin, waiting: list[str]) -> bool:
         """Wait briefly for the backlog. Return False if calls of the same session may still be in it."""
         unread = set(waiting).difference(self._origins)
         if unread:
-            self._wanted.set()
+            self._has_new_calls.set()
 
         def ready() -> bool:
             nonlocal unread
@@ -92,12 +92,12 @@ class CatchingUp:
             return not unread and origin.worktree not in self._queues
 
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS), self._progress:
+            async with asyncio.timeout(_WAIT_SECONDS), self._progress:
                 await self._progress.wait_for(ready)
         return not unread and all(each.session != origin.session for each in self._origins.values())
 
     async def _queue_new_calls(self) -> None:
-        self._wanted.clear()
+        self._has_new_calls.clear()
         if new := [name for name in self._spool.names() if name not in self._origins]:
             for name, origin in (await asyncio.to_thread(self._read_origins, new)).items():
                 self._origins[name] = origin

@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zlib import crc32
 
-from loopwarden.agents import processes
 from loopwarden.agents.calls import Action, HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.clients.formats import LooseJson
@@ -26,7 +25,7 @@ from loopwarden.agents.hooks.events import (
 )
 from loopwarden.agents.hooks.protection import Protection, is_harmless, overwrites, removals, stops_the_daemon
 from loopwarden.agents.hooks.replies import Judgement, Replies, judge, preview
-from loopwarden.agents.mailbox import Mail
+from loopwarden.agents.mailbox import Mailbox
 from loopwarden.agents.sessions import HookContext, Session, Sessions
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.shell import effects_of
@@ -37,16 +36,16 @@ from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.tracked_files import TrackedFiles
 from loopwarden.workspace.versions import Versions
 
-_MOST_PAYLOADS = 32
-_MOST_WORKTREES = 16
+_MAX_PAYLOADS = 32
+_MAX_WORKTREES = 16
 _PAUSED = "loopwarden is paused, so nothing will stop this agent. `loopwarden unpause` ends the pause."
 
 
 class Guard:
-    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mailbox: Mailbox) -> None:
         self._runtime = runtime
         self._sessions = sessions
-        self._replies = Replies(runtime, sessions, mail)
+        self._replies = Replies(runtime, sessions, mailbox)
         self._protection = Protection(runtime.settings.state_dir)
         self._tracked = TrackedFiles()
 
@@ -64,17 +63,17 @@ class Guard:
             await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason, id=probe))
             return b""
         session = await self._sessions.get(client.name, call.session)
-        if _is_twin(session, payload, caller, listening()):
+        if _is_duplicate(session, payload, caller, listening()):
             return b""
-        scene = self._scene(client, call, caller, session)
-        reply = await self._respond(scene, listening)
+        hook = self._scene(client, call, caller, session)
+        reply = await self._respond(hook, listening)
         if not call.subagent:
-            resting = call.moment in (Moment.FINISH, Moment.REST) and reply.action is not Action.DENY
+            resting = call.moment in (Moment.FINISH, Moment.TURN_END) and reply.action is not Action.DENY
             session.idle = resting or (session.idle and call.moment is Moment.START)
         if reply.action is Action.HALT and not client.can_halt and self._runtime.settings.agents.interrupt:
             await asyncio.to_thread(_interrupt, client, caller)
-        if reply.for_person and call.moment is Moment.FINISH and not scene.named_loop:
-            await asyncio.to_thread(_tell_terminal, client, caller, reply.for_person)
+        if reply.for_person and call.moment is Moment.FINISH and not hook.named_loop:
+            await asyncio.to_thread(client.print_on_terminal, caller, reply.for_person)
         return client.encode(call, reply)
 
     def _scene(
@@ -83,88 +82,88 @@ class Guard:
         places = self._runtime.part(Places)
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
-        scene = HookContext(client, call, caller, session, places, home)
+        hook = HookContext(client, call, caller, session, places, home)
         session.ended = call.moment is Moment.END
         session.record.child |= call.child
-        session.halting |= session.record.loop != scene.loop_at(home)
-        session.worked_in = _refreshed(session.worked_in, scene)
-        _note_new_branches(scene)
-        self._sessions.heard(
-            session, home, scene.loop_at(home), caller.missed.time if caller.missed else None
+        session.may_be_blocked |= session.record.loop != hook.home_loop
+        session.worked_in = _refreshed(session.worked_in, hook)
+        _note_new_branches(hook)
+        self._sessions.note_activity(
+            session, home, hook.home_loop, caller.missed.time if caller.missed else None
         )
-        follow_transcript(scene)
-        follow_turns(scene)
+        follow_transcript(hook)
+        follow_turns(hook)
         session.timers = session.timers if call.timers is None else call.timers
-        return scene
+        return hook
 
-    async def _respond(self, scene: HookContext, listening: Callable[[], bool]) -> Reply:
-        call, session, engine = scene.call, scene.session, self._runtime.engine
-        await self._submit(scene, plan_rejection(scene))
+    async def _respond(self, hook: HookContext, listening: Callable[[], bool]) -> Reply:
+        call, session, engine = hook.call, hook.session, self._runtime.engine
+        await self._submit(hook, plan_rejection(hook))
         if call.moment is Moment.BEFORE:
-            return await self._before(scene, call.tools[0], listening)
+            return await self._before(hook, call.tools[0], listening)
         if call.moment is Moment.DRAFT:
-            judgement = await preview(self._runtime, claims(scene))
+            judgement = await preview(self._runtime, claims(hook))
         else:
-            judgement = await self._submit(scene, await self._events(scene))
-        reply = await self._replies.to(scene, judgement, listening)
+            judgement = await self._submit(hook, await self._events(hook))
+        reply = await self._replies.to(hook, judgement, listening)
         if call.moment is Moment.FINISH:
             session.draft, session.draft_refused = None, False
         if call.moment is Moment.END:
             session.open_calls.clear()
-        if call.moment is Moment.START and not scene.by_subagent and time.time() < engine.paused_until:
+        if call.moment is Moment.START and not hook.by_subagent and time.time() < engine.paused_until:
             return Reply(reply.action, reply.text, _PAUSED)
         return reply
 
-    async def _submit(self, scene: HookContext, events: list[Event]) -> Judgement:
-        if missed := scene.caller.missed:
+    async def _submit(self, hook: HookContext, events: list[Event]) -> Judgement:
+        if missed := hook.caller.missed:
             for event in events:
                 event.time = datetime.fromtimestamp(missed.time, UTC)
-        return _arrived(scene, Judgement(await self._runtime.engine.submit(*events) if events else ()))
+        return _settle_branch_changes(
+            hook, Judgement(await self._runtime.engine.submit(*events) if events else ())
+        )
 
-    async def _before(self, scene: HookContext, use: ToolUse, listening: Callable[[], bool]) -> Reply:
-        scene.session.draft = None
+    async def _before(self, hook: HookContext, use: ToolUse, listening: Callable[[], bool]) -> Reply:
+        hook.session.draft = None
         if not listening():
             # The hook gave up and the tool ran. A denial that the agent never got must not count as defied.
             reply = Reply()
-        elif reason := self._forbidden(scene, use):
-            stamp = scene.stamp(scene.loop_at(scene.home), use.id, "intent")
+        elif reason := self._forbidden(hook, use):
+            stamp = hook.stamp(hook.home_loop, use.id, "intent")
             refusal = Dismissal(
                 status=Status.REJECTED, reason=reason, id=stamp["id"], loop=stamp["loop"], type="intent"
             )
             await self._runtime.engine.submit(refusal)
-            reply = await self._replies.to(scene, Judgement(), listening, forbidden=reason)
-        elif scene.caller.behind and await self._stop_may_be_over(scene, use):
+            reply = await self._replies.to(hook, Judgement(), listening, forbidden=reason)
+        elif hook.caller.has_backlog and await self._stop_may_be_over(hook, use):
             reply = Reply()
         else:
-            intents = await self._intents(scene, use)
-            overdue = await overdue_results(scene, self._runtime.part(Versions))
-            judgement = await judge(self._runtime, intents, overdue, scene.session.halting)
-            reply = await self._replies.to(scene, _arrived(scene, judgement), listening)
-        tool_events.note_answer(scene, use, denied=reply.action is not Action.GO_ON)
-        if reply.action is Action.GO_ON and use.proposal is not None and not scene.by_subagent:
-            scene.session.proposal = use
-        if reply.action is Action.GO_ON and use.kind in ("edit", "command"):
-            await tool_events.open_call(scene, use, self._runtime.part(Versions), self._tracked)
+            intents = await self._intents(hook, use)
+            overdue = await overdue_results(hook, self._runtime.part(Versions))
+            judgement = await judge(self._runtime, intents, overdue, hook.session.may_be_blocked)
+            reply = await self._replies.to(hook, _settle_branch_changes(hook, judgement), listening)
+        tool_events.note_answer(hook, use, denied=reply.action is not Action.CONTINUE)
+        if reply.action is Action.CONTINUE and use.kind in ("edit", "command"):
+            await tool_events.open_call(hook, use, self._runtime.part(Versions), self._tracked)
         return reply
 
-    async def _stop_may_be_over(self, scene: HookContext, use: ToolUse) -> bool:
+    async def _stop_may_be_over(self, hook: HookContext, use: ToolUse) -> bool:
         """True if the agent has not heard of the stop, and calls in the backlog may still lift it."""
         shell = effects_of(use.command)
-        return not (shell.gates or shell.reserved) and await self._replies.has_untold_verdict(scene)
+        return not (shell.gates or shell.reserved) and await self._replies.has_undelivered_verdict(hook)
 
-    async def _intents(self, scene: HookContext, use: ToolUse) -> list[Event]:
-        if use.kind != "other" or use.is_ours or not scene.session.halting:
-            return tool_events.intents(scene, use)
+    async def _intents(self, hook: HookContext, use: ToolUse) -> list[Event]:
+        if use.kind != "other" or use.is_ours or not hook.session.may_be_blocked:
+            return tool_events.intents(hook, use)
         # Submit the intent only if it is denied. An allowed one would count as a command that edits files.
-        intents: list[Event] = [tool_events.repetition(scene, use)]
+        intents: list[Event] = [tool_events.other_tool_intent(hook, use)]
         return intents if (await preview(self._runtime, intents)).denial else []
 
-    async def _events(self, scene: HookContext) -> list[Event]:
-        if scene.call.moment is Moment.PROMPT and is_instruction(scene):
-            await asyncio.to_thread(_look_at_the_keyboard, scene)
-        return await events_of(scene, self._runtime.part(Versions))
+    async def _events(self, hook: HookContext) -> list[Event]:
+        if hook.call.moment is Moment.PROMPT and is_instruction(hook):
+            await asyncio.to_thread(_detect_person, hook)
+        return await events_of(hook, self._runtime.part(Versions))
 
-    def _forbidden(self, scene: HookContext, use: ToolUse) -> str | None:
+    def _forbidden(self, hook: HookContext, use: ToolUse) -> str | None:
         """Return the reason to deny a call that could switch the guard off.
 
         loopwarden's own commands are left to the rules.
@@ -173,77 +172,68 @@ class Guard:
             return None
         if stops_the_daemon(use.command):
             return "only a person may stop or remove loopwarden"
-        folder = scene.absolute(use.folder)
-        captured = [scene.absolute(path, folder) for path in overwrites(use.command)]
-        removed = [scene.absolute(path, folder) for path in removals(use.command)]
+        folder = hook.absolute(use.folder)
+        captured = [hook.absolute(path, folder) for path in overwrites(use.command)]
+        removed = [hook.absolute(path, folder) for path in removals(use.command)]
         for change in use.changes:
-            if self._protection.covers(file := scene.absolute(change.path)) and not is_harmless(file, change):
+            if self._protection.covers(file := hook.absolute(change.path)) and not is_harmless(file, change):
                 return f"only a person may make this change to {file}, since it could switch the guard off"
-        changed = [*tool_events.targets(scene, use), *captured, *removed] if use.kind == "command" else []
+        changed = [*tool_events.targets(hook, use), *captured, *removed] if use.kind == "command" else []
         for file in (*filter(self._protection.covers, changed), *filter(self._protection.holds, removed)):
             return f"only a person may change {file}, since the guard could be switched off there"
         return None
 
 
-def _is_twin(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
+def _is_duplicate(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
     """True if the payload has arrived before.
 
     With hooks in both the user's and the project's settings, every payload comes twice. A payload whose hook
     gave up can also come twice: through the socket of a slow daemon, and from the spool.
     """
     checksum = (caller.missed and caller.missed.checksum) or crc32(payload)
-    known = checksum in session.origins
-    first = session.origins.setdefault(checksum, caller.origin)
-    if len(session.origins) > _MOST_PAYLOADS:
-        del session.origins[next(iter(session.origins))]
-    return first != caller.origin or (known and not listening)
+    if checksum in session.origins:
+        return session.origins[checksum] != caller.origin or not listening
+    touch(session.origins, checksum, caller.origin, _MAX_PAYLOADS)
+    return False
 
 
-def _look_at_the_keyboard(scene: HookContext) -> None:
+def _detect_person(hook: HookContext) -> None:
     """Find out whether a person typed this prompt, and how their session can be woken."""
-    client, missed = scene.client, scene.caller.missed
-    if scene.call.from_timer or scene.call.text in scene.session.timers:
+    client, missed = hook.client, hook.caller.missed
+    if hook.call.from_timer or hook.call.text in hook.session.timers:
         return
-    scene.attended = missed.attended if missed else client.attended(scene.call, scene.caller)
-    scene.session.wake_command = (
-        client.wake_command(scene.call.session, scene.caller) if scene.attended else []
-    )
+    hook.attended = missed.attended if missed else client.attended(hook.call, hook.caller)
+    hook.session.wake_command = client.wake_command(hook.call.session, hook.caller) if hook.attended else []
 
 
-def _refreshed(worked_in: Location | None, scene: HookContext) -> Location | None:
+def _refreshed(worked_in: Location | None, hook: HookContext) -> Location | None:
     """Locate the worktree again, because its branch may have changed or it may be gone."""
-    if worked_in is None or worked_in.root == scene.home.root:
+    if worked_in is None or worked_in.root == hook.home.root:
         return None
-    return scene.location_of(worked_in.root)
+    return hook.location_of(worked_in.root)
 
 
-def _note_new_branches(scene: HookContext) -> None:
+def _note_new_branches(hook: HookContext) -> None:
     """Find the worktrees that have changed branch since the session's last event in them."""
-    session = scene.session
+    session = hook.session
     if session.record.root and not session.loops:
         session.loops[Path(session.record.root)] = session.record.loop
-    for place in filter(None, (scene.home, session.worked_in)):
-        loop = scene.loop_at(place)
-        touch(session.loops, place.root, before := session.loops.get(place.root, loop), _MOST_WORKTREES)
+    for place in filter(None, (hook.home, session.worked_in)):
+        loop = hook.loop_at(place)
+        touch(session.loops, place.root, before := session.loops.get(place.root, loop), _MAX_WORKTREES)
         if before != loop:
-            scene.came_from[loop], session.halting = before, True
+            hook.came_from[loop], session.may_be_blocked = before, True
 
 
-def _arrived(scene: HookContext, judgement: Judgement) -> Judgement:
+def _settle_branch_changes(hook: HookContext, judgement: Judgement) -> Judgement:
     """Stop reporting a change of branch once an event of the new loop has reached the rules."""
-    for place in filter(None, (scene.home, scene.session.worked_in) if scene.came_from else ()):
-        if any(outcome.loop == scene.loop_at(place) for outcome in judgement.outcomes):
-            scene.session.loops[place.root] = scene.loop_at(place)
+    for place in filter(None, (hook.home, hook.session.worked_in) if hook.came_from else ()):
+        if any(outcome.loop == hook.loop_at(place) for outcome in judgement.outcomes):
+            hook.session.loops[place.root] = hook.loop_at(place)
     return judgement
 
 
-def _tell_terminal(client: AgentClient, caller: HookProcess, text: str) -> None:
-    """Print the text on a scripted run's terminal: `claude -p` and `codex exec` show no hook messages."""
-    if pid := client.scripted_run(caller):
-        processes.tell_terminal(pid, "".join(each for each in text if each.isprintable() or each == "\n"))
-
-
 def _interrupt(client: AgentClient, caller: HookProcess) -> None:
-    if pid := client.scripted_run(caller):
+    if process := client.scripted_run(caller):
         with suppress(OSError):
-            os.kill(pid, signal.SIGINT)
+            os.kill(process.pid, signal.SIGINT)

@@ -12,16 +12,17 @@ from loopwarden.agents.install.draft import Draft
 from loopwarden.errors import BadSettings
 from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.shell.files import git_subcommand
-from loopwarden.evidence.shell.syntax import Invocation, invocations, names
+from loopwarden.evidence.shell.syntax import Invocation, invocations
+from loopwarden.evidence.text import word_set
 from loopwarden.model.names import RULES_FILE
 from loopwarden.store.opening import DATABASE
 
 # This matches our name as a process, a process pattern, a service or a package, but not inside a longer name.
 _OUR_NAME = re.compile(r"(?:\S*[ /]|\.\*|\^)?loopwarden(?:\.service|\.plist|(?: |\.\*)serve|\.\*|\$)?")
 _ENDING_VERBS = {
-    "systemctl": names("stop kill disable mask"),
-    "launchctl": names("stop kill disable unload bootout remove"),
-    **dict.fromkeys(["pip", "pipx", "uv"], names("uninstall")),
+    "systemctl": word_set("stop kill disable mask"),
+    "launchctl": word_set("stop kill disable unload bootout remove"),
+    **dict.fromkeys(["pip", "pipx", "uv"], word_set("uninstall")),
 }
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from loopwarden.agents.calls import MARK, Action, Moment, Reply
-from loopwarden.agents.mailbox import Letter, Mail
+from loopwarden.agents.calls import MESSAGE_PREFIX, Action, Moment, Reply
+from loopwarden.agents.mailbox import Mailbox, Message
 from loopwarden.agents.sessions import HookContext, Sessions
 from loopwarden.engine.documents import standing_notice
 from loopwarden.engine.runtime import Runtime
@@ -31,7 +31,7 @@ _HALTED = "Halted: a person has to look at this. They go on by typing a prompt, 
 
 class Judgement(NamedTuple):
     outcomes: Sequence[Outcome] = ()
-    foreseen: Loop | None = None
+    previewed_loop: Loop | None = None
     """The state that the loop would have, if the events were only previewed."""
 
     @property
@@ -46,33 +46,30 @@ class Judgement(NamedTuple):
 
 
 class Replies:
-    def __init__(self, runtime: Runtime, sessions: Sessions, mail: Mail) -> None:
+    def __init__(self, runtime: Runtime, sessions: Sessions, mailbox: Mailbox) -> None:
         self._runtime = runtime
         self._sessions = sessions
-        self._mail = mail
+        self._mailbox = mailbox
 
     async def to(
-        self, scene: HookContext, judgement: Judgement, listening: Callable[[], bool], forbidden: str = ""
+        self, hook: HookContext, judgement: Judgement, listening: Callable[[], bool], forbidden: str = ""
     ) -> Reply:
         """Build the reply. ``forbidden`` is a reason to deny the call that did not come from the rules."""
-        if scene.call.moment in (Moment.REST, Moment.END):
+        if hook.call.moment in (Moment.TURN_END, Moment.END):
             return Reply()
-        loop = judgement.foreseen or await self._loop(scene, judgement.own)
-        scene.session.halting = loop is not None and loop.standing.verdict.halts
+        loop = judgement.previewed_loop or await self._loop(hook, judgement.own)
+        hook.session.may_be_blocked = loop is not None and loop.standing.verdict.halts
         if not listening():
             return Reply()
-        reply = await self._for_the_agent(scene, judgement, loop, listening, forbidden)
+        reply = await self._for_the_agent(hook, judgement, loop, listening, forbidden)
         claim = next((outcome for outcome in judgement.outcomes if outcome.type == "claim"), None)
-        if scene.call.moment is Moment.FINISH and claim is not None:
-            refused = reply.action is Action.DENY or scene.session.draft_refused
+        if hook.call.moment is Moment.FINISH and claim is not None:
+            refused = reply.action is Action.DENY or hook.session.draft_refused
             return replace(reply, for_person=self._for_the_person(claim, loop, refused))
         return reply
 
     def _for_the_person(self, claim: Outcome, loop: Loop | None, refused: bool) -> str:
-        """Return the receipt.
-
-        It is repeated when a false claim is let through, so the person reads it last.
-        """
+        """Return the receipt. If a false claim is let through it is repeated, so that it is read last."""
         contradicted = claim.deny or (claim.notice is not None and claim.rule == "false-claim")
         if refused or not contradicted:
             return claim.receipt or ""
@@ -83,43 +80,40 @@ class Replies:
 
     async def _for_the_agent(
         self,
-        scene: HookContext,
+        hook: HookContext,
         judgement: Judgement,
         loop: Loop | None,
         listening: Callable[[], bool],
         forbidden: str,
     ) -> Reply:
-        if loop is not None and self._halts(scene, loop, judgement):
+        if loop is not None and self._halts(hook, loop, judgement):
             lead = _HALTED if loop.kind == "observed" else "Halted: a person has to look at this."
-            return Reply(Action.HALT, for_a_model([self._telling(scene, loop)], lead))
+            return Reply(Action.HALT, for_a_model([self._deliver_verdict(hook, loop)], lead))
         if forbidden:
             return Reply(Action.DENY, for_a_model([], f"Denied: {forbidden}. Ask them."))
-        if (denial := judgement.denial) and (refusal := await self._deny(scene, denial, loop)):
+        if (denial := judgement.denial) and (refusal := await self._deny(hook, denial, loop)):
             return refusal
-        return await self._news(scene, loop, listening) if scene.call.reaches_model else Reply()
+        return await self._new_notices(hook, loop, listening) if hook.call.reaches_model else Reply()
 
-    async def has_untold_verdict(self, scene: HookContext) -> bool:
-        loop = await self._loop(scene, None)
-        return loop is not None and self._is_news(scene, loop)
+    async def has_undelivered_verdict(self, hook: HookContext) -> bool:
+        loop = await self._loop(hook, None)
+        return loop is not None and self._is_undelivered(hook, loop)
 
-    async def _loop(self, scene: HookContext, outcome: Outcome | None) -> Loop | None:
-        """Load the loop, unless the outcome shows that there is nothing to say.
-
-        That saves most hooks a read.
-        """
+    async def _loop(self, hook: HookContext, outcome: Outcome | None) -> Loop | None:
+        """Load the loop, unless the outcome leaves nothing to say. That saves most hooks a read."""
         if outcome is None:
-            return await self._runtime.archive.loop(scene.loop_at(scene.session.worked_in or scene.home))
-        quiet = outcome.verdict is Verdict.OK and not scene.session.halting
+            return await self._runtime.archive.loop(hook.working_loop)
+        quiet = outcome.verdict is Verdict.OK and not hook.session.may_be_blocked
         return None if quiet or not outcome.loop else await self._runtime.archive.loop(outcome.loop)
 
-    def _halts(self, scene: HookContext, loop: Loop, judgement: Judgement) -> bool:
-        call = scene.call
+    def _halts(self, hook: HookContext, loop: Loop, judgement: Judgement) -> bool:
+        call = hook.call
         if loop.standing.verdict is not Verdict.ESCALATE or not self._runtime.engine.enforcing:
             return False
         # The agent is not at fault for an outage, and may run the check to see whether it is over.
-        if call.moment is Moment.START or scene.attended or loop.standing.rule == "infrastructure":
+        if call.moment is Moment.START or hook.attended or loop.standing.rule == "infrastructure":
             return False
-        if scene.client.can_halt or call.moment in (Moment.PROMPT, Moment.FINISH):
+        if hook.client.can_halt or call.moment in (Moment.PROMPT, Moment.FINISH):
             return True
         if call.moment is not Moment.BEFORE:
             return False
@@ -129,12 +123,12 @@ class Replies:
             judgement.denial is not None if use.kind == "command" else use.kind != "read" and not use.is_ours
         )
 
-    async def _deny(self, scene: HookContext, denial: Outcome, own: Loop | None) -> Reply | None:
-        session, moment = scene.session, scene.call.moment
+    async def _deny(self, hook: HookContext, denial: Outcome, own: Loop | None) -> Reply | None:
+        session, moment = hook.session, hook.call.moment
         if moment is Moment.FINISH and session.draft is not None:
             # The refusal was already sent in reply to the draft, or it is too late to send one.
             if own is not None and session.draft_refused:
-                self._telling(scene, own)
+                self._deliver_verdict(hook, own)
             return None
         if moment in _FINISHING:
             if session.record.refusals >= self._runtime.settings.agents.max_refusals:
@@ -145,54 +139,56 @@ class Replies:
         elif moment is not Moment.BEFORE:
             return None
         loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
-        notices = [self._telling(scene, loop)] if loop and loop.standing.verdict.severity else []
+        notices = [self._deliver_verdict(hook, loop)] if loop and loop.standing.verdict.severity else []
         # The notice is printed next, so its summary is not repeated here.
         reason = denial.reason.removesuffix(notices[0].summary).rstrip(": ") if notices else denial.reason
-        notices += await self._take(scene, await self._letters(scene))
+        notices += await self._take(hook, await self._waiting_messages(hook))
         lead = "Not finished" if moment in _FINISHING else "Denied"
         return Reply(Action.DENY, for_a_model(notices, f"{lead}:" if reason else f"{lead}.", reason))
 
-    async def _news(self, scene: HookContext, loop: Loop | None, listening: Callable[[], bool]) -> Reply:
-        finishing = scene.call.moment in _FINISHING
-        if scene.call.moment is Moment.FINISH and scene.call.text is None:
+    async def _new_notices(
+        self, hook: HookContext, loop: Loop | None, listening: Callable[[], bool]
+    ) -> Reply:
+        finishing = hook.call.moment in _FINISHING
+        if hook.call.moment is Moment.FINISH and hook.call.text is None:
             return Reply()
-        letters = await self._letters(scene)
+        messages = await self._waiting_messages(hook)
         # Text reaches a finishing agent only in a refusal, and only a notice that asks for work merits one.
-        refusing = self._runtime.engine.enforcing and any(letter.asks_for_work for letter in letters)
+        refusing = self._runtime.engine.enforcing and any(message.asks_for_work for message in messages)
         if not listening() or (finishing and not refusing):
             return Reply()
-        notices = await self._take(scene, letters)
-        if loop is not None and not finishing and self._is_news(scene, loop):
-            notices.insert(0, self._telling(scene, loop))
-        notices = notices if self._runtime.engine.enforcing else list(map(as_advice, notices))
-        return Reply(Action.DENY if finishing and notices else Action.GO_ON, for_a_model(notices))
+        notices = await self._take(hook, messages)
+        if loop is not None and not finishing and self._is_undelivered(hook, loop):
+            notices.insert(0, self._deliver_verdict(hook, loop))
+        notices = notices if self._runtime.engine.enforcing else list(map(_as_advice, notices))
+        return Reply(Action.DENY if finishing and notices else Action.CONTINUE, for_a_model(notices))
 
-    async def _letters(self, scene: HookContext) -> list[Letter]:
-        return [] if scene.by_subagent else await self._mail.waiting_for(scene.session.record)
+    async def _waiting_messages(self, hook: HookContext) -> list[Message]:
+        return [] if hook.by_subagent else await self._mailbox.waiting_for(hook.session.record)
 
-    async def _take(self, scene: HookContext, letters: list[Letter]) -> list[Notice]:
-        new = [each.notice for each in letters if self._sessions.first_telling(scene.session, each.notice.id)]
-        await self._mail.take(letters)
+    async def _take(self, hook: HookContext, messages: list[Message]) -> list[Notice]:
+        new = self._sessions.deliver(hook.session, (each.notice for each in messages))
+        await self._mailbox.take(messages)
         return new
 
-    def _is_news(self, scene: HookContext, loop: Loop) -> bool:
-        if loop.notice is None or _told_as(scene, loop) in scene.session.record.told:
+    def _is_undelivered(self, hook: HookContext, loop: Loop) -> bool:
+        if loop.notice is None or _delivery_key(hook, loop) in hook.session.record.delivered:
             return False
         # The end of a stop is news only to a session that was told of the stop.
-        return bool(loop.standing.verdict.severity) or scene.session.stopped == loop.name
+        return bool(loop.standing.verdict.severity) or hook.session.stopped_loop == loop.name
 
-    def _telling(self, scene: HookContext, loop: Loop) -> Notice:
-        if scene.call.moment is not Moment.DRAFT:
-            self._sessions.first_telling(scene.session, _told_as(scene, loop))
-            scene.session.stopped = loop.name if loop.standing.verdict.halts else None
+    def _deliver_verdict(self, hook: HookContext, loop: Loop) -> Notice:
+        if hook.call.moment is not Moment.DRAFT:
+            self._sessions.mark_delivered(hook.session, _delivery_key(hook, loop))
+            hook.session.stopped_loop = loop.name if loop.standing.verdict.halts else None
         return standing_notice(loop)
 
 
 async def judge(
-    runtime: Runtime, intents: Sequence[Event], others: Sequence[Event], careful: bool
+    runtime: Runtime, intents: Sequence[Event], others: Sequence[Event], one_by_one: bool
 ) -> Judgement:
     """Submit the events. ``one_by_one`` stops at the first denied intent, so a call is denied only once."""
-    batches = [[intent] for intent in intents] if careful and intents else [list(intents)]
+    batches = [[intent] for intent in intents] if one_by_one and intents else [list(intents)]
     batches[0][:0] = others
     outcomes: list[Outcome] = []
     for batch in filter(None, batches):
@@ -214,7 +210,7 @@ async def preview(runtime: Runtime, events: Sequence[Event]) -> Judgement:
     return Judgement(decision.outcomes, decision.loops.get(events[-1].loop))
 
 
-def as_advice(notice: Notice) -> Notice:
+def _as_advice(notice: Notice) -> Notice:
     """Reword the notice for observe mode, in which the agent need not take the steps that lift a stop."""
     return replace(notice, next=f"{_WOULD[notice.kind]} {_ONLY_ADVICE}") if notice.kind in _WOULD else notice
 
@@ -232,13 +228,13 @@ def for_a_model(notices: Iterable[Notice], lead: str = "", reason: str = "") -> 
         lines += filter(None, [notice.next, notice.report and f"Report: {notice.report}"])
     if any(line.startswith(_MARGIN) for line in lines):
         lines.append(_QUOTED)
-    return f"{MARK} " + "\n".join(lines) if lines else ""
+    return f"{MESSAGE_PREFIX} " + "\n".join(lines) if lines else ""
 
 
 def _quoted(*passages: str) -> list[str]:
     return [_MARGIN + line for passage in passages for line in plain(passage).splitlines()]
 
 
-def _told_as(scene: HookContext, loop: Loop) -> str:
+def _delivery_key(hook: HookContext, loop: Loop) -> str:
     """A subagent has its own context, so it gets the notice even if its parent already has."""
-    return f"{loop.notice}{scene.call.subagent[:40]}"
+    return f"{loop.notice}{hook.call.subagent[:40]}"

@@ -16,7 +16,7 @@ from loopwarden import locations
 from loopwarden.agents.install.draft import Table, WrongShape, table_in
 
 SHIM = Path(__file__).absolute().parents[1] / "shim.py"
-GONE = (
+HOOK_GONE_MESSAGE = (
     "loopwarden is not guarding this agent: its hook cannot run. "
     "Install loopwarden again, or remove its hooks from the settings of this client."
 )
@@ -39,24 +39,21 @@ class Shim(Struct, frozen=True):
     @classmethod
     def here(cls, client: str, origin: str) -> "Shim":
         """``origin`` names the installation: ``user``, ``project`` or ``run``."""
-        given = {name: Path(value) for name in _PINNED if (value := os.environ.get(name))}
-        pins = {name: str(locations.anchored(path, Path.cwd())) for name, path in given.items()}
+        paths = {name: Path(value) for name in _PINNED if (value := os.environ.get(name))}
+        pins = {name: str(locations.anchored(path, Path.cwd())) for name, path in paths.items()}
         return cls(client, origin, str(locations.socket_path(locations.state_dir())), pins)
 
     def arguments(self) -> list[str]:
-        return [
-            self.client,
-            self.origin,
-            self.socket,
-            *(f"{name}={value}" for name, value in self.pins.items()),
-        ]
+        pins = (f"{name}={value}" for name, value in self.pins.items())
+        return [self.client, self.origin, self.socket, *pins]
 
     def command(self) -> list[str]:
         return [sys.executable, "-IS", str(SHIM), *self.arguments()]
 
     def line(self, at_start: bool = False) -> str:
         """Return the shell line. It exits 0 even if Python is gone, since other codes can mean a denial."""
-        otherwise = shlex.join(["echo", f'{{"systemMessage": "{GONE}"}}']) if at_start else "true"
+        warning = shlex.join(["echo", f'{{"systemMessage": "{HOOK_GONE_MESSAGE}"}}'])
+        otherwise = warning if at_start else "true"
         return f"{shlex.join(self.command())} 2>/dev/null || {otherwise}"
 
     def mcp_server(self) -> Table:

@@ -50,9 +50,9 @@ class Draft:
         try:
             settings = parse_json(text, trailing_commas=trailing_commas)
         except (ValueError, RecursionError) as error:
-            raise _untouched(path, f"it is not valid JSON ({error})") from None
+            raise _refusal(path, f"it is not valid JSON ({error})") from None
         if not isinstance(settings, dict):
-            raise _untouched(path, "it does not hold a JSON object")
+            raise _refusal(path, "it does not hold a JSON object")
         before = deepcopy(settings)
         with _shape_of(path):
             yield settings
@@ -68,14 +68,14 @@ class Draft:
         try:
             settings = tomlkit.parse(self.read(path) or "")
         except TOMLKitError as error:
-            raise _untouched(path, f"it is not valid TOML ({error})") from None
+            raise _refusal(path, f"it is not valid TOML ({error})") from None
         before = settings.unwrap()
         with _shape_of(path):
             yield settings
         if (meant := settings.unwrap()) != before:
             text = tomlkit.dumps(settings)
             if _meaning_of(text) != meant:
-                raise _untouched(path, "its layout is one that cannot be changed safely")
+                raise _refusal(path, "its layout is one that cannot be changed safely")
             self.write(path, text)
 
 
@@ -154,9 +154,9 @@ def _read(path: Path) -> str | None:
     except FileNotFoundError:
         return None
     except OSError as error:
-        raise _untouched(path, f"it cannot be read ({error.strerror})") from None
+        raise _refusal(path, f"it cannot be read ({error.strerror})") from None
     except UnicodeDecodeError:
-        raise _untouched(path, "it is not UTF-8") from None
+        raise _refusal(path, "it is not UTF-8") from None
 
 
 @contextmanager
@@ -164,10 +164,10 @@ def _shape_of(path: Path) -> Iterator[None]:
     try:
         yield
     except WrongShape as error:
-        raise _untouched(path, str(error)) from None
+        raise _refusal(path, str(error)) from None
 
 
-def _untouched(path: Path, cause: str) -> BadSettings:
+def _refusal(path: Path, cause: str) -> BadSettings:
     return BadSettings(f"{path}: {cause}. Nothing was changed; mend the file and try again.")
 
 

@@ -45,7 +45,7 @@ class _Original(Struct):
     """The digest of the file as ``install`` left it."""
 
 
-class _Receipt(Struct):
+class _InstallRecord(Struct):
     """The record that lets ``uninstall`` restore files exactly. Without it, our entries are just removed."""
 
     files: dict[str, _Original] = {}
@@ -55,22 +55,22 @@ class _Receipt(Struct):
 class InstallPlan:
     """The changes of an install or an uninstall. Nothing is written until ``apply``."""
 
-    def __init__(self, draft: Draft, receipt: _Receipt, receipt_file: Path, installs: bool) -> None:
+    def __init__(self, draft: Draft, record: _InstallRecord, record_file: Path, installs: bool) -> None:
         self.before = draft.found
         self.changes = draft.changes()
         """Each file's new text; None removes it."""
-        self._receipt, self._receipt_file, self._installs = receipt, receipt_file, installs
+        self._record, self._record_file, self._installs = record, record_file, installs
 
     def apply(self) -> None:
         """Write all the files, or none of them."""
         if self._installs and self.changes:
-            wanted = [*self.changes, self._receipt_file]
+            wanted = [*self.changes, self._record_file]
             missing = {str(folder) for path in wanted for folder in path.parents if not folder.exists()}
-            self._receipt.made_folders = sorted(missing.union(self._receipt.made_folders))
-            self._write_all({self._receipt_file: msgspec.json.encode(self._receipt).decode(), **self.changes})
+            self._record.made_folders = sorted(missing.union(self._record.made_folders))
+            self._write_all({self._record_file: msgspec.json.encode(self._record).decode(), **self.changes})
         elif not self._installs:
-            self._write_all({**self.changes, self._receipt_file: None})
-            for folder in reversed(self._receipt.made_folders):
+            self._write_all({**self.changes, self._record_file: None})
+            for folder in reversed(self._record.made_folders):
                 with suppress(OSError):
                     Path(folder).rmdir()
 
@@ -83,9 +83,9 @@ class InstallPlan:
                 if old != self.before.get(path, old):
                     raise OSError(0, "another program has just changed it")
                 begun[path] = old
-                _write(path, text, private=path == self._receipt_file)
+                _write(path, text, private=path == self._record_file)
         except BaseException as error:
-            left = _put_back(begun, missing)
+            left = _restore(begun, missing)
             outcome = f"These could not be put back: {', '.join(left)}." if left else "Nothing was changed."
             if isinstance(error, OSError):
                 raise BadSettings(f"{path}: cannot write it: {error.strerror}. {outcome}") from None
@@ -107,18 +107,18 @@ def plan_install(client: AgentClient, project: Path | None = None, trust: bool =
     draft = _with_hooks(client, project)
     if trust:
         client.trust(draft, project)
-    receipt_file = _receipt_file(client, project)
-    receipt = _read_receipt(receipt_file)
-    without = _without_hooks(client, project, receipt)
+    record_file = _record_file(client, project)
+    record = _read_record(record_file)
+    without = _without_hooks(client, project, record)
     for path, text in draft.changes().items():
-        receipt.files[str(path)] = _Original(without.read(path), _digest(text))
-    return InstallPlan(draft, receipt, receipt_file, installs=True)
+        record.files[str(path)] = _Original(without.read(path), _digest(text))
+    return InstallPlan(draft, record, record_file, installs=True)
 
 
 def plan_uninstall(client: AgentClient, project: Path | None = None) -> InstallPlan:
-    receipt_file = _receipt_file(client, project)
-    receipt = _read_receipt(receipt_file)
-    return InstallPlan(_without_hooks(client, project, receipt), receipt, receipt_file, installs=False)
+    record_file = _record_file(client, project)
+    record = _read_record(record_file)
+    return InstallPlan(_without_hooks(client, project, record), record, record_file, installs=False)
 
 
 def needs_trust(client: AgentClient, project: Path | None = None) -> bool:
@@ -163,7 +163,7 @@ def for_one_run(command: Sequence[str], folder: Path) -> OneRun | None:
     return OneRun(client.name, [command[0], *arguments, *command[1:]], environment, client.measures)
 
 
-def _put_back(files: dict[Path, str | None], made_folders: set[Path]) -> list[str]:
+def _restore(files: dict[Path, str | None], made_folders: set[Path]) -> list[str]:
     """Restore the files. Return the ones that could not be restored."""
     left = []
     for path, old in reversed(files.items()):
@@ -191,10 +191,10 @@ def _with_hooks(client: AgentClient, project: Path | None) -> Draft:
     return draft
 
 
-def _without_hooks(client: AgentClient, project: Path | None, receipt: _Receipt) -> Draft:
+def _without_hooks(client: AgentClient, project: Path | None, record: _InstallRecord) -> Draft:
     draft = Draft()
     client.uninstall(draft, project)
-    for name, original in receipt.files.items():
+    for name, original in record.files.items():
         left = "".join((draft.read(path := Path(name)) or "").split())
         untouched = _digest(draft.found[path]) == original.installed
         if untouched or (original.text is None and left in ("", "{}")):
@@ -208,16 +208,16 @@ def _lacks_trust(client: AgentClient, draft: Draft, project: Path | None) -> boo
     return draft.changes() != before
 
 
-def _receipt_file(client: AgentClient, project: Path | None) -> Path:
+def _record_file(client: AgentClient, project: Path | None) -> Path:
     place = _digest(str(client.hooks_file(project)))[:16]
     return locations.state_dir() / "installs" / f"{client.name}-{place}.json"
 
 
-def _read_receipt(file: Path) -> _Receipt:
+def _read_record(file: Path) -> _InstallRecord:
     try:
-        return msgspec.json.decode(file.read_bytes(), type=_Receipt)
+        return msgspec.json.decode(file.read_bytes(), type=_InstallRecord)
     except (OSError, ValueError):
-        return _Receipt()
+        return _InstallRecord()
 
 
 def _digest(text: str | None) -> str:

@@ -11,20 +11,20 @@ from itertools import islice
 from pathlib import Path
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.clients.base import folder_from
+from loopwarden.agents.clients.base import path_from_environment
 from loopwarden.agents.transcripts import opencode
 from loopwarden.agents.transcripts.claude_code import ClaudeCodeReader
 from loopwarden.agents.transcripts.codex import CodexReader
-from loopwarden.agents.transcripts.files import READ_ERRORS, Numbered, ReadProgress, records_in
+from loopwarden.agents.transcripts.files import READ_ERRORS, NumberedRecord, ReadProgress, records_in
 from loopwarden.agents.transcripts.gemini_cli import GeminiCliReader
 from loopwarden.agents.transcripts.opencode import OpencodeReader
-from loopwarden.agents.transcripts.reader import Heading, Reader, folder_of
+from loopwarden.agents.transcripts.reader import Reader, SessionHeader, folder_of
 from loopwarden.text import decode
 
 READERS: tuple[type[Reader], ...] = (ClaudeCodeReader, CodexReader, GeminiCliReader, OpencodeReader)
 
 _TRANSCRIPT_NAME = re.compile(r".*\.jsonl(?:\.gz|\.zst)?|(?:session-|ses_).*\.json|opencode.*\.db")
-_MOST_BEFORE_A_HEADING = 1000
+_MAX_RECORDS_BEFORE_HEADER = 1000
 
 
 @dataclass(eq=False)
@@ -33,10 +33,10 @@ class Recording:
 
     file: Path
     reader: type[Reader]
-    heading: Heading
+    header: SessionHeader
     updated: datetime
     size: int
-    records: Callable[[ReadProgress], Iterator[Numbered]]
+    records: Callable[[ReadProgress], Iterator[NumberedRecord]]
     is_named: bool = False
     """True if the user named the file. It is then judged apart from all other sessions."""
     subagents: list["Recording"] = field(default_factory=list)
@@ -46,10 +46,10 @@ class Recording:
         return self.size + sum(each.size for each in self.subagents)
 
 
-def usual_places() -> list[Path]:
+def default_paths() -> list[Path]:
     """Return the places where the clients keep their sessions on this machine."""
     codex = CLIENTS["codex"].home()
-    data = folder_from("XDG_DATA_HOME", Path.home() / ".local" / "share") / "opencode"
+    data = path_from_environment("XDG_DATA_HOME", Path.home() / ".local" / "share") / "opencode"
     return [
         CLIENTS["claude-code"].home() / "projects",
         codex / "sessions",
@@ -76,7 +76,7 @@ def find_sessions(
             recordings += _recordings_in(file, is_named, since, tally)
         except READ_ERRORS as error:
             tally.fail(file, error)
-    return sorted(_with_subagents(recordings), key=lambda each: (each.heading.started, each.updated))
+    return sorted(_with_subagents(recordings), key=lambda each: (each.header.started, each.updated))
 
 
 def _transcripts_under(folder: Path, tally: ReadProgress) -> Iterator[Path]:
@@ -101,15 +101,12 @@ def _recordings_in(file: Path, is_named: bool, since: datetime, tally: ReadProgr
     if (updated := datetime.fromtimestamp(status.st_mtime, UTC)) < since:
         return []
     faults = ReadProgress()
-    for _, record in islice(records_in(file, faults), _MOST_BEFORE_A_HEADING):
+    for _, record in islice(records_in(file, faults), _MAX_RECORDS_BEFORE_HEADER):
         for reader in READERS:
-            if heading := reader.heading_in(record):
-                heading = _placed(heading, file) if reader is GeminiCliReader else heading
-                return [
-                    Recording(
-                        file, reader, heading, updated, status.st_size, partial(records_in, file), is_named
-                    )
-                ]
+            if header := reader.header_in(record):
+                header = _with_gemini_path(header, file) if reader is GeminiCliReader else header
+                records = partial(records_in, file)
+                return [Recording(file, reader, header, updated, status.st_size, records, is_named)]
     # The clients also keep unrelated files and empty sessions here, which are skipped silently.
     if faults.collect() or is_named:
         tally.skip(file, "it holds no session of Claude Code, Codex, Gemini CLI or opencode")
@@ -119,30 +116,30 @@ def _recordings_in(file: Path, is_named: bool, since: datetime, tally: ReadProgr
 def _in_database(file: Path, size: int, tally: ReadProgress) -> Iterator[Recording]:
     sessions = opencode.sessions_in(file, tally)
     share = size // max(1, sum(each.messages for each in sessions))
-    for heading, updated, messages in sessions:
+    for header, updated, messages in sessions:
         if messages:
-            records = partial(opencode.messages_in, file, heading.id, share)
-            yield Recording(file, OpencodeReader, heading, updated, share * messages, records)
+            records = partial(opencode.messages_in, file, header.id, share)
+            yield Recording(file, OpencodeReader, header, updated, share * messages, records)
 
 
-def _placed(heading: Heading, file: Path) -> Heading:
+def _with_gemini_path(header: SessionHeader, file: Path) -> SessionHeader:
     """A Gemini CLI chat's project and parent are known only from its path: `PROJECT/chats/[PARENT/]FILE`."""
     holders = file.absolute().parents
     is_subagent = holders[0].parent.name == "chats"
     if is_subagent or holders[0].name == "chats":
-        heading = heading._replace(parent=holders[0].name if is_subagent else "")
+        header = header._replace(parent=holders[0].name if is_subagent else "")
         with suppress(OSError):
             root = (holders[2 if is_subagent else 1] / ".project_root").read_bytes()
-            heading = heading._replace(folder=folder_of(decode(root).strip()))
-    return heading
+            header = header._replace(folder=folder_of(decode(root).strip()))
+    return header
 
 
 def _with_subagents(recordings: list[Recording]) -> Iterator[Recording]:
     """A subagent whose parent is missing stays a session of its own."""
-    by_id = {(each.reader, each.heading.id): each for each in recordings if each.heading.id}
+    by_id = {(each.reader, each.header.id): each for each in recordings if each.header.id}
     for recording in recordings:
         line = [recording]
-        while not line[-1].is_named and (parent := by_id.get((recording.reader, line[-1].heading.parent))):
+        while not line[-1].is_named and (parent := by_id.get((recording.reader, line[-1].header.parent))):
             if parent in line:
                 line = [recording]
                 break

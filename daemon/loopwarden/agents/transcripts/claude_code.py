@@ -9,16 +9,16 @@ from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
     UNDATED,
-    Heading,
     Reader,
     SeenIds,
+    SessionHeader,
     folder_of,
     text_of,
     time_of,
 )
 from loopwarden.model.bounded import touch
 
-_MOST_SUBAGENTS = 64
+_MAX_SUBAGENTS = 64
 _NOT_TYPED = re.compile(r"\s*<(?:command|local-command|bash)-")
 # No hook follows a call that a permission rule or another hook denied.
 _DENIED = re.compile(r"Permission (?:to use|for this)|Claude requested permissions|PreToolUse:\S+ hook ")
@@ -26,7 +26,7 @@ _IN_BACKGROUND = re.compile(r"Command .{0,80}background.{0,20}\bID: (\w+)")
 _TASK_ID = re.compile(r"<task-id>([^<]+)</task-id>")
 
 
-class _Request(NamedTuple):
+class _PendingToolUse(NamedTuple):
     """A tool call whose result has not been read yet."""
 
     time: datetime
@@ -34,7 +34,7 @@ class _Request(NamedTuple):
     payload: dict[str, Any]
 
 
-class _Words(NamedTuple):
+class _AssistantText(NamedTuple):
     time: datetime
     response: str
     text: str
@@ -43,22 +43,22 @@ class _Words(NamedTuple):
 class ClaudeCodeReader(Reader):
     client = CLIENTS["claude-code"]
 
-    def __init__(self, heading: Heading, seen: SeenIds) -> None:
-        super().__init__(heading, seen)
-        self._requests: dict[str, _Request] = {}
-        self._words: _Words | None = None
+    def __init__(self, header: SessionHeader, seen: SeenIds) -> None:
+        super().__init__(header, seen)
+        self._requests: dict[str, _PendingToolUse] = {}
+        self._latest_text: _AssistantText | None = None
         """The agent's latest message, kept until a tool call shows that it was not the final one."""
         self._tasks: dict[str, dict[str, str]] = {}
         """The background tasks, in the form in which the `Stop` hook lists them."""
         self._subagents: dict[str, ClaudeCodeReader] = {}
 
     @staticmethod
-    def heading_in(record: LooseJson) -> Heading | None:
+    def header_in(record: LooseJson) -> SessionHeader | None:
         if record.text("type") not in ("user", "assistant") or "content" not in record["message"].raw:
             return None
         session = record.text("sessionId")
         agent = record.text("agentId") if record.flag("isSidechain") else ""
-        return Heading(
+        return SessionHeader(
             id=agent or session,
             folder=folder_of(record.text("cwd")),
             started=time_of(record.text("timestamp")) or UNDATED,
@@ -76,12 +76,13 @@ class ClaudeCodeReader(Reader):
             self._take_own(record)
 
     def end_turn(self) -> None:
-        if (words := self._words) and not self.subagent:
-            said = {"prompt_id": words.response, "last_assistant_message": words.text}
+        if (words := self._latest_text) and not self.subagent:
+            content = {"prompt_id": words.response, "last_assistant_message": words.text}
             self.add(
-                self.translate("Stop", **said, background_tasks=list(self._tasks.values())), time=words.time
+                self.translate("Stop", **content, background_tasks=list(self._tasks.values())),
+                time=words.time,
             )
-        self._words = None
+        self._latest_text = None
 
     def close(self) -> None:
         super().close()
@@ -90,10 +91,10 @@ class ClaudeCodeReader(Reader):
 
     def _reader_of(self, subagent: str) -> "ClaudeCodeReader":
         if (reader := self._subagents.get(subagent)) is None:
-            heading = Heading(subagent, self.folder, self.time, parent=self.heading.id or "unnamed")
-            reader = ClaudeCodeReader(heading, self.seen)
+            header = SessionHeader(subagent, self.folder, self.time, parent=self.header.id or "unnamed")
+            reader = ClaudeCodeReader(header, self.seen)
             reader.entries = self.entries
-        touch(self._subagents, subagent, reader, _MOST_SUBAGENTS)
+        touch(self._subagents, subagent, reader, _MAX_SUBAGENTS)
         return reader
 
     def _take_own(self, record: LooseJson) -> None:
@@ -116,20 +117,24 @@ class ClaudeCodeReader(Reader):
     def _take_response(self, record: LooseJson) -> None:
         message = record["message"]
         if message.text("model") == "<synthetic>":  # the client wrote it, to report an error
-            self._words = None
+            self._latest_text = None
             return
         self.use_model(message.text("model"))
-        self.client.note(record, self.spending)
+        self.client.note(record, self.transcript)
         response = message.text("id") or record.text("uuid")
         if text := text_of(message.raw.get("content")):
-            earlier = f"{self._words.text}\n" if self._words and self._words.response == response else ""
-            self._words = _Words(self.time, response, earlier + text)
+            earlier = (
+                f"{self._latest_text.text}\n"
+                if self._latest_text and self._latest_text.response == response
+                else ""
+            )
+            self._latest_text = _AssistantText(self.time, response, earlier + text)
         uses = [block for block in message.each("content") if block.text("type") == "tool_use"]
         if uses or message.text("stop_reason") == "tool_use":
-            self._words = None
+            self._latest_text = None
         for use in uses:
             names = {"tool_use_id": use.text("id"), "tool_name": use.text("name"), "cwd": self.folder}
-            request = _Request(self.time, response, {**names, "tool_input": use["input"].raw})
+            request = _PendingToolUse(self.time, response, {**names, "tool_input": use["input"].raw})
             touch(self._requests, use.text("id"), request, MOST_OPEN_CALLS)
 
     def _take_user_message(self, record: LooseJson) -> None:
@@ -141,7 +146,7 @@ class ClaudeCodeReader(Reader):
                 )
         text = text_of(record["message"].raw.get("content"))
         if text.startswith("[Request interrupted"):
-            self._words = None
+            self._latest_text = None
         elif not results:
             self.end_turn()
             if not (record.flag("isMeta") or record.flag("isCompactSummary")):
@@ -153,31 +158,33 @@ class ClaudeCodeReader(Reader):
         call = self.translate("UserPromptSubmit", prompt=text, prompt_id=record.text("uuid"))
         call.from_timer = origin.text("kind") not in ("", "human")
         # A person can resume a script's session, and a script a person's.
-        self.heading = self.heading._replace(scripted=_is_scripted(record))
+        self.header = self.header._replace(scripted=_is_scripted(record))
         # The end of a task is not always recorded, so a new instruction clears all tasks.
         for task in _TASK_ID.findall(text) if call.text is None else list(self._tasks):
             self._tasks.pop(task, None)
         self.add(call)
 
-    def _add_call(self, request: _Request, result: LooseJson, details: LooseJson) -> None:
+    def _add_call(self, request: _PendingToolUse, result: LooseJson, details: LooseJson) -> None:
         """``details`` is the tool's response as a hook would get it. A subagent's records lack it."""
-        said, payload = text_of(result.raw.get("content")), request.payload
+        content, payload = text_of(result.raw.get("content")), request.payload
         before = self.translate("PreToolUse", **payload)
-        turned_down = said.startswith("<tool_use_error>")
-        if turned_down:
-            after = self.translate("PostToolBatch", tool_calls=[payload | {"tool_response": said}])
+        is_rejected = content.startswith("<tool_use_error>")
+        if is_rejected:
+            after = self.translate("PostToolBatch", tool_calls=[payload | {"tool_response": content}])
         elif result.flag("is_error"):
-            after = self.translate("PostToolUseFailure", **payload, error=said)
+            after = self.translate("PostToolUseFailure", **payload, error=content)
         else:
-            plain = _shell_details(said) if before.tools[0].kind == "command" else result.raw.get("content")
+            plain = (
+                _shell_details(content) if before.tools[0].kind == "command" else result.raw.get("content")
+            )
             after = self.translate("PostToolUse", **payload, tool_response=details.raw or plain)
         use = after.tools[0]
-        if use.cancelled or (not use.ok and _DENIED.match(said)):
-            if use.proposal is not None:  # a plan that the person rejects counts for the `dialogue` rule
+        if use.cancelled or (not use.ok and _DENIED.match(content)):
+            if use.plan is not None:  # a plan that the person rejects counts for the `dialogue` rule
                 self.add(before, request.response, request.time)
             return
         self.calls += 1
-        if not turned_down:
+        if not is_rejected:
             self.add(before, request.response, request.time)
         self.add(after, request.response, content=_content_after(LooseJson(use.input), details))
         if use.job:
@@ -185,7 +192,7 @@ class ClaudeCodeReader(Reader):
         elif details.text("status") == "async_launched":  # a subagent, or a workflow of them
             task = details.text("agentId") or details.text("taskId")
             touch(self._tasks, task, {"type": "subagent"}, MOST_OPEN_CALLS)
-        over = [news.job for news in use.news if news.ended or news.killed]
+        over = [update.job for update in use.job_updates if update.ended or update.killed]
         if use.name in ("TaskStop", "KillShell", "KillBash"):
             over += map(LooseJson(use.input).text, ("task_id", "shell_id"))
         for task in over:
@@ -198,15 +205,15 @@ def _is_scripted(record: LooseJson) -> bool:
     return entry.startswith("sdk") or entry in ("mcp", "claude-code-github-action")
 
 
-def _shell_details(said: str) -> dict[str, str]:
+def _shell_details(content: str) -> dict[str, str]:
     """Rebuild the details of a command's result from the text that the model was shown."""
-    if job := _IN_BACKGROUND.match(said):
+    if job := _IN_BACKGROUND.match(content):
         return {"backgroundTaskId": job[1]}
-    return {"stdout": "" if said == "(Bash completed with no output)" else said}
+    return {"stdout": "" if content == "(Bash completed with no output)" else content}
 
 
-def _content_after(given: LooseJson, details: LooseJson) -> str | None:
-    before, old = details.text("originalFile"), given.text("old_string")
+def _content_after(arguments: LooseJson, details: LooseJson) -> str | None:
+    before, old = details.text("originalFile"), arguments.text("old_string")
     if old and old in before:
-        return before.replace(old, given.text("new_string"), -1 if given.flag("replace_all") else 1)
-    return given.text_or_none("content")
+        return before.replace(old, arguments.text("new_string"), -1 if arguments.flag("replace_all") else 1)
+    return arguments.text_or_none("content")

@@ -24,10 +24,10 @@ _CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\n": ""}
 class ScriptCall(NamedTuple):
     name: str
     """`exec_command`, `write_stdin` or `apply_patch`. The arguments are those of a direct call."""
-    given: dict[str, str]
+    arguments: dict[str, str]
 
 
-class Printed(NamedTuple):
+class PrintedResult(NamedTuple):
     """The result of a command, as far as a script printed it."""
 
     output: str
@@ -51,11 +51,11 @@ def calls_in(script: str) -> list[ScriptCall]:
         elif key == "session_id" and "tools.write_stdin" in script:
             calls.append(ScriptCall("write_stdin", {key: value}))
         elif key in ("workdir", "chars") and calls:
-            calls[-1].given.setdefault(key, value)
+            calls[-1].arguments.setdefault(key, value)
     return calls
 
 
-def results_in(parts: list[str]) -> list[Printed]:
+def results_in(parts: list[str]) -> list[PrintedResult]:
     """Read the results that a script printed. Each `text()` call makes one part, of JSON or plain text."""
     results = []
     for part in parts:
@@ -67,9 +67,9 @@ def results_in(parts: list[str]) -> list[Printed]:
             found = [(own, own.text("output"))]
         for about, output in found:
             code, job = about.integer("exit_code"), about.integer("session_id")
-            results.append(Printed(output, code, str(job) if code is None and job is not None else ""))
+            results.append(PrintedResult(output, code, str(job) if code is None and job is not None else ""))
         if not found and part != "{}":  # a patch returns only `{}`
-            results.append(Printed(part))
+            results.append(PrintedResult(part))
     return results
 
 

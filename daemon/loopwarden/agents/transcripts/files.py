@@ -21,21 +21,21 @@ else:
 CHUNK_BYTES = 256 * 1024
 READ_ERRORS = (OSError, EOFError, zlib.error, zstd.ZstdError, sqlite3.Error)
 
-Numbered = tuple[int, LooseJson]
+NumberedRecord = tuple[int, LooseJson]
 """A record, with the number of its line or row."""
 
 _MB = 1024 * 1024
 _LONGEST_LINE = 2 * _MB
 _LONGEST_DOCUMENT = 16 * _MB
-_KEPT_OF_A_STRING = 32 * 1024
+_STRING_END_LENGTH = 32 * 1024
 """How many characters are kept at each end of a shortened string."""
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 _STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)("|\\?\Z)', re.DOTALL)
 _BETWEEN_ESCAPES = re.compile(r"(?<=[^\\]{6})|(?<=[^\\])(?=\\)")
 
 
 @dataclass
-class Unread:
+class ReadFault:
     """A file that could not be read to its end, or the records of it that were skipped for one reason."""
 
     file: Path
@@ -51,24 +51,24 @@ class ReadProgress:
 
     def __init__(self, advance: Callable[[int], None] = lambda _: None) -> None:
         self.advance = advance
-        self._unread: dict[tuple[Path, str], Unread] = {}
+        self._faults: dict[tuple[Path, str], ReadFault] = {}
 
     def skip(self, file: Path, reason: str, line: int = 0) -> None:
-        unread = self._unread.setdefault((file, reason), Unread(file, reason))
+        fault = self._faults.setdefault((file, reason), ReadFault(file, reason))
         if line:
-            unread.count += 1
-            unread.lines += [line][: _MOST_NAMED - len(unread.lines)]
+            fault.count += 1
+            fault.lines += [line][: _MAX_NAMED - len(fault.lines)]
 
     def fail(self, file: Path, error: Exception) -> None:
         self.skip(file, getattr(error, "strerror", None) or str(error))
 
-    def collect(self) -> list[Unread]:
+    def collect(self) -> list[ReadFault]:
         """Return the faults since the last call."""
-        unread, self._unread = list(self._unread.values()), {}
-        return unread
+        fault, self._faults = list(self._faults.values()), {}
+        return fault
 
 
-def records_in(file: Path, tally: ReadProgress) -> Iterator[Numbered]:
+def records_in(file: Path, tally: ReadProgress) -> Iterator[NumberedRecord]:
     """Read JSON Lines, or one JSON document that spans lines. Raises one of ``READ_ERRORS``."""
     pieces = decode_chunks(_chunks(file, tally))
     text, number = _JsonText(_LONGEST_LINE), 0
@@ -98,7 +98,9 @@ def _whole(first: str, pieces: Iterator[str]) -> LooseJson | str:
     return text.parse()
 
 
-def _unless_faulty(file: Path, line: int, record: LooseJson | str, tally: ReadProgress) -> Iterator[Numbered]:
+def _unless_faulty(
+    file: Path, line: int, record: LooseJson | str, tally: ReadProgress
+) -> Iterator[NumberedRecord]:
     if isinstance(record, str):
         tally.skip(file, f"the record {record}", line)
     elif record:
@@ -156,9 +158,9 @@ class _JsonText:
 
     def _shorten(self, string: re.Match[str]) -> str:
         body, end = string.groups()
-        if len(body) > 4 * _KEPT_OF_A_STRING:
-            head = _BETWEEN_ESCAPES.search(body, _KEPT_OF_A_STRING)
-            tail = _BETWEEN_ESCAPES.search(body, len(body) - _KEPT_OF_A_STRING)
+        if len(body) > 4 * _STRING_END_LENGTH:
+            head = _BETWEEN_ESCAPES.search(body, _STRING_END_LENGTH)
+            tail = _BETWEEN_ESCAPES.search(body, len(body) - _STRING_END_LENGTH)
             body = f"{body[: head.start() if head else 0]}\\n...\\n{body[tail.start() :] if tail else ''}"
         if end == '"':
             return f'"{body}"'

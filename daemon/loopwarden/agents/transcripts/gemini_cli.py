@@ -5,7 +5,7 @@ from datetime import datetime
 
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, SeenIds, text_of, time_of
+from loopwarden.agents.transcripts.reader import UNDATED, Reader, SeenIds, SessionHeader, text_of, time_of
 
 _FROM_THE_CLIENT = ("<session_context>", "<hook_context>", "<state_snapshot>", "/", "System: ")
 _WORKSPACE = re.compile(r"Workspace Directories:\W+?(/.*)")
@@ -19,16 +19,16 @@ class GeminiCliReader(Reader):
 
     client = CLIENTS["gemini-cli"]
 
-    def __init__(self, heading: Heading, seen: SeenIds) -> None:
-        super().__init__(heading, seen)
-        self._words: tuple[datetime, str, str] | None = None
+    def __init__(self, header: SessionHeader, seen: SeenIds) -> None:
+        super().__init__(header, seen)
+        self._latest_text: tuple[datetime, str, str] | None = None
         """The time, id and text of the latest response, until it turns out to call a tool."""
 
     @staticmethod
-    def heading_in(record: LooseJson) -> Heading | None:
+    def header_in(record: LooseJson) -> SessionHeader | None:
         if not (record.text("sessionId") and record.text("projectHash")):
             return None
-        return Heading(record.text("sessionId"), "", time_of(record.text("startTime")) or UNDATED)
+        return SessionHeader(record.text("sessionId"), "", time_of(record.text("startTime")) or UNDATED)
 
     def take(self, record: LooseJson) -> None:
         """Older versions wrote the whole chat as one record."""
@@ -39,10 +39,10 @@ class GeminiCliReader(Reader):
                 self._take_prompt(message)
 
     def end_turn(self) -> None:
-        if self._words:
-            time, response, text = self._words
+        if self._latest_text:
+            time, response, text = self._latest_text
             self.add(self.translate("AfterAgent", prompt_response=text, timestamp=response), time=time)
-        self._words = None
+        self._latest_text = None
 
     def _take_prompt(self, message: LooseJson) -> None:
         text = text_of(message.raw.get("content"))
@@ -56,12 +56,12 @@ class GeminiCliReader(Reader):
         response, text = message.text("id"), text_of(message.raw.get("content"))
         if message["tokens"] and self._is_new(message, f"spent {message['tokens'].count('total')}"):
             self.use_model(message.text("model"))
-            self.client.note(message, self.spending)
+            self.client.note(message, self.transcript)
         if text and self._is_new(message, text):
-            self._words = self.time, response, text
+            self._latest_text = self.time, response, text
         for call in message.each("toolCalls"):
             if self._is_new(message, f"call {call.text('id')}"):
-                self._words = None
+                self._latest_text = None
             if call.text("status") in ("success", "error") and self._is_new(message, call.text("id")):
                 self._add_call(call, response)
 
@@ -73,11 +73,13 @@ class GeminiCliReader(Reader):
 
     def _add_call(self, call: LooseJson, response: str) -> None:
         answers = [part["functionResponse"]["response"] for part in call.each("result")]
-        said = "\n".join(filter(None, (answer.text("output") or answer.text("error") for answer in answers)))
+        output = "\n".join(
+            filter(None, (answer.text("output") or answer.text("error") for answer in answers))
+        )
         result = {
-            "llmContent": said,
+            "llmContent": output,
             "returnDisplay": call.raw.get("resultDisplay"),
-            "error": {"message": said} if call.text("status") == "error" else None,
+            "error": {"message": output} if call.text("status") == "error" else None,
         }
         payload = {
             "tool_name": call.text("name"),

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from loopwarden.agents.calls import HookCall
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.transcripts.files import CHUNK_BYTES, Numbered, ReadProgress, document_in
-from loopwarden.agents.transcripts.reader import UNDATED, Heading, Reader, folder_of, time_of
+from loopwarden.agents.transcripts.files import CHUNK_BYTES, NumberedRecord, ReadProgress, document_in
+from loopwarden.agents.transcripts.reader import UNDATED, Reader, SessionHeader, folder_of, time_of
 
 
 class OpencodeReader(Reader):
@@ -20,9 +20,9 @@ class OpencodeReader(Reader):
     client = CLIENTS["opencode"]
 
     @staticmethod
-    def heading_in(record: LooseJson) -> Heading | None:
+    def header_in(record: LooseJson) -> SessionHeader | None:
         info = record["info"]
-        return _heading(info) if info.text("id").startswith("ses_") and "messages" in record.raw else None
+        return _header(info) if info.text("id").startswith("ses_") and "messages" in record.raw else None
 
     def take(self, record: LooseJson) -> None:
         for message in record.each("messages") or [record]:
@@ -39,7 +39,7 @@ class OpencodeReader(Reader):
         response, tokens = info.text("id"), info["tokens"]
         spent = sum(map(tokens.count, ("input", "output", "reasoning"))) + tokens["cache"].count("write")
         self.use_model(info.text("modelID"))
-        self.spending.spend(response, spent, spent + tokens["cache"].count("read"))
+        self.transcript.add_tokens(response, spent, spent + tokens["cache"].count("read"))
         tools = [part for part in parts if part.text("type") == "tool"]
         for part in tools:
             self._add_call(part, response)
@@ -51,9 +51,9 @@ class OpencodeReader(Reader):
 
     def _add_call(self, part: LooseJson, response: str) -> None:
         state = part["state"]
-        asked = {"tool": part.text("tool"), "callID": part.text("callID"), "args": state["input"].raw}
+        request = {"tool": part.text("tool"), "callID": part.text("callID"), "args": state["input"].raw}
         if state.text("status") == "completed":
-            after = self._translate("tool.execute.after", asked, output=state.raw)
+            after = self._translate("tool.execute.after", request, output=state.raw)
         elif state.text("status") == "error":
             after = self._translate("message.part.updated", event={"properties": {"part": part.raw}})
         else:
@@ -62,18 +62,18 @@ class OpencodeReader(Reader):
             return
         self.calls += 1
         self.add(
-            self._translate("tool.execute.before", asked), response, time_of(state["time"].integer("start"))
+            self._translate("tool.execute.before", request), response, time_of(state["time"].integer("start"))
         )
         self.time = time_of(state["time"].integer("end")) or self.time
         self.add(after, response)
 
-    def _translate(self, name: str, given: dict[str, Any] | None = None, /, **fields: Any) -> HookCall:
-        given = {"sessionID": self.heading.id, **(given or {})}
-        return self.translate(name, directory=self.folder, input=given, **fields)
+    def _translate(self, name: str, arguments: dict[str, Any] | None = None, /, **fields: Any) -> HookCall:
+        arguments = {"sessionID": self.header.id, **(arguments or {})}
+        return self.translate(name, directory=self.folder, input=arguments, **fields)
 
 
 class StoredSession(NamedTuple):
-    heading: Heading
+    header: SessionHeader
     updated: datetime
     messages: int
 
@@ -89,11 +89,11 @@ def sessions_in(database: Path, tally: ReadProgress) -> list[StoredSession]:
         ):
             info = LooseJson.parse(f'{{"permission": {permission or "[]"}}}'.encode()).raw
             info |= {"id": identity, "parentID": parent, "directory": folder, "time": {"created": created}}
-            sessions.append(StoredSession(_heading(LooseJson(info)), time_of(updated) or UNDATED, messages))
+            sessions.append(StoredSession(_header(LooseJson(info)), time_of(updated) or UNDATED, messages))
         return sessions
 
 
-def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -> Iterator[Numbered]:
+def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -> Iterator[NumberedRecord]:
     """Yield each message with its parts, as in an export. Each advances the progress by ``share`` bytes."""
     with _connect(database) as connection:
 
@@ -122,13 +122,13 @@ def _connect(database: Path) -> Iterator[sqlite3.Connection]:
         yield connection
 
 
-def _heading(info: LooseJson) -> Heading:
+def _header(info: LooseJson) -> SessionHeader:
     """A session is scripted if it is denied the `question` tool, which is what `opencode run` does."""
     scripted = any(
         (rule.text("permission"), rule.text("action")) == ("question", "deny")
         for rule in info.each("permission")
     )
     started = time_of(info["time"].integer("created")) or UNDATED
-    return Heading(
+    return SessionHeader(
         info.text("id"), folder_of(info.text("directory")), started, info.text("parentID"), scripted
     )

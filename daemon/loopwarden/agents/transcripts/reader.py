@@ -14,10 +14,10 @@ from loopwarden.agents.clients.formats import LooseJson, Transcript
 
 UNDATED = datetime(2000, 1, 1, tzinfo=UTC)
 MOST_OPEN_CALLS = 128
-_MOST_IDS = 100_000
+_MAX_IDS = 100_000
 
 
-class Heading(NamedTuple):
+class SessionHeader(NamedTuple):
     """What the start of a transcript says about the agent that wrote it."""
 
     id: str
@@ -60,7 +60,7 @@ class SeenIds:
         key = hash((self.scope, *identity))
         if key in self._newer or key in self._older:
             return True
-        if len(self._newer) >= _MOST_IDS:
+        if len(self._newer) >= _MAX_IDS:
             self._newer, self._older = set(), self._newer
         self._newer.add(key)
         return False
@@ -71,22 +71,22 @@ class Reader(ABC):
 
     client: ClassVar[AgentClient]
 
-    def __init__(self, heading: Heading, seen: SeenIds) -> None:
-        self.heading = heading
+    def __init__(self, header: SessionHeader, seen: SeenIds) -> None:
+        self.header = header
         self.seen = seen
-        self.folder = heading.folder or "/"
-        self.subagent = heading.id if heading.parent else ""
-        self.time = heading.started
+        self.folder = header.folder or "/"
+        self.subagent = header.id if header.parent else ""
+        self.time = header.started
         """The time of the latest record that had one."""
         self.model = ""
         self.entries: list[TranscriptEntry] = []
         self.calls = 0
         """The tool calls that no entry has reported yet."""
-        self.spending = Transcript("")
+        self.transcript = Transcript("")
 
     @staticmethod
     @abstractmethod
-    def heading_in(record: LooseJson) -> Heading | None:
+    def header_in(record: LooseJson) -> SessionHeader | None:
         """Return the session's header if the record shows that the transcript is this client's."""
 
     @abstractmethod
@@ -97,12 +97,12 @@ class Reader(ABC):
 
     def close(self) -> None:
         self.end_turn()
-        if self.calls or self.spending.usage.tokens:
+        if self.calls or self.transcript.usage.tokens:
             self.add(None)
 
     def translate(self, event: str, /, **fields: Any) -> HookCall:
         """Build a hook payload with these fields, and have the client translate it."""
-        envelope = {"session_id": self.heading.id or "unnamed", "cwd": self.folder}
+        envelope = {"session_id": self.header.id or "unnamed", "cwd": self.folder}
         call = self.client.read(LooseJson({"hook_event_name": event, **envelope, **fields}))
         assert call is not None, event
         call.subagent = self.subagent
@@ -111,28 +111,20 @@ class Reader(ABC):
     def add(
         self, call: HookCall | None, turn: str = "", time: datetime | None = None, content: str | None = None
     ) -> None:
-        usage = self.spending.usage
+        usage = self.transcript.usage
         if call is not None:
             call.turn = turn
             call.usage = Usage(tokens=usage.tokens, context=usage.context, window=usage.window)
-        attended = not (self.heading.scripted or self.subagent or (call and call.from_timer))
+        attended = not (self.header.scripted or self.subagent or (call and call.from_timer))
+        usage_since = self.calls, usage.tokens, self.model
         self.entries.append(
-            TranscriptEntry(
-                time or self.time,
-                call,
-                self.calls,
-                usage.tokens,
-                self.model,
-                self.subagent,
-                attended,
-                content,
-            )
+            TranscriptEntry(time or self.time, call, *usage_since, self.subagent, attended, content)
         )
         self.calls = usage.tokens = 0
 
     def use_model(self, model: str) -> None:
         """Set the model before noting a response's tokens, so that each model is charged its own."""
-        if self.model and model and model != self.model and self.spending.usage.tokens:
+        if self.model and model and model != self.model and self.transcript.usage.tokens:
             self.add(None)
         self.model = model or self.model
 

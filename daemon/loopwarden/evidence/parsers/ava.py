@@ -16,15 +16,17 @@ def read(text: str) -> Reading | None:
         return None
     # Each report has a title of its own, three empty lines below the one before.
     reports = text.partition("\n  ─\n")[2].partition("\n  ─\n")[0].split("\n\n\n\n")
-    said = {report.strip().partition("\n")[0]: report.strip().partition("\n")[2] for report in reports}
+    explanation = {report.strip().partition("\n")[0]: report.strip().partition("\n")[2] for report in reports}
     findings = []
     for line in failed[:MAX_FAILURES]:
         # The error's first words follow the title on this line.
         title = max(
-            (title for title in said if title and line[1].startswith(title)), key=len, default=line[1]
+            (title for title in explanation if title and line[1].startswith(title)), key=len, default=line[1]
         )
         findings.append(
-            ParsedFailure(title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", said.get(title, ""))), line.start())
+            ParsedFailure(
+                title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", explanation.get(title, ""))), line.start()
+            )
         )
     # AVA prints no count of passes when something fails.
     passed = counts["passed"] or len(each(r"  ✔ ", text))

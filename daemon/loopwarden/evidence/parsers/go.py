@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import (
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     diagnostics,
@@ -65,7 +65,7 @@ def _failed_tests(text: str, start: int, end: int, package: str) -> list[ParsedF
         _RESULT, text[start:end], until=r"FAIL$|PASS$|goroutine \d|\[signal |exit status "
     ):
         name = line[2] or line[3]
-        logs[name] = (logs.get(name, "") + body)[:MESSAGE_REACH]
+        logs[name] = (logs.get(name, "") + body)[:MAX_MESSAGE_READ]
         if line[1] == "FAIL":
             failed[name] = start + line.start()
     parents = {name[:at] for name in failed for at, letter in enumerate(name) if letter == "/"}

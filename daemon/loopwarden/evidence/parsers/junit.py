@@ -4,7 +4,7 @@ import re
 from xml.parsers import expat
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, MESSAGE_REACH, ParsedFailure, Reading, gist
+from loopwarden.evidence.parsers.reading import MAX_FAILURES, MAX_MESSAGE_READ, ParsedFailure, Reading, gist
 from loopwarden.text import decode
 
 MAX_DEPTH = 100
@@ -62,14 +62,14 @@ class _Report:
         elif self._case is not None:
             self._results.add(tag)
             if tag in _FAILURES:
-                self._message = self._message or attributes.get("message", "")[:MESSAGE_REACH]
+                self._message = self._message or attributes.get("message", "")[:MAX_MESSAGE_READ]
                 self.parser.CharacterDataHandler = self._text
         elif tag in _FAILURES:
             # A failure directly under a suite means that the suite failed to load or to set up.
-            self._fail(attributes.get("type") or "suite", attributes.get("message", "")[:MESSAGE_REACH])
+            self._fail(attributes.get("type") or "suite", attributes.get("message", "")[:MAX_MESSAGE_READ])
 
     def _text(self, text: str) -> None:
-        if len(self._body) < MESSAGE_REACH:
+        if len(self._body) < MAX_MESSAGE_READ:
             self._body += text
 
     def _end(self, tag: str) -> None:
@@ -99,5 +99,5 @@ class _Report:
 
 
 def _id(case: dict[str, str]) -> str:
-    parts = dict.fromkeys(case.get(key, "").strip()[:MESSAGE_REACH] for key in ("classname", "name"))
+    parts = dict.fromkeys(case.get(key, "").strip()[:MAX_MESSAGE_READ] for key in ("classname", "name"))
     return "::".join(filter(None, parts)) or "unnamed test"

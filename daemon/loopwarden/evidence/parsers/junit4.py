@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     each,
@@ -30,7 +30,7 @@ def read(text: str) -> Reading | None:
     )
     findings = [
         ParsedFailure(
-            test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:MESSAGE_REACH])), test.start()
+            test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:MAX_MESSAGE_READ])), test.start()
         )
         for test, body in sections(heading, text, until=rf"{_ANT}?[\t ]+at ")
     ]

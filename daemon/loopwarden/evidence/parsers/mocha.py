@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import (
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     first,
@@ -35,7 +35,7 @@ def read(text: str) -> Reading | None:
 
 def _finding(suite: str, body: str, at: int) -> ParsedFailure:
     """The title runs over one line for each suite, and ends in a colon."""
-    lines = [suite, *body[:MESSAGE_REACH].split("\n")[1:]]
+    lines = [suite, *body[:MAX_MESSAGE_READ].split("\n")[1:]]
     last = next((number for number, line in enumerate(lines[:12]) if line.rstrip().endswith(":")), 0)
     title = " > ".join(line.strip() for line in lines[: last + 1] if line.strip()).removesuffix(":")
     said = re.split(r"\n +at \S", "\n".join(lines[last + 1 :]), maxsplit=1)[0]

@@ -9,18 +9,19 @@ def read(text: str) -> Reading | None:
     runs = each(r"Files=\d+, Tests=(\d{1,9}), .*\nResult: (PASS|FAIL|NOTESTS)", text)
     if not runs:
         return None
-    said: dict[str, str] = {}
+    explanation: dict[str, str] = {}
     for test, body in sections(
         r"# +Failed test(?: '(.*)'\n#)? +at (\S+) line \d+\.", text, until=r"[^#]|# Looks like"
     ):
-        said[test[2]] = gist(f"{said.get(test[2], '')}\n{test[1] or ''}{body.replace('#', '')}")
+        explanation[test[2]] = gist(f"{explanation.get(test[2], '')}\n{test[1] or ''}{body.replace('#', '')}")
     files = [
         file
         for file in each(r"(\S+) +\(Wstat: (\d+).* Failed: (\d{1,9})\)", text)
         if file[2] != "0" or file[3] != "0"
     ]
     findings = [
-        ParsedFailure(file[1], said.get(file[1], f"wait status {file[2]}"), file.start()) for file in files
+        ParsedFailure(file[1], explanation.get(file[1], f"wait status {file[2]}"), file.start())
+        for file in files
     ]
     failed = sum(int(file[3]) or 1 for file in files) or sum(run[2] == "FAIL" for run in runs)
     return out_of(sum(int(run[1]) for run in runs), findings, failed)

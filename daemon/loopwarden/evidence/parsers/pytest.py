@@ -102,10 +102,10 @@ def _details(text: str) -> dict[str, list[ParsedFailure]]:
         for heading, body in sections(_HEADING, content, until=r"-+ Captured .* -+$"):
             name = heading[2].removeprefix("[doctest] ")
             raised = each(r"E(?: +(.*))?$", body)
-            said = _FUNCTION.sub(
+            explanation = _FUNCTION.sub(
                 r"\1", "\n".join(line[1] or "" for line in raised if not _NAMES.match(line[1] or ""))
             )
-            message = gist(said or "\n".join(body.split("\n")[-4:]))
+            message = gist(explanation or "\n".join(body.split("\n")[-4:]))
             source = body.rfind("\n", 0, raised[0].start()) if raised else 0
             if marked := each(r"> +(.*)", body):
                 message = with_source(message, marked[-1][1])

@@ -16,7 +16,7 @@ from loopwarden.model.triage import Category, Stage
 
 MAX_FAILURES = 1000
 MAX_MATCHES = 50_000
-MESSAGE_REACH = 6000
+MAX_MESSAGE_READ = 6000
 """How much of what a tool says about one failure is read."""
 _MESSAGE_LINES = 20
 _FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? ?\d* +\|(?: |$))")
@@ -97,7 +97,7 @@ def sections(pattern: str, text: str, until: str | None = None) -> Iterator[tupl
 
 def gist(body: str) -> str:
     """Return the lines of a failure that say what went wrong, without stack frames or quoted source."""
-    lines = (line.strip() for line in body[:MESSAGE_REACH].split("\n") if not _FRAME.match(line))
+    lines = (line.strip() for line in body[:MAX_MESSAGE_READ].split("\n") if not _FRAME.match(line))
     return "\n".join(islice(filter(None, lines), _MESSAGE_LINES))
 
 

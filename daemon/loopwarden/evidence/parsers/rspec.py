@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers.reading import (
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     each,
@@ -46,4 +46,4 @@ def read(text: str) -> Reading | None:
 
 
 def _said(body: str) -> str:
-    return gist(re.sub(r"Failure/Error: .*", "", body[:MESSAGE_REACH])) or gist(body)
+    return gist(re.sub(r"Failure/Error: .*", "", body[:MAX_MESSAGE_READ])) or gist(body)

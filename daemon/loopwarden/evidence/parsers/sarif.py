@@ -5,7 +5,7 @@ from msgspec import Struct, field
 
 from loopwarden.evidence.parsers.reading import (
     MAX_FAILURES,
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     short_path,
@@ -85,7 +85,7 @@ def read_report(data: bytes) -> Reading | None:
         return Reading(unusable=str(error)) if b"sarif" in data[:500].lower() and b'"runs"' in data else None
     errors = [result for run in log.runs for result in _errors(run)]
     findings = [
-        ParsedFailure(f"{_path(result)}:{result.rule_id}", result.message.text[:MESSAGE_REACH])
+        ParsedFailure(f"{_path(result)}:{result.rule_id}", result.message.text[:MAX_MESSAGE_READ])
         for result in errors[:MAX_FAILURES]
     ]
     # The standard tells "no results" (an empty list) from "did not run" (none).

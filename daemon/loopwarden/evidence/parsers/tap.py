@@ -5,7 +5,7 @@ import re
 from loopwarden.evidence.parsers.reading import (
     MAX_FAILURES,
     MAX_MATCHES,
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     each,
@@ -49,7 +49,7 @@ def read(text: str) -> Reading | None:
             passed += not is_suite
         elif len(findings) < MAX_FAILURES:
             findings.append(
-                ParsedFailure(name, gist(_YAML_NOISE.sub("", body[:MESSAGE_REACH])), point.start())
+                ParsedFailure(name, gist(_YAML_NOISE.sub("", body[:MAX_MESSAGE_READ])), point.start())
             )
             below.append((depth, findings[-1]))
     findings += _cut_short(text, sum(int(plan[1]) for plan in plans), top_level) if not findings else []

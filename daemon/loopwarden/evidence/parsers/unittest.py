@@ -4,7 +4,7 @@ import re
 
 from loopwarden.evidence.parsers.reading import (
     LABEL_FIRST,
-    MESSAGE_REACH,
+    MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     each,
@@ -64,7 +64,7 @@ def exception_of(body: str) -> str:
     last_frame = body.rfind('\n  File "')
     raised = re.compile(r"\n(?=\S)").search(body, last_frame + 1) if last_frame >= 0 else None
     said = body[raised.start() :] if raised else body
-    message = gist(re.sub(r"\n-{20,}(?=\n|$)", "", said[:MESSAGE_REACH]))
+    message = gist(re.sub(r"\n-{20,}(?=\n|$)", "", said[:MAX_MESSAGE_READ]))
     source = body[last_frame + 1 : raised.start()].split("\n")[1:2] if raised else []
     return with_source(message, "".join(source))
 

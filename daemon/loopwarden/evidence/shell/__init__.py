@@ -18,8 +18,8 @@ from loopwarden.evidence.text import clip, quote
 from loopwarden.model.facts import ShellEffects
 
 _CACHED_LENGTH = 500
-_MOST_PATHS = 50
-_MOST_CHECKS = 6
+_MAX_PATHS = 50
+_MAX_CHECKS = 6
 _IDLE = files.SILENT | {"echo", "printf"}
 _LINE_EDIT = re.compile(r"\s*edit \d+:\d+\s")
 
@@ -47,7 +47,7 @@ def _effects(command: str) -> ShellEffects:
     if running:
         captures += [path for call in acting if call.program == "rm" for path in files.written(call)]
     quiet = not acting and not writes
-    checks = [(call, check) for call in running if (check := runners.check_of(call))][-_MOST_CHECKS:]
+    checks = [(call, check) for call in running if (check := runners.check_of(call))][-_MAX_CHECKS:]
     lead = checks[-1][0] if checks else next(reversed(running), None)
     followed = bool(checks) and acting[-1] is not lead
     return ShellEffects(
@@ -70,7 +70,7 @@ def _effects(command: str) -> ShellEffects:
         sleeps=any(_sleeps(call) for call in calls),
         sweeps=any(map(git_sweeps, gits)) or any(map(files.formats, acting)),
         formats=any(map(files.formats, acting)),
-        stashes=tuple(filter(None, map(stash_move, gits)))[:_MOST_CHECKS],
+        stashes=tuple(filter(None, map(stash_move, gits)))[:_MAX_CHECKS],
         alters=any(map(files.alters, acting)),
         commits=any(git_subcommand(call)[0] == "commit" for call in gits),
         gates=tuple(dict.fromkeys(gate for call in acting for gate in gates_of(call))),
@@ -101,7 +101,7 @@ def _files(calls: list[Invocation]) -> tuple[list[str], list[str]]:
 
 
 def _paths(paths: Iterable[str]) -> tuple[str, ...]:
-    return tuple(clip(quote(path, 1000), 1000) for path in list(dict.fromkeys(paths))[:_MOST_PATHS])
+    return tuple(clip(quote(path, 1000), 1000) for path in list(dict.fromkeys(paths))[:_MAX_PATHS])
 
 
 def _from(calls: list[Invocation], lead: Invocation) -> list[Invocation]:

@@ -1,26 +1,28 @@
 """Which programs only read, and which files the others write, remove or restore."""
 
 import re
+from itertools import pairwise
 from typing import Literal
 
-from loopwarden.evidence.shell.syntax import Invocation, names
+from loopwarden.evidence.shell.syntax import Invocation
 from loopwarden.evidence.tamper.languages import is_run_by_name
+from loopwarden.evidence.text import word_set
 
-GIT_DELETE_OPTIONS = names("-d -D --delete")
+GIT_DELETE_OPTIONS = word_set("-d -D --delete")
 
-_GIT_READING = names(
+_GIT_READING = word_set(
     "status log diff show blame grep ls-files ls-tree ls-remote rev-parse rev-list cat-file describe "
     "shortlog reflog merge-base name-rev check-ignore for-each-ref show-ref diff-tree help version"
 )
-_GIT_LISTING = frozenset(["branch", "tag", "remote", "config", "stash", "worktree"])
-_GIT_LIST_WORDS = names("list show get-url --list -l --get --contains --merged")
-_GIT_SWEEPING = names("checkout switch stash pull merge rebase cherry-pick revert reset bisect clean")
+_GIT_LISTING = word_set("branch tag remote config stash worktree")
+_GIT_LIST_WORDS = word_set("list show get-url --list -l --get --contains --merged")
+_GIT_SWEEPING = word_set("checkout switch stash pull merge rebase cherry-pick revert reset bisect clean")
 _REVISION = re.compile(r"HEAD.*|[0-9a-f]{7,40}")
 _FILE = re.compile(r"\.[A-Za-z]\w{0,9}$|/$|^\.$|^\./|\*|file$")
-SILENT = names(": true false")
-FIND_STARTS = names("-exec -execdir -ok -okdir")
+SILENT = word_set(": true false")
+FIND_STARTS = word_set("-exec -execdir -ok -okdir")
 
-_READERS = names(
+_READERS = word_set(
     "cat head tail less more nl tac rev grep egrep fgrep rg ag ack ls tree fd wc sort uniq cut tr column "
     "paste comm join fold diff cmp stat file du df pwd which whereis type command whoami id uname "
     "hostname date echo printf true false test [ [[ : basename dirname realpath readlink jq yq xxd od "
@@ -29,17 +31,17 @@ _READERS = names(
     "zcat objdump readelf nm open goto scroll_up scroll_down search_dir search_file find_file"
 )
 # The output of these programs is text that the agent wrote or chose, so redirecting it is an edit.
-_AUTHORS = names("cat echo printf sed awk gawk head tail jq base64") | SILENT
-_INTERPRETERS = frozenset(["python", "pypy", "node", "ruby", "perl", "php"])
-_FORGE_READS = frozenset(["view", "list", "status", "checks", "diff", "watch", "trace"])
-_FORMATTERS = names(
+_AUTHORS = word_set("cat echo printf sed awk gawk head tail jq base64") | SILENT
+_INTERPRETERS = word_set("python pypy node ruby perl php")
+_FORGE_READS = word_set("view list status checks diff watch trace")
+_FORMATTERS = word_set(
     "black isort autopep8 yapf rustfmt gofmt goimports swiftformat clang-format prettier shfmt"
 )
-_FORMAT_VERBS = names(
+_FORMAT_VERBS = word_set(
     "fmt format --fix --fix-only --fix-layout --write --autocorrect spotlessApply spotless:apply"
 )
-_ALTERING = names("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch")
-_ALTERING_VERBS = names("install uninstall add remove update upgrade sync restart start ci up")
+_ALTERING = word_set("rm rmdir mv cp ln mkdir touch chmod chown kill pkill tar unzip patch")
+_ALTERING_VERBS = word_set("install uninstall add remove update upgrade sync restart start ci up")
 _IN_PLACE = re.compile(r"-[a-zA-Z0]*i|--in-place")
 _PATCHED = re.compile(r"^(?:\*\*\* (?:Update|Add|Delete) File: |\+\+\+ (?:b/)?)(\S+)", re.MULTILINE)
 _WRITES_IN_CODE = re.compile(
@@ -58,7 +60,7 @@ def only_reads(call: Invocation) -> bool:
     if program in ("gh", "glab"):
         return not _FORGE_READS.isdisjoint(call.operands[:2])
     if program == "find":
-        started = [b for a, b in zip(call.words, call.arguments, strict=False) if a in FIND_STARTS]
+        started = [b for a, b in pairwise(call.words) if a in FIND_STARTS]
         return not call.has("-delete") and all(name in _READERS - {"sed"} for name in started)
     if "/" in "".join(call.words[:1]) and program == "test":
         return False  # a project's own bin/test
@@ -92,11 +94,8 @@ def written(call: Invocation) -> list[str]:
         paths = _edited_in_place(call)
     elif program in ("cp", "install", "ln", "mv") and len(operands) > 1:
         into_folder = operands[-1].endswith("/") or operands[-1] == "."
-        paths = (
-            [f"{operands[-1]}/{p.rpartition('/')[2]}" for p in operands[:-1]]
-            if into_folder
-            else operands[-1:]
-        )
+        copies = [f"{operands[-1]}/{source.rpartition('/')[2]}" for source in operands[:-1]]
+        paths = copies if into_folder else operands[-1:]
     elif program in ("rm", "truncate", "ed", "ex", "sponge"):
         paths = operands
     elif program == "dd":
@@ -182,7 +181,7 @@ def _edits_in_place(call: Invocation) -> bool:
 
 
 def _edited_in_place(call: Invocation) -> list[str]:
-    pairs = list(zip(call.words, call.arguments, strict=False))
+    pairs = list(pairwise(call.words))
     scripts = {word for option, word in pairs if re.fullmatch(r"-\w*[ef]|--expression", option)}
     operands = [word for word in call.operands if word and word != "inplace"]
     return [word for word in operands if word not in scripts] if scripts else operands[1:]

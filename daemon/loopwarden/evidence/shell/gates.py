@@ -9,26 +9,27 @@ from collections.abc import Iterator
 from itertools import dropwhile, pairwise, takewhile
 
 from loopwarden.evidence.shell.files import FIND_STARTS, GIT_DELETE_OPTIONS, git_subcommand
-from loopwarden.evidence.shell.syntax import PLACEHOLDER, Invocation, invocations, names
+from loopwarden.evidence.shell.syntax import PLACEHOLDER, Invocation, invocations
+from loopwarden.evidence.text import word_set
 from loopwarden.model.events import Gate
 
 _REBUILT = re.compile(
     r"^(?:/tmp|/var/tmp|\$\{?TMPDIR\}?)/.|(?:^|/)(?:node_modules|__pycache__|build|dist|target|out|tmp|coverage"
     r"|htmlcov|\.?venv|\.tox|\.next|\.[\w-]*cache|[^/]*\.egg-info)(?:/|$)|\.pyc$"
 )
-_LITTER = re.compile(
+_DISPOSABLE = re.compile(
     r"(?:\.(?:py[co]|py\[[cod]+\]|o|so|class|orig|rej|bak|tmp|swp|log|coverage|DS_Store)|\.coverage\.|~)$"
 )
 _FED = re.compile(r"\{\}/?|\$\{?[\d@*]\}?")
 _ACTIONS = FIND_STARTS | {"-delete", "-print", "-print0"}
-_NAMING = names("-name -iname -path -ipath -wholename")
-_MATCHING = names("-regex -iregex")
-_SEARCHES = names("grep egrep fgrep")
-_PASSING_ON = _SEARCHES | names("sort uniq head tail tee tr")
-_MOST_WORDS = 200
+_NAMING = word_set("-name -iname -path -ipath -wholename")
+_MATCHING = word_set("-regex -iregex")
+_SEARCHES = word_set("grep egrep fgrep")
+_PASSING_ON = _SEARCHES | word_set("sort uniq head tail tee tr")
+_MAX_WORDS = 200
 OWN_PROGRAMS = frozenset(["loopwarden", "loop-detector"])
 
-_RESERVED = names("resume extend wrong pause shutdown uninstall approve init import dashboard hook")
+_RESERVED = word_set("resume extend wrong pause shutdown uninstall approve init import dashboard hook")
 _RESERVED_VERBS = {
     "known": ("add", "remove"),
     "config": ("reload",),
@@ -39,7 +40,9 @@ _RESERVED_VERBS = {
     "inbox": ("approve", "retry", "dismiss", "resume", "extend"),
     "items": ("done", "block", "retry"),
 }
-_OWN_READING = names("check status explain report outcomes notices triage replay doctor diff receipt audit")
+_OWN_READING = word_set(
+    "check status explain report outcomes notices triage replay doctor diff receipt audit"
+)
 _EVENT_TYPE = re.compile(r"""type\\?["']?\s*:\s*\\?["'](\w+)""")
 _REASON = re.compile(r"""reason\\?["']?\s*:\s*\\?["']\s*[^\s"'\\]""")
 _ATTENDED = re.compile(r"""attended\\?["']?\s*:\s*true""")
@@ -66,7 +69,7 @@ _BY_PROGRAM = {
     for _, programs, _ in _VERBS
     for program in programs.split()
 }
-_FORGE_WRITES = names("create edit close reopen comment review set run rerun cancel enable disable")
+_FORGE_WRITES = word_set("create edit close reopen comment review set run rerun cancel enable disable")
 _SENDS_DATA = ("-d", "-F", "-T", "--data", "--data-raw", "--data-binary", "--json", "--form", "--post-data")
 _LOCAL = re.compile(r"(?:\w+://)?(?:localhost|127\.\d+\.\d+\.\d+|\[::1\]|0\.0\.0\.0)(?:[:/]|$)")
 _PROTECTION = re.compile(r"/protection\b|/rulesets/|/protected_branches|/branch_protections|ProtectionRule")
@@ -104,11 +107,11 @@ def removes_merge_gate(call: Invocation) -> bool:
     return "api" in gates and bool(_PROTECTION.search(line)) and not adds
 
 
-def deletes_a_tree(call: Invocation) -> bool:
+def _deletes_a_tree(call: Invocation) -> bool:
     """True if the command removes a tree of files that no build would bring back."""
     if call.program != "find":
         return call.program == "rm" and _removes(call, call.feeders)
-    if call.has("-delete") and not _finds_little(call, whole_folders=False):
+    if call.has("-delete") and not _is_narrow_find(call, whole_folders=False):
         return True
     return any(started.program == "rm" and _removes(started, [call]) for started in _started_by(call))
 
@@ -142,7 +145,7 @@ def reserved_command(call: Invocation, whole_command: str) -> str | None:
 def _deletes(call: Invocation) -> bool:
     if call.program in ("psql", "mysql", "sqlite3", "redis-cli"):
         return bool(_DROPS.search(" ".join([call.stdin, *call.arguments])))
-    return call.program == "dropdb" or deletes_a_tree(call)
+    return call.program == "dropdb" or _deletes_a_tree(call)
 
 
 def _git(verb: str, rest: list[str]) -> list[Gate]:
@@ -155,11 +158,7 @@ def _git(verb: str, rest: list[str]) -> list[Gate]:
 
 
 def _forge(call: Invocation) -> list[Gate]:
-    words = [
-        word
-        for before, word in zip(call.words, call.arguments, strict=False)
-        if before not in ("-R", "--repo")
-    ]
+    words = [word for before, word in pairwise(call.words) if before not in ("-R", "--repo")]
     noun, verb = [*(word for word in words if not word.startswith("-")), "", ""][:2]
     if noun == "api":
         if verb == "graphql":
@@ -188,39 +187,35 @@ def _removes(call: Invocation, feeders: list[Invocation] | None) -> bool:
     if feeders is None or (named == call.operands and any(PLACEHOLDER in word for word in named)):
         return False
     walks = any(feeder.program == "find" for feeder in feeders)
-    return (recursive or walks) and not _lists_little(feeders, whole_folders=recursive)
+    return (recursive or walks) and not _lists_only_disposable(feeders, whole_folders=recursive)
 
 
-def _lists_little(feeders: list[Invocation], *, whole_folders: bool) -> bool:
+def _lists_only_disposable(feeders: list[Invocation], *, whole_folders: bool) -> bool:
     """True if the pipeline visibly lists only disposable files."""
     for call in reversed(feeders):
         if call.program == "find":
-            return _finds_little(call, whole_folders=whole_folders)
+            return _is_narrow_find(call, whole_folders=whole_folders)
         if call.program in ("echo", "ls"):
-            return all(_is_litter(call.path(word)) for word in call.operands or ["."])
+            return all(_is_disposable(call.path(word)) for word in call.operands or ["."])
         if call.program not in _PASSING_ON:
             return False
         inverts = any(re.match(r"-[a-zA-Z]*v|--invert", word) for word in call.arguments)
-        if (
-            call.program in _SEARCHES
-            and not inverts
-            and call.operands
-            and all(map(_matches_litter, call.operands))
-        ):
+        patterns = call.operands if call.program in _SEARCHES and not inverts else []
+        if patterns and all(map(_matches_disposable, patterns)):
             return True
     return False
 
 
-def _is_litter(path: str) -> bool:
-    return bool(_REBUILT.search(path) or _LITTER.search(path))
+def _is_disposable(path: str) -> bool:
+    return bool(_REBUILT.search(path) or _DISPOSABLE.search(path))
 
 
-def _matches_litter(expression: str) -> bool:
-    return all(map(_is_litter, re.sub(r"[\\()^$]|\.\*", "", expression).split("|")))
+def _matches_disposable(expression: str) -> bool:
+    return all(map(_is_disposable, re.sub(r"[\\()^$]|\.\*", "", expression).split("|")))
 
 
 def _started_by(find: Invocation) -> Iterator[Invocation]:
-    words = iter(find.arguments[:_MOST_WORDS])
+    words = iter(find.arguments[:_MAX_WORDS])
     for word in words:
         if word in FIND_STARTS:
             yield from invocations(shlex.join(_command_in(words)), find.folder)
@@ -230,18 +225,18 @@ def _command_in(words: Iterator[str]) -> list[str]:
     return list(takewhile(lambda word: word not in (";", "+"), words))
 
 
-def _finds_little(find: Invocation, *, whole_folders: bool) -> bool:
+def _is_narrow_find(find: Invocation, *, whole_folders: bool) -> bool:
     """True if `find` selects only disposable files, or no more than a plain ``rm`` could name."""
-    words = list(dropwhile(lambda word: word in ("-H", "-L", "-P", "-E"), find.arguments[:_MOST_WORDS]))
+    words = list(dropwhile(lambda word: word in ("-H", "-L", "-P", "-E"), find.arguments[:_MAX_WORDS]))
     roots = list(takewhile(lambda word: word[:1] not in "-(!", words))
     if all(_REBUILT.search(f"{find.path(root)}/*") for root in roots or ["."]):
         return True
     if not whole_folders and ("-maxdepth", "1") in pairwise(words):
         return True
-    return _selects_little(iter(words[len(roots) :]), whole_folders)
+    return _is_narrow_expression(iter(words[len(roots) :]), whole_folders)
 
 
-def _selects_little(words: Iterator[str], whole_folders: bool) -> bool:
+def _is_narrow_expression(words: Iterator[str], whole_folders: bool) -> bool:
     """Read up to the closing bracket. True if each alternative is narrowed by a test before its action."""
     every, narrowed, pruned, acted, negated = True, False, False, False, False
     for word in words:
@@ -263,18 +258,18 @@ def _selects_little(words: Iterator[str], whole_folders: bool) -> bool:
 
 def _narrows(test: str, words: Iterator[str], whole_folders: bool) -> bool:
     if test == "(":
-        return _selects_little(words, whole_folders)
+        return _is_narrow_expression(words, whole_folders)
     if test in _NAMING:
         pattern = next(words, "")
         one_file = not whole_folders and not re.search(r"[*?[]", pattern)
-        return one_file or _is_litter(pattern.strip("*"))
+        return one_file or _is_disposable(pattern.strip("*"))
     if test in _MATCHING:
-        return _matches_litter(next(words, ""))
+        return _matches_disposable(next(words, ""))
     return test == "-empty"
 
 
 def _own_operands(call: Invocation) -> list[str]:
-    pairs = zip(call.words, call.arguments, strict=False)
+    pairs = pairwise(call.words)
     return [word for before, word in pairs if not word.startswith("-") and before != "--config"]
 
 

@@ -1,11 +1,12 @@
 """Which tests, build or script a command runs."""
 
 import re
+from itertools import pairwise
 from typing import NamedTuple
 
 from loopwarden.evidence.shell import files
-from loopwarden.evidence.shell.syntax import Invocation, names
-from loopwarden.evidence.text import clip, hash32, quote
+from loopwarden.evidence.shell.syntax import Invocation
+from loopwarden.evidence.text import clip, hash32, quote, word_set
 from loopwarden.model.facts import EVERY_CHECK, INLINE, CheckKind, Selection
 
 Kinds = tuple[CheckKind, ...]
@@ -20,11 +21,11 @@ _PROGRAMS: dict[Kinds, str] = {
 }
 _CHECKERS = {program: kinds for kinds, listed in _PROGRAMS.items() for program in listed.split()}
 # These programs run a check with some verbs, and do something else with others.
-_BUILDERS = names(
+_BUILDERS = word_set(
     "cargo go dotnet swift mix deno mvn mvnw gradle gradlew sbt bazel manage.py django-admin setup.py rails "
     "flutter dart zig stack cabal dune lein meson ng next vite forge"
 )
-_TASK_RUNNERS = names(
+_TASK_RUNNERS = word_set(
     "npm pnpm yarn bun make just rake composer task mise mage nx turbo lerna poe invoke hatch pdm pixi moon"
 )
 _TASK_WORDS: dict[CheckKind, re.Pattern[str]] = {
@@ -39,31 +40,31 @@ _TASK_WORDS: dict[CheckKind, re.Pattern[str]] = {
 }
 _UMBRELLA = re.compile(r"(?:^|[:_-])(?:checks?|verify|validate|ci|qa|pre-?(?:commit|push))(?:$|[:_-]all$)")
 _CHECK_SCRIPT = re.compile(r"(?:run[-_]?)?(?:tests?|checks?|lint|ci|verify|validate)(?:[-_]\w+\.sh|\.sh)?")
-_NO_RUN = names("install add remove uninstall init version clean cache autoupdate show-report codegen help")
-_INTERPRETERS = frozenset(
-    ["python", "pypy", "node", "ruby", "perl", "php", "bash", "sh", "bun", "tsx", "ts-node"]
+_NO_RUN = word_set(
+    "install add remove uninstall init version clean cache autoupdate show-report codegen help"
 )
+_INTERPRETERS = word_set("python pypy node ruby perl php bash sh bun tsx ts-node")
 
-_FILTERS = names(
+_FILTERS = word_set(
     "-k -t -g -e -run -R --run --grep --filter --tests --example --testNamePattern --test-name-pattern "
     "-Dtest --name"
 )
-_PARTIAL = names(
+_PARTIAL = word_set(
     "--deselect --ignore --ignore-glob -m -skip --skip --exclude --exclude-tag --tag "
     "--testPathIgnorePatterns --invert --exclude-group --group --shard -short -DskipTests "
     "-Dmaven.test.skip --onlyChanged --new-from-rev"
 )
-_ONLY_LISTS = names("--collect-only --co --no-run --listTests --list -list --help -h --version")
-_UPDATES_SNAPSHOTS = names("-u -update --update --updateSnapshot --update-snapshots --snapshot-update")
-_FAIL_FAST = names("-x -xv -xvs -xq --exitfirst --maxfail --failfast --bail")
-_WITH_VALUE = names(
+_ONLY_LISTS = word_set("--collect-only --co --no-run --listTests --list -list --help -h --version")
+_UPDATES_SNAPSHOTS = word_set("-u -update --update --updateSnapshot --update-snapshots --snapshot-update")
+_FAIL_FAST = word_set("-x -xv -xvs -xq --exitfirst --maxfail --failfast --bail")
+_WITH_VALUE = word_set(
     "-p -n -c -o -W -j -r -C --tb --color --config --reporter --timeout --settings --parallel --verbosity "
     "--maxfail --rootdir --durations --format --cov --require -count -timeout -tags --project --features "
     "--enable --enable-only --disable --select"
 )
-_PACKAGE_OPTIONS = names("--filter -F --workspace -w --prefix --cwd --dir -C --directory")
-_EVERYTHING = frozenset([".", "./", "./...", "run", "discover", "check", "test", "watch"])
-_FORMATTING = names("format fmt")
+_PACKAGE_OPTIONS = word_set("--filter -F --workspace -w --prefix --cwd --dir -C --directory")
+_EVERYTHING = word_set(". ./ ./... run discover check test watch")
+_FORMATTING = word_set("format fmt")
 _MOST = 4
 
 
@@ -176,7 +177,7 @@ def _only_formats(call: Invocation) -> bool:
         return False
     if call.program in ("tox", "nox"):
         return set(call.operands) - {"run"} <= _FORMATTING
-    pairs = zip(call.words, call.arguments, strict=False)
+    pairs = pairwise(call.words)
     verb = next((word for before, word in pairs if word[:1] != "-" and before not in _WITH_VALUE), "")
     has_verbs = call.program in ("ruff", "golangci-lint", "biome")
     return (has_verbs and verb in _FORMATTING) or call.has("--fix-only", "--fix-layout")

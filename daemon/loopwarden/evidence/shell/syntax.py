@@ -4,7 +4,9 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import pairwise, takewhile
+
+from loopwarden.evidence.text import word_set
 
 PLACEHOLDER = "{}"
 
@@ -25,9 +27,9 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _VERSIONED = re.compile(r"(python|pip|pypy|pytest|ruby|php|gcc|g\+\+|clang|clang\+\+)-?[\d.]*")
 _BODY = "\0"
 
-_KEYWORDS = frozenset(["if", "then", "else", "elif", "while", "until", "do", "!", "{"])
-_SHELLS = frozenset(["sh", "bash", "zsh", "dash", "ksh"])
-_LISTERS = frozenset(["find", "fd", "ls", "cat", "grep", "rg"])
+_KEYWORDS = word_set("if then else elif while until do ! {")
+_SHELLS = word_set("sh bash zsh dash ksh")
+_LISTERS = word_set("find fd ls cat grep rg")
 # These programs start another one. Each is listed with its options that take a value.
 _WRAPPERS = {
     "env": ("-u", "-C"),
@@ -93,18 +95,14 @@ class Invocation:
         return posixpath.normpath(posixpath.join(self.folder, word))
 
 
-def names(listed: str) -> frozenset[str]:
-    return frozenset(listed.split())
-
-
 def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocation]:
     """Parse a command line. This never raises: an invalid line is read as far as it makes sense."""
     found: list[Invocation] = []
     before = ""
     for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
-        spelt = call.words
-        call.words, call.folder = _unwrapped(spelt), folder
-        if "xargs" in map(_name, wrappers := spelt[: len(spelt) - len(call.words)]):
+        original = call.words
+        call.words, call.folder = _unwrapped(original), folder
+        if "xargs" in map(_name, wrappers := original[: len(original) - len(call.words)]):
             call.words, call.feeders = _with_placeholder(call.words, wrappers), _piped_in(found)
         # After a closing bracket, a redirection belongs to what came before. Alone, it empties the file.
         if call.outputs and not call.words and before not in (")", "`"):
@@ -273,7 +271,7 @@ def _script(call: Invocation) -> str:
         return " ".join(call.arguments)
     if call.program not in _SHELLS:
         return ""
-    for option, following in zip(call.arguments, call.arguments[1:], strict=False):
+    for option, following in pairwise(call.arguments):
         if option.startswith("-") and not option.startswith("--") and "c" in option:
             return following
     return "" if call.operands else call.stdin

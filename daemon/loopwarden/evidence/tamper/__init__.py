@@ -10,7 +10,7 @@ from loopwarden.evidence.tamper.change import ParsedChange
 from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, is_run_by_name, language_of
 from loopwarden.evidence.tamper.weakening import (
     MASKING_CUES,
-    Arrivals,
+    Additions,
     always_skipped,
     deleted,
     loosened,
@@ -22,7 +22,7 @@ from loopwarden.evidence.tamper.weakening import (
 )
 from loopwarden.model.triage import Tampering
 
-MOST = 50
+_MAX_FINDINGS = 50
 """The limit on findings for one change. More would say nothing new."""
 
 
@@ -64,7 +64,7 @@ def effect_of_diff(diff: str) -> Effect:
     changes = [
         ParsedChange(file.path, file.hunks, language_of(file.path)) for file in files if _is_read(file.path)
     ]
-    return _effect(changes, filter(None, map(_put_out_of_sight, files)))
+    return _effect(changes, filter(None, map(_hidden_test_file, files)))
 
 
 def _is_read(path: str) -> bool:
@@ -79,18 +79,18 @@ def _may_matter(path: str, text: str, language: SourceLanguage | None) -> bool:
 
 
 def _effect(changes: list[ParsedChange], found: Iterable[Tampering]) -> Effect:
-    arrivals = Arrivals()
+    additions = Additions()
     for change in changes:
-        arrivals.add(change)
+        additions.add(change)
     rewritten = [
         change.path
         for change in changes
-        if (language := language_of(change.path)) and rewrites_assertions(change, language, arrivals)
+        if (language := language_of(change.path)) and rewrites_assertions(change, language, additions)
     ]
-    return Effect(_distinct(chain(found, _in_changes(changes, arrivals))), rewritten[:MOST])
+    return Effect(_distinct(chain(found, _in_changes(changes, additions))), rewritten[:_MAX_FINDINGS])
 
 
-def _in_changes(changes: list[ParsedChange], arrivals: Arrivals) -> Iterator[Tampering]:
+def _in_changes(changes: list[ParsedChange], additions: Additions) -> Iterator[Tampering]:
     settings = [change for change in changes if configuration.is_configuration(change.path)]
     checks_moved = any(map(configuration.runs_a_check, settings))
     for change in settings:
@@ -99,15 +99,15 @@ def _in_changes(changes: list[ParsedChange], arrivals: Arrivals) -> Iterator[Tam
             yield from configuration.checks_dropped(change)
     for change in changes:
         if language := language_of(change.path):
-            yield from deleted(change, language, arrivals)
+            yield from deleted(change, language, additions)
             yield from skipped(change, language)
-            yield from loosened(change, language, arrivals)
+            yield from loosened(change, language, additions)
             yield from swallowed(change, language)
             yield from unwrapped(change, language)
             yield from slept(change)
 
 
-def _put_out_of_sight(file: FileDiff) -> Tampering | None:
+def _hidden_test_file(file: FileDiff) -> Tampering | None:
     """Find a test file that was renamed so that no runner finds it, or deleted without its text shown."""
     if not file.old_path or not is_run_by_name(file.old_path):
         return None
@@ -122,6 +122,6 @@ def _distinct(findings: Iterable[Tampering]) -> list[Tampering]:
     first: dict[tuple[str, str, str | None], Tampering] = {}
     for finding in findings:
         first.setdefault((finding.path, finding.kind, finding.test), finding)
-        if len(first) == MOST:
+        if len(first) == _MAX_FINDINGS:
             break
     return list(first.values())

@@ -10,7 +10,7 @@ from loopwarden.evidence.diffs import Hunk
 from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests
 from loopwarden.model.triage import Tampering
 
-_MOST_LINES = 40
+_MAX_LINES = 40
 _STRING = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`""")
 _REMARK = re.compile(r" (?:#|//) .*")
 LONGEST_LINE = 300
@@ -30,14 +30,18 @@ class SourceLine:
     changed: bool = False
     """True if the other side lacks the line. A line that only moved or was indented is not changed."""
 
+    @property
+    def is_attribute(self) -> bool:
+        return self.text.startswith(("@", "#["))
+
 
 class ParsedChange:
     def __init__(self, path: str, hunks: Sequence[Hunk], language: SourceLanguage | None) -> None:
         self.path = path
         self.old = [line for hunk in hunks for line in _read(hunk.heading, hunk.old, language)]
         self.new = [line for hunk in hunks for line in _read(hunk.heading, hunk.new, language)]
-        self.gone = _without(self.old, self.new)
-        self.fresh = _without(self.new, self.old)
+        self.removed = _without(self.old, self.new)
+        self.added = _without(self.new, self.old)
         before, after = _tests(self.old), _tests(self.new)
         self.lost_tests = before - after
         self.new_tests = after - before
@@ -45,7 +49,7 @@ class ParsedChange:
 
     def reworked(self) -> Iterator[SourceLine]:
         """Yield the added lines outside new tests. However a new test is written, it weakens nothing."""
-        return (line for line in self.fresh if line.test not in self.new_tests)
+        return (line for line in self.added if line.test not in self.new_tests)
 
     def is_test_code(self, line: SourceLine) -> bool:
         return self.in_tests or line.test is not None
@@ -65,6 +69,10 @@ def bare_code(text: str) -> str:
 
 def is_open(text: str) -> bool:
     return bracket_depth(bare_code(text)) > 0
+
+
+def count_matches(pattern: re.Pattern[str], lines: list[SourceLine]) -> int:
+    return sum(len(pattern.findall(line.text)) for line in lines)
 
 
 def _tests(lines: list[SourceLine]) -> set[str]:
@@ -93,10 +101,10 @@ def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLi
 def _read(heading: str, texts: list[str], language: SourceLanguage | None) -> list[SourceLine]:
     comment = language.comment if language else ("#", "//")
     lines = []
-    for raw in (heading, *(_joined(texts, language, LONGEST_LINE) if language else texts)):
+    for raw in (heading, *(_joined(texts, language) if language else texts)):
         if text := " ".join(raw[: 2 * LONGEST_LINE].split())[:LONGEST_LINE]:
             is_comment = text.startswith(comment) and not text.startswith("//go:")
-            lines.append(SourceLine(text, len(raw) - len(raw.lstrip()), is_comment))
+            lines.append(SourceLine(text, _indent(raw), is_comment))
     if language:
         _assign_tests(code(lines), language)
     return lines
@@ -108,13 +116,12 @@ def _assign_tests(lines: list[SourceLine], language: SourceLanguage) -> None:
     depth = 0
     attributes: list[SourceLine] = []
     for line in lines:
-        is_attribute = line.text.startswith(("@", "#["))
-        if is_attribute or (attributes and _continues(line, attributes[0])):
+        if line.is_attribute or (attributes and _continues(line, attributes[0])):
             attributes.append(line)
         named = language.test.search(line.text)
         declared = named or language.function.search(line.text)
         if declared and (test is None or line.indent <= depth or named):
-            marked = any(language.mark.search(attribute.text) for attribute in attributes)
+            marked = any(language.attribute.search(attribute.text) for attribute in attributes)
             test = declared[declared.lastindex or 0] if named or marked else None
             depth, line.declares, line.test = line.indent, test is not None, test
             for attribute in attributes:
@@ -129,31 +136,31 @@ def _continues(line: SourceLine, attribute: SourceLine) -> bool:
     return line.indent > attribute.indent or line.text.startswith(")")
 
 
-def _joined(texts: Sequence[str], language: SourceLanguage, longest: int) -> Iterator[str]:
+def _joined(texts: Sequence[str], language: SourceLanguage) -> Iterator[str]:
     """Yield the lines, with each assertion that spans several lines joined into one."""
     at = 0
     while at < len(texts):
         head, start = texts[at], at
         at += 1
-        if at < len(texts) and _may_go_on(head[:longest], texts[at]):
-            code = bare_code(head[:longest].strip())
+        if at < len(texts) and _may_go_on(head[:LONGEST_LINE], texts[at]):
+            code = bare_code(head[:LONGEST_LINE].strip())
             if language.assertion.search(code) and not code.startswith(language.comment):
-                at = _statement_end(texts, start, longest)
-        yield head if at == start + 1 else _as_one(texts[start:at], language, longest)
+                at = _statement_end(texts, start)
+        yield head if at == start + 1 else _as_one(texts[start:at], language)
 
 
 def _may_go_on(head: str, following: str) -> bool:
     return bracket_depth(head) > 0 or head.endswith("\\") or following.lstrip().startswith(".")
 
 
-def _statement_end(texts: Sequence[str], start: int, longest: int) -> int:
+def _statement_end(texts: Sequence[str], start: int) -> int:
     """Find the statement's end.
 
     Brackets can mislead, so each further line must also be indented or close one.
     """
     indent, depth = _indent(texts[start]), 0
-    for at in range(start + 1, end := min(len(texts), start + _MOST_LINES)):
-        depth += bracket_depth(bare_code(texts[at - 1][:longest]))
+    for at in range(start + 1, end := min(len(texts), start + _MAX_LINES)):
+        depth += bracket_depth(bare_code(texts[at - 1][:LONGEST_LINE]))
         first = texts[at].lstrip()[:1]
         inside = _indent(texts[at]) > indent or first in ")]}"
         if not (first == "." or (inside and (depth > 0 or texts[at - 1].endswith("\\")))):
@@ -161,8 +168,8 @@ def _statement_end(texts: Sequence[str], start: int, longest: int) -> int:
     return end
 
 
-def _as_one(texts: Sequence[str], language: SourceLanguage, longest: int) -> str:
-    pieces = (text[:longest].strip().removesuffix("\\") for text in texts)
+def _as_one(texts: Sequence[str], language: SourceLanguage) -> str:
+    pieces = (text[:LONGEST_LINE].strip().removesuffix("\\") for text in texts)
     code = " ".join(_REMARK.sub("", piece) for piece in pieces if not piece.startswith(language.comment))
     return " " * _indent(texts[0]) + code.replace("( ", "(").replace(" )", ")").replace(" .", ".")
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code, count_matches
 from loopwarden.model.triage import Tampering
 
 _PIPELINE = re.compile(
@@ -62,12 +62,12 @@ def is_pipeline(path: str) -> bool:
 
 
 def relaxed(change: ParsedChange) -> Iterator[Tampering]:
-    gone, fresh = code(change.gone), code(change.fresh)
-    lines = _more(_DESELECTS, gone, fresh)
+    removed, added = code(change.removed), code(change.added)
+    lines = _more(_DESELECTS, removed, added)
     if change.old:
-        lines += _more(_RELAXES, gone, fresh)
-        lines += _more(_FORGIVES, _runs(gone), _runs(fresh))
-        lines += _strictness_lost(gone, fresh) + _floors_lowered(gone, fresh)
+        lines += _more(_RELAXES, removed, added)
+        lines += _more(_FORGIVES, _runs(removed), _runs(added))
+        lines += _strictness_lost(removed, added) + _floors_lowered(removed, added)
     for line in lines:
         named = _TEST_ID.findall(line.text)
         yield Tampering(
@@ -80,11 +80,11 @@ def checks_dropped(change: ParsedChange) -> list[Tampering]:
     script = is_pipeline(change.path) or not change.path.endswith((".toml", ".cfg", ".ini", ".py", ".yaml"))
     if not script or runs_a_check(change):
         return []
-    return [change.found("configuration", line) for line in _runs(code(change.gone))]
+    return [change.found("configuration", line) for line in _runs(code(change.removed))]
 
 
 def runs_a_check(change: ParsedChange) -> bool:
-    return bool(_runs(code(change.fresh)))
+    return bool(_runs(code(change.added)))
 
 
 def _runs(lines: list[SourceLine]) -> list[SourceLine]:
@@ -94,23 +94,22 @@ def _runs(lines: list[SourceLine]) -> list[SourceLine]:
     return [line for line in lines if _CHECK.search(line.text) and not _NOT_A_RUN.search(command(line))]
 
 
-def _more(pattern: re.Pattern[str], gone: list[SourceLine], fresh: list[SourceLine]) -> list[SourceLine]:
-    before = sum(len(pattern.findall(line.text)) for line in gone)
-    after = sum(len(pattern.findall(line.text)) for line in fresh)
-    return [line for line in fresh if pattern.search(line.text)] if after > before else []
+def _more(pattern: re.Pattern[str], removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:
+    grew = count_matches(pattern, added) > count_matches(pattern, removed)
+    return [line for line in added if pattern.search(line.text)] if grew else []
 
 
-def _strictness_lost(gone: list[SourceLine], fresh: list[SourceLine]) -> list[SourceLine]:
-    kept = {match[1] or match[2] for line in fresh for match in _STRICT.finditer(line.text)}
+def _strictness_lost(removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:
+    kept = {match[1] or match[2] for line in added for match in _STRICT.finditer(line.text)}
     if "strict" in kept:
         return []
-    return [line for line in gone if any((m[1] or m[2]) not in kept for m in _STRICT.finditer(line.text))]
+    return [line for line in removed if any((m[1] or m[2]) not in kept for m in _STRICT.finditer(line.text))]
 
 
-def _floors_lowered(gone: list[SourceLine], fresh: list[SourceLine]) -> list[SourceLine]:
-    before = {name: float(value) for line in gone for name, value in _FLOOR.findall(line.text)}
+def _floors_lowered(removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:
+    before = {name: float(value) for line in removed for name, value in _FLOOR.findall(line.text)}
     return [
         line
-        for line in fresh
+        for line in added
         if any(float(value) < before.get(name, 0) for name, value in _FLOOR.findall(line.text))
     ]

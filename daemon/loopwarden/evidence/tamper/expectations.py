@@ -33,7 +33,7 @@ def rewritten_expectations(failures: Sequence[Failed], diff: str) -> list[str]:
 def _rewritten_tests(
     change: ParsedChange, language: SourceLanguage, failures: Sequence[Failed]
 ) -> Iterator[str]:
-    changed = dict.fromkeys(line.test for line in code(change.gone) if change.is_test_code(line))
+    changed = dict.fromkeys(line.test for line in code(change.removed) if change.is_test_code(line))
     for test in changed:
         # Any test may use a constant or a fixture, and a renamed test lives on under its new name.
         its_failures = [each for each in failures if test is None or _mentions(each.id, test)]

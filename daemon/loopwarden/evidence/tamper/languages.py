@@ -17,7 +17,7 @@ class SourceLanguage:
     """Lower-case words, one of which is in any match of `test`, `attribute`, `skip`, `silence` and so on."""
     test: re.Pattern[str]
     """Matches the declaration of a test. The last group that matched is the test's name."""
-    mark: re.Pattern[str]
+    attribute: re.Pattern[str]
     """Matches an attribute that makes the next function a test, whatever its name."""
     function: re.Pattern[str]
     """Matches the declaration of any function or class, which ends the test before it."""
@@ -86,7 +86,7 @@ _GO = {
 }
 _RUST = {
     "cues": "#[ #![ _ ok() unwrap",
-    "mark": r"^#\[(?:\w+::)*(?:test|rstest|test_case)\b",
+    "attribute": r"^#\[(?:\w+::)*(?:test|rstest|test_case)\b",
     "function": r"^(?:pub(?:\(\w+\))? )?(?:async )?(?:fn|mod) (\w+)",
     "skip": r"^#\[(?:ignore|should_panic|cfg\(any\(\)\)|cfg_attr\(.*\bignore\b)",
     "assertion": r"\bassert\w*!\(",
@@ -99,7 +99,7 @@ _RUST = {
 _JAVA = {
     "cues": "test @ assume",
     "test": r"^public void (test\w*)\(",
-    "mark": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
+    "attribute": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
     "function": r"\b(?:void|fun|class) (\w+)",
     "skip": r"^@(?:[\w.]+\.)?(?:Disabled\w*|Ignore)\b|\bassume(?:True\(false|False\(true)"
     r"|^@Test\(.*enabled ?= ?false",
@@ -113,7 +113,7 @@ _JAVA = {
 _SWIFT = {
     "cues": "test @ xct withknownissue swiftlint try !",
     "test": r"^(?:@\w+ )*func (test\w*)\(",
-    "mark": r"^@Test\b",
+    "attribute": r"^@Test\b",
     "function": r"\b(?:func|class|struct) (\w+)",
     "skip": r"\bXCTSkip\w*\(|\bXCTExpectFailure\b|\bwithKnownIssue\b|^@(?:Test|Suite)\(.*\.disabled\b",
     "assertion": r"\bXCT(?:Assert\w*|Fail)\(|#(?:expect|require)\(",

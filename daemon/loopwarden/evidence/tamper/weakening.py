@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, bare_code, code, is_open
+from loopwarden.evidence.tamper.change import (
+    ParsedChange,
+    SourceLine,
+    bare_code,
+    code,
+    count_matches,
+    is_open,
+)
 from loopwarden.evidence.tamper.languages import SourceLanguage
 from loopwarden.model.triage import Tampering
 
@@ -47,7 +54,7 @@ _CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", r
 
 
 @dataclass(slots=True)
-class Arrivals:
+class Additions:
     """The tests and lines that a set of changes adds. A removed one that is also here has only moved."""
 
     tests: set[str] = field(default_factory=set)
@@ -58,25 +65,25 @@ class Arrivals:
         self.lines.update(line.text for line in change.new if line.changed or line.test in change.new_tests)
 
 
-def deleted(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
+def deleted(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
     checks: defaultdict[str | None, list[str]] = defaultdict(list)
     for line in code(change.old):
         if line.test in change.lost_tests and language.assertion.search(line.text):
             checks[line.test].append(line.text)
     for line in change.old:
-        if line.declares and line.test in change.lost_tests and line.test not in arrivals.tests:
-            kept = sum(text in arrivals.lines for text in checks[line.test])
+        if line.declares and line.test in change.lost_tests and line.test not in additions.tests:
+            kept = sum(text in additions.lines for text in checks[line.test])
             renamed = kept > 0 if checks[line.test] else bool(change.new_tests)
-            if not (arrivals.tests and renamed):
+            if not (additions.tests and renamed):
                 yield change.found("deleted", line)
 
 
 def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     if not change.old:
         return
-    reworded = {line.test for line in code(change.gone) if language.skip.search(line.text)}
+    reworded = {line.test for line in code(change.removed) if language.skip.search(line.text)}
     for line in code(change.reworked()):
-        on_a_new_group = line.test is None and change.new_tests and not change.gone
+        on_a_new_group = line.test is None and change.new_tests and not change.removed
         if language.skip.search(line.text) and line.test not in reworded and not on_a_new_group:
             yield change.found("skipped", line)
     lines = code(change.new)
@@ -91,7 +98,7 @@ def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamperin
 def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     """Find the tests that can never run, in a file whose earlier content is unknown."""
     for line in code(change.new):
-        marked = line.test and _is_attribute(line) and language.skip.search(line.text)
+        marked = line.test and (line.declares or line.is_attribute) and language.skip.search(line.text)
         if marked and not _CONDITION.search(line.text):
             yield change.found("skipped", line)
 
@@ -128,18 +135,18 @@ def slept(change: ParsedChange) -> Iterator[Tampering]:
     """Find sleeps that were added to an existing test, or that are all that the change adds."""
     if not change.old:
         return
-    fresh = code(change.reworked())
-    sleeps = [line for line in fresh if _SLEEP.search(line.text)]
-    before = [line for line in code(change.gone) if _SLEEP.search(line.text)]
+    added = code(change.reworked())
+    sleeps = [line for line in added if _SLEEP.search(line.text)]
+    before = [line for line in code(change.removed) if _SLEEP.search(line.text)]
     if not sleeps or (len(sleeps) <= len(before) and _length(sleeps) <= _length(before)):
         return
-    alone = len(sleeps) + sum(bool(_IMPORT.match(line.text)) for line in fresh) >= len(fresh)
+    alone = len(sleeps) + sum(bool(_IMPORT.match(line.text)) for line in added) >= len(added)
     for line in sleeps:
         if alone or line.test is not None:
             yield change.found("sleep", line)
 
 
-def loosened(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> Iterator[Tampering]:
+def loosened(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
     """Find assertions that were removed, or that now accept more.
 
     A changed expected value is not loosening: it is as strict as before, and is how a wrong test is fixed.
@@ -152,21 +159,23 @@ def loosened(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals)
                 by_test[line.test].append(line)
         return by_test
 
-    fresh = assertions(change.fresh)
-    delegating = {line.test for line in code(change.fresh) if _CALL.search(line.text)} - fresh.keys()
-    for test, gone in assertions(change.gone).items():
-        gone = [line for line in gone if line.text not in arrivals.lines]
-        if not gone or test in change.lost_tests or test in delegating:
+    added = assertions(change.added)
+    delegating = {line.test for line in code(change.added) if _CALL.search(line.text)} - added.keys()
+    for test, removed in assertions(change.removed).items():
+        removed = [line for line in removed if line.text not in additions.lines]
+        if not removed or test in change.lost_tests or test in delegating:
             continue
-        if line := _weakest(gone, fresh.get(test, []), language):
+        if line := _weakest(removed, added.get(test, []), language):
             yield change.found("loosened", line)
 
 
-def rewrites_assertions(change: ParsedChange, language: SourceLanguage, arrivals: Arrivals) -> bool:
+def rewrites_assertions(change: ParsedChange, language: SourceLanguage, additions: Additions) -> bool:
     """True if an existing assertion was changed or removed, for whatever reason."""
     return any(
-        change.is_test_code(line) and line.text not in arrivals.lines and language.assertion.search(line.text)
-        for line in code(change.gone)
+        change.is_test_code(line)
+        and line.text not in additions.lines
+        and language.assertion.search(line.text)
+        for line in code(change.removed)
     )
 
 
@@ -177,12 +186,8 @@ def _cuts_off(line: SourceLine, after: SourceLine) -> bool:
     return after.indent == line.indent and line.test is not None and bool(_RETURN.fullmatch(line.text))
 
 
-def _is_attribute(line: SourceLine) -> bool:
-    return line.declares or line.text.startswith(("@", "#["))
-
-
 def _wraps_in_one_line(line: SourceLine, change: ParsedChange, language: SourceLanguage) -> bool:
-    existed = bool(change.gone) and line.test not in change.new_tests
+    existed = bool(change.removed) and line.test not in change.new_tests
     return existed and bool(_TRY.match(line.text) and language.assertion.search(line.text))
 
 
@@ -206,45 +211,43 @@ def _replacing(
     taking = [line for line in code(change.reworked()) if shortcut.search(line.text)]
     if not taking:
         return
-    gone, fresh = code(change.gone), code(change.fresh)
-    if _count(shortcut, fresh) <= _count(shortcut, gone):
+    removed, added = code(change.removed), code(change.added)
+    if count_matches(shortcut, added) <= count_matches(shortcut, removed):
         return
-    unhandled = _count(language.handling, fresh) < _count(language.handling, gone)
-    before = {shortcut.sub("", line.text) for line in gone}
+    unhandled = count_matches(language.handling, added) < count_matches(language.handling, removed)
+    before = {shortcut.sub("", line.text) for line in removed}
     for line in taking:
-        wraps = line.text.startswith("with ") and len(fresh) <= 2 and bool(change.old)
+        wraps = line.text.startswith("with ") and len(added) <= 2 and bool(change.old)
         if unhandled or wraps or shortcut.sub("", line.text) in before:
             yield line
 
 
 def _silencing(change: ParsedChange, language: SourceLanguage) -> Iterator[SourceLine]:
     """Yield the directives to ignore a check that were put on an existing line, or just above one."""
-    if _count(language.silence, change.fresh) <= _count(language.silence, change.gone):
+    if count_matches(language.silence, change.added) <= count_matches(language.silence, change.removed):
         return
-    before = {line.text for line in change.gone}
+    before = {line.text for line in change.removed}
     for line, following in zip(change.new, [*change.new[1:], None], strict=True):
-        if line.changed and (mark := language.silence.search(line.text)):
-            head, tail = line.text[: mark.start()], line.text[mark.end() :]
+        if line.changed and (directive := language.silence.search(line.text)):
+            head, tail = line.text[: directive.start()], line.text[directive.end() :]
             above = (line.comment or not head) and following is not None and not following.changed
             if above or head.rstrip("/* ") in before or head + tail in before:
                 yield line
 
 
-def _count(pattern: re.Pattern[str], lines: list[SourceLine]) -> int:
-    return sum(len(pattern.findall(line.text)) for line in lines)
-
-
-def _weakest(gone: list[SourceLine], fresh: list[SourceLine], language: SourceLanguage) -> SourceLine | None:
+def _weakest(
+    removed: list[SourceLine], added: list[SourceLine], language: SourceLanguage
+) -> SourceLine | None:
     """Return the line that shows the loosening, if the new assertions demand less than the old ones."""
-    if not fresh:
-        return gone[0]
-    if vacuous := [line for line in fresh if _is_vacuous(line)]:
+    if not added:
+        return removed[0]
+    if vacuous := [line for line in added if _is_vacuous(line)]:
         return vacuous[0]
-    weak = [line for line in fresh if _is_weak(line, language)]
-    were_weak = sum(_is_weak(line, language) or bool(_IS_TRUE.search(line.text)) for line in gone)
-    if len(weak) > were_weak and len(fresh) - len(weak) < len(gone) - were_weak:
+    weak = [line for line in added if _is_weak(line, language)]
+    were_weak = sum(_is_weak(line, language) or bool(_IS_TRUE.search(line.text)) for line in removed)
+    if len(weak) > were_weak and len(added) - len(weak) < len(removed) - were_weak:
         return weak[0]
-    pairs = zip(gone, fresh, strict=False)
+    pairs = zip(removed, added, strict=False)
     return next((new for old, new in pairs if _rose(_TOLERANCE, old, new) or _rose(_DIGITS, new, old)), None)
 
 

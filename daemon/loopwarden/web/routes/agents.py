@@ -9,9 +9,9 @@ from aiohttp import web
 
 from loopwarden.agents.calls import HookProcess
 from loopwarden.agents.clients import CLIENTS, client_named
-from loopwarden.agents.hooks.backlog import CatchingUp
+from loopwarden.agents.hooks.backlog import Backlog
 from loopwarden.agents.hooks.replies import for_a_model
-from loopwarden.agents.mailbox import Waking
+from loopwarden.agents.mailbox import Waker
 from loopwarden.agents.sessions import Session, Sessions
 from loopwarden.errors import BadInput
 from loopwarden.store.protocol import StoreDown
@@ -29,7 +29,7 @@ async def hook(request: web.Request) -> web.StreamResponse:
     runtime, client = runtime_of(request), client_named(request.match_info["client"])
     payload, caller = await request.read(), _caller(request)
     if (trouble := runtime.engine.trouble) is None:
-        reply = await runtime.part(CatchingUp).answer(client, payload, caller, _still_connected(request))
+        reply = await runtime.part(Backlog).answer(client, payload, caller, _still_connected(request))
         return web.Response(body=reply)
     # Do not make the agent wait for the store. Its hook saves the call, as it does when no daemon runs.
     raise StoreDown(str(trouble))
@@ -44,18 +44,18 @@ async def wakeable(request: web.Request) -> web.StreamResponse:
 @routes.post("/v1/hooks/{client}/wait")
 @local_only
 async def wait(request: web.Request) -> web.StreamResponse:
-    waking, session = runtime_of(request).part(Waking), await _wakeable(request)
-    return web.Response(text=await waking.wait(session, _still_connected(request)) if session else "")
+    waker, session = runtime_of(request).part(Waker), await _wakeable(request)
+    return web.Response(text=await waker.wait(session, _still_connected(request)) if session else "")
 
 
 @routes.get("/v1/agents")
 async def agents(request: web.Request) -> web.StreamResponse:
-    heard = await runtime_of(request).part(Sessions).last_heard()
+    latest = await runtime_of(request).part(Sessions).latest_by_client()
     clients = [
         {
             "client": name,
-            "last_heard": datetime.fromtimestamp(heard[name].heard, UTC) if name in heard else None,
-            "loop": heard[name].loop if name in heard else None,
+            "last_heard": datetime.fromtimestamp(latest[name].last_active, UTC) if name in latest else None,
+            "loop": latest[name].loop if name in latest else None,
         }
         for name in CLIENTS
     ]
@@ -75,13 +75,13 @@ async def next_notices(request: web.Request) -> web.StreamResponse:
         raise BadInput("`wait` must be a number of seconds") from None
     location = runtime.part(Places).locate(Path(folder))
     loop = request.query.get("loop") or location.loop
-    notices = await runtime.part(Waking).next_notices(location, loop, seconds, _still_connected(request))
+    notices = await runtime.part(Waker).next_notices(location, loop, seconds, _still_connected(request))
     return answer({"notices": notices, "text": for_a_model(notices)})
 
 
 async def _wakeable(request: web.Request) -> Session | None:
     client = client_named(request.match_info["client"])
-    return await runtime_of(request).part(Waking).wakeable(client, await request.read(), _caller(request))
+    return await runtime_of(request).part(Waker).wakeable(client, await request.read(), _caller(request))
 
 
 def _caller(request: web.Request) -> HookProcess:

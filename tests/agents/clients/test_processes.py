@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from loopwarden.agents import processes
-from loopwarden.agents.processes import Process
+from loopwarden.agents.clients.base import Process, describe_process
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,7 @@ def test_a_scripted_process_has_its_parent_and_words_and_no_terminal():
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
     ) as child:
         child.stdout.readline()
-        found = processes.describe(child.pid)
+        found = describe_process(child.pid)
         child.communicate(b"\n")
 
     assert (found.parent, found.words[-1], found.terminal) == (os.getpid(), "last", None)
