@@ -23,7 +23,7 @@ from loopwarden.cards.state import (
     write_json,
 )
 from loopwarden.client import Client
-from loopwarden.driver.daemon_api import with_retries
+from loopwarden.driver.daemon_api import loop_status, with_retries
 from loopwarden.driver.drive import drive
 from loopwarden.driver.model import ApprovalAnswer, Candidate, Listener, Note, RunPlan, RunResult
 from loopwarden.driver.records import Runs, jsonable
@@ -113,7 +113,7 @@ class CardRun:
         WakeQueue(Approvals(self.settings.state_dir).folder(self.file.path)).set_due(due)
 
     async def status(self, loop: str) -> LoopStatus:
-        return msgspec.convert(await with_retries(lambda: self.client.check(loop)), LoopStatus)
+        return await with_retries(lambda: loop_status(self.client, loop))
 
     async def spent_by(self, loop: str) -> Counters:
         return msgspec.convert(await with_retries(lambda: self.client.spent(loop)), Counters)

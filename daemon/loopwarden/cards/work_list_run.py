@@ -10,10 +10,11 @@ from loopwarden.cards.plans import card_plan
 from loopwarden.cards.state import CardQuestion, CardState, Counters, PassState, Work, reopen
 from loopwarden.driver.cleanup import discard
 from loopwarden.driver.daemon_api import DaemonApi
+from loopwarden.driver.drive import run_final_command
 from loopwarden.driver.model import Note, RunPlan, RunStarted, Verification, VerifiedCheck
-from loopwarden.driver.preparation import preflight, prepare, run_required
+from loopwarden.driver.preparation import preflight, prepare, run_required, shell_for
 from loopwarden.driver.records import RunRecord
-from loopwarden.driver.shell import SecretMask, Shell
+from loopwarden.driver.shell import Shell
 from loopwarden.driver.verification import Verifier
 from loopwarden.engine.inbox import Answer
 from loopwarden.errors import BadInput
@@ -76,14 +77,10 @@ class WorkListRun:
 
     async def end(self, result: CardResult) -> CardResult:
         """Runs ``on_success`` or ``on_fail``. A finished pass that changed nothing leaves no worktree."""
-        done = result.verdict is Verdict.DONE
-        if command := self.plan.on_success if done else self.plan.on_fail:
-            facts = {"VERDICT": result.verdict, "RULE": result.rule, "BRANCH": self.record.worktree.branch}
-            variables = {f"LOOPWARDEN_{name}": value or "" for name, value in facts.items()}
-            ran = await self.shell.run(command, self.plan.check_timeout, environment=variables)
-            if ran.exit_code or ran.cut_short:
-                self.run.listen(Note(f"`{command}` {ran.ending}: {last_words(ran.output, 300)}", True))
-        if done:
+        warning = await run_final_command(self.plan, self.record, self.shell, result.verdict, result.rule)
+        if warning:
+            self.run.listen(Note(warning, warning=True))
+        if result.verdict is Verdict.DONE:
             self.state.current = None
             if self.record.head == self.record.base:
                 discard(self.run.runs, self.record)
@@ -145,9 +142,7 @@ async def open_pass(run: CardRun) -> WorkListRun:
         plan = replace(plan, budget=None, base=plan.base if resumed else _base(run, plan))
     start = preflight(plan, run.settings)
     record = record if record and resumed else runs.new(plan, start.repository, start.base)
-    variables = {"LOOPWARDEN_STATE_DIR": str(runs.state_dir), "LOOPWARDEN_RUN": record.id}
-    mask = SecretMask(start.repository / path for path in (*start.copies, str(start.inside / ".env")))
-    shell = Shell(record.worktree.root / start.inside, plan.environment | variables, record.tag, mask)
+    shell = shell_for(plan, start, record, runs.state_dir)
     run.listen(RunStarted(run=record.id, loop=record.loop, worktree=record.worktree, resumed=resumed))
     for warning in start.warnings:
         run.listen(Note(warning, warning=True))

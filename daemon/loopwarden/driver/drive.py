@@ -185,7 +185,12 @@ async def _finish(loop: Iterations, status: LoopStatus) -> RunResult:
 
 
 async def run_final_command(
-    plan: RunPlan, record: RunRecord, shell: Shell, verdict: Verdict, rule: str | None, report: str | None
+    plan: RunPlan,
+    record: RunRecord,
+    shell: Shell,
+    verdict: Verdict,
+    rule: str | None,
+    report: str | None = None,
 ) -> str | None:
     """Runs ``on_success`` or ``on_fail``. Returns a warning if the command fails."""
     if not (command := plan.on_success if verdict is Verdict.DONE else plan.on_fail):
