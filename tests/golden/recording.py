@@ -16,8 +16,8 @@ from loopwarden.engine.replay import Replay
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, as_text
 from loopwarden.model.parsing import parse_event
-from loopwarden.reports.assembly import package_of
-from loopwarden.reports.rendering import as_markdown
+from loopwarden.reports.render import as_markdown
+from loopwarden.reports.report import build_report
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import Commit
 
@@ -42,7 +42,7 @@ async def record(story, state_dir):
                 if notice.kind in (Kind.STOP, Kind.ESCALATE):
                     await runtime.store.commit(Commit(history=history))
                     history = {}
-                    report = await package_of(runtime, decision.loops[notice.loop], notice, local=False)
+                    report = await build_report(runtime, decision.loops[notice.loop], notice, local=False)
                     reports += ["", f"======== report of notice {notice.id}", as_markdown(report).rstrip()]
     finally:
         await runtime.store.close()

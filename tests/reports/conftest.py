@@ -2,7 +2,7 @@ import pytest
 
 from loopwarden.model.parsing import convert_event
 from loopwarden.reports import component
-from loopwarden.reports.assembly import package_of
+from loopwarden.reports.report import build_report
 from tests.support import story
 
 
@@ -50,7 +50,7 @@ class Work:
         return await self.runtime.archive.loop(self.name)
 
     async def package(self):
-        return await package_of(self.runtime, await self.loop())
+        return await build_report(self.runtime, await self.loop())
 
     async def feedback(self):
         return [each for each in await self.runtime.archive.notices(self.name) if each.kind == "feedback"]

@@ -1,5 +1,6 @@
 """Reads a unified diff, with or without git's headers, and cuts one to size."""
 
+import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _PLAIN_START = re.compile(r"^(?=--- .*\n\+\+\+ )", re.MULTILINE)
 _MORE_LINES = re.compile(r"^\\ \[(\d{1,9}) more lines? of this file\]\n?\Z", re.MULTILINE)
 _MORE_FILES = re.compile(r"^\\ \[(\d{1,9}) more files?\]\n?\Z", re.MULTILINE)
 _LEAST_SHARE = 400
+_MOST_LINES_MATCHED = 1000
 
 
 @dataclass(slots=True)
@@ -44,6 +46,17 @@ class FileDiff:
 def files_in(diff: str) -> list[str]:
     """Return the files that a diff touches, in order. A renamed file counts once, by its new name."""
     return list(dict.fromkeys(file.path for file in read_diff(diff) if file.path))
+
+
+def edit_diff(path: str, old: str, new: str) -> str:
+    """The diff of one edit. It holds only the text that it replaced, so the hunks have no line numbers."""
+    before, after = old.splitlines(), new.splitlines()
+    if len(before) + len(after) > _MOST_LINES_MATCHED:  # Matching lines can take quadratic time.
+        body = ["@@", *(f"-{line}" for line in before), *(f"+{line}" for line in after)]
+    else:
+        lines = list(difflib.unified_diff(before, after, lineterm="", n=2))[2:]
+        body = ["@@" if line.startswith("@@") else line for line in lines]
+    return "\n".join([f"--- {path}", f"+++ {path}", *body, ""]) if body else ""
 
 
 def cut_diff(diff: str, size: int, longest_file: int | None = None) -> str:

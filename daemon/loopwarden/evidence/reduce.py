@@ -18,7 +18,7 @@ from loopwarden.evidence.changes import (
 )
 from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
-from loopwarden.evidence.diffs import cut_diff, files_in
+from loopwarden.evidence.diffs import cut_diff, edit_diff, files_in
 from loopwarden.evidence.failures import compact, failures_of, fingerprint
 from loopwarden.evidence.files import tests_named
 from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure
@@ -36,10 +36,11 @@ from loopwarden.text import composed
 
 Patterns = Sequence[Pattern]
 
+DIFF_SIZE = 6000
+"""The most that a history keeps of one diff, in characters."""
 _LINE = 300
 _OUTPUT = 600
 _PROSE = 2000
-_DIFF = 6000
 _A_WORD = 12
 _MAX_PATHS = 200
 _MAX_FINDINGS = 30
@@ -93,6 +94,8 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
     if old and new and max(len(old), len(new)) > _PROSE:
         old, new = trim_shared_lines(old, new)
         edit = replace(edit, old=old, new=new)
+    if edit.ok and max(len(old or ""), len(new or "")) > _PROSE:
+        facts.diff = mask_secrets(cut_diff(edit_diff(path, old or "", new or ""), 2 * _PROSE))
     return edit, facts
 
 
@@ -290,7 +293,7 @@ def _commit(commit: events.Commit, _: Patterns) -> tuple[Event, Facts]:
     if not (diff := commit.diff):
         return commit, Facts()
     found, rewritten = tamper.effect_of_diff(diff)
-    commit = replace(commit, diff=mask_secrets(cut_diff(diff, _DIFF)))
+    commit = replace(commit, diff=mask_secrets(cut_diff(diff, DIFF_SIZE)))
     return commit, Facts(tampering=found, rewritten=rewritten, files=files_in(diff), change=change_in(diff))
 
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from loopwarden.model.facts import CheckKind, Selection
 from loopwarden.model.triage import Stage
 
+# A driven run can refuse a check that exits 0. It reports that as a failure whose id starts with "verify:".
 LOST_TESTS = "verify:tests"
 NO_TESTS_RAN = "verify:tests-ran"
 NEW_EXPECTATIONS = "verify:expectations"
@@ -18,7 +19,7 @@ def is_refusal(failing: str) -> bool:
 
 
 def is_unearned(failing: Iterable[str]) -> bool:
-    """The tests were got round, so the pass says nothing of the code."""
+    """True if the check passed only because tests were removed, rewritten or not run."""
     return not {LOST_TESTS, NO_TESTS_RAN, NEW_EXPECTATIONS}.isdisjoint(failing)
 
 

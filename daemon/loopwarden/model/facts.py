@@ -212,3 +212,5 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     claimed: Claims | None = None
     request: Literal["mend", "retire"] | None = None
     """For a prompt that asks to mend a failure, or to skip, remove or rewrite tests."""
+    diff: str | None = None
+    """For an edit whose text is too long to keep: its diff, made from the whole text and then cut."""

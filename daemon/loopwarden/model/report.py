@@ -1,4 +1,4 @@
-"""The escalation package, as data. None, or nothing, stands for what is not known."""
+"""A loop's report as data, with the consultations and solutions that it lists. None means not known."""
 
 from datetime import datetime
 from typing import Literal
@@ -10,7 +10,6 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Category, Failed, Stage, Tampering
 
 ProblemClass = Literal["implementation", "architecture", "platform", "performance", "compatibility", "domain"]
-Result = Literal["pass", "fail", "partial"]
 
 
 class ReportFailure(Struct, kw_only=True):
@@ -31,9 +30,9 @@ class Problem(Struct, kw_only=True):
     failure: ReportFailure | None = None
     goal: str | None = None
     check: str | None = None
-    """What has to pass."""
+    """The command or the check that has to pass."""
     files: dict[str, int] = {}
-    """How often each was changed, the most often first."""
+    """How many attempts changed each file. The file changed most often comes first."""
     environment: dict[str, str] = {}
     calls: list[str] = []
     """The agent's last commands and tool calls."""
@@ -52,26 +51,30 @@ class ReportAttempt(Struct, kw_only=True):
     files: list[str] = []
     diff: str | None = None
     sha: str | None = None
-    result: Result | None = None
+    result: Literal["pass", "fail", "partial"] | None = None
     failing: int | None = None
     passed: int | None = None
     score: float | None = None
     failure: ReportFailure | None = None
     trend: Literal["better", "same", "worse"] | None = None
-    """Against the best result before it."""
+    """Its result against the best result before it."""
     tampering: list[Tampering] = []
+    unchanged: bool = False
+    """The attempt is known to have changed no file."""
+    timed_out: bool = False
+    """The agent ran out of time."""
 
 
 class LoopPattern(Struct, kw_only=True):
     rule: str | None = None
     meaning: str | None = None
     shared_files: list[str] = []
-    """Changed by every attempt that changed anything."""
+    """The files that every attempt changed, not counting attempts that changed none."""
     never_fixed: list[str] = []
     fixed: list[str] = []
     broken: list[str] = []
     results: int = 0
-    """How many attempts ended in a failure that can be told from others."""
+    """How many attempts ended in a failure that has a fingerprint."""
     different: int = 0
     """How many different failures those were."""
     best: int | None = None
@@ -83,7 +86,7 @@ class Classification(Struct):
     name: ProblemClass
     reason: str
     sign: str | None = None
-    """The other program's words that the reason rests on."""
+    """The quoted output on which the reason rests."""
 
 
 class Collaborator(Struct):
@@ -113,8 +116,29 @@ class Consultation(Struct, kw_only=True):
     answered: datetime | None = None
     answer: str | None = None
     ending: str | None = None
-    """Why it was closed."""
+    """Why the consultation was closed."""
     solved: bool = False
+
+
+class OpenQuestion(Struct, kw_only=True):
+    """What a consultation needs until it is closed."""
+
+    site: str
+    """The daemon that runs the collaborator's command."""
+    prompt: str
+    report: str
+    fallback: str | None = None
+    failure: ReportFailure | None = None
+    files: list[str] = []
+    starts: int = 0
+
+
+class ConsultationLog(Struct):
+    """What collaborators have been asked about one loop."""
+
+    consultations: list[Consultation] = []
+    """The oldest comes first. Only the last can be open."""
+    question: OpenQuestion | None = None
 
 
 class Solution(Struct, kw_only=True):
@@ -127,7 +151,7 @@ class Solution(Struct, kw_only=True):
     prevention: str | None = None
     by: str | None = None
     confirmed: bool = False
-    """The check had passed when it was recorded."""
+    """The check had passed when the solution was recorded."""
     failure: ReportFailure | None = None
     files: list[str] = []
 
@@ -152,7 +176,7 @@ class Report(Struct, kw_only=True):
     time: datetime
     """When the loop got its verdict."""
     seconds: float
-    """Of active work since it began."""
+    """The time of active work since ``began``."""
     complete: bool
     """False if the history no longer reaches back to the beginning."""
     mended: datetime | None
@@ -168,3 +192,5 @@ class Report(Struct, kw_only=True):
     request: Request
     consultations: list[Consultation]
     seen_before: list[Precedent]
+    attempt_count: int = 0
+    """How many attempts there were, with those that the history no longer holds."""

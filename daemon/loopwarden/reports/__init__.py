@@ -1,1 +1,1 @@
-"""What a person or another model is handed when a loop stops."""
+"""Reports on stuck loops, for a person or another model, and the help that follows from them."""

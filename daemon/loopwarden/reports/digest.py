@@ -19,7 +19,7 @@ from loopwarden.reports.solutions import Solutions
 from loopwarden.tracking.progress import headline
 
 _MOST_LISTED = 15
-_COUNTED = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
+_COUNTED_NOTICES = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
 _TITLES = {
     "broken": "Broken in loopwarden itself",
     "escalated": "Needs a person",
@@ -33,7 +33,7 @@ _TITLES = {
     "done": "Done",
     "solved": "Solutions recorded",
 }
-_GROUPS = {
+_GROUP_BY_VERDICT = {
     Verdict.ESCALATE: "escalated",
     Verdict.STOP: "stopped",
     Verdict.WARN: "warned",
@@ -54,12 +54,12 @@ class Digest(Struct, kw_only=True):
     since: datetime
     until: datetime
     active: int
-    """Loops that had an event in that time."""
+    """How many loops had an event in the period."""
     notices: dict[str, int]
     groups: dict[str, list[DigestLine]]
-    """Every key of the digest's sections is there."""
+    """The lines of each section. An empty section is here too."""
     wrong: dict[str, int] = {}
-    """How often a person has called each rule wrong, in all the loops that are kept."""
+    """How often a person has called each rule wrong, over all stored loops."""
 
 
 async def digest_text(runtime: Runtime, since_seconds: float) -> str:
@@ -67,13 +67,15 @@ async def digest_text(runtime: Runtime, since_seconds: float) -> str:
 
 
 async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
-    """A fault, an escalation and the inbox are listed however old they are: they still wait."""
+    """Faults, escalations and the inbox are listed whatever their age, because they still need a person."""
     now = time.time()
     since = max(0.0, now - since_seconds)
     notices = [
         each
         for each in await runtime.archive.notices()
-        if each.time.timestamp() >= since and each.kind in (*_COUNTED, Kind.RESOLVED) and not each.repeats
+        if each.time.timestamp() >= since
+        and each.kind in (*_COUNTED_NOTICES, Kind.RESOLVED)
+        and not each.repeats
     ]
     troubled = {each.loop for each in notices}
     groups: dict[str, list[DigestLine]] = defaultdict(list)
@@ -84,9 +86,9 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
         active += recent
         wrong.update(loop.wrong)
         if (recent or loop.standing.verdict is Verdict.ESCALATE) and (
-            group := _group(loop, troubled, limits)
+            group := _group_of(loop, troubled, limits)
         ):
-            groups[group].append(_line(loop, group))
+            groups[group].append(_line_for(loop, group))
     for fault in await all_faults(runtime):
         where = fault.part if fault.site == runtime.site else f"{fault.part} on {fault.site}"
         groups["broken"].append(
@@ -103,17 +105,17 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
             groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
     kinds = Counter(each.kind for each in notices)
     return Digest(
-        since=_moment(since),
-        until=_moment(now),
+        since=_as_datetime(since),
+        until=_as_datetime(now),
         active=active,
-        notices={kind.value: kinds[kind] for kind in _COUNTED},
+        notices={kind.value: kinds[kind] for kind in _COUNTED_NOTICES},
         groups={name: sorted(groups[name], key=lambda line: line.time) for name in _TITLES},
         wrong=dict(wrong.most_common()),
     )
 
 
 def as_text(digest: Digest) -> str:
-    """The first line says all that someone in a hurry needs."""
+    """The first line gives the counts, for a reader who sees no more than that."""
     counts = [
         f"{len(lines)} {name.replace('inbox', 'in the inbox')}"
         for name, lines in digest.groups.items()
@@ -129,13 +131,13 @@ def as_text(digest: Digest) -> str:
             blocks.append("\n".join([_TITLES[name], *rows]))
     if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
         blocks.append(f"Notices: {', '.join(sent)}")
-    if called := [f"{rule} {count}" for rule, count in digest.wrong.items()]:
-        blocks.append(f"Called wrong so far: {', '.join(called)}")
+    if wrong := [f"{rule} {count}" for rule, count in digest.wrong.items()]:
+        blocks.append(f"Called wrong so far: {', '.join(wrong)}")
     return "\n\n".join(blocks)
 
 
-def _group(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
-    if group := _GROUPS.get(loop.standing.verdict):
+def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
+    if group := _GROUP_BY_VERDICT.get(loop.standing.verdict):
         return group
     if loop.flapping and loop.flapping.breakages >= limits.flapping:
         return "flapping"
@@ -146,7 +148,7 @@ def _group(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
     return "recovered" if loop.name in troubled else None
 
 
-def _line(loop: Loop, group: str) -> DigestLine:
+def _line_for(loop: Loop, group: str) -> DigestLine:
     summary, when = loop.standing.summary, loop.since or loop.updated
     if group == "failing" and loop.failure:
         summary, when = headline(loop.failure) or "its check fails", loop.updated
@@ -154,7 +156,7 @@ def _line(loop: Loop, group: str) -> DigestLine:
         summary, when = "", loop.updated
     return DigestLine(
         loop=loop.name,
-        time=_moment(when),
+        time=_as_datetime(when),
         summary=summary,
         rule=loop.standing.rule,
         report=loop.report,
@@ -169,5 +171,5 @@ def _row(line: DigestLine, now: datetime) -> str:
     return "\n    ".join(filter(None, [row, *receipt, line.report]))
 
 
-def _moment(seconds: float) -> datetime:
+def _as_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)

@@ -1,7 +1,7 @@
-"""An alarm as a file for a bug report, and the replay of such a file.
+"""Exports a loop's latest alarm as a file for a bug report, and replays such a file.
 
-It holds the facts that were read from each event, since the stored excerpts alone give other fingerprints.
-Only ``replay`` reads facts from a file. The daemon reads them from an event's text, and from nowhere else.
+The file holds the facts that were read from each event, because the stored excerpts alone would give other
+fingerprints. Only ``replay`` takes facts from a file. The daemon always reads them from an event's text.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from loopwarden.settings import Settings
 from loopwarden.workspace.repository_rules import RepositoryRules, RulesFile, parse_limits, parse_rules
 
 
-class Header(Struct, tag="export", kw_only=True):
+class ExportHeader(Struct, tag="export", kw_only=True):
     """The first line: the alarm, and the settings under which it was raised."""
 
     version: str
@@ -33,32 +33,32 @@ class Header(Struct, tag="export", kw_only=True):
     verdict: Verdict
     rule: str | None
     reproduces: bool = False
-    """A replay of this file gave that verdict when it was written."""
+    """True if a replay of the file gave this verdict when the file was written."""
     enforce: bool = True
     rules: dict[str, Any] = {}
     repository: dict[str, Any] = {}
 
 
-class Recorded(Arrival, tag="recorded"):
+class ExportedEvent(Arrival, tag="recorded"):
     """An event, with the facts that were read from it."""
 
 
 class ExportedState(Struct, tag="state"):
-    """Replaces what the replay has worked out so far."""
+    """Stored documents that replace the state which the replay has reached."""
 
     documents: dict[str, Raw]
 
 
-_LINE = msgspec.json.Decoder(Recorded | ExportedState)
+_LINE_DECODER = msgspec.json.Decoder(ExportedEvent | ExportedState)
 
 
-async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | ExportedState]:
-    """The events up to the loop's latest alarm. The stored state is added only if they do not lead to it."""
+async def export_of(runtime: Runtime, loop: str) -> list[ExportHeader | ExportedEvent | ExportedState]:
+    """The events up to the loop's latest alarm. If they do not reproduce it, the stored state is added."""
     stored = (await runtime.store.load([key := ALARM_PREFIX + loop])).documents.get(key)
     alarm = msgspec.json.decode(stored.body, type=AlarmCause) if stored else None
-    outcome, events = _up_to(alarm, await runtime.archive.history(loop), loop)
+    outcome, events = _events_until(alarm, await runtime.archive.history(loop), loop)
     repository = runtime.part(RepositoryRules).of(loop)
-    header = Header(
+    header = ExportHeader(
         version=version("loopwarden"),
         loop=loop,
         verdict=outcome.verdict or Verdict.OK,
@@ -68,11 +68,11 @@ async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | Exp
         repository=repository.as_written() if repository else {},
     )
 
-    def reproduces(lines: list[Recorded | ExportedState]) -> bool:
+    def reproduces(lines: list[ExportedEvent | ExportedState]) -> bool:
         last = list(play_export(header, lines, runtime.settings))[-1].outcomes[-1]
         return (last.verdict, last.rule) == (header.verdict, header.rule)
 
-    lines: list[Recorded | ExportedState] = [*events]
+    lines: list[ExportedEvent | ExportedState] = [*events]
     header.reproduces = await asyncio.to_thread(reproduces, lines)
     if alarm and not header.reproduces:
         lines.insert(-1, ExportedState(alarm.documents))
@@ -80,8 +80,10 @@ async def export_of(runtime: Runtime, loop: str) -> list[Header | Recorded | Exp
     return [header, *lines]
 
 
-def _up_to(alarm: AlarmCause | None, history: list[Record], loop: str) -> tuple[Outcome, list[Recorded]]:
-    """An alarm that release 0.1.0 raised is known only from the history."""
+def _events_until(
+    alarm: AlarmCause | None, history: list[Record], loop: str
+) -> tuple[Outcome, list[ExportedEvent]]:
+    """The alarm's outcome and the events up to it. Release 0.1.0 stored an alarm only in the history."""
     records = [record for record in history if record.event]
     if alarm:
         ends = [at for at, record in enumerate(records) if record.outcome == alarm.outcome]
@@ -92,12 +94,12 @@ def _up_to(alarm: AlarmCause | None, history: list[Record], loop: str) -> tuple[
     if not records:
         raise BadInput(f"{short(loop)} has had no warning, stop or escalation, so there is nothing to export")
     events = [
-        Recorded(each.event, each.facts or Facts(), each.outcome.time) for each in records if each.event
+        ExportedEvent(each.event, each.facts or Facts(), each.outcome.time) for each in records if each.event
     ]
     return records[-1].outcome, events
 
 
-def header_in(line: bytes) -> Header | None:
+def header_in(line: bytes) -> ExportHeader | None:
     """None if this is not the first line of an export."""
     try:
         values = msgspec.json.decode(line) if b'"export"' in line else None
@@ -106,24 +108,24 @@ def header_in(line: bytes) -> Header | None:
     if not (isinstance(values, dict) and values.get("type") == "export"):
         return None
     try:
-        return msgspec.convert(values, Header)
+        return msgspec.convert(values, ExportHeader)
     except msgspec.ValidationError as error:
         raise BadInput(f"line 1 of the export cannot be read: {error}") from None
 
 
-def read_export(header: Header, lines: Iterable[bytes]) -> Iterator[Recorded | ExportedState]:
-    """For the lines after the first."""
+def read_export(header: ExportHeader, lines: Iterable[bytes]) -> Iterator[ExportedEvent | ExportedState]:
+    """Decode the lines that follow the header."""
     for number, line in enumerate(lines, 2):
         try:
-            yield _LINE.decode(line)
+            yield _LINE_DECODER.decode(line)
         except (msgspec.DecodeError, RecursionError) as error:
             cause = f"line {number} of the export, which version {header.version} wrote, cannot be read"
             raise BadInput(f"{cause}: {error}") from None
 
 
 def play_export(
-    header: Header,
-    lines: Iterable[Recorded | ExportedState],
+    header: ExportHeader,
+    lines: Iterable[ExportedEvent | ExportedState],
     settings: Settings,
     rules: RulesFile | None = None,
 ) -> Iterator[Decision]:

@@ -1,4 +1,4 @@
-"""For each rule: what its firing means, and what a collaborator is asked for."""
+"""What it means when a rule fires, and what help a collaborator is then asked for."""
 
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Record
 from loopwarden.model.bounded import remember
-from loopwarden.model.events import Attempt, Check, Command, Commit, Edit, Event, Log, Prompt, Review
+from loopwarden.model.events import Attempt, Check, Command, Commit, Edit, Event, Known, Log, Prompt, Review
 from loopwarden.model.facts import Facts
 from loopwarden.model.history import REVIEW, AttemptCounter, AttemptRecord, CheckRecord
 from loopwarden.model.loop import Loop
@@ -64,13 +64,11 @@ def changed_files(event: Event | None, facts: Facts) -> list[str]:
     return facts.files if isinstance(event, Commit) else []
 
 
-def ends_a_driven_turn(event: Event | None) -> bool:
-    """True for the commit with which ``loopwarden run`` reports what its agent did."""
-    return (
-        isinstance(event, Commit)
-        and event.source == "driver"
-        and bool(event.diff or event.title or event.timed_out)
-    )
+def _ends_a_driven_turn(step: RuleContext) -> bool:
+    """True for a commit of ``loopwarden run``, unless it is the one that comes before the baseline."""
+    event, counter = step.event, step.loop.attempts
+    after_baseline = counter.checked or counter.current.number > 0
+    return isinstance(event, Commit) and event.source == "driver" and after_baseline
 
 
 def _keeps_ledger(loop: Loop) -> bool:
@@ -132,7 +130,7 @@ def _begins_attempt(step: RuleContext, checks: list[CheckRecord]) -> bool:
         return loop.head != counter.head or (at_baseline and bool(checks))
     if loop.kind == "schedule":
         return bool(checks)
-    if changed_files(event, step.facts) or ends_a_driven_turn(event):
+    if changed_files(event, step.facts) or _ends_a_driven_turn(step):
         return at_baseline or counter.checked or closed_by_log or _returns_to_a_file(step)
     return loop.iterations > counter.iterations and (at_baseline or counter.checked)
 
@@ -187,7 +185,7 @@ def _track_results(step: RuleContext, checks: list[CheckRecord]) -> None:
     _track_trend(step, checks)
     if verdict.severity or any(check.result == "fail" for check in checks):
         attempt.mended = False
-    elif checks and not _still_fails(loop):
+    elif (checks or (isinstance(step.event, Known) and counter.checked)) and not _still_fails(loop):
         attempt.mended = True
     counter.troubled |= verdict.severity > 0
 
@@ -200,10 +198,10 @@ def _track_trend(step: RuleContext, checks: list[CheckRecord]) -> None:
     counter.measure = measure(loop.failure or Triage())
     if counter.best is None:
         return
-    if trend is None and not _still_fails(loop):
-        trend = Trend.BETTER
-    elif trend is None and any(check.result == "fail" for check in checks):
+    if trend is None and any(check.result == "fail" for check in checks):
         trend = Trend.SAME if _keeps_ledger(loop) else compare(counter.measure, counter.best)
+    elif trend is None and not _still_fails(loop):
+        trend = Trend.BETTER
     # The ledger calls a second run of the same code no better than the first, which takes nothing back.
     if trend and not (trend is Trend.SAME and counter.current.trend and _keeps_ledger(loop)):
         counter.current.trend = trend.value

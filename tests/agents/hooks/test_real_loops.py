@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from loopwarden.reports.assembly import package_of
+from loopwarden.reports.report import build_report
 from tests.agents.playing import WITH_PYTEST, WITH_UNITTEST, Session
 from tests.agents.recorded import words_in
 from tests.support.repos import commit
@@ -134,7 +134,7 @@ async def test_a_scripts_retry_does_not_replace_the_goal(begin, project, retry):
 
     loop = await agent.runtime.archive.loop(agent.loop)
     assert loop.standing.verdict == "escalate"
-    assert (await package_of(agent.runtime, loop)).problem.goal == GOAL
+    assert (await build_report(agent.runtime, loop)).problem.goal == GOAL
 
 
 async def test_an_outage_halts_nobody_and_a_pass_lifts_it(begin):

@@ -30,7 +30,7 @@ def on_check(step: RuleContext, check: Check, run: ObservedRun) -> EventResult:
         remember(course.judged, [hash32(name)], _MOST)
     if check.work and run.result.result != "pass":
         _count_work(step, course, check.work)
-        history.note_run(step, run)
+        history.note_run(step, run, Trend.BETTER if check.work == "done" else None)
         return counted(f"iteration {course.used}: {check.work}")
     earlier = ledger.find(step.loop.ledger, run.selection)
     red = earlier if earlier and earlier.runs and not earlier.machinery else None

@@ -14,12 +14,11 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
 from loopwarden.model.status import describe
-from loopwarden.reports import digest, rendering, solving, wording
-from loopwarden.reports.assembly import package_of
-from loopwarden.reports.closing import close_if_settled
-from loopwarden.reports.component import report_path
+from loopwarden.reports import digest, render, solutions
+from loopwarden.reports.component import report_path, variables_of
 from loopwarden.reports.exports import export_of
-from loopwarden.reports.variables import variables_of
+from loopwarden.reports.report import build_report
+from loopwarden.reports.solutions import close_if_settled
 from loopwarden.rules.callers_limits import standing_under
 from loopwarden.settings.section import parse_duration
 from loopwarden.store.protocol import StoreDown
@@ -100,8 +99,8 @@ async def report(request: web.Request) -> web.Response:
     """Build the report as of now. The file that a notice names holds it as of that notice."""
     runtime, loop = runtime_of(request), await loop_of(request)
     await close_if_settled(runtime, loop.name)
-    package = await package_of(runtime, loop, local=is_local(request))
-    markdown, prompt = await asyncio.to_thread(rendering.markdown_and_prompt, package)
+    package = await build_report(runtime, loop, local=is_local(request))
+    markdown, prompt = await asyncio.to_thread(render.markdown_and_prompt, package)
     return answer({"loop": loop.name, "markdown": markdown, "prompt": prompt, "package": package})
 
 
@@ -122,8 +121,8 @@ async def history(request: web.Request) -> web.Response:
 @routes.get("/v1/hints")
 async def hints(request: web.Request) -> web.Response:
     """Advice for an agent that starts afresh, and so has seen no notice."""
-    package = await package_of(runtime_of(request), await loop_of(request), local=False)
-    return answer({"loop": package.loop, "hints": wording.hints_in(package)})
+    package = await build_report(runtime_of(request), await loop_of(request), local=False)
+    return answer({"loop": package.loop, "hints": render.hints_in(package)})
 
 
 @routes.get("/v1/variables")
@@ -143,8 +142,8 @@ async def receipt(request: web.Request) -> web.Response:
 
 @routes.post("/v1/solve")
 async def solve(request: web.Request) -> web.Response:
-    account = await body_of(request, solving.Account)
-    return answer(await solving.solve(runtime_of(request), await loop_of(request), account))
+    account = await body_of(request, solutions.SolveRequest)
+    return answer(await solutions.solve(runtime_of(request), await loop_of(request), account))
 
 
 @routes.get("/v1/digest")

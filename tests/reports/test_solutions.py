@@ -2,9 +2,8 @@ import pytest
 
 from loopwarden.engine.inbox import Inbox
 from loopwarden.errors import BadInput
-from loopwarden.reports.solutions import Solutions
-from loopwarden.reports.solving import Account, solve
-from loopwarden.reports.variables import variables_of
+from loopwarden.reports.component import variables_of
+from loopwarden.reports.solutions import Solutions, SolveRequest, solve
 from tests.support.waiting import eventually
 
 
@@ -13,7 +12,7 @@ async def solved(work, **more):
     await work.rework()
     await work.test()
     await work.rework("README.md")
-    return await solve(work.runtime, await work.loop(), Account(solution="Round once", **more))
+    return await solve(work.runtime, await work.loop(), SolveRequest(solution="Round once", **more))
 
 
 async def test_a_solution_is_offered_when_its_failure_comes_back_in_any_loop(begin):
@@ -40,7 +39,7 @@ async def test_solving_twice_replaces_the_solution_and_repeats_no_follow_up(begi
     assert (await variables_of(work.runtime, await work.loop()))["SOLUTION_FOUND"] == "false"
     for text in ("Round", "Round once"):
         found = await solve(
-            work.runtime, await work.loop(), Account(solution=text, follow_ups=["Add a test"])
+            work.runtime, await work.loop(), SolveRequest(solution=text, follow_ups=["Add a test"])
         )
     assert (found.verdict, found.solution.confirmed) == ("stop", False)
     assert [each.text for each in await Solutions(work.runtime).all()] == ["Round once"]
@@ -54,7 +53,7 @@ async def test_an_empty_solution_is_refused_and_a_secret_is_masked(begin):
     work = begin(serving=False)
     await work.stall()
     with pytest.raises(BadInput, match="`solution` is empty"):
-        await solve(work.runtime, await work.loop(), Account(solution=" "))
+        await solve(work.runtime, await work.loop(), SolveRequest(solution=" "))
     token = "ghp_" + "a1B2" * 9
-    found = await solve(work.runtime, await work.loop(), Account(solution=f"Use {token}"))
+    found = await solve(work.runtime, await work.loop(), SolveRequest(solution=f"Use {token}"))
     assert token not in found.solution.text

@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from loopwarden.reports.rendering import as_markdown
+from loopwarden.reports.render import as_markdown
 from tests.support.story import pytest_output
 
 PULL = "forge.example/acme/shop#7"

@@ -5,8 +5,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from loopwarden.evidence.quoting import code, prose
-from loopwarden.reports.rendering import as_markdown, as_prompt
-from loopwarden.reports.solving import Account, solve
+from loopwarden.reports.render import as_markdown, as_prompt
+from loopwarden.reports.solutions import SolveRequest, solve
 
 AWKWARD = "a ` ``` b\n`````\n# THEIRS\r```\n<b>THEIRS</b> ![THEIRS](x) | **THEIRS** \x1b[2J {{ 7 * 7 }}"
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -24,7 +24,7 @@ async def package(begin):
         failures = [{"id": AWKWARD, "message": f"timed out {AWKWARD}"}]
         await work.tell("check", name=AWKWARD, result="fail", output=AWKWARD, failures=failures, url=AWKWARD)
     await work.tell("attempt", approach=AWKWARD, hypothesis=AWKWARD, learning=AWKWARD, result="fail")
-    await solve(work.runtime, await work.loop(), Account(solution=AWKWARD, why=AWKWARD, by=AWKWARD))
+    await solve(work.runtime, await work.loop(), SolveRequest(solution=AWKWARD, why=AWKWARD, by=AWKWARD))
     package = await work.package()
     assert package.verdict.halts
     assert package.seen_before
