@@ -7,7 +7,7 @@ from loopwarden.cards.archetypes import start_card
 from loopwarden.cards.files import Approvals, CardBusy, NotApproved, read_card
 from loopwarden.cards.plans import item_plan
 from loopwarden.cards.reports import review_card
-from loopwarden.cards.state import PlanInputs, WorkItem
+from loopwarden.cards.state import PlanInputs, WorkItem, write_json
 from loopwarden.driver.records import Runs
 from loopwarden.errors import BadInput
 from loopwarden.tracking.progress import is_known
@@ -184,6 +184,17 @@ async def test_an_item_that_meets_a_gate_waits_for_it_and_the_rest_go_on(desk):
     assert ([item["kind"] for item in desk.inbox()], desk.files()) == (["gate"], {"b"})
     desk.answer("approve")
     assert (await desk.run()).verdict == "done"
+
+
+async def test_an_approval_opens_the_gate_that_was_met_whatever_the_summary_says(desk):
+    burn_down(desk, ["a"], f"{MAY_PUSH} && {MAKES_IT}")
+    await desk.run()
+    state = desk.state
+    state.questions[0].asked.summary = state.runs[0].summary = "worded anew, with `merge` in it"
+    write_json(read_card(desk.path).state_file, state)
+    desk.answer("approve")
+    assert (await desk.run()).verdict == "done"
+    assert (desk.state.items[0].allow, review_card(desk.state, None).gates) == (["push"], {"push": 1})
 
 
 async def test_items_that_undo_each_other_are_blocked_and_do_not_come_back_for_ever(desk):

@@ -79,7 +79,7 @@ class Inbox:
         self._loops = LoopReader(store)
         # Both write the same documents. An item gets its expiry only once it is answered.
         self._items = Collection(store, "inbox", InboxItem, None)
-        self._expiring_items = Collection(store, "inbox", InboxItem, _ANSWERED_SECONDS)
+        self._expiring = Collection(store, "inbox", InboxItem, _ANSWERED_SECONDS)
         self._new_answers = Collection(store, "inbox-bell", _NewAnswer, _ANSWERED_SECONDS)
 
     async def add(self, item: InboxItem) -> InboxItem:
@@ -101,11 +101,8 @@ class Inbox:
             and item.loop in escalated
             and item.time.timestamp() >= escalated[item.loop].since - 0.001
         }
-        items = [
-            item
-            for item in stored
-            if not item.answer and (item.kind != "escalation" or item.loop in escalated)
-        ]
+        unanswered = (item for item in stored if not item.answer)
+        items = [item for item in unanswered if item.kind != "escalation" or item.loop in escalated]
         items += [_item_for(loop) for name, loop in escalated.items() if name not in covered]
         return sorted(items, key=lambda item: (item.time, item.id))
 
@@ -115,18 +112,12 @@ class Inbox:
         if answer.action not in item.actions:
             raise BadInput(f"{item.id} ({item.kind}) takes {' or '.join(item.actions)}, not {answer.action}")
         loop = await self._loops.loop(item.loop)
-        if (
-            loop
-            and loop.standing.verdict is Verdict.ESCALATE
-            and (event := _event_for_answer(item, loop, answer))
-        ):
+        if loop and (event := _event_for_answer(item, loop, answer)):
             (outcome,) = await engine.submit(event)
             if outcome.status is Status.REJECTED:
                 raise BadInput(outcome.reason)
         answered = replace(item, answer=masked(answer))
-        await self._expiring_items.update(
-            item.id, lambda known: known if known and known.answer else answered
-        )
+        await self._expiring.update(item.id, lambda known: known if known and known.answer else answered)
         if item.owner:
             await self._new_answers.put(item.owner, _NewAnswer(item.id))
         return answered
@@ -156,7 +147,9 @@ def _item_for(loop: Loop) -> InboxItem:
 
 
 def _event_for_answer(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
-    if answer.action == "dismiss" or item.kind not in _ESCALATION_KINDS:
+    """The event that lifts the loop's escalation, if it still has one and the answer lifts it."""
+    escalated = loop.standing.verdict is Verdict.ESCALATE
+    if not escalated or answer.action == "dismiss" or item.kind not in _ESCALATION_KINDS:
         return None
     person: dict[str, Any] = {"loop": loop.name, "actor": "person", "source": "inbox"}
     if answer.action == "extend":

@@ -13,8 +13,6 @@ from loopwarden.settings.section import Duration, PathSetting, Section
 MessageKind = Literal[
     "warn", "stop", "escalate", "resolved", "done", "failure", "feedback", "outcome", "health"
 ]
-
-
 SECRET_PREFIX = "whsec_"
 _DESKTOPS = {"dbus", "glib", "gnome", "kde", "macosx", "qt", "syslog", "windows"}
 
@@ -157,6 +155,8 @@ class ForgeSinkSettings(SinkSection):
     """How long one attempt may take."""
 
 
+# To add a kind, list its class here and write `sinks/KIND.py`. The classes cannot live in those files,
+# because every command that reads the settings would then import the engine and aiohttp.
 _AnySink = (
     WebhookSinkSettings | AppriseSinkSettings | CommandSinkSettings | FileSinkSettings | ForgeSinkSettings
 )

@@ -27,7 +27,7 @@ _WORTH_A_COMMENT = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
 
 
 class WriteBack(Struct, omit_defaults=True):
-    """What the pull request shows now. The digests spare the forge a write that changes nothing."""
+    """What the pull request shows. ``body`` and ``status`` are digests, so that no write is repeated."""
 
     wanted: bool = False
     """True once the loop has had a notice that is worth a comment."""
@@ -45,9 +45,8 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         super().__init__(name, settings, runtime)
         sources = runtime.settings.webhooks.items()
         self._apis = {key: api for key, source in sources if source.token and (api := open_api(source))}
-        self._states = Collection(
-            runtime.store, f"written:{name}", WriteBack, runtime.settings.retention.loops
-        )
+        ttl = runtime.settings.retention.loops
+        self._states = Collection(runtime.store, f"written:{name}", WriteBack, ttl)
 
     def accepts(self, message: Message) -> bool:
         pull = forge_name(message.loop or "")
@@ -98,9 +97,8 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         written = await self._states.get(loop.name) or WriteBack()
         if isinstance(message, Notice):
             written.wanted |= message.kind in _WORTH_A_COMMENT
-            if message.kind is Kind.FAILURE and (
-                written.failure is None or written.failure.time <= message.time
-            ):
+            is_latest = written.failure is None or written.failure.time <= message.time
+            if message.kind is Kind.FAILURE and is_latest:
                 written.failure = message
         refusals = []
         try:
@@ -119,11 +117,10 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         if not self.settings.status or not loop.head or loop.standing.verdict is Verdict.DONE:
             return
         text, halted = description(loop), loop.standing.verdict.halts
-        shown = digest(loop.head, text)
-        if shown != written.status and await api.set_status(
-            pull, loop.head, "failure" if halted else "success", text
-        ):
-            written.status = shown
+        if digest(loop.head, text) == written.status:
+            return
+        if await api.set_status(pull, loop.head, "failure" if halted else "success", text):
+            written.status = digest(loop.head, text)
 
     async def _write_label(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         wanted = self.settings.label if loop.standing.verdict.halts else None
@@ -144,7 +141,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
             return
         written.comment = written.comment or await _find_own_comment(api, pull)
         if written.comment is None or not await _try_edit(api, pull, written.comment, body):
-            written.comment = None
+            written.comment = None  # If the post's answer is lost, the next attempt searches for it.
             written.comment = await api.post_comment(pull, body)
         written.body = digest(body)
 

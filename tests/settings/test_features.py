@@ -2,7 +2,7 @@ import pytest
 from pydantic import ValidationError
 
 from loopwarden.evidence.triage import triage
-from loopwarden.settings.features import TriageSettings
+from loopwarden.settings.features import EscalationSettings, TriageSettings
 
 
 def patterns(**pattern):
@@ -41,3 +41,16 @@ def test_a_pattern_teaches_noise():
 def test_a_pattern_that_cannot_work_is_refused(pattern, reason):
     with pytest.raises(ValidationError, match=reason):
         patterns(**pattern)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"choice": {"platform": ["ops"]}}, "no collaborator is named 'ops'"),
+        ({"choice": {"default": []}}, "name a first choice"),
+        ({"ask_on": ["stop"], "collaborators": {"ana": {"contact": "@ana"}}}, "needs a collaborator with"),
+    ],
+)
+def test_settings_that_could_call_nobody_are_refused(values, words):
+    with pytest.raises(ValueError, match=words):
+        EscalationSettings.model_validate(values)
