@@ -245,6 +245,8 @@ NAMES: dict[str, str] = {
     "agents.patches:changes_in": "edits_in_patch",
     "agents.processes:describe": "describe_process",
     "agents.processes:from_ps": "describe",
+    "agents.protection:removals": "_removed_paths",
+    "agents.protection:stops_the_daemon": "_stops_the_daemon",
     "agents.scene:Scene": "HookContext",
     "agents.scene:Stamp": "EventFields",
     "agents.sessions:Record": "StoredSessionState",

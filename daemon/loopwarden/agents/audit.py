@@ -95,7 +95,7 @@ class Unreadable(_Line, tag="unreadable", kw_only=True):
     lines: list[int]
 
 
-Finding = AuditAlarm | AuditReceipt | SessionSummary | Unreadable
+AuditLine = AuditAlarm | AuditReceipt | SessionSummary | Unreadable
 
 
 class _History(NamedTuple):
@@ -107,7 +107,7 @@ class _History(NamedTuple):
 
 
 class _RecordedFolder(Location):
-    """A folder that may be gone, or on another machine, so no link in it is followed."""
+    """A folder that may be gone or on another machine, and whose links are therefore not followed."""
 
     def relative(self, path: Path | str) -> str:
         whole = Path(os.path.normpath(self.root / path))
@@ -137,10 +137,12 @@ class PastSession:
         self.home: Location | None = None
         """The session's worktree. It is known once the session has made a call."""
 
-    def play(self, seen: SeenIds, tally: ReadProgress) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
+    def play(self, seen: SeenIds, progress: ReadProgress) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
         """Yield the entries of the agent and its subagents in order of time, each with its events."""
         agents = [self._recording, *self._recording.subagents]
-        entries = heapq.merge(*(_entries(each, seen, tally) for each in agents), key=lambda each: each.time)
+        entries = heapq.merge(
+            *(_entries(each, seen, progress) for each in agents), key=lambda each: each.time
+        )
         # The hook code is asynchronous only for disk access, which it skips for a missed call.
         with closing(asyncio.new_event_loop()) as loop:
             for entry in entries:
@@ -149,51 +151,54 @@ class PastSession:
                     events = loop.run_until_complete(self._events(entry, entry.call)) if entry.call else []
                 except Exception as error:
                     events = []
-                    tally.skip(self._recording.file, _bug(error))
+                    progress.skip(self._recording.file, _bug(error))
                 yield entry._replace(time=self._now), events
 
     async def _events(self, entry: TranscriptEntry, call: HookCall) -> list[Event]:
-        hook = self._scene(entry, call)
+        hook = self._context(entry, call)
         follow_transcript(hook)
-        hook.turn = call.turn[:200]
         events = plan_rejection(hook)
         if call.moment is Moment.BEFORE:
             events += tool_events.intents(hook, call.tools[0])
             tool_events.note_answer(hook, call.tools[0], denied=False)
         else:
-            events += await events_of(hook, Versions(Path(os.devnull)))
+            events += await events_of(hook)
         for event in events:
             event.time = self._now
             if isinstance(event, Edit) and event.ok and entry.content is not None:
                 event.digest = Content.of(entry.content.encode()).digest
         return events
 
-    def _scene(self, entry: TranscriptEntry, call: HookCall) -> HookContext:
+    def _context(self, entry: TranscriptEntry, call: HookCall) -> HookContext:
         if self.home is None:
             root = Path(os.path.normpath(self._recording.header.folder or call.folder))
             self.home = _RecordedFolder(str(FolderName("audit", self._loop_id, printable_name(root))), root)
         # `~` was the home folder of whoever ran the session.
         environment = {"HOME": found[0]} if (found := _HOME.match(call.folder)) else {}
         caller = HookProcess(environment=environment, missed=MissedCallInfo(time=self._now.timestamp()))
-        places = _RecordedPlaces(self.home)
-        return HookContext(self._client, call, caller, self._session, places, self.home, entry.attended)
+        places, versions = _RecordedPlaces(self.home), Versions(Path(os.devnull))
+        hook = HookContext(
+            self._client, call, caller, self._session, places, versions, self.home, lambda: False
+        )
+        hook.attended, hook.turn = entry.attended, call.turn[:200]
+        return hook
 
 
 class Audit:
-    def __init__(self, settings: Settings, since: datetime, tally: ReadProgress) -> None:
-        # The agent never got a refusal, so a repeated claim is refused again and brings no escalation.
+    def __init__(self, settings: Settings, since: datetime, progress: ReadProgress) -> None:
+        # The agent never saw a refusal, so repeating a false claim must not escalate.
         self._limits = settings.rules.model_copy(update={"false_claims": sys.maxsize})
         settings = settings.model_copy(update={"rules": self._limits})
         self._patterns = settings.triage.compiled()
         self._repositories = RepositoryRules(
-            settings, lambda file, fault: tally.skip(file, fault) if fault else None, any_machine=True
+            settings, lambda file, fault: progress.skip(file, fault) if fault else None, any_machine=True
         )
         self._since = since
-        self._tally = tally
+        self._progress = progress
         self._seen = SeenIds()
         self._scripts: dict[str, _History] = {}
 
-    def findings(self, sessions: Iterable[Recording]) -> Iterator[Finding]:
+    def findings(self, sessions: Iterable[Recording]) -> Iterator[AuditLine]:
         """Yield each session's alarms and receipts, and then its summary."""
         yield from self.unreadable()
         for recording in sessions:
@@ -211,20 +216,17 @@ class Audit:
             self._remember(recording, history._replace(ended=last))
 
     def unreadable(self) -> Iterator[Unreadable]:
-        for each in self._tally.collect():
+        for each in self._progress.collect():
             yield Unreadable(
                 file=printable_name(each.file), reason=each.reason, count=each.count, lines=each.lines
             )
 
-    def _judge_session(self, recording: Recording) -> Iterator[Finding]:
+    def _judge_session(self, recording: Recording) -> Iterator[AuditLine]:
         history = self._history_of(recording)
         session, loop = PastSession(recording, history.loop_id), Loop(name="")
         is_unfinished = False
-        summary = SessionSummary(
-            file=printable_name(recording.file),
-            session=recording.header.id,
-            client=recording.reader.client.name,
-        )
+        file, client = printable_name(recording.file), recording.reader.client.name
+        summary = SessionSummary(file=file, session=recording.header.id, client=client)
         for entry, events in self._play(recording, session):
             history = history._replace(ended=entry.time)
             if is_wanted := entry.time >= self._since:
@@ -249,7 +251,7 @@ class Audit:
     ) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
         """A resumed session can repeat records of another in its folder, so they share the seen ids."""
         self._seen.scope = str(recording.file if recording.is_named else recording.file.parent)
-        return session.play(self._seen, self._tally)
+        return session.play(self._seen, self._progress)
 
     def _decide(self, event: Event, time: datetime, history: _History, file: Path) -> Decision:
         # The agent never got a denial, so it cannot have defied one. Only claims are enforced.
@@ -257,25 +259,25 @@ class Audit:
         policy = Policy(self._limits, enforce=isinstance(event, Claim), overrides=overrides)
         decision = decide_from(history.documents, (), [admit(event, "", time, self._patterns)], policy)
         if decision.crashes:
-            self._tally.skip(file, decision.outcomes[0].reason)
+            self._progress.skip(file, decision.outcomes[0].reason)
         return decision
 
     def _history_of(self, recording: Recording) -> _History:
         """When a script starts the agent repeatedly, its sessions form one loop, as with live hooks."""
         header = recording.header
-        earlier = self._scripts.get(header.folder) if _is_a_scripts_run(recording) else None
+        earlier = self._scripts.get(header.folder) if _is_scripted_run(recording) else None
         if earlier and earlier.ended <= header.started:
             return earlier
         return _History(blake2b(bytes(recording.file) + header.id.encode(), digest_size=4).hexdigest(), {})
 
     def _remember(self, recording: Recording, history: _History) -> None:
-        if _is_a_scripts_run(recording):
+        if _is_scripted_run(recording):
             touch(self._scripts, recording.header.folder, history, _MAX_SCRIPTS)
         else:
             self._scripts.pop(recording.header.folder, None)
 
 
-def _is_a_scripts_run(recording: Recording) -> bool:
+def _is_scripted_run(recording: Recording) -> bool:
     return recording.header.scripted and bool(recording.header.folder) and not recording.is_named
 
 
@@ -306,20 +308,20 @@ def _alarms_and_receipt(summary: SessionSummary, decision: Decision) -> Iterator
         yield AuditReceipt(receipt=outcome.receipt, **common)
 
 
-def _entries(recording: Recording, seen: SeenIds, tally: ReadProgress) -> Iterator[TranscriptEntry]:
+def _entries(recording: Recording, seen: SeenIds, progress: ReadProgress) -> Iterator[TranscriptEntry]:
     # This placeholder orders the agent in the merge, so its file is opened only when it is needed.
     yield TranscriptEntry(recording.header.started)
     reader = recording.reader(recording.header, seen)
     try:
-        for line, record in recording.records(tally):
+        for line, record in recording.records(progress):
             try:
                 reader.take(record)
             except Exception as error:
-                tally.skip(recording.file, _bug(error), line)
+                progress.skip(recording.file, _bug(error), line)
             yield from reader.entries
             reader.entries.clear()
     except READ_ERRORS as error:
-        tally.fail(recording.file, error)
+        progress.fail(recording.file, error)
     reader.close()
     yield from reader.entries
 

@@ -290,7 +290,7 @@ class Waker:
 
 def _address_of(notice: Notice) -> str | None:
     if (name := forge_name(notice.loop)) is None:
-        # A local loop's verdicts are read from the loop itself.
+        # Hooks read a local loop's verdicts from the loop itself, so only feedback needs the mailbox.
         return notice.loop if notice.kind is Kind.FEEDBACK else None
     if not (branch := name.branch or notice.branch):
         return None

@@ -6,7 +6,7 @@ Hooks work on the state in memory. It is written to the store after the reply.
 import asyncio
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import blake2b
@@ -27,6 +27,7 @@ from loopwarden.store.protocol import Commit, StoreDown, Write
 from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.tracked_files import Baseline
+from loopwarden.workspace.versions import Versions
 
 EXPECTED_PREFIX = "agent-expected:"
 """A key of this prefix and an address or a folder exists while an agent is expected to work there."""
@@ -242,8 +243,11 @@ class HookContext:
     caller: HookProcess
     session: Session
     places: Places
+    versions: Versions
     home: Location
     """The worktree of the session's folder."""
+    listening: Callable[[], bool]
+    """True while the hook still waits for its reply. No notice is delivered to one that gave up."""
     attended: bool = False
     """True if the call is a prompt that a person typed."""
     turn: str = ""
@@ -263,6 +267,10 @@ class HookContext:
     def named_loop(self) -> str | None:
         """The loop that ``loopwarden run`` named in the agent's environment."""
         return self.caller.environment.get("LOOPWARDEN_LOOP") or None
+
+    @property
+    def transcript(self) -> Transcript:
+        return self.session.transcripts[self.call.transcript]
 
     @property
     def home_loop(self) -> str:
@@ -295,10 +303,8 @@ class HookContext:
         """Return the fields that every event has. A repeated hook call gets the same event id."""
         identity = "\n".join(map(str, (self.actor, self.call.id, *what)))
         digest = blake2b(identity.encode(errors="replace"), digest_size=10).hexdigest()
-        source = f"hook:{self.client.name}"
-        return EventFields(
-            loop=loop, id=digest, actor=self.actor, source=source, came_from=self.came_from.get(loop, "")
-        )
+        source, came_from = f"hook:{self.client.name}", self.came_from.get(loop, "")
+        return EventFields(loop=loop, id=digest, actor=self.actor, source=source, came_from=came_from)
 
 
 def addresses_of(location: Location) -> list[str]:

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from loopwarden.agents.audit import AuditAlarm, Finding, SessionSummary, Unreadable
+from loopwarden.agents.audit import AuditAlarm, AuditLine, SessionSummary, Unreadable
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.cli.display import printable
 from loopwarden.evidence.text import clip, plural
@@ -41,7 +41,7 @@ class Page:
         self._console = Console(highlight=False, markup=False, emoji=False)
         self._console.width = min(self._console.width, _WIDEST)
 
-    def add(self, finding: Finding) -> None:
+    def add(self, finding: AuditLine) -> None:
         if isinstance(finding, SessionSummary):
             self._sessions[finding.file, finding.session] = finding
         elif isinstance(finding, AuditAlarm):

@@ -1,4 +1,4 @@
-"""What an edit or a diff does to the code: which lines it replaces, and whether that can matter."""
+"""Summarises an edit or a diff: which lines it replaces, and whether that can change behaviour."""
 
 import operator
 import re

@@ -149,7 +149,7 @@ def _take_header(file: FileDiff, line: str) -> None:
 
 
 def _git_paths(pair: str) -> tuple[str | None, str | None]:
-    """Both halves name the same file, spaces and all, unless a ``rename`` header follows."""
+    """Split the paths of a ``diff --git`` line. They are equal unless a ``rename`` header follows."""
     middle = len(pair) // 2
     return _path(pair[:middle], "a/"), _path(pair[middle + 1 :], "b/")
 

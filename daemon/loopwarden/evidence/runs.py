@@ -1,4 +1,4 @@
-"""Which checks a call ran, and how each of them ended."""
+"""Works out which checks a call ran, and how each of them ended."""
 
 import re
 from collections.abc import Sequence

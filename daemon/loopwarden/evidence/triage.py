@@ -126,7 +126,7 @@ def _merged(readings: list[Reading]) -> Reading:
     relevant = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
     return Reading(
         [finding for reading in relevant for finding in reading.findings],
-        # Lint that fails after the tests have passed is no step back from failing tests.
+        # A linter that fails after the tests passed must not look like a step back to an earlier stage.
         "test" if lead.lint and any(reading.passed for reading in readings) else lead.stage,
         passed=_total(reading.passed for reading in readings),
         failed=_total(reading.failed for reading in relevant or readings),

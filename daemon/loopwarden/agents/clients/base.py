@@ -16,6 +16,12 @@ from loopwarden.agents.install import Handlers, Shim, add_hooks, our_handlers, r
 from loopwarden.agents.install.draft import Draft, Table
 
 _MAX_ANCESTORS = 6
+Json = dict[str, Any]
+PROBE_KEY = "loopwarden_probe"
+"""In the test payload of ``doctor``: the id that the payload's outcome gets."""
+SERVER = "loopwarden"
+"""The name of the MCP entry."""
+HOOK_SECONDS = 5
 
 
 class Process(NamedTuple):
@@ -33,27 +39,6 @@ class Process(NamedTuple):
             if index and not word.startswith("-"):
                 break
         return None
-
-
-def describe_process(pid: int) -> Process | None:
-    """Return None if the process has ended or cannot be inspected."""
-    import psutil  # A hook that runs without the daemon rarely needs this.
-
-    with suppress(psutil.Error, OSError, ValueError):
-        process = psutil.Process(pid)
-        # psutil knows only the controlling terminal, which a process with piped input has too.
-        source = str(Path(f"/proc/{pid}/fd/0").readlink()) if psutil.LINUX else process.terminal() or ""
-        terminal = source if source.startswith(("/dev/pts/", "/dev/tty")) else None
-        return Process(pid, process.ppid(), process.cmdline(), terminal)
-    return None
-
-
-Json = dict[str, Any]
-PROBE_KEY = "loopwarden_probe"
-"""In the test payload of ``doctor``: the id that the payload's outcome gets."""
-SERVER = "loopwarden"
-"""The name of the MCP entry."""
-HOOK_SECONDS = 5
 
 
 class AgentClient(ABC):
@@ -273,3 +258,16 @@ def system_message(reply: Reply) -> Json:
 
 def path_from_environment(variable: str, default: Path) -> Path:
     return Path(os.environ.get(variable) or default).expanduser().absolute()
+
+
+def describe_process(pid: int) -> Process | None:
+    """Return None if the process has ended or cannot be inspected."""
+    import psutil  # A hook that runs without the daemon rarely needs this.
+
+    with suppress(psutil.Error, OSError, ValueError):
+        process = psutil.Process(pid)
+        # psutil knows only the controlling terminal, which a process with piped input has too.
+        source = str(Path(f"/proc/{pid}/fd/0").readlink()) if psutil.LINUX else process.terminal() or ""
+        terminal = source if source.startswith(("/dev/pts/", "/dev/tty")) else None
+        return Process(pid, process.ppid(), process.cmdline(), terminal)
+    return None

@@ -63,7 +63,7 @@ class Codex(CommandHookClient):
         return call
 
     def reply(self, call: HookCall, reply: Reply) -> Json:
-        """`continue: false` is never sent: beside a denial it would let the tool run."""
+        """Never send `continue: false`: together with a denial, it makes Codex run the tool."""
         if reply.action is Action.CONTINUE:
             return base.system_message(reply) | base.context_reply(call, reply.text)
         if reply.action is Action.HALT and call.moment is Moment.BEFORE:
@@ -178,7 +178,7 @@ class Codex(CommandHookClient):
 
 
 def is_interactive(session_meta: LooseJson) -> bool:
-    """Every program that embeds Codex has the source `vscode`, so there the originator decides."""
+    """True if a person runs the session. Any program that embeds Codex has the source `vscode`."""
     source = session_meta.text("source")
     return source == "cli" or (source == "vscode" and session_meta.text("originator") in _OWN_APPS)
 

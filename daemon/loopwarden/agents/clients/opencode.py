@@ -120,7 +120,7 @@ class Opencode(AgentClient):
         plugins = folder / "opencode" / "plugins"
         plugins.mkdir(parents=True, exist_ok=True)
         (plugins / "loopwarden.js").write_text(self.plugin(shim))
-        # The variable also moves where opencode looks for the user's own instructions.
+        # opencode also looks for the user's own instructions in that variable's folder, so link them there.
         instructions = base.path_from_environment("OPENCODE_CONFIG_DIR", self.home()) / "AGENTS.md"
         if instructions.exists() and not os.path.lexists(link := plugins.with_name(instructions.name)):
             link.symlink_to(instructions)

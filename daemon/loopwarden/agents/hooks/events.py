@@ -9,7 +9,6 @@ from loopwarden.agents.hooks import tool_events
 from loopwarden.agents.sessions import HookContext, ModelTurn
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Claim, Event, Prompt, Turn
-from loopwarden.workspace.versions import Versions
 
 _ANNOUNCE_EVERY_SECONDS = 180.0
 _CONTEXT_STEP = 0.02
@@ -19,31 +18,31 @@ _MAX_HOOKS_PER_TURN = 64
 """After this many hooks the turn's end is assumed to be missed, and further calls count one by one."""
 
 
-async def events_of(hook: HookContext, versions: Versions) -> list[Event]:
+async def events_of(hook: HookContext) -> list[Event]:
     """Return the events of any call but the one before a tool. For a missed call, no file is touched."""
     moment, session = hook.call.moment, hook.session
     events = _announcements(hook) if moment is not Moment.END else []
     events += tool_events.job_results(hook, hook.call.job_updates)
     if moment is not Moment.START:
-        events += await tool_events.unreported_results(hook, versions)
+        events += await tool_events.unreported_results(hook)
     if moment is Moment.PROMPT and is_instruction(hook):
         session.record.refusals, session.final_message = 0, ""
         events += _prompts(hook)
     elif moment is Moment.AFTER:
         for use in hook.call.tools:
             events += tool_events.belated_intents(hook, use)
-            events += await tool_events.results(hook, use, versions)
+            events += await tool_events.results(hook, use)
         events += _turn(hook, ends=False)
     elif moment in (Moment.FINISH, Moment.TURN_END) and not _is_repeated_finish(hook):
-        events += [*await overdue_results(hook, versions), *_turn(hook, ends=True)]
+        events += [*await overdue_results(hook), *_turn(hook, ends=True)]
         events += claims(hook) if moment is Moment.FINISH else []
     return events
 
 
-async def overdue_results(hook: HookContext, versions: Versions) -> list[Event]:
+async def overdue_results(hook: HookContext) -> list[Event]:
     """Return the results of earlier calls that no hook has reported."""
     failures = tool_events.unreported_failures(hook) if hook.client.silent_on_failed_edits else []
-    return [*await tool_events.unreported_results(hook, versions), *failures]
+    return [*await tool_events.unreported_results(hook), *failures]
 
 
 def follow_transcript(hook: HookContext) -> None:
@@ -53,9 +52,8 @@ def follow_transcript(hook: HookContext) -> None:
     touch(session.transcripts, call.transcript, transcript, _MAX_TRANSCRIPTS)
     # The earlier tokens of a resumed session were already counted, or belong to another run.
     is_resumed = known is None and not call.subagent and (call.moment is Moment.START or not session.is_new)
-    if call.transcript and (
-        call.moment is not Moment.BEFORE or is_resumed or hook.client.turns_in_transcript
-    ):
+    is_needed = call.moment is not Moment.BEFORE or is_resumed or hook.client.turns_in_transcript
+    if call.transcript and is_needed:
         transcript.read(hook.client.transcript_markers, hook.client.note)
     usage, reported = transcript.usage, call.usage or Usage()
     usage.tokens = reported.tokens + (0 if is_resumed else usage.tokens)
@@ -67,7 +65,7 @@ def follow_turns(hook: HookContext) -> None:
     """Find out which of the model's responses made this call."""
     call, turns = hook.call, hook.session.turns
     current = turns.get(call.subagent) or ModelTurn()
-    recorded = hook.session.transcripts[call.transcript].response if hook.client.turns_in_transcript else ""
+    recorded = hook.transcript.response if hook.client.turns_in_transcript else ""
     if (label := (call.turn or recorded)[:200]) and label != current.label:
         current = ModelTurn(label)
     current.hooks += 1
@@ -102,8 +100,7 @@ def plan_rejection(hook: HookContext) -> list[Event]:
 
 
 def claims(hook: HookContext) -> list[Event]:
-    call, session = hook.call, hook.session
-    transcript = session.transcripts[call.transcript]
+    call, session, transcript = hook.call, hook.session, hook.transcript
     if call.moment is Moment.DRAFT:
         session.draft = call.id, call.text or ""
     if call.text is None or call.moment is Moment.DRAFT:
@@ -139,8 +136,7 @@ def _prompts(hook: HookContext) -> list[Event]:
 
 def _turn(hook: HookContext, ends: bool) -> list[Event]:
     """Report usage at the end of a turn, and during it too, so that budgets apply to a long turn."""
-    session, transcript = hook.session, hook.session.transcripts[hook.call.transcript]
-    usage = transcript.usage
+    session, usage = hook.session, hook.transcript.usage
     context = min(1.0, usage.context / usage.window) if usage.context and usage.window else None
     context = None if hook.by_subagent else context
     filled = context is not None and abs(context - session.reported_context) >= _CONTEXT_STEP
@@ -148,7 +144,7 @@ def _turn(hook: HookContext, ends: bool) -> list[Event]:
     if not (ends or filled or spent):
         return []
     tools = session.tool_calls if ends and not hook.call.subagent else None
-    unique = (transcript.position, session.record.refusals, *(use.id for use in hook.call.tools))
+    unique = (hook.transcript.position, session.record.refusals, *(use.id for use in hook.call.tools))
     stamp = hook.stamp(hook.working_loop, "turn", *unique)
     event = Turn(**stamp, tools=tools, tokens=usage.tokens, cost=usage.cost, context=context)
     usage.tokens, usage.cost = 0, 0.0

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from zlib import crc32
 
-from loopwarden.agents.calls import Action, HookCall, HookProcess, Moment, Reply, ToolUse
+from loopwarden.agents.calls import Action, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.hooks import tool_events
@@ -23,15 +23,15 @@ from loopwarden.agents.hooks.events import (
     overdue_results,
     plan_rejection,
 )
-from loopwarden.agents.hooks.protection import Protection, is_harmless, overwrites, removals, stops_the_daemon
-from loopwarden.agents.hooks.replies import Judgement, Replies, judge, preview
+from loopwarden.agents.hooks.protection import Protection
+from loopwarden.agents.hooks.replies import Judgement, Replies
 from loopwarden.agents.mailbox import Mailbox
 from loopwarden.agents.sessions import HookContext, Session, Sessions
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.shell import effects_of
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Event
-from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.tracked_files import TrackedFiles
 from loopwarden.workspace.versions import Versions
@@ -56,7 +56,7 @@ class Guard:
         caller: HookProcess,
         listening: Callable[[], bool] = lambda: True,
     ) -> bytes:
-        """Return the reply. ``listening`` tells if the hook still waits; if not, no notice is delivered."""
+        """Return the reply to a payload. ``listening`` is true while the hook still waits for it."""
         if (call := client.read(fields := LooseJson.parse(payload))) is None:
             reason = f"a payload from {client.title} that loopwarden does not know"
             probe = fields.text(PROBE_KEY)[:64]
@@ -65,47 +65,45 @@ class Guard:
         session = await self._sessions.get(client.name, call.session)
         if _is_duplicate(session, payload, caller, listening()):
             return b""
-        hook = self._scene(client, call, caller, session)
-        reply = await self._respond(hook, listening)
+        places, versions = self._runtime.part(Places), self._runtime.part(Versions)
+        # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
+        home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
+        hook = HookContext(client, call, caller, session, places, versions, home, listening)
+        self._update_session(hook)
+        reply = await self._respond(hook)
         if not call.subagent:
-            resting = call.moment in (Moment.FINISH, Moment.TURN_END) and reply.action is not Action.DENY
-            session.idle = resting or (session.idle and call.moment is Moment.START)
+            is_idle = call.moment in (Moment.FINISH, Moment.TURN_END) and reply.action is not Action.DENY
+            session.idle = is_idle or (session.idle and call.moment is Moment.START)
         if reply.action is Action.HALT and not client.can_halt and self._runtime.settings.agents.interrupt:
             await asyncio.to_thread(_interrupt, client, caller)
         if reply.for_person and call.moment is Moment.FINISH and not hook.named_loop:
             await asyncio.to_thread(client.print_on_terminal, caller, reply.for_person)
         return client.encode(call, reply)
 
-    def _scene(
-        self, client: AgentClient, call: HookCall, caller: HookProcess, session: Session
-    ) -> HookContext:
-        places = self._runtime.part(Places)
-        # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
-        home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
-        hook = HookContext(client, call, caller, session, places, home)
+    def _update_session(self, hook: HookContext) -> None:
+        call, session, missed = hook.call, hook.session, hook.caller.missed
         session.ended = call.moment is Moment.END
         session.record.child |= call.child
         session.may_be_blocked |= session.record.loop != hook.home_loop
         session.worked_in = _refreshed(session.worked_in, hook)
         _note_new_branches(hook)
-        self._sessions.note_activity(
-            session, home, hook.home_loop, caller.missed.time if caller.missed else None
-        )
+        self._sessions.note_activity(session, hook.home, hook.home_loop, missed.time if missed else None)
         follow_transcript(hook)
         follow_turns(hook)
         session.timers = session.timers if call.timers is None else call.timers
-        return hook
 
-    async def _respond(self, hook: HookContext, listening: Callable[[], bool]) -> Reply:
+    async def _respond(self, hook: HookContext) -> Reply:
         call, session, engine = hook.call, hook.session, self._runtime.engine
         await self._submit(hook, plan_rejection(hook))
         if call.moment is Moment.BEFORE:
-            return await self._before(hook, call.tools[0], listening)
+            return await self._before(hook, call.tools[0])
         if call.moment is Moment.DRAFT:
-            judgement = await preview(self._runtime, claims(hook))
+            judgement = await self._preview(claims(hook))
         else:
-            judgement = await self._submit(hook, await self._events(hook))
-        reply = await self._replies.to(hook, judgement, listening)
+            if call.moment is Moment.PROMPT and is_instruction(hook):
+                await asyncio.to_thread(_detect_person, hook)
+            judgement = await self._submit(hook, await events_of(hook))
+        reply = await self._replies.to(hook, judgement)
         if call.moment is Moment.FINISH:
             session.draft, session.draft_refused = None, False
         if call.moment is Moment.END:
@@ -118,32 +116,29 @@ class Guard:
         if missed := hook.caller.missed:
             for event in events:
                 event.time = datetime.fromtimestamp(missed.time, UTC)
-        return _settle_branch_changes(
-            hook, Judgement(await self._runtime.engine.submit(*events) if events else ())
-        )
+        outcomes = await self._runtime.engine.submit(*events) if events else ()
+        return _settle_branch_changes(hook, Judgement(outcomes))
 
-    async def _before(self, hook: HookContext, use: ToolUse, listening: Callable[[], bool]) -> Reply:
+    async def _before(self, hook: HookContext, use: ToolUse) -> Reply:
         hook.session.draft = None
-        if not listening():
+        if not hook.listening():
             # The hook gave up and the tool ran. A denial that the agent never got must not count as defied.
             reply = Reply()
-        elif reason := self._forbidden(hook, use):
+        elif self._runtime.engine.enforcing and (reason := self._protection.objection_to(hook, use)):
             stamp = hook.stamp(hook.home_loop, use.id, "intent")
             refusal = Dismissal(
                 status=Status.REJECTED, reason=reason, id=stamp["id"], loop=stamp["loop"], type="intent"
             )
             await self._runtime.engine.submit(refusal)
-            reply = await self._replies.to(hook, Judgement(), listening, forbidden=reason)
+            reply = await self._replies.to(hook, Judgement(), forbidden=reason)
         elif hook.caller.has_backlog and await self._stop_may_be_over(hook, use):
             reply = Reply()
         else:
-            intents = await self._intents(hook, use)
-            overdue = await overdue_results(hook, self._runtime.part(Versions))
-            judgement = await judge(self._runtime, intents, overdue, hook.session.may_be_blocked)
-            reply = await self._replies.to(hook, _settle_branch_changes(hook, judgement), listening)
+            judgement = await self._judge(hook, await self._intents(hook, use), await overdue_results(hook))
+            reply = await self._replies.to(hook, judgement)
         tool_events.note_answer(hook, use, denied=reply.action is not Action.CONTINUE)
         if reply.action is Action.CONTINUE and use.kind in ("edit", "command"):
-            await tool_events.open_call(hook, use, self._runtime.part(Versions), self._tracked)
+            await tool_events.open_call(hook, use, self._tracked)
         return reply
 
     async def _stop_may_be_over(self, hook: HookContext, use: ToolUse) -> bool:
@@ -156,36 +151,37 @@ class Guard:
             return tool_events.intents(hook, use)
         # Submit the intent only if it is denied. An allowed one would count as a command that edits files.
         intents: list[Event] = [tool_events.other_tool_intent(hook, use)]
-        return intents if (await preview(self._runtime, intents)).denial else []
+        return intents if (await self._preview(intents)).denial else []
 
-    async def _events(self, hook: HookContext) -> list[Event]:
-        if hook.call.moment is Moment.PROMPT and is_instruction(hook):
-            await asyncio.to_thread(_detect_person, hook)
-        return await events_of(hook, self._runtime.part(Versions))
+    async def _judge(self, hook: HookContext, intents: list[Event], earlier: list[Event]) -> Judgement:
+        """Submit the intents after the results of earlier calls.
 
-    def _forbidden(self, hook: HookContext, use: ToolUse) -> str | None:
-        """Return the reason to deny a call that could switch the guard off.
-
-        loopwarden's own commands are left to the rules.
+        If a denial is likely they go one at a time, so that a call with several intents is denied only once.
         """
-        if not self._runtime.engine.enforcing:
-            return None
-        if stops_the_daemon(use.command):
-            return "only a person may stop or remove loopwarden"
-        folder = hook.absolute(use.folder)
-        captured = [hook.absolute(path, folder) for path in overwrites(use.command)]
-        removed = [hook.absolute(path, folder) for path in removals(use.command)]
-        for change in use.changes:
-            if self._protection.covers(file := hook.absolute(change.path)) and not is_harmless(file, change):
-                return f"only a person may make this change to {file}, since it could switch the guard off"
-        changed = [*tool_events.targets(hook, use), *captured, *removed] if use.kind == "command" else []
-        for file in (*filter(self._protection.covers, changed), *filter(self._protection.holds, removed)):
-            return f"only a person may change {file}, since the guard could be switched off there"
-        return None
+        batches = (
+            [[intent] for intent in intents] if hook.session.may_be_blocked and intents else [[*intents]]
+        )
+        batches[0][:0] = earlier
+        outcomes: list[Outcome] = []
+        for batch in filter(None, batches):
+            outcomes += await self._runtime.engine.submit(*batch)
+            if intents and outcomes[-1].status is Status.DUPLICATE:
+                # A repeated hook is not counted again, but it must get the same answer.
+                outcomes += (await self._preview(batch[-len(intents) :])).outcomes
+            if any(outcome.deny for outcome in outcomes):
+                break
+        return _settle_branch_changes(hook, Judgement(outcomes))
+
+    async def _preview(self, events: list[Event]) -> Judgement:
+        """Judge the events without storing anything."""
+        if not events:
+            return Judgement()
+        decision = await self._runtime.engine.preview(*events)
+        return Judgement(decision.outcomes, decision.loops.get(events[-1].loop))
 
 
 def _is_duplicate(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
-    """True if the payload has arrived before.
+    """True for the second copy of a payload.
 
     With hooks in both the user's and the project's settings, every payload comes twice. A payload whose hook
     gave up can also come twice: through the socket of a slow daemon, and from the spool.

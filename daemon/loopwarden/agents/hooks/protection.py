@@ -1,4 +1,4 @@
-"""What an agent may not change or run, because the guard could be switched off that way."""
+"""Denies the commands and edits with which an agent could switch the guard off."""
 
 import os
 import re
@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from loopwarden import locations
-from loopwarden.agents.calls import FileEdit
+from loopwarden.agents.calls import FileEdit, ToolUse
 from loopwarden.agents.clients import CLIENTS
+from loopwarden.agents.hooks.tool_events import targets
 from loopwarden.agents.install.draft import Draft
+from loopwarden.agents.sessions import HookContext
 from loopwarden.errors import BadSettings
 from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.shell.files import git_subcommand
@@ -37,7 +39,24 @@ class Protection:
             *(str(file) for client in CLIENTS.values() for file in client.switches(Path("/"))),
         )
 
-    def covers(self, path: Path) -> bool:
+    def objection_to(self, hook: HookContext, use: ToolUse) -> str | None:
+        """Say why the call could switch the guard off. loopwarden's own commands are left to the rules."""
+        if _stops_the_daemon(use.command):
+            return "only a person may stop or remove loopwarden"
+        for change in use.changes:
+            if self._is_protected(file := hook.absolute(change.path)) and not _is_harmless(file, change):
+                return f"only a person may make this change to {file}, since it could switch the guard off"
+        if use.kind != "command":
+            return None
+        folder = hook.absolute(use.folder)
+        overwritten = [hook.absolute(path, folder) for path in _overwritten_paths(use.command)]
+        removed = [hook.absolute(path, folder) for path in _removed_paths(use.command)]
+        changed = [*targets(hook, use), *overwritten, *removed]
+        for file in (*filter(self._is_protected, changed), *filter(self._holds_protected_file, removed)):
+            return f"only a person may change {file}, since the guard could be switched off there"
+        return None
+
+    def _is_protected(self, path: Path) -> bool:
         """True if the file is protected. ``path`` is absolute, and may be a shell pattern."""
         real = os.path.realpath(path)
         if str(path).endswith(self._endings) or real.endswith(self._endings):
@@ -50,14 +69,14 @@ class Protection:
         alike = (file for file in self._files if file.count("/") == real.count("/"))
         return real in self._files or any(fnmatchcase(file, real) for file in alike)
 
-    def holds(self, folder: Path) -> bool:
+    def _holds_protected_file(self, folder: Path) -> bool:
         """True if removing this folder would remove a protected file."""
         real = os.path.realpath(folder)
         inner = [f"{real.rpartition('/')[0]}{ending}" for ending in self._endings]
         return any(file.startswith(f"{real}/") and os.path.lexists(file) for file in (*self._files, *inner))
 
 
-def is_harmless(path: Path, change: FileEdit) -> bool:
+def _is_harmless(path: Path, change: FileEdit) -> bool:
     """True for an edit of a client's settings that leaves our hooks in place and switched on."""
     real = os.path.realpath(path)
     owners = [
@@ -88,7 +107,7 @@ def _edited(text: str, change: FileEdit) -> str | None:
     return text
 
 
-def stops_the_daemon(command: str) -> bool:
+def _stops_the_daemon(command: str) -> bool:
     if "loopwarden" not in command:
         return False
     calls = invocations(command)
@@ -103,7 +122,7 @@ def _ends(call: Invocation, beside_a_kill: bool) -> bool:
     return call.program in ("pkill", "killall") or not verbs.isdisjoint(call.operands[:2])
 
 
-def removals(command: str) -> list[str]:
+def _removed_paths(command: str) -> list[str]:
     """Return the paths that a shell command removes or moves away."""
     if "rm" not in command and "mv" not in command and "unlink" not in command:
         return []
@@ -117,7 +136,7 @@ def removals(command: str) -> list[str]:
     return found
 
 
-def overwrites(command: str) -> list[str]:
+def _overwritten_paths(command: str) -> list[str]:
     """Return the paths that a shell command overwrites without editing: by redirection, checkout or move."""
     shell = effects_of(command)
     moves = (

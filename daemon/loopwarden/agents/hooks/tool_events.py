@@ -17,7 +17,7 @@ from loopwarden.text import decode
 from loopwarden.workspace.contents import ABSENT, Content, read_content, read_end
 from loopwarden.workspace.places import Location
 from loopwarden.workspace.tracked_files import TrackedFiles
-from loopwarden.workspace.versions import VersionEntry, Versions
+from loopwarden.workspace.versions import VersionEntry
 
 _MAX_JOBS = 16
 _MAX_OUTPUT = 512 * 1024
@@ -73,13 +73,13 @@ def belated_intents(hook: HookContext, use: ToolUse) -> list[Event]:
     return intents(hook, use)[:1] if defies and not hook.caller.missed else []
 
 
-async def open_call(hook: HookContext, use: ToolUse, versions: Versions, tracked: TrackedFiles) -> None:
+async def open_call(hook: HookContext, use: ToolUse, tracked: TrackedFiles) -> None:
     """Remember the content of the files that an allowed call may change."""
     contents = {}
     for path in () if hook.caller.missed else targets(hook, use):
         if location := hook.location_of(path):
             contents[path] = read_content(path)
-            await versions.before_edit(location, path)
+            await hook.versions.before_edit(location, path)
     folder, baseline = hook.absolute(use.folder), None
     if use.kind == "command" and not hook.caller.missed:
         place, start = _worktree_of(hook, use, folder), hook.absolute(_leading_cd(use.command), folder)
@@ -97,7 +97,7 @@ def note_answer(hook: HookContext, use: ToolUse, denied: bool) -> None:
             hook.session.pending_plan = use
 
 
-async def results(hook: HookContext, use: ToolUse, versions: Versions) -> list[Event]:
+async def results(hook: HookContext, use: ToolUse) -> list[Event]:
     session, key = hook.session, _key(hook, use)
     opened = session.open_calls.pop(key, None) or OpenCall(use, hook.absolute(use.folder), {})
     # Some clients report our own denial as the tool's failure.
@@ -105,14 +105,14 @@ async def results(hook: HookContext, use: ToolUse, versions: Versions) -> list[E
         return []
     if use.cancelled:
         # A cancelled call does not count, but the files that it wrote before the interruption do.
-        return (await _command(hook, use, opened, versions))[:-1] if use.kind == "command" else []
+        return (await _command(hook, use, opened))[:-1] if use.kind == "command" else []
     session.tool_calls += 1
     is_waiting = _polls_running_job(hook, use)
     if (ended := job_results(hook, use.job_updates)) or is_waiting:
         return ended
     if use.kind == "command":
-        return await _command(hook, use, opened, versions)
-    edits = [await _edit(hook, use, change, opened, versions) for change in use.changes]
+        return await _command(hook, use, opened)
+    edits = [await _edit(hook, use, change, opened) for change in use.changes]
     stamp = hook.stamp(hook.working_loop, use.id, "tool")
     name = use.name[:200] or "tool"
     return [edit for edit in edits if edit] or [
@@ -128,17 +128,17 @@ def job_results(hook: HookContext, updates: list[JobUpdate]) -> list[Event]:
     ]
 
 
-async def unreported_results(hook: HookContext, versions: Versions) -> list[Event]:
+async def unreported_results(hook: HookContext) -> list[Event]:
     """Report commands that ended without a hook. Codex runs none for a command that is never polled."""
     session, events = hook.session, []
-    ended = session.transcripts[hook.call.transcript].results.keys() - {use.id for use in hook.call.tools}
+    ended = hook.transcript.results.keys() - {use.id for use in hook.call.tools}
     for key, opened in list(session.open_calls.items()):
         # Remove the call before awaiting anything, because its own hook can arrive meanwhile.
         if opened.use.id in ended and key == _key(hook, opened.use) and key in session.open_calls:
             del session.open_calls[key]
             touch(session.collected, key, 1, _MAX_DENIED)
             session.tool_calls += 1
-            events += await _command(hook, opened.use, opened, versions)
+            events += await _command(hook, opened.use, opened)
     return events
 
 
@@ -161,33 +161,32 @@ def unreported_failures(hook: HookContext) -> list[Event]:
     return failures
 
 
-async def _command(hook: HookContext, use: ToolUse, opened: OpenCall, versions: Versions) -> list[Event]:
+async def _command(hook: HookContext, use: ToolUse, opened: OpenCall) -> list[Event]:
     """Return the command's writes as edits, and then the command. Even `sed` can skip a test."""
     folder = _complete_result(hook, use) or opened.folder
     location, command = _worktree_of(hook, use, folder), _command_event(hook, use, folder)
     loop, edits = command.loop, []
     if use.job:
-        _start_job(hook, use.job, OpenCall(use, folder, {}))
+        touch(hook.session.jobs, use.job, BackgroundJob(OpenCall(use, folder, {})), _MAX_JOBS)
     named = [path for path in targets(hook, use, folder) if hook.location_of(path) == location]
     unnamed = {} if use.job else await unnamed_writes.changes_by(hook, opened)
     unnamed = {path: before for path, before in unnamed.items() if path not in named}
     paths = [*named, *unnamed]
     for path in paths:
+        name = location.relative(path)
         if hook.caller.missed:
             _note_edit(hook, path)
-            command.writes.append(location.relative(path))
+            command.writes.append(name)
             continue
         before = unnamed.get(path) or opened.contents.get(path)
         if before and path in unnamed and opened.baseline:
-            step = VersionEntry(
-                location.loop, location.relative(path), opened.baseline.time, before.digest, "before"
-            )
-            await asyncio.to_thread(versions.keep, [before], [step])
-        seen = await versions.after_edit(location, path)
+            version = VersionEntry(location.loop, name, opened.baseline.time, before.digest, "before")
+            await asyncio.to_thread(hook.versions.keep, [before], [version])
+        seen = await hook.versions.after_edit(location, path)
         if not seen.digest or seen.digest == (before.digest if before else ABSENT if path in named else None):
             continue
         _note_edit(hook, path)
-        name, after = location.relative(path), read_content(path)
+        after = read_content(path)
         # A script that removes a file may only have moved it, so the removal gets no text.
         gone = path in unnamed and seen.digest == ABSENT
         old, new = before.text if before else None, after.text if after and not gone else None
@@ -207,8 +206,7 @@ async def _command(hook: HookContext, use: ToolUse, opened: OpenCall, versions: 
 def _complete_result(hook: HookContext, use: ToolUse) -> Path | None:
     """Fill in the parts of the result that the payload lacks. Return the folder that the transcript names."""
     use.output = _saved_output(hook, use.output_file) or use.output
-    transcript = hook.session.transcripts.get(hook.call.transcript)
-    if transcript is None or (recorded := transcript.results.pop(use.id, None)) is None:
+    if (recorded := hook.transcript.results.pop(use.id, None)) is None:
         return None
     use.exit_code, use.output = recorded.exit_code, recorded.output or use.output
     return hook.absolute(recorded.folder) if recorded.folder else None
@@ -230,9 +228,7 @@ def _command_event(hook: HookContext, use: ToolUse, folder: Path, *report: int) 
     )
 
 
-async def _edit(
-    hook: HookContext, use: ToolUse, change: FileEdit, opened: OpenCall, versions: Versions
-) -> Edit | None:
+async def _edit(hook: HookContext, use: ToolUse, change: FileEdit, opened: OpenCall) -> Edit | None:
     path = hook.absolute(change.path)
     if (location := hook.location_of(path)) is None:
         return None
@@ -244,7 +240,7 @@ async def _edit(
         _note_edit(hook, path)
         hook.session.worked_in = location
     if use.ok and not hook.caller.missed:
-        event.digest, event.time = await versions.after_edit(location, path)
+        event.digest, event.time = await hook.versions.after_edit(location, path)
         # A client in a container or on a remote disk edits a file that this machine does not see.
         unchanged = before is not None and before.digest == event.digest and old != change.new
         if unchanged or (event.digest == ABSENT and not change.deletes):
@@ -254,7 +250,8 @@ async def _edit(
 
 def _note_edit(hook: HookContext, path: Path) -> None:
     touch(hook.session.edited_at, path, time.time(), _MAX_EDITED)
-    _forget_ended_jobs(hook)
+    # After an edit, reading an old job's output again must not count as a run on the new code.
+    hook.session.jobs = {name: job for name, job in hook.session.jobs.items() if not job.ended}
 
 
 def _worktree_of(hook: HookContext, use: ToolUse, folder: Path) -> Location:
@@ -276,10 +273,6 @@ def _cannot_apply(change: FileEdit, content: Content | None) -> bool:
 
 def _key(hook: HookContext, use: ToolUse) -> str:
     return f"{hook.call.subagent}/{use.id}"
-
-
-def _start_job(hook: HookContext, job: str, call: OpenCall) -> None:
-    touch(hook.session.jobs, job, BackgroundJob(call), _MAX_JOBS)
 
 
 def _update_jobs(hook: HookContext, updates: list[JobUpdate]) -> list[BackgroundJob]:
@@ -316,11 +309,6 @@ def _polls_running_job(hook: HookContext, use: ToolUse) -> bool:
     if (job := hook.session.jobs.get(update.job)) is None or job.ended or update.ended or update.killed:
         return False
     return (update.output or "").strip() in job.output
-
-
-def _forget_ended_jobs(hook: HookContext) -> None:
-    """After an edit, reading an old job's output again must not count as a run on the new code."""
-    hook.session.jobs = {name: job for name, job in hook.session.jobs.items() if not job.ended}
 
 
 def _saved_output(hook: HookContext, file: str) -> str:

@@ -60,7 +60,7 @@ def default_paths() -> list[Path]:
 
 
 def find_sessions(
-    paths: Iterable[Path], since: datetime, tally: ReadProgress, named: bool = True
+    paths: Iterable[Path], since: datetime, progress: ReadProgress, named: bool = True
 ) -> list[Recording]:
     """Return the sessions that changed after ``since``, oldest first. ``named``: the user gave the paths."""
     files: dict[str, tuple[Path, bool]] = {}
@@ -68,36 +68,36 @@ def find_sessions(
         is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir can raise)
         if not is_folder and (named or os.path.lexists(path)):
             files[os.path.realpath(path)] = path, named
-        for file in _transcripts_under(path, tally) if is_folder else _subagents_beside(path, tally):
+        for file in _transcripts_under(path, progress) if is_folder else _subagents_beside(path, progress):
             files.setdefault(os.path.realpath(file), (file, False))
     recordings: list[Recording] = []
     for file, is_named in files.values():
         try:
-            recordings += _recordings_in(file, is_named, since, tally)
+            recordings += _recordings_in(file, is_named, since, progress)
         except READ_ERRORS as error:
-            tally.fail(file, error)
+            progress.fail(file, error)
     return sorted(_with_subagents(recordings), key=lambda each: (each.header.started, each.updated))
 
 
-def _transcripts_under(folder: Path, tally: ReadProgress) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder, onerror=lambda error: tally.fail(Path(error.filename), error)):
+def _transcripts_under(folder: Path, progress: ReadProgress) -> Iterator[Path]:
+    for parent, _, names in os.walk(folder, onerror=lambda error: progress.fail(Path(error.filename), error)):
         yield from (Path(parent, name) for name in sorted(names) if _TRANSCRIPT_NAME.fullmatch(name))
 
 
-def _subagents_beside(file: Path, tally: ReadProgress) -> Iterable[Path]:
+def _subagents_beside(file: Path, progress: ReadProgress) -> Iterable[Path]:
     """Claude Code keeps subagents' transcripts in a folder that is named after the session's file."""
     folder = file.parent / file.stem / "subagents"
-    return _transcripts_under(folder, tally) if os.path.isdir(folder) else ()  # noqa: PTH112
+    return _transcripts_under(folder, progress) if os.path.isdir(folder) else ()  # noqa: PTH112
 
 
-def _recordings_in(file: Path, is_named: bool, since: datetime, tally: ReadProgress) -> list[Recording]:
+def _recordings_in(file: Path, is_named: bool, since: datetime, progress: ReadProgress) -> list[Recording]:
     status = file.stat()
     if not file.is_file():
         raise OSError("it is not a regular file")
     with file.open("rb") as opened:
         is_database = opened.read(16) == b"SQLite format 3\0"
     if is_database:
-        return [each for each in _in_database(file, status.st_size, tally) if each.updated >= since]
+        return [each for each in _in_database(file, status.st_size, progress) if each.updated >= since]
     if (updated := datetime.fromtimestamp(status.st_mtime, UTC)) < since:
         return []
     faults = ReadProgress()
@@ -109,12 +109,12 @@ def _recordings_in(file: Path, is_named: bool, since: datetime, tally: ReadProgr
                 return [Recording(file, reader, header, updated, status.st_size, records, is_named)]
     # The clients also keep unrelated files and empty sessions here, which are skipped silently.
     if faults.collect() or is_named:
-        tally.skip(file, "it holds no session of Claude Code, Codex, Gemini CLI or opencode")
+        progress.skip(file, "it holds no session of Claude Code, Codex, Gemini CLI or opencode")
     return []
 
 
-def _in_database(file: Path, size: int, tally: ReadProgress) -> Iterator[Recording]:
-    sessions = opencode.sessions_in(file, tally)
+def _in_database(file: Path, size: int, progress: ReadProgress) -> Iterator[Recording]:
+    sessions = opencode.sessions_in(file, progress)
     share = size // max(1, sum(each.messages for each in sessions))
     for header, updated, messages in sessions:
         if messages:

@@ -157,7 +157,7 @@ class ClaudeCodeReader(Reader):
             return
         call = self.translate("UserPromptSubmit", prompt=text, prompt_id=record.text("uuid"))
         call.from_timer = origin.text("kind") not in ("", "human")
-        # A person can resume a script's session, and a script a person's.
+        # A person can resume a scripted session and the other way round, so each prompt decides anew.
         self.header = self.header._replace(scripted=_is_scripted(record))
         # The end of a task is not always recorded, so a new instruction clears all tasks.
         for task in _TASK_ID.findall(text) if call.text is None else list(self._tasks):

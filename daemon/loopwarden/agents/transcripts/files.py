@@ -68,21 +68,21 @@ class ReadProgress:
         return fault
 
 
-def records_in(file: Path, tally: ReadProgress) -> Iterator[NumberedRecord]:
+def records_in(file: Path, progress: ReadProgress) -> Iterator[NumberedRecord]:
     """Read JSON Lines, or one JSON document that spans lines. Raises one of ``READ_ERRORS``."""
-    pieces = decode_chunks(_chunks(file, tally))
+    pieces = decode_chunks(_chunks(file, progress))
     text, number = _JsonText(_LONGEST_LINE), 0
     for piece in pieces:
         if not number and not text and piece.partition("\n")[0].strip() == "{":
-            yield from _unless_faulty(file, 1, _whole(piece, pieces), tally)
+            yield from _unless_faulty(file, 1, _whole(piece, pieces), progress)
             return
         *ends, rest = piece.split("\n")
         for end in ends:
             number += 1
             text.add(end)
-            yield from _unless_faulty(file, number, text.parse(), tally)
+            yield from _unless_faulty(file, number, text.parse(), progress)
         text.add(rest)
-    yield from _unless_faulty(file, number + 1, text.parse(), tally)
+    yield from _unless_faulty(file, number + 1, text.parse(), progress)
 
 
 def document_in(chunks: Iterable[bytes]) -> LooseJson | str:
@@ -99,22 +99,22 @@ def _whole(first: str, pieces: Iterator[str]) -> LooseJson | str:
 
 
 def _unless_faulty(
-    file: Path, line: int, record: LooseJson | str, tally: ReadProgress
+    file: Path, line: int, record: LooseJson | str, progress: ReadProgress
 ) -> Iterator[NumberedRecord]:
     if isinstance(record, str):
-        tally.skip(file, f"the record {record}", line)
+        progress.skip(file, f"the record {record}", line)
     elif record:
         yield line, record
 
 
-def _chunks(file: Path, tally: ReadProgress) -> Iterator[bytes]:
+def _chunks(file: Path, progress: ReadProgress) -> Iterator[bytes]:
     with file.open("rb") as stored:
         stream: BufferedIOBase = stored
         if file.suffix in (".gz", ".zst"):
             stream = gzip.GzipFile(fileobj=stored) if file.suffix == ".gz" else zstd.ZstdFile(stored)
         position = 0
         while chunk := stream.read1(CHUNK_BYTES):
-            tally.advance(stored.tell() - position)
+            progress.advance(stored.tell() - position)
             position = stored.tell()
             yield chunk
 

@@ -78,10 +78,10 @@ class StoredSession(NamedTuple):
     messages: int
 
 
-def sessions_in(database: Path, tally: ReadProgress) -> list[StoredSession]:
+def sessions_in(database: Path, progress: ReadProgress) -> list[StoredSession]:
     with _connect(database) as connection:
         if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'session_v2'").fetchone():
-            tally.skip(database, "its sessions in the format of opencode 2 cannot be read")
+            progress.skip(database, "its sessions in the format of opencode 2 cannot be read")
         sessions = []
         for identity, parent, folder, permission, created, updated, messages in connection.execute(
             """SELECT id, parent_id, directory, permission, time_created, time_updated,
@@ -93,7 +93,7 @@ def sessions_in(database: Path, tally: ReadProgress) -> list[StoredSession]:
         return sessions
 
 
-def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -> Iterator[NumberedRecord]:
+def messages_in(database: Path, session: str, share: int, progress: ReadProgress) -> Iterator[NumberedRecord]:
     """Yield each message with its parts, as in an export. Each advances the progress by ``share`` bytes."""
     with _connect(database) as connection:
 
@@ -101,7 +101,7 @@ def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -
             with connection.blobopen(table, "data", row, readonly=True) as blob:
                 document = document_in(iter(lambda: blob.read(CHUNK_BYTES), b""))
             if isinstance(document, str):
-                tally.skip(database, f"a row of the table `{table}` {document}", row)
+                progress.skip(database, f"a row of the table `{table}` {document}", row)
                 return {}
             return document.raw
 
@@ -109,7 +109,7 @@ def messages_in(database: Path, session: str, share: int, tally: ReadProgress) -
         for row, identity in connection.execute(in_order, (session,)):
             rows = connection.execute("SELECT rowid FROM part WHERE message_id = ? ORDER BY id", (identity,))
             parts = [data("part", each) for (each,) in rows]
-            tally.advance(share)
+            progress.advance(share)
             yield row, LooseJson({"info": data("message", row) | {"id": identity}, "parts": parts})
 
 

@@ -22,7 +22,7 @@ class SessionHeader(NamedTuple):
 
     id: str
     folder: str
-    """Empty if the transcript does not say."""
+    """The session's folder. It is empty if the transcript does not say."""
     started: datetime
     parent: str = ""
     """For a subagent: the id of the agent that started it."""
@@ -35,7 +35,7 @@ class TranscriptEntry(NamedTuple):
 
     time: datetime
     call: HookCall | None = None
-    """None if the entry only reports what was spent."""
+    """The call is None if the entry only reports tokens."""
     calls: int = 0
     tokens: int = 0
     model: str = ""

@@ -1,4 +1,4 @@
-"""Which programs only read, and which files the others write, remove or restore."""
+"""Works out which programs only read, and which files the others write, remove or restore."""
 
 import re
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Which tests, build or script a command runs."""
+"""Recognises which tests, linter, build or script a command runs."""
 
 import re
 from itertools import pairwise

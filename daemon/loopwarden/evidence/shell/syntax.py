@@ -259,7 +259,7 @@ def _take_git_options(call: Invocation) -> None:
             tree = value
         elif option in ("--help", "-h", "--version", "-v"):
             rest = ["help"]
-    # From outside its working tree, git reads paths from the top of it.
+    # When git runs outside its working tree, it reads paths from the top of that tree.
     if tree.strip("./") and not f"{call.path('.')}/".startswith(f"{call.path(tree)}/"):
         call.within = posixpath.join(call.within, tree)[-_MAX_FOLDER:]
     call.words[1:] = rest
