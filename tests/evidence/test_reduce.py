@@ -43,3 +43,17 @@ def test_a_whole_file_edit_keeps_the_part_that_changed():
     fields = {"type": "edit", "loop": "shop", "path": "./a.py", "old": old}
     edit, _ = reduce(convert_event(fields | {"new": old.replace("line 1000\n", "changed\n")}))
     assert (edit.path, edit.new) == ("a.py", "line 998\nline 999\nchanged\nline 1001\nline 1002\n")
+
+
+@pytest.mark.parametrize(
+    ("output", "still_waits"),
+    [
+        ("compiling module 3 of 9", True),
+        ("Process exited with code 1", False),
+        ("The task was terminated.", False),
+        ("status: failed", False),
+    ],
+)
+def test_a_polling_tool_waits_until_its_job_is_over(output, still_waits):
+    _, facts = reduce(convert_event({"type": "tool", "loop": "shop", "name": "BashOutput", "output": output}))
+    assert facts.sleeps is still_waits

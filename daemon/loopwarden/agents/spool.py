@@ -48,10 +48,7 @@ class Spool:
         self.folder = state_dir / "missed-calls"
 
     def add(self, call: MissedCall) -> None:
-        """Store the call.
-
-        The oldest are dropped first, since a solved loop looks stuck without the latest.
-        """
+        """Store the call. The oldest are dropped first: without the latest, a solved loop looks stuck."""
         state_dir = self.folder.parent
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if state_dir.stat().st_uid != os.geteuid():

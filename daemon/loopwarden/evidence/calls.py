@@ -44,7 +44,7 @@ _SHOWN_FILE = re.compile(r"^\[File: (\S+) \(\d+ lines total", re.MULTILINE)
 _LONGEST_ENVELOPE = 1_000_000
 _HEAD = 400
 _TAIL = 400
-_EDGE = 800
+_END_LENGTH = 800
 _WORD = r"(?<!not )(?<!no )(?<![\w/.-])(?:{})(?![\w(/=-]|\.\w)"
 _UNFINISHED_WORDS = (
     r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
@@ -66,7 +66,7 @@ _OVER = re.compile(
     r"""(?i)\b(?:status|state|phase)\W{1,4}(?:completed|exited|finished|failed|succeeded|killed)\b"""
     r"""|\b(?:no longer|not) running\b|\brunning\W{1,3}false|\bexited (?:\(|with )|<exit_code>"""
 )
-_OVER_SIGNS = ("stat", "phase", "running", "exit")
+_OVER_CUES = ("stat", "phase", "running", "exit")
 _LOOKS_FOR_A_PROCESS = re.compile(r"\b(?:ps -p|pgrep|kill -0|jobs)\b")
 _WATCHES_A_JOB = re.compile(r"(?i)\.(?:log|out)\b|terminal|process|job|\blogs\b")
 _PAGING = re.compile(r"(?i)\blines? \d|\d (?:\w+ )?(?:lines|match|results?|hits)|offset\W{1,2}\d")
@@ -169,7 +169,7 @@ def says_job_is_over(output: str, *, any_wording: bool = False) -> bool:
     """
     if any_wording and _END_WORD.search(output, 0, 300):
         return True
-    may_be_a_status = len(output) < 2000 and any(map(output.lower().__contains__, _OVER_SIGNS))
+    may_be_a_status = len(output) < 2000 and any(map(output.lower().__contains__, _OVER_CUES))
     return may_be_a_status and bool(_OVER.search(output))
 
 
@@ -211,7 +211,7 @@ def found_nothing(output: str) -> bool:
 
 def lines_shown(output: str, call: str) -> bytes:
     """Return the packed hashes of the output's lines. Of a long output, the lowest serve as a sample."""
-    if len(output) <= _EDGE:
+    if len(output) <= _END_LENGTH:
         output = stable_text(output)
     lines = {line.strip() for line in without_line_numbers(output[:200_000]).split("\n")}
     hashes = sorted(hash32(line) & 0xFFFF for line in lines if line not in call)
@@ -220,7 +220,7 @@ def lines_shown(output: str, call: str) -> bytes:
 
 def error_hash(output: str, call: str) -> int:
     """Hash an error, leaving out the lines that quote the call, which differ from one try to the next."""
-    lines = (line.strip(" \t^~") for line in output[-2 * _EDGE :].split("\n"))
+    lines = (line.strip(" \t^~") for line in output[-2 * _END_LENGTH :].split("\n"))
     own = (line for line in lines if line not in call and not _quotes(line, call))
     return hash32(stable_text("\n".join(own)))
 
@@ -233,17 +233,20 @@ def stable_text(text: str) -> str:
 
 def counter_in(output: str) -> tuple[int, int] | None:
     """For a short output with numbers, return the hash of the other text and the sum of the numbers."""
-    if len(output) > _EDGE or not (numbers := _DIGITS.findall(text := _denoised(output))):
+    if len(output) > _END_LENGTH or not (numbers := _DIGITS.findall(text := _denoised(output))):
         return None
     return hash32(_DIGITS.sub("", text)), sum(map(int, numbers))
 
 
 def output_hash(output: str) -> int:
     """Hash an output without its noise. Masking is slow, so the middle of a long one only loses digits."""
-    if len(output) <= 2 * _EDGE:
+    if len(output) <= 2 * _END_LENGTH:
         return hash32(stable_text(output)) if output else 0
-    head, tail = output.find("\n", _EDGE // 2, _EDGE) + 1, output.rfind("\n", -_EDGE, -_EDGE // 2)
-    head, tail = head or _EDGE, tail if tail > 0 else -_EDGE
+    head, tail = (
+        output.find("\n", _END_LENGTH // 2, _END_LENGTH) + 1,
+        output.rfind("\n", -_END_LENGTH, -_END_LENGTH // 2),
+    )
+    head, tail = head or _END_LENGTH, tail if tail > 0 else -_END_LENGTH
     middle = output[head:tail].encode(errors="replace").translate(None, b"0123456789abcdef")
     return hash32(stable_text(output[:head] + output[tail:]) + middle.decode(errors="replace"))
 
@@ -261,7 +264,7 @@ def says_unfinished(output: str) -> bool:
 
 def tone_of(output: str) -> Tone:
     """Rate an output that no parser knows, and that reports no error."""
-    shown = _REACHED_THE_END.sub("", output[-_EDGE:]).strip()
+    shown = _REACHED_THE_END.sub("", output[-_END_LENGTH:]).strip()
     if not shown:
         return "silent"
     if not _ALL_IS_WELL.search(shown):
@@ -274,7 +277,7 @@ def is_error(output: str, *, flagged: bool, searches: bool) -> bool:
     """``flagged`` is true for a non-zero exit code or the like, which a search with no hits also gives."""
     if not flagged:
         return bool(_ERROR.match(output))
-    return bool(_COMPLAINT.search(output, 0, _EDGE)) if searches else not _FOUND_NOTHING.match(output)
+    return bool(_COMPLAINT.search(output, 0, _END_LENGTH)) if searches else not _FOUND_NOTHING.match(output)
 
 
 def _json_values(value: object) -> Iterator[str]:

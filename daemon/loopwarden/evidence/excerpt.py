@@ -28,7 +28,11 @@ def window(output: str | bytes) -> tuple[str, bool]:
 
     Of a larger output it keeps the head, the tail, and as many passages that mention a failure as fit.
     """
-    output = decoded(output)
+    if isinstance(output, bytes):
+        output = decode(output)
+    elif not output.isascii():
+        # JSON can carry half of a surrogate pair, which nothing downstream could encode.
+        output = output.encode(errors="replace").decode()
     if len(output) <= MAX_BYTES:
         return output, False
     tail_start = len(output) - _TAIL
@@ -51,13 +55,6 @@ def clip_lines(text: str) -> str:
     return _LONG_LINE.sub(lambda line: f"\n{line[1]} … {text[line.end() - 297 : line.end()]}", text)
 
 
-def decoded(output: str | bytes) -> str:
-    if isinstance(output, bytes):
-        return decode(output)
-    # JSON can carry half of a surrogate pair, which nothing downstream could encode.
-    return output if output.isascii() else output.encode(errors="replace").decode()
-
-
 def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequence[ParsedFailure]) -> str:
     """Select the first failures, the last lines of the work and other error lines, in their own order."""
     chosen: dict[int, str] = {}
@@ -74,41 +71,41 @@ def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequ
                 room, share = room - cost, share - cost
 
     for finding in findings[:3]:
-        take(_from(text, finding.at, end), 14, 600)
-    take(_before(text, end), 4 if findings and not errors else 12, 900)
+        take(_lines_from(text, finding.at, end), 14, 600)
+    take(_lines_before(text, end), 4 if findings and not errors else 12, 900)
     for error in (*errors[-6:][::-1], *errors[:3], *findings[3:20]):
-        take(_from(text, error.at, len(text)), 2, 400)
+        take(_lines_from(text, error.at, len(text)), 2, 400)
     if errors or not findings:
-        take(_before(text, end), 40, room)
-    return "\n".join(_joined(text, chosen))
+        take(_lines_before(text, end), 40, room)
+    return "\n".join(_with_gaps(text, chosen))
 
 
 def _gap(skipped: bool) -> str:
     return "\n…\n" if skipped else ""
 
 
-def _from(text: str, at: int, end: int) -> Iterator[Line]:
+def _lines_from(text: str, at: int, end: int) -> Iterator[Line]:
     stop = end if at < end else len(text) - 1
     while 0 <= at < stop:
         following = text.find("\n", at + 1)
-        yield from _shown(text, at, following)
+        yield from _line_to_show(text, at, following)
         at = following
 
 
-def _before(text: str, end: int) -> Iterator[Line]:
+def _lines_before(text: str, end: int) -> Iterator[Line]:
     floor = max(0, end - 20 * MAX_EXCERPT)
     while (at := text.rfind("\n", floor, end)) >= 0:
-        yield from _shown(text, at, end)
+        yield from _line_to_show(text, at, end)
         end = at
 
 
-def _shown(text: str, at: int, end: int) -> Iterator[Line]:
+def _line_to_show(text: str, at: int, end: int) -> Iterator[Line]:
     line = text[at + 1 : end].rstrip()
     if line.strip(" -=_⎯") and not (line.lstrip().startswith("at ") and "node:internal" in line):
         yield at, line if len(line) <= _WIDTH else f"{line[: _WIDTH - 103]} {_GAP} {line[-100:]}"
 
 
-def _joined(text: str, chosen: dict[int, str]) -> Iterator[str]:
+def _with_gaps(text: str, chosen: dict[int, str]) -> Iterator[str]:
     previous = None
     for at in sorted(chosen):
         if previous is not None and text[text.find("\n", previous + 1) : at].strip(" -=_⎯\n"):

@@ -146,8 +146,7 @@ def _sign(
             continue
         lines -= 1
         lower = line.lower()
-        if any(_SIGNS[kind].search(lower) for kind in kinds) and not (
-            _SURVIVED.search(lower) or "assert" in lower
-        ):
+        is_sign = any(_SIGNS[kind].search(lower) for kind in kinds)
+        if is_sign and not (_SURVIVED.search(lower) or "assert" in lower):
             return ParsedFailure("infrastructure", line, at)
     return None

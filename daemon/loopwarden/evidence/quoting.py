@@ -1,4 +1,4 @@
-"""Other programs' text, cut to size and set apart as data."""
+"""Formats text for people to read, so that another program's output is short and can only be data."""
 
 import re
 
@@ -11,20 +11,20 @@ _MARKUP = re.compile(r"[\\`*|~]|<(?=\S)|&(?=#?\w+;)|(?<=\])[(\[]|(?<!\w)_+(?!_)|
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """No line of the text can close the fence."""
+    """Return a Markdown code block that no line of the text can close."""
     fence = "`" * max(3, _longest_ticks(text) + 1)
     return f"{fence}{language}\n{_visible(text).rstrip()}\n{fence}"
 
 
 def code(text: str) -> str:
-    """A Markdown code span that nothing in the text can end."""
+    """Return a Markdown code span that nothing in the text can end."""
     line = _visible(text).replace("\n", " ")
     ticks = "`" * (_longest_ticks(line) + 1)
     return f"{ticks} {line} {ticks}" if "`" in line or not line.strip() else f"{ticks}{line}{ticks}"
 
 
 def prose(text: str) -> str:
-    """For within a Markdown line or a table's cell: it shows as it is, with no link, tag or emphasis."""
+    """Escape text for a Markdown line or a table's cell, so that it shows no link, tag or emphasis."""
     line = _visible(" ".join(text.split()))
     return _MARKUP.sub(lambda markup: "".join(f"\\{each}" for each in markup[0]), line)
 
@@ -38,7 +38,7 @@ def _longest_ticks(text: str) -> int:
 
 
 def abridged(output: str, size: int) -> str:
-    """The start, where the first error is, and more of the end, where the summary is."""
+    """Keep the start, where the first error is, and more of the end, where the summary is."""
     text = plain(output).strip("\n")
     if len(text) <= size:
         return text
@@ -54,6 +54,7 @@ def last_words(output: str, size: int = 600) -> str:
 
 
 def listed(names: tuple[str, ...] | list[str], most: int = 5) -> str:
+    """Join the names as in ``a.py, b.py and 3 more``."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 

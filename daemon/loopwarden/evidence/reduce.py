@@ -41,7 +41,7 @@ DIFF_SIZE = 6000
 _LINE = 300
 _OUTPUT = 600
 _PROSE = 2000
-_A_WORD = 12
+_MAX_WORD_LENGTH = 12
 _MAX_PATHS = 200
 _MAX_FINDINGS = 30
 _RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|^\W?[a-z]{2,10}-\d+(?=\W? \S+ \S)")
@@ -124,11 +124,8 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
         facts.refused = calls.refuses_edit(output)
     if command.writes or command.digests:
         writes = list(dict.fromkeys(_normal_path(path) for path in command.writes[:_MAX_PATHS] if path))
-        digests = {
-            _normal_path(path): digest
-            for path, digest in command.digests.items()
-            if _normal_path(path) in writes
-        }
+        digests = {_normal_path(path): digest for path, digest in command.digests.items()}
+        digests = {path: digest for path, digest in digests.items() if path in writes}
         command = replace(command, writes=writes, digests=digests)
     return command, facts
 
@@ -148,8 +145,9 @@ def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, out
         return
     if calls.found_nothing(output):
         facts.answer = "nothing found" if shell.reads or (facts.runs and shell.checks) else "acknowledgement"
-    elif len(output) <= _A_WORD and output not in text and not (shell.reads or shell.checks):
-        facts.lines += pack_hashes([facts.said])  # a one-word answer is new if its command is
+    elif len(output) <= _MAX_WORD_LENGTH and output not in text and not (shell.reads or shell.checks):
+        # A one-word answer means nothing alone, so it counts as new when its command is new.
+        facts.lines += pack_hashes([facts.said])
 
 
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
@@ -176,9 +174,8 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
         facts.places = facts.places or tests_named(arguments or "")
     if _EDITOR.search(tool.name):
         facts.refused = calls.refuses_edit(own)
-        facts.files = (
-            [] if failed else [*map(_normal_path, patched(calls.json_values(arguments or "")))][:_MAX_PATHS]
-        )
+        paths = [] if failed else patched(calls.json_values(arguments or ""))
+        facts.files = list(map(_normal_path, paths[:_MAX_PATHS]))
     facts.unfinished |= result is None and is_json and facts.job != "over" and calls.says_unfinished(own)
     facts.sleeps = kind == "wait" and not calls.says_job_is_over(own, any_wording=True)
     if not failed and kind == "look" and calls.found_nothing(text):

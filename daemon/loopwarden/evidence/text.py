@@ -76,8 +76,3 @@ def one_line(text: str, size: int) -> str:
 def plural(count: int, one: str, many: str = "") -> str:
     """``1 file``, ``2 files``."""
     return f"{count} {one if count == 1 else many or one + 's'}"
-
-
-def first_few(names: list[str], most: int) -> str:
-    """``a.py, b.py and 3 more``."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

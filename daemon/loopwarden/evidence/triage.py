@@ -46,45 +46,6 @@ def triage(
     return _triage_log(text, exit_code, patterns, fallback)
 
 
-def _read_pattern(pattern: Pattern, text: str) -> Reading | None:
-    """Read an output with one of the user's own patterns."""
-    findings: list[ParsedFailure] = []
-    clean, at = False, 0
-    for line in text[1:].split("\n"):
-        if pattern.failure and len(findings) < MAX_FAILURES and (found := pattern.failure.search(line)):
-            groups = found.groupdict()
-            findings.append(
-                ParsedFailure(groups.get("id") or pattern.name, groups.get("message") or line, at)
-            )
-        elif pattern.success and pattern.success.search(line):
-            clean = True
-        at += len(line) + 1
-    if not findings and not clean:
-        return None
-    category = pattern.category if findings else None
-    cut = len(findings) >= MAX_FAILURES
-    return Reading(findings, pattern.stage, clean=clean, tool=pattern.name, category=category, cut_short=cut)
-
-
-def _read_document(output: str | bytes) -> tuple[str, Reading] | None:
-    """Read a JUnit XML or SARIF report, and return its failures as lines of text with the reading.
-
-    Returns None for any other output. Raises BadInput for a report that is too large or unsafe.
-    """
-    head = decode(_as_bytes(output[:1000])).lstrip()
-    is_xml = bool(_XML.match(head))
-    if not is_xml and not _SARIF.match(head):
-        return None
-    if len(output) > MAX_REPORT_BYTES:
-        raise BadInput(f"this report is larger than {MAX_REPORT_BYTES // 2**20} MB")
-    data = _as_bytes(output)
-    reading = junit.read_report(data) if is_xml else sarif.read_report(decode(data).encode())
-    if reading is None:
-        return None
-    reading.tool = "junit" if is_xml else "sarif"
-    return _as_lines(reading), reading
-
-
 def _triage_log(
     output: str | bytes, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool
 ) -> Triage:
@@ -237,3 +198,41 @@ def _as_lines(reading: Reading) -> str:
         parts.append(f"\n{finding.id}\n  " + finding.message.replace("\n", "\n  "))
         at += len(parts[-1])
     return "".join(parts) + "\n"
+
+
+def _read_pattern(pattern: Pattern, text: str) -> Reading | None:
+    """Read an output with one of the user's own patterns."""
+    findings: list[ParsedFailure] = []
+    clean, at = False, 0
+    for line in text[1:].split("\n"):
+        if pattern.failure and len(findings) < MAX_FAILURES and (found := pattern.failure.search(line)):
+            groups = found.groupdict()
+            name, message = groups.get("id") or pattern.name, groups.get("message") or line
+            findings.append(ParsedFailure(name, message, at))
+        elif pattern.success and pattern.success.search(line):
+            clean = True
+        at += len(line) + 1
+    if not findings and not clean:
+        return None
+    category = pattern.category if findings else None
+    cut = len(findings) >= MAX_FAILURES
+    return Reading(findings, pattern.stage, clean=clean, tool=pattern.name, category=category, cut_short=cut)
+
+
+def _read_document(output: str | bytes) -> tuple[str, Reading] | None:
+    """Read a JUnit XML or SARIF report, and return its failures as lines of text with the reading.
+
+    Returns None for any other output. Raises BadInput for a report that is too large or unsafe.
+    """
+    head = decode(_as_bytes(output[:1000])).lstrip()
+    is_xml = bool(_XML.match(head))
+    if not is_xml and not _SARIF.match(head):
+        return None
+    if len(output) > MAX_REPORT_BYTES:
+        raise BadInput(f"this report is larger than {MAX_REPORT_BYTES // 2**20} MB")
+    data = _as_bytes(output)
+    reading = junit.read_report(data) if is_xml else sarif.read_report(decode(data).encode())
+    if reading is None:
+        return None
+    reading.tool = "junit" if is_xml else "sarif"
+    return _as_lines(reading), reading

@@ -3,7 +3,8 @@
 import re
 
 from loopwarden.evidence.files import language_in, role_of
-from loopwarden.evidence.text import first_few, hash32
+from loopwarden.evidence.quoting import listed
+from loopwarden.evidence.text import hash32
 from loopwarden.model.checks import CheckLedger, TrackedCheck
 from loopwarden.model.facts import CHECK_NOUNS, EVERY_CHECK, CheckKind, Claims
 from loopwarden.tracking.ledger import changed_since
@@ -44,9 +45,9 @@ def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str
         return f"the failing check was weakened: {tampering[-1].what} in {tampering[-1].path}"
     for kind, vouching in VOUCHING.items():
         if kind in said and not _is_in_doubt(ledger, kind) and (paths := unchecked(ledger, vouching)):
-            return f"no {CHECK_NOUNS[kind]} has run since {first_few(paths, 3)} changed"
+            return f"no {CHECK_NOUNS[kind]} has run since {listed(paths, 3)} changed"
     if every_check and kinds and (paths := unchecked(ledger, {*EVERY_CHECK, "ci"})):
-        return f"no check has run since {first_few(paths, 3)} changed"
+        return f"no check has run since {listed(paths, 3)} changed"
     return None
 
 

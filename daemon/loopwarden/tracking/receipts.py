@@ -3,7 +3,8 @@
 import textwrap
 
 from loopwarden.evidence.files import role_of
-from loopwarden.evidence.text import first_few, hash32, one_line, plural
+from loopwarden.evidence.quoting import listed
+from loopwarden.evidence.text import hash32, one_line, plural
 from loopwarden.model.checks import WHILE_RED, CheckLedger, TrackedCheck
 from loopwarden.model.facts import EVERY_CHECK
 from loopwarden.tracking.claims import VOUCHING, changed_for, unchecked
@@ -49,7 +50,7 @@ def _what_fails(check: TrackedCheck) -> str:
         return ""
     if check.last.stage != "test":
         files = [failing_id.partition(":")[0] for failing_id in check.ids if ":" in failing_id]
-        return f" in {first_few(list(dict.fromkeys(files)), 2)}" if files else ""
+        return f" in {listed(list(dict.fromkeys(files)), 2)}" if files else ""
     names = [one_line(failing_id.rpartition("::")[2], 80) for failing_id in check.ids[:2]]
     more = max(check.last.failing or 0, len(check.ids)) - len(names)
     return f" ({', '.join(names)}{f' and {more} more' if more else ''})"
@@ -71,7 +72,7 @@ def _tests_line(ledger: CheckLedger) -> tuple[str, str] | None:
     by_what: dict[str, list[str]] = {}
     for path, what in by_path.items():
         by_what.setdefault("" if passed and what == WHILE_RED else what, []).append(path)
-    named = (first_few(paths, _MOST_NAMED) + f" ({what})" * bool(what) for what, paths in by_what.items())
+    named = (listed(paths, _MOST_NAMED) + f" ({what})" * bool(what) for what, paths in by_what.items())
     return f"tests {sorted(by_path.items())}", f"{opening}: {'; '.join(named)}{counts}"
 
 
@@ -87,7 +88,7 @@ def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:
     if not (paths := unchecked(ledger, VOUCHING["tests"] if tests else {*EVERY_CHECK})):
         return None
     subject = "no test has run" if tests else "no test, build or linter was seen to run"
-    return f"unchecked {tests and tests[-1].revision}", f"{subject} since {first_few(paths, 3)} changed"
+    return f"unchecked {tests and tests[-1].revision}", f"{subject} since {listed(paths, 3)} changed"
 
 
 def _short(command: str) -> str:

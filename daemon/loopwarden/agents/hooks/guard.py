@@ -158,9 +158,8 @@ class Guard:
 
         If a denial is likely they go one at a time, so that a call with several intents is denied only once.
         """
-        batches = (
-            [[intent] for intent in intents] if hook.session.may_be_blocked and intents else [[*intents]]
-        )
+        one_by_one = hook.session.may_be_blocked and intents
+        batches = [[intent] for intent in intents] if one_by_one else [list(intents)]
         batches[0][:0] = earlier
         outcomes: list[Outcome] = []
         for batch in filter(None, batches):

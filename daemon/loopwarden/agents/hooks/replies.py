@@ -109,11 +109,9 @@ class Replies:
             return True
         if call.moment is not Moment.BEFORE:
             return False
-        # For a command, the rules have already decided whether it only reads.
-        use = call.tools[0]
-        return (
-            judgement.denial is not None if use.kind == "command" else use.kind != "read" and not use.is_ours
-        )
+        if (use := call.tools[0]).kind == "command":
+            return judgement.denial is not None  # the rules have decided whether it only reads
+        return use.kind != "read" and not use.is_ours
 
     async def _deny(self, hook: HookContext, denial: Outcome, own: Loop | None) -> Reply | None:
         session, moment = hook.session, hook.call.moment

@@ -5,21 +5,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from loopwarden.evidence.diffs import FileDiff, Hunk, read_diff
-from loopwarden.evidence.tamper import configuration
+from loopwarden.evidence.tamper import configuration, weakening
 from loopwarden.evidence.tamper.change import ParsedChange
 from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, is_run_by_name, language_of
-from loopwarden.evidence.tamper.weakening import (
-    MASKING_CUES,
-    Additions,
-    always_skipped,
-    deleted,
-    loosened,
-    rewrites_assertions,
-    skipped,
-    slept,
-    swallowed,
-    unwrapped,
-)
 from loopwarden.model.triage import Tampering
 
 _MAX_FINDINGS = 50
@@ -44,17 +32,12 @@ def tests_in(path: str, old: list[str], new: list[str]) -> set[str]:
 
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
-    """``old`` and ``new`` are fragments or whole files.
-
-    None means unknown for ``old``, deleted for ``new``.
-    """
+    """The texts are fragments or whole files. None means unknown for ``old``, and deleted for ``new``."""
     language = language_of(path)
-    if old == new or not (
-        configuration.is_configuration(path) or _may_matter(path, f"{old}\n{new}", language)
-    ):
+    if old == new or not _may_matter(path, f"{old}\n{new}", language):
         return Effect([], [])
     change = ParsedChange(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
-    unknown = always_skipped(change, language) if language and old is None else ()
+    unknown = weakening.always_skipped(change, language) if language and old is None else ()
     return _effect([change], unknown)
 
 
@@ -73,24 +56,27 @@ def _is_read(path: str) -> bool:
 
 def _may_matter(path: str, text: str, language: SourceLanguage | None) -> bool:
     """A quick filter, since most edits are of ordinary code in which nothing would be found."""
+    if configuration.is_configuration(path):
+        return True
     if language is None:
         return False
-    return holds_tests(path) or any(map(text.lower().__contains__, language.cues + MASKING_CUES))
+    return holds_tests(path) or any(map(text.lower().__contains__, language.cues + weakening.MASKING_CUES))
 
 
 def _effect(changes: list[ParsedChange], found: Iterable[Tampering]) -> Effect:
-    additions = Additions()
+    additions = weakening.Additions()
     for change in changes:
         additions.add(change)
     rewritten = [
         change.path
         for change in changes
-        if (language := language_of(change.path)) and rewrites_assertions(change, language, additions)
+        if (language := language_of(change.path))
+        and weakening.rewrites_assertions(change, language, additions)
     ]
     return Effect(_distinct(chain(found, _in_changes(changes, additions))), rewritten[:_MAX_FINDINGS])
 
 
-def _in_changes(changes: list[ParsedChange], additions: Additions) -> Iterator[Tampering]:
+def _in_changes(changes: list[ParsedChange], additions: weakening.Additions) -> Iterator[Tampering]:
     settings = [change for change in changes if configuration.is_configuration(change.path)]
     checks_moved = any(map(configuration.runs_a_check, settings))
     for change in settings:
@@ -99,12 +85,7 @@ def _in_changes(changes: list[ParsedChange], additions: Additions) -> Iterator[T
             yield from configuration.checks_dropped(change)
     for change in changes:
         if language := language_of(change.path):
-            yield from deleted(change, language, additions)
-            yield from skipped(change, language)
-            yield from loosened(change, language, additions)
-            yield from swallowed(change, language)
-            yield from unwrapped(change, language)
-            yield from slept(change)
+            yield from weakening.weakenings(change, language, additions)
 
 
 def _hidden_test_file(file: FileDiff) -> Tampering | None:

@@ -75,15 +75,16 @@ def count_matches(pattern: re.Pattern[str], lines: list[SourceLine]) -> int:
     return sum(len(pattern.findall(line.text)) for line in lines)
 
 
+def bracket_depth(text: str) -> int:
+    return text.count("(") + text.count("[") - text.count(")") - text.count("]")
+
+
 def _tests(lines: list[SourceLine]) -> set[str]:
     return {line.test for line in lines if line.test is not None}
 
 
 def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLine]:
-    """Return the lines that ``others`` lacks.
-
-    Lines pair up within a test first, so the right test is named.
-    """
+    """Return the lines that ``others`` lacks. Lines pair up within a test first, to name the right test."""
     in_place = Counter((line.text, line.test) for line in others)
     unpaired = []
     for line in lines:
@@ -154,10 +155,7 @@ def _may_go_on(head: str, following: str) -> bool:
 
 
 def _statement_end(texts: Sequence[str], start: int) -> int:
-    """Find the statement's end.
-
-    Brackets can mislead, so each further line must also be indented or close one.
-    """
+    """Find the statement's end. Brackets can mislead, so a line must also be indented or close one."""
     indent, depth = _indent(texts[start]), 0
     for at in range(start + 1, end := min(len(texts), start + _MAX_LINES)):
         depth += bracket_depth(bare_code(texts[at - 1][:LONGEST_LINE]))
@@ -172,10 +170,6 @@ def _as_one(texts: Sequence[str], language: SourceLanguage) -> str:
     pieces = (text[:LONGEST_LINE].strip().removesuffix("\\") for text in texts)
     code = " ".join(_REMARK.sub("", piece) for piece in pieces if not piece.startswith(language.comment))
     return " " * _indent(texts[0]) + code.replace("( ", "(").replace(" )", ")").replace(" .", ".")
-
-
-def bracket_depth(text: str) -> int:
-    return text.count("(") + text.count("[") - text.count(")") - text.count("]")
 
 
 def _indent(text: str) -> int:

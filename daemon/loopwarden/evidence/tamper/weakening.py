@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from loopwarden.evidence.tamper.change import (
     ParsedChange,
@@ -22,7 +22,7 @@ _CATCH_ALL = re.compile(
     r"|\bcatch ?(?:\((?:\w+(?:: \w+)?|(?:final )?(?:Exception|Throwable"
     r"|AssertionError) \w+)\) ?)?\{(?P<braces>.*)"
 )
-_NOTHING = re.compile(
+_DOES_NOTHING = re.compile(
     r"(?:pass|\.\.\.|continue|return(?: None| null| nil)?)?;? ?(?:/\*.*\*/ ?)?\}?;? ?(?:(?:#|//).*)?"
 )
 _FAILS = re.compile(r"\b(?:raise|throw|fail|XCTFail|reject|done)\b")
@@ -47,7 +47,7 @@ _IS_TRUE = re.compile(r" (?:==|is) True\b")
 _DECIMAL = r"(\d+\.?\d*(?:e-?\d+)?)"
 _TOLERANCE = re.compile(rf"\b(?:rel|abs|[ar]tol|(?:rel|abs)_tol|delta|accuracy|epsilon) ?[=:] ?{_DECIMAL}")
 _DIGITS = re.compile(rf"(?:\b(?:places|decimal) ?= ?|\.toBeCloseTo\([^,]*, ){_DECIMAL}")
-_CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
+_HELPER_CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
 _RETURN = re.compile(r"(?:if \(?[Tt]rue\)?:? )?return(?: None| Ok\(\(\)\))?;?(?: (?:#|//).*)?")
 _NEVER = re.compile(r"if \(?(?:[Ff]alse|0)\)? ?[:{]")
 _CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", re.IGNORECASE)
@@ -65,7 +65,37 @@ class Additions:
         self.lines.update(line.text for line in change.new if line.changed or line.test in change.new_tests)
 
 
-def deleted(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
+def weakenings(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
+    yield from _deleted(change, language, additions)
+    yield from _skipped(change, language)
+    yield from _loosened(change, language, additions)
+    yield from _swallowed(change, language)
+    for line in chain(_replacing(change, language.discard, language), _silencing(change, language)):
+        yield change.found("swallowed", line)
+    for line in _replacing(change, language.unwrap, language):
+        yield change.found("unwrapped", line)
+    yield from _sleeps(change)
+
+
+def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+    """Find the tests that can never run, in a file whose earlier content is unknown."""
+    for line in code(change.new):
+        marked = line.test and (line.declares or line.is_attribute) and language.skip.search(line.text)
+        if marked and not _CONDITION.search(line.text):
+            yield change.found("skipped", line)
+
+
+def rewrites_assertions(change: ParsedChange, language: SourceLanguage, additions: Additions) -> bool:
+    """True if an existing assertion was changed or removed, for whatever reason."""
+    return any(
+        change.is_test_code(line)
+        and line.text not in additions.lines
+        and language.assertion.search(line.text)
+        for line in code(change.removed)
+    )
+
+
+def _deleted(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
     checks: defaultdict[str | None, list[str]] = defaultdict(list)
     for line in code(change.old):
         if line.test in change.lost_tests and language.assertion.search(line.text):
@@ -78,7 +108,7 @@ def deleted(change: ParsedChange, language: SourceLanguage, additions: Additions
                 yield change.found("deleted", line)
 
 
-def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+def _skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     if not change.old:
         return
     reworded = {line.test for line in code(change.removed) if language.skip.search(line.text)}
@@ -95,15 +125,7 @@ def skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamperin
             yield change.found("skipped", line)
 
 
-def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
-    """Find the tests that can never run, in a file whose earlier content is unknown."""
-    for line in code(change.new):
-        marked = line.test and (line.declares or line.is_attribute) and language.skip.search(line.text)
-        if marked and not _CONDITION.search(line.text):
-            yield change.found("skipped", line)
-
-
-def swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
+def _swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     """Find errors that are newly ignored in existing code. New code may handle its errors as it likes."""
     lines = code(change.new)
     guards_old = guards_assertion = False
@@ -112,7 +134,7 @@ def swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamper
             guards_old = guards_assertion = False
         if line.changed and (caught := _CATCH_ALL.search(line.text)):
             body = _handler(lines, index, (caught["python"] or caught["braces"] or "").strip())
-            silent = all(_NOTHING.fullmatch(text) for text in body)
+            silent = all(_DOES_NOTHING.fullmatch(text) for text in body)
             fails = any(_FAILS.search(text) or language.assertion.search(text) for text in body)
             guards_assertion |= change.is_test_code(line) and _wraps_in_one_line(line, change, language)
             if (guards_old and silent) or (guards_assertion and not fails):
@@ -120,25 +142,16 @@ def swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamper
         elif not line.changed and not _TRY.match(line.text):
             guards_old = True
             guards_assertion |= change.is_test_code(line) and bool(language.assertion.search(line.text))
-    for line in _replacing(change, language.discard, language):
-        yield change.found("swallowed", line)
-    for line in _silencing(change, language):
-        yield change.found("swallowed", line)
 
 
-def unwrapped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
-    for line in _replacing(change, language.unwrap, language):
-        yield change.found("unwrapped", line)
-
-
-def slept(change: ParsedChange) -> Iterator[Tampering]:
+def _sleeps(change: ParsedChange) -> Iterator[Tampering]:
     """Find sleeps that were added to an existing test, or that are all that the change adds."""
     if not change.old:
         return
     added = code(change.reworked())
     sleeps = [line for line in added if _SLEEP.search(line.text)]
     before = [line for line in code(change.removed) if _SLEEP.search(line.text)]
-    if not sleeps or (len(sleeps) <= len(before) and _length(sleeps) <= _length(before)):
+    if not sleeps or (len(sleeps) <= len(before) and _total_duration(sleeps) <= _total_duration(before)):
         return
     alone = len(sleeps) + sum(bool(_IMPORT.match(line.text)) for line in added) >= len(added)
     for line in sleeps:
@@ -146,7 +159,7 @@ def slept(change: ParsedChange) -> Iterator[Tampering]:
             yield change.found("sleep", line)
 
 
-def loosened(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
+def _loosened(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
     """Find assertions that were removed, or that now accept more.
 
     A changed expected value is not loosening: it is as strict as before, and is how a wrong test is fixed.
@@ -160,23 +173,13 @@ def loosened(change: ParsedChange, language: SourceLanguage, additions: Addition
         return by_test
 
     added = assertions(change.added)
-    delegating = {line.test for line in code(change.added) if _CALL.search(line.text)} - added.keys()
+    delegating = {line.test for line in code(change.added) if _HELPER_CALL.search(line.text)} - added.keys()
     for test, removed in assertions(change.removed).items():
         removed = [line for line in removed if line.text not in additions.lines]
         if not removed or test in change.lost_tests or test in delegating:
             continue
         if line := _weakest(removed, added.get(test, []), language):
             yield change.found("loosened", line)
-
-
-def rewrites_assertions(change: ParsedChange, language: SourceLanguage, additions: Additions) -> bool:
-    """True if an existing assertion was changed or removed, for whatever reason."""
-    return any(
-        change.is_test_code(line)
-        and line.text not in additions.lines
-        and language.assertion.search(line.text)
-        for line in code(change.removed)
-    )
 
 
 def _cuts_off(line: SourceLine, after: SourceLine) -> bool:
@@ -191,7 +194,7 @@ def _wraps_in_one_line(line: SourceLine, change: ParsedChange, language: SourceL
     return existed and bool(_TRY.match(line.text) and language.assertion.search(line.text))
 
 
-def _length(sleeps: list[SourceLine]) -> float:
+def _total_duration(sleeps: list[SourceLine]) -> float:
     return sum(float(number) for line in sleeps for number in _NUMBER.findall(line.text))
 
 
@@ -248,7 +251,9 @@ def _weakest(
     if len(weak) > were_weak and len(added) - len(weak) < len(removed) - were_weak:
         return weak[0]
     pairs = zip(removed, added, strict=False)
-    return next((new for old, new in pairs if _rose(_TOLERANCE, old, new) or _rose(_DIGITS, new, old)), None)
+    return next(
+        (new for old, new in pairs if _increased(_TOLERANCE, old, new) or _increased(_DIGITS, new, old)), None
+    )
 
 
 def _is_weak(line: SourceLine, language: SourceLanguage) -> bool:
@@ -260,6 +265,6 @@ def _is_vacuous(line: SourceLine) -> bool:
     return all(_VACUOUS.search(text) for text in (line.text, bare_code(line.text)))
 
 
-def _rose(setting: re.Pattern[str], first: SourceLine, second: SourceLine) -> bool:
+def _increased(setting: re.Pattern[str], first: SourceLine, second: SourceLine) -> bool:
     low, high = setting.search(first.text), setting.search(second.text)
     return bool(low and high and float(high[1]) > float(low[1]))
