@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
+from loopwarden.engine import consumers
 from loopwarden.engine.consumers import GROUP, feed_engine, read_event
 from loopwarden.engine.engine import Submission
-from loopwarden.sources import events
 from loopwarden.store.protocol import EVENTS, Receipt
 from tests.support.outcomes import outcomes
 
@@ -20,7 +20,7 @@ async def test_what_was_added_before_any_daemon_is_handled_past_malformed_entrie
         EDIT,
     ):
         await runtime.store.append(EVENTS, fields)
-    events.start(runtime)
+    consumers.start(runtime)
     found = await outcomes(runtime, 5)
     assert [each["status"] for each in found] == ["counted", "rejected", "rejected", "rejected", "counted"]
     assert "`event`" in found[1]["reason"]
@@ -31,7 +31,7 @@ async def test_what_was_added_before_any_daemon_is_handled_past_malformed_entrie
 async def test_what_a_dead_reader_had_taken_comes_before_anything_new(runtime):
     ids = [await runtime.store.append(EVENTS, EDIT) for _ in range(3)]
     await runtime.store.take(EVENTS, GROUP, "dead", count=2)
-    events.start(runtime)
+    consumers.start(runtime)
     assert [each["event"] for each in await outcomes(runtime, 3)] == [f"events-{id_}" for id_ in ids]
 
 

@@ -4,8 +4,9 @@ import hmac
 import json
 from pathlib import Path
 
-from loopwarden.forges.delivery import Context, Delivery
-from loopwarden.forges.table import provider_of
+from loopwarden.forges.delivery import Delivery
+from loopwarden.forges.providers import provider_of
+from loopwarden.forges.translation import SourceContext
 
 SECRET = "example-secret"
 REPOSITORY = {"id": 1, "full_name": "acme/shop", "html_url": "https://github.example/acme/shop"}
@@ -57,7 +58,7 @@ def comment(login, body, number=1, action="created"):
 
 
 def translated(provider, delivery, **context):
-    return provider_of(provider).translate(delivery, Context(**context))
+    return provider_of(provider).translate(delivery, SourceContext(**context))
 
 
 def raw_entry(name, delivery):

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from loopwarden.sources.webhooks import translate
+from loopwarden.forges.intake import translate_entry
 from loopwarden.store.protocol import OUTCOMES, Entry
 from tests.forges.deliveries import SECRET, SHOP, raw_entry
 from tests.support.waiting import eventually
@@ -102,7 +102,9 @@ async def deliver(runtime, *deliveries, name="work"):
     """As the stream's consumer does; gives the outcomes."""
     events = []
     for delivery in deliveries:
-        events += await translate(runtime, Entry(f"{int(time.time() * 1000)}-0", raw_entry(name, delivery)))
+        events += await translate_entry(
+            runtime, Entry(f"{int(time.time() * 1000)}-0", raw_entry(name, delivery))
+        )
     return await runtime.engine.submit(*events)
 
 

@@ -7,8 +7,7 @@ import pytest
 from pydantic import SecretStr
 from yarl import URL
 
-from loopwarden.forges.proxies import proxy_for
-from loopwarden.forges.transport import ForgeBusy, Transport
+from loopwarden.forges.transport import ForgeBusy, Transport, proxy_for
 from loopwarden.sinks import NotDelivered
 from loopwarden.sinks.webhook import HttpEndpoint
 

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from loopwarden.forges.delivery import Delivery, Lookup
-from loopwarden.forges.table import provider_of
+from loopwarden.forges.delivery import Delivery
+from loopwarden.forges.providers import provider_of
+from loopwarden.forges.translation import Lookup
 from loopwarden.model.events import Check, Close, Review
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal

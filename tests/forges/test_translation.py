@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from loopwarden.errors import BadInput
-from loopwarden.forges.delivery import Delivery, Lookup
-from loopwarden.forges.facts import repository_at
+from loopwarden.forges.delivery import Delivery
+from loopwarden.forges.translation import Lookup, repository_name
 from loopwarden.model.events import Check
 from loopwarden.model.forge_state import head_state
 from tests.forges.deliveries import (
@@ -108,10 +108,10 @@ def test_a_malformed_body_is_refused_by_its_cause(body, cause):
 
 
 def test_a_repository_is_named_as_its_clones_name_it():
-    assert repository_at("https://Git.Example:443/acme/shop", "acme/shop") == "git.example/acme/shop"
-    assert repository_at("http://box:3000/gitea/acme/shop", "acme/shop") == "box:3000/gitea/acme/shop"
+    assert repository_name("https://Git.Example:443/acme/shop", "acme/shop") == "git.example/acme/shop"
+    assert repository_name("http://box:3000/gitea/acme/shop", "acme/shop") == "box:3000/gitea/acme/shop"
     with pytest.raises(BadInput):
-        repository_at("nowhere", "acme/shop#1")
+        repository_name("nowhere", "acme/shop#1")
 
 
 def test_giteas_attempts_rise_and_a_queued_job_belongs_to_the_coming_one():

@@ -19,7 +19,7 @@ from loopwarden.agents import spool
 from loopwarden.agents.spool import reply_without_daemon
 from loopwarden.engine.intake import admit
 from loopwarden.forges.delivery import Delivery
-from loopwarden.forges.envelope import sealed
+from loopwarden.forges.verification import seal_entry
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Event
 from loopwarden.model.parsing import convert_event, events_in
@@ -139,7 +139,7 @@ def test_a_mask_hides_no_command_that_needs_a_person():
 def test_a_delivery_waits_in_the_store_without_its_secrets(join):
     events = Planter(1).events()
     source = WebhookSettings(provider="generic", insecure=True)
-    body = sealed("ci", source, Delivery({}, join(events).encode()))["body"]
+    body = seal_entry("ci", source, Delivery({}, join(events).encode()))["body"]
 
     assert leaks(body) == []
     assert [json.loads(each).keys() for each in events_in(body)] == [event.keys() for event in events]

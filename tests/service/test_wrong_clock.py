@@ -8,8 +8,8 @@ import pytest
 
 from loopwarden.cards.state import WakeQueue
 from loopwarden.settings.schedules import Every
-from loopwarden.sources import firing
-from loopwarden.sources.firing import Recurrence
+from loopwarden.sources import recurrence
+from loopwarden.sources.recurrence import Recurrence
 from tests.support.repos import make_repo
 from tests.support.waiting import eventually, wait_for
 
@@ -115,7 +115,7 @@ async def test_only_a_small_step_back_spares_the_run_that_has_just_happened(
         await eventually(lambda: nightly.looks > looks + 4)
 
     monkeypatch.setattr(runtime.store, "now", tell_time)
-    monkeypatch.setattr(firing, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(recurrence, "_LOOK_SECONDS", 0.01)
     runtime.spawn("nightly", Recurrence(runtime, "nightly", Every(DAY), nightly).keep_time)
     for moment in (now, midnight + 1, midnight + 1 - step, midnight + 2):
         await set_clock(moment)

@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.model.events import Check, Commit, Reset
-from loopwarden.sources.forge_resets import pass_on
+from loopwarden.sources.forge_resets import forward_resets
 from loopwarden.workspace.places import Places
 from tests.forges.stage import LOG, LOOP
 from tests.support.repos import make_repo
@@ -20,5 +20,5 @@ async def test_a_reset_in_a_worktree_lifts_the_stop_of_its_branchs_pull_request(
         )
     clone = make_repo(tmp_path / "shop", branch=branch, remote="https://github.example/acme/shop.git")
     reset = Reset(loop=places.locate(clone).loop, source="mcp", reason="round each line")
-    await pass_on(runtime, [reset], await runtime.engine.submit(reset))
+    await forward_resets(runtime, [reset], await runtime.engine.submit(reset))
     assert (await runtime.archive.loop(LOOP)).standing.verdict == verdict

@@ -6,8 +6,8 @@ from http.client import HTTPConnection
 import pytest
 from redis.exceptions import OutOfMemoryError
 
+from loopwarden.engine import consumers
 from loopwarden.model.events import Edit
-from loopwarden.sources import events
 from loopwarden.store.protocol import FORMAT, StoreDown
 from tests.support.relay import post, running_relay
 from tests.support.waiting import eventually, wait_for
@@ -86,7 +86,7 @@ async def test_an_event_that_a_full_redis_refuses_does_not_hold_up_the_backlog(m
         fill_up(redis)
         refused = asyncio.create_task(runtime.engine.submit(Edit(loop="shop", path="tax.py")))
         await eventually(lambda: runtime.engine.trouble)
-        events.start(runtime)
+        consumers.start(runtime)
         await eventually(lambda: redis.xlen("loopwarden:events") == 0)
         await refused
         assert redis.xlen("loopwarden:outcomes") == 2

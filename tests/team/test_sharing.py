@@ -10,13 +10,15 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient as Browser
 from aiohttp.test_utils import TestServer as Server
 
+from loopwarden.engine import consumers
 from loopwarden.engine.consumers import feed_engine, read_event, run_jobs
 from loopwarden.engine.publish import JOBS_PREFIX
+from loopwarden.forges import intake
 from loopwarden.model.events import Edit, Log
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.sinks import component as sinks
-from loopwarden.sources import events, schedules, webhooks
+from loopwarden.sources import schedules
 from loopwarden.store.protocol import EVENTS, NOTICES, StoreDown
 from loopwarden.web.app import make_app
 from loopwarden.web.context import Host
@@ -51,7 +53,7 @@ def hanging(begun):
 async def test_an_event_that_reaches_every_daemon_and_the_stream_is_counted_once(member):
     team = [member(site) for site in "abc"]
     for daemon in team:
-        events.start(daemon)
+        consumers.start(daemon)
     for number in range(20):
         onto_the_stream = team[0].store.append(EVENTS, {"event": msgspec.json.encode(edit(number))})
         await asyncio.gather(onto_the_stream, *(daemon.engine.submit(edit(number)) for daemon in team))
@@ -142,7 +144,7 @@ async def test_relays_push_back_while_no_daemon_reads_and_lose_nothing_that_they
     assert len(accepted) == 4
 
     daemon = member("a", **settings)
-    webhooks.start(daemon)
+    intake.start(daemon)
     await eventually(lambda: deliver(clients[0]))
     assert [each["event"] for each in await outcomes(daemon, 5)] == accepted
     for client in clients:

@@ -4,8 +4,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
+from loopwarden.forges import intake
 from loopwarden.forges.delivery import MAX_BYTES
-from loopwarden.sources import webhooks
 from loopwarden.store.protocol import BEGINNING, WEBHOOKS
 from loopwarden.web.context import HOST, Host
 from loopwarden.web.routes.webhooks import routes
@@ -62,7 +62,7 @@ async def test_an_unknown_kind_and_a_malformed_body_each_get_202_and_an_outcome(
     client, runtime = await receiver()
     for delivery in (signed("sponsorship", {}), signed("push", b"{"), pushed("a1")):
         assert await post(client, delivery) == 202
-    webhooks.start(runtime)
+    intake.start(runtime)
     await eventually(lambda: outcomes(runtime, status="counted"))
     unknown, malformed, _ = await outcomes(runtime)
     assert (unknown["status"], unknown["loop"], malformed["status"]) == ("ignored", None, "rejected")
@@ -75,7 +75,7 @@ async def test_a_delivery_of_25_mb_is_handled(receiver):
     delivery = comment("ada", "x" * (MAX_BYTES - len(comment("ada", "").body)))
     assert len(delivery.body) == MAX_BYTES
     assert await post(client, delivery._replace(body=chunks(delivery.body))) == 202
-    webhooks.start(runtime)
+    intake.start(runtime)
     assert await eventually(lambda: outcomes(runtime, type="comment", event="comment:1"))
 
 
@@ -104,7 +104,7 @@ async def test_a_full_backlog_gets_503(receiver):
 
 async def test_a_backlog_that_is_worked_off_gets_none(receiver):
     client, runtime = await receiver(http={"max_backlog": 2})
-    webhooks.start(runtime)
+    intake.start(runtime)
     for number in range(5):
         assert await post(client, pushed(f"a{number}")) == 202
         await eventually(lambda number=number: outcomes(runtime, reason=f"the head is now a{number}"))
@@ -114,7 +114,7 @@ async def test_with_redis_down_it_answers_503_and_loses_nothing_that_it_accepted
     client, runtime = await receiver(redis={"url": redis_server.url})
     assert await post(client, pushed("a1")) == 202
     redis_server.kill()
-    webhooks.start(runtime)
+    intake.start(runtime)
     assert await post(client, pushed("b2")) == 503
     redis_server.start()
 

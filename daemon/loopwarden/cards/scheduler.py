@@ -21,7 +21,7 @@ from loopwarden.errors import BadInput, Unreachable
 from loopwarden.evidence.quoting import last_words
 from loopwarden.model.names import forge_name, short
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.sources.firing import Recurrence
+from loopwarden.sources.recurrence import Recurrence
 from loopwarden.store.protocol import split_id
 from loopwarden.workspace.commands import run_command
 from loopwarden.workspace.contents import digest_of

@@ -89,7 +89,7 @@ def _triage_lines(answer: Triage) -> Iterator[str]:
 
 
 if TYPE_CHECKING:
-    from loopwarden.forges.addresses import PullAddress
+    from loopwarden.forges.following import PullAddress
     from loopwarden.settings import Settings
 
 
@@ -114,7 +114,7 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
     """
     import asyncio
 
-    from loopwarden.forges.addresses import target_at
+    from loopwarden.forges.following import target_at
     from loopwarden.settings import load_settings
 
     settings = load_settings()
@@ -136,13 +136,13 @@ async def _follow(
 
     import msgspec
 
-    from loopwarden.forges.comment import headline
+    from loopwarden.forges.comments import headline
+    from loopwarden.forges.following import follow
     from loopwarden.model.forge_state import head_state
     from loopwarden.model.loop import Loop
     from loopwarden.model.notices import Notice, as_text
     from loopwarden.model.outcomes import Verdict
     from loopwarden.model.status import describe
-    from loopwarden.sources.following import follow
 
     shown = ""
     async with aclosing(follow(target, settings, every, strict)) as news:

@@ -13,12 +13,13 @@ import msgspec
 
 from loopwarden.engine.engine import BATCH, Engine, Submission
 from loopwarden.engine.publish import JOBS_PREFIX
+from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
-from loopwarden.store.protocol import Commit, Conflict, Entry, NewerFormat, Receipt, Store, StoreDown
+from loopwarden.store.protocol import EVENTS, Commit, Conflict, Entry, NewerFormat, Receipt, Store, StoreDown
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,11 @@ async def _renew_until_lost(store: Store, name: str, holder: str) -> None:
         with suppress(StoreDown):  # Nobody else can take the lease while the store is down.
             if not await store.lease(name, holder, LEASE_SECONDS):
                 return
+
+
+def start(runtime: Runtime) -> None:
+    """Consumes the event stream, on which any program may put loopwarden's own events."""
+    runtime.spawn("events", lambda: feed_engine(runtime.engine, EVENTS, read_event))
 
 
 def read_event(entry: Entry) -> list[Event | Dismissal]:

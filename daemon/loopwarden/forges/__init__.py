@@ -1,1 +1,1 @@
-"""One package a provider: verify its deliveries, translate them, and call its API."""
+"""Pull requests on GitHub, GitLab and Gitea: webhooks and polls become events, and jobs call the API."""

@@ -1,14 +1,14 @@
-"""What loopwarden asks of a forge. Every call raises ``Busy`` or ``Refused`` when it cannot be served."""
+"""The calls of every provider's API client. A call that fails raises ``ForgeBusy`` or ``ForgeRefused``."""
 
 from abc import ABC, abstractmethod
 from typing import Literal, NamedTuple
 
-from loopwarden.forges.facts import Pull
+from loopwarden.forges.translation import PullRequest
 from loopwarden.forges.transport import Transport
 from loopwarden.model.events import Check, Comment, Review
 from loopwarden.model.names import ForgeName
 
-State = Literal["success", "failure"]
+StatusState = Literal["success", "failure"]
 
 
 class Revision(NamedTuple):
@@ -16,22 +16,22 @@ class Revision(NamedTuple):
     parents: list[str]
 
 
-class Said(NamedTuple):
-    """A comment or a review."""
+class Remark(NamedTuple):
+    """A comment or a review. ``key`` identifies it from one poll to the next."""
 
     key: str
     created: int
     event: Comment | Review
 
 
-class Posted(NamedTuple):
+class PostedComment(NamedTuple):
     id: int
     author: str
     body: str
 
 
-class Api(ABC):
-    """A ``repository`` is ``HOST/OWNER/REPO``. Only its path is used: the host is the API's own."""
+class ForgeApi(ABC):
+    """A ``repository`` is ``HOST/OWNER/REPO``. Its host is ignored: every call goes to the API's root."""
 
     http: Transport
 
@@ -40,25 +40,25 @@ class Api(ABC):
 
     @abstractmethod
     async def login(self) -> str:
-        """Whose the token is."""
+        """Returns the name of the user who owns the token."""
 
     @abstractmethod
     async def repository(self, path: str) -> str:
-        """The name that deliveries give to ``OWNER/REPO``."""
+        """Returns the full name that deliveries give to ``OWNER/REPO``."""
 
     @abstractmethod
-    async def pulls(self, repository: str, closed_since: float) -> list[Pull]:
-        """The open ones, and the closed ones that have changed since."""
+    async def pulls(self, repository: str, closed_since: float) -> list[PullRequest]:
+        """Lists the open pull requests, and the closed ones that have changed since that time."""
 
     @abstractmethod
-    async def pull(self, where: ForgeName) -> Pull: ...
+    async def pull(self, where: ForgeName) -> PullRequest: ...
 
     @abstractmethod
     async def revisions(self, where: ForgeName) -> list[Revision]:
-        """A pull request's own commits, oldest first."""
+        """Lists a pull request's own commits, oldest first."""
 
     async def with_parents(self, repository: str, revision: Revision) -> Revision:
-        """For a forge that leaves them out of its list."""
+        """Fills in a commit's parents, if the forge left them out of ``revisions``."""
         return revision
 
     @abstractmethod
@@ -66,13 +66,13 @@ class Api(ABC):
 
     @abstractmethod
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
-        """The latest result of each job and status."""
+        """Lists the latest result of each job and commit status."""
 
     @abstractmethod
-    async def remarks(self, pull: Pull) -> list[Said]: ...
+    async def remarks(self, pull: PullRequest) -> list[Remark]: ...
 
     async def job_of(self, where: ForgeName, sha: str, name: str, suite: int | None = None) -> str | None:
-        """The id of a job that is known by its name."""
+        """Finds a job's id by its name."""
         named = [check for check in await self.checks(where, sha) if check.name == name and check.job]
         return next((check.job for check in named if suite in (None, check.suite)), None)
 
@@ -81,13 +81,13 @@ class Api(ABC):
 
     @abstractmethod
     async def test_report(self, repository: str, job: str) -> str | None:
-        """The job's failing tests as JUnit XML, if it left a report that has any."""
+        """Returns the job's failing tests as JUnit XML, or None if no report holds any."""
 
     @abstractmethod
     async def commit_diff(self, repository: str, sha: str) -> str: ...
 
     async def range_diff(self, repository: str, before: str, shas: list[str]) -> str:
-        """What the commits, which follow one another from ``before``, change together."""
+        """Returns the diff of consecutive commits, the first of which has ``before`` as its parent."""
         return "".join([await self.commit_diff(repository, sha) for sha in shas])
 
     @abstractmethod
@@ -97,7 +97,7 @@ class Api(ABC):
     async def may_write(self, repository: str, login: str) -> bool: ...
 
     @abstractmethod
-    async def comments(self, where: ForgeName) -> list[Posted]: ...
+    async def comments(self, where: ForgeName) -> list[PostedComment]: ...
 
     @abstractmethod
     async def post_comment(self, where: ForgeName, body: str) -> int: ...
@@ -106,13 +106,12 @@ class Api(ABC):
     async def edit_comment(self, where: ForgeName, comment: int, body: str) -> None: ...
 
     @abstractmethod
-    async def set_status(self, where: ForgeName, sha: str, state: State, description: str) -> bool:
-        """False if the commit cannot take one yet."""
+    async def set_status(self, where: ForgeName, sha: str, state: StatusState, description: str) -> bool:
+        """Returns False if the commit cannot take a status yet."""
 
     @abstractmethod
     async def set_label(self, where: ForgeName, label: str, present: bool) -> None: ...
 
 
-def in_order(revisions: list[Revision]) -> list[Revision]:
-    """Oldest first, whichever way the forge lists them."""
+def oldest_first(revisions: list[Revision]) -> list[Revision]:
     return revisions[::-1] if len(revisions) > 1 and revisions[1].sha in revisions[0].parents else revisions

@@ -1,21 +1,23 @@
-"""A webhook delivery, and what it can be translated into."""
+"""A webhook delivery as it arrived, with the functions that providers use to check and read one."""
 
+import base64
+import binascii
+import hmac
 import json
-from collections.abc import Collection, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import msgspec
-from msgspec import Struct
 
 from loopwarden.errors import BadInput
-from loopwarden.model.events import Event
-from loopwarden.model.outcomes import Dismissal, Status
-from loopwarden.text import decode as text_of
+from loopwarden.text import decode
 
 MAX_BYTES = 25 * 1024 * 1024
 LARGE_BYTES = 512 * 1024
-"""Past this size a body is worked on in a thread, so that hooks are still answered."""
+"""A larger body is processed in a thread, so that the daemon keeps answering hooks."""
+TOLERANCE_SECONDS = 300
 
 T = TypeVar("T")
 _FORM_FIELD = b"payload="
@@ -23,80 +25,81 @@ _FORM_FIELD = b"payload="
 
 class Delivery(NamedTuple):
     headers: Mapping[str, str]
-    """Looked up by names in lower case."""
+    """Look headers up by their lower-case names."""
     body: bytes
 
     @property
     def payload(self) -> bytes:
-        """The JSON, also where it was sent as a form."""
+        """The JSON, taken out of the form if the sender wrapped it in one."""
         if not self.body.startswith(_FORM_FIELD):
             return self.body
         return unquote_to_bytes(self.body[len(_FORM_FIELD) :].partition(b"&")[0].replace(b"+", b" "))
 
 
-class Context(NamedTuple):
-    """What a translation has to know of the settings."""
-
-    own_labels: Collection[str] = ()
-    has_token: bool = False
+def equals_secret(given: str, expected: bytes) -> bool:
+    """Compares in constant time, as every check of a signature must."""
+    return hmac.compare_digest(given.encode(errors="replace"), expected)
 
 
-class Lookup(Struct, tag="lookup"):
-    """A delivery left something out, which the API can tell."""
-
-    loop: str
-    what: Literal["checks", "remarks"]
-    sha: str = ""
-    """For a branch; a pull request's head is asked for."""
+def is_hex_hmac(given: str, key: bytes, content: bytes) -> bool:
+    return equals_secret(given.lower(), hmac.digest(key, content, "sha256").hex().encode())
 
 
-class Relabelled(Struct):
-    """A pull request's labels have changed, and the delivery does not say which."""
-
-    loop: str
-
-
-Found = Event | Dismissal | Lookup | Relabelled
+def has_github_signature(delivery: Delivery, key: bytes) -> bool:
+    scheme, _, given = delivery.headers.get("x-hub-signature-256", "").partition("=")
+    return scheme == "sha256" and is_hex_hmac(given, key, delivery.body)
 
 
-def ignored(reason: str) -> list[Found]:
-    return [Dismissal(status=Status.IGNORED, reason=reason)]
+def has_standard_signature(delivery: Delivery, key: bytes, arrived: float) -> bool:
+    """Checks a Standard Webhooks signature.
+
+    The standard's library compares the timestamp with the present time, so it would refuse a delivery
+    that has waited in the stream.
+    """
+    headers = delivery.headers
+    stamp = headers.get("webhook-timestamp", "")
+    if not re.fullmatch(r"[0-9]{1,12}", stamp) or abs(arrived - int(stamp)) > TOLERANCE_SECONDS:
+        return False
+    if key.startswith(b"whsec_"):
+        try:
+            key = base64.b64decode(key.removeprefix(b"whsec_") + b"==") or key
+        except binascii.Error:
+            return False
+    content = f"{headers.get('webhook-id', '')}.{stamp}.".encode(errors="replace") + delivery.body
+    expected = b"v1," + base64.b64encode(hmac.digest(key, content, "sha256"))
+    return any(equals_secret(given, expected) for given in headers.get("webhook-signature", "").split())
 
 
-def unused(kind: str, action: str | None = None) -> list[Found]:
-    return ignored(f"{kind[:60]!r} events{f' with action {action[:60]!r}' if action else ''} are not used")
-
-
-def decode(text: bytes, kind: type[T]) -> T:
-    """Raises BadInput, which names the field. Broken Unicode in someone's text is replaced."""
+def parse_payload(text: bytes, kind: type[T]) -> T:
+    """Replaces broken Unicode, and raises a BadInput that names the field for any other fault."""
     try:
         try:
             return msgspec.json.decode(text, type=kind)
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, UnicodeError):
-            return msgspec.json.decode(_encoded(json.loads(text_of(text))), type=kind)
+            return msgspec.json.decode(_encode(json.loads(decode(text))), type=kind)
     except msgspec.ValidationError as error:
         raise BadInput(f"the body is not what the provider documents: {str(error)[:300]}") from None
     except (ValueError, RecursionError) as error:
         raise BadInput(f"the body is not JSON: {str(error)[:300]}") from None
 
 
-def without(text: bytes, *names: str) -> bytes:
-    """The JSON with no field of these names, at any depth."""
-    content = text_of(text)
+def without_fields(text: bytes, *names: str) -> bytes:
+    """Removes the fields with these names from the JSON, at any depth."""
+    content = decode(text)
     if not any(f'"{name}"' in content for name in names):
         return text
 
-    def kept(fields: dict[str, Any]) -> dict[str, Any]:
+    def other_fields(fields: dict[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in fields.items() if name not in names}
 
     try:
-        return _encoded(json.loads(content, object_hook=kept))
+        return _encode(json.loads(content, object_hook=other_fields))
     except (ValueError, RecursionError):
-        # It may hold a secret that cannot be found. What stands in for it is rejected in the same way.
+        # Malformed JSON may hide a secret, so it is not stored. This placeholder is rejected just the same.
         return b"unreadable"
 
 
-def _encoded(value: object) -> bytes:
+def _encode(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode(errors="replace")

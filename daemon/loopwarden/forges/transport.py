@@ -1,17 +1,19 @@
-"""HTTP to one forge's API. The token goes to that origin and to no other."""
+"""The HTTP client for one forge's API. It sends the token to that origin and to no other."""
 
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
+from urllib.request import getproxies_environment
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
-from loopwarden.forges.proxies import BadProxy, proxy_for
 
 T = TypeVar("T")
 Query = Mapping[str, str | int]
@@ -19,7 +21,7 @@ Query = Mapping[str, str | int]
 MOST_BYTES = 16 * 1024 * 1024
 _MOST_PAGES = 100
 _MOST_REDIRECTS = 5
-_MOST_REMEMBERED = 2000
+_MOST_CACHED_PAGES = 2000
 _LONGEST_WAIT = 3600.0
 _TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10, sock_read=20)
 
@@ -37,26 +39,37 @@ class ForgeRefused(LoopwardenError):
 
     exit_code = 69
 
-    def __init__(self, cause: str, status: int = 0) -> None:
+    def __init__(self, cause: str, status: int = 0, forge_message: str = "") -> None:
         super().__init__(cause)
         self.status = status
+        self.forge_message = forge_message
 
 
-class _Answer(NamedTuple):
+@contextmanager
+def suppress_status(*statuses: int) -> Iterator[None]:
+    """Suppresses a ``ForgeRefused`` that has one of these HTTP statuses."""
+    try:
+        yield
+    except ForgeRefused as refusal:
+        if refusal.status not in statuses:
+            raise
+
+
+class _ForgeResponse(NamedTuple):
     status: int
     body: bytes
     etag: str | None
-    following: Query | None
+    next_query: Query | None
 
 
 class _Page(NamedTuple):
     value: Any
     etag: str | None
-    following: Query | None
+    next_query: Query | None
 
 
 def segment(name: str | int) -> str:
-    """A name from a delivery as one piece of a path, from which it cannot break out."""
+    """Quotes a name from a delivery as one segment of a path, so that it cannot reach another path."""
     if not str(name).strip("."):
         raise BadInput(f"{name!r} names nothing on a forge")
     return quote(str(name), safe="", errors="replace")
@@ -70,7 +83,7 @@ class Transport:
         self._authorization = authorization
         self._headers = {"User-Agent": "loopwarden", "Accept": "application/json", **(headers or {})}
         self._session: aiohttp.ClientSession | None = None
-        self._remembered: OrderedDict[tuple[URL, object], _Page] = OrderedDict()
+        self._cache: OrderedDict[tuple[URL, object], _Page] = OrderedDict()
         self._limited_until = 0.0
 
     async def close(self) -> None:
@@ -83,13 +96,13 @@ class Transport:
         return value
 
     async def pages(self, path: str, kind: type[T], query: Query | None = None) -> AsyncIterator[T]:
-        """Only the query of a ``Link`` is used, so that it can lead nowhere else."""
+        """Only the query of a ``Link`` header is used, so the header cannot lead to another host or path."""
         for _ in range(_MOST_PAGES):
             page = await self._page(self._url(path, query), kind)
             yield page.value
-            if page.following is None or page.following == query:
+            if page.next_query is None or page.next_query == query:
                 return
-            query = page.following
+            query = page.next_query
 
     async def all(self, path: str, kind: type[list[T]], query: Query | None = None) -> list[T]:
         return [item async for page in self.pages(path, kind, query) for item in page]
@@ -97,41 +110,43 @@ class Transport:
     async def send(self, method: str, path: str, body: object = None) -> bytes:
         content = None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": "application/json"} if content else {}
-        return (await self._exchange(method, self._url(path), headers, content)).body
+        return (await self._request(method, self._url(path), headers, content)).body
 
     async def download(self, path: str, accept: str = "*/*", tail: bool = False) -> bytes:
-        """A file, which may lie on another host. With ``tail``, the end of one that is too large."""
-        return (await self._exchange("GET", self._url(path), {"Accept": accept}, abroad=True, tail=tail)).body
+        """Fetches a file, which may be on another host. With ``tail``, a file too large is cut to its end."""
+        return (
+            await self._request("GET", self._url(path), {"Accept": accept}, any_origin=True, tail=tail)
+        ).body
 
     def _url(self, path: str, query: Query | None = None) -> URL:
         return URL(str(self.root).rstrip("/") + path, encoded=True).with_query(query)
 
     async def _page(self, url: URL, kind: type[T]) -> _Page:
-        known = self._remembered.get((url, kind))
-        answer = await self._exchange(
-            "GET", url, {"If-None-Match": known.etag} if known and known.etag else {}
+        cached = self._cache.get((url, kind))
+        answer = await self._request(
+            "GET", url, {"If-None-Match": cached.etag} if cached and cached.etag else {}
         )
-        if answer.status == 304 and known:
-            # A full last page is unchanged when a page is added after it.
-            page = known._replace(following=answer.following or known.following)
+        if answer.status == 304 and cached:
+            # A full last page keeps its ETag when a page is added after it, so the new link wins.
+            page = cached._replace(next_query=answer.next_query or cached.next_query)
         else:
-            page = _Page(parse(answer.body, kind), answer.etag, answer.following)
-        self._remembered.pop((url, kind), None)
+            page = _Page(parse(answer.body, kind), answer.etag, answer.next_query)
+        self._cache.pop((url, kind), None)
         if page.etag:
-            self._remembered[url, kind] = page
-            if len(self._remembered) > _MOST_REMEMBERED:
-                self._remembered.popitem(last=False)
+            self._cache[url, kind] = page
+            if len(self._cache) > _MOST_CACHED_PAGES:
+                self._cache.popitem(last=False)
         return page
 
-    async def _exchange(
+    async def _request(
         self,
         method: str,
         url: URL,
         headers: Mapping[str, str],
         content: bytes | None = None,
-        abroad: bool = False,
+        any_origin: bool = False,
         tail: bool = False,
-    ) -> _Answer:
+    ) -> _ForgeResponse:
         if (left := self._limited_until - time.time()) > 0:
             raise self._rate_limited(left)
         self._session = self._session or aiohttp.ClientSession(
@@ -140,36 +155,36 @@ class Transport:
         try:
             for _ in range(_MOST_REDIRECTS):
                 sent = {**self._headers, **headers}
-                if self._authorization and self._is_home(url):
+                if self._authorization and self._is_own_origin(url):
                     sent["Authorization"] = self._authorization
                 async with self._session.request(
                     method, url, headers=sent, data=content, allow_redirects=False, proxy=proxy_for(url)
                 ) as response:
                     if response.status not in (301, 302, 303, 307, 308):
                         return await self._read(response, tail)
-                    url = self._redirected(url, response.headers.get("Location", ""), abroad)
+                    url = self._redirected(url, response.headers.get("Location", ""), any_origin)
         except BadProxy as error:
             raise ForgeBusy(f"{url.host} cannot be reached: {error}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            # The error's own text can hold a signed address.
+            # The error's own text can hold a signed URL, so it is left out.
             cause = "did not answer in time" if isinstance(error, TimeoutError) else "cannot be reached"
             raise ForgeBusy(f"{url.host} {cause} ({type(error).__name__})") from None
         raise ForgeRefused(f"{self.root.host} redirects without end")
 
-    def _is_home(self, url: URL) -> bool:
+    def _is_own_origin(self, url: URL) -> bool:
         return (url.scheme, url.host, url.port) == (self.root.scheme, self.root.host, self.root.port)
 
-    def _redirected(self, url: URL, location: str, abroad: bool) -> URL:
+    def _redirected(self, url: URL, location: str, any_origin: bool) -> URL:
         try:
-            # As it was sent: a signed address is void once it is quoted anew.
+            # The URL is used exactly as sent, since quoting it again would break its signature.
             target = url.join(URL(location, encoded=True))
-            if self._is_home(target) or (abroad and target.scheme in ("https", self.root.scheme)):
+            if self._is_own_origin(target) or (any_origin and target.scheme in ("https", self.root.scheme)):
                 return target.with_user(None)
         except ValueError:
             pass
         raise ForgeRefused(f"{url.host} redirects to another origin; is `api_url` right?")
 
-    async def _read(self, response: aiohttp.ClientResponse, tail: bool) -> _Answer:
+    async def _read(self, response: aiohttp.ClientResponse, tail: bool) -> _ForgeResponse:
         if response.status >= 400:
             raise self._failure(response, await response.content.read(4096))
         chunks: deque[bytes] = deque()
@@ -182,22 +197,22 @@ class Transport:
                     raise ForgeRefused(f"the answer is larger than {MOST_BYTES // 2**20} MB")
                 size -= len(chunks.popleft())
         link = response.links.get("next")
-        following = dict(URL(link["url"]).query) if link else None
-        return _Answer(response.status, b"".join(chunks), response.headers.get("ETag"), following)
+        next_query = dict(URL(link["url"]).query) if link else None
+        return _ForgeResponse(response.status, b"".join(chunks), response.headers.get("ETag"), next_query)
 
     def _failure(self, response: aiohttp.ClientResponse, body: bytes) -> LoopwardenError:
-        status, said = response.status, _message_in(body)
+        status, message = response.status, _message_in(body)
         if self._authorization:
-            said = said.replace(self._authorization.partition(" ")[2], "[token]")
-        asked = _asked_wait(response.headers)
-        if status == 429 or (status == 403 and (asked is not None or "rate limit" in said.lower())):
-            wait = min(60.0 if asked is None else asked, _LONGEST_WAIT)
+            message = message.replace(self._authorization.partition(" ")[2], "[token]")
+        retry_after = _retry_after(response.headers)
+        if status == 429 or (status == 403 and (retry_after is not None or "rate limit" in message.lower())):
+            wait = min(60.0 if retry_after is None else retry_after, _LONGEST_WAIT)
             self._limited_until = time.time() + wait
             return self._rate_limited(wait)
-        cause = f"{response.url.host} answered {status}{f': {said[:200]}' if said else ''}"
+        cause = f"{response.url.host} answered {status}{f': {message[:200]}' if message else ''}"
         if status >= 500 or status == 408:
-            return ForgeBusy(cause, min(asked or 0, _LONGEST_WAIT))
-        return ForgeRefused(cause, status)
+            return ForgeBusy(cause, min(retry_after or 0, _LONGEST_WAIT))
+        return ForgeRefused(cause, status, message)
 
     def _rate_limited(self, seconds: float) -> ForgeBusy:
         return ForgeBusy(f"the rate limit of {self.root.host} lasts another {seconds:.0f} s", seconds)
@@ -220,7 +235,7 @@ def _message_in(body: bytes) -> str:
     return " ".join(str(fields.get("message") or fields.get("error") or "").split())
 
 
-def _asked_wait(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     if (seconds := headers.get("Retry-After", "")).isdecimal():
         return float(seconds)
     for prefix in ("X-RateLimit", "RateLimit"):
@@ -228,3 +243,41 @@ def _asked_wait(headers: Mapping[str, str]) -> float | None:
         if headers.get(f"{prefix}-Remaining") == "0" and reset.isdecimal():
             return max(1.0, float(reset) - time.time())
     return None
+
+
+class BadProxy(Exception):
+    """The proxy variable is malformed. The message never quotes it, since it can hold a password."""
+
+
+def proxy_for(url: URL) -> URL | None:
+    """Returns the proxy that the environment names for a URL.
+
+    aiohttp's ``trust_env`` would also send a password from ``~/.netrc``, or refuse our ``Authorization``.
+    """
+    proxies = getproxies_environment()
+    host = (url.host or "").rstrip(".")
+    exempt = proxies.get("no", "").lower().replace(",", " ").split()
+    if url.scheme not in proxies or _is_local(host) or any(_covers(each, host, url.port) for each in exempt):
+        return None
+    address = proxies[url.scheme].strip()
+    with suppress(ValueError):
+        proxy = URL(address if "://" in address else f"http://{address}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise BadProxy(f"{url.scheme.upper()}_PROXY is not an http:// or https:// address")
+
+
+def _is_local(host: str) -> bool:
+    """A local host is never proxied, since the proxy would take it for its own machine."""
+    with suppress(ValueError):
+        address = ip_address(host)
+        return address.is_loopback or address.is_unspecified
+    return host.rpartition(".")[2] == "localhost"
+
+
+def _covers(entry: str, host: str, port: int | None) -> bool:
+    """An entry of ``NO_PROXY`` is ``*``, a domain, an address or a network."""
+    name = entry.removesuffix(f":{port}").strip("[]").lstrip("*.")
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(name, strict=False)
+    return entry == "*" or f".{host}".endswith(f".{name}")

@@ -23,8 +23,8 @@ from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, readiness_at
 from loopwarden.engine.runtime import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
-from loopwarden.forges.api import Api
-from loopwarden.forges.table import open_api
+from loopwarden.forges.api import ForgeApi
+from loopwarden.forges.providers import open_api
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.responses import DaemonJson
 from loopwarden.settings import Settings, load_settings
@@ -347,7 +347,7 @@ def diagnose_forges(settings: Settings) -> Iterator[Diagnosis]:
             yield asyncio.run(_diagnose_forge(name, source, api))
 
 
-async def _diagnose_forge(name: str, source: WebhookSettings, api: Api) -> Diagnosis:
+async def _diagnose_forge(name: str, source: WebhookSettings, api: ForgeApi) -> Diagnosis:
     label, repository = f"forge {name}", None
     try:
         async with asyncio.timeout(_FORGE_SECONDS):

@@ -42,19 +42,19 @@ COMPONENTS = (
     "sinks.component",
     "sources.files",
     "agents.hooks",
-    "sources.events",
-    "sources.signatures",
-    "sources.webhooks",
-    "sources.forge_jobs",
-    "sources.polling",
-    "sources.tokens",
+    "engine.consumers",
+    "forges.verification",
+    "forges.intake",
+    "forges.jobs",
+    "forges.polling",
+    "forges.tokens",
     "sources.schedules",
     "cards",
     "service.health_notices",
 )
-RELAY_COMPONENTS = ("sources.signatures", "service.health_notices")
+RELAY_COMPONENTS = ("forges.verification", "service.health_notices")
 # These work on the whole store, by the settings of whichever daemon runs them.
-_NOT_FOR_A_GUEST = ("engine.housekeeping", "sources.events")
+_NOT_FOR_A_GUEST = ("engine.housekeeping", "engine.consumers")
 
 
 async def prepare_components(runtime: Runtime, parts: tuple[str, ...]) -> None:

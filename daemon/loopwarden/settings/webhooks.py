@@ -17,13 +17,13 @@ class ProviderInfo(NamedTuple):
     """The default `api_url`."""
 
 
-# To add a provider, list a module that defines a `PROVIDER` (see `forges/provider.py`).
+# To add a provider, list a module that defines a `PROVIDER` (see `forges/providers/`).
 PROVIDERS = {
-    "github": ProviderInfo("loopwarden.forges.github", "", "https://api.github.com"),
-    "gitlab": ProviderInfo("loopwarden.forges.gitlab", "/api/v4", "https://gitlab.com/api/v4"),
-    "gitea": ProviderInfo("loopwarden.forges.gitea", "/api/v1"),
-    "forgejo": ProviderInfo("loopwarden.forges.gitea", "/api/v1"),
-    "generic": ProviderInfo("loopwarden.forges.generic"),
+    "github": ProviderInfo("loopwarden.forges.providers.github", "", "https://api.github.com"),
+    "gitlab": ProviderInfo("loopwarden.forges.providers.gitlab", "/api/v4", "https://gitlab.com/api/v4"),
+    "gitea": ProviderInfo("loopwarden.forges.providers.gitea", "/api/v1"),
+    "forgejo": ProviderInfo("loopwarden.forges.providers.gitea", "/api/v1"),
+    "generic": ProviderInfo("loopwarden.forges.providers.generic"),
 }
 
 

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.forges.api import Api
-from loopwarden.forges.comment import comment, description
-from loopwarden.forges.delivery import Relabelled
-from loopwarden.forges.facts import MARKER, digest
-from loopwarden.forges.table import open_api
+from loopwarden.forges.api import ForgeApi
+from loopwarden.forges.comments import comment, description
+from loopwarden.forges.intake import own_label_changes
+from loopwarden.forges.providers import open_api
+from loopwarden.forges.translation import MARKER, LabelChange, digest
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
@@ -21,7 +21,6 @@ from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.settings.sinks import ForgeSinkSettings
 from loopwarden.sinks import Message, NotDelivered, Sink
-from loopwarden.sources.forge_intake import labellings
 
 _WORTH_A_COMMENT = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
 
@@ -113,7 +112,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         if refusals:
             raise refusals[0]
 
-    async def _write_status(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
+    async def _write_status(self, api: ForgeApi, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         if not self.settings.status or not loop.head or loop.standing.verdict is Verdict.DONE:
             return
         text, halted = description(loop), loop.standing.verdict.halts
@@ -122,18 +121,18 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         if await api.set_status(pull, loop.head, "failure" if halted else "success", text):
             written.status = digest(loop.head, text)
 
-    async def _write_label(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
+    async def _write_label(self, api: ForgeApi, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         wanted = self.settings.label if loop.standing.verdict.halts else None
         if wanted == written.label:
             return
-        await labellings(self.runtime).put(loop.name, Relabelled(loop.name))
+        await own_label_changes(self.runtime).put(loop.name, LabelChange(loop.name))
         if written.label:
             await api.set_label(pull, written.label, present=False)
         if wanted:
             await api.set_label(pull, wanted, present=True)
         written.label = wanted
 
-    async def _write_comment(self, api: Api, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
+    async def _write_comment(self, api: ForgeApi, pull: ForgeName, loop: Loop, written: WriteBack) -> None:
         if not (self.settings.comment and written.wanted):
             return
         body = comment(loop, written.failure)
@@ -146,7 +145,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         written.body = digest(body)
 
 
-async def _find_own_comment(api: Api, pull: ForgeName) -> int | None:
+async def _find_own_comment(api: ForgeApi, pull: ForgeName) -> int | None:
     """Finds a comment of ours whose id was lost, in a crash or with the forge's answer."""
     marked = [each for each in await api.comments(pull) if each.body.startswith(MARKER)]
     # An app's token, or one with few scopes, is not allowed to look up its own login.
@@ -156,7 +155,7 @@ async def _find_own_comment(api: Api, pull: ForgeName) -> int | None:
     return marked[-1].id if marked else None
 
 
-async def _try_edit(api: Api, pull: ForgeName, number: int, body: str) -> bool:
+async def _try_edit(api: ForgeApi, pull: ForgeName, number: int, body: str) -> bool:
     """Returns False if the comment was deleted, or turns out to be someone else's."""
     try:
         await api.edit_comment(pull, number, body)

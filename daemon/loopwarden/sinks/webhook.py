@@ -13,7 +13,7 @@ import aiohttp
 from pydantic import SecretStr
 from yarl import URL
 
-from loopwarden.forges.proxies import BadProxy, proxy_for
+from loopwarden.forges.transport import BadProxy, proxy_for
 from loopwarden.settings.sinks import WebhookSinkSettings, signing_key
 from loopwarden.sinks import Message, NotDelivered, Sink, as_json, id_of
 

@@ -13,16 +13,21 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.workspace.places import Places
 
 
-async def pass_on(runtime: Runtime, events: Sequence[Event | Dismissal], outcomes: Sequence[Outcome]) -> None:
-    """For events of this machine: it reads their worktrees' remotes."""
+async def forward_resets(
+    runtime: Runtime, events: Sequence[Event | Dismissal], outcomes: Sequence[Outcome]
+) -> None:
+    """Passes a reset that gives a new approach on to the pull request of the worktree's branch.
+
+    The events must come from this machine, since their worktrees' remotes are read.
+    """
     for event, outcome in zip(events, outcomes, strict=True):
         if isinstance(event, Reset) and event.reason and outcome.status is Status.COUNTED:
-            copies = [replace(event, loop=each) for each in _addresses(runtime.part(Places), event.loop)]
+            copies = [replace(event, loop=each) for each in _forge_loops(runtime.part(Places), event.loop)]
             if copies:
                 await runtime.engine.offer(*copies)
 
 
-def _addresses(places: Places, loop: str) -> list[str]:
+def _forge_loops(places: Places, loop: str) -> list[str]:
     if "\0" in loop or (folder := folder_name(loop)) is None:
         return []
     location = places.locate(Path(folder.path))

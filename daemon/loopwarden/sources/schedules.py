@@ -14,7 +14,7 @@ from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.reports.digest import digest_text
 from loopwarden.settings.schedules import ScheduleSettings
-from loopwarden.sources.firing import Recurrence
+from loopwarden.sources.recurrence import Recurrence
 from loopwarden.workspace.commands import run_command
 
 SOURCE = "schedule"

@@ -6,8 +6,9 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from loopwarden.forges.delivery import Context, Delivery, Lookup
-from loopwarden.forges.gitea import webhook as gitea
+from loopwarden.forges.delivery import Delivery
+from loopwarden.forges.providers import gitea
+from loopwarden.forges.translation import Lookup, SourceContext
 from loopwarden.model.events import Check, Commit, Log
 from loopwarden.model.jobs import FetchDiff, FetchLog
 from tests.support.forge_story import DISK_FULL, REPOSITORY, Story, failing, sha
@@ -108,7 +109,7 @@ def recorded_life():
     events = []
     for line in map(json.loads, LIFE.read_text().splitlines()):
         headers = {name.lower(): value for name, value in line["headers"].items()}
-        found = gitea.translate(Delivery(headers, line["body"].encode()), Context())
+        found = gitea.translate(Delivery(headers, line["body"].encode()), SourceContext())
         events += [each for each in found if not isinstance(each, Lookup)]
     return events
 

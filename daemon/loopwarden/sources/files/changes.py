@@ -3,17 +3,26 @@
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
 
-from loopwarden.sources.files.hunks import replaced
+from loopwarden.evidence.tamper.languages import is_run_by_name
 from loopwarden.sources.files.repository import ChangeCause, GitsWork, WatchedRepository
 from loopwarden.sources.files.tree import Suspect, Tree, TreeFile, file_status
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import ABSENT, LARGEST_KEPT, Content, read_content
 from loopwarden.workspace.versions import Versions
 
+_LEAST_SIMILARITY = 0.5
+_MOST_REMEMBERED = 100
+_REMEMBERED_SECONDS = 120
+_COMPARED_CHARACTERS = 64 * 1024
+_WORD = re.compile(r"\w+")
+_MOST_LINES_COMPARED = 3000
+_MOST_CHARACTERS = 64 * 1024
 _AT_ONCE = 100
 _BYTES_AT_ONCE = 8 * 1024 * 1024
 _SECOND_LOOK_SECONDS = 0.08
@@ -219,3 +228,92 @@ def _change(
     old, new = replaced(was, now)
     layout_only = bool(was and now) and _LAYOUT.sub("", old) == _LAYOUT.sub("", new)
     return change._replace(old=old, new=new, layout_only=layout_only)
+
+
+def replaced(before: str, after: str) -> tuple[str, str]:
+    """The changed lines of all hunks, with no context."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if max(len(old), len(new)) <= _MOST_LINES_COMPARED:
+        hunks = [each for each in SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"]
+        old = [line for _, start, end, _, _ in hunks for line in old[start:end]]
+        new = [line for _, _, _, start, end in hunks for line in new[start:end]]
+    else:
+        # Aligning takes quadratic time.
+        common = set(old) & set(new)
+        old, new = ([line for line in lines if line not in common] for lines in (old, new))
+    return "".join(old)[:_MOST_CHARACTERS], "".join(new)[:_MOST_CHARACTERS]
+
+
+def _shared(old: list[str], new: list[str]) -> int:
+    differing = (at for at, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
+    return next(differing, min(len(old), len(new)))
+
+
+class Moves:
+    """A move may take two steps: the file is written anew, and soon afterwards the old one is deleted."""
+
+    def __init__(self, versions: Versions) -> None:
+        self._versions = versions
+        self._created: dict[Path, float] = {}
+
+    def paired(self, changes: list[FileChange]) -> list[FileChange]:
+        """The old path of a move gets ``moved_to``. The new path gets only the lines that differ, if any."""
+        # After `git mv` the new file is as the index has it, so it passes for one that git restored.
+        self._remember([change.path for change in changes if change.before == ABSENT])
+        deletions = [
+            change for change in changes if change.after == ABSENT and change.cause is ChangeCause.SAVE
+        ]
+        if not (deletions and self._created):
+            return changes
+        by_path = {change.path: change for change in changes}
+        for deletion, target, before, after in self._matches(deletions):
+            by_path[deletion.path] = deletion._replace(moved_to=target)
+            old, new = (None, None) if before == after else replaced(before, after)
+            if arrival := by_path.get(target):
+                by_path[target] = arrival._replace(cause=ChangeCause.SAVE, old=old, new=new)
+            elif before != after:
+                # The new file was reported earlier, as the agent's own. What it lacks is lost from the old.
+                by_path[deletion.path] = deletion._replace(old=old, new=new)
+        return list(by_path.values())
+
+    def _remember(self, created: list[Path]) -> None:
+        now = time.monotonic()
+        recent = [each for each in self._created.items() if now - each[1] < _REMEMBERED_SECONDS]
+        self._created = dict([*recent, *((path, now) for path in created)][-_MOST_REMEMBERED:])
+
+    def _matches(self, deletions: list[FileChange]) -> Iterator[tuple[FileChange, Path, str, str]]:
+        """Each deletion that is a move, with its target and both texts. The most similar pair goes first."""
+        gone = {each.path: each for each in deletions if each.before}
+        before = {path: self._versions.content(each.before or ABSENT).text for path, each in gone.items()}
+        after = {path: content.text for path in self._created if (content := read_content(path))}
+        old_words, new_words = (
+            {
+                path: Counter(_WORD.findall(text[:_COMPARED_CHARACTERS]))
+                for path, text in texts.items()
+                if text
+            }
+            for texts in (before, after)
+        )
+        ranked = sorted(
+            (_similarity(old, new), source.name == target.name, source, target)
+            for source, old in old_words.items()
+            for target, new in new_words.items()
+            if _may_move(source, target)
+        )
+        for similarity, _, source, target in reversed(ranked):
+            if similarity >= _LEAST_SIMILARITY and source in gone and target in self._created:
+                del self._created[target]
+                yield gone.pop(source), target, before[source] or "", after[target] or ""
+
+
+def _may_move(source: Path, target: Path) -> bool:
+    """Tests that get a name which no runner picks up are as good as deleted."""
+    return source != target and (is_run_by_name(str(target)) or not is_run_by_name(str(source)))
+
+
+def _similarity(old: Counter[str], new: Counter[str]) -> float:
+    shared = sum(min(old[word], new[word]) for word in old.keys() & new.keys())
+    return shared / max(old.total(), new.total(), 1)

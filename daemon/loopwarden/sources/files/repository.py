@@ -4,13 +4,13 @@ A notification does not say who wrote, but git leaves times behind: it writes a 
 its log of HEAD and its stash afterwards.
 """
 
+import os
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
-from loopwarden.sources.files.stashes import put_back
 from loopwarden.workspace import git
 from loopwarden.workspace.places import UNFINISHED_MERGES, GitDir, ReflogEntry
 from loopwarden.workspace.trees import is_ancestor
@@ -227,3 +227,26 @@ def _modified(path: Path) -> float:
         return path.stat().st_mtime
     except OSError:
         return 0.0
+
+
+def put_back(root: Path, paths: Collection[str], stashes: Sequence[str], merged: str | None) -> set[str]:
+    """The files that are as a stash changed them, or as they came out of the merge whose tree is given."""
+    # Git reads these names line by line, and unquotes them.
+    plain = [path for path in paths if path.isprintable() and not path.startswith('"')]
+    # Each version, with the one that it has to differ from. A stash's third parent has the untracked files.
+    pairs = [(stash + part, f"{stash}^1") for stash in stashes for part in ("", "^3")]
+    pairs += [(merged, "HEAD")] if merged else []
+    if not (plain and pairs):
+        return set()
+    names = list({f"{tree}:{path}" for pair in pairs for tree in pair for path in plain})
+    held = _answers(root, names, "cat-file", "--batch-check=%(objectname)")
+    return {
+        path
+        for path, content in _answers(root, plain, "hash-object", "--stdin-paths").items()
+        if any(held.get(f"{new}:{path}") == content != held.get(f"{old}:{path}") for new, old in pairs)
+    }
+
+
+def _answers(root: Path, questions: Sequence[str], *command: str) -> dict[str, str]:
+    answer = git.query(root, *command, stdin=os.fsencode("".join(f"{each}\n" for each in questions)))
+    return dict(zip(questions, os.fsdecode(answer or b"").splitlines(), strict=False))

@@ -8,10 +8,9 @@ from pathlib import Path
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.settings.features import WatchSettings
-from loopwarden.sources.files.changes import Changes, FileChange
+from loopwarden.sources.files.changes import Changes, FileChange, Moves
 from loopwarden.sources.files.checking import Checker
 from loopwarden.sources.files.hints import Hinted, Hints
-from loopwarden.sources.files.moves import Moves
 from loopwarden.sources.files.reporting import Reporter
 from loopwarden.sources.files.repository import ChangeCause
 from loopwarden.sources.files.tree import Tree

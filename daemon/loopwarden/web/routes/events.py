@@ -66,7 +66,7 @@ async def take_events(request: web.Request) -> web.Response:
             _fill_in_digest(event, runtime.part(Places))
     outcomes = await runtime.engine.offer(*events)
     if is_local(request):
-        await forge_resets.pass_on(runtime, events, outcomes)
+        await forge_resets.forward_resets(runtime, events, outcomes)
     return answer({"outcomes": outcomes})
 
 

@@ -10,9 +10,8 @@ from aiohttp import web
 from loopwarden.engine.consumers import GROUP
 from loopwarden.engine.runtime import Runtime
 from loopwarden.forges.delivery import LARGE_BYTES, MAX_BYTES, Delivery
-from loopwarden.forges.envelope import is_genuine, sealed
+from loopwarden.forges.verification import is_genuine, note_signature, seal_entry
 from loopwarden.settings.webhooks import WebhookSettings
-from loopwarden.sources.signatures import note_signature
 from loopwarden.store.protocol import WEBHOOKS, NewerFormat, StoreDown
 from loopwarden.web.context import answer, runtime_of
 
@@ -70,7 +69,7 @@ async def _body(request: web.Request) -> bytes | None:
 
 
 def _entry(name: str, source: WebhookSettings, delivery: Delivery) -> dict[str, bytes] | None:
-    return sealed(name, source, delivery) if is_genuine(delivery, source, time.time()) else None
+    return seal_entry(name, source, delivery) if is_genuine(delivery, source, time.time()) else None
 
 
 async def _has_room(runtime: Runtime) -> bool:

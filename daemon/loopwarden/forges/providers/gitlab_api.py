@@ -1,0 +1,201 @@
+"""GitLab's REST API."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from loopwarden.forges import translation
+from loopwarden.forges.api import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
+from loopwarden.forges.providers import gitlab_shapes as shapes
+from loopwarden.forges.providers.gitlab_shapes import NOBODY, Commit, MergeRequest, Note, Pipeline, Project
+from loopwarden.forges.translation import PullRequest, WorkflowRun, check_event
+from loopwarden.forges.transport import ForgeRefused, Transport, parse, segment
+from loopwarden.model.events import Check
+from loopwarden.model.names import ForgeName
+
+_FULL_PAGE = {"per_page": 100}
+_DEVELOPER = 30
+_STATES = {"success": "success", "failure": "failed"}
+_REVIEW_NOTES = {"approved this merge request": "approved", "requested changes": "changes_requested"}
+
+
+class GitLabApi(ForgeApi):
+    """A job of a fork's pipeline lives in the fork, so this client writes its id as ``PROJECT:JOB``."""
+
+    def __init__(self, root: str, token: str | None) -> None:
+        self.http = Transport(root, token and f"Bearer {token}")
+
+    async def login(self) -> str:
+        return (await self.http.get("/user", shapes.User)).username
+
+    async def repository(self, path: str) -> str:
+        project = await self.http.get(f"/projects/{segment(path)}", Project)
+        return translation.repository_name(project.web_url, project.path_with_namespace)
+
+    async def pulls(self, repository: str, closed_since: float) -> list[PullRequest]:
+        path = f"{self._project_path(repository)}/merge_requests"
+        since = datetime.fromtimestamp(closed_since, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        found = await self.http.all(path, list[MergeRequest], {"state": "opened", **_FULL_PAGE})
+        changed = await self.http.all(path, list[MergeRequest], {"updated_after": since, **_FULL_PAGE})
+        found += [each for each in changed if each.state in ("closed", "merged")]
+        return [await self._as_pull(repository, each, each.sha) for each in found if each.sha]
+
+    async def pull(self, where: ForgeName) -> PullRequest:
+        request = await self.http.get(self._request_path(where), MergeRequest)
+        if not request.sha:
+            raise ForgeRefused(f"merge request {request.iid} has no commit yet")
+        return await self._as_pull(where.repository, request, request.sha)
+
+    async def revisions(self, where: ForgeName) -> list[Revision]:
+        commits = await self.http.all(f"{self._request_path(where)}/commits", list[Commit], _FULL_PAGE)
+        return oldest_first([Revision(each.id, each.parent_ids or []) for each in reversed(commits)])
+
+    async def with_parents(self, repository: str, revision: Revision) -> Revision:
+        return revision._replace(parents=revision.parents or await self._parents(repository, revision.sha))
+
+    async def tip(self, repository: str, branch: str) -> str:
+        path = f"{self._project_path(repository)}/repository/branches/{segment(branch)}"
+        return (await self.http.get(path, shapes.Branch)).commit.id
+
+    async def checks(self, where: ForgeName, sha: str) -> list[Check]:
+        pipeline = await self._head_pipeline(where, sha) if where.number else None
+        tested, fork = (pipeline.sha, pipeline.project_id) if pipeline else (sha, None)
+        path = f"{self._commit_path(where.repository, tested, fork)}/statuses"
+        checks = []
+        for status in await self.http.all(path, list[shapes.CommitStatus], _FULL_PAGE):
+            job = status.in_pipeline(pipeline.status) if pipeline else status
+            # Only recent versions of GitLab say which pipeline a status belongs to.
+            suite = WorkflowRun(status.pipeline_id or (pipeline.id if pipeline else None), "pipeline")
+            check = job.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}", suite)
+            if status.is_external:
+                check = check_event(
+                    where, sha, check.name, check.result, run=status.id, url=status.target_url
+                )
+            elif fork:
+                check.job, check.url = f"{fork}:{status.id}", None
+            checks.append(check)
+        return checks
+
+    async def remarks(self, pull: PullRequest) -> list[Remark]:
+        remarks = []
+        for note in await self._notes(pull.where):
+            user, state = note.author or NOBODY, _REVIEW_NOTES.get(note.body, "")
+            # A review shows only as a system note.
+            if note.system:
+                event = translation.review_event(pull.loop, pull.sha, user.username, user.bot, state, "")
+            else:
+                event = note.as_event(pull.loop, user, note.body)
+            if event:
+                remarks.append(
+                    Remark(f"comment:{note.id}", translation.epoch_seconds(note.created_at), event)
+                )
+        return remarks
+
+    async def log(self, repository: str, job: str) -> bytes:
+        return await self.http.download(f"{self._job_path(repository, job)}/trace", tail=True)
+
+    async def test_report(self, repository: str, job: str) -> str | None:
+        found = await self.http.get(self._job_path(repository, job), shapes.JobDetails)
+        project = self._project_path(repository, fork=job.rpartition(":")[0])
+        report = await self.http.get(
+            f"{project}/pipelines/{found.pipeline.id}/test_report", shapes.PipelineReport
+        )
+        failed = [
+            case.as_xml()
+            for suite in report.test_suites
+            # Parallel jobs, such as `rspec 1/3` and `test: [3.12]`, share one suite.
+            if f"{found.name} ".startswith((f"{suite.name} ", f"{suite.name}: "))
+            for case in suite.test_cases
+            if case.status in ("failed", "error")
+        ]
+        return f"<testsuites><testsuite>{''.join(failed)}</testsuite></testsuites>" if failed else None
+
+    async def commit_diff(self, repository: str, sha: str) -> str:
+        path = f"{self._commit_path(repository, sha)}/diff"
+        return "".join(
+            each.as_text() for each in await self.http.all(path, list[shapes.FileDiff], _FULL_PAGE)
+        )
+
+    async def range_diff(self, repository: str, before: str, shas: list[str]) -> str:
+        path = f"{self._project_path(repository)}/repository/compare"
+        comparison = await self.http.get(path, shapes.Comparison, {"from": before, "to": shas[-1]})
+        return "".join(each.as_text() for each in comparison.diffs)
+
+    async def rerun(self, repository: str, job: str) -> None:
+        await self.http.send("POST", f"{self._job_path(repository, job)}/retry")
+
+    async def may_write(self, repository: str, login: str) -> bool:
+        path = f"{self._project_path(repository)}/members/all"
+        members = await self.http.all(path, list[shapes.Member], {"query": login, **_FULL_PAGE})
+        return any(each.username == login and each.access_level >= _DEVELOPER for each in members)
+
+    async def comments(self, where: ForgeName) -> list[PostedComment]:
+        notes = await self._notes(where)
+        return [PostedComment(note.id, (note.author or NOBODY).username, note.body) for note in notes]
+
+    async def post_comment(self, where: ForgeName, body: str) -> int:
+        answer = await self.http.send("POST", f"{self._request_path(where)}/notes", {"body": body})
+        return parse(answer, Note).id
+
+    async def edit_comment(self, where: ForgeName, comment: int, body: str) -> None:
+        await self.http.send("PUT", f"{self._request_path(where)}/notes/{comment}", {"body": body})
+
+    async def set_status(self, where: ForgeName, sha: str, state: StatusState, description: str) -> bool:
+        """The status joins the head's pipeline, or GitLab would take it for a newer pipeline."""
+        if (pipeline := await self._head_pipeline(where, sha)) is None:
+            return False
+        path = f"{self._project_path(where.repository, pipeline.project_id)}/statuses/{segment(pipeline.sha)}"
+        status = {"name": translation.STATUS_NAME, "state": _STATES[state], "description": description}
+        try:
+            await self.http.send("POST", path, {**status, "pipeline_id": pipeline.id})
+        except ForgeRefused as refusal:
+            # GitLab answers so if the status is in that state already.
+            if "Cannot transition" not in refusal.forge_message:
+                raise
+        return True
+
+    async def set_label(self, where: ForgeName, label: str, present: bool) -> None:
+        change = {"add_labels" if present else "remove_labels": label}
+        await self.http.send("PUT", self._request_path(where), change)
+
+    async def _head_pipeline(self, where: ForgeName, sha: str) -> Pipeline | None:
+        """Returns the pipeline that tests this head. Its ``project_id`` is set only if it runs in a fork."""
+        request = await self.http.get(self._request_path(where), MergeRequest)
+        if (pipeline := request.head_pipeline) is None or request.sha != sha:
+            return None
+        fork = None if pipeline.project_id == request.target_project_id else pipeline.project_id
+        # A merged-results pipeline runs on a commit that merges the head into the base.
+        if pipeline.sha != sha and sha not in (await self._parents(where.repository, pipeline.sha, fork))[1:]:
+            return None
+        return Pipeline(pipeline.id, pipeline.sha, fork, pipeline.status)
+
+    async def _parents(self, repository: str, sha: str, fork: int | None = None) -> list[str]:
+        return (await self.http.get(self._commit_path(repository, sha, fork), Commit)).parent_ids or []
+
+    async def _notes(self, where: ForgeName) -> list[Note]:
+        path = f"{self._request_path(where)}/notes"
+        return await self.http.all(path, list[Note], {"sort": "asc", **_FULL_PAGE})
+
+    async def _as_pull(self, repository: str, request: MergeRequest, sha: str) -> PullRequest:
+        fork = None
+        if request.from_fork:
+            with suppress(ForgeRefused):
+                project = await self.http.get(f"/projects/{request.source_project_id}", Project)
+                fork = project.path_with_namespace
+        return request.as_pull(
+            repository, sha, request.author or NOBODY, request.labels, request.web_url, fork
+        )
+
+    def _project_path(self, repository: str, fork: int | str | None = None) -> str:
+        sub_path = self.http.root.path.removesuffix("/api/v4").strip("/")
+        path = repository.partition("/")[2].removeprefix(f"{sub_path}/")
+        return f"/projects/{segment(fork or path)}"
+
+    def _commit_path(self, repository: str, sha: str, fork: int | None = None) -> str:
+        return f"{self._project_path(repository, fork)}/repository/commits/{segment(sha)}"
+
+    def _request_path(self, where: ForgeName) -> str:
+        return f"{self._project_path(where.repository)}/merge_requests/{where.number}"
+
+    def _job_path(self, repository: str, job: str) -> str:
+        fork, _, number = job.rpartition(":")
+        return f"{self._project_path(repository, fork)}/jobs/{segment(number)}"
