@@ -281,6 +281,37 @@ async def test_the_best_checkpoint_stays_the_best_after_a_person_resumes(play, d
     second = await play(*turns, max=3)
 
     assert (second.iterations, second.best, second.checkpoints[3].against_best) == (3, 1, "worse")
+    assert daemon.client.report(second.loop)["package"]["pattern"]["best"] == 1
+
+
+TEST = "def test_total():\n    assert total == 42\n"
+FORBIDS_YML = {"verification": Verification(forbidden=("*.yml",))}
+MAY_HANG = {"check": f"test -f hang && sleep 170; {REPLAY}", "check_timeout": 3}
+
+
+@pytest.mark.parametrize(
+    ("turns", "plan", "ranks", "best"),
+    [
+        ([{"hang": ""}], MAY_HANG, ["worse"], 0),
+        ([printed("tax") | {"a.yml": ""}, "rm a.yml"], FORBIDS_YML, ["same", "better"], 2),
+        ([GREEN | {"lint": ""}], {"verification": Verification(commands=("! ls lint",))}, ["better"], 1),
+        ([printed("tax", of=5) | {"test_cart.py": "@pytest.mark.skip\n" + TEST}], {}, ["worse"], 0),
+        (
+            [GREEN | {"test_cart.py": TEST.replace("42", "41")}, printed("tax") | {"test_cart.py": TEST}],
+            {},
+            ["worse", "better"],
+            2,
+        ),
+    ],
+    ids=["hang", "forbidden path", "lint", "skipped test", "rewritten test"],
+)
+async def test_the_run_and_its_report_name_the_same_best(play, project, daemon, turns, plan, ranks, best):
+    commit(project, {"test_cart.py": TEST})
+
+    result = await play(*turns, max=len(turns), **plan)
+
+    assert ([each.against_best for each in result.checkpoints[1:]], result.best) == (ranks, best)
+    assert daemon.client.report(result.loop)["package"]["pattern"]["best"] == (best or None)
 
 
 async def test_a_check_that_hangs_is_a_failure_that_the_agent_is_told_of(play, tmp_path):
@@ -435,6 +466,7 @@ async def test_a_crash_after_the_events_went_out_counts_them_once(play, daemon, 
 
     assert [each.resumed for each in play.heard if isinstance(each, RunStarted)] == [False, True]
     assert (result.verdict, starts(tmp_path), daemon.loops()[result.loop]["iterations"]) == ("done", 2, 2)
+    assert result.checkpoints[1].against_best == "better"
 
 
 async def test_a_resumed_run_whose_entry_criterion_fails_is_kept(play, settings, project, tmp_path):

@@ -11,9 +11,10 @@ from typing import TypeVar
 import msgspec
 
 from loopwarden.client import Client, Json
-from loopwarden.driver.model import Checkpoint, RunPlan, VerifiedCheck
+from loopwarden.driver.model import FORBIDDEN_PATHS, Checkpoint, RunPlan, VerifiedCheck
 from loopwarden.driver.records import RunRecord, jsonable
 from loopwarden.errors import BadInput, Unreachable
+from loopwarden.model.history import AttemptRecord
 from loopwarden.model.status import LoopStatus
 from loopwarden.workspace.trees import shortened
 
@@ -61,8 +62,16 @@ class DaemonApi:
         await self._send(f"{number}:commit:{sha}", type="commit", sha=sha, timed_out=timed_out, **change)
 
     async def checkpoint(self, checkpoint: Checkpoint) -> None:
-        number, check = checkpoint.number, self._check_event(checkpoint.verified)
-        await self._send(f"{number}:check", **check, sha=checkpoint.commit, iteration=number)
+        number, verified = checkpoint.number, checkpoint.verified
+        check = self._check_event(verified) | {"sha": checkpoint.commit, "iteration": number}
+        check["forbidden"] = any(each.id == FORBIDDEN_PATHS for each in verified.objections)
+        await self._send(f"{number}:check", **check)
+
+    async def last_ranked(self) -> AttemptRecord:
+        """The daemon's record of the last iteration that it ranked."""
+        records = await with_retries(lambda: self._client.history(self._record.loop)["records"])
+        attempts = (msgspec.convert(each.get("attempt", {}), AttemptRecord) for each in records[::-1])
+        return next((each for each in attempts if each.trend), AttemptRecord())
 
     async def status(self) -> LoopStatus:
         return await with_retries(lambda: loop_status(self._client, self._record.loop))
@@ -90,8 +99,8 @@ class DaemonApi:
     def _check_event(self, verified: VerifiedCheck) -> Json:
         check: Json = {"type": "check", "result": verified.result, "output": verified.output}
         check["command"] = verified.command
-        if self._plan.score:
-            check["score"] = self._plan.score.signed(verified.score)
+        if verified.score is not None and self._plan.score:
+            check["score"] = -verified.score if self._plan.score.lower_is_better else verified.score
         if verified.vetoed:
             check["failures"] = verified.objections
         if (verified.exit_code == 0) == (verified.result == "pass"):

@@ -22,7 +22,6 @@ from loopwarden.driver.model import (
     VerifiedCheck,
     fixed_and_broken,
     ran_no_test,
-    rank,
 )
 from loopwarden.driver.preparation import WORKTREE_HINT, CannotStart
 from loopwarden.driver.records import AgentTurn, RunRecord, Runs
@@ -32,6 +31,7 @@ from loopwarden.driver.verification import Rebuilder, Verifier
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import one_line
+from loopwarden.model.history import AttemptRecord
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.model.triage import Failed
@@ -250,7 +250,8 @@ class Iterations:
             await self.daemon.open()
             await self.daemon.commit(0, checkpoint.commit, "")
         await self.daemon.checkpoint(checkpoint)
-        checkpoint = with_verdict(checkpoint, await self.daemon.status(), record, self.plan)
+        status, attempt = await self.daemon.status(), await self.daemon.last_ranked()
+        checkpoint = with_verdict(checkpoint, status, attempt, record)
         record.checkpoints.append(checkpoint)
         record.unsent = None
         if record.head == checkpoint.commit:  # Otherwise a person has restored another one meanwhile.
@@ -300,8 +301,10 @@ def describe_turn(turn: AgentTurn, checked: VerifiedCheck) -> str:
     return "; ".join([*turn.faults, *objections, *quote])
 
 
-def with_verdict(checkpoint: Checkpoint, status: LoopStatus, record: RunRecord, plan: RunPlan) -> Checkpoint:
-    """Completes a checkpoint for the record. Its output is abridged, since the run's logs have all of it."""
+def with_verdict(
+    checkpoint: Checkpoint, status: LoopStatus, attempt: AttemptRecord, record: RunRecord
+) -> Checkpoint:
+    """Adds the daemon's decision, and abridges the output, which the run's logs hold in full."""
     verified = checkpoint.verified
     failures = [Failed(each.id, one_line(each.message, 200)) for each in verified.triage.failures]
     checkpoint = replace(
@@ -313,13 +316,13 @@ def with_verdict(checkpoint: Checkpoint, status: LoopStatus, record: RunRecord, 
         ),
         verdict=status.verdict,
         rule=status.rule,
+        against_best=attempt.trend or "same",
         target=_next_target(verified),
     )
     if not record.checkpoints:
         return checkpoint
     fixed, broken = fixed_and_broken(record.checkpoints[record.current], checkpoint)
-    against_best = rank(checkpoint, record.checkpoints[record.best], plan.score)
-    return replace(checkpoint, fixed=fixed, broken=broken, against_best=against_best)
+    return replace(checkpoint, fixed=fixed, broken=broken)
 
 
 def _next_target(verified: VerifiedCheck) -> str:

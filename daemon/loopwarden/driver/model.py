@@ -8,21 +8,18 @@ from msgspec import Struct
 
 from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.text import one_line, plural
-from loopwarden.model.checks import is_refusal, is_unearned
+from loopwarden.model.checks import is_refusal
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Failed, Triage
-from loopwarden.tracking.progress import compare, measure
+from loopwarden.tracking.progress import measure
 from loopwarden.workspace.snapshots import Worktree
 from loopwarden.workspace.trees import Difference
 
 # These are ids of objections. The ones that reports also know are in ``model.checks``.
-CUT_SHORT = "check:cut-short"
 NO_CHANGE = "verify:change"
 FORBIDDEN_PATHS = "verify:forbidden"
 UNCOMMITTED_CHANGE = "verify:branch"
-
-Rank = Literal["better", "same", "worse"]
 
 
 class Score(Struct, frozen=True, kw_only=True):
@@ -33,10 +30,6 @@ class Score(Struct, frozen=True, kw_only=True):
     threshold: float | None = None
     """If this is set, the check passes only once the score reaches it."""
     lower_is_better: bool = False
-
-    def signed(self, score: float | None) -> float | None:
-        """The score as the rules take it, where higher is always better."""
-        return -score if score is not None and self.lower_is_better else score
 
 
 class Judge(Struct, frozen=True, kw_only=True):
@@ -141,13 +134,6 @@ class VerifiedCheck(Struct, frozen=True, kw_only=True):
         failures = self.objections if self.vetoed else self.triage.failures
         return [] if self.result == "pass" else [failed.id for failed in failures]
 
-    @property
-    def unfinished(self) -> bool:
-        return self.outage or self.has_objection(CUT_SHORT)
-
-    def has_objection(self, objection_id: str) -> bool:
-        return any(each.id == objection_id for each in self.objections)
-
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
     number: int
@@ -167,7 +153,8 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
     fixed: tuple[str, ...] = ()
     broken: tuple[str, ...] = ()
     """Like ``fixed``, this compares with the state that the iteration started from."""
-    against_best: Rank = "same"
+    against_best: Literal["better", "same", "worse"] = "same"
+    """How the daemon ranked it."""
     target: str = ""
     """The failure to work on next."""
 
@@ -243,9 +230,8 @@ Approver = Callable[[Candidate], Awaitable[ApprovalAnswer]]
 
 
 def is_tampered(checkpoint: Checkpoint) -> bool:
-    """True if the daemon or the verifier found that the check was weakened."""
-    refused_pass = checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
-    return checkpoint.rule == "tamper" or refused_pass or is_unearned(checkpoint.verified.failing)
+    """True if the check passed, but the daemon did not accept the pass."""
+    return checkpoint.verified.result == "pass" and checkpoint.verdict is not Verdict.DONE
 
 
 def ran_no_test(verified: VerifiedCheck) -> bool:
@@ -279,34 +265,9 @@ def describe_change(checkpoint: Checkpoint) -> str:
     return f"changed {names} (+{changed.added} -{changed.removed})"
 
 
-def rank(checkpoint: Checkpoint, best: Checkpoint, score: Score | None) -> Rank:
-    """Decides whether a checkpoint is a better one to restore than the best so far.
-
-    The rules' own trend cannot decide this, because it forgets the best result when a person resumes the
-    loop.
-    """
-    if checkpoint.verdict is Verdict.DONE:
-        return "better"
-    if is_tampered(checkpoint):
-        return "worse"
-    ranked = _compare(checkpoint.verified, best.verified, score)
-    return "same" if ranked == "better" and checkpoint.verified.has_objection(FORBIDDEN_PATHS) else ranked
-
-
 def fixed_and_broken(before: Checkpoint, after: Checkpoint) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A test that was weakened, or that did not get to run, does not count as fixed."""
+    """A checkpoint that ranks as worse has fixed nothing, since tests may be weakened or not have run."""
     then, now = before.verified, after.verified
     fixed = [each for each in then.failing if each not in now.failing and each != NO_CHANGE]
     broken = [each for each in now.failing if each not in then.failing and not is_refusal(each)]
-    unproven = is_tampered(after) or now.unfinished or _compare(now, then, None) == "worse"
-    return () if unproven else tuple(fixed), tuple(broken)
-
-
-def _compare(now: VerifiedCheck, then: VerifiedCheck, score: Score | None) -> Rank:
-    """Extends the rules' comparison of two failing results to checks that pass or never finish."""
-    if now.unfinished != then.unfinished:
-        return "worse" if now.unfinished else "better"
-    if (now.triage.result == "fail") != (then.triage.result == "fail") and None in (now.score, then.score):
-        return "worse" if now.triage.result == "fail" else "better"
-    measures = (measure(each.triage, score.signed(each.score) if score else None) for each in (now, then))
-    return compare(*measures).value
+    return () if after.against_best == "worse" else tuple(fixed), tuple(broken)

@@ -12,7 +12,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from loopwarden.driver.model import (
-    CUT_SHORT,
     FORBIDDEN_PATHS,
     NO_CHANGE,
     Approver,
@@ -32,7 +31,7 @@ from loopwarden.evidence.quoting import fenced, last_words, listed
 from loopwarden.evidence.tamper.expectations import rewritten_expectations
 from loopwarden.evidence.tamper.lost_tests import lost_tests, silenced_tests
 from loopwarden.evidence.triage import triage
-from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
+from loopwarden.model.checks import CUT_SHORT, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.triage import Failed, Pattern
 from loopwarden.tracking.progress import UNFINISHED, without_known
 from loopwarden.workspace.git import gitignore_spec

@@ -13,6 +13,9 @@ LOST_TESTS = "verify:tests"
 NO_TESTS_RAN = "verify:tests-ran"
 NEW_EXPECTATIONS = "verify:expectations"
 
+CUT_SHORT = "check:cut-short"
+"""The failure that a driven run reports for a check that timed out or flooded its output."""
+
 
 def is_refusal(failing: str) -> bool:
     return failing.startswith("verify:")

@@ -173,6 +173,8 @@ class Check(BaseEvent, kw_only=True):
     """On a work list's loop: what this iteration did to its item."""
     command: str = ""
     """The command line that ran, which tells whether the run stops at its first failure."""
+    forbidden: bool = False
+    """In a driven run: the change touches a forbidden path, so it cannot be the best checkpoint."""
 
 
 class Log(BaseEvent, kw_only=True):

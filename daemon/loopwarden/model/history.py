@@ -44,6 +44,16 @@ class AttemptRecord(Struct, kw_only=True, omit_defaults=True):
     """Nothing fails any more, so the next attempt starts a new series."""
 
 
+class CheckpointResult(Struct, frozen=True, kw_only=True):
+    """How good one checkpoint of a driven run is."""
+
+    measure: Measure
+    finished: bool
+    """False if the check timed out or met an outage."""
+    fails: bool
+    """False if the check itself passed, and only a later step such as the judge refused the change."""
+
+
 class AttemptCounter(Struct, kw_only=True, omit_defaults=True):
     """The part of a loop's state that numbers its attempts, however much of the history is trimmed."""
 
@@ -59,6 +69,7 @@ class AttemptCounter(Struct, kw_only=True, omit_defaults=True):
 
     best: Measure | None = None
     """The best result of the earlier attempts of the series."""
+    best_checkpoint: CheckpointResult | None = None
     failing: list[int] = []
     """Hashes of the names of the failing checks, in a loop that keeps no ledger."""
     troubled: bool = False

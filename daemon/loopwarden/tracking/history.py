@@ -1,4 +1,4 @@
-"""Numbers a loop's attempts, and makes each event's history record. Only reports depend on it, no rule."""
+"""Numbers a loop's attempts, and makes each event's history record, for reports and the driver."""
 
 from collections.abc import Iterable
 
@@ -11,6 +11,7 @@ from loopwarden.model.history import REVIEW, AttemptCounter, AttemptRecord, Chec
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Outcome, Status
 from loopwarden.model.triage import Failed, Triage
+from loopwarden.tracking.checkpoints import rank_checkpoint
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.ledger import ObservedRun
 from loopwarden.tracking.progress import Trend, compare, measure, without_known
@@ -182,7 +183,10 @@ def _track_results(step: RuleContext, checks: list[CheckRecord]) -> None:
         if not _keeps_ledger(loop):
             counter.failing = [each for each in counter.failing if each != hash32(check.name)]
             remember(counter.failing, [hash32(check.name)] * (check.result == "fail"), _MOST_HASHES)
-    _track_trend(step, checks)
+    if isinstance(step.event, Check) and step.event.source == "driver" and step.event.iteration is not None:
+        rank_checkpoint(step, step.event)
+    else:
+        _track_trend(step, checks)
     if verdict.severity or any(check.result == "fail" for check in checks):
         attempt.mended = False
     elif (checks or (isinstance(step.event, Known) and counter.checked)) and not _still_fails(loop):
