@@ -286,7 +286,7 @@ NAMES: dict[str, str] = {
     "agents.mail:Mail": "Mailbox",
     "agents.patches:changes_in": "edits_in_patch",
     "agents.processes:describe": "describe_process",
-    "agents.processes:from_ps": "describe",
+    "agents.processes:from_ps": "describe_process",
     "agents.protection:removals": "_removed_paths",
     "agents.protection:stops_the_daemon": "_stops_the_daemon",
     "agents.scene:Scene": "HookContext",
