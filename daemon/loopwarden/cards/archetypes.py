@@ -227,7 +227,7 @@ async def _record_findings(work: WorkListRun, output: str) -> int:
         ran = check and await work.shell.run(
             check, work.plan.check_timeout, environment={ITEM_VARIABLE: text}
         )
-        findings.append(CardFinding(text=text, confirmed=not (ran and (ran.exit_code or ran.cut_short))))
+        findings.append(CardFinding(text=text, confirmed=not (ran and ran.failed)))
         new += findings[-1].confirmed
     return new
 
