@@ -1,4 +1,4 @@
-"""Makes an event ready for the rules: an id, a time, its secrets masked and its text reduced to evidence."""
+"""Prepares an event for the rules: gives it an id and a time, masks its secrets, and parses its text."""
 
 import logging
 from collections.abc import Sequence
@@ -28,14 +28,14 @@ _TEXT_FIELDS = {
 
 
 def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Sequence[Pattern] = ()) -> Input:
-    """``spare_id`` and ``now`` serve where the event has no id or time of its own."""
+    """``spare_id`` and ``now`` stand in if the event has no id or time of its own."""
     time = item.time or now
     if isinstance(item, Dismissal):
         return masked(replace(item, id=item.id or spare_id, time=time))
     if not item.id:
         item = replace(item, id=spare_id)
     try:
-        # Masking comes first, because cutting or splitting a text parts a secret from what gives it away.
+        # Masking comes first, because cutting or splitting a text can separate a secret from its name.
         event, facts = reduce(clean := masked(item), patterns)
         if isinstance(item, Intent) and item.command and clean is not item and facts.shell:
             # A mask must not hide a forbidden command: `echo secret=abcd|git push`.
@@ -53,7 +53,7 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
 
 
 def text_size(item: Event | Dismissal) -> int:
-    """Roughly how much work ``admit`` has to do."""
+    """Estimates how much work ``admit`` has to do."""
     size = 0
     for name in _TEXT_FIELDS.get(getattr(item, "type", None) or "", ()):
         if isinstance(text := getattr(item, name, None), str):

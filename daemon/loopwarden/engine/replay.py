@@ -1,4 +1,4 @@
-"""The engine's decisions with no daemon, no store and no clock."""
+"""Makes the engine's decisions with no daemon, no store and no clock."""
 
 from collections.abc import Container, Sequence
 from dataclasses import replace
@@ -23,13 +23,13 @@ class Replay:
         self._policy = Policy(settings.rules, enforce=settings.mode == "enforce")
         self._overrides = overrides
         self._patterns = settings.triage.compiled()
-        self._memory = settings.retention.ids
-        self._marks: dict[str, float] = {}
+        self._id_seconds = settings.retention.ids
+        self._id_expiries: dict[str, float] = {}
         self._now: datetime | None = None
         self._count = 0
 
     def play(self, events: Sequence[Event | Dismissal | Arrival]) -> list[Decision]:
-        """Time moves only with the events: one that has none happens with the one before it."""
+        """Only the events move time. An event with no time happens at the time of the one before it."""
         self._now = self._now or next((event.time for event in events if event.time), None)
         decisions: list[Decision] = []
         batch: dict[str, Input] = {}
@@ -47,18 +47,18 @@ class Replay:
 
     def _decide(self, batch: dict[str, Input]) -> Decision:
         times = {mark: (item.time or _START).timestamp() for mark, item in batch.items()}
-        seen = {mark for mark, time in times.items() if time < self._marks.get(mark, float("-inf"))}
+        seen = {mark for mark, time in times.items() if time < self._id_expiries.get(mark, float("-inf"))}
         inputs = list(batch.values())
         policy = replace(self._policy, overrides=self._overrides(loops_of(inputs)))
         decision = decide_from(self.documents, seen, inputs, policy)
-        self._marks.update((mark, times[mark] + self._memory) for mark in decision.marks)
+        self._id_expiries.update((mark, times[mark] + self._id_seconds) for mark in decision.marks)
         return decision
 
 
 def decide_from(
     documents: dict[str, bytes | None], seen: Container[str], inputs: Sequence[Input], policy: Policy
 ) -> Decision:
-    """Decide with ``documents`` as the whole store, and update them."""
+    """Decides with ``documents`` as the whole store, and updates them."""
     wanted = documents_for(inputs)
     while True:
         for key in wanted:

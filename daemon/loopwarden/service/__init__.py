@@ -1,1 +1,1 @@
-"""Wires the daemon together and supervises it."""
+"""Runs the daemon as a process: its start and stop, its listeners and its state folder."""

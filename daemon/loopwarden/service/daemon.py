@@ -1,4 +1,4 @@
-"""The life of the daemon and of a relay: start, reload, stop."""
+"""Starts, reloads and stops the daemon or a relay."""
 
 import asyncio
 import gc
@@ -35,6 +35,9 @@ from loopwarden.web.context import Host
 from loopwarden.web.routes import RELAY_ROUTES, ROUTES
 from loopwarden.workspace.places import Places
 
+log = logging.getLogger(__name__)
+
+# Each of these modules has `start(runtime)`, and they start in this order.
 COMPONENTS = (
     "workspace.repository_rules",
     "engine.housekeeping",
@@ -53,58 +56,11 @@ COMPONENTS = (
     "service.health_notices",
 )
 RELAY_COMPONENTS = ("forges.verification", "service.health_notices")
-# These work on the whole store, by the settings of whichever daemon runs them.
+# These components change the whole team's store by the settings of whichever daemon runs them.
 _NOT_FOR_A_GUEST = ("engine.housekeeping", "engine.consumers")
-
-
-async def prepare_components(runtime: Runtime, parts: tuple[str, ...]) -> None:
-    """What must be stored before the first event is accepted under these settings."""
-    if "sinks.component" in parts:
-        await import_module("loopwarden.sinks.component").subscribe(runtime)
-
-
-def start_components(runtime: Runtime, parts: tuple[str, ...]) -> None:
-    runtime.provide(Places())
-    runtime.spawn("store", runtime.watch_store)
-    redis = runtime.settings.redis
-    for part in parts:
-        if not (redis.url and redis.guest and part in _NOT_FOR_A_GUEST):
-            import_module(f"loopwarden.{part}").start(runtime)
-
-
 _SYSLOG_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
-
-
-class _Lines(logging.Formatter):
-    def __init__(self, journal: bool) -> None:
-        super().__init__("%(message)s" if journal else "%(asctime)s %(levelname)-7s %(message)s", "%F %T")
-        self._journal = journal
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = mask_secrets(super().format(record))
-        lines = ["".join(each if each.isprintable() else " " for each in line) for line in text.splitlines()]
-        # The journal adds the time itself, and reads each line's priority from its prefix.
-        prefix = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 2)}>" if self._journal else ""
-        return "\n".join(prefix + line for line in lines)
-
-
-def configure_logs(level: str) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Lines(journal=_is_the_journal()))
-    # Libraries log addresses that hold tokens, so only their warnings get through.
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("loopwarden").setLevel(level.upper())
-
-
-def _is_the_journal() -> bool:
-    stream = os.fstat(2)
-    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
-
-
-log = logging.getLogger(__name__)
-
 _GRACE_SECONDS = 10.0
-_LOOK_SECONDS = 1.0
+_FOLDER_CHECK_SECONDS = 1.0
 _AFTER_A_LOST_FOLDER = (
     "If the folder was moved, move it back. The next command or hook starts a new daemon, "
     "and `loopwarden import FILE` fills an empty store from a backup."
@@ -112,24 +68,24 @@ _AFTER_A_LOST_FOLDER = (
 
 
 async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) -> None:
-    """Run until told to stop. ``load`` is called again on SIGHUP."""
+    """Runs the daemon until it is told to stop. ``load`` is called again on SIGHUP."""
     settings = load()
     async with AsyncExitStack() as stack:
-        holds_folder = stack.enter_context(lock_state_folder(settings.state_dir))
+        holds_lock = stack.enter_context(lock_state_folder(settings.state_dir))
         locations.shutdown_marker(settings.state_dir).unlink(missing_ok=True)
-        process = await _Process.open(stack, settings, site_name(settings.state_dir), COMPONENTS)
+        process = await _DaemonProcess.open(stack, settings, site_name(settings.state_dir), COMPONENTS)
         restore_pause(process.engine)
         process.host.token = access_token(settings.state_dir)
         await process.show_notices(show)
         runner = await process.start(ROUTES)
         socket = locations.socket_path(settings.state_dir)
         # Once the folder is lost, a socket at this path is the next daemon's.
-        stack.callback(lambda: socket.unlink(missing_ok=True) if holds_folder() else None)
+        stack.callback(lambda: socket.unlink(missing_ok=True) if holds_lock() else None)
         await listen_on_socket(runner, socket)
         store = "Redis" if settings.redis.url else "SQLite"
         where = " and ".join(filter(None, [str(socket), process.host.address]))
         log.info("ready: %s store, %s mode, listening on %s", store, settings.mode, where)
-        watching = process.background(_stay_reachable(process.host, runner, socket, holds_folder))
+        watching = process.background(_watch_state_folder(process.host, runner, socket, holds_lock))
         await process.run(load)
         if watching.done():
             cause = f"the state folder {settings.state_dir} or its daemon.lock was deleted, moved or replaced"
@@ -137,21 +93,21 @@ async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) ->
             raise Unreachable(f"{cause}, so the daemon has stopped. {_AFTER_A_LOST_FOLDER}")
 
 
-async def _stay_reachable(
-    host: Host, runner: web.AppRunner, socket: Path, holds_folder: Callable[[], bool]
+async def _watch_state_folder(
+    host: Host, runner: web.AppRunner, socket: Path, holds_lock: Callable[[], bool]
 ) -> None:
-    """Replaces a deleted socket. A daemon that has lost its folder stops, as not even `shutdown` finds it."""
-    while holds_folder():
+    """Makes a deleted socket again. If the folder is gone, this stops the daemon, as no command could."""
+    while holds_lock():
         with suppress(OSError, BadSettings):
             if not socket.exists():
                 await listen_on_socket(runner, socket)
                 log.warning("%s was deleted, and has been made again", socket)
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_FOLDER_CHECK_SECONDS)
     host.stopping.set()
 
 
 async def relay(load: Callable[[], Settings]) -> None:
-    """Run only the webhook receiver. It needs no state folder."""
+    """Runs only the webhook receiver, which needs no state folder."""
     settings = load()
     needs = {
         "redis.url": settings.redis.url,
@@ -161,7 +117,7 @@ async def relay(load: Callable[[], Settings]) -> None:
     if missing := [key for key, value in needs.items() if not value]:
         raise BadSettings(f"{locations.config_file() or 'settings'}: a relay needs {' and '.join(missing)}")
     async with AsyncExitStack() as stack:
-        process = await _Process.open(
+        process = await _DaemonProcess.open(
             stack, settings, relay_name(str(settings.http.listen)), RELAY_COMPONENTS
         )
         await process.start(RELAY_ROUTES)
@@ -169,14 +125,14 @@ async def relay(load: Callable[[], Settings]) -> None:
         await process.run(load)
 
 
-class _Process:
-    def __init__(self, stack: AsyncExitStack, engine: Engine, parts: tuple[str, ...]) -> None:
+class _DaemonProcess:
+    def __init__(self, stack: AsyncExitStack, engine: Engine, components: tuple[str, ...]) -> None:
         self.engine = engine
         self.host = Host(Runtime(engine))
         engine.observers.append(self.host.tally.add)
         self._stack = stack
-        self._parts = parts
-        self._turning = self.background(engine.run())
+        self._components = components
+        self._engine_task = self.background(engine.run())
         events = asyncio.get_running_loop()
         events.add_signal_handler(signal.SIGTERM, self.host.stopping.set)
         events.add_signal_handler(signal.SIGINT, self.host.stopping.set)
@@ -184,8 +140,8 @@ class _Process:
 
     @classmethod
     async def open(
-        cls, stack: AsyncExitStack, settings: Settings, site: str, parts: tuple[str, ...]
-    ) -> "_Process":
+        cls, stack: AsyncExitStack, settings: Settings, site: str, components: tuple[str, ...]
+    ) -> "_DaemonProcess":
         configure_logs(settings.log_level)
         store = settings.open_store()
         stack.push_async_callback(store.close)
@@ -197,7 +153,7 @@ class _Process:
                 log.warning(
                     "upgraded the store from format %d to %d; older releases now refuse it", found, FORMAT
                 )
-        return cls(stack, Engine(store, settings, site), parts)
+        return cls(stack, Engine(store, settings, site), components)
 
     async def show_notices(self, show: Callable[[Notice], None]) -> None:
         archive = LoopReader(self.engine.store)
@@ -206,8 +162,8 @@ class _Process:
             while True:
                 try:
                     after = after or await archive.end(NOTICES)
-                    async for place, notice in archive.notices_after(after, follow=True):
-                        after = place
+                    async for entry_id, notice in archive.notices_after(after, follow=True):
+                        after = entry_id
                         show(notice)
                 except StoreDown:
                     await retry_while_down(self.engine.store.identity)
@@ -219,7 +175,7 @@ class _Process:
 
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
         self._stack.push_async_callback(self._finish_work)
-        await prepare_components(self.host.runtime, self._parts)
+        await prepare_components(self.host.runtime, self._components)
         app = make_app(self.host, routes)
         app.middlewares.append(note_request)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
@@ -228,11 +184,11 @@ class _Process:
         self.host.listen = partial(listen_on_port, runner)
         if listen := self.engine.settings.http.listen:
             self.host.address = await self.host.listen(listen)
-        start_components(self.host.runtime, self._parts)
+        start_components(self.host.runtime, self._components)
         return runner
 
     async def run(self, load: Callable[[], Settings]) -> None:
-        # What start-up made stays for good. Left to the collector, it is walked again while an event waits.
+        # The objects from start-up live for ever. Freezing them shortens every later garbage collection.
         gc.collect()
         gc.freeze()
         self.background(feed_watchdog(self.engine))
@@ -240,10 +196,10 @@ class _Process:
         stopping = self.background(self.host.stopping.wait())
         while True:
             reloading = asyncio.create_task(self.host.reloading.wait())
-            await asyncio.wait([stopping, reloading, self._turning], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([stopping, reloading, self._engine_task], return_when=asyncio.FIRST_COMPLETED)
             reloading.cancel()
-            if self._turning.done():
-                self._turning.result()
+            if self._engine_task.done():
+                self._engine_task.result()
             if stopping.done():
                 break
             self.host.reloading.clear()
@@ -264,15 +220,15 @@ class _Process:
         configure_logs(new.log_level)
         self.engine.configure(new)
         runtime = Runtime(self.engine)
-        await prepare_components(runtime, self._parts)
+        await prepare_components(runtime, self._components)
         await self.host.runtime.close()
         self.host.runtime = runtime
-        start_components(self.host.runtime, self._parts)
+        start_components(self.host.runtime, self._components)
         log.info("reloaded the settings")
 
     async def _finish_work(self) -> None:
         await self.host.runtime.close()
-        if self._turning.done():
+        if self._engine_task.done():
             return
         try:
             await asyncio.wait_for(self.engine.drain(), 1.0 if self.engine.trouble else _GRACE_SECONDS)
@@ -309,3 +265,44 @@ def _refuse_what_needs_a_restart(old: Settings, new: Settings) -> None:
     }
     if changed := [key for key, same in fixed.items() if not same]:
         raise BadSettings(f"a change of {' and '.join(changed)} needs a restart")
+
+
+async def prepare_components(runtime: Runtime, components: tuple[str, ...]) -> None:
+    """Stores what must be in place before the first event is accepted under these settings."""
+    if "sinks.component" in components:
+        await import_module("loopwarden.sinks.component").subscribe(runtime)
+
+
+def start_components(runtime: Runtime, components: tuple[str, ...]) -> None:
+    runtime.provide(Places())
+    runtime.spawn("store", runtime.watch_store)
+    redis = runtime.settings.redis
+    for name in components:
+        if not (redis.url and redis.guest and name in _NOT_FOR_A_GUEST):
+            import_module(f"loopwarden.{name}").start(runtime)
+
+
+class _LogFormatter(logging.Formatter):
+    def __init__(self, journal: bool) -> None:
+        super().__init__("%(message)s" if journal else "%(asctime)s %(levelname)-7s %(message)s", "%F %T")
+        self._journal = journal
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = mask_secrets(super().format(record))
+        lines = ["".join(each if each.isprintable() else " " for each in line) for line in text.splitlines()]
+        # The journal adds the time itself, and reads each line's priority from its prefix.
+        prefix = f"<{_SYSLOG_PRIORITIES.get(record.levelno, 2)}>" if self._journal else ""
+        return "\n".join(prefix + line for line in lines)
+
+
+def configure_logs(level: str) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_LogFormatter(journal=_stderr_is_the_journal()))
+    # Libraries log addresses that hold tokens, so only their warnings get through.
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("loopwarden").setLevel(level.upper())
+
+
+def _stderr_is_the_journal() -> bool:
+    stream = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

@@ -1,4 +1,4 @@
-"""The two places where the routes are served: the unix socket, and a TCP port.
+"""Serves the routes on the unix socket and on a TCP port.
 
 Anyone can open a connection and then stay silent. So each listener has its own share of the process's file
 descriptors, and when that is used up, a new connection replaces the one that has been idle longest.
@@ -25,32 +25,32 @@ _DESCRIPTORS = 8192
 
 
 async def listen_on_port(runner: web.AppRunner, listen: str) -> str:
-    """Gives the address as bound, which tells the port when 0 was asked for."""
+    """Returns the address as it was bound, which shows the real port if 0 was asked for."""
     host, port = split_address(listen)
     try:
         await _Listener(runner, asyncio.get_running_loop().create_server, host=host, port=port).start()
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise BadSettings(f"http.listen: cannot listen on {listen}: {cause}") from None
-    bound = next(address for address in runner.addresses if isinstance(address, tuple))  # not the socket's
+    bound = next(address for address in runner.addresses if isinstance(address, tuple))
     return f"{listen.rpartition(':')[0]}:{bound[1]}"
 
 
 async def listen_on_socket(runner: web.AppRunner, path: Path) -> None:
-    """The caller holds the state folder's lock, so a socket that is there is a dead daemon's."""
+    """The caller holds the state folder's lock, so an existing socket was left by a dead daemon."""
     make_private(path.parent)
     path.unlink(missing_ok=True)
     with ExitStack() as on_failure:
         bound = on_failure.enter_context(socket.socket(socket.AF_UNIX))
         bound.bind(str(path))
-        path.chmod(0o600)  # Nobody can connect yet, so nobody takes the daemon for started before this.
+        path.chmod(0o600)  # This comes before listening, so no client sees the wrong mode.
         await _Listener(runner, asyncio.get_running_loop().create_unix_server, sock=bound).start()
         on_failure.pop_all()
 
 
 @web.middleware
 async def note_request(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Keeps a connection that waits for its answer, such as a feed's, from being taken for idle."""
+    """Marks a connection as busy while it waits for its answer, so that a quiet feed is not closed."""
     connection = request.protocol
     assert isinstance(connection, _Connection)
     connection.request = request
@@ -68,7 +68,7 @@ class _Listener(web.BaseSite):
         self._bind, self._address = bind, address
         self._capacity = _raise_descriptor_limit() // 4
         self.connections: OrderedDict[_Connection, None] = OrderedDict()
-        """The one that has been silent longest comes first."""
+        """The connection that has been silent longest comes first."""
 
     @property
     def name(self) -> str:
@@ -83,7 +83,7 @@ class _Listener(web.BaseSite):
         self._server = await self._bind(lambda: _Connection(server, self), backlog=backlog, **self._address)
 
     def add(self, connection: "_Connection") -> None:
-        """If every other connection is being served, it is the new one that goes."""
+        """If the listener is full and every other connection is being served, the new one is closed."""
         self.connections[connection] = None
         if len(self.connections) > self._capacity:
             idlest = next(each for each in self.connections if not each.is_being_served)
@@ -99,7 +99,7 @@ class _Connection(web.RequestHandler):
 
     @property
     def is_being_served(self) -> bool:
-        """False while it is the client that has yet to send something: a request, or the rest of its body."""
+        """False while the client has yet to send a request, or the rest of its body."""
         return self.request is not None and self.request.content.is_eof()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -120,7 +120,7 @@ class _Connection(web.RequestHandler):
 
 
 def _raise_descriptor_limit() -> int:
-    """Gives the number that can be counted on. The usual soft limit is 1,024, and 256 on macOS."""
+    """Returns how many file descriptors can be counted on. The soft limit is often 1,024, or 256 on macOS."""
     soft, hard = (
         _DESCRIPTORS if limit == resource.RLIM_INFINITY else min(limit, _DESCRIPTORS)
         for limit in resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,4 +1,4 @@
-"""The state folder: private, and used by one daemon at a time."""
+"""Keeps the state folder private, and in the hands of one daemon at a time."""
 
 import fcntl
 import os
@@ -14,7 +14,7 @@ from typing import IO
 from loopwarden.errors import BadSettings, CannotWrite, Unreachable
 
 # A command that only looks at the lock holds it for an instant.
-_LOCK_PATIENCE_SECONDS = 0.3
+_LOCK_WAIT_SECONDS = 0.3
 
 
 def make_private(folder: Path) -> None:
@@ -29,16 +29,16 @@ def make_private(folder: Path) -> None:
 
 @contextmanager
 def lock_state_folder(state_dir: Path) -> Iterator[Callable[[], bool]]:
-    """Gives a test of whether the lock is still in its place. Without it, a second daemon can start."""
+    """Yields a function that says if the lock file is still there. If it is not, another daemon can start."""
     make_private(state_dir)
     path = state_dir / "daemon.lock"
     with path.open("a") as lock:
-        if not _take(lock):
+        if not _try_lock(lock):
             raise Unreachable(f"a daemon is already running for {state_dir}; `loopwarden shutdown` ends it")
-        yield lambda: _is_at(lock, path)
+        yield lambda: _is_still_at(lock, path)
 
 
-def _is_at(lock: IO[str], path: Path) -> bool:
+def _is_still_at(lock: IO[str], path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(lock.fileno()), path.stat())
     except (FileNotFoundError, NotADirectoryError):
@@ -47,8 +47,8 @@ def _is_at(lock: IO[str], path: Path) -> bool:
         return True  # A fault that may pass is no reason to stop.
 
 
-def _take(lock: IO[str]) -> bool:
-    deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+def _try_lock(lock: IO[str]) -> bool:
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,22 +60,22 @@ def _take(lock: IO[str]) -> bool:
 
 
 def site_name(state_dir: Path) -> str:
-    """The machine is part of it, so that a copied or network home folder makes another daemon."""
+    """The name includes the machine's, so daemons differ even if their home folder is copied or shared."""
     machine = socket.gethostname().partition(".")[0]
-    return f"{machine}-{sha256(_kept(state_dir / 'site').encode()).hexdigest()[:8]}"
+    return f"{machine}-{sha256(_stored_random_value(state_dir / 'site').encode()).hexdigest()[:8]}"
 
 
 def relay_name(listen: str) -> str:
-    """A relay has no state folder, so its port tells it from others on the machine."""
+    """A relay has no state folder, so its port distinguishes it from others on the machine."""
     return f"relay-{socket.gethostname().partition('.')[0]}-{listen.rpartition(':')[2]}"
 
 
 def access_token(state_dir: Path) -> str:
-    return _kept(state_dir / "token")
+    return _stored_random_value(state_dir / "token")
 
 
-def _kept(path: Path) -> str:
-    """A random value, made on first use."""
+def _stored_random_value(path: Path) -> str:
+    """Returns the random value in that file, which is written on first use."""
     if not (path.exists() and path.stat().st_size):
         try:
             path.touch(mode=0o600)

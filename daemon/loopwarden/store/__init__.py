@@ -1,1 +1,1 @@
-"""Durable state behind one small protocol, on SQLite or Redis."""
+"""Stores documents, histories, timers and streams in SQLite or Redis, behind one interface."""

@@ -1,4 +1,4 @@
-"""The backup file: JSON Lines, from a header, through one record a line, to a checksum of them all."""
+"""Writes and reads backup files. A file is JSON Lines: a header, one record a line, and a checksum."""
 
 import hashlib
 from collections import Counter
@@ -14,19 +14,19 @@ from loopwarden.store.records import Record
 from loopwarden.text import decode_lines
 
 
-class _Header(msgspec.Struct):
+class _BackupHeader(msgspec.Struct):
     type: Literal["loopwarden-backup"]
     format: int
 
 
-class _End(msgspec.Struct, tag="end"):
+class _BackupEnd(msgspec.Struct, tag="end"):
     sha256: str
-    """Of the lines before this one, without their line endings."""
+    """The checksum of the lines before this one, without their line endings."""
 
 
 _encode = msgspec.json.Encoder().encode
-_decode_header = msgspec.json.Decoder(_Header).decode
-_decode_line = msgspec.json.Decoder(Record | _End).decode
+_decode_header = msgspec.json.Decoder(_BackupHeader).decode
+_decode_line = msgspec.json.Decoder(Record | _BackupEnd).decode
 
 
 async def export_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
@@ -34,7 +34,7 @@ async def export_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
     checksum = hashlib.sha256()
     counts: Counter[type[Record]] = Counter()
 
-    def write(item: Record | _Header | _End) -> None:
+    def write(item: Record | _BackupHeader | _BackupEnd) -> None:
         line = _encode(item)
         checksum.update(line)
         file.write(line + b"\n")
@@ -45,16 +45,16 @@ async def export_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
 
     # The backup takes the store's format, so that the release which wrote the store can import it.
     found = await store.format()
-    write(_Header("loopwarden-backup", found))
+    write(_BackupHeader("loopwarden-backup", found))
     await store.dump(save)
     if await store.format() != found:
         raise StoreDown("A daemon upgraded the store during the export. Try again.")
-    write(_End(checksum.hexdigest()))
+    write(_BackupEnd(checksum.hexdigest()))
     return counts
 
 
 async def import_store(store: Store, file: IO[bytes]) -> Counter[type[Record]]:
-    """Reads the file twice: the store is not even opened until all of it has proved sound."""
+    """Reads the file twice, so that the store is not opened until the whole file has proved valid."""
     counts = Counter(type(record) for record in _records(file))
     file.seek(0)
     await store.restore(_records(file))
@@ -70,16 +70,16 @@ def _records(file: IO[bytes]) -> Iterator[Record]:
         try:
             record = _decode_line(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise _unsound(f"is damaged or cut short at line {number}: {error}") from error
-        if isinstance(record, _End):
+            raise _invalid(f"is damaged or cut short at line {number}: {error}") from error
+        if isinstance(record, _BackupEnd):
             if record.sha256 != checksum.hexdigest():
-                raise _unsound("is damaged: its lines do not match its checksum")
+                raise _invalid("is damaged: its lines do not match its checksum")
             if next(lines, None):
-                raise _unsound(f"goes on after its end, at line {number}")
+                raise _invalid(f"goes on after its end, at line {number}")
             return
         checksum.update(line)
         yield record
-    raise _unsound("is cut short: its last line is missing")
+    raise _invalid("is cut short: its last line is missing")
 
 
 def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -96,5 +96,5 @@ def _check_header(line: bytes) -> None:
     check_format(header.format, "The backup")
 
 
-def _unsound(fault: str) -> BadInput:
+def _invalid(fault: str) -> BadInput:
     return BadInput(f"The backup {fault}. Nothing was changed.")

@@ -1,4 +1,4 @@
-"""Choosing the store. Nothing is opened or connected until the first call."""
+"""Chooses the store. Nothing is opened or connected until the first call to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The few primitives that every feature is written on, once, for both stores."""
+"""The interface that both stores implement, so that every feature is written only once."""
 
 import math
 import re
@@ -48,6 +48,12 @@ ABSENT = ""
 """The version of a document that does not exist."""
 BEGINNING = "0-0"
 """The id that comes before every entry of a stream."""
+TOKEN_TTL = 86400
+"""For how many seconds a commit that is sent again is recognised."""
+VERSION_LENGTH = 16
+
+_MOST_FIELDS = 1000
+_ENTRY_ID = re.compile(r"([0-9]{1,20})-([0-9]{1,20})")
 
 
 class StoreDown(Unreachable):
@@ -80,12 +86,12 @@ class Conflict(Exception):
     def __init__(self, acknowledged: Sequence["Receipt"] = ()) -> None:
         super().__init__()
         self.acknowledged = acknowledged
-        """Those of the commit's receipts that someone else has settled."""
+        """The commit's receipts that someone else has already acknowledged."""
 
 
 class Entry(NamedTuple):
     id: str
-    """``MILLISECONDS-SEQUENCE``, rising, in both stores."""
+    """Ids rise, and have the form ``MILLISECONDS-SEQUENCE`` in both stores."""
     fields: Mapping[str, bytes]
 
     @property
@@ -100,20 +106,20 @@ class Receipt(NamedTuple):
     group: str
     id: str
     delete: bool = False
-    """Acknowledging also removes the entry, because it holds raw text or has no other reader."""
+    """True if acknowledging also removes the entry, because it holds raw text or has no other reader."""
 
 
 class Document(NamedTuple):
     body: bytes
     version: str
-    """Opaque, and never used again for the same key."""
+    """An opaque value that is never used again for the same key."""
 
 
 class Write(NamedTuple):
     body: bytes | None
     """None deletes the document."""
     ttl: float | None = None
-    """Seconds. None is only for a document whose owner deletes it."""
+    """The seconds until the document expires. Use None only if some code deletes the document."""
 
 
 class Snapshot(NamedTuple):
@@ -129,27 +135,27 @@ class Snapshot(NamedTuple):
 
 @dataclass(slots=True)
 class Commit:
-    """Applied whole or not at all. Sending one commit twice applies it once, and succeeds twice."""
+    """Changes that are applied whole or not at all. A commit that is sent twice is applied once."""
 
     versions: dict[str, str] = field(default_factory=dict)
     """Each document that was read must still have this version."""
     writes: dict[str, Write] = field(default_factory=dict)
     marks: list[str] = field(default_factory=list)
-    """Expiring keys, for deduplication. None of them may exist yet."""
+    """Expiring keys that record what was seen, to detect duplicates. None of them may exist yet."""
     mark_ttl: float = 7 * 86400
     entries: list[tuple[str, Mapping[str, bytes]]] = field(default_factory=list)
-    """Appended to the named streams, in order."""
+    """Entries to append, in order, each with the name of its stream."""
     history: dict[str, list[bytes]] = field(default_factory=dict)
-    """Appended to the named histories, each of which keeps its last ``history_length`` records."""
+    """Records to append to the named histories, each of which keeps its last ``history_length``."""
     history_length: int = 500
     history_ttl: float = 30 * 86400
     due: dict[tuple[str, str], float | None] = field(default_factory=dict)
-    """(timer, key) to its due time; None clears it."""
+    """The new due time of each (timer, key). None clears it."""
     receipts: list[Receipt] = field(default_factory=list)
-    """Acknowledged with the rest. Each must still be pending."""
+    """The entries to acknowledge. Each must still be pending."""
     token: str = field(default_factory=lambda: uuid4().hex)
     even_if_full: bool = False
-    """A backlog waits behind this commit, so a full Redis takes it, as it takes any that has receipts."""
+    """True if a backlog waits behind this commit. A full Redis then takes it, as it does with receipts."""
 
 
 class Store(Protocol):
@@ -164,104 +170,96 @@ class Store(Protocol):
         """Returns an id that is the same for all users of the store. This also upgrades an older format."""
 
     async def check_writable(self) -> None:
-        """Raises StoreDown unless the store takes new data. One that is full still answers other calls."""
+        """Raises StoreDown unless the store takes new data. A full store still answers other calls."""
 
     async def now(self) -> float:
-        """The time by the store's clock, on which all its daemons agree."""
+        """Returns the time by the store's clock, on which all its daemons agree."""
 
     async def load(self, documents: Sequence[str] = (), marks: Sequence[str] = ()) -> Snapshot:
-        """Those of the documents and marks that exist."""
+        """Returns the named documents and marks that exist."""
 
     def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
-        """Every document whose key starts with the prefix, once, in no order."""
+        """Yields every document whose key starts with the prefix, once, in no order."""
 
     def keys(self, prefix: str) -> AsyncIterator[str]:
-        """The keys alone, which is far cheaper. Those of expired documents may be among them."""
+        """Yields only the keys, which is far cheaper than ``scan``. Some may be of expired documents."""
 
     async def commit(self, commit: Commit) -> None:
-        """Durable on return. Raises Conflict."""
+        """Returns once the commit is durable. Raises Conflict."""
 
     async def history(self, key: str) -> list[bytes]:
-        """Oldest first."""
+        """Returns the records, oldest first."""
 
     async def due(self, timer: str, until: float, count: int = 100) -> list[tuple[str, float]]:
-        """Keys and their times, earliest first. They stay until a commit moves or clears them."""
+        """Returns keys with their times, earliest first. They stay due until a commit changes them."""
 
     async def lease(self, name: str, holder: str, seconds: float) -> bool:
-        """Take or renew a lease; false while another holder has it."""
+        """Takes or renews a lease. Returns False while another holder has it."""
 
     async def release(self, name: str, holder: str) -> None: ...
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
-        """Durable on return."""
+        """Returns the entry's id once the entry is durable."""
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
-        """Entries after that id, waiting up to ``block`` seconds for the first."""
+        """Returns the entries after that id, waiting up to ``block`` seconds for the first."""
 
     async def latest(self, stream: str, count: int = 1) -> list[Entry]:
-        """The newest entries, newest first."""
+        """Returns the newest entries, newest first."""
 
     async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
-        """Make the group, which will be given the entries after that id, unless it exists."""
+        """Creates a consumer group that will get the entries after that id, unless the group exists."""
 
     async def leave(self, stream: str, group: str) -> None:
-        """Remove the group, so that it no longer holds back ``trim``."""
+        """Removes the group, so that it no longer holds back ``trim``."""
 
     async def groups(self, stream: str) -> list[str]: ...
 
     async def take(
         self, stream: str, group: str, consumer: str, count: int = 500, block: float = 0
     ) -> list[Entry]:
-        """Entries that are new to the group; they are pending until a commit acknowledges them.
+        """Returns entries that are new to the group. They are pending until a commit acknowledges them.
 
-        A group that does not exist is made, from the beginning.
+        A group that does not exist is created, and starts at the beginning.
         """
 
     async def reclaim(
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
-        """Pending entries, anyone's, untouched for ``idle`` seconds; oldest first.
+        """Takes over any consumer's pending entries that were untouched for ``idle`` seconds, oldest first.
 
         An entry that was deleted while it was pending comes with no fields.
         """
 
     async def oldest_pending(self, stream: str, group: str) -> str | None:
-        """The id of the oldest entry that was taken, by anyone, and is not yet acknowledged."""
+        """Returns the id of the oldest entry that was taken, by anyone, and is not yet acknowledged."""
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        """Say that these pending entries are still being worked on, so that nobody reclaims them."""
+        """Says that these pending entries are still being worked on, so that nobody reclaims them."""
 
     async def backlog(self, stream: str, group: str) -> int:
-        """How many entries the group has yet to take or acknowledge."""
+        """Returns how many entries the group has yet to take or acknowledge."""
 
     async def trim(self, stream: str, keep: int, older_than: float) -> None:
-        """Drop entries beyond the newest ``keep`` or from before that time, unless a group needs them."""
+        """Drops entries beyond the newest ``keep`` or from before that time, unless a group needs them."""
 
     async def sweep(self) -> None:
-        """Free the room of whatever has expired."""
+        """Frees the room of whatever has expired."""
 
     async def dump(self, save: Callable[[Record], None]) -> None:
-        """Everything but leases and the identity, as of one instant, even while others write."""
+        """Saves everything but leases and the identity, as of one instant, even while others write."""
 
     async def restore(self, records: Iterable[Record]) -> None:
-        """Fill an empty store, whole or not at all. Raises NotEmpty."""
-
-
-TOKEN_TTL = 86400
-"""For how many seconds a commit that is sent again is recognised."""
-VERSION_LENGTH = 16
-
-_MOST_FIELDS = 1000
-_ENTRY_ID = re.compile(r"([0-9]{1,20})-([0-9]{1,20})")
+        """Fills an empty store, whole or not at all. Raises NotEmpty."""
 
 
 def new_version() -> str:
-    # Random rather than counted, so that a document that expired and came back is still told apart.
+    # A counter would start again when a document expires, and so repeat an earlier version.
     return secrets.token_hex(VERSION_LENGTH // 2)
 
 
 def split_id(entry_id: str) -> tuple[int, int]:
-    """Milliseconds and sequence, which sort as the entries do."""
+    """Returns the milliseconds and the sequence number, which sort as the entries do."""
     if match := _ENTRY_ID.fullmatch(entry_id):
         parts = int(match[1]), int(match[2])
         if max(parts) < 2**64:

@@ -1,4 +1,4 @@
-"""A store's contents in a form that belongs to neither store. Times are seconds since 1970."""
+"""A store's contents in the form that a backup holds. Times are seconds since 1970."""
 
 from typing import Annotated
 
@@ -38,7 +38,7 @@ class SavedTimer(Struct, tag="timer"):
     timer: str
     key: str
     due: float | None
-    """None is never, since JSON has no infinity."""
+    """None means never, since JSON has no infinity."""
 
 
 class SavedEntry(Struct, tag="entry"):
@@ -54,7 +54,7 @@ class SavedGroup(Struct):
 
 
 class SavedStream(Struct, tag="stream"):
-    """Comes after the stream's entries, which are in order."""
+    """This record follows the stream's entries, which are in order."""
 
     name: str
     last_id: EntryId

@@ -9,6 +9,7 @@ import pytest
 
 from loopwarden.store.opening import DATABASE
 from loopwarden.store.protocol import BEGINNING, FORMAT, Commit, NewerFormat, Receipt, StoreDown, Write
+from loopwarden.store.sqlite.database import Database
 from loopwarden.store.sqlite.store import SqliteStore
 
 WRITER = """
@@ -169,3 +170,20 @@ async def test_closing_ends_a_wait(store):
     await store.close()
     with pytest.raises(StoreDown, match="closed"):
         await waiting
+
+
+def test_compacting_beside_another_writer_is_left_for_later(tmp_path):
+    with closing(Database(tmp_path / DATABASE)) as database:
+        with database.writing() as db:
+            db.execute("INSERT INTO documents VALUES ('a', '', 0, zeroblob(99000))")
+            db.execute("DELETE FROM documents")
+
+        def free_pages_after_compacting():
+            database.compact()
+            with database.reading() as db:
+                return db.execute("PRAGMA freelist_count").fetchone()[0]
+
+        with closing(sqlite3.connect(tmp_path / DATABASE)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            assert free_pages_after_compacting() > 0
+        assert free_pages_after_compacting() == 0

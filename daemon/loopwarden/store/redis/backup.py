@@ -1,4 +1,7 @@
-"""Filling an empty Redis store. Records are staged under another prefix, then moved in by one script."""
+"""Converts a Redis store to records, and back, while daemons use it.
+
+Both directions take a hold, which makes commits wait. A hold expires if its holder dies.
+"""
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
@@ -19,15 +22,25 @@ from loopwarden.store.records import (
     SavedStream,
     SavedTimer,
 )
-from loopwarden.store.redis.commit import flatten, milliseconds
-from loopwarden.store.redis.layout import PUBLIC_STREAMS, Keys, pairs, starting_with, to_entries
+from loopwarden.store.redis.layout import (
+    PUBLIC_STREAMS,
+    Keys,
+    flatten,
+    milliseconds,
+    pairs,
+    starting_with,
+    to_entries,
+)
 from loopwarden.store.redis.link import Argument, Command, RedisConnection
 
 _MILLISECONDS = 4000
+_PAGE = 500
+_HISTORIES_A_PAGE = 50
+_PUBLISH_SECONDS = 600
 
 
 class Hold:
-    """Renewed after every command, so a reply that is returned was made while no commit could run."""
+    """Renews itself after every command, which proves that no commit ran while the reply was made."""
 
     def __init__(self, link: RedisConnection, keys: Keys) -> None:
         self._link = link
@@ -36,7 +49,7 @@ class Hold:
         self.number = 0
 
     async def take(self) -> None:
-        if (number := await self._ask(renewing=False)) is None:
+        if (number := await self._set(renewing=False)) is None:
             raise StoreDown(f"{self._link.name} is held by another export or import. Try again shortly.")
         self.number = number
 
@@ -45,14 +58,14 @@ class Hold:
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         replies = await self._link.pipeline(commands) if commands else []
-        if await self._ask(renewing=True) is None:
+        if await self._set(renewing=True) is None:
             raise self.lost()
         return replies
 
     def lost(self) -> StoreDown:
         return StoreDown(f"The hold on {self._link.name} ran out before the work was done. Try again.")
 
-    async def _ask(self, *, renewing: bool) -> Any:
+    async def _set(self, *, renewing: bool) -> Any:
         keys = [self._keys.hold, self._keys.store]
         return await self._link.script("hold", keys, [self.holder, _MILLISECONDS, int(renewing)])
 
@@ -69,7 +82,7 @@ async def holding(link: RedisConnection, keys: Keys) -> AsyncIterator[Hold]:
 
 
 async def key_pages(via: RedisConnection | Hold, start: str, glob: str = "") -> AsyncIterator[list[str]]:
-    """The keys that begin with ``start`` and then match ``glob``. A key may come twice."""
+    """Yields the keys that begin with ``start`` and then match ``glob``. A key may come twice."""
     cursor = None
     while cursor != b"0":
         cursor, names = await via.call(
@@ -79,11 +92,11 @@ async def key_pages(via: RedisConnection | Hold, start: str, glob: str = "") -> 
             yield [name.decode() for name in names]
 
 
-_PAGE = 500
-_HISTORIES_A_PAGE = 50
-
-
 async def dump(link: RedisConnection, keys: Keys, save: Callable[[Record], None]) -> None:
+    """Marks far outnumber the other keys, so they are read after the hold has ended.
+
+    Each mark holds the number of the last hold before it was made, which shows whether it is too new.
+    """
     async with holding(link, keys) as hold:
         async for record in _all_but_marks(hold, keys):
             save(record)
@@ -160,19 +173,16 @@ def _pages(keys: list[str], size: int) -> Iterator[list[str]]:
     return (keys[start : start + size] for start in range(0, len(keys), size))
 
 
-_COMMANDS_A_PAGE = 500
-_PUBLISH_SECONDS = 600
-
-
 async def restore(link: RedisConnection, keys: Keys, records: Iterable[Record], where: str) -> None:
+    """Stages the records under another prefix, and then moves them all into place with one script."""
     async with holding(link, keys) as hold:
         streams = await _empty_streams(hold, keys, where)
-        await _discard(hold, keys.imports)  # What an import that was killed left behind.
+        await _delete_keys(hold, keys.imports)  # An import that was killed may have left keys there.
         staged = Keys(keys.imports + hold.holder)
         version = new_version().encode()
         commands = chain.from_iterable(_commands(record, staged, version) for record in records)
         try:
-            while page := list(islice(commands, _COMMANDS_A_PAGE)):
+            while page := list(islice(commands, _PAGE)):
                 await hold.pipeline(page)
             arguments = (hold.holder, FORMAT, keys.root, staged.root, starting_with(staged.root))
             result = await link.script(
@@ -182,12 +192,12 @@ async def restore(link: RedisConnection, keys: Keys, records: Iterable[Record], 
                 raise NotEmpty(where) if result == b"occupied" else hold.lost()
         except BaseException:
             with suppress(StoreDown):
-                await _discard(link, staged.root)
+                await _delete_keys(link, staged.root)
             raise
 
 
 async def _empty_streams(hold: Hold, keys: Keys, where: str) -> list[str]:
-    """The keys of the streams, if the store holds nothing else and they hold nothing."""
+    """Returns the keys of the streams. Raises NotEmpty if they, or the rest of the store, hold any data."""
     streams = [keys.stream(name) for name in PUBLIC_STREAMS]
     async for page in key_pages(hold, keys.root):
         if any(key.startswith((keys.documents, keys.marks, keys.histories, keys.timers)) for key in page):
@@ -198,7 +208,7 @@ async def _empty_streams(hold: Hold, keys: Keys, where: str) -> list[str]:
     return streams
 
 
-async def _discard(via: RedisConnection | Hold, start: str) -> None:
+async def _delete_keys(via: RedisConnection | Hold, start: str) -> None:
     async for page in key_pages(via, start):
         await via.call("DEL", *page)
 
@@ -230,5 +240,5 @@ def _stream_commands(stream: SavedStream, key: str) -> Iterator[Command]:
     for group in stream.groups:
         yield ("XGROUP", "CREATE", key, group.name, group.last_taken)
         if group.pending:
-            # As if taken long ago, so that the first daemon to look reclaims them.
+            # The entries look as if they were taken long ago, so the first daemon to look reclaims them.
             yield ("XCLAIM", key, group.name, "import", 0, *group.pending, "TIME", 1, "FORCE", "JUSTID")

@@ -1,4 +1,4 @@
-"""A Commit as the arguments of lua/commit.lua. This runs for every event, hence the flat lists."""
+"""Encodes a Commit for lua/commit.lua. This runs for every event, so it builds flat lists for speed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,22 +13,8 @@ from loopwarden.store.protocol import (
     check_times,
     new_version,
 )
-from loopwarden.store.redis.layout import Keys
+from loopwarden.store.redis.layout import Keys, milliseconds
 from loopwarden.store.redis.link import Argument
-
-_LONGEST_MILLISECONDS = 2**53
-
-
-def milliseconds(seconds: float) -> int:
-    """A duration or an instant that Redis will accept."""
-    return max(1, round(min(seconds * 1000, _LONGEST_MILLISECONDS)))
-
-
-def flatten(fields: Mapping[str, bytes]) -> list[Argument]:
-    flat: list[Argument] = []
-    for field in fields.items():
-        flat += field
-    return flat
 
 
 def script_keys(commit: Commit, keys: Keys) -> list[str]:
@@ -58,7 +44,7 @@ def script_arguments(commit: Commit, keys: Keys) -> list[Argument]:
     )
 
 
-def settled(commit: Commit, keys: Keys, reply: Sequence[Sequence[bytes]]) -> list[Receipt]:
+def already_acknowledged(commit: Commit, keys: Keys, reply: Sequence[Sequence[bytes]]) -> list[Receipt]:
     found = {tuple(part.decode() for part in receipt) for receipt in reply}
     return [r for r in commit.receipts if (keys.stream(r.stream), r.group, r.id) in found]
 
@@ -81,7 +67,7 @@ def _documents(commit: Commit, keys: Keys) -> tuple[Sequence[Argument], ...]:
             deleted.append(key)
             continue
         writes += (keys.documents + key, version + body, "" if ttl is None else milliseconds(ttl))
-        if not commit.versions.get(key):  # One that is known to exist is in the index already.
+        if not commit.versions.get(key):  # A document that is known to exist is already in the index.
             indexed += ("0", key)
     return writes, [keys.documents + key for key in deleted], indexed, deleted
 
@@ -95,7 +81,7 @@ def _timers(commit: Commit, keys: Keys) -> list[Argument]:
 
 
 def _entries(entries: Sequence[tuple[str, Mapping[str, bytes]]], keys: Keys) -> list[list[Argument]]:
-    """Runs of one stream's entries that have equally many fields. Each stream keeps its order."""
+    """Groups a stream's consecutive entries that have equally many fields, and keeps their order."""
     runs: list[list[Argument]] = []
     latest: dict[str, list[Argument]] = {}
     for stream, fields in entries:

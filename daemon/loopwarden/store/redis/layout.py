@@ -1,30 +1,13 @@
-"""Where everything lives in Redis, and who removes the keys that do not expire."""
+"""How the store's data is laid out in Redis: the names of keys, and the form of entries and times."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from loopwarden.store.protocol import EVENTS, NOTICES, OUTCOMES, WEBHOOKS, Entry
 
-
-def pairs(flat: Sequence[Any]) -> list[tuple[Any, Any]]:
-    return list(zip(flat[::2], flat[1::2], strict=True))
-
-
-def to_entries(rows: Sequence[Any]) -> list[Entry]:
-    # Any program may have written the entry, so a field's name need not be UTF-8.
-    return [
-        Entry(
-            entry_id.decode(),
-            {flat[0].decode(errors="replace"): flat[1]}
-            if len(flat) == 2
-            else {name.decode(errors="replace"): value for name, value in pairs(flat)},
-        )
-        for entry_id, flat in rows
-    ]
-
-
+_LONGEST_MILLISECONDS = 2**53
 PUBLIC_STREAMS = (EVENTS, WEBHOOKS, OUTCOMES, NOTICES)
 
 OWNERS = {
@@ -34,11 +17,11 @@ OWNERS = {
     "stream:*": "entries go when acknowledged, or by trim",
     "timer:*": "members go when a commit clears them",
 }
-"""Every key that has no expiry, less the prefix. A document written with no ttl needs a `doc:` line."""
+"""What bounds each key that never expires. A document that is written with no ttl needs a `doc:` line."""
 
 
 class Keys:
-    """The plural attributes are what the keys of one kind start with."""
+    """An attribute whose value ends in a colon is the prefix of one kind of key."""
 
     def __init__(self, prefix: str) -> None:
         self.root = f"{prefix}:"
@@ -63,5 +46,31 @@ class Keys:
 
 
 def starting_with(text: str, glob: str = "") -> str:
-    """A pattern for SCAN: the text as it is, then the glob, then anything."""
+    """Returns a pattern for SCAN that matches the literal text, then the glob, then anything."""
     return re.sub(r"([\\*?\[\]])", r"\\\1", text) + glob + "*"
+
+
+def pairs(flat: Sequence[Any]) -> list[tuple[Any, Any]]:
+    return list(zip(flat[::2], flat[1::2], strict=True))
+
+
+def to_entries(rows: Sequence[Any]) -> list[Entry]:
+    # Any program may have written the entry, so a field's name need not be UTF-8.
+    return [
+        Entry(
+            entry_id.decode(),
+            {flat[0].decode(errors="replace"): flat[1]}
+            if len(flat) == 2
+            else {name.decode(errors="replace"): value for name, value in pairs(flat)},
+        )
+        for entry_id, flat in rows
+    ]
+
+
+def milliseconds(seconds: float) -> int:
+    """Converts a duration or an instant, and limits it to the range that Redis accepts."""
+    return max(1, round(min(seconds * 1000, _LONGEST_MILLISECONDS)))
+
+
+def flatten(fields: Mapping[str, bytes]) -> list[str | bytes]:
+    return [part for field in fields.items() for part in field]

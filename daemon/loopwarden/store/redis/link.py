@@ -1,8 +1,8 @@
-"""Commands to Redis, each sent once, with every failure turned into StoreDown.
+"""Sends commands to the primary Redis, each at most once, and turns every failure into StoreDown.
 
-This uses redis-py's connections but not its client, which packs arguments in Python (several times the
-cost of everything else in a large commit), and whose replies and retries vary with its version.
-Nor does its pool lend them out: that costs nearly as much as a small command.
+This uses redis-py's connections, but not its client or its pool. The client packs arguments in Python, which
+dominates the cost of a large commit, and its replies and retries vary with its version. Borrowing from the
+pool costs nearly as much as a small command.
 """
 
 import asyncio
@@ -30,18 +30,34 @@ from loopwarden.store.opening import Failover
 from loopwarden.store.protocol import StoreDown
 
 Address = tuple[str, int]
+Argument = str | bytes | int | float
+Command = tuple[Argument, ...]
 
 _ASK_EVERY_SECONDS = 1.0
 _SENTINEL_SECONDS = 1.0
+_CONNECT_SECONDS = 2.0
+_ANSWER_SECONDS = 5.0
+_REPLICA_SECONDS = 2.0
+# A NAT or a firewall forgets a connection that has been idle for some minutes, and tells neither end.
+_LONGEST_IDLE_SECONDS = 60.0
+_CONNECTIONS = 128
+_SLOWEST_BYTES_A_SECOND = 1_000_000
+_MENDS: dict[type[Exception], str] = {
+    OutOfMemoryError: "Raise Redis's `maxmemory`, or lower `[retention]`.",
+    ReadOnlyError: "Point `redis.url` at the primary, or set `redis.sentinels`.",
+    MasterNotFoundError: "Start the Sentinels, or correct `redis.sentinels` and the name in `redis.url`.",
+}
 
 
-class Discovery:
-    """The library's own pool asks only when a connection breaks. But a replaced primary that is still up goes
-    on taking writes for some seconds, which are then thrown away, so this asks every second.
+class PrimaryFinder:
+    """Asks the Sentinels every second which server is the primary.
+
+    redis-py's own pool asks only when a connection breaks. But a replaced primary that is still up accepts
+    writes for some more seconds, and those are then thrown away.
     """
 
     def __init__(self, service: str, sentinels: Sequence[Address], options: Mapping[str, Any]) -> None:
-        """``options`` are those of a connection to a Sentinel: its credentials and TLS."""
+        """``options`` holds the credentials and the TLS settings for the Sentinels."""
         self.service = service
         self.password: str | None = options.get("password")
         limits = {"socket_timeout": _SENTINEL_SECONDS, "socket_connect_timeout": _SENTINEL_SECONDS}
@@ -55,11 +71,11 @@ class Discovery:
         self._asking: asyncio.Task[None] | None = None
 
     async def primary(self) -> Address:
-        """The last one that was named, so that Redis stays usable while no Sentinel answers."""
+        """Returns the primary that was last named, so that Redis stays usable while no Sentinel answers."""
         self._asking = self._asking or asyncio.create_task(self._keep_asking())
         await self._answered.wait()
         if self._primary is None:
-            reasons = await asyncio.gather(*map(self._why_not, self._clients))
+            reasons = await asyncio.gather(*map(self._why_no_primary, self._clients))
             each = (
                 f"{host}:{port}: {why}" for (host, port), why in zip(self._addresses, reasons, strict=True)
             )
@@ -79,8 +95,8 @@ class Discovery:
             self._answered.set()
             await asyncio.sleep(_ASK_EVERY_SECONDS)
 
-    async def _why_not(self, client: Any) -> str:
-        """The library's own message runs to several hundred characters for each Sentinel."""
+    async def _why_no_primary(self, client: Any) -> str:
+        """Explains in a few words. redis-py's own message has several hundred characters a Sentinel."""
         try:
             watched = await client.sentinel_masters()
         except (RedisError, OSError) as error:
@@ -88,23 +104,6 @@ class Discovery:
         if self.service in watched:
             return "the primary was down"
         return f"it watches only {', '.join(sorted(watched))}" if watched else "it watches nothing"
-
-
-Argument = str | bytes | int | float
-Command = tuple[Argument, ...]
-
-_CONNECT_SECONDS = 2.0
-_ANSWER_SECONDS = 5.0
-_REPLICA_SECONDS = 2.0
-# A NAT or a firewall forgets a connection that has been idle for some minutes, and tells neither end.
-_LONGEST_IDLE_SECONDS = 60.0
-_CONNECTIONS = 128
-_SLOWEST_BYTES_A_SECOND = 1_000_000
-_MENDS: dict[type[Exception], str] = {
-    OutOfMemoryError: "Raise Redis's `maxmemory`, or lower `[retention]`.",
-    ReadOnlyError: "Point `redis.url` at the primary, or set `redis.sentinels`.",
-    MasterNotFoundError: "Start the Sentinels, or correct `redis.sentinels` and the name in `redis.url`.",
-}
 
 
 class RedisRefused(StoreDown):
@@ -117,26 +116,25 @@ class RedisRefused(StoreDown):
 
 
 class RedisConnection:
-    def __init__(self, pool: ConnectionPool, discovery: Discovery | None = None, replicas: int = 0) -> None:
+    def __init__(self, pool: ConnectionPool, finder: PrimaryFinder | None = None, replicas: int = 0) -> None:
         """``replicas`` is how many must confirm a ``replicated`` write."""
         self._pool = pool
-        self._discovery = discovery
+        self._finder = finder
         self._replicas = replicas
         self._connections: list[AbstractConnection] = []
         self._idle: list[tuple[AbstractConnection, float]] = []
-        """Each with the time of its last use."""
+        """The idle connections, each with the time of its last use."""
         self._last_failure = float("-inf")
-        self._room = asyncio.Semaphore(_CONNECTIONS)
+        self._free_connections = asyncio.Semaphore(_CONNECTIONS)
         options = pool.connection_kwargs
-        secrets = [options.get("password"), options.get("ssl_password"), discovery and discovery.password]
+        secrets = [options.get("password"), options.get("ssl_password"), finder and finder.password]
         self._secrets = [secret for secret in secrets if secret]
         address = options.get("path") or f"{options.get('host', 'localhost')}:{options.get('port', 6379)}"
-        self.name = f"The Redis service {discovery.service!r}" if discovery else f"Redis at {address}"
+        self.name = f"The Redis service {finder.service!r}" if finder else f"Redis at {address}"
 
     async def close(self) -> None:
-        if self._discovery:
-            await self._discovery.close()
-        # One that fails to close is as closed as it can be.
+        if self._finder:
+            await self._finder.close()
         await asyncio.gather(*(each.disconnect() for each in self._connections), return_exceptions=True)
 
     async def call(self, *command: Argument, block: float = 0, replicated: bool = False) -> Any:
@@ -175,9 +173,9 @@ class RedisConnection:
     async def pipeline(self, commands: Sequence[Command], block: float = 0) -> list[Any]:
         request = b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
         limit = _ANSWER_SECONDS + block + len(request) / _SLOWEST_BYTES_A_SECOND
-        # The library's errors are not chained: a server can quote the password in one.
+        # redis-py's errors are not chained, because a server can quote the password in them.
         try:
-            async with asyncio.timeout(limit), self._room:
+            async with asyncio.timeout(limit), self._free_connections:
                 return await self._exchange(request, len(commands))
         except TimeoutError:
             self._last_failure = time.monotonic()
@@ -187,11 +185,12 @@ class RedisConnection:
                 self._last_failure = time.monotonic()
             raise RedisRefused(f"{self.name} refused: {self._cause(error)}", error) from None
         except (RedisError, OSError) as error:
-            self._last_failure, mend = time.monotonic(), _MENDS.get(type(error), "")
+            self._last_failure = time.monotonic()
+            mend = _MENDS.get(type(error), "")
             raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}").with_mend(mend) from None
 
     async def _exchange(self, request: bytes, replies: int) -> list[Any]:
-        primary = await self._discovery.primary() if self._discovery else None
+        primary = await self._finder.primary() if self._finder else None
         connection, used = self._idle.pop() if self._idle else (self._new_connection(), 0.0)
         try:
             # Whatever broke one connection has probably broken all that were idle at the time.
@@ -229,7 +228,7 @@ def connect(url: str, failover: Failover | None = None) -> RedisConnection:
     """Checks the URL. The first connection is made by the first command."""
     failover = failover or Failover()
     options: dict[str, Any] = {"socket_connect_timeout": _CONNECT_SECONDS, **_parse(url)}
-    # Whatever the URL asks for: a command that the library sent again could be applied twice.
+    # These override the URL. In particular, a command that redis-py sent again could be applied twice.
     options.update(
         retry=Retry(NoBackoff(), 0),
         protocol=2,
@@ -244,20 +243,22 @@ def connect(url: str, failover: Failover | None = None) -> RedisConnection:
     try:
         pool = ConnectionPool(**options)
         pool.make_connection()  # type: ignore[no-untyped-call]
-        discovery = _discovery(url, options, failover) if failover.sentinels else None
+        finder = _primary_finder(url, options, failover) if failover.sentinels else None
     except (TypeError, ValueError, RedisError):
         raise BadSettings(
             "redis.url has an option, after the '?', that is unknown or has a bad value"
         ) from None
-    return RedisConnection(pool, discovery, failover.wait_replicas)
+    return RedisConnection(pool, finder, failover.wait_replicas)
 
 
-def _discovery(url: str, options: dict[str, Any], failover: Failover) -> Discovery:
-    """The URL's host is the name of the service, in which case matters. Its TLS serves the Sentinels too."""
+def _primary_finder(url: str, options: dict[str, Any], failover: Failover) -> PrimaryFinder:
+    """The URL's host is the case-sensitive name of the service. Its TLS options apply to Sentinels too."""
     service = unquote(re.sub(r":\d*$", "", urlsplit(url).netloc.rpartition("@")[2]))
     tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
     credentials = {"username": failover.sentinel_username, "password": failover.sentinel_password}
-    return Discovery(service, failover.sentinels, {"ssl": url.startswith("rediss:"), **tls, **credentials})
+    return PrimaryFinder(
+        service, failover.sentinels, {"ssl": url.startswith("rediss:"), **tls, **credentials}
+    )
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -275,7 +276,7 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 def _is_tcp_address(url: str) -> bool:
-    """The library would take the start of a password with a / ? or # in it for the host and port."""
+    """redis-py would take the start of a password with a / ? or # in it for the host and port."""
     parts = urlsplit(url)
     whole = not parts.fragment and ("@" in parts.netloc or "@" not in url)
     return bool(whole and parts.hostname and re.fullmatch(r"/?|/\d+/?", parts.path))

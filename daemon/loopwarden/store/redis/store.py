@@ -22,8 +22,8 @@ from loopwarden.store.protocol import (
 )
 from loopwarden.store.records import Record
 from loopwarden.store.redis.backup import dump, restore
-from loopwarden.store.redis.commit import flatten, milliseconds, script_arguments, script_keys, settled
-from loopwarden.store.redis.layout import Keys, pairs, to_entries
+from loopwarden.store.redis.commit import already_acknowledged, script_arguments, script_keys
+from loopwarden.store.redis.layout import Keys, flatten, milliseconds, pairs, to_entries
 from loopwarden.store.redis.link import Argument, RedisConnection, RedisRefused
 
 _PAGE = 500
@@ -82,10 +82,10 @@ class RedisStore:
         keys, arguments = script_keys(commit, self._keys), script_arguments(commit, self._keys)
         result, *details = await self._link.script("commit", keys, arguments, replicated=True)
         while result == b"held":
-            await self._outwait_hold()
+            await self._wait_for_hold_to_end()
             result, *details = await self._link.script("commit", keys, arguments, replicated=True)
         if result == b"conflict":
-            raise Conflict(settled(commit, self._keys, details))
+            raise Conflict(already_acknowledged(commit, self._keys, details))
         if result == b"newer":
             self._accept_format(details[0])
 
@@ -151,14 +151,18 @@ class RedisStore:
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
         claim = self._script("reclaim", self._keys.stream(stream), group, consumer, int(idle * 1000), count)
-        return to_entries(await _unless("NOGROUP", claim) or [])
+        return to_entries(await _none_if_refused("NOGROUP", claim) or [])
 
     async def oldest_pending(self, stream: str, group: str) -> str | None:
-        rows = await _unless("NOGROUP", self._call("XPENDING", self._keys.stream(stream), group, "-", "+", 1))
+        rows = await _none_if_refused(
+            "NOGROUP", self._call("XPENDING", self._keys.stream(stream), group, "-", "+", 1)
+        )
         return str(rows[0][0].decode()) if rows else None
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        await _unless("NOGROUP", self._script("touch", self._keys.stream(stream), group, consumer, *ids))
+        await _none_if_refused(
+            "NOGROUP", self._script("touch", self._keys.stream(stream), group, consumer, *ids)
+        )
 
     async def backlog(self, stream: str, group: str) -> int:
         return int(await self._script("backlog", self._keys.stream(stream), group))
@@ -190,11 +194,11 @@ class RedisStore:
             start = b"(" + names[-1]
 
     async def _check_format(self) -> None:
-        """Commits check for themselves; this keeps every other call off a store that is too new."""
+        """The commit script checks the format every time. Other calls go by the latest check."""
         if not self._format_checked:
             await self.format()
 
-    async def _outwait_hold(self) -> None:
+    async def _wait_for_hold_to_end(self) -> None:
         for _ in range(int(_HOLD_SECONDS / _HOLD_PAUSE)):
             await asyncio.sleep(_HOLD_PAUSE)
             if not await self._link.call("EXISTS", self._keys.hold):
@@ -220,8 +224,8 @@ def _limits(count: int, block: float) -> tuple[Argument, ...]:
     return ("COUNT", count, "BLOCK", milliseconds(block)) if block > 0 else ("COUNT", count)
 
 
-async def _unless(code: str, call: Awaitable[Any]) -> Any:
-    """The reply, or None if Redis refused with that code."""
+async def _none_if_refused(code: str, call: Awaitable[Any]) -> Any:
+    """Returns the reply, or None if Redis refused with that code."""
     try:
         return await call
     except RedisRefused as refusal:

@@ -1,1 +1,1 @@
-"""The embedded store: one file, and no set-up."""
+"""The default store, which is one SQLite file and needs no set-up."""

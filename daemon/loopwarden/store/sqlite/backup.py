@@ -1,4 +1,4 @@
-"""The whole database as records, and back, inside the caller's transaction."""
+"""Converts the whole database to records, and back. Each function runs inside its caller's transaction."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -78,10 +78,11 @@ def _insert(db: Connection, record: Record, version: str) -> None:
             db.execute("REPLACE INTO timers VALUES (?, ?, ?)", (timer, key, math.inf if due is None else due))
         case SavedEntry(stream, entry_id, fields):
             db.execute(
-                "INSERT INTO entries VALUES (?, ?, ?)", (stream, _exact(entry_id), encode_fields(fields))
+                "INSERT INTO entries VALUES (?, ?, ?)",
+                (stream, _exact_position(entry_id), encode_fields(fields)),
             )
         case SavedStream(stream, last_id, groups):
-            db.execute("INSERT INTO streams VALUES (?, ?)", (stream, _exact(last_id)))
+            db.execute("INSERT INTO streams VALUES (?, ?)", (stream, _exact_position(last_id)))
             for group in groups:
                 cursor = to_position(group.last_taken)
                 db.execute("INSERT INTO cursors VALUES (?, ?, ?)", (stream, group.name, cursor))
@@ -89,7 +90,7 @@ def _insert(db: Connection, record: Record, version: str) -> None:
                 db.executemany("INSERT INTO pending VALUES (?, ?, ?, 0)", pending)
 
 
-def _exact(entry_id: str) -> int:
+def _exact_position(entry_id: str) -> int:
     position = to_position(entry_id)
     if to_id(position) != entry_id:
         raise BadInput(f"The entry id {entry_id} is too large for the SQLite store. Nothing was changed.")

@@ -1,4 +1,4 @@
-"""The file: opening it, transactions, and its errors in the store's terms."""
+"""Runs transactions on the SQLite file, and turns its faults into the errors of a store."""
 
 import os
 import shutil
@@ -25,22 +25,22 @@ _RESTORE = "bring a backup back with `loopwarden import FILE`, or go on with an 
 
 
 class Database:
-    """For one thread. Opens the file when it is first needed, and tries again after a failure.
+    """Opens the file when it is first needed, and tries again after a failure. Only one thread may use it.
 
     SQLite goes on writing to a file that was deleted or overwritten, and all of that is lost at the next
-    start. So every use first looks at the files, and after damage nothing is accepted any more.
+    start. So every use first checks the files, and nothing is accepted once damage is found.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
         self._inodes: dict[str, int] = {}
-        """Of the open file and its log, by path."""
-        self._left = (0, 0)
+        """The inodes of the open file and of its write-ahead log, by path."""
+        self._file_state = (0, 0)
         """The file's size and time of change when its last use ended."""
         self._log = ""
         self._log_size = 0
-        """When the last use ended."""
+        """The log's size when the last use ended."""
         self._data_version = 0
         """SQLite changes it when another connection commits, or empties the log."""
         self._damage: str | None = None
@@ -48,18 +48,18 @@ class Database:
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()
-            self._connection, self._left, self._log_size = None, (0, 0), 0
+            self._connection, self._file_state, self._log_size = None, (0, 0), 0
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """Everything read inside is of one instant, and holds up no writer."""
+        """Everything that is read inside shows one instant, and delays no writer."""
         with self._connected() as db, db:
             db.execute("BEGIN")
             yield db
 
     @contextmanager
     def writing(self, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
-        """What is not durable survives a crash of the process, but a power cut may undo it."""
+        """A write that is not ``durable`` survives a crash of the process, but a power cut may undo it."""
         with self._connected() as db, db:
             db.execute("PRAGMA synchronous = FULL" if durable else "PRAGMA synchronous = NORMAL")
             db.execute("BEGIN IMMEDIATE")
@@ -68,12 +68,15 @@ class Database:
             yield db
 
     def compact(self) -> None:
-        """Give free pages back, and empty the log, which still holds the text of deleted entries."""
+        """Gives free pages back, and empties the log, which still holds the text of deleted entries."""
         with self._connected() as db:
-            # An export may be reading the log. The next round will do; waiting would hold up events.
+            # If another process uses the file, the next call does this work. Waiting would delay events.
             db.execute("PRAGMA busy_timeout = 0")
             try:
                 db.executescript("PRAGMA incremental_vacuum(5000); PRAGMA wal_checkpoint(TRUNCATE);")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
             finally:
                 db.execute(f"PRAGMA busy_timeout = {_BUSY_MILLISECONDS}")
 
@@ -88,12 +91,12 @@ class Database:
                 self._log = f"{self.path.resolve()}-wal"
                 self._data_version = _data_version(self._connection)
                 files = (str(self.path), self._log)
-                self._inodes = {file: status.st_ino for file in files if (status := _status(file))}
+                self._inodes = {file: status.st_ino for file in files if (status := _stat(file))}
             else:
                 self._verify(self._connection)
             changes = self._connection.total_changes
             yield self._connection
-            self._left, self._log_size = self._look(self._connection)
+            self._file_state, self._log_size = self._stat_files(self._connection)
             # A log that was emptied during this use has grown again, with a hole where its start was.
             if self._log_size and self._connection.total_changes != changes and _lacks_header(self._log):
                 raise self._damaged("its write-ahead log was emptied or overwritten")
@@ -102,15 +105,15 @@ class Database:
         except sqlite3.DatabaseError as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
                 raise self._damaged(str(error)) from error
-            cause = "its disk is full" if _has_no_room(self.path.parent) else error
+            cause = "its disk is full" if _is_disk_full(self.path.parent) else error
             raise StoreDown(f"The store {self.path} cannot be used: {cause}") from error
 
-    def _look(self, db: sqlite3.Connection) -> tuple[tuple[int, int], int]:
-        """The file's size and time of change, and the log's size.
+    def _stat_files(self, db: sqlite3.Connection) -> tuple[tuple[int, int], int]:
+        """Returns the file's size and time of change, and the log's size.
 
-        Raises if the files on disk are not those that are open.
+        Raises if the files on disk are no longer the ones that are open.
         """
-        found = {file: _status(file) for file in self._inodes}
+        found = {file: _stat(file) for file in self._inodes}
         for file, status in found.items():
             if status is None or status.st_ino != self._inodes[file]:
                 raise StoreDamaged(
@@ -119,7 +122,7 @@ class Database:
                 )
         main = found.get(str(self.path))
         size, changed = (main.st_size, main.st_mtime_ns) if main else (0, 0)
-        if size < self._left[0]:
+        if size < self._file_state[0]:
             (needed,) = db.execute(
                 "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
             ).fetchone()
@@ -129,23 +132,23 @@ class Database:
         return (size, changed), log.st_size if log else 0
 
     def _verify(self, db: sqlite3.Connection) -> None:
-        """Reads the whole file, but only after another program has written to it."""
-        main, log_size = self._look(db)
+        """Checks the whole file for damage, but only if another program has written to it."""
+        main, log_size = self._stat_files(db)
         if log_size < self._log_size:
             self._verify_shorter_log(db)
-        elif main == self._left:
+        elif main == self._file_state:
             return
         db.execute("PRAGMA shrink_memory")  # Cached pages would hide the damage.
         if db.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
             raise self._damaged("another program has overwritten a part of the file")
-        self._left, self._log_size = self._look(db)
+        self._file_state, self._log_size = self._stat_files(db)
 
     def _verify_shorter_log(self, db: sqlite3.Connection) -> None:
         """Another connection may shorten the log, once it has moved what the log held into the file."""
         before = self._data_version
         try:
             with db:
-                db.execute("BEGIN IMMEDIATE")  # It waits until that connection has finished.
+                db.execute("BEGIN IMMEDIATE")  # This waits until that connection has finished.
                 self._data_version = _data_version(db)
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_IOERR_SHORT_READ:
@@ -162,7 +165,7 @@ class Database:
         )
 
 
-def _status(file: str) -> os.stat_result | None:
+def _stat(file: str) -> os.stat_result | None:
     try:
         return os.stat(file)  # noqa: PTH116 (this runs for every call to the store)
     except OSError:
@@ -182,7 +185,7 @@ def _data_version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA data_version").fetchone()[0])
 
 
-def _has_no_room(folder: Path) -> bool:
+def _is_disk_full(folder: Path) -> bool:
     """For some of its files, SQLite calls a full disk an I/O error."""
     try:
         return shutil.disk_usage(folder).free == 0
@@ -197,7 +200,7 @@ def _open(path: Path) -> sqlite3.Connection:
         is_new = read_format(db, path) == 0
         if is_new:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        _use_log(db)
+        _enable_wal(db)
         db.executescript(_PRAGMAS)
         if is_new:
             _create_tables(db, path)
@@ -218,8 +221,8 @@ def _create_private(path: Path) -> None:
         raise StoreDown(f"The store {path} cannot be made: {error.strerror}") from error
 
 
-def _use_log(db: sqlite3.Connection) -> None:
-    """This one statement does not wait by itself for another process that opens a new file too."""
+def _enable_wal(db: sqlite3.Connection) -> None:
+    """This statement ignores the busy timeout, so it is repeated while another process creates the file."""
     deadline = time.monotonic() + _BUSY_MILLISECONDS / 1000
     while True:
         try:

@@ -29,28 +29,28 @@ T = TypeVar("T")
 
 _PAGE = 500
 _DELETIONS = 5000
-"""In one transaction, so that events get their turn during a large clean-up."""
+"""The most deletions in one transaction, so that a large clean-up does not block events."""
 
 
 @dataclass(eq=False, slots=True)
-class _Append:
+class _QueuedAppend:
     stream: str
     fields: Mapping[str, bytes]
     id: str = ""
-    """Set once the entry is on the disk."""
-    had_its_turn: bool = False
-    """If it failed then, its caller is told so, and no later batch may write it."""
+    """The id is set once the entry is on the disk."""
+    attempted: bool = False
+    """If its own attempt fails, the caller gets the error, so no later batch may write the entry."""
 
 
 class SqliteStore:
-    """Blocking reads are woken by this object's own writes: a state folder has one daemon."""
+    """Only this object's own writes wake its blocking reads. That suffices, as a file has one daemon."""
 
     def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
         self._database = Database(path)
         self._clock = clock
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._readers: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-        self._appends: list[_Append] = []
+        self._appends: list[_QueuedAppend] = []
         self._closed = False
 
     async def close(self) -> None:
@@ -106,14 +106,14 @@ class SqliteStore:
         return await self._query(lambda db: tables.due(db, timer, until, count))
 
     async def lease(self, name: str, holder: str, seconds: float) -> bool:
-        return await self._note(lambda db: tables.lease(db, name, holder, seconds, self._clock()))
+        return await self._change_unsynced(lambda db: tables.lease(db, name, holder, seconds, self._clock()))
 
     async def release(self, name: str, holder: str) -> None:
-        await self._note(lambda db: tables.release(db, name, holder))
+        await self._change_unsynced(lambda db: tables.release(db, name, holder))
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
         check_fields(fields)
-        entry = _Append(stream, fields)
+        entry = _QueuedAppend(stream, fields)
         self._appends.append(entry)
         try:
             written = self._submit(lambda: self._write_appends(entry))
@@ -146,31 +146,36 @@ class SqliteStore:
         return await self._await_entries(
             stream,
             block,
-            lambda: self._note(lambda db: tables.take(db, stream, group, count, self._clock())),
+            lambda: self._change_unsynced(lambda db: tables.take(db, stream, group, count, self._clock())),
         )
 
     async def reclaim(
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
-        return await self._note(lambda db: tables.reclaim(db, stream, group, idle, count, self._clock()))
+        return await self._change_unsynced(
+            lambda db: tables.reclaim(db, stream, group, idle, count, self._clock())
+        )
 
     async def oldest_pending(self, stream: str, group: str) -> str | None:
         return await self._query(lambda db: tables.oldest_pending(db, stream, group))
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        await self._note(lambda db: tables.touch(db, stream, group, ids, self._clock()))
+        await self._change_unsynced(lambda db: tables.touch(db, stream, group, ids, self._clock()))
 
     async def backlog(self, stream: str, group: str) -> int:
         return await self._query(lambda db: tables.backlog(db, stream, group))
 
     async def trim(self, stream: str, keep: int, older_than: float) -> None:
         while (
-            await self._note(lambda db: tables.trim(db, stream, keep, older_than, _DELETIONS)) == _DELETIONS
+            await self._change_unsynced(lambda db: tables.trim(db, stream, keep, older_than, _DELETIONS))
+            == _DELETIONS
         ):
             pass
 
     async def sweep(self) -> None:
-        while await self._note(lambda db: tables.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS:
+        while (
+            await self._change_unsynced(lambda db: tables.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS
+        ):
             pass
         await self._submit(self._database.compact)
 
@@ -185,12 +190,12 @@ class SqliteStore:
         name = f"The store {self._database.path}"
         await self._change(lambda db: backup.restore(db, records, name, self._clock()))
 
-    def _write_appends(self, entry: _Append) -> None:
-        """On the worker. The appends that have queued up behind this one share its wait for the disk."""
+    def _write_appends(self, entry: _QueuedAppend) -> None:
+        """Runs on the worker thread. The appends that are queued behind this one share its transaction."""
         if entry.id:
             return
-        entry.had_its_turn = True
-        batch = [entry, *(each for each in self._appends.copy() if not (each.id or each.had_its_turn))]
+        entry.attempted = True
+        batch = [entry, *(each for each in self._appends.copy() if not (each.id or each.attempted))]
         with self._database.writing() as db:
             positions = tables.append(db, [(each.stream, each.fields) for each in batch], self._clock())
         for each, position in zip(batch, positions, strict=True):
@@ -218,7 +223,7 @@ class SqliteStore:
             self._readers[stream].discard(written)
 
     def _wake(self, names: Iterable[str]) -> None:
-        """Called once a write is queued: the worker keeps the order, so the readers will see it."""
+        """Call this once a write is queued. The worker keeps the order, so the readers will see the write."""
         for name in names:
             for reader in self._readers.get(name, ()):
                 reader.set()
@@ -237,8 +242,8 @@ class SqliteStore:
 
         return self._submit(transact)
 
-    def _note(self, work: Callable[[Connection], T]) -> Awaitable[T]:
-        """A change that is simply made again if a power cut undoes it, so it need not wait for the disk."""
+    def _change_unsynced(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+        """Does not wait for the disk. This suits a change that is made again if a power cut undoes it."""
         return self._change(work, durable=False)
 
     def _submit(self, work: Callable[[], T]) -> Awaitable[T]:

@@ -1,4 +1,4 @@
-"""Documents, marks, histories, timers, leases and the commit, inside the caller's transaction."""
+"""The store's operations as SQL. Each function runs inside its caller's transaction."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,12 +24,15 @@ from loopwarden.store.protocol import (
 
 _SEQUENCES = 1 << 20
 _LAST_POSITION = (1 << 63) - 1
+_KEYS_A_QUERY = 900
+_EXPIRING = ("documents", "marks", "commits", "histories", "leases")
 
 encode_fields = msgspec.msgpack.Encoder().encode
 decode_fields = msgspec.msgpack.Decoder(dict[str, bytes]).decode
 
 
 def to_position(entry_id: str) -> int:
+    """A position is an entry's id as one number, which is how the tables hold it."""
     milliseconds, sequence = split_id(entry_id)
     return min(milliseconds * _SEQUENCES + min(sequence, _SEQUENCES - 1), _LAST_POSITION)
 
@@ -138,16 +141,16 @@ def touch(db: Connection, stream: str, group: str, ids: Sequence[str], now: floa
 
 
 def acknowledge(db: Connection, receipts: Sequence[Receipt]) -> list[Receipt]:
-    """Returns those that were not pending."""
-    settled = []
+    """Returns the receipts whose entries were no longer pending."""
+    not_pending = []
     for receipt in dict.fromkeys(receipts):
         stream, position = receipt.stream, to_position(receipt.id)
         query = "DELETE FROM pending WHERE stream = ? AND group_name = ? AND position = ?"
         if not db.execute(query, (stream, receipt.group, position)).rowcount:
-            settled.append(receipt)
+            not_pending.append(receipt)
         elif receipt.delete:
             db.execute("DELETE FROM entries WHERE stream = ? AND position = ?", (stream, position))
-    return settled
+    return not_pending
 
 
 def backlog(db: Connection, stream: str, group: str) -> int:
@@ -160,7 +163,7 @@ def backlog(db: Connection, stream: str, group: str) -> int:
 
 
 def trim(db: Connection, stream: str, keep: int, older_than: float, count: int) -> int:
-    """Drops at most ``count`` entries, and says how many."""
+    """Drops at most ``count`` entries, and returns how many."""
     surplus = db.execute(
         "SELECT position FROM entries WHERE stream = ? ORDER BY position DESC LIMIT 1 OFFSET ?",
         (stream, keep),
@@ -178,15 +181,11 @@ def trim(db: Connection, stream: str, keep: int, older_than: float, count: int) 
     ).rowcount
 
 
-_KEYS_A_QUERY = 900
-_EXPIRING = ("documents", "marks", "commits", "histories", "leases")
-
-
-def _living(db: Connection, table: str, columns: str, keys: Sequence[str], now: float) -> Iterator[Any]:
+def _unexpired(db: Connection, table: str, columns: str, keys: Sequence[str], now: float) -> Iterator[Any]:
     for start in range(0, len(keys), _KEYS_A_QUERY):
         some = keys[start : start + _KEYS_A_QUERY]
         slots = ",".join("?" * len(some))
-        # The plus keeps the planner from walking the index of expiries.
+        # The unary plus keeps the planner from walking the index of expiries.
         query = f"SELECT {columns} FROM {table} WHERE key IN ({slots}) AND +expires > ?"
         yield from db.execute(query, (*some, now)).fetchall()
 
@@ -196,15 +195,15 @@ def identity(db: Connection) -> str:
 
 
 def load(db: Connection, documents: Sequence[str], marks: Sequence[str], now: float) -> Snapshot:
-    rows = _living(db, "documents", "key, body, version", documents, now)
+    rows = _unexpired(db, "documents", "key, body, version", documents, now)
     return Snapshot(
         {key: Document(body, version) for key, body, version in rows},
-        {key for (key,) in _living(db, "marks", "key", marks, now)},
+        {key for (key,) in _unexpired(db, "marks", "key", marks, now)},
     )
 
 
 def page(db: Connection, prefix: str, start: str, count: int, now: float) -> list[tuple[str, Document]]:
-    """Documents under the prefix, in order, from the key ``start`` on."""
+    """Returns the documents under the prefix, in order, from the key ``start`` on."""
     rows = db.execute(
         "SELECT key, body, version FROM documents"
         " WHERE key >= ? AND key < CAST(? AS TEXT) AND expires > ? ORDER BY key LIMIT ?",
@@ -224,9 +223,9 @@ def apply(db: Connection, commit: Commit, now: float) -> None:
         "INSERT OR IGNORE INTO commits VALUES (?, ?)", (commit.token, now + TOKEN_TTL)
     ).rowcount:
         return
-    settled = acknowledge(db, commit.receipts)
-    if settled or _outdated(db, commit, now):
-        raise Conflict(settled)
+    not_pending = acknowledge(db, commit.receipts)
+    if not_pending or _has_conflict(db, commit, now):
+        raise Conflict(not_pending)
     db.executemany("REPLACE INTO marks VALUES (?, ?)", [(key, now + commit.mark_ttl) for key in commit.marks])
     _write_documents(db, commit, now)
     _extend_histories(db, commit, now)
@@ -234,10 +233,10 @@ def apply(db: Connection, commit: Commit, now: float) -> None:
     append(db, commit.entries, now)
 
 
-def _outdated(db: Connection, commit: Commit, now: float) -> bool:
-    current = dict(_living(db, "documents", "key, version", list(commit.versions), now))
+def _has_conflict(db: Connection, commit: Commit, now: float) -> bool:
+    current = dict(_unexpired(db, "documents", "key, version", list(commit.versions), now))
     changed = any(current.get(key, ABSENT) != version for key, version in commit.versions.items())
-    return changed or any(_living(db, "marks", "key", commit.marks, now))
+    return changed or any(_unexpired(db, "marks", "key", commit.marks, now))
 
 
 def _write_documents(db: Connection, commit: Commit, now: float) -> None:
@@ -257,7 +256,7 @@ def _write_documents(db: Connection, commit: Commit, now: float) -> None:
 
 def _extend_histories(db: Connection, commit: Commit, now: float) -> None:
     added = {key: records for key, records in commit.history.items() if records}
-    before = dict(_living(db, "histories", "key, appended", list(added), now))
+    before = dict(_unexpired(db, "histories", "key, appended", list(added), now))
     after = {key: before.get(key, 0) + len(records) for key, records in added.items()}
     db.executemany("DELETE FROM histories WHERE key = ?", [(key,) for key in added if key not in before])
     db.executemany(
@@ -320,6 +319,6 @@ def release(db: Connection, name: str, holder: str) -> None:
 
 
 def sweep(db: Connection, count: int, now: float) -> int:
-    """Deletes at most ``count`` expired rows of each kind, and says how many in all."""
+    """Deletes at most ``count`` expired rows of each kind, and returns how many in all."""
     query = "DELETE FROM {0} WHERE key IN (SELECT key FROM {0} WHERE expires <= ? LIMIT ?)"
     return sum(db.execute(query.format(table), (now, count)).rowcount for table in _EXPIRING)

@@ -1,4 +1,4 @@
--- How many entries a group has yet to take or acknowledge.
+-- Returns how many entries a group has yet to take or acknowledge.
 local stream, name = KEYS[1], ARGV[1]
 
 local function named(row)

@@ -1,4 +1,4 @@
--- One commit, whole or not at all. Redis keeps the writes of a script that fails midway, so
+-- Applies one commit, whole or not at all. Redis keeps the writes of a script that fails midway, so
 -- everything that can fail is checked before the first write.
 --
 -- ARGV is a row of sections, each of which starts with its length. commit.py writes it.
@@ -15,7 +15,7 @@ local function section()
   return first, cursor - 1
 end
 
--- A section of sections, each of which names its key first.
+-- Reads a section that is made of sections, each of which names its key first.
 local function sections()
   local at, last = section()
   local found = {}
@@ -57,7 +57,7 @@ local receipts = sections() -- stream, group, '1' to delete, ids...
 
 local stored = call('HMGET', store, 'format', 'holds')
 if stored[1] and tonumber(stored[1]) > tonumber(format) then return { 'newer', stored[1] } end
--- This is a write, so that a WAIT behind a commit that is sent again also waits for the first sending.
+-- A commit that was applied before is only confirmed. PEXPIRE is a write, so a WAIT covers the first sending too.
 if call('EXISTS', token) == 1 and call('PEXPIRE', token, token_ttl) == 1 then return { 'ok' } end
 if call('EXISTS', hold) == 1 then return { 'held' } end
 
@@ -68,7 +68,7 @@ local function pending(stream, group, from, to, count)
   error(reply)
 end
 
-local conflict = { 'conflict' } -- then stream, group and id of each receipt that is settled
+local conflict = { 'conflict' } -- then stream, group and id of each entry that is no longer pending
 for _, receipt in ipairs(receipts) do
   local stream, group, first, last = ARGV[receipt[1]], ARGV[receipt[1] + 1], receipt[1] + 3, receipt[2]
   -- A batch is nearly always one run of the pending list, which one call covers.
@@ -143,7 +143,7 @@ if even_if_full == '1' then call('DEL', token) end
 call('SET', token, '1', 'PX', token_ttl)
 if stored[1] ~= format then call('HSET', store, 'format', format) end -- This upgrades an older store.
 
--- A mark carries the number of the last hold, by which an export tells the marks made after it.
+-- A mark carries the number of the last hold, so that an export can leave out the marks made after it began.
 local last_hold = stored[2] or '0'
 for at = marks_first, marks_last do call('SET', ARGV[at], last_hold, 'PX', mark_ttl) end
 

@@ -1,5 +1,5 @@
--- Stop all commits for a short while, or for a while longer. Returns the number of this hold, or nil
--- if it is someone else's, or ran out before it was renewed.
+-- Takes or renews the hold that makes all commits wait. Returns the number of this hold, or nil if
+-- someone else has it, or if it expired before it was renewed.
 local hold, store, holder, milliseconds, renewing = KEYS[1], KEYS[2], ARGV[1], ARGV[2], ARGV[3] == '1'
 
 if redis.call('GET', hold) ~= (renewing and holder) then return false end

@@ -1,4 +1,4 @@
--- Make a consumer group, also on a full server: its backlog cannot be worked off without one.
+-- Creates a consumer group, even on a full server, whose backlog cannot be worked off without one.
 local stream, unused, group, after = KEYS[1], KEYS[2], ARGV[1], ARGV[2]
 
 redis.call('DEL', unused) -- A full server lets a script go on once it has written.

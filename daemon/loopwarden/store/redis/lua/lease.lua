@@ -1,4 +1,4 @@
--- Take or renew a lease; with no time given, release it.
+-- Takes or renews a lease. If no time is given, this releases it.
 local key, holder, milliseconds = KEYS[1], ARGV[1], ARGV[2]
 
 local current = redis.call('GET', key)

@@ -1,4 +1,4 @@
--- The server's time in milliseconds, read off a key's expiry. TIME would be simpler, but it is in
+-- Returns the server's time in milliseconds, read off a key's expiry. TIME would be simpler, but it is in
 -- none of the ACL categories that the store needs.
 local key = KEYS[1]
 

@@ -1,4 +1,4 @@
--- Move everything that an import has staged into place, in one step. KEYS[3...] are the streams.
+-- Moves everything that an import has staged into place, in one step. KEYS[3...] are the streams.
 local hold, store = KEYS[1], KEYS[2]
 local holder, format, root, staged_root, staged_pattern = unpack(ARGV)
 

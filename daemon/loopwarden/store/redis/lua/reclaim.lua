@@ -1,4 +1,4 @@
--- Take over idle pending entries, then forget the consumers that are left with none.
+-- Takes over idle pending entries, then forgets the consumers that are left with none.
 --
 -- XCLAIM and XAUTOCLAIM silently drop a pending entry that was deleted. Here it stays pending,
 -- so that it can be given its outcome and be acknowledged in one commit, like any other.

@@ -1,4 +1,4 @@
--- Reset the idle time of pending entries. XCLAIM would acknowledge one that was deleted.
+-- Resets the idle time of pending entries. XCLAIM would acknowledge one that was deleted.
 local stream, group, consumer = KEYS[1], ARGV[1], ARGV[2]
 
 for at = 3, #ARGV do

@@ -1,4 +1,4 @@
--- Drop some of the oldest entries that are surplus or too old, and that no group needs.
+-- Drops some of the oldest entries that are surplus or too old, and that no group needs.
 -- Returns how many went; the caller repeats it, so that the server is never held for long.
 local stream, keep, older_than, most = KEYS[1], tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 
