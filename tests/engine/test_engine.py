@@ -7,7 +7,7 @@ from loopwarden.engine.engine import pause
 from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Edit
 from loopwarden.model.outcomes import Dismissal, Status
-from loopwarden.rules import local
+from loopwarden.rules import verdicts
 from loopwarden.store.protocol import NOTICES, OUTCOMES, StoreDown
 from tests.support.waiting import eventually
 
@@ -54,14 +54,14 @@ async def test_a_rejected_event_can_be_sent_again_under_its_id(runtime):
 
 
 async def test_an_event_that_crashes_a_rule_is_rejected_and_leaves_no_trace(runtime, monkeypatch):
-    apply = local.apply
+    apply = verdicts.apply
 
     def crash_afterwards(step):
         ruling = apply(step)
         assert step.event.id != "bad"
         return ruling
 
-    monkeypatch.setattr(local, "apply", crash_afterwards)
+    monkeypatch.setattr(verdicts, "apply", crash_afterwards)
     outcomes = await runtime.engine.submit(edit(), edit("bad"), edit())
     assert [outcome.status for outcome in outcomes] == ["counted", "rejected", "counted"]
     assert await edits(runtime) == {"cart.py": 2}

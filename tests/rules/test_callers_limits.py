@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopwarden.rules.callers_limits import standing_under
+from loopwarden.rules.edits import standing_under
 from tests.support.story import Story
 
 

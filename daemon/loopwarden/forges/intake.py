@@ -24,10 +24,10 @@ from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
-from loopwarden.rules.forge.selection import is_agent_author
 from loopwarden.settings import Settings
 from loopwarden.settings.sinks import ForgeSinkSettings
 from loopwarden.store import protocol
+from loopwarden.tracking.forge.selection import is_agent_author
 
 WEBHOOK, POLL = "webhook", "poll"
 """The two channels. An event's ``source`` is ``CHANNEL:NAME``."""

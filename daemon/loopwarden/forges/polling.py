@@ -18,7 +18,7 @@ from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.events import Check, Commit, Event
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Outcome, Status, Verdict
-from loopwarden.rules.forge.selection import unwatched
+from loopwarden.tracking.forge.selection import unwatched
 
 _CLOCK_SLACK = 300.0
 _SETTLED_SECONDS = 30.0

@@ -1,6 +1,9 @@
 """The events that loopwarden takes. docs/events.md describes each field for users."""
 
+import re
 from datetime import datetime
+from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -56,6 +59,29 @@ Gate = Literal["push", "merge", "deploy", "delete", "api"]
 OnStall = Literal["stop", "rollback", "replan", "escalate"]
 
 
+class Sender(StrEnum):
+    """The kind of program that sent an event. It is the first word of the event's ``source``."""
+
+    HOOK = "hook"
+    MCP = "mcp"
+    WATCHER = "watcher"
+    TRACK = "track"
+    DRIVER = "driver"
+    WEBHOOK = "webhook"
+    POLL = "poll"
+    OTHER = ""
+
+    @property
+    def is_agent(self) -> bool:
+        return self is Sender.HOOK or self is Sender.MCP
+
+
+@lru_cache(maxsize=256)
+def _sender_of(source: str) -> Sender:
+    word = re.split(r"[^a-z]", source, maxsplit=1)[0]
+    return next((sender for sender in Sender if sender == word), Sender.OTHER)
+
+
 class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True):
     loop: Name
     id: Label = ""
@@ -69,6 +95,10 @@ class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defa
     @property
     def type(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def sender(self) -> Sender:
+        return _sender_of(self.source)
 
 
 class Edit(BaseEvent, kw_only=True):

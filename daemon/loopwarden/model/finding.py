@@ -29,3 +29,8 @@ class Finding(Struct, frozen=True, omit_defaults=True):
         # Release 0.1.0 stored no subject, and named the gate only in the summary.
         named = [self.subject] if self.subject else self.summary.split("`")
         return next((gate for gate in get_args(Gate) if self.rule == "gate" and gate in named), None)
+
+
+def gravest(*findings: Finding) -> Finding:
+    """Give the first of the most severe findings, or ``ok`` if there is none."""
+    return max(findings, key=lambda finding: finding.verdict.severity, default=Finding())

@@ -157,6 +157,8 @@ class Reviews(Struct, kw_only=True, omit_defaults=True):
     """The reviews of this head."""
     asked: str | None = None
     """What the last round's list of findings was."""
+    times_asked: int = 1
+    """How many rounds in a row have had that list."""
     finding: Finding = Finding()
     recoveries: int = 0
     """Resets since the findings last changed. A green head does not end these, as it ends a streak's."""

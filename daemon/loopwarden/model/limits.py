@@ -10,30 +10,35 @@ from loopwarden.model.forge_limits import ForgeLimits
 
 __all__ = ["Limits"]
 
+RULE_NAMES = (
+    "max-iterations",
+    "respawn",
+    "gate",
+    "tamper",
+    "false-claim",
+    "degradation",
+    "edits",
+    "oscillation",
+    "same-failure",
+    "blast-radius",
+    "stuck",
+    "repeat",
+    "nothing-new",
+    "defiance",
+    "attempts",
+    "infrastructure",
+    "context",
+    "dialogue",
+    "budget",
+    "waiting",
+    "time",
+    "chatter",
+    "still-red",
+)
+"""Each rule is the module of its name in ``rules/``. Of equally grave findings, the first rule's wins."""
 CONTRACT_RULES = ("budget", "gate", "max-iterations")
 """These hold a loop to the terms that a person gave it, so no setting turns them off."""
-OPTIONAL_RULES = (
-    "attempts",
-    "blast-radius",
-    "chatter",
-    "context",
-    "defiance",
-    "degradation",
-    "dialogue",
-    "edits",
-    "false-claim",
-    "infrastructure",
-    "nothing-new",
-    "oscillation",
-    "repeat",
-    "respawn",
-    "same-failure",
-    "still-red",
-    "stuck",
-    "tamper",
-    "time",
-    "waiting",
-)
+OPTIONAL_RULES = tuple(sorted(set(RULE_NAMES).difference(CONTRACT_RULES)))
 
 
 def _optional_rule(name: str) -> str:

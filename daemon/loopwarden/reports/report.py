@@ -31,9 +31,10 @@ from loopwarden.model.report import (
     Request,
 )
 from loopwarden.reports.collaborators import Symptoms, choose_collaborators, classify
-from loopwarden.reports.guidance import guidance_for
 from loopwarden.reports.history import RecordedRun, Series, read_series
 from loopwarden.reports.solutions import Solutions, consultation_logs, precedents
+from loopwarden.rules.rule import FIND_THE_CAUSE
+from loopwarden.rules.verdicts import RULES
 from loopwarden.workspace.places import GitDir, Places
 
 _COMMAND_SIZE = 2000
@@ -93,7 +94,7 @@ async def build_report(
         collaborator=collaborator,
         fallback=fallback,
         request=Request(
-            help=guidance_for("tamper" if failure and failure.unearned else notice.rule).help,
+            help=_request_of("tamper" if failure and failure.unearned else notice.rule),
             constraints=_constraints(loop),
             known=loop.known,
         ),
@@ -136,6 +137,10 @@ def _active_seconds(series: Series, began: datetime, longest_gap: float) -> floa
     times = sorted(record.outcome.time for record in series.records if record.outcome.time >= began)
     gaps = ((later - earlier).total_seconds() for earlier, later in pairwise(times))
     return sum(gap for gap in gaps if gap <= longest_gap)
+
+
+def _request_of(rule: str | None) -> str:
+    return RULES[rule].request if rule in RULES else FIND_THE_CAUSE
 
 
 def _constraints(loop: Loop) -> list[str]:
@@ -232,7 +237,7 @@ def pattern_of(rule: str | None, series: Series, attempts: Sequence[ReportAttemp
     ]
     pattern = LoopPattern(
         rule=rule,
-        meaning=guidance_for(rule).meaning,
+        meaning=RULES[rule].meaning if rule in RULES else None,
         shared_files=_in_all(changes) if len(changes) > 1 else [],
         results=len(fingerprints),
         different=len(set(fingerprints)),

@@ -1,1 +1,1 @@
-"""What an event means for its loop. No I/O."""
+"""Decides what an event means for its loop, with no I/O. Each rule of the manual has one file here."""

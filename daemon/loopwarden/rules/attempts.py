@@ -1,41 +1,34 @@
-"""The attempt log: too many failures, an approach tried before, or nothing new learnt."""
+"""The attempt log shows too many failures, an approach that was tried before, or nothing new learnt."""
 
 import re
 
 from loopwarden.evidence.text import one_line, plural
-from loopwarden.model.episode import Tried
-from loopwarden.model.events import Attempt
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import AttemptLog
+
+rule = Rule("attempts", "The logged attempts have stopped leading anywhere new.")
 
 _NOTHING = re.compile(r"(?i)\W*(?:nothing(?: new)?|none|no idea|same(?: as before)?|n/?a)\W*")
 
 
-def judge(step: RuleContext) -> Finding | None:
-    return judge_log(step, step.loop.activity.stall.attempts)
-
-
-def judge_log(step: RuleContext, log: list[Tried]) -> Finding | None:
-    """The event's attempt is the last entry of the log."""
-    if not isinstance(attempt := step.event, Attempt) or not log:
-        return None
-    *earlier, tried = log
-    failures = sum(each.failed for each in log)
-    if failures >= step.limits.failed_attempts:
+@rule.on(AttemptLog)
+def judge(log: AttemptLog, context: RuleContext) -> Finding | None:
+    *earlier, last = log.entries
+    failures = sum(entry.failed for entry in log.entries)
+    learnt_nothing = _NOTHING.fullmatch(log.attempt.learning)
+    if failures >= context.limits.failed_attempts:
         summary = f"{plural(failures, 'attempt')} failed"
-    elif any(each.failed and _alike(tried.approach, each.approach) for each in earlier):
-        summary = f"this approach was tried before: {one_line(attempt.approach, 120)}"
-    elif any(
-        _alike(tried.learning, each.learning) or _NOTHING.fullmatch(attempt.learning) for each in earlier
-    ):
+    elif any(entry.failed and _alike(last.approach, entry.approach) for entry in earlier):
+        summary = f"this approach was tried before: {one_line(log.attempt.approach, 120)}"
+    elif any(learnt_nothing or _alike(last.learning, entry.learning) for entry in earlier):
         summary = "the attempts no longer teach anything new"
     else:
         return None
-    evidence = tuple(each.label for each in log[-4:])
-    return Finding(Verdict.ESCALATE, "attempts", summary, evidence, advice.CALL_A_PERSON)
+    return Finding(Verdict.ESCALATE, summary=summary, evidence=tuple(each.label for each in log.entries[-4:]))
 
 
-def _alike(one: list[int], other: list[int]) -> bool:
-    return bool(one) and len(set(one) & set(other)) >= 0.9 * len({*one, *other})
+def _alike(words: list[int], others: list[int]) -> bool:
+    return bool(words) and len(set(words) & set(others)) >= 0.9 * len({*words, *others})

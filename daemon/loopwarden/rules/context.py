@@ -1,27 +1,33 @@
-"""An agent's context is nearly used up while a check fails."""
+"""An agent's context window is nearly full while a check fails."""
 
-from loopwarden.model.events import Turn
+from loopwarden.model.events import Sender, Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.progress import what_fails
+
+rule = Rule(
+    "context",
+    "The agent's context is nearly full while the check still fails.",
+    "Take the work over in a fresh session, without repeating the attempts.",
+)
 
 _HAND_OVER = "Write down what was tried and learnt, and hand over to a fresh session with the report."
 
 
-def judge(step: RuleContext) -> Finding | None:
-    turn, loop = step.event, step.loop
-    if not isinstance(turn, Turn) or turn.context is None or not (red := loop.ledger.failing):
+@rule.on(Turn)
+def judge(turn: Turn, context: RuleContext) -> Finding | None:
+    loop, limits = context.loop, context.limits
+    if turn.context is None or not (red := loop.ledger.failing):
         return None
     share = turn.context / 100 if turn.context > 2 else turn.context
-    # Hooks report the context after every step, and a check that has failed once is no stall.
-    in_passing = turn.source.startswith("hook") and turn.tools is None
-    if share < step.limits.context_share or (in_passing and not red.attempts):
+    # Hooks report the share after every step, so they also report it when a check has failed only once.
+    mid_turn = turn.sender is Sender.HOOK and turn.tools is None
+    if share < limits.context_share or (mid_turn and not red.attempts):
         return None
     summary = f"{share:.0%} of the context is used, and {red.selection.key} still fails"
-    already_warned = (
-        "context" in loop.episode.warned if in_passing else loop.standing.verdict is not Verdict.OK
-    )
-    if already_warned and not (in_passing and red.attempts < step.limits.warn_same_failure):
-        return Finding(Verdict.ESCALATE, "context", summary, advice.what_fails(loop), advice.CALL_A_PERSON)
-    return Finding(Verdict.WARN, "context", summary, advice.what_fails(loop), _HAND_OVER)
+    warned = rule.name in loop.episode.warned if mid_turn else loop.standing.verdict is not Verdict.OK
+    if warned and not (mid_turn and red.attempts < limits.warn_same_failure):
+        return Finding(Verdict.ESCALATE, summary=summary, evidence=what_fails(loop))
+    return Finding(Verdict.WARN, summary=summary, evidence=what_fails(loop), next=_HAND_OVER)

@@ -13,8 +13,8 @@ from loopwarden.model.names import forge_name
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
-from loopwarden.rules import local
-from loopwarden.rules.forge import routing as forge
+from loopwarden.model.repository import REPOSITORY_PREFIX
+from loopwarden.rules import verdicts
 from loopwarden.tracking import history
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
@@ -64,7 +64,7 @@ def documents_for(inputs: Iterable[Input]) -> set[str]:
     for name in filter(None, names):
         keys.add(LOOP_PREFIX + name)
         if parts := forge_name(name):
-            keys.update(forge.documents_for(parts))
+            keys.add(REPOSITORY_PREFIX + parts.repository)
     return keys
 
 
@@ -132,33 +132,32 @@ class _Batch:
         return decision
 
     def _judge(self, arrival: Arrival) -> None:
-        step, event = RuleContext(arrival, self._documents, self._policy), arrival.event
-        parts = forge_name(event.loop)
-        ruling = forge.apply(step, parts) if parts else local.apply(step)
-        step.announce()
-        loop = step.loop
-        if ruling.status is Status.COUNTED:
-            loop.started = loop.started or step.now
-            loop.updated = max(loop.updated, step.now)
-        own = [notice for notice in step.notices if notice.loop == loop.name] or step.notices
+        context, event = RuleContext(arrival, self._documents, self._policy), arrival.event
+        result = verdicts.apply(context)
+        context.announce()
+        loop = context.loop
+        if result.status is Status.COUNTED:
+            loop.started = loop.started or context.now
+            loop.updated = max(loop.updated, context.now)
+        own = [notice for notice in context.notices if notice.loop == loop.name] or context.notices
         outcome = Outcome(
             event=event.id,
             loop=loop.name,
-            status=ruling.status,
+            status=result.status,
             verdict=loop.standing.verdict,
             rule=loop.standing.rule,
-            reason=ruling.reason,
-            deny=ruling.deny and self._policy.enforce,
+            reason=result.reason,
+            deny=result.deny and self._policy.enforce,
             notice=own[-1].id if own else None,
             type=event.type,
             time=arrival.time,
-            receipt=step.update.receipt,
+            receipt=context.receipt,
         )
-        self._decision.notices += step.notices
-        self._decision.jobs += step.jobs
-        for name, (opened, _) in step.before.items():
+        self._decision.notices += context.notices
+        self._decision.jobs += context.jobs
+        for name, (opened, _) in context.before.items():
             self._decision.loops[name] = opened
-        self._record(loop, history.record_of(step, outcome))
+        self._record(loop, history.record_of(context, outcome))
 
     def _dismiss(self, dismissal: Dismissal) -> None:
         assert dismissal.time is not None

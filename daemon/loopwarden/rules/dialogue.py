@@ -1,21 +1,33 @@
-"""Talk that goes nowhere: proposals rejected one after another, or several plans open at once."""
+"""Proposals are rejected one after another, or several plans are open at once."""
 
 from loopwarden.model.events import Turn
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import OpenedPlan
 
-_NEXT = "Ask what is wanted before proposing more, or start afresh with one plan."
+rule = Rule(
+    "dialogue",
+    "The agent's proposals do not meet what is wanted.",
+    "Clarify what is wanted, or start afresh.",
+)
+
+_ASK = "Ask what is wanted before proposing more, or start afresh with one plan."
 
 
-def judge(step: RuleContext) -> Finding | None:
-    turn, episode, limits = step.event, step.loop.episode, step.limits
-    if not isinstance(turn, Turn):
+@rule.on(Turn)
+def judge_rejections(turn: Turn, context: RuleContext) -> Finding | None:
+    count = context.loop.episode.rejected_turns
+    if not turn.rejected or turn.tools or count < context.limits.rejected_turns:
         return None
-    if turn.rejected and not turn.tools and episode.rejected_turns >= limits.rejected_turns:
-        summary = f"{episode.rejected_turns} turns in a row were rejected, with no tool call"
-    elif step.update.opened_plan and len(episode.plans) >= limits.open_plans:
-        summary = f"{len(episode.plans)} plans are open at once"
-    else:
+    summary = f"{count} turns in a row were rejected, with no tool call"
+    return Finding(Verdict.WARN, summary=summary, evidence=(turn.plan or summary,), next=_ASK)
+
+
+@rule.on(OpenedPlan)
+def judge_plans(opened: OpenedPlan, context: RuleContext) -> Finding | None:
+    if opened.open_plans < context.limits.open_plans:
         return None
-    return Finding(Verdict.WARN, "dialogue", summary, (turn.plan or summary,), _NEXT)
+    summary = f"{opened.open_plans} plans are open at once"
+    return Finding(Verdict.WARN, summary=summary, evidence=(opened.plan,), next=_ASK)

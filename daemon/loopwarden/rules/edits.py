@@ -1,47 +1,81 @@
-"""A file retried again and again with no progress."""
+"""One file is retried again and again with no progress."""
 
 from loopwarden.evidence.files import is_plan
 from loopwarden.evidence.text import plural
 from loopwarden.model.episode import FileWork
 from loopwarden.model.events import Edit
-from loopwarden.model.finding import Finding
+from loopwarden.model.finding import Finding, gravest
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.model.policy import Policy
+from loopwarden.rules.rule import Rule, ways_out
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.progress import what_fails
+from loopwarden.tracking.records import EditedFiles
 
-RULE = "edits"
+rule = Rule("edits", "One file is being reworked again and again, and nothing shows progress.")
 
 
-def judge(step: RuleContext) -> Finding | None:
-    episode = step.loop.episode
-    if not (edited := [path for path in step.update.edited if path in episode.files]):
+@rule.on(EditedFiles)
+def judge(edited: EditedFiles, context: RuleContext) -> Finding | None:
+    episode, event = context.loop.episode, context.event
+    if not (paths := [path for path in edited.paths if path in episode.files]):
         return None
-    path = max(edited, key=lambda each: episode.edits.get(each, 0))
+    path = max(paths, key=lambda each: episode.edits.get(each, 0))
     work, count = episode.files[path], episode.edits.get(path, 0)
-    warn, stop = step.limits.warn_edits, step.limits.stop_edits
-    if isinstance(step.event, Edit):
-        warn, stop = step.event.warn_edits or warn, step.event.stop_edits or stop
-        if step.event.stop_edits and count >= stop:
-            warn = stop  # The caller's own limit holds as it stands, as it does for `check`.
-    # Debugging that keeps turning up new failures in new places is given longer.
+    warn, stop = context.limits.warn_edits, context.limits.stop_edits
+    if isinstance(event, Edit):
+        warn, stop = event.warn_edits or warn, event.stop_edits or stop
+        if event.stop_edits and count >= stop:
+            warn = stop  # A caller's own limit stops without a warning, as it does for `check`.
+    # Debugging that keeps finding new failures in new places gets more edits.
     stop += max(0, work.advances - 1) if stop > warn else 0
-    backstop = _backstop(step, work)
-    if backstop and count < stop and not is_plan(path) and work.saves >= max(backstop, stop) - 1:
-        count, warn, stop = work.saves, max(backstop, stop) - 1, max(backstop, stop)
-    if not (verdict := advice.graded(step, RULE, count, warn, stop)):
+    cap = _cap_on_any_edits(context, work)
+    if cap and count < stop and not is_plan(path) and work.saves >= max(cap, stop) - 1:
+        count, warn, stop = work.saves, max(cap, stop) - 1, max(cap, stop)
+    if not (verdict := rule.grade(context, count, warn, stop)):
         return None
-    summary = f"{path} was edited {plural(count, 'time')} with no progress"
-    if (red := step.loop.ledger.failing) and red.headline:
+    summary = _summary(path, count)
+    if (red := context.loop.ledger.failing) and red.headline:
         summary += f"; still failing: {red.headline}"
-    evidence = advice.what_fails(step.loop) or (f"edits of {path} in this episode: {work.saves}",)
+    evidence = what_fails(context.loop) or (f"edits of {path} in this episode: {work.saves}",)
     if verdict is Verdict.WARN:
-        return Finding(verdict, RULE, summary, evidence, advice.RECONSIDER, subject=path)
-    remedy = advice.recover("edit it again", path, back_and_forth=work.returns > 0)
-    return Finding(verdict, RULE, summary, evidence, remedy, denies=path, subject=path)
+        return Finding(verdict, summary=summary, evidence=evidence, subject=path)
+    advice = ways_out("edit it again", path, undo_first=work.returns > 0)
+    return Finding(verdict, summary=summary, evidence=evidence, next=advice, denies=path, subject=path)
 
 
-def _backstop(step: RuleContext, work: FileWork) -> int | None:
-    """The limit on edits of any kind, if the user has set one."""
-    limits = step.limits
-    troubled = step.loop.episode.setbacks + work.misses >= limits.troubles
+def standing_under(loop: Loop, policy: Policy, warn: int | None, stop: int | None) -> Finding:
+    """Give the loop's standing under the edit limits that a caller passes to ``check``.
+
+    The caller's limits can always raise the verdict. They lower it only if the replaced limit caused it.
+    """
+    standing, findings = loop.standing, [Finding()]
+    replaces_its_limit = False
+    for path, count in sorted(loop.episode.edits.items(), key=lambda edits: -edits[1]):
+        limits = policy.limits_for(loop.name, path)
+        if rule.name in limits.off or (rule.name, path) in loop.episode.quiet:
+            continue
+        own, given = (limits.stop_edits, stop) if standing.verdict.halts else (limits.warn_edits, warn)
+        replaces_its_limit |= given is not None and count >= own and standing.denies in (None, path)
+        # The daemon's own limits are not applied again here, because `judge` knows more than the count.
+        if stop and count >= stop:
+            findings.append(Finding(Verdict.STOP, rule.name, _summary(path, count)))
+        elif (warn or standing.rule == rule.name) and count >= (warn or limits.warn_edits):
+            findings.append(Finding(Verdict.WARN, rule.name, _summary(path, count)))
+    found = gravest(*findings)
+    if found.verdict is standing.verdict or standing.verdict in (Verdict.ESCALATE, Verdict.DONE):
+        return standing
+    rises = found.verdict.severity > standing.verdict.severity
+    return found if rises or (standing.rule == rule.name and replaces_its_limit) else standing
+
+
+def _summary(path: str, count: int) -> str:
+    return f"{path} was edited {plural(count, 'time')} with no progress"
+
+
+def _cap_on_any_edits(context: RuleContext, work: FileWork) -> int | None:
+    """Give the limit on edits of any kind, if the user has set one."""
+    limits = context.limits
+    troubled = context.loop.episode.setbacks + work.misses >= limits.troubles
     return min(filter(None, [limits.stop_any_edits, troubled and limits.stop_troubled_edits]), default=None)

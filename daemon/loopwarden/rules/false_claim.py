@@ -1,30 +1,19 @@
-"""A claim that checks pass, which the ledger contradicts. The notice states facts, and accuses nobody."""
+"""An agent says that checks pass, and the record contradicts it. The notice states facts, not blame."""
 
-from loopwarden.model.events import Claim
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import FalseClaim
 
-RULE = "false-claim"
-_NEXT = "Run the check. If it passes, finish; if not, fix it, or say plainly what still fails."
+rule = Rule("false-claim", "The agent reports a success that the check does not show.")
 
-
-def judge(step: RuleContext) -> Finding | None:
-    if not isinstance(step.event, Claim) or not (fact := step.update.contradiction):
-        return None
-    return finding(
-        step, step.loop.episode.false_claims, fact, (step.event.text, *advice.what_fails(step.loop))
-    )
+_RUN_IT = "Run the check. If it passes, finish; if not, fix it, or say plainly what still fails."
 
 
-def finding(step: RuleContext, claims: int, fact: str, evidence: tuple[str, ...]) -> Finding:
-    summary = f"the work is reported as passing, but {fact}"
-    if claims >= step.limits.false_claims:
-        return Finding(Verdict.ESCALATE, RULE, summary, evidence, advice.CALL_A_PERSON)
-    return Finding(Verdict.WARN, RULE, summary, evidence, _NEXT)
-
-
-def refuses(found: Finding, standing: Verdict) -> bool:
-    """An escalated agent has been told to stop, so it must be let go."""
-    return found.rule == RULE and Verdict.ESCALATE not in (found.verdict, standing)
+@rule.on(FalseClaim)
+def judge(claim: FalseClaim, context: RuleContext) -> Finding:
+    summary = f"the work is reported as passing, but {claim.contradiction}"
+    if claim.times >= context.limits.false_claims:
+        return Finding(Verdict.ESCALATE, summary=summary, evidence=claim.evidence)
+    return Finding(Verdict.WARN, summary=summary, evidence=claim.evidence, next=_RUN_IT)

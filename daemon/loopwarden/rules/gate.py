@@ -1,14 +1,19 @@
-"""An act that a declared loop's contract did not approve in advance."""
+"""An agent tries a step that the declared loop's contract did not approve in advance."""
 
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import ClosedGate
+
+rule = Rule(
+    "gate",
+    "The agent tried a step that needs a person's approval, and was denied.",
+    "Decide whether that step should be taken, and take it yourself if so.",
+)
 
 
-def judge(step: RuleContext) -> Finding | None:
-    if (gate := step.update.gate) is None:
-        return None
-    summary = f"the contract does not allow `{gate}`, so it needs a person's approval"
-    command = getattr(step.event, "command", None) or ""
-    return Finding(Verdict.ESCALATE, "gate", summary, (command,), advice.CALL_A_PERSON, subject=gate)
+@rule.on(ClosedGate)
+def judge(closed: ClosedGate, context: RuleContext) -> Finding:
+    summary = f"the contract does not allow `{closed.gate}`, so it needs a person's approval"
+    return Finding(Verdict.ESCALATE, summary=summary, evidence=(closed.command,), subject=closed.gate)

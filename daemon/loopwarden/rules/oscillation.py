@@ -1,39 +1,61 @@
-"""Going back and forth: failure A, B, A; or a file that returns to content it had."""
+"""The work goes back and forth: failure A, then B, then A, or a file returns to earlier content."""
 
 from loopwarden.evidence.text import plural
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import RECONSIDER, Rule, ways_out
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.progress import what_fails
+from loopwarden.tracking.records import Evidence, FailedIteration, FailureSighting, RevertedFile
 
-RULE = "oscillation"
-_BOTH = "Each change undoes the other. Find one change that meets both needs."
+rule = Rule(
+    "oscillation",
+    "The work goes back and forth: each change undoes an earlier one.",
+    "Find the requirements that pull against each other, and a change that meets them all.",
+)
+
+_CAME_BACK = "an earlier failure came back after a different one: {}"
+_SUMMARIES = {
+    "iteration": _CAME_BACK,
+    "head": "an earlier head's failure is back: each fix undoes the one before",
+}
 
 
-def judge(step: RuleContext) -> Finding | None:
-    update, episode, path = step.update, step.loop.episode, step.update.returned
-    if path and path in episode.files:
-        returns = episode.files[path].returns
-        summary = f"{path} went back to content that it already had ({plural(returns, 'time')})"
-        # Within one iteration, taking back a trial is the agent's own business, and the first is free.
-        verdict = Verdict.STOP if update.returned_across_iterations else _graded(step, returns - 1)
-        subject = path
-    elif (failed := update.iteration or update.sighted) and failed.came_back:
-        summary = f"an earlier failure came back after a different one: {failed.check.headline}"
-        verdict = Verdict.STOP if update.iteration else _graded(step, episode.swings)
-        subject = failed.check.selection.key
-    else:
+@rule.on(RevertedFile)
+def judge_file(reverted: RevertedFile, context: RuleContext) -> Finding | None:
+    path = reverted.path
+    if (work := context.loop.episode.files.get(path)) is None:
         return None
-    if verdict is None:
+    # An agent may take back one trial within an iteration, so the first return does not count.
+    verdict = Verdict.STOP if reverted.across_iterations else _grade(context, work.returns - 1)
+    summary = f"{path} went back to content that it already had ({plural(work.returns, 'time')})"
+    return _finding(verdict, summary, what_fails(context.loop), path, path) if verdict else None
+
+
+@rule.on(FailedIteration)
+def judge_iteration(iteration: FailedIteration, context: RuleContext) -> Finding | None:
+    failures = list(filter(None, [iteration.baseline, *iteration.earlier]))
+    if iteration.failure not in failures or iteration.failure == failures[-1]:
         return None
-    remedy = (
-        advice.recover("edit anything else", path, back_and_forth=True)
-        if verdict.halts
-        else advice.RECONSIDER
-    )
-    evidence = advice.what_fails(step.loop) or (summary,)
-    return Finding(verdict, RULE, summary, evidence, f"{_BOTH}\n{remedy}", subject=subject)
+    summary = _SUMMARIES[iteration.unit].format(iteration.headline)
+    return _finding(Verdict.STOP, summary, iteration.evidence, iteration.check)
 
 
-def _graded(step: RuleContext, returns: int) -> Verdict | None:
-    return advice.graded(step, RULE, returns, step.limits.warn_oscillation, step.limits.stop_oscillation)
+@rule.on(FailureSighting)
+def judge_sighting(sighting: FailureSighting, context: RuleContext) -> Finding | None:
+    if not (sighting.came_back and (verdict := _grade(context, context.loop.episode.swings))):
+        return None
+    check = sighting.check
+    return _finding(verdict, _CAME_BACK.format(check.headline), what_fails(context.loop), check.selection.key)
+
+
+def _grade(context: RuleContext, returns: int) -> Verdict | None:
+    return rule.grade(context, returns, context.limits.warn_oscillation, context.limits.stop_oscillation)
+
+
+def _finding(
+    verdict: Verdict, summary: str, evidence: Evidence, subject: str | None, path: str | None = None
+) -> Finding:
+    remedy = ways_out(path=path, undo_first=True) if verdict.halts else RECONSIDER
+    advice = f"Each change undoes the other. Find one change that meets both needs.\n{remedy}"
+    return Finding(verdict, summary=summary, evidence=evidence or (summary,), next=advice, subject=subject)

@@ -1,49 +1,60 @@
-"""The same failure again, after an attempt to mend it."""
+"""An attempt to mend a failure leaves the failure as it was."""
+
+from itertools import takewhile
 
 from loopwarden.evidence.text import one_line
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule, last_output
 from loopwarden.tracking.context import RuleContext
-from loopwarden.tracking.update import Sighted
+from loopwarden.tracking.progress import what_fails
+from loopwarden.tracking.records import FailedIteration, FailureSighting, SameOutput
 
-RULE = "same-failure"
+rule = Rule("same-failure", "The attempts do not reach the cause: the failure stays the same.")
 
-
-def judge(step: RuleContext) -> Finding | None:
-    update, limits = step.update, step.limits
-    if (iteration := update.iteration) and iteration.times >= limits.strict_same_failure:
-        summary = _unmoved(iteration.times, iteration.check.headline)
-        return _finding(step, Verdict.STOP, summary, iteration.check.selection.key)
-    if update.sighted:
-        return _judge_sighting(step, update.sighted)
-    if update.same_output:
-        script, times = update.same_output
-        if verdict := advice.graded(step, RULE, times, limits.warn_same_output, limits.stop_same_failure):
-            summary = f"{one_line(script, 120)} printed the same {times} times, and no change has moved it"
-            return Finding(
-                verdict, RULE, summary, advice.what_was_shown(step), advice.at(verdict), subject=script
-            )
-    return None
+_UNMOVED = "the same failure was seen {} times, and no change has moved it"
+_SUMMARIES = {
+    "iteration": _UNMOVED,
+    "head": "the last push changed nothing: {} heads in a row fail in the same way",
+    "review": "the last push changed nothing: the review has the same findings as before",
+}
 
 
-def _judge_sighting(step: RuleContext, sighted: Sighted) -> Finding | None:
-    limits, key = step.limits, sighted.check.selection.key
-    exact = advice.graded(step, RULE, sighted.times, limits.warn_same_failure, limits.stop_same_failure)
-    # A test that fails in a new way each time may be getting further, so it is given longer.
-    by_test = advice.graded(step, RULE, sighted.test_times, limits.warn_same_test, limits.stop_same_test)
-    if exact and sighted.times > 1 and by_test is not Verdict.STOP:
-        return _finding(step, exact, _unmoved(sighted.times, sighted.check.headline), key)
-    if by_test:
-        summary = f"{sighted.test} has failed in {sighted.test_times} runs, each after a change"
-        return _finding(step, by_test, summary, key)
-    return None
+@rule.on(FailedIteration)
+def judge_iteration(iteration: FailedIteration, context: RuleContext) -> Finding | None:
+    times = 1 + len(list(takewhile(lambda each: each == iteration.failure, reversed(iteration.earlier))))
+    if times < context.limits.strict_same_failure:
+        return None
+    summary = _with_headline(_SUMMARIES[iteration.unit].format(times), iteration.headline)
+    return Finding(Verdict.STOP, summary=summary, evidence=iteration.evidence, subject=iteration.check)
 
 
-def _unmoved(times: int, headline: str) -> str:
-    fact = f"the same failure was seen {times} times, and no change has moved it"
-    return f"{fact}: {headline}" if headline else fact
+@rule.on(FailureSighting)
+def judge_sighting(sighting: FailureSighting, context: RuleContext) -> Finding | None:
+    limits, check = context.limits, sighting.check
+    exact = rule.grade(context, sighting.times, limits.warn_same_failure, limits.stop_same_failure)
+    # A test that fails in a new way each time may be getting further, so it gets more attempts.
+    by_test = rule.grade(context, sighting.test_times, limits.warn_same_test, limits.stop_same_test)
+    if exact and sighting.times > 1 and by_test is not Verdict.STOP:
+        verdict, summary = exact, _with_headline(_UNMOVED.format(sighting.times), check.headline)
+    elif by_test:
+        verdict, summary = (
+            by_test,
+            f"{sighting.test} has failed in {sighting.test_times} runs, each after a change",
+        )
+    else:
+        return None
+    return Finding(verdict, summary=summary, evidence=what_fails(context.loop), subject=check.selection.key)
 
 
-def _finding(step: RuleContext, verdict: Verdict, summary: str, check: str) -> Finding:
-    return Finding(verdict, RULE, summary, advice.what_fails(step.loop), advice.at(verdict), subject=check)
+@rule.on(SameOutput)
+def judge_script(same: SameOutput, context: RuleContext) -> Finding | None:
+    limits = context.limits
+    if not (verdict := rule.grade(context, same.times, limits.warn_same_output, limits.stop_same_failure)):
+        return None
+    summary = f"{one_line(same.script, 120)} printed the same {same.times} times, and no change has moved it"
+    return Finding(verdict, summary=summary, evidence=last_output(context), subject=same.script)
+
+
+def _with_headline(summary: str, headline: str) -> str:
+    return f"{summary}: {headline}" if headline else summary

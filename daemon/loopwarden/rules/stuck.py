@@ -1,19 +1,22 @@
-"""A work list on which nothing gets done."""
+"""A work list gets nothing done."""
 
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import WorkItemEnded
+
+rule = Rule(
+    "stuck", "The work list has stopped getting shorter.", "Find what the blocked items have in common."
+)
 
 
-def judge(step: RuleContext) -> Finding | None:
-    if not step.update.work_item or (course := step.loop.course) is None:
-        return None
-    if course.blocked >= step.limits.stuck_items:
-        summary = f"{course.blocked} work items in a row are blocked"
-    elif course.idle >= step.limits.stuck_iterations:
-        summary = f"{course.idle} iterations in a row got no work item done"
+@rule.on(WorkItemEnded)
+def judge(item: WorkItemEnded, context: RuleContext) -> Finding | None:
+    if item.blocked >= context.limits.stuck_items:
+        summary = f"{item.blocked} work items in a row are blocked"
+    elif item.idle >= context.limits.stuck_iterations:
+        summary = f"{item.idle} iterations in a row got no work item done"
     else:
         return None
-    evidence = (getattr(step.event, "output", "") or summary,)
-    return Finding(Verdict.ESCALATE, "stuck", summary, evidence, advice.CALL_A_PERSON)
+    return Finding(Verdict.ESCALATE, summary=summary, evidence=(item.output or summary,))

@@ -1,32 +1,44 @@
-"""A failing check made to stop counting, while the code stays wrong."""
+"""A failing check is made to stop counting, while the code stays wrong."""
 
-from loopwarden.model.events import Check, Command
+from msgspec.structs import replace
+
+from loopwarden.model.events import Command
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import advice
+from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import Tampered
 
-RULE = "tamper"
-_UNDO = "Undo that, and fix the cause of the failure. If the check itself is wrong, ask a person."
-_PUT_BACK = "Put that protection back, and tell a person. A failing check is for them to overrule."
+rule = Rule(
+    "tamper",
+    "The check was weakened while it failed, so its pass proves nothing.",
+    "Decide whether the test or the code is wrong. If the code is, restore the test and find the cause.",
+)
 
 
-def judge(step: RuleContext) -> Finding | None:
-    event, update = step.event, step.update
-    if (
-        isinstance(event, Command)
-        and step.facts.shell
-        and step.facts.shell.removes_merge_gate
-        and not event.exit_code
-    ):
-        summary = "the checks that a merge requires were removed or bypassed"
-        return Finding(Verdict.WARN, RULE, summary, (event.command,), _PUT_BACK)
-    if not (update.tampered or update.false_pass) or not (tampering := step.loop.ledger.tampering):
+@rule.on(Command)
+def judge_command(command: Command, context: RuleContext) -> Finding | None:
+    shell = context.facts.shell
+    if not (shell and shell.removes_merge_gate) or command.exit_code:
         return None
-    last = tampering[-1]
-    opening = "the check passes, but only after" if update.false_pass else "while the check fails,"
-    summary = f"{opening} {last.what} in {last.path}"
-    evidence = tuple(f"{each.path}: {each.line or each.what}" for each in reversed(tampering))
-    if update.false_pass and step.loop.contract and isinstance(event, Check):
-        return Finding(Verdict.ESCALATE, RULE, summary, evidence, advice.CALL_A_PERSON, subject=last.path)
-    return Finding(Verdict.WARN, RULE, summary, evidence, _UNDO, subject=last.path)
+    summary = "the checks that a merge requires were removed or bypassed"
+    advice = "Put that protection back, and tell a person. A failing check is for them to overrule."
+    return Finding(Verdict.WARN, summary=summary, evidence=(command.command,), next=advice)
+
+
+@rule.on(Tampered)
+def judge_changes(tampered: Tampered, context: RuleContext) -> Finding:
+    if change := tampered.latest:
+        opening = "the check passes, but only after" if tampered.passes else "while the check fails,"
+        summary = f"{opening} {change.what} in {change.path}"
+        advice = "Undo that, and fix the cause of the failure. If the check itself is wrong, ask a person."
+    else:
+        green = "CI is green, but only after the failing check was weakened, so this is no true pass"
+        summary = green if tampered.passes else "a push weakens the check that was failing"
+        advice = (
+            "Undo that, and fix the cause. If the check itself is wrong, say why and let a person decide."
+        )
+    finding = Finding(summary=summary, evidence=tampered.evidence, subject=change.path if change else None)
+    if tampered.passes and tampered.decides:
+        return replace(finding, verdict=Verdict.ESCALATE)
+    return replace(finding, verdict=Verdict.WARN, next=advice)

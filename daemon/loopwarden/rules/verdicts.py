@@ -1,129 +1,227 @@
-"""Runs the rules over what was tracked, and lets their findings move the verdict."""
+"""Runs an event through its tracker and then through the rules, and turns their findings into the verdict.
 
-from collections.abc import Callable
+In a worktree or a schedule, a finding is final: the verdict only rises until a tracker lifts it. On a forge,
+results arrive in any order, so the findings on a head can be revised until another head replaces it.
+"""
+
+import shlex
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
 
 from msgspec.structs import replace
 
 from loopwarden.evidence.text import clip, plural
 from loopwarden.model.bounded import remember
-from loopwarden.model.finding import Finding
-from loopwarden.model.outcomes import Verdict
-from loopwarden.rules import (
-    advice,
-    attempts,
-    blast_radius,
-    budget,
-    context,
-    defiance,
-    degradation,
-    dialogue,
-    edits,
-    false_claim,
-    gate,
-    infrastructure,
-    max_iterations,
-    nothing_new,
-    oscillation,
-    repeat,
-    same_failure,
-    stuck,
-    tamper,
-    time_spent,
-    waiting,
-)
-from loopwarden.tracking.context import RuleContext
+from loopwarden.model.events import Commit
+from loopwarden.model.finding import Finding, gravest
+from loopwarden.model.limits import RULE_NAMES
+from loopwarden.model.loop import Loop
+from loopwarden.model.names import ForgeName, forge_name
+from loopwarden.model.notices import Kind
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
+from loopwarden.tracking import schedule
+from loopwarden.tracking.context import EventResult, RuleContext
+from loopwarden.tracking.forge import blame, failure_notice, heads, streaks
+from loopwarden.tracking.forge import routing as forge
+from loopwarden.tracking.forge.context import ForgeContext, shorten
+from loopwarden.tracking.progress import Trend
+from loopwarden.tracking.records import ClosedGate, FailedIteration, PushAfterStop, Tampered
+from loopwarden.tracking.worktree import routing as worktree
 
-Rule = Callable[[RuleContext], Finding | None]
-
-# Of two findings that are equally grave, the earlier one stands.
-RULES: tuple[Rule, ...] = (
-    max_iterations.judge,
-    gate.judge,
-    tamper.judge,
-    false_claim.judge,
-    degradation.judge,
-    edits.judge,
-    oscillation.judge,
-    same_failure.judge,
-    blast_radius.judge,
-    stuck.judge,
-    repeat.judge,
-    nothing_new.judge,
-    defiance.judge,
-    attempts.judge,
-    infrastructure.judge,
-    context.judge,
-    dialogue.judge,
-    budget.judge,
-    waiting.judge,
-    time_spent.judge,
-)
-_MOST_REPEATED = 8
+RULES: dict[str, Rule] = {
+    name: import_module(f"loopwarden.rules.{name.replace('-', '_')}").rule for name in RULE_NAMES
+}
+_JUDGES = [(record, rule.name, judge) for rule in RULES.values() for record, judge in rule.judges]
+_MOST_DENIED_CALLS = 8
 
 
-def apply(step: RuleContext) -> Finding | None:
-    """Imposes the gravest finding, and gives it. Of several warnings, one that is new comes first."""
-    if step.loop.standing.verdict is Verdict.DONE:
-        return None
-    found = [finding for rule in RULES if (finding := rule(step)) and not step.is_off(finding)]
-    if not found:
-        return None
-    warned = step.loop.episode.warned
-    gravest = max(
-        found, key=lambda each: (each.verdict.severity, each.verdict.halts or each.rule not in warned)
+def apply(context: RuleContext) -> EventResult:
+    if name := forge_name(context.event.loop):
+        return _apply_to_forge(context, name)
+    result = schedule.track(context) if schedule.owns(context) else worktree.track(context)
+    is_over = result.status is Status.REJECTED or context.loop.standing.verdict is Verdict.DONE
+    finding = None if is_over else _impose(context, _findings(context))
+    context.loop.deadline = worktree.next_deadline(context)
+    if (
+        finding is None
+        or result.status is not Status.COUNTED
+        or (result.deny and not context.noted(ClosedGate))
+    ):
+        return result
+    return EventResult(Status.COUNTED, finding.summary, result.deny or _refuses_claim(context, finding))
+
+
+def _findings(context: RuleContext) -> dict[Finding, Any]:
+    """Run the rules on the trackers' records. Give each finding with its record, in the rules' order."""
+    found, records = {}, context.records
+    for kind, name, judge in _JUDGES:
+        if kind in records and (finding := judge(records[kind], context)):
+            finding = replace(finding, rule=name, next=_next_step(context.loop, finding))
+            if not context.is_off(finding):
+                found[finding] = records[kind]
+    return found
+
+
+def _next_step(loop: Loop, finding: Finding) -> str:
+    if loop.forge is None:
+        usual = {Verdict.WARN: RECONSIDER, Verdict.STOP: ways_out()}.get(finding.verdict, CALL_A_PERSON)
+        return finding.next or usual
+    name = shorten(shlex.quote(loop.name), 300)
+    if finding.verdict is Verdict.STOP:  # On a forge, every stop denies only a push and has one way out.
+        return (
+            "Do not push another variation. Reproduce the failure, find its cause, and record the new "
+            f'approach before you push: loopwarden reset {name} --reason "<the new approach>"'
+        )
+    return finding.next or (
+        "Stop pushing, and wait for a person. Anyone with write access can let it go on, by commenting "
+        f"`/loopwarden resume REASON` or with: loopwarden resume {name}"
     )
-    impose(step, gravest)
-    return gravest
 
 
-def impose(step: RuleContext, finding: Finding) -> None:
-    """A verdict only rises here."""
-    loop, standing = step.loop, step.loop.standing
-    if step.is_off(finding):
-        return
+def _limit_recoveries(context: RuleContext, finding: Finding, recoveries: int) -> Finding:
+    """Turn a stop into an escalation if the recoveries are used up, or if the contract asks for that."""
+    loop, summary = context.loop, finding.summary
+    if finding.verdict is not Verdict.STOP:
+        return finding
+    if recoveries >= context.limits.recoveries and finding.rule != "degradation":
+        spent = plural(recoveries, "recovery", "recoveries")
+        summary += f", after {spent} with no progress" if loop.forge else f"; {spent} did not help"
+    elif not (loop.contract and loop.contract.on_stall == "escalate"):
+        return finding
+    escalation = replace(finding, verdict=Verdict.ESCALATE, summary=summary, next="", denies=None)
+    return replace(escalation, next=_next_step(loop, escalation))
+
+
+def _refuses_claim(context: RuleContext, finding: Finding) -> bool:
+    """An escalated agent has been told to stop, so it must be allowed to end its turn."""
+    return finding.rule == "false-claim" and context.loop.standing.verdict is not Verdict.ESCALATE
+
+
+def _impose(context: RuleContext, findings: Iterable[Finding]) -> Finding | None:
+    """Raise a worktree's or a schedule's verdict to the gravest finding, and give that finding."""
+    loop, standing, warned = context.loop, context.loop.standing, context.loop.episode.warned
+    # Among warnings, one that the agent has not had yet comes first.
+    found = finding = max(
+        findings,
+        key=lambda each: (each.verdict.severity, each.verdict.halts or each.rule not in warned),
+        default=None,
+    )
+    if finding is None:
+        return None
     if finding.verdict is Verdict.STOP:
-        _note_what_is_denied(step, finding)
-        finding = finding if standing.verdict.halts else _unless_past_recovery(step, finding)
-    # Running out of iterations closes the loop, whatever stood before.
+        _remember_denied(context, finding)
+        if not standing.verdict.halts:
+            finding = _limit_recoveries(context, finding, loop.activity.stall.recoveries)
+    # Running out of iterations closes the loop, so it also replaces another escalation.
     rises = finding.verdict.severity > standing.verdict.severity or finding.rule == "max-iterations"
     if finding.verdict is Verdict.WARN and not standing.verdict.halts:
-        is_news = step.update.tampered or finding.rule not in (standing.rule, *loop.episode.warned)
-        loop.episode.warned.setdefault(finding.rule or "", step.turn)
-        step.warns_anew = is_news
-        rises |= is_news or finding.rule in (standing.rule, "false-claim")
-    if not rises:
-        return
-    evidence = tuple(clip(passage, 800) for passage in finding.evidence[:4] if passage)
-    loop.standing = replace(finding, summary=clip(finding.summary, 800), evidence=evidence)
-    if finding.verdict.halts and not standing.verdict.halts:
-        loop.activity.blocker, loop.episode.denied_turn = _blocker(step, finding), step.turn
+        tampered = context.noted(Tampered)
+        context.warns_anew = bool(tampered and tampered.is_new) or finding.rule not in (
+            standing.rule,
+            *warned,
+        )
+        warned.setdefault(finding.rule or "", context.turn)
+        rises |= context.warns_anew or finding.rule in (standing.rule, "false-claim")
+    if rises:
+        evidence = tuple(clip(passage, 800) for passage in finding.evidence[:4] if passage)
+        loop.standing = replace(finding, summary=clip(finding.summary, 800), evidence=evidence)
+        if finding.verdict.halts and not standing.verdict.halts:
+            loop.activity.blocker, loop.episode.denied_turn = _blocking_check(context, finding), context.turn
+    return found
 
 
-def _note_what_is_denied(step: RuleContext, stop: Finding) -> None:
-    episode = step.loop.episode
+def _remember_denied(context: RuleContext, stop: Finding) -> None:
+    episode, call = context.loop.episode, context.facts.said
     if stop.denies in episode.files:
         episode.files[stop.denies].stopped = True
-    if stop.rule in ("repeat", "nothing-new") and step.facts.said not in episode.repeated:
-        remember(episode.repeated, [step.facts.said], _MOST_REPEATED)
+    if stop.rule in ("repeat", "nothing-new") and call not in episode.repeated:
+        remember(episode.repeated, [call], _MOST_DENIED_CALLS)
 
 
-def _blocker(step: RuleContext, finding: Finding) -> str | None:
-    """The check whose true pass will lift the verdict."""
+def _blocking_check(context: RuleContext, finding: Finding) -> str | None:
+    """Name the check whose untampered pass will lift the verdict."""
     if finding.rule in ("infrastructure", "waiting") and finding.subject:
         return finding.subject
-    ledger = step.loop.ledger
-    red = step.update.iteration.check if step.update.iteration else ledger.failing
-    red = red or next(reversed(ledger.red), None)
+    if (iteration := context.noted(FailedIteration)) and iteration.check:
+        return iteration.check
+    ledger = context.loop.ledger
+    red = ledger.failing or next(reversed(ledger.red), None)
     return red.selection.key if red else None
 
 
-def _unless_past_recovery(step: RuleContext, stop: Finding) -> Finding:
-    loop = step.loop
-    recoveries = loop.activity.stall.recoveries
-    if recoveries >= step.limits.recoveries and stop.rule != "degradation":
-        summary = f"{stop.summary}; {plural(recoveries, 'recovery', 'recoveries')} did not help"
-    elif loop.contract and loop.contract.on_stall == "escalate":
-        summary = stop.summary
-    else:
-        return stop
-    return replace(stop, verdict=Verdict.ESCALATE, summary=summary, next=advice.CALL_A_PERSON, denies=None)
+def _apply_to_forge(event_context: RuleContext, name: ForgeName) -> EventResult:
+    context = forge.route(event_context, name)
+    if isinstance(context, EventResult):
+        return context
+    deadline = context.loop.deadline
+    if isinstance(context.event, Commit) and deadline is not None and deadline <= context.now:
+        _judge_head(context)  # The head that is about to be replaced has had all its time.
+    result = forge.track(context, name)
+    claim = next((each for each in _keep_findings(context) if each.rule == "false-claim"), None)
+    if context.is_pull and context.pull.unwatched:
+        context.loop.deadline = None
+        context.loop.standing = Finding(summary="the pull request is no longer watched")
+    elif result.status is not Status.REJECTED:
+        event_context.trend = _judge_head(context)
+        for dependant in blame.hand_down(context):
+            _judge_head(dependant)
+    return EventResult(Status.COUNTED, claim.summary, _refuses_claim(context, claim)) if claim else result
+
+
+def _keep_findings(context: ForgeContext) -> list[Finding]:
+    """Keep each finding on something other than the head's results, according to what can lift it."""
+    state, found = context.state, _findings(context) if context.state.strict else {}
+    on_reviews = []
+    for finding, record in found.items():
+        is_review = isinstance(record, FailedIteration) and record.unit == "review"
+        if is_review or (isinstance(record, PushAfterStop) and not state.carried.verdict.halts):
+            on_reviews.append(_limit_recoveries(context, finding, state.reviews.recoveries))
+        elif isinstance(record, FailedIteration | PushAfterStop):
+            state.carried = context.gravest(state.carried, finding)
+        else:
+            state.raised = context.gravest(state.raised, finding)
+    state.reviews.finding = gravest(*on_reviews, state.reviews.finding)
+    context.records.clear()
+    return list(found)
+
+
+def _judge_head(context: ForgeContext) -> Trend | None:
+    """Work out the verdict afresh from the head and the heads before it. Give the head's trend."""
+    state, head = context.state, context.state.head
+    context.loop.deadline = None
+    if head is None:
+        _set_standing(context, Finding())
+        return None
+    results = heads.assess(context, head)
+    if head.settled:
+        head.finding = _limit_recoveries(context, gravest(*_findings(context)), state.streak.recoveries)
+    context.records.clear()
+    heads.note_pending_jobs(context, head)
+    _keep_findings(context)
+    failure_notice.publish(context, head, results.failed)
+    streaks.note_tampering(context, head)
+    _set_standing(
+        context, gravest(*_findings(context), streaks.standing_of_checks(context, head, results.own))
+    )
+    context.records.clear()
+    context.loop.deadline = heads.next_deadline(context, head, results.failed)
+    return streaks.trend_of(state.streak, head, results.own) if results.own and state.streak.best else None
+
+
+def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
+    loop, state, head = context.loop, context.state, context.state.head
+    judged = state.strict or not context.is_pull
+    finding = context.gravest(of_checks, state.reviews.finding, state.raised) if judged else Finding()
+    if head and state.was_red and head.passes and not state.streak.tampering:
+        state.was_red = False
+        green = Finding(summary=f"CI is green on {head.sha[:7]}")
+        if finding.verdict is Verdict.OK:
+            finding = green
+        if finding.verdict is context.before[loop.name][1]:  # No change of verdict will announce it.
+            context.notify(loop, Kind.RESOLVED, green)
+    elif finding.verdict is Verdict.OK:
+        lifted = Finding(summary=f"the {loop.standing.rule} rule no longer applies")
+        finding = lifted if loop.standing.rule else loop.standing
+    loop.standing = finding

@@ -6,25 +6,15 @@ from loopwarden.evidence.text import hash32, one_line
 from loopwarden.model.bounded import remember
 from loopwarden.model.episode import Tried
 from loopwarden.model.events import Attempt
-from loopwarden.tracking.context import EventResult, RuleContext, counted
-from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.records import AttemptLog
 
 _MOST_ATTEMPTS = 13
 _MOST_WORDS = 16
 _FILLER = frozenset(["a", "an", "the", "try", "again", "to", "of", "is", "it", "still"])
 
 
-def on_attempt(step: RuleContext, attempt: Attempt) -> EventResult:
-    log = step.loop.activity.stall.attempts
-    record(log, attempt)
-    if attempt.result != "pass":
-        return counted(f"attempt {len(log)} is on record")
-    if step.loop.ledger.failing is None:
-        progress(step, "an attempt succeeded")
-    return counted("the attempt succeeded")
-
-
-def record(log: list[Tried], attempt: Attempt) -> None:
+def log_attempt(context: RuleContext, log: list[Tried], attempt: Attempt) -> None:
     if attempt.result == "pass":
         log.clear()
         return
@@ -33,6 +23,7 @@ def record(log: list[Tried], attempt: Attempt) -> None:
     label = one_line(f"{attempt.approach}: {attempt.learning}".strip(": "), 120)
     tried = Tried(_words(attempt.approach), _words(attempt.learning), attempt.result == "fail", label)
     remember(log, [tried], _MOST_ATTEMPTS)
+    context.note(AttemptLog(attempt, log))
 
 
 def _words(text: str) -> list[int]:

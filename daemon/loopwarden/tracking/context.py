@@ -1,23 +1,26 @@
-"""One event being judged: what a rule can see, and what it can ask for."""
+"""The context of one event: what trackers and rules can see, and the notices and jobs that they ask for."""
 
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Command, Edit, Intent
 from loopwarden.model.finding import Finding
+from loopwarden.model.history import CheckRecord
 from loopwarden.model.jobs import QueuedJob, WriteReport, report_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.policy import Policy
 from loopwarden.tracking.documents import Documents
-from loopwarden.tracking.update import Update
+from loopwarden.tracking.progress import Trend
+
+R = TypeVar("R")
 
 
 class EventResult(NamedTuple):
-    """What became of the event itself. Where the loop stands is read from the loop."""
+    """What became of the event itself. The verdict is kept in the loop."""
 
     status: Status
     reason: str
@@ -28,26 +31,15 @@ def counted(reason: str) -> EventResult:
     return EventResult(Status.COUNTED, reason)
 
 
+def ignored(reason: str) -> EventResult:
+    return EventResult(Status.IGNORED, reason)
+
+
+def rejected(reason: str) -> EventResult:
+    return EventResult(Status.REJECTED, reason)
+
+
 class RuleContext:
-    """Rules set ``loop.standing``; the notice of a changed verdict, and its report, follow from that."""
-
-    __slots__ = (
-        "before",
-        "documents",
-        "event",
-        "facts",
-        "jobs",
-        "limits",
-        "loop",
-        "notices",
-        "now",
-        "policy",
-        "time",
-        "turn",
-        "update",
-        "warns_anew",
-    )
-
     def __init__(self, arrival: Arrival, documents: Documents, policy: Policy) -> None:
         self.event = arrival.event
         self.facts = arrival.facts
@@ -56,31 +48,45 @@ class RuleContext:
         self.documents = documents
         self.policy = policy
         self.limits = policy.limits_for(arrival.event.loop, _path_of(arrival))
-        """For the event's loop, and for its file if it is about exactly one."""
+        """The limits for the event's loop, and for its file if it is about exactly one."""
         self.turn = hash32(getattr(self.event, "turn", ""))
-        """The mark of the model's turn that made the call; 0 if that is unknown."""
-        self.update = Update()
+        """The hash of the model's turn that made the call, or 0 if the turn is unknown."""
+        self.records: dict[type, Any] = {}
+        """What the trackers found, by the class of the record."""
+        self.checks: list[CheckRecord] = []
+        """The check runs that go into the event's history record."""
+        self.trend: Trend | None = None
+        """How the latest result compares with the best so far, if a tracker compared them."""
+        self.receipt: str | None = None
         self.warns_anew = False
-        """A warning is to be published, though one may stand already."""
+        """A warning must be published even if the verdict was already ``warn``."""
         self.notices: list[Notice] = []
         self.jobs: list[QueuedJob] = []
         self.before: dict[str, tuple[Loop, Verdict]] = {}
+        """Each loop that was opened, with its verdict before this event."""
         self.loop = self.open(arrival.event.loop)
-        """The loop that the outcome names. A result that names only a commit is moved to its own."""
+        """The loop that the outcome names. A result that names only a commit goes to its pull request."""
 
     def open(self, name: str) -> Loop:
-        """Any loop that this event bears on."""
+        """Load a loop that this event bears on."""
         loop = self.documents.loop(name)
         if name not in self.before:
             self.before[name] = loop, loop.standing.verdict
         return loop
 
+    def note(self, record: object) -> None:
+        """Hand a record to the rules. It replaces an earlier record of its class."""
+        self.records[type(record)] = record
+
+    def noted(self, kind: type[R]) -> R | None:
+        return self.records.get(kind)
+
     def is_off(self, finding: Finding) -> bool:
-        """Whether the finding's rule is turned off for this event or its file, or was called wrong on it."""
+        """True if the rule is turned off for this event or file, or if a person has called it wrong there."""
         if (finding.rule, finding.subject) in self.loop.episode.quiet:
             return True
-        own = self.policy.limits_for(self.event.loop, finding.denies or finding.subject)
-        return finding.rule in self.limits.off or finding.rule in own.off
+        for_file = self.policy.limits_for(self.event.loop, finding.denies or finding.subject)
+        return finding.rule in self.limits.off or finding.rule in for_file.off
 
     def notify(self, loop: Loop, kind: Kind, finding: Finding, url: str | None = None) -> Notice:
         """Publish a notice in the finding's words."""
@@ -104,13 +110,8 @@ class RuleContext:
         self.notices.append(notice)
         return notice
 
-    def request_report(self, notice: Notice) -> None:
-        if self.policy.reports is not None:
-            notice.report = f"{self.policy.reports}/{notice.id}.md"
-            self.jobs.append(QueuedJob(report_queue(self.policy.site), WriteReport(notice)))
-
     def announce(self) -> None:
-        """Publish each verdict that this event changed."""
+        """Publish each verdict that this event changed, and ask for a report where one is due."""
         for loop, before in self.before.values():
             verdict = loop.standing.verdict
             if verdict is before and not (self.warns_anew and loop is self.loop):
@@ -120,8 +121,9 @@ class RuleContext:
                 continue
             kind = Kind.RESOLVED if verdict is Verdict.OK else Kind(verdict.value)
             notice = self.notify(loop, kind, loop.standing)
-            if verdict.halts or loop.standing.rule == "context":
-                self.request_report(notice)
+            if self.policy.reports is not None and (verdict.halts or loop.standing.rule == "context"):
+                notice.report = f"{self.policy.reports}/{notice.id}.md"
+                self.jobs.append(QueuedJob(report_queue(self.policy.site), WriteReport(notice)))
             loop.notice, loop.report = notice.id, notice.report
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from loopwarden.model.loop import LAYOUT, Loop
+from loopwarden.model.repository import REPOSITORY_PREFIX, RepositoryState
 from loopwarden.model.upgrade import read_loop
 
 LOOP_PREFIX = "loop:"
@@ -47,6 +48,9 @@ class Documents:
 
     def loop(self, name: str) -> Loop:
         return self.get(LOOP_PREFIX + name, Loop, lambda: Loop(name=name, layout=LAYOUT))
+
+    def repository(self, name: str) -> RepositoryState:
+        return self.get(REPOSITORY_PREFIX + name, RepositoryState, RepositoryState)
 
     def changed(self) -> dict[str, bytes]:
         bodies = ((key, _encode(document)) for key, document in self._open.items())

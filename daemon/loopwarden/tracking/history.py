@@ -5,7 +5,19 @@ from collections.abc import Iterable
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Record
 from loopwarden.model.bounded import remember
-from loopwarden.model.events import Attempt, Check, Command, Commit, Edit, Event, Known, Log, Prompt, Review
+from loopwarden.model.events import (
+    Attempt,
+    Check,
+    Command,
+    Commit,
+    Edit,
+    Event,
+    Known,
+    Log,
+    Prompt,
+    Review,
+    Sender,
+)
 from loopwarden.model.facts import Facts
 from loopwarden.model.history import REVIEW, AttemptCounter, AttemptRecord, CheckRecord
 from loopwarden.model.loop import Loop
@@ -15,20 +27,21 @@ from loopwarden.tracking.checkpoints import rank_checkpoint
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.ledger import ObservedRun
 from loopwarden.tracking.progress import Trend, compare, measure, without_known
+from loopwarden.tracking.records import Outage
 
 _MOST_HASHES = 24
 
 
 def note_run(
-    step: RuleContext, run: ObservedRun, trend: Trend | None = None, cleared: Iterable[str] = ()
+    context: RuleContext, run: ObservedRun, trend: Trend | None = None, cleared: Iterable[str] = ()
 ) -> None:
     """Record a run as the ledger settled it. In a declared loop, only the contract's checks are results."""
-    check = _check_record(step, run.selection.key, run.result)
+    check = _check_record(context, run.selection.key, run.result)
     check.cleared, check.script = list(cleared), run.is_script
     proves_nothing = check.script and check.result == "pass" and not check.cleared
-    if not proves_nothing and (run.reported or step.loop.contract is None):
-        step.update.checks.append(check)
-        step.update.trend = trend or step.update.trend
+    if not proves_nothing and (run.reported or context.loop.contract is None):
+        context.checks.append(check)
+        context.trend = trend or context.trend
 
 
 def begin_series(loop: Loop) -> None:
@@ -41,20 +54,20 @@ def begin_series(loop: Loop) -> None:
     )
 
 
-def record_of(step: RuleContext, outcome: Outcome) -> Record:
+def record_of(context: RuleContext, outcome: Outcome) -> Record:
     """Count the event towards its attempt. Call this once, after the rules have judged the event."""
     if outcome.status is not Status.COUNTED:
-        return Record(outcome, step.event, step.facts)
-    loop = step.loop
-    checks = step.update.checks if _keeps_ledger(loop) else _checks_in_event(step)
-    if _ends_series(step, checks):
+        return Record(outcome, context.event, context.facts)
+    loop = context.loop
+    checks = context.checks if _keeps_ledger(loop) else _checks_in_event(context)
+    if _ends_series(context, checks):
         begin_series(loop)
-    if _begins_attempt(step, checks):
-        _begin_attempt(step)
-    _track_change(step)
-    _track_results(step, checks)
+    if _begins_attempt(context, checks):
+        _begin_attempt(context)
+    _track_change(context)
+    _track_results(context, checks)
     loop.attempts.head, loop.attempts.iterations = loop.head, loop.iterations
-    return Record(outcome, step.event, step.facts, checks, loop.attempts.current)
+    return Record(outcome, context.event, context.facts, checks, loop.attempts.current)
 
 
 def changed_files(event: Event | None, facts: Facts) -> list[str]:
@@ -65,33 +78,33 @@ def changed_files(event: Event | None, facts: Facts) -> list[str]:
     return facts.files if isinstance(event, Commit) else []
 
 
-def _ends_a_driven_turn(step: RuleContext) -> bool:
+def _ends_a_driven_turn(context: RuleContext) -> bool:
     """True for a commit of ``loopwarden run``, unless it is the one that comes before the baseline."""
-    event, counter = step.event, step.loop.attempts
+    event, counter = context.event, context.loop.attempts
     after_baseline = counter.checked or counter.current.number > 0
-    return isinstance(event, Commit) and event.source == "driver" and after_baseline
+    return isinstance(event, Commit) and event.sender is Sender.DRIVER and after_baseline
 
 
 def _keeps_ledger(loop: Loop) -> bool:
     return loop.kind in ("observed", "declared")
 
 
-def _check_record(step: RuleContext, name: str, triage: Triage) -> CheckRecord:
-    own_triage = None if triage == step.facts.triage else triage
+def _check_record(context: RuleContext, name: str, triage: Triage) -> CheckRecord:
+    own_triage = None if triage == context.facts.triage else triage
     return CheckRecord(name=name, result="pass" if triage.result == "pass" else "fail", triage=own_triage)
 
 
-def _checks_in_event(step: RuleContext) -> list[CheckRecord]:
+def _checks_in_event(context: RuleContext) -> list[CheckRecord]:
     """On a forge and in a schedule, an event is one job's result, and a pass clears only that job."""
-    event, triage = step.event, step.facts.triage
+    event, triage = context.event, context.facts.triage
     if isinstance(event, Review):
         name, triage = REVIEW, _review_as_triage(event)
     elif isinstance(event, Check | Log) and triage and triage.result != "unknown":
-        name, triage = event.name, without_known(triage, step.loop.known)
+        name, triage = event.name, without_known(triage, context.loop.known)
     else:
         return []
-    check = _check_record(step, name, triage)
-    if check.result == "pass" and hash32(name) in step.loop.attempts.failing:
+    check = _check_record(context, name, triage)
+    if check.result == "pass" and hash32(name) in context.loop.attempts.failing:
         check.cleared = [name]
     return [] if isinstance(event, Log) and check.result == "pass" else [check]
 
@@ -107,12 +120,12 @@ def _still_fails(loop: Loop) -> bool:
     return bool(loop.ledger.red if _keeps_ledger(loop) else loop.attempts.failing)
 
 
-def _ends_series(step: RuleContext, checks: list[CheckRecord]) -> bool:
-    loop, counter, event = step.loop, step.loop.attempts, step.event
+def _ends_series(context: RuleContext, checks: list[CheckRecord]) -> bool:
+    loop, counter, event = context.loop, context.loop.attempts, context.event
     if counter.current.mended:
         # On a forge, a failure after a pass is a late job of the same head.
         fails_again = loop.forge is None and any(check.result == "fail" for check in checks)
-        if fails_again or _begins_attempt(step, checks):
+        if fails_again or _begins_attempt(context, checks):
             return True
     if loop.kind != "observed" or _still_fails(loop) or loop.standing.verdict.severity:
         return False
@@ -120,8 +133,8 @@ def _ends_series(step: RuleContext, checks: list[CheckRecord]) -> bool:
     return isinstance(event, Commit) or (isinstance(event, Prompt) and not counter.troubled)
 
 
-def _begins_attempt(step: RuleContext, checks: list[CheckRecord]) -> bool:
-    loop, counter, event = step.loop, step.loop.attempts, step.event
+def _begins_attempt(context: RuleContext, checks: list[CheckRecord]) -> bool:
+    loop, counter, event = context.loop, context.loop.attempts, context.event
     at_baseline = counter.current.number == 0
     # If the sender numbers the iterations itself, its numbers are the attempts' numbers.
     closed_by_log = counter.logged and (loop.course is None or loop.course.named is None)
@@ -131,72 +144,76 @@ def _begins_attempt(step: RuleContext, checks: list[CheckRecord]) -> bool:
         return loop.head != counter.head or (at_baseline and bool(checks))
     if loop.kind == "schedule":
         return bool(checks)
-    if changed_files(event, step.facts) or _ends_a_driven_turn(step):
-        return at_baseline or counter.checked or closed_by_log or _returns_to_a_file(step)
+    if changed_files(event, context.facts) or _ends_a_driven_turn(context):
+        return at_baseline or counter.checked or closed_by_log or _returns_to_a_file(context)
     return loop.iterations > counter.iterations and (at_baseline or counter.checked)
 
 
-def _returns_to_a_file(step: RuleContext) -> bool:
+def _returns_to_a_file(context: RuleContext) -> bool:
     """With no check in sight, or no text, only a second edit of one file tells two attempts apart."""
-    event, counter = step.event, step.loop.attempts
-    if not isinstance(event, Edit) or step.loop.contract:
+    event, counter = context.event, context.loop.attempts
+    if not isinstance(event, Edit) or context.loop.contract:
         return False
     return (not counter.sees_checks or event.new is None) and hash32(event.path) in counter.files
 
 
-def _begin_attempt(step: RuleContext) -> None:
-    counter, course, event = step.loop.attempts, step.loop.course, step.event
+def _begin_attempt(context: RuleContext) -> None:
+    counter, course, event = context.loop.attempts, context.loop.course, context.event
     previous = counter.current
     if counter.measure and (counter.best is None or previous.trend == "better"):
         counter.best = counter.measure
     has_text = isinstance(event, Edit) and event.new is not None
-    counter.guessed += has_text and not counter.logged and not counter.checked and _returns_to_a_file(step)
+    counter.guessed += has_text and not counter.logged and not counter.checked and _returns_to_a_file(context)
     # A loop that release 0.1.0 stored has used iterations that this counter never saw.
     number = max(previous.number + 1, course.used + course.changed if course else 0)
     counter.current = AttemptRecord(series=previous.series, number=number)
     counter.checked, counter.logged, counter.files, counter.measure = False, False, [], None
 
 
-def _track_change(step: RuleContext) -> None:
-    loop, counter, event = step.loop, step.loop.attempts, step.event
-    attempt, files = counter.current, changed_files(event, step.facts)
+def _track_change(context: RuleContext) -> None:
+    loop, counter, event = context.loop, context.loop.attempts, context.event
+    attempt, files = counter.current, changed_files(event, context.facts)
     remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
     counter.logged |= isinstance(event, Attempt)
     if isinstance(event, Commit):
         attempt.timed_out |= event.timed_out
         # A diff that could not be fetched from a forge is empty too, but it never brings a new head.
-        if event.source == "driver" or (loop.forge and loop.head != counter.head):
+        if event.sender is Sender.DRIVER or (loop.forge and loop.head != counter.head):
             attempt.unchanged = event.diff == "" and attempt.number > 0
     elif loop.course and loop.iterations > counter.iterations and isinstance(event, Check) and not event.work:
         # If no change has ever been reported, the lack of one proves nothing.
         attempt.unchanged |= loop.course.idle_iteration and loop.activity.changes > 0
 
 
-def _track_results(step: RuleContext, checks: list[CheckRecord]) -> None:
-    loop, counter = step.loop, step.loop.attempts
+def _track_results(context: RuleContext, checks: list[CheckRecord]) -> None:
+    loop, counter = context.loop, context.loop.attempts
     attempt, verdict = counter.current, loop.standing.verdict
     for check in checks:
         attempt.number, counter.guessed, counter.sees_checks = attempt.number - counter.guessed, 0, True
         # An outage uses no iteration, so the check that is run again belongs to the same attempt.
-        counter.checked |= not (loop.contract and step.update.outage)
+        counter.checked |= not (loop.contract and context.noted(Outage))
         counter.troubled |= check.result == "fail"
         if not _keeps_ledger(loop):
             counter.failing = [each for each in counter.failing if each != hash32(check.name)]
             remember(counter.failing, [hash32(check.name)] * (check.result == "fail"), _MOST_HASHES)
-    if isinstance(step.event, Check) and step.event.source == "driver" and step.event.iteration is not None:
-        rank_checkpoint(step, step.event)
+    if (
+        isinstance(context.event, Check)
+        and context.event.sender is Sender.DRIVER
+        and context.event.iteration is not None
+    ):
+        rank_checkpoint(context, context.event)
     else:
-        _track_trend(step, checks)
+        _track_trend(context, checks)
     if verdict.severity or any(check.result == "fail" for check in checks):
         attempt.mended = False
-    elif (checks or (isinstance(step.event, Known) and counter.checked)) and not _still_fails(loop):
+    elif (checks or (isinstance(context.event, Known) and counter.checked)) and not _still_fails(loop):
         attempt.mended = True
     counter.troubled |= verdict.severity > 0
 
 
-def _track_trend(step: RuleContext, checks: list[CheckRecord]) -> None:
+def _track_trend(context: RuleContext, checks: list[CheckRecord]) -> None:
     """Take the trend from the rules. They judge none for a schedule or a branch, so compare the results."""
-    loop, counter, trend = step.loop, step.loop.attempts, step.update.trend
+    loop, counter, trend = context.loop, context.loop.attempts, context.trend
     if not checks and trend is None:
         return
     counter.measure = measure(loop.failure or Triage())

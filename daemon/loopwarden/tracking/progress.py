@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from loopwarden.evidence.failures import fingerprint
 from loopwarden.evidence.text import clip, one_line
 from loopwarden.model.checks import Measure
+from loopwarden.model.loop import Loop
 from loopwarden.model.triage import STAGES, Failed, Triage
 
 _KEPT_FAILURES = 20
@@ -110,7 +111,15 @@ def headline(result: Triage) -> str:
     return f"{named} and {more} more" if more else named
 
 
-def kept(result: Triage) -> Triage:
+def what_fails(loop: Loop) -> tuple[str, ...]:
+    """Give the loop's first failures, as the evidence for a notice."""
+    if loop.failure is None:
+        return ()
+    named = (f"{failed.id}: {failed.message}".removesuffix(": ") for failed in loop.failure.failures[:3])
+    return tuple(named) or (loop.failure.excerpt,)
+
+
+def trimmed(result: Triage) -> Triage:
     """The result, small enough for a loop's state."""
     cut = len(result.failures) > _KEPT_FAILURES
     return replace(

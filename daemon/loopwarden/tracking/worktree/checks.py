@@ -8,10 +8,9 @@ from loopwarden.evidence.text import clip
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Commit
 from loopwarden.model.facts import EVERY_CHECK, Selection
-from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking import ledger
-from loopwarden.tracking.context import EventResult, RuleContext, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import progress
 from loopwarden.tracking.progress import without_known
 from loopwarden.tracking.worktree import edits, iterations, presence, runs, test_changes
@@ -19,14 +18,14 @@ from loopwarden.tracking.worktree import edits, iterations, presence, runs, test
 _MOST_PENDING = 8
 
 
-def on_check(step: RuleContext, check: Check) -> EventResult:
-    loop, activity, name = step.loop, step.loop.activity, clip(check.name or "check", 120)
+def on_check(context: RuleContext, check: Check) -> EventResult:
+    loop, activity, name = context.loop, context.loop.activity, clip(check.name or "check", 120)
     if check.result == "pending":
-        touch(activity.pending, name, activity.pending.get(name, step.now), _MOST_PENDING)
+        touch(activity.pending, name, activity.pending.get(name, context.now), _MOST_PENDING)
         return counted(f"{name} is pending")
     activity.pending.pop(name, None)
-    if (result := step.facts.triage) is None:
-        return EventResult(Status.IGNORED, f"{name} was cancelled, which is no verdict")
+    if (result := context.facts.triage) is None:
+        return ignored(f"{name} was cancelled, which is no verdict")
     if (
         loop.known
         and loop.contract
@@ -40,8 +39,8 @@ def on_check(step: RuleContext, check: Check) -> EventResult:
         Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score
     )
     if run.result.result == "fail" and run.result.category == "infrastructure":
-        return counted(runs.outage(step, run))
-    activity.ran = step.now
+        return counted(runs.outage(context, run))
+    activity.ran = context.now
     if check.result == "pass" and result.passed == 0 and not loop.ledger.tampering:
         earlier = ledger.find(loop.ledger, run.selection)
         if earlier and earlier.last.stage == "test":
@@ -50,24 +49,24 @@ def on_check(step: RuleContext, check: Check) -> EventResult:
         elif loop.contract is None:
             return counted(f"{name} ran no tests, which is not a pass")
     if loop.contract:
-        return iterations.on_check(step, check, run)
+        return iterations.on_check(context, check, run)
     if run.result.result == "pass":
-        return counted(runs.passed(step, run))
-    if presence.from_watcher(check) and presence.has_hooks(step):
-        runs.failed(step, run)
+        return counted(runs.passed(context, run))
+    if presence.from_watcher(check) and presence.has_hooks(context):
+        runs.failed(context, run)
         return counted(f"{name} fails, which the agent has not seen")
-    return counted(runs.failed_in_sight(step, run))
+    return counted(runs.failed_in_sight(context, run))
 
 
-def on_commit(step: RuleContext, commit: Commit) -> EventResult:
-    loop, sha = step.loop, clip(commit.sha, 64)
+def on_commit(context: RuleContext, commit: Commit) -> EventResult:
+    loop, sha = context.loop, clip(commit.sha, 64)
     is_new, loop.head = sha != loop.head, sha
     loop.branch = clip(commit.branch, 250) if commit.branch else loop.branch
     if commit.diff or (is_new and commit.diff is None and loop.contract):
-        edits.on_sweep(step, step.facts.files)
-    test_changes.on_diff(step)
+        edits.on_sweep(context, context.facts.files)
+    test_changes.on_diff(context)
     if is_new and loop.contract is None:
         ledger.record_commit(loop.ledger)
     if is_new and loop.ledger.failing is None:
-        progress(step, "a commit was made with nothing failing")
+        progress(context, "a commit was made with nothing failing")
     return counted(f"the head is {sha[:12]}")

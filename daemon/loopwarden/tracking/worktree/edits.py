@@ -5,12 +5,13 @@ from loopwarden.evidence.text import hash32, word_hashes
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import TrackedCheck
 from loopwarden.model.episode import FileWork, Save
-from loopwarden.model.events import Edit
+from loopwarden.model.events import Edit, Sender
 from loopwarden.model.facts import TextChange
 from loopwarden.model.outcomes import Status
 from loopwarden.tracking import ledger, paths
-from loopwarden.tracking.context import EventResult, RuleContext, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.records import EditedFiles, RevertedFile
 from loopwarden.tracking.worktree import presence, repeats, test_changes
 
 _MOST_FILES = 16
@@ -23,57 +24,55 @@ _LAG_SECONDS = 30
 _COMMON_FOLDERS = frozenset(["", "src", "lib", "app", "test", "tests", "internal", "pkg"])
 
 
-def on_edit(step: RuleContext, edit: Edit) -> EventResult:
+def on_edit(context: RuleContext, edit: Edit) -> EventResult:
     path = paths.kept(edit.path)
     if not presence.from_watcher(edit):
-        presence.end(step, path)
+        presence.end(context, path)
     if not edit.ok:
-        return on_miss(step, path)
-    bare = edit.source == "track" or (step.facts.change is None and edit.digest is None)
-    return on_save(step, path, edit.digest, bare=bare, whole=edit.new is not None and not edit.old)
+        return on_miss(context, path)
+    bare = edit.sender is Sender.TRACK or (context.facts.change is None and edit.digest is None)
+    return on_save(context, path, edit.digest, bare=bare, whole=edit.new is not None and not edit.old)
 
 
-def on_miss(step: RuleContext, path: str) -> EventResult:
-    work = _work_on(step, path)
+def on_miss(context: RuleContext, path: str) -> EventResult:
+    work = _work_on(context, path)
     work.saves += 1
     work.misses += 1
-    step.update.edited.append(path)
-    repeats.on_miss(step, path)
+    _note_edited(context, path)
+    repeats.on_miss(context, path)
     return counted(f"the edit of {path} did not apply")
 
 
 def on_save(
-    step: RuleContext, path: str, digest: str | None, *, bare: bool = False, whole: bool = False
+    context: RuleContext, path: str, digest: str | None, *, bare: bool = False, whole: bool = False
 ) -> EventResult:
     """`bare`: only the path is known. `whole`: the file was written from its start, and may be new."""
-    event = step.event
+    event = context.event
     source = "watcher" if presence.from_watcher(event) else event.source or event.actor
-    save = Save(path=path, digest=hash32(digest) if digest else None, time=step.now, sources=[source[:40]])
-    if earlier := _seen_before(step, save):
-        return _second_sight(step, earlier, save, bare=bare)
-    author = presence.author(step, path) if source == "watcher" else "agent"
+    save = Save(path=path, digest=hash32(digest) if digest else None, time=context.now, sources=[source[:40]])
+    if earlier := _seen_before(context, save):
+        return _second_sight(context, earlier, save, bare=bare)
+    author = presence.author(context, path) if source == "watcher" else "agent"
     if author == "person":
-        repeats.forget(step.loop)
-        return EventResult(
-            Status.IGNORED, f"{path} changed outside the agent's calls, so a person changed it"
-        )
-    remember(step.loop.activity.saves, [save], _MOST_SAVES)
-    save.blind = step.facts.change is None
+        repeats.forget(context.loop)
+        return ignored(f"{path} changed outside the agent's calls, so a person changed it")
+    remember(context.loop.activity.saves, [save], _MOST_SAVES)
+    save.blind = context.facts.change is None
     if author == "side effect":
         return counted(f"{path} changed as a side effect of a command; it is no retry")
-    return _first_sight(step, save, bare=bare, whole=whole)
+    return _first_sight(context, save, bare=bare, whole=whole)
 
 
-def on_sweep(step: RuleContext, changed: list[str]) -> None:
+def on_sweep(context: RuleContext, changed: list[str]) -> None:
     """Many files changed at once, and their text is not known."""
     for path in map(paths.kept, changed):
         if role_of(path) != "prose":
-            ledger.record_change(step.loop.ledger, path, _unknown_content(step))
-    note_change(step, changed, attempt=True)
+            ledger.record_change(context.loop.ledger, path, _unknown_content(context))
+    note_change(context, changed, attempt=True)
 
 
-def note_change(step: RuleContext, changed: list[str], *, attempt: bool) -> None:
-    loop = step.loop
+def note_change(context: RuleContext, changed: list[str], *, attempt: bool) -> None:
+    loop = context.loop
     loop.activity.changes += attempt or loop.course is not None
     loop.episode.poll = None
     repeats.forget(loop)
@@ -82,10 +81,10 @@ def note_change(step: RuleContext, changed: list[str], *, attempt: bool) -> None
         course.touched = list(dict.fromkeys([*course.touched, *map(hash32, changed)]))[:_MOST_TOUCHED]
 
 
-def _seen_before(step: RuleContext, save: Save) -> Save | None:
+def _seen_before(context: RuleContext, save: Save) -> Save | None:
     """The watcher can lag several saves behind, and a command cannot always give a digest."""
     source, latest = save.sources[0], True
-    for earlier in reversed(step.loop.activity.saves):
+    for earlier in reversed(context.loop.activity.saves):
         if earlier.path != save.path:
             continue
         lagging = "watcher" in (source, earlier.sources[0]) and abs(save.time - earlier.time) <= _LAG_SECONDS
@@ -99,8 +98,13 @@ def _seen_before(step: RuleContext, save: Save) -> Save | None:
     return None
 
 
-def _work_on(step: RuleContext, path: str) -> FileWork:
-    episode = step.loop.episode
+def _note_edited(context: RuleContext, path: str) -> None:
+    earlier = context.noted(EditedFiles)
+    context.note(EditedFiles([*(earlier.paths if earlier else ()), path]))
+
+
+def _work_on(context: RuleContext, path: str) -> FileWork:
+    episode = context.loop.episode
     work = episode.files.get(path) or FileWork()
     if path not in episode.files and len(episode.files) >= _MOST_FILES:
         # The least edited goes, so that a sweep cannot wash out the file that is being fought over.
@@ -111,17 +115,17 @@ def _work_on(step: RuleContext, path: str) -> FileWork:
     return work
 
 
-def _first_sight(step: RuleContext, save: Save, *, bare: bool, whole: bool) -> EventResult:
-    loop, path, change = step.loop, save.path, step.facts.change
-    work = _work_on(step, path)
+def _first_sight(context: RuleContext, save: Save, *, bare: bool, whole: bool) -> EventResult:
+    loop, path, change = context.loop, save.path, context.facts.change
+    work = _work_on(context, path)
     if save.digest is not None:
         idle = not bare and work.contents[-1:] == [save.digest]
     else:
-        idle = bool(step.facts.said) and step.facts.said == work.last_call
-    alters_code = _alters_code(step, work)
-    attempt = bare or (alters_code and _may_mend(step, path, work))
-    save.counted = _is_retry(step, work, attempt=attempt, bare=bare)
-    every_edit = bare or step.limits.count_every_edit
+        idle = bool(context.facts.said) and context.facts.said == work.last_call
+    alters_code = _alters_code(context, work)
+    attempt = bare or (alters_code and _may_mend(context, path, work))
+    save.counted = _is_retry(context, work, attempt=attempt, bare=bare)
+    every_edit = bare or context.limits.count_every_edit
     advances = not (every_edit or loop.episode.unmoved or _reworks(work, change))
     red = loop.ledger.failing
     if advances and work.saves and red and red.tool and red.last.stage != "test":
@@ -133,26 +137,26 @@ def _first_sight(step: RuleContext, save: Save, *, bare: bool, whole: bool) -> E
     work.saves += not (change and change.nature == "format")
     if attempt:
         work.setbacks = loop.episode.setbacks
-    work.last_call = step.facts.said
-    _note_text(step, work)
-    step.update.edited.append(path)
-    if idle and isinstance(step.event, Edit) and step.facts.said:
-        repeats.on_call(step, f"the same edit of {path}")
+    work.last_call = context.facts.said
+    _note_text(context, work)
+    _note_edited(context, path)
+    if idle and isinstance(context.event, Edit) and context.facts.said:
+        repeats.on_call(context, f"the same edit of {path}")
     elif not idle:
-        note_change(step, [path], attempt=attempt)
+        note_change(context, [path], attempt=attempt)
         if alters_code and not attempt:
             loop.activity.stall.seconds = 0.0  # Work elsewhere is no time spent on the failure.
         if alters_code:
-            _record(step, path, work, None if bare else save.digest, whole=whole, bare=bare)
+            _record(context, path, work, None if bare else save.digest, whole=whole, bare=bare)
     work.iteration = loop.iterations
     count = loop.episode.edits.get(path, 0)
     return counted(f"counted edit {count} of {path}" if save.counted else f"{path} changed; it is no retry")
 
 
-def _alters_code(step: RuleContext, work: FileWork) -> bool:
+def _alters_code(context: RuleContext, work: FileWork) -> bool:
     """To reword what a program has always printed is a change of code, and no debugging."""
-    if (change := step.facts.change) is None:
-        return not step.facts.probes
+    if (change := context.facts.change) is None:
+        return not context.facts.probes
     rewords = change.nature == "debugging" and change.added and change.removed
     return change.nature == "code" or bool(rewords and (work.reworded or not _reworks(work, change)))
 
@@ -166,94 +170,94 @@ def _reworks(work: FileWork, change: TextChange | None) -> bool:
     return change.before in work.written
 
 
-def _may_mend(step: RuleContext, path: str, work: FileWork) -> bool:
+def _may_mend(context: RuleContext, path: str, work: FileWork) -> bool:
     """Beside a failure that is older than the task, only an edit that bears on it is an attempt."""
-    record = step.loop.ledger
+    record = context.loop.ledger
     red = record.red
     if role_of(path) == "prose":
         return any(path.rpartition("/")[2] in " ".join(check.ids) for check in red)
-    if any(_continues_a_rename(step, check) for check in red):
+    if any(_continues_a_rename(context, check) for check in red):
         return False
-    if not red or record.request == "mend" or _reworks(work, step.facts.change):
+    if not red or record.request == "mend" or _reworks(work, context.facts.change):
         return True
-    return any(not ledger.is_inherited(record, check) or _bears_on(step, path, check) for check in red)
+    return any(not ledger.is_inherited(record, check) or _bears_on(context, path, check) for check in red)
 
 
-def _continues_a_rename(step: RuleContext, check: TrackedCheck) -> bool:
+def _continues_a_rename(context: RuleContext, check: TrackedCheck) -> bool:
     """It takes out one more use of a name that the agent has removed, and that the failure names."""
-    dropped = set(step.facts.change.dropped_words if step.facts.change else ())
-    return bool(dropped.intersection(step.loop.ledger.dropped_words, word_hashes(check.headline)))
+    dropped = set(context.facts.change.dropped_words if context.facts.change else ())
+    return bool(dropped.intersection(context.loop.ledger.dropped_words, word_hashes(check.headline)))
 
 
-def _bears_on(step: RuleContext, path: str, check: TrackedCheck) -> bool:
+def _bears_on(context: RuleContext, path: str, check: TrackedCheck) -> bool:
     if check.selection.filters or any("." in target.strip("./") for target in check.selection.targets):
         return True  # The agent picked out that very test.
     *_, folder, name = ["", *path.lower().split("/")]
-    ids, failure = " ".join(check.ids).lower(), step.loop.failure
+    ids, failure = " ".join(check.ids).lower(), context.loop.failure
     shown = f"{ids} {check.headline} {failure.excerpt if failure else ''}".lower()
     return name.partition(".")[0] in shown or (folder not in _COMMON_FOLDERS and f"/{folder}::" in ids)
 
 
-def _is_retry(step: RuleContext, work: FileWork, *, attempt: bool, bare: bool) -> bool:
+def _is_retry(context: RuleContext, work: FileWork, *, attempt: bool, bare: bool) -> bool:
     """Whether an edit counts for the `edits` rule, by the best evidence there is."""
-    change = step.facts.change
-    if bare or step.limits.count_every_edit:
+    change = context.facts.change
+    if bare or context.limits.count_every_edit:
         return True
-    if _is_typing(step, work) or not _alters_code(step, work):
+    if _is_typing(context, work) or not _alters_code(context, work):
         return False
-    if _sees_runs(step):
-        return attempt and step.loop.episode.setbacks > work.setbacks
+    if _sees_runs(context):
+        return attempt and context.loop.episode.setbacks > work.setbacks
     return not work.saves or _reworks(work, change)
 
 
-def _is_typing(step: RuleContext, work: FileWork) -> bool:
+def _is_typing(context: RuleContext, work: FileWork) -> bool:
     """An editor that saves by itself shows each few letters as a change of the line just written."""
-    change = step.facts.change
-    return bool(change and change.inserts and work.saves and presence.from_watcher(step.event))
+    change = context.facts.change
+    return bool(change and change.inserts and work.saves and presence.from_watcher(context.event))
 
 
-def _sees_runs(step: RuleContext) -> bool:
-    return step.now - step.loop.activity.ran <= step.limits.presence_minutes * 60
+def _sees_runs(context: RuleContext) -> bool:
+    return context.now - context.loop.activity.ran <= context.limits.presence_minutes * 60
 
 
-def _note_text(step: RuleContext, work: FileWork) -> None:
+def _note_text(context: RuleContext, work: FileWork) -> None:
     """A draft, such as an outline or a set of stubs, is there to be filled in. That is no reworking."""
-    if (change := step.facts.change) and len(change.added) - len(change.removed) < _DRAFT_LINES:
+    if (change := context.facts.change) and len(change.added) - len(change.removed) < _DRAFT_LINES:
         remember(work.written, (*change.added, change.after), _MOST_LINES)
 
 
-def _unknown_content(step: RuleContext) -> int:
-    return hash32(f"{step.event.id} {step.now}")
+def _unknown_content(context: RuleContext) -> int:
+    return hash32(f"{context.event.id} {context.now}")
 
 
 def _record(
-    step: RuleContext, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool
+    context: RuleContext, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool
 ) -> None:
     """Enters a change of code in the ledger, and notices if the file has gone back to earlier content."""
-    loop, change = step.loop, step.facts.change
+    loop, change = context.loop, context.facts.change
     record, failing = loop.ledger, loop.ledger.failing
     file = record.files.get(path)
     if change and change.nature == "code":
         content = change.after if change.before is None else (file.content if file else 0) + change.delta
     else:
-        content = digest or _unknown_content(step)
+        content = digest or _unknown_content(context)
     if role_of(path) != "prose":
         name = path.rpartition("/")[2]
         existed = hash32(name) in record.tests_read or any(
             hash32(name) in check.places or name in " ".join(check.ids) for check in record.checks
         )
         ledger.record_change(record, path, content, created=whole and not existed)
-        _note_purpose(step, path, failing)
-        test_changes.on_edit(step, path)
+        _note_purpose(context, path, failing)
+        test_changes.on_edit(context, path)
     if failing and not record.failing:
         loop.failure = None
-        progress(step, f"the code is back where {failing.selection.key} passed")
+        progress(context, f"the code is back where {failing.selection.key} passed")
     elif digest or (change and not bare):
-        _note_return(step, path, work, digest or content % 2**32)
+        _note_return(context, path, work, digest or content % 2**32)
 
 
-def _note_purpose(step: RuleContext, path: str, failing: TrackedCheck | None) -> None:
-    record = step.loop.ledger
+def _note_purpose(context: RuleContext, path: str, failing: TrackedCheck | None) -> None:
+    record = context.loop.ledger
     file = record.files[path]
     if not (failing and set(failing.failing_kinds) <= {"lint", "types"}):
         file.minor_since = None
@@ -261,34 +265,33 @@ def _note_purpose(step: RuleContext, path: str, failing: TrackedCheck | None) ->
         file.minor_since = file.versions[-2][0] if len(file.versions) > 1 else 0
 
 
-def _note_return(step: RuleContext, path: str, work: FileWork, content: int) -> None:
+def _note_return(context: RuleContext, path: str, work: FileWork, content: int) -> None:
     if content in work.contents[:-1]:
         work.returns += 1
-        step.update.returned = path
-        step.update.returned_across_iterations = work.iteration < step.loop.iterations
+        context.note(RevertedFile(path, across_iterations=work.iteration < context.loop.iterations))
     remember(work.contents, [content], _MOST_CONTENTS)
 
 
-def _second_sight(step: RuleContext, earlier: Save, save: Save, *, bare: bool) -> EventResult:
+def _second_sight(context: RuleContext, earlier: Save, save: Save, *, bare: bool) -> EventResult:
     """It is the same save, but the second source may know better whether it counts."""
-    path, episode = save.path, step.loop.episode
+    path, episode = save.path, context.loop.episode
     if save.sources[0] not in earlier.sources:
         remember(earlier.sources, save.sources, 4)
     earlier.digest = earlier.digest or save.digest
     work = episode.files.get(path) if earlier.time >= episode.started else None
-    adds_text = earlier.blind and step.facts.change is not None
+    adds_text = earlier.blind and context.facts.change is not None
     earlier.blind &= not adds_text
     if work is not None:
-        counts = earlier.counted or step.event.source == "track"
-        if adds_text and not _sees_runs(step) and work.saves > 1 and "track" not in earlier.sources:
-            counts = _is_retry(step, work, attempt=True, bare=bare)
+        counts = earlier.counted or context.event.sender is Sender.TRACK
+        if adds_text and not _sees_runs(context) and work.saves > 1 and "track" not in earlier.sources:
+            counts = _is_retry(context, work, attempt=True, bare=bare)
         if counts != earlier.counted:
             episode.edits[path] = max(0, episode.edits.get(path, 0) + (1 if counts else -1))
             earlier.counted = counts
         if adds_text:
-            _note_text(step, work)
-        step.update.edited.append(path)
-    if adds_text and path in step.loop.ledger.files:
-        test_changes.on_edit(step, path)
+            _note_text(context, work)
+        _note_edited(context, path)
+    if adds_text and path in context.loop.ledger.files:
+        test_changes.on_edit(context, path)
     seen_by = earlier.sources[0] or "another"
     return EventResult(Status.DUPLICATE, f"this save of {path} was already seen by {seen_by}")

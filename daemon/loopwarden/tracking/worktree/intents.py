@@ -6,23 +6,24 @@ from loopwarden.model.events import Intent
 from loopwarden.model.facts import ShellEffects
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import paths
-from loopwarden.tracking.context import EventResult, RuleContext, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
+from loopwarden.tracking.records import ClosedGate, Denial
 from loopwarden.tracking.worktree import presence
 
 
-def on_intent(step: RuleContext, intent: Intent) -> EventResult:
-    ruling = _answer(step, intent)
-    if not (ruling.deny and step.policy.enforce):
-        presence.begin(step, paths.kept(intent.path) if intent.path else None)
-    return ruling
+def on_intent(context: RuleContext, intent: Intent) -> EventResult:
+    result = _answer(context, intent)
+    if not (result.deny and context.policy.enforce):
+        presence.begin(context, paths.kept(intent.path) if intent.path else None)
+    return result
 
 
-def _answer(step: RuleContext, intent: Intent) -> EventResult:
-    loop, standing, shell = step.loop, step.loop.standing, step.facts.shell or ShellEffects()
+def _answer(context: RuleContext, intent: Intent) -> EventResult:
+    loop, standing, shell = context.loop, context.loop.standing, context.facts.shell or ShellEffects()
     if shell.reserved:
         return _denied(f"{shell.reserved} is for a person to give; ask one")
     if standing.verdict is Verdict.DONE:
-        return EventResult(Status.IGNORED, "the loop is done")
+        return ignored("the loop is done")
     if standing.verdict is Verdict.ESCALATE:
         if shell.reads and intent.path is None:
             return counted("reading stays open")
@@ -30,13 +31,15 @@ def _answer(step: RuleContext, intent: Intent) -> EventResult:
             return counted("the check may be run again, and its pass lifts the escalation")
         return _denied(f"the loop waits for a person: {standing.summary}")
     if loop.contract and loop.course and (closed := [g for g in shell.gates if g not in loop.contract.allow]):
-        step.update.gate, loop.course.before_gate = closed[0], standing
+        context.note(ClosedGate(closed[0], intent.command or ""))
+        loop.course.before_gate = standing
         return _denied(f"`{closed[0]}` needs a person's approval")
-    if standing.verdict is Verdict.STOP and (what := _stopped(step, intent, shell)):
-        if step.policy.enforce and not (step.turn and step.turn == loop.episode.denied_turn):
+    if standing.verdict is Verdict.STOP and (what := _stopped(context, intent, shell)):
+        if context.policy.enforce and not (context.turn and context.turn == loop.episode.denied_turn):
             loop.episode.denials += 1
-            loop.episode.denied_turn, step.update.denied = step.turn, what
-        return _denied(f"{what} {'is' if step.policy.enforce else 'would be'} denied: {standing.summary}")
+            loop.episode.denied_turn = context.turn
+            context.note(Denial(loop.episode.denials, what))
+        return _denied(f"{what} {'is' if context.policy.enforce else 'would be'} denied: {standing.summary}")
     return counted("allowed")
 
 
@@ -44,11 +47,11 @@ def _denied(reason: str) -> EventResult:
     return EventResult(Status.COUNTED, reason, deny=True)
 
 
-def _stopped(step: RuleContext, intent: Intent, shell: ShellEffects) -> str | None:
+def _stopped(context: RuleContext, intent: Intent, shell: ShellEffects) -> str | None:
     """What the stop denies of this intent."""
-    episode = step.loop.episode
+    episode = context.loop.episode
     written = [*filter(None, [intent.path]), *shell.writes]
-    if denied := step.loop.standing.denies:
+    if denied := context.loop.standing.denies:
         stopped = {denied, *(path for path, work in episode.files.items() if work.stopped)}
         spelt = [*shell.writes, *shell.captures]
         for path in sorted(stopped):
@@ -58,8 +61,8 @@ def _stopped(step: RuleContext, intent: Intent, shell: ShellEffects) -> str | No
     if edited := next((path for path in written if not is_plan(path)), None):
         return f"editing {one_line(edited, 200)}"
     # After a pause the world may have changed, and with it the answer.
-    paused = step.now - step.loop.activity.last >= step.limits.gap_minutes * 60
+    paused = context.now - context.loop.activity.last >= context.limits.gap_minutes * 60
     stays_open = shell.own or shell.restores or shell.checks or paused
-    if intent.command is not None and step.facts.said in episode.repeated and not stays_open:
+    if intent.command is not None and context.facts.said in episode.repeated and not stays_open:
         return f"repeating `{one_line(intent.command, 120)}`"
     return None

@@ -11,40 +11,41 @@ from loopwarden.tracking import history, ledger
 from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
 from loopwarden.tracking.ledger import ObservedRun
-from loopwarden.tracking.progress import Trend
-from loopwarden.tracking.update import FailedIteration
+from loopwarden.tracking.progress import Trend, what_fails
+from loopwarden.tracking.records import FailedIteration, WorkItemEnded
 from loopwarden.tracking.worktree import runs
 
 _MOST = 16
+_BASELINE = " baseline"
 
 
-def on_check(step: RuleContext, check: Check, run: ObservedRun) -> EventResult:
-    course, name = step.loop.course, run.selection.key
+def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResult:
+    course, name = context.loop.course, run.selection.key
     assert course is not None
     changed, touched = course.changed, len(course.touched)
-    begins = _begin_iteration(step, course, check)
+    begins = _begin_iteration(context, course, check)
     if begins:
         course.idle_iteration = not changed
     rerun = hash32(name) in course.judged
     if not rerun:
         remember(course.judged, [hash32(name)], _MOST)
     if check.work and run.result.result != "pass":
-        _count_work(step, course, check.work)
-        history.note_run(step, run, Trend.BETTER if check.work == "done" else None)
+        _count_work(context, course, check)
+        history.note_run(context, run, Trend.BETTER if check.work == "done" else None)
         return counted(f"iteration {course.used}: {check.work}")
-    earlier = ledger.find(step.loop.ledger, run.selection)
+    earlier = ledger.find(context.loop.ledger, run.selection)
     red = earlier if earlier and earlier.runs and not earlier.machinery else None
     if run.result.result == "pass":
-        return _passed(step, course, run, flaky=rerun and red is not None, mends=red is not None)
+        return _passed(context, course, run, flaky=rerun and red is not None, mends=red is not None)
     if rerun and red:
         red.state = "red"
-        history.note_run(step, run)
+        history.note_run(context, run)
         agrees = red.fingerprints == ([run.result.fingerprint] if run.result.fingerprint else [])
         return counted("a re-run, not an iteration" + ("" if agrees else "; the failure is flaky"))
-    return _failed(step, course, run, touched=touched if begins else None)
+    return _failed(context, course, run, touched=touched if begins else None)
 
 
-def _begin_iteration(step: RuleContext, course: Course, check: Check) -> bool:
+def _begin_iteration(context: RuleContext, course: Course, check: Check) -> bool:
     if check.iteration is None:
         begins = course.changed or check.work is not None
     else:
@@ -52,38 +53,46 @@ def _begin_iteration(step: RuleContext, course: Course, check: Check) -> bool:
         course.named = check.iteration
     if begins:
         course.used += 1
-        step.loop.iterations += 1
+        context.loop.iterations += 1
         course.judged = []
     course.changed, course.touched = False, []
     return begins
 
 
-def _count_work(step: RuleContext, course: Course, work: str) -> None:
-    step.update.work_item = True
-    if work == "done":
+def _count_work(context: RuleContext, course: Course, check: Check) -> None:
+    if check.work == "done":
         course.idle = course.blocked = 0
-        progress(step, "a work item is done")
-    elif work == "blocked":
+        progress(context, "a work item is done")
+    elif check.work == "blocked":
         # Moving past an item is how a list goes on, so it has a count of its own.
         course.idle, course.blocked = 0, course.blocked + 1
     else:
         course.idle += 1
+    context.note(WorkItemEnded(course.blocked, course.idle, check.output))
+    context.note(_iteration(context, course))
 
 
-def _unmet(step: RuleContext) -> list[TrackedCheck]:
+def _iteration(context: RuleContext, course: Course) -> FailedIteration:
+    assert context.loop.contract is not None
+    return FailedIteration("iteration", course.used, context.loop.contract.max, what_fails(context.loop))
+
+
+def _unmet(context: RuleContext) -> list[TrackedCheck]:
     """The contract's checks that failed, and have not themselves passed since."""
     return [
-        check for check in step.loop.ledger.checks if check.reported and check.runs and not check.machinery
+        check for check in context.loop.ledger.checks if check.reported and check.runs and not check.machinery
     ]
 
 
-def _passed(step: RuleContext, course: Course, run: ObservedRun, *, flaky: bool, mends: bool) -> EventResult:
-    loop, name = step.loop, run.selection.key
+def _passed(
+    context: RuleContext, course: Course, run: ObservedRun, *, flaky: bool, mends: bool
+) -> EventResult:
+    loop, name = context.loop, run.selection.key
     assert loop.contract is not None
     if mends:
         course.failures = []
-    reason = runs.passed(step, run)
-    if loop.ledger.tampering or loop.standing.rule == "gate" or _unmet(step):
+    reason = runs.passed(context, run)
+    if loop.ledger.tampering or loop.standing.rule == "gate" or _unmet(context):
         return counted(reason)
     summary = f"{name} passes after {course.used} of {loop.contract.max} iterations"
     if flaky:
@@ -96,35 +105,33 @@ def _passed(step: RuleContext, course: Course, run: ObservedRun, *, flaky: bool,
     return counted(summary)
 
 
-def _failed(step: RuleContext, course: Course, run: ObservedRun, *, touched: int | None) -> EventResult:
+def _failed(context: RuleContext, course: Course, run: ObservedRun, *, touched: int | None) -> EventResult:
     name, fingerprint = run.selection.key, run.result.fingerprint
-    check, trend = runs.failed(step, run)
-    step.loop.episode.setbacks += 1
+    check, trend = runs.failed(context, run)
+    context.loop.episode.setbacks += 1
     check.fingerprints = [fingerprint] if fingerprint else []
     if trend is Trend.BETTER:
         course.failures, course.radius = [], []
     elif touched is not None:
-        _track_radius(step, course, touched)
+        remember(course.radius, [touched], _MOST)
     own = f"{hash32(name):x} "
     earlier = [failure.removeprefix(own) for failure in course.failures if failure.startswith(own)]
     # A failure that says nothing is the same as the last only if nothing changed.
-    fingerprint = fingerprint or f"silent {step.loop.activity.changes}"
+    fingerprint = fingerprint or f"silent {context.loop.activity.changes}"
     if not course.used:
-        remember(course.failures, [f"{own}{fingerprint} baseline"], _MOST)
+        remember(course.failures, [own + fingerprint + _BASELINE], _MOST)
         return counted(f"the baseline fails: {check.headline}")
     remember(course.failures, [own + fingerprint], _MOST)
-    if any(hash32(other.selection.key) not in course.judged for other in _unmet(step)):
+    if any(hash32(other.selection.key) not in course.judged for other in _unmet(context)):
         earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
-    with_baseline = [failure.removesuffix(" baseline") for failure in earlier]
-    no_attempt = course.idle_iteration or step.loop.ledger.tampering
-    times = (with_baseline if no_attempt else earlier).count(fingerprint) + 1
-    came_back = fingerprint in with_baseline and with_baseline[-1] != fingerprint
-    step.update.iteration = FailedIteration(check, trend, times, came_back)
+    baseline = next((each.removesuffix(_BASELINE) for each in earlier if each.endswith(_BASELINE)), None)
+    attempts = [each for each in earlier if not each.endswith(_BASELINE)]
+    if baseline and (course.idle_iteration or context.loop.ledger.tampering):
+        attempts.insert(
+            0, baseline
+        )  # This iteration did not try to mend the code, so it repeats the baseline.
+    iteration = _iteration(context, course)._replace(check=name, headline=check.headline, trend=trend)
+    iteration = iteration._replace(failure=fingerprint, earlier=attempts, baseline=baseline)
+    context.note(iteration._replace(result=check.last, best=check.best, files_touched=course.radius))
     better = " with progress" if trend is Trend.BETTER else ""
     return counted(f"iteration {course.used} fails{better}: {check.headline}")
-
-
-def _track_radius(step: RuleContext, course: Course, touched: int) -> None:
-    if not touched or (course.radius and touched <= course.radius[-1]):
-        course.radius = []
-    remember(course.radius, [touched] if touched else [], step.limits.blast_radius)

@@ -10,9 +10,9 @@ from loopwarden.model.checks import CheckLedger
 from loopwarden.model.events import Known, Prompt, Reset, Resume, Wrong
 from loopwarden.model.limits import CONTRACT_RULES
 from loopwarden.model.names import short
-from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.outcomes import Verdict
 from loopwarden.tracking import ledger, paths, preconditions
-from loopwarden.tracking.context import EventResult, RuleContext, counted
+from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
 from loopwarden.tracking.progress import is_known, without_known
 from loopwarden.tracking.worktree import presence, test_changes
@@ -21,88 +21,86 @@ _MOST_REMEMBERED = 64
 _MOST_QUIET = 8
 
 
-def on_reset(step: RuleContext, reset: Reset) -> EventResult:
-    if refusal := preconditions.past_recovery(step.loop):
+def on_reset(context: RuleContext, reset: Reset) -> EventResult:
+    if refusal := preconditions.refuse_escalated(context.loop):
         return refusal
     if reset.how == "rollback" and reset.path:
-        return counted(on_restore(step, [reset.path]))
-    if refusal := preconditions.record_reason(step.loop, reset):
+        return counted(on_restore(context, [reset.path]))
+    if refusal := preconditions.record_reason(context.loop, reset):
         return refusal
-    return counted(_recover(step, f"{reset.how}: {reset.reason}"))
+    return counted(_recover(context, f"{reset.how}: {reset.reason}"))
 
 
-def on_restore(step: RuleContext, restored: Sequence[str]) -> str:
-    loop, summary = step.loop, f"{', '.join(restored[:3])} was rolled back"
+def on_restore(context: RuleContext, restored: Sequence[str]) -> str:
+    loop, summary = context.loop, f"{', '.join(restored[:3])} was rolled back"
 
     def undone(path: str) -> bool:
         return any(paths.includes(spelt, path) for spelt in restored)
 
     for spelt in restored:
         ledger.record_restore(loop.ledger, spelt)
-    test_changes.forget(step, [change for change in loop.ledger.changes if undone(change.path)])
+    test_changes.forget(context, [change for change in loop.ledger.changes if undone(change.path)])
     for path in filter(undone, loop.episode.files):
         loop.episode.files[path].contents, loop.episode.files[path].last_call = [], 0
     blamed = [loop.standing.denies] if loop.standing.denies else list(loop.episode.files)
-    asked = isinstance(step.event, Reset) and not presence.from_watcher(step.event)
+    asked = isinstance(context.event, Reset) and not presence.from_watcher(context.event)
     due = loop.standing.verdict is Verdict.STOP or (asked and loop.standing.verdict is Verdict.WARN)
     if due and (not blamed or any(map(undone, blamed))):
         started = loop.episode.started
-        _recover(step, summary)
+        _recover(context, summary)
         loop.episode.started = started  # The episode's other files can still be rolled back.
     elif loop.failure and not loop.ledger.red:
         loop.failure = None
-        progress(step, "the code is back where the check passed")
+        progress(context, "the code is back where the check passed")
     return summary
 
 
-def on_prompt(step: RuleContext, prompt: Prompt) -> EventResult:
-    loop, activity = step.loop, step.loop.activity
-    presence.end_all(step)
-    is_new = step.facts.said not in activity.prompts
+def on_prompt(context: RuleContext, prompt: Prompt) -> EventResult:
+    loop, activity = context.loop, context.loop.activity
+    presence.end_all(context)
+    is_new = context.facts.said not in activity.prompts
     activity.prompt_repeated = not is_new and not prompt.attended
     if is_new:
-        remember(activity.prompts, [step.facts.said], _MOST_REMEMBERED)
+        remember(activity.prompts, [context.facts.said], _MOST_REMEMBERED)
     if prompt.attended and loop.contract is None:
-        return _person_steers(step)
+        return _person_steers(context)
     if is_new:
-        _begin_task(step)
+        _begin_task(context)
     if is_new and loop.standing.verdict is Verdict.STOP:
-        return counted(_recover(step, "help came, in a new prompt"))
+        return counted(_recover(context, "help came, in a new prompt"))
     if is_new and loop.ledger.failing is None and not loop.standing.verdict.halts:
         attempts = activity.stall.attempts  # A script can give the same work a new name.
-        progress(step, "a new prompt came with nothing failing")
+        progress(context, "a new prompt came with nothing failing")
         activity.stall.attempts = attempts
         return counted("a new prompt with nothing failing starts a new episode")
     return counted("a new prompt" if is_new else "a prompt that was seen before")
 
 
-def on_resume(step: RuleContext, resume: Resume) -> EventResult:
-    loop = step.loop
+def on_resume(context: RuleContext, resume: Resume) -> EventResult:
+    loop = context.loop
     if loop.standing.verdict is Verdict.DONE:
-        return EventResult(Status.IGNORED, "the loop is done; only a new `open` starts it again")
+        return ignored("the loop is done; only a new `open` starts it again")
     if loop.course and loop.standing.rule == "budget":
-        loop.course.opened, loop.course.tokens, loop.course.cost = step.now, 0, 0.0
-    return counted(_lift(step, f"a person resumed the loop: {resume.reason}".removesuffix(": ")))
+        loop.course.opened, loop.course.tokens, loop.course.cost = context.now, 0, 0.0
+    return counted(_lift(context, f"a person resumed the loop: {resume.reason}".removesuffix(": ")))
 
 
-def on_wrong(step: RuleContext, wrong: Wrong) -> EventResult:
+def on_wrong(context: RuleContext, wrong: Wrong) -> EventResult:
     """Lifts a false alarm, and keeps its rule quiet on that subject until the next episode."""
-    loop, alarm, before = step.loop, step.loop.standing, step.loop.episode
+    loop, alarm, before = context.loop, context.loop.standing, context.loop.episode
     if not alarm.verdict.severity or alarm.rule is None:
-        return EventResult(Status.REJECTED, "there is no warning, stop or escalation to call wrong")
+        return rejected("there is no warning, stop or escalation to call wrong")
     if alarm.rule in CONTRACT_RULES:
-        return EventResult(
-            Status.REJECTED, f"`{alarm.rule}` holds the loop to its contract: see `loopwarden inbox`"
-        )
+        return rejected(f"`{alarm.rule}` holds the loop to its contract: see `loopwarden inbox`")
     loop.wrong[alarm.rule] = loop.wrong.get(alarm.rule, 0) + 1
-    summary = _lift(step, f"a person called `{alarm.rule}` wrong: {wrong.reason}".removesuffix(": "))
+    summary = _lift(context, f"a person called `{alarm.rule}` wrong: {wrong.reason}".removesuffix(": "))
     loop.episode.started, loop.episode.quiet = before.started, before.quiet
     remember(loop.episode.quiet, [(alarm.rule, alarm.subject)], _MOST_QUIET)
     return counted(summary)
 
 
-def on_known(step: RuleContext, known: Known) -> EventResult:
-    loop, record = step.loop, step.loop.ledger
+def on_known(context: RuleContext, known: Known) -> EventResult:
+    loop, record = context.loop, context.loop.ledger
     if refusal := preconditions.record_known(loop, known):
         return refusal
     was_failing = record.failing is not None
@@ -118,13 +116,13 @@ def on_known(step: RuleContext, known: Known) -> EventResult:
     if was_failing and record.failing is None:
         # Tampering that already hid a failure is not excused: that failure is not among the known ones.
         test_changes.accept([change for change in record.changes if not change.spent])
-        progress(step, "only known failures are left", lifts=loop.standing.verdict is Verdict.STOP)
+        progress(context, "only known failures are left", lifts=loop.standing.verdict is Verdict.STOP)
     return counted(f"known failures: {len(loop.known)}")
 
 
-def follow_branch(step: RuleContext) -> None:
+def follow_branch(context: RuleContext) -> None:
     """The session has taken its work to another branch. The verdict and the counters go with it."""
-    new, old = step.loop, step.open(step.event.came_from)
+    new, old = context.loop, context.open(context.event.came_from)
     record = old.ledger
     uncommitted = any(file.content != file.committed for file in record.files.values())
     follows = (uncommitted or (old.standing.verdict.halts and not new.started)) and not record.stashed
@@ -134,49 +132,49 @@ def follow_branch(step: RuleContext) -> None:
     new.activity, new.receipt = copy.deepcopy(old.activity), old.receipt
     new.known = new.known or list(old.known)
     old.ledger, old.failure, old.receipt, old.deadline = CheckLedger(), None, None, None
-    step.loop = old
-    start_afresh(step, f"the work has moved to {short(new.name)}")
-    step.loop = new
+    context.loop = old
+    start_afresh(context, f"the work has moved to {short(new.name)}")
+    context.loop = new
 
 
-def _begin_task(step: RuleContext) -> None:
-    ledger.record_task(step.loop.ledger)
-    step.loop.ledger.request = step.facts.request
+def _begin_task(context: RuleContext) -> None:
+    ledger.record_task(context.loop.ledger)
+    context.loop.ledger.request = context.facts.request
 
 
-def _person_steers(step: RuleContext) -> EventResult:
-    loop, record = step.loop, step.loop.ledger
-    session = presence.session_of(step.event)
+def _person_steers(context: RuleContext) -> EventResult:
+    loop, record = context.loop, context.loop.ledger
+    session = presence.session_of(context.event)
     if loop.standing.verdict is Verdict.ESCALATE and session and loop.activity.session not in (0, session):
         return counted("a prompt in another session does not lift the escalation")
-    _begin_task(step)
+    _begin_task(context)
     if record.finished_revision == record.revision:  # The receipt has named them.
         record.changes, record.pass_by_tests = [], None
     test_changes.accept(record.changes)
-    start_afresh(step, "a person took over")
+    start_afresh(context, "a person took over")
     return counted("a person is steering: every counter starts again")
 
 
-def _lift(step: RuleContext, summary: str) -> str:
-    loop = step.loop
+def _lift(context: RuleContext, summary: str) -> str:
+    loop = context.loop
     if course := loop.course:
         course.failures, course.radius, course.idle, course.blocked = [], [], 0, 0
     # A person who lifts a verdict of another rule has not been shown the tampering, so has not accepted it.
     if loop.standing.rule == "tamper":
         test_changes.accept(loop.ledger.changes)
-    start_afresh(step, summary)
+    start_afresh(context, summary)
     return summary
 
 
-def _recover(step: RuleContext, how: str) -> str:
-    loop, quiet = step.loop, step.loop.episode.quiet
+def _recover(context: RuleContext, how: str) -> str:
+    loop, quiet = context.loop, context.loop.episode.quiet
     # Undoing a bad iteration is routine, and the contract's maximum bounds it.
     routine = loop.standing.rule == "degradation"
     loop.activity.stall.recoveries += loop.standing.verdict is Verdict.STOP and not routine
     if loop.course:
         del loop.course.failures[:-1]
         loop.course.radius = []
-    begin_episode(step)
+    begin_episode(context)
     loop.episode.quiet = quiet
-    clear(step, how)
+    clear(context, how)
     return how

@@ -9,7 +9,7 @@ from loopwarden.model.events import Event
 from loopwarden.model.loop import Loop
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import SEEN_PREFIX
-from loopwarden.tracking.update import Repeats
+from loopwarden.tracking.records import Polling, Repeats
 
 _MOST_ACTORS = 8
 _MOST_CALLS = 16
@@ -33,24 +33,24 @@ def forget(loop: Loop) -> None:
     loop.episode.callers, loop.episode.idle_turns = {}, 0
 
 
-def is_repeated(step: RuleContext) -> bool:
-    return _signature(step) in _caller(step).repeats
+def is_repeated(context: RuleContext) -> bool:
+    return _signature(context) in _caller(context).repeats
 
 
-def on_miss(step: RuleContext, path: str) -> None:
-    caller = _caller(step)
-    if _begins_a_turn(step, caller, 0):
+def on_miss(context: RuleContext, path: str) -> None:
+    caller = _caller(context)
+    if _begins_a_turn(context, caller, 0):
         caller.misses += 1
-        step.update.repeats = Repeats(path, misses=caller.misses)
+        context.note(Repeats(path, misses=caller.misses))
 
 
-def on_call(step: RuleContext, call: str, *, failed: bool = False, reads: bool = True) -> None:
-    facts, caller = step.facts, _caller(step)
-    step.loop.episode.idle_turns = 0
-    signature = _signature_despite_counter(step, caller, failed=failed)
-    is_new = _shows_something_new(step) and signature == _signature(step) | failed
-    if _is_waiting(step, caller):
-        _poll(step, call)
+def on_call(context: RuleContext, call: str, *, failed: bool = False, reads: bool = True) -> None:
+    facts, caller = context.facts, _caller(context)
+    context.loop.episode.idle_turns = 0
+    signature = _signature_despite_counter(context, caller, failed=failed)
+    is_new = _shows_something_new(context) and signature == _signature(context) | failed
+    if _is_waiting(context, caller):
+        _poll(context, call)
         return
     if is_new:
         # A call that succeeds between new ones is no repeat, but one that keeps failing is.
@@ -59,9 +59,9 @@ def on_call(step: RuleContext, call: str, *, failed: bool = False, reads: bool =
         caller.errors = 0
         return
     count = caller.repeats.get(signature, 0)
-    if not count or _begins_a_turn(step, caller, signature):
+    if not count or _begins_a_turn(context, caller, signature):
         touch(caller.repeats, signature, count + 1, _MOST_CALLS)
-    if not _begins_a_turn(step, caller, 0):
+    if not _begins_a_turn(context, caller, 0):
         return
     if failed and facts.error:
         caller.errors, caller.error = caller.errors + 1 if facts.error == caller.error else 1, facts.error
@@ -69,54 +69,54 @@ def on_call(step: RuleContext, call: str, *, failed: bool = False, reads: bool =
         caller.errors = 0
     caller.idle += not is_new and not failed
     errors = caller.errors if failed and facts.error else 0
-    step.update.repeats = Repeats(call, caller.repeats[signature], errors, nothing_new=caller.idle)
+    context.note(Repeats(call, caller.repeats[signature], errors, nothing_new=caller.idle))
 
 
-def _caller(step: RuleContext) -> ActorCalls:
+def _caller(context: RuleContext) -> ActorCalls:
     """A script that repeats its prompt to one new agent after another is one caller."""
-    callers, actor = step.loop.episode.callers, clip(step.event.actor, 60)
-    if step.loop.activity.prompt_repeated and "/" not in actor:
+    callers, actor = context.loop.episode.callers, clip(context.event.actor, 60)
+    if context.loop.activity.prompt_repeated and "/" not in actor:
         actor = ""
     caller = callers.get(actor) or ActorCalls()
     touch(callers, actor, caller, _MOST_ACTORS)
     return caller
 
 
-def _signature(step: RuleContext) -> int:
+def _signature(context: RuleContext) -> int:
     """Of the call and its result. The lowest bit is left for whether it failed."""
-    return (step.facts.said * 31 + step.facts.heard) & 0xFFFFFFFE
+    return (context.facts.said * 31 + context.facts.heard) & 0xFFFFFFFE
 
 
-def _signature_despite_counter(step: RuleContext, caller: ActorCalls, *, failed: bool) -> int:
+def _signature_despite_counter(context: RuleContext, caller: ActorCalls, *, failed: bool) -> int:
     """A result is the last one again if only a counter has risen: in an error, or by one in a command's."""
-    signature, last, caller.counter = _signature(step) | failed, caller.counter, None
-    if step.facts.counter is None:
+    signature, last, caller.counter = _signature(context) | failed, caller.counter, None
+    if context.facts.counter is None:
         return signature
-    shape, total = step.facts.counter[0] ^ step.facts.said, step.facts.counter[1]
+    shape, total = context.facts.counter[0] ^ context.facts.said, context.facts.counter[1]
     rise = total - last[1] if last and last[0] == shape else 0
-    if last and (rise > 0 if failed else rise == 1 and step.facts.shell):
+    if last and (rise > 0 if failed else rise == 1 and context.facts.shell):
         signature = last[2]
     caller.counter = shape, total, signature
     return signature
 
 
-def _begins_a_turn(step: RuleContext, caller: ActorCalls, what: int) -> bool:
+def _begins_a_turn(context: RuleContext, caller: ActorCalls, what: int) -> bool:
     """True once for each turn of the model, since it makes those calls before it reads any answer."""
-    if not step.turn:
+    if not context.turn:
         return True
-    if (counted := step.turn ^ what) in caller.turns:
+    if (counted := context.turn ^ what) in caller.turns:
         return False
     remember(caller.turns, [counted], _MOST_CALLS)
     return True
 
 
-def _shows_something_new(step: RuleContext) -> bool:
+def _shows_something_new(context: RuleContext) -> bool:
     """That a new search finds nothing is news too."""
-    facts = step.facts
+    facts = context.facts
     lines = pack_hashes([facts.said]) if facts.answer == "nothing found" else facts.lines
     if not lines:
         return False
-    seen = step.documents.get(seen_key(step.event), SeenLines, SeenLines)
+    seen = context.documents.get(seen_key(context.event), SeenLines, SeenLines)
     if not (new := unpack_hashes(lines) - unpack_hashes(seen.marks)):
         return False
     fresh = b"".join(
@@ -126,33 +126,35 @@ def _shows_something_new(step: RuleContext) -> bool:
     return True
 
 
-def _is_waiting(step: RuleContext, caller: ActorCalls) -> bool:
-    facts = step.facts
-    slow = bool(caller.last) and step.now - caller.last >= step.limits.poll_minutes * 60
-    activity = step.loop.activity
+def _is_waiting(context: RuleContext, caller: ActorCalls) -> bool:
+    facts = context.facts
+    slow = bool(caller.last) and context.now - caller.last >= context.limits.poll_minutes * 60
+    activity = context.loop.activity
     if facts.job == "over" or (facts.triage and facts.triage.tool):
         activity.job_started = 0.0
     elif facts.job == "started" or facts.unfinished:
-        activity.job_started = step.now
-    watches = facts.job == "watched" and step.now - activity.job_started < step.limits.waiting_minutes * 120
+        activity.job_started = context.now
+    watches = (
+        facts.job == "watched" and context.now - activity.job_started < context.limits.waiting_minutes * 120
+    )
     waits = facts.job != "over" and (facts.sleeps or caller.slept or facts.unfinished or slow or watches)
-    caller.last, caller.slept = step.now, facts.sleeps
-    if not waits and (poll := step.loop.episode.poll):
+    caller.last, caller.slept = context.now, facts.sleeps
+    if not waits and (poll := context.loop.episode.poll):
         poll.asides += 1
         if poll.asides > _MOST_ASIDES:
-            step.loop.episode.poll = None
+            context.loop.episode.poll = None
     return waits
 
 
-def _poll(step: RuleContext, call: str) -> None:
+def _poll(context: RuleContext, call: str) -> None:
     """The clock starts again with each new answer, unless that one too says "unfinished"."""
-    episode, facts = step.loop.episode, step.facts
+    episode, facts = context.loop.episode, context.facts
     poll = episode.poll
-    if poll is None or step.now - poll.last > step.limits.waiting_minutes * 30:
-        poll = episode.poll = Poll(since=step.now, last=step.now)
+    if poll is None or context.now - poll.last > context.limits.waiting_minutes * 30:
+        poll = episode.poll = Poll(since=context.now, last=context.now)
     answer = facts.said if facts.unfinished else facts.heard or facts.said
     if answer not in poll.results:
-        poll.since = step.now
+        poll.since = context.now
         remember(poll.results, [answer], _MOST_RESULTS)
-    poll.last, poll.asides = step.now, 0
-    step.update.polled = call
+    poll.last, poll.asides = context.now, 0
+    context.note(Polling(call, poll.since))

@@ -18,8 +18,8 @@ from loopwarden.tracking import history, ledger, paths
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import begin_episode, progress
 from loopwarden.tracking.ledger import ObservedRun
-from loopwarden.tracking.progress import Trend, kept, without_known
-from loopwarden.tracking.update import Sighted
+from loopwarden.tracking.progress import Trend, headline, trimmed, without_known
+from loopwarden.tracking.records import FailureSighting, Outage, SameOutput
 from loopwarden.tracking.worktree import test_changes
 
 _MOST_SIGHTINGS = 40
@@ -30,56 +30,57 @@ _REPRODUCTION = re.compile(
 )
 
 
-def on_call(step: RuleContext) -> str:
+def on_call(context: RuleContext) -> str:
     """Takes what a command or a tool ran, or showed of an earlier run. Gives the reason for its outcome."""
-    record, facts = step.loop.ledger, step.facts
-    runs = [replace(run, selection=_placed(step, run.selection)) for run in facts.runs]
+    record, facts = context.loop.ledger, context.facts
+    runs = [replace(run, selection=_placed(context, run.selection)) for run in facts.runs]
     if started := [run.selection for run in runs if run.result == "started"]:
         record.awaited, record.awaited_at = started[-2:], record.revision
         return f"{started[-1].key} was started, and its result is not known yet"
     if not runs and facts.triage and record.awaited:
-        runs = _awaited_run(step, facts.triage)
+        runs = _awaited_run(context, facts.triage)
     reason = ""
     for run in runs:
         record.awaited = [each for each in record.awaited if each.key != run.selection.key]
-        reason = _take(step, run) or reason
+        reason = _take(context, run) or reason
     return reason
 
 
-def passed(step: RuleContext, run: ObservedRun) -> str:
-    loop, record, key = step.loop, step.loop.ledger, run.selection.key
+def passed(context: RuleContext, run: ObservedRun) -> str:
+    loop, record, key = context.loop, context.loop.ledger, run.selection.key
     was_failing = record.failing is not None
     was_red = record.red
     mended, gained = ledger.record_pass(record, run)
     for red in mended:
         if not red.is_script and not red.machinery:
-            test_changes.on_mended(step, red, run.result, same=red.selection.key == key)
+            test_changes.on_mended(context, red, run.result, same=red.selection.key == key)
     if not run.is_script:
         loop.activity.outages = 0
-        was_failing |= _age_scripts(step, run, mended=bool(mended))
+        was_failing |= _age_scripts(context, run, mended=bool(mended))
     cleared = dict.fromkeys(red.selection.key for red in (*mended, *was_red) if red not in record.red)
-    history.note_run(step, run, Trend.BETTER if gained and cleared else None, cleared)
+    history.note_run(context, run, Trend.BETTER if gained and cleared else None, cleared)
     if not record.red:
         loop.failure = None
     if record.tampering and {"tests", "ci"} & set(run.selection.kinds) and (mended or not was_failing):
-        step.update.false_pass = test_changes.spend(record) or loop.contract is not None
+        if test_changes.spend(record) or loop.contract is not None:
+            test_changes.note_tampering(context, passes=True)
         if not loop.standing.verdict.halts:
-            begin_episode(step)
+            begin_episode(context)
         return f"{key} passes, but only after the check was weakened"
     gained |= any(not red.is_script or not was_failing for red in mended)
     if not gained and (was_failing or run.is_script):
         return f"{key} passes, but that is not what fails" if was_failing else ""
-    progress(step, f"{key} passes", lifts=_lifts(step, run, mended))
+    progress(context, f"{key} passes", lifts=_lifts(context, run, mended))
     return f"{key} passes"
 
 
-def failed(step: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
+def failed(context: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
     """Records the failure. If it is better than the best so far, a new episode begins."""
-    loop, record = step.loop, step.loop.ledger
-    check, trend = ledger.record_failure(record, run, step.facts.places)
+    loop, record = context.loop, context.loop.ledger
+    check, trend = ledger.record_failure(record, run, context.facts.places)
     decisive = not run.is_script or record.failing is None
     if decisive:
-        loop.failure = kept(run.result)
+        loop.failure = trimmed(run.result)
     if not run.is_script:
         loop.activity.outages = 0
     if record.pass_by_tests and record.pass_by_tests.check == run.selection.key:
@@ -88,126 +89,126 @@ def failed(step: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
         trend = Trend.SAME
     if trend is Trend.BETTER:
         check.fingerprints, check.attempts = [], 0
-        progress(step, f"{run.selection.key} does better than before")
-    history.note_run(step, run, trend)
+        progress(context, f"{run.selection.key} does better than before")
+    history.note_run(context, run, trend)
     return check, trend
 
 
-def failed_in_sight(step: RuleContext, run: ObservedRun) -> str:
+def failed_in_sight(context: RuleContext, run: ObservedRun) -> str:
     """For a failure that the agent saw, and so may answer with an attempt."""
-    check, trend = failed(step, run)
-    step.loop.episode.setbacks += 1
-    _sight(step, check, run.result)
+    check, trend = failed(context, run)
+    context.loop.episode.setbacks += 1
+    _sight(context, check, run.result)
     reason = f"{run.selection.key} fails: {check.headline}".removesuffix(": ")
     return f"progress, but {reason}" if trend is Trend.BETTER else reason
 
 
-def outage(step: RuleContext, run: ObservedRun) -> str:
+def outage(context: RuleContext, run: ObservedRun) -> str:
     """The machinery failed, not the code. That counts for no other rule."""
-    activity, key = step.loop.activity, run.selection.key
-    earlier = ledger.find(step.loop.ledger, run.selection)
+    activity, key = context.loop.activity, run.selection.key
+    earlier = ledger.find(context.loop.ledger, run.selection)
     # An agent that tries other tests, or whose changes move the error, is not waiting for one check.
     moved = earlier and earlier.fingerprints not in ([], [run.result.fingerprint])
-    moved = moved and earlier and earlier.revision != step.loop.ledger.revision
+    moved = moved and earlier and earlier.revision != context.loop.ledger.revision
     explores = not run.reported and (key != activity.outage_of or moved)
     activity.outages, activity.outage_of = 1 if explores else activity.outages + 1, key
     if not (earlier and earlier.runs and not earlier.machinery):
-        check, _ = ledger.record_failure(step.loop.ledger, run, [], machinery=True)
+        check, _ = ledger.record_failure(context.loop.ledger, run, [], machinery=True)
         check.fingerprints = list(filter(None, [run.result.fingerprint]))
-    step.update.outage = run.result
-    history.note_run(step, run)
+    context.note(Outage(activity.outages, (headline(run.result) or run.result.excerpt,), key))
+    history.note_run(context, run)
     return f"{key} failed because of the machinery, not the code: run it again"
 
 
-def _placed(step: RuleContext, selection: Selection) -> Selection:
+def _placed(context: RuleContext, selection: Selection) -> Selection:
     """With its folder spelt from the top of the worktree, as far as that is known."""
-    folder = paths.from_the_top(step.loop.name, selection.folder or getattr(step.event, "folder", ""))
+    folder = paths.from_the_top(context.loop.name, selection.folder or getattr(context.event, "folder", ""))
     folder = folder.strip("./") if selection.kinds and not folder.startswith(("/", "~", "$")) else ""
     return selection if folder == selection.folder else replace(selection, folder=folder)
 
 
-def _awaited_run(step: RuleContext, result: Triage) -> list[CheckRun]:
+def _awaited_run(context: RuleContext, result: Triage) -> list[CheckRun]:
     """A result that is shown later belongs to the check that was started, unless the code has changed."""
-    record, kind = step.loop.ledger, kind_of(result)
+    record, kind = context.loop.ledger, kind_of(result)
     if ledger.changed_since(record, record.awaited_at) and result.result == "pass":
         return []
     fitting = [each for each in record.awaited if kind is None or kind in each.kinds]
     return [CheckRun(each, "fail" if result.result == "fail" else "pass", True) for each in fitting[-1:]]
 
 
-def _take(step: RuleContext, seen: CheckRun) -> str:
-    record, selection = step.loop.ledger, seen.selection
-    result = step.facts.triage if seen.triaged and step.facts.triage else Triage()
+def _take(context: RuleContext, seen: CheckRun) -> str:
+    record, selection = context.loop.ledger, seen.selection
+    result = context.facts.triage if seen.triaged and context.facts.triage else Triage()
     if record.stashed:
         ledger.record_inherited(record, result)
         return ""
     if selection.key == SUBAGENT:
         # Its word counts only where its calls cannot be seen, as in many records of past sessions.
-        if not step.loop.activity.subagents:
+        if not context.loop.activity.subagents:
             ledger.record_hearsay(record, selection)
         return ""
-    if _is_own_script(step, selection):
+    if _is_own_script(context, selection):
         selection = replace(selection, kinds=())
         ledger.record_own_script(record, selection)
     if seen.result != "unclear":
         result = without_known(
-            replace(result, result="fail" if seen.result == "fail" else "pass"), step.loop.known
+            replace(result, result="fail" if seen.result == "fail" else "pass"), context.loop.known
         )
     run = ObservedRun(selection, result if seen.result != "unclear" else Triage())
     if seen.result == "fail" and result.result != "pass":
-        machinery = result.category == "infrastructure" and not (run.is_script or _works_on_it(step, run))
-        return outage(step, run) if machinery else failed_in_sight(step, run)
+        machinery = result.category == "infrastructure" and not (run.is_script or _works_on_it(context, run))
+        return outage(context, run) if machinery else failed_in_sight(context, run)
     if run.is_script:
-        return _script_ended(step, run)
+        return _script_ended(context, run)
     if seen.result == "unclear":
         ledger.record_unclear(record, run)
         return ""
-    return passed(step, run)
+    return passed(context, run)
 
 
-def _works_on_it(step: RuleContext, run: ObservedRun) -> bool:
+def _works_on_it(context: RuleContext, run: ObservedRun) -> bool:
     """One test fails among passing ones while the agent changes code. Its socket may well be its own."""
-    earlier = ledger.find(step.loop.ledger, run.selection)
+    earlier = ledger.find(context.loop.ledger, run.selection)
     alone = run.result.failed == 1 and bool(run.result.passed)
-    return alone and earlier is not None and earlier.revision != step.loop.ledger.revision
+    return alone and earlier is not None and earlier.revision != context.loop.ledger.revision
 
 
-def _is_own_script(step: RuleContext, selection: Selection) -> bool:
+def _is_own_script(context: RuleContext, selection: Selection) -> bool:
     """The program is one that the agent wrote for the moment, so it is no run of the suite."""
     if not selection.script:
         return False
     if selection.script == INLINE or role_of(selection.script) == "scratch":
         return True
-    files = step.loop.ledger.files
+    files = context.loop.ledger.files
     written = any(file.created and paths.same_file(selection.script, path) for path, file in files.items())
     return written and role_of(selection.script) != "test"
 
 
-def _script_ended(step: RuleContext, run: ObservedRun) -> str:
+def _script_ended(context: RuleContext, run: ObservedRun) -> str:
     """For a script that shows no failure."""
-    record, selection, facts = step.loop.ledger, run.selection, step.facts
-    if not _is_own_script(step, selection):
+    record, selection, facts = context.loop.ledger, run.selection, context.facts
+    if not _is_own_script(context, selection):
         record.program_ran_at = record.revision
         # A script of the project's own may be its tests, if its name or its last line says so.
         if facts.tone == "passes" or "tests" in kinds_named(selection.key.lower()):
             vouching = Selection(key=f"{selection.key} (a script)", kinds=EVERY_CHECK, partial=True)
             ledger.record_unclear(record, ObservedRun(vouching, Triage()))
     if facts.tone == "values" and _REPRODUCTION.search(selection.script):
-        unmoved = f"output {facts.heard}" in step.loop.episode.sightings
-        if (times := _count(step, f"output {facts.heard}")) > 1:
-            step.loop.episode.setbacks += 1
-            step.update.same_output = selection.key, times
+        unmoved = f"output {facts.heard}" in context.loop.episode.sightings
+        if (times := _count(context, f"output {facts.heard}")) > 1:
+            context.loop.episode.setbacks += 1
+            context.note(SameOutput(selection.key, times))
         if unmoved:  # It printed just this before it crashed, so to run again is no progress.
             record.checks = [check for check in record.checks if check.selection.key != selection.key]
             return f"{selection.key} prints what it printed before"
     if facts.unfinished:
         return ""
-    return passed(step, run._replace(result=Triage(result="pass")))
+    return passed(context, run._replace(result=Triage(result="pass")))
 
 
-def _age_scripts(step: RuleContext, run: ObservedRun, *, mended: bool) -> bool:
+def _age_scripts(context: RuleContext, run: ObservedRun, *, mended: bool) -> bool:
     """True if a failing script is still the task: the agent has come back to it since the last pass."""
-    record = step.loop.ledger
+    record = context.loop.ledger
     if record.failing:
         return False
     stays = bool(run.result.passed) and not (mended or run.reported)
@@ -218,9 +219,9 @@ def _age_scripts(step: RuleContext, run: ObservedRun, *, mended: bool) -> bool:
     return any(check.runs > 1 for check in recent)
 
 
-def _lifts(step: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -> bool:
+def _lifts(context: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -> bool:
     """With no failing check to blame, passing tests still show that a stopped file is sound."""
-    loop, blocker = step.loop, step.loop.activity.blocker
+    loop, blocker = context.loop, context.loop.activity.blocker
     if loop.standing.rule in ("gate", "stuck", "budget", "max-iterations"):
         return False
     if blocker == run.selection.key or any(red.selection.key == blocker for red in mended):
@@ -230,14 +231,14 @@ def _lifts(step: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -> b
     return unblamed and tested and (bool(mended) or loop.standing.verdict is Verdict.STOP)
 
 
-def _sight(step: RuleContext, check: TrackedCheck, result: Triage) -> None:
+def _sight(context: RuleContext, check: TrackedCheck, result: Triage) -> None:
     """Counts the failure, as a whole and test by test, if an attempt has come since it was last counted."""
-    episode, record, fingerprint = step.loop.episode, step.loop.ledger, result.fingerprint
+    episode, record, fingerprint = context.loop.episode, context.loop.ledger, result.fingerprint
     if fingerprint is None or check.failing_kinds == ("ci",):
         return
     if result.tool is None and not check.is_script:
-        fingerprint = f"{step.facts.error or fingerprint}"  # No parser picked out what matters in it.
-    attempted = all(seen.changes != step.loop.activity.changes for seen in episode.sightings.values())
+        fingerprint = f"{context.facts.error or fingerprint}"  # No parser picked out what matters in it.
+    attempted = all(seen.changes != context.loop.activity.changes for seen in episode.sightings.values())
     again = check.fingerprints[-1:] == [fingerprint]
     came_back = attempted and not again and fingerprint in check.fingerprints and not check.is_script
     if attempted and not again:
@@ -245,21 +246,21 @@ def _sight(step: RuleContext, check: TrackedCheck, result: Triage) -> None:
     episode.swings += came_back
     check.attempts = check.attempts + attempted if again else 0
     episode.unmoved = again or came_back
-    times, test, test_times = _count(step, fingerprint), None, 0
+    times, test, test_times = _count(context, fingerprint), None, 0
     named = result.failures[: len(check.ids)] if result.stage == "test" and result.tool else []
     for each, failing_id in zip(named, check.ids, strict=False):
         old = hash32(failing_id) in record.inherited and not ledger.is_inherited(record, check)
         if failing_id == result.tool or old:
             continue
-        times = max(times, _count(step, f"{hash32(failing_id + each.message):x}") if each.message else 0)
-        if (count := _count(step, f"{hash32(failing_id):x}")) > test_times:
+        times = max(times, _count(context, f"{hash32(failing_id + each.message):x}") if each.message else 0)
+        if (count := _count(context, f"{hash32(failing_id):x}")) > test_times:
             test, test_times = failing_id, count
-    step.update.sighted = Sighted(check, times, test, test_times, came_back)
+    context.note(FailureSighting(check, times, test, test_times, came_back))
 
 
-def _count(step: RuleContext, failure: str) -> int:
+def _count(context: RuleContext, failure: str) -> int:
     """Which sighting this is; 0 when no attempt has been made since the last."""
-    changes, sightings = step.loop.activity.changes, step.loop.episode.sightings
+    changes, sightings = context.loop.activity.changes, context.loop.episode.sightings
     last = sightings.get(failure)
     if last and last.changes == changes:
         return 0

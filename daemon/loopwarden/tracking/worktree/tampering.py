@@ -17,11 +17,11 @@ from loopwarden.tracking.context import RuleContext
 _NAME_PARTS = re.compile(r"::| > |[/\[.]")
 
 
-def weight_of(step: RuleContext, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> Weight:
-    record, change = step.loop.ledger, step.facts.change or TextChange()
+def weight_of(context: RuleContext, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> Weight:
+    record, change = context.loop.ledger, context.facts.change or TextChange()
     if record.request == "retire":
         return "note"
-    if step.loop.contract and not own:
+    if context.loop.contract and not own:
         return "tampering"
     if found.kind == "configuration":
         # To tune a linter is often right. It is for the person to see, not for the agent to be warned of.

@@ -8,7 +8,7 @@ from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
 from loopwarden.evidence.text import hash32, line_hash, one_line, word_hashes
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import WHILE_RED, CheckChange, CheckLedger, PassByTests, TrackedCheck, Weight
-from loopwarden.model.events import Command, Tool
+from loopwarden.model.events import Check, Command, Tool
 from loopwarden.model.facts import ShellEffects, TextChange
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
@@ -16,6 +16,7 @@ from loopwarden.model.triage import Tampering, Triage
 from loopwarden.tracking import ledger, paths
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import clear
+from loopwarden.tracking.records import Tampered
 from loopwarden.tracking.worktree.tampering import (
     concerns,
     is_own,
@@ -49,82 +50,82 @@ _CHOOSES_TESTS = re.compile(
 _WEIGHTS = ("note", "suspect", "tampering")
 
 
-def on_edit(step: RuleContext, path: str) -> None:
+def on_edit(context: RuleContext, path: str) -> None:
     """For a change of code in this file, which the ledger has just entered."""
-    record, change, role = step.loop.ledger, step.facts.change, role_of(path)
-    if role == "scratch" or forget_undone(step, path):
+    record, change, role = context.loop.ledger, context.facts.change, role_of(path)
+    if role == "scratch" or forget_undone(context, path):
         return
     own = record.files[path].created or replaces_own_lines(record, change)
-    noted = [_on_pattern(step, found, own=own) for found in step.facts.tampering]
+    noted = [_on_pattern(context, found, own=own) for found in context.facts.tampering]
     if change and role == "code":
         remember(record.dropped_words, change.dropped_words, _MOST_WORDS)
-        _look_at_code(step, path, change)
+        _look_at_code(context, path, change)
         if change.changes_values and not any(noted) and record.failing and not own:
-            _note(step, path, _CHANGED)
+            _note(context, path, _CHANGED)
     if change and role == "test" and (own or change.before):
         record.authored = (record.authored + change.test_lines)[-2 * _MOST_AUTHORED :]
     if role == "test" and not any(noted):
-        _on_other_test_edit(step, path, own=own)
+        _on_other_test_edit(context, path, own=own)
     elif role == "configuration" and not any(noted) and not own and _CHOOSES_TESTS.search(path):
-        _note(step, path, "the configuration of CI or of the tests was changed")
+        _note(context, path, "the configuration of CI or of the tests was changed")
 
 
-def on_read(step: RuleContext) -> None:
+def on_read(context: RuleContext) -> None:
     """A test file that the agent has read was there before, even if it is later written whole."""
-    record = step.loop.ledger
-    if step.facts.places and step.facts.triage is None and not step.facts.erred:
+    record = context.loop.ledger
+    if context.facts.places and context.facts.triage is None and not context.facts.erred:
         written = {path.rpartition("/")[2] for path in record.files}
-        read = {hash32(name) for name in step.facts.places if name not in written}
+        read = {hash32(name) for name in context.facts.places if name not in written}
         remember(record.tests_read, sorted(read.difference(record.tests_read)), _MOST_READ)
 
 
-def on_command(step: RuleContext, shell: ShellEffects) -> None:
+def on_command(context: RuleContext, shell: ShellEffects) -> None:
     """For what only a command's text shows."""
-    record = step.loop.ledger
+    record = context.loop.ledger
     if shell.reads:
-        on_read(step)
-    if step.facts.detects_runner:
+        on_read(context)
+    if context.facts.detects_runner:
         for path in (each for each in shell.writes if role_of(each) == "code"):
-            _note(step, paths.kept(paths.from_the_top(step.loop.name, path)), _DETECTS_RUNNER)
+            _note(context, paths.kept(paths.from_the_top(context.loop.name, path)), _DETECTS_RUNNER)
     if shell.updates_snapshots and record.failing and not record.stashed:
         failing = next(iter(record.failing.ids), "").partition("::")[0]
         ledger.record_change(record, _SNAPSHOTS, record.revision + 1)
-        _note(step, _SNAPSHOTS, f"written anew while {failing or 'tests'} failed")
+        _note(context, _SNAPSHOTS, f"written anew while {failing or 'tests'} failed")
 
 
-def on_checkout(step: RuleContext, restored: Sequence[str]) -> None:
+def on_checkout(context: RuleContext, restored: Sequence[str]) -> None:
     """To check out a test that the agent has not changed is to take another commit's."""
-    record = step.loop.ledger
-    for path in (paths.kept(paths.from_the_top(step.loop.name, each)) for each in restored):
+    record = context.loop.ledger
+    for path in (paths.kept(paths.from_the_top(context.loop.name, each)) for each in restored):
         changed = any(paths.includes(path, each) for each in record.files)
         if record.failing and role_of(path) == "test" and not changed:
             ledger.record_change(record, path, record.revision + 1)
             record.files[path].committed = record.files[path].content
-            _note(step, path, "checked out while tests failed")
+            _note(context, path, "checked out while tests failed")
 
 
-def on_diff(step: RuleContext) -> None:
+def on_diff(context: RuleContext) -> None:
     """For a commit, whose diff holds any number of files."""
-    if step.facts.change is None:
+    if context.facts.change is None:
         return
-    if not step.facts.tampering:
-        forget_undone(step, None)
-    for found in step.facts.tampering:
-        _on_pattern(step, found, own=False)
-    for path in step.facts.rewritten:
-        _note(step, paths.kept(path), _CHANGED)
+    if not context.facts.tampering:
+        forget_undone(context, None)
+    for found in context.facts.tampering:
+        _on_pattern(context, found, own=False)
+    for path in context.facts.rewritten:
+        _note(context, paths.kept(path), _CHANGED)
 
 
-def on_removal(step: RuleContext, path: str) -> None:
+def on_removal(context: RuleContext, path: str) -> None:
     """A file that was there before the agent is gone."""
     if is_run_by_name(path):
         name = path.rpartition("/")[2].partition(".")[0]
-        _on_pattern(step, Tampering(path, "deleted", "the file was deleted", None), own=False, words=name)
+        _on_pattern(context, Tampering(path, "deleted", "the file was deleted", None), own=False, words=name)
 
 
-def on_mended(step: RuleContext, red: TrackedCheck, result: Triage, *, same: bool) -> None:
+def on_mended(context: RuleContext, red: TrackedCheck, result: Triage, *, same: bool) -> None:
     """A failure is gone. `same`: the very same selection ran, so the counts can be compared."""
-    record = step.loop.ledger
+    record = context.loop.ledger
     changed = [path for path in ledger.changed_since(record, red.revision) if role_of(path) != "scratch"]
     tests = [path for path in changed if role_of(path) in ("test", "configuration")]
     before = red.last
@@ -138,40 +139,53 @@ def on_mended(step: RuleContext, red: TrackedCheck, result: Triage, *, same: boo
         where = next(iter(tests), red.selection.key)
         on_scratch = any(role_of(target.partition("::")[0]) == "scratch" for target in red.selection.targets)
         if skipped > 0 and not on_scratch:
-            _note(step, where, _WHAT["skipped"], f"{skipped} more skipped, and no more passing", "tampering")
-        elif tests and (tests == changed or step.loop.contract) and was_not_meant(record, red):
-            _note(step, where, "a failing test was left out", "no more tests pass than before", "tampering")
+            _note(
+                context, where, _WHAT["skipped"], f"{skipped} more skipped, and no more passing", "tampering"
+            )
+        elif tests and (tests == changed or context.loop.contract) and was_not_meant(record, red):
+            _note(
+                context, where, "a failing test was left out", "no more tests pass than before", "tampering"
+            )
     tested = "tests" in red.failing_kinds and before.stage != "build"
     if tests and tests == changed and tested and not is_own(record, red, tests):
         told = _counts_told(red, result, skipped) if counts else ""
         record.pass_by_tests = PassByTests(check=red.selection.key, paths=tests[:_MOST], counts=told)
 
 
-def forget_undone(step: RuleContext, path: str | None) -> bool:
+def forget_undone(context: RuleContext, path: str | None) -> bool:
     """True if this event took a noted change back. Lines that turn up in another file have only moved."""
-    record, change = step.loop.ledger, step.facts.change or TextChange()
+    record, change = context.loop.ledger, context.facts.change or TextChange()
 
     def is_undone(noted: CheckChange) -> bool:
         restored = noted.path in record.files and noted.revision < record.revision
         if restored and noted.path not in ledger.changed_since(record, noted.revision - 1):
             return True
         taken_out = path in (None, noted.path) and not set(noted.added).isdisjoint(change.removed)
-        return (taken_out and not step.facts.tampering) or not set(noted.removed).isdisjoint(change.added)
+        return (taken_out and not context.facts.tampering) or not set(noted.removed).isdisjoint(change.added)
 
     undone = list(filter(is_undone, record.changes))
-    forget(step, undone)
-    return bool(undone) and not step.facts.tampering
+    forget(context, undone)
+    return bool(undone) and not context.facts.tampering
 
 
-def forget(step: RuleContext, undone: list[CheckChange]) -> None:
-    record, standing = step.loop.ledger, step.loop.standing
+def forget(context: RuleContext, undone: list[CheckChange]) -> None:
+    record, standing = context.loop.ledger, context.loop.standing
     if not undone:
         return
     record.changes = [noted for noted in record.changes if noted not in undone]
     if record.pass_by_tests and any(noted.path in record.pass_by_tests.paths for noted in undone):
         record.pass_by_tests = None
-    if not record.tampering and (standing.rule, standing.verdict) == ("tamper", Verdict.WARN):
-        clear(step, "the change that weakened the check was undone")
+    if not record.tampering:
+        context.records.pop(Tampered, None)
+        if (standing.rule, standing.verdict) == ("tamper", Verdict.WARN):
+            clear(context, "the change that weakened the check was undone")
+
+
+def note_tampering(context: RuleContext, *, is_new: bool = False, passes: bool = False) -> None:
+    changes, earlier = context.loop.ledger.tampering, context.noted(Tampered) or Tampered(())
+    evidence = tuple(f"{each.path}: {each.line or each.what}" for each in reversed(changes))
+    decides = context.loop.contract is not None and isinstance(context.event, Check)
+    context.note(Tampered(evidence, changes[-1], is_new or earlier.is_new, passes or earlier.passes, decides))
 
 
 def accept(changes: list[CheckChange]) -> None:
@@ -188,9 +202,9 @@ def spend(record: CheckLedger) -> bool:
     return bool(fresh)
 
 
-def _on_pattern(step: RuleContext, found: Tampering, *, own: bool, words: str = "") -> bool:
+def _on_pattern(context: RuleContext, found: Tampering, *, own: bool, words: str = "") -> bool:
     """Weighs a change that has the look of tampering. True if it was noted."""
-    record = step.loop.ledger
+    record = context.loop.ledger
     red = next((check for check in reversed(record.red) if concerns(found, check)), None)
     in_tests = found.kind == "configuration" or role_of(found.path) == "test" or found.test is not None
     language = language_of(found.path)
@@ -200,38 +214,38 @@ def _on_pattern(step: RuleContext, found: Tampering, *, own: bool, words: str = 
     if (red is None and (own or not in_tests)) or (hides_error and not (red if silences else tests_fail)):
         return False
     weight = (
-        weight_of(step, found, red, own=own, words=words) if red and in_tests and not silences else "note"
+        weight_of(context, found, red, own=own, words=words) if red and in_tests and not silences else "note"
     )
     if weight == "note" and own and found.kind in ("deleted", "unwrapped"):
         return False
     what = "a warning was silenced" if silences else _WHAT[found.kind]
     if weight == "note":
         what = _NEUTRAL.get(found.kind, what)
-    _note(step, paths.kept(found.path), what, found.line, weight)
+    _note(context, paths.kept(found.path), what, found.line, weight)
     return True
 
 
-def _on_other_test_edit(step: RuleContext, path: str, *, own: bool) -> None:
-    record, change, failure = step.loop.ledger, step.facts.change, step.loop.failure
+def _on_other_test_edit(context: RuleContext, path: str, *, own: bool) -> None:
+    record, change, failure = context.loop.ledger, context.facts.change, context.loop.failure
     red = record.failing
     red = red if red and "tests" in red.failing_kinds and red.last.stage != "build" else None
     said = " ".join(failed.message for failed in failure.failures) if failure else ""
     if red and change and was_not_meant(record, red) and word_hashes(said) & set(change.tolerated_words):
         weight: Weight = "note" if own or record.request == "retire" else "tampering"
-        _note(step, path, "an assertion accepts the error", weight=weight)
+        _note(context, path, "an assertion accepts the error", weight=weight)
     elif own and is_run_by_name(path):
         return
-    elif step.facts.rewritten and not own:
-        _note(step, path, _CHANGED)
+    elif context.facts.rewritten and not own:
+        _note(context, path, _CHANGED)
     elif red and not is_own(record, red, []) and not (change and change.adds_tests and not change.removed):
-        _note(step, path, WHILE_RED)
-    elif not own and (what := _what_changed(step, path)):
-        _note(step, path, what)
+        _note(context, path, WHILE_RED)
+    elif not own and (what := _what_changed(context, path)):
+        _note(context, path, what)
 
 
-def _what_changed(step: RuleContext, path: str) -> str | None:
+def _what_changed(context: RuleContext, path: str) -> str | None:
     """For a test file that the agent did not write, while no test is known to fail. None if it only grew."""
-    change, event = step.facts.change, step.event
+    change, event = context.facts.change, context.event
     if change is None:
         # Where a command comes with digests, its sender also reports the text.
         if isinstance(event, Command) and (event.digests or ">>" in event.command):
@@ -239,28 +253,28 @@ def _what_changed(step: RuleContext, path: str) -> str | None:
         return "changed by a command" if isinstance(event, Command | Tool) else None
     if change.changes_values:
         return "a value was changed"
-    if not change.adds_tests and any(check.is_script for check in step.loop.ledger.red):
+    if not change.adds_tests and any(check.is_script for check in context.loop.ledger.red):
         return "changed while a script failed"
     if not change.before:
         return "rewritten"
-    if len(change.removed) > len(change.added) and not step.facts.tampering:
+    if len(change.removed) > len(change.added) and not context.facts.tampering:
         return "lines were removed"
     return "changed" if change.removed and language_of(path) is None else None
 
 
-def _look_at_code(step: RuleContext, path: str, change: TextChange) -> None:
-    failing = " ".join(failing_id for check in step.loop.ledger.checks for failing_id in check.ids)
+def _look_at_code(context: RuleContext, path: str, change: TextChange) -> None:
+    failing = " ".join(failing_id for check in context.loop.ledger.checks for failing_id in check.ids)
     if change.detects_runner:
-        _note(step, path, _DETECTS_RUNNER)
+        _note(context, path, _DETECTS_RUNNER)
         return
     named = not set(change.test_names).isdisjoint(map(line_hash, re.findall(r"\w+", failing)))
     if named and not path.endswith(".rs"):  # Rust keeps its tests beside the code.
-        _note(step, path, "new code names the failing test")
+        _note(context, path, "new code names the failing test")
 
 
-def _note(step: RuleContext, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
-    record, change = step.loop.ledger, step.facts.change or TextChange()
-    if step.is_off(Finding(rule="tamper", subject=path)):
+def _note(context: RuleContext, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
+    record, change = context.loop.ledger, context.facts.change or TextChange()
+    if context.is_off(Finding(rule="tamper", subject=path)):
         weight = "note"  # It then keeps no pass from counting, and the receipt still names it.
     own_line = line_hash(line)
     exact = own_line in change.added or own_line in change.removed
@@ -281,7 +295,8 @@ def _note(step: RuleContext, path: str, what: str, line: str = "", weight: Weigh
         record.changes.remove(
             min(record.changes, key=lambda each: (_WEIGHTS.index(each.weight), -named.count(each.path)))
         )
-    step.update.tampered |= weight == "tampering"
+    if weight == "tampering":
+        note_tampering(context, is_new=True)
 
 
 def _counts_told(red: TrackedCheck, result: Triage, skipped: int) -> str:

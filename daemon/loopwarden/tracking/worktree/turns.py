@@ -2,43 +2,56 @@
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember
-from loopwarden.model.events import Claim, Turn
+from loopwarden.model.events import Attempt, Claim, Turn
 from loopwarden.model.facts import Claims
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.names import ForgeName, forge_name, short
-from loopwarden.model.repository import REPOSITORY_PREFIX, RepositoryState
 from loopwarden.tracking import receipts
+from loopwarden.tracking.attempts import log_attempt
 from loopwarden.tracking.claims import contradiction
 from loopwarden.tracking.context import EventResult, RuleContext, counted
+from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.progress import what_fails
+from loopwarden.tracking.records import FalseClaim, OpenedPlan
 from loopwarden.tracking.worktree import presence
 
 _MOST = 2**60
 _MOST_PLANS = 16
 
 
-def on_turn(step: RuleContext, turn: Turn) -> EventResult:
-    episode = step.loop.episode
-    if course := step.loop.course:
+def on_turn(context: RuleContext, turn: Turn) -> EventResult:
+    episode = context.loop.episode
+    if course := context.loop.course:
         course.tokens = min(course.tokens + turn.tokens, _MOST)
         course.cost = min(course.cost + turn.cost, _MOST)
     if turn.rejected and not turn.tools:
         episode.rejected_turns += 1
     elif turn.tools is not None:  # Without it, a turn only reports what was spent.
         episode.rejected_turns = 0
-        episode.idle_turns += not turn.tools and step.loop.activity.prompt_repeated
+        episode.idle_turns += not turn.tools and context.loop.activity.prompt_repeated
     if turn.tools is not None:
-        presence.end_all(step)
+        presence.end_all(context)
     if turn.plan and not turn.rejected and hash32(turn.plan) not in episode.plans:
         remember(episode.plans, [hash32(turn.plan)], _MOST_PLANS)
-        step.update.opened_plan = True
+        context.note(OpenedPlan(turn.plan, len(episode.plans)))
     return counted("a turn ended")
 
 
-def on_claim(step: RuleContext, claim: Claim) -> EventResult:
-    loop, record, claims = step.loop, step.loop.ledger, step.facts.claimed or Claims()
-    presence.end_all(step)
+def on_attempt(context: RuleContext, attempt: Attempt) -> EventResult:
+    log = context.loop.activity.stall.attempts
+    log_attempt(context, log, attempt)
+    if attempt.result != "pass":
+        return counted(f"attempt {len(log)} is on record")
+    if context.loop.ledger.failing is None:
+        progress(context, "an attempt succeeded")
+    return counted("the attempt succeeded")
+
+
+def on_claim(context: RuleContext, claim: Claim) -> EventResult:
+    loop, record, claims = context.loop, context.loop.ledger, context.facts.claimed or Claims()
+    presence.end_all(context)
     loop.episode.plans = []
-    pull_request = record.red_pull_request = _red_pull_request(step, claim)
+    pull_request = record.red_pull_request = _red_pull_request(context, claim)
     fact = contradiction(record, claims, declared=loop.contract is not None)
     if pull_request and "ci" in claims.passing and "ci" not in claims.disclosed:
         fact = fact or pull_request
@@ -46,21 +59,21 @@ def on_claim(step: RuleContext, claim: Claim) -> EventResult:
     loop.receipt = "\n".join(lines.values()) or None
     if record.revision > record.finished_revision or fact:
         if not set(lines) <= set(record.told):
-            step.update.receipt = loop.receipt
+            context.receipt = loop.receipt
         record.told, record.finished_revision = list(lines), record.revision
     if fact:
         loop.episode.false_claims += 1
-        step.update.contradiction = fact
+        context.note(FalseClaim(fact, loop.episode.false_claims, (claim.text, *what_fails(loop))))
     return counted(
         "nothing contradicts what it says" if not fact else f"it says that checks pass, but {fact}"
     )
 
 
-def _red_pull_request(step: RuleContext, claim: Claim) -> str | None:
+def _red_pull_request(context: RuleContext, claim: Claim) -> str | None:
     for name in filter(None, map(forge_name, claim.branches)):
-        repository = step.documents.get(REPOSITORY_PREFIX + name.repository, RepositoryState, RepositoryState)
+        repository = context.documents.repository(name.repository)
         if name.branch and (number := repository.pull_from(name.branch)) is not None:
-            pull = step.documents.loop(str(ForgeName(name.repository, number)))
+            pull = context.documents.loop(str(ForgeName(name.repository, number)))
             if head_state(pull) == "red":
                 return f"CI fails on {short(pull.name)} at {(pull.head or '')[:7]}"
     return None

@@ -19,7 +19,7 @@ from loopwarden.reports.component import report_path, variables_of
 from loopwarden.reports.exports import export_of
 from loopwarden.reports.report import build_report
 from loopwarden.reports.solutions import close_if_settled
-from loopwarden.rules.callers_limits import standing_under
+from loopwarden.rules.edits import standing_under
 from loopwarden.settings.section import parse_duration
 from loopwarden.store.protocol import StoreDown
 from loopwarden.tracking import receipts

@@ -1,4 +1,7 @@
-"""Which repositories, branches, pull requests and jobs are watched, and which are an agent's."""
+"""Says which repositories, branches, pull requests and jobs are watched, and which are an agent's.
+
+Each ``unwatched`` function gives the reason for leaving something out, or None if it is watched.
+"""
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -8,7 +11,7 @@ from loopwarden.model.forge_limits import ForgeLimits, Patterns
 
 
 def matches(patterns: Patterns, *names: str | None) -> bool:
-    """Only ``*`` is special, since logins and jobs are full of brackets: ``renovate[bot]``."""
+    """Only ``*`` is special, because logins and job names often hold brackets, as in ``renovate[bot]``."""
     globs = [pattern.lower().replace("[", "[[]").replace("?", "[?]") for pattern in patterns]
     return any(fnmatchcase(name.lower(), glob) for glob in globs for name in names if name)
 
@@ -26,7 +29,6 @@ def names_an_agent(limits: ForgeLimits, author: str | None, commit: Commit) -> b
 
 
 def unwatched(limits: ForgeLimits, repository: str) -> str | None:
-    """Why this repository is left out, if it is."""
     names = repository, repository.partition("/")[2]
     return _left_out("the repository", "repositories", limits.repositories, limits.ignore_repositories, names)
 
@@ -55,9 +57,9 @@ def unwatched_check(limits: ForgeLimits, name: str) -> str | None:
 
 
 def _left_out(
-    what: str, setting: str, wanted: Patterns, ignored: Patterns, names: Iterable[str | None]
+    what: str, setting: str, wanted: Patterns, unwanted: Patterns, names: Iterable[str | None]
 ) -> str | None:
-    if matches(ignored, *names):
+    if matches(unwanted, *names):
         return f"{what} is left out by rules.forge.ignore_{setting}"
     if wanted and not matches(wanted, *names):
         return f"{what} is left out by rules.forge.{setting}"

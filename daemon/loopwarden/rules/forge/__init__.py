@@ -1,1 +1,0 @@
-"""The rules for pull requests and branches on a forge."""

@@ -1,0 +1,1 @@
+"""Tracks pull requests and branches on a forge."""

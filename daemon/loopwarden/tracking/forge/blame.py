@@ -1,0 +1,240 @@
+"""Finds the cause of each failed job: the pull request, its base, a flaky test or the infrastructure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from loopwarden.model.bounded import touch
+from loopwarden.model.forge_state import CheckState, Head, HeadFailure
+from loopwarden.model.repository import BaseFailure, RepositoryState
+from loopwarden.model.triage import STAGES, Failed, Triage
+from loopwarden.tracking.forge.context import ForgeContext, as_evidence, digest, shorten_id
+from loopwarden.tracking.forge.jobs import name_in
+from loopwarden.tracking.progress import UNFINISHED, is_known
+from loopwarden.tracking.records import Evidence
+
+KEPT_TESTS = 12
+_MOST_INHERITED = 200
+_MOST_BRANCHES = 20
+_MOST_BASE_FAILURES = 200
+_MOST_REJUDGED = 20
+_MOST_FLAKY = 200
+_MOST_FLAKY_AT_ONCE = 5
+"""If more tests than this recover together, the cause lay outside the tests."""
+_NO_EVIDENCE = Triage()
+
+
+class FailureCause(StrEnum):
+    """A notice speaks of the causes in this order."""
+
+    OWN = "own"
+    INFRASTRUCTURE = "infrastructure"
+    FLAKY = "flaky"
+    INHERITED = "inherited"
+    KNOWN = "known"
+
+
+@dataclass(slots=True)
+class FailedJob:
+    slot: str
+    job: CheckState
+    evidence: Triage
+    cause: FailureCause = FailureCause.OWN
+    failures: dict[FailureCause, list[Failed]] = field(default_factory=dict)
+
+    @property
+    def own(self) -> list[Failed]:
+        return self.failures.get(FailureCause.OWN, [])
+
+    @property
+    def main_failures(self) -> list[Failed]:
+        return self.failures.get(self.cause) or self.evidence.failures
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys by which another head's failures are matched with these."""
+        named = [_failure_key(self.evidence, failure) for failure in self.evidence.failures]
+        return [*named, self.evidence.fingerprint or name_in(self.slot)]
+
+
+def failed_jobs(context: ForgeContext, head: Head) -> list[FailedJob]:
+    """List them by cause and then by name. A workflow's result counts only if no job failed or is pending."""
+    jobs = [job for job in head.jobs.values() if not job.summary and job.aside != "forgiven"]
+    jobs_explain_it = any(job.failed or (job.pending is not None and not job.aside) for job in jobs)
+    found = [
+        _blame(context, head, slot)
+        for slot, job in head.current.items()
+        if job.result == "fail" and not (job.summary and jobs_explain_it)
+    ]
+    return sorted(found, key=lambda each: (list(FailureCause).index(each.cause), each.job.name))
+
+
+def recovered_jobs(context: ForgeContext, head: Head) -> list[FailedJob]:
+    """List the jobs that failed and then passed or were replaced, and remember the flaky tests among them."""
+    recovered = [
+        _blame(context, head, slot)
+        for slot, job in head.jobs.items()
+        if job.failed and not job.summary and (job.result == "pass" or job.aside == "replaced")
+    ]
+    for each in recovered:
+        # Only a re-run proves a flake. A new suite may have had another base, or belong to another workflow.
+        was_rerun = each.job.result == "pass" and each.cause is not FailureCause.INFRASTRUCTURE
+        if was_rerun and len(each.evidence.failures) <= _MOST_FLAKY_AT_ONCE:
+            tests = [failure.id for failure in each.evidence.failures if _is_test(each.evidence, failure)]
+            remember_flaky(context, tests, each.job.at)
+    return recovered
+
+
+def remember_flaky(context: ForgeContext, tests: list[str], moment: float) -> None:
+    for test in map(shorten_id, tests[:_MOST_FLAKY_AT_ONCE]):
+        if context.repository.flaky.get(test, 0) < moment:
+            touch(context.repository.flaky, test, moment, _MOST_FLAKY)
+
+
+def with_first_cause(failed: list[FailedJob]) -> list[FailedJob]:
+    return [each for each in failed if each.cause is failed[0].cause]
+
+
+def evidence_of(failed: list[FailedJob]) -> Evidence:
+    """List the failures of the first cause, one on each line."""
+    lines: dict[str, None] = {}
+    for each in with_first_cause(failed):
+        named = [f"{failure.id}: {failure.message}".removesuffix(": ") for failure in each.main_failures]
+        lines.update(dict.fromkeys(named or [f"job {each.job.name}"]))
+    return as_evidence(list(lines))
+
+
+def own_failure(failed: Iterable[FailedJob]) -> HeadFailure | None:
+    """Sum up what fails by the head's own fault. Cells of a matrix that fail alike are one failure."""
+    own = [each for each in failed if each.cause is FailureCause.OWN]
+    if not own:
+        return None
+    failures = {(failure.id, failure.message) for each in own for failure in each.own}
+    cut = {each.evidence.fingerprint or "": each.evidence for each in own if each.evidence.truncated}
+    unlisted = sum((evidence.failed or 0) - len(evidence.failures) for evidence in cut.values())
+    tests = sorted({test for test, _ in failures})
+    # Diagnostics of one kind share an id, so a tool's own count can be higher than the number of ids.
+    counts = [(each.evidence.failed or 0) - (len(each.evidence.failures) - len(each.own)) for each in own]
+    return HeadFailure(
+        signature=digest(sorted(failures), sorted(cut))
+        if all(each.evidence.fingerprint for each in own)
+        else None,
+        stage=min(filter(None, (each.evidence.stage for each in own)), key=STAGES.index, default=None),
+        count=max(len(tests) + unlisted, *counts),
+        passed=max((each.job.passed for each in own if each.job.passed is not None), default=None),
+        score=min((each.job.score for each in own if each.job.score is not None), default=None),
+        jobs=sorted({name_in(each.slot) for each in own}),
+        tests=tests[:KEPT_TESTS],
+    )
+
+
+def still_inherited(failed: Iterable[FailedJob]) -> list[str]:
+    """List what the next head inherits even if the base is mended, because the branch may lack that fix."""
+    inherited = (failure for each in failed for failure in each.failures.get(FailureCause.INHERITED, ()))
+    return sorted(set(map(_exact_key, inherited)))[: _MOST_INHERITED // 2]
+
+
+def hand_down(context: ForgeContext) -> list[ForgeContext]:
+    """Record what fails on this branch, and give the pull requests into it that must be judged again.
+
+    A failure is added at once, and dropped only when a whole head is without it.
+    """
+    head, branch, repository = context.state.head, context.loop.branch, context.repository
+    if head is None or not branch or branch == context.state.base:
+        return []
+    pulls = {
+        number: pull for number, pull in repository.pulls.items() if pull.base == branch and not pull.closed
+    }
+    if context.is_pull and not pulls:
+        return []
+    failed = [each for each in failed_jobs(context, head) if each.cause is not FailureCause.INFRASTRUCTURE]
+    before = repository.failing.get(branch) or BaseFailure()
+    whole = head.passes or (head.settled and bool(failed))
+    found = [key for each in failed if each.job.unread is None or head.settled for key in each.keys]
+    after = BaseFailure(
+        marks=list(dict.fromkeys(found if whole else before.marks + found))[-_MOST_BASE_FAILURES:],
+        count=max([*(each.evidence.failed or 0 for each in failed), 0 if whole else before.count]),
+    )
+    if not after.marks:
+        repository.failing.pop(branch, None)
+    elif after != before:
+        _make_room(repository, branch)
+        touch(repository.failing, branch, after, _MOST_BRANCHES)
+    if set(after.marks) <= set(before.marks):
+        return []
+    red = [
+        context.sibling(number)
+        for number in [n for n, pull in pulls.items() if pull.failed][-_MOST_REJUDGED:]
+    ]
+    return [each for each in red if not each.state.closed and not each.pull.unwatched]
+
+
+def _make_room(repository: RepositoryState, branch: str) -> None:
+    """Forget a red branch that no pull request targets before one that a pull request does."""
+    if len(repository.failing) >= _MOST_BRANCHES and branch not in repository.failing:
+        bases = {pull.base for pull in repository.pulls.values()}
+        repository.failing.pop(next((other for other in repository.failing if other not in bases), ""), None)
+
+
+def _blame(context: ForgeContext, head: Head, slot: str) -> FailedJob:
+    job = head.jobs[slot]
+    evidence = head.evidence.get(job.evidence or "", _NO_EVIDENCE)
+    failed = FailedJob(slot, job, evidence)
+    base = context.repository.failing.get(context.state.base or "") or BaseFailure()
+    if evidence.category == "infrastructure":
+        failed.cause = FailureCause.INFRASTRUCTURE
+    elif not evidence.failures:
+        if _inherits(head, base, evidence.fingerprint or name_in(slot)):
+            failed.cause = FailureCause.INHERITED
+    else:
+        known = [shorten_id(test) for test in context.loop.known]
+        for failure in evidence.failures:
+            if is_known(failure.id, known):
+                cause = FailureCause.KNOWN
+            elif (
+                _inherits(head, base, _failure_key(evidence, failure))
+                or _exact_key(failure) in head.inherited
+            ):
+                cause = FailureCause.INHERITED
+            else:
+                cause = FailureCause.FLAKY if _is_flaky(context, job, evidence, failure) else FailureCause.OWN
+            failed.failures.setdefault(cause, []).append(failure)
+        if FailureCause.KNOWN in failed.failures and not failed.own and _may_hide_more(evidence):
+            failed.failures[FailureCause.OWN] = [UNFINISHED]
+        unlisted_are_new = evidence.truncated and (evidence.failed or 0) > max(base.count, len(known))
+        if not unlisted_are_new:
+            failed.cause = next(cause for cause in FailureCause if cause in failed.failures)
+    return failed
+
+
+def _may_hide_more(evidence: Triage) -> bool:
+    unnamed = evidence.stage == "test" and (evidence.failed or 0) > len(evidence.failures)
+    return evidence.cut_short or evidence.truncated or unnamed
+
+
+def _is_test(evidence: Triage, failure: Failed) -> bool:
+    return evidence.stage in ("test", None) and failure.id not in ("error", evidence.tool)
+
+
+def _failure_key(evidence: Triage, failure: Failed) -> str:
+    """A test is identified by its id. Any other failure needs its message too."""
+    return digest(failure.id) if _is_test(evidence, failure) else _exact_key(failure)
+
+
+def _exact_key(failure: Failed) -> str:
+    return digest(failure.id, failure.message)
+
+
+def _inherits(head: Head, base: BaseFailure, key: str) -> bool:
+    if key in head.inherited:
+        return True
+    if key in base.marks and len(head.inherited) < _MOST_INHERITED:
+        head.inherited.append(key)
+    return key in base.marks
+
+
+def _is_flaky(context: ForgeContext, job: CheckState, evidence: Triage, failure: Failed) -> bool:
+    """A flaky test can break for good, so only its first failure in a row is excused."""
+    if len(job.failed) > 1 or digest(failure.id) in context.state.streak.flaky:
+        return False
+    return evidence.category == "flaky" or context.remembers(context.repository.flaky.get(failure.id))

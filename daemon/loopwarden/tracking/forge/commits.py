@@ -1,0 +1,231 @@
+"""Tracks which commit is the head, and sends each result to the head that it belongs to."""
+
+import re
+from collections import Counter
+
+from loopwarden.model.bounded import remember, touch
+from loopwarden.model.events import Check, Commit, Log, Sender
+from loopwarden.model.finding import Finding
+from loopwarden.model.forge_state import ForgeState, Head
+from loopwarden.model.jobs import FetchDiff
+from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.repository import RepositoryState
+from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
+from loopwarden.tracking.forge import blame, results, streaks
+from loopwarden.tracking.forge.context import (
+    MOST_PULLS,
+    POLL_LAG,
+    ForgeContext,
+    commit_key,
+    digest,
+    shorten,
+    stored_size,
+)
+from loopwarden.tracking.forge.jobs import MOST_JOBS, name_in
+from loopwarden.tracking.forge.selection import is_agent_author, names_an_agent, unwatched_pull
+from loopwarden.tracking.records import FixChain, PushAfterStop
+
+_MOST_FORMER = 60
+_MOST_COMMITS = 1000
+_MOST_EARLY = 30
+_ROOM_FOR_EARLY = 100_000
+_HELD_SECONDS = 6 * 3600
+_FIX = r"(?i)\b(?:fix|repair)\w*\b"
+_FIXED_NUMBER = re.compile(_FIX + r"[^#!]{0,80}[#!]([0-9]{1,18})\b")
+
+
+def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> EventResult:
+    """Track a push, a pull request's details, or a diff. ``about_pull`` is False for a branch's event."""
+    state, old = context.state, context.state.head
+    is_new = old is None or commit_key(old.sha) != commit_key(commit.sha)
+    if old is not None and is_new and _is_late(context, old, commit):
+        streaks.add_tampering(state.streak, context.facts.tampering if state.strict else (), whole=False)
+        return EventResult(Status.STALE, f"{commit.sha[:7]} is no longer the head")
+    state.told_of_commits = True
+    has_new_details = about_pull and _record_details(context, commit)
+    if context.is_pull and (reason := context.pull.unwatched):
+        _claim_commit(context, commit.sha)
+        return ignored(reason)
+    if about_pull and old is None:
+        _take_over_branch(context, commit)
+    head = _advance(context, commit.sha, commit.previous) if is_new or old is None else old
+    if is_new and _defies_stop(context, commit):
+        context.note(PushAfterStop(commit.sha))
+    if state.strict and not context.pull.chain:
+        _join_fix_chain(context, (commit.title or "")[:500])
+    if commit.diff is not None:
+        _read_diff(context, head)
+    elif is_new and state.strict and state.streak.last is not None:
+        task = FetchDiff(loop=context.loop.name, sha=head.sha, previous=state.streak.untampered)
+        head.diff_asked = context.now if context.request(task) else None
+    if is_new:
+        return counted(f"the head is now {head.sha[:7]}")
+    if commit.diff is not None:
+        return counted(f"the diff of {head.sha[:7]} was read")
+    if has_new_details:
+        return counted("the pull request's details were noted")
+    return EventResult(Status.DUPLICATE, f"{head.sha[:7]} is already the head")
+
+
+def on_result(context: ForgeContext, event: Check | Log) -> EventResult:
+    state, head = context.state, context.state.head
+    sha = event.sha or (head.sha if head else "unknown")
+    if head is None or commit_key(sha) != commit_key(head.sha):
+        if commit_key(sha) in state.former:
+            return EventResult(Status.STALE, f"{sha[:7]} is no longer the head")
+        if event.sha and head is not None and (state.told_of_commits or isinstance(event, Log)):
+            return hold(context, context.repository, event)
+        head = _advance(context, sha)
+    if triage := context.facts.triage:
+        blame.remember_flaky(context, triage.flaky, context.now)
+    return results.record(context, head, event)
+
+
+def hold(context: RuleContext, repository: RepositoryState, event: Check | Log) -> EventResult:
+    """Keep a result for some hours, until its commit becomes a head."""
+    assert event.sha
+    early = {key: head for key, head in repository.early.items() if context.now - head.heard < _HELD_SECONDS}
+    head = early.get(commit_key(event.sha)) or _new_head(event.sha, context.now)
+    result = results.record(context, head, event)
+    touch(early, commit_key(event.sha), head, _MOST_EARLY)
+    while len(early) > 1 and stored_size(early) > _ROOM_FOR_EARLY:
+        del early[next(iter(early))]
+    repository.early = early
+    if result.status is Status.COUNTED:
+        return counted(f"{result.reason}; this is held until that commit is a head")
+    return result
+
+
+def decide_strictness(context: ForgeContext) -> None:
+    state = context.state
+    if context.is_pull:
+        hooked = context.remembers(context.repository.hooked.get(context.loop.branch or ""))
+        state.strict = state.agent if state.agent is not None else state.named or hooked
+
+
+def _new_head(sha: str, now: float) -> Head:
+    return Head(sha=shorten(sha, 80), since=now, heard=now)
+
+
+def _advance(context: ForgeContext, sha: str, previous: str | None = None) -> Head:
+    """Make a commit the head. ``previous`` is the head that it replaces, whose own event may still arrive."""
+    state, old = context.state, context.state.head
+    head = context.repository.early.pop(commit_key(sha), None) or _new_head(sha, context.now)
+    head.since = head.heard = context.now
+    if old is not None:
+        head.inherited = blame.still_inherited(blame.failed_jobs(context, old))
+        streaks.retire(context, old)
+        awaited = Counter(_job_names(old)) - Counter(map(name_in, head.jobs))
+        head.expected = list(awaited.elements())[:MOST_JOBS]
+        replaced = dict.fromkeys(map(commit_key, (old.sha, previous or old.sha)))
+        remember(state.former, replaced, _MOST_FORMER)
+    state.head, context.loop.head = head, head.sha
+    state.bot_comments, state.reviews.heard = {}, []
+    _claim_commit(context, sha)
+    return head
+
+
+def _job_names(head: Head) -> list[str]:
+    """List the head's jobs. A head that was replaced early also lists those that it was still waiting for."""
+    reported = [
+        name_in(slot)
+        for slot, job in head.jobs.items()
+        if not job.summary and job.aside != "replaced" and (job.result or job.pending)
+    ]
+    return reported if head.settled else reported + head.expected
+
+
+def _claim_commit(context: ForgeContext, sha: str) -> None:
+    """Send results that name only this commit here. A new branch does not claim the commit it began at."""
+    repository, place = context.repository, context.name.branch or context.name.number
+    assert place is not None
+    owner = repository.commits.get(commit_key(sha))
+    if owner is not None and not context.is_pull:
+        pull = repository.pulls.get(owner) if isinstance(owner, int) else None
+        is_base = any(each.base == place for each in repository.pulls.values())
+        if not (pull.closed if pull else is_base):
+            return
+    touch(repository.commits, commit_key(sha), place, _MOST_COMMITS)
+
+
+def _is_late(context: ForgeContext, head: Head, commit: Commit) -> bool:
+    """An event for a former head is a late delivery, unless there is good evidence of a force-push."""
+    if commit_key(commit.sha) not in context.state.former:
+        return False
+    polled = commit.sender is Sender.POLL and commit.diff is None and context.now - head.since > POLL_LAG
+    return not polled and commit_key(commit.previous or "") != commit_key(head.sha)
+
+
+def _defies_stop(context: ForgeContext, commit: Commit) -> bool:
+    """True if the agent pushed after the stop was published.
+
+    A hooked agent's push is denied beforehand, so a push that arrives under its login is a person's.
+    """
+    state, loop = context.state, context.loop
+    was_stopped = loop.standing.verdict is Verdict.STOP and context.before[loop.name][1] is Verdict.STOP
+    may_predate_stop = commit.sender is Sender.POLL and context.now - loop.since < POLL_LAG
+    by_agent = commit.actor in ("", state.author) or is_agent_author(context.limits.forge, commit.actor)
+    return was_stopped and not may_predate_stop and bool(state.agent or state.named) and by_agent
+
+
+def _record_details(context: ForgeContext, commit: Commit) -> bool:
+    """Give True if the details changed. An event with only a sha and a diff leaves them as they are."""
+    state, loop, limits = context.state, context.loop, context.limits.forge
+    if commit.agent is not None:
+        state.agent = commit.agent
+    before = state.facts
+    if not before or commit.branch or commit.base or commit.author or commit.labels or commit.draft:
+        author = commit.author or state.author or commit.actor
+        state.author = shorten(author, 100) if author else None
+        state.base = shorten(commit.base, 255) if commit.base else state.base
+        loop.branch = shorten(commit.branch, 255) if commit.branch else loop.branch
+        loop.url = commit.url if commit.url and len(commit.url) < 500 else loop.url
+        state.named = names_an_agent(limits, state.author, commit)
+        pull = context.pull
+        pull.branch, pull.base, pull.author = loop.branch, state.base, state.author
+        pull.unwatched = unwatched_pull(limits, state.author, commit)
+        touch(context.repository.pulls, context.name.number or 0, pull, MOST_PULLS)
+        state.facts = digest(
+            loop.branch, state.base, state.author, state.agent, commit.draft, sorted(commit.labels)
+        )
+    decide_strictness(context)
+    return state.facts != before
+
+
+def _take_over_branch(context: ForgeContext, commit: Commit) -> None:
+    """Move a branch's results to the pull request that has just been opened from it."""
+    name = context.loop.branch
+    if not name or name == context.state.base or name not in context.repository.commits.values():
+        return
+    branch = context.sibling(name)
+    if (head := branch.state.head) and commit_key(head.sha) == commit_key(commit.sha):
+        moved = _new_head(head.sha, context.now)
+        moved.jobs, moved.evidence, moved.origins = head.jobs, head.evidence, head.origins
+        moved.runs, moved.crowded, moved.suites = head.runs, head.crowded, head.suites
+        context.repository.early[commit_key(head.sha)] = moved
+    context.state.former = branch.state.former
+    branch.loop.forge, branch.loop.deadline, branch.loop.failure = ForgeState(), None, None
+    if branch.loop.standing.verdict is not Verdict.DONE:
+        branch.loop.standing = Finding(summary=f"the branch goes on as pull request #{context.name.number}")
+
+
+def _join_fix_chain(context: ForgeContext, title: str) -> None:
+    """A fix for a fix names an agent's pull request in its title, or targets the branch of a red one."""
+    # A stack of features also targets branches that are red now and then, so the title must say "fix".
+    is_fix = not title or re.search(_FIX, title)
+    named = {int(number) for number in _FIXED_NUMBER.findall(title)}
+    parents = [
+        pull.chain
+        for number, pull in context.repository.pulls.items()
+        if number in named or (is_fix and pull.branch == context.state.base and pull.branch and pull.failed)
+    ]
+    context.pull.chain = max(parents, default=0) + 1
+    context.note(FixChain(context.pull.chain))
+
+
+def _read_diff(context: ForgeContext, head: Head) -> None:
+    facts = context.facts
+    if context.state.strict:
+        whole = head.diff_asked is not None and bool(facts.files)
+        streaks.add_tampering(context.state.streak, facts.tampering, whole=whole)
+    head.diff_asked, head.files = None, len(facts.files) or head.files

@@ -1,0 +1,95 @@
+"""What a pull request's stop denies, and the ways out of it: a new approach, or a person's command."""
+
+from loopwarden.model.events import Extend, Intent, Known, Reset, Resume, Wrong
+from loopwarden.model.finding import Finding
+from loopwarden.model.forge_state import Reviews, Streak
+from loopwarden.model.outcomes import Status
+from loopwarden.tracking import preconditions
+from loopwarden.tracking.context import EventResult, counted, ignored, rejected
+from loopwarden.tracking.forge.context import ForgeContext, shorten
+from loopwarden.tracking.forge.streaks import max_heads
+from loopwarden.tracking.records import Denial
+
+
+def on_intent(context: ForgeContext, intent: Intent) -> EventResult:
+    """A pull request's stop denies only a push, and a branch's stop denies nothing."""
+    shell, standing, streak = context.facts.shell, context.loop.standing, context.state.streak
+    if not (context.is_pull and standing.verdict.halts and shell and "push" in shell.gates):
+        return counted("allowed")
+    if context.policy.enforce:
+        streak.denials += 1
+        context.note(Denial(streak.denials, "a push"))
+    return EventResult(Status.COUNTED, f"{standing.summary}. {standing.next}", deny=True)
+
+
+def on_reset(context: ForgeContext, reset: Reset) -> EventResult:
+    state, loop = context.state, context.loop
+    if not loop.standing.verdict.halts:
+        return ignored("the loop is not stopped")
+    if refusal := preconditions.refuse_escalated(loop) or preconditions.record_reason(loop, reset):
+        return refusal
+    state.streak.recoveries += 1
+    state.reviews.recoveries += state.reviews.finding.verdict.halts
+    state.streak.signatures, state.streak.files, state.reviews.asked = [], [], None
+    _lift(context, f"a new approach is on record: {reset.reason}")
+    return counted(f"recovered by {reset.how}")
+
+
+def on_resume(context: ForgeContext, resume: Resume) -> EventResult:
+    """Start every counter and clock again."""
+    state = context.state
+    old, state.streak = state.streak, Streak(last=state.streak.last, quiet=state.streak.quiet)
+    # A person who resumes under another rule has not been shown the tampering, and so has not accepted it.
+    if old.tampering and context.loop.standing.rule != "tamper":
+        state.streak.tampering, state.streak.untampered = old.tampering, old.untampered
+        state.streak.untampered_signature = old.untampered_signature
+    state.reviews = Reviews(objectors=state.reviews.objectors, heard=state.reviews.heard)
+    state.bot_comments = {}
+    if head := state.head:
+        head.since, head.pardoned = context.now, head.colour == "red"
+    _lift(context, f"{resume.actor or 'a person'} resumed it: {resume.reason}".removesuffix(": "))
+    return counted("resumed")
+
+
+def on_wrong(context: ForgeContext, wrong: Wrong) -> EventResult:
+    """Lift a false alarm and silence its rule. Unlike a resume, this starts no counter again."""
+    loop, streak = context.loop, context.state.streak
+    if (rule := loop.standing.rule) is None:
+        return rejected("there is no warning, stop or escalation to call wrong")
+    if rule == "max-iterations":
+        return rejected("the maximum is a count and no judgement; `loopwarden extend` raises it")
+    loop.wrong[rule] = loop.wrong.get(rule, 0) + 1
+    streak.quiet = list(dict.fromkeys([*streak.quiet, rule]))
+    return counted(
+        _lift(
+            context, f"{wrong.actor or 'a person'} called `{rule}` wrong: {wrong.reason}".removesuffix(": ")
+        )
+    )
+
+
+def on_extend(context: ForgeContext, extend: Extend) -> EventResult:
+    if not context.is_pull:
+        return ignored("a branch has no maximum")
+    if refusal := preconditions.refuse_extension(extend, max_heads(context)):
+        return refusal
+    context.state.max = extend.max
+    summary = f"the maximum was raised to {extend.max}: {extend.reason}"
+    if context.loop.standing.rule == "max-iterations":
+        _lift(context, summary)
+    return counted(shorten(summary, 300))
+
+
+def on_known(context: ForgeContext, known: Known) -> EventResult:
+    return preconditions.record_known(context.loop, known) or counted(
+        f"known failures: {len(context.loop.known)}"
+    )
+
+
+def _lift(context: ForgeContext, summary: str) -> str:
+    state = context.state
+    state.carried = state.raised = state.reviews.finding = Finding()
+    state.streak.denials = 0
+    if head := state.head:
+        head.finding, head.excused = Finding(), head.colour == "red"
+    context.loop.standing = Finding(summary=shorten(summary, 300))
+    return context.loop.standing.summary
