@@ -13,6 +13,7 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.progress import Trend, compare, measure, without_known
+from loopwarden.tracking.records import Outage
 
 
 def rank_checkpoint(context: RuleContext, check: Check) -> None:
@@ -26,7 +27,7 @@ def rank_checkpoint(context: RuleContext, check: Check) -> None:
     measured = measure(triage, check.score)
     result = CheckpointResult(
         measure=replace(measured, failing=None) if objections else measured,
-        finished=CUT_SHORT not in objections and not context.update.outage,
+        finished=CUT_SHORT not in objections and not context.noted(Outage),
         fails=check.result != "pass" and not objections,
     )
     if check.iteration == 0:
@@ -37,7 +38,7 @@ def rank_checkpoint(context: RuleContext, check: Check) -> None:
     elif check.result == "pass" or context.loop.ledger.tampering or is_unearned(objections):
         trend = Trend.WORSE  # The check was weakened, or its pass does not count.
     elif counter.best_checkpoint is None:
-        trend = context.update.trend or Trend.SAME  # Release 0.1.0 began this run.
+        trend = context.trend or Trend.SAME  # Release 0.1.0 began this run.
     else:
         trend = _compare(result, counter.best_checkpoint)
     if trend is Trend.BETTER and check.forbidden:
