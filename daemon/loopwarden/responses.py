@@ -5,6 +5,35 @@ A time is an RFC 3339 string. ``docs/events.md`` and ``docs/http.md`` explain th
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+__all__ = [
+    "AgentJson",
+    "AgentNoticesJson",
+    "DaemonJson",
+    "DashboardLinkJson",
+    "DeadLetterJson",
+    "DeliveryJson",
+    "DigestJson",
+    "FaultJson",
+    "HealthJson",
+    "HistoryJson",
+    "InboxItemJson",
+    "Json",
+    "LoopJson",
+    "NoticeJson",
+    "OutcomeJson",
+    "PauseJson",
+    "ReadinessJson",
+    "ReceiptJson",
+    "ReportJson",
+    "RollbackJson",
+    "ScheduleJson",
+    "SinkJson",
+    "SolvedJson",
+    "SpentJson",
+    "VerdictName",
+    "WatchJson",
+]
+
 Json = dict[str, Any]
 VerdictName = Literal["ok", "warn", "stop", "escalate", "done"]
 HALTING_VERDICTS = ("stop", "escalate")

@@ -23,6 +23,7 @@ def ask(socket, route, origin, payload):  # type: (str, str, str, bytes) -> byte
     if posix.stat(socket.rpartition("/")[0]).st_uid != posix.geteuid() != 0:
         raise PermissionError("its socket belongs to another user")
     variables = b"\0".join([name + b"=" + posix.environ[name] for name in FORWARDED if name in posix.environ])
+    # The route is spelt here because importing loopwarden.client would make every hook call much slower.
     target = f"/v1/hooks/{route}?origin={origin}&pid={posix.getppid()}&environment={variables.hex()}"
     link = _socket.socket(_socket.AF_UNIX)
     try:

@@ -159,7 +159,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
 def _false_alarms(loops: list[LoopJson]) -> list["Text"]:
     counts: Counter[str] = Counter()
     for loop in loops:
-        counts.update(loop.get("wrong", {}))
+        counts.update(loop.get("wrong", {}))  # A daemon of an older release sends fewer keys.
     listed = ", ".join(f"{rule} {count}" for rule, count in counts.most_common())
     return [_text(f"Called wrong: {listed}", "dim")] if counts else []
 

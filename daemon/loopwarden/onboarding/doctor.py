@@ -92,15 +92,14 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagno
     store = list(_diagnose_store(client, daemon, settings, peer))
     yield from store
     yield from _diagnose_watches(client)
-    usable = store[0].state == "ok"
-    if usable:
-        yield from _diagnose_sinks(client, settings, send_test)
-    if not usable:
+    if store[0].state != "ok":
         yield from diagnose_hooks(None)
-    elif daemon["version"] != version("loopwarden"):
-        yield from diagnose_hooks(None, "they cannot be tried on a daemon of another version")
-    else:
+        return
+    yield from _diagnose_sinks(client, settings, send_test)
+    if daemon["version"] == version("loopwarden"):
         yield from diagnose_hooks(quick_client)
+    else:
+        yield from diagnose_hooks(None, "they cannot be tried on a daemon of another version")
 
 
 def _diagnose_repository() -> Iterator[Diagnosis]:
@@ -140,12 +139,10 @@ def _diagnose_components(daemon: DaemonJson, settings: Settings) -> Iterator[Dia
             yield _warn(name, health["detail"], "Unless another daemon has it, mend that.")
         else:
             yield _broken(name, health["detail"], health.get("mend") or GENERAL_MEND)
-    for fault in daemon.get("faults", ()):
+    for fault in daemon.get("faults", ()):  # A daemon of an older release sends fewer keys.
         if fault["site"] != daemon["site"]:
             detail = f"on {fault['site']}: {fault['detail']}"
-            yield Diagnosis(
-                fault["part"], "warn" if settings.redis.guest else "broken", detail, fault["mend"]
-            )
+            yield (_warn if settings.redis.guest else _broken)(fault["part"], detail, fault["mend"])
 
 
 def _diagnose_watches(client: Client) -> Iterator[Diagnosis]:
@@ -264,7 +261,7 @@ def _address_in(file: Path) -> str | None:
 def diagnose_hooks(
     daemon: Client | None, untried: str = "nothing can judge their calls"
 ) -> Iterator[Diagnosis]:
-    """Without a daemon, only the clients' settings are examined."""
+    """Without a daemon, only the clients' settings are examined, and ``untried`` says why."""
     root = Places().locate(Path.cwd()).root
     last_calls = {each["client"]: each["last_heard"] for each in daemon.agents()} if daemon else {}
     found_any = False
@@ -321,11 +318,8 @@ def _try_hook(client: AgentClient, daemon: Client, last_heard: str | None) -> Di
 def _probe(client: AgentClient, daemon: Client) -> str | None:
     """Call the hook, and return what went wrong. A call that hangs is not repeated."""
     try:
-        return (
-            None
-            if any(_hook_reaches_daemon(client, daemon) for _ in range(_TRIES))
-            else "did not reach the daemon"
-        )
+        reached = any(_hook_reaches_daemon(client, daemon) for _ in range(_TRIES))
+        return None if reached else "did not reach the daemon"
     except subprocess.TimeoutExpired:
         return f"did not end within {_PROBE_SECONDS:g} s"
     except (Unreachable, OSError) as error:
@@ -359,11 +353,9 @@ async def _diagnose_forge(name: str, source: WebhookSettings, api: ForgeApi) -> 
             # An app's token, or one with narrow scopes, can work without being allowed to ask this.
             detail = f"cannot tell whose the token is: {error}"
             return _warn(label, detail, f"Let the token of [webhooks.{name}] read its own user.")
-        keys = (
-            "`token` and `api_url`"
-            if repository is None
-            else f"{repository} in `poll`, and that `token` may read it,"
-        )
+        keys = "`token` and `api_url`"
+        if repository is not None:
+            keys = f"{repository} in `poll`, and that `token` may read it,"
         return _broken(label, str(error), f"Check {keys} under [webhooks.{name}].")
     except (ForgeBusy, TimeoutError) as error:
         detail = str(error) or f"no answer in {_FORGE_SECONDS} s"
