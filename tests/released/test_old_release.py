@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -88,6 +89,15 @@ def test_it_does_not_start_on_an_upgraded_redis(old, daemon_in, team, redis_serv
     assert everything(redis_server) == stored
 
 
+def test_two_new_daemons_may_start_at_once(old, daemon_in, team):
+    before = daemon_in("old", team, old).start()
+    before.client.emit([SHOP_EDIT] * 6)
+    before.stop()
+    with ThreadPoolExecutor() as threads:
+        started = list(threads.map(Daemon.start, [daemon_in("one", team), daemon_in("two", team)]))
+    assert [each.client.emit([SHOP_EDIT])[0]["verdict"] for each in started] == ["warn", "stop"]
+
+
 def upgrade(daemon):
     """Does what a new daemon's start does, and leaves no process that would write."""
     code = "import asyncio, loopwarden.settings as s; asyncio.run(s.load_settings().open_store().identity())"
@@ -105,6 +115,8 @@ def test_a_running_daemon_refuses_events_and_then_writes_nothing(old, daemon_in,
 
     assert_refused()
     wait_for(lambda: REFUSAL in running.log.read_text())
+    with pytest.raises(LoopwardenError):
+        running.client.get("/readyz")
     stored = everything(redis_server)
     assert_refused()
     assert everything(redis_server) == stored

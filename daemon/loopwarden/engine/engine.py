@@ -7,7 +7,7 @@ import time
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -21,16 +21,7 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import (
-    Commit,
-    Conflict,
-    NewerFormat,
-    Receipt,
-    Snapshot,
-    Store,
-    StoreDown,
-    Write,
-)
+from loopwarden.store.protocol import Commit, Conflict, NewerFormat, Receipt, Snapshot, Store, StoreDown
 
 log = logging.getLogger(__name__)
 
@@ -214,9 +205,9 @@ class Engine:
             return retry_while_down(partial(self.store.load, keys, marks), self._set_trouble)
 
         decision, bodies, loaded = await _decide(load, inputs, policy)
-        commit = as_commit(decision, self.settings.retention)
-        for key, body in alarm_causes(decision, bodies, loaded.marks, inputs, policy).items():
-            commit.writes[key] = Write(body, self.settings.retention.loops)
+        retention = self.settings.retention
+        commit = as_commit(decision, retention)
+        commit.writes |= alarm_causes(decision, bodies, loaded.marks, inputs, policy, retention.loops)
         commit.versions = {key: loaded.version_of(key) for key in bodies}
         commit.receipts = [submission.receipt for submission in submissions if submission.receipt]
         # A commit that timed out may have been applied, so the same commit is sent until it is answered.
@@ -313,10 +304,8 @@ def unpause(engine: Engine) -> None:
 
 
 def restore_pause(engine: Engine) -> None:
-    try:
+    with suppress(FileNotFoundError, ValueError):
         engine.paused_until = float((engine.settings.state_dir / _PAUSE_FILE).read_text())
-    except (FileNotFoundError, ValueError):
-        engine.paused_until = 0.0
 
 
 def describe_pause(engine: Engine) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from hashlib import sha256
 from typing import TypeVar
@@ -118,9 +118,9 @@ class _StandingOnly(Struct):
 
 
 def alarm_causes(
-    decision: Decision, bodies: Bodies, seen: Container[str], inputs: Sequence[Input], policy: Policy
-) -> dict[str, bytes]:
-    """Returns the encoded causes to store with a decision, which was made from the other arguments."""
+    decision: Decision, bodies: Bodies, seen: Set[str], inputs: Sequence[Input], policy: Policy, ttl: float
+) -> dict[str, Write]:
+    """Returns the causes to store with a decision, which was made from the other arguments."""
     by_loop: dict[str, list[tuple[Arrival, Outcome]]] = defaultdict(list)
     alarmed = {outcome.loop for outcome in decision.outcomes if outcome.rule}
     for item, outcome in zip(inputs, decision.outcomes, strict=True):
@@ -134,7 +134,9 @@ def alarm_causes(
         arrival, outcome = judged[index]
         changed = decide(bodies, seen, [item for item, _ in judged[:index]], policy).documents
         before = _documents_read_for(arrival, bodies, changed, policy)
-        causes[ALARM_PREFIX + loop] = _encode(AlarmCause(arrival, outcome, before, policy.enforce))
+        causes[ALARM_PREFIX + loop] = Write(
+            _encode(AlarmCause(arrival, outcome, before, policy.enforce)), ttl
+        )
     return causes
 
 

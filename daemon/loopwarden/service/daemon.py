@@ -7,17 +7,17 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
 from loopwarden import locations
-from loopwarden.engine.documents import LoopReader
 from loopwarden.engine.engine import Engine, restore_pause
 from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Health, Runtime
@@ -58,6 +58,8 @@ COMPONENTS = (
 RELAY_COMPONENTS = ("forges.verification", "service.health_notices")
 # These components change the whole team's store by the settings of whichever daemon runs them.
 _NOT_FOR_A_GUEST = ("engine.housekeeping", "engine.consumers")
+_NEEDED_BY_A_RELAY = ("redis.url", "http.listen", "webhooks")
+_NEED_A_RESTART = ("state_dir", "redis", "http.listen")
 _SYSLOG_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
 _GRACE_SECONDS = 10.0
 _FOLDER_CHECK_SECONDS = 1.0
@@ -73,7 +75,8 @@ async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) ->
     async with AsyncExitStack() as stack:
         holds_lock = stack.enter_context(lock_state_folder(settings.state_dir))
         locations.shutdown_marker(settings.state_dir).unlink(missing_ok=True)
-        process = await _DaemonProcess.open(stack, settings, site_name(settings.state_dir), COMPONENTS)
+        process = _DaemonProcess(stack, settings, site_name(settings.state_dir), COMPONENTS)
+        await process.upgrade_store()
         restore_pause(process.engine)
         process.host.token = access_token(settings.state_dir)
         await process.show_notices(show)
@@ -109,25 +112,23 @@ async def _watch_state_folder(
 async def relay(load: Callable[[], Settings]) -> None:
     """Runs only the webhook receiver, which needs no state folder."""
     settings = load()
-    needs = {
-        "redis.url": settings.redis.url,
-        "http.listen": settings.http.listen,
-        "webhooks": settings.webhooks,
-    }
-    if missing := [key for key, value in needs.items() if not value]:
+    if missing := [key for key in _NEEDED_BY_A_RELAY if not attrgetter(key)(settings)]:
         raise BadSettings(f"{locations.config_file() or 'settings'}: a relay needs {' and '.join(missing)}")
     async with AsyncExitStack() as stack:
-        process = await _DaemonProcess.open(
-            stack, settings, relay_name(str(settings.http.listen)), RELAY_COMPONENTS
-        )
+        process = _DaemonProcess(stack, settings, relay_name(str(settings.http.listen)), RELAY_COMPONENTS)
+        await process.upgrade_store()
         await process.start(RELAY_ROUTES)
         log.info("ready: relaying webhooks from %s to Redis", process.host.address)
         await process.run(load)
 
 
 class _DaemonProcess:
-    def __init__(self, stack: AsyncExitStack, engine: Engine, components: tuple[str, ...]) -> None:
-        self.engine = engine
+    def __init__(
+        self, stack: AsyncExitStack, settings: Settings, site: str, components: Sequence[str]
+    ) -> None:
+        configure_logs(settings.log_level)
+        self.engine = engine = Engine(settings.open_store(), settings, site)
+        stack.push_async_callback(engine.store.close)
         self.host = Host(Runtime(engine))
         engine.observers.append(self.host.tally.add)
         self._stack = stack
@@ -138,25 +139,16 @@ class _DaemonProcess:
         events.add_signal_handler(signal.SIGINT, self.host.stopping.set)
         events.add_signal_handler(signal.SIGHUP, self.host.reloading.set)
 
-    @classmethod
-    async def open(
-        cls, stack: AsyncExitStack, settings: Settings, site: str, components: tuple[str, ...]
-    ) -> "_DaemonProcess":
-        configure_logs(settings.log_level)
-        store = settings.open_store()
-        stack.push_async_callback(store.close)
-        # A store of a newer format ends the start here. If the store is down, the components wait for it.
+    async def upgrade_store(self) -> None:
+        """Raises if the store has a newer format. If it is down, the components upgrade it once it is up."""
         with suppress(StoreDown):
-            found = await store.format()
-            await store.identity()
+            found = await self.engine.store.format()
+            await self.engine.store.identity()
             if found < FORMAT:
-                log.warning(
-                    "upgraded the store from format %d to %d; older releases now refuse it", found, FORMAT
-                )
-        return cls(stack, Engine(store, settings, site), components)
+                log.warning("upgraded the store from format %d to %d", found, FORMAT)
 
     async def show_notices(self, show: Callable[[Notice], None]) -> None:
-        archive = LoopReader(self.engine.store)
+        archive, last = self.host.runtime.archive, None
 
         async def follow(after: str | None) -> None:
             while True:
@@ -168,10 +160,9 @@ class _DaemonProcess:
                 except StoreDown:
                     await retry_while_down(self.engine.store.identity)
 
-        try:
-            self.background(follow(await archive.end(NOTICES)))
-        except StoreDown:
-            self.background(follow(None))
+        with suppress(StoreDown):
+            last = await archive.end(NOTICES)
+        self.background(follow(last))
 
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:
         self._stack.push_async_callback(self._finish_work)
@@ -211,7 +202,8 @@ class _DaemonProcess:
         old = self.engine.settings
         try:
             new = load()
-            _refuse_what_needs_a_restart(old, new)
+            if changed := [key for key in _NEED_A_RESTART if attrgetter(key)(old) != attrgetter(key)(new)]:
+                raise BadSettings(f"a change of {' and '.join(changed)} needs a restart")
         except BadSettings as error:
             log.error("the settings were not reloaded, and the old ones stay: %s", error)
             mend = "Run `loopwarden config reload` once that is mended, or restart the daemon."
@@ -257,23 +249,13 @@ async def feed_watchdog(engine: Engine) -> None:
             systemd.notify("WATCHDOG=1")
 
 
-def _refuse_what_needs_a_restart(old: Settings, new: Settings) -> None:
-    fixed = {
-        "state_dir": old.state_dir == new.state_dir,
-        "redis": old.redis == new.redis,
-        "http.listen": old.http.listen == new.http.listen,
-    }
-    if changed := [key for key, same in fixed.items() if not same]:
-        raise BadSettings(f"a change of {' and '.join(changed)} needs a restart")
-
-
-async def prepare_components(runtime: Runtime, components: tuple[str, ...]) -> None:
+async def prepare_components(runtime: Runtime, components: Sequence[str]) -> None:
     """Stores what must be in place before the first event is accepted under these settings."""
     if "sinks.component" in components:
         await import_module("loopwarden.sinks.component").subscribe(runtime)
 
 
-def start_components(runtime: Runtime, components: tuple[str, ...]) -> None:
+def start_components(runtime: Runtime, components: Sequence[str]) -> None:
     runtime.provide(Places())
     runtime.spawn("store", runtime.watch_store)
     redis = runtime.settings.redis
@@ -297,12 +279,9 @@ class _LogFormatter(logging.Formatter):
 
 def configure_logs(level: str) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_LogFormatter(journal=_stderr_is_the_journal()))
+    stderr = os.fstat(2)
+    is_journal = os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
+    handler.setFormatter(_LogFormatter(is_journal))
     # Libraries log addresses that hold tokens, so only their warnings get through.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("loopwarden").setLevel(level.upper())
-
-
-def _stderr_is_the_journal() -> bool:
-    stream = os.fstat(2)
-    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"

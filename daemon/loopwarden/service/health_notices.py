@@ -11,7 +11,7 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -65,10 +65,8 @@ def start(runtime: Runtime) -> None:
 async def send_last_notice(runtime: Runtime, part: str, cause: str, mend: str) -> None:
     """Tells the sinks why the daemon is stopping by itself. Each sink gets one direct attempt."""
     now = time.time()
-    notice = _notice(
-        "broken", part, f"{runtime.site} {now}", f"the daemon on {runtime.site} has stopped", now
-    )
-    notice = replace(notice, evidence=[mask_secrets(cause)], next=mend)
+    summary, evidence = f"the daemon on {runtime.site} has stopped", [mask_secrets(cause)]
+    notice = _notice("broken", part, f"{runtime.site} {now}", summary, now, evidence=evidence, next=mend)
     if sinks := runtime.find(Sinks):
         attempts = (handle.attempt(notice) for handle in sinks.handles.values() if handle.wants(notice))
         with suppress(TimeoutError):
@@ -233,8 +231,8 @@ class HealthNotices:
 
 def _broken_notice(fault: Fault, now: float) -> Notice:
     summary = f"{fault.part} on {fault.site} has been failing for {duration(now - fault.since.timestamp())}"
-    notice = _notice("broken", fault.part, f"{fault.site} {fault.since}", summary, now)
-    return replace(notice, evidence=[fault.detail], next=fault.mend)
+    occasion = f"{fault.site} {fault.since}"
+    return _notice("broken", fault.part, occasion, summary, now, evidence=[fault.detail], next=fault.mend)
 
 
 def _recovered_notice(incident: _Incident, now: float, *, exists: bool) -> Notice:
@@ -250,10 +248,10 @@ def _emptied_notice(identity: str, now: float) -> Notice:
     mend = (
         "If Redis was restarted, set `appendonly yes` there. `loopwarden import` fills a store from a backup."
     )
-    return replace(_notice("emptied", "store", identity, summary, now), next=mend)
+    return _notice("emptied", "store", identity, summary, now, next=mend)
 
 
-def _notice(rule: HealthRule, part: str, occasion: str, summary: str, now: float) -> Notice:
+def _notice(rule: HealthRule, part: str, occasion: str, summary: str, now: float, **more: Any) -> Notice:
     return Notice(
         id=notice_id(rule, part, occasion),
         time=datetime.fromtimestamp(now, UTC),
@@ -262,4 +260,5 @@ def _notice(rule: HealthRule, part: str, occasion: str, summary: str, now: float
         rule=rule,
         summary=summary,
         part=part,
+        **more,
     )

@@ -24,6 +24,7 @@ class _BackupEnd(msgspec.Struct, tag="end"):
     """The checksum of the lines before this one, without their line endings."""
 
 
+_DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _encode = msgspec.json.Encoder().encode
 _decode_header = msgspec.json.Decoder(_BackupHeader).decode
 _decode_line = msgspec.json.Decoder(Record | _BackupEnd).decode
@@ -69,7 +70,7 @@ def _records(file: IO[bytes]) -> Iterator[Record]:
     for number, line in lines:
         try:
             record = _decode_line(line)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except _DECODE_ERRORS as error:
             raise _invalid(f"is damaged or cut short at line {number}: {error}") from error
         if isinstance(record, _BackupEnd):
             if record.sha256 != checksum.hexdigest():
@@ -91,7 +92,7 @@ def _lines(file: IO[bytes]) -> Iterator[tuple[int, bytes]]:
 def _check_header(line: bytes) -> None:
     try:
         header = _decode_header(line)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except _DECODE_ERRORS as error:
         raise BadInput("This is not a backup made by `loopwarden export`. Nothing was changed.") from error
     check_format(header.format, "The backup")
 

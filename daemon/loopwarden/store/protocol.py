@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol
 from uuid import uuid4
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
@@ -59,21 +59,18 @@ _ENTRY_ID = re.compile(r"([0-9]{1,20})-([0-9]{1,20})")
 class StoreDown(Unreachable):
     """The store is unreachable, or cannot write. A commit that raised this may have been applied."""
 
-    mend = ""
-    """What a person can do about this particular cause, if the store knows."""
-
-    def with_mend(self, mend: str) -> Self:
+    def __init__(self, *message: object, mend: str = "") -> None:
+        """``mend`` says what a person can do about this particular cause, if the store knows."""
+        super().__init__(*message)
         self.mend = mend
-        return self
 
 
 class StoreDamaged(StoreDown):
     """The store is damaged or was taken away, so waiting does not help."""
 
     def __init__(self, cause: str, mend: str) -> None:
-        super().__init__(f"{cause}. {mend}")
+        super().__init__(f"{cause}. {mend}", mend=mend)
         self.cause = cause
-        self.mend = mend
 
 
 class NewerFormat(LoopwardenError):

@@ -87,6 +87,7 @@ async def test_sentinels_have_their_own_password_and_a_failure_names_its_cause(
             with pytest.raises(StoreDown, match=f"no Sentinel names its primary.*{cause}") as failure:
                 await open_redis(**right | wrong).identity()
             assert "open-" not in str(failure.value)
+            assert "Start the Sentinels" in failure.value.mend
 
 
 async def test_nothing_is_accepted_until_the_replica_has_it(open_redis, replicated_redis, monkeypatch):
@@ -100,8 +101,9 @@ async def test_nothing_is_accepted_until_the_replica_has_it(open_redis, replicat
         for write in (store.commit(commit), store.commit(commit), store.append("events", {"a": b""})):
             with pytest.raises(StoreDown, match=r"0 confirmed .* `redis\.wait_replicas` asks for 1"):
                 await write
-        with pytest.raises(StoreDown, match="short of replicas"):
+        with pytest.raises(StoreDown, match="short of replicas") as failure:
             await store.check_writable()
+        assert "Bring the replicas back" in failure.value.mend
     replica.thaw()
     await eventually(lambda: succeeds(store.commit(commit)))
     assert length_of_events(replica) == 2

@@ -176,6 +176,7 @@ TROUBLES = {
     "read only": ("REPLICAOF 127.0.0.1 {port}", "REPLICAOF NO ONE"),
     "NOREPLICAS": ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"),
 }
+MENDS = {"maxmemory": "Raise Redis's `maxmemory`", "read only": "at the primary"}
 
 
 @pytest.mark.parametrize("cause", TROUBLES)
@@ -185,8 +186,9 @@ async def test_a_server_that_refuses_writes_gets_none_until_it_recovers(opened, 
     with redis_server.client() as client:
         client.execute_command(*trouble.format(port=redis_server.port).split())
         for write in (store.commit(commit), store.append("events", {"a": b""})):
-            with pytest.raises(StoreDown, match=cause):
+            with pytest.raises(StoreDown, match=cause) as failure:
                 await write
+            assert MENDS.get(cause, "") in failure.value.mend
         assert client.dbsize() == 0
         client.execute_command(*cure.split())
     await store.commit(commit)

@@ -110,9 +110,8 @@ class RedisRefused(StoreDown):
     """Redis answered with an error."""
 
     def __init__(self, message: str, error: ResponseError) -> None:
-        super().__init__(message)
+        super().__init__(message, mend=_MENDS.get(type(error), ""))
         self.code = "NOSCRIPT" if isinstance(error, NoScriptError) else str(error).partition(" ")[0]
-        self.mend = _MENDS.get(type(error), "")
 
 
 class RedisConnection:
@@ -149,8 +148,9 @@ class RedisConnection:
         if confirmed < self._replicas:
             raise StoreDown(
                 f"{self.name} is short of replicas: {confirmed} confirmed a write in {_REPLICA_SECONDS:g} s,"
-                f" and `redis.wait_replicas` asks for {self._replicas}"
-            ).with_mend("Bring the replicas back, or lower `redis.wait_replicas`.")
+                f" and `redis.wait_replicas` asks for {self._replicas}",
+                mend="Bring the replicas back, or lower `redis.wait_replicas`.",
+            )
         return reply
 
     async def script(
@@ -187,7 +187,7 @@ class RedisConnection:
         except (RedisError, OSError) as error:
             self._last_failure = time.monotonic()
             mend = _MENDS.get(type(error), "")
-            raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}").with_mend(mend) from None
+            raise StoreDown(f"{self.name} cannot be used: {self._cause(error)}", mend=mend) from None
 
     async def _exchange(self, request: bytes, replies: int) -> list[Any]:
         primary = await self._finder.primary() if self._finder else None
@@ -229,12 +229,7 @@ def connect(url: str, failover: Failover | None = None) -> RedisConnection:
     failover = failover or Failover()
     options: dict[str, Any] = {"socket_connect_timeout": _CONNECT_SECONDS, **_parse(url)}
     # These override the URL. In particular, a command that redis-py sent again could be applied twice.
-    options.update(
-        retry=Retry(NoBackoff(), 0),
-        protocol=2,
-        decode_responses=False,
-        socket_timeout=None,
-    )
+    options.update(retry=Retry(NoBackoff(), 0), protocol=2, decode_responses=False, socket_timeout=None)
     for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
         if name in options and not os.access(options[name], os.R_OK):
             raise BadSettings(f"redis.url: the file that `{name}` names is missing, or may not be read")

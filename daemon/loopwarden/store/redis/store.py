@@ -80,10 +80,9 @@ class RedisStore:
 
     async def commit(self, commit: Commit) -> None:
         keys, arguments = script_keys(commit, self._keys), script_arguments(commit, self._keys)
-        result, *details = await self._link.script("commit", keys, arguments, replicated=True)
-        while result == b"held":
+        while (reply := await self._link.script("commit", keys, arguments, replicated=True)) == [b"held"]:
             await self._wait_for_hold_to_end()
-            result, *details = await self._link.script("commit", keys, arguments, replicated=True)
+        result, *details = reply
         if result == b"conflict":
             raise Conflict(already_acknowledged(commit, self._keys, details))
         if result == b"newer":
@@ -115,9 +114,8 @@ class RedisStore:
         return to_entries(reply[0][1]) if reply else []
 
     async def latest(self, stream: str, count: int = 1) -> list[Entry]:
-        return to_entries(
-            await self._call("XREVRANGE", self._keys.stream(stream), "+", "-", "COUNT", count) or []
-        )
+        rows = await self._call("XREVRANGE", self._keys.stream(stream), "+", "-", "COUNT", count)
+        return to_entries(rows or [])
 
     async def join(self, stream: str, group: str, after: str = BEGINNING) -> None:
         split_id(after)
@@ -173,10 +171,8 @@ class RedisStore:
             pass
 
     async def sweep(self) -> None:
-        start = b"-"
-        while (
-            last := await self._script("sweep", self._keys.index, self._keys.documents, start, _PAGE)
-        ) is not None:
+        start, keys = b"-", self._keys
+        while (last := await self._script("sweep", keys.index, keys.documents, start, _PAGE)) is not None:
             start = b"(" + last
 
     async def dump(self, save: Callable[[Record], None]) -> None:

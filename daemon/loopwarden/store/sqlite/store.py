@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -26,10 +27,6 @@ from loopwarden.store.sqlite import backup, tables
 from loopwarden.store.sqlite.database import Database, read_format
 
 T = TypeVar("T")
-
-_PAGE = 500
-_DELETIONS = 5000
-"""The most deletions in one transaction, so that a large clean-up does not block events."""
 
 
 @dataclass(eq=False, slots=True)
@@ -82,14 +79,14 @@ class SqliteStore:
 
     async def scan(self, prefix: str) -> AsyncIterator[tuple[str, Document]]:
         start = prefix
-        while page := await self._page(prefix, start):
+        while page := await self._query(partial(tables.page, prefix=prefix, start=start, now=self._clock())):
             for item in page:
                 yield item
             start = page[-1][0] + "\0"
 
     async def keys(self, prefix: str) -> AsyncIterator[str]:
         start = prefix
-        while page := await self._query(partial(tables.keys, prefix=prefix, start=start, count=_PAGE)):
+        while page := await self._query(partial(tables.keys, prefix=prefix, start=start)):
             for key in page:
                 yield key
             start = page[-1] + "\0"
@@ -106,17 +103,17 @@ class SqliteStore:
         return await self._query(lambda db: tables.due(db, timer, until, count))
 
     async def lease(self, name: str, holder: str, seconds: float) -> bool:
-        return await self._change_unsynced(lambda db: tables.lease(db, name, holder, seconds, self._clock()))
+        return await self._change_fast(lambda db: tables.lease(db, name, holder, seconds, self._clock()))
 
     async def release(self, name: str, holder: str) -> None:
-        await self._change_unsynced(lambda db: tables.release(db, name, holder))
+        await self._change_fast(lambda db: tables.release(db, name, holder))
 
     async def append(self, stream: str, fields: Mapping[str, bytes]) -> str:
         check_fields(fields)
         entry = _QueuedAppend(stream, fields)
         self._appends.append(entry)
         try:
-            written = self._submit(lambda: self._write_appends(entry))
+            written = self._submit(self._write_appends, entry)
             self._wake([stream])
             await written
         finally:
@@ -124,9 +121,8 @@ class SqliteStore:
         return entry.id
 
     async def read(self, stream: str, after: str, count: int = 500, block: float = 0) -> list[Entry]:
-        return await self._await_entries(
-            stream, block, lambda: self._query(lambda db: tables.read(db, stream, after, count))
-        )
+        fetch = partial(self._query, lambda db: tables.read(db, stream, after, count))
+        return await self._await_entries(stream, block, fetch)
 
     async def latest(self, stream: str, count: int = 1) -> list[Entry]:
         return await self._query(lambda db: tables.latest(db, stream, count))
@@ -143,16 +139,13 @@ class SqliteStore:
     async def take(
         self, stream: str, group: str, consumer: str, count: int = 500, block: float = 0
     ) -> list[Entry]:
-        return await self._await_entries(
-            stream,
-            block,
-            lambda: self._change_unsynced(lambda db: tables.take(db, stream, group, count, self._clock())),
-        )
+        fetch = partial(self._change_fast, lambda db: tables.take(db, stream, group, count, self._clock()))
+        return await self._await_entries(stream, block, fetch)
 
     async def reclaim(
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
-        return await self._change_unsynced(
+        return await self._change_fast(
             lambda db: tables.reclaim(db, stream, group, idle, count, self._clock())
         )
 
@@ -160,22 +153,17 @@ class SqliteStore:
         return await self._query(lambda db: tables.oldest_pending(db, stream, group))
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        await self._change_unsynced(lambda db: tables.touch(db, stream, group, ids, self._clock()))
+        await self._change_fast(lambda db: tables.touch(db, stream, group, ids, self._clock()))
 
     async def backlog(self, stream: str, group: str) -> int:
         return await self._query(lambda db: tables.backlog(db, stream, group))
 
     async def trim(self, stream: str, keep: int, older_than: float) -> None:
-        while (
-            await self._change_unsynced(lambda db: tables.trim(db, stream, keep, older_than, _DELETIONS))
-            == _DELETIONS
-        ):
+        while await self._change_fast(lambda db: tables.trim(db, stream, keep, older_than)):
             pass
 
     async def sweep(self) -> None:
-        while (
-            await self._change_unsynced(lambda db: tables.sweep(db, _DELETIONS, self._clock())) >= _DELETIONS
-        ):
+        while await self._change_fast(lambda db: tables.sweep(db, self._clock())):
             pass
         await self._submit(self._database.compact)
 
@@ -200,9 +188,6 @@ class SqliteStore:
             positions = tables.append(db, [(each.stream, each.fields) for each in batch], self._clock())
         for each, position in zip(batch, positions, strict=True):
             each.id = tables.to_id(position)
-
-    async def _page(self, prefix: str, start: str) -> list[tuple[str, Document]]:
-        return await self._query(lambda db: tables.page(db, prefix, start, _PAGE, self._clock()))
 
     async def _await_entries(
         self, stream: str, block: float, fetch: Callable[[], Awaitable[list[Entry]]]
@@ -229,24 +214,21 @@ class SqliteStore:
                 reader.set()
 
     def _query(self, work: Callable[[Connection], T]) -> Awaitable[T]:
-        def transact() -> T:
-            with self._database.reading() as db:
-                return work(db)
+        return self._submit(_transact, self._database.reading(), work)
 
-        return self._submit(transact)
+    def _change(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+        return self._submit(_transact, self._database.writing(), work)
 
-    def _change(self, work: Callable[[Connection], T], *, durable: bool = True) -> Awaitable[T]:
-        def transact() -> T:
-            with self._database.writing(durable=durable) as db:
-                return work(db)
-
-        return self._submit(transact)
-
-    def _change_unsynced(self, work: Callable[[Connection], T]) -> Awaitable[T]:
+    def _change_fast(self, work: Callable[[Connection], T]) -> Awaitable[T]:
         """Does not wait for the disk. This suits a change that is made again if a power cut undoes it."""
-        return self._change(work, durable=False)
+        return self._submit(_transact, self._database.writing(durable=False), work)
 
-    def _submit(self, work: Callable[[], T]) -> Awaitable[T]:
+    def _submit(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
         if self._closed:
             raise StoreDown(f"The store {self._database.path} has been closed")
-        return asyncio.get_running_loop().run_in_executor(self._worker, work)
+        return asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
+
+
+def _transact(transaction: AbstractContextManager[Connection], work: Callable[[Connection], T]) -> T:
+    with transaction as db:
+        return work(db)

@@ -25,6 +25,9 @@ from loopwarden.store.protocol import (
 _SEQUENCES = 1 << 20
 _LAST_POSITION = (1 << 63) - 1
 _KEYS_A_QUERY = 900
+_PAGE = 500
+_DELETIONS = 5000
+"""The most deletions in one transaction, so that a large clean-up does not block events."""
 _EXPIRING = ("documents", "marks", "commits", "histories", "leases")
 
 encode_fields = msgspec.msgpack.Encoder().encode
@@ -162,8 +165,8 @@ def backlog(db: Connection, stream: str, group: str) -> int:
     return int(count)
 
 
-def trim(db: Connection, stream: str, keep: int, older_than: float, count: int) -> int:
-    """Drops at most ``count`` entries, and returns how many."""
+def trim(db: Connection, stream: str, keep: int, older_than: float) -> bool:
+    """Returns True if more entries may be left to drop."""
     surplus = db.execute(
         "SELECT position FROM entries WHERE stream = ? ORDER BY position DESC LIMIT 1 OFFSET ?",
         (stream, keep),
@@ -174,11 +177,12 @@ def trim(db: Connection, stream: str, keep: int, older_than: float, count: int) 
         {"stream": stream},
     ).fetchone()
     through = max(surplus[0] if surplus else 0, _position_at(older_than) - 1)
-    return db.execute(
+    dropped = db.execute(
         "DELETE FROM entries WHERE rowid IN"
         " (SELECT rowid FROM entries WHERE stream = ? AND position <= ? ORDER BY position LIMIT ?)",
-        (stream, through if unneeded is None else min(through, unneeded), count),
-    ).rowcount
+        (stream, through if unneeded is None else min(through, unneeded), _DELETIONS),
+    )
+    return dropped.rowcount == _DELETIONS
 
 
 def _unexpired(db: Connection, table: str, columns: str, keys: Sequence[str], now: float) -> Iterator[Any]:
@@ -202,19 +206,19 @@ def load(db: Connection, documents: Sequence[str], marks: Sequence[str], now: fl
     )
 
 
-def page(db: Connection, prefix: str, start: str, count: int, now: float) -> list[tuple[str, Document]]:
+def page(db: Connection, prefix: str, start: str, now: float) -> list[tuple[str, Document]]:
     """Returns the documents under the prefix, in order, from the key ``start`` on."""
     rows = db.execute(
         "SELECT key, body, version FROM documents"
         " WHERE key >= ? AND key < CAST(? AS TEXT) AND expires > ? ORDER BY key LIMIT ?",
-        (start, prefix.encode() + b"\xff", now, count),
+        (start, prefix.encode() + b"\xff", now, _PAGE),
     )
     return [(key, Document(body, version)) for key, body, version in rows]
 
 
-def keys(db: Connection, prefix: str, start: str, count: int) -> list[str]:
+def keys(db: Connection, prefix: str, start: str) -> list[str]:
     query = "SELECT key FROM documents WHERE key >= ? AND key < CAST(? AS TEXT) ORDER BY key LIMIT ?"
-    return [key for (key,) in db.execute(query, (start, prefix.encode() + b"\xff", count))]
+    return [key for (key,) in db.execute(query, (start, prefix.encode() + b"\xff", _PAGE))]
 
 
 def apply(db: Connection, commit: Commit, now: float) -> None:
@@ -318,7 +322,7 @@ def release(db: Connection, name: str, holder: str) -> None:
     db.execute("DELETE FROM leases WHERE key = ? AND holder = ?", (name, holder))
 
 
-def sweep(db: Connection, count: int, now: float) -> int:
-    """Deletes at most ``count`` expired rows of each kind, and returns how many in all."""
+def sweep(db: Connection, now: float) -> bool:
+    """Deletes expired rows of each kind, and returns True if more may be left."""
     query = "DELETE FROM {0} WHERE key IN (SELECT key FROM {0} WHERE expires <= ? LIMIT ?)"
-    return sum(db.execute(query.format(table), (now, count)).rowcount for table in _EXPIRING)
+    return _DELETIONS in [db.execute(query.format(table), (now, _DELETIONS)).rowcount for table in _EXPIRING]
