@@ -106,11 +106,9 @@ def events_of(loop, story, first=0):
 
 
 def facts_in(report):
-    """Leaves out the advice, whose words a release may change."""
-    attempts = [
-        {key: attempt[key] for key in ("number", "approach", "files", "sha", "result", "failing")}
-        for attempt in report["attempts"]
-    ]
+    """Leaves out the advice, which a release may reword, and unknown facts, which it may fill in."""
+    keys = ("number", "approach", "files", "sha", "result", "failing")
+    attempts = [{key: each[key] for key in keys if each[key] is not None} for each in report["attempts"]]
     return {key: report[key] for key in ("verdict", "summary", "evidence")} | {"attempts": attempts}
 
 
