@@ -114,6 +114,7 @@ class ReportJson(TypedDict):
 class ReceiptJson(TypedDict):
     loop: str
     seen: bool
+    """False if the loop has had no event."""
     receipt: str | None
 
 
@@ -153,7 +154,9 @@ class RollbackJson(TypedDict):
     changed: bool
     removed: bool
     kept: str | None
+    """The path of a copy of what was replaced."""
     doubt: str | None
+    """Why the file could not be restored exactly to the start of the episode."""
     outcome: OutcomeJson
 
 
@@ -189,6 +192,7 @@ class SinkJson(TypedDict):
     failed_attempts: int
     waiting: int
     kept: int
+    """The number of dead letters."""
 
 
 class DeliveryJson(TypedDict):
@@ -226,7 +230,9 @@ class HealthJson(TypedDict):
     mend: str
     since: float
     covered: bool
+    """True if another daemon does this component's work meanwhile."""
     explains: list[str]
+    """The components that fail because this one does."""
 
 
 class FaultJson(TypedDict):

@@ -21,7 +21,7 @@ async def connect(make_runtime):
 
     async def open_(**settings):
         host = Host(make_runtime(**settings), token="right")
-        host.runtime.engine.observers.append(host.tally.add)
+        host.runtime.engine.observers.append(host.stats.add)
         start_components(host.runtime, ("reports.component", "sinks.component"))
         clients.append(Browser(Server(make_app(host, ROUTES), handler_cancellation=True)))
         await clients[-1].start_server()

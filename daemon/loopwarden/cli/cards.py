@@ -60,11 +60,8 @@ def new(name: str, archetype: str, as_json: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x") as file:
             file.write(text.replace(f'name = "{EXAMPLES[archetype]}"', f'name = "{title}"', 1))
-    print_answer(
-        as_json,
-        {"path": str(path), "name": title},
-        f"Wrote {path}. Make it yours, then: loopwarden card check {shlex.quote(str(path))}",
-    )
+    advice = f"Wrote {path}. Make it yours, then: loopwarden card check {shlex.quote(str(path))}"
+    print_answer(as_json, {"path": str(path), "name": title}, advice)
 
 
 @card.command(epilog=example("loopwarden card check loops/green.toml"))
@@ -128,11 +125,8 @@ def revoke(name: str, as_json: bool) -> None:
     approved.revoke(path := approved.locate(name))
     if client.running():
         client.refresh_cards()
-    print_answer(
-        as_json,
-        {"path": str(path), "approval": "unapproved"},
-        f"{path} is no longer approved. Its state file stays.",
-    )
+    text = f"{path} is no longer approved. Its state file stays."
+    print_answer(as_json, {"path": str(path), "approval": "unapproved"}, text)
 
 
 @card.command("list", epilog=example("loopwarden card list"))
@@ -172,17 +166,15 @@ def review(subject: str | None, as_json: bool) -> None:
 
     By default it takes what ran last in this repository.
     """
-
-    from loopwarden.cards.files import Approvals
     from loopwarden.cards.reports import latest_card, review_card, review_report, review_run
     from loopwarden.driver.records import Runs, jsonable
 
-    approvals, runs = Approvals(state_dir()), Runs(state_dir())
+    approved, runs = approvals(), Runs(state_dir())
     if subject is None:
-        file = latest_card(approvals, runs, Path.cwd())
+        file = latest_card(approved, runs, Path.cwd())
     else:
-        is_card = subject.endswith(".toml") or approvals.locate(subject).is_file()
-        file = approvals.open(subject) if is_card else None
+        is_card = subject.endswith(".toml") or approved.locate(subject).is_file()
+        file = approved.open(subject) if is_card else None
     if file:
         found = review_card(file.load_state(), file.card)
     else:
@@ -229,7 +221,7 @@ def list_items(name: str, status: str | None, as_json: bool) -> None:
 def add(name: str, new: tuple[str, ...], as_json: bool) -> None:
     """Add items; `-` reads one a line from standard input."""
     lines = unix_newlines(decode(sys.stdin.buffer.read())).split("\n") if new == ("-",) else list(new)
-    with _state_of(name) as state:
+    with _editing_state(name) as state:
         added = [item.id for item in state.add_items(lines, "the command line")]
     print_answer(as_json, {"added": added}, f"{len(added)} added; {state.tally()}")
 
@@ -248,7 +240,7 @@ def done(name: str, item: str, reason: str, as_json: bool) -> None:
         found.note(f"a person marked it done: {reason}".removesuffix(": "))
         state.done.append(DoneEntry(item=found.id))
 
-    _change(name, item, change, as_json)
+    _change_item(name, item, change, as_json)
 
 
 @items.command(
@@ -265,7 +257,7 @@ def block(name: str, item: str, reason: str, as_json: bool) -> None:
         found.status = "blocked"
         found.note(f"a person blocked it: {reason}".removesuffix(": "))
 
-    _change(name, item, change, as_json)
+    _change_item(name, item, change, as_json)
 
 
 @items.command(epilog=example('loopwarden items retry failing-tests test_tax --reason "Use the new rates"'))
@@ -282,7 +274,7 @@ def retry(name: str, item: str, reason: str, as_json: bool) -> None:
             found.stage = 0
         reopen(found, reason)
 
-    _change(name, item, change, as_json)
+    _change_item(name, item, change, as_json)
 
 
 @items.command(epilog=example('loopwarden items note failing-tests test_tax "The rates changed in May"'))
@@ -292,11 +284,11 @@ def retry(name: str, item: str, reason: str, as_json: bool) -> None:
 @json_option
 def note(name: str, item: str, text: str, as_json: bool) -> None:
     """Add a note to an item."""
-    _change(name, item, lambda _state, found: found.note(text), as_json)
+    _change_item(name, item, lambda _state, found: found.note(text), as_json)
 
 
 @contextlib.contextmanager
-def _state_of(name: str) -> Iterator["CardState"]:
+def _editing_state(name: str) -> Iterator["CardState"]:
     from loopwarden.cards.state import write_json
 
     file = approvals().open(name)
@@ -309,15 +301,17 @@ def _state_of(name: str) -> Iterator["CardState"]:
         write_json(file.state_file, state)
 
 
-def _change(name: str, item: str, change: Callable[["CardState", "WorkItem"], None], as_json: bool) -> None:
+def _change_item(
+    name: str, item: str, change: Callable[["CardState", "WorkItem"], None], as_json: bool
+) -> None:
     from loopwarden.driver.records import jsonable
 
-    with _state_of(name) as state:
+    with _editing_state(name) as state:
         if (found := state.item(item)) is None:
             raise BadInput(f"{state.card} has no item {item!r}; `loopwarden items list` shows them")
         before = found.status
         change(state, found)
-        if before == "in-progress" != found.status:
+        if before == "in-progress" and found.status != before:
             raise BadInput(
                 f"the worktree holds half of this item's work; `loopwarden run {name}` finishes it"
             )

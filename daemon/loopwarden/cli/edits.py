@@ -10,13 +10,7 @@ from typing import NoReturn
 
 import click
 
-from loopwarden.cli.display import (
-    VERDICT_EXIT_CODES,
-    print_answer,
-    print_json,
-    print_verdict,
-    printable,
-)
+from loopwarden.cli.display import VERDICT_EXIT_CODES, print_answer, print_json, print_verdict, printable
 from loopwarden.cli.options import example, json_option, loop_argument
 from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, BadSettings
@@ -93,11 +87,12 @@ def _exit_with_verdict(status: Json, as_json: bool) -> NoReturn:
 
 def _thresholds() -> dict[str, int]:
     """The edit limits in this command's environment. The daemon applies those of the settings file."""
-    given = {key: from_environment("rules", key) for key in THRESHOLD_VARIABLES}
     limits = {}
     for key, variable in THRESHOLD_VARIABLES.items():
-        name = variable if given[key] is None else f"LOOPWARDEN_RULES__{key.upper()}"
-        if not (value := str(os.environ.get(variable, "") if given[key] is None else given[key]).strip()):
+        name, given = f"LOOPWARDEN_RULES__{key.upper()}", from_environment("rules", key)
+        if given is None:
+            name, given = variable, os.environ.get(variable, "")
+        if not (value := str(given).strip()):
             continue
         if not (whole := _WHOLE_NUMBER.fullmatch(value)) or not 0 < int(whole[1]) < 2**53:
             raise BadSettings(f"{name}: {value!r} is not a whole number from 1")

@@ -16,6 +16,7 @@ from loopwarden.model.names import short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.solutions import Solutions
+from loopwarden.text import unsigned_lines
 from loopwarden.tracking.progress import headline
 
 _MOST_LISTED = 15
@@ -167,7 +168,7 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
 def _row(line: DigestLine, now: datetime) -> str:
     ago = duration(max(1, round((now - line.time).total_seconds())))
     row = f"  {one_line(short(line.loop), 100)}  ({ago} ago)  {one_line(line.summary, 200)}".rstrip()
-    receipt = [one_line(each.removeprefix("loopwarden: "), 300) for each in (line.receipt or "").splitlines()]
+    receipt = [one_line(each, 300) for each in unsigned_lines(line.receipt)]
     return "\n    ".join(filter(None, [row, *receipt, line.report]))
 
 

@@ -130,7 +130,7 @@ class _DaemonProcess:
         self.engine = engine = Engine(settings.open_store(), settings, site)
         stack.push_async_callback(engine.store.close)
         self.host = Host(Runtime(engine))
-        engine.observers.append(self.host.tally.add)
+        engine.observers.append(self.host.stats.add)
         self._stack = stack
         self._components = components
         self._engine_task = self.background(engine.run())

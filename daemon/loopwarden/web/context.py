@@ -34,7 +34,7 @@ class Host:
     """Opens a TCP port, and returns the address that was bound."""
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     process_secret: str = field(default_factory=secrets.token_hex)
-    tally: EngineStats = field(default_factory=EngineStats)
+    stats: EngineStats = field(default_factory=EngineStats)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     reloading: asyncio.Event = field(default_factory=asyncio.Event)
 

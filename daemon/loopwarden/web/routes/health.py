@@ -38,10 +38,15 @@ async def ready(request: web.Request) -> web.Response:
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
+    body, content_type = await exposition(runtime_of(request), request.app[HOST].stats)
+    return web.Response(body=body, headers={"Content-Type": content_type})
+
+
+async def exposition(runtime: Runtime, stats: EngineStats) -> tuple[bytes, str]:
+    """Return the metrics in Prometheus' text format, and that format's content type."""
     # Most daemons are never scraped, so they need not load this library.
     import prometheus_client as prometheus
 
-    runtime = runtime_of(request)
     try:
         lag = {stream: await runtime.store.backlog(stream, GROUP) for stream in (EVENTS, WEBHOOKS)}
     except StoreDown:
@@ -50,17 +55,16 @@ async def metrics(request: web.Request) -> web.Response:
 
     class Collector(prometheus.registry.Collector):
         def collect(self) -> Iterator["Metric"]:
-            return _metrics(runtime, request.app[HOST].tally, lag, faults)
+            return _metrics(runtime, stats, lag, faults)
 
     registry = prometheus.CollectorRegistry()
     prometheus.ProcessCollector(registry=registry)
     registry.register(Collector())
-    headers = {"Content-Type": prometheus.CONTENT_TYPE_PLAIN_0_0_4}
-    return web.Response(body=prometheus.generate_latest(registry), headers=headers)
+    return prometheus.generate_latest(registry), prometheus.CONTENT_TYPE_PLAIN_0_0_4
 
 
 def _metrics(
-    runtime: Runtime, tally: EngineStats, lag: dict[str, int], faults: list[Fault]
+    runtime: Runtime, stats: EngineStats, lag: dict[str, int], faults: list[Fault]
 ) -> Iterator["Metric"]:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
     from prometheus_client.utils import floatToGoString
@@ -76,9 +80,9 @@ def _metrics(
             metric.add_metric([key], value)
         return metric
 
-    events = {each.value: tally.events[each] for each in Status}
+    events = {each.value: stats.events[each] for each in Status}
     yield labelled("events", "Events, by their outcome.", "status", events)
-    notices = {each.value: tally.notices[each] for each in Kind}
+    notices = {each.value: stats.notices[each] for each in Kind}
     yield labelled("notices", "Notices that rules published.", "kind", notices)
 
     sinks = component.handles if (component := runtime.find(Sinks)) else {}
@@ -93,12 +97,12 @@ def _metrics(
     yield labelled("lag_entries", "Entries not yet judged.", "stream", waiting, gauge=True)
     working = {name: health.ok for name, health in runtime.health.items()}
     yield labelled("part_up", "Whether a part works.", "part", working, gauge=True)
-    yield CounterMetricFamily("loopwarden_rule_crashes", "Events rejected because of a bug.", tally.crashes)
+    yield CounterMetricFamily("loopwarden_rule_crashes", "Events rejected because of a bug.", stats.crashes)
     yield HistogramMetricFamily(
         "loopwarden_event_latency_seconds",
         "From reaching the engine to being committed.",
-        list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(tally.latencies), strict=True)),
-        tally.seconds,
+        list(zip(map(floatToGoString, LATENCY_BOUNDS), accumulate(stats.latencies), strict=True)),
+        stats.seconds,
     )
 
     meaning = "How long a part of this process, or of another on its store, has been failing."
