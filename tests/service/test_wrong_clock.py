@@ -115,7 +115,7 @@ async def test_only_a_small_step_back_spares_the_run_that_has_just_happened(
         await eventually(lambda: nightly.looks > looks + 4)
 
     monkeypatch.setattr(runtime.store, "now", tell_time)
-    monkeypatch.setattr(recurrence, "_LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(recurrence, "_CHECK_SECONDS", 0.01)
     runtime.spawn("nightly", Recurrence(runtime, "nightly", Every(DAY), nightly).keep_time)
     for moment in (now, midnight + 1, midnight + 1 - step, midnight + 2):
         await set_clock(moment)

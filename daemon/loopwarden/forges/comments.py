@@ -19,7 +19,6 @@ _COMMAND_PREFIX = re.compile(r"\s*/loopwarden(?:\s|$)", re.IGNORECASE)
 _COMMAND = re.compile(r"(?:resume|wrong|extend\s+([1-9][0-9]{0,5}))\s+(\S.*)", re.IGNORECASE | re.DOTALL)
 _USAGE = "write `/loopwarden resume REASON`, `/loopwarden wrong REASON` or `/loopwarden extend N REASON`"
 
-
 _MOST_PASSAGES = 8
 _MOST_CHARACTERS = 2500
 _MOST_DESCRIPTION = 140

@@ -1,1 +1,1 @@
-"""Where events come from: files, webhooks, schedules."""
+"""The sources of events on this machine: watched folders and schedules."""

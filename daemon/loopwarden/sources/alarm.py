@@ -14,7 +14,7 @@ from loopwarden.settings.schedules import Timetable
 
 
 class TimetableTrigger(BaseTrigger):  # type: ignore[misc]
-    """APScheduler's own cron trigger numbers the weekdays differently, and slips when the clocks change."""
+    """APScheduler's cron trigger is not used: it numbers weekdays differently and slips at clock changes."""
 
     def __init__(self, timetable: Timetable, ahead: float = 0) -> None:
         self._timetable = timetable
@@ -27,16 +27,16 @@ class TimetableTrigger(BaseTrigger):  # type: ignore[misc]
 
 @contextmanager
 def alarm(timetable: Timetable, ahead: float = 0) -> Iterator[asyncio.Event]:
-    """An event that is set at each due time. What is owed is for the caller to work out.
+    """Yields an event that is set at each due time. The caller works out which run is due.
 
-    ``ahead`` is by how many seconds this machine's clock is ahead of the one that the timetable goes by.
+    ``ahead`` is the number of seconds by which this machine's clock is ahead of the timetable's clock.
     """
     rung = asyncio.Event()
 
     async def ring() -> None:
         rung.set()
 
-    # It would log each ring, and the cancelling of one at shutdown as an error.
+    # APScheduler would log every due time, and log an error for a job that is cancelled at shutdown.
     logging.getLogger("apscheduler").setLevel(logging.CRITICAL)
     scheduler = AsyncIOScheduler(timezone=UTC)
     scheduler.add_job(ring, TimetableTrigger(timetable, ahead), misfire_grace_time=None, coalesce=True)

@@ -77,7 +77,7 @@ class Schedule:
         return result
 
     async def cut_short(self, due: float) -> None:
-        """The check keeps its id, so a result that did get through is not overruled."""
+        """The cancelled check has the real one's id, so it cannot overrule a result that was stored."""
         await self._runtime.engine.submit(
             Dismissal(status=Status.IGNORED, reason=_CUT_SHORT, loop=self.loop, id=f"{self._id(due)}/cut")
             if self._settings.check is None
@@ -87,14 +87,13 @@ class Schedule:
     async def status(self) -> ScheduleStatus:
         timetable, run = self.recurrence.timetable, await self.recurrence.last_run()
         due = timetable.after(await self._runtime.store.now())
+        last = LastRun(_utc(run.due), _utc(run.started), run.site, run.result or "running") if run else None
         return ScheduleStatus(
             name=self._name,
             loop=self.loop,
             when=str(timetable),
-            next=None if due == math.inf else _moment(due),
-            last=LastRun(_moment(run.due), _moment(run.started), run.site, run.result or "running")
-            if run
-            else None,
+            next=None if due == math.inf else _utc(due),
+            last=last,
             obstacle=self.obstacle(),
         )
 
@@ -136,5 +135,5 @@ class Schedules:
         return [await schedule.status() for schedule in self._schedules]
 
 
-def _moment(seconds: float) -> datetime:
+def _utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)

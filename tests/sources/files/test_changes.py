@@ -16,5 +16,5 @@ def test_large_files_are_read_a_few_at_a_time(tmp_path, monkeypatch, byte):
         (root / f"{number}.dat").write_bytes(byte * 1000)
     tree.scan()
 
-    assert [len(portion) for portion in changes.Changes(tree, versions).take()] == [2, 2, 1]
+    assert [len(portion) for portion in changes.ChangeReader(tree, versions).take()] == [2, 2, 1]
     versions.close()

@@ -1,4 +1,4 @@
-"""Real saves in watched folders, ``track`` and ``rollback``."""
+"""Watches folders for saved files, and serves ``track`` and ``rollback``."""
 
 from loopwarden.sources.files.watches import start
 

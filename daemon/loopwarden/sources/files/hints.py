@@ -1,6 +1,6 @@
-"""The operating system's word that something in a folder may have changed.
+"""Listens for hints: the operating system's notifications that a path may have changed.
 
-Each folder is watched by itself, because a recursive inotify watch would also enter the ignored ones.
+Each folder is watched separately, because a recursive inotify watch would also enter the ignored ones.
 """
 
 import asyncio
@@ -19,33 +19,33 @@ _QUIET_MS = 30
 _LONGEST_BATCH_MS = 200
 
 
-class Hinted(NamedTuple):
+class HintBatch(NamedTuple):
     paths: frozenset[str] = frozenset()
     broken: bool = False
-    """Hints were lost, and more will be until the folders are watched anew."""
+    """Hints were lost, and more will be lost until the folders are watched again."""
 
 
-class Hints:
-    """``watchfiles.awatch`` does not say when it has begun to watch, and a scan must follow that."""
+class HintListener:
+    """``watchfiles.awatch`` is not used: it does not say when it is ready, and a scan must follow that."""
 
     def __init__(self) -> None:
-        self.trouble: str | None = None
-        """Why nothing is watched."""
+        self.error: str | None = None
+        """The reason why nothing is watched."""
         self.complete = False
-        """Whether every folder is watched."""
+        """True if every folder is watched."""
         self._notify: RustNotify | None = None
         self._folders: set[str] = set()
         self._stop = threading.Event()
         self._thread = ThreadPoolExecutor(1, "watch")
 
     async def watch(self, root: str, folders: list[str]) -> None:
-        """Changes that are made during this call are not hinted at."""
+        """A change that is made during this call gives no hint."""
         await self._in_thread(lambda: self._watch(root, folders))
 
-    async def wait(self, seconds: float) -> Hinted:
+    async def wait(self, seconds: float) -> HintBatch:
         if (notify := self._notify) is None:
             await asyncio.sleep(seconds)
-            return Hinted()
+            return HintBatch()
         return await self._in_thread(lambda: self._wait(notify, seconds))
 
     def close(self) -> None:
@@ -68,11 +68,11 @@ class Hints:
             try:
                 self._notify = RustNotify(readable, False, False, 0, recursive, False)
             except (FileNotFoundError, PermissionError):
-                continue  # a folder went away just now
+                continue  # A folder has just been removed.
             except (OSError, WatchfilesRustInternalError) as error:
-                self.trouble = _explain(error, len(readable))
+                self.error = _explain(error, len(readable))
             else:
-                self.trouble, self.complete = None, len(usable) == len(wanted)
+                self.error, self.complete = None, len(usable) == len(wanted)
             return
 
     def _unwatch(self) -> None:
@@ -80,16 +80,16 @@ class Hints:
             self._notify.close()
         self._notify, self.complete = None, False
 
-    def _wait(self, notify: RustNotify, seconds: float) -> Hinted:
+    def _wait(self, notify: RustNotify, seconds: float) -> HintBatch:
         try:
             batch = notify.watch(_LONGEST_BATCH_MS, _QUIET_MS, max(1, int(seconds * 1000)), self._stop)
         except (OSError, WatchfilesRustInternalError):
-            return Hinted(broken=True)  # a name that is not UTF-8 does this
+            return HintBatch(broken=True)  # A file name that is not UTF-8 causes this.
         if isinstance(batch, str):
-            return Hinted()
-        # A folder that was made anew can have its old inode, but not its old watch.
+            return HintBatch()
+        # A folder that was deleted and made again may get its old inode back, but it has lost its watch.
         replaced = any(kind != Change.modified and path in self._folders for kind, path in batch)
-        return Hinted(frozenset(path for _, path in batch), replaced)
+        return HintBatch(frozenset(path for _, path in batch), replaced)
 
 
 def _is_utf8(path: str) -> bool:

@@ -1,4 +1,4 @@
-"""Gives each change its event, and records what ``rollback`` will need."""
+"""Submits an event for each change of a file, and records the versions that ``rollback`` will need."""
 
 import asyncio
 import time
@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.text import plural
@@ -19,17 +21,17 @@ from loopwarden.workspace.versions import VersionEntry, Versions
 
 WATCHER = "watcher"
 _ECHO_SECONDS = 60
-_PATIENCE_SECONDS = 0.2
+_SUBMIT_SECONDS = 0.2
 
 
-class Reporter:
+class ChangeReporter:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._own_writes: dict[Path, tuple[str, float]] = {}
-        self._unsettled: set[asyncio.Task[list[Outcome]]] = set()
+        self._in_flight: set[asyncio.Task[list[Outcome]]] = set()
 
     def expect(self, path: Path, digest: str) -> None:
-        """loopwarden itself is about to write this."""
+        """Announces that loopwarden itself is about to write this content."""
         now = time.monotonic()
         self._own_writes = {each: write for each, write in self._own_writes.items() if write[1] > now}
         self._own_writes[path] = digest, now + _ECHO_SECONDS
@@ -56,50 +58,42 @@ class Reporter:
             await self._submit(Dismissal(status=Status.IGNORED, reason=reason, loop=loop))
 
     async def restores(self, changes: Sequence[FileChange]) -> None:
-        """Restoring a stopped file is a recovery."""
+        """Restoring a stopped file is a recovery. Any other restore is ignored, like a checkout."""
         others = []
         for change, location, name in self._located(changes):
             if not await self._may_be_stopped(location, name):
                 others.append(change)
                 continue
             reason = f"git restored {name} at {datetime.now(UTC).isoformat(timespec='milliseconds')}"
-            await self._submit(
-                Reset(
-                    loop=location.loop,
-                    actor=WATCHER,
-                    source=WATCHER,
-                    how="rollback",
-                    path=name,
-                    reason=reason,
-                )
-            )
+            reset = Reset(loop=location.loop, actor=WATCHER, source=WATCHER, how="rollback", path=name)
+            await self._submit(replace(reset, reason=reason))
         await self.checkouts(others)
 
     async def commit(self, root: Path, sha: str) -> None:
         location = self._runtime.part(Places).locate(root)
-        if location.root != root:  # a submodule's commit is not the head of the loop that holds it
-            return
-        await self._submit(
-            Commit(loop=location.loop, actor=WATCHER, source=WATCHER, sha=sha, branch=location.branch)
-        )
+        # A submodule's commit is not the head of the loop that holds the submodule.
+        if location.root == root:
+            loop, branch = location.loop, location.branch
+            await self._submit(Commit(loop=loop, actor=WATCHER, source=WATCHER, sha=sha, branch=branch))
 
     async def _submit(self, *events: Event | Dismissal) -> None:
-        """While the store is away the watch has to go on looking, or several saves would be seen as one.
+        """Waits only briefly for the outcomes, unless the engine's backlog is full.
 
-        The engine holds the events in their order. Only a full backlog makes the watch wait.
+        While the store is down the watch must keep scanning, or several saves would be seen as one.
+        The engine keeps the events in order.
         """
         engine = self._runtime.engine
         submitting = asyncio.create_task(engine.submit(*events))
-        self._unsettled.add(submitting)
-        submitting.add_done_callback(self._unsettled.discard)
+        self._in_flight.add(submitting)
+        submitting.add_done_callback(self._in_flight.discard)
         full = engine.waiting > self._runtime.settings.http.max_backlog
-        await asyncio.wait([submitting], timeout=None if full else _PATIENCE_SECONDS)
+        await asyncio.wait([submitting], timeout=None if full else _SUBMIT_SECONDS)
         if submitting.done():
             submitting.result()
 
     async def _may_be_stopped(self, location: Location, name: str) -> bool:
-        """In doubt it is, and the rules will say."""
-        if self._unsettled:
+        """Returns True if the loop's state cannot be known now. The rules then decide."""
+        if self._in_flight:
             return True
         try:
             loop = await self._runtime.archive.loop(location.loop)
@@ -111,18 +105,18 @@ class Reporter:
         return loop.standing.denies == name if loop.standing.denies else name in loop.episode.edits
 
     def _as_edits(self, changes: Sequence[FileChange]) -> list[Edit | Dismissal]:
-        now, steps = datetime.now(UTC), []
+        now, versions = datetime.now(UTC), []
         edits: list[Edit | Dismissal] = []
         for change, location, name in self._located(changes):
-            # A commit can follow a save before the watch has looked.
+            # The commit is looked up by the time of the save, since git may have committed before the scan.
             checked_out = location.git and location.git.checked_out_at(change.written or now.timestamp())
             for kind, digest, base in (
                 ("before", change.before, change.based_on or checked_out),
                 ("after", change.after, checked_out),
             ):
                 if digest:
-                    step = VersionEntry(location.loop, name, now.timestamp(), digest, kind)
-                    steps.append(step._replace(checked_out=base or None, mode=change.mode))
+                    entry = VersionEntry(location.loop, name, now.timestamp(), digest, kind)
+                    versions.append(entry._replace(checked_out=base or None, mode=change.mode))
             if change.moved_to:
                 reason = f"{name} was moved to {location.relative(change.moved_to)}"
                 edits.append(Dismissal(status=Status.IGNORED, reason=reason, loop=location.loop, type="edit"))
@@ -130,12 +124,12 @@ class Reporter:
             edit = Edit(loop=location.loop, time=now, actor=WATCHER, source=WATCHER, path=name)
             edit.old, edit.new, edit.digest = change.old, change.new, change.after
             edits.append(edit)
-        self._runtime.part(Versions).keep((), steps)
+        self._runtime.part(Versions).keep((), versions)
         return edits
 
     def _located(self, changes: Sequence[FileChange]) -> Iterable[tuple[FileChange, Location, str]]:
         places = self._runtime.part(Places)
-        # Located as a file in each folder, since the folder itself may be gone.
+        # A made-up file in each folder is located, since the folder itself may be gone.
         locations = {folder: places.locate(folder / "-") for folder in {each.path.parent for each in changes}}
         for change in changes:
             location = locations[change.path.parent]

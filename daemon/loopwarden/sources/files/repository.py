@@ -1,7 +1,7 @@
-"""Tells what git wrote into a worktree from what somebody saved.
+"""Tells the files that git wrote into a worktree from the files that somebody saved.
 
-A notification does not say who wrote, but git leaves times behind: it writes a file first, and its index,
-its log of HEAD and its stash afterwards.
+The system does not say who wrote a file, but timestamps do: git writes the file first, and its index,
+reflog and stash afterwards. Only an applied stash has to be recognised by its content.
 """
 
 import os
@@ -15,16 +15,16 @@ from loopwarden.workspace import git
 from loopwarden.workspace.places import UNFINISHED_MERGES, GitDir, ReflogEntry
 from loopwarden.workspace.trees import is_ancestor
 
-_AFTERMATH_SECONDS = 0.25
+_HEAD_LAG_SECONDS = 0.25
 """Git moves HEAD a moment after it has written the index."""
-_PATIENCE_SECONDS = 3.0
-"""A lock that is older, while no file changes, is a crash's or that of a commit message being written."""
+_STALE_LOCK_SECONDS = 3.0
+"""An older lock is ignored once no file changes. Git has crashed, or is waiting for a commit message."""
 _RECENT_SECONDS = 60.0
-_TRAILING_SECONDS = 10.0
-"""For how long after writing its index git may still be putting a stash's files back."""
+_STASH_LAG_SECONDS = 10.0
+"""Git may still be writing a stash's files this long after it has written its index."""
 _MOST_STASHES = 8
 
-Written = Mapping[str, float | None]
+WriteTimes = Mapping[str, float | None]
 """When each file was written, by its path in the worktree; None if it was deleted."""
 
 
@@ -36,7 +36,7 @@ class ChangeCause(Enum):
     """``git restore``, ``git checkout FILE`` or ``git reset --hard``."""
 
 
-class GitsWork(NamedTuple):
+class GitWrite(NamedTuple):
     cause: ChangeCause
     object_id: str | None = None
 
@@ -45,46 +45,49 @@ class WatchedRepository:
     def __init__(self, root: Path, folder: GitDir) -> None:
         self.root = root
         self.folder = folder
-        self._stashes = [folder.resolve("refs/stash")]
-        self._listed = folder.stashes()[:_MOST_STASHES]
-        """Remembered, since a stash that was popped is listed no more."""
-        self._logged = _modified(folder.own / "logs/HEAD")
+        self._top_stashes = [folder.resolve("refs/stash")]
+        self._known_stashes = folder.stashes()[:_MOST_STASHES]
+        """Stashes are remembered, since git stops listing one as soon as it is popped."""
+        self._reflog_time = _modified(folder.own / "logs/HEAD")
         self._last_move = next(reversed(folder.moves()), None)
 
     @property
-    def telltale(self) -> Path:
-        """The folder in which a commit shows."""
+    def reflog_folder(self) -> Path:
+        """The folder to watch in order to notice a commit."""
         logs = self.folder.own / "logs"
         return logs if logs.is_dir() else self.folder.own
 
     def new_commit(self) -> str | None:
-        """The head, if it was committed here since the last call."""
-        logged, self._logged = self._logged, _modified(self.folder.own / "logs/HEAD")
-        if logged == self._logged:
+        """Returns the head if it was committed in this worktree since the last call."""
+        reflog_time, self._reflog_time = self._reflog_time, _modified(self.folder.own / "logs/HEAD")
+        if reflog_time == self._reflog_time:
             return None
         known, self._last_move = self._last_move, next(reversed(self.folder.moves()), None)
         move = self._last_move
         return move.new if move and move.is_commit and (known is None or known.new != move.new) else None
 
-    def busy(self, written: Written, still_changing: bool) -> bool:
-        """Whether it is too early to say who wrote these files."""
+    def is_busy(self, written: WriteTimes, still_changing: bool) -> bool:
+        """True while git may still be at work, so that it is too early to say who wrote these files."""
         now = time.time()
         if locked := _modified(self.folder.own / "index.lock"):
-            return still_changing or now - locked < _PATIENCE_SECONDS
-        return 0 <= now - self._last_active() < _AFTERMATH_SECONDS and bool(self._possibly_gits(written))
+            return still_changing or now - locked < _STALE_LOCK_SECONDS
+        return 0 <= now - self._last_active() < _HEAD_LAG_SECONDS and bool(self._possibly_by_git(written))
 
-    def work_among(self, written: Written) -> dict[str, GitsWork]:
-        if (stash := self.folder.resolve("refs/stash")) != self._stashes[-1]:
-            self._stashes = [self._stashes[-1], stash]
-        self._listed = list(dict.fromkeys(self.folder.stashes() + self._listed))[: 2 * _MOST_STASHES]
-        work = self._by_times(self._possibly_gits(written))
-        rest = {path: when for path, when in written.items() if path not in work}
-        return work | dict.fromkeys(self._by_content(rest), GitsWork(ChangeCause.CHECKOUT))
+    def git_writes(self, written: WriteTimes) -> dict[str, GitWrite]:
+        if (stash := self.folder.resolve("refs/stash")) != self._top_stashes[-1]:
+            self._top_stashes = [self._top_stashes[-1], stash]
+        self._known_stashes = list(dict.fromkeys(self.folder.stashes() + self._known_stashes))[
+            : 2 * _MOST_STASHES
+        ]
+        writes = self._by_times(self._possibly_by_git(written))
+        rest = {path: when for path, when in written.items() if path not in writes}
+        return writes | dict.fromkeys(self._by_content(rest), GitWrite(ChangeCause.CHECKOUT))
 
     def before_checkouts(self, seen: str) -> str | None:
-        """What git had checked out before it first wrote files, since the time that it had ``seen``.
+        """Returns the commit that git had checked out before it first wrote files after ``seen``.
 
-        None if it has written none. A save can follow a pull so closely that the watch sees the two as one.
+        It returns None if git has written no files since. This matters when a save follows a pull so
+        closely that the watch sees both as one change.
         """
         if seen == self.folder.checked_out():
             return None
@@ -101,66 +104,62 @@ class WatchedRepository:
             return move.old != move.new and not is_ancestor(self.root, move.new, move.old)
         return not move.is_commit or move.action.startswith(("commit (merge)", "commit (cherry-pick)"))
 
-    def _by_content(self, written: Written) -> set[str]:
+    def _by_content(self, written: WriteTimes) -> set[str]:
+        """``git stash apply`` leaves no trace in any log, and writes untracked files after its index."""
         active, now = self._last_active(), time.time()
-        if not (
-            lately := {
-                path: when for path, when in written.items() if (when or now) - _TRAILING_SECONDS <= active
-            }
-        ):
+        recent = {
+            path: when for path, when in written.items() if (when or now) - _STASH_LAG_SECONDS <= active
+        }
+        if not recent:
             return set()
-        merged = self._merged_since(min(when or now for when in lately.values()) - _TRAILING_SECONDS)
-        found = put_back(self.root, [path for path, when in lately.items() if when], self._listed, merged)
-        if merged and (deleted := {path for path, when in lately.items() if when is None}):
-            found |= deleted & set(self._differing("--diff-filter=D", "HEAD", merged))
+        merged = self._merged_since(min(when or now for when in recent.values()) - _STASH_LAG_SECONDS)
+        existing = [path for path, when in recent.items() if when]
+        found = restored_from_stash(self.root, existing, self._known_stashes, merged)
+        if merged and (deleted := {path for path, when in recent.items() if when is None}):
+            found |= deleted & self._differing("--diff-filter=D", "HEAD", merged)
         return found
 
-    def _differing(self, *arguments: str) -> list[str]:
-        return git.query_names(self.root, "diff-tree", "-r", "--name-only", "-z", *arguments)
+    def _differing(self, *arguments: str, command: str = "diff-tree") -> set[str]:
+        return set(git.query_names(self.root, command, "-r", "--name-only", "-z", *arguments))
 
     def _merged_since(self, moment: float) -> str | None:
-        """The tree of git's last merge; applying a stash is one."""
+        """Returns the tree of git's last merge, if that is recent. Applying a stash is a merge too."""
         own = self.folder.own
         return GitDir(own, own).resolve("AUTO_MERGE") if _modified(own / "AUTO_MERGE") >= moment else None
 
-    def _by_times(self, written: Written) -> dict[str, GitsWork]:
+    def _by_times(self, written: WriteTimes) -> dict[str, GitWrite]:
         if not written:
             return {}
         index = git.read_index(self.root)
         moves = [move for move in self.folder.moves() if not move.is_commit]
         stashed = self._stashed(written) | self._carried_over(written, moves)
         removed = self._removed(moves) if None in written.values() else set()
-        indexed, moved, reset = (
-            _modified(self.folder.own / "index"),
-            self._last_moved(moves),
-            self._reset(moves),
-        )
-        work = {}
+        indexed, moved = _modified(self.folder.own / "index"), self._last_moved(moves)
+        reset = max((move.time for move in moves if _is_a_plain_reset(move)), default=0.0)
+        writes = {}
         for path, when in written.items():
             object_id = index.clean.get(path)
             if when is None:
                 if path in removed and path not in index.changed:
-                    work[path] = GitsWork(ChangeCause.CHECKOUT)
+                    writes[path] = GitWrite(ChangeCause.CHECKOUT)
             elif (
                 path in stashed
                 or (path in index.unmerged and when <= indexed)
                 or (object_id and when <= moved)
             ):
-                work[path] = GitsWork(ChangeCause.CHECKOUT, object_id)
-            elif object_id and (when <= reset or self._stored(object_id) < when):
-                work[path] = GitsWork(ChangeCause.RESTORE, object_id)
-        return work
+                writes[path] = GitWrite(ChangeCause.CHECKOUT, object_id)
+            elif object_id and (when <= reset or self._stored_at(object_id) < when):
+                writes[path] = GitWrite(ChangeCause.RESTORE, object_id)
+        return writes
 
     def _last_active(self) -> float:
         own, common = self.folder
         return max(_modified(own / "index"), _modified(own / "logs/HEAD"), _modified(common / "refs"))
 
-    def _possibly_gits(self, written: Written) -> Written:
-        """An ordinary save is newer than all that git wrote, and costs no subprocess."""
+    def _possibly_by_git(self, written: WriteTimes) -> WriteTimes:
+        """Leaves out files that are newer than git's last activity, so an ordinary save starts no process."""
         active, recently = self._last_active(), time.time() - _RECENT_SECONDS
-        return {
-            path: when for path, when in written.items() if (recently if when is None else when) <= active
-        }
+        return {path: when for path, when in written.items() if (when or recently) <= active}
 
     def _last_moved(self, moves: list[ReflogEntry]) -> float:
         own = self.folder.own
@@ -172,50 +171,45 @@ class WatchedRepository:
     def _is_rebasing(self) -> bool:
         return any((self.folder.own / name).exists() for name in ("rebase-merge", "rebase-apply"))
 
-    def _carried_over(self, written: Written, moves: list[ReflogEntry]) -> set[str]:
+    def _carried_over(self, written: WriteTimes, moves: list[ReflogEntry]) -> set[str]:
         """``git switch --merge`` rewrites uncommitted files, but only those in which the branches differ."""
         if not (moves and (move := moves[-1]).action.startswith("checkout")):
             return set()
         if not (earlier := {path for path, when in written.items() if when and when <= move.time}):
             return set()
-        return earlier & set(self._differing(move.old, move.new))
+        return earlier & self._differing(move.old, move.new)
 
-    def _reset(self, moves: list[ReflogEntry]) -> float:
-        return max((move.time for move in moves if _is_a_plain_reset(move)), default=0.0)
-
-    def _stored(self, object_id: str) -> float:
-        """When git last stored this content. ``git add`` does, even if it has it; a restore does not."""
+    def _stored_at(self, object_id: str) -> float:
+        """Returns when git last stored this content. ``git add`` renews that time; a restore does not."""
         objects = self.folder.common / "objects"
         loose = _modified(objects / object_id[:2] / object_id[2:])
         return max([loose, *map(_modified, objects.glob("pack/*.pack"))])
 
-    def _stashed(self, written: Written) -> set[str]:
+    def _stashed(self, written: WriteTimes) -> set[str]:
         """A stash is stored just before its files are reset, and dropped just after they are back."""
-        latest = _modified(self.folder.common / "refs") + _AFTERMATH_SECONDS * 4
+        latest = _modified(self.folder.common / "refs") + _HEAD_LAG_SECONDS * 4
         if not (paths := {path for path, when in written.items() if when and when <= latest}):
             return set()
-        return paths & {path for stash in filter(None, self._stashes) for path in self._paths_of(stash)}
+        return paths & self._paths_in_stashes()
 
     def _removed(self, moves: list[ReflogEntry]) -> set[str]:
-        """The files that recent moves and stashes took away."""
+        """Returns the files that recent moves of HEAD and stashes have removed."""
         recently = time.time() - _RECENT_SECONDS
         recent = [move for move in moves if move.time >= recently]
-        removed = set()
-        # A rebase's step is in the index before it is in the log.
-        for old in {move.old for move in recent[:1] + recent[-4:]} | (
+        # A rebase's step is in the index before it is in the reflog.
+        commits = {move.old for move in recent[:1] + recent[-4:]} | (
             {"HEAD"} if self._is_rebasing() else set()
-        ):
-            removed.update(
-                git.query_names(
-                    self.root, "diff-index", "--cached", "--name-only", "--diff-filter=D", "-z", old
-                )
-            )
-        if _modified(self.folder.common / "refs") >= recently:
-            removed.update(path for stash in filter(None, self._stashes) for path in self._paths_of(stash))
+        )
+        removed = self._paths_in_stashes() if _modified(self.folder.common / "refs") >= recently else set()
+        for commit in commits:
+            removed |= self._differing("--cached", "--diff-filter=D", commit, command="diff-index")
         return removed
 
-    def _paths_of(self, stash: str) -> list[str]:
-        return git.query_names(self.root, "stash", "show", "--include-untracked", "--name-only", "-z", stash)
+    def _paths_in_stashes(self) -> set[str]:
+        show = "stash", "show", "--include-untracked", "--name-only", "-z"
+        return {
+            path for stash in self._top_stashes if stash for path in git.query_names(self.root, *show, stash)
+        }
 
 
 def _is_a_plain_reset(move: ReflogEntry) -> bool:
@@ -229,24 +223,29 @@ def _modified(path: Path) -> float:
         return 0.0
 
 
-def put_back(root: Path, paths: Collection[str], stashes: Sequence[str], merged: str | None) -> set[str]:
-    """The files that are as a stash changed them, or as they came out of the merge whose tree is given."""
-    # Git reads these names line by line, and unquotes them.
+def restored_from_stash(
+    root: Path, paths: Collection[str], stashes: Sequence[str], merged: str | None
+) -> set[str]:
+    """Returns the files whose content comes from one of the stashes, or from the ``merged`` tree."""
+    # Git reads these names line by line and unquotes them, so a name that it would misread is left out.
     plain = [path for path in paths if path.isprintable() and not path.startswith('"')]
-    # Each version, with the one that it has to differ from. A stash's third parent has the untracked files.
+    # A file must match the first of a pair and differ from the second. `^3` holds the untracked files.
     pairs = [(stash + part, f"{stash}^1") for stash in stashes for part in ("", "^3")]
     pairs += [(merged, "HEAD")] if merged else []
     if not (plain and pairs):
         return set()
     names = list({f"{tree}:{path}" for pair in pairs for tree in pair for path in plain})
-    held = _answers(root, names, "cat-file", "--batch-check=%(objectname)")
+    object_ids = _batch_query(root, names, "cat-file", "--batch-check=%(objectname)")
     return {
         path
-        for path, content in _answers(root, plain, "hash-object", "--stdin-paths").items()
-        if any(held.get(f"{new}:{path}") == content != held.get(f"{old}:{path}") for new, old in pairs)
+        for path, content in _batch_query(root, plain, "hash-object", "--stdin-paths").items()
+        if any(
+            object_ids.get(f"{new}:{path}") == content != object_ids.get(f"{old}:{path}")
+            for new, old in pairs
+        )
     }
 
 
-def _answers(root: Path, questions: Sequence[str], *command: str) -> dict[str, str]:
-    answer = git.query(root, *command, stdin=os.fsencode("".join(f"{each}\n" for each in questions)))
-    return dict(zip(questions, os.fsdecode(answer or b"").splitlines(), strict=False))
+def _batch_query(root: Path, lines: Sequence[str], *command: str) -> dict[str, str]:
+    answer = git.query(root, *command, stdin=os.fsencode("".join(f"{each}\n" for each in lines)))
+    return dict(zip(lines, os.fsdecode(answer or b"").splitlines(), strict=False))

@@ -1,4 +1,4 @@
-"""What a person or a script asks for one file: ``track`` and ``rollback``."""
+"""Serves the two requests about a single file: ``track`` and ``rollback``."""
 
 import asyncio
 import os
@@ -24,11 +24,11 @@ class RolledBack(Struct, kw_only=True):
     removed: bool
     """The file did not exist when the episode began."""
     kept: str | None
-    """The copy of what was replaced."""
+    """The path of a copy of the content that was replaced."""
     doubt: str | None
-    """Set if the file is not as it was at the episode's start; it says what was restored, and why."""
+    """If the file could not be restored to the episode's start, this says what was restored and why."""
     outcome: Outcome
-    """That of the ``reset``."""
+    """The outcome of the ``reset`` event."""
 
 
 async def track(
@@ -56,9 +56,8 @@ async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> Rolled
     location = _locate(runtime, file, folder)
     name = location.relative(file)
     if (loop := await runtime.archive.loop(location.loop)) is None:
-        raise BadInput(
-            f"loopwarden has seen no edit in {printable_name(location.root)}, so it cannot roll back"
-        )
+        root = printable_name(location.root)
+        raise BadInput(f"loopwarden has seen no edit in {root}, so it cannot roll back")
     times = [record.outcome.time.timestamp() for record in await runtime.archive.history(location.loop)]
     content, doubt, mode = await asyncio.to_thread(
         find_target, versions, location, file, loop.episode.started, times
@@ -67,10 +66,10 @@ async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> Rolled
     now = datetime.now(UTC)
     if changed:
         watches.expect(file, content.digest)
-        kept = await asyncio.to_thread(restore, file, content, watches.kept, mode)
+        kept = await asyncio.to_thread(restore, file, content, watches.backups, mode)
         checked_out = location.git.checked_out() if location.git else None
-        step = VersionEntry(location.loop, name, now.timestamp(), content.digest, "restored", checked_out)
-        await asyncio.to_thread(versions.keep, [content], [step])
+        entry = VersionEntry(location.loop, name, now.timestamp(), content.digest, "restored", checked_out)
+        await asyncio.to_thread(versions.keep, [content], [entry])
     reason = f"rolled back {name} at {now.isoformat(timespec='milliseconds')}"
     reset = Reset(
         loop=location.loop, actor="rollback", source="cli", how="rollback", path=name, reason=reason

@@ -1,4 +1,4 @@
-"""What a watched folder held at the last look. Notifications are only hints; this decides what changed."""
+"""Remembers what a watched folder holds, and scans it for files that may have changed."""
 
 # ruff: noqa: PTH118
 import os
@@ -7,9 +7,9 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from loopwarden.sources.files.ignoring import Ignoring
+from loopwarden.sources.files.ignore_rules import IgnoreRules
 from loopwarden.sources.files.repository import WatchedRepository
 from loopwarden.workspace import git
 from loopwarden.workspace.contents import Content, read_content
@@ -17,12 +17,12 @@ from loopwarden.workspace.places import GitDir
 from loopwarden.workspace.versions import Versions
 
 FIRST_READ_BYTES = 128 * 1024 * 1024
-"""How much of what git does not hold is read at the start, to know later what an edit replaced."""
+"""The first scan reads this much of the files that git does not hold, to know what an edit replaces."""
 _CLOCK_TICK = 0.02
 
 
 class TreeFile(NamedTuple):
-    """A file, with at most one of the two names of its content."""
+    """A file as it was last seen. Its content is named by our ``digest``, git's ``object_id``, or neither."""
 
     signature: int
     size: int
@@ -30,13 +30,13 @@ class TreeFile(NamedTuple):
     object_id: str | None = None
     mode: int | None = None
     checked_out: str | None = None
-    """What git had checked out when the file was seen like this."""
+    """The commit that git had checked out when the file was seen."""
 
     @classmethod
     def of(
-        cls, status: os.stat_result, digest: str | None = None, object_id: str | None = None
-    ) -> "TreeFile":
-        return cls(signature(status), status.st_size, digest, object_id, stat.S_IMODE(status.st_mode))
+        cls, status: os.stat_result, head: str | None, digest: str | None = None, object_id: str | None = None
+    ) -> Self:
+        return cls(signature(status), status.st_size, digest, object_id, stat.S_IMODE(status.st_mode), head)
 
 
 def signature(status: os.stat_result) -> int:
@@ -44,7 +44,7 @@ def signature(status: os.stat_result) -> int:
 
 
 def file_status(path: str) -> os.stat_result | None:
-    """None for anything but a regular file; links are not followed."""
+    """Returns None for anything but a regular file. Links are not followed."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -53,21 +53,19 @@ def file_status(path: str) -> os.stat_result | None:
 
 
 @dataclass(slots=True)
-class Folder:
-    outer: Ignoring
-    ignoring: Ignoring
+class TreeFolder:
+    parent_rules: IgnoreRules
+    rules: IgnoreRules
     repository: WatchedRepository | None
-    marks: tuple[int | None, bool] = (None, False)
-    """Its ``.gitignore``'s signature and whether it holds a ``.git``: what ``ignoring`` was made from."""
+    rules_key: tuple[int | None, bool] = (None, False)
+    """What ``rules`` was built from: the signature of ``.gitignore``, and whether there is a ``.git``."""
     files: dict[str, TreeFile] = field(default_factory=dict)
     folders: set[str] = field(default_factory=set)
-    left_out: set[str] = field(default_factory=set)
+    ignored: set[str] = field(default_factory=set)
 
 
-class Suspect(NamedTuple):
-    """A file that may have changed."""
-
-    folder: Folder
+class PossibleChange(NamedTuple):
+    folder: TreeFolder
     before: TreeFile | None
 
 
@@ -75,27 +73,27 @@ class Tree:
     """Paths are plain strings here: a large tree would spend most of its time building ``Path`` objects."""
 
     def __init__(
-        self, root: Path, patterns: Iterable[str], barred: Collection[Path], versions: Versions
+        self, root: Path, patterns: Iterable[str], excluded: Collection[Path], versions: Versions
     ) -> None:
         self.root = str(root)
-        self.folders: dict[str, Folder] = {}
+        self.folders: dict[str, TreeFolder] = {}
         self.repositories: dict[Path, WatchedRepository] = {}
-        self.suspects: dict[str, Suspect] = {}
-        self.reshaped = False
-        """Set when folders came or went, so that what is watched must follow."""
-        self._ignoring = Ignoring.for_watch(root, patterns)
-        self._barred = {str(each) for each in barred}
+        self.pending: dict[str, PossibleChange] = {}
+        self.folders_changed = False
+        """Set when folders came or went, so the listener has to be given the new list."""
+        self._watch_rules = IgnoreRules.for_watch(root, patterns)
+        self._excluded = {str(each) for each in excluded}
         self._versions = versions
-        self._allowance = FIRST_READ_BYTES
+        self._bytes_left = FIRST_READ_BYTES
         self._unsaved: list[Content] = []
         self._clean: dict[WatchedRepository, tuple[float, dict[str, str]]] = {}
         self._checked_out: dict[WatchedRepository, str | None] = {}
 
     def scan(self, hints: Iterable[str] | None = None) -> None:
-        """Look at the folders of the hinted paths, or at everything. The first scan suspects nothing."""
+        """Scans the folders of the hinted paths, or everything. The first scan finds no changes."""
         self._checked_out.clear()
         if self.root not in self.folders:
-            self.folders[self.root] = self._top()
+            self.folders[self.root] = self._root_folder()
             self._walk(self.root, deep=True, quiet=True)
         elif hints is None:
             self._walk(self.root, deep=True, quiet=False)
@@ -106,8 +104,8 @@ class Tree:
         self._save()
         self._clean.clear()
 
-    def checked_out(self, folder: Folder) -> str | None:
-        """What git has checked out in this folder. It is read once for each scan."""
+    def checked_out(self, folder: TreeFolder) -> str | None:
+        """Returns the commit that git has checked out in this folder. It is read once for each scan."""
         if (repository := folder.repository) is None:
             return None
         if repository not in self._checked_out:
@@ -116,115 +114,115 @@ class Tree:
 
     def _take_hint(self, hint: str) -> str | None:
         parent, name = os.path.split(hint)
-        if (folder := self.folders.get(parent)) is None or (name in folder.left_out and name != ".gitignore"):
+        if (folder := self.folders.get(parent)) is None or (name in folder.ignored and name != ".gitignore"):
             return None
         if name in folder.files:
             # Two writes within one tick of the clock can leave the same signature.
-            self.suspects.setdefault(hint, Suspect(folder, folder.files[name]))
+            self.pending.setdefault(hint, PossibleChange(folder, folder.files[name]))
         return parent
 
-    def _top(self) -> Folder:
-        """A watch below the top of a worktree obeys the ``.gitignore`` files above it."""
+    def _root_folder(self) -> TreeFolder:
+        """A watch below the top of a worktree also obeys the ``.gitignore`` files above it."""
         root = Path(self.root)
         for depth, top in enumerate(root.parents):
             if not GitDir.of(root) and (found := GitDir.of(top)):
-                ignoring = self._ignoring.in_repository(top, found)
+                rules = self._watch_rules.in_repository(top, found)
                 for folder in reversed(root.parents[: depth + 1]):
-                    ignoring = ignoring.inside(folder)
-                ignoring = self._ignoring if ignoring.ignores(f"{root}/") else ignoring
-                return Folder(ignoring, ignoring, self._repository(top, found))
-        return Folder(self._ignoring, self._ignoring, None)
+                    rules = rules.inside(folder)
+                rules = self._watch_rules if rules.ignores(f"{root}/") else rules
+                return TreeFolder(rules, rules, self._repository(top, found))
+        return TreeFolder(self._watch_rules, self._watch_rules, None)
 
     def _repository(self, top: Path, found: GitDir) -> WatchedRepository:
         if top not in self.repositories or self.repositories[top].folder != found:
             self.repositories[top] = WatchedRepository(top, found)
-            self.reshaped = True
+            self.folders_changed = True
         return self.repositories[top]
 
     def _walk(self, start: str, deep: bool, quiet: bool) -> None:
+        """With ``quiet``, the files that are found are recorded but are no changes."""
         stack = [(start, quiet, False)]
         while stack:
-            path, quiet, rejudge = stack.pop()
+            path, quiet, new_rules = stack.pop()
             folder = self.folders[path]
             try:
                 with os.scandir(path) as listing:
                     entries = {entry.name: entry for entry in listing}
             except OSError:
-                continue  # unreadable; or gone, which the look at its parent shows
-            rejudge = self._renew_rules(path, folder, entries, rejudge)
-            was_left_out = folder.left_out
-            files, folders = self._sort(folder, entries, rejudge)
-            self._compare_files(path, folder, files, files.keys() if quiet else was_left_out)
+                continue  # The folder is unreadable, or it is gone, which the scan of its parent shows.
+            new_rules = self._refresh_rules(path, folder, entries, new_rules)
+            was_ignored = folder.ignored
+            files, folders = self._classify(folder, entries, new_rules)
+            self._compare_files(path, folder, files, files.keys() if quiet else was_ignored)
             for name in folder.folders - folders:
-                self._forget(os.path.join(path, name), quiet=name in folder.left_out)
+                self._forget(os.path.join(path, name), quiet=name in folder.ignored)
             for name in folders:
                 child, new = entries[name].path, name not in folder.folders
                 if new:
-                    self.folders[child] = Folder(folder.ignoring, folder.ignoring, folder.repository)
-                    self.reshaped = True
-                elif rejudge:
-                    self.folders[child].outer = folder.ignoring
+                    self.folders[child] = TreeFolder(folder.rules, folder.rules, folder.repository)
+                    self.folders_changed = True
+                elif new_rules:
+                    self.folders[child].parent_rules = folder.rules
                     self.folders[child].repository = folder.repository
-                if new or deep or rejudge:
-                    stack.append((child, quiet or name in was_left_out, rejudge))
+                if new or deep or new_rules:
+                    stack.append((child, quiet or name in was_ignored, new_rules))
             folder.folders = folders
 
-    def _renew_rules(self, path: str, folder: Folder, entries: Collection[str], anyway: bool) -> bool:
+    def _refresh_rules(self, path: str, folder: TreeFolder, entries: Collection[str], force: bool) -> bool:
         status = file_status(f"{path}/.gitignore") if ".gitignore" in entries else None
         found = GitDir.of(Path(path)) if ".git" in entries else None
-        marks = (signature(status) if status else None, found is not None)
-        if marks == folder.marks and not anyway:
+        rules_key = (signature(status) if status else None, found is not None)
+        if rules_key == folder.rules_key and not force:
             return False
-        folder.marks, ignoring = marks, folder.outer
+        folder.rules_key, rules = rules_key, folder.parent_rules
         if found:
             folder.repository = self._repository(Path(path), found)
-            ignoring = ignoring.in_repository(Path(path), found)
-        folder.ignoring = ignoring.inside(Path(path)) if status else ignoring
+            rules = rules.in_repository(Path(path), found)
+        folder.rules = rules.inside(Path(path)) if status else rules
         return True
 
-    def _sort(
-        self, folder: Folder, entries: dict[str, os.DirEntry[str]], rejudge: bool
+    def _classify(
+        self, folder: TreeFolder, entries: dict[str, os.DirEntry[str]], new_rules: bool
     ) -> tuple[dict[str, os.stat_result], set[str]]:
-        """The files and the folders that count. A name is matched against the patterns only once."""
-        files, folders, left_out = {}, set(), set()
+        """Returns the files and folders that are not ignored. Each name meets the rules only once."""
+        files, folders, ignored = {}, set(), set()
         for name, entry in entries.items():
             is_folder = entry.is_dir(follow_symlinks=False)
-            if not rejudge and name in (folder.folders if is_folder else folder.files):
-                ignored = False
+            if not new_rules and name in (folder.folders if is_folder else folder.files):
+                skip = False
             else:
-                ignored = (not rejudge and name in folder.left_out) or self._ignores(folder, entry, is_folder)
-            if ignored:
-                left_out.add(name)
+                skip = (not new_rules and name in folder.ignored) or self._ignores(folder, entry, is_folder)
+            if skip:
+                ignored.add(name)
             elif is_folder:
                 folders.add(name)
             elif status := file_status(entry.path):
                 files[name] = status
-        folder.left_out = left_out
+        folder.ignored = ignored
         return files, folders
 
-    def _ignores(self, folder: Folder, entry: os.DirEntry[str], is_folder: bool) -> bool:
+    def _ignores(self, folder: TreeFolder, entry: os.DirEntry[str], is_folder: bool) -> bool:
         if is_folder:
-            return entry.path in self._barred or folder.ignoring.ignores(f"{entry.path}/")
+            return entry.path in self._excluded or folder.rules.ignores(f"{entry.path}/")
         known = self._clean.get(folder.repository) if folder.repository else None
-        return folder.ignoring.ignores(entry.path, tracked=known is not None and entry.path in known[1])
+        return folder.rules.ignores(entry.path, tracked=known is not None and entry.path in known[1])
 
     def _compare_files(
-        self, path: str, folder: Folder, files: dict[str, os.stat_result], not_new: Collection[str]
+        self, path: str, folder: TreeFolder, files: dict[str, os.stat_result], not_new: Collection[str]
     ) -> None:
         for name in folder.files.keys() - files.keys():
             before = folder.files.pop(name)
-            if name not in folder.left_out:
-                self.suspects.setdefault(os.path.join(path, name), Suspect(folder, before))
+            if name not in folder.ignored:
+                self.pending.setdefault(os.path.join(path, name), PossibleChange(folder, before))
         for name, status in files.items():
             known = folder.files.get(name)
             if known is None and name in not_new:
-                entry = self._first_sight(os.path.join(path, name), folder, status)
-                folder.files[name] = entry._replace(checked_out=self.checked_out(folder))
+                folder.files[name] = self._record_baseline(os.path.join(path, name), folder, status)
             elif known is None or known.signature != signature(status):
-                self.suspects.setdefault(os.path.join(path, name), Suspect(folder, known))
+                self.pending.setdefault(os.path.join(path, name), PossibleChange(folder, known))
 
     def _forget(self, start: str, quiet: bool) -> None:
-        stack, self.reshaped = [start], True
+        stack, self.folders_changed = [start], True
         while stack:
             folder = self.folders.pop(path := stack.pop())
             self.repositories.pop(Path(path), None)
@@ -232,23 +230,24 @@ class Tree:
             if not quiet:
                 self._compare_files(path, folder, {}, ())
 
-    def _first_sight(self, path: str, folder: Folder, status: os.stat_result) -> TreeFile:
+    def _record_baseline(self, path: str, folder: TreeFolder, status: os.stat_result) -> TreeFile:
+        head = self.checked_out(folder)
         if folder.repository:
-            asked, clean = self._clean_files(folder.repository)
-            if path in clean and status.st_ctime < asked:
-                return TreeFile.of(status, object_id=clean[path])
-        if status.st_size > self._allowance or (content := read_content(path)) is None:
-            return TreeFile.of(status)
-        self._allowance -= status.st_size
+            read_at, clean = self._clean_files(folder.repository)
+            if path in clean and status.st_ctime < read_at:
+                return TreeFile.of(status, head, object_id=clean[path])
+        if status.st_size > self._bytes_left or (content := read_content(path)) is None:
+            return TreeFile.of(status, head)
+        self._bytes_left -= status.st_size
         self._unsaved.append(content)
         if len(self._unsaved) >= 500 or status.st_size > 32 * 1024:
             self._save()
-        return TreeFile.of(status, content.digest)
+        return TreeFile.of(status, head, content.digest)
 
     def _clean_files(self, repository: WatchedRepository) -> tuple[float, dict[str, str]]:
         if repository not in self._clean:
-            asked, clean = time.time() - _CLOCK_TICK, git.read_index(repository.root).clean
-            self._clean[repository] = asked, {f"{repository.root}/{name}": clean[name] for name in clean}
+            read_at, clean = time.time() - _CLOCK_TICK, git.read_index(repository.root).clean
+            self._clean[repository] = read_at, {f"{repository.root}/{name}": clean[name] for name in clean}
         return self._clean[repository]
 
     def _save(self) -> None:

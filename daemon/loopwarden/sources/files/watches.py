@@ -1,4 +1,4 @@
-"""Which folders are watched: those in the settings, and those that ``watch add`` named."""
+"""Keeps a watch running for each folder that the settings or ``watch add`` name."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ class WatchStatus(msgspec.Struct, kw_only=True):
     origin: Literal["settings", "added"]
     check: str | None
     ready: bool
-    """The first scan is done, so every save from now on is seen."""
+    """True once the first scan is done, so that every save from now on is seen."""
     ok: bool
     detail: str
     folders: int
@@ -36,16 +36,16 @@ class WatchStatus(msgspec.Struct, kw_only=True):
 
 class Watches:
     def __init__(self, runtime: Runtime) -> None:
-        self.kept = runtime.settings.state_dir / "kept"
-        """Where ``rollback`` puts what it replaces."""
+        self.backups = runtime.settings.state_dir / "kept"
+        """The folder where ``rollback`` keeps the files that it replaces."""
         self._runtime = runtime
         self._state_dir = real_path(runtime.settings.state_dir)
-        # A file, not the store: these are this machine's own, and are needed while Redis is down.
+        # The list is in a file, not the store: it is for this machine only, and is needed if Redis is down.
         self._file = runtime.settings.state_dir / "watches.json"
-        self._named = self._load()
-        """What ``watch add`` was given, with its links unresolved."""
+        self._saved = self._load()
+        """The watches as ``watch add`` was given them, with their links unresolved."""
         self._configured = _by_root(runtime.settings.watch)
-        self._added = _by_root(self._named)
+        self._added = _by_root(self._saved)
         self._running: dict[Path, Watch] = {}
         self._changing = asyncio.Lock()
         self._start_missing()
@@ -56,44 +56,40 @@ class Watches:
     async def add(self, settings: WatchSettings) -> WatchStatus:
         """Adding a folder again changes its settings."""
         await self.follow_links()
-        root = real_path(settings.path)
+        name = printable_name(root := real_path(settings.path))
         if root.is_relative_to(self._state_dir):
-            raise BadInput(f"{printable_name(root)} is in loopwarden's own state_dir, which is never watched")
+            raise BadInput(f"{name} is in loopwarden's own state_dir, which is never watched")
         if root.exists() and not root.is_dir():
-            raise BadInput(f"{printable_name(root)} is not a folder; watch the folder that holds it")
+            raise BadInput(f"{name} is not a folder; watch the folder that holds it")
         if root not in self._configured:
-            await self._change([*self._named_but(root), settings])
+            await self._change([*self._saved_except(root), settings])
         elif settings.model_fields_set != {"path"}:
-            raise BadInput(
-                f"{printable_name(root)} is watched through the settings or `serve`; change it there"
-            )
+            raise BadInput(f"{name} is watched through the settings or `serve`; change it there")
         return self._status(root)
 
     async def remove(self, path: Path) -> None:
         await self.follow_links()
-        root = real_path(path)
+        name = printable_name(root := real_path(path))
         if root in self._configured:
-            raise BadInput(
-                f"{printable_name(root)} is watched through the settings or `serve`; remove it there"
-            )
+            raise BadInput(f"{name} is watched through the settings or `serve`; remove it there")
         if root not in self._added:
-            raise BadInput(f"{printable_name(root)} is not watched; `loopwarden watch list` shows what is")
-        await self._change(self._named_but(root))
+            raise BadInput(f"{name} is not watched; `loopwarden watch list` shows what is")
+        await self._change(self._saved_except(root))
 
     async def follow_links(self) -> None:
-        """Moves each watch to where its path leads now: a link in it may have been pointed elsewhere."""
+        """Moves each watch to where its path leads now, since a link in the path may have been changed."""
         async with self._changing:
-            configured, named = self._runtime.settings.watch, self._named
-            if not (configured or named or self._added):
+            configured, saved = self._runtime.settings.watch, self._saved
+            if not (configured or saved or self._added):
                 return
-            # In a thread, since a network mount can hang.
-            found = await asyncio.to_thread(lambda: (_by_root(configured), _by_root(named)))
+            # The paths are resolved in a thread, since a network mount can hang.
+            found = await asyncio.to_thread(lambda: (_by_root(configured), _by_root(saved)))
             if found == (self._configured, self._added):
                 return
             before = self._wanted()
             self._configured, self._added = found
             for root, watch in list(self._running.items()):
-                if (watch.settings, watch.barred) != (self._wanted().get(root), self._barred(root)):
+                if (watch.settings, watch.excluded) != (self._wanted().get(root), self._excluded(root)):
                     await self._runtime.cancel(watch.name)
                     del self._running[root]
             for root in before.keys() - self._wanted().keys():
@@ -101,24 +97,24 @@ class Watches:
             self._start_missing()
 
     def expect(self, file: Path, digest: str) -> None:
-        """loopwarden itself is about to write this, so it is no edit."""
+        """Announces that loopwarden itself is about to write this content, so that it is no edit."""
         for root, watch in self._running.items():
             if file.is_relative_to(root):
                 watch.reporter.expect(file, digest)
 
-    async def _change(self, named: list[WatchSettings]) -> None:
-        self._store(named)
-        self._named = named
+    async def _change(self, saved: list[WatchSettings]) -> None:
+        self._write(saved)
+        self._saved = saved
         await self.follow_links()
 
-    def _named_but(self, root: Path) -> list[WatchSettings]:
-        return [each for each in self._named if real_path(each.path) != root]
+    def _saved_except(self, root: Path) -> list[WatchSettings]:
+        return [each for each in self._saved if real_path(each.path) != root]
 
     def _wanted(self) -> dict[Path, WatchSettings]:
         return self._added | self._configured
 
-    def _barred(self, root: Path) -> set[Path]:
-        """A folder inside another watch is left to its own."""
+    def _excluded(self, root: Path) -> set[Path]:
+        """Returns the folders that this watch skips: the state folder, and those with their own watch."""
         return {each for each in (self._state_dir, *self._wanted()) if root in each.parents}
 
     def _start_missing(self) -> None:
@@ -127,9 +123,9 @@ class Watches:
             if root.is_relative_to(self._state_dir):
                 self._runtime.report(f"watch:{root}", False, "the state_dir is never watched", vital=False)
             elif root not in self._running:
-                from loopwarden.sources.files.watch import Watch  # watchfiles is heavy
+                from loopwarden.sources.files.watch import Watch  # watchfiles is slow to import.
 
-                watch = self._running[root] = Watch(self._runtime, settings, self._barred(root))
+                watch = self._running[root] = Watch(self._runtime, settings, self._excluded(root))
                 self._runtime.spawn(watch.name, watch.run, vital=False)
 
     def _status(self, root: Path) -> WatchStatus:
@@ -156,8 +152,8 @@ class Watches:
             self._runtime.report("watches", False, detail, vital=False)
             return []
 
-    def _store(self, named: list[WatchSettings]) -> None:
-        values = [each.model_dump(exclude_defaults=True) for each in named]
+    def _write(self, saved: list[WatchSettings]) -> None:
+        values = [each.model_dump(exclude_defaults=True) for each in saved]
         try:
             write_whole(self._file, json.dumps(values, indent=2, default=str).encode())
         except OSError as error:

@@ -1,4 +1,4 @@
-"""What is left out of a watch: what git ignores, what tools cache, and what editors leave lying about."""
+"""Decides which files a watch ignores: what git ignores, tools' caches, and editors' temporary files."""
 
 import os
 import re
@@ -31,9 +31,9 @@ CACHES = (
     "*.orig",
     "*.rej",
 )
-"""Left out even with no ``.gitignore``, unless git tracks them."""
+"""These are ignored even without a ``.gitignore``, unless git tracks them."""
 
-_NEVER = re.compile(
+_TEMPORARY = re.compile(
     r"""
       \.(git|hg|svn|jj) | \.DS_Store | \.nfs[0-9a-f]+ | \.fuse_hidden.*
     | .*~ | \..*\.sw[a-px] | 4913                       # Vim
@@ -42,14 +42,14 @@ _NEVER = re.compile(
     | ~\$.* | .*\.\w+\.save(\.\d+)?                     # Office, nano
     | .*___jb_(tmp|old|bak)___                          # JetBrains
     | .*\.(tmp|temp|crswap|kate-swp|vsctmp) | \.goutputstream-.* | \.~lock\..*\#
-    | .*\.tmp[.-]?[0-9][0-9a-f.-]* | \.tmp\w{6} | sed[A-Za-z0-9]{6}   # drafts of a save by rename
+    | .*\.tmp[.-]?[0-9][0-9a-f.-]* | \.tmp\w{6} | sed[A-Za-z0-9]{6}   # editors that save by renaming
     """,
     re.VERBOSE | re.DOTALL,
 )
 
 
 class IgnorePattern(NamedTuple):
-    """pathspec also matches all that lies below a match. Git asks of each entry by itself."""
+    """One line of a ``.gitignore``. Unlike pathspec, and like git, it does not match a match's children."""
 
     regex: re.Pattern[str]
     ignores: bool
@@ -57,65 +57,63 @@ class IgnorePattern(NamedTuple):
     anchored: bool
     any_depth: bool
 
-    def fits(self, relative: str, is_folder: bool) -> bool:
+    def matches(self, relative: str, is_folder: bool) -> bool:
         parent, _, name = relative.rpartition("/")
-        if (self.folders_only and not is_folder) or not self.regex.search(
-            relative if self.anchored else name
-        ):
+        subject = relative if self.anchored else name
+        if (self.folders_only and not is_folder) or not self.regex.search(subject):
             return False
         return not (self.anchored and parent and not self.any_depth and self.regex.search(parent))
 
 
 Layer = tuple[str, list[IgnorePattern]]
-"""A folder, with its closing slash, and the patterns that start there, the last first."""
+"""A folder's path with its trailing slash, and the patterns that apply from there, in reverse order."""
 
 
 @dataclass(frozen=True, slots=True)
-class Ignoring:
+class IgnoreRules:
     """The rules in force in one folder. Paths are absolute, and a folder's ends in a slash."""
 
-    own: tuple[Layer, ...] = ()
+    from_settings: tuple[Layer, ...] = ()
     """The watch's ``ignore`` setting, which outranks git."""
     layers: tuple[Layer, ...] = ()
-    """The innermost first."""
+    """The ``.gitignore`` files, innermost first."""
     forced: frozenset[str] = frozenset()
     """Files that git tracks although a pattern matches, and the folders that lead to them."""
 
     @classmethod
-    def for_watch(cls, root: Path, patterns: Iterable[str]) -> "Ignoring":
+    def for_watch(cls, root: Path, patterns: Iterable[str]) -> "IgnoreRules":
         return cls(_layer(root, patterns), _layer(root, CACHES))
 
-    def in_repository(self, root: Path, folder: GitDir) -> "Ignoring":
-        """At the top of a worktree, the patterns from further out end."""
-        named = os.fsdecode(git.query(root, "config", "--path", "core.excludesFile") or b"").strip()
-        users = root / named if named else _config_home() / "git/ignore"
-        patterns = [*CACHES, *_lines(users), *_lines(folder.common / "info/exclude")]
+    def in_repository(self, root: Path, folder: GitDir) -> "IgnoreRules":
+        """Returns the rules for the top of a worktree, where outer ``.gitignore`` files stop applying."""
+        configured = os.fsdecode(git.query(root, "config", "--path", "core.excludesFile") or b"").strip()
+        global_file = root / configured if configured else _config_home() / "git/ignore"
+        patterns = [*CACHES, *_lines(global_file), *_lines(folder.common / "info/exclude")]
         extra = [f"--exclude={each}" for each in CACHES]
         forced = set()
-        for name in git.query_names(
-            root, "ls-files", "--cached", "--ignored", "--exclude-standard", *extra, "-z"
-        ):
+        tracked_but_ignored = "ls-files", "--cached", "--ignored", "--exclude-standard", *extra, "-z"
+        for name in git.query_names(root, *tracked_but_ignored):
             forced.add(str(root / name))
             forced.update(f"{root / parent}/" for parent in Path(name).parents[:-1])
-        return Ignoring(self.own, _layer(root, patterns), frozenset(forced))
+        return IgnoreRules(self.from_settings, _layer(root, patterns), frozenset(forced))
 
-    def inside(self, folder: Path) -> "Ignoring":
-        """With that folder's ``.gitignore``."""
+    def inside(self, folder: Path) -> "IgnoreRules":
+        """Returns these rules with that folder's ``.gitignore`` added."""
         layer = _layer(folder, _lines(folder / ".gitignore"))
         return replace(self, layers=layer + self.layers) if layer else self
 
     def ignores(self, path: str, tracked: bool = False) -> bool:
         is_folder, name = path.endswith("/"), path.rstrip("/").rpartition("/")[2]
-        if _NEVER.fullmatch(name) and (name.startswith(".") if is_folder else not tracked):
+        if _TEMPORARY.fullmatch(name) and (name.startswith(".") if is_folder else not tracked):
             return True
-        if _matches(self.own, path):
+        if _matches(self.from_settings, path):
             return True
         if tracked or path in self.forced:
             return False
         return _matches(self.layers, path) or self._is_in_an_ignored_folder(path)
 
     def _is_in_an_ignored_folder(self, path: str) -> bool:
-        """Such a folder is entered only for the tracked files in it."""
+        """An ignored folder is entered only for its tracked files. The others in it stay ignored."""
         while (path := path.rstrip("/").rpartition("/")[0] + "/") in self.forced:
             if _matches(tuple(layer for layer in self.layers if len(layer[0]) < len(path)), path):
                 return True
@@ -126,7 +124,7 @@ def _matches(layers: tuple[Layer, ...], path: str) -> bool:
     for folder, patterns in layers:
         relative = path.removeprefix(folder).rstrip("/")
         for pattern in patterns:
-            if pattern.fits(relative, path.endswith("/")):
+            if pattern.matches(relative, path.endswith("/")):
                 return pattern.ignores
     return False
 
@@ -138,7 +136,7 @@ def _layer(folder: Path, lines: Iterable[str]) -> tuple[Layer, ...]:
 
 @cache
 def _pattern(line: str) -> IgnorePattern | None:
-    """Git skips a line that it cannot read."""
+    """Returns None for a comment, and for a malformed line, which git skips too."""
     line = line if line.endswith("\\ ") else line.rstrip()
     glob = f"{line}/*" if line.endswith("/**") else line.removesuffix("/")
     try:
@@ -147,9 +145,8 @@ def _pattern(line: str) -> IgnorePattern | None:
         return None
     if parsed.include is None or parsed.regex is None:
         return None
-    return IgnorePattern(
-        parsed.regex, parsed.include, line.endswith("/"), "/" in glob, glob.endswith("/**/*")
-    )
+    anchored, any_depth = "/" in glob, glob.endswith("/**/*")
+    return IgnorePattern(parsed.regex, parsed.include, line.endswith("/"), anchored, any_depth)
 
 
 def _lines(file: Path) -> list[str]:
