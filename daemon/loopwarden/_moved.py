@@ -274,6 +274,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "sources.forge_errands": ("forges.jobs",),
     "sources.forge_intake": ("forges.intake",),
     "sources.forge_jobs": ("forges.jobs",),
+    "sources.forge_resets": ("web.routes.events",),
     "sources.forge_survey": ("forges.polling",),
     "sources.polling": ("forges.polling",),
     "sources.webhooks": ("forges.intake",),

@@ -186,3 +186,10 @@ def test_a_script_sends_an_array_or_lines_and_its_delivery_id_names_them(form):
 def test_a_scripts_malformed_event_spoils_no_other():
     bad, good = translated("generic", Delivery({}, b'{"type": "check"\n{"type": "tick", "loop": "a"}'))
     assert (bad.status, good.type) == ("rejected", "tick")
+
+
+def test_a_checks_id_is_the_one_that_the_first_release_stored():
+    """A redelivery after an upgrade must still be a duplicate."""
+    page = "https://github.example/acme/shop/actions/runs/5/job/9"
+    (check,) = translated("github", ended("a1", 9, html_url=page, workflow_name="CI"))
+    assert check.id == "check:f38d16177a01b11f:9:fail"

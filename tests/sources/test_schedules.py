@@ -91,7 +91,7 @@ async def test_a_missed_run_happens_once_and_a_cut_one_is_shown_and_not_repeated
     first = make_runtime(schedules=table)
     timetable = first.settings.schedules["n"].timetable()
     recurrence = schedules.Schedule(first, "n", first.settings.schedules["n"]).recurrence
-    recurrence._made = time.monotonic() - 3 * 366 * 86400
+    recurrence._created = time.monotonic() - 3 * 366 * 86400
     first.spawn("long ago", recurrence.keep_time)
     await eventually((tmp_path / "runs").exists)
     await first.close()

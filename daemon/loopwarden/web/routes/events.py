@@ -2,20 +2,22 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
+from loopwarden.agents.sessions import addresses_of
+from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
-from loopwarden.model.events import Edit, Event
+from loopwarden.model.events import Edit, Event, Reset
 from loopwarden.model.names import folder_name
-from loopwarden.model.outcomes import Dismissal
+from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_event
-from loopwarden.sources import forge_resets
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, StoreDown
 from loopwarden.text import decode
 from loopwarden.web.context import HOST, answer, is_local, loop_name_of, runtime_of
@@ -66,8 +68,29 @@ async def take_events(request: web.Request) -> web.Response:
             _fill_in_digest(event, runtime.part(Places))
     outcomes = await runtime.engine.offer(*events)
     if is_local(request):
-        await forge_resets.forward_resets(runtime, events, outcomes)
+        await forward_resets(runtime, events, outcomes)
     return answer({"outcomes": outcomes})
+
+
+async def forward_resets(
+    runtime: Runtime, events: Sequence[Event | Dismissal], outcomes: Sequence[Outcome]
+) -> None:
+    """Passes a reset that gives a new approach on to the pull request of the worktree's branch.
+
+    The events must come from this machine, since their worktrees' remotes are read.
+    """
+    for event, outcome in zip(events, outcomes, strict=True):
+        if isinstance(event, Reset) and event.reason and outcome.status is Status.COUNTED:
+            copies = [replace(event, loop=each) for each in _forge_loops(runtime.part(Places), event.loop)]
+            if copies:
+                await runtime.engine.offer(*copies)
+
+
+def _forge_loops(places: Places, loop: str) -> list[str]:
+    if "\0" in loop or (folder := folder_name(loop)) is None:
+        return []
+    location = places.locate(Path(folder.path))
+    return addresses_of(location) if location.loop == loop else []
 
 
 def _fill_in_digest(event: Event | Dismissal, places: Places) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
 from loopwarden.model.events import Check, Commit, Reset
-from loopwarden.sources.forge_resets import forward_resets
+from loopwarden.web.routes.events import forward_resets
 from loopwarden.workspace.places import Places
 from tests.forges.stage import LOG, LOOP
 from tests.support.repos import make_repo
