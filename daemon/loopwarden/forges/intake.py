@@ -19,7 +19,7 @@ from loopwarden.forges.delivery import LARGE_BYTES
 from loopwarden.forges.providers import provider_of
 from loopwarden.forges.translation import LabelChange, Lookup, SourceContext, Translated, label_echo
 from loopwarden.forges.verification import BadSignature, note_signature, open_entry
-from loopwarden.model.events import Comment, Commit, Event
+from loopwarden.model.events import Comment, Commit, Event, Sender
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
@@ -29,8 +29,6 @@ from loopwarden.settings.sinks import ForgeSinkSettings
 from loopwarden.store import protocol
 from loopwarden.tracking.forge.selection import is_agent_author
 
-WEBHOOK, POLL = "webhook", "poll"
-"""The two channels. An event's ``source`` is ``CHANNEL:NAME``."""
 BATCH = 50
 """The webhook stream is read in small batches, since one entry can hold 25 MB."""
 _LABEL_ECHO_SECONDS = 60.0
@@ -70,11 +68,11 @@ async def translate_entry(runtime: Runtime, entry: protocol.Entry) -> list[Event
             note_signature(runtime, error.source, genuine=False)
         return [Dismissal(status=Status.REJECTED, reason=str(error))]
     note_signature(runtime, name, genuine=True)
-    return await prepare_events(runtime, WEBHOOK, name, items)
+    return await prepare_events(runtime, Sender.WEBHOOK, name, items)
 
 
 async def prepare_events(
-    runtime: Runtime, channel: str, name: str, items: Iterable[Translated]
+    runtime: Runtime, sender: Sender, name: str, items: Iterable[Translated]
 ) -> list[Event | Dismissal]:
     """Deferred jobs are stored before the events are, so a crash can repeat a job but cannot lose it."""
     events: list[Event | Dismissal] = []
@@ -89,7 +87,7 @@ async def prepare_events(
         elif isinstance(item, Dismissal):
             events.append(item)
         else:
-            item = _apply_settings(replace(item, source=f"{channel}:{name}"), runtime.settings, name)
+            item = _apply_settings(replace(item, source=f"{sender}:{name}"), runtime.settings, name)
             # Parsing the event again holds a forge's values to the same limits as anyone else's.
             event = parse_event(msgspec.json.encode(item))
             events.append(await _read_comment(runtime, name, event) if isinstance(event, Comment) else event)

@@ -21,18 +21,11 @@ from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.evidence.triage import triage
 from loopwarden.forges.api import ForgeApi, Revision
 from loopwarden.forges.comments import refusal
-from loopwarden.forges.intake import (
-    WEBHOOK,
-    DeferredJob,
-    PermissionCheck,
-    defer,
-    deferred_stream,
-    prepare_events,
-)
+from loopwarden.forges.intake import DeferredJob, PermissionCheck, defer, deferred_stream, prepare_events
 from loopwarden.forges.providers import open_api
 from loopwarden.forges.translation import Lookup
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
-from loopwarden.model.events import Check, Commit, Event, Log
+from loopwarden.model.events import Check, Commit, Event, Log, Sender
 from loopwarden.model.jobs import FetchDiff, FetchLog, Rerun, Task, forge_queue
 from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.outcomes import Dismissal, Status
@@ -73,7 +66,7 @@ class ForgeJobs:
         self._runtime = runtime
         self._name = name
         self._api = api
-        self._source = f"{WEBHOOK}:{name}"
+        self._source = f"{Sender.WEBHOOK}:{name}"
         self._no_token = f"[webhooks.{name}] has no `token`"
 
     async def run(self) -> None:
@@ -222,7 +215,9 @@ class DeferredJobs:
 
     async def _do(self, job: DeferredJob, queued: float) -> list[Event | Dismissal]:
         if isinstance(job, Lookup):
-            return await prepare_events(self._runtime, WEBHOOK, self._name, await self._look_up(job, queued))
+            return await prepare_events(
+                self._runtime, Sender.WEBHOOK, self._name, await self._look_up(job, queued)
+            )
         if isinstance(job, Rerun):
             return await self._rerun(job)
         command = job.command

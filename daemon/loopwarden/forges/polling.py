@@ -11,11 +11,11 @@ from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.forges.api import ForgeApi
-from loopwarden.forges.intake import POLL, context_of, prepare_events
+from loopwarden.forges.intake import context_of, prepare_events
 from loopwarden.forges.providers import open_api
 from loopwarden.forges.translation import PullRequest, digest
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
-from loopwarden.model.events import Check, Commit, Event
+from loopwarden.model.events import Check, Commit, Event, Sender
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Outcome, Status, Verdict
 from loopwarden.tracking.forge.selection import unwatched
@@ -208,5 +208,5 @@ class LoopPoller:
         return sorted(checks, key=lambda check: (check.result != "pending", check.result == "pass"))
 
     async def _submit(self, events: Sequence[Event]) -> list[Outcome]:
-        prepared = await prepare_events(self._runtime, POLL, self._name, events)
+        prepared = await prepare_events(self._runtime, Sender.POLL, self._name, events)
         return await self._runtime.engine.submit(*prepared) if prepared else []

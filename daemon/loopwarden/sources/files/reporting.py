@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.text import plural
-from loopwarden.model.events import Commit, Edit, Event, Reset
+from loopwarden.model.events import Commit, Edit, Event, Reset, Sender
 from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
 from loopwarden.sources.files.changes import FileChange
 from loopwarden.store.protocol import StoreDown
@@ -19,7 +19,7 @@ from loopwarden.text import composed
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.versions import VersionEntry, Versions
 
-WATCHER = "watcher"
+WATCHER = Sender.WATCHER.value
 _ECHO_SECONDS = 60
 _SUBMIT_SECONDS = 0.2
 

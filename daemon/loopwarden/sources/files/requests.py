@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
-from loopwarden.model.events import Edit, Reset
+from loopwarden.model.events import Edit, Reset, Sender
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.contents import ABSENT, digest_of
@@ -40,8 +40,8 @@ async def track(
     edit = Edit(
         loop=location.loop,
         time=seen.time,
-        actor="track",
-        source="track",
+        actor=Sender.TRACK.value,
+        source=Sender.TRACK.value,
         path=location.relative(file),
         digest=seen.digest,
         warn_edits=warn_edits,
