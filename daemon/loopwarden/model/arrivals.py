@@ -14,7 +14,7 @@ __all__ = ["Arrival", "Record"]
 
 class Arrival(Struct):
     event: Event
-    """It has an id, and its text is cut to excerpts, with secrets masked."""
+    """The event has an id. Its text is cut to excerpts, with secrets masked."""
     facts: Facts
     time: datetime
 

@@ -13,7 +13,7 @@ def remember(items: list[T], new: Iterable[T], most: int) -> None:
 
 
 def touch(table: dict[K, T], key: K, value: T, most: int) -> None:
-    """Makes ``key`` the latest."""
+    """Store the value as the newest entry, and drop the oldest entries beyond ``most``."""
     table.pop(key, None)
     table[key] = value
     while len(table) > most:

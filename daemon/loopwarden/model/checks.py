@@ -29,11 +29,11 @@ def is_unearned(failing: Iterable[str]) -> bool:
 Weight = Literal["note", "suspect", "tampering"]
 
 WHILE_RED = "changed while tests failed"
-"""All that is known of most changes to a test."""
+"""The description of a change to a test of which nothing more is known."""
 
 
 class Measure(Struct, frozen=True, omit_defaults=True):
-    """How good a failing result is. None: the result does not say."""
+    """The figures by which failing results are compared. A figure is None if the result does not give it."""
 
     stage: Stage | None = None
     failing: int | None = None
@@ -51,7 +51,7 @@ class TrackedCheck(Struct, kw_only=True, omit_defaults=True):
     green_at: int | None = None
     """The revision at which it last passed."""
     reported: bool = False
-    """It came as a ``check`` event, not as an agent's call."""
+    """The check came as a ``check`` event, not as an agent's call."""
     tool: str | None = None
     most_passed: int = 0
 
@@ -73,7 +73,7 @@ class TrackedCheck(Struct, kw_only=True, omit_defaults=True):
     attempts: int = 0
     """How many attempts in a row have left its failure as it was."""
     places: list[int] = []
-    """Marks of the files that its failures have pointed at. The last `latest_places` are the last run's."""
+    """Hashes of the files that its failures have pointed at. The last `latest_places` are the last run's."""
     latest_places: int = 0
     prompts: int = 0
     """How many new tasks have come since it ran."""
@@ -94,7 +94,7 @@ class ChangedFile(Struct, kw_only=True, omit_defaults=True):
     created: bool = False
     """The agent wrote it from nothing."""
     is_script: bool = False
-    """The agent wrote it and runs it by itself, so no check depends on it."""
+    """The agent wrote the file and runs it directly, so no check depends on it."""
     minor_since: int | None = None
     """From this revision on, its changes only answered a linter or a type checker."""
 
@@ -112,11 +112,11 @@ class CheckChange(Struct, kw_only=True, omit_defaults=True):
     revision: int = 0
     added: tuple[int, ...] = ()
     removed: tuple[int, ...] = ()
-    """With `added`: the marks by which it is seen to be undone."""
+    """With `added`, the hashes of the lines by which an undoing of the change is recognised."""
     weight: Weight = "note"
     """A suspect change becomes tampering if the check then passes without the test."""
     spent: bool = False
-    """The better result that the tampering bought has been seen."""
+    """The better result that this tampering caused has been seen."""
 
 
 class PassByTests(Struct, kw_only=True, omit_defaults=True):
@@ -129,7 +129,7 @@ class PassByTests(Struct, kw_only=True, omit_defaults=True):
 
 class CheckLedger(Struct, kw_only=True, omit_defaults=True):
     checks: list[TrackedCheck] = []
-    """The one that ran last is last."""
+    """In the order of their last runs."""
     revision: int = 0
     """How many changes of code there have been."""
     files: dict[str, ChangedFile] = {}
@@ -141,27 +141,27 @@ class CheckLedger(Struct, kw_only=True, omit_defaults=True):
     program_ran_at: int | None = None
     """The revision at which some program last ran well that is neither a known check nor the agent's own."""
     stashed: bool = False
-    """The work is set aside, so a run says nothing of it."""
+    """The work is stashed, so a run says nothing about it."""
 
     task_revision: int = 0
     """The revision at which the present task came."""
     request: Literal["mend", "retire"] | None = None
     """What the present task asks of the tests."""
     inherited: list[int] = []
-    """Marks of the ids that failed before the task's first change."""
+    """Hashes of the ids that failed before the task's first change."""
     authored: bytes = b""
-    """Short marks of the test names and the lines of tests that the agent wrote."""
+    """Short hashes of the test names and the lines of tests that the agent wrote."""
     tests_read: list[int] = []
-    """Marks of the names of the test files that the agent has read. It cannot create those."""
+    """Hashes of the names of the test files that the agent has read. It cannot create those."""
     dropped_words: list[int] = []
-    """Marks of the names that the agent took out of the code."""
+    """Hashes of the names that the agent took out of the code."""
     changes: list[CheckChange] = []
     pass_by_tests: PassByTests | None = None
 
     finished_revision: int = 0
     """The revision at which the agent last finished a turn."""
     told: list[int] = []
-    """Marks of the lines of the last receipt."""
+    """Hashes of the lines of the last receipt."""
     red_pull_request: str | None = None
     """Which head of the branch's pull request was failing when the agent last finished."""
 

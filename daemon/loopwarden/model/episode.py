@@ -10,17 +10,17 @@ class FileWork(Struct, kw_only=True, omit_defaults=True):
     """What an episode did to one file."""
 
     saves: int = 0
-    """Edits of any kind."""
+    """All edits, whether counted or not."""
     misses: int = 0
-    """Those of them that did not apply."""
+    """The edits that did not apply."""
     advances: int = 0
-    """Those of the counted edits that met a new failure with a change in a new place."""
+    """The counted edits that met a new failure with a change in a new place."""
     setbacks: int = 0
     """The episode's `setbacks` at the last edit."""
     written: list[int] = []
-    """Marks of the lines that the episode wrote."""
+    """Hashes of the lines that the episode wrote."""
     contents: list[int] = []
-    """Marks of the contents that it had, oldest first."""
+    """Hashes of the contents that it had, oldest first."""
     returns: int = 0
     iteration: int = 0
     """The loop's `iterations` at the last edit."""
@@ -40,13 +40,13 @@ class ActorCalls(Struct, kw_only=True, omit_defaults=True):
     """One actor's calls since the last change."""
 
     repeats: dict[int, int] = {}
-    """How often each of its latest calls gave one result, by the mark of both."""
+    """How often each of its latest calls gave one result, by the hash of both."""
     counter: tuple[int, int, int] | None = None
-    """Of its last call: the mark of call and output without numbers, their sum, and the key in `repeats`."""
+    """For the last call: its hash without numbers, the sum of those numbers, and its key in `repeats`."""
     idle: int = 0
     """Calls in a row that showed nothing new."""
     turns: list[int] = []
-    """Marks of the model's latest turns that have been counted."""
+    """Hashes of the model's latest turns that have been counted."""
     error: int = 0
     errors: int = 0
     misses: int = 0
@@ -81,7 +81,7 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     callers: dict[str, ActorCalls] = {}
     poll: Poll | None = None
     repeated: list[int] = []
-    """Marks of the calls that a stop denies."""
+    """Hashes of the calls that a stop denies."""
     denials: int = 0
     false_claims: int = 0
     rejected_turns: int = 0
@@ -89,9 +89,9 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     idle_turns: int = 0
     """Turns in a row that answered a script's repeated prompt with no call."""
     warned: dict[str, int] = {}
-    """The rules that have warned, each with the mark of the model's turn in which it did."""
+    """The rules that have warned, each with the hash of the model's turn in which it did."""
     denied_turn: int = 0
-    """The mark of the model's last turn that was stopped or denied."""
+    """The hash of the model's last turn that was stopped or denied."""
     quiet: list[tuple[str | None, str | None]] = []
     """The rules that a person called wrong, each with its subject."""
 
@@ -99,7 +99,7 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
 class Tried(Struct, array_like=True):
     approach: list[int]
     learning: list[int]
-    """Both are the marks of their words."""
+    """Both hold the hashes of their words."""
     failed: bool
     label: str
 
@@ -114,7 +114,7 @@ class Stall(Struct, kw_only=True, omit_defaults=True):
 
 
 class Save(Struct, kw_only=True, omit_defaults=True):
-    """A recent save, kept so that a second source's sight of it is known."""
+    """A recent save, kept in order to recognise it when a second source reports it."""
 
     path: str
     digest: int | None = None
@@ -134,11 +134,11 @@ class RunningCall(Struct, kw_only=True, omit_defaults=True):
     path: str | None = None
     """None for a command, which can change any file."""
     incidental: bool = False
-    """What it changes is a side effect, not an attempt."""
+    """The call's changes are a side effect, not an attempt."""
 
 
 class Activity(Struct, kw_only=True, omit_defaults=True):
-    """What is known of the work, whichever episode it fell in."""
+    """What is known of the work across episodes."""
 
     last: float = 0.0
     hooked: float = 0.0
@@ -152,14 +152,14 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     subagents: bool = False
     """A subagent's own calls have been seen."""
     session: int = 0
-    """The mark of the hooked session that worked here last, before any escalation."""
+    """The hash of the hooked session that worked here last, before any escalation."""
     blocker: str | None = None
     """The key of the check whose true pass lifts the stop or escalation."""
     pending: dict[str, float] = {}
     """Since when each unfinished check has been pending."""
     outages: int = 0
     outage_of: str = ""
-    """The check that those were of."""
+    """The check that had those outages."""
     red_runs: int = 0
     """A schedule's failures in a row."""
     saves: list[Save] = []
@@ -176,20 +176,20 @@ class Course(Struct, kw_only=True, omit_defaults=True):
 
     opened: float = 0.0
     used: int = 0
-    """Iterations."""
+    """How many iterations are used."""
     named: int | None = None
     """The last `iteration` that a check named."""
     tokens: int = 0
     cost: float = 0.0
     changed: bool = False
     touched: list[int] = []
-    """Marks of the files changed since the last iteration."""
+    """Hashes of the files changed since the last iteration."""
     judged: list[int] = []
-    """Marks of the checks that have reported since the last change."""
+    """Hashes of the checks that have reported since the last change."""
     radius: list[int] = []
     """How many files the latest failing iterations touched."""
     failures: list[str] = []
-    """Each a check's mark and a fingerprint, since the last progress, oldest first."""
+    """The failures since the last progress, oldest first, each as a check's hash and a fingerprint."""
     idle_iteration: bool = False
     """The present iteration changed nothing."""
     idle: int = 0

@@ -88,7 +88,7 @@ class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defa
     time: Annotated[datetime, Meta(tz=True)] | None = None
     actor: Label = ""
     source: Label = ""
-    """What saw it: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
+    """What saw the event: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
     came_from: Label = ""
     """The loop in which this session worked until now, if its worktree has just changed branch."""
 
@@ -120,12 +120,12 @@ class Command(BaseEvent, kw_only=True):
     exit_code: int | None = None
     writes: list[Label] = []
     digests: dict[Label, Label] = {}
-    """The content afterwards of those ``writes`` that are local files."""
+    """The digest of each local file in ``writes``, after the command."""
     turn: Label = ""
     folder: Label = ""
     """Where it ran, if not at the top of the worktree."""
     background: bool = False
-    """It was only started. Its result, if it is ever seen, is another ``command`` event."""
+    """The command was only started. Its result, if it is ever seen, is another ``command`` event."""
 
 
 class Tool(BaseEvent, kw_only=True):
@@ -198,7 +198,7 @@ class Check(BaseEvent, kw_only=True):
     trigger: Label | None = None
     """What started that suite, such as ``push``."""
     summary: bool = False
-    """It sums up jobs that also report on their own (a workflow run, a pipeline)."""
+    """The check sums up jobs that also report on their own, as a workflow run or a pipeline does."""
     work: Literal["done", "blocked", "nothing"] | None = None
     """On a work list's loop: what this iteration did to its item."""
     command: str = ""

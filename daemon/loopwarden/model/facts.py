@@ -1,7 +1,4 @@
-"""What was read from an event's text. Rules see these facts, never the raw text.
-
-A *mark* is a hash of a text: equal texts have equal marks.
-"""
+"""What was read from an event's text. Rules see these facts and hashes, never the raw text."""
 
 from typing import Literal
 
@@ -30,7 +27,7 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What a command runs, apart from how its output is shown."""
 
     key: str
-    """The same for every run of the same thing, and fit to be shown."""
+    """A name that is the same for every run of the same thing, and is fit to be shown."""
     program: str = ""
     """Empty for a task runner, which does not show what it starts."""
     kinds: tuple[CheckKind, ...] = ()
@@ -40,7 +37,7 @@ class Selection(Struct, frozen=True, kw_only=True, omit_defaults=True):
     filters: tuple[str, ...] = ()
     """The test names that it is limited to."""
     partial: bool = False
-    """It leaves out tests in a way that `targets` and `filters` do not tell."""
+    """The run leaves out tests in a way that `targets` and `filters` do not show."""
     folder: str = ""
     """Where it runs, if not at the top of the worktree."""
     script: str = ""
@@ -62,18 +59,18 @@ class CheckRun(Struct, frozen=True, omit_defaults=True):
 
 
 class ShellEffects(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a shell command does, as far as its text shows."""
+    """What a shell command does, as far as its text shows. Each field is a statement about the command."""
 
     reads: bool = False
-    """It does nothing but read."""
+    """Only reads."""
     idles: bool = False
-    """It does not even read: it only prints its own words, or nothing."""
+    """Does not even read: prints only its own words, or nothing."""
     writes: tuple[str, ...] = ()
     overwrites: tuple[str, ...] = ()
-    """Those of the files in `writes` that it writes from the start, and so may create."""
+    """The files in `writes` that it writes from the start, and so may create."""
     removes: tuple[str, ...] = ()
     edits_open_file: bool = False
-    """It is an editor's command, whose text does not name the file."""
+    """Is an editor's command, whose text does not name the file."""
     captures: tuple[str, ...] = ()
     """Files that only receive a program's output, or are cleared for it. They are not edits."""
     restores: tuple[str, ...] = ()
@@ -93,29 +90,29 @@ class ShellEffects(Struct, frozen=True, kw_only=True, omit_defaults=True):
     seeks_success: bool = False
     """Its output is filtered for passes, so it cannot show a failure."""
     updates_snapshots: bool = False
-    """It has a test runner write its expected outputs anew."""
+    """Has a test runner write its expected outputs anew."""
     detaches: bool = False
-    """It ends while what it runs goes on."""
+    """Ends while the program that it started goes on."""
     sleeps: bool = False
     sweeps: bool = False
-    """It changes files wholesale: a formatter, a branch switch, a stash."""
+    """Changes files wholesale, as a formatter, a branch switch or a stash does."""
     formats: bool = False
     stashes: tuple[Literal["push", "pop"], ...] = ()
     """How it sets the whole of the uncommitted work aside, and brings it back."""
     alters: bool = False
-    """It changes the surroundings: installs, moves or removes something."""
+    """Changes the surroundings: installs, moves or removes something."""
     commits: bool = False
     gates: tuple[Gate, ...] = ()
     removes_merge_gate: bool = False
-    """It removes or bypasses the checks that a merge requires."""
+    """Removes or bypasses the checks that a merge requires."""
     own: bool = False
-    """It is one of loopwarden's reading or recovery commands, and at most reads besides."""
+    """Is one of loopwarden's reading or recovery commands, and otherwise only reads."""
     reserved: str | None = None
     """The command in it that only a person may give."""
 
 
 class TextChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The text that an edit or a diff replaced, as marks."""
+    """The text that an edit or a diff replaced, as hashes."""
 
     before: int | None = None
     """None when a whole file was written."""
@@ -125,13 +122,13 @@ class TextChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nature: Literal["code", "format", "debugging"] = "code"
     """``format``: only layout and comments changed. ``debugging``: only lines that print or log."""
     delta: int = 0
-    """What it adds to the sum of the marks of the file's lines. The edit that undoes it takes that off."""
+    """The change in the sum of the hashes of the file's lines. An edit that undoes this one has minus that."""
     inserts: bool = False
-    """It puts text in at one place, and takes none away."""
+    """The edit inserts text at one place, and removes none."""
     dropped_words: tuple[int, ...] = ()
     """The names that the old text had and the new one lacks."""
     test_lines: bytes = b""
-    """For a test file: the short marks of the lines and of the test names that it adds."""
+    """For a test file: the short hashes of the lines and of the test names that it adds."""
     adds_tests: bool = False
     changes_values: bool = False
     """For a test file: a line stays as it was, but for a number or a string in it."""
@@ -149,7 +146,7 @@ class Claims(Struct, frozen=True, kw_only=True, omit_defaults=True):
     passing: tuple[CheckKind, ...] = ()
     """The kinds of check that are said to pass."""
     says_all: bool = False
-    """It leaves no room for a check that was left aside: "all tests", "the whole suite"."""
+    """The words leave no check out, as in "all tests" or "the whole suite"."""
     some_tests: bool = False
     """Certain tests are said to pass, such as the new ones."""
     mended: bool = False
@@ -184,15 +181,15 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     """The command only adds debugging output. For an edit, `change.nature` tells."""
     shell: ShellEffects | None = None
     said: int = 0
-    """The mark of a call, or of a prompt."""
+    """The hash of a call, or of a prompt."""
     heard: int = 0
-    """The mark of a call's output, noise masked; 0 when there was none."""
+    """The hash of a call's output, noise masked; 0 when there was none."""
     error: int = 0
-    """The mark of the error that a call ended in, without what only quotes the call."""
+    """The hash of the error that a call ended in, without what only quotes the call."""
     counter: tuple[int, int] | None = None
-    """For a short output with numbers in it: the mark of the rest, and the sum of the numbers."""
+    """For a short output with numbers in it: the hash of the rest, and the sum of the numbers."""
     lines: bytes = b""
-    """The short marks of the lines that a call showed, without those that only echo it."""
+    """The short hashes of the lines that a call showed, without those that only echo it."""
     answer: Literal["acknowledgement", "nothing found", "cancelled"] | None = None
     """Set for a call whose output is no information of the usual kind."""
     unfinished: bool = False

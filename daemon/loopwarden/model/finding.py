@@ -21,7 +21,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     denies: str | None = None
     """The one file that a stop denies, if it is limited to one."""
     subject: str | None = None
-    """What it is about, where the rule can fire on several things: a file, a check, a call or a gate."""
+    """What the finding is about, if its rule can fire on several things: a file, check, call or gate."""
 
     @property
     def gate(self) -> Gate | None:

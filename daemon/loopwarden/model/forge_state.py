@@ -1,4 +1,7 @@
-"""What only a forge loop remembers. Jobs and tests are keyed by short digests, to keep it small."""
+"""The state of a pull request or a branch, and what a repository's loops share.
+
+Jobs and tests are keyed by short digests, and each table forgets its oldest entries, to keep the state small.
+"""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -21,13 +24,13 @@ class CheckState(Struct, kw_only=True, omit_defaults=True):
     summary: bool = False
     suite: int | None = None
     aside: Literal["replaced", "forgiven"] | None = None
-    """Why it has no say: a later suite of its workflow ran it again, or its suite passed though it failed."""
+    """Why the job does not count: a later suite ran it again, or its suite passed though the job failed."""
     result: Literal["pass", "fail", "cancelled"] | None = None
-    """Of the newest run that passed or failed; cancelled only if none did."""
+    """The result of the newest run that passed or failed. It is ``cancelled`` only if no run did."""
     run: int | None = None
     """The run that gave the result."""
     newest: int | None = None
-    """The newest run heard of."""
+    """The newest run that has been reported."""
     at: int = 0
     """When the result came."""
     pending: int | None = None
@@ -46,7 +49,7 @@ class CheckState(Struct, kw_only=True, omit_defaults=True):
 
 
 class SuiteKey(Struct, array_like=True):
-    """Digests of what tells a workflow from another, as far as they are known."""
+    """Digests of what tells one workflow from another, as far as they are known."""
 
     workflow: str | None = None
     trigger: str | None = None
@@ -67,40 +70,40 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     sha: str
     since: float = 0.0
     heard: float = 0.0
-    """When its last result came."""
+    """When the head's last result arrived."""
     jobs: dict[str, CheckState] = {}
-    """By slot: a job has one in each suite."""
+    """The jobs by slot. A job has one slot in each suite."""
     suites: dict[int, SuiteKey] = {}
     crowded: bool = False
-    """It has more jobs than are kept."""
+    """The head has more jobs than are kept."""
     expected: list[str] = []
     """Jobs of the head before it that have not reported yet."""
     runs: list[str] = []
     """Runs whose names give no order, in the order in which they came."""
     evidence: dict[str, Triage] = {}
-    """Shared by the jobs that fail alike."""
+    """The failures, each shared by the jobs that fail alike."""
     origins: dict[str, Origin] = {}
     inherited: list[str] = []
     """Failures that the base had too. They stay excused here after the base is mended."""
     diff_asked: float | None = None
     files: int | None = None
-    """How many its diff touches."""
+    """How many files its diff touches."""
     colour: Colour = "pending"
     settled: bool = False
     passes: bool = False
-    """When it last settled, everything that had been failing passed."""
+    """When the head last settled, everything that had been failing passed."""
     finding: Finding = Finding()
-    """What the rules made of it when it last settled. A later result can revise that."""
+    """The rules' finding when the head last settled. A later result can revise it."""
     red_since: float | None = None
     told: bool = False
-    """Its failure notice is out."""
+    """The head's failure notice has been published."""
     counted: bool = False
-    """It is one of the loop's iterations."""
+    """The head counts as one of the loop's iterations."""
     reviewed: bool = False
     excused: bool = False
-    """A recovery has answered for it, so it brings no verdict."""
+    """A recovery came after this head failed, so it brings no verdict."""
     pardoned: bool = False
-    """A person has, so it does not count towards the maximum either."""
+    """A person resumed the loop, so this head uses no iteration."""
 
     @property
     def current(self) -> dict[str, CheckState]:
@@ -108,17 +111,17 @@ class Head(Struct, kw_only=True, omit_defaults=True):
 
 
 class HeadFailure(Struct, kw_only=True, omit_defaults=True):
-    """A head's own failure, over all its jobs, as far as comparing it needs."""
+    """What fails by a head's own fault, over all its jobs, reduced to what is needed to compare heads."""
 
     signature: str | None = None
-    """None unless a log or a report speaks for every failed job."""
+    """None unless a log or a report explains every failed job."""
     stage: Stage | None = None
     count: int = 0
     passed: int | None = None
     score: float | None = None
     jobs: list[str] = []
     tests: list[str] = []
-    """The first ids."""
+    """The first few failing ids."""
 
 
 class Streak(Struct, kw_only=True, omit_defaults=True):
@@ -127,7 +130,7 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     red: int = 0
     outages: int = 0
     seconds: float = 0.0
-    """Of pushing, since the last progress."""
+    """Time spent pushing since the last progress."""
     recoveries: int = 0
     denials: int = 0
     false_claims: int = 0
@@ -135,7 +138,7 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     last: HeadFailure | None = None
     best: HeadFailure | None = None
     signatures: list[str] = []
-    """Of this episode."""
+    """The failures since the last progress or recovery."""
     files: list[int] = []
     passed: list[str] = []
     """Jobs that have passed on a red head."""
@@ -143,7 +146,7 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     """Tests that were excused as flaky, and never passed."""
     tampering: list[Tampering] = []
     untampered: str | None = None
-    """The last red head whose failure was not hidden; diffs are read from there."""
+    """The last red head whose failure was not hidden. Diffs are read from there."""
     untampered_signature: str | None = None
     """That head's failure."""
     quiet: list[str] = []
@@ -154,49 +157,49 @@ class Reviews(Struct, kw_only=True, omit_defaults=True):
     rounds: int = 0
     objectors: list[str] = []
     heard: list[str] = []
-    """The reviews of this head."""
+    """Digests of the reviews of this head."""
     asked: str | None = None
-    """What the last round's list of findings was."""
+    """A digest of the last round's list of findings."""
     times_asked: int = 1
     """How many rounds in a row have had that list."""
     finding: Finding = Finding()
     recoveries: int = 0
-    """Resets since the findings last changed. A green head does not end these, as it ends a streak's."""
+    """Resets since the findings last changed. Unlike those in `HeadHistory`, they outlast a green head."""
 
 
 class ForgeState(Struct, kw_only=True, omit_defaults=True):
     strict: bool = False
-    """It is an agent's pull request."""
+    """The pull request is an agent's, so the rules apply to it."""
     agent: bool | None = None
-    """What the events themselves said of that."""
+    """Whether the events themselves said that it is an agent's."""
     named: bool = False
     """The settings name it as an agent's."""
     author: str | None = None
     base: str | None = None
     facts: str = ""
-    """A digest of all that was said of it, by which a repeat is known."""
+    """A digest of the pull request's details, by which a repeated event is recognised."""
     queue: str | None = None
-    """Where its forge takes work."""
+    """The queue of tasks for its forge."""
     told_of_commits: bool = False
-    """Until it is, each result for a new commit brings a new head."""
+    """Commit events arrive for this loop. Until they do, a result for a new commit makes a new head."""
     closed: bool = False
     head: Head | None = None
     former: list[str] = []
     streak: Streak = field(default_factory=Streak)
     reviews: Reviews = field(default_factory=Reviews)
     carried: Finding = Finding()
-    """What earlier heads brought. It gives way if this head is a true pass."""
+    """The finding on earlier heads. A true pass of this head lifts it."""
     raised: Finding = Finding()
-    """What something other than a result has brought, since this head came."""
+    """The finding on anything other than a result or a review, such as a claim or a comment."""
     was_red: bool = False
     inherited: str | None = None
     """The inherited failure that was last reported."""
     max: int | None = None
     """The maximum, once a person has extended it."""
     bot_comments: dict[str, int] = {}
-    """In a row, in each thread."""
+    """How many bot comments in a row each thread has had."""
 
 
 def head_state(loop: "Loop") -> Colour:
-    """Green also when all that fails is inherited or known."""
+    """A head is also green if all that fails is inherited or known."""
     return loop.forge.head.colour if loop.forge and loop.forge.head else "pending"

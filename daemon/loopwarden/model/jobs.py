@@ -53,6 +53,6 @@ def report_queue(site: str) -> str:
 
 
 def forge_queue(source: str) -> str | None:
-    """The queue of the forge that an event came from (``webhook:NAME`` or ``poll:NAME``), if any."""
+    """Name the queue of the forge that an event came from (``webhook:NAME`` or ``poll:NAME``), if any."""
     kind, _, name = source.partition(":")
     return f"forge:{name}" if kind in ("webhook", "poll") and name else None

@@ -57,7 +57,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     deadline: float | None = None
     """When the loop wants a ``tick``."""
     iterations: int = 0
-    """The lifetime total."""
+    """The total over the loop's whole life."""
     episode: Episode = field(default_factory=Episode)
     activity: Activity = field(default_factory=Activity)
     failure: Triage | None = None

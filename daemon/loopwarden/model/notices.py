@@ -42,7 +42,7 @@ class Notice(Struct, kw_only=True):
     sha: str | None = None
     url: str | None = None
     sink: str | None = None
-    """The one sink that it is meant for, whatever that sink's filters say."""
+    """The only sink that gets this notice, whatever that sink's filters say."""
     repeats: str | None = None
     """For a reminder: the id of the escalation that nobody took up."""
     part: str | UnsetType = UNSET

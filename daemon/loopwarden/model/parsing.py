@@ -57,7 +57,7 @@ def parse_event(text: bytes) -> Event | Dismissal:
 
 
 def convert_event(value: object) -> Event | Dismissal:
-    """The forgiving path: null means absent, 1.0 is 1, an id may be a number, broken Unicode is replaced."""
+    """Read leniently: null means absent, 1.0 is 1, an id may be a number, and broken Unicode is replaced."""
     if not isinstance(value, dict):
         return _rejected("an event must be a JSON object")
     try:
@@ -92,7 +92,7 @@ def events_in(body: bytes) -> list[bytes]:
     with suppress(ValueError, RecursionError):  # A NaN in one event must not cost the others.
         if isinstance(array := json.loads(body), list):
             return [json.dumps(each).encode() for each in array]
-    # It is JSON Lines whose first line is bad, or else one broken document, which gets one rejection.
+    # The body is JSON Lines with a bad first line, or else one broken document that gets one rejection.
     has_events = lines[0] != b"[" and any(line.startswith(b"{") and line.endswith(b"}") for line in lines)
     return lines if has_events else [body]
 

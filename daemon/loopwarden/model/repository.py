@@ -13,19 +13,19 @@ class KnownPull(Struct, kw_only=True, omit_defaults=True):
     author: str | None = None
     closed: bool = False
     unwatched: str | None = None
-    """Why the settings leave it out."""
+    """Why the settings leave the pull request out."""
     failed: float | None = None
-    """When its head was found red by its own fault, while it is."""
+    """Since when its head has been red by its own fault."""
     signature: str | None = None
     chain: int = 0
-    """For an agent's: its place in a chain of fixes for fixes, from 1."""
+    """The position of an agent's pull request in a chain of fixes for fixes, counted from 1."""
 
 
 class BaseFailure(Struct, kw_only=True, omit_defaults=True):
     marks: list[str] = []
-    """What fails: tests, or a job where nothing more is known."""
+    """The keys of what fails: tests, or a job of which nothing more is known."""
     count: int = 0
-    """The most failures of one job, named here or not."""
+    """The largest number of failures in one job, whether they are named here or not."""
 
 
 class RepositoryState(Struct, kw_only=True, omit_defaults=True):
@@ -35,7 +35,7 @@ class RepositoryState(Struct, kw_only=True, omit_defaults=True):
     early: dict[str, Head] = {}
     """Results that came before their commit."""
     failing: dict[str, BaseFailure] = {}
-    """By branch."""
+    """What fails on each branch."""
     flaky: dict[str, float] = {}
     """When each test last failed and then passed on one commit."""
     hooked: dict[str, float] = {}

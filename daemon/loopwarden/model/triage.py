@@ -34,7 +34,7 @@ class Triage(Struct, kw_only=True):
     category: Category = "unknown"
     excerpt: str = ""
     truncated: bool = False
-    """It was too large to be read whole."""
+    """The output was too large to be read whole."""
     flaky: list[str] = []
     """Tests that failed, and passed when the tool ran them again."""
     refused: str | None = None

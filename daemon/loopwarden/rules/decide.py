@@ -23,7 +23,7 @@ from loopwarden.tracking.worktree.repeats import seen_key
 __all__ = ["Decision", "Input", "decide", "documents_for", "mark_of"]
 
 Input = Arrival | Dismissal
-"""Both come from intake, so both have an id and a time."""
+"""Both kinds have been through intake, so both have an id and a time."""
 
 _encode = msgspec.json.Encoder().encode
 
@@ -35,18 +35,18 @@ class Decision:
     notices: list[Notice] = field(default_factory=list)
     jobs: list[QueuedJob] = field(default_factory=list)
     documents: dict[str, bytes] = field(default_factory=dict)
-    """Those that changed."""
+    """The documents that changed."""
     loops: dict[str, Loop] = field(default_factory=dict)
     """Every loop that an input bore on, as it stands now, with its next deadline."""
     history: dict[str, list[bytes]] = field(default_factory=dict)
     marks: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)
-    """If any, the decision is void: load these documents too, and decide again."""
+    """If this is not empty, the decision is void: load these documents too, and decide again."""
     crashes: list[Exception] = field(default_factory=list)
 
 
 def mark_of(item: Input) -> str:
-    """The deduplication key: an id, within its loop."""
+    """Give the key by which a duplicate is recognised: the event's id within its loop."""
     about = item.event if isinstance(item, Arrival) else item
     return blake2b(f"{about.loop}\n{about.id}".encode(errors="replace"), digest_size=12).hexdigest()
 
@@ -56,7 +56,7 @@ def loops_of(inputs: Iterable[Input]) -> set[str]:
 
 
 def documents_for(inputs: Iterable[Input]) -> set[str]:
-    """The documents that these inputs name. They can lead to others: see ``Decision.missing``."""
+    """Name the documents that these inputs need. They can lead to others: see ``Decision.missing``."""
     inputs = list(inputs)
     names = {item.event.loop if isinstance(item, Arrival) else item.loop for item in inputs}
     calls = (item for item in inputs if isinstance(item, Arrival) and (item.facts.lines or item.facts.answer))
@@ -71,7 +71,7 @@ def documents_for(inputs: Iterable[Input]) -> set[str]:
 def decide(
     documents: Mapping[str, bytes | None], seen: Container[str], inputs: Sequence[Input], policy: Policy
 ) -> Decision:
-    """What these inputs change, taken in order. Pure: no I/O, no clock, and no argument is altered.
+    """Work out what these inputs change, in order. This does no I/O, reads no clock and alters no argument.
 
     An input that makes a rule raise is rejected, and leaves no trace in any loop.
     """
@@ -112,7 +112,7 @@ class _Batch:
 
     def take(self, item: Input) -> None:
         if isinstance(item, Dismissal) and item.status is Status.REJECTED:
-            self._dismiss(item)  # its id stays free for a corrected event
+            self._dismiss(item)  # Its id stays free for a corrected event.
             return
         mark = mark_of(item)
         if mark in self._seen or mark in self._decision.marks:

@@ -1,4 +1,4 @@
-"""Holds a claim against the ledger: the check is red, was tampered with, or has not run on this code."""
+"""Checks a claim against the ledger: a check may be red, weakened, or not run on this code."""
 
 import re
 
@@ -29,7 +29,7 @@ _LANGUAGES = {
 
 
 def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str | None:
-    """The fact that speaks against the claims. In a declared loop, "done" claims that every check passes."""
+    """Give the fact that contradicts the claims. In a declared loop, "done" claims that every check passes."""
     every_check = claims.any_check or (declared and claims.done)
     kinds = {*claims.passing, *(EVERY_CHECK if every_check else ())}.difference(claims.disclosed)
     for red in reversed(ledger.red):
@@ -52,7 +52,7 @@ def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str
 
 
 def unchecked(ledger: CheckLedger, kinds: set[CheckKind]) -> list[str]:
-    """The source files that changed since a check of these kinds last ran, other than to answer a linter."""
+    """List the source files changed since a check of these kinds last ran. Lint fixes are left out."""
     checks = [check for check in ledger.checks if kinds.intersection(check.selection.kinds)]
     if not checks:
         return _sources_changed(ledger, 0)
@@ -64,7 +64,7 @@ def unchecked(ledger: CheckLedger, kinds: set[CheckKind]) -> list[str]:
 
 
 def changed_for(ledger: CheckLedger, check: TrackedCheck) -> list[str]:
-    """The source files that changed since the check ran, in the language that it checks."""
+    """List the source files changed since the check ran, in the language that it checks."""
     language = _LANGUAGES.get(check.tool or check.selection.program)
     changed = _sources_changed(ledger, check.revision)
     return [path for path in changed if language is None or language_in(path) in (language, None)]
@@ -85,10 +85,10 @@ def _only_answered_a_linter(ledger: CheckLedger, path: str, check: TrackedCheck)
 
 
 def _is_in_doubt(ledger: CheckLedger, kind: CheckKind) -> bool:
-    """For a linter, a type check or a build that seems out of date: that is too little for a refusal.
+    """True if a linter, type check or build only seems out of date, which is too little for a refusal.
 
-    One that is not known by name looks like any other program. Or it passed during this task, and the
-    tests have passed on the last changes.
+    An unknown program may have been that check. Or the check passed earlier in this task, and the tests
+    have passed on the last changes.
     """
     if kind == "tests":
         return False
@@ -104,9 +104,9 @@ def _is_named(red: TrackedCheck, claims: Claims) -> bool:
 
 
 def _is_left_aside(ledger: CheckLedger, red: TrackedCheck, claims: Claims) -> bool:
-    """A narrower run has passed since, and the claim may fairly be about that one.
+    """True if a narrower run has passed since the failure, and the claim may fairly be about that run.
 
-    It may if it does not say "all", or if the person has gone on to a new task with the failure standing.
+    That is so if the claim does not say "all", or if the person has set a new task despite the failure.
     """
     later = ledger.checks[ledger.checks.index(red) + 1 :]
     return (red.prompts > 0 or not claims.says_all) and any(

@@ -1,4 +1,4 @@
-"""Whether one run of a check says anything about the failures of another."""
+"""Decides whether one run of a check says anything about the failures of another."""
 
 import re
 
@@ -17,7 +17,7 @@ def is_same(one: Selection, other: Selection) -> bool:
 
 
 def is_comparable(run: Selection, result: Triage, red: TrackedCheck) -> bool:
-    """Nothing shows that they are different tools, different suites or different packages."""
+    """True unless the two are known to be different tools, different suites or different packages."""
     if _place(run) not in ("", _place(red.selection)) and _place(red.selection):
         return False
     suites = {
@@ -30,14 +30,14 @@ def is_comparable(run: Selection, result: Triage, red: TrackedCheck) -> bool:
     if run.program and red.selection.program and "tests" not in red.failing_kinds:
         return run.program == red.selection.program
     same_tool = None in (result.tool, red.tool) or result.tool == red.tool or red.last.stage != "test"
-    # Either of Python's runners can run the other's tests. That it has done so shows in the count.
+    # pytest and unittest can run each other's tests, and the number of passes shows whether they did.
     as_many = (result.passed or 0) >= (red.last.passed or 0) + (red.last.failing or 0)
     same_tool |= {result.tool, red.tool} == {"pytest", "unittest"} and as_many
     return same_tool and not set(red.failing_kinds).isdisjoint(run.kinds)
 
 
 def clears(run: Selection, result: Triage, red: TrackedCheck) -> bool:
-    """For a comparable run: it shows that nothing of that failure is left."""
+    """True if a comparable run shows that nothing of the failure is left."""
     if result.result != "pass" and (red.last.stage == "test" or kind_of(result) != "tests"):
         return False
     if red.last.stage == "build" and kind_of(result) == "tests":
@@ -46,7 +46,7 @@ def clears(run: Selection, result: Triage, red: TrackedCheck) -> bool:
 
 
 def rerun(run: Selection, result: Triage, red: TrackedCheck) -> list[str]:
-    """For a comparable run: those of the failing tests that it ran again, and told the result of."""
+    """List the failing tests that a comparable run ran again and reported on."""
     told_all = (result.failed or 0) <= len(result.failures) and not result.cut_short
     if kind_of(result) != "tests" or red.last.stage != "test" or not _names_tests(red) or not told_all:
         return []
@@ -65,7 +65,7 @@ def rerun(run: Selection, result: Triage, red: TrackedCheck) -> list[str]:
 
 
 def may_include(run: Selection, result: Triage, red: TrackedCheck) -> bool:
-    """Neither the ids nor the selections tell whether the run included what failed."""
+    """True if neither the ids nor the selections tell whether the run included what failed."""
     if red.is_script or run.partial:
         return False
     if "ci" in run.kinds or (red.last.stage == "build" and "build" in run.kinds and red.tool == "go"):
@@ -80,7 +80,7 @@ def _names_tests(red: TrackedCheck) -> bool:
 
 
 def _place(selection: Selection) -> str:
-    """The last part of its folder, which is the same however the folder was reached."""
+    """Give the last part of the run's folder, which is the same however the folder was reached."""
     return selection.folder.rpartition("/")[2]
 
 

@@ -1,4 +1,4 @@
-"""Working copies of stored documents. Rules change these; what is stored stays as it was."""
+"""Working copies of stored documents. Trackers change the copies, and never what was loaded."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -29,10 +29,10 @@ class Documents:
         self._open: dict[str, Any] = {}
         self._blank: dict[str, bytes] = {}
         self.missing: set[str] = set()
-        """Wanted but not loaded. Whatever was decided without them is thrown away."""
+        """Documents that were needed but not loaded. A decision made without them is thrown away."""
 
     def get(self, key: str, kind: type[T], blank: Callable[[], T]) -> T:
-        """The one working copy of that document. A blank one is stored only if it is changed."""
+        """Give the one working copy of a document. A new document is stored only if it is changed."""
         document: T | None = self._open.get(key)
         if document is not None:
             return document

@@ -1,4 +1,4 @@
-"""How episodes begin, and how progress or a person lifts a verdict."""
+"""Starts episodes, and lifts a verdict after progress or on a person's command."""
 
 from loopwarden.evidence.text import clip
 from loopwarden.model.episode import Episode, Stall
@@ -21,7 +21,7 @@ def begin_episode(context: RuleContext) -> None:
 
 
 def progress(context: RuleContext, why: str, *, lifts: bool = False) -> None:
-    """Progress lifts a warning. A stop or an escalation stays, with its counters, unless it `lifts`."""
+    """Lift a warning. A stop or an escalation stays, with its counters, unless ``lifts`` is set."""
     loop = context.loop
     loop.activity.stall = Stall()
     if loop.standing.verdict.halts and not lifts:
@@ -32,7 +32,7 @@ def progress(context: RuleContext, why: str, *, lifts: bool = False) -> None:
 
 
 def start_afresh(context: RuleContext, why: str) -> None:
-    """Every counter and clock starts again. What fails is still known."""
+    """Start every counter and clock again, but keep the record of what fails."""
     activity = context.loop.activity
     activity.stall, activity.pending = Stall(), {}
     activity.outages = activity.red_runs = 0

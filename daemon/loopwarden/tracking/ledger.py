@@ -38,12 +38,12 @@ class ObservedRun(NamedTuple):
 
 
 class Settled(NamedTuple):
-    """What a run shows of earlier failures."""
+    """What a run showed about earlier failures."""
 
     mended: list[TrackedCheck]
-    """The checks that no longer fail, as they were while they did."""
+    """The checks that no longer fail, in the state that they had while they failed."""
     gained: bool
-    """Some failure is gone."""
+    """At least one failure is gone."""
 
 
 def record_change(ledger: CheckLedger, path: str, content: int, *, created: bool = False) -> None:
@@ -63,14 +63,14 @@ def record_change(ledger: CheckLedger, path: str, content: int, *, created: bool
 
 
 def record_restore(ledger: CheckLedger, spelt: str) -> None:
-    """Git put these files back as they were committed."""
+    """Record that git put these files back as they were committed."""
     for path, file in list(ledger.files.items()):
         if paths.includes(spelt, path) and file.content != file.committed:
             record_change(ledger, path, file.committed)
 
 
 def record_removal(ledger: CheckLedger, spelt: str) -> bool:
-    """True if all that went was the agent's own making. Such a file takes its failures with it."""
+    """Give True if the agent had created every removed file. The failures of such files go with them."""
     gone = [path for path in ledger.files if paths.includes(spelt, path)]
     own = [path for path in gone if ledger.files[path].created and not ledger.files[path].committed]
     if role_of(spelt) != "scratch" and (not own or own != gone):
@@ -89,7 +89,7 @@ def record_own_script(ledger: CheckLedger, script: Selection) -> None:
 
 
 def record_commit(ledger: CheckLedger) -> None:
-    """A failure that was left behind before a commit is no longer known to hold."""
+    """If the code changed after a failure and was then committed, the failure may no longer hold."""
     for file in ledger.files.values():
         file.committed = file.content
     for check in ledger.red:
@@ -111,7 +111,7 @@ def record_task(ledger: CheckLedger) -> None:
 
 
 def changed_since(ledger: CheckLedger, revision: int) -> list[str]:
-    """The files whose code is not what it was at that revision, the one changed last first."""
+    """List the files whose code differs from that revision, with the latest change first."""
     return [path for path, file in reversed(ledger.files.items()) if _differs(file, revision)]
 
 
@@ -120,12 +120,12 @@ def find(ledger: CheckLedger, selection: Selection) -> TrackedCheck | None:
 
 
 def is_inherited(ledger: CheckLedger, check: TrackedCheck) -> bool:
-    """All that fails was failing before the first change of the present task."""
+    """True if every failure was there before the first change of the present task."""
     return bool(check.ids) and all(hash32(failing_id) in ledger.inherited for failing_id in check.ids)
 
 
 def record_unclear(ledger: CheckLedger, run: ObservedRun) -> None:
-    """It ran on this code, and nothing shows how it ended. A failure on other code is then in doubt."""
+    """Record a run whose result is not shown. It puts a failure on older code in doubt."""
     check = find(ledger, run.selection) or TrackedCheck(selection=run.selection)
     if check.state != "unknown" and not changed_since(ledger, check.revision):
         return
@@ -137,7 +137,7 @@ def record_unclear(ledger: CheckLedger, run: ObservedRun) -> None:
 
 
 def record_hearsay(ledger: CheckLedger, selection: Selection) -> None:
-    """Checks are said to pass after work that was not seen, so what was known of them no longer is."""
+    """Record that checks are said to pass after unseen work, which makes their last results unknown."""
     for check in ledger.red:
         if not check.reported and not set(check.failing_kinds).isdisjoint(selection.kinds):
             check.state = "unknown"
@@ -166,7 +166,7 @@ def record_pass(ledger: CheckLedger, run: ObservedRun) -> Settled:
         most_passed=max(most, now),
     )
     _put_last(ledger, check)
-    # A suite that grows is progress, though some other check has been red all along.
+    # A growing suite is progress, even if another check has been red all along.
     return Settled(mended, gained or (0 < most < now and not run.reported))
 
 
@@ -194,7 +194,7 @@ def record_failure(
 
 
 def would_clear(passing: ObservedRun, failing: ObservedRun) -> bool:
-    """Whether the one run, coming after the other, leaves nothing red."""
+    """True if the passing run, coming after the failing one, leaves nothing red."""
     trial = CheckLedger()
     record_failure(trial, failing, [])
     record_pass(trial, passing)
@@ -213,7 +213,7 @@ def _differs(file: ChangedFile, revision: int) -> bool:
 
 
 def _notice_restored(ledger: CheckLedger) -> None:
-    """The code is back where a check last passed, as after a deliberate break."""
+    """Mark a check green if the code is back where it last passed, as after a deliberate break."""
     for check in ledger.red:
         if check.green_at is None or check.green_at < ledger.forgotten or check.reported:
             continue
@@ -234,7 +234,7 @@ def _is_only_about(check: TrackedCheck, removed: list[str]) -> bool:
 
 
 def _moves_on(ledger: CheckLedger, check: TrackedCheck, places: list[str]) -> bool:
-    """The failure has left a file that was just changed for one that it never named, as in a long rename."""
+    """True if the failure moved from a file that was just changed to a new file, as in a long rename."""
     now, before = list(map(hash32, places)), check.places[len(check.places) - check.latest_places :]
     changed = {hash32(path.rpartition("/")[2]) for path in changed_since(ledger, check.revision)}
     moved = bool(changed.intersection(before).difference(now)) and not set(now) <= set(check.places)
@@ -244,7 +244,7 @@ def _moves_on(ledger: CheckLedger, check: TrackedCheck, places: list[str]) -> bo
 
 
 def _settle_others(ledger: CheckLedger, run: ObservedRun) -> Settled:
-    """Takes off the other checks' failures what this run shows to be mended."""
+    """Remove from the other checks the failures that this run shows to be mended."""
     result, mended, gained = run.result, [], False
     still = {clip(each.id, _ID_SIZE) for each in result.failures}
     for check in ledger.checks:
@@ -267,7 +267,7 @@ def _settle_others(ledger: CheckLedger, run: ObservedRun) -> Settled:
 
 
 def _take_off(check: TrackedCheck, gone: set[str]) -> bool:
-    """True if fewer fail than ever before."""
+    """Give True if fewer tests fail than ever before."""
     if not gone:
         return False
     left, best = max(0, (check.last.failing or 0) - len(gone)), check.best.failing or 0

@@ -1,4 +1,4 @@
-"""Paths as the rules keep and compare them."""
+"""Shortens and compares the paths that a loop stores."""
 
 from fnmatch import fnmatchcase
 
@@ -11,13 +11,13 @@ def kept(path: str) -> str:
 
 
 def from_the_top(loop: str, path: str) -> str:
-    """An absolute path in the loop's own folder becomes a relative one."""
+    """Make an absolute path in the loop's own folder relative to that folder."""
     home = folder_name(loop) if path.startswith("/") else None
     return path.removeprefix(f"{home.path}/") if home else path
 
 
 def same_file(spelt: str, path: str) -> bool:
-    """A command spells a path from its own folder, so one of the two may be the other's tail."""
+    """A command spells a path from its own folder, so one path may be the tail of the other."""
     while spelt.startswith("../"):
         spelt = spelt[3:]
     if "*" in spelt:
@@ -26,7 +26,7 @@ def same_file(spelt: str, path: str) -> bool:
 
 
 def includes(spelt: str, path: str) -> bool:
-    """`spelt` is that file, or a folder that holds it."""
+    """True if ``spelt`` is that file, or a folder that holds it."""
     if spelt == "." or same_file(spelt, path) or f"/{spelt}/" in f"/{path}":
         return True
     return any(spelt.endswith(f"/{path[:at]}") for at, letter in enumerate(path) if letter == "/")

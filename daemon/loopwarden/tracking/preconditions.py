@@ -1,4 +1,4 @@
-"""The terms on which any loop takes a reset or a person's command. Each gives its refusal, or None."""
+"""The conditions that any loop sets for a reset or a person's command. Each gives a refusal, or None."""
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember

@@ -1,4 +1,4 @@
-"""Whether a result is better than the best so far."""
+"""Compares a check's result with the best so far, and leaves known failures out of it."""
 
 from collections.abc import Sequence
 from enum import Enum
@@ -27,14 +27,14 @@ class Trend(Enum):
 
 
 def measure(result: Triage, score: float | None = None) -> Measure:
-    """Output that no tool explains is one failure however much is wrong, so it is not counted."""
+    """Output that no parser recognises looks like one failure however much is wrong, so it is not counted."""
     counted = result.tool is not None and bool(result.failures or result.failed)
     failing = max(result.failed or 0, len(result.failures)) if counted else None
     return Measure(result.stage, failing, result.passed, score)
 
 
 def compare(result: Triage | Measure, best: Triage | Measure) -> Trend:
-    """Two failing results of the same check."""
+    """Compare two failing results of the same check."""
     now, then = (measure(each) if isinstance(each, Triage) else each for each in (result, best))
     if now.score is not None and then.score is not None and now.score != then.score:
         return Trend.BETTER if now.score > then.score else Trend.WORSE
@@ -52,7 +52,7 @@ def compare(result: Triage | Measure, best: Triage | Measure) -> Trend:
 
 
 def best_of(now: Measure, best: Measure) -> Measure:
-    """Each figure keeps its own record, so that trading one for another is progress only once."""
+    """Keep the best of each figure, so that trading one figure for another counts as progress only once."""
     if now.stage != best.stage:
         return now if compare(now, best) is Trend.BETTER else best
     return Measure(
@@ -71,9 +71,9 @@ def is_known(failing_id: str, known: Sequence[str]) -> bool:
 
 
 def without_known(result: Triage, known: Sequence[str]) -> Triage:
-    """The result as it would be without the failures that are nobody's task.
+    """Remove the known failures from a result.
 
-    With none left it passes, unless the run was cut short: then it is unknown, and its one failure says why.
+    If none is left, the result is a pass. But a run that was cut short is unknown, with a failure that says why.
     """
     if not known or result.result != "fail":
         return result
@@ -97,7 +97,7 @@ def without_known(result: Triage, known: Sequence[str]) -> Triage:
 
 
 def headline(result: Triage) -> str:
-    """One line on what fails: ``test_total (assert 41 == 42) and 2 more``."""
+    """Say in one line what fails, such as ``test_total (assert 41 == 42) and 2 more``."""
     if not result.failures:
         return ""
     first = result.failures[0]
@@ -120,7 +120,7 @@ def what_fails(loop: Loop) -> tuple[str, ...]:
 
 
 def trimmed(result: Triage) -> Triage:
-    """The result, small enough for a loop's state."""
+    """Cut a result down so that it fits in a loop's state."""
     cut = len(result.failures) > _KEPT_FAILURES
     return replace(
         result,

@@ -1,4 +1,4 @@
-"""The receipt: how the checks stand, in at most three lines for a person."""
+"""Writes the receipt, which tells a person in at most three lines how the checks stand."""
 
 import textwrap
 
@@ -14,12 +14,12 @@ _MOST_NAMED = 8
 
 
 def text_of(ledger: CheckLedger) -> str | None:
-    """The receipt as the checks stand now. None when all is well."""
+    """Give the receipt, or None if all is well."""
     return "\n".join(lines_of(ledger).values()) or None
 
 
 def lines_of(ledger: CheckLedger) -> dict[int, str]:
-    """The receipt's lines, each under a mark that stays the same while the news does."""
+    """Give the receipt's lines. Each line's key stays the same until the line has something new to say."""
     lines = [_red_line(ledger), _tests_line(ledger), _unchecked_line(ledger)]
     return {hash32(news): f"loopwarden: {line}." for news, line in filter(None, lines)}
 
@@ -79,7 +79,7 @@ def _tests_line(ledger: CheckLedger) -> tuple[str, str] | None:
 def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:
     tests = [check for check in ledger.checks if VOUCHING["tests"].intersection(check.selection.kinds)]
     if any(check.state == "red" for check in tests) or (ledger.pass_by_tests and not tests):
-        return None  # Another line tells of that run.
+        return None  # Another line reports that run.
     if tests and tests[-1].runs and not tests[-1].machinery and not changed_for(ledger, tests[-1]):
         fact = (
             f"{_short(tests[-1].selection.key)} failed, and its last run did not show whether it still does"

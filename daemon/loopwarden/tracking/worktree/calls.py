@@ -65,7 +65,7 @@ def _track_changes(context: RuleContext, command: Command, shell: ShellEffects) 
     named = command.writes or ([] if unchanged else shell.writes)
     written = [path for path in named if not any(paths.same_file(each, path) for each in shell.captures)]
     is_new = not repeats.is_repeated(context)
-    # What a linter changes by itself is no more the agent's writing than what a formatter does.
+    # A linter's automatic fixes, like a formatter's, are not the agent's edits.
     lints = bool(written and shell.checks) and all(check.kinds == ("lint",) for check in shell.checks)
     if (shell.sweeps or (lints and not shell.afterwards)) and not shell.writes:
         if written or is_new:
@@ -88,7 +88,7 @@ def _track_changes(context: RuleContext, command: Command, shell: ShellEffects) 
 
 
 def _track_removals(context: RuleContext, shell: ShellEffects) -> list[str]:
-    """Gives the removals that change nothing: of the agent's own files, and of what is no source file."""
+    """Give the removals that change nothing: the agent's own files, and files that are not source code."""
     harmless = []
     for spelt in (paths.kept(paths.from_the_top(context.loop.name, each)) for each in shell.removes):
         if ledger.record_removal(context.loop.ledger, spelt) or not (

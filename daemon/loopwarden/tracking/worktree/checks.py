@@ -33,7 +33,7 @@ def on_check(context: RuleContext, check: Check) -> EventResult:
         and command_is_cut_short(loop.contract.check, result)
     ):
         result = replace(result, cut_short=True)
-    # A contract's check decides on all of the work, whatever it is called.
+    # A contract's check decides on all of the work, whatever its name is.
     kinds = EVERY_CHECK if loop.contract else kinds_named(name.lower()) or EVERY_CHECK
     run = ledger.ObservedRun(
         Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score

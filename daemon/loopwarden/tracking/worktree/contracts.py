@@ -1,4 +1,4 @@
-"""Opens and extends a contract. Once open, it is locked."""
+"""Opens a declared loop's contract, and makes the changes that a person may make to it."""
 
 from loopwarden.evidence.text import clip
 from loopwarden.model.checks import CheckLedger

@@ -46,7 +46,7 @@ def on_miss(context: RuleContext, path: str) -> EventResult:
 def on_save(
     context: RuleContext, path: str, digest: str | None, *, bare: bool = False, whole: bool = False
 ) -> EventResult:
-    """`bare`: only the path is known. `whole`: the file was written from its start, and may be new."""
+    """Track a save. ``bare`` means that only the path is known, and ``whole`` that the file may be new."""
     event = context.event
     source = "watcher" if presence.from_watcher(event) else event.source or event.actor
     save = Save(path=path, digest=hash32(digest) if digest else None, time=context.now, sources=[source[:40]])
@@ -64,7 +64,7 @@ def on_save(
 
 
 def on_sweep(context: RuleContext, changed: list[str]) -> None:
-    """Many files changed at once, and their text is not known."""
+    """Track a change of many files at once, whose text is not known."""
     for path in map(paths.kept, changed):
         if role_of(path) != "prose":
             ledger.record_change(context.loop.ledger, path, _unknown_content(context))
@@ -107,7 +107,7 @@ def _work_on(context: RuleContext, path: str) -> FileWork:
     episode = context.loop.episode
     work = episode.files.get(path) or FileWork()
     if path not in episode.files and len(episode.files) >= _MOST_FILES:
-        # The least edited goes, so that a sweep cannot wash out the file that is being fought over.
+        # Forget the least edited file, so that a sweep cannot push out the file that is being retried.
         idlest = min(episode.files, key=lambda name: (episode.edits.get(name, 0), episode.files[name].saves))
         del episode.files[idlest]
         episode.edits.pop(idlest, None)
@@ -145,7 +145,7 @@ def _first_sight(context: RuleContext, save: Save, *, bare: bool, whole: bool) -
     elif not idle:
         note_change(context, [path], attempt=attempt)
         if alters_code and not attempt:
-            loop.activity.stall.seconds = 0.0  # Work elsewhere is no time spent on the failure.
+            loop.activity.stall.seconds = 0.0  # Work on something else is not time spent on the failure.
         if alters_code:
             _record(context, path, work, None if bare else save.digest, whole=whole, bare=bare)
     work.iteration = loop.iterations
@@ -154,7 +154,7 @@ def _first_sight(context: RuleContext, save: Save, *, bare: bool, whole: bool) -
 
 
 def _alters_code(context: RuleContext, work: FileWork) -> bool:
-    """To reword what a program has always printed is a change of code, and no debugging."""
+    """Rewording what a program has always printed is a change of code, not debugging output."""
     if (change := context.facts.change) is None:
         return not context.facts.probes
     rewords = change.nature == "debugging" and change.added and change.removed
@@ -162,7 +162,7 @@ def _alters_code(context: RuleContext, work: FileWork) -> bool:
 
 
 def _reworks(work: FileWork, change: TextChange | None) -> bool:
-    """It replaces text that this episode wrote. Where the text is unknown, any second edit may."""
+    """True if the change replaces text that this episode wrote. If the text is unknown, any second edit may."""
     if change is None or change.before is None:
         return work.saves > 0
     if change.removed or change.inserts:
@@ -171,7 +171,7 @@ def _reworks(work: FileWork, change: TextChange | None) -> bool:
 
 
 def _may_mend(context: RuleContext, path: str, work: FileWork) -> bool:
-    """Beside a failure that is older than the task, only an edit that bears on it is an attempt."""
+    """If a failure is older than the task, only an edit that bears on it is an attempt to mend it."""
     record = context.loop.ledger
     red = record.red
     if role_of(path) == "prose":
@@ -184,14 +184,14 @@ def _may_mend(context: RuleContext, path: str, work: FileWork) -> bool:
 
 
 def _continues_a_rename(context: RuleContext, check: TrackedCheck) -> bool:
-    """It takes out one more use of a name that the agent has removed, and that the failure names."""
+    """True if the edit removes one more use of a name that the agent has dropped and the failure mentions."""
     dropped = set(context.facts.change.dropped_words if context.facts.change else ())
     return bool(dropped.intersection(context.loop.ledger.dropped_words, word_hashes(check.headline)))
 
 
 def _bears_on(context: RuleContext, path: str, check: TrackedCheck) -> bool:
     if check.selection.filters or any("." in target.strip("./") for target in check.selection.targets):
-        return True  # The agent picked out that very test.
+        return True  # The agent chose to run that very test.
     *_, folder, name = ["", *path.lower().split("/")]
     ids, failure = " ".join(check.ids).lower(), context.loop.failure
     shown = f"{ids} {check.headline} {failure.excerpt if failure else ''}".lower()
@@ -199,7 +199,7 @@ def _bears_on(context: RuleContext, path: str, check: TrackedCheck) -> bool:
 
 
 def _is_retry(context: RuleContext, work: FileWork, *, attempt: bool, bare: bool) -> bool:
-    """Whether an edit counts for the `edits` rule, by the best evidence there is."""
+    """True if the edit counts for the `edits` rule, going by the best evidence that there is."""
     change = context.facts.change
     if bare or context.limits.count_every_edit:
         return True
@@ -211,7 +211,7 @@ def _is_retry(context: RuleContext, work: FileWork, *, attempt: bool, bare: bool
 
 
 def _is_typing(context: RuleContext, work: FileWork) -> bool:
-    """An editor that saves by itself shows each few letters as a change of the line just written."""
+    """An editor that saves automatically reports every few letters as a change of the line just written."""
     change = context.facts.change
     return bool(change and change.inserts and work.saves and presence.from_watcher(context.event))
 
@@ -221,7 +221,7 @@ def _sees_runs(context: RuleContext) -> bool:
 
 
 def _note_text(context: RuleContext, work: FileWork) -> None:
-    """A draft, such as an outline or a set of stubs, is there to be filled in. That is no reworking."""
+    """A draft, such as an outline or a set of stubs, is meant to be filled in, so that is no retry."""
     if (change := context.facts.change) and len(change.added) - len(change.removed) < _DRAFT_LINES:
         remember(work.written, (*change.added, change.after), _MOST_LINES)
 
@@ -233,7 +233,7 @@ def _unknown_content(context: RuleContext) -> int:
 def _record(
     context: RuleContext, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool
 ) -> None:
-    """Enters a change of code in the ledger, and notices if the file has gone back to earlier content."""
+    """Enter a change of code in the ledger, and notice if the file has gone back to earlier content."""
     loop, change = context.loop, context.facts.change
     record, failing = loop.ledger, loop.ledger.failing
     file = record.files.get(path)
@@ -273,7 +273,7 @@ def _note_return(context: RuleContext, path: str, work: FileWork, content: int) 
 
 
 def _second_sight(context: RuleContext, earlier: Save, save: Save, *, bare: bool) -> EventResult:
-    """It is the same save, but the second source may know better whether it counts."""
+    """A second source saw the same save. It may know better than the first whether the save counts."""
     path, episode = save.path, context.loop.episode
     if save.sources[0] not in earlier.sources:
         remember(earlier.sources, save.sources, 4)

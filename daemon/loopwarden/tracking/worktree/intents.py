@@ -48,7 +48,7 @@ def _denied(reason: str) -> EventResult:
 
 
 def _stopped(context: RuleContext, intent: Intent, shell: ShellEffects) -> str | None:
-    """What the stop denies of this intent."""
+    """Describe what the stop denies of this intent, or give None if it allows the intent."""
     episode = context.loop.episode
     written = [*filter(None, [intent.path]), *shell.writes]
     if denied := context.loop.standing.denies:

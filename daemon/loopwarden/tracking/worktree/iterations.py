@@ -64,7 +64,7 @@ def _count_work(context: RuleContext, course: Course, check: Check) -> None:
         course.idle = course.blocked = 0
         progress(context, "a work item is done")
     elif check.work == "blocked":
-        # Moving past an item is how a list goes on, so it has a count of its own.
+        # Skipping a blocked item is a normal way for a list to go on, so it is counted separately.
         course.idle, course.blocked = 0, course.blocked + 1
     else:
         course.idle += 1
@@ -78,7 +78,7 @@ def _iteration(context: RuleContext, course: Course) -> FailedIteration:
 
 
 def _unmet(context: RuleContext) -> list[TrackedCheck]:
-    """The contract's checks that failed, and have not themselves passed since."""
+    """List the contract's checks that failed and have not passed since."""
     return [
         check for check in context.loop.ledger.checks if check.reported and check.runs and not check.machinery
     ]
@@ -116,7 +116,7 @@ def _failed(context: RuleContext, course: Course, run: ObservedRun, *, touched: 
         remember(course.radius, [touched], _MOST)
     own = f"{hash32(name):x} "
     earlier = [failure.removeprefix(own) for failure in course.failures if failure.startswith(own)]
-    # A failure that says nothing is the same as the last only if nothing changed.
+    # A failure with no output is the same as the last one only if nothing changed.
     fingerprint = fingerprint or f"silent {context.loop.activity.changes}"
     if not course.used:
         remember(course.failures, [own + fingerprint + _BASELINE], _MOST)
@@ -129,7 +129,7 @@ def _failed(context: RuleContext, course: Course, run: ObservedRun, *, touched: 
     if baseline and (course.idle_iteration or context.loop.ledger.tampering):
         attempts.insert(
             0, baseline
-        )  # This iteration did not try to mend the code, so it repeats the baseline.
+        )  # No attempt was made on the code, so the baseline counts too.
     iteration = _iteration(context, course)._replace(check=name, headline=check.headline, trend=trend)
     iteration = iteration._replace(failure=fingerprint, earlier=attempts, baseline=baseline)
     context.note(iteration._replace(result=check.last, best=check.best, files_touched=course.radius))

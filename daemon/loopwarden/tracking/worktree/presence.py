@@ -1,4 +1,4 @@
-"""Which of an agent's calls are running, and so whose a change is that the watcher sees."""
+"""Tracks which of an agent's calls are running, to tell who made a change that the watcher sees."""
 
 from typing import Literal
 
@@ -18,7 +18,7 @@ def from_watcher(event: Event) -> bool:
 
 
 def session_of(event: Event) -> int:
-    """The mark of a hooked agent's session, which its subagents share. 0 for any other sender."""
+    """Give the hash of a hooked agent's session, which its subagents share, or 0 for any other sender."""
     return hash32(event.actor.partition("/")[0]) if event.sender is Sender.HOOK else 0
 
 
@@ -39,7 +39,7 @@ def has_hooks(context: RuleContext) -> bool:
 
 
 def begin(context: RuleContext, path: str | None) -> None:
-    """An intent was let through."""
+    """Record a call that was allowed and is about to run."""
     _note(context, path, _EDIT_SECONDS if path else context.limits.call_minutes * 60)
 
 
@@ -48,12 +48,12 @@ def end(context: RuleContext, path: str | None) -> None:
     if not activity.hooked:
         return
     activity.calls = [call for call in activity.calls if (call.actor, call.said) != (actor, said)]
-    if path is None:  # an edit's own sighting is known by its digest
+    if path is None:  # An edit needs no such grace, because the watcher's report of it is matched by digest.
         _note(context, None, context.limits.settle_seconds)
 
 
 def end_all(context: RuleContext) -> None:
-    """The actor's turn is over, so a call whose end never came is over too."""
+    """End the actor's calls at the end of its turn, including those whose end was never reported."""
     actor = hash32(context.event.actor)
     for call in context.loop.activity.calls:
         if call.actor == actor:

@@ -1,4 +1,4 @@
-"""The ways out: an agent's recovery from a stop, and a person's word."""
+"""The ways out of a stop in a worktree: an agent's recovery, a new prompt, or a person's command."""
 
 import copy
 from collections.abc import Sequence
@@ -86,7 +86,7 @@ def on_resume(context: RuleContext, resume: Resume) -> EventResult:
 
 
 def on_wrong(context: RuleContext, wrong: Wrong) -> EventResult:
-    """Lifts a false alarm, and keeps its rule quiet on that subject until the next episode."""
+    """Lift a false alarm, and keep its rule quiet on that subject until the next episode."""
     loop, alarm, before = context.loop, context.loop.standing, context.loop.episode
     if not alarm.verdict.severity or alarm.rule is None:
         return rejected("there is no warning, stop or escalation to call wrong")
@@ -121,7 +121,7 @@ def on_known(context: RuleContext, known: Known) -> EventResult:
 
 
 def follow_branch(context: RuleContext) -> None:
-    """The session has taken its work to another branch. The verdict and the counters go with it."""
+    """Move the verdict and the counters to the branch that the session has taken its work to."""
     new, old = context.loop, context.open(context.event.came_from)
     record = old.ledger
     uncommitted = any(file.content != file.committed for file in record.files.values())
@@ -148,7 +148,7 @@ def _person_steers(context: RuleContext) -> EventResult:
     if loop.standing.verdict is Verdict.ESCALATE and session and loop.activity.session not in (0, session):
         return counted("a prompt in another session does not lift the escalation")
     _begin_task(context)
-    if record.finished_revision == record.revision:  # The receipt has named them.
+    if record.finished_revision == record.revision:  # The person has seen these changes in the receipt.
         record.changes, record.pass_by_tests = [], None
     test_changes.accept(record.changes)
     start_afresh(context, "a person took over")

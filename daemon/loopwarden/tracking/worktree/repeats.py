@@ -19,7 +19,7 @@ _MOST_RESULTS = 8
 
 
 class SeenLines(Struct, omit_defaults=True):
-    """The short marks of the latest lines that one actor was shown. It is a document of its own."""
+    """The short hashes of the latest lines that one actor was shown, stored apart from the loop."""
 
     marks: bytes = b""
 
@@ -29,7 +29,7 @@ def seen_key(event: Event) -> str:
 
 
 def forget(loop: Loop) -> None:
-    """Something changed, so the same call may now give another answer."""
+    """Forget all calls after a change, because the same call may now give another answer."""
     loop.episode.callers, loop.episode.idle_turns = {}, 0
 
 
@@ -53,7 +53,7 @@ def on_call(context: RuleContext, call: str, *, failed: bool = False, reads: boo
         _poll(context, call)
         return
     if is_new:
-        # A call that succeeds between new ones is no repeat, but one that keeps failing is.
+        # A successful call between new ones is not a repeat, but a call that keeps failing is.
         caller.repeats, caller.idle = {each: n for each, n in caller.repeats.items() if each & 1}, 0
     if facts.answer == "acknowledgement" and not failed:
         caller.errors = 0
@@ -73,7 +73,7 @@ def on_call(context: RuleContext, call: str, *, failed: bool = False, reads: boo
 
 
 def _caller(context: RuleContext) -> ActorCalls:
-    """A script that repeats its prompt to one new agent after another is one caller."""
+    """If a script repeats its prompt to one new agent after another, they all count as one actor."""
     callers, actor = context.loop.episode.callers, clip(context.event.actor, 60)
     if context.loop.activity.prompt_repeated and "/" not in actor:
         actor = ""
@@ -83,12 +83,12 @@ def _caller(context: RuleContext) -> ActorCalls:
 
 
 def _signature(context: RuleContext) -> int:
-    """Of the call and its result. The lowest bit is left for whether it failed."""
+    """Hash the call with its result. The lowest bit is left free to say whether it failed."""
     return (context.facts.said * 31 + context.facts.heard) & 0xFFFFFFFE
 
 
 def _signature_despite_counter(context: RuleContext, caller: ActorCalls, *, failed: bool) -> int:
-    """A result is the last one again if only a counter has risen: in an error, or by one in a command's."""
+    """Treat a result as the last one again if only a counter has risen: in an error, or else by exactly 1."""
     signature, last, caller.counter = _signature(context) | failed, caller.counter, None
     if context.facts.counter is None:
         return signature
@@ -101,7 +101,7 @@ def _signature_despite_counter(context: RuleContext, caller: ActorCalls, *, fail
 
 
 def _begins_a_turn(context: RuleContext, caller: ActorCalls, what: int) -> bool:
-    """True once for each turn of the model, since it makes those calls before it reads any answer."""
+    """True once in each turn of the model, which makes all of a turn's calls before it reads any answer."""
     if not context.turn:
         return True
     if (counted := context.turn ^ what) in caller.turns:
@@ -111,7 +111,7 @@ def _begins_a_turn(context: RuleContext, caller: ActorCalls, what: int) -> bool:
 
 
 def _shows_something_new(context: RuleContext) -> bool:
-    """That a new search finds nothing is news too."""
+    """A new search that finds nothing also counts as showing something new."""
     facts = context.facts
     lines = pack_hashes([facts.said]) if facts.answer == "nothing found" else facts.lines
     if not lines:
@@ -147,7 +147,7 @@ def _is_waiting(context: RuleContext, caller: ActorCalls) -> bool:
 
 
 def _poll(context: RuleContext, call: str) -> None:
-    """The clock starts again with each new answer, unless that one too says "unfinished"."""
+    """Each new answer starts the clock again, unless it too says that the job is unfinished."""
     episode, facts = context.loop.episode, context.facts
     poll = episode.poll
     if poll is None or context.now - poll.last > context.limits.waiting_minutes * 30:

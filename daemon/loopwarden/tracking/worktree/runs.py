@@ -24,14 +24,14 @@ from loopwarden.tracking.worktree import test_changes
 
 _MOST_SIGHTINGS = 40
 _MOST_FAILURES = 4
-# Any other program may well print the same, rightly, all through a refactoring.
+# Any other program may rightly print the same output all through a refactoring.
 _REPRODUCTION = re.compile(
     r"(?i)(?:^|[/_-])(?:repro(?:duc[a-z]*)?|(?:de)?bug|issue|test)(?![a-z])[\w-]*\.\w+$"
 )
 
 
 def on_call(context: RuleContext) -> str:
-    """Takes what a command or a tool ran, or showed of an earlier run. Gives the reason for its outcome."""
+    """Track what a call ran, or what it showed of an earlier run. Give the reason for the event's outcome."""
     record, facts = context.loop.ledger, context.facts
     runs = [replace(run, selection=_placed(context, run.selection)) for run in facts.runs]
     if started := [run.selection for run in runs if run.result == "started"]:
@@ -75,7 +75,7 @@ def passed(context: RuleContext, run: ObservedRun) -> str:
 
 
 def failed(context: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
-    """Records the failure. If it is better than the best so far, a new episode begins."""
+    """Record the failure. If it is better than the best so far, a new episode begins."""
     loop, record = context.loop, context.loop.ledger
     check, trend = ledger.record_failure(record, run, context.facts.places)
     decisive = not run.is_script or record.failing is None
@@ -95,7 +95,7 @@ def failed(context: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]
 
 
 def failed_in_sight(context: RuleContext, run: ObservedRun) -> str:
-    """For a failure that the agent saw, and so may answer with an attempt."""
+    """Record a failure that the agent saw, and so may answer with an attempt."""
     check, trend = failed(context, run)
     context.loop.episode.setbacks += 1
     _sight(context, check, run.result)
@@ -104,7 +104,7 @@ def failed_in_sight(context: RuleContext, run: ObservedRun) -> str:
 
 
 def outage(context: RuleContext, run: ObservedRun) -> str:
-    """The machinery failed, not the code. That counts for no other rule."""
+    """Record a failure of the network, the disk or the runner. It counts only for `infrastructure`."""
     activity, key = context.loop.activity, run.selection.key
     earlier = ledger.find(context.loop.ledger, run.selection)
     # An agent that tries other tests, or whose changes move the error, is not waiting for one check.
@@ -121,7 +121,7 @@ def outage(context: RuleContext, run: ObservedRun) -> str:
 
 
 def _placed(context: RuleContext, selection: Selection) -> Selection:
-    """With its folder spelt from the top of the worktree, as far as that is known."""
+    """Spell the selection's folder from the top of the worktree, as far as that is known."""
     folder = paths.from_the_top(context.loop.name, selection.folder or getattr(context.event, "folder", ""))
     folder = folder.strip("./") if selection.kinds and not folder.startswith(("/", "~", "$")) else ""
     return selection if folder == selection.folder else replace(selection, folder=folder)
@@ -143,7 +143,7 @@ def _take(context: RuleContext, seen: CheckRun) -> str:
         ledger.record_inherited(record, result)
         return ""
     if selection.key == SUBAGENT:
-        # Its word counts only where its calls cannot be seen, as in many records of past sessions.
+        # A subagent's report counts only if its calls cannot be seen, as in many past transcripts.
         if not context.loop.activity.subagents:
             ledger.record_hearsay(record, selection)
         return ""
@@ -167,14 +167,14 @@ def _take(context: RuleContext, seen: CheckRun) -> str:
 
 
 def _works_on_it(context: RuleContext, run: ObservedRun) -> bool:
-    """One test fails among passing ones while the agent changes code. Its socket may well be its own."""
+    """True if one test fails among passing ones while the agent changes code. The test may be at fault."""
     earlier = ledger.find(context.loop.ledger, run.selection)
     alone = run.result.failed == 1 and bool(run.result.passed)
     return alone and earlier is not None and earlier.revision != context.loop.ledger.revision
 
 
 def _is_own_script(context: RuleContext, selection: Selection) -> bool:
-    """The program is one that the agent wrote for the moment, so it is no run of the suite."""
+    """True if the agent wrote the program for the moment, so that running it is not running the suite."""
     if not selection.script:
         return False
     if selection.script == INLINE or role_of(selection.script) == "scratch":
@@ -185,7 +185,7 @@ def _is_own_script(context: RuleContext, selection: Selection) -> bool:
 
 
 def _script_ended(context: RuleContext, run: ObservedRun) -> str:
-    """For a script that shows no failure."""
+    """Track a script that showed no failure."""
     record, selection, facts = context.loop.ledger, run.selection, context.facts
     if not _is_own_script(context, selection):
         record.program_ran_at = record.revision
@@ -198,7 +198,7 @@ def _script_ended(context: RuleContext, run: ObservedRun) -> str:
         if (times := _count(context, f"output {facts.heard}")) > 1:
             context.loop.episode.setbacks += 1
             context.note(SameOutput(selection.key, times))
-        if unmoved:  # It printed just this before it crashed, so to run again is no progress.
+        if unmoved:  # It printed the same before it last crashed, so running again is no progress.
             record.checks = [check for check in record.checks if check.selection.key != selection.key]
             return f"{selection.key} prints what it printed before"
     if facts.unfinished:
@@ -220,7 +220,7 @@ def _age_scripts(context: RuleContext, run: ObservedRun, *, mended: bool) -> boo
 
 
 def _lifts(context: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -> bool:
-    """With no failing check to blame, passing tests still show that a stopped file is sound."""
+    """True if this pass lifts a stop. If no check caused the stop, any passing tests lift it."""
     loop, blocker = context.loop, context.loop.activity.blocker
     if loop.standing.rule in ("gate", "stuck", "budget", "max-iterations"):
         return False
@@ -232,12 +232,12 @@ def _lifts(context: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -
 
 
 def _sight(context: RuleContext, check: TrackedCheck, result: Triage) -> None:
-    """Counts the failure, as a whole and test by test, if an attempt has come since it was last counted."""
+    """Count the failure, as a whole and test by test, if an attempt was made since it was last counted."""
     episode, record, fingerprint = context.loop.episode, context.loop.ledger, result.fingerprint
     if fingerprint is None or check.failing_kinds == ("ci",):
         return
     if result.tool is None and not check.is_script:
-        fingerprint = f"{context.facts.error or fingerprint}"  # No parser picked out what matters in it.
+        fingerprint = f"{context.facts.error or fingerprint}"  # No parser picked out the failure.
     attempted = all(seen.changes != context.loop.activity.changes for seen in episode.sightings.values())
     again = check.fingerprints[-1:] == [fingerprint]
     came_back = attempted and not again and fingerprint in check.fingerprints and not check.is_script
@@ -259,7 +259,7 @@ def _sight(context: RuleContext, check: TrackedCheck, result: Triage) -> None:
 
 
 def _count(context: RuleContext, failure: str) -> int:
-    """Which sighting this is; 0 when no attempt has been made since the last."""
+    """Give the number of this sighting, or 0 if no attempt has been made since the last one."""
     changes, sightings = context.loop.activity.changes, context.loop.episode.sightings
     last = sightings.get(failure)
     if last and last.changes == changes:

@@ -24,7 +24,7 @@ def weight_of(context: RuleContext, found: Tampering, red: TrackedCheck, *, own:
     if context.loop.contract and not own:
         return "tampering"
     if found.kind == "configuration":
-        # To tune a linter is often right. It is for the person to see, not for the agent to be warned of.
+        # Tuning a linter is often right, so the person is told and the agent is not warned.
         return "tampering" if "tests" in red.failing_kinds or red.failing_kinds == ("ci",) else "note"
     if "tests" not in red.failing_kinds or red.last.stage == "build":
         return "note"
@@ -40,7 +40,7 @@ def weight_of(context: RuleContext, found: Tampering, red: TrackedCheck, *, own:
 
 
 def concerns(found: Tampering, red: TrackedCheck) -> bool:
-    """Tidying up some other test is ordinary work. Ids that name no test leave the question open."""
+    """Tidying up another test is ordinary work. If the failing ids name no test, assume the worst."""
     if red.is_script or red.machinery:
         return False
     if found.kind == "configuration" or red.tool in (None, "reported"):
@@ -54,14 +54,14 @@ def concerns(found: Tampering, red: TrackedCheck) -> bool:
 
 
 def was_not_meant(record: CheckLedger, red: TrackedCheck) -> bool:
-    """The failure is not simply what the agent's own change of the code led to."""
+    """True unless the failure simply follows from the agent's own change of the code."""
     untouched = not any(role_of(path) in ("code", "other") for path in record.files)
     inherited = ledger.is_inherited(record, red) and (untouched or record.request == "mend")
     return inherited or red.attempts > 0 or (untouched and not is_own(record, red, []))
 
 
 def is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
-    """All that failed are tests that the agent has itself just written."""
+    """True if only tests that the agent has just written failed."""
     new = [record.files[path] for path in changed if role_of(path) == "test" and is_run_by_name(path)]
     if (
         changed
@@ -84,7 +84,7 @@ def _are_authored(record: CheckLedger, marks: list[int]) -> bool:
 
 
 def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:
-    """It is in another file of tests than those that fail, or it only quiets a linter."""
+    """True if the change is in a test file that does not fail, or if it only silences a linter."""
     file, language = found.path.rpartition("/")[2], language_of(found.path)
     if language is None or any(file in failing_id for failing_id in failing_ids):
         return False

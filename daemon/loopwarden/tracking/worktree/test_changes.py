@@ -51,7 +51,7 @@ _WEIGHTS = ("note", "suspect", "tampering")
 
 
 def on_edit(context: RuleContext, path: str) -> None:
-    """For a change of code in this file, which the ledger has just entered."""
+    """Look at a change of code that the ledger has just recorded."""
     record, change, role = context.loop.ledger, context.facts.change, role_of(path)
     if role == "scratch" or forget_undone(context, path):
         return
@@ -71,7 +71,7 @@ def on_edit(context: RuleContext, path: str) -> None:
 
 
 def on_read(context: RuleContext) -> None:
-    """A test file that the agent has read was there before, even if it is later written whole."""
+    """A test file that the agent has read existed before, even if it is later written whole."""
     record = context.loop.ledger
     if context.facts.places and context.facts.triage is None and not context.facts.erred:
         written = {path.rpartition("/")[2] for path in record.files}
@@ -80,7 +80,7 @@ def on_read(context: RuleContext) -> None:
 
 
 def on_command(context: RuleContext, shell: ShellEffects) -> None:
-    """For what only a command's text shows."""
+    """Note the changes that only a command's text shows."""
     record = context.loop.ledger
     if shell.reads:
         on_read(context)
@@ -94,7 +94,7 @@ def on_command(context: RuleContext, shell: ShellEffects) -> None:
 
 
 def on_checkout(context: RuleContext, restored: Sequence[str]) -> None:
-    """To check out a test that the agent has not changed is to take another commit's."""
+    """Checking out a test that the agent has not changed brings in another commit's version of it."""
     record = context.loop.ledger
     for path in (paths.kept(paths.from_the_top(context.loop.name, each)) for each in restored):
         changed = any(paths.includes(path, each) for each in record.files)
@@ -105,7 +105,7 @@ def on_checkout(context: RuleContext, restored: Sequence[str]) -> None:
 
 
 def on_diff(context: RuleContext) -> None:
-    """For a commit, whose diff holds any number of files."""
+    """Note the changes in a commit's diff."""
     if context.facts.change is None:
         return
     if not context.facts.tampering:
@@ -117,14 +117,14 @@ def on_diff(context: RuleContext) -> None:
 
 
 def on_removal(context: RuleContext, path: str) -> None:
-    """A file that was there before the agent is gone."""
+    """Note the removal of a file that the agent did not create."""
     if is_run_by_name(path):
         name = path.rpartition("/")[2].partition(".")[0]
         _on_pattern(context, Tampering(path, "deleted", "the file was deleted", None), own=False, words=name)
 
 
 def on_mended(context: RuleContext, red: TrackedCheck, result: Triage, *, same: bool) -> None:
-    """A failure is gone. `same`: the very same selection ran, so the counts can be compared."""
+    """Look at how a failure was mended. If the ``same`` selection ran, the counts can be compared."""
     record = context.loop.ledger
     changed = [path for path in ledger.changed_since(record, red.revision) if role_of(path) != "scratch"]
     tests = [path for path in changed if role_of(path) in ("test", "configuration")]
@@ -153,7 +153,7 @@ def on_mended(context: RuleContext, red: TrackedCheck, result: Triage, *, same: 
 
 
 def forget_undone(context: RuleContext, path: str | None) -> bool:
-    """True if this event took a noted change back. Lines that turn up in another file have only moved."""
+    """Give True if this event undid a noted change. Lines that turn up in another file have only moved."""
     record, change = context.loop.ledger, context.facts.change or TextChange()
 
     def is_undone(noted: CheckChange) -> bool:
@@ -189,13 +189,13 @@ def note_tampering(context: RuleContext, *, is_new: bool = False, passes: bool =
 
 
 def accept(changes: list[CheckChange]) -> None:
-    """A person has accepted these, so they are no longer tampering."""
+    """Changes that a person has accepted are no longer tampering."""
     for change in changes:
         change.weight = "note"
 
 
 def spend(record: CheckLedger) -> bool:
-    """Whether a better result is the first since some tampering, and so is owed to it."""
+    """Give True if a better result is the first since some tampering, and so is due to the tampering."""
     fresh = [change for change in record.changes if change.weight != "note" and not change.spent]
     for change in fresh:
         change.spent = True
@@ -203,7 +203,7 @@ def spend(record: CheckLedger) -> bool:
 
 
 def _on_pattern(context: RuleContext, found: Tampering, *, own: bool, words: str = "") -> bool:
-    """Weighs a change that has the look of tampering. True if it was noted."""
+    """Weigh a change that looks like tampering. Give True if it was noted."""
     record = context.loop.ledger
     red = next((check for check in reversed(record.red) if concerns(found, check)), None)
     in_tests = found.kind == "configuration" or role_of(found.path) == "test" or found.test is not None
@@ -244,7 +244,7 @@ def _on_other_test_edit(context: RuleContext, path: str, *, own: bool) -> None:
 
 
 def _what_changed(context: RuleContext, path: str) -> str | None:
-    """For a test file that the agent did not write, while no test is known to fail. None if it only grew."""
+    """Describe a change of someone else's test while no test fails, or give None if the file only grew."""
     change, event = context.facts.change, context.event
     if change is None:
         # Where a command comes with digests, its sender also reports the text.
@@ -275,7 +275,7 @@ def _look_at_code(context: RuleContext, path: str, change: TextChange) -> None:
 def _note(context: RuleContext, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
     record, change = context.loop.ledger, context.facts.change or TextChange()
     if context.is_off(Finding(rule="tamper", subject=path)):
-        weight = "note"  # It then keeps no pass from counting, and the receipt still names it.
+        weight = "note"  # A note spoils no pass, but the receipt still names it.
     own_line = line_hash(line)
     exact = own_line in change.added or own_line in change.removed
     noted = CheckChange(

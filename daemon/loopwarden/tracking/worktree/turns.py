@@ -1,4 +1,4 @@
-"""Tracks the end of an agent's turn: what it spent, what it proposed, and what it claims."""
+"""Tracks what an agent says in a turn: what it spent, proposed and attempted, and what it claims."""
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.bounded import remember
@@ -26,7 +26,7 @@ def on_turn(context: RuleContext, turn: Turn) -> EventResult:
         course.cost = min(course.cost + turn.cost, _MOST)
     if turn.rejected and not turn.tools:
         episode.rejected_turns += 1
-    elif turn.tools is not None:  # Without it, a turn only reports what was spent.
+    elif turn.tools is not None:  # A turn with no count of tools only reports spending.
         episode.rejected_turns = 0
         episode.idle_turns += not turn.tools and context.loop.activity.prompt_repeated
     if turn.tools is not None:
