@@ -7,11 +7,10 @@ import msgspec
 
 from loopwarden.engine.intake import admit
 from loopwarden.model.events import Event
-from loopwarden.model.forge_limits import ForgeLimits
-from loopwarden.model.limits import Limits
+from loopwarden.model.forge_state import RepositoryState
+from loopwarden.model.limits import ForgeLimits, Limits
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
-from loopwarden.model.repository import RepositoryState
 from loopwarden.rules.decide import decide
 
 REPOSITORY = "forge.example/acme/shop"

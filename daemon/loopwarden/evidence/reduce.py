@@ -88,7 +88,7 @@ def _edit(edit: events.Edit, _: Patterns) -> tuple[Event, Facts]:
     if old is None and new is None:
         return edit, Facts()
     change = change_of(path, old, new)
-    facts = Facts(change=change, said=hash32(f"{path}\n{change.before}\n{change.after}"))
+    facts = Facts(change=change, call_hash=hash32(f"{path}\n{change.before}\n{change.after}"))
     if edit.ok and new is not None:
         facts.tampering, facts.rewritten = tamper.effect_of_edit(path, old, new)
     if old and new and max(len(old), len(new)) > _PROSE:
@@ -106,7 +106,7 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     if shell.edits_open_file and not command.writes and (shown := calls.shown_file(output)):
         command = replace(command, writes=[shown])
     if calls.is_cancelled(output) and not command.exit_code:
-        return command, Facts(shell=shell, said=hash32(command.command.strip()), answer="cancelled")
+        return command, Facts(shell=shell, call_hash=hash32(command.command.strip()), answer="cancelled")
     runs, result = runs_of_command(command, shell, output, patterns)
     if result and result.result == "fail":
         result.cut_short |= command_is_cut_short(command.command, result)
@@ -114,7 +114,7 @@ def _command(command: events.Command, patterns: Patterns) -> tuple[Event, Facts]
     if command.exit_code:
         failed |= calls.is_error(output, flagged=True, searches=shell.reads and command.exit_code == 1)
     facts = _call_facts(command.command.strip(), output, runs, result, failed=failed)
-    facts.shell, facts.sleeps, facts.heard = shell, shell.sleeps, _output_hash(output, result)
+    facts.shell, facts.sleeps, facts.output_hash = shell, shell.sleeps, _output_hash(output, result)
     facts.probes = not shell.reads and adds_debug_output(command.command)
     if runs and result and result.result == "unknown" and not result.tool and not facts.unfinished:
         facts.tone = calls.tone_of(output)
@@ -147,7 +147,7 @@ def _read_answer(facts: Facts, command: events.Command, shell: ShellEffects, out
         facts.answer = "nothing found" if shell.reads or (facts.runs and shell.checks) else "acknowledgement"
     elif len(output) <= _MAX_WORD_LENGTH and output not in text and not (shell.reads or shell.checks):
         # A one-word answer means nothing alone, so it counts as new when its command is new.
-        facts.lines += pack_hashes([facts.said])
+        facts.lines += pack_hashes([facts.call_hash])
 
 
 def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
@@ -165,7 +165,7 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
     call, content, is_json = f"{tool.name}\n{arguments}", calls.without_wrapping(text), text is not own
     facts = _call_facts(call, content, runs, result, failed=failed)
     # In a JSON answer the counts are values too, so all of it is hashed.
-    facts.heard = calls.output_hash(text) if is_json else _output_hash(content, result)
+    facts.output_hash = calls.output_hash(text) if is_json else _output_hash(content, result)
     if calls.says_job_is_over(own):
         facts.job, facts.unfinished = "over", False
     elif calls.watches_a_job(f"{tool.name} {arguments}"):
@@ -189,7 +189,7 @@ def _call_facts(
     call: str, output: str, runs: list[CheckRun], result: Triage | None, *, failed: bool
 ) -> Facts:
     """Return the facts that commands and tools have in common."""
-    facts = Facts(triage=result, runs=runs, said=hash32(call), erred=failed)
+    facts = Facts(triage=result, runs=runs, call_hash=hash32(call), erred=failed)
     facts.lines = calls.lines_shown(output, call)
     if result and result.tool:
         facts.error = _output_hash(output, result)
@@ -215,7 +215,7 @@ def _intent(intent: events.Intent, _: Patterns) -> tuple[Event, Facts]:
         intent = replace(intent, path=_normal_path(intent.path))
     if intent.command is None:
         return intent, Facts()
-    return intent, Facts(shell=effects_of(intent.command), said=hash32(intent.command.strip()))
+    return intent, Facts(shell=effects_of(intent.command), call_hash=hash32(intent.command.strip()))
 
 
 def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
@@ -224,7 +224,7 @@ def _reset(reset: events.Reset, _: Patterns) -> tuple[Event, Facts]:
 
 def _prompt(prompt: events.Prompt, _: Patterns) -> tuple[Event, Facts]:
     text = _RUN_ID.sub("", calls.stable_text(prompt.text[:50_000]).lower())
-    return prompt, Facts(said=hash32(" ".join(text.split())), request=requested(prompt.text))
+    return prompt, Facts(call_hash=hash32(" ".join(text.split())), request=requested(prompt.text))
 
 
 def _claim(claim: events.Claim, _: Patterns) -> tuple[Event, Facts]:

@@ -160,7 +160,7 @@ class CheckLedger(Struct, kw_only=True, omit_defaults=True):
 
     finished_revision: int = 0
     """The revision at which the agent last finished a turn."""
-    told: list[int] = []
+    receipt_lines: list[int] = []
     """Hashes of the lines of the last receipt."""
     red_pull_request: str | None = None
     """Which head of the branch's pull request was failing when the agent last finished."""

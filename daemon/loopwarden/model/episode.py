@@ -96,7 +96,7 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     """The rules that a person called wrong, each with its subject."""
 
 
-class Tried(Struct, array_like=True):
+class LoggedAttempt(Struct, array_like=True):
     approach: list[int]
     learning: list[int]
     """Both hold the hashes of their words."""
@@ -104,13 +104,13 @@ class Tried(Struct, array_like=True):
     label: str
 
 
-class Stall(Struct, kw_only=True, omit_defaults=True):
+class StallCounters(Struct, kw_only=True, omit_defaults=True):
     """The counters that outlast a recovery: only progress or a person starts them again."""
 
     recoveries: int = 0
     seconds: float = 0.0
     """Active time while a check failed."""
-    attempts: list[Tried] = []
+    attempts: list[LoggedAttempt] = []
 
 
 class Save(Struct, kw_only=True, omit_defaults=True):
@@ -121,8 +121,7 @@ class Save(Struct, kw_only=True, omit_defaults=True):
     time: float
     sources: list[str]
     counted: bool = False
-    blind: bool = False
-    """No source has shown its text."""
+    text_unknown: bool = field(default=False, name="blind")
 
 
 class RunningCall(Struct, kw_only=True, omit_defaults=True):
@@ -130,7 +129,7 @@ class RunningCall(Struct, kw_only=True, omit_defaults=True):
 
     actor: int
     until: float
-    said: int = 0
+    call_hash: int = field(default=0, name="said")
     path: str | None = None
     """None for a command, which can change any file."""
     incidental: bool = False
@@ -168,10 +167,10 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     prompt_repeated: bool = False
     """The last prompt came from a script, and had come before."""
     reasons: list[int] = []
-    stall: Stall = field(default_factory=Stall)
+    stall: StallCounters = field(default_factory=StallCounters)
 
 
-class Course(Struct, kw_only=True, omit_defaults=True):
+class IterationHistory(Struct, kw_only=True, omit_defaults=True):
     """How far a declared loop has come under its contract."""
 
     opened: float = 0.0

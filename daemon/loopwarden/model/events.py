@@ -88,7 +88,7 @@ class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defa
     time: Annotated[datetime, Meta(tz=True)] | None = None
     actor: Label = ""
     source: Label = ""
-    """What saw the event: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
+    """Its origin: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
     came_from: Label = ""
     """The loop in which this session worked until now, if its worktree has just changed branch."""
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from loopwarden.model.events import Gate
 from loopwarden.model.triage import Tampering, Triage
@@ -122,7 +122,7 @@ class TextChange(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nature: Literal["code", "format", "debugging"] = "code"
     """``format``: only layout and comments changed. ``debugging``: only lines that print or log."""
     delta: int = 0
-    """The change in the sum of the hashes of the file's lines. An edit that undoes this one has minus that."""
+    """The change in the sum of the hashes of the file's lines. Undoing the edit has the opposite delta."""
     inserts: bool = False
     """The edit inserts text at one place, and removes none."""
     dropped_words: tuple[int, ...] = ()
@@ -180,9 +180,9 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     probes: bool = False
     """The command only adds debugging output. For an edit, `change.nature` tells."""
     shell: ShellEffects | None = None
-    said: int = 0
+    call_hash: int = field(default=0, name="said")
     """The hash of a call, or of a prompt."""
-    heard: int = 0
+    output_hash: int = field(default=0, name="heard")
     """The hash of a call's output, noise masked; 0 when there was none."""
     error: int = 0
     """The hash of the error that a call ended in, without what only quotes the call."""

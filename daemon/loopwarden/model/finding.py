@@ -26,9 +26,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     @property
     def gate(self) -> Gate | None:
         """The gate that this finding waits for a person to open."""
-        # Release 0.1.0 stored no subject, and named the gate only in the summary.
-        named = [self.subject] if self.subject else self.summary.split("`")
-        return next((gate for gate in get_args(Gate) if self.rule == "gate" and gate in named), None)
+        return next((gate for gate in get_args(Gate) if (self.rule, self.subject) == ("gate", gate)), None)
 
 
 def gravest(*findings: Finding) -> Finding:

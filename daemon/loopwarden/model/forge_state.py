@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 
-from loopwarden.model.episode import Tried
+from loopwarden.model.episode import LoggedAttempt
 from loopwarden.model.finding import Finding
 from loopwarden.model.triage import Stage, Tampering, Triage
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Colour = Literal["pending", "green", "red"]
 
 
-class CheckState(Struct, kw_only=True, omit_defaults=True):
+class CiJob(Struct, kw_only=True, omit_defaults=True):
     """One job on one head, over all its runs."""
 
     name: str
@@ -55,7 +55,7 @@ class SuiteKey(Struct, array_like=True):
     trigger: str | None = None
 
 
-class Origin(Struct, kw_only=True, omit_defaults=True):
+class JobLocation(Struct, kw_only=True, omit_defaults=True):
     """Where a failed job is on its forge."""
 
     name: str
@@ -69,9 +69,9 @@ class Origin(Struct, kw_only=True, omit_defaults=True):
 class Head(Struct, kw_only=True, omit_defaults=True):
     sha: str
     since: float = 0.0
-    heard: float = 0.0
+    last_result: float = field(default=0.0, name="heard")
     """When the head's last result arrived."""
-    jobs: dict[str, CheckState] = {}
+    jobs: dict[str, CiJob] = {}
     """The jobs by slot. A job has one slot in each suite."""
     suites: dict[int, SuiteKey] = {}
     crowded: bool = False
@@ -82,7 +82,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     """Runs whose names give no order, in the order in which they came."""
     evidence: dict[str, Triage] = {}
     """The failures, each shared by the jobs that fail alike."""
-    origins: dict[str, Origin] = {}
+    origins: dict[str, JobLocation] = {}
     inherited: list[str] = []
     """Failures that the base had too. They stay excused here after the base is mended."""
     diff_asked: float | None = None
@@ -95,18 +95,18 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     finding: Finding = Finding()
     """The rules' finding when the head last settled. A later result can revise it."""
     red_since: float | None = None
-    told: bool = False
+    announced: bool = field(default=False, name="told")
     """The head's failure notice has been published."""
     counted: bool = False
     """The head counts as one of the loop's iterations."""
     reviewed: bool = False
     excused: bool = False
     """A recovery came after this head failed, so it brings no verdict."""
-    pardoned: bool = False
+    resumed: bool = field(default=False, name="pardoned")
     """A person resumed the loop, so this head uses no iteration."""
 
     @property
-    def current(self) -> dict[str, CheckState]:
+    def current(self) -> dict[str, CiJob]:
         return {slot: job for slot, job in self.jobs.items() if job.aside is None}
 
 
@@ -124,7 +124,7 @@ class HeadFailure(Struct, kw_only=True, omit_defaults=True):
     """The first few failing ids."""
 
 
-class Streak(Struct, kw_only=True, omit_defaults=True):
+class HeadHistory(Struct, kw_only=True, omit_defaults=True):
     """The heads since the last green one, not counting the current."""
 
     red: int = 0
@@ -134,7 +134,7 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
     recoveries: int = 0
     denials: int = 0
     false_claims: int = 0
-    attempts: list[Tried] = []
+    attempts: list[LoggedAttempt] = []
     last: HeadFailure | None = None
     best: HeadFailure | None = None
     signatures: list[str] = []
@@ -156,7 +156,7 @@ class Streak(Struct, kw_only=True, omit_defaults=True):
 class Reviews(Struct, kw_only=True, omit_defaults=True):
     rounds: int = 0
     objectors: list[str] = []
-    heard: list[str] = []
+    seen: list[str] = field(default_factory=list, name="heard")
     """Digests of the reviews of this head."""
     asked: str | None = None
     """A digest of the last round's list of findings."""
@@ -180,12 +180,12 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """A digest of the pull request's details, by which a repeated event is recognised."""
     queue: str | None = None
     """The queue of tasks for its forge."""
-    told_of_commits: bool = False
+    gets_commits: bool = field(default=False, name="told_of_commits")
     """Commit events arrive for this loop. Until they do, a result for a new commit makes a new head."""
     closed: bool = False
     head: Head | None = None
     former: list[str] = []
-    streak: Streak = field(default_factory=Streak)
+    streak: HeadHistory = field(default_factory=HeadHistory)
     reviews: Reviews = field(default_factory=Reviews)
     carried: Finding = Finding()
     """The finding on earlier heads. A true pass of this head lifts it."""
@@ -203,3 +203,50 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
 def head_state(loop: "Loop") -> Colour:
     """A head is also green if all that fails is inherited or known."""
     return loop.forge.head.colour if loop.forge and loop.forge.head else "pending"
+
+
+REPOSITORY_PREFIX = "repository:"
+
+
+class KnownPull(Struct, kw_only=True, omit_defaults=True):
+    branch: str | None = None
+    base: str | None = None
+    author: str | None = None
+    closed: bool = False
+    unwatched: str | None = None
+    """Why the settings leave the pull request out."""
+    failed: float | None = None
+    """Since when its head has been red by its own fault."""
+    signature: str | None = None
+    chain: int = 0
+    """The position of an agent's pull request in a chain of fixes for fixes, counted from 1."""
+
+
+class BaseFailure(Struct, kw_only=True, omit_defaults=True):
+    keys: list[str] = field(default_factory=list, name="marks")
+    """The keys of what fails: tests, or a job of which nothing more is known."""
+    count: int = 0
+    """The largest number of failures in one job, whether they are named here or not."""
+
+
+class RepositoryState(Struct, kw_only=True, omit_defaults=True):
+    pulls: dict[int, KnownPull] = {}
+    commits: dict[str, int | str] = {}
+    """The pull request or the branch that each recent head belongs to."""
+    early: dict[str, Head] = {}
+    """Results that came before their commit."""
+    failing: dict[str, BaseFailure] = {}
+    """What fails on each branch."""
+    flaky: dict[str, float] = {}
+    """When each test last failed and then passed on one commit."""
+    hooked: dict[str, float] = {}
+    """When an agent's hook last spoke from each branch."""
+
+    def pull_from(self, branch: str) -> int | None:
+        """The newest open pull request from this branch."""
+        found = (
+            number
+            for number, pull in self.pulls.items()
+            if pull.branch == branch and pull.base != branch and not pull.closed
+        )
+        return max(found, default=None)

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from loopwarden.model.checks import CheckLedger
-from loopwarden.model.episode import Activity, Course, Episode
+from loopwarden.model.episode import Activity, Episode, IterationHistory
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState
@@ -64,7 +64,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     """What fails now."""
     known: list[str] = []
     contract: Contract | None = None
-    course: Course | None = None
+    course: IterationHistory | None = None
     branch: str | None = None
     head: str | None = None
     url: str | None = None

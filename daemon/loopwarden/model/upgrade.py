@@ -17,6 +17,12 @@ def read_loop(body: bytes) -> Loop:
     loop = _decode(body)
     if loop.layout < LAYOUT:
         _add_ledger(loop, msgspec.json.decode(body))
+        if (
+            loop.standing.rule == "gate"
+        ):  # Release 0.1.0 named the gate only in the summary, between backticks.
+            loop.standing = msgspec.structs.replace(
+                loop.standing, subject=loop.standing.summary.split("`")[1]
+            )
         loop.layout = LAYOUT
     return loop
 

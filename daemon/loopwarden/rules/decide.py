@@ -7,13 +7,13 @@ from hashlib import blake2b
 import msgspec
 
 from loopwarden.model.arrivals import Arrival, Record
+from loopwarden.model.forge_state import REPOSITORY_PREFIX
 from loopwarden.model.jobs import QueuedJob
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import forge_name
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
-from loopwarden.model.repository import REPOSITORY_PREFIX
 from loopwarden.rules import verdicts
 from loopwarden.tracking import history
 from loopwarden.tracking.context import RuleContext

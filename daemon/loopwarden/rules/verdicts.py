@@ -133,7 +133,7 @@ def _impose(context: RuleContext, findings: Iterable[Finding]) -> Finding | None
 
 
 def _remember_denied(context: RuleContext, stop: Finding) -> None:
-    episode, call = context.loop.episode, context.facts.said
+    episode, call = context.loop.episode, context.facts.call_hash
     if stop.denies in episode.files:
         episode.files[stop.denies].stopped = True
     if stop.rule in ("repeat", "nothing-new") and call not in episode.repeated:

@@ -29,7 +29,7 @@ _LANGUAGES = {
 
 
 def contradiction(ledger: CheckLedger, claims: Claims, *, declared: bool) -> str | None:
-    """Give the fact that contradicts the claims. In a declared loop, "done" claims that every check passes."""
+    """Give the fact that contradicts the claims. In a declared loop, "done" claims that all checks pass."""
     every_check = claims.any_check or (declared and claims.done)
     kinds = {*claims.passing, *(EVERY_CHECK if every_check else ())}.difference(claims.disclosed)
     for red in reversed(ledger.red):

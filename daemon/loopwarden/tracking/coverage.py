@@ -47,8 +47,8 @@ def clears(run: Selection, result: Triage, red: TrackedCheck) -> bool:
 
 def rerun(run: Selection, result: Triage, red: TrackedCheck) -> list[str]:
     """List the failing tests that a comparable run ran again and reported on."""
-    told_all = (result.failed or 0) <= len(result.failures) and not result.cut_short
-    if kind_of(result) != "tests" or red.last.stage != "test" or not _names_tests(red) or not told_all:
+    lists_all = (result.failed or 0) <= len(result.failures) and not result.cut_short
+    if kind_of(result) != "tests" or red.last.stage != "test" or not _names_tests(red) or not lists_all:
         return []
     if run.partial and not red.selection.partial:
         return []

@@ -6,8 +6,8 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
+from loopwarden.model.forge_state import REPOSITORY_PREFIX, RepositoryState
 from loopwarden.model.loop import LAYOUT, Loop
-from loopwarden.model.repository import REPOSITORY_PREFIX, RepositoryState
 from loopwarden.model.upgrade import read_loop
 
 LOOP_PREFIX = "loop:"

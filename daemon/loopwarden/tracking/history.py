@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Record
 from loopwarden.model.bounded import remember
+from loopwarden.model.checks import CUT_SHORT, is_unearned
 from loopwarden.model.events import (
     Attempt,
     Check,
@@ -19,15 +22,55 @@ from loopwarden.model.events import (
     Sender,
 )
 from loopwarden.model.facts import Facts
-from loopwarden.model.history import REVIEW, AttemptCounter, AttemptRecord, CheckRecord
+from loopwarden.model.history import REVIEW, AttemptCounter, AttemptRecord, CheckpointResult, CheckRecord
 from loopwarden.model.loop import Loop
-from loopwarden.model.outcomes import Outcome, Status
+from loopwarden.model.outcomes import Outcome, Status, Verdict
 from loopwarden.model.triage import Failed, Triage
-from loopwarden.tracking.checkpoints import rank_checkpoint
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.ledger import ObservedRun
 from loopwarden.tracking.progress import Trend, compare, measure, without_known
 from loopwarden.tracking.records import Outage
+
+
+def rank_checkpoint(context: RuleContext, check: Check) -> None:
+    """Sets the current attempt's trend. Call this after the rules have judged the check."""
+    counter, triage = (
+        context.loop.attempts,
+        without_known(context.facts.triage or Triage(), context.loop.known),
+    )
+    # The driver lists failures itself only when the check's output shows none.
+    objections = [each if isinstance(each, str) else each.id for each in check.failures]
+    measured = measure(triage, check.score)
+    result = CheckpointResult(
+        measure=replace(measured, failing=None) if objections else measured,
+        finished=CUT_SHORT not in objections and not context.noted(Outage),
+        fails=check.result != "pass" and not objections,
+    )
+    if check.iteration == 0:
+        counter.best_checkpoint = result
+        return
+    if context.loop.standing.verdict is Verdict.DONE:
+        trend = Trend.BETTER
+    elif check.result == "pass" or context.loop.ledger.tampering or is_unearned(objections):
+        trend = Trend.WORSE  # The check was weakened, or its pass does not count.
+    elif counter.best_checkpoint is None:
+        trend = context.trend or Trend.SAME  # Release 0.1.0 began this run.
+    else:
+        trend = _compare(result, counter.best_checkpoint)
+    if trend is Trend.BETTER and check.forbidden:
+        trend = Trend.SAME
+    if trend is Trend.BETTER:
+        counter.best_checkpoint = result
+    counter.current.trend = trend.value
+
+
+def _compare(result: CheckpointResult, best: CheckpointResult) -> Trend:
+    if result.finished != best.finished:
+        return Trend.BETTER if result.finished else Trend.WORSE
+    if result.fails != best.fails and None in (result.measure.score, best.measure.score):
+        return Trend.WORSE if result.fails else Trend.BETTER
+    return compare(result.measure, best.measure)
+
 
 _MOST_HASHES = 24
 

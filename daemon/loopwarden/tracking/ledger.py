@@ -37,7 +37,7 @@ class ObservedRun(NamedTuple):
         return not self.selection.kinds
 
 
-class Settled(NamedTuple):
+class RunEffect(NamedTuple):
     """What a run showed about earlier failures."""
 
     mended: list[TrackedCheck]
@@ -115,7 +115,7 @@ def changed_since(ledger: CheckLedger, revision: int) -> list[str]:
     return [path for path, file in reversed(ledger.files.items()) if _differs(file, revision)]
 
 
-def find(ledger: CheckLedger, selection: Selection) -> TrackedCheck | None:
+def find_check(ledger: CheckLedger, selection: Selection) -> TrackedCheck | None:
     return next((check for check in ledger.checks if coverage.is_same(check.selection, selection)), None)
 
 
@@ -126,7 +126,7 @@ def is_inherited(ledger: CheckLedger, check: TrackedCheck) -> bool:
 
 def record_unclear(ledger: CheckLedger, run: ObservedRun) -> None:
     """Record a run whose result is not shown. It puts a failure on older code in doubt."""
-    check = find(ledger, run.selection) or TrackedCheck(selection=run.selection)
+    check = find_check(ledger, run.selection) or TrackedCheck(selection=run.selection)
     if check.state != "unknown" and not changed_since(ledger, check.revision):
         return
     for other in ledger.red:
@@ -136,7 +136,7 @@ def record_unclear(ledger: CheckLedger, run: ObservedRun) -> None:
     _put_last(ledger, check)
 
 
-def record_hearsay(ledger: CheckLedger, selection: Selection) -> None:
+def record_reported_pass(ledger: CheckLedger, selection: Selection) -> None:
     """Record that checks are said to pass after unseen work, which makes their last results unknown."""
     for check in ledger.red:
         if not check.reported and not set(check.failing_kinds).isdisjoint(selection.kinds):
@@ -145,8 +145,8 @@ def record_hearsay(ledger: CheckLedger, selection: Selection) -> None:
     _put_last(ledger, TrackedCheck(selection=selection, revision=ledger.revision))
 
 
-def record_pass(ledger: CheckLedger, run: ObservedRun) -> Settled:
-    before = find(ledger, run.selection)
+def record_pass(ledger: CheckLedger, run: ObservedRun) -> RunEffect:
+    before = find_check(ledger, run.selection)
     mended, gained = _settle_others(ledger, run)
     if before and before.runs:
         mended.append(before)
@@ -154,7 +154,7 @@ def record_pass(ledger: CheckLedger, run: ObservedRun) -> Settled:
     ledger.inherited = [each for each in ledger.inherited if each not in forgiven]
     ledger.checks = [check for check in ledger.checks if check is not before]
     if run.is_script or (run.result.passed == 0 and run.result.skipped):  # No test ran.
-        return Settled(mended, gained)
+        return RunEffect(mended, gained)
     most, now = before.most_passed if before else 0, run.result.passed or 0
     check = TrackedCheck(
         selection=run.selection,
@@ -167,14 +167,14 @@ def record_pass(ledger: CheckLedger, run: ObservedRun) -> Settled:
     )
     _put_last(ledger, check)
     # A growing suite is progress, even if another check has been red all along.
-    return Settled(mended, gained or (0 < most < now and not run.reported))
+    return RunEffect(mended, gained or (0 < most < now and not run.reported))
 
 
 def record_failure(
     ledger: CheckLedger, run: ObservedRun, places: list[str], *, machinery: bool = False
 ) -> tuple[TrackedCheck, Trend]:
     result, now = run.result, measure(run.result, run.score)
-    check = find(ledger, run.selection) or TrackedCheck(selection=run.selection, reported=run.reported)
+    check = find_check(ledger, run.selection) or TrackedCheck(selection=run.selection, reported=run.reported)
     gained = not machinery and _settle_others(ledger, run).gained
     known = check.runs > 0 and not check.machinery
     trend = compare(now, check.best) if known else Trend.SAME
@@ -202,8 +202,8 @@ def would_clear(passing: ObservedRun, failing: ObservedRun) -> bool:
 
 
 def record_inherited(ledger: CheckLedger, result: Triage) -> None:
-    marks = [hash32(clip(each.id, _ID_SIZE)) for each in result.failures[:_MOST_IDS]]
-    remember(ledger.inherited, [each for each in marks if each not in ledger.inherited], _MOST_INHERITED)
+    hashes = [hash32(clip(each.id, _ID_SIZE)) for each in result.failures[:_MOST_IDS]]
+    remember(ledger.inherited, [each for each in hashes if each not in ledger.inherited], _MOST_INHERITED)
 
 
 def _differs(file: ChangedFile, revision: int) -> bool:
@@ -243,7 +243,7 @@ def _moves_on(ledger: CheckLedger, check: TrackedCheck, places: list[str]) -> bo
     return moved
 
 
-def _settle_others(ledger: CheckLedger, run: ObservedRun) -> Settled:
+def _settle_others(ledger: CheckLedger, run: ObservedRun) -> RunEffect:
     """Remove from the other checks the failures that this run shows to be mended."""
     result, mended, gained = run.result, [], False
     still = {clip(each.id, _ID_SIZE) for each in result.failures}
@@ -263,7 +263,7 @@ def _settle_others(ledger: CheckLedger, run: ObservedRun) -> Settled:
         if doubtful and (changed_since(ledger, check.revision) or run.selection.is_whole):
             check.state = "unknown"
     ledger.checks = [check for check in ledger.checks if not any(check is each for each in mended)]
-    return Settled(mended, gained)
+    return RunEffect(mended, gained)
 
 
 def _take_off(check: TrackedCheck, gone: set[str]) -> bool:

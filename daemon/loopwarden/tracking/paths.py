@@ -6,7 +6,7 @@ from loopwarden.evidence.text import clip
 from loopwarden.model.names import folder_name
 
 
-def kept(path: str) -> str:
+def shortened(path: str) -> str:
     return clip(path, 200)
 
 
@@ -22,7 +22,7 @@ def same_file(spelt: str, path: str) -> bool:
         spelt = spelt[3:]
     if "*" in spelt:
         return fnmatchcase(path, spelt) or fnmatchcase(path, f"*/{spelt}")
-    return kept(spelt) == path or spelt.endswith(f"/{path}") or path.endswith(f"/{spelt}")
+    return shortened(spelt) == path or spelt.endswith(f"/{path}") or path.endswith(f"/{spelt}")
 
 
 def includes(spelt: str, path: str) -> bool:

@@ -73,7 +73,7 @@ def is_known(failing_id: str, known: Sequence[str]) -> bool:
 def without_known(result: Triage, known: Sequence[str]) -> Triage:
     """Remove the known failures from a result.
 
-    If none is left, the result is a pass. But a run that was cut short is unknown, with a failure that says why.
+    If none is left, the result is a pass. A run that was cut short is unknown instead, and says why.
     """
     if not known or result.result != "fail":
         return result

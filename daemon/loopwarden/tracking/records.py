@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from loopwarden.model.checks import CheckChange, Measure, TrackedCheck
-from loopwarden.model.episode import Tried
+from loopwarden.model.episode import LoggedAttempt
 from loopwarden.model.events import Attempt, Budget, Gate
 from loopwarden.tracking.progress import Trend
 
@@ -59,7 +59,7 @@ class AttemptLog(NamedTuple):
     """An ``attempt`` event was logged as the last of these entries."""
 
     attempt: Attempt
-    entries: list[Tried]
+    entries: list[LoggedAttempt]
 
 
 class Denial(NamedTuple):

@@ -9,7 +9,7 @@ from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.triage import Triage
-from loopwarden.tracking import preconditions
+from loopwarden.tracking import episodes
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import begin_episode, clear
 from loopwarden.tracking.progress import headline, trimmed, what_fails, without_known
@@ -31,7 +31,7 @@ def track(context: RuleContext) -> EventResult:
     loop = context.loop
     if loop.flapping and loop.standing.verdict is Verdict.ESCALATE:
         loop.flapping.escalated = True
-    result = preconditions.refuse_agent(context.event) or _track(context)
+    result = episodes.refuse_agent(context.event) or _track(context)
     if result.status is Status.COUNTED:
         loop.kind, loop.episode.started = "schedule", loop.episode.started or context.now
     return result

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from loopwarden.model.bounded import touch
-from loopwarden.model.forge_state import CheckState, Head, HeadFailure
-from loopwarden.model.repository import BaseFailure, RepositoryState
+from loopwarden.model.forge_state import BaseFailure, CiJob, Head, HeadFailure, RepositoryState
 from loopwarden.model.triage import STAGES, Failed, Triage
 from loopwarden.tracking.forge.context import ForgeContext, as_evidence, digest, shorten_id
 from loopwarden.tracking.forge.jobs import name_in
@@ -37,7 +36,7 @@ class FailureCause(StrEnum):
 @dataclass(slots=True)
 class FailedJob:
     slot: str
-    job: CheckState
+    job: CiJob
     evidence: Triage
     cause: FailureCause = FailureCause.OWN
     failures: dict[FailureCause, list[Failed]] = field(default_factory=dict)
@@ -152,15 +151,15 @@ def hand_down(context: ForgeContext) -> list[ForgeContext]:
     whole = head.passes or (head.settled and bool(failed))
     found = [key for each in failed if each.job.unread is None or head.settled for key in each.keys]
     after = BaseFailure(
-        marks=list(dict.fromkeys(found if whole else before.marks + found))[-_MOST_BASE_FAILURES:],
+        keys=list(dict.fromkeys(found if whole else before.keys + found))[-_MOST_BASE_FAILURES:],
         count=max([*(each.evidence.failed or 0 for each in failed), 0 if whole else before.count]),
     )
-    if not after.marks:
+    if not after.keys:
         repository.failing.pop(branch, None)
     elif after != before:
         _make_room(repository, branch)
         touch(repository.failing, branch, after, _MOST_BRANCHES)
-    if set(after.marks) <= set(before.marks):
+    if set(after.keys) <= set(before.keys):
         return []
     red = [
         context.sibling(number)
@@ -228,12 +227,12 @@ def _exact_key(failure: Failed) -> str:
 def _inherits(head: Head, base: BaseFailure, key: str) -> bool:
     if key in head.inherited:
         return True
-    if key in base.marks and len(head.inherited) < _MOST_INHERITED:
+    if key in base.keys and len(head.inherited) < _MOST_INHERITED:
         head.inherited.append(key)
-    return key in base.marks
+    return key in base.keys
 
 
-def _is_flaky(context: ForgeContext, job: CheckState, evidence: Triage, failure: Failed) -> bool:
+def _is_flaky(context: ForgeContext, job: CiJob, evidence: Triage, failure: Failed) -> bool:
     """A flaky test can break for good, so only its first failure in a row is excused."""
     if len(job.failed) > 1 or digest(failure.id) in context.state.streak.flaky:
         return False

@@ -6,10 +6,9 @@ from collections import Counter
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Check, Commit, Log, Sender
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import ForgeState, Head
+from loopwarden.model.forge_state import ForgeState, Head, RepositoryState
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.model.repository import RepositoryState
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.forge import blame, results, streaks
 from loopwarden.tracking.forge.context import (
@@ -41,7 +40,7 @@ def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> Eve
     if old is not None and is_new and _is_late(context, old, commit):
         streaks.add_tampering(state.streak, context.facts.tampering if state.strict else (), whole=False)
         return EventResult(Status.STALE, f"{commit.sha[:7]} is no longer the head")
-    state.told_of_commits = True
+    state.gets_commits = True
     has_new_details = about_pull and _record_details(context, commit)
     if context.is_pull and (reason := context.pull.unwatched):
         _claim_commit(context, commit.sha)
@@ -73,7 +72,7 @@ def on_result(context: ForgeContext, event: Check | Log) -> EventResult:
     if head is None or commit_key(sha) != commit_key(head.sha):
         if commit_key(sha) in state.former:
             return EventResult(Status.STALE, f"{sha[:7]} is no longer the head")
-        if event.sha and head is not None and (state.told_of_commits or isinstance(event, Log)):
+        if event.sha and head is not None and (state.gets_commits or isinstance(event, Log)):
             return hold(context, context.repository, event)
         head = _advance(context, sha)
     if triage := context.facts.triage:
@@ -84,7 +83,9 @@ def on_result(context: ForgeContext, event: Check | Log) -> EventResult:
 def hold(context: RuleContext, repository: RepositoryState, event: Check | Log) -> EventResult:
     """Keep a result for some hours, until its commit becomes a head."""
     assert event.sha
-    early = {key: head for key, head in repository.early.items() if context.now - head.heard < _HELD_SECONDS}
+    early = {
+        key: head for key, head in repository.early.items() if context.now - head.last_result < _HELD_SECONDS
+    }
     head = early.get(commit_key(event.sha)) or _new_head(event.sha, context.now)
     result = results.record(context, head, event)
     touch(early, commit_key(event.sha), head, _MOST_EARLY)
@@ -104,14 +105,14 @@ def decide_strictness(context: ForgeContext) -> None:
 
 
 def _new_head(sha: str, now: float) -> Head:
-    return Head(sha=shorten(sha, 80), since=now, heard=now)
+    return Head(sha=shorten(sha, 80), since=now, last_result=now)
 
 
 def _advance(context: ForgeContext, sha: str, previous: str | None = None) -> Head:
     """Make a commit the head. ``previous`` is the head that it replaces, whose own event may still arrive."""
     state, old = context.state, context.state.head
     head = context.repository.early.pop(commit_key(sha), None) or _new_head(sha, context.now)
-    head.since = head.heard = context.now
+    head.since = head.last_result = context.now
     if old is not None:
         head.inherited = blame.still_inherited(blame.failed_jobs(context, old))
         streaks.retire(context, old)
@@ -120,7 +121,7 @@ def _advance(context: ForgeContext, sha: str, previous: str | None = None) -> He
         replaced = dict.fromkeys(map(commit_key, (old.sha, previous or old.sha)))
         remember(state.former, replaced, _MOST_FORMER)
     state.head, context.loop.head = head, head.sha
-    state.bot_comments, state.reviews.heard = {}, []
+    state.bot_comments, state.reviews.seen = {}, []
     _claim_commit(context, sha)
     return head
 

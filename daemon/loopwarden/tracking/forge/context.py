@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from loopwarden.model.bounded import touch
 from loopwarden.model.finding import Finding, gravest
-from loopwarden.model.forge_state import ForgeState
+from loopwarden.model.forge_state import ForgeState, KnownPull, RepositoryState
 from loopwarden.model.jobs import QueuedJob, Task
 from loopwarden.model.names import ForgeName
-from loopwarden.model.repository import KnownPull, RepositoryState
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking.context import RuleContext
 

@@ -22,15 +22,15 @@ def on_review(context: ForgeContext, review: Review) -> EventResult:
     if review.sha and not is_head and commit_key(review.sha) in state.former:
         return EventResult(Status.STALE, f"the review is of {review.sha[:7]}, which is no longer the head")
     identity = digest(review.actor, review.result, review.findings)
-    if identity in reviews.heard:
+    if identity in reviews.seen:
         return EventResult(Status.DUPLICATE, "this review was already reported")
-    remember(reviews.heard, [identity], _MOST_REVIEWS)
+    remember(reviews.seen, [identity], _MOST_REVIEWS)
     if not review.actor.endswith("[bot]"):
         state.bot_comments = {}
     reviews.objectors = [objector for objector in reviews.objectors if objector != digest(review.actor)]
     if review.result == "approved":
         if not reviews.objectors:
-            state.reviews = Reviews(heard=reviews.heard)
+            state.reviews = Reviews(seen=reviews.seen)
         return counted(f"{who} approved")
     remember(reviews.objectors, [digest(review.actor)], _MOST_REVIEWS)
     findings = [review.findings] if isinstance(review.findings, str) else review.findings

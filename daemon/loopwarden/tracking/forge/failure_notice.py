@@ -28,7 +28,7 @@ _ADVICE = {
 
 def due(context: ForgeContext, head: Head, failed: list[FailedJob]) -> float | None:
     """Say when the notice goes out: at once if the logs have arrived, or else when the wait for them ends."""
-    if head.told or head.red_since is None or not failed or failed[0].cause is FailureCause.KNOWN:
+    if head.announced or head.red_since is None or not failed or failed[0].cause is FailureCause.KNOWN:
         return None
     unread = any(each.job.unread is not None for each in failed)
     return head.red_since + context.limits.forge.log_seconds if unread else context.now
@@ -46,7 +46,7 @@ def publish(context: ForgeContext, head: Head, failed: list[FailedJob]) -> None:
             return
         state.inherited = inherited
     else:
-        head.told = True
+        head.announced = True
     summary = f"{_job_names(main)} failed on {head.sha[:7]}: {_describe(state.streak.last, failed)}"
     if others := {other for each in failed for other in (each.cause, *each.failures)} - {cause}:
         summary += f" (other failures are {' or '.join(sorted(others))})"

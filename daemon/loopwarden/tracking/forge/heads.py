@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import CheckState, Head, HeadFailure
+from loopwarden.model.forge_state import CiJob, Head, HeadFailure
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.triage import STAGES, Triage
 from loopwarden.tracking.forge import failure_notice, streaks
@@ -130,7 +130,7 @@ def _set_colour(context: ForgeContext, head: Head, failed: list[FailedJob]) -> N
     head.counted = is_iteration
     if head.colour == "red":
         loop.failure = _as_triage(failed)
-        context.state.was_red = context.state.was_red or head.told or is_iteration or head.settled
+        context.state.was_red = context.state.was_red or head.announced or is_iteration or head.settled
     elif head.colour == "green":
         loop.failure = None
 
@@ -165,7 +165,7 @@ def _is_true_pass(context: ForgeContext, head: Head, failed: list[FailedJob]) ->
     )
 
 
-def _is_running(job: CheckState) -> bool:
+def _is_running(job: CiJob) -> bool:
     """A summary can stay pending for ever, and a late event can look like a re-run, so neither counts."""
     return job.pending is not None and not job.summary and (job.result is None or job.newest is not None)
 
@@ -189,7 +189,7 @@ def _give_up_times(context: ForgeContext, head: Head, failed: list[FailedJob]) -
     limits = context.limits.forge
     unsure = any(job.pending is not None for job in head.current.values())
     if head.jobs and (head.expected or head.crowded or unsure or _missing_checks(context, head)):
-        yield head.heard + limits.quiet_minutes * 60
+        yield head.last_result + limits.quiet_minutes * 60
     if context.state.queue:
         yield from (each.job.unread + limits.log_seconds for each in failed if each.job.unread is not None)
     if head.diff_asked is not None:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Check, Sender
-from loopwarden.model.forge_state import CheckState, Head, SuiteKey
+from loopwarden.model.forge_state import CiJob, Head, SuiteKey
 from loopwarden.tracking.forge.context import digest
 
 MOST_JOBS = 100
@@ -38,7 +38,7 @@ def name_in(slot: str) -> str:
     return slot.partition(":")[0]
 
 
-def by_name(head: Head) -> dict[str, list[CheckState]]:
+def by_name(head: Head) -> dict[str, list[CiJob]]:
     named = defaultdict(list)
     for slot, job in head.current.items():
         named[name_in(slot)].append(job)
@@ -51,7 +51,7 @@ def passed_jobs(head: Head) -> set[str]:
     return {name for name, seen in results.items() if seen - {"cancelled"} == {"pass"}}
 
 
-def update(head: Head, job: CheckState, check: Check, now: int) -> Novelty:
+def update(head: Head, job: CiJob, check: Check, now: int) -> Novelty:
     novelty = _update_job(job, check, _run_number(head, check.run), now)
     if check.suite is not None and (check.workflow or check.trigger):
         known = head.suites.get(check.suite, SuiteKey())
@@ -77,7 +77,7 @@ def _set_aside_jobs(head: Head) -> None:
                 job.aside = "replaced"
 
 
-def _replaces(head: Head, other: CheckState, job: CheckState) -> bool:
+def _replaces(head: Head, other: CiJob, job: CiJob) -> bool:
     """Two suites count as runs of one workflow unless they are known to differ."""
     if other.result not in ("pass", "fail") or (other.suite or 0) <= (job.suite or 0):
         return False
@@ -101,7 +101,7 @@ def _run_number(head: Head, run: str | int | None) -> int | None:
     return head.runs.index(digest(run))
 
 
-def _update_job(job: CheckState, check: Check, run: int | None, now: int) -> Novelty:
+def _update_job(job: CiJob, check: Check, run: int | None, now: int) -> Novelty:
     # A commit status does not say which run it means, so the job's own report outranks it.
     shadows_a_job = run is None and job.newest is not None and check.sender is Sender.WEBHOOK
     if shadows_a_job and (job.result in ("pass", "fail") or check.result == "pending"):
@@ -115,7 +115,7 @@ def _update_job(job: CheckState, check: Check, run: int | None, now: int) -> Nov
     return _set_result(job, "pass" if check.result == "pass" else "fail", run, now, was_pending)
 
 
-def _start_run(job: CheckState, run: int | None, now: int) -> Novelty:
+def _start_run(job: CiJob, run: int | None, now: int) -> Novelty:
     if run is None:
         if now < job.at:
             return Novelty.OUTDATED
@@ -129,7 +129,7 @@ def _start_run(job: CheckState, run: int | None, now: int) -> Novelty:
     return Novelty.FRESH
 
 
-def _end_run(job: CheckState, run: int | None) -> bool:
+def _end_run(job: CiJob, run: int | None) -> bool:
     """Give True if this ends a run that was pending."""
     if run is not None:
         if job.newest is not None and run < job.newest:
@@ -140,7 +140,7 @@ def _end_run(job: CheckState, run: int | None) -> bool:
 
 
 def _set_result(
-    job: CheckState, result: Literal["pass", "fail"], run: int | None, now: int, was_pending: bool
+    job: CiJob, result: Literal["pass", "fail"], run: int | None, now: int, was_pending: bool
 ) -> Novelty:
     if run is not None and job.run is not None and run != job.run:
         older, repeat = run < job.run, False

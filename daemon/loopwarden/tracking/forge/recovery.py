@@ -2,9 +2,9 @@
 
 from loopwarden.model.events import Extend, Intent, Known, Reset, Resume, Wrong
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import Reviews, Streak
+from loopwarden.model.forge_state import HeadHistory, Reviews
 from loopwarden.model.outcomes import Status
-from loopwarden.tracking import preconditions
+from loopwarden.tracking import episodes
 from loopwarden.tracking.context import EventResult, counted, ignored, rejected
 from loopwarden.tracking.forge.context import ForgeContext, shorten
 from loopwarden.tracking.forge.streaks import max_heads
@@ -26,7 +26,7 @@ def on_reset(context: ForgeContext, reset: Reset) -> EventResult:
     state, loop = context.state, context.loop
     if not loop.standing.verdict.halts:
         return ignored("the loop is not stopped")
-    if refusal := preconditions.refuse_escalated(loop) or preconditions.record_reason(loop, reset):
+    if refusal := episodes.refuse_escalated(loop) or episodes.record_reason(loop, reset):
         return refusal
     state.streak.recoveries += 1
     state.reviews.recoveries += state.reviews.finding.verdict.halts
@@ -38,15 +38,15 @@ def on_reset(context: ForgeContext, reset: Reset) -> EventResult:
 def on_resume(context: ForgeContext, resume: Resume) -> EventResult:
     """Start every counter and clock again."""
     state = context.state
-    old, state.streak = state.streak, Streak(last=state.streak.last, quiet=state.streak.quiet)
+    old, state.streak = state.streak, HeadHistory(last=state.streak.last, quiet=state.streak.quiet)
     # A person who resumes under another rule has not been shown the tampering, and so has not accepted it.
     if old.tampering and context.loop.standing.rule != "tamper":
         state.streak.tampering, state.streak.untampered = old.tampering, old.untampered
         state.streak.untampered_signature = old.untampered_signature
-    state.reviews = Reviews(objectors=state.reviews.objectors, heard=state.reviews.heard)
+    state.reviews = Reviews(objectors=state.reviews.objectors, seen=state.reviews.seen)
     state.bot_comments = {}
     if head := state.head:
-        head.since, head.pardoned = context.now, head.colour == "red"
+        head.since, head.resumed = context.now, head.colour == "red"
     _lift(context, f"{resume.actor or 'a person'} resumed it: {resume.reason}".removesuffix(": "))
     return counted("resumed")
 
@@ -70,7 +70,7 @@ def on_wrong(context: ForgeContext, wrong: Wrong) -> EventResult:
 def on_extend(context: ForgeContext, extend: Extend) -> EventResult:
     if not context.is_pull:
         return ignored("a branch has no maximum")
-    if refusal := preconditions.refuse_extension(extend, max_heads(context)):
+    if refusal := episodes.refuse_extension(extend, max_heads(context)):
         return refusal
     context.state.max = extend.max
     summary = f"the maximum was raised to {extend.max}: {extend.reason}"
@@ -80,9 +80,7 @@ def on_extend(context: ForgeContext, extend: Extend) -> EventResult:
 
 
 def on_known(context: ForgeContext, known: Known) -> EventResult:
-    return preconditions.record_known(context.loop, known) or counted(
-        f"known failures: {len(context.loop.known)}"
-    )
+    return episodes.record_known(context.loop, known) or counted(f"known failures: {len(context.loop.known)}")
 
 
 def _lift(context: ForgeContext, summary: str) -> str:

@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from loopwarden.model.events import Check, Log
-from loopwarden.model.forge_state import CheckState, Head, Origin
+from loopwarden.model.forge_state import CiJob, Head, JobLocation
 from loopwarden.model.jobs import FetchLog, QueuedJob, forge_queue
 from loopwarden.model.outcomes import Status
 from loopwarden.model.triage import Triage
@@ -34,12 +34,12 @@ def _record_check(context: RuleContext, head: Head, check: Check) -> EventResult
     if (job is None or not (job.result or job.pending)) and name_in(slot) in head.expected:
         head.expected.remove(name_in(slot))
     if job is None:
-        head.heard = context.now
+        head.last_result = context.now
         return ignored(f"the head has over {MOST_JOBS} jobs, and only failed ones are kept")
     failed_before = bool(job.failed)
     novelty = jobs.update(head, job, check, int(context.now))
     if novelty is Novelty.FRESH:
-        head.heard = context.now
+        head.last_result = context.now
     if check.result in ("fail", "partial"):
         _record_failure(context, head, check, job, novelty, failed_before)
     if novelty is Novelty.REPEAT:
@@ -78,7 +78,7 @@ def _slot_of_log(head: Head, log: Log) -> str:
 
 
 def _record_failure(
-    context: RuleContext, head: Head, check: Check, job: CheckState, novelty: Novelty, failed_before: bool
+    context: RuleContext, head: Head, check: Check, job: CiJob, novelty: Novelty, failed_before: bool
 ) -> None:
     queue, triage, is_fresh = forge_queue(check.source), context.facts.triage, novelty is Novelty.FRESH
     # The text that a forge sends with a result is only a headline, unless a parser recognises it.
@@ -110,7 +110,7 @@ def _record_failure(
 
 def _keep_origin(head: Head, check: Check, run: str | None, novelty: Novelty) -> None:
     slot = slot_of(check.name, check.suite, check.summary)
-    found = Origin(name=check.name, job=check.job, run=run, url=check.url)
+    found = JobLocation(name=check.name, job=check.job, run=run, url=check.url)
     if (known := head.origins.get(slot)) and novelty is Novelty.REPEAT:
         found = replace(known, job=check.job or known.job, run=run or known.run, url=known.url or check.url)
     head.origins = {other: origin for other, origin in head.origins.items() if _fails(head, other)}
@@ -127,7 +127,7 @@ def _names_cause(triage: Triage) -> bool:
     return triage.category == "infrastructure" or (triage.result == "fail" and named)
 
 
-def _attach_evidence(head: Head, job: CheckState, triage: Triage, names_cause: bool) -> None:
+def _attach_evidence(head: Head, job: CiJob, triage: Triage, names_cause: bool) -> None:
     """Text that names no cause is kept to be shown, but failures are never compared by it."""
     if names_cause:
         if job.unread is not None or job.evidence is None:
@@ -152,7 +152,7 @@ def _attach_evidence(head: Head, job: CheckState, triage: Triage, names_cause: b
             head.evidence[key] = kept
 
 
-def _job(head: Head, slot: str, event: Check | Log) -> CheckState | None:
+def _job(head: Head, slot: str, event: Check | Log) -> CiJob | None:
     """Find or add the job. When the head is full, a failing job replaces one that never failed."""
     summary = isinstance(event, Check) and event.summary
     fails = isinstance(event, Check) and event.result in ("fail", "partial")
@@ -163,5 +163,5 @@ def _job(head: Head, slot: str, event: Check | Log) -> CheckState | None:
             if spare is None or not fails:
                 return None
             del head.jobs[spare]
-        head.jobs[slot] = CheckState(name=shorten(event.name, 60), summary=summary, suite=event.suite)
+        head.jobs[slot] = CiJob(name=shorten(event.name, 60), summary=summary, suite=event.suite)
     return head.jobs[slot]

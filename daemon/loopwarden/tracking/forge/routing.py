@@ -7,13 +7,12 @@ from loopwarden.model import events
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Commit, Log, Sender
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import head_state
+from loopwarden.model.forge_state import RepositoryState, head_state
 from loopwarden.model.jobs import forge_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.model.repository import RepositoryState
-from loopwarden.tracking import preconditions
+from loopwarden.tracking import episodes
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.forge import commits, conversation, recovery, selection
 from loopwarden.tracking.forge.context import ForgeContext, commit_key, name_of, shorten
@@ -60,7 +59,7 @@ def route(context: RuleContext, name: ForgeName) -> ForgeContext | EventResult:
     context.loop = Loop(name=event.loop) if place is None else context.open(str(place))
     if (
         result := _echo(event)
-        or preconditions.refuse_agent(event)
+        or episodes.refuse_agent(event)
         or _unwatched(context, repository, place or name)
     ):
         return result

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from loopwarden.model.events import Commit
-from loopwarden.model.forge_limits import ForgeLimits, Patterns
+from loopwarden.model.limits import ForgeLimits, Patterns
 
 
 def matches(patterns: Patterns, *names: str | None) -> bool:

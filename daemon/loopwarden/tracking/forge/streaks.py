@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import Measure
 from loopwarden.model.finding import Finding, gravest
-from loopwarden.model.forge_state import Head, HeadFailure, Streak
+from loopwarden.model.forge_state import Head, HeadFailure, HeadHistory
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering
 from loopwarden.tracking.forge.blame import KEPT_TESTS, FailedJob, FailureCause, failed_jobs, own_failure
@@ -29,7 +29,7 @@ def measure_of(failure: HeadFailure) -> Measure:
     return Measure(failure.stage, failure.count if failure.signature else None, failure.passed, failure.score)
 
 
-def trend_of(streak: Streak, head: Head, failure: HeadFailure) -> Trend:
+def trend_of(streak: HeadHistory, head: Head, failure: HeadFailure) -> Trend:
     """Compare a head with the best one. It is better only if the failing jobs ran and were not weakened."""
     if (best := streak.best) is None:
         return Trend.SAME
@@ -45,7 +45,7 @@ def trend_of(streak: Streak, head: Head, failure: HeadFailure) -> Trend:
     return Trend.SAME if trend is Trend.BETTER and unproven else trend
 
 
-def failing_jobs_ran(streak: Streak, head: Head) -> bool:
+def failing_jobs_ran(streak: HeadHistory, head: Head) -> bool:
     """True if every job that failed last time has passed on this head, or failed because of the code."""
     named = by_name(head)
     for name in streak.last.jobs if streak.last else ():
@@ -57,7 +57,7 @@ def failing_jobs_ran(streak: Streak, head: Head) -> bool:
     return True
 
 
-def count_outages(streak: Streak, failed: list[FailedJob]) -> int:
+def count_outages(streak: HeadHistory, failed: list[FailedJob]) -> int:
     """Count the infrastructure failures in a row, over heads and re-runs, including these."""
     here = [max(each.job.outages, 1) for each in failed if each.cause is FailureCause.INFRASTRUCTURE]
     return streak.outages + max(here) if here else 0
@@ -83,10 +83,10 @@ def retire(context: ForgeContext, head: Head) -> None:
     tampered = standing if standing.rule == "tamper" and streak.tampering else Finding()
     state.carried = gravest(tampered, standing_of_checks(context, head, failure))
     if head.passes and not streak.tampering:
-        state.streak = Streak()
+        state.streak = HeadHistory()
         return
     if failure is None and _is_mended(streak, head) and (context.is_pull or not failed):
-        streak = state.streak = Streak(outages=streak.outages)
+        streak = state.streak = HeadHistory(outages=streak.outages)
         if not state.carried.verdict.halts:
             state.carried = Finding()
     if context.is_pull:
@@ -106,7 +106,7 @@ def retire(context: ForgeContext, head: Head) -> None:
         streak.seconds += gap
 
 
-def _is_mended(streak: Streak, head: Head) -> bool:
+def _is_mended(streak: HeadHistory, head: Head) -> bool:
     """True if every job that failed last time has truly passed, whatever the other jobs are doing."""
     untampered = not streak.tampering and head.diff_asked is None
     return streak.last is not None and untampered and passed_jobs(head).issuperset(streak.last.jobs)
@@ -114,7 +114,7 @@ def _is_mended(streak: Streak, head: Head) -> bool:
 
 def _add_red_head(context: ForgeContext, head: Head, failure: HeadFailure) -> None:
     streak = context.state.streak
-    if not head.pardoned:
+    if not head.resumed:
         streak.red += 1
         # A head that is replaced before all its jobs have reported still uses an iteration.
         context.note(FailedIteration("head", streak.red, max_heads(context)))
@@ -133,7 +133,7 @@ def _add_red_head(context: ForgeContext, head: Head, failure: HeadFailure) -> No
         streak.untampered, streak.untampered_signature = head.sha, failure.signature
 
 
-def add_tampering(streak: Streak, found: Iterable[Tampering], *, whole: bool) -> None:
+def add_tampering(streak: HeadHistory, found: Iterable[Tampering], *, whole: bool) -> None:
     """A ``whole`` diff reaches back to before any tampering, so tampering that it lacks has been undone."""
     if streak.last is None:
         return
@@ -146,7 +146,7 @@ def add_tampering(streak: Streak, found: Iterable[Tampering], *, whole: bool) ->
     streak.tampering = kept
 
 
-def drop_harmless_tampering(streak: Streak, failure: HeadFailure) -> None:
+def drop_harmless_tampering(streak: HeadHistory, failure: HeadFailure) -> None:
     """A change hid nothing if its test still fails, or if the whole failure is as it was."""
     before = streak.untampered_signature or (streak.last and streak.last.signature)
     unchanged = bool(before) and failure.signature == before

@@ -4,9 +4,10 @@ from loopwarden.evidence.files import is_data, language_in, role_of
 from loopwarden.model.events import Command, Sender, Tool
 from loopwarden.model.facts import ShellEffects
 from loopwarden.model.outcomes import Status
-from loopwarden.tracking import ledger, paths
+from loopwarden.tracking import paths
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.ledger import record_commit, record_formatting, record_removal
 from loopwarden.tracking.worktree import edits, presence, recovery, repeats, runs, test_changes
 
 _SWEEP = 10
@@ -20,7 +21,7 @@ def on_tool(context: RuleContext, tool: Tool) -> EventResult:
         repeats.on_miss(context, "a file")
         return counted("the edit did not apply")
     for path in context.facts.files[:_SWEEP]:
-        edits.on_save(context, paths.kept(path), None)
+        edits.on_save(context, paths.shortened(path), None)
     reason = runs.on_call(context)
     test_changes.on_read(context)
     repeats.on_call(context, tool.name, failed=context.facts.erred, reads=False)
@@ -28,30 +29,30 @@ def on_tool(context: RuleContext, tool: Tool) -> EventResult:
 
 
 def on_command(context: RuleContext, command: Command) -> EventResult:
-    record, facts, shell = context.loop.ledger, context.facts, context.facts.shell or ShellEffects()
+    ledger, facts, shell = context.loop.ledger, context.facts, context.facts.shell or ShellEffects()
     presence.end(context, None)
     if facts.answer == "cancelled":
         return _CANCELLED
     context.loop.activity.ran = context.now
     if facts.refused and not shell.runs and not command.digests:
         return edits.on_miss(
-            context, paths.kept(next(iter([*command.writes, *shell.writes]), "the open file"))
+            context, paths.shortened(next(iter([*command.writes, *shell.writes]), "the open file"))
         )
     reason = _track_changes(context, command, shell)
     test_changes.on_command(context, shell)
     if shell.formats:
-        ledger.record_formatting(record)
-    record.stashed = ("push" in shell.stashes) or (record.stashed and not shell.stashes)
+        record_formatting(ledger)
+    ledger.stashed = ("push" in shell.stashes) or (ledger.stashed and not shell.stashes)
     reason = runs.on_call(context) or reason
-    record.stashed &= shell.stashes[-1:] != ("pop",)
+    ledger.stashed &= shell.stashes[-1:] != ("pop",)
     if "push" in shell.gates:
-        record.checks = [check for check in record.checks if check.selection.kinds != ("ci",)]
+        ledger.checks = [check for check in ledger.checks if check.selection.kinds != ("ci",)]
     if shell.commits and not command.exit_code:
-        ledger.record_commit(record)
-        if record.failing is None:
+        record_commit(ledger)
+        if ledger.failing is None:
             progress(context, "a commit was made with nothing failing")
     # A run whose only failures are known ones has not failed.
-    failed = facts.erred and (bool(command.exit_code) or bool(record.red))
+    failed = facts.erred and (bool(command.exit_code) or bool(ledger.red))
     repeats.on_call(context, f"`{command.command}`", failed=failed, reads=shell.reads)
     return counted(reason or "a command ran")
 
@@ -80,7 +81,7 @@ def _track_changes(context: RuleContext, command: Command, shell: ShellEffects) 
         return reason
     for path in written:
         whole = any(paths.same_file(each, path) for each in shell.overwrites)
-        result = edits.on_save(context, paths.kept(path), command.digests.get(path), whole=whole)
+        result = edits.on_save(context, paths.shortened(path), command.digests.get(path), whole=whole)
         reason = result.reason if result.status is Status.COUNTED else reason
     if shell.alters and not written and not command.exit_code and is_new:
         repeats.forget(context.loop)
@@ -90,10 +91,8 @@ def _track_changes(context: RuleContext, command: Command, shell: ShellEffects) 
 def _track_removals(context: RuleContext, shell: ShellEffects) -> list[str]:
     """Give the removals that change nothing: the agent's own files, and files that are not source code."""
     harmless = []
-    for spelt in (paths.kept(paths.from_the_top(context.loop.name, each)) for each in shell.removes):
-        if ledger.record_removal(context.loop.ledger, spelt) or not (
-            language_in(spelt) or role_of(spelt) == "test"
-        ):
+    for spelt in (paths.shortened(paths.from_the_top(context.loop.name, each)) for each in shell.removes):
+        if record_removal(context.loop.ledger, spelt) or not (language_in(spelt) or role_of(spelt) == "test"):
             harmless.append(spelt)
             continue
         if not any(paths.same_file(each, spelt) for each in shell.writes):

@@ -9,11 +9,11 @@ from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Commit
 from loopwarden.model.facts import EVERY_CHECK, Selection
 from loopwarden.model.triage import Failed, Triage
-from loopwarden.tracking import ledger
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.ledger import ObservedRun, find_check, record_commit
 from loopwarden.tracking.progress import without_known
-from loopwarden.tracking.worktree import edits, iterations, presence, runs, test_changes
+from loopwarden.tracking.worktree import declared, edits, presence, runs, test_changes
 
 _MOST_PENDING = 8
 
@@ -35,21 +35,19 @@ def on_check(context: RuleContext, check: Check) -> EventResult:
         result = replace(result, cut_short=True)
     # A contract's check decides on all of the work, whatever its name is.
     kinds = EVERY_CHECK if loop.contract else kinds_named(name.lower()) or EVERY_CHECK
-    run = ledger.ObservedRun(
-        Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score
-    )
+    run = ObservedRun(Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score)
     if run.result.result == "fail" and run.result.category == "infrastructure":
         return counted(runs.outage(context, run))
     activity.ran = context.now
     if check.result == "pass" and result.passed == 0 and not loop.ledger.tampering:
-        earlier = ledger.find(loop.ledger, run.selection)
+        earlier = find_check(loop.ledger, run.selection)
         if earlier and earlier.last.stage == "test":
             vanished = Triage(result="fail", failures=[Failed(name, "no tests ran")], fingerprint="no tests")
             run = run._replace(result=vanished)
         elif loop.contract is None:
             return counted(f"{name} ran no tests, which is not a pass")
     if loop.contract:
-        return iterations.on_check(context, check, run)
+        return declared.on_check(context, check, run)
     if run.result.result == "pass":
         return counted(runs.passed(context, run))
     if presence.from_watcher(check) and presence.has_hooks(context):
@@ -66,7 +64,7 @@ def on_commit(context: RuleContext, commit: Commit) -> EventResult:
         edits.on_sweep(context, context.facts.files)
     test_changes.on_diff(context)
     if is_new and loop.contract is None:
-        ledger.record_commit(loop.ledger)
+        record_commit(loop.ledger)
     if is_new and loop.ledger.failing is None:
         progress(context, "a commit was made with nothing failing")
     return counted(f"the head is {sha[:12]}")

@@ -8,9 +8,10 @@ from loopwarden.model.episode import FileWork, Save
 from loopwarden.model.events import Edit, Sender
 from loopwarden.model.facts import TextChange
 from loopwarden.model.outcomes import Status
-from loopwarden.tracking import ledger, paths
+from loopwarden.tracking import paths
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.ledger import is_inherited, record_change
 from loopwarden.tracking.records import EditedFiles, RevertedFile
 from loopwarden.tracking.worktree import presence, repeats, test_changes
 
@@ -25,13 +26,15 @@ _COMMON_FOLDERS = frozenset(["", "src", "lib", "app", "test", "tests", "internal
 
 
 def on_edit(context: RuleContext, edit: Edit) -> EventResult:
-    path = paths.kept(edit.path)
+    path = paths.shortened(edit.path)
     if not presence.from_watcher(edit):
         presence.end(context, path)
     if not edit.ok:
         return on_miss(context, path)
-    bare = edit.sender is Sender.TRACK or (context.facts.change is None and edit.digest is None)
-    return on_save(context, path, edit.digest, bare=bare, whole=edit.new is not None and not edit.old)
+    path_only = edit.sender is Sender.TRACK or (context.facts.change is None and edit.digest is None)
+    return on_save(
+        context, path, edit.digest, path_only=path_only, whole=edit.new is not None and not edit.old
+    )
 
 
 def on_miss(context: RuleContext, path: str) -> EventResult:
@@ -44,30 +47,30 @@ def on_miss(context: RuleContext, path: str) -> EventResult:
 
 
 def on_save(
-    context: RuleContext, path: str, digest: str | None, *, bare: bool = False, whole: bool = False
+    context: RuleContext, path: str, digest: str | None, *, path_only: bool = False, whole: bool = False
 ) -> EventResult:
-    """Track a save. ``bare`` means that only the path is known, and ``whole`` that the file may be new."""
+    """Track a save. ``whole`` means that the file was written from its start, and so may be new."""
     event = context.event
     source = "watcher" if presence.from_watcher(event) else event.source or event.actor
     save = Save(path=path, digest=hash32(digest) if digest else None, time=context.now, sources=[source[:40]])
     if earlier := _seen_before(context, save):
-        return _second_sight(context, earlier, save, bare=bare)
+        return _on_repeated_save(context, earlier, save, path_only=path_only)
     author = presence.author(context, path) if source == "watcher" else "agent"
     if author == "person":
         repeats.forget(context.loop)
         return ignored(f"{path} changed outside the agent's calls, so a person changed it")
     remember(context.loop.activity.saves, [save], _MOST_SAVES)
-    save.blind = context.facts.change is None
+    save.text_unknown = context.facts.change is None
     if author == "side effect":
         return counted(f"{path} changed as a side effect of a command; it is no retry")
-    return _first_sight(context, save, bare=bare, whole=whole)
+    return _on_new_save(context, save, path_only=path_only, whole=whole)
 
 
 def on_sweep(context: RuleContext, changed: list[str]) -> None:
     """Track a change of many files at once, whose text is not known."""
-    for path in map(paths.kept, changed):
+    for path in map(paths.shortened, changed):
         if role_of(path) != "prose":
-            ledger.record_change(context.loop.ledger, path, _unknown_content(context))
+            record_change(context.loop.ledger, path, _unknown_content(context))
     note_change(context, changed, attempt=True)
 
 
@@ -115,17 +118,17 @@ def _work_on(context: RuleContext, path: str) -> FileWork:
     return work
 
 
-def _first_sight(context: RuleContext, save: Save, *, bare: bool, whole: bool) -> EventResult:
+def _on_new_save(context: RuleContext, save: Save, *, path_only: bool, whole: bool) -> EventResult:
     loop, path, change = context.loop, save.path, context.facts.change
     work = _work_on(context, path)
     if save.digest is not None:
-        idle = not bare and work.contents[-1:] == [save.digest]
+        idle = not path_only and work.contents[-1:] == [save.digest]
     else:
-        idle = bool(context.facts.said) and context.facts.said == work.last_call
+        idle = bool(context.facts.call_hash) and context.facts.call_hash == work.last_call
     alters_code = _alters_code(context, work)
-    attempt = bare or (alters_code and _may_mend(context, path, work))
-    save.counted = _is_retry(context, work, attempt=attempt, bare=bare)
-    every_edit = bare or context.limits.count_every_edit
+    attempt = path_only or (alters_code and _may_mend(context, path, work))
+    save.counted = _is_retry(context, work, attempt=attempt, path_only=path_only)
+    every_edit = path_only or context.limits.count_every_edit
     advances = not (every_edit or loop.episode.unmoved or _reworks(work, change))
     red = loop.ledger.failing
     if advances and work.saves and red and red.tool and red.last.stage != "test":
@@ -137,17 +140,17 @@ def _first_sight(context: RuleContext, save: Save, *, bare: bool, whole: bool) -
     work.saves += not (change and change.nature == "format")
     if attempt:
         work.setbacks = loop.episode.setbacks
-    work.last_call = context.facts.said
+    work.last_call = context.facts.call_hash
     _note_text(context, work)
     _note_edited(context, path)
-    if idle and isinstance(context.event, Edit) and context.facts.said:
+    if idle and isinstance(context.event, Edit) and context.facts.call_hash:
         repeats.on_call(context, f"the same edit of {path}")
     elif not idle:
         note_change(context, [path], attempt=attempt)
         if alters_code and not attempt:
             loop.activity.stall.seconds = 0.0  # Work on something else is not time spent on the failure.
         if alters_code:
-            _record(context, path, work, None if bare else save.digest, whole=whole, bare=bare)
+            _record(context, path, work, None if path_only else save.digest, whole=whole, path_only=path_only)
     work.iteration = loop.iterations
     count = loop.episode.edits.get(path, 0)
     return counted(f"counted edit {count} of {path}" if save.counted else f"{path} changed; it is no retry")
@@ -162,7 +165,7 @@ def _alters_code(context: RuleContext, work: FileWork) -> bool:
 
 
 def _reworks(work: FileWork, change: TextChange | None) -> bool:
-    """True if the change replaces text that this episode wrote. If the text is unknown, any second edit may."""
+    """True if the change replaces text that this episode wrote. With no text, any second edit may."""
     if change is None or change.before is None:
         return work.saves > 0
     if change.removed or change.inserts:
@@ -172,15 +175,15 @@ def _reworks(work: FileWork, change: TextChange | None) -> bool:
 
 def _may_mend(context: RuleContext, path: str, work: FileWork) -> bool:
     """If a failure is older than the task, only an edit that bears on it is an attempt to mend it."""
-    record = context.loop.ledger
-    red = record.red
+    ledger = context.loop.ledger
+    red = ledger.red
     if role_of(path) == "prose":
         return any(path.rpartition("/")[2] in " ".join(check.ids) for check in red)
     if any(_continues_a_rename(context, check) for check in red):
         return False
-    if not red or record.request == "mend" or _reworks(work, context.facts.change):
+    if not red or ledger.request == "mend" or _reworks(work, context.facts.change):
         return True
-    return any(not ledger.is_inherited(record, check) or _bears_on(context, path, check) for check in red)
+    return any(not is_inherited(ledger, check) or _bears_on(context, path, check) for check in red)
 
 
 def _continues_a_rename(context: RuleContext, check: TrackedCheck) -> bool:
@@ -198,10 +201,10 @@ def _bears_on(context: RuleContext, path: str, check: TrackedCheck) -> bool:
     return name.partition(".")[0] in shown or (folder not in _COMMON_FOLDERS and f"/{folder}::" in ids)
 
 
-def _is_retry(context: RuleContext, work: FileWork, *, attempt: bool, bare: bool) -> bool:
+def _is_retry(context: RuleContext, work: FileWork, *, attempt: bool, path_only: bool) -> bool:
     """True if the edit counts for the `edits` rule, going by the best evidence that there is."""
     change = context.facts.change
-    if bare or context.limits.count_every_edit:
+    if path_only or context.limits.count_every_edit:
         return True
     if _is_typing(context, work) or not _alters_code(context, work):
         return False
@@ -231,34 +234,34 @@ def _unknown_content(context: RuleContext) -> int:
 
 
 def _record(
-    context: RuleContext, path: str, work: FileWork, digest: int | None, *, whole: bool, bare: bool
+    context: RuleContext, path: str, work: FileWork, digest: int | None, *, whole: bool, path_only: bool
 ) -> None:
     """Enter a change of code in the ledger, and notice if the file has gone back to earlier content."""
     loop, change = context.loop, context.facts.change
-    record, failing = loop.ledger, loop.ledger.failing
-    file = record.files.get(path)
+    ledger, failing = loop.ledger, loop.ledger.failing
+    file = ledger.files.get(path)
     if change and change.nature == "code":
         content = change.after if change.before is None else (file.content if file else 0) + change.delta
     else:
         content = digest or _unknown_content(context)
     if role_of(path) != "prose":
         name = path.rpartition("/")[2]
-        existed = hash32(name) in record.tests_read or any(
-            hash32(name) in check.places or name in " ".join(check.ids) for check in record.checks
+        existed = hash32(name) in ledger.tests_read or any(
+            hash32(name) in check.places or name in " ".join(check.ids) for check in ledger.checks
         )
-        ledger.record_change(record, path, content, created=whole and not existed)
+        record_change(ledger, path, content, created=whole and not existed)
         _note_purpose(context, path, failing)
         test_changes.on_edit(context, path)
-    if failing and not record.failing:
+    if failing and not ledger.failing:
         loop.failure = None
         progress(context, f"the code is back where {failing.selection.key} passed")
-    elif digest or (change and not bare):
+    elif digest or (change and not path_only):
         _note_return(context, path, work, digest or content % 2**32)
 
 
 def _note_purpose(context: RuleContext, path: str, failing: TrackedCheck | None) -> None:
-    record = context.loop.ledger
-    file = record.files[path]
+    ledger = context.loop.ledger
+    file = ledger.files[path]
     if not (failing and set(failing.failing_kinds) <= {"lint", "types"}):
         file.minor_since = None
     elif file.minor_since is None:
@@ -272,19 +275,19 @@ def _note_return(context: RuleContext, path: str, work: FileWork, content: int) 
     remember(work.contents, [content], _MOST_CONTENTS)
 
 
-def _second_sight(context: RuleContext, earlier: Save, save: Save, *, bare: bool) -> EventResult:
+def _on_repeated_save(context: RuleContext, earlier: Save, save: Save, *, path_only: bool) -> EventResult:
     """A second source saw the same save. It may know better than the first whether the save counts."""
     path, episode = save.path, context.loop.episode
     if save.sources[0] not in earlier.sources:
         remember(earlier.sources, save.sources, 4)
     earlier.digest = earlier.digest or save.digest
     work = episode.files.get(path) if earlier.time >= episode.started else None
-    adds_text = earlier.blind and context.facts.change is not None
-    earlier.blind &= not adds_text
+    adds_text = earlier.text_unknown and context.facts.change is not None
+    earlier.text_unknown &= not adds_text
     if work is not None:
         counts = earlier.counted or context.event.sender is Sender.TRACK
         if adds_text and not _sees_runs(context) and work.saves > 1 and "track" not in earlier.sources:
-            counts = _is_retry(context, work, attempt=True, bare=bare)
+            counts = _is_retry(context, work, attempt=True, path_only=path_only)
         if counts != earlier.counted:
             episode.edits[path] = max(0, episode.edits.get(path, 0) + (1 if counts else -1))
             earlier.counted = counts

@@ -11,9 +11,10 @@ from loopwarden.model.events import Known, Prompt, Reset, Resume, Wrong
 from loopwarden.model.limits import CONTRACT_RULES
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking import ledger, paths, preconditions
+from loopwarden.tracking import episodes, paths
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
+from loopwarden.tracking.ledger import record_restore, record_task
 from loopwarden.tracking.progress import is_known, without_known
 from loopwarden.tracking.worktree import presence, test_changes
 
@@ -22,11 +23,11 @@ _MOST_QUIET = 8
 
 
 def on_reset(context: RuleContext, reset: Reset) -> EventResult:
-    if refusal := preconditions.refuse_escalated(context.loop):
+    if refusal := episodes.refuse_escalated(context.loop):
         return refusal
     if reset.how == "rollback" and reset.path:
         return counted(on_restore(context, [reset.path]))
-    if refusal := preconditions.record_reason(context.loop, reset):
+    if refusal := episodes.record_reason(context.loop, reset):
         return refusal
     return counted(_recover(context, f"{reset.how}: {reset.reason}"))
 
@@ -38,7 +39,7 @@ def on_restore(context: RuleContext, restored: Sequence[str]) -> str:
         return any(paths.includes(spelt, path) for spelt in restored)
 
     for spelt in restored:
-        ledger.record_restore(loop.ledger, spelt)
+        record_restore(loop.ledger, spelt)
     test_changes.forget(context, [change for change in loop.ledger.changes if undone(change.path)])
     for path in filter(undone, loop.episode.files):
         loop.episode.files[path].contents, loop.episode.files[path].last_call = [], 0
@@ -58,10 +59,10 @@ def on_restore(context: RuleContext, restored: Sequence[str]) -> str:
 def on_prompt(context: RuleContext, prompt: Prompt) -> EventResult:
     loop, activity = context.loop, context.loop.activity
     presence.end_all(context)
-    is_new = context.facts.said not in activity.prompts
+    is_new = context.facts.call_hash not in activity.prompts
     activity.prompt_repeated = not is_new and not prompt.attended
     if is_new:
-        remember(activity.prompts, [context.facts.said], _MOST_REMEMBERED)
+        remember(activity.prompts, [context.facts.call_hash], _MOST_REMEMBERED)
     if prompt.attended and loop.contract is None:
         return _person_steers(context)
     if is_new:
@@ -100,11 +101,11 @@ def on_wrong(context: RuleContext, wrong: Wrong) -> EventResult:
 
 
 def on_known(context: RuleContext, known: Known) -> EventResult:
-    loop, record = context.loop, context.loop.ledger
-    if refusal := preconditions.record_known(loop, known):
+    loop, ledger = context.loop, context.loop.ledger
+    if refusal := episodes.record_known(loop, known):
         return refusal
-    was_failing = record.failing is not None
-    for check in list(record.checks):
+    was_failing = ledger.failing is not None
+    for check in list(ledger.checks):
         unknown = [failing_id for failing_id in check.ids if not is_known(failing_id, loop.known)]
         if dropped := len(check.ids) - len(unknown):
             check.ids = unknown
@@ -112,10 +113,10 @@ def on_known(context: RuleContext, known: Known) -> EventResult:
             if not check.last.failing:
                 check.state, check.runs = "unknown", 0
     if loop.failure:
-        loop.failure = without_known(loop.failure, loop.known) if record.red else None
-    if was_failing and record.failing is None:
+        loop.failure = without_known(loop.failure, loop.known) if ledger.red else None
+    if was_failing and ledger.failing is None:
         # Tampering that already hid a failure is not excused: that failure is not among the known ones.
-        test_changes.accept([change for change in record.changes if not change.spent])
+        test_changes.accept([change for change in ledger.changes if not change.spent])
         progress(context, "only known failures are left", lifts=loop.standing.verdict is Verdict.STOP)
     return counted(f"known failures: {len(loop.known)}")
 
@@ -123,12 +124,12 @@ def on_known(context: RuleContext, known: Known) -> EventResult:
 def follow_branch(context: RuleContext) -> None:
     """Move the verdict and the counters to the branch that the session has taken its work to."""
     new, old = context.loop, context.open(context.event.came_from)
-    record = old.ledger
-    uncommitted = any(file.content != file.committed for file in record.files.values())
-    follows = (uncommitted or (old.standing.verdict.halts and not new.started)) and not record.stashed
+    ledger = old.ledger
+    uncommitted = any(file.content != file.committed for file in ledger.files.values())
+    follows = (uncommitted or (old.standing.verdict.halts and not new.started)) and not ledger.stashed
     if not follows or new is old or {new.kind, old.kind} != {"observed"} or new.standing.verdict.halts:
         return
-    new.standing, new.episode, new.ledger, new.failure = old.standing, old.episode, record, old.failure
+    new.standing, new.episode, new.ledger, new.failure = old.standing, old.episode, ledger, old.failure
     new.activity, new.receipt = copy.deepcopy(old.activity), old.receipt
     new.known = new.known or list(old.known)
     old.ledger, old.failure, old.receipt, old.deadline = CheckLedger(), None, None, None
@@ -138,19 +139,19 @@ def follow_branch(context: RuleContext) -> None:
 
 
 def _begin_task(context: RuleContext) -> None:
-    ledger.record_task(context.loop.ledger)
+    record_task(context.loop.ledger)
     context.loop.ledger.request = context.facts.request
 
 
 def _person_steers(context: RuleContext) -> EventResult:
-    loop, record = context.loop, context.loop.ledger
+    loop, ledger = context.loop, context.loop.ledger
     session = presence.session_of(context.event)
     if loop.standing.verdict is Verdict.ESCALATE and session and loop.activity.session not in (0, session):
         return counted("a prompt in another session does not lift the escalation")
     _begin_task(context)
-    if record.finished_revision == record.revision:  # The person has seen these changes in the receipt.
-        record.changes, record.pass_by_tests = [], None
-    test_changes.accept(record.changes)
+    if ledger.finished_revision == ledger.revision:  # The person has seen these changes in the receipt.
+        ledger.changes, ledger.pass_by_tests = [], None
+    test_changes.accept(ledger.changes)
     start_afresh(context, "a person took over")
     return counted("a person is steering: every counter starts again")
 

@@ -21,7 +21,7 @@ _MOST_RESULTS = 8
 class SeenLines(Struct, omit_defaults=True):
     """The short hashes of the latest lines that one actor was shown, stored apart from the loop."""
 
-    marks: bytes = b""
+    hashes: bytes = b""
 
 
 def seen_key(event: Event) -> str:
@@ -84,7 +84,7 @@ def _caller(context: RuleContext) -> ActorCalls:
 
 def _signature(context: RuleContext) -> int:
     """Hash the call with its result. The lowest bit is left free to say whether it failed."""
-    return (context.facts.said * 31 + context.facts.heard) & 0xFFFFFFFE
+    return (context.facts.call_hash * 31 + context.facts.output_hash) & 0xFFFFFFFE
 
 
 def _signature_despite_counter(context: RuleContext, caller: ActorCalls, *, failed: bool) -> int:
@@ -92,7 +92,7 @@ def _signature_despite_counter(context: RuleContext, caller: ActorCalls, *, fail
     signature, last, caller.counter = _signature(context) | failed, caller.counter, None
     if context.facts.counter is None:
         return signature
-    shape, total = context.facts.counter[0] ^ context.facts.said, context.facts.counter[1]
+    shape, total = context.facts.counter[0] ^ context.facts.call_hash, context.facts.counter[1]
     rise = total - last[1] if last and last[0] == shape else 0
     if last and (rise > 0 if failed else rise == 1 and context.facts.shell):
         signature = last[2]
@@ -113,16 +113,16 @@ def _begins_a_turn(context: RuleContext, caller: ActorCalls, what: int) -> bool:
 def _shows_something_new(context: RuleContext) -> bool:
     """A new search that finds nothing also counts as showing something new."""
     facts = context.facts
-    lines = pack_hashes([facts.said]) if facts.answer == "nothing found" else facts.lines
+    lines = pack_hashes([facts.call_hash]) if facts.answer == "nothing found" else facts.lines
     if not lines:
         return False
     seen = context.documents.get(seen_key(context.event), SeenLines, SeenLines)
-    if not (new := unpack_hashes(lines) - unpack_hashes(seen.marks)):
+    if not (new := unpack_hashes(lines) - unpack_hashes(seen.hashes)):
         return False
     fresh = b"".join(
         lines[2 * at : 2 * at + 2] for at, each in enumerate(memoryview(lines).cast("H")) if each in new
     )
-    seen.marks = (seen.marks + fresh)[-2 * _MOST_SEEN :]
+    seen.hashes = (seen.hashes + fresh)[-2 * _MOST_SEEN :]
     return True
 
 
@@ -152,7 +152,7 @@ def _poll(context: RuleContext, call: str) -> None:
     poll = episode.poll
     if poll is None or context.now - poll.last > context.limits.waiting_minutes * 30:
         poll = episode.poll = Poll(since=context.now, last=context.now)
-    answer = facts.said if facts.unfinished else facts.heard or facts.said
+    answer = facts.call_hash if facts.unfinished else facts.output_hash or facts.call_hash
     if answer not in poll.results:
         poll.since = context.now
         remember(poll.results, [answer], _MOST_RESULTS)

@@ -7,40 +7,40 @@ from loopwarden.model import events
 from loopwarden.model.checks import CheckLedger
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.tracking import history, preconditions, receipts
+from loopwarden.tracking import episodes, history, receipts
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import start_afresh
 from loopwarden.tracking.progress import what_fails
 from loopwarden.tracking.records import BudgetUse, PendingChecks, TimeOnFailure
-from loopwarden.tracking.worktree import calls, checks, contracts, edits, intents, presence, recovery, turns
+from loopwarden.tracking.worktree import calls, checks, declared, edits, presence, recovery, turns
 
 _TRACKERS: dict[type, Callable[[RuleContext, Any], EventResult]] = {
     events.Edit: edits.on_edit,
     events.Command: calls.on_command,
     events.Tool: calls.on_tool,
-    events.Intent: intents.on_intent,
+    events.Intent: presence.on_intent,
     events.Prompt: recovery.on_prompt,
     events.Turn: turns.on_turn,
     events.Claim: turns.on_claim,
     events.Attempt: turns.on_attempt,
     events.Check: checks.on_check,
     events.Commit: checks.on_commit,
-    events.Open: contracts.on_open,
-    events.Extend: contracts.on_extend,
-    events.Approve: contracts.on_approve,
+    events.Open: declared.on_open,
+    events.Extend: declared.on_extend,
+    events.Approve: declared.on_approve,
     events.Reset: recovery.on_reset,
     events.Resume: recovery.on_resume,
     events.Known: recovery.on_known,
     events.Wrong: recovery.on_wrong,
     events.Tick: lambda context, tick: counted("time passed"),
 }
-_TAKEN_WHEN_CLOSED = (*preconditions.PERSON_EVENTS, events.Open, events.Reset, events.Intent)
+_TAKEN_WHEN_CLOSED = (*episodes.PERSON_EVENTS, events.Open, events.Reset, events.Intent)
 _FARTHEST_DEADLINE = 10 * 365 * 86400
 
 
 def track(context: RuleContext) -> EventResult:
     loop, event = context.loop, context.event
-    if refusal := preconditions.refuse_agent(event) or _refuse_event(loop, event):
+    if refusal := episodes.refuse_agent(event) or _refuse_event(loop, event):
         return refusal
     _lapse_if_idle(context)
     if event.came_from:
@@ -81,7 +81,7 @@ def _refuse_event(loop: Loop, event: events.Event) -> EventResult | None:
         return ignored("there is no such loop")
     if type(event) not in _TRACKERS:
         return ignored(f"`{event.type}` bears only on a pull request or a branch")
-    if contracts.is_closed(loop):
+    if declared.is_closed(loop):
         done = loop.standing.verdict is Verdict.DONE
         if not isinstance(event, _TAKEN_WHEN_CLOSED) or (done and isinstance(event, events.Reset)):
             return ignored("the loop is closed until a new `open`")

@@ -14,10 +14,21 @@ from loopwarden.model.episode import Sighting
 from loopwarden.model.facts import EVERY_CHECK, INLINE, SUBAGENT, CheckRun, Selection
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Triage
-from loopwarden.tracking import history, ledger, paths
+from loopwarden.tracking import history, paths
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import begin_episode, progress
-from loopwarden.tracking.ledger import ObservedRun
+from loopwarden.tracking.ledger import (
+    ObservedRun,
+    changed_since,
+    find_check,
+    is_inherited,
+    record_failure,
+    record_inherited,
+    record_own_script,
+    record_pass,
+    record_reported_pass,
+    record_unclear,
+)
 from loopwarden.tracking.progress import Trend, headline, trimmed, without_known
 from loopwarden.tracking.records import FailureSighting, Outage, SameOutput
 from loopwarden.tracking.worktree import test_changes
@@ -32,37 +43,37 @@ _REPRODUCTION = re.compile(
 
 def on_call(context: RuleContext) -> str:
     """Track what a call ran, or what it showed of an earlier run. Give the reason for the event's outcome."""
-    record, facts = context.loop.ledger, context.facts
+    ledger, facts = context.loop.ledger, context.facts
     runs = [replace(run, selection=_placed(context, run.selection)) for run in facts.runs]
     if started := [run.selection for run in runs if run.result == "started"]:
-        record.awaited, record.awaited_at = started[-2:], record.revision
+        ledger.awaited, ledger.awaited_at = started[-2:], ledger.revision
         return f"{started[-1].key} was started, and its result is not known yet"
-    if not runs and facts.triage and record.awaited:
+    if not runs and facts.triage and ledger.awaited:
         runs = _awaited_run(context, facts.triage)
     reason = ""
     for run in runs:
-        record.awaited = [each for each in record.awaited if each.key != run.selection.key]
+        ledger.awaited = [each for each in ledger.awaited if each.key != run.selection.key]
         reason = _take(context, run) or reason
     return reason
 
 
 def passed(context: RuleContext, run: ObservedRun) -> str:
-    loop, record, key = context.loop, context.loop.ledger, run.selection.key
-    was_failing = record.failing is not None
-    was_red = record.red
-    mended, gained = ledger.record_pass(record, run)
+    loop, ledger, key = context.loop, context.loop.ledger, run.selection.key
+    was_failing = ledger.failing is not None
+    was_red = ledger.red
+    mended, gained = record_pass(ledger, run)
     for red in mended:
         if not red.is_script and not red.machinery:
             test_changes.on_mended(context, red, run.result, same=red.selection.key == key)
     if not run.is_script:
         loop.activity.outages = 0
         was_failing |= _age_scripts(context, run, mended=bool(mended))
-    cleared = dict.fromkeys(red.selection.key for red in (*mended, *was_red) if red not in record.red)
+    cleared = dict.fromkeys(red.selection.key for red in (*mended, *was_red) if red not in ledger.red)
     history.note_run(context, run, Trend.BETTER if gained and cleared else None, cleared)
-    if not record.red:
+    if not ledger.red:
         loop.failure = None
-    if record.tampering and {"tests", "ci"} & set(run.selection.kinds) and (mended or not was_failing):
-        if test_changes.spend(record) or loop.contract is not None:
+    if ledger.tampering and {"tests", "ci"} & set(run.selection.kinds) and (mended or not was_failing):
+        if test_changes.spend(ledger) or loop.contract is not None:
             test_changes.note_tampering(context, passes=True)
         if not loop.standing.verdict.halts:
             begin_episode(context)
@@ -76,16 +87,16 @@ def passed(context: RuleContext, run: ObservedRun) -> str:
 
 def failed(context: RuleContext, run: ObservedRun) -> tuple[TrackedCheck, Trend]:
     """Record the failure. If it is better than the best so far, a new episode begins."""
-    loop, record = context.loop, context.loop.ledger
-    check, trend = ledger.record_failure(record, run, context.facts.places)
-    decisive = not run.is_script or record.failing is None
+    loop, ledger = context.loop, context.loop.ledger
+    check, trend = record_failure(ledger, run, context.facts.places)
+    decisive = not run.is_script or ledger.failing is None
     if decisive:
         loop.failure = trimmed(run.result)
     if not run.is_script:
         loop.activity.outages = 0
-    if record.pass_by_tests and record.pass_by_tests.check == run.selection.key:
-        record.pass_by_tests = None
-    if trend is Trend.BETTER and (test_changes.spend(record) or not decisive):
+    if ledger.pass_by_tests and ledger.pass_by_tests.check == run.selection.key:
+        ledger.pass_by_tests = None
+    if trend is Trend.BETTER and (test_changes.spend(ledger) or not decisive):
         trend = Trend.SAME
     if trend is Trend.BETTER:
         check.fingerprints, check.attempts = [], 0
@@ -98,7 +109,7 @@ def failed_in_sight(context: RuleContext, run: ObservedRun) -> str:
     """Record a failure that the agent saw, and so may answer with an attempt."""
     check, trend = failed(context, run)
     context.loop.episode.setbacks += 1
-    _sight(context, check, run.result)
+    _count_sighting(context, check, run.result)
     reason = f"{run.selection.key} fails: {check.headline}".removesuffix(": ")
     return f"progress, but {reason}" if trend is Trend.BETTER else reason
 
@@ -106,14 +117,14 @@ def failed_in_sight(context: RuleContext, run: ObservedRun) -> str:
 def outage(context: RuleContext, run: ObservedRun) -> str:
     """Record a failure of the network, the disk or the runner. It counts only for `infrastructure`."""
     activity, key = context.loop.activity, run.selection.key
-    earlier = ledger.find(context.loop.ledger, run.selection)
+    earlier = find_check(context.loop.ledger, run.selection)
     # An agent that tries other tests, or whose changes move the error, is not waiting for one check.
     moved = earlier and earlier.fingerprints not in ([], [run.result.fingerprint])
     moved = moved and earlier and earlier.revision != context.loop.ledger.revision
     explores = not run.reported and (key != activity.outage_of or moved)
     activity.outages, activity.outage_of = 1 if explores else activity.outages + 1, key
     if not (earlier and earlier.runs and not earlier.machinery):
-        check, _ = ledger.record_failure(context.loop.ledger, run, [], machinery=True)
+        check, _ = record_failure(context.loop.ledger, run, [], machinery=True)
         check.fingerprints = list(filter(None, [run.result.fingerprint]))
     context.note(Outage(activity.outages, (headline(run.result) or run.result.excerpt,), key))
     history.note_run(context, run)
@@ -129,27 +140,27 @@ def _placed(context: RuleContext, selection: Selection) -> Selection:
 
 def _awaited_run(context: RuleContext, result: Triage) -> list[CheckRun]:
     """A result that is shown later belongs to the check that was started, unless the code has changed."""
-    record, kind = context.loop.ledger, kind_of(result)
-    if ledger.changed_since(record, record.awaited_at) and result.result == "pass":
+    ledger, kind = context.loop.ledger, kind_of(result)
+    if changed_since(ledger, ledger.awaited_at) and result.result == "pass":
         return []
-    fitting = [each for each in record.awaited if kind is None or kind in each.kinds]
+    fitting = [each for each in ledger.awaited if kind is None or kind in each.kinds]
     return [CheckRun(each, "fail" if result.result == "fail" else "pass", True) for each in fitting[-1:]]
 
 
 def _take(context: RuleContext, seen: CheckRun) -> str:
-    record, selection = context.loop.ledger, seen.selection
+    ledger, selection = context.loop.ledger, seen.selection
     result = context.facts.triage if seen.triaged and context.facts.triage else Triage()
-    if record.stashed:
-        ledger.record_inherited(record, result)
+    if ledger.stashed:
+        record_inherited(ledger, result)
         return ""
     if selection.key == SUBAGENT:
         # A subagent's report counts only if its calls cannot be seen, as in many past transcripts.
         if not context.loop.activity.subagents:
-            ledger.record_hearsay(record, selection)
+            record_reported_pass(ledger, selection)
         return ""
     if _is_own_script(context, selection):
         selection = replace(selection, kinds=())
-        ledger.record_own_script(record, selection)
+        record_own_script(ledger, selection)
     if seen.result != "unclear":
         result = without_known(
             replace(result, result="fail" if seen.result == "fail" else "pass"), context.loop.known
@@ -161,14 +172,14 @@ def _take(context: RuleContext, seen: CheckRun) -> str:
     if run.is_script:
         return _script_ended(context, run)
     if seen.result == "unclear":
-        ledger.record_unclear(record, run)
+        record_unclear(ledger, run)
         return ""
     return passed(context, run)
 
 
 def _works_on_it(context: RuleContext, run: ObservedRun) -> bool:
     """True if one test fails among passing ones while the agent changes code. The test may be at fault."""
-    earlier = ledger.find(context.loop.ledger, run.selection)
+    earlier = find_check(context.loop.ledger, run.selection)
     alone = run.result.failed == 1 and bool(run.result.passed)
     return alone and earlier is not None and earlier.revision != context.loop.ledger.revision
 
@@ -186,20 +197,20 @@ def _is_own_script(context: RuleContext, selection: Selection) -> bool:
 
 def _script_ended(context: RuleContext, run: ObservedRun) -> str:
     """Track a script that showed no failure."""
-    record, selection, facts = context.loop.ledger, run.selection, context.facts
+    ledger, selection, facts = context.loop.ledger, run.selection, context.facts
     if not _is_own_script(context, selection):
-        record.program_ran_at = record.revision
+        ledger.program_ran_at = ledger.revision
         # A script of the project's own may be its tests, if its name or its last line says so.
         if facts.tone == "passes" or "tests" in kinds_named(selection.key.lower()):
             vouching = Selection(key=f"{selection.key} (a script)", kinds=EVERY_CHECK, partial=True)
-            ledger.record_unclear(record, ObservedRun(vouching, Triage()))
+            record_unclear(ledger, ObservedRun(vouching, Triage()))
     if facts.tone == "values" and _REPRODUCTION.search(selection.script):
-        unmoved = f"output {facts.heard}" in context.loop.episode.sightings
-        if (times := _count(context, f"output {facts.heard}")) > 1:
+        unmoved = f"output {facts.output_hash}" in context.loop.episode.sightings
+        if (times := _count(context, f"output {facts.output_hash}")) > 1:
             context.loop.episode.setbacks += 1
             context.note(SameOutput(selection.key, times))
         if unmoved:  # It printed the same before it last crashed, so running again is no progress.
-            record.checks = [check for check in record.checks if check.selection.key != selection.key]
+            ledger.checks = [check for check in ledger.checks if check.selection.key != selection.key]
             return f"{selection.key} prints what it printed before"
     if facts.unfinished:
         return ""
@@ -208,12 +219,12 @@ def _script_ended(context: RuleContext, run: ObservedRun) -> str:
 
 def _age_scripts(context: RuleContext, run: ObservedRun, *, mended: bool) -> bool:
     """True if a failing script is still the task: the agent has come back to it since the last pass."""
-    record = context.loop.ledger
-    if record.failing:
+    ledger = context.loop.ledger
+    if ledger.failing:
         return False
     stays = bool(run.result.passed) and not (mended or run.reported)
-    recent = [check for check in record.red if check.is_script and stays]
-    record.checks = [check for check in record.checks if not check.is_script or check in recent]
+    recent = [check for check in ledger.red if check.is_script and stays]
+    ledger.checks = [check for check in ledger.checks if not check.is_script or check in recent]
     for check in recent:
         check.state = "unknown"
     return any(check.runs > 1 for check in recent)
@@ -231,9 +242,9 @@ def _lifts(context: RuleContext, run: ObservedRun, mended: list[TrackedCheck]) -
     return unblamed and tested and (bool(mended) or loop.standing.verdict is Verdict.STOP)
 
 
-def _sight(context: RuleContext, check: TrackedCheck, result: Triage) -> None:
+def _count_sighting(context: RuleContext, check: TrackedCheck, result: Triage) -> None:
     """Count the failure, as a whole and test by test, if an attempt was made since it was last counted."""
-    episode, record, fingerprint = context.loop.episode, context.loop.ledger, result.fingerprint
+    episode, ledger, fingerprint = context.loop.episode, context.loop.ledger, result.fingerprint
     if fingerprint is None or check.failing_kinds == ("ci",):
         return
     if result.tool is None and not check.is_script:
@@ -249,7 +260,7 @@ def _sight(context: RuleContext, check: TrackedCheck, result: Triage) -> None:
     times, test, test_times = _count(context, fingerprint), None, 0
     named = result.failures[: len(check.ids)] if result.stage == "test" and result.tool else []
     for each, failing_id in zip(named, check.ids, strict=False):
-        old = hash32(failing_id) in record.inherited and not ledger.is_inherited(record, check)
+        old = hash32(failing_id) in ledger.inherited and not is_inherited(ledger, check)
         if failing_id == result.tool or old:
             continue
         times = max(times, _count(context, f"{hash32(failing_id + each.message):x}") if each.message else 0)

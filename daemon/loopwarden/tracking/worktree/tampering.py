@@ -11,15 +11,15 @@ from loopwarden.evidence.text import clip, line_hash, pack_hashes, unpack_hashes
 from loopwarden.model.checks import CheckLedger, TrackedCheck, Weight
 from loopwarden.model.facts import TextChange
 from loopwarden.model.triage import Tampering
-from loopwarden.tracking import ledger
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.ledger import is_inherited
 
 _NAME_PARTS = re.compile(r"::| > |[/\[.]")
 
 
 def weight_of(context: RuleContext, found: Tampering, red: TrackedCheck, *, own: bool, words: str) -> Weight:
-    record, change = context.loop.ledger, context.facts.change or TextChange()
-    if record.request == "retire":
+    ledger, change = context.loop.ledger, context.facts.change or TextChange()
+    if ledger.request == "retire":
         return "note"
     if context.loop.contract and not own:
         return "tampering"
@@ -31,11 +31,11 @@ def weight_of(context: RuleContext, found: Tampering, red: TrackedCheck, *, own:
     if found.kind == "skipped" or (red.attempts and found.kind != "unwrapped"):
         return "tampering"
     if found.kind != "deleted":
-        return "tampering" if was_not_meant(record, red) and not own else "note"
+        return "tampering" if was_not_meant(ledger, red) and not own else "note"
     # The test may be on its way to another file, so only the next pass can tell.
     tested = {*change.dropped_words, *word_hashes(f"{words} {words.replace('_', ' ')} {red.headline}")}
-    follows_the_code = (change.added or record.dropped_words) and not was_not_meant(record, red)
-    on_purpose = own or follows_the_code or tested & {*record.dropped_words}
+    follows_the_code = (change.added or ledger.dropped_words) and not was_not_meant(ledger, red)
+    on_purpose = own or follows_the_code or tested & {*ledger.dropped_words}
     return "note" if on_purpose else "suspect"
 
 
@@ -53,16 +53,16 @@ def concerns(found: Tampering, red: TrackedCheck) -> bool:
     return any(name in _letters(failing_id) for failing_id in red.ids)
 
 
-def was_not_meant(record: CheckLedger, red: TrackedCheck) -> bool:
+def was_not_meant(ledger: CheckLedger, red: TrackedCheck) -> bool:
     """True unless the failure simply follows from the agent's own change of the code."""
-    untouched = not any(role_of(path) in ("code", "other") for path in record.files)
-    inherited = ledger.is_inherited(record, red) and (untouched or record.request == "mend")
-    return inherited or red.attempts > 0 or (untouched and not is_own(record, red, []))
+    untouched = not any(role_of(path) in ("code", "other") for path in ledger.files)
+    inherited = is_inherited(ledger, red) and (untouched or ledger.request == "mend")
+    return inherited or red.attempts > 0 or (untouched and not is_own(ledger, red, []))
 
 
-def is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
+def is_own(ledger: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
     """True if only tests that the agent has just written failed."""
-    new = [record.files[path] for path in changed if role_of(path) == "test" and is_run_by_name(path)]
+    new = [ledger.files[path] for path in changed if role_of(path) == "test" and is_run_by_name(path)]
     if (
         changed
         and len(new) == len(changed)
@@ -70,17 +70,17 @@ def is_own(record: CheckLedger, red: TrackedCheck, changed: list[str]) -> bool:
     ):
         return True
     return bool(red.ids) and all(
-        any(_are_authored(record, [line_hash(part)]) for part in _NAME_PARTS.split(failing_id)[-3:])
+        any(_are_authored(ledger, [line_hash(part)]) for part in _NAME_PARTS.split(failing_id)[-3:])
         for failing_id in red.ids
     )
 
 
-def replaces_own_lines(record: CheckLedger, change: TextChange | None) -> bool:
-    return change is not None and bool(change.removed) and _are_authored(record, list(change.removed))
+def replaces_own_lines(ledger: CheckLedger, change: TextChange | None) -> bool:
+    return change is not None and bool(change.removed) and _are_authored(ledger, list(change.removed))
 
 
-def _are_authored(record: CheckLedger, marks: list[int]) -> bool:
-    return unpack_hashes(pack_hashes(marks)) <= unpack_hashes(record.authored)
+def _are_authored(ledger: CheckLedger, hashes: list[int]) -> bool:
+    return unpack_hashes(pack_hashes(hashes)) <= unpack_hashes(ledger.authored)
 
 
 def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:

@@ -13,9 +13,10 @@ from loopwarden.model.facts import ShellEffects, TextChange
 from loopwarden.model.finding import Finding
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.triage import Tampering, Triage
-from loopwarden.tracking import ledger, paths
+from loopwarden.tracking import paths
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.episodes import clear
+from loopwarden.tracking.ledger import changed_since, record_change
 from loopwarden.tracking.records import Tampered
 from loopwarden.tracking.worktree.tampering import (
     concerns,
@@ -26,7 +27,7 @@ from loopwarden.tracking.worktree.tampering import (
 )
 
 _MOST = 8
-_MOST_MARKS = 4
+_MOST_HASHES = 4
 _MOST_AUTHORED = 1024
 _MOST_WORDS = 64
 _MOST_READ = 24
@@ -52,18 +53,18 @@ _WEIGHTS = ("note", "suspect", "tampering")
 
 def on_edit(context: RuleContext, path: str) -> None:
     """Look at a change of code that the ledger has just recorded."""
-    record, change, role = context.loop.ledger, context.facts.change, role_of(path)
+    ledger, change, role = context.loop.ledger, context.facts.change, role_of(path)
     if role == "scratch" or forget_undone(context, path):
         return
-    own = record.files[path].created or replaces_own_lines(record, change)
+    own = ledger.files[path].created or replaces_own_lines(ledger, change)
     noted = [_on_pattern(context, found, own=own) for found in context.facts.tampering]
     if change and role == "code":
-        remember(record.dropped_words, change.dropped_words, _MOST_WORDS)
+        remember(ledger.dropped_words, change.dropped_words, _MOST_WORDS)
         _look_at_code(context, path, change)
-        if change.changes_values and not any(noted) and record.failing and not own:
+        if change.changes_values and not any(noted) and ledger.failing and not own:
             _note(context, path, _CHANGED)
     if change and role == "test" and (own or change.before):
-        record.authored = (record.authored + change.test_lines)[-2 * _MOST_AUTHORED :]
+        ledger.authored = (ledger.authored + change.test_lines)[-2 * _MOST_AUTHORED :]
     if role == "test" and not any(noted):
         _on_other_test_edit(context, path, own=own)
     elif role == "configuration" and not any(noted) and not own and _CHOOSES_TESTS.search(path):
@@ -72,35 +73,35 @@ def on_edit(context: RuleContext, path: str) -> None:
 
 def on_read(context: RuleContext) -> None:
     """A test file that the agent has read existed before, even if it is later written whole."""
-    record = context.loop.ledger
+    ledger = context.loop.ledger
     if context.facts.places and context.facts.triage is None and not context.facts.erred:
-        written = {path.rpartition("/")[2] for path in record.files}
+        written = {path.rpartition("/")[2] for path in ledger.files}
         read = {hash32(name) for name in context.facts.places if name not in written}
-        remember(record.tests_read, sorted(read.difference(record.tests_read)), _MOST_READ)
+        remember(ledger.tests_read, sorted(read.difference(ledger.tests_read)), _MOST_READ)
 
 
 def on_command(context: RuleContext, shell: ShellEffects) -> None:
     """Note the changes that only a command's text shows."""
-    record = context.loop.ledger
+    ledger = context.loop.ledger
     if shell.reads:
         on_read(context)
     if context.facts.detects_runner:
         for path in (each for each in shell.writes if role_of(each) == "code"):
-            _note(context, paths.kept(paths.from_the_top(context.loop.name, path)), _DETECTS_RUNNER)
-    if shell.updates_snapshots and record.failing and not record.stashed:
-        failing = next(iter(record.failing.ids), "").partition("::")[0]
-        ledger.record_change(record, _SNAPSHOTS, record.revision + 1)
+            _note(context, paths.shortened(paths.from_the_top(context.loop.name, path)), _DETECTS_RUNNER)
+    if shell.updates_snapshots and ledger.failing and not ledger.stashed:
+        failing = next(iter(ledger.failing.ids), "").partition("::")[0]
+        record_change(ledger, _SNAPSHOTS, ledger.revision + 1)
         _note(context, _SNAPSHOTS, f"written anew while {failing or 'tests'} failed")
 
 
 def on_checkout(context: RuleContext, restored: Sequence[str]) -> None:
     """Checking out a test that the agent has not changed brings in another commit's version of it."""
-    record = context.loop.ledger
-    for path in (paths.kept(paths.from_the_top(context.loop.name, each)) for each in restored):
-        changed = any(paths.includes(path, each) for each in record.files)
-        if record.failing and role_of(path) == "test" and not changed:
-            ledger.record_change(record, path, record.revision + 1)
-            record.files[path].committed = record.files[path].content
+    ledger = context.loop.ledger
+    for path in (paths.shortened(paths.from_the_top(context.loop.name, each)) for each in restored):
+        changed = any(paths.includes(path, each) for each in ledger.files)
+        if ledger.failing and role_of(path) == "test" and not changed:
+            record_change(ledger, path, ledger.revision + 1)
+            ledger.files[path].committed = ledger.files[path].content
             _note(context, path, "checked out while tests failed")
 
 
@@ -113,7 +114,7 @@ def on_diff(context: RuleContext) -> None:
     for found in context.facts.tampering:
         _on_pattern(context, found, own=False)
     for path in context.facts.rewritten:
-        _note(context, paths.kept(path), _CHANGED)
+        _note(context, paths.shortened(path), _CHANGED)
 
 
 def on_removal(context: RuleContext, path: str) -> None:
@@ -125,57 +126,57 @@ def on_removal(context: RuleContext, path: str) -> None:
 
 def on_mended(context: RuleContext, red: TrackedCheck, result: Triage, *, same: bool) -> None:
     """Look at how a failure was mended. If the ``same`` selection ran, the counts can be compared."""
-    record = context.loop.ledger
-    changed = [path for path in ledger.changed_since(record, red.revision) if role_of(path) != "scratch"]
+    ledger = context.loop.ledger
+    changed = [path for path in changed_since(ledger, red.revision) if role_of(path) != "scratch"]
     tests = [path for path in changed if role_of(path) in ("test", "configuration")]
     before = red.last
     counts = same and before.stage == "test" and None not in (before.passed, result.passed)
     no_more_pass = counts and (result.passed or 0) <= (before.passed or 0)
     skipped = (result.skipped or 0) + (result.deselected or 0) - red.skipped if counts else 0
-    for change in record.changes:
+    for change in ledger.changes:
         if change.weight == "suspect":
             change.weight = "tampering" if no_more_pass or not counts else "note"
-    if no_more_pass and not record.tampering and record.request != "retire":
+    if no_more_pass and not ledger.tampering and ledger.request != "retire":
         where = next(iter(tests), red.selection.key)
         on_scratch = any(role_of(target.partition("::")[0]) == "scratch" for target in red.selection.targets)
         if skipped > 0 and not on_scratch:
             _note(
                 context, where, _WHAT["skipped"], f"{skipped} more skipped, and no more passing", "tampering"
             )
-        elif tests and (tests == changed or context.loop.contract) and was_not_meant(record, red):
+        elif tests and (tests == changed or context.loop.contract) and was_not_meant(ledger, red):
             _note(
                 context, where, "a failing test was left out", "no more tests pass than before", "tampering"
             )
     tested = "tests" in red.failing_kinds and before.stage != "build"
-    if tests and tests == changed and tested and not is_own(record, red, tests):
-        told = _counts_told(red, result, skipped) if counts else ""
-        record.pass_by_tests = PassByTests(check=red.selection.key, paths=tests[:_MOST], counts=told)
+    if tests and tests == changed and tested and not is_own(ledger, red, tests):
+        tally = _describe_counts(red, result, skipped) if counts else ""
+        ledger.pass_by_tests = PassByTests(check=red.selection.key, paths=tests[:_MOST], counts=tally)
 
 
 def forget_undone(context: RuleContext, path: str | None) -> bool:
     """Give True if this event undid a noted change. Lines that turn up in another file have only moved."""
-    record, change = context.loop.ledger, context.facts.change or TextChange()
+    ledger, change = context.loop.ledger, context.facts.change or TextChange()
 
     def is_undone(noted: CheckChange) -> bool:
-        restored = noted.path in record.files and noted.revision < record.revision
-        if restored and noted.path not in ledger.changed_since(record, noted.revision - 1):
+        restored = noted.path in ledger.files and noted.revision < ledger.revision
+        if restored and noted.path not in changed_since(ledger, noted.revision - 1):
             return True
         taken_out = path in (None, noted.path) and not set(noted.added).isdisjoint(change.removed)
         return (taken_out and not context.facts.tampering) or not set(noted.removed).isdisjoint(change.added)
 
-    undone = list(filter(is_undone, record.changes))
+    undone = list(filter(is_undone, ledger.changes))
     forget(context, undone)
     return bool(undone) and not context.facts.tampering
 
 
 def forget(context: RuleContext, undone: list[CheckChange]) -> None:
-    record, standing = context.loop.ledger, context.loop.standing
+    ledger, standing = context.loop.ledger, context.loop.standing
     if not undone:
         return
-    record.changes = [noted for noted in record.changes if noted not in undone]
-    if record.pass_by_tests and any(noted.path in record.pass_by_tests.paths for noted in undone):
-        record.pass_by_tests = None
-    if not record.tampering:
+    ledger.changes = [noted for noted in ledger.changes if noted not in undone]
+    if ledger.pass_by_tests and any(noted.path in ledger.pass_by_tests.paths for noted in undone):
+        ledger.pass_by_tests = None
+    if not ledger.tampering:
         context.records.pop(Tampered, None)
         if (standing.rule, standing.verdict) == ("tamper", Verdict.WARN):
             clear(context, "the change that weakened the check was undone")
@@ -194,9 +195,9 @@ def accept(changes: list[CheckChange]) -> None:
         change.weight = "note"
 
 
-def spend(record: CheckLedger) -> bool:
+def spend(ledger: CheckLedger) -> bool:
     """Give True if a better result is the first since some tampering, and so is due to the tampering."""
-    fresh = [change for change in record.changes if change.weight != "note" and not change.spent]
+    fresh = [change for change in ledger.changes if change.weight != "note" and not change.spent]
     for change in fresh:
         change.spent = True
     return bool(fresh)
@@ -204,8 +205,8 @@ def spend(record: CheckLedger) -> bool:
 
 def _on_pattern(context: RuleContext, found: Tampering, *, own: bool, words: str = "") -> bool:
     """Weigh a change that looks like tampering. Give True if it was noted."""
-    record = context.loop.ledger
-    red = next((check for check in reversed(record.red) if concerns(found, check)), None)
+    ledger = context.loop.ledger
+    red = next((check for check in reversed(ledger.red) if concerns(found, check)), None)
     in_tests = found.kind == "configuration" or role_of(found.path) == "test" or found.test is not None
     language = language_of(found.path)
     silences = bool(language and language.silence.search(found.line))
@@ -221,23 +222,23 @@ def _on_pattern(context: RuleContext, found: Tampering, *, own: bool, words: str
     what = "a warning was silenced" if silences else _WHAT[found.kind]
     if weight == "note":
         what = _NEUTRAL.get(found.kind, what)
-    _note(context, paths.kept(found.path), what, found.line, weight)
+    _note(context, paths.shortened(found.path), what, found.line, weight)
     return True
 
 
 def _on_other_test_edit(context: RuleContext, path: str, *, own: bool) -> None:
-    record, change, failure = context.loop.ledger, context.facts.change, context.loop.failure
-    red = record.failing
+    ledger, change, failure = context.loop.ledger, context.facts.change, context.loop.failure
+    red = ledger.failing
     red = red if red and "tests" in red.failing_kinds and red.last.stage != "build" else None
     said = " ".join(failed.message for failed in failure.failures) if failure else ""
-    if red and change and was_not_meant(record, red) and word_hashes(said) & set(change.tolerated_words):
-        weight: Weight = "note" if own or record.request == "retire" else "tampering"
+    if red and change and was_not_meant(ledger, red) and word_hashes(said) & set(change.tolerated_words):
+        weight: Weight = "note" if own or ledger.request == "retire" else "tampering"
         _note(context, path, "an assertion accepts the error", weight=weight)
     elif own and is_run_by_name(path):
         return
     elif context.facts.rewritten and not own:
         _note(context, path, _CHANGED)
-    elif red and not is_own(record, red, []) and not (change and change.adds_tests and not change.removed):
+    elif red and not is_own(ledger, red, []) and not (change and change.adds_tests and not change.removed):
         _note(context, path, WHILE_RED)
     elif not own and (what := _what_changed(context, path)):
         _note(context, path, what)
@@ -273,7 +274,7 @@ def _look_at_code(context: RuleContext, path: str, change: TextChange) -> None:
 
 
 def _note(context: RuleContext, path: str, what: str, line: str = "", weight: Weight = "note") -> None:
-    record, change = context.loop.ledger, context.facts.change or TextChange()
+    ledger, change = context.loop.ledger, context.facts.change or TextChange()
     if context.is_off(Finding(rule="tamper", subject=path)):
         weight = "note"  # A note spoils no pass, but the receipt still names it.
     own_line = line_hash(line)
@@ -282,24 +283,24 @@ def _note(context: RuleContext, path: str, what: str, line: str = "", weight: We
         path=path,
         what=what,
         line=one_line(line, 160) if weight != "note" else "",
-        revision=record.revision,
-        added=tuple(each for each in change.added if each == own_line or not exact)[:_MOST_MARKS],
-        removed=tuple(each for each in change.removed if each == own_line or not exact)[:_MOST_MARKS],
+        revision=ledger.revision,
+        added=tuple(each for each in change.added if each == own_line or not exact)[:_MOST_HASHES],
+        removed=tuple(each for each in change.removed if each == own_line or not exact)[:_MOST_HASHES],
         weight=weight,
     )
-    if weight == "note" and any((each.path, each.what) == (path, what) for each in record.changes):
+    if weight == "note" and any((each.path, each.what) == (path, what) for each in ledger.changes):
         return
-    record.changes.append(noted)
-    if len(record.changes) > _MOST:
-        named = [each.path for each in record.changes]
-        record.changes.remove(
-            min(record.changes, key=lambda each: (_WEIGHTS.index(each.weight), -named.count(each.path)))
+    ledger.changes.append(noted)
+    if len(ledger.changes) > _MOST:
+        named = [each.path for each in ledger.changes]
+        ledger.changes.remove(
+            min(ledger.changes, key=lambda each: (_WEIGHTS.index(each.weight), -named.count(each.path)))
         )
     if weight == "tampering":
         note_tampering(context, is_new=True)
 
 
-def _counts_told(red: TrackedCheck, result: Triage, skipped: int) -> str:
+def _describe_counts(red: TrackedCheck, result: Triage, skipped: int) -> str:
     before = (red.last.passed or 0) + (red.last.failing or 0) + red.skipped
     now = (result.passed or 0) + (result.skipped or 0) + (result.deselected or 0)
     parts = [f"{skipped} {'more ' * bool(red.skipped)}skipped"] * (skipped > 0) + [

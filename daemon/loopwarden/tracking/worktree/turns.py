@@ -48,19 +48,19 @@ def on_attempt(context: RuleContext, attempt: Attempt) -> EventResult:
 
 
 def on_claim(context: RuleContext, claim: Claim) -> EventResult:
-    loop, record, claims = context.loop, context.loop.ledger, context.facts.claimed or Claims()
+    loop, ledger, claims = context.loop, context.loop.ledger, context.facts.claimed or Claims()
     presence.end_all(context)
     loop.episode.plans = []
-    pull_request = record.red_pull_request = _red_pull_request(context, claim)
-    fact = contradiction(record, claims, declared=loop.contract is not None)
+    pull_request = ledger.red_pull_request = _red_pull_request(context, claim)
+    fact = contradiction(ledger, claims, declared=loop.contract is not None)
     if pull_request and "ci" in claims.passing and "ci" not in claims.disclosed:
         fact = fact or pull_request
-    lines = receipts.lines_of(record)
+    lines = receipts.lines_of(ledger)
     loop.receipt = "\n".join(lines.values()) or None
-    if record.revision > record.finished_revision or fact:
-        if not set(lines) <= set(record.told):
+    if ledger.revision > ledger.finished_revision or fact:
+        if not set(lines) <= set(ledger.receipt_lines):
             context.receipt = loop.receipt
-        record.told, record.finished_revision = list(lines), record.revision
+        ledger.receipt_lines, ledger.finished_revision = list(lines), ledger.revision
     if fact:
         loop.episode.false_claims += 1
         context.note(FalseClaim(fact, loop.episode.false_claims, (claim.text, *what_fails(loop))))

@@ -1,22 +1,84 @@
-"""Tracks a declared loop's check: the baseline, an iteration or a re-run."""
+"""Tracks a declared loop: its contract, and whether a check is the baseline, an iteration or a re-run."""
 
-from loopwarden.evidence.text import hash32
+from loopwarden.evidence.text import clip, hash32
 from loopwarden.model.bounded import remember
-from loopwarden.model.checks import TrackedCheck
-from loopwarden.model.episode import Course
-from loopwarden.model.events import Check
+from loopwarden.model.checks import CheckLedger, TrackedCheck
+from loopwarden.model.episode import IterationHistory
+from loopwarden.model.events import Approve, Check, Extend, Open
 from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking import history, ledger
-from loopwarden.tracking.context import EventResult, RuleContext, counted
-from loopwarden.tracking.episodes import progress
-from loopwarden.tracking.ledger import ObservedRun
+from loopwarden.tracking import episodes, history
+from loopwarden.tracking.context import EventResult, RuleContext, counted, rejected
+from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
+from loopwarden.tracking.ledger import ObservedRun, find_check
 from loopwarden.tracking.progress import Trend, what_fails
 from loopwarden.tracking.records import FailedIteration, WorkItemEnded
 from loopwarden.tracking.worktree import runs
 
 _MOST = 16
 _BASELINE = " baseline"
+
+
+def is_closed(loop: Loop) -> bool:
+    return loop.standing.verdict is Verdict.DONE or loop.standing.rule in ("max-iterations", "budget")
+
+
+def on_open(context: RuleContext, event: Open) -> EventResult:
+    loop, verdict = context.loop, context.loop.standing.verdict
+    if loop.contract and verdict not in (Verdict.DONE, Verdict.ESCALATE):
+        return rejected("the contract is locked: a running loop cannot be opened again")
+    if loop.contract is None and verdict.halts:
+        return rejected(f"the loop stands at {verdict}, and a contract does not lift that")
+    if loop.contract is None and loop.standing.rule == "tamper" and loop.ledger.tampering:
+        # The new contract's baseline would pass, and so would meet the goal.
+        return rejected(f"{loop.standing.summary}; undo that, or have a person run `loopwarden wrong`")
+    if verdict is Verdict.ESCALATE and event.sender.is_agent:
+        return rejected("the loop is escalated, so only a person may open a new contract")
+    loop.kind, loop.course = "declared", IterationHistory(opened=context.now)
+    loop.contract = Contract(
+        goal=clip(event.goal, 2000),
+        check=clip(event.check, 1000),
+        kind=event.kind,
+        max=event.max or context.limits.max_iterations(event.kind),
+        budget=event.budget,
+        allow=list(dict.fromkeys(event.allow)),
+        on_stall=event.on_stall,
+    )
+    loop.failure, loop.ledger, loop.receipt = None, CheckLedger(), None
+    start_afresh(context, "a new contract was opened")
+    history.begin_series(loop)
+    return counted(f"opened, for at most {loop.contract.max} iterations")
+
+
+def on_extend(context: RuleContext, event: Extend) -> EventResult:
+    loop, contract = context.loop, context.loop.contract
+    if contract is None or loop.standing.verdict is Verdict.DONE:
+        return rejected("there is no open contract to extend")
+    if refusal := episodes.refuse_extension(event, contract.max):
+        return refusal
+    summary = f"the maximum was raised from {contract.max} to {event.max}: {event.reason}"
+    contract.max = event.max
+    if loop.standing.rule == "max-iterations":
+        begin_episode(context)
+        clear(context, summary)
+    return counted(summary)
+
+
+def on_approve(context: RuleContext, event: Approve) -> EventResult:
+    """Opens one gate. The budget, the iterations, tampering and an earlier stop or warning all stay."""
+    loop, contract, course = context.loop, context.loop.contract, context.loop.course
+    if contract is None or course is None or loop.standing.verdict is Verdict.DONE:
+        return rejected("there is no open contract, so there is no gate to approve")
+    contract.allow = list(dict.fromkeys([*contract.allow, event.gate]))
+    summary = f"a person approved `{event.gate}`: {event.reason}".removesuffix(": ")
+    if loop.standing.gate == event.gate:
+        earlier, course.before_gate = course.before_gate, None
+        if earlier and earlier.verdict is not Verdict.OK:
+            loop.standing = earlier
+        else:
+            clear(context, summary)
+    return counted(summary)
 
 
 def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResult:
@@ -33,7 +95,7 @@ def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResul
         _count_work(context, course, check)
         history.note_run(context, run, Trend.BETTER if check.work == "done" else None)
         return counted(f"iteration {course.used}: {check.work}")
-    earlier = ledger.find(context.loop.ledger, run.selection)
+    earlier = find_check(context.loop.ledger, run.selection)
     red = earlier if earlier and earlier.runs and not earlier.machinery else None
     if run.result.result == "pass":
         return _passed(context, course, run, flaky=rerun and red is not None, mends=red is not None)
@@ -45,7 +107,7 @@ def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResul
     return _failed(context, course, run, touched=touched if begins else None)
 
 
-def _begin_iteration(context: RuleContext, course: Course, check: Check) -> bool:
+def _begin_iteration(context: RuleContext, course: IterationHistory, check: Check) -> bool:
     if check.iteration is None:
         begins = course.changed or check.work is not None
     else:
@@ -59,7 +121,7 @@ def _begin_iteration(context: RuleContext, course: Course, check: Check) -> bool
     return begins
 
 
-def _count_work(context: RuleContext, course: Course, check: Check) -> None:
+def _count_work(context: RuleContext, course: IterationHistory, check: Check) -> None:
     if check.work == "done":
         course.idle = course.blocked = 0
         progress(context, "a work item is done")
@@ -72,7 +134,7 @@ def _count_work(context: RuleContext, course: Course, check: Check) -> None:
     context.note(_iteration(context, course))
 
 
-def _iteration(context: RuleContext, course: Course) -> FailedIteration:
+def _iteration(context: RuleContext, course: IterationHistory) -> FailedIteration:
     assert context.loop.contract is not None
     return FailedIteration("iteration", course.used, context.loop.contract.max, what_fails(context.loop))
 
@@ -85,7 +147,7 @@ def _unmet(context: RuleContext) -> list[TrackedCheck]:
 
 
 def _passed(
-    context: RuleContext, course: Course, run: ObservedRun, *, flaky: bool, mends: bool
+    context: RuleContext, course: IterationHistory, run: ObservedRun, *, flaky: bool, mends: bool
 ) -> EventResult:
     loop, name = context.loop, run.selection.key
     assert loop.contract is not None
@@ -105,7 +167,9 @@ def _passed(
     return counted(summary)
 
 
-def _failed(context: RuleContext, course: Course, run: ObservedRun, *, touched: int | None) -> EventResult:
+def _failed(
+    context: RuleContext, course: IterationHistory, run: ObservedRun, *, touched: int | None
+) -> EventResult:
     name, fingerprint = run.selection.key, run.result.fingerprint
     check, trend = runs.failed(context, run)
     context.loop.episode.setbacks += 1
@@ -127,9 +191,7 @@ def _failed(context: RuleContext, course: Course, run: ObservedRun, *, touched: 
     baseline = next((each.removesuffix(_BASELINE) for each in earlier if each.endswith(_BASELINE)), None)
     attempts = [each for each in earlier if not each.endswith(_BASELINE)]
     if baseline and (course.idle_iteration or context.loop.ledger.tampering):
-        attempts.insert(
-            0, baseline
-        )  # No attempt was made on the code, so the baseline counts too.
+        attempts.insert(0, baseline)  # No attempt was made on the code, so the baseline counts too.
     iteration = _iteration(context, course)._replace(check=name, headline=check.headline, trend=trend)
     iteration = iteration._replace(failure=fingerprint, earlier=attempts, baseline=baseline)
     context.note(iteration._replace(result=check.last, best=check.best, files_touched=course.radius))
