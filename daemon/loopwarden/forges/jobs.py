@@ -106,13 +106,15 @@ class ForgeJobs:
         if found.category != "infrastructure" and not names_a_test:
             with suppress(ForgeBusy, ForgeRefused, TimeoutError):
                 async with asyncio.timeout(_REPORT_SECONDS):
-                    event.output = await api.test_report(_where(task.loop).repository, job) or event.output
+                    event.output = (
+                        await api.test_report(forge_name_of(task.loop).repository, job) or event.output
+                    )
         if not event.output.strip():
             event.missing = "the log is empty"
         return event
 
     async def _download(self, api: ForgeApi, task: FetchLog) -> tuple[str, bytes]:
-        where = _where(task.loop)
+        where = forge_name_of(task.loop)
         job = task.job or await self._job_in_history(task)
         if (job := job or await api.job_of(where, task.sha, task.name, task.suite)) is None:
             raise ForgeRefused("the check ran outside the forge, which does not have its log")
@@ -129,7 +131,7 @@ class ForgeJobs:
 
     async def _diff(self, task: FetchDiff) -> str:
         with suppress(ForgeBusy, ForgeRefused, BadInput):
-            if (api := self._api) and (where := _where(task.loop)).number is not None:
+            if (api := self._api) and (where := forge_name_of(task.loop)).number is not None:
                 return await _retry(lambda: pushed_diff(api, where, task.sha, task.previous))
         return ""
 
@@ -221,12 +223,12 @@ class DeferredJobs:
         if isinstance(job, Rerun):
             return await self._rerun(job)
         command = job.command
-        if await self._api.may_write(_where(command.loop).repository, command.actor):
+        if await self._api.may_write(forge_name_of(command.loop).repository, command.actor):
             return [command]
         return [refusal(command, f"{command.actor} has no write access, which a command needs")]
 
     async def _look_up(self, lookup: Lookup, queued: float) -> Sequence[Event]:
-        where = _where(lookup.loop)
+        where = forge_name_of(lookup.loop)
         if where.number is None:
             return await self._api.checks(where, lookup.sha)
         pull = await self._api.pull(where)
@@ -236,7 +238,7 @@ class DeferredJobs:
         return [remark.event for remark in await self._api.remarks(pull) if remark.created >= since]
 
     async def _rerun(self, task: Rerun) -> list[Event | Dismissal]:
-        where, loop = _where(task.loop), await self._runtime.archive.loop(task.loop)
+        where, loop = forge_name_of(task.loop), await self._runtime.archive.loop(task.loop)
         if loop is not None and loop.head not in (None, task.sha):
             reason = f"{task.name} was not run again, since {task.sha[:7]} is no longer the head"
             return [Dismissal(status=Status.STALE, reason=reason, loop=task.loop)]
@@ -255,7 +257,7 @@ def _given_up(job: DeferredJob, cause: str) -> Dismissal:
     return Dismissal(status=Status.IGNORED, reason=f"{what}: {cause}", loop=job.loop)
 
 
-def _where(loop: str) -> ForgeName:
+def forge_name_of(loop: str) -> ForgeName:
     if (where := forge_name(loop)) is None:
         raise BadInput(f"{loop} is not on a forge")
     return where

@@ -44,11 +44,11 @@ class LinkedPull(Struct):
     base: BranchRef
 
 
-class _SuiteRef(Struct):
+class CheckSuiteRef(Struct):
     head_branch: str | None = None
 
 
-class _Output(Struct):
+class Output(Struct):
     title: str | None = None
     summary: str | None = None
     text: str | None = None
@@ -56,9 +56,9 @@ class _Output(Struct):
 
 class CheckRun(CiResult, kw_only=True):
     name: str
-    output: _Output | None = None
+    output: Output | None = None
     app: App | None = None
-    check_suite: _SuiteRef | None = None
+    check_suite: CheckSuiteRef | None = None
     pull_requests: list[LinkedPull] | None = None
 
     def as_check(self, where: ForgeName, actor: str = "", suites: Iterable[WorkflowRun] = ()) -> Check:

@@ -83,7 +83,9 @@ class GitHubLikeApi(ForgeApi):
 
     async def revisions(self, where: ForgeName) -> list[Revision]:
         commits = await self.http.all(f"{pull_path(where)}/commits", list[Commit], self.FULL_PAGE)
-        return oldest_first([Revision(each.sha, [up.sha for up in each.parents or ()]) for each in commits])
+        return oldest_first(
+            [Revision(each.sha, [parent.sha for parent in each.parents or ()]) for each in commits]
+        )
 
     async def statuses(self, repository: str, sha: str) -> list[CommitStatus]:
         path = f"{repo_path(repository)}/commits/{segment(sha)}/status"

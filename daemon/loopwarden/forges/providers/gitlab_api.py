@@ -112,7 +112,7 @@ class GitLabApi(ForgeApi):
     async def commit_diff(self, repository: str, sha: str) -> str:
         path = f"{self._commit_path(repository, sha)}/diff"
         return "".join(
-            each.as_text() for each in await self.http.all(path, list[shapes.FileDiff], _FULL_PAGE)
+            each.as_text() for each in await self.http.all(path, list[shapes.ChangedFile], _FULL_PAGE)
         )
 
     async def range_diff(self, repository: str, before: str, shas: list[str]) -> str:

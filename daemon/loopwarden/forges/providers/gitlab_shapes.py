@@ -183,7 +183,7 @@ class Note(BaseNote, kw_only=True):
     created_at: str | None = None
 
 
-class FileDiff(Struct):
+class ChangedFile(Struct):
     old_path: str
     new_path: str
     diff: str = ""
@@ -197,7 +197,7 @@ class FileDiff(Struct):
 
 
 class Comparison(Struct):
-    diffs: list[FileDiff]
+    diffs: list[ChangedFile]
 
 
 class ReportCase(Struct):

@@ -87,6 +87,7 @@ class Tree:
         self._bytes_left = FIRST_READ_BYTES
         self._unsaved: list[Content] = []
         self._clean: dict[WatchedRepository, tuple[float, dict[str, str]]] = {}
+        """During a scan: when each index was read, and the object ids of the files that match it."""
         self._checked_out: dict[WatchedRepository, str | None] = {}
 
     def scan(self, hints: Iterable[str] | None = None) -> None:
@@ -113,6 +114,7 @@ class Tree:
         return self._checked_out[repository]
 
     def _take_hint(self, hint: str) -> str | None:
+        """Returns the folder to scan for this hint, or None if the path is ignored."""
         parent, name = os.path.split(hint)
         if (folder := self.folders.get(parent)) is None or (name in folder.ignored and name != ".gitignore"):
             return None
@@ -169,6 +171,7 @@ class Tree:
             folder.folders = folders
 
     def _refresh_rules(self, path: str, folder: TreeFolder, entries: Collection[str], force: bool) -> bool:
+        """Rebuilds the folder's ignore rules if they are out of date, and says whether it did."""
         status = file_status(f"{path}/.gitignore") if ".gitignore" in entries else None
         found = GitDir.of(Path(path)) if ".git" in entries else None
         rules_key = (signature(status) if status else None, found is not None)
@@ -184,7 +187,7 @@ class Tree:
     def _classify(
         self, folder: TreeFolder, entries: dict[str, os.DirEntry[str]], new_rules: bool
     ) -> tuple[dict[str, os.stat_result], set[str]]:
-        """Returns the files and folders that are not ignored. Each name meets the rules only once."""
+        """Returns the files and folders that are not ignored. A known name is not matched again."""
         files, folders, ignored = {}, set(), set()
         for name, entry in entries.items():
             is_folder = entry.is_dir(follow_symlinks=False)
@@ -204,8 +207,8 @@ class Tree:
     def _ignores(self, folder: TreeFolder, entry: os.DirEntry[str], is_folder: bool) -> bool:
         if is_folder:
             return entry.path in self._excluded or folder.rules.ignores(f"{entry.path}/")
-        known = self._clean.get(folder.repository) if folder.repository else None
-        return folder.rules.ignores(entry.path, tracked=known is not None and entry.path in known[1])
+        index = self._clean.get(folder.repository) if folder.repository else None
+        return folder.rules.ignores(entry.path, tracked=index is not None and entry.path in index[1])
 
     def _compare_files(
         self, path: str, folder: TreeFolder, files: dict[str, os.stat_result], not_new: Collection[str]
