@@ -3,8 +3,8 @@ from fakeredis import FakeAsyncRedisConnection, FakeServer
 from redis.asyncio import ConnectionPool
 
 from loopwarden.store.opening import open_store
+from loopwarden.store.redis import RedisStore
 from loopwarden.store.redis.link import RedisConnection, RedisRefused
-from loopwarden.store.redis.store import RedisStore
 
 
 class FakeLink(RedisConnection):

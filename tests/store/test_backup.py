@@ -12,11 +12,14 @@ from loopwarden.store.protocol import (
     FORMAT,
     Commit,
     NewerFormat,
+    NotEmpty,
     Receipt,
+    SavedDocument,
+    SavedEntry,
+    SavedMark,
     StoreDown,
     Write,
 )
-from loopwarden.store.records import NotEmpty, SavedDocument, SavedEntry, SavedMark
 from tests.store.contents import assert_filled, contents, fill
 from tests.support.waiting import eventually
 

@@ -15,8 +15,7 @@ import pytest
 
 from loopwarden.store.backup import export_store
 from loopwarden.store.opening import DATABASE
-from loopwarden.store.protocol import FORMAT, Commit, Conflict, StoreDown
-from loopwarden.store.records import NotEmpty, SavedMark
+from loopwarden.store.protocol import FORMAT, Commit, Conflict, NotEmpty, SavedMark, StoreDown
 from tests.store.contents import assert_filled, contents
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from loopwarden.model.events import Gate, OnStall
-from loopwarden.settings.loading import describe_error
+from loopwarden.settings import describe_error
 from loopwarden.settings.schedules import Timetable, TimingSettings
 from loopwarden.settings.section import Duration, Section
 

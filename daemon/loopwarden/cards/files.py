@@ -24,7 +24,7 @@ from loopwarden.cards.card import Card, contradictions
 from loopwarden.cards.state import CardState, load_state, read_json, write_json
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.locations import decode_text
-from loopwarden.settings.loading import describe_error, dotted_key
+from loopwarden.settings import describe_error, dotted_key
 from loopwarden.text import explain_toml_error
 from loopwarden.workspace.places import Places, real_path
 

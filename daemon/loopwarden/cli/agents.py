@@ -56,7 +56,7 @@ def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool)
     """
     from loopwarden.agents.clients import client_named
     from loopwarden.agents.install import installer
-    from loopwarden.settings.loading import load_settings
+    from loopwarden.settings import load_settings
     from loopwarden.settings.root import reaches_a_person
 
     agent, folder = client_named(client), _project_folder(project)

@@ -18,19 +18,19 @@ from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import UsageError, explaining_os_errors
 from loopwarden.settings import Settings, load_settings
-from loopwarden.store import records
+from loopwarden.store import protocol
 from loopwarden.store.backup import export_store, import_store
 from loopwarden.store.protocol import Store
 from loopwarden.workspace.contents import PRIVATE, replacing
 
-Counts = Counter[type[records.Record]]
+Counts = Counter[type[protocol.Record]]
 
-_NAMES: dict[type[records.Record], str] = {
-    records.SavedDocument: "documents",
-    records.SavedMark: "marks",
-    records.SavedHistory: "histories",
-    records.SavedTimer: "timers",
-    records.SavedEntry: "entries",
+_NAMES: dict[type[protocol.Record], str] = {
+    protocol.SavedDocument: "documents",
+    protocol.SavedMark: "marks",
+    protocol.SavedHistory: "histories",
+    protocol.SavedTimer: "timers",
+    protocol.SavedEntry: "entries",
 }
 
 

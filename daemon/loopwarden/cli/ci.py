@@ -38,7 +38,7 @@ def triage(file: str, exit_code: int | None, as_json: bool) -> None:
     Exits 0 whenever FILE could be read, whatever it says.
     """
     from loopwarden.evidence.triage import triage as read_output
-    from loopwarden.settings.loading import load_settings
+    from loopwarden.settings import load_settings
 
     patterns = load_settings().triage.compiled()
     with explaining_os_errors(f"cannot read {file}"), click.open_file(file, "rb") as stream:

@@ -8,8 +8,7 @@ from pydantic import ValidationError
 
 from loopwarden import locations
 from loopwarden.errors import BadInput, BadSettings, explaining_os_errors
-from loopwarden.settings import Settings
-from loopwarden.settings.loading import describe_error
+from loopwarden.settings import Settings, describe_error
 from loopwarden.workspace.contents import PRIVATE, replacing
 
 

@@ -9,8 +9,7 @@ from typing import IO, Literal
 import msgspec
 
 from loopwarden.errors import BadInput
-from loopwarden.store.protocol import Store, StoreDown, check_format
-from loopwarden.store.records import Record
+from loopwarden.store.protocol import Record, Store, StoreDown, check_format
 from loopwarden.text import decode_lines
 
 

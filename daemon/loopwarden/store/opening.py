@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopwarden.store.protocol import Store
-from loopwarden.store.sqlite.store import SqliteStore
+from loopwarden.store.sqlite import SqliteStore
 
 __all__ = ["DATABASE", "Failover", "open_store"]
 
@@ -31,7 +31,7 @@ def open_store(
     if not redis_url:
         return SqliteStore(state_dir / DATABASE)
     # The Redis client takes long to import, and most users never need it.
+    from loopwarden.store.redis import RedisStore
     from loopwarden.store.redis.link import connect
-    from loopwarden.store.redis.store import RedisStore
 
     return RedisStore(connect(redis_url, failover), prefix)

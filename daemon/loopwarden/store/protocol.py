@@ -5,11 +5,12 @@ import re
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Annotated, NamedTuple, Protocol
 from uuid import uuid4
 
+from msgspec import Meta, Struct
+
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
-from loopwarden.store.records import Record
 
 __all__ = [
     "ABSENT",
@@ -75,6 +76,14 @@ class StoreDamaged(StoreDown):
 
 class NewerFormat(LoopwardenError):
     exit_code = 78
+
+
+class NotEmpty(BadInput):
+    def __init__(self, where: str) -> None:
+        super().__init__(
+            f"{where} already holds data, and an import neither merges nor overwrites. Nothing was changed. "
+            "Import into a new state folder, Redis database or prefix."
+        )
 
 
 class Conflict(Exception):
@@ -153,6 +162,57 @@ class Commit:
     token: str = field(default_factory=lambda: uuid4().hex)
     even_if_full: bool = False
     """True if a backlog waits behind this commit. A full Redis then takes it, as it does with receipts."""
+
+
+# The records below hold a store's contents in a backup. Their times are seconds since 1970.
+EntryId = Annotated[str, Meta(pattern=r"^[0-9]{1,20}-[0-9]{1,20}$")]
+
+
+class SavedDocument(Struct, tag="document"):
+    key: str
+    expires: float | None
+    body: bytes
+
+
+class SavedMark(Struct, tag="mark"):
+    key: str
+    expires: float
+
+
+class SavedHistory(Struct, tag="history"):
+    key: str
+    expires: float
+    records: Annotated[list[bytes], Meta(min_length=1)]
+
+
+class SavedTimer(Struct, tag="timer"):
+    timer: str
+    key: str
+    due: float | None
+    """None means never, since JSON has no infinity."""
+
+
+class SavedEntry(Struct, tag="entry"):
+    stream: str
+    id: EntryId
+    fields: Annotated[dict[str, bytes], Meta(min_length=1)]
+
+
+class SavedGroup(Struct):
+    name: str
+    last_taken: EntryId
+    pending: list[EntryId]
+
+
+class SavedStream(Struct, tag="stream"):
+    """This record follows the stream's entries, which are in order."""
+
+    name: str
+    last_id: EntryId
+    groups: list[SavedGroup]
+
+
+Record = SavedDocument | SavedMark | SavedHistory | SavedTimer | SavedEntry | SavedStream
 
 
 class Store(Protocol):

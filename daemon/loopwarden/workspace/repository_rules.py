@@ -19,8 +19,7 @@ from loopwarden.model.bounded import touch
 from loopwarden.model.limits import Limits
 from loopwarden.model.names import RULES_FILE, folder_name, run_named_in
 from loopwarden.model.policy import LimitsByPath, Overrides
-from loopwarden.settings import Settings
-from loopwarden.settings.loading import explain
+from loopwarden.settings import Settings, explain
 from loopwarden.workspace.git import gitignore_spec
 from loopwarden.workspace.places import Places, path_named, printable_name
 

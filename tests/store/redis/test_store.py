@@ -5,10 +5,19 @@ import subprocess
 
 import pytest
 
-from loopwarden.store.protocol import BEGINNING, FORMAT, Commit, NewerFormat, Receipt, StoreDown, Write
-from loopwarden.store.records import NotEmpty, SavedDocument
+from loopwarden.store import redis as redis_store
+from loopwarden.store.protocol import (
+    BEGINNING,
+    FORMAT,
+    Commit,
+    NewerFormat,
+    NotEmpty,
+    Receipt,
+    SavedDocument,
+    StoreDown,
+    Write,
+)
 from loopwarden.store.redis import backup as holds
-from loopwarden.store.redis import store as redis_store
 from loopwarden.store.redis.backup import Hold, holding
 from loopwarden.store.redis.layout import Keys
 from loopwarden.store.redis.link import connect

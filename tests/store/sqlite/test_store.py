@@ -9,8 +9,8 @@ import pytest
 
 from loopwarden.store.opening import DATABASE
 from loopwarden.store.protocol import BEGINNING, FORMAT, Commit, NewerFormat, Receipt, StoreDown, Write
+from loopwarden.store.sqlite import SqliteStore
 from loopwarden.store.sqlite.database import Database
-from loopwarden.store.sqlite.store import SqliteStore
 
 WRITER = """
 import asyncio, itertools, pathlib, sys

@@ -10,8 +10,10 @@ from itertools import chain, islice
 from typing import Any
 from uuid import uuid4
 
-from loopwarden.store.protocol import BEGINNING, FORMAT, VERSION_LENGTH, StoreDown, new_version, split_id
-from loopwarden.store.records import (
+from loopwarden.store.protocol import (
+    BEGINNING,
+    FORMAT,
+    VERSION_LENGTH,
     NotEmpty,
     Record,
     SavedDocument,
@@ -21,6 +23,9 @@ from loopwarden.store.records import (
     SavedMark,
     SavedStream,
     SavedTimer,
+    StoreDown,
+    new_version,
+    split_id,
 )
 from loopwarden.store.redis.layout import (
     PUBLIC_STREAMS,

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from sqlite3 import Connection
 
 from loopwarden.errors import BadInput
-from loopwarden.store.protocol import new_version
-from loopwarden.store.records import (
+from loopwarden.store.protocol import (
     NotEmpty,
     Record,
     SavedDocument,
@@ -16,6 +15,7 @@ from loopwarden.store.records import (
     SavedMark,
     SavedStream,
     SavedTimer,
+    new_version,
 )
 from loopwarden.store.sqlite import tables
 from loopwarden.store.sqlite.tables import decode_fields, encode_fields, to_id, to_position
