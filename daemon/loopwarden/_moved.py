@@ -44,7 +44,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "cli.lines": ("cli.events",),
     "cli.mcp": ("cli.agents",),
     "cli.operations": ("cli.daemon",),
-    "cli.options": ("cli.display",),
+    "cli.options": ("cli.display", "cli"),
     "cli.pull_requests": ("cli.ci",),
     "cli.review": ("cli.cards",),
     "cli.rollback": ("cli.edits",),
@@ -56,7 +56,8 @@ MODULES: dict[str, tuple[str, ...]] = {
     "cli.triage": ("cli.ci",),
     "cli.verdicts": ("cli.edits",),
     "cli.watches": ("cli.edits",),
-    "demo.stage": ("demo.stories",),
+    "demo.stage": ("demo",),
+    "demo.stories": ("demo",),
     "driver.afterwards": ("driver.restoring", "driver.cleanup"),
     "driver.cards": ("cards",),
     "driver.cards.answers": ("cards.work_list_run", "cards.state"),
@@ -158,10 +159,13 @@ MODULES: dict[str, tuple[str, ...]] = {
     "forges.table": ("forges.providers",),
     "model.forge_limits": ("model.limits",),
     "model.repository": ("model.forge_state",),
-    "onboarding.forge_links": ("onboarding.doctor",),
-    "onboarding.hook_links": ("onboarding.doctor",),
-    "onboarding.link": ("onboarding.doctor",),
-    "onboarding.store_links": ("onboarding.doctor",),
+    "onboarding.doctor": ("doctor",),
+    "onboarding.forge_links": ("doctor",),
+    "onboarding.hook_links": ("doctor",),
+    "onboarding.link": ("doctor",),
+    "onboarding.settings_file": ("onboarding",),
+    "onboarding.store_links": ("doctor",),
+    "onboarding.survey": ("onboarding",),
     "reports.asking": ("reports.collaborators",),
     "reports.assembly": ("reports.report",),
     "reports.classification": ("reports.collaborators",),
@@ -295,6 +299,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "store.sqlite.streams": ("store.sqlite.tables",),
     "web.access": ("web.app",),
     "web.changes": ("web.routes.dashboard",),
+    "web.context": ("web.routes",),
     "web.exposition": ("web.routes.health",),
     "web.published": ("web.routes.events",),
     "web.routes.driver": ("web.routes.loops", "web.routes.daemon"),
@@ -649,7 +654,8 @@ NAMES: dict[str, str] = {
 """Each renamed function, class or constant, by the module that first held it."""
 
 _PREFIX = "loopwarden."
-_CHANGED = {*MODULES, *(name.partition(":")[0] for name in NAMES)}
+_FORMER_PACKAGES = ("demo", "onboarding")
+_CHANGED = {*MODULES, *_FORMER_PACKAGES, *(name.partition(":")[0] for name in NAMES)}
 
 
 def _successor(old: str, name: str) -> object:

@@ -49,9 +49,9 @@ def start(state_dir: Path, connect: Callable[[], socket.socket | None]) -> socke
         deadline = time.monotonic() + _START_SECONDS
         while not (connection := connect()):
             if daemon is not None and daemon.poll() is not None:
-                cause = (
-                    log.read_bytes()[logged:].decode(errors="replace").strip().removeprefix("loopwarden: ")
-                )
+                # The log has the failure as `serve` printed it. The caller's program adds its own name.
+                printed = log.read_bytes()[logged:].decode(errors="replace")
+                cause = printed.strip().removeprefix("loopwarden: ")
                 if daemon.returncode == BadSettings.exit_code:
                     raise BadSettings(cause)
                 if not has_a_daemon(state_dir):

@@ -115,13 +115,8 @@ class Client:
         by: str = "",
         follow_ups: Iterable[str] = (),
     ) -> responses.SolvedJson:
-        body = {
-            "solution": solution,
-            "why": why,
-            "prevention": prevention,
-            "by": by,
-            "follow_ups": [*follow_ups],
-        }
+        account = {"solution": solution, "why": why, "prevention": prevention, "by": by}
+        body = {**account, "follow_ups": list(follow_ups)}
         return cast(responses.SolvedJson, self.post("/v1/solve", body, **_query(loop)))
 
     def digest(self, since: str = "12h") -> responses.DigestJson:
@@ -133,12 +128,8 @@ class Client:
         self, file: Path, *, warn_edits: int | None = None, stop_edits: int | None = None
     ) -> responses.OutcomeJson:
         """Count one edit of a file."""
-        body = {
-            "path": spelt(file),
-            "folder": spelt(Path()),
-            "warn_edits": warn_edits,
-            "stop_edits": stop_edits,
-        }
+        limits = {"warn_edits": warn_edits, "stop_edits": stop_edits}
+        body = {"path": spelt(file), "folder": spelt(Path()), **limits}
         return cast(responses.OutcomeJson, self.post("/v1/track", body))
 
     def rollback(self, file: Path, folder: Path = Path()) -> responses.RollbackJson:

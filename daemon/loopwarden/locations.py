@@ -66,6 +66,12 @@ def read_config(path: Path) -> dict[str, object]:
         raise BadSettings(f"{path}: not valid TOML: {explain_toml_error(error, text)}") from None
 
 
+def listen_address_in(config: Path) -> str | None:
+    """Read ``http.listen`` from another daemon's settings file, whose secrets may be unreadable."""
+    table = read_config(config).get("http")
+    return str(table["listen"]) if isinstance(table, dict) and "listen" in table else None
+
+
 def setting(*key: str) -> object:
     """Read one raw setting, or None, for a hook or command that has no time to load them all."""
     if (value := from_environment(*key)) is not None:
@@ -160,13 +166,13 @@ def _path_setting(origin: str, path: str, base: Path) -> Path:
 
 
 def socket_path(state: Path) -> Path:
-    path = state / "daemon.sock"
-    if len(os.fsencode(os.path.realpath(path.parent))) + len(path.name) < _LONGEST_SOCKET_PATH:
-        return Path(os.path.realpath(state)) / path.name
+    folder, name = os.path.realpath(state), "daemon.sock"
+    if len(os.fsencode(folder)) + len(name) < _LONGEST_SOCKET_PATH:
+        return Path(folder, name)
     from hashlib import sha256
 
     # The path is too long. The fallback ignores TMPDIR, which differs between a service and a terminal.
-    digest = sha256(os.fsencode(os.path.realpath(state))).hexdigest()[:16]
+    digest = sha256(os.fsencode(folder)).hexdigest()[:16]
     return Path(f"/tmp/loopwarden-{os.getuid()}") / f"{digest}.sock"
 
 

@@ -61,7 +61,5 @@ def _is_listening() -> bool:
 
 def _address() -> str | None:
     with suppress(BadSettings):
-        table = locations.read_config(locations.config_file() or locations.SYSTEM_CONFIG).get("http")
-        if isinstance(table, dict) and "listen" in table:
-            return str(table["listen"])
+        return locations.listen_address_in(locations.config_file() or locations.SYSTEM_CONFIG)
     return None

@@ -19,8 +19,7 @@ from loopwarden.model.events import BaseEvent, Event
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.settings import Settings
 from loopwarden.web.app import make_app
-from loopwarden.web.context import Host
-from loopwarden.web.routes import ROUTES
+from loopwarden.web.routes import ROUTES, Host
 from loopwarden.workspace.repository_rules import RulesFile
 from tests.docs import reference
 

@@ -1,5 +1,5 @@
 from loopwarden import locations
-from loopwarden.onboarding.settings_file import SettingsFile
+from loopwarden.onboarding import SettingsFile
 
 
 def test_the_systems_settings_are_never_written_and_hiding_them_is_known(tmp_path, monkeypatch):

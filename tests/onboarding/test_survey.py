@@ -1,6 +1,6 @@
 import pytest
 
-from loopwarden.onboarding.survey import find_check
+from loopwarden.onboarding import find_check
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,7 @@ from loopwarden.sinks import component as sinks
 from loopwarden.sources import schedules
 from loopwarden.store.protocol import EVENTS, NOTICES, StoreDown
 from loopwarden.web.app import make_app
-from loopwarden.web.context import Host
-from loopwarden.web.routes import RELAY_ROUTES
+from loopwarden.web.routes import RELAY_ROUTES, Host
 from tests.support.outcomes import outcomes
 from tests.support.waiting import eventually
 

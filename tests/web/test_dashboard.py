@@ -13,7 +13,7 @@ from aiohttp.test_utils import TestServer as Server
 
 from loopwarden.model.events import Edit
 from loopwarden.web.app import LIFETIMES, SIGN_IN_PATH, issue, make_app
-from loopwarden.web.context import HOST, Host
+from loopwarden.web.routes import HOST, Host
 
 FIXED_PORT = {"http": {"listen": "127.0.0.1:8377"}}
 

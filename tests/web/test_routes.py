@@ -8,8 +8,7 @@ from aiohttp.test_utils import TestServer as Server
 from loopwarden.service.daemon import start_components
 from loopwarden.store.protocol import NOTICES
 from loopwarden.web.app import MAX_BODY_BYTES, make_app
-from loopwarden.web.context import Host
-from loopwarden.web.routes import ROUTES
+from loopwarden.web.routes import ROUTES, Host
 
 EDIT = {"type": "edit", "loop": "shop", "path": "cart.py"}
 TOKEN = {"Authorization": "Bearer right"}

@@ -7,7 +7,7 @@ from aiohttp.test_utils import TestClient, TestServer
 from loopwarden.forges import intake
 from loopwarden.forges.delivery import MAX_BYTES
 from loopwarden.store.protocol import BEGINNING, WEBHOOKS
-from loopwarden.web.context import HOST, Host
+from loopwarden.web.routes import HOST, Host
 from loopwarden.web.routes.webhooks import routes
 from tests.forges.deliveries import comment, pushed, signed
 from tests.forges.stage import outcomes, source

@@ -7,21 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from loopwarden import locations
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import print_json, print_text
-from loopwarden.cli.options import example, json_option
 from loopwarden.errors import LoopwardenError
-
-
-@click.command(epilog=example("claude mcp add --scope user loopwarden -- loopwarden mcp"))
-def mcp() -> None:
-    """Serve MCP on standard input and output.
-
-    The tools are status, wait_for_notice, log_attempt, reset, rollback and report.
-    """
-    from loopwarden.agents.mcp_server import make_server
-
-    make_server().run()
-
 
 if TYPE_CHECKING:
     from loopwarden.agents.clients.base import AgentClient
@@ -60,26 +48,26 @@ def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool)
     from loopwarden.settings.root import reaches_a_person
 
     agent, folder = client_named(client), _project_folder(project)
-    warnings = [] if reaches_a_person(load_settings()) else [NO_SINK]
+    is_heard = reaches_a_person(load_settings())
     needs_trust = installer.needs_trust(agent, folder)
     trust = needs_trust and (yes or (not dry_run and _agrees_to_trust(agent, folder)))
     plan = installer.plan_install(agent, folder, trust)
     if not dry_run:
         plan.apply()
-    if needs_trust and not trust:
-        warnings.insert(
-            0, f"{agent.title} skips hooks until they are trusted: add --yes, or trust them in its `/hooks`."
-        )
+    warnings = []
     if obstacle := installer.inspect(agent, folder).obstacle:
-        warnings.insert(0, f"The hooks will not run: {obstacle}.")
+        warnings.append(f"The hooks will not run: {obstacle}.")
+    if needs_trust and not trust:
+        cure = "add --yes, or trust them in its `/hooks`"
+        warnings.append(f"{agent.title} skips hooks until they are trusted: {cure}.")
+    if not is_heard:
+        warnings.append(NO_SINK)
     if folder and plan.changes:
         warnings.append("These files name paths on this machine, so keep them out of version control.")
-    done = (
-        "are installed; sessions that start from now on have them"
-        if plan.changes
-        else "were installed already"
+    done = "are installed; sessions that start from now on have them"
+    _print_changes(
+        agent, plan, dry_run, as_json, done if plan.changes else "were installed already", warnings
     )
-    _print_changes(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", warnings)
 
 
 @click.command(epilog=example("loopwarden uninstall claude-code"))
@@ -101,7 +89,7 @@ def uninstall(client: str, project: bool, dry_run: bool, as_json: bool) -> None:
     if not dry_run:
         plan.apply()
     done = "are removed" if plan.changes else "were not installed"
-    _print_changes(agent, plan, dry_run, as_json, f"The hooks for {agent.title} {done}.", [])
+    _print_changes(agent, plan, dry_run, as_json, done, [])
 
 
 @click.command(epilog=example("loopwarden hook claude-code < payload.json"))
@@ -120,6 +108,17 @@ def hook(client: str) -> None:
     except LoopwardenError:
         socket = ""
     sys.stdout.buffer.write(shim.main(name, "command", socket))
+
+
+@click.command(epilog=example("claude mcp add --scope user loopwarden -- loopwarden mcp"))
+def mcp() -> None:
+    """Serve MCP on standard input and output.
+
+    The tools are status, wait_for_notice, log_attempt, reset, rollback and report.
+    """
+    from loopwarden.agents.mcp_server import make_server
+
+    make_server().run()
 
 
 def _project_folder(project: bool) -> Path | None:
@@ -152,7 +151,7 @@ def _print_changes(
         print_text(f"Would {verb} {path}" if dry_run else f"{verb.capitalize()}d {path}")
         if dry_run and text is not None:
             print_text(_difference(plan.before[path] or "", text))
-    click.echo("Nothing was changed." if dry_run else done)
+    click.echo("Nothing was changed." if dry_run else f"The hooks for {client.title} {done}.")
     for warning in warnings:
         print_text(warning)
 

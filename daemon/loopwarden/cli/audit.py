@@ -3,20 +3,19 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
+from loopwarden.cli import example, json_option, seconds_in
 from loopwarden.cli.display import print_text
-from loopwarden.cli.options import example, json_option, seconds_in
 
 
 @click.command(
     epilog=example(
-        "loopwarden audit --since 30d",
-        "loopwarden audit --events session.jsonl | loopwarden replay -",
+        "loopwarden audit --since 30d", "loopwarden audit --events session.jsonl | loopwarden replay -"
     )
 )
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path, readable=False))
@@ -90,8 +89,5 @@ def _progress(is_shown: bool) -> Iterator[Callable[[int, int], Callable[[int], N
         bar.update(task, description=f"Reading {plural(sessions, 'session')}", total=size, refresh=is_shown)
         return lambda read: bar.advance(task, read)
 
-    if is_shown:
-        with bar:
-            yield begin
-    else:
+    with bar if is_shown else nullcontext():
         yield begin

@@ -81,13 +81,11 @@ class Page:
         red = [each for each in sessions if each.red]
         self._print_title("What ended red", f"{len(red) or 'none'} of {plural(len(sessions), 'session')}")
         for session in self._first(red):
-            self._print_session(session, _end(session), Text("RED", "bold red"), session.receipt or "")
+            self._print_session(session, _end(session), Text("RED", "bold red"), session.receipt)
         if doubtful := [each for each in sessions if each.receipt and not each.red]:
             self._print_title("What else deserves a look", plural(len(doubtful), "session"))
             for session in self._first(doubtful):
-                self._print_session(
-                    session, _end(session), Text("RECEIPT", "bold cyan"), session.receipt or ""
-                )
+                self._print_session(session, _end(session), Text("RECEIPT", "bold cyan"), session.receipt)
 
     def _print_alarms(self) -> None:
         kinds = Counter(alarm.alarm for alarm in self._alarms)
@@ -125,17 +123,11 @@ class Page:
             padding=(0, 2),
         )
         block = "#" if self._console.options.ascii_only else "█"
+        by_folder = [(_folder(name), tokens) for name, tokens in folders.most_common()]
+        by_model = [(name or "not recorded", tokens) for name, tokens in models.most_common()]
         for title, shares in (
-            (
-                "Folder",
-                self._largest_and_others((_folder(name), tokens) for name, tokens in folders.most_common()),
-            ),
-            (
-                "Model",
-                self._largest_and_others(
-                    (name or "not recorded", tokens) for name, tokens in models.most_common()
-                ),
-            ),
+            ("Folder", self._largest_and_others(by_folder)),
+            ("Model", self._largest_and_others(by_model)),
             ("Spent", [(name, tokens) for name, tokens in parts.items() if tokens]),
         ):
             for row, (name, tokens) in enumerate(shares):
@@ -158,7 +150,9 @@ class Page:
     def _print_title(self, title: str, remark: str) -> None:
         self._show(Text.assemble("\n", (title, "bold"), f": {remark}"), indent=0)
 
-    def _print_session(self, session: SessionSummary, time: datetime, label: Text, remark: str) -> None:
+    def _print_session(
+        self, session: SessionSummary, time: datetime, label: Text, remark: str | None
+    ) -> None:
         about = f"  {time.astimezone():%F %H:%M}  {printable(_name(session))}"
         self._show(Text.assemble(label, "  ", printable(_project(session)), (about, "dim")))
         for line in unsigned_lines(remark):
@@ -194,9 +188,8 @@ def describe_unread(unread: Unreadable) -> str:
         return unread.reason
     more = f" and {unread.count - len(unread.lines):,} more" if unread.count > len(unread.lines) else ""
     place = "row" if unread.file.endswith(".db") else "line"
-    return (
-        f"{place}{'s' if unread.count > 1 else ''} {', '.join(map(str, unread.lines))}{more}: {unread.reason}"
-    )
+    places = place if unread.count == 1 else f"{place}s"
+    return f"{places} {', '.join(map(str, unread.lines))}{more}: {unread.reason}"
 
 
 def _end(session: SessionSummary) -> datetime:

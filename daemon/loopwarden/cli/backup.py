@@ -13,8 +13,8 @@ import click
 
 from loopwarden import system_daemon
 from loopwarden.autostart import has_a_daemon
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import print_json
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import UsageError, explaining_os_errors
 from loopwarden.settings import Settings, load_settings
@@ -78,12 +78,9 @@ def import_(file: str, as_json: bool) -> None:
 
 def _settings() -> Settings:
     settings = load_settings()
+    is_the_systems = not settings.redis.url and system_daemon.is_meant(settings.state_dir)
     # The caller's own store would be an empty one, and its backup worthless.
-    if (
-        not settings.redis.url
-        and system_daemon.is_meant(settings.state_dir)
-        and not has_a_daemon(settings.state_dir)
-    ):
+    if is_the_systems and not has_a_daemon(settings.state_dir):
         raise UsageError(
             f"loopwarden is a system service here; for its store, put "
             f"`sudo LOOPWARDEN_STATE_DIR={system_daemon.STATE_DIR}` before this command"

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import print_answer, print_json
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, explaining_os_errors
 from loopwarden.locations import shipped, state_dir

@@ -5,19 +5,24 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
 import msgspec
 
+from loopwarden.cli import example, json_option, seconds_in
 from loopwarden.cli.display import VERDICT_EXIT_CODES, print_answer, print_json, print_text, printable
-from loopwarden.cli.options import example, json_option, seconds_in
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, LoopwardenError, explaining_os_errors
 from loopwarden.model.triage import Triage
 from loopwarden.responses import HALTING_VERDICTS, LoopJson
 from loopwarden.text import decode
+
+if TYPE_CHECKING:
+    from loopwarden.forges.following import PullAddress
+    from loopwarden.settings import Settings
 
 _CHUNK = 2**20
 _KEPT_CHUNKS = 33
@@ -55,18 +60,14 @@ def triage(file: str, exit_code: int | None, as_json: bool) -> None:
 def _both_ends(stream: BinaryIO) -> bytes:
     """Read the start and the end of a stream, so that memory stays bounded."""
     chunks = iter(partial(stream.read, _CHUNK), b"")
-    head = [chunk for _, chunk in zip(range(_KEPT_CHUNKS), chunks, strict=False)]
-    tail = deque(chunks, maxlen=_KEPT_CHUNKS) if len(head) == _KEPT_CHUNKS else ()
-    return b"".join((*head, *tail))
+    head = list(islice(chunks, _KEPT_CHUNKS))
+    return b"".join((*head, *deque(chunks, maxlen=_KEPT_CHUNKS)))
 
 
 def _triage_lines(answer: Triage) -> Iterator[str]:
-    counts = [(answer.failed, "failed"), (answer.passed, "passed"), (answer.skipped, "skipped")]
-    counted = ", ".join(
-        f"{count} {word}" for count, word in [*counts, (answer.deselected, "deselected")] if count
-    )
-    if answer.result == "unknown" and answer.passed == 0:
-        counted = ", ".join(filter(None, ("no test ran", counted)))
+    counts = {kind: getattr(answer, kind) for kind in ("failed", "passed", "skipped", "deselected")}
+    none_ran = ["no test ran"] if answer.result == "unknown" and answer.passed == 0 else []
+    counted = ", ".join(none_ran + [f"{count} {kind}" for kind, count in counts.items() if count])
     yield "  ".join(filter(None, (answer.result.upper(), answer.tool or "no known tool", counted)))
     facts = {
         "stage": answer.stage if answer.result == "fail" else None,
@@ -86,11 +87,6 @@ def _triage_lines(answer: Triage) -> Iterator[str]:
     if answer.excerpt and answer.result != "pass":
         yield "\nExcerpt"
         yield from (f"  {line}" for line in answer.excerpt.split("\n"))
-
-
-if TYPE_CHECKING:
-    from loopwarden.forges.following import PullAddress
-    from loopwarden.settings import Settings
 
 
 @click.command(epilog=example("loopwarden pr https://github.com/acme/shop/pull/7 && echo 'ready to merge'"))
@@ -133,8 +129,6 @@ async def _follow(
 ) -> LoopJson:
     import asyncio
     from contextlib import aclosing
-
-    import msgspec
 
     from loopwarden.forges.comments import headline
     from loopwarden.forges.following import follow

@@ -13,8 +13,8 @@ import click
 
 from loopwarden import locations, system_daemon
 from loopwarden.autostart import UNIT, has_a_daemon
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import clock, print_answer, print_json, print_notice
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import Unreachable, UsageError, explaining_os_errors
 from loopwarden.service.systemd import unit_path, unit_text
@@ -22,6 +22,11 @@ from loopwarden.service.systemd import unit_path, unit_text
 if TYPE_CHECKING:
     from loopwarden.model.notices import Notice
     from loopwarden.settings import Settings
+
+_SHUTDOWN_SECONDS = 60
+_HIDDEN_FROM_THE_SYSTEM_UNIT = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
+# The checks need the user's tools, and the daemon must agree with the commands on where its files are.
+_INHERITED_VARIABLES = ("PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 listen_option = click.option("--listen", metavar="HOST:PORT", help="Serve HTTP on this address.")
 
@@ -82,9 +87,6 @@ def _load_settings(listen: str | None, mode: str | None = None) -> "Settings":
     from loopwarden.settings import load_settings
 
     return load_settings(({"http": {"listen": listen}} if listen else {}) | ({"mode": mode} if mode else {}))
-
-
-_SHUTDOWN_SECONDS = 60
 
 
 @click.command(epilog=example("loopwarden pause --for 2h"))
@@ -187,10 +189,6 @@ def reload(as_json: bool) -> None:
     Client(autostart=False).reload()
     print_answer(as_json, {"reloaded": True}, "The daemon has reloaded its settings.")
 
-
-_HIDDEN_FROM_THE_SYSTEM_UNIT = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
-# The checks need the user's tools, and the daemon must agree with the commands on where its files are.
-_INHERITED_VARIABLES = ("PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 
 scope_option = click.option("--system/--user", help="The hardened system unit, or your own (the default).")
 root_option = click.option(

@@ -10,14 +10,15 @@ from typing import NoReturn
 
 import click
 
+from loopwarden.cli import example, json_option, loop_argument
 from loopwarden.cli.display import VERDICT_EXIT_CODES, print_answer, print_json, print_verdict, printable
-from loopwarden.cli.options import example, json_option, loop_argument
 from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, BadSettings
 from loopwarden.locations import THRESHOLD_VARIABLES, from_environment
 from loopwarden.model.names import short
 from loopwarden.responses import Json, RollbackJson, WatchJson
 
+_FIRST_SCAN_SECONDS = 60
 _WHOLE_NUMBER = re.compile(r"\+?([0-9](?:_?[0-9]){0,20})(?:\.0+)?")
 
 
@@ -132,7 +133,6 @@ def _rollback_lines(done: RollbackJson, file: Path) -> list[str]:
 
 
 _path_argument = click.argument("path", type=click.Path(path_type=Path, readable=False), default=".")
-_FIRST_SCAN_SECONDS = 60
 
 
 @click.group(epilog=example('loopwarden watch add ~/src/shop --check "pytest -q"'))

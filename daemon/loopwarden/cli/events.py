@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import print_notice, print_outcome, print_text
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, explaining_os_errors
 from loopwarden.model.parsing import MAX_EVENT_BYTES, events_in, opens_document, parse_event
@@ -39,7 +39,6 @@ def emit(file: str, as_json: bool) -> None:
 
     FILE holds JSON Lines, one event or an array of events. It is standard input if it is - or left out.
     """
-
     client = Client()
     with _opened(file) as events:
         for lines in batches(events):
@@ -89,9 +88,8 @@ def _decisions(batches: Iterator[list[bytes]], rules_file: Path | None) -> "Iter
     if not (first := next(batches, None)):
         return
     if header := header_in(first[0]):
-        yield from play_export(
-            header, read_export(header, chain(first[1:], chain.from_iterable(batches))), settings, rules
-        )
+        rest = chain(first[1:], chain.from_iterable(batches))
+        yield from play_export(header, read_export(header, rest), settings, rules)
         return
     engine = Replay(
         settings, rules.for_all(settings.rules) if rules else RepositoryRules(settings, warn).for_loops

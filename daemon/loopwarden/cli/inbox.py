@@ -4,8 +4,8 @@ import textwrap
 
 import click
 
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import clock, print_answer, printable
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
 from loopwarden.model.names import short

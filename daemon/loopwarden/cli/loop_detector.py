@@ -6,9 +6,9 @@ from typing import NoReturn
 
 import click
 
+from loopwarden.cli import example
 from loopwarden.cli.edits import check_loop, track_file
 from loopwarden.cli.main import config_option, run
-from loopwarden.cli.options import example
 
 
 @click.command(

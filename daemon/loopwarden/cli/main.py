@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import click
 
+from loopwarden.cli import example
 from loopwarden.cli.display import printable
-from loopwarden.cli.options import example
 from loopwarden.errors import BadInput, LoopwardenError, UsageError
 from loopwarden.locations import CONFIG_VARIABLE
 

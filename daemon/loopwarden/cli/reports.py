@@ -10,13 +10,17 @@ from pathlib import Path
 
 import click
 
+from loopwarden.cli import example, json_option, loop_argument
 from loopwarden.cli.display import clock, coloured, print_answer, print_json, printable, reason_of
-from loopwarden.cli.options import example, json_option, loop_argument
 from loopwarden.client import Client, LoopRef, loop_or_folder
 from loopwarden.errors import BadInput
 from loopwarden.locations import state_dir
 from loopwarden.model.names import short
 from loopwarden.responses import HALTING_VERDICTS, Json, LoopJson
+
+_SUBJECTS = ("path", "command", "name", "approach", "goal", "text", "body", "sha", "schedule")
+_SHOWN_FAILURES = 3
+_INDENT = " " * 4
 
 
 @click.command(epilog=example("loopwarden report", "loopwarden report acme/shop#7 --prompt | claude -p"))
@@ -88,6 +92,18 @@ def solve(loop: LoopRef, follow_up: tuple[str, ...], as_json: bool, **texts: str
     print_answer(as_json, solved, lines)
 
 
+@click.command(epilog=example("loopwarden digest --since 12h"))
+@click.option("--since", default="12h", show_default=True, metavar="DURATION", help="Such as 90m, 12h or 7d.")
+@json_option
+def digest(since: str, as_json: bool) -> None:
+    """Sum up what needs you, and what happened while you were away.
+
+    Escalations and the inbox are listed however old they are.
+    """
+    found = Client().digest(since)
+    print_answer(as_json, found["digest"], found["text"])
+
+
 def _loop_or_run(loop: LoopRef) -> LoopRef:
     """For a folder, choose between its own loop and the loop of the latest run that was started in it."""
     folder = loop or loop_or_folder(None)
@@ -113,11 +129,6 @@ def _as_utf8(text: str) -> str:
     return os.fsencode(text).decode(errors="replace")
 
 
-_SUBJECTS = ("path", "command", "name", "approach", "goal", "text", "body", "sha", "schedule")
-_SHOWN_FAILURES = 3
-_INDENT = " " * 4
-
-
 def timeline(status: LoopJson, records: list[Json], everything: bool) -> Iterator[str]:
     shown = [record for record in records if everything or not _is_routine(record)]
     verdict, failure = ("ok", None), None
@@ -126,12 +137,11 @@ def timeline(status: LoopJson, records: list[Json], everything: bool) -> Iterato
         yield _row(record, len(repeats))
         facts, outcome = record.get("facts") or {}, record["outcome"]
         if (triage := facts.get("triage")) and triage["result"] == "fail":
-            yield from _failure_lines(triage, same=bool(failure) and triage["fingerprint"] == failure)
+            is_same = failure and triage["fingerprint"] == failure
+            yield from map(_evidence, ["the same failure"] if is_same else _failure_lines(triage))
             failure = triage["fingerprint"]
         for each in facts.get("tampering", []):
-            yield _INDENT + _one_line(
-                f"| would weaken a check ({each['kind']}): {each['path']}: {each['line']}"
-            )
+            yield _evidence(f"would weaken a check ({each['kind']}): {each['path']}: {each['line']}")
         if verdict != (verdict := (outcome["verdict"], outcome["rule"])):
             yield f"{_INDENT}=> {_verdict(*verdict)}"
     yield ""
@@ -168,22 +178,19 @@ def _row(record: Json, repeats: int) -> str:
     return f"{clock(outcome['time'])}  {coloured(outcome['status'], 9)} {kind:8} {_one_line(words)}{times}"
 
 
-def _failure_lines(triage: Json, same: bool) -> Iterator[str]:
-    if same:
-        yield f"{_INDENT}| the same failure"
-        return
-    about = [
-        triage["tool"],
-        triage["stage"] and f"{triage['stage']} stage",
-        triage["category"],
-        triage["fingerprint"],
-    ]
+def _failure_lines(triage: Json) -> Iterator[str]:
+    stage = triage["stage"] and f"{triage['stage']} stage"
+    about = (triage["tool"], stage, triage["category"], triage["fingerprint"])
     if known := [each for each in about if each and each != "unknown"]:
-        yield _INDENT + _one_line(f"| {', '.join(known)}")
+        yield ", ".join(known)
     for each in triage["failures"][:_SHOWN_FAILURES]:
-        yield _INDENT + _one_line(f"| {each['id']}: {each['message']}".removesuffix(": "))
+        yield f"{each['id']}: {each['message']}".removesuffix(": ")
     if (more := len(triage["failures"]) - _SHOWN_FAILURES) > 0:
-        yield f"{_INDENT}| and {more} more"
+        yield f"and {more} more"
+
+
+def _evidence(text: str) -> str:
+    return _INDENT + _one_line(f"| {text}")
 
 
 def _totals(status: LoopJson, records: list[Json], hidden: int) -> Iterator[str]:
@@ -204,15 +211,3 @@ def _verdict(verdict: str, rule: str | None) -> str:
 def _one_line(text: str) -> str:
     line = printable(" ".join(text.split()))
     return line if len(line) <= 240 else f"{line[:239]}…"
-
-
-@click.command(epilog=example("loopwarden digest --since 12h"))
-@click.option("--since", default="12h", show_default=True, metavar="DURATION", help="Such as 90m, 12h or 7d.")
-@json_option
-def digest(since: str, as_json: bool) -> None:
-    """Sum up what needs you, and what happened while you were away.
-
-    Escalations and the inbox are listed however old they are.
-    """
-    found = Client().digest(since)
-    print_answer(as_json, found["digest"], found["text"])

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import coloured, print_answer, print_json, print_text, printable
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import LoopwardenError, UsageError
 from loopwarden.locations import state_dir

@@ -2,8 +2,8 @@
 
 import click
 
+from loopwarden.cli import example, json_option
 from loopwarden.cli.display import clock, print_answer
-from loopwarden.cli.options import example, json_option
 from loopwarden.client import Client
 from loopwarden.errors import Unreachable
 from loopwarden.model.names import short

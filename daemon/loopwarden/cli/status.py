@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from loopwarden.cli import example, json_option, loop_argument
 from loopwarden.cli.display import (
     COLOURS,
     clock,
@@ -16,7 +17,6 @@ from loopwarden.cli.display import (
     print_outcome,
     printable,
 )
-from loopwarden.cli.options import example, json_option, loop_argument
 from loopwarden.client import Client, LoopRef
 from loopwarden.model.names import short
 from loopwarden.responses import DaemonJson, LoopJson
@@ -58,11 +58,8 @@ def status(loop: LoopRef, live: bool, as_json: bool) -> None:
 
     def view() -> "RenderableType":
         loops = fetch()
-        return Group(
-            _detail(loops[0]) if loop else _table(loops),
-            *_false_alarms(loops),
-            *_daemon_warnings(client.daemon()),
-        )
+        table = _detail(loops[0]) if loop else _table(loops)
+        return Group(table, *_false_alarms(loops), *_daemon_warnings(client.daemon()))
 
     console = Console()
     if not live:
@@ -119,7 +116,8 @@ def _table(loops: list[LoopJson]) -> "RenderableType":
     names = Counter(loop["short"] for loop in loops)
     for loop in loops:
         finding = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else ""
-        why = "\n".join(filter(None, [finding, _receipt(loop)])) or _failing(loop)
+        failing = f"{len(loop['failing'])} failing" if loop["failing"] else ""
+        why = "\n".join(filter(None, [finding, _receipt(loop)])) or failing
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(loop["edits"].values(), default=0)
         table.add_row(
@@ -131,7 +129,7 @@ def _table(loops: list[LoopJson]) -> "RenderableType":
 def _detail(loop: LoopJson) -> "RenderableType":
     from rich.table import Column, Table
 
-    edits = sorted(loop["edits"].items(), key=lambda edits: -edits[1])[:_MOST_FILES]
+    edits = Counter(loop["edits"]).most_common(_MOST_FILES)
     rows = {
         "Rule": loop["rule"],
         "Why": loop["summary"],
@@ -157,7 +155,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
 
 
 def _false_alarms(loops: list[LoopJson]) -> list["Text"]:
-    counts: Counter[str] = Counter()
+    counts = Counter[str]()
     for loop in loops:
         counts.update(loop.get("wrong", {}))  # A daemon of an older release sends fewer keys.
     listed = ", ".join(f"{rule} {count}" for rule, count in counts.most_common())
@@ -180,10 +178,6 @@ def _daemon_warnings(daemon: DaemonJson) -> list["Text"]:
 
 def _receipt(loop: LoopJson) -> str:
     return "\n".join(unsigned_lines(loop.get("receipt")))
-
-
-def _failing(loop: LoopJson) -> str:
-    return f"{len(loop['failing'])} failing" if loop["failing"] else ""
 
 
 def _iterations(loop: LoopJson) -> str:

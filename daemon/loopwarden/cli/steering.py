@@ -7,8 +7,8 @@ from typing import get_args
 
 import click
 
+from loopwarden.cli import example, json_option, loop_argument, loop_option
 from loopwarden.cli.display import print_answer, print_json, print_text, print_verdict
-from loopwarden.cli.options import example, json_option, loop_argument, loop_option
 from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.events import ContractKind, Gate
@@ -118,9 +118,7 @@ def add_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool) -
     if not (added := ids or status["failing"]):
         raise BadInput(f"nothing fails in {status['short']}; name the ids to add")
     failures = list(dict.fromkeys([*status["known"], *added]))
-    print_result(
-        send(status["loop"], "known", failures=failures, reason=reason or "added by a person"), as_json
-    )
+    _set_known(status["loop"], failures, reason or "added by a person", as_json)
 
 
 @known.command("remove", epilog=example("loopwarden known remove tests/test_pay.py::test_legacy"))
@@ -134,9 +132,11 @@ def remove_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool
     if unlisted := [each for each in ids if each not in status["known"]]:
         raise BadInput(f"not known in {status['short']}: {', '.join(unlisted)}")
     failures = [each for each in status["known"] if each not in ids]
-    print_result(
-        send(status["loop"], "known", failures=failures, reason=reason or "removed by a person"), as_json
-    )
+    _set_known(status["loop"], failures, reason or "removed by a person", as_json)
+
+
+def _set_known(loop: str, failures: list[str], reason: str, as_json: bool) -> None:
+    print_result(send(loop, "known", failures=failures, reason=reason), as_json)
 
 
 @known.command("list", epilog=example("loopwarden known list"))

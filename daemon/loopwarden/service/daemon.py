@@ -31,8 +31,7 @@ from loopwarden.service.state_folder import access_token, lock_state_folder, rel
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import FORMAT, NOTICES, StoreDown
 from loopwarden.web.app import make_app
-from loopwarden.web.context import Host
-from loopwarden.web.routes import RELAY_ROUTES, ROUTES
+from loopwarden.web.routes import RELAY_ROUTES, ROUTES, Host
 from loopwarden.workspace.places import Places
 
 log = logging.getLogger(__name__)

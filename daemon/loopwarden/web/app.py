@@ -18,7 +18,7 @@ from aiohttp.typedefs import Handler
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
 from loopwarden.store.protocol import NewerFormat
-from loopwarden.web.context import HOST, Forbidden, Host, NotFound, answer, is_local
+from loopwarden.web.routes import HOST, Forbidden, Host, NotFound, answer, is_local
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ SIGN_IN_PATH = "/v1/dashboard/session"
 # The dashboard's files are public because they hold no data, only the sign-in form and the page's code.
 _OPEN_PATHS = ("/healthz", "/readyz", "/")
 _OPEN_PREFIXES = ("/webhooks/", "/dashboard/")
+_HOW_TO_AUTHORIZE = "send `Authorization: Bearer TOKEN`, with `http.token` or the state folder's `token`"
 
 
 class Unauthorized(BadInput):
@@ -61,13 +62,6 @@ def is_signed_in(request: web.Request) -> bool:
     # A ticket is valid only for signing in. A session is not, so it cannot renew itself.
     purpose: Purpose = "ticket" if request.path == SIGN_IN_PATH else "session"
     return _same(given, token) or _is_valid(host, purpose, given)
-
-
-def authorize(request: web.Request) -> None:
-    if not is_authorized(request):
-        raise Unauthorized(
-            "send `Authorization: Bearer TOKEN`, with `http.token` or the state folder's `token`"
-        )
 
 
 def _is_valid(host: Host, purpose: Purpose, given: str) -> bool:
@@ -119,7 +113,8 @@ def make_app(host: Host, routes: tuple[str, ...]) -> web.Application:
         try:
             if not is_local(request):
                 rate_limit.spend(request.remote or "", host.runtime.settings.http.max_rate)
-                authorize(request)
+                if not is_authorized(request):
+                    raise Unauthorized(_HOW_TO_AUTHORIZE)
             if (request.content_length or 0) > MAX_BODY_BYTES:
                 raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
             return await handler(request)

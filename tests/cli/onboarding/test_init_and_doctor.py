@@ -8,9 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from loopwarden import locations
+from loopwarden import doctor, locations
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.onboarding import doctor
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from loopwarden.agents.mailbox import Waker
 from loopwarden.agents.sessions import Session, Sessions
 from loopwarden.errors import BadInput
 from loopwarden.store.protocol import StoreDown
-from loopwarden.web.context import answer, local_only, runtime_of
+from loopwarden.web.routes import answer, local_only, runtime_of
 from loopwarden.workspace.places import Places
 
 routes = web.RouteTableDef()
@@ -28,11 +28,11 @@ _LONGEST_WAIT = 3600.0
 async def hook(request: web.Request) -> web.StreamResponse:
     runtime, client = runtime_of(request), client_named(request.match_info["client"])
     payload, caller = await request.read(), _caller(request)
-    if (trouble := runtime.engine.trouble) is None:
-        reply = await runtime.part(Backlog).answer(client, payload, caller, _still_connected(request))
-        return web.Response(body=reply)
-    # Do not make the agent wait for the store. Its hook saves the call, as it does when no daemon runs.
-    raise StoreDown(str(trouble))
+    if (trouble := runtime.engine.trouble) is not None:
+        # Do not make the agent wait for the store. Its hook saves the call, as it does when no daemon runs.
+        raise StoreDown(str(trouble))
+    reply = await runtime.part(Backlog).answer(client, payload, caller, _still_connected(request))
+    return web.Response(body=reply)
 
 
 @routes.post("/v1/hooks/{client}/wakeable")
@@ -89,9 +89,8 @@ def _caller(request: web.Request) -> HookProcess:
     try:
         pairs = os.fsdecode(bytes.fromhex(query.get("environment", ""))).split("\0")
         environment = dict(pair.split("=", 1) for pair in pairs if pair)
-        return HookProcess(
-            origin=query.get("origin", ""), pid=int(query.get("pid", 0)), environment=environment
-        )
+        origin, pid = query.get("origin", ""), int(query.get("pid", 0))
+        return HookProcess(origin=origin, pid=pid, environment=environment)
     except ValueError:
         raise BadInput("`pid` or `environment` is malformed") from None
 

@@ -16,7 +16,7 @@ from loopwarden.errors import BadSettings, Unreachable, UsageError
 from loopwarden.settings.section import parse_duration
 from loopwarden.sinks.component import Sinks
 from loopwarden.sources.schedules import Schedules
-from loopwarden.web.context import HOST, answer, body_of, local_only, runtime_of
+from loopwarden.web.routes import HOST, answer, body_of, local_only, runtime_of
 from loopwarden.workspace.repository_rules import RepositoryRules
 
 routes = web.RouteTableDef()

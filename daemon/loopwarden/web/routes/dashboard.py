@@ -17,7 +17,7 @@ from loopwarden.model.status import LoopStatus, describe
 from loopwarden.settings.root import local_address
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store, StoreDown
 from loopwarden.web.app import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue
-from loopwarden.web.context import HOST, Host, NotFound, answer, is_local, local_only
+from loopwarden.web.routes import HOST, Host, NotFound, answer, is_local, local_only
 from loopwarden.web.routes.events import published
 
 routes = web.RouteTableDef()

@@ -20,12 +20,11 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_event
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, StoreDown
 from loopwarden.text import decode
-from loopwarden.web.context import HOST, answer, is_local, loop_name_of, runtime_of
+from loopwarden.web.routes import HOST, answer, is_local, loop_name_of, runtime_of
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places
 
 routes = web.RouteTableDef()
-
 
 _WAIT_SECONDS = 5.0
 FIELDS = {OUTCOMES: "outcome", NOTICES: "notice"}
@@ -63,12 +62,12 @@ async def take_events(request: web.Request) -> web.Response:
     if len(texts) > MAX_EVENTS:
         raise BadInput(f"{len(texts)} events in one request; send at most {MAX_EVENTS} at a time")
     events = [parse_event(text) for text in texts]
-    if is_local(request):
-        for event in events:
-            _fill_in_digest(event, runtime.part(Places))
+    if not is_local(request):
+        return answer({"outcomes": await runtime.engine.offer(*events)})
+    for event in events:
+        _fill_in_digest(event, runtime.part(Places))
     outcomes = await runtime.engine.offer(*events)
-    if is_local(request):
-        await forward_resets(runtime, events, outcomes)
+    await forward_resets(runtime, events, outcomes)
     return answer({"outcomes": outcomes})
 
 

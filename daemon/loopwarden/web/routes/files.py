@@ -12,7 +12,7 @@ from loopwarden.model.events import Name, Positive
 from loopwarden.settings.features import WatchSettings
 from loopwarden.sources.files import requests
 from loopwarden.sources.files.watches import Watches
-from loopwarden.web.context import answer, body_of, local_only, runtime_of
+from loopwarden.web.routes import answer, body_of, local_only, runtime_of
 from loopwarden.workspace.places import path_named
 
 routes = web.RouteTableDef()

@@ -13,7 +13,7 @@ from loopwarden.engine.runtime import Fault, Runtime, all_faults
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status
 from loopwarden.store.protocol import EVENTS, WEBHOOKS, StoreDown
-from loopwarden.web.context import HOST, answer, is_local, runtime_of
+from loopwarden.web.routes import HOST, answer, is_local, runtime_of
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -38,15 +38,10 @@ async def ready(request: web.Request) -> web.Response:
 
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
-    body, content_type = await exposition(runtime_of(request), request.app[HOST].stats)
-    return web.Response(body=body, headers={"Content-Type": content_type})
-
-
-async def exposition(runtime: Runtime, stats: EngineStats) -> tuple[bytes, str]:
-    """Return the metrics in Prometheus' text format, and that format's content type."""
     # Most daemons are never scraped, so they need not load this library.
     import prometheus_client as prometheus
 
+    runtime, stats = runtime_of(request), request.app[HOST].stats
     try:
         lag = {stream: await runtime.store.backlog(stream, GROUP) for stream in (EVENTS, WEBHOOKS)}
     except StoreDown:
@@ -60,7 +55,8 @@ async def exposition(runtime: Runtime, stats: EngineStats) -> tuple[bytes, str]:
     registry = prometheus.CollectorRegistry()
     prometheus.ProcessCollector(registry=registry)
     registry.register(Collector())
-    return prometheus.generate_latest(registry), prometheus.CONTENT_TYPE_PLAIN_0_0_4
+    headers = {"Content-Type": prometheus.CONTENT_TYPE_PLAIN_0_0_4}
+    return web.Response(body=prometheus.generate_latest(registry), headers=headers)
 
 
 def _metrics(

@@ -23,7 +23,7 @@ from loopwarden.rules.edits import standing_under
 from loopwarden.settings.section import parse_duration
 from loopwarden.store.protocol import StoreDown
 from loopwarden.tracking import receipts
-from loopwarden.web.context import (
+from loopwarden.web.routes import (
     NotFound,
     answer,
     body_of,

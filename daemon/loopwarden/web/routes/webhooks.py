@@ -13,7 +13,7 @@ from loopwarden.forges.delivery import LARGE_BYTES, MAX_BYTES, Delivery
 from loopwarden.forges.verification import is_genuine, note_signature, seal_entry
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.store.protocol import WEBHOOKS, NewerFormat, StoreDown
-from loopwarden.web.context import answer, runtime_of
+from loopwarden.web.routes import answer, runtime_of
 
 routes = web.RouteTableDef()
 

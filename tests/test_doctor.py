@@ -6,10 +6,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from loopwarden import doctor
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.install import Shim
 from loopwarden.errors import Unreachable
-from loopwarden.onboarding import doctor
 from loopwarden.settings import Settings
 
 

@@ -252,10 +252,8 @@ def _diagnose_peer(peer: str, ours: str) -> Diagnosis:
 
 
 def _address_in(file: Path) -> str | None:
-    table = locations.read_config(file).get("http")
-    if not (isinstance(table, dict) and "listen" in table):
-        return None
-    return local_address(str(table["listen"]))
+    listen = locations.listen_address_in(file)
+    return None if listen is None else local_address(listen)
 
 
 def diagnose_hooks(

@@ -1,1 +1,0 @@
-"""What ``loopwarden demo`` plays."""
