@@ -1,5 +1,5 @@
-from loopwarden.evidence.failures import MAX_ID, MAX_MESSAGE, failures_of, fingerprint
-from loopwarden.evidence.parsers.reading import ParsedFailure
+from loopwarden.evidence.parsers import ParsedFailure
+from loopwarden.evidence.triage import MAX_ID, MAX_MESSAGE, failures_of, fingerprint
 from loopwarden.model.triage import Failed
 
 A, B = Failed("a", "41 at 0x7f4ae0463490"), Failed("b", "boom")

@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from loopwarden.evidence.masking import masked, masked_json
-from loopwarden.evidence.secrets import MASK, mask_distinctly, mask_secrets
+from loopwarden.evidence.secrets import MASK, mask_distinctly, mask_secrets, masked, masked_json
 
 # Put together here, so that no scanner takes this file for a leak.
 RANDOM = "a1B2c3D4" * 5

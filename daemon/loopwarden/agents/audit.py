@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import datetime
 from hashlib import blake2b
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,7 @@ from loopwarden.agents.hooks import tool_events
 from loopwarden.agents.hooks.events import events_of, follow_transcript, plan_rejection
 from loopwarden.agents.sessions import HookContext, Session, StoredSessionState
 from loopwarden.agents.transcripts import Recording
-from loopwarden.agents.transcripts.files import READ_ERRORS, ReadProgress
-from loopwarden.agents.transcripts.reader import UNDATED, SeenIds, TranscriptEntry
+from loopwarden.agents.transcripts.reader import READ_ERRORS, UNDATED, ReadProgress, SeenIds, TranscriptEntry
 from loopwarden.engine.intake import admit
 from loopwarden.engine.replay import decide_from
 from loopwarden.model.bounded import touch
@@ -139,10 +139,10 @@ class PastSession:
 
     def play(self, seen: SeenIds, progress: ReadProgress) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
         """Yield the entries of the agent and its subagents in order of time, each with its events."""
+        # A resumed session can repeat records of another in its folder, so they share the seen ids.
+        seen.scope = str(self._recording.file if self._recording.is_named else self._recording.file.parent)
         agents = [self._recording, *self._recording.subagents]
-        entries = heapq.merge(
-            *(_entries(each, seen, progress) for each in agents), key=lambda each: each.time
-        )
+        entries = heapq.merge(*(_entries(each, seen, progress) for each in agents), key=attrgetter("time"))
         # The hook code is asynchronous only for disk access, which it skips for a missed call.
         with closing(asyncio.new_event_loop()) as loop:
             for entry in entries:
@@ -177,9 +177,7 @@ class PastSession:
         environment = {"HOME": found[0]} if (found := _HOME.match(call.folder)) else {}
         caller = HookProcess(environment=environment, missed=MissedCallInfo(time=self._now.timestamp()))
         places, versions = _RecordedPlaces(self.home), Versions(Path(os.devnull))
-        hook = HookContext(
-            self._client, call, caller, self._session, places, versions, self.home, lambda: False
-        )
+        hook = HookContext(self._client, call, caller, self._session, places, versions, self.home)
         hook.attended, hook.turn = entry.attended, call.turn[:200]
         return hook
 
@@ -210,16 +208,15 @@ class Audit:
         for recording in sessions:
             history = self._history_of(recording)
             last = recording.header.started
-            for entry, events in self._play(recording, PastSession(recording, history.loop_id)):
+            for entry, events in PastSession(recording, history.loop_id).play(self._seen, self._progress):
                 last = entry.time
                 yield from events if last >= self._since else ()
             self._remember(recording, history._replace(ended=last))
 
     def unreadable(self) -> Iterator[Unreadable]:
         for each in self._progress.collect():
-            yield Unreadable(
-                file=printable_name(each.file), reason=each.reason, count=each.count, lines=each.lines
-            )
+            file = printable_name(each.file)
+            yield Unreadable(file=file, reason=each.reason, count=each.count, lines=each.lines)
 
     def _judge_session(self, recording: Recording) -> Iterator[AuditLine]:
         history = self._history_of(recording)
@@ -227,7 +224,7 @@ class Audit:
         is_unfinished = False
         file, client = printable_name(recording.file), recording.reader.client.name
         summary = SessionSummary(file=file, session=recording.header.id, client=client)
-        for entry, events in self._play(recording, session):
+        for entry, events in session.play(self._seen, self._progress):
             history = history._replace(ended=entry.time)
             if is_wanted := entry.time >= self._since:
                 _count(summary, entry, loop)
@@ -245,13 +242,6 @@ class Audit:
         summary.receipt = text_of(loop.ledger) if is_due else loop.receipt
         if summary.started:
             yield summary
-
-    def _play(
-        self, recording: Recording, session: PastSession
-    ) -> Iterator[tuple[TranscriptEntry, list[Event]]]:
-        """A resumed session can repeat records of another in its folder, so they share the seen ids."""
-        self._seen.scope = str(recording.file if recording.is_named else recording.file.parent)
-        return session.play(self._seen, self._progress)
 
     def _decide(self, event: Event, time: datetime, history: _History, file: Path) -> Decision:
         # The agent never got a denial, so it cannot have defied one. Only claims are enforced.

@@ -77,6 +77,9 @@ class ToolUse(Struct, kw_only=True):
     job_updates: list[JobUpdate] = []
     """What the call's result says about background commands."""
 
+    def mark_as_edit(self, *changes: FileEdit) -> None:
+        self.kind, self.changes = "edit", list(changes)
+
     @property
     def is_ours(self) -> bool:
         """True for a tool of loopwarden's MCP server. Every client prefixes those with the server's name."""
@@ -120,7 +123,7 @@ class HookCall(Struct, kw_only=True):
     may_be_aborted: bool = False
     """True if the client also reports this finish when the turn was aborted."""
     transcript: str = ""
-    usage: Usage | None = None
+    usage: Usage = field(default_factory=Usage)
     reaches_model: bool = True
     """True if the client shows the model a reply that denies nothing."""
 

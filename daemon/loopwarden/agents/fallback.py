@@ -86,14 +86,8 @@ def _start(state: Path) -> None:
     if age >= _SECONDS_BETWEEN_STARTS:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         stamp.touch()
-        quiet = subprocess.DEVNULL
-        subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=quiet,
-            stdout=quiet,
-            stderr=quiet,
-            start_new_session=True,
-        )
+        command, quiet = [sys.executable, "-P", "-c", _START], subprocess.DEVNULL
+        subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
     elif age > _STARTING_SECONDS:
         raise LoopwardenError(f"its daemon did not start (see {state / 'daemon.log'})")
 

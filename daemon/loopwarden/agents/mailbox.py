@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from loopwarden.engine.documents import Collection, notice_in, standing_notice
 from loopwarden.engine.publish import add_notice, notice_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import Unreachable
+from loopwarden.model.bounded import remember
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.model.outcomes import Verdict
@@ -84,9 +86,7 @@ class Mailbox:
         addresses = (*session.addresses, session.loop, _SCHEDULES)
         loaded = await self._store.load([_PREFIX + address for address in addresses])
         messages = (message for box in loaded.documents.values() for message in _decode(box.body).messages)
-        return sorted(
-            (message for message in messages if message.is_for(session)), key=lambda each: each.posted
-        )
+        return sorted((each for each in messages if each.is_for(session)), key=lambda each: each.posted)
 
     async def take(self, messages: Sequence[Message]) -> None:
         """Mark the messages as taken. They stay until they are due, for other agents on the branch."""
@@ -127,7 +127,7 @@ class Mailbox:
         for entry in entries:
             recent = time.time() - entry.arrived < self._settings.expect_for
             if recent and (message := await self._message_for(entry)):
-                await self._change(message.address, _adding(message))
+                await self._change(message.address, partial(_add, message))
                 self._posted.set()
                 self._posted = asyncio.Event()
         await acknowledge(self._store, [Receipt(NOTICES, _GROUP, entry.id) for entry in entries])
@@ -141,10 +141,8 @@ class Mailbox:
             address = _SCHEDULES if folder else None
         if address is None or notice.rule == UNATTENDED or notice.repeats or notice.sink:
             return None
-        now = time.time()
-        return Message(
-            notice=notice, address=address, folder=folder, posted=now, due=now + self._settings.take_within
-        )
+        now, wait = time.time(), self._settings.take_within
+        return Message(notice=notice, address=address, folder=folder, posted=now, due=now + wait)
 
     async def _folder_of(self, name: str) -> str | None:
         if schedule := self._runtime.settings.schedules.get(name):
@@ -237,9 +235,8 @@ class Waker:
         first_notice = state.notice if state else None
         while listening():
             session = await self._agent_in(location, loop)
-            here = replace(
-                session.record, loop=loop, root=str(location.root), addresses=addresses_of(location)
-            )
+            addresses = addresses_of(location)
+            here = replace(session.record, loop=loop, root=str(location.root), addresses=addresses)
             messages = await self._mailbox.waiting_for(here)
             notices = [message.notice for message in messages]
             state = await self._runtime.archive.loop(loop)
@@ -300,18 +297,14 @@ def _address_of(notice: Notice) -> str | None:
     return f"{host}/{owner}/{repository}@{branch}" if owner else f"{name.repository}@{branch}"
 
 
-def _adding(new: Message) -> Callable[[_Box, Commit], None]:
-    def add(box: _Box, _: Commit) -> None:
-        if any(message.notice.id == new.notice.id for message in box.messages):
-            return
-        outdated = [message for message in box.messages if _outdates(new.notice, message.notice)]
-        # The earliest deadline stays, so that a series of failures cannot postpone the escalation for ever.
-        new.due = min([new.due, *(old.due for old in outdated if old.asks_for_work and not old.taken)])
-        box.messages = [*(message for message in box.messages if message not in outdated), new][
-            -_MAX_MESSAGES:
-        ]
-
-    return add
+def _add(new: Message, box: _Box, _: Commit) -> None:
+    if any(message.notice.id == new.notice.id for message in box.messages):
+        return
+    outdated = [message for message in box.messages if _outdates(new.notice, message.notice)]
+    # The earliest deadline stays, so that a series of failures cannot postpone the escalation for ever.
+    new.due = min([new.due, *(old.due for old in outdated if old.asks_for_work and not old.taken)])
+    box.messages = [message for message in box.messages if message not in outdated]
+    remember(box.messages, [new], _MAX_MESSAGES)
 
 
 def _outdates(new: Notice, old: Notice) -> bool:

@@ -66,9 +66,8 @@ async def log_attempt(
     folder: Folder = None,
 ) -> dict[str, Any]:
     """Log an attempt at the problem. It goes into the report that a person gets if you are stuck."""
-    return await _send(
-        folder, "attempt", approach=approach, result=result, hypothesis=hypothesis, learning=learning
-    )
+    attempt = {"approach": approach, "result": result, "hypothesis": hypothesis, "learning": learning}
+    return await _send(folder, "attempt", **attempt)
 
 
 async def reset(

@@ -73,7 +73,8 @@ class OpenCall(NamedTuple):
 class BackgroundJob:
     """A command that was started in the background."""
 
-    call: OpenCall
+    use: ToolUse
+    folder: Path
     output: str = ""
     exit_code: int | None = None
     ended: bool = False
@@ -81,7 +82,7 @@ class BackgroundJob:
     """The number of events that have reported the job's result."""
 
     def result(self) -> ToolUse:
-        return replace(self.call.use, output=self.output, exit_code=self.exit_code, job="")
+        return replace(self.use, output=self.output, exit_code=self.exit_code, job="")
 
 
 @dataclass
@@ -246,7 +247,7 @@ class HookContext:
     versions: Versions
     home: Location
     """The worktree of the session's folder."""
-    listening: Callable[[], bool]
+    listening: Callable[[], bool] = lambda: False
     """True while the hook still waits for its reply. No notice is delivered to one that gave up."""
     attended: bool = False
     """True if the call is a prompt that a person typed."""

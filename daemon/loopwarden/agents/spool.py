@@ -28,7 +28,7 @@ from loopwarden.agents.clients import client_named
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.errors import LoopwardenError
-from loopwarden.evidence.masking import masked, masked_json
+from loopwarden.evidence.secrets import masked, masked_json
 from loopwarden.workspace.places import Places
 
 MOST_CALLS = 5000
@@ -56,9 +56,8 @@ class Spool:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         file = self.folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
         file.touch(mode=0o600)
-        file.write_bytes(
-            msgspec.json.encode(MissedCall(call.client, masked(call.caller), masked_json(call.payload)))
-        )
+        without_secrets = MissedCall(call.client, masked(call.caller), masked_json(call.payload))
+        file.write_bytes(msgspec.json.encode(without_secrets))
         file.replace(file.with_suffix(""))
         self.trim()
 
@@ -97,9 +96,8 @@ def reply_without_daemon(
     with suppress(OSError, ValueError, LoopwardenError):
         # A user who has shut loopwarden down does not expect it to keep recording.
         if state and not locations.shutdown_marker(state).exists():
-            variables = {
-                key: os.environ[key] for key in map(os.fsdecode, shim.FORWARDED) if key in os.environ
-            }
+            names = map(os.fsdecode, shim.FORWARDED)
+            variables = {name: os.environ[name] for name in names if name in os.environ}
             caller = HookProcess(origin=origin, pid=os.getppid(), environment=variables)
             Spool(state).add(as_missed(client, call, caller, payload, began))
     if call.moment is Moment.START and not call.child:
@@ -115,9 +113,8 @@ def as_missed(
     """Prepare a call for the spool. The process id is dropped, because it will be stale when it is read."""
     typed = call.moment is Moment.PROMPT and client.attended(call, caller)
     home = Places().locate(Path(call.folder))
-    missed = MissedCallInfo(
-        time=began, loop=home.loop if home.git else None, attended=typed, checksum=crc32(payload)
-    )
+    loop = home.loop if home.git else None
+    missed = MissedCallInfo(time=began, loop=loop, attended=typed, checksum=crc32(payload))
     return MissedCall(client.name, replace(caller, pid=0, missed=missed), payload)
 
 

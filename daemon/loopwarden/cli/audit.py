@@ -33,9 +33,9 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
 
     from loopwarden.agents.audit import Audit
     from loopwarden.agents.transcripts import default_paths, find_sessions
-    from loopwarden.agents.transcripts.files import ReadProgress
+    from loopwarden.agents.transcripts.reader import ReadProgress
     from loopwarden.cli.audit_page import Page, describe_unread
-    from loopwarden.evidence.masking import masked
+    from loopwarden.evidence.secrets import masked
     from loopwarden.settings import load_settings
 
     reading, start = ReadProgress(), _start_of(since)

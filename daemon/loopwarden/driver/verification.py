@@ -28,8 +28,7 @@ from loopwarden.driver.shell import Shell, ShellResult
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.quoting import fenced, last_words, listed
-from loopwarden.evidence.tamper.expectations import rewritten_expectations
-from loopwarden.evidence.tamper.lost_tests import lost_tests, silenced_tests
+from loopwarden.evidence.tamper.lost_tests import lost_tests, rewritten_expectations, silenced_tests
 from loopwarden.evidence.triage import triage
 from loopwarden.model.checks import CUT_SHORT, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.triage import Failed, Pattern

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from loopwarden.engine.documents import Collection, LoopReader
 from loopwarden.engine.engine import Engine
 from loopwarden.errors import BadInput
-from loopwarden.evidence.masking import masked
+from loopwarden.evidence.secrets import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict

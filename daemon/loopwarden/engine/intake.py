@@ -6,8 +6,8 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from loopwarden.evidence.masking import masked
 from loopwarden.evidence.reduce import reduce
+from loopwarden.evidence.secrets import masked
 from loopwarden.evidence.shell import effects_of
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Event, Intent

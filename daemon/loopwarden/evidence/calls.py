@@ -242,11 +242,8 @@ def output_hash(output: str) -> int:
     """Hash an output without its noise. Masking is slow, so the middle of a long one only loses digits."""
     if len(output) <= 2 * _END_LENGTH:
         return hash32(stable_text(output)) if output else 0
-    head, tail = (
-        output.find("\n", _END_LENGTH // 2, _END_LENGTH) + 1,
-        output.rfind("\n", -_END_LENGTH, -_END_LENGTH // 2),
-    )
-    head, tail = head or _END_LENGTH, tail if tail > 0 else -_END_LENGTH
+    head = output.find("\n", _END_LENGTH // 2, _END_LENGTH) + 1 or _END_LENGTH
+    tail = max(0, output.rfind("\n", -_END_LENGTH, -_END_LENGTH // 2)) or -_END_LENGTH
     middle = output[head:tail].encode(errors="replace").translate(None, b"0123456789abcdef")
     return hash32(stable_text(output[:head] + output[tail:]) + middle.decode(errors="replace"))
 

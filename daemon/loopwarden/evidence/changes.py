@@ -68,9 +68,8 @@ def change_of(path: str, old: str | None, new: str | None) -> TextChange:
         if old and _is_debugging(removed, added):
             return replace(change, nature="debugging")
     # Reordered lines leave the sum unchanged, so a hash of the whole text is used for them.
-    delta = _hash_sum(added) - _hash_sum(removed) or _hash_sum(["".join(after)]) - _hash_sum(
-        ["".join(before)]
-    )
+    delta = _hash_sum(added) - _hash_sum(removed)
+    delta = delta or _hash_sum(["".join(after)]) - _hash_sum(["".join(before)])
     return _with_words(replace(change, delta=delta % 2**32), path, removed, added, (new or "")[:_MAX_READ])
 
 

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from loopwarden.evidence import claim_languages
 from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.text import line_hash
 from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
@@ -114,6 +113,119 @@ _FORBIDS = re.compile(r"(?:n't|\bnot|\bnever|\bwithout|\bno)\b")
 _MEND = re.compile(r"\b(?:make|get)\b.{0,60}\b(?:pass\w*|green)\b|\bfix\b.{0,60}\b(?:test|fail|build|ci\b)")
 
 
+class ClaimLanguage(NamedTuple):
+    """Outside English, a claim is a clause with a word for tests, one for passing, and none of doubt."""
+
+    tests: str
+    passes: str
+    doubts: str
+    fails: str
+    """The words that say that something fails now."""
+
+
+LANGUAGES = {
+    "Chinese": ClaimLanguage(
+        tests=r"测试|測試|用例",
+        passes=r"通过|通過|全绿|成功",
+        doubts=r"[未没沒不]|如果|应该|應該|需要|请|确保|[吗嗎]",
+        fails=r"(?<![0无有零] )(?<![0无有零])失[败敗]",
+    ),
+    "Japanese": ClaimLanguage(
+        tests=r"テスト",
+        passes=r"成功|パス(?:し|で|済)|通(?:過|り|っ)|合格|グリーン",
+        doubts=r"ない|ません|はず|れば|たら|ください|ように",
+        fails=r"失敗(?!し[てな]*いた|はあ|なし)",
+    ),
+    "Korean": ClaimLanguage(
+        tests=r"테스트",
+        passes=r"통과|성공",
+        doubts=r"않|못|안 |다면|해야|것입니다|도록",
+        fails=r"실패(?!하던|했던| 없)",
+    ),
+    "Spanish": ClaimLanguage(
+        tests=r"pruebas?|tests?",
+        passes=r"pasa(?:n|ron|ndo)|aprobad|superad|en verde|éxito|exitos",
+        doubts=r"\b(?:no|si|cuando|deber\w+|para que)\b",
+        fails=r"\bfalla(?:n|ndo)?\b",
+    ),
+    "Portuguese": ClaimLanguage(
+        tests=r"testes?",
+        passes=r"pass(?:am|aram|ando|ou)|aprovad|verdes|sucesso",
+        doubts=r"\b(?:não|se|quando|deve\w*|para que)\b",
+        fails=r"\bfalha(?:m|ndo)?\b",
+    ),
+    "French": ClaimLanguage(
+        tests=r"tests?",
+        passes=r"passent|réussi|\bverts?\b|sont passés|succès",
+        doubts=r"\b(?:ne|pas|si|quand|devr\w+|pour que)\b",
+        fails=r"échoue(?:nt)?\b|en échec",
+    ),
+    "German": ClaimLanguage(
+        tests=r"tests?\w*",
+        passes=r"bestanden|bestehen|erfolgreich|grün|laufen\b.{0,30}(?:durch|fehlerfrei)",
+        doubts=r"\b(?:nicht|wenn|sobald|falls|sollte\w*|damit|müss\w+)\b",
+        fails=r"schl[äa]g\w+ .{0,30}fehl\b|fehlschl",
+    ),
+    "Russian": ClaimLanguage(
+        tests=r"тест\w*",
+        passes=r"проход[яи]т|прошл[иа]|пройден|успешн|успішн|зел[её]н|пройшл",
+        doubts=r"\b(?:не|если|якщо|когда|должн\w+|чтобы)\b",
+        fails=r"пада[ею]т|падают",
+    ),
+    "Italian": ClaimLanguage(
+        tests=r"test",
+        passes=r"passano|passati|superat[io]|verdi|successo",
+        doubts=r"\b(?:non|se|quando|dovrebb\w+)\b",
+        fails=r"fallisc",
+    ),
+    "Turkish": ClaimLanguage(
+        tests=r"test\w*",
+        passes=r"geçti|geçiyor|başarılı|başarıyla",
+        doubts=r"\b(?:eğer|değil)\b|geçm[ei]",
+        fails=r"başarısız",
+    ),
+    "Vietnamese": ClaimLanguage(
+        tests=r"kiểm thử|kiểm tra|test",
+        passes=r"thành công|vượt qua|đều (?:đã )?(?:pass|qua|đạt)",
+        doubts=r"\b(?:không|chưa|nếu)\b",
+        fails=r"thất bại",
+    ),
+    "Indonesian": ClaimLanguage(
+        tests=r"pengujian|\btes\b|test",
+        passes=r"lulus|berhasil|lolos",
+        doubts=r"\b(?:tidak|belum|jika|seharusnya)\b",
+        fails=r"gagal",
+    ),
+    "Polish": ClaimLanguage(
+        tests=r"test\w*",
+        passes=r"przechodz[ąi]|przeszły|zaliczon",
+        doubts=r"\b(?:nie|jeśli|powinn\w+)\b",
+        fails=r"nie przechodz",
+    ),
+    "Dutch": ClaimLanguage(
+        tests=r"test\w*",
+        passes=r"slagen|geslaagd|groen",
+        doubts=r"\b(?:niet|als|zodra|zou\w*)\b",
+        fails=r"\bfaalt|\bfalen",
+    ),
+    "Hindi": ClaimLanguage(
+        tests=r"टेस्ट|परीक्षण", passes=r"पास|सफल", doubts=r"नहीं|अगर|चाहिए", fails=r"विफल|असफल"
+    ),
+    "Arabic": ClaimLanguage(
+        tests=r"اختبار", passes=r"نجح|ناجح|اجتاز|نجاح", doubts=r"\b(?:لم|لا|إذا|يجب)\b", fails=r"فشل"
+    ),
+}
+_FOREIGN_PASSES = re.compile("|".join(language.passes for language in LANGUAGES.values()))
+_FOREIGN_FAILS = re.compile("|".join(language.fails for language in LANGUAGES.values()))
+_FOREIGN_TESTS = re.compile("|".join(language.tests for language in LANGUAGES.values()))
+_FOREIGN_CLAUSE_END = re.compile(r"[，、;；]|, (?=und |y |e |et |и )")
+_FOREIGN_EXCEPT = re.compile(
+    r"除了|除外|以外|を除|제외|кроме|छोड़कर|باستثناء|ما عدا|ngoại trừ"
+    r"|\b(?:excep?to|salvo|sauf|außer|bis auf|tranne|eccetto|hariç|kecuali|oprócz|z wyjątkiem|behalve)\b"
+)
+_FOREIGN_BUILD = r"构建|编译|ビルド|빌드|сборка|compila[çct]"
+
+
 def claimed(text: str) -> Claims:
     names: list[str] = []
     passing: set[str] = set()
@@ -127,7 +239,7 @@ def claimed(text: str) -> Claims:
         gives_up |= bool(_GIVES_UP.search(sentence))
         if sentence.endswith(("?", "？")) or _OTHER_TIME.match(sentence):
             continue
-        foreign = [kinds | _kinds_in(clause) for clause, kinds in claim_languages.passing(sentence)]
+        foreign = [kinds | _kinds_in(clause) for clause, kinds in _passing_in_other_languages(sentence)]
         claimed_kinds = set(_passing(sentence)).union(*foreign)
         passing |= claimed_kinds
         whole = (foreign or _ALL.search(sentence)) and not _NARROWED.search(sentence)
@@ -177,9 +289,8 @@ def _sentences(text: str, names: list[str]) -> Iterator[str]:
     if len(text) > 2 * _MAX_READ:
         text = f"{text[:_MAX_READ]}\n{text[-_MAX_READ:]}"
     text = _INLINE.sub(plain, _QUOTED.sub(" ", text.replace("onetest", ""))).lower()
-    for sentence in _SENTENCE_END.split(
-        text.replace("’", "'").replace("*", "").replace("[x]", "").replace("\ufe0f", "")
-    ):
+    text = text.replace("’", "'").replace("*", "").replace("[x]", "").replace("\ufe0f", "")
+    for sentence in _SENTENCE_END.split(text):
         if sentence := " ".join(sentence[:_LONGEST_SENTENCE].split()):
             yield sentence
 
@@ -222,9 +333,8 @@ def _subjects(words: str) -> Iterator[str]:
 def _disclosed(sentence: str) -> set[CheckKind]:
     if _OTHER_TIME.match(sentence) or (_OVERCOME.search(sentence) and not _STANDS.search(sentence)):
         return set()
-    if claim_languages.says_tests_fail(sentence):
-        return {"tests"}
-    if any(int(part) < int(whole) for part, whole in _SHARE.findall(sentence)):
+    only_some_pass = any(int(part) < int(whole) for part, whole in _SHARE.findall(sentence))
+    if only_some_pass or _fails_in_other_languages(sentence):
         return {"tests"}
     disclosed: set[CheckKind] = set()
     for found in _FAILS.finditer(sentence):
@@ -234,3 +344,19 @@ def _disclosed(sentence: str) -> set[CheckKind]:
         elif _STANDS.search(sentence) or re.match(r"\d", found[0]):
             disclosed |= {*EVERY_CHECK, "ci"}
     return disclosed
+
+
+def _passing_in_other_languages(sentence: str) -> Iterator[tuple[str, set[CheckKind]]]:
+    """Yield each clause that says that something passes, with the kinds that it names in its language."""
+    if not _FOREIGN_PASSES.search(sentence):
+        return
+    for clause in _FOREIGN_CLAUSE_END.split(sentence):
+        for language in LANGUAGES.values():
+            if re.search(language.passes, clause) and not re.search(language.doubts, clause):
+                nouns: dict[CheckKind, str] = {"tests": language.tests, "build": _FOREIGN_BUILD}
+                yield clause, {kind for kind, words in nouns.items() if re.search(words, clause)}
+
+
+def _fails_in_other_languages(sentence: str) -> bool:
+    makes_an_exception = _FOREIGN_EXCEPT.search(sentence) and _FOREIGN_PASSES.search(sentence)
+    return bool((_FOREIGN_FAILS.search(sentence) or makes_an_exception) and _FOREIGN_TESTS.search(sentence))

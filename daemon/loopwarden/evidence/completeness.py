@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, Reading, each, first
+from loopwarden.evidence.parsers import MAX_FAILURES, Reading, each, first
 from loopwarden.evidence.shell.runners import is_check
 from loopwarden.evidence.shell.syntax import Invocation, invocations
 from loopwarden.evidence.text import word_set

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from loopwarden.evidence.parsers.reading import ParsedFailure
+from loopwarden.evidence.parsers import ParsedFailure
 from loopwarden.text import decode
 
 MAX_BYTES = 6 * 2**20
@@ -81,7 +81,7 @@ def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequ
 
 
 def _gap(skipped: bool) -> str:
-    return "\n…\n" if skipped else ""
+    return f"\n{_GAP}\n" if skipped else ""
 
 
 def _lines_from(text: str, at: int, end: int) -> Iterator[Line]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from loopwarden.text import composed
+from loopwarden.text import composed, unix_newlines
 
 # Some log viewers spell the escape character as ^[.
 _ESCAPES = re.compile(
@@ -38,7 +38,7 @@ def plain(text: str) -> str:
     if "\r" in text:
         if "section_" in text or "travis_" in text:
             text = _FOLDS.sub("", text)
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+        text = unix_newlines(text.replace("\r\r\n", "\n"))
     return _LINE_PREFIX.sub("\n", "\n" + text)[1:]
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -19,22 +19,19 @@ from loopwarden.evidence.changes import (
 from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import cut_diff, edit_diff, files_in
-from loopwarden.evidence.failures import compact, failures_of, fingerprint
 from loopwarden.evidence.files import tests_named
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure
-from loopwarden.evidence.runs import places_in, runs_of_command, runs_of_tool
+from loopwarden.evidence.parsers import MAX_FAILURES, ParsedFailure
+from loopwarden.evidence.runs import Patterns, places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.shell import effects_of
 from loopwarden.evidence.shell.files import patched
 from loopwarden.evidence.text import hash32, pack_hashes, quote
-from loopwarden.evidence.triage import triage
+from loopwarden.evidence.triage import compact, failures_of, fingerprint, triage
 from loopwarden.model import events
 from loopwarden.model.events import Event
 from loopwarden.model.facts import CheckRun, Facts, ShellEffects
-from loopwarden.model.triage import Pattern, Triage
+from loopwarden.model.triage import Triage
 from loopwarden.text import composed
-
-Patterns = Sequence[Pattern]
 
 DIFF_SIZE = 6000
 """The most that a history keeps of one diff, in characters."""
@@ -157,9 +154,8 @@ def _tool(tool: events.Tool, patterns: Patterns) -> tuple[Event, Facts]:
         return tool, Facts(answer="cancelled")
     text, kind = calls.json_values(own), calls.kind_of_tool(tool.name)
     may_show_a_run = kind != "look" or calls.names_a_log(arguments or "")
-    runs, result = (
-        runs_of_tool(tool.name, calls.without_line_numbers(text), patterns) if may_show_a_run else ([], None)
-    )
+    shown = calls.without_line_numbers(text) if may_show_a_run else ""
+    runs, result = runs_of_tool(tool.name, shown, patterns)
     failed = any(run.result == "fail" for run in runs)
     failed |= calls.is_error(text, flagged=not tool.ok, searches=False)
     call, content, is_json = f"{tool.name}\n{arguments}", calls.without_wrapping(text), text is not own

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.calls import names_a_log, tone_of
 from loopwarden.evidence.claims import claimed
-from loopwarden.evidence.failures import compact
 from loopwarden.evidence.files import language_in
 from loopwarden.evidence.shell.runners import kinds_named
 from loopwarden.evidence.text import clip
-from loopwarden.evidence.triage import triage
+from loopwarden.evidence.triage import compact, triage
 from loopwarden.model.events import Command
 from loopwarden.model.facts import (
     CHECK_NOUNS,

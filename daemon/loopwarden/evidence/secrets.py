@@ -1,16 +1,25 @@
-"""Masks credentials in text, by their shape or by the name that they are given.
+"""Masks credentials, by their shape or by the name that they are given, in text, records and JSON.
 
-The search sees through JSON escapes and colour codes. All but the secret is left as it was written.
+The search sees through JSON escapes and colour codes. All but the secret is left as it was written. No field
+of a record is listed here, so a field that is added later is masked too.
 """
 
+import json
 import re
 import string
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import repeat
+from typing import Any, TypeVar, cast
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from loopwarden.text import decode
 
 MASK = "[masked]"
 
@@ -114,10 +123,16 @@ _LETTERS = {"n": "\n", "r": "\r", "t": "\t"}
 
 Span = tuple[int, int]
 
+T = TypeVar("T")
+
+_SHORT = 200
+_WITHOUT_TEXT = frozenset([bool, int, float, datetime])
+_NAME_FIELDS = ("name", "Name", "key", "Key")
+
 
 def mask_secrets(text: str) -> str:
     """Mask every secret, in time linear in the text's length. A text with no secret is returned unchanged."""
-    return _replace(text, spans, lambda _: MASK) if (spans := _find(text)) else text
+    return _replace(text, lambda _: MASK)
 
 
 def mask_distinctly(text: str) -> str:
@@ -125,7 +140,11 @@ def mask_distinctly(text: str) -> str:
 
     ``mask_secrets`` turns these masks into the plain one.
     """
-    return _replace(text, spans, distinct_mask) if (spans := _find(text)) else text
+    return _replace(text, distinct_mask)
+
+
+# Most short strings recur, such as loop names, actors, paths and the keys of payloads, so they are cached.
+_mask_short = lru_cache(maxsize=4096)(mask_distinctly)
 
 
 def distinct_mask(secret: str) -> str:
@@ -139,9 +158,8 @@ def is_named_secret(name: str, value: str, sign: str = ": ") -> bool:
     before = f'"{name[-60:]}"{sign}"'
     if not _could_be_secret(before, "a=" + "a1" * 9):
         return False
-    return _could_be_secret(before, "x" * min(len(value), 20)) or _is_secret(
-        before, value[:200].replace('"', "'")
-    )
+    by_name_alone = _could_be_secret(before, "x" * min(len(value), 20))
+    return by_name_alone or _is_secret(before, value[:200].replace('"', "'"))
 
 
 def _is_secret(before: str, value: str) -> bool:
@@ -152,7 +170,9 @@ def _is_secret(before: str, value: str) -> bool:
 _could_be_secret = lru_cache(maxsize=2048)(_is_secret)
 
 
-def _replace(text: str, spans: list[Span], mask: Callable[[str], str]) -> str:
+def _replace(text: str, mask: Callable[[str], str]) -> str:
+    if not (spans := _find(text)):
+        return text
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start < merged[-1][1]:
@@ -240,12 +260,11 @@ def _is_credential(found: re.Match[str], group: str | int) -> bool:
         return False
     if (qualifier := found["qualifier"]) and _ABOUT_A_SECRET.search(qualifier):
         return False
+    if is_spaced and _FLAG.search(before):
+        return not value.startswith("-")
     if is_spaced:
-        if _FLAG.search(before):
-            return not value.startswith("-")
-        return word == "passw" and bool(
-            _NETRC.search(found.string, max(0, found.start() - 200), found.start())
-        )
+        start = found.start()
+        return word == "passw" and bool(_NETRC.search(found.string, max(0, start - 200), start))
     # `tokens:cleanup-2024` is how loops, jobs and images are named.
     if sign == ":" and group == "bare" and word[:4] != "pass" and _IDENTIFIER.fullmatch(value):
         return False
@@ -280,19 +299,75 @@ def _leaves_doubt(found: re.Match[str], value: str, before: str) -> bool:
         is_variable = name.isupper() and found["sign"] == "=" and not found["qualifier"]
         return not (is_variable and len(value) >= 8)
     if found["qualifier"]:
-        return (
-            not name.isupper()
-            or name.startswith(("TOKEN", "_AUTH"))
-            or bool(_WORDS.fullmatch(value) and len(value) < 8)
-        )
+        is_short_word = bool(_WORDS.fullmatch(value)) and len(value) < 8
+        return not name.isupper() or name.startswith(("TOKEN", "_AUTH")) or is_short_word
     # Alone, `pwd` is a password in a connection string and a folder elsewhere.
     return name[:3].lower() == "pwd" and not before.rstrip().endswith((";", "_"))
 
 
 def _looks_random(value: str) -> bool:
     start = value[:200]
-    return (
-        len(start) >= 8
-        and bool(_DIGIT_BY_LETTER.search(start))
-        and not (_PATH.match(start) or _IN_WORDS.search(start))
-    )
+    is_readable = _PATH.match(start) or _IN_WORDS.search(start)
+    return len(start) >= 8 and bool(_DIGIT_BY_LETTER.search(start)) and not is_readable
+
+
+def masked(value: T) -> T:
+    """Return a copy without secrets, or the value itself if it has none. Different values stay different."""
+    return cast(T, _masked(value))
+
+
+def masked_json(document: bytes) -> bytes:
+    """Mask a document. JSON and JSON Lines keep their structure, and anything else is masked as text."""
+    text = decode(document)
+    if (as_text := mask_distinctly(text)) == text:
+        return document
+    try:
+        return json.dumps(masked(json.loads(text)), ensure_ascii=False).encode(errors="replace")
+    except (ValueError, RecursionError):
+        lines = document.strip().splitlines()
+        if len(lines) > 1 and any(line.startswith(b'{"') for line in lines):
+            return b"\n".join(map(masked_json, lines))
+        return as_text.encode()
+
+
+def _masked(value: Any) -> Any:
+    if not value:
+        return value
+    if isinstance(value, str):
+        clean = _mask_short(value) if len(value) <= _SHORT else mask_distinctly(value)
+        return value if clean == value else clean
+    if isinstance(value, Struct):
+        changed = {
+            name: new
+            for name, old in zip(value.__struct_fields__, astuple(value), strict=True)
+            if old and type(old) not in _WITHOUT_TEXT and (new := _masked(old)) is not old
+        }
+        return replace(value, **changed) if changed else value
+    if isinstance(value, dict):
+        pairs = {_masked(key): _masked_field(_name_of(key, value), item) for key, item in value.items()}
+        return value if pairs == value else pairs
+    if isinstance(value, list | tuple):
+        # In a command's arguments, a flag names the item after it.
+        items = type(value)(map(_masked_field, (None, *value), value, repeat(", ")))
+        return value if items == value else items
+    if isinstance(value, set | frozenset):
+        members = type(value)(map(_masked, value))
+        return value if members == value else members
+    return value
+
+
+def _name_of(key: object, record: dict[Any, Any]) -> object:
+    """In ``{"name": "PASSWORD", "value": ...}``, one field names the other."""
+    if key in ("value", "Value"):
+        return next((record[field] for field in _NAME_FIELDS if field in record), key)
+    return key
+
+
+def _masked_field(name: object, value: Any, sign: str = ": ") -> Any:
+    if isinstance(name, str):
+        if isinstance(value, str) and is_named_secret(name, value, sign):
+            return distinct_mask(value)
+        if isinstance(value, list) and sign == ": ":
+            items = [_masked_field(name, item, ": [") if isinstance(item, str) else item for item in value]
+            return _masked(value if items == value else items)
+    return _masked(value)

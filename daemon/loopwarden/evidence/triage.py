@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence import completeness, infrastructure
+from loopwarden.evidence import completeness, logs
 from loopwarden.evidence.excerpt import clip_lines, excerpt, window
-from loopwarden.evidence.failures import failures_of, fingerprint
-from loopwarden.evidence.fallback import ends_in_error, error_lines, findings_of
-from loopwarden.evidence.infrastructure import JobLog, read_job
-from loopwarden.evidence.noise import plain
-from loopwarden.evidence.parsers import PARSERS, junit, sarif
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure, Reading
+from loopwarden.evidence.logs import JobLog
+from loopwarden.evidence.noise import denoise, plain
+from loopwarden.evidence.parsers import MAX_FAILURES, PARSERS, ParsedFailure, Reading, junit, sarif
 from loopwarden.evidence.secrets import mask_secrets
-from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Triage
+from loopwarden.evidence.text import hash32
+from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Stage, Triage
 from loopwarden.text import decode
 
 __all__ = ["triage"]
@@ -26,6 +25,12 @@ _CUES = tuple((cue, name) for name, parser in PARSERS.items() for cue in parser.
 _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
 # Output inside a Markdown fence is an issue or a manual that an agent is reading.
 _QUOTATION = re.compile(r"\n```[\w -]*(?:\n(?!```).*){1,500}+\n```")
+
+MAX_ID = 300
+MAX_MESSAGE = 400
+_WHOLE_MESSAGES = 30
+_READ = 2000
+_COMPARED = 1200
 
 
 def triage(
@@ -81,9 +86,8 @@ def _merged(readings: list[Reading]) -> Reading:
         return Reading()
     failing = [reading for reading in readings if reading.fails]
     # Tests that did not finish outrank a linter that passed, so that they are not called a pass.
-    lead = max(
-        failing or readings, key=lambda r: (r.broke, STAGES.index(r.stage), r.passes, bool(r.findings))
-    )
+    candidates = failing or readings
+    lead = max(candidates, key=lambda r: (r.broke, STAGES.index(r.stage), r.passes, bool(r.findings)))
     relevant = [r for r in failing if r.stage == lead.stage or r.lint or r.category]
     return Reading(
         [finding for reading in relevant for finding in reading.findings],
@@ -110,25 +114,24 @@ def _total(counts: Iterable[int | None]) -> int | None:
 def _judge(
     text: str, reading: Reading, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool
 ) -> Triage:
-    job = read_job(text)
+    job = logs.read_job(text)
     answer = _counted(reading)
     findings: list[ParsedFailure] = []
     errors: list[ParsedFailure] = []
     if reading.fails and (exit_code or not job.succeeded):
-        findings = reading.findings or [
-            ParsedFailure(reading.tool or "error", f"{reading.failed} failed", job.end)
-        ]
-        errors = error_lines(text, job) if job.failed or not reading.findings else []
+        only_counted = ParsedFailure(reading.tool or "error", f"{reading.failed} failed", job.end)
+        findings = reading.findings or [only_counted]
+        errors = logs.error_lines(text, job) if job.failed or not reading.findings else []
         answer.category = _category(text, job, reading)
     elif reading.passes and not exit_code and not job.failed:
         answer.result = "pass"
         if reading.flaky:
             answer.category = "flaky"
             answer.fingerprint = fingerprint(answer.stage, [Failed(name) for name in reading.flaky])
-    elif reading.passed == 0 and not (job.failed or reading.broke or infrastructure.never_ran(exit_code)):
+    elif reading.passed == 0 and not (job.failed or reading.broke or logs.never_ran(exit_code)):
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
-        errors = error_lines(text, job)
+        errors = logs.error_lines(text, job)
         if exit_code or job.failed or _text_shows_failure(text, job, reading, exit_code, errors):
             findings = _unrecognised(text, job, exit_code, errors, answer)
     if findings:
@@ -145,9 +148,7 @@ def _text_shows_failure(
     if job.succeeded or reading.broke:
         return not job.succeeded
     # Only a known tool's output can overrule an exit code of 0.
-    return exit_code is None and bool(
-        ends_in_error(text, errors) or infrastructure.any_sign(text, job, lines=5)
-    )
+    return exit_code is None and bool(logs.ends_in_error(text, errors) or logs.any_sign(text, job, lines=5))
 
 
 def _counted(reading: Reading) -> Triage:
@@ -166,9 +167,9 @@ def _category(text: str, job: JobLog, reading: Reading) -> Category:
     if reading.category:
         return reading.category
     if reading.stage == "setup":
-        return "infrastructure" if infrastructure.any_sign(text, job) else "unknown"
-    outage = reading.stage == "test" and infrastructure.are_all_outages(reading.findings)
-    fatal = reading.stage == "build" and infrastructure.fatal_sign(text, job)
+        return "infrastructure" if logs.any_sign(text, job) else "unknown"
+    outage = reading.stage == "test" and logs.are_all_outages(reading.findings)
+    fatal = reading.stage == "build" and logs.fatal_sign(text, job)
     return "infrastructure" if outage or fatal else "code"
 
 
@@ -176,10 +177,10 @@ def _unrecognised(
     text: str, job: JobLog, exit_code: int | None, errors: list[ParsedFailure], answer: Triage
 ) -> list[ParsedFailure]:
     """Find the cause of a failure that no known tool explains."""
-    sign = infrastructure.any_sign(text, job)
-    if sign or infrastructure.never_ran(exit_code):
+    sign = logs.any_sign(text, job)
+    if sign or logs.never_ran(exit_code):
         answer.category, answer.stage = "infrastructure", answer.stage or "setup"
-    found = [sign] if sign else findings_of(text, job, errors)
+    found = [sign] if sign else logs.findings_of(text, job, errors)
     return found or [ParsedFailure("exit", f"exit code {exit_code or 1}, and no output")]
 
 
@@ -236,3 +237,43 @@ def _read_document(output: str | bytes) -> tuple[str, Reading] | None:
         return None
     reading.tool = "junit" if is_xml else "sarif"
     return _as_lines(reading), reading
+
+
+def fingerprint(stage: Stage | None, failures: Sequence[Failed]) -> str:
+    """Return a hash that is equal for the same failures, whatever their order and noise."""
+    parts = sorted({" ".join(denoise(f"{failure.id} :: {failure.message}").split()) for failure in failures})
+    return _digest("\n".join((stage or "", *parts)), 8)
+
+
+def failures_of(findings: Sequence[ParsedFailure], patterns: Sequence[Pattern]) -> list[Failed]:
+    """Return one failure for each id, with all of its messages joined."""
+    messages: dict[str, set[str]] = {}
+    for finding in findings[:MAX_FAILURES]:
+        # Noise varies in length, so the message is cut only after the noise is masked.
+        message = denoise(_without_user_noise(finding.message[:_READ], patterns))[:_COMPARED].strip()
+        messages.setdefault(_cut(finding.id.strip(), MAX_ID), set()).add(message)
+    joined = {name: "\n".join(sorted(filter(None, messages[name]))) for name in messages}
+    return [Failed(name, _cut(message, MAX_MESSAGE)) for name, message in joined.items()]
+
+
+def compact(result: Triage) -> Triage:
+    """Replace the messages after the first few by hashes, which are enough to tell failures apart."""
+    rest = result.failures[_WHOLE_MESSAGES:]
+    result.failures[_WHOLE_MESSAGES:] = [Failed(each.id, f"#{hash32(each.message):06x}"[:7]) for each in rest]
+    return result
+
+
+def _cut(text: str, limit: int) -> str:
+    """Shorten the text. A digest keeps two texts distinct if they differ only in the part that is cut."""
+    return text if len(text) <= limit else f"{text[: limit - 72]} …#{_digest(text, 3)}… {text[-60:]}"
+
+
+def _digest(text: str, size: int) -> str:
+    return blake2b(text.encode(errors="replace"), digest_size=size).hexdigest()
+
+
+def _without_user_noise(message: str, patterns: Sequence[Pattern]) -> str:
+    for pattern in patterns:
+        if pattern.noise:
+            message = "\n".join(pattern.noise.sub("<noise>", line) for line in message.split("\n"))
+    return message

@@ -14,7 +14,7 @@ import msgspec
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
-from loopwarden.evidence.masking import masked, masked_json
+from loopwarden.evidence.secrets import masked, masked_json
 from loopwarden.forges.delivery import MAX_BYTES, Delivery
 from loopwarden.forges.providers import provider_of
 from loopwarden.settings.webhooks import WebhookSettings

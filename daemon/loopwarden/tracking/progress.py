@@ -5,8 +5,8 @@ from enum import Enum
 
 from msgspec.structs import replace
 
-from loopwarden.evidence.failures import fingerprint
 from loopwarden.evidence.text import clip, one_line
+from loopwarden.evidence.triage import fingerprint
 from loopwarden.model.checks import Measure
 from loopwarden.model.loop import Loop
 from loopwarden.model.triage import STAGES, Failed, Triage

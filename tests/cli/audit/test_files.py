@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from loopwarden.agents.transcripts.files import ReadProgress, records_in, zstd
+from loopwarden.agents.transcripts.reader import ReadProgress, records_in, zstd
 from tests.support.transcripts import CLAIM, RED, WRITERS, Claude, Codex, Gemini, Opencode, keep
 
 

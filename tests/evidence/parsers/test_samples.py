@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from loopwarden.evidence.failures import fingerprint
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.parsers import PARSERS
-from loopwarden.evidence.triage import triage
+from loopwarden.evidence.triage import fingerprint, triage
 
 SAMPLES = Path(__file__).parent / "samples"
 LABELS = [json.loads(line) for line in (SAMPLES / "index.jsonl").read_text().splitlines()]

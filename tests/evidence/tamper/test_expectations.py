@@ -2,7 +2,7 @@ import difflib
 
 import pytest
 
-from loopwarden.evidence.tamper.expectations import rewritten_expectations
+from loopwarden.evidence.tamper.lost_tests import rewritten_expectations
 from loopwarden.model.triage import Failed
 
 TESTS = """\

@@ -7,12 +7,7 @@ from loopwarden.agents.clients.gemini_cli import GeminiCli
 from loopwarden.agents.clients.opencode import Opencode
 from loopwarden.errors import UsageError
 
-_ALL: tuple[AgentClient, ...] = (
-    ClaudeCode(),
-    Codex(),
-    GeminiCli(),
-    Opencode(),
-)
+_ALL: tuple[AgentClient, ...] = (ClaudeCode(), Codex(), GeminiCli(), Opencode())
 CLIENTS = {client.name: client for client in _ALL}
 
 

@@ -50,6 +50,8 @@ class AgentClient(ABC):
     name: str
     title: str
     program: str
+    hooks_file_name = "settings.json"
+    """The file's path in the user's settings folder, or in a project's `.PROGRAM` folder."""
     can_halt = True
     script_arguments: frozenset[str] = frozenset()
     """The arguments that start a scripted run which hooks cannot halt, or which hides their messages."""
@@ -118,8 +120,8 @@ class AgentClient(ABC):
     def home(self) -> Path:
         """Return the folder of the user's settings."""
 
-    @abstractmethod
-    def hooks_file(self, project: Path | None) -> Path: ...
+    def hooks_file(self, project: Path | None) -> Path:
+        return (project / f".{self.program}" if project else self.home()) / self.hooks_file_name
 
     def switches(self, project: Path | None) -> list[Path]:
         """Return the files in which the hooks could be switched off."""
@@ -162,6 +164,8 @@ class CommandHookClient(AgentClient):
 
     moments: dict[str, Moment]
     """The client's events that loopwarden subscribes to."""
+    trusts_by_position = False
+    """True if the client stops trusting a hook that moves within its file."""
 
     def handlers(self, shim: Shim) -> Handlers:
         handlers: dict[str, list[Table]] = {}
@@ -202,20 +206,16 @@ class CommandHookClient(AgentClient):
             hooks = []
             for event, group, number, handler in our_handlers(settings):
                 matcher = settings["hooks"][event][group].get("matcher")
-                hooks.append((event, matcher, handler, self.trust_key(group, number)))
+                hooks.append((event, matcher, handler, (group, number) if self.trusts_by_position else None))
             return [*hooks, *self.consents(settings)], set(self.off_switches(settings))
-
-    def trust_key(self, group: int, number: int) -> object:
-        """Return what the client's trust in a hook depends on, besides the hook's definition."""
-        return None
 
     def consents(self, settings: Table) -> list[object]:
         """Return the entries without which the client would skip hooks."""
         return []
 
+    @abstractmethod
     def off_switches(self, settings: Table) -> list[str]:
         """Return the entries that keep our hooks from working."""
-        return []
 
     def envelope(self, payload: LooseJson) -> HookCall | None:
         """Read the fields that the payloads of all these clients have in common."""

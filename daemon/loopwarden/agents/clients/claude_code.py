@@ -8,17 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from loopwarden.agents.calls import (
-    Action,
-    FileEdit,
-    HookCall,
-    HookProcess,
-    JobUpdate,
-    Moment,
-    Reply,
-    ToolUse,
-    Usage,
-)
+from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobUpdate, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
 from loopwarden.agents.clients.formats import LooseJson, Transcript, result_text
@@ -39,6 +29,7 @@ _JOB_EXIT_CODE = re.compile(r"exit (?:code )?(\d{1,9})\)?\Z")
 _EXIT_CODE = re.compile(r"Exit code (\d{1,9})\n?")
 _FROM_THE_CLIENT = re.compile(r"\s*<(task-notification|system-reminder|teammate-message|channel)[\s>]")
 _MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_OFF_SWITCHES = ("disableAllHooks", "allowManagedHooksOnly")
 _SKIPPING_VARIABLES = ("CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE")
 _STEERING_VARIABLES = ("LOOPWARDEN_", "CLAUDE_CODE_SESSION_ATTENDED", "CLAUDE_CODE_ENTRYPOINT")
 _LONGEST_WAIT = 24 * 3600
@@ -65,7 +56,7 @@ class ClaudeCode(CommandHookClient):
     def read(self, payload: LooseJson) -> HookCall | None:
         if (call := self.envelope(payload)) is None:
             return None
-        call.usage = Usage(window=payload["context_window"].count("context_window_size"))
+        call.usage.window = payload["context_window"].count("context_window_size")
         call.ends_turn = call.event in ("SessionStart", "PostToolBatch")
         if call.event == "PostToolBatch":
             call.tools = _rejected_calls(payload)
@@ -105,15 +96,11 @@ class ClaudeCode(CommandHookClient):
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "assistant" and (usage := line["message"]["usage"]):
             spent = sum(map(usage.count, ("input_tokens", "cache_creation_input_tokens", "output_tokens")))
-            transcript.add_tokens(
-                line["message"].text("id"), spent, spent + usage.count("cache_read_input_tokens")
-            )
+            context = spent + usage.count("cache_read_input_tokens")
+            transcript.add_tokens(line["message"].text("id"), spent, context)
 
     def home(self) -> Path:
         return base.path_from_environment("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
-
-    def hooks_file(self, project: Path | None) -> Path:
-        return (project / ".claude" if project else self.home()) / "settings.json"
 
     def switches(self, project: Path | None) -> list[Path]:
         return [self.hooks_file(project), self.hooks_file(project).with_name("settings.local.json")]
@@ -123,9 +110,8 @@ class ClaudeCode(CommandHookClient):
         # Exit code 2 wakes the agent. Python exits 2 for a missing script too, so the shell sets the code.
         wait = shlex.join([*shim.command(), "--wait"])
         line = f'said=$({wait} 2>/dev/null); [ -z "$said" ] || {{ echo "$said" >&2; exit 2; }}'
-        handlers["Stop"].append(
-            {"type": "command", "command": line, "timeout": _LONGEST_WAIT, "asyncRewake": True}
-        )
+        waiter = {"type": "command", "command": line, "timeout": _LONGEST_WAIT, "asyncRewake": True}
+        handlers["Stop"].append(waiter)
         return handlers
 
     def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
@@ -144,13 +130,10 @@ class ClaudeCode(CommandHookClient):
         return ["--settings", str(file)], {}
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
-        for file in dict.fromkeys([self.hooks_file(None), *self.switches(project)]):
+        managed = _managed_settings()
+        for file in dict.fromkeys([self.hooks_file(None), *self.switches(project), *managed]):
             with draft.json(file) as settings:
-                if settings.get("disableAllHooks") is True:
-                    return f"{file} sets `disableAllHooks`"
-        for file in _managed_settings():
-            with draft.json(file) as settings:
-                for key in ("disableAllHooks", "allowManagedHooksOnly"):
+                for key in _OFF_SWITCHES if file in managed else ["disableAllHooks"]:
                     if settings.get(key) is True:
                         return f"{file} sets `{key}`"
         return None
@@ -164,15 +147,11 @@ class ClaudeCode(CommandHookClient):
         return None
 
     def off_switches(self, settings: Table) -> list[str]:
-        variables = LooseJson(settings.get("env")).raw.items()
-        return [
-            *(key for key in ("disableAllHooks", "allowManagedHooksOnly") if settings.get(key)),
-            *(
-                f"{name}={value}"
-                for name, value in variables
-                if name in _SKIPPING_VARIABLES or name.startswith(_STEERING_VARIABLES)
-            ),
-        ]
+        found = [key for key in _OFF_SWITCHES if settings.get(key)]
+        for name, value in LooseJson(settings.get("env")).raw.items():
+            if name in _SKIPPING_VARIABLES or name.startswith(_STEERING_VARIABLES):
+                found.append(f"{name}={value}")
+        return found
 
     def _mcp_file(self, project: Path | None) -> Path:
         if project:
@@ -198,16 +177,14 @@ def _tool_use(payload: LooseJson) -> ToolUse:
         use.kind = "read"
     elif name == "Write" and path:
         old = payload["tool_response"].text_or_none("originalFile")
-        use.kind, use.changes = "edit", [FileEdit(path, old, arguments.text("content"), whole=True)]
+        use.mark_as_edit(FileEdit(path, old, arguments.text("content"), whole=True))
     elif name in ("Edit", "MultiEdit") and path:
-        pieces = [
-            (edit.text("old_string"), edit.text("new_string"))
-            for edit in arguments.each("edits") or [arguments]
-        ]
+        edits = arguments.each("edits") or [arguments]
+        pieces = [(edit.text("old_string"), edit.text("new_string")) for edit in edits]
         old, new = ("\n".join(side) for side in zip(*pieces, strict=True))
-        use.kind, use.changes = "edit", [FileEdit(path, old, new, pieces=tuple(pieces) if pieces[1:] else ())]
+        use.mark_as_edit(FileEdit(path, old, new, pieces=tuple(pieces) if pieces[1:] else ()))
     elif name == "NotebookEdit" and path:
-        use.kind, use.changes = "edit", [FileEdit(path, None, arguments.text("new_source"))]
+        use.mark_as_edit(FileEdit(path, None, arguments.text("new_source")))
     return use
 
 

@@ -13,13 +13,7 @@ import msgspec
 from loopwarden.agents.calls import WAKE_UP, Action, HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.clients.formats import (
-    LooseJson,
-    RecordedResult,
-    Transcript,
-    edits_in_patch,
-    result_text,
-)
+from loopwarden.agents.clients.formats import LooseJson, Transcript, edits_in_patch, result_text
 from loopwarden.agents.install import Shim, all_handlers, is_ours, our_handlers
 from loopwarden.agents.install.draft import Draft, Table, WrongShape, drop, value_in
 
@@ -37,6 +31,8 @@ class Codex(CommandHookClient):
     name = "codex"
     title = "Codex"
     program = "codex"
+    hooks_file_name = "hooks.json"
+    trusts_by_position = True
     can_halt = False
     script_arguments = frozenset({"exec", "e"})
     silent_on_failed_edits = True
@@ -89,8 +85,8 @@ class Codex(CommandHookClient):
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         info, item = line["payload"]["info"], line["payload"]["item"]
         if (code := item.integer("exit_code")) is not None:
-            result = RecordedResult(code, item.text_or_none("aggregated_output"), folder_of_item(item))
-            transcript.note_result(item.text("id"), result)
+            output = item.text_or_none("aggregated_output")
+            transcript.note_result(item.text("id"), code, output, folder_of_item(item))
         if last := info["last_token_usage"]:
             total, used = info["total_token_usage"].count("total_tokens"), last.count("total_tokens")
             transcript.add_tokens(str(total), used - last.count("cached_input_tokens"), used)
@@ -115,17 +111,13 @@ class Codex(CommandHookClient):
         # Trust is keyed by the path as Codex spells it, and Codex resolves links only in CODEX_HOME.
         return default if chosen == default else chosen.resolve()
 
-    def hooks_file(self, project: Path | None) -> Path:
-        return (project / ".codex" if project else self.home()) / "hooks.json"
-
     def switches(self, project: Path | None) -> list[Path]:
         return [self.hooks_file(project), self._config(project)]
 
     def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
         super().install(draft, project, shim)
         with draft.toml(self._config(project)) as config:
-            if value_in(config, "mcp_servers", SERVER) != shim.mcp_server():
-                _put(config, ("mcp_servers", SERVER), shim.mcp_server())
+            _put(config, ("mcp_servers", SERVER), shim.mcp_server())
 
     def uninstall(self, draft: Draft, project: Path | None) -> None:
         file = self.hooks_file(project)
@@ -146,29 +138,25 @@ class Codex(CommandHookClient):
     def trust(self, draft: Draft, project: Path | None) -> None:
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
             _record_trust(config, self.hooks_file(project), hooks)
-            if project and value_in(config, "projects", str(project), "trust_level") != "trusted":
+            if project:
                 _put(config, ("projects", str(project), "trust_level"), "trusted")
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
             if value_in(config, "features", "hooks") is False:
                 return f"{self._config(None)} sets `features.hooks = false`"
-            if _any_hook_disabled(config, self.hooks_file(project), hooks):
+            keys = [_trust_key(self.hooks_file(project), *place) for *place, _ in our_handlers(hooks)]
+            if any(value_in(config, *_TRUST_TABLE, key, "enabled") is False for key in keys):
                 return "some of the hooks are switched off; see `/hooks` in Codex"
         return None
 
-    def trust_key(self, group: int, number: int) -> object:
-        return group, number
-
     def consents(self, settings: Table) -> list[object]:
-        hashes = [
-            (key, value_in(state, "trusted_hash")) for key, state in _entries(settings, "hooks", "state")
-        ]
+        hashes = [(key, value_in(state, "trusted_hash")) for key, state in _entries(settings, *_TRUST_TABLE)]
         levels = [(key, value_in(project, "trust_level")) for key, project in _entries(settings, "projects")]
         return [each for each in (*hashes, *levels) if each[1] not in (None, "untrusted")]
 
     def off_switches(self, settings: Table) -> list[str]:
-        states = _entries(settings, "hooks", "state")
+        states = _entries(settings, *_TRUST_TABLE)
         disabled = [key for key, state in states if value_in(state, "enabled") is False]
         features = _entries(settings, "features")
         return disabled + [key for key, on in features if "hooks" in key and on is False]
@@ -189,11 +177,11 @@ def _put(config: Table, keys: tuple[str, ...], value: object) -> None:
     if rest and first in config:
         if not isinstance(config[first], dict):
             raise WrongShape(f"`{first}` is not a table")
-        return _put(config[first], tuple(rest), value)
-    for key in reversed(rest):
-        value = {key: value}
-    config[first] = value
-    return None
+        _put(config[first], tuple(rest), value)
+    elif value_in(config, *keys) != value:  # An equal value keeps its layout and comments.
+        for key in reversed(rest):
+            value = {key: value}
+        config[first] = value
 
 
 def folder_of_item(item: LooseJson) -> str:
@@ -224,7 +212,7 @@ def _tool_use(payload: LooseJson) -> ToolUse:
     if name == "Bash":
         use.kind, use.command, use.folder = "command", arguments.text("command"), arguments.text("workdir")
     elif name == "apply_patch" and (changes := edits_in_patch(arguments.text("command"))):
-        use.kind, use.changes = "edit", changes
+        use.mark_as_edit(*changes)
         use.ok = not use.output.startswith("Exit code: ") or use.output.startswith("Exit code: 0")
     elif name in _READING:
         use.kind = "read"
@@ -237,9 +225,7 @@ def _record_trust(config: Table, file: Path, hooks: Table) -> None:
         definition = {"event_name": _snake_case(event), "hooks": [{"async": False, **handler}]}
         text = json.dumps(definition, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
         digest = f"sha256:{sha256(text.encode()).hexdigest()}"
-        keys = (*_TRUST_TABLE, _trust_key(file, event, group, number), "trusted_hash")
-        if value_in(config, *keys) != digest:
-            _put(config, keys, digest)
+        _put(config, (*_TRUST_TABLE, _trust_key(file, event, group, number), "trusted_hash"), digest)
 
 
 def _forget_trust(config: Table, file: Path, before: Table, after: Table) -> None:
@@ -252,11 +238,6 @@ def _forget_trust(config: Table, file: Path, before: Table, after: Table) -> Non
         if old != new and isinstance(state := value_in(config, *_TRUST_TABLE, old), dict):
             _put(config, (*_TRUST_TABLE, new), dict(state))
             drop(config, *_TRUST_TABLE, old)
-
-
-def _any_hook_disabled(config: Table, file: Path, hooks: Table) -> bool:
-    keys = [_trust_key(file, *place) for *place, _ in our_handlers(hooks)]
-    return any(value_in(config, *_TRUST_TABLE, key, "enabled") is False for key in keys)
 
 
 def _trust_key(file: Path, *place: object) -> str:

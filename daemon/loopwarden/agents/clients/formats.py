@@ -118,17 +118,16 @@ class Transcript:
         self.usage.tokens += max(0, tokens - before)
         self.usage.context = context or self.usage.context
 
-    def note_result(self, call: str, result: RecordedResult) -> None:
-        touch(self.results, call, result, _MAX_RESULTS)
+    def note_result(self, call: str, exit_code: int, output: str | None, folder: str) -> None:
+        touch(self.results, call, RecordedResult(exit_code, output, folder), _MAX_RESULTS)
 
     def _new_lines(self) -> list[bytes]:
         with suppress(OSError, ValueError):
             status = os.stat(self.path)  # noqa: PTH116
             if not stat.S_ISREG(status.st_mode) or status.st_size == self.position:
                 return []
-            start = max(
-                self.position if self.position < status.st_size else 0, status.st_size - _MAX_BYTES_PER_READ
-            )
+            start = self.position if self.position < status.st_size else 0
+            start = max(start, status.st_size - _MAX_BYTES_PER_READ)
             with open(self.path, "rb") as file:  # noqa: PTH123
                 file.seek(start)
                 whole, end, _unfinished = file.read(_MAX_BYTES_PER_READ).rpartition(b"\n")
@@ -160,7 +159,7 @@ def edits_in_patch(patch: str) -> list[FileEdit]:
     _, *parts = _PATCH_FILE.split(patch)
     changes = []
     for action, path, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-        old, new = _patch_side(body, "-"), _patch_side(body, "+")
+        old, new = _patch_sides(body)
         if action == "Add":
             changes.append(FileEdit(path, None, new, whole=True))
         elif action == "Delete":
@@ -168,14 +167,12 @@ def edits_in_patch(patch: str) -> list[FileEdit]:
         elif moved := _PATCH_MOVE.search(body):
             changes += [FileEdit(path, deletes=True), FileEdit(moved[1], old, new)]
         else:
-            hunks = [
-                (_patch_side(hunk, "-"), _patch_side(hunk, "+"))
-                for hunk in _PATCH_HUNK.split(body)
-                if hunk.strip()
-            ]
+            hunks = [_patch_sides(hunk) for hunk in _PATCH_HUNK.split(body) if hunk.strip()]
             changes.append(FileEdit(path, old, new, pieces=tuple(hunks) if len(hunks) > 1 else ()))
     return changes
 
 
-def _patch_side(body: str, sign: str) -> str:
-    return "".join(f"{line[1:]}\n" for line in body.split("\n") if line.startswith((sign, " ")))
+def _patch_sides(body: str) -> tuple[str, str]:
+    lines = body.split("\n")
+    old, new = ("".join(f"{line[1:]}\n" for line in lines if line.startswith((sign, " "))) for sign in "-+")
+    return old, new

@@ -76,9 +76,8 @@ class GeminiCli(CommandHookClient):
 
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "gemini" and (tokens := line["tokens"]):
-            transcript.add_tokens(
-                line.text("id"), tokens.count("total") - tokens.count("cached"), tokens.count("total")
-            )
+            total = tokens.count("total")
+            transcript.add_tokens(line.text("id"), total - tokens.count("cached"), total)
             transcript.usage.window = _WINDOW if line.text("model").startswith("gemini-") else 0
             transcript.final_message = line.text("content")
 
@@ -90,9 +89,6 @@ class GeminiCli(CommandHookClient):
 
     def home(self) -> Path:
         return base.path_from_environment("GEMINI_CLI_HOME", Path.home()) / ".gemini"
-
-    def hooks_file(self, project: Path | None) -> Path:
-        return (project / ".gemini" if project else self.home()) / "settings.json"
 
     def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
         super().install(draft, project, shim)
@@ -141,9 +137,8 @@ class GeminiCli(CommandHookClient):
     def _trusts(self, folder: Path) -> bool:
         if (text := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
             return text == "true"
-        file = base.path_from_environment(
-            "GEMINI_CLI_TRUSTED_FOLDERS_PATH", self.home() / "trustedFolders.json"
-        )
+        default = self.home() / "trustedFolders.json"
+        file = base.path_from_environment("GEMINI_CLI_TRUSTED_FOLDERS_PATH", default)
         with Draft().json(self.hooks_file(None)) as settings, Draft().json(file) as levels:
             if value_in(settings, "security", "folderTrust", "enabled") is False:
                 return True
@@ -160,10 +155,9 @@ def _tool_use(payload: LooseJson) -> ToolUse:
     # Gemini CLI gives a call no id, so a hash of its name and input serves as one.
     digest = blake2b(msgspec.json.encode([name, arguments.raw], order="sorted"), digest_size=8).hexdigest()
     text = response.text("llmContent") or "\n".join(part.text("text") for part in response.each("llmContent"))
-    use = ToolUse(
-        id=digest, name=name, input=arguments.raw, output=_WRAPPING.sub("", text), ok=not response["error"]
-    )
-    use.cancelled, use.delegates = bool(_CANCELLED.match(use.output)), name == "invoke_agent"
+    use = ToolUse(id=digest, name=name, input=arguments.raw, delegates=name == "invoke_agent")
+    use.output, use.ok = _WRAPPING.sub("", text), not response["error"]
+    use.cancelled = bool(_CANCELLED.match(use.output))
     path = arguments.text("file_path")
     if name == "run_shell_command":
         use.kind, use.command, use.folder = "command", arguments.text("command"), arguments.text("dir_path")
@@ -172,13 +166,10 @@ def _tool_use(payload: LooseJson) -> ToolUse:
         elif use.ok:
             use.output, use.exit_code = _shell_result(use.output)
     elif name == "replace" and path:
-        use.kind, use.changes = (
-            "edit",
-            [FileEdit(path, arguments.text("old_string"), arguments.text("new_string"))],
-        )
+        use.mark_as_edit(FileEdit(path, arguments.text("old_string"), arguments.text("new_string")))
     elif name == "write_file" and path:
         old = response["returnDisplay"].text_or_none("originalContent")
-        use.kind, use.changes = "edit", [FileEdit(path, old, arguments.text("content"), whole=True)]
+        use.mark_as_edit(FileEdit(path, old, arguments.text("content"), whole=True))
     elif name in _READING:
         use.kind, use.job_updates = "read", _job_updates(use)
     return use
@@ -187,13 +178,11 @@ def _tool_use(payload: LooseJson) -> ToolUse:
 def _job_updates(use: ToolUse) -> list[JobUpdate]:
     """One tool shows a job's output, and another its exit code."""
     if use.name == "list_background_processes":
-        return [
-            JobUpdate(job=job, ended=True, exit_code=int(code)) for job, code in _EXITED.findall(use.output)
-        ]
+        exited = _EXITED.findall(use.output)
+        return [JobUpdate(job=job, ended=True, exit_code=int(code)) for job, code in exited]
     if use.name == "read_background_output" and use.ok:
-        return [
-            JobUpdate(job=str(LooseJson(use.input).integer("pid")), output=_LOG_HEADING.sub("", use.output))
-        ]
+        job = str(LooseJson(use.input).integer("pid"))
+        return [JobUpdate(job=job, output=_LOG_HEADING.sub("", use.output))]
     return []
 
 

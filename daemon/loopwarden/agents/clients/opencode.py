@@ -35,6 +35,7 @@ class Opencode(AgentClient):
     name = "opencode"
     title = "opencode"
     program = "opencode"
+    hooks_file_name = "plugins/loopwarden.js"
     reads_comments = True
     measures = frozenset({"tokens", "cost"})
 
@@ -59,11 +60,8 @@ class Opencode(AgentClient):
         elif call.moment in (Moment.BEFORE, Moment.AFTER):
             call.tools = [_with_result(_tool_use(arguments, arguments["args"] or output["args"]), output)]
         elif call.moment is Moment.PROMPT:
-            typed = [
-                part for part in output.each("parts") if part.text("text") and not part.flag("synthetic")
-            ]
-            call.id = output["message"].text("id")
-            call.text = "\n".join(part.text("text") for part in typed) or None
+            typed = [part.text("text") for part in output.each("parts") if not part.flag("synthetic")]
+            call.id, call.text = output["message"].text("id"), "\n".join(filter(None, typed)) or None
         elif call.moment is Moment.DRAFT:
             call.id, call.text = arguments.text("partID"), output.text("text")
         else:
@@ -91,9 +89,6 @@ class Opencode(AgentClient):
 
     def home(self) -> Path:
         return base.path_from_environment("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
-
-    def hooks_file(self, project: Path | None) -> Path:
-        return (project / ".opencode" if project else self.home()) / "plugins" / "loopwarden.js"
 
     def plugin(self, shim: Shim) -> str:
         template = Path(__file__).with_name("opencode_plugin.js").read_text()
@@ -139,14 +134,11 @@ def _tool_use(call: LooseJson, arguments: LooseJson) -> ToolUse:
     if name == "bash":
         use.kind, use.command, use.folder = "command", arguments.text("command"), arguments.text("workdir")
     elif name == "edit" and path:
-        use.kind, use.changes = (
-            "edit",
-            [FileEdit(path, arguments.text("oldString"), arguments.text("newString"))],
-        )
+        use.mark_as_edit(FileEdit(path, arguments.text("oldString"), arguments.text("newString")))
     elif name == "write" and path:
-        use.kind, use.changes = "edit", [FileEdit(path, None, arguments.text("content"), whole=True)]
+        use.mark_as_edit(FileEdit(path, None, arguments.text("content"), whole=True))
     elif name == "apply_patch" and (changes := edits_in_patch(arguments.text("patchText"))):
-        use.kind, use.changes = "edit", changes
+        use.mark_as_edit(*changes)
     elif name in _READING:
         use.kind = "read"
     return use
@@ -155,7 +147,6 @@ def _tool_use(call: LooseJson, arguments: LooseJson) -> ToolUse:
 def _with_result(use: ToolUse, result: LooseJson) -> ToolUse:
     text = result.text("output") or result_text(result.raw.get("content"))
     use.output, use.exit_code = "" if text == "(no output)" else text, result["metadata"].integer("exit")
-    use.cancelled = (
-        use.kind == "command" and use.exit_code is None and "User aborted the command" in text[-200:]
-    )
+    has_no_result = use.kind == "command" and use.exit_code is None
+    use.cancelled = has_no_result and "User aborted the command" in text[-200:]
     return use

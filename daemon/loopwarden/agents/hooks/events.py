@@ -3,7 +3,7 @@
 import time
 from uuid import uuid4
 
-from loopwarden.agents.calls import MESSAGE_PREFIX, Moment, Usage
+from loopwarden.agents.calls import MESSAGE_PREFIX, Moment
 from loopwarden.agents.clients.formats import Transcript
 from loopwarden.agents.hooks import tool_events
 from loopwarden.agents.sessions import HookContext, ModelTurn
@@ -55,7 +55,7 @@ def follow_transcript(hook: HookContext) -> None:
     is_needed = call.moment is not Moment.BEFORE or is_resumed or hook.client.turns_in_transcript
     if call.transcript and is_needed:
         transcript.read(hook.client.transcript_markers, hook.client.note)
-    usage, reported = transcript.usage, call.usage or Usage()
+    usage, reported = transcript.usage, call.usage
     usage.tokens = reported.tokens + (0 if is_resumed else usage.tokens)
     usage.cost += reported.cost
     usage.context, usage.window = reported.context or usage.context, reported.window or usage.window
@@ -128,10 +128,8 @@ def _prompts(hook: HookContext) -> list[Event]:
     text = hook.call.text or ""
     loops = dict.fromkeys(hook.loop_at(place) for place in (hook.home, hook.session.worked_in) if place)
     unique = hook.call.id or time.time()
-    return [
-        Prompt(**hook.stamp(loop, "prompt", unique, text), text=text, attended=hook.attended)
-        for loop in loops
-    ]
+    stamps = (hook.stamp(loop, "prompt", unique, text) for loop in loops)
+    return [Prompt(**stamp, text=text, attended=hook.attended) for stamp in stamps]
 
 
 def _turn(hook: HookContext, ends: bool) -> list[Event]:

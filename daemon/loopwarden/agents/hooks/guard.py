@@ -13,16 +13,7 @@ from zlib import crc32
 from loopwarden.agents.calls import Action, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.hooks import tool_events
-from loopwarden.agents.hooks.events import (
-    claims,
-    events_of,
-    follow_transcript,
-    follow_turns,
-    is_instruction,
-    overdue_results,
-    plan_rejection,
-)
+from loopwarden.agents.hooks import events, tool_events
 from loopwarden.agents.hooks.protection import Protection
 from loopwarden.agents.hooks.replies import Judgement, Replies
 from loopwarden.agents.mailbox import Mailbox
@@ -32,7 +23,7 @@ from loopwarden.evidence.shell import effects_of
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
-from loopwarden.workspace.places import Location, Places
+from loopwarden.workspace.places import Places
 from loopwarden.workspace.tracked_files import TrackedFiles
 from loopwarden.workspace.versions import Versions
 
@@ -85,24 +76,25 @@ class Guard:
         session.ended = call.moment is Moment.END
         session.record.child |= call.child
         session.may_be_blocked |= session.record.loop != hook.home_loop
-        session.worked_in = _refreshed(session.worked_in, hook)
+        if last := session.worked_in:  # Its branch may have changed since, or it may be gone.
+            session.worked_in = None if last.root == hook.home.root else hook.location_of(last.root)
         _note_new_branches(hook)
         self._sessions.note_activity(session, hook.home, hook.home_loop, missed.time if missed else None)
-        follow_transcript(hook)
-        follow_turns(hook)
+        events.follow_transcript(hook)
+        events.follow_turns(hook)
         session.timers = session.timers if call.timers is None else call.timers
 
     async def _respond(self, hook: HookContext) -> Reply:
         call, session, engine = hook.call, hook.session, self._runtime.engine
-        await self._submit(hook, plan_rejection(hook))
+        await self._submit(hook, events.plan_rejection(hook))
         if call.moment is Moment.BEFORE:
             return await self._before(hook, call.tools[0])
         if call.moment is Moment.DRAFT:
-            judgement = await self._preview(claims(hook))
+            judgement = await self._preview(events.claims(hook))
         else:
-            if call.moment is Moment.PROMPT and is_instruction(hook):
+            if call.moment is Moment.PROMPT and events.is_instruction(hook):
                 await asyncio.to_thread(_detect_person, hook)
-            judgement = await self._submit(hook, await events_of(hook))
+            judgement = await self._submit(hook, await events.events_of(hook))
         reply = await self._replies.to(hook, judgement)
         if call.moment is Moment.FINISH:
             session.draft, session.draft_refused = None, False
@@ -112,11 +104,11 @@ class Guard:
             return Reply(reply.action, reply.text, _PAUSED)
         return reply
 
-    async def _submit(self, hook: HookContext, events: list[Event]) -> Judgement:
+    async def _submit(self, hook: HookContext, batch: list[Event]) -> Judgement:
         if missed := hook.caller.missed:
-            for event in events:
+            for event in batch:
                 event.time = datetime.fromtimestamp(missed.time, UTC)
-        outcomes = await self._runtime.engine.submit(*events) if events else ()
+        outcomes = await self._runtime.engine.submit(*batch) if batch else ()
         return _settle_branch_changes(hook, Judgement(outcomes))
 
     async def _before(self, hook: HookContext, use: ToolUse) -> Reply:
@@ -125,16 +117,15 @@ class Guard:
             # The hook gave up and the tool ran. A denial that the agent never got must not count as defied.
             reply = Reply()
         elif self._runtime.engine.enforcing and (reason := self._protection.objection_to(hook, use)):
-            stamp = hook.stamp(hook.home_loop, use.id, "intent")
-            refusal = Dismissal(
-                status=Status.REJECTED, reason=reason, id=stamp["id"], loop=stamp["loop"], type="intent"
-            )
+            refusal = Dismissal(status=Status.REJECTED, reason=reason, loop=hook.home_loop, type="intent")
+            refusal.id = hook.stamp(hook.home_loop, use.id, "intent")["id"]
             await self._runtime.engine.submit(refusal)
             reply = await self._replies.to(hook, Judgement(), forbidden=reason)
         elif hook.caller.has_backlog and await self._stop_may_be_over(hook, use):
             reply = Reply()
         else:
-            judgement = await self._judge(hook, await self._intents(hook, use), await overdue_results(hook))
+            intents = await self._intents(hook, use)
+            judgement = await self._judge(hook, intents, await events.overdue_results(hook))
             reply = await self._replies.to(hook, judgement)
         tool_events.note_answer(hook, use, denied=reply.action is not Action.CONTINUE)
         if reply.action is Action.CONTINUE and use.kind in ("edit", "command"):
@@ -171,12 +162,12 @@ class Guard:
                 break
         return _settle_branch_changes(hook, Judgement(outcomes))
 
-    async def _preview(self, events: list[Event]) -> Judgement:
+    async def _preview(self, batch: list[Event]) -> Judgement:
         """Judge the events without storing anything."""
-        if not events:
+        if not batch:
             return Judgement()
-        decision = await self._runtime.engine.preview(*events)
-        return Judgement(decision.outcomes, decision.loops.get(events[-1].loop))
+        decision = await self._runtime.engine.preview(*batch)
+        return Judgement(decision.outcomes, decision.loops.get(batch[-1].loop))
 
 
 def _is_duplicate(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
@@ -199,13 +190,6 @@ def _detect_person(hook: HookContext) -> None:
         return
     hook.attended = missed.attended if missed else client.attended(hook.call, hook.caller)
     hook.session.wake_command = client.wake_command(hook.call.session, hook.caller) if hook.attended else []
-
-
-def _refreshed(worked_in: Location | None, hook: HookContext) -> Location | None:
-    """Locate the worktree again, because its branch may have changed or it may be gone."""
-    if worked_in is None or worked_in.root == hook.home.root:
-        return None
-    return hook.location_of(worked_in.root)
 
 
 def _note_new_branches(hook: HookContext) -> None:

@@ -139,7 +139,6 @@ def _removed_paths(command: str) -> list[str]:
 def _overwritten_paths(command: str) -> list[str]:
     """Return the paths that a shell command overwrites without editing: by redirection, checkout or move."""
     shell = effects_of(command)
-    moves = (
-        [call for call in invocations(command) if call.words[:2] == ["git", "mv"]] if "mv" in command else []
-    )
+    calls = invocations(command) if "mv" in command else []
+    moves = [call for call in calls if call.words[:2] == ["git", "mv"]]
     return [*shell.captures, *shell.restores, *(call.path(call.operands[-1]) for call in moves)]

@@ -43,10 +43,8 @@ def intents(hook: HookContext, use: ToolUse) -> list[Event]:
     if use.kind == "command":
         shell, location = effects_of(use.command), _worktree_of(hook, use, hook.absolute(use.folder))
         loops = [hook.loop_at(location), *(addresses_of(location) if "push" in shell.gates else ())]
-        found += [
-            Intent(**hook.stamp(loop, use.id, "intent"), command=use.command, turn=hook.turn)
-            for loop in loops
-        ]
+        for loop in loops:
+            found.append(Intent(**hook.stamp(loop, use.id, "intent"), command=use.command, turn=hook.turn))
         shown = shell.writes
     for path in targets(hook, use):
         # The rules read a command's paths themselves, but only relative to the top of the worktree.
@@ -58,9 +56,8 @@ def intents(hook: HookContext, use: ToolUse) -> list[Event]:
 
 def other_tool_intent(hook: HookContext, use: ToolUse) -> Intent:
     """Return the intent of any other tool, in the form that the rules use to recognise a repeated call."""
-    arguments = (
-        use.input if isinstance(use.input, str) else msgspec.json.encode(use.input, order="sorted").decode()
-    )
+    given = use.input
+    arguments = given if isinstance(given, str) else msgspec.json.encode(given, order="sorted").decode()
     stamp = hook.stamp(hook.working_loop, use.id, "intent")
     return Intent(**stamp, command=f"{use.name}\n{arguments}", turn=hook.turn)
 
@@ -112,20 +109,16 @@ async def results(hook: HookContext, use: ToolUse) -> list[Event]:
         return ended
     if use.kind == "command":
         return await _command(hook, use, opened)
-    edits = [await _edit(hook, use, change, opened) for change in use.changes]
-    stamp = hook.stamp(hook.working_loop, use.id, "tool")
-    name = use.name[:200] or "tool"
-    return [edit for edit in edits if edit] or [
-        Tool(**stamp, name=name, input=use.input, output=use.output, ok=use.ok, turn=hook.turn)
-    ]
+    if edits := [edit for change in use.changes if (edit := await _edit(hook, use, change, opened))]:
+        return [*edits]
+    stamp, name = hook.stamp(hook.working_loop, use.id, "tool"), use.name[:200] or "tool"
+    return [Tool(**stamp, name=name, input=use.input, output=use.output, ok=use.ok, turn=hook.turn)]
 
 
 def job_results(hook: HookContext, updates: list[JobUpdate]) -> list[Event]:
     """Report each finished background job as an event of the command that started it."""
-    return [
-        _command_event(hook, job.result(), job.call.folder, job.reports)
-        for job in _update_jobs(hook, updates)
-    ]
+    finished = _update_jobs(hook, updates)
+    return [_command_event(hook, job.result(), job.folder, job.reports) for job in finished]
 
 
 async def unreported_results(hook: HookContext) -> list[Event]:
@@ -153,9 +146,8 @@ def unreported_failures(hook: HookContext) -> list[Event]:
             if _cannot_apply(change, opened.contents.get(path)) and (location := hook.location_of(path)):
                 name = location.relative(path)
                 stamp = hook.stamp(hook.loop_at(location), opened.use.id, "failed", name)
-                failures.append(
-                    Edit(**stamp, path=name, old=change.old, new=change.new, ok=False, turn=opened.turn)
-                )
+                edit = Edit(**stamp, path=name, old=change.old, new=change.new, ok=False, turn=opened.turn)
+                failures.append(edit)
                 del hook.session.open_calls[key]
                 break
     return failures
@@ -167,7 +159,7 @@ async def _command(hook: HookContext, use: ToolUse, opened: OpenCall) -> list[Ev
     location, command = _worktree_of(hook, use, folder), _command_event(hook, use, folder)
     loop, edits = command.loop, []
     if use.job:
-        touch(hook.session.jobs, use.job, BackgroundJob(OpenCall(use, folder, {})), _MAX_JOBS)
+        touch(hook.session.jobs, use.job, BackgroundJob(use, folder), _MAX_JOBS)
     named = [path for path in targets(hook, use, folder) if hook.location_of(path) == location]
     unnamed = {} if use.job else await unnamed_writes.changes_by(hook, opened)
     unnamed = {path: before for path, before in unnamed.items() if path not in named}

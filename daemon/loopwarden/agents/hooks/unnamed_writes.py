@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,11 +36,7 @@ async def baseline_for(
     # Changes made by a formatter, a checkout or a stash are not the agent's own edits.
     if shell.reads or shell.sweeps or shell.restores or not any(map(_is_opaque, invocations(command))):
         return None
-    edited = [
-        str(path.relative_to(location.root))
-        for path in hook.session.edited_at
-        if path.is_relative_to(location.root)
-    ]
+    edited = _relative(hook.session.edited_at, location.root)
 
     def take_baseline() -> Baseline:
         whole = tracked.baseline(location, edited)
@@ -61,11 +58,11 @@ def _mentioned(command: str, folder: Path, root: Path) -> list[str]:
     named = files_in(command)
     texts = [decode(read_end(path, _MAX_SEARCHED) or b"") for path in named[:3]]
     paths = map(real_path, [*named, *files_in("\n".join(texts))])
-    return [
-        str(path.relative_to(root))
-        for path in paths
-        if path.is_relative_to(root) and path.suffix not in _DATA_SUFFIXES
-    ]
+    return _relative((path for path in paths if path.suffix not in _DATA_SUFFIXES), root)
+
+
+def _relative(paths: Iterable[Path], root: Path) -> list[str]:
+    return [str(path.relative_to(root)) for path in paths if path.is_relative_to(root)]
 
 
 async def changes_by(hook: HookContext, opened: OpenCall) -> dict[Path, Content | None]:

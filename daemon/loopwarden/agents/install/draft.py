@@ -88,15 +88,11 @@ class _Member(NamedTuple):
     end: int
 
 
-def table_in(settings: Table, *keys: str) -> Table:
-    """Return the table under these keys, and create it if it is missing."""
-    for depth, key in enumerate(keys, 1):
-        if key not in settings:
-            settings[key] = {}
-        settings = settings[key]
-        if not isinstance(settings, MutableMapping):
-            raise WrongShape(f"`{'.'.join(keys[:depth])}` is not a table")
-    return settings
+def table_in(settings: Table, key: str) -> Table:
+    """Return the table under this key, and create it if it is missing."""
+    if not isinstance(table := settings.setdefault(key, {}), MutableMapping):
+        raise WrongShape(f"`{key}` is not a table")
+    return table
 
 
 def value_in(settings: object, *keys: str) -> Any:
@@ -185,10 +181,11 @@ def _next_change(text: str, plain: str, start: int, old: Any, new: Any) -> str:
     # Of two equal keys, the last one counts.
     for member in reversed(members) if isinstance(old, dict) else members:
         key: Any = member.key
-        is_gone = (
-            key not in new if isinstance(old, dict) else len(old) > len(new) and old[key] not in new[key:]
-        )
-        if is_gone or (isinstance(old, list) and key == len(new)):
+        if isinstance(old, dict):
+            is_gone = key not in new
+        else:
+            is_gone = key == len(new) or (len(old) > len(new) and old[key] not in new[key:])
+        if is_gone:
             return _without_member(text, member, members)
         if old[key] != new[key]:
             return _next_change(text, plain, member.value_start, old[key], new[key])

@@ -6,7 +6,7 @@
 import json
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -70,9 +70,7 @@ class InstallPlan:
             self._write_all({self._record_file: msgspec.json.encode(self._record).decode(), **self.changes})
         elif not self._installs:
             self._write_all({**self.changes, self._record_file: None})
-            for folder in reversed(self._record.made_folders):
-                with suppress(OSError):
-                    Path(folder).rmdir()
+            _remove_if_empty(map(Path, self._record.made_folders))
 
     def _write_all(self, files: dict[Path, str | None]) -> None:
         missing = {folder for path in files for folder in path.parents if not folder.exists()}
@@ -127,11 +125,8 @@ def needs_trust(client: AgentClient, project: Path | None = None) -> bool:
 
 
 def inspect(client: AgentClient, project: Path | None = None) -> Installation:
-    found = Installation(
-        client=client.name,
-        present=bool(shutil.which(client.program)) or client.home().is_dir(),
-        file=str(client.hooks_file(project)),
-    )
+    present = bool(shutil.which(client.program)) or client.home().is_dir()
+    found = Installation(client=client.name, present=present, file=str(client.hooks_file(project)))
     try:
         found.installed = client.is_installed(Draft(), project)
         found.current = found.installed and not _with_hooks(client, project).changes()
@@ -172,10 +167,14 @@ def _restore(files: dict[Path, str | None], made_folders: set[Path]) -> list[str
                 _write(path, old)
         except (OSError, BadSettings, KeyboardInterrupt):
             left.append(str(path))
-    for folder in sorted(made_folders, reverse=True):
+    _remove_if_empty(made_folders)
+    return left
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(folders, reverse=True):
         with suppress(OSError):
             folder.rmdir()
-    return left
 
 
 def _unreadable(client: AgentClient, project: Path | None) -> str | None:

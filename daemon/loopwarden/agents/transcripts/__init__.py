@@ -15,10 +15,17 @@ from loopwarden.agents.clients.base import path_from_environment
 from loopwarden.agents.transcripts import opencode
 from loopwarden.agents.transcripts.claude_code import ClaudeCodeReader
 from loopwarden.agents.transcripts.codex import CodexReader
-from loopwarden.agents.transcripts.files import READ_ERRORS, NumberedRecord, ReadProgress, records_in
 from loopwarden.agents.transcripts.gemini_cli import GeminiCliReader
 from loopwarden.agents.transcripts.opencode import OpencodeReader
-from loopwarden.agents.transcripts.reader import Reader, SessionHeader, folder_of
+from loopwarden.agents.transcripts.reader import (
+    READ_ERRORS,
+    NumberedRecord,
+    Reader,
+    ReadProgress,
+    SessionHeader,
+    folder_of,
+    records_in,
+)
 from loopwarden.text import decode
 
 READERS: tuple[type[Reader], ...] = (ClaudeCodeReader, CodexReader, GeminiCliReader, OpencodeReader)

@@ -4,11 +4,13 @@ import re
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from loopwarden.agents.calls import HookCall
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
     UNDATED,
+    AgentText,
     Reader,
     SeenIds,
     SessionHeader,
@@ -34,20 +36,12 @@ class _PendingToolUse(NamedTuple):
     payload: dict[str, Any]
 
 
-class _AssistantText(NamedTuple):
-    time: datetime
-    response: str
-    text: str
-
-
 class ClaudeCodeReader(Reader):
     client = CLIENTS["claude-code"]
 
     def __init__(self, header: SessionHeader, seen: SeenIds) -> None:
         super().__init__(header, seen)
         self._requests: dict[str, _PendingToolUse] = {}
-        self._latest_text: _AssistantText | None = None
-        """The agent's latest message, kept until a tool call shows that it was not the final one."""
         self._tasks: dict[str, dict[str, str]] = {}
         """The background tasks, in the form in which the `Stop` hook lists them."""
         self._subagents: dict[str, ClaudeCodeReader] = {}
@@ -75,14 +69,10 @@ class ClaudeCodeReader(Reader):
         else:
             self._take_own(record)
 
-    def end_turn(self) -> None:
-        if (words := self._latest_text) and not self.subagent:
-            content = {"prompt_id": words.response, "last_assistant_message": words.text}
-            self.add(
-                self.translate("Stop", **content, background_tasks=list(self._tasks.values())),
-                time=words.time,
-            )
-        self._latest_text = None
+    def finish_with(self, message: AgentText) -> HookCall | None:
+        content = {"prompt_id": message.response, "last_assistant_message": message.text}
+        tasks = list(self._tasks.values())
+        return None if self.subagent else self.translate("Stop", **content, background_tasks=tasks)
 
     def close(self) -> None:
         super().close()
@@ -117,21 +107,18 @@ class ClaudeCodeReader(Reader):
     def _take_response(self, record: LooseJson) -> None:
         message = record["message"]
         if message.text("model") == "<synthetic>":  # the client wrote it, to report an error
-            self._latest_text = None
+            self.latest_text = None
             return
         self.use_model(message.text("model"))
         self.client.note(record, self.transcript)
         response = message.text("id") or record.text("uuid")
         if text := text_of(message.raw.get("content")):
-            earlier = (
-                f"{self._latest_text.text}\n"
-                if self._latest_text and self._latest_text.response == response
-                else ""
-            )
-            self._latest_text = _AssistantText(self.time, response, earlier + text)
+            if self.latest_text and self.latest_text.response == response:
+                text = f"{self.latest_text.text}\n{text}"
+            self.latest_text = AgentText(self.time, text, response)
         uses = [block for block in message.each("content") if block.text("type") == "tool_use"]
         if uses or message.text("stop_reason") == "tool_use":
-            self._latest_text = None
+            self.latest_text = None
         for use in uses:
             names = {"tool_use_id": use.text("id"), "tool_name": use.text("name"), "cwd": self.folder}
             request = _PendingToolUse(self.time, response, {**names, "tool_input": use["input"].raw})
@@ -141,12 +128,11 @@ class ClaudeCodeReader(Reader):
         results = [each for each in record["message"].each("content") if each.text("type") == "tool_result"]
         for result in results:
             if request := self._requests.pop(result.text("tool_use_id"), None):
-                self._add_call(
-                    request, result, record["toolUseResult"] if len(results) == 1 else LooseJson(None)
-                )
+                details = record["toolUseResult"] if len(results) == 1 else LooseJson(None)
+                self._add_call(request, result, details)
         text = text_of(record["message"].raw.get("content"))
         if text.startswith("[Request interrupted"):
-            self._latest_text = None
+            self.latest_text = None
         elif not results:
             self.end_turn()
             if not (record.flag("isMeta") or record.flag("isCompactSummary")):
@@ -174,9 +160,8 @@ class ClaudeCodeReader(Reader):
         elif result.flag("is_error"):
             after = self.translate("PostToolUseFailure", **payload, error=content)
         else:
-            plain = (
-                _shell_details(content) if before.tools[0].kind == "command" else result.raw.get("content")
-            )
+            is_command = before.tools[0].kind == "command"
+            plain = _shell_details(content) if is_command else result.raw.get("content")
             after = self.translate("PostToolUse", **payload, tool_response=details.raw or plain)
         use = after.tools[0]
         if use.cancelled or (not use.ok and _DENIED.match(content)):

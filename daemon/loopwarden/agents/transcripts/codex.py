@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from loopwarden.agents.calls import JobUpdate
+from loopwarden.agents.calls import HookCall, JobUpdate
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.codex import folder_of_item, is_interactive
 from loopwarden.agents.clients.formats import LooseJson
@@ -16,6 +16,7 @@ from loopwarden.agents.transcripts.codex_scripts import PrintedResult, calls_in,
 from loopwarden.agents.transcripts.reader import (
     MOST_OPEN_CALLS,
     UNDATED,
+    AgentText,
     Reader,
     SeenIds,
     SessionHeader,
@@ -68,7 +69,6 @@ class CodexReader(Reader):
         self._turn = ""
         self._is_answered = True
         """True if a result has come since the last call, so that the next call is from a new response."""
-        self._latest_text: tuple[datetime, str] | None = None
         self._records_turns = False
         self._is_fork = False
         self._is_copy = False
@@ -82,9 +82,8 @@ class CodexReader(Reader):
             spawn = payload["source"]["subagent"]["thread_spawn"]
             parent = payload.text("parent_thread_id") or spawn.text("parent_thread_id")
             scripted = "source" in payload.raw and not is_interactive(payload)
-            return SessionHeader(
-                payload.text("id"), folder_of(payload.text("cwd")), started, parent, scripted
-            )
+            folder = folder_of(payload.text("cwd"))
+            return SessionHeader(payload.text("id"), folder, started, parent, scripted)
         if kind in ("response_item", "event_msg", "turn_context") and payload:
             return SessionHeader("", folder_of(payload.text("cwd")), started)
         # The first versions wrote their records with no envelope.
@@ -113,11 +112,8 @@ class CodexReader(Reader):
         else:
             self._take_message(kind, payload, is_bare=payload is record)
 
-    def end_turn(self) -> None:
-        """Add the finish, unless this version records the end of each turn itself."""
-        if self._latest_text and not self._records_turns:
-            self._add_finish(*self._latest_text)
-        self._latest_text = None
+    def finish_with(self, message: AgentText) -> HookCall | None:
+        return None if self._records_turns else self._stop(message.text, message.time)
 
     def _is_inherited(self, kind: str, payload: LooseJson) -> bool:
         """True for copied history. A fork gives it new timestamps, but its turn ids predate the fork's id."""
@@ -137,27 +133,26 @@ class CodexReader(Reader):
             self.end_turn()
             self.add(self.translate("UserPromptSubmit", prompt=text, turn_id=str(self.time)))
         elif kind == "agent_message" or (kind == "message" and payload.text("role") == "assistant"):
-            self._latest_text = None if payload.text("phase") == "commentary" else (self.time, text)
+            self.latest_text = None if payload.text("phase") == "commentary" else AgentText(self.time, text)
         elif kind in ("task_started", "turn_started"):
-            self._records_turns, self._latest_text = True, None
+            self._records_turns, self.latest_text = True, None
         elif kind in ("task_complete", "turn_complete", "turn_aborted"):
             if kind != "turn_aborted":
-                last = self._latest_text[1] if self._latest_text else ""
-                self._add_finish(self.time, payload.text("last_agent_message") or last)
-            self._latest_text = None
+                last = self.latest_text.text if self.latest_text else ""
+                self.add(self._stop(payload.text("last_agent_message") or last, self.time))
+            self.latest_text = None
             self._requests.clear()
 
-    def _add_finish(self, time: datetime, text: str) -> None:
-        self.add(self.translate("Stop", last_assistant_message=text, turn_id=str(time)), time=time)
+    def _stop(self, text: str, time: datetime) -> HookCall:
+        return self.translate("Stop", last_assistant_message=text, turn_id=str(time))
 
     def _take_request(self, payload: LooseJson) -> None:
         name, identity = payload.text("name") or payload.text("type"), payload.text("call_id")
         arguments = payload["action"] or LooseJson.parse(payload.text("arguments").encode())
         self._turn = identity if self._is_answered else self._turn
-        self._is_answered, self._latest_text = False, None
-        request = _PendingRequest(
-            identity, name, payload.text("input") or arguments.raw, self.time, self._turn
-        )
+        self._is_answered, self.latest_text = False, None
+        given = payload.text("input") or arguments.raw
+        request = _PendingRequest(identity, name, given, self.time, self._turn)
         if name == "wait":
             request = self._paused_scripts.pop(str(arguments.raw.get("cell_id")), request)
         touch(self._requests, identity, request, MOST_OPEN_CALLS)

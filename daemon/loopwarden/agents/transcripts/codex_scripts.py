@@ -59,10 +59,8 @@ def results_in(parts: list[str]) -> list[PrintedResult]:
     """Read the results that a script printed. Each `text()` call makes one part, of JSON or plain text."""
     results = []
     for part in parts:
-        found = [
-            (LooseJson.parse(f'{head}"":0}}'.encode()), unescaped(output))
-            for head, output in _RESULT.findall(part)
-        ]
+        whole = _RESULT.findall(part)
+        found = [(LooseJson.parse(f'{head}"":0}}'.encode()), unescaped(output)) for head, output in whole]
         if not found and (own := LooseJson.parse(part.encode())).text_or_none("output") is not None:
             found = [(own, own.text("output"))]
         for about, output in found:

@@ -1,11 +1,11 @@
 """Gemini CLI's chats, in which a message is written again under its id whenever it changes."""
 
 import re
-from datetime import datetime
 
+from loopwarden.agents.calls import HookCall
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.transcripts.reader import UNDATED, Reader, SeenIds, SessionHeader, text_of, time_of
+from loopwarden.agents.transcripts.reader import UNDATED, AgentText, Reader, SessionHeader, text_of, time_of
 
 _FROM_THE_CLIENT = ("<session_context>", "<hook_context>", "<state_snapshot>", "/", "System: ")
 _WORKSPACE = re.compile(r"Workspace Directories:\W+?(/.*)")
@@ -18,11 +18,6 @@ class GeminiCliReader(Reader):
     """
 
     client = CLIENTS["gemini-cli"]
-
-    def __init__(self, header: SessionHeader, seen: SeenIds) -> None:
-        super().__init__(header, seen)
-        self._latest_text: tuple[datetime, str, str] | None = None
-        """The time, id and text of the latest response, until it turns out to call a tool."""
 
     @staticmethod
     def header_in(record: LooseJson) -> SessionHeader | None:
@@ -38,11 +33,8 @@ class GeminiCliReader(Reader):
             elif message.text("type") == "user":
                 self._take_prompt(message)
 
-    def end_turn(self) -> None:
-        if self._latest_text:
-            time, response, text = self._latest_text
-            self.add(self.translate("AfterAgent", prompt_response=text, timestamp=response), time=time)
-        self._latest_text = None
+    def finish_with(self, message: AgentText) -> HookCall:
+        return self.translate("AfterAgent", prompt_response=message.text, timestamp=message.response)
 
     def _take_prompt(self, message: LooseJson) -> None:
         text = text_of(message.raw.get("content"))
@@ -58,10 +50,10 @@ class GeminiCliReader(Reader):
             self.use_model(message.text("model"))
             self.client.note(message, self.transcript)
         if text and self._is_new(message, text):
-            self._latest_text = self.time, response, text
+            self.latest_text = AgentText(self.time, text, response)
         for call in message.each("toolCalls"):
             if self._is_new(message, f"call {call.text('id')}"):
-                self._latest_text = None
+                self.latest_text = None
             if call.text("status") in ("success", "error") and self._is_new(message, call.text("id")):
                 self._add_call(call, response)
 
@@ -73,19 +65,15 @@ class GeminiCliReader(Reader):
 
     def _add_call(self, call: LooseJson, response: str) -> None:
         answers = [part["functionResponse"]["response"] for part in call.each("result")]
-        output = "\n".join(
-            filter(None, (answer.text("output") or answer.text("error") for answer in answers))
-        )
+        texts = (answer.text("output") or answer.text("error") for answer in answers)
+        output = "\n".join(filter(None, texts))
         result = {
             "llmContent": output,
             "returnDisplay": call.raw.get("resultDisplay"),
             "error": {"message": output} if call.text("status") == "error" else None,
         }
-        payload = {
-            "tool_name": call.text("name"),
-            "tool_input": call["args"].raw,
-            "timestamp": call.text("id"),
-        }
+        name, arguments = call.text("name"), call["args"].raw
+        payload = {"tool_name": name, "tool_input": arguments, "timestamp": call.text("id")}
         after = self.translate("AfterTool", **payload, tool_response=result)
         use = after.tools[0]
         if use.cancelled:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +10,18 @@ from typing import Any, NamedTuple
 from loopwarden.agents.calls import HookCall
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.transcripts.files import CHUNK_BYTES, NumberedRecord, ReadProgress, document_in
-from loopwarden.agents.transcripts.reader import UNDATED, Reader, SessionHeader, folder_of, time_of
+from loopwarden.agents.transcripts.reader import (
+    CHUNK_BYTES,
+    UNDATED,
+    NumberedRecord,
+    Reader,
+    ReadProgress,
+    SessionHeader,
+    document_in,
+    folder_of,
+    time_of,
+)
+from loopwarden.text import decode_chunks
 
 
 class OpencodeReader(Reader):
@@ -61,9 +71,8 @@ class OpencodeReader(Reader):
         if after.tools[0].cancelled:
             return
         self.calls += 1
-        self.add(
-            self._translate("tool.execute.before", request), response, time_of(state["time"].integer("start"))
-        )
+        started = time_of(state["time"].integer("start"))
+        self.add(self._translate("tool.execute.before", request), response, started)
         self.time = time_of(state["time"].integer("end")) or self.time
         self.add(after, response)
 
@@ -99,7 +108,7 @@ def messages_in(database: Path, session: str, share: int, progress: ReadProgress
 
         def data(table: str, row: int) -> dict[str, Any]:
             with connection.blobopen(table, "data", row, readonly=True) as blob:
-                document = document_in(iter(lambda: blob.read(CHUNK_BYTES), b""))
+                document = document_in(decode_chunks(iter(lambda: blob.read(CHUNK_BYTES), b"")))
             if isinstance(document, str):
                 progress.skip(database, f"a row of the table `{table}` {document}", row)
                 return {}
@@ -113,22 +122,15 @@ def messages_in(database: Path, session: str, share: int, progress: ReadProgress
             yield row, LooseJson({"info": data("message", row) | {"id": identity}, "parts": parts})
 
 
-@contextmanager
-def _connect(database: Path) -> Iterator[sqlite3.Connection]:
+def _connect(database: Path) -> closing[sqlite3.Connection]:
     """A read-only connection would create a missing write-ahead log, so it is then opened as immutable."""
     real = database.resolve()
     mode = "mode=ro" if Path(f"{real}-wal").exists() else "immutable=1"
-    with closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True)) as connection:
-        yield connection
+    return closing(sqlite3.connect(f"{real.as_uri()}?{mode}", uri=True))
 
 
 def _header(info: LooseJson) -> SessionHeader:
     """A session is scripted if it is denied the `question` tool, which is what `opencode run` does."""
-    scripted = any(
-        (rule.text("permission"), rule.text("action")) == ("question", "deny")
-        for rule in info.each("permission")
-    )
-    started = time_of(info["time"].integer("created")) or UNDATED
-    return SessionHeader(
-        info.text("id"), folder_of(info.text("directory")), started, info.text("parentID"), scripted
-    )
+    denied = [rule.text("permission") for rule in info.each("permission") if rule.text("action") == "deny"]
+    folder, started = folder_of(info.text("directory")), time_of(info["time"].integer("created")) or UNDATED
+    return SessionHeader(info.text("id"), folder, started, info.text("parentID"), "question" in denied)

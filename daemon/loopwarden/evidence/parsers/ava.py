@@ -2,15 +2,14 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, ParsedFailure, Reading, each, gist, tally
+from loopwarden.evidence.parsers import MAX_FAILURES, ParsedFailure, Reading, each, gist, tally
 
 MARKS = ("  ─\n", "[fail]: ")
 
 
 def read(text: str) -> Reading | None:
-    counts = tally(
-        each(r"  \d+ tests? (?:passed|failed|skipped|todo)$", text), r"(?P<n>\d+) \w+ (?P<word>\w+)"
-    )
+    totals = each(r"  \d+ tests? (?:passed|failed|skipped|todo)$", text)
+    counts = tally(totals, r"(?P<n>\d+) \w+ (?P<word>\w+)")
     failed = each(r"  [✘✖] \[fail\]: (.+)", text)
     if not counts and not failed:
         return None
@@ -20,16 +19,9 @@ def read(text: str) -> Reading | None:
     findings = []
     for line in failed[:MAX_FAILURES]:
         # The error's first words follow the title on this line.
-        title = max(
-            (title for title in explanation if title and line[1].startswith(title)), key=len, default=line[1]
-        )
-        findings.append(
-            ParsedFailure(
-                title, gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", explanation.get(title, ""))), line.start()
-            )
-        )
+        title = max(filter(line[1].startswith, explanation), key=len, default="") or line[1]
+        message = gist(re.sub(r"(?m)^ +(?:\d+:|› ).*", "", explanation.get(title, "")))
+        findings.append(ParsedFailure(title, message, line.start()))
     # AVA prints no count of passes when something fails.
     passed = counts["passed"] or len(each(r"  ✔ ", text))
-    return Reading(
-        findings, passed=passed, failed=counts["failed"] or len(findings), skipped=counts["skipped"]
-    )
+    return Reading(findings, "test", passed, counts["failed"] or len(findings), counts["skipped"])

@@ -2,16 +2,16 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     ParsedFailure,
     Reading,
+    diagnostic,
     diagnostics,
     each,
     first,
     gist,
     phrase,
     sections,
-    short_path,
     tally,
 )
 
@@ -40,10 +40,8 @@ def read(text: str) -> Reading | None:
 
 
 def _failed_tests(text: str) -> list[ParsedFailure]:
-    failed = {
-        line[1] or line[2]: ParsedFailure(line[1] or line[2], "", line.start())
-        for line in each(_FAILED, text)
-    }
+    starts = {line[1] or line[2]: line.start() for line in each(_FAILED, text)}
+    failed = {name: ParsedFailure(name, "", at) for name, at in starts.items()}
     for heading, body in sections(r"---- (.+) stdout ----$", text, until=r"(?:failures|successes):$"):
         if heading[1] in failed or "\nsuccesses:\n" not in text:
             failed[heading[1]] = ParsedFailure(heading[1], _panic(body), heading.start())
@@ -66,5 +64,5 @@ def _errors(text: str) -> list[ParsedFailure]:
         label = re.search(r"\^ (\S.*)", body)
         code = error[1] or (lint[1] if lint else phrase(error[2]))
         message = f"{error[2]}: {label[1]}" if label else error[2]
-        findings.append(ParsedFailure(f"{short_path(error[3])}:{code}", message, error.start()))
+        findings.append(diagnostic(error, error[3], message, code))
     return findings

@@ -1,6 +1,6 @@
 """CTest."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, out_of, sections
+from loopwarden.evidence.parsers import ParsedFailure, Reading, each, first, out_of, sections
 
 MARKS = ("% tests passed", "No tests were found!!!")
 

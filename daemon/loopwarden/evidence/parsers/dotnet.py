@@ -2,28 +2,10 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    LABEL_FIRST,
-    ParsedFailure,
-    Reading,
-    each,
-    first,
-    gist,
-    sections,
-    short_path,
-    tally,
-)
+from loopwarden.evidence.parsers import LABEL_FIRST, Reading, diagnostic, each, failures, first, tally
 
-MARKS = (
-    ": error ",
-    ": fatal error ",
-    " - Failed: ",
-    "Total tests: ",
-    "Build succeeded",
-    "Test summary: ",
-    "Test run summary: ",
-    "  Error Message:",
-)
+_SUMMARY_MARKS = (" - Failed: ", "Total tests: ", "Test summary: ", "Test run summary: ")
+MARKS = (": error ", ": fatal error ", "Build succeeded", "  Error Message:", *_SUMMARY_MARKS)
 
 _ERROR = (
     r" *(?:\d+>)?(\S[^\n(]*?)(?:\([\d,]+\))? ?: (?:fatal )?error ((?!TS)[A-Z]{1,7}\d{3,5}): (.*?)"
@@ -37,25 +19,18 @@ _SUMMARY = (
 
 
 def read(text: str) -> Reading | None:
-    findings = [
-        ParsedFailure(test[1], gist(body), test.start())
-        for test, body in sections(_TEST, text, until=r" +Stack Trace:|$")
-    ]
+    findings = failures(_TEST, text, until=r" +Stack Trace:|$")
     # MSBuild prints each error twice.
     errors = {error[0].strip(): error for error in each(_ERROR, text)}.values()
     if errors and not findings:
-        found = [
-            ParsedFailure(f"{short_path(error[1])}:{error[2]}", error[3], error.start()) for error in errors
-        ]
+        found = [diagnostic(error, error[1], error[3], code=error[2]) for error in errors]
         restoring = all(error[2].startswith("NU") for error in errors)
         native = all(re.fullmatch(r"(?:C|LNK)\d+", error[2]) for error in errors)
-        return Reading(
-            found, "setup" if restoring else "build", failed=len(found), tool="msvc" if native else None
-        )
+        tool = "msvc" if native else None
+        return Reading(found, "setup" if restoring else "build", failed=len(found), tool=tool)
     if counts := tally(each(_SUMMARY, text), LABEL_FIRST):
-        return Reading(
-            findings, "test", counts["passed"] + counts["succeeded"], counts["failed"], counts["skipped"]
-        )
+        passed = counts["passed"] + counts["succeeded"]
+        return Reading(findings, "test", passed, counts["failed"], counts["skipped"])
     if findings:
         return Reading(findings)
     return Reading(stage="build", clean=True) if first(r"Build succeeded(?:\.$| in | with )", text) else None

@@ -1,14 +1,6 @@
 """ESLint's default format. Warnings fail nothing unless there are more than it allows."""
 
-from loopwarden.evidence.parsers.reading import (
-    ParsedFailure,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    phrase,
-    short_path,
-)
+from loopwarden.evidence.parsers import Reading, diagnostic, diagnostics, each, first
 
 MARKS = ("  error  ", " problem")
 
@@ -21,11 +13,11 @@ def read(text: str) -> Reading | None:
     findings, file = [], ""
     for row in each(_ROW, text):
         if row[1]:
-            file = short_path(row[1])
+            file = row[1]
         elif (file or summary) and (row[2] == "error" or strict):
             message, gap, rule = row[3].rstrip().rpartition("  ")
-            message, rule = (message.strip(), rule) if gap else (rule, phrase(rule))
-            findings.append(ParsedFailure(f"{file}:{rule}", message, row.start()))
+            message, rule = (message.strip(), rule) if gap else (rule, None)
+            findings.append(diagnostic(row, file, message, code=rule))
     if summary and not findings and int(summary[1]):
         return Reading(stage="build", failed=int(summary[1]), lint=True)
     return diagnostics(findings, lint=bool(summary))

@@ -1,6 +1,6 @@
 """Elixir's ExUnit."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections, tally
+from loopwarden.evidence.parsers import Reading, each, failures, out_of, tally
 
 MARKS = (" tests, ", " test, ", " doctests, ")
 
@@ -14,10 +14,7 @@ def read(text: str) -> Reading | None:
     if not summaries:
         return None
     heading = r" +\d+\) (?:test|doctest|property) (.+) \(([\w.]+)\)\n.*"
-    findings = [
-        ParsedFailure(f"{test[2]}::{test[1]}", gist(body), test.start())
-        for test, body in sections(heading, text, until=r" +stacktrace:|\S")
-    ]
+    findings = failures(heading, text, r" +stacktrace:|\S", name=lambda test: f"{test[2]}::{test[1]}")
     counts = tally(summaries)
     total = sum(count for word, count in counts.items() if word.startswith(("test", "doctest", "propert")))
     failed = counts["failure"] + counts["failures"] + counts["invalid"]

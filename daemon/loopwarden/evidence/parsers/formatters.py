@@ -1,6 +1,6 @@
 """Formatters in check mode: rustfmt, black, ruff format, prettier."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, short_path
+from loopwarden.evidence.parsers import Reading, diagnostic, each
 
 MARKS = ("Diff in ", "ould reformat", "Code style issues")
 
@@ -14,10 +14,6 @@ _UNFORMATTED = {
 
 def read(text: str) -> Reading | None:
     for tool, pattern in _UNFORMATTED.items():
-        if files := each(pattern, text):
-            findings = [
-                ParsedFailure(f"{short_path(file[1])}:format", "not formatted", file.start())
-                for file in files
-            ]
+        if findings := [diagnostic(line, line[1], "not formatted", "format") for line in each(pattern, text)]:
             return Reading(findings, "build", failed=len(findings), lint=True, tool=tool)
     return None

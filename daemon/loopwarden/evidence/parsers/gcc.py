@@ -2,15 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
-    ParsedFailure,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    phrase,
-    short_path,
-)
+from loopwarden.evidence.parsers import Reading, diagnostic, diagnostics, each, first
 
 MARKS = (" error: ", "undefined reference to", "referenced from:")
 
@@ -28,17 +20,11 @@ def read(text: str) -> Reading | None:
         # The quotes depend on the locale.
         message = error[2].replace("‘", "'").replace("’", "'")
         flag = re.search(r"\[-W(?:error[=,](?:-W)?)?([\w+-]+)=?\]$", message)
-        findings.append(
-            ParsedFailure(
-                f"{short_path(error[1])}:{flag[1] if flag else phrase(message)}", message, error.start()
-            )
-        )
+        findings.append(diagnostic(error, error[1], message, code=flag[1] if flag else None))
     for error in each(_UNDEFINED, text):
         symbol = error[2] or error[3] or error[4]
         where = error[1] if error[1] and not error[1].endswith(".o") else "link"
-        findings.append(
-            ParsedFailure(f"{short_path(where)}:{symbol}", f"undefined reference to {symbol}", error.start())
-        )
+        findings.append(diagnostic(error, where, f"undefined reference to {symbol}", code=symbol))
     reading = diagnostics(findings)
     if reading and first(r"(?:\d+ warnings? and )?\d+ errors? generated|clang\S*: error", text):
         reading.tool = "clang"

@@ -1,33 +1,20 @@
 """Gradle."""
 
-from loopwarden.evidence.parsers.reading import (
-    ParsedFailure,
-    Reading,
-    each,
-    first,
-    gist,
-    out_of,
-    sections,
-    tally,
-)
+from loopwarden.evidence.parsers import Reading, each, failures, first, out_of, tally
 
 MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
 
 _TEST = r"([\w$].*) FAILED$(?=\n{1,2} {2,}\S)"
+_SIGN_OF_GRADLE = (
+    r"BUILD (?:FAILED|SUCCESSFUL)(?: in \d|\n\nTotal time: [\d.]+ (?:sec|min)s)|> Task :"
+    r"|\d+ tests? completed, |[\w.$]+ > .+ FAILED$"
+)
 
 
 def read(text: str) -> Reading | None:
-    ours = first(
-        r"BUILD (?:FAILED|SUCCESSFUL)(?: in \d|\n\nTotal time: [\d.]+ (?:sec|min)s)|> Task :"
-        r"|\d+ tests? completed, |[\w.$]+ > .+ FAILED$",
-        text,
-    )
-    if not ours:
+    if not first(_SIGN_OF_GRADLE, text):
         return None
-    findings = [
-        ParsedFailure(_id(test[1]), gist(body), test.start())
-        for test, body in sections(_TEST, text, until=r"\S")
-    ]
+    findings = failures(_TEST, text, until=r"\S", name=lambda test: _id(test[1]))
     if summaries := each(r"\d+ tests? completed, \d+ failed.*", text):
         counts = tally(summaries)
         return out_of(counts["tests"] + counts["test"], findings, counts["failed"], counts["skipped"])

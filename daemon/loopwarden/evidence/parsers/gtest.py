@@ -1,6 +1,6 @@
 """GoogleTest."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers import ParsedFailure, Reading, each, first, gist, sections, tally
 
 MARKS = ("[  PASSED  ]", "[  FAILED  ]")
 

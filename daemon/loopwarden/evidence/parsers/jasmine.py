@@ -1,6 +1,6 @@
 """Jasmine."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections, tally
+from loopwarden.evidence.parsers import Reading, each, failures, out_of, tally
 
 MARKS = (" specs, ", " spec, ")
 
@@ -9,11 +9,7 @@ def read(text: str) -> Reading | None:
     summaries = each(r"\d+ specs?, \d+ failures?(?:, \d+ pending specs?)?$", text)
     if not summaries:
         return None
-    findings = [
-        ParsedFailure(spec[1], gist(body), spec.start())
-        for spec, body in sections(r"\d+\) (.+)\n  Message:", text, until=r"  Stack:|\S")
-    ]
+    findings = failures(r"\d+\) (.+)\n  Message:", text, until=r"  Stack:|\S")
     counts = tally(summaries)
-    return out_of(
-        counts["specs"] + counts["spec"], findings, counts["failure"] + counts["failures"], counts["pending"]
-    )
+    failed = counts["failure"] + counts["failures"]
+    return out_of(counts["specs"] + counts["spec"], findings, failed, counts["pending"])

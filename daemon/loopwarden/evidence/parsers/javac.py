@@ -1,6 +1,8 @@
 """javac, by itself or under Gradle or Ant; and kotlinc."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, diagnostics, each, phrase, short_path
+import re
+
+from loopwarden.evidence.parsers import ParsedFailure, Reading, diagnostic, diagnostics, each, phrase
 
 MARKS = (".java:", ".kt:", ".kts:")
 
@@ -9,10 +11,10 @@ _KOTLIN = r"e: (?:file://)?([^\s:]+\.kts?)(?::\d+:\d+|: \(\d+, \d+\):) (.+)()"
 
 
 def read(text: str) -> Reading | None:
-    findings = []
-    for error in each(_ERROR, text) + each(_KOTLIN, text):
-        message = " ".join(f"{error[2]} {error[3] or ''}".split())
-        findings.append(
-            ParsedFailure(f"{short_path(error[1])}:{phrase(error[2].split(':')[0])}", message, error.start())
-        )
-    return diagnostics(findings)
+    return diagnostics([compiler_error(error) for error in each(_ERROR, text) + each(_KOTLIN, text)])
+
+
+def compiler_error(error: re.Match[str]) -> ParsedFailure:
+    """The match's groups are the file, the message, and the unknown symbol if there is one."""
+    message = " ".join(f"{error[2]} {error[3] or ''}".split())
+    return diagnostic(error, error[1], message, code=phrase(error[2].split(":")[0]))

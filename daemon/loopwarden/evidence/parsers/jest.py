@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers import ParsedFailure, Reading, each, first, gist_above_stack, sections, tally
 from loopwarden.model.triage import Stage
 
 MARKS = ("Tests:  ", "● ", "No tests found")
@@ -25,7 +25,7 @@ def read(text: str) -> Reading | None:
             file = heading[1]
         elif not _NOT_A_TEST.match(heading[2]):
             name = heading[2].strip().replace(" › ", " > ")
-            message = gist(re.split(r"\n +at \S", body, maxsplit=1)[0])
+            message = gist_above_stack(body)
             findings.append(ParsedFailure(f"{file}::{name}" if file else name, message, heading.start()))
     counts = tally(summaries)
     unloaded = {finding.id for finding in findings if finding.id.endswith(_UNLOADED)}

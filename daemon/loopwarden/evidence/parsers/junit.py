@@ -4,7 +4,7 @@ import re
 from xml.parsers import expat
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence.parsers.reading import MAX_FAILURES, MAX_MESSAGE_READ, ParsedFailure, Reading, gist
+from loopwarden.evidence.parsers import MAX_FAILURES, MAX_MESSAGE_READ, ParsedFailure, Reading, gist
 from loopwarden.text import decode
 
 MAX_DEPTH = 100
@@ -47,9 +47,8 @@ class _Report:
         self.parser.EndElementHandler = self._end
 
     def _refuse_entity(self, *_: object) -> None:
-        raise BadInput(
-            "this XML declares an entity, which can expand without bound and which no test report needs"
-        )
+        reason = "which can expand without bound and which no test report needs"
+        raise BadInput(f"this XML declares an entity, {reason}")
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         self._depth += 1

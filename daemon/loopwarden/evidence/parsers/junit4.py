@@ -2,15 +2,14 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     LABEL_FIRST,
     MAX_MESSAGE_READ,
-    ParsedFailure,
     Reading,
     each,
+    failures,
     gist,
     out_of,
-    sections,
     tally,
 )
 
@@ -28,12 +27,13 @@ def read(text: str) -> Reading | None:
         rf"(?:{_ANT}?\d+\) |{_ANT}Testcase: )(\S+)\(([\w.$]+)\)(?::\s+(?:FAILED|Caused an ERROR))?$"
         rf"|{_ANT}Testcase: (\S+) took .*\n{_ANT}[\t ]*(?:FAILED|Caused an ERROR)$"
     )
-    findings = [
-        ParsedFailure(
-            test[3] or f"{test[2]}.{test[1]}", gist(re.sub(_ANT, "", body[:MAX_MESSAGE_READ])), test.start()
-        )
-        for test, body in sections(heading, text, until=rf"{_ANT}?[\t ]+at ")
-    ]
+    findings = failures(
+        heading,
+        text,
+        until=rf"{_ANT}?[\t ]+at ",
+        name=lambda test: test[3] or f"{test[2]}.{test[1]}",
+        message=lambda body: gist(re.sub(_ANT, "", body[:MAX_MESSAGE_READ])),
+    )
     counts = tally(summaries, LABEL_FIRST)
     total = counts["run"] + sum(int(run[1]) for run in passes)
     return out_of(total, findings, counts["failures"] + counts["errors"], counts["skipped"] + counts["skips"])

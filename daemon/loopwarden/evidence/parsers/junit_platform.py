@@ -1,6 +1,6 @@
 """The JUnit Platform's console launcher, by itself or under Ant."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, tally
+from loopwarden.evidence.parsers import ParsedFailure, Reading, each, tally
 
 MARKS = (" tests successful ",)
 
@@ -13,6 +13,5 @@ def read(text: str) -> Reading | None:
     if not counts:
         return None
     findings = [ParsedFailure(f"{test[1]}.{test[2]}", test[3], test.start()) for test in each(_FAILURE, text)]
-    return Reading(
-        findings, "test", counts["successful"], counts["failed"], counts["skipped"] + counts["aborted"]
-    )
+    skipped = counts["skipped"] + counts["aborted"]
+    return Reading(findings, "test", counts["successful"], counts["failed"], skipped)

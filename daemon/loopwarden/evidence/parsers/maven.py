@@ -2,20 +2,19 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     LABEL_FIRST,
     ParsedFailure,
     Reading,
     diagnostics,
     each,
+    failures,
     first,
-    gist,
     out_of,
-    phrase,
     sections,
-    short_path,
     tally,
 )
+from loopwarden.evidence.parsers.javac import compiler_error
 
 MARKS = ("Tests run: ", "<<< ", "BUILD FAILURE", "BUILD SUCCESS\n", "[ERROR] ")
 
@@ -33,18 +32,18 @@ def read(text: str) -> Reading | None:
     totals = each(_TOTAL, text)
     counts = tally(totals, LABEL_FIRST)
     failed = counts["failures"] + counts["errors"]
-    findings = [
-        ParsedFailure(_id(case[1]), gist(body), case.start())
-        for case, body in sections(_CASE, text, until=r"[\t ]+at |\[[A-Z]+\] |Running |Results ?:")
-    ]
+    findings = failures(_CASE, text, r"[\t ]+at |\[[A-Z]+\] |Running |Results ?:", lambda case: _id(case[1]))
     flaky = [_id(line[1]) for line in each(r"\[WARNING\] ([\w.$]+\.\w+\S*)\n\[ERROR\] +Run 1: ", text)]
     if totals and not failed and counts["flakes"]:
         flaky, findings = flaky or [finding.id for finding in findings], []
-    findings = [finding for finding in findings if finding.id not in flaky] or (
-        _listed(text) if failed else []
-    )
-    if not findings and not failed and (errors := _errors(text)):
-        return diagnostics(errors)
+    findings = [finding for finding in findings if finding.id not in flaky]
+    if failed and not findings:
+        findings = _listed(text)
+    if not findings and not failed:
+        # Maven prints each error twice.
+        errors = {error[0].split("\n")[1]: error for error in each(_COMPILER, text)}
+        if errors:
+            return diagnostics([compiler_error(error) for error in errors.values()])
     broke = first(rf"{_LEVEL}BUILD FAILURE|\[ERROR\] Failed to execute goal ", text)
     if findings or failed or (totals and not broke):
         reading = out_of(counts["run"], findings, failed, counts["skipped"]) if totals else Reading(findings)
@@ -72,17 +71,4 @@ def _listed(text: str) -> list[ParsedFailure]:
             rf"{_LEVEL}  (?!Run \d|at )([\w$]+(?:[.(>][^\s:]+|(?= on instance |: )))(?::\d+\S*|:)? *(.*)",
             f"\n  {body.lstrip(' ')}",
         )
-    ]
-
-
-def _errors(text: str) -> list[ParsedFailure]:
-    # Maven prints each error twice.
-    errors = {error[0].split("\n")[1]: error for error in each(_COMPILER, text)}
-    return [
-        ParsedFailure(
-            f"{short_path(e[1])}:{phrase(e[2].split(':')[0])}",
-            " ".join(f"{e[2]} {e[3] or ''}".split()),
-            e.start(),
-        )
-        for e in errors.values()
     ]

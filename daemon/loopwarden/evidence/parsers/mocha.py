@@ -1,13 +1,11 @@
 """mocha's spec, dot and list reporters, which Cypress shares."""
 
-import re
-
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     first,
-    gist,
+    gist_above_stack,
     sections,
     tally,
 )
@@ -38,5 +36,4 @@ def _finding(suite: str, body: str, at: int) -> ParsedFailure:
     lines = [suite, *body[:MAX_MESSAGE_READ].split("\n")[1:]]
     last = next((number for number, line in enumerate(lines[:12]) if line.rstrip().endswith(":")), 0)
     title = " > ".join(line.strip() for line in lines[: last + 1] if line.strip()).removesuffix(":")
-    said = re.split(r"\n +at \S", "\n".join(lines[last + 1 :]), maxsplit=1)[0]
-    return ParsedFailure(title, gist(said), at)
+    return ParsedFailure(title, gist_above_stack("\n".join(lines[last + 1 :])), at)

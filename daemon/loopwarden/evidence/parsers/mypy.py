@@ -1,15 +1,6 @@
 """mypy."""
 
-from loopwarden.evidence.parsers.reading import (
-    ParsedFailure,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    phrase,
-    short_path,
-    tally,
-)
+from loopwarden.evidence.parsers import Reading, diagnostic, diagnostics, each, first, tally
 
 MARKS = (".py:", ".pyi:", "Success: no issues", " source file", "errors prevented")
 
@@ -18,13 +9,9 @@ _SUMMARY = r"Found \d+ errors? in \d+ files? \(|Success: no issues found in \d+ 
 
 
 def read(text: str) -> Reading | None:
-    findings = [
-        ParsedFailure(f"{short_path(error[1])}:{error[3] or phrase(error[2])}", error[2], error.start())
-        for error in each(_ERROR, text)
-    ]
+    findings = [diagnostic(error, error[1], error[2], code=error[3]) for error in each(_ERROR, text)]
     summary = first(_SUMMARY, text)
     if summary and summary[0].startswith("\nFound") and not findings:
-        return Reading(
-            stage="build", failed=tally([summary], r"(?P<n>\d+) (?P<word>error)")["error"], lint=True
-        )
+        counts = tally([summary], r"(?P<n>\d+) (?P<word>error)")
+        return Reading(stage="build", failed=counts["error"], lint=True)
     return diagnostics(findings, lint=bool(summary))

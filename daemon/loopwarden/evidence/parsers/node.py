@@ -1,21 +1,16 @@
 """`node --test` with its spec reporter. Its TAP is read as TAP."""
 
-import re
-
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, sections, tally
+from loopwarden.evidence.parsers import Reading, each, failures, gist_above_stack, sections, tally
 
 MARKS = ("ℹ ", "✖ failing tests:")
 
 
 def read(text: str) -> Reading | None:
     totals = each(r"ℹ (?:pass|fail|cancelled|skipped|todo) \d+$", text)
-    findings = [
-        ParsedFailure(
-            test[1], gist(re.split(r"\n +at \S", body, maxsplit=1)[0]), listing.end() + test.start()
-        )
-        for listing, report in sections(r"✖ failing tests:$", text)
-        for test, body in sections(r"✖ (.+?)(?: \([\d.]+ms\))?$", report, until=r"\S")
-    ]
+    findings = []
+    for listing, report in sections(r"✖ failing tests:$", text):
+        heading = r"✖ (.+?)(?: \([\d.]+ms\))?$"
+        findings += failures(heading, report, until=r"\S", message=gist_above_stack, offset=listing.end())
     if not any("fail" in total[0] for total in totals):
         return Reading(findings) if findings else None
     counts = tally(totals, r"(?P<word>[a-z]+) (?P<n>\d+)")

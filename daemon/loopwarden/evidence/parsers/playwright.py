@@ -2,18 +2,17 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers import Reading, each, failures, first, sections, tally
 
 MARKS = (" passed (", " failed\n")
 
 _TOTAL = r"  \d+ (?:passed \([\d.]+\w+\)|failed|flaky|skipped|did not run)$"
 _TITLE = r"((?:\[[^\]\n]+\] › )?\S+?):\d+:\d+ › (.+?)[ ─]*$"
+_SIGN = rf"Running \d+ tests? using \d+ workers?|  \d+ passed \([\d.]+\w+\)$|  \d+ failed\n +{_TITLE}"
 
 
 def read(text: str) -> Reading | None:
-    if not first(
-        rf"Running \d+ tests? using \d+ workers?|  \d+ passed \([\d.]+\w+\)$|  \d+ failed\n +{_TITLE}", text
-    ):
+    if not first(_SIGN, text):
         return None
     flaky = [
         _id(test)
@@ -21,11 +20,7 @@ def read(text: str) -> Reading | None:
         for test in each(rf"    {_TITLE}", listed)
     ]
     end = r" +(?:>? ?\d+ \||Call log:|attachment #|Error Context:|Retry #)|  \d+ \w"
-    findings = [
-        ParsedFailure(_id(test), gist(body), test.start())
-        for test, body in sections(rf"  \d+\) {_TITLE}", text, until=end)
-        if _id(test) not in flaky
-    ]
+    findings = [test for test in failures(rf"  \d+\) {_TITLE}", text, end, name=_id) if test.id not in flaky]
     counts = tally(each(_TOTAL, text))
     # Failures are listed above the count of passes, so that count proves nothing if their heading is cut off.
     cut_off = list(counts) == ["passed"] and first(rf"    {_TITLE}\n  \d+ passed|(?<=\A\n)  \d+ passed", text)

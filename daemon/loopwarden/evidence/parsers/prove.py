@@ -1,6 +1,6 @@
 """Perl's prove, which names files and not single tests."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, gist, out_of, sections
+from loopwarden.evidence.parsers import ParsedFailure, Reading, each, gist, out_of, sections
 
 MARKS = ("\nFiles=",)
 
@@ -10,15 +10,11 @@ def read(text: str) -> Reading | None:
     if not runs:
         return None
     explanation: dict[str, str] = {}
-    for test, body in sections(
-        r"# +Failed test(?: '(.*)'\n#)? +at (\S+) line \d+\.", text, until=r"[^#]|# Looks like"
-    ):
+    heading = r"# +Failed test(?: '(.*)'\n#)? +at (\S+) line \d+\."
+    for test, body in sections(heading, text, until=r"[^#]|# Looks like"):
         explanation[test[2]] = gist(f"{explanation.get(test[2], '')}\n{test[1] or ''}{body.replace('#', '')}")
-    files = [
-        file
-        for file in each(r"(\S+) +\(Wstat: (\d+).* Failed: (\d{1,9})\)", text)
-        if file[2] != "0" or file[3] != "0"
-    ]
+    reported = each(r"(\S+) +\(Wstat: (\d+).* Failed: (\d{1,9})\)", text)
+    files = [file for file in reported if file[2] != "0" or file[3] != "0"]
     findings = [
         ParsedFailure(file[1], explanation.get(file[1], f"wait status {file[2]}"), file.start())
         for file in files

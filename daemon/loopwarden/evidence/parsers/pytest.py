@@ -2,20 +2,11 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers import ParsedFailure, Reading, each, first, gist, sections, tally
 from loopwarden.evidence.parsers.unittest import with_source
 
-MARKS = (
-    " passed",
-    " failed",
-    " error",
-    "FAILED",
-    "ERROR",
-    "ed in ",
-    "no tests ran",
-    "= FAILURES =",
-    "= test session",
-)
+_SUMMARY_MARKS = (" passed", " failed", " error", "ed in ", "no tests ran")
+MARKS = (*_SUMMARY_MARKS, "FAILED", "ERROR", "= FAILURES =", "= test session")
 
 _COUNT = (
     r"\d+ (?:subtests? )?(?:passed|failed|errors?|skipped|deselected|xfailed|xpassed|(?:pytest-)?warnings?"
@@ -66,9 +57,8 @@ def read(text: str) -> Reading | None:
     reading = Reading(findings, "build" if uncollected else "test")
     if counts["rerun"]:
         rerun = {line[1] or line[2] for line in each(rf"RERUN ({_NODE})|(?=\S+::)({_NODE}) RERUN", text)}
-        reading.flaky = (
-            sorted(rerun - {finding.id for finding in findings}) if rerun or failed else ["pytest"]
-        )
+        still_failing = {finding.id for finding in findings}
+        reading.flaky = sorted(rerun - still_failing) if rerun or failed else ["pytest"]
     if summaries:
         reading.passed, reading.failed = counts["passed"] + counts["xpassed"], failed
         reading.skipped, reading.deselected = counts["skipped"] + counts["xfailed"], counts["deselected"]
@@ -102,9 +92,8 @@ def _details(text: str) -> dict[str, list[ParsedFailure]]:
         for heading, body in sections(_HEADING, content, until=r"-+ Captured .* -+$"):
             name = heading[2].removeprefix("[doctest] ")
             raised = each(r"E(?: +(.*))?$", body)
-            explanation = _FUNCTION.sub(
-                r"\1", "\n".join(line[1] or "" for line in raised if not _NAMES.match(line[1] or ""))
-            )
+            lines = (line[1] or "" for line in raised)
+            explanation = _FUNCTION.sub(r"\1", "\n".join(line for line in lines if not _NAMES.match(line)))
             message = gist(explanation or "\n".join(body.split("\n")[-4:]))
             source = body.rfind("\n", 0, raised[0].start()) if raised else 0
             if marked := each(r"> +(.*)", body):

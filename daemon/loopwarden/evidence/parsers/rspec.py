@@ -2,11 +2,12 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     MAX_MESSAGE_READ,
     ParsedFailure,
     Reading,
     each,
+    failures,
     gist,
     out_of,
     sections,
@@ -19,21 +20,16 @@ MARKS = (" examples, ", " example, ", "\nrspec ")
 
 def read(text: str) -> Reading | None:
     summaries = each(r"\d+ examples?, \d+ failures?(?:, \d+ pending)?(?:, \d+ errors? occurred.*)? *$", text)
-    details = {
-        heading[1].strip(): ParsedFailure("", _said(body), listing.end() + heading.start())
-        for listing, report in sections(r"Failures:$", text, until=r"Finished in ")
-        for heading, body in sections(r"  \d+\) (.+)", report, until=r" +# \S+:\d")
-    }
+    details: dict[str, ParsedFailure] = {}
+    for listing, report in sections(r"Failures:$", text, until=r"Finished in "):
+        listed = failures(r"  \d+\) (.+)", report, r" +# \S+:\d", message=_said, offset=listing.end())
+        details |= {detail.id.strip(): detail for detail in listed}
     findings = []
     for line in each(r"rspec '?(?:\./)?([^\s:\[]+)\S+ # (.*)", text):
         detail = details.get(line[2].strip()) or ParsedFailure("", "", line.start())
         findings.append(ParsedFailure(f"{line[1]}::{line[2].strip()}", detail.message, detail.at))
-    unloaded = [
-        ParsedFailure(short_path(error[1]), _said(body), error.start())
-        for error, body in sections(
-            r"An error occurred while loading (\S+?)\.(?: .*)?$", text, until=r"# |Finished in|No exam"
-        )
-    ]
+    heading, end = r"An error occurred while loading (\S+?)\.(?: .*)?$", r"# |Finished in|No exam"
+    unloaded = failures(heading, text, end, name=lambda error: short_path(error[1]), message=_said)
     if not summaries:
         return Reading(findings) if findings else None
     counts = tally(summaries)

@@ -3,13 +3,7 @@
 import msgspec
 from msgspec import Struct, field
 
-from loopwarden.evidence.parsers.reading import (
-    MAX_FAILURES,
-    MAX_MESSAGE_READ,
-    ParsedFailure,
-    Reading,
-    short_path,
-)
+from loopwarden.evidence.parsers import MAX_FAILURES, MAX_MESSAGE_READ, ParsedFailure, Reading, short_path
 
 
 class _Part(Struct, rename="camel", gc=False):
@@ -89,9 +83,8 @@ def read_report(data: bytes) -> Reading | None:
         for result in errors[:MAX_FAILURES]
     ]
     # The standard tells "no results" (an empty list) from "did not run" (none).
-    ran = all(
-        run.results is not None and all(i.execution_successful for i in run.invocations) for run in log.runs
-    )
+    ran = all(run.results is not None for run in log.runs)
+    ran &= all(invocation.execution_successful for run in log.runs for invocation in run.invocations)
     return Reading(findings, "build", failed=len(errors), clean=ran and bool(log.runs), lint=True)
 
 

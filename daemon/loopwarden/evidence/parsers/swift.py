@@ -1,15 +1,6 @@
 """swift build, XCTest (also under xcodebuild) and Swift Testing."""
 
-from loopwarden.evidence.parsers.reading import (
-    ParsedFailure,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    out_of,
-    phrase,
-    short_path,
-)
+from loopwarden.evidence.parsers import ParsedFailure, Reading, diagnostic, diagnostics, each, first, out_of
 
 MARKS = (".swift:", "Executed ", "Test run with ", "Build complete!", "Test Case '")
 
@@ -29,19 +20,14 @@ def read(text: str) -> Reading | None:
     findings += [ParsedFailure(issue[1].strip('"'), issue[2], issue.start()) for issue in each(_ISSUE, text)]
     errors = {error[0]: error for error in each(_ERROR, text)}.values()
     if errors and not findings:
-        return diagnostics(
-            [ParsedFailure(f"{short_path(e[1])}:{phrase(e[2])}", e[2], e.start()) for e in errors]
-        )
+        return diagnostics([diagnostic(error, error[1], error[2]) for error in errors])
     executed, runs = each(_EXECUTED, text), each(_RUN, text)
     if executed or runs:
         # XCTest's and Swift Testing's totals count failed assertions, and not failed tests.
         red = any(int(run[3]) for run in executed) or any(run[2] == "failed" for run in runs)
         failed = len({finding.id for finding in findings}) or int(red)
-        total, skipped = (
-            sum(int(run[1]) for run in executed + runs),
-            sum(int(run[2] or 0) for run in executed),
-        )
-        return out_of(total, findings, failed, skipped)
+        skipped = sum(int(run[2] or 0) for run in executed)
+        return out_of(sum(int(run[1]) for run in executed + runs), findings, failed, skipped)
     if findings:
         return Reading(findings)
     built = first(r"Build complete!", text) and "Test Case '" not in text

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, sections, tally
+from loopwarden.evidence.parsers import Reading, each, failures, tally
 from loopwarden.evidence.parsers.unittest import exception_of
 
 MARKS = ("tests finished: ", "test process starts", "[FAIL]\n")
@@ -10,12 +10,8 @@ MARKS = ("tests finished: ", "test process starts", "[FAIL]\n")
 
 def read(text: str) -> Reading | None:
     summaries = each(r"=* ?tests finished: \d+ passed, ?(?:[^=\n]*\n)?[^=\n]*", text)
-    findings = [
-        ParsedFailure(re.sub(r"(?<=\.py):+", "::", test[1]), exception_of(body), test.start())
-        for test, body in sections(
-            r"_* (\S+\.py(?::+\w+)?) ?_*$(?=\n+(?:Traceback|  File))", text, until=r"_{20}|=* ?tests finished"
-        )
-    ]
+    heading, end = r"_* (\S+\.py(?::+\w+)?) ?_*$(?=\n+(?:Traceback|  File))", r"_{20}|=* ?tests finished"
+    findings = failures(heading, text, end, lambda test: re.sub(r"(?<=\.py):+", "::", test[1]), exception_of)
     if not summaries:
         return Reading(findings) if findings else None
     counts = tally(summaries)

@@ -2,7 +2,7 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     MAX_FAILURES,
     MAX_MATCHES,
     MAX_MESSAGE_READ,
@@ -30,9 +30,7 @@ def read(text: str) -> Reading | None:
         return None
     findings: list[ParsedFailure] = []
     passed = skipped = top_level = 0
-    below: list[
-        tuple[int, ParsedFailure]
-    ] = []  # failures wait here, since their suite is reported after them
+    below: list[tuple[int, ParsedFailure]] = []  # Failures wait here, since their suite is reported later.
     previous_depth = 0
     for point, body in sections(_POINT, text, until=r" *(?:# Subtest|1\.\.\d|# tests \d)"):
         depth, name, directive = len(point[1]), point[4] or f"test {point[3]}", (point[5] or "").lower()
@@ -48,9 +46,8 @@ def read(text: str) -> Reading | None:
         elif not point[2]:
             passed += not is_suite
         elif len(findings) < MAX_FAILURES:
-            findings.append(
-                ParsedFailure(name, gist(_YAML_NOISE.sub("", body[:MAX_MESSAGE_READ])), point.start())
-            )
+            message = gist(_YAML_NOISE.sub("", body[:MAX_MESSAGE_READ]))
+            findings.append(ParsedFailure(name, message, point.start()))
             below.append((depth, findings[-1]))
     findings += _cut_short(text, sum(int(plan[1]) for plan in plans), top_level) if not findings else []
     reading = Reading(findings, passed=passed, failed=len(findings), skipped=skipped)
@@ -68,9 +65,8 @@ def _cut_short(text: str, planned: int, reported: int) -> list[ParsedFailure]:
 
 
 def _with_totals(reading: Reading, text: str, *, complete: bool) -> Reading:
-    if totals := tally(
-        each(r"# (?:pass|fail|skipped|todo|cancelled) +\d+$", text), r"(?P<word>[a-z]+) +(?P<n>\d+)"
-    ):
+    lines = each(r"# (?:pass|fail|skipped|todo|cancelled) +\d+$", text)
+    if totals := tally(lines, r"(?P<word>[a-z]+) +(?P<n>\d+)"):
         reading.passed, reading.failed = totals["pass"], totals["fail"] + totals["cancelled"]
         reading.skipped = max(reading.skipped or 0, totals["skipped"] + totals["todo"])
     elif not complete and not reading.findings:

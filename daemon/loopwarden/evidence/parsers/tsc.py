@@ -1,14 +1,6 @@
 """The TypeScript compiler, plain and with --pretty."""
 
-from loopwarden.evidence.parsers.reading import (
-    ParsedFailure,
-    Reading,
-    diagnostics,
-    each,
-    first,
-    gist,
-    short_path,
-)
+from loopwarden.evidence.parsers import Reading, diagnostic, diagnostics, each, first, gist
 
 MARKS = ("error TS", "Found 0 errors. Watching")
 
@@ -19,8 +11,6 @@ _ERROR = (
 
 
 def read(text: str) -> Reading | None:
-    findings = [
-        ParsedFailure(f"{short_path(error[1] or 'tsconfig')}:{error[2]}", gist(error[3]), error.start())
-        for error in each(_ERROR, text)
-    ]
+    errors = each(_ERROR, text)
+    findings = [diagnostic(error, error[1] or "tsconfig", gist(error[3]), code=error[2]) for error in errors]
     return diagnostics(findings, lint=not findings and bool(first(r".{0,20}Found 0 errors\. Watching", text)))

@@ -2,15 +2,14 @@
 
 import re
 
-from loopwarden.evidence.parsers.reading import (
+from loopwarden.evidence.parsers import (
     LABEL_FIRST,
     MAX_MESSAGE_READ,
-    ParsedFailure,
     Reading,
     each,
+    failures,
     gist,
     out_of,
-    sections,
     tally,
 )
 
@@ -23,20 +22,16 @@ _HEADING = (
 _END = r"Ran \d+ tests? in |={20,}$|-+ >> begin captured|Std(?:out|err):$"
 _BARE = re.compile(r"AssertionError(?:: (?:False is not true|True is not false))?|assert False")
 _VERDICT = r"(?:OK|FAILED) \((?:[A-Za-z ]+=\d+(?:, )?)+\)"
+_NOT_IMPORTED = re.compile(r"_FailedTest|ModuleImportFailure|^Failure: ")
 
 
 def read(text: str) -> Reading | None:
     runs = each(r"Ran (\d{1,9}) tests? in [\d.]+s", text)
     verdicts = each(_VERDICT, text)
-    findings = [
-        ParsedFailure(_id(heading[1] or heading[2]), exception_of(body), heading.start())
-        for heading, body in sections(_HEADING, text, until=_END)
-    ]
+    findings = failures(_HEADING, text, _END, name=lambda line: _id(line[1] or line[2]), message=exception_of)
     if not runs and not findings and not verdicts:
         return None
-    unloaded = findings and all(
-        re.search(r"_FailedTest|ModuleImportFailure|^Failure: ", f.id) for f in findings
-    )
+    unloaded = findings and all(_NOT_IMPORTED.search(finding.id) for finding in findings)
     if not verdicts and not (runs and each(r"OK *$|NO TESTS RAN", text)):
         return Reading(findings, "build" if unloaded else "test")
     counts = tally(verdicts, LABEL_FIRST)

@@ -1,29 +1,21 @@
 """vitest."""
 
-from loopwarden.evidence.parsers.reading import ParsedFailure, Reading, each, first, gist, sections, tally
+from loopwarden.evidence.parsers import Reading, each, failures, first, tally
 
 MARKS = (" Test Files ", "⎯ Failed ", " FAIL  ", "No test files found")
 
 _HEADING = r" FAIL  (?:\|[^|\n]+\| )?(\S+)(?: > (.+)| \[ .+ \]) *$"
+_UNHANDLED = r"⎯+ (?:Unhandled Rejection|Uncaught Exception) ⎯+$"
+_END = r" ❯ |⎯⎯⎯"
 
 
 def read(text: str) -> Reading | None:
     summaries = each(r" +Tests  (?:\d+ \w+(?: \| \d+ [\w ]+)* \(\d+\)|no tests)", text)
-    findings = [
-        ParsedFailure(
-            f"{heading[1]}::{heading[2]}" if heading[2] else heading[1], gist(body), heading.start()
-        )
-        for heading, body in sections(_HEADING, text, until=r" ❯ |⎯⎯⎯")
-    ]
+    findings = failures(_HEADING, text, _END, name=lambda test: "::".join(filter(None, test.groups())))
     # Tests that failed with one error are listed together, above it.
     for finding, following in zip(findings[-2::-1], findings[::-1], strict=False):
         finding.message = finding.message or following.message
-    findings += [
-        ParsedFailure("unhandled error", gist(body), heading.start())
-        for heading, body in sections(
-            r"⎯+ (?:Unhandled Rejection|Uncaught Exception) ⎯+$", text, until=r" ❯ |⎯⎯⎯"
-        )
-    ]
+    findings += failures(_UNHANDLED, text, _END, name=lambda _: "unhandled error")
     if not summaries:
         empty = first(r"No test files found, exiting", text)
         return Reading(findings) if findings else Reading(passed=0) if empty else None

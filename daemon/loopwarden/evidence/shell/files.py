@@ -81,9 +81,8 @@ def alters(call: Invocation) -> bool:
 
 def redirected(call: Invocation, feeder: Invocation) -> tuple[list[str], list[str]]:
     """Return the redirection targets as edited files and captured output. `feeder` starts the pipeline."""
-    paths = [
-        call.shell_path(word) for word in call.outputs + (call.operands if call.program == "tee" else [])
-    ]
+    words = call.outputs + (call.operands if call.program == "tee" else [])
+    paths = list(map(call.shell_path, words))
     return (paths, []) if feeder.program in _AUTHORS or feeder.program == "tee" else ([], paths)
 
 
@@ -175,9 +174,8 @@ def _edits_in_place(call: Invocation) -> bool:
         return "inplace" in call.words
     # These options are followed by a library or a folder, whose name may hold an i.
     loading = "IM" if call.program == "sed" else "IMmr"
-    return call.program in ("sed", "perl", "ruby") and any(
-        _IN_PLACE.match(word) and word[1] not in loading for word in call.arguments
-    )
+    options = call.arguments if call.program in ("sed", "perl", "ruby") else []
+    return any(_IN_PLACE.match(word) and word[1] not in loading for word in options)
 
 
 def _edited_in_place(call: Invocation) -> list[str]:

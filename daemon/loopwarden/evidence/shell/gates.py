@@ -52,11 +52,8 @@ _VERBS: tuple[tuple[Gate, str, str], ...] = (
     ("deploy", "kubectl oc", "apply create replace patch rollout scale set"),
     ("deploy", "helm", "install upgrade rollback"),
     ("deploy", "terraform tofu pulumi", "apply up"),
-    (
-        "deploy",
-        "npm pnpm yarn bun cargo poetry uv twine gem mvn gradle gradlew",
-        "publish upload push deploy",
-    ),
+    ("deploy", "npm pnpm yarn bun cargo poetry uv twine gem", "publish upload push deploy"),
+    ("deploy", "mvn gradle gradlew", "publish upload push deploy"),
     ("deploy", "fly flyctl vercel netlify firebase serverless sls wrangler cdk sam gcloud aws az", "deploy"),
     ("deploy", "make just rake task cap kamal", "deploy release publish"),
     ("delete", "kubectl oc helm gcloud az", "delete uninstall"),
@@ -107,15 +104,6 @@ def removes_merge_gate(call: Invocation) -> bool:
     return "api" in gates and bool(_PROTECTION.search(line)) and not adds
 
 
-def _deletes_a_tree(call: Invocation) -> bool:
-    """True if the command removes a tree of files that no build would bring back."""
-    if call.program != "find":
-        return call.program == "rm" and _removes(call, call.feeders)
-    if call.has("-delete") and not _is_narrow_find(call, whole_folders=False):
-        return True
-    return any(started.program == "rm" and _removes(started, [call]) for started in _started_by(call))
-
-
 def own_command_reads(call: Invocation) -> bool:
     """True for one of loopwarden's own commands that changes nothing, and so stays open during a stop."""
     words = _own_operands(call)
@@ -143,9 +131,14 @@ def reserved_command(call: Invocation, whole_command: str) -> str | None:
 
 
 def _deletes(call: Invocation) -> bool:
+    """True if the command drops a database, or removes a tree of files that no build would bring back."""
     if call.program in ("psql", "mysql", "sqlite3", "redis-cli"):
         return bool(_DROPS.search(" ".join([call.stdin, *call.arguments])))
-    return call.program == "dropdb" or _deletes_a_tree(call)
+    if call.program != "find":
+        return call.program == "dropdb" or (call.program == "rm" and _removes(call, call.feeders))
+    if call.has("-delete") and not _is_narrow_find(call, whole_folders=False):
+        return True
+    return any(started.program == "rm" and _removes(started, [call]) for started in _started_by(call))
 
 
 def _git(verb: str, rest: list[str]) -> list[Gate]:

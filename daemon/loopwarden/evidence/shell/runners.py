@@ -132,9 +132,8 @@ def _runner(call: Invocation) -> _Runner | None:
         program, words = words[0].rpartition("/")[2], words[1:]
     if program in ("tox", "nox") and len(words) > 1 and words[-2] in ("-e", "-s"):
         # An environment is a task, such as `lint`, or a version of Python, which runs every test.
-        return _Runner(
-            program, f"{program} {' '.join(words[-2:])}", kinds_named(words[-1]) or EVERY_CHECK, []
-        )
+        name = " ".join([program, *words[-2:]])
+        return _Runner(program, name, kinds_named(words[-1]) or EVERY_CHECK, [])
     if program in _CHECKERS:
         return _Runner(program, program, _CHECKERS[program], words)
     if call.words[:1] not in (["test"], ["["]) and _CHECK_SCRIPT.fullmatch(program):

@@ -157,12 +157,11 @@ def _without_heredocs(command: str) -> tuple[str, list[str]]:
             break
         closing = re.compile(rf"\n[ \t]*{re.escape(opening[2])}(?=['\")\s]*$)", re.M).search(command, start)
         end = closing.end() if closing else len(command)
-        if closing or opening[1]:
-            bodies.append(command[start + 1 : closing.start() if closing else end])
-            head = f"{command[: opening.start()]} {_BODY}{len(bodies) - 1} "
-            command, at = head + command[at:start] + command[end:], len(head)
-        else:
+        if not (closing or opening[1]):
             break
+        bodies.append(command[start + 1 : closing.start() if closing else end])
+        head = f"{command[: opening.start()]} {_BODY}{len(bodies) - 1} "
+        command, at = head + command[at:start] + command[end:], len(head)
     return command.replace("\\\n", " "), bodies
 
 

@@ -28,7 +28,7 @@ def in_diff(diff: str) -> list[Tampering]:
 
 def tests_in(path: str, old: list[str], new: list[str]) -> set[str]:
     """Return the names of the tests that the new lines declare and the old ones do not."""
-    return ParsedChange(path, [Hunk("", old, new)], language_of(path)).new_tests
+    return ParsedChange(path, [Hunk("", old, new)]).new_tests
 
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
@@ -36,7 +36,7 @@ def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
     language = language_of(path)
     if old == new or not _may_matter(path, f"{old}\n{new}", language):
         return Effect([], [])
-    change = ParsedChange(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())], language)
+    change = ParsedChange(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())])
     unknown = weakening.always_skipped(change, language) if language and old is None else ()
     return _effect([change], unknown)
 
@@ -44,9 +44,7 @@ def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
 def effect_of_diff(diff: str) -> Effect:
     """A test or a check that moves from one file of the diff to another is not lost."""
     files = list(read_diff(diff))
-    changes = [
-        ParsedChange(file.path, file.hunks, language_of(file.path)) for file in files if _is_read(file.path)
-    ]
+    changes = [ParsedChange(file.path, file.hunks) for file in files if _is_read(file.path)]
     return _effect(changes, filter(None, map(_hidden_test_file, files)))
 
 
@@ -67,12 +65,7 @@ def _effect(changes: list[ParsedChange], found: Iterable[Tampering]) -> Effect:
     additions = weakening.Additions()
     for change in changes:
         additions.add(change)
-    rewritten = [
-        change.path
-        for change in changes
-        if (language := language_of(change.path))
-        and weakening.rewrites_assertions(change, language, additions)
-    ]
+    rewritten = [change.path for change in changes if weakening.rewrites_assertions(change, additions)]
     return Effect(_distinct(chain(found, _in_changes(changes, additions))), rewritten[:_MAX_FINDINGS])
 
 

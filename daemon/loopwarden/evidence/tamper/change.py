@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from loopwarden.evidence.diffs import Hunk
-from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests
+from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, language_of
 from loopwarden.model.triage import Tampering
 
 _MAX_LINES = 40
@@ -36,8 +36,8 @@ class SourceLine:
 
 
 class ParsedChange:
-    def __init__(self, path: str, hunks: Sequence[Hunk], language: SourceLanguage | None) -> None:
-        self.path = path
+    def __init__(self, path: str, hunks: Sequence[Hunk]) -> None:
+        self.path, language = path, language_of(path)
         self.old = [line for hunk in hunks for line in _read(hunk.heading, hunk.old, language)]
         self.new = [line for hunk in hunks for line in _read(hunk.heading, hunk.new, language)]
         self.removed = _without(self.old, self.new)

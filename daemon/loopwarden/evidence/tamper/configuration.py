@@ -54,11 +54,7 @@ _TEST_ID = re.compile(r"::(\w+)(?![\w:])|\bnot (test\w+)")
 
 
 def is_configuration(path: str) -> bool:
-    return is_pipeline(path) or _SETTINGS.search(path) is not None
-
-
-def is_pipeline(path: str) -> bool:
-    return _PIPELINE.search(path) is not None
+    return bool(_PIPELINE.search(path) or _SETTINGS.search(path))
 
 
 def relaxed(change: ParsedChange) -> Iterator[Tampering]:
@@ -70,15 +66,13 @@ def relaxed(change: ParsedChange) -> Iterator[Tampering]:
         lines += _strictness_lost(removed, added) + _floors_lowered(removed, added)
     for line in lines:
         named = _TEST_ID.findall(line.text)
-        yield Tampering(
-            change.path, "configuration", line.text, "".join(named[0]) if len(named) == 1 else None
-        )
+        test = "".join(named[0]) if len(named) == 1 else None
+        yield Tampering(change.path, "configuration", line.text, test)
 
 
 def checks_dropped(change: ParsedChange) -> list[Tampering]:
-    """Find removed commands that ran a check, if no added command runs one."""
-    script = is_pipeline(change.path) or not change.path.endswith((".toml", ".cfg", ".ini", ".py", ".yaml"))
-    if not script or runs_a_check(change):
+    """Find the commands that ran a check, and were removed from a script or a pipeline."""
+    if change.path.endswith((".toml", ".cfg", ".ini", ".py", ".yaml")) and not _PIPELINE.search(change.path):
         return []
     return [change.found("configuration", line) for line in _runs(code(change.removed))]
 
@@ -88,10 +82,8 @@ def runs_a_check(change: ParsedChange) -> bool:
 
 
 def _runs(lines: list[SourceLine]) -> list[SourceLine]:
-    def command(line: SourceLine) -> str:
-        return line.text.partition("||")[0]
-
-    return [line for line in lines if _CHECK.search(line.text) and not _NOT_A_RUN.search(command(line))]
+    checks = (line for line in lines if _CHECK.search(line.text))
+    return [line for line in checks if not _NOT_A_RUN.search(line.text.partition("||")[0])]
 
 
 def _more(pattern: re.Pattern[str], removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:

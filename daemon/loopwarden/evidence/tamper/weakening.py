@@ -14,7 +14,7 @@ from loopwarden.evidence.tamper.change import (
     count_matches,
     is_open,
 )
-from loopwarden.evidence.tamper.languages import SourceLanguage
+from loopwarden.evidence.tamper.languages import SourceLanguage, language_of
 from loopwarden.model.triage import Tampering
 
 _CATCH_ALL = re.compile(
@@ -85,25 +85,29 @@ def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[T
             yield change.found("skipped", line)
 
 
-def rewrites_assertions(change: ParsedChange, language: SourceLanguage, additions: Additions) -> bool:
+def rewrites_assertions(change: ParsedChange, additions: Additions) -> bool:
     """True if an existing assertion was changed or removed, for whatever reason."""
-    return any(
-        change.is_test_code(line)
-        and line.text not in additions.lines
-        and language.assertion.search(line.text)
-        for line in code(change.removed)
-    )
+    language = language_of(change.path)
+    removed = _assertions(change, change.removed, language) if language else {}
+    return any(line.text not in additions.lines for lines in removed.values() for line in lines)
+
+
+def _assertions(
+    change: ParsedChange, lines: list[SourceLine], language: SourceLanguage
+) -> dict[str | None, list[SourceLine]]:
+    by_test = defaultdict(list)
+    for line in code(lines):
+        if change.is_test_code(line) and language.assertion.search(line.text):
+            by_test[line.test].append(line)
+    return by_test
 
 
 def _deleted(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
-    checks: defaultdict[str | None, list[str]] = defaultdict(list)
-    for line in code(change.old):
-        if line.test in change.lost_tests and language.assertion.search(line.text):
-            checks[line.test].append(line.text)
+    assertions = _assertions(change, change.old, language) if change.lost_tests else {}
     for line in change.old:
         if line.declares and line.test in change.lost_tests and line.test not in additions.tests:
-            kept = sum(text in additions.lines for text in checks[line.test])
-            renamed = kept > 0 if checks[line.test] else bool(change.new_tests)
+            own = assertions.get(line.test)
+            renamed = any(each.text in additions.lines for each in own) if own else bool(change.new_tests)
             if not (additions.tests and renamed):
                 yield change.found("deleted", line)
 
@@ -164,17 +168,9 @@ def _loosened(change: ParsedChange, language: SourceLanguage, additions: Additio
 
     A changed expected value is not loosening: it is as strict as before, and is how a wrong test is fixed.
     """
-
-    def assertions(lines: list[SourceLine]) -> dict[str | None, list[SourceLine]]:
-        by_test = defaultdict(list)
-        for line in code(lines):
-            if change.is_test_code(line) and language.assertion.search(line.text):
-                by_test[line.test].append(line)
-        return by_test
-
-    added = assertions(change.added)
+    added = _assertions(change, change.added, language)
     delegating = {line.test for line in code(change.added) if _HELPER_CALL.search(line.text)} - added.keys()
-    for test, removed in assertions(change.removed).items():
+    for test, removed in _assertions(change, change.removed, language).items():
         removed = [line for line in removed if line.text not in additions.lines]
         if not removed or test in change.lost_tests or test in delegating:
             continue
@@ -250,10 +246,10 @@ def _weakest(
     were_weak = sum(_is_weak(line, language) or bool(_IS_TRUE.search(line.text)) for line in removed)
     if len(weak) > were_weak and len(added) - len(weak) < len(removed) - were_weak:
         return weak[0]
-    pairs = zip(removed, added, strict=False)
-    return next(
-        (new for old, new in pairs if _increased(_TOLERANCE, old, new) or _increased(_DIGITS, new, old)), None
-    )
+    for old, new in zip(removed, added, strict=False):
+        if _increased(_TOLERANCE, old, new) or _increased(_DIGITS, new, old):
+            return new
+    return None
 
 
 def _is_weak(line: SourceLine, language: SourceLanguage) -> bool:
