@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from loopwarden.cards.checking import check_card
 from loopwarden.cards.files import BadCard, read_card
+from loopwarden.cards.plans import check_card
 from loopwarden.cli.cards import EXAMPLES, card
 from loopwarden.evidence.shell.gates import reserved_command
 from loopwarden.evidence.shell.syntax import Invocation

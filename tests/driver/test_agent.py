@@ -1,7 +1,7 @@
 import pytest
 
+from loopwarden.driver.active_run import ShellResult
 from loopwarden.driver.agent import outage_in
-from loopwarden.driver.shell import ShellResult
 
 
 @pytest.mark.parametrize(

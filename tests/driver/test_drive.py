@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from loopwarden.driver import shell
+from loopwarden.driver import active_run
+from loopwarden.driver.active_run import CannotStart
 from loopwarden.driver.cleanup import clean, prune
 from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.model import ApprovalAnswer, Judge, RunStarted, Score, Verification
-from loopwarden.driver.preparation import CannotStart
 from loopwarden.driver.records import Runs
 from loopwarden.driver.summary import final_report
 from loopwarden.errors import LoopwardenError, UsageError
@@ -324,7 +324,7 @@ async def test_a_check_that_hangs_is_a_failure_that_the_agent_is_told_of(play, t
 
 
 async def test_a_flood_of_output_is_ended(play, monkeypatch):
-    monkeypatch.setattr(shell, "FLOOD_MEGABYTES", 0.05)
+    monkeypatch.setattr(active_run, "FLOOD_MEGABYTES", 0.05)
     flood = "yes $(seq 100)"
 
     report = final_report(await play(flood, check=flood, agent_timeout=20, check_timeout=20))

@@ -1,6 +1,6 @@
 import pytest
 
-from loopwarden.driver.shell import ShellResult
+from loopwarden.driver.active_run import ShellResult
 from loopwarden.driver.verification import read_score, refusal_in
 
 

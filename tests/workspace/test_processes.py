@@ -1,7 +1,7 @@
 import secrets
 import subprocess
 
-from loopwarden.workspace.processes import TAG_VARIABLE, end_tagged, with_group_leader
+from loopwarden.workspace.commands import TAG_VARIABLE, end_tagged, with_group_leader
 
 
 def start(tag):
@@ -13,7 +13,7 @@ def start(tag):
 
 
 def test_only_what_has_the_very_tag_is_ended_even_if_it_ignores_the_request(monkeypatch):
-    monkeypatch.setattr("loopwarden.workspace.processes._GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("loopwarden.workspace.commands._GRACE_SECONDS", 0.1)
     tag = secrets.token_hex(8)
     with start(tag) as ours, start(tag + "0") as other:
         try:

@@ -6,15 +6,21 @@ import re
 from msgspec.structs import replace
 
 from loopwarden.cards.card import EVENT_BASE
-from loopwarden.cards.card_run import NOTHING_TO_RESUME, CardResult, CardRun, still_waiting
-from loopwarden.cards.checking import check_card
+from loopwarden.cards.card_run import (
+    NOTHING_TO_RESUME,
+    CardResult,
+    CardRun,
+    WorkListRun,
+    apply_answers,
+    open_pass,
+    still_waiting,
+)
 from loopwarden.cards.files import Approvals, CardFile
 from loopwarden.cards.items import run_list
-from loopwarden.cards.plans import ITEM_VARIABLE, card_plan, paragraphs, round_prompt
+from loopwarden.cards.plans import ITEM_VARIABLE, card_plan, check_card, paragraphs, round_prompt
 from loopwarden.cards.state import CardFinding, CardState, Counters, PlanInputs, RunEntry, Wake
-from loopwarden.cards.work_list_run import WorkListRun, apply_answers, open_pass
 from loopwarden.client import Client
-from loopwarden.driver.agent import launch_of, outage_in, run_agent
+from loopwarden.driver.agent import launch_in, outage_in, run_agent
 from loopwarden.driver.cleanup import clean
 from loopwarden.driver.model import Listener, Note, Progress
 from loopwarden.errors import BadInput
@@ -25,6 +31,7 @@ from loopwarden.settings import Settings
 from loopwarden.workspace.commands import run_command
 from loopwarden.workspace.git import commit_of, git, try_git
 from loopwarden.workspace.snapshots import NAMESPACE
+from loopwarden.workspace.trees import is_ancestor
 
 _STATUSES = {
     Verdict.DONE: "done",
@@ -35,6 +42,7 @@ _STATUSES = {
 _NEVER = 2.0**40
 _SHA = re.compile(r"[0-9a-f]{7,64}")
 _FETCH_SECONDS = 300
+_NO_PASSWORD_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
 _FINDING = re.compile(r"^[ \t*_>-]*(?:\d+\. )?[*_]*FINDING[*_]*:[*_]*[ \t]*(\S.*)$", re.MULTILINE)
 
 
@@ -117,12 +125,11 @@ async def _drive_attempt(run: CardRun, attempt: PlanInputs) -> CardResult:
     state, plan = run.state, card_plan(run.file, attempt.wake)
     approved = (f"A person has approved `{gate}`, whatever is said below." for gate in attempt.allow)
     instructions = paragraphs(plan.instructions, *approved)
+    plan = replace(plan, name=attempt.name, base=attempt.base, instructions=instructions)
     state.attempt = attempt
     run.save()
     try:
-        result = await run.drive(
-            replace(plan, name=attempt.name, base=attempt.base, instructions=instructions)
-        )
+        result = await run.drive(plan)
     except BadInput:
         state.attempt = None
         raise
@@ -152,11 +159,9 @@ async def _fetch_event_commit(file: CardFile, wake: Wake) -> str:
     for remote in git(file.root, "remote").splitlines():
         options = ["--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap="]
         fetch = ["git", "fetch", *options, "--", remote, f"+{branch}:{fetched}"]
-        ran = await run_command(
-            fetch, cwd=file.root, timeout=_FETCH_SECONDS, env={"GIT_TERMINAL_PROMPT": "0"}
-        )
+        ran = await run_command(fetch, cwd=file.root, timeout=_FETCH_SECONDS, env=_NO_PASSWORD_PROMPT)
         commit = None if ran.exit_code else commit_of(file.root, wake.sha)
-        if commit and try_git(file.root, "merge-base", "--is-ancestor", commit, fetched) is not None:
+        if commit and is_ancestor(file.root, commit, fetched):
             return commit
         cause = ran.output.strip()[-300:] or "it was replaced, or comes from a fork"
     raise BadInput(f"{wake.sha[:12]} of {wake.loop} is on no remote's branch {wake.branch}: {cause}")
@@ -180,16 +185,10 @@ async def _run_discovery(work: WorkListRun) -> CardResult:
 
 
 async def _run_round(work: WorkListRun) -> None:
-    run, plan, record, current = work.run, work.plan, work.record, work.current
-    number, logs = current.used + 1, run.runs.folder(record.id)
-    launch = launch_of(plan, logs)
-    program, *arguments = launch.command
-    if "/" in program and not (work.shell.folder / program).exists():
-        program = str(plan.folder / program)
-    variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
-    launch = replace(launch, command=(program, *arguments), environment=launch.environment | variables)
-    prompt, before = round_prompt(plan, work.state.findings), await run.spent_by(record.loop)
-    turn, ran = await run_agent(launch, prompt, number, logs, plan.agent_timeout, work.shell, work.daemon)
+    run, record, current = work.run, work.record, work.current
+    number, launch = current.used + 1, launch_in(work.host)
+    prompt, before = round_prompt(work.host.plan, work.state.findings), await run.spent_by(record.loop)
+    turn, ran = await run_agent(work.host, launch, prompt, number)
     if ran and ran.exit_code and (sign := outage_in(ran, changed=False)):
         return await _wait_out_outage(work, sign)
     new = await _record_findings(work, ran.output) if ran else 0
@@ -209,11 +208,11 @@ async def _run_round(work: WorkListRun) -> None:
 
 async def _wait_out_outage(work: WorkListRun, sign: str) -> None:
     work.record.outages += 1
-    work.run.runs.save(work.record)
-    await work.daemon.agent_outage(sign)
+    work.host.save()
+    await work.host.daemon.agent_outage(sign)
     work.run.listen(Note(f"the agent could not work, and no round is charged: {sign}"))
     if not (await work.run.status(work.record.loop)).verdict.halts:
-        await asyncio.sleep(work.plan.backoff)
+        await asyncio.sleep(work.host.plan.backoff)
 
 
 async def _record_findings(work: WorkListRun, output: str) -> int:
@@ -224,9 +223,7 @@ async def _record_findings(work: WorkListRun, output: str) -> int:
         if _normalised(text) in seen:
             continue
         seen.add(_normalised(text))
-        ran = check and await work.shell.run(
-            check, work.plan.check_timeout, environment={ITEM_VARIABLE: text}
-        )
+        ran = check and await work.host.shell(check, environment={ITEM_VARIABLE: text})
         findings.append(CardFinding(text=text, confirmed=not (ran and ran.failed)))
         new += findings[-1].confirmed
     return new

@@ -9,14 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from loopwarden.cards.card_run import CardResult
-from loopwarden.cards.checking import findings_file
-from loopwarden.cards.plans import attempt_name, budget_left, item_plan
+from loopwarden.cards.card_run import CardResult, WorkListRun
+from loopwarden.cards.plans import attempt_name, budget_left, findings_file, item_plan
 from loopwarden.cards.state import CardQuestion, Counters, DoneEntry, PlanInputs, WorkItem
-from loopwarden.cards.work_list_run import WorkListRun
+from loopwarden.driver.active_run import CannotStart
 from loopwarden.driver.cleanup import clean
 from loopwarden.driver.model import Note, RunPlan, RunResult, VerifiedCheck
-from loopwarden.driver.preparation import CannotStart
 from loopwarden.driver.restoring import restore
 from loopwarden.engine.inbox import InboxItem, item_id
 from loopwarden.errors import BadInput
@@ -54,9 +52,8 @@ async def _step(work: WorkListRun) -> CardResult | None:
         return await work.escalate(status.loop)
     if work.state.attempt is None and _is_pilot_over(work):
         return await _ask_about_the_pilot(work)
-    return await _work_on(
-        work, left[0], status.contract.max - work.current.used if status.contract else TRIES
-    )
+    allowed = status.contract.max - work.current.used if status.contract else TRIES
+    return await _work_on(work, left[0], allowed)
 
 
 async def _gather_items(work: WorkListRun) -> None:
@@ -73,7 +70,7 @@ async def _items_listed_by(work: WorkListRun, command: str) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "items")
         words = ["/bin/sh", "-c", '/bin/sh -c "$1" >"$2"', "sh", command, str(output)]
-        ran = await work.shell.run(words, work.plan.check_timeout)
+        ran = await work.host.shell(words)
         text = decode(output.read_bytes()) if output.exists() and not ran.cut_short else ""
     work.snapshots().leave_out_products()
     if ran.cut_short or (ran.exit_code and (ran.exit_code > 1 or text or ran.output)):
@@ -227,10 +224,8 @@ async def _drive_lanes(work: WorkListRun, plan: RunPlan, lanes: int) -> list[Run
     """Runs the plan in several worktrees at once. The results are in the order of the lanes."""
     tasks = []
     for number in range(1, lanes + 1):
-        environment = plan.environment | {"LOOPWARDEN_LANE": str(number)}
-        lane = replace(
-            plan, name=f"lane {number} {plan.name}", base=work.record.head, environment=environment
-        )
+        name, variables = f"lane {number} {plan.name}", plan.environment | {"LOOPWARDEN_LANE": str(number)}
+        lane = replace(plan, name=name, base=work.record.head, environment=variables)
         tasks.append(asyncio.create_task(work.run.drive(lane)))
     try:
         return await asyncio.gather(*tasks)

@@ -1,24 +1,38 @@
-"""Turns a card into plans and prompts. Other people's text enters them only quoted, or as a variable."""
+"""Turns a card into plans and prompts, and checks that they can run.
+
+Other people's text enters them only quoted, or as a variable.
+"""
 
 import math
 import os
 import re
+import shlex
+import shutil
+import subprocess
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from loopwarden.cards.card import EVENT_BASE, Card
-from loopwarden.cards.files import CardFile
+from loopwarden.cards.files import BadCard, CardFile, read_card
 from loopwarden.cards.state import CardFinding, CardState, Counters, PlanInputs, Wake, WorkItem
 from loopwarden.driver.agent import work_rules
-from loopwarden.driver.model import Judge, RunPlan, Score, Verification
+from loopwarden.driver.model import Judge, RunPlan, Score, StartingPoint, Verification
+from loopwarden.driver.preparation import preflight
+from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.evidence.quoting import abridged, fenced
 from loopwarden.evidence.text import plural
 from loopwarden.model.events import Budget
+from loopwarden.settings import Settings
+from loopwarden.workspace.git import gitignore_spec
 
 ITEM_VARIABLE = "LOOPWARDEN_ITEM"
 NO_CHECK = "true"
+_ASSIGNMENT = re.compile(r"\w+=")
+_PLAIN_WORD = re.compile(r"[\w./+-]+")
 _KNOWN_BYTES = 9000
 _PACING = "End with a line such as `NEXT-WAKE: 10m` that says how long to wait before the next run."
 _END_CONDITIONS = {
@@ -48,6 +62,7 @@ def card_plan(file: CardFile, wake: Wake | None = None) -> RunPlan:
     score = ending.score and Score(
         pattern=ending.score, threshold=ending.threshold, lower_is_better=ending.lower_is_better
     )
+    judge = Judge(command=limits.judge, rubric=limits.rubric) if limits.judge else None
     return RunPlan(
         folder=file.folder,
         name=card.name,
@@ -59,14 +74,7 @@ def card_plan(file: CardFile, wake: Wake | None = None) -> RunPlan:
         allow=card.gates.allow,
         known=ending.known,
         score=score or None,
-        verification=Verification(
-            commands=limits.commands,
-            max_diff_lines=limits.max_diff_lines,
-            forbidden=limits.forbidden,
-            may_drop_tests=limits.may_drop_tests,
-            may_rewrite_tests=limits.may_rewrite_tests,
-            judge=Judge(command=limits.judge, rubric=limits.rubric) if limits.judge else None,
-        ),
+        verification=Verification(judge=judge, **limits.model_dump(exclude={"judge", "rubric", "person"})),
         needs_change=iteration.needs_change,
         instructions=paragraphs(
             f"The unit of work: {iteration.unit}",
@@ -94,6 +102,7 @@ def item_plan(file: CardFile, item: WorkItem, attempt: PlanInputs) -> RunPlan:
     card, whole = file.card, card_plan(file, attempt.wake)
     stage = card.stage_after(item.stage)
     own_check = stage.check if stage else None if item.failure else card.iteration.check
+    variables = {ITEM_VARIABLE: item.id, "LOOPWARDEN_STAGE": stage.name if stage else ""}
     return replace(
         whole,
         name=attempt.name,
@@ -113,8 +122,7 @@ def item_plan(file: CardFile, item: WorkItem, attempt: PlanInputs) -> RunPlan:
             as_data("An earlier try failed and was undone", item.evidence),
             f"A person says: {item.hint}" if item.hint else "",
         ),
-        environment=whole.environment
-        | {ITEM_VARIABLE: item.id, "LOOPWARDEN_STAGE": stage.name if stage else ""},
+        environment=whole.environment | variables,
         entry=(),
         # A first try that stalls must still get its retry.
         on_stall="replan" if whole.on_stall == "replan" else "rollback",
@@ -163,22 +171,17 @@ def loop_prompt(file: CardFile, state: CardState) -> str:
     listing = ""
     if card.has_list:
         left = [item.id for item in state.having("pending", "in-progress")]
-        stages = card.stages
         listing = paragraphs(
             "# The work list",
             _LIST_RULES,
             f"This lists the items: `{card.state.items_from}`" if card.state.items_from else "",
             f"An item's check: `{card.iteration.check}`" if card.iteration.check else "",
-            *(f"Stage `{each.name}`: {each.prompt.strip()} Its check: `{each.check}`" for each in stages),
+            *(f"Stage `{it.name}`: {it.prompt.strip()} Its check: `{it.check}`" for it in card.stages),
             as_data("The items that are left", "\n".join(left if state.items else card.state.items)),
         )
-    # The last rule says that loopwarden runs the check, which is not true of another harness.
-    rules = work_rules(plan).splitlines()[:-1]
-    if card.exit.check or not card.has_list:
-        rules.append(f"- Run `{plan.check}` to see where the work stands. That decides, not your word.")
-    return paragraphs(
-        f"# Goal\n\n{card.goal}", plan.instructions, listing, "# What to do", "\n".join(rules), ending
-    )
+    has_check = card.exit.check or not card.has_list
+    rules = work_rules(plan, f"Run `{plan.check}` to see where the work stands." if has_check else "")
+    return paragraphs(f"# Goal\n\n{card.goal}", plan.instructions, listing, "# What to do", rules, ending)
 
 
 def paragraphs(*texts: str) -> str:
@@ -202,3 +205,76 @@ def _shorten_known(others: Sequence[str], own: str) -> Sequence[str]:
     shared = {each: len(os.path.commonprefix([each, own])) for each in others}  # noqa: RUF071 (not paths)
     prefixes = (each if at == len(each) else f"{each[: at + 1]}*" for each, at in shared.items())
     return list(dict.fromkeys(prefixes))
+
+
+def check_card(file: CardFile, settings: Settings) -> StartingPoint:
+    """Returns where the card's run would start, or raises BadCard with every problem. It runs nothing."""
+    card, plan, found = file.card, card_plan(file), None
+    if not file.folder.is_dir():
+        raise BadCard(file.path, [f"isolation.folder: {file.folder} is not a folder"])
+    problems = [f"{key}: {fault}" for key, command in card.commands() if (fault := _fault_in(command, file))]
+    for agent in dict.fromkeys([*(stage.agent for stage in card.stages if stage.agent), plan.agent]):
+        try:
+            found = preflight(replace(plan, agent=agent), settings)
+        except LoopwardenError as error:
+            problems.append(str(error))
+    problems += _faults_in_files(file)
+    if problems or found is None:
+        raise BadCard(file.path, dict.fromkeys(problems))
+    return found
+
+
+def findings_file(file: CardFile) -> CardFile | None:
+    """The discovery card whose findings are this card's items."""
+    named = file.card.state.findings_of
+    other = read_card(file.path.parent / named) if named else None
+    if other and other.card.archetype != "discovery":
+        raise BadInput(f"{named} is not a discovery card")
+    return other
+
+
+def _faults_in_files(file: CardFile) -> Iterator[str]:
+    readers: dict[str, Callable[[], object]] = {
+        "state.findings_of": lambda: findings_file(file),
+        "state.file": file.load_state,
+        "trigger.paths": lambda: gitignore_spec(file.card.trigger.paths),
+    }
+    for key, read in readers.items():
+        try:
+            read()
+        except (BadInput, ValueError) as error:
+            yield f"{key}: {error}"
+
+
+def _fault_in(command: str, file: CardFile) -> str | None:
+    """Only the first program is looked for, because it may create the ones that follow."""
+    parsed = subprocess.run(["/bin/sh", "-n", "-c", command], capture_output=True, check=False)
+    if parsed.returncode:
+        return f"the shell cannot read it: {parsed.stderr.decode(errors='replace').strip()}"
+    program = _first_program(command)
+    if program is None or _is_found(program, file.folder):
+        return None
+    # A set-up command may install the program.
+    if os.sep in program and file.card.isolation.setup and command != file.card.isolation.setup[0]:
+        return None
+    return f"`{program}` was not found, or is not executable"
+
+
+def _first_program(command: str) -> str | None:
+    """Returns None if only the shell could tell which program runs first."""
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    with suppress(ValueError):
+        for word in words:
+            if word.startswith("PATH=") or ("$" in word and _ASSIGNMENT.match(word)) or "`" in word:
+                return None
+            if not _ASSIGNMENT.match(word):
+                return word if _PLAIN_WORD.fullmatch(word) and next(words, "") != "()" else None
+    return None
+
+
+def _is_found(program: str, folder: Path) -> bool:
+    if os.sep in program:
+        return shutil.which(folder / program) is not None
+    command = ["/bin/sh", "-c", 'command -v -- "$1"', "sh", program]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0

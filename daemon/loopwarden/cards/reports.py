@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shlex
-import textwrap
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +17,7 @@ from loopwarden.cards.plans import paragraphs
 from loopwarden.cards.state import CardState, Counters, RunEntry
 from loopwarden.client import Client
 from loopwarden.driver.records import RunRecord, Runs, jsonable
-from loopwarden.driver.summary import final_report, table
+from loopwarden.driver.summary import final_report, quoted, table
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, plural
@@ -66,7 +65,7 @@ def ending_report(file: CardFile, state: CardState, ending: CardResult) -> str:
         rows += [("Branch", state.branch), ("See", f"loopwarden diff {state.branch}")]
     rows += [("State", str(file.state_file)), ("Look back", f"loopwarden review {file.card.name}")]
     report = final_report(ending.result) if ending.result else ending.summary
-    return paragraphs(report, textwrap.indent(ending.output, "| ", bool), table(rows))
+    return paragraphs(report, quoted(ending.output), table(rows))
 
 
 def ending_json(file: CardFile, state: CardState, ending: CardResult) -> dict[str, Any]:

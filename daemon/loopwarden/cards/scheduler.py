@@ -15,6 +15,7 @@ from loopwarden import locations
 from loopwarden.cards.card import Trigger
 from loopwarden.cards.files import Approval, Approvals, parse_card, read_card
 from loopwarden.cards.state import ANSWER, WAKE_VARIABLE, Wake, WakeQueue, read_or_set_aside, write_json
+from loopwarden.driver.model import RUN_EXIT_CODES
 from loopwarden.engine.inbox import Inbox, InboxItem, item_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
@@ -29,7 +30,6 @@ from loopwarden.workspace.git import fields, git, gitignore_spec
 from loopwarden.workspace.places import Places, printable_name
 
 _POLL_SECONDS = 3.0
-_VERDICT_CODES = (0, 2, 3)
 _INTERRUPTED = 130
 _NOTICE_KINDS = {"red-check": Kind.FAILURE, "review": Kind.FEEDBACK}
 _SETTLE_MILLISECONDS = 500
@@ -187,7 +187,7 @@ class CardScheduler:
             (self._folder / "last-run.log").write_text(ran.output)
         if ran.exit_code in (Unreachable.exit_code, _INTERRUPTED):
             return False
-        if ran.exit_code not in _VERDICT_CODES:
+        if ran.exit_code not in RUN_EXIT_CODES.values():
             cause = last_words(ran.output, 2000) or f"it ended with {ran.exit_code}"
             await self._notify(self._daily_id(), "was fired, and could not run", cause)
         self._wakes.finish()

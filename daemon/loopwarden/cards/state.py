@@ -20,7 +20,7 @@ from msgspec import Struct, field
 from loopwarden.driver.model import Checkpoint
 from loopwarden.driver.records import jsonable
 from loopwarden.engine.inbox import Answer, InboxItem
-from loopwarden.errors import BadInput
+from loopwarden.errors import BadInput, explaining_os_errors
 from loopwarden.locations import decode_text
 from loopwarden.model.events import Budget, Gate
 from loopwarden.text import composed
@@ -88,13 +88,12 @@ class WorkItem(Struct, kw_only=True):
     allow: list[Gate] = []
     notes: list[str] = []
 
-    def note(self, text: str) -> None:
-        self.notes.append(f"{_now().isoformat()} {text}")
+    def note(self, text: str, reason: str = "") -> None:
+        self.notes.append(f"{_now().isoformat()} {text}" + (f": {reason}" if reason else ""))
 
-
-def reopen(item: WorkItem, hint: str) -> None:
-    item.status, item.tries, item.hint = "pending", 0, hint
-    item.note(f"a person had it tried again: {hint}".removesuffix(": "))
+    def reopen(self, hint: str) -> None:
+        self.status, self.tries, self.hint = "pending", 0, hint
+        self.note("a person had it tried again", hint)
 
 
 class DoneEntry(Struct, kw_only=True):
@@ -344,7 +343,5 @@ def read_or_set_aside(
 
 
 def write_json(path: Path, value: object) -> None:
-    try:
+    with explaining_os_errors(f"cannot write {path}"):
         write_whole(path, f"{json.dumps(jsonable(value), indent=2)}\n".encode())
-    except OSError as error:
-        raise BadInput(f"cannot write {path}: {error.strerror}") from None

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,8 +69,8 @@ def new(name: str, archetype: str, as_json: bool) -> None:
 @json_option
 def check(name: str, as_json: bool) -> None:
     """Find what is missing or not runnable, and run nothing."""
-    from loopwarden.cards.checking import check_card
     from loopwarden.cards.files import BadCard
+    from loopwarden.cards.plans import check_card
     from loopwarden.cards.reports import card_report
     from loopwarden.settings import load_settings
 
@@ -93,7 +93,7 @@ def check(name: str, as_json: bool) -> None:
 @json_option
 def approve(name: str, as_json: bool) -> None:
     """Let a card run as it is written now. Only a person may."""
-    from loopwarden.cards.checking import check_card
+    from loopwarden.cards.plans import check_card
     from loopwarden.cards.reports import card_report
     from loopwarden.cards.scheduler import reset_triggers
     from loopwarden.settings import load_settings
@@ -235,12 +235,10 @@ def done(name: str, item: str, reason: str, as_json: bool) -> None:
     """Mark an item as done. Only a person may."""
     from loopwarden.cards.state import DoneEntry
 
-    def change(state: "CardState", found: "WorkItem") -> None:
+    with _editing_item(name, item, as_json) as (state, found):
         found.status = "done"
-        found.note(f"a person marked it done: {reason}".removesuffix(": "))
+        found.note("a person marked it done", reason)
         state.done.append(DoneEntry(item=found.id))
-
-    _change_item(name, item, change, as_json)
 
 
 @items.command(
@@ -252,12 +250,9 @@ def done(name: str, item: str, reason: str, as_json: bool) -> None:
 @json_option
 def block(name: str, item: str, reason: str, as_json: bool) -> None:
     """Keep the loop away from an item. Only a person may."""
-
-    def change(_state: "CardState", found: "WorkItem") -> None:
+    with _editing_item(name, item, as_json) as (_, found):
         found.status = "blocked"
-        found.note(f"a person blocked it: {reason}".removesuffix(": "))
-
-    _change_item(name, item, change, as_json)
+        found.note("a person blocked it", reason)
 
 
 @items.command(epilog=example('loopwarden items retry failing-tests test_tax --reason "Use the new rates"'))
@@ -267,14 +262,10 @@ def block(name: str, item: str, reason: str, as_json: bool) -> None:
 @json_option
 def retry(name: str, item: str, reason: str, as_json: bool) -> None:
     """Make an item pending again; the agent reads the reason. Only a person may."""
-    from loopwarden.cards.state import reopen
-
-    def change(_state: "CardState", found: "WorkItem") -> None:
+    with _editing_item(name, item, as_json) as (_, found):
         if found.status == "done":
             found.stage = 0
-        reopen(found, reason)
-
-    _change_item(name, item, change, as_json)
+        found.reopen(reason)
 
 
 @items.command(epilog=example('loopwarden items note failing-tests test_tax "The rates changed in May"'))
@@ -284,7 +275,8 @@ def retry(name: str, item: str, reason: str, as_json: bool) -> None:
 @json_option
 def note(name: str, item: str, text: str, as_json: bool) -> None:
     """Add a note to an item."""
-    _change_item(name, item, lambda _state, found: found.note(text), as_json)
+    with _editing_item(name, item, as_json) as (_, found):
+        found.note(text)
 
 
 @contextlib.contextmanager
@@ -301,16 +293,16 @@ def _editing_state(name: str) -> Iterator["CardState"]:
         write_json(file.state_file, state)
 
 
-def _change_item(
-    name: str, item: str, change: Callable[["CardState", "WorkItem"], None], as_json: bool
-) -> None:
+@contextlib.contextmanager
+def _editing_item(name: str, item: str, as_json: bool) -> Iterator[tuple["CardState", "WorkItem"]]:
+    """Afterwards, settle the item's questions if its status has changed, and print it."""
     from loopwarden.driver.records import jsonable
 
     with _editing_state(name) as state:
         if (found := state.item(item)) is None:
             raise BadInput(f"{state.card} has no item {item!r}; `loopwarden items list` shows them")
         before = found.status
-        change(state, found)
+        yield state, found
         if before == "in-progress" and found.status != before:
             raise BadInput(
                 f"the worktree holds half of this item's work; `loopwarden run {name}` finishes it"
@@ -318,8 +310,7 @@ def _change_item(
         for question in [each for each in state.questions if each.item == item and found.status != before]:
             client, asked = Client(), question.asked
             client.withdraw_from_inbox(asked.id)
-            client.emit(
-                [{"type": "resume", "loop": asked.loop, "actor": "person", "reason": found.notes[-1]}]
-            )
+            person = {"actor": "person", "reason": found.notes[-1]}
+            client.emit([{"type": "resume", "loop": asked.loop, **person}])
             state.questions.remove(question)
     print_answer(as_json, jsonable(found), f"{found.status}  {found.id}")

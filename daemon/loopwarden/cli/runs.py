@@ -102,18 +102,17 @@ def run(words: tuple[str, ...], dry_run: bool, as_json: bool, **options: Any) ->
     and at $LOOPWARDEN_PROMPT_FILE. The same command resumes an interrupted run.
     The exit code is 0 when done, 2 for a stop and 3 for an escalation.
     """
+    from loopwarden.settings import load_settings
+
     given = {
         name: value for name, value in options.items() if not (value is None or value is False or value == ())
     }
     if len(words) == 1 and (not given or words[0].endswith(".toml")):
         if given:
             raise UsageError("a card holds its whole plan; it takes only --dry-run and --json")
-        (_show_card if dry_run else _run_card)(words[0], as_json)
-        return
-    plan = _plan(words, given)
-    from loopwarden.settings import load_settings
-
-    (_show_plan if dry_run else _drive)(plan, load_settings(), as_json)
+        (_show_card if dry_run else _run_card)(words[0], load_settings(), as_json)
+    else:
+        (_show_plan if dry_run else _drive)(_plan(words, given), load_settings(), as_json)
 
 
 def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
@@ -159,23 +158,20 @@ def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
         click.echo("interrupted; the same command resumes this run", err=True)
         raise
     if as_json:
-        print_json(
-            jsonable(result) | {"iterations": result.iterations, "recommendation": recommendation(result)}
-        )
+        derived = {"iterations": result.iterations, "recommendation": recommendation(result)}
+        print_json(jsonable(result) | derived)
     else:
         click.echo(f"\n{coloured(result.verdict.upper())}  {printable(final_report(result))}")
     sys.exit(result.exit_code)
 
 
-def _run_card(name: str, as_json: bool) -> None:
+def _run_card(name: str, settings: "Settings", as_json: bool) -> None:
     from loopwarden.cards.archetypes import start_card
     from loopwarden.cards.files import Approvals
     from loopwarden.cards.reports import ending_json, ending_report
     from loopwarden.cards.state import WAKE_VARIABLE, Wake, read_json
     from loopwarden.driver.drive import until_interrupted
-    from loopwarden.settings import load_settings
 
-    settings = load_settings()
     file = Approvals(settings.state_dir).open(Path(name))
     wake_file = os.environ.pop(WAKE_VARIABLE, None)
     wake = read_json(Path(wake_file), Wake) if wake_file else None
@@ -189,13 +185,11 @@ def _run_card(name: str, as_json: bool) -> None:
     sys.exit(result.exit_code)
 
 
-def _show_card(name: str, as_json: bool) -> None:
-    from loopwarden.cards.checking import check_card
+def _show_card(name: str, settings: "Settings", as_json: bool) -> None:
     from loopwarden.cards.files import Approvals, NotApproved
+    from loopwarden.cards.plans import check_card
     from loopwarden.cards.reports import card_report
-    from loopwarden.settings import load_settings
 
-    settings = load_settings()
     approvals = Approvals(settings.state_dir)
     file = approvals.open(Path(name))
     warnings, approved = check_card(file, settings).warnings, True
@@ -221,17 +215,11 @@ def _show_plan(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
     found, runs = preflight(plan, settings), Runs(settings.state_dir)
     earlier = None if plan.fresh else runs.latest_of(plan)
     resumes = earlier.id if earlier and earlier.verdict is None else None
-    tie = (
-        None
-        if plan.in_place
-        else original_tree_warning(found.repository, plan, settings.state_dir / "worktrees")
-    )
-    warnings = [*found.warnings, *filter(None, [tie])]
-    if as_json:
-        facts = {"base": found.base, "hooks": found.client, "resumes": resumes, "warnings": warnings}
-        print_json(jsonable(plan) | facts)
-    else:
-        print_text(plan_report(plan, found, resumes, warnings))
+    warnings, worktrees = list(found.warnings), settings.state_dir / "worktrees"
+    if not plan.in_place and (link := original_tree_warning(found.repository, plan, worktrees)):
+        warnings.append(link)
+    facts = {"base": found.base, "hooks": found.client, "resumes": resumes, "warnings": warnings}
+    print_answer(as_json, jsonable(plan) | facts, plan_report(plan, found, resumes, warnings))
 
 
 run_argument = click.argument("run", required=False)
@@ -264,14 +252,8 @@ def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json
         checkpoint = checkpoint_of(record, iteration)
         old, new = checkpoint.parent, checkpoint.commit
     if as_json:
-        about = {
-            "run": record.id,
-            "from": old,
-            "to": new,
-            "best": record.best,
-            "diff": patch(repository, old, new),
-        }
-        print_json(jsonable(difference(repository, old, new)) | about)
+        about = {"run": record.id, "from": old, "to": new, "best": record.best}
+        print_json(jsonable(difference(repository, old, new)) | about | {"diff": patch(repository, old, new)})
     elif stat:
         lines = [progress_line(CheckpointReached(each, record.max)) for each in record.checkpoints]
         print_text([*lines, "", git(repository, "diff-tree", "-r", "--stat", old, new)])
@@ -304,13 +286,9 @@ def restore(run: str | None, best: bool, iteration: int | None, undo: bool, as_j
     record = runs.find(run, Path.cwd())
     number = None if undo else record.best if iteration is None else iteration
     done = restoring.undo_restore(runs, record.id) if undo else restoring.restore(runs, record.id, number)
-    if as_json:
-        print_json(
-            {"run": record.id, "checkpoint": number, "branch": record.worktree.branch, **jsonable(done)}
-        )
-    else:
-        state = "as it was before the last restore" if undo else f"at checkpoint {number}"
-        print_text(_restore_lines(record, done, state))
+    facts = {"run": record.id, "checkpoint": number, "branch": record.worktree.branch, **jsonable(done)}
+    state = "as it was before the last restore" if undo else f"at checkpoint {number}"
+    print_answer(as_json, facts, _restore_lines(record, done, state))
 
 
 def _restore_lines(record: "RunRecord", done: "RestoreResult", state: str) -> Iterator[str]:

@@ -12,13 +12,11 @@ from loopwarden.driver.records import RunBusy, RunRecord, Runs
 from loopwarden.driver.restoring import after_work_in_place
 from loopwarden.errors import BadInput
 from loopwarden.workspace import unversioned
+from loopwarden.workspace.commands import end_tagged
 from loopwarden.workspace.git import commit_of, fields, git, stash_commits, try_git
 from loopwarden.workspace.places import GitDir
-from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import NAMESPACE, Snapshots, forget
-from loopwarden.workspace.trees import (
-    raw_changes,
-)
+from loopwarden.workspace.trees import raw_changes
 
 KEPT_REFS = "refs/loopwarden-kept"
 
@@ -89,7 +87,8 @@ def _rescue_worktree(record: RunRecord, keep_in: Path, *, drops_branch: bool) ->
     """Saves what is left in a run's own worktree. Returns the files that were copied out of it."""
     worktree = record.worktree
     if GitDir.of(worktree.root) is None:  # The repository was moved or deleted, so git can keep nothing.
-        return _rescue_folder(worktree.root, keep_in)
+        names = sorted(entry.name for entry in worktree.root.glob("*") if entry.name != ".git")
+        return unversioned.copy_or_bundle(worktree.root, unversioned.files_in(worktree.root, names), keep_in)
     snapshots = Snapshots(worktree, record.id)
     head = commit_of(worktree.root, "HEAD") or record.head
     snapshots.pin("head", head)
@@ -122,20 +121,14 @@ def _rescue_files(
         ):
             rescued += unversioned.copy_or_bundle(root, [path], keep_in)
     for folder in worktree.home.glob("set-aside-*") if with_agent_files else ():
-        rescued += unversioned.copy_or_bundle(
-            worktree.home, unversioned.files_in(worktree.home, [folder.name]), keep_in
-        )
+        files = unversioned.files_in(worktree.home, [folder.name])
+        rescued += unversioned.copy_or_bundle(worktree.home, files, keep_in)
     return rescued
 
 
 def _last_change(root: Path, path: str) -> float:
     """A file that was moved with its folder keeps its own ctime, so the folders' times count too."""
     return max((root / each).lstat().st_ctime for each in [Path(path), *Path(path).parents[:-1]])
-
-
-def _rescue_folder(root: Path, keep_in: Path) -> list[str]:
-    names = sorted(entry.name for entry in root.glob("*") if entry.name != ".git")
-    return unversioned.copy_or_bundle(root, unversioned.files_in(root, names), keep_in)
 
 
 def _rescue_snapshots(record: RunRecord, on_disk: str | None, *, drops_branch: bool) -> dict[str, list[str]]:

@@ -80,11 +80,8 @@ class DaemonApi:
         return await with_retries(lambda: self._client.hints(self._record.loop))
 
     async def hook_called(self, agent_client: str, since: float) -> bool:
-        times = [
-            each["last_heard"]
-            for each in await with_retries(self._client.agents)
-            if each["client"] == agent_client
-        ]
+        agents = await with_retries(self._client.agents)
+        times = [each["last_heard"] for each in agents if each["client"] == agent_client]
         return any(time and datetime.fromisoformat(time).timestamp() >= since for time in times)
 
     async def wait_for_halt(self) -> LoopStatus:

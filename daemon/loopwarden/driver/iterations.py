@@ -6,28 +6,25 @@ Each step is saved in the run's record before the next begins, so an interrupted
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from loopwarden.driver.active_run import ActiveRun, CannotStart
 from loopwarden.driver.agent import Launch, iteration_prompt, outage_in, quote_verdict, run_agent
-from loopwarden.driver.daemon_api import DaemonApi
 from loopwarden.driver.model import (
     UNCOMMITTED_CHANGE,
+    Approver,
     Checkpoint,
     CheckpointReached,
-    Listener,
     Note,
-    RunPlan,
     VerifiedCheck,
     fixed_and_broken,
     ran_no_test,
 )
-from loopwarden.driver.preparation import WORKTREE_HINT, CannotStart
-from loopwarden.driver.records import AgentTurn, RunRecord, Runs
+from loopwarden.driver.preparation import WORKTREE_HINT
+from loopwarden.driver.records import AgentTurn, RunRecord
 from loopwarden.driver.restoring import roll_back
-from loopwarden.driver.shell import Shell
-from loopwarden.driver.verification import Rebuilder, Verifier
+from loopwarden.driver.verification import changed_by_agent, rebuild, review, run_checks
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import one_line
@@ -52,20 +49,14 @@ _FILE_CLOCK_LAG_SECONDS = 0.01
 """Files get their times from a coarser clock, which can be this far behind."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class Iterations:
-    plan: RunPlan
-    record: RunRecord
-    runs: Runs
-    launch: Launch
-    shell: Shell
-    snapshots: Snapshots
-    verifier: Verifier
-    rebuilder: Rebuilder
-    daemon: DaemonApi
-    listen: Listener
+    def __init__(
+        self, run: ActiveRun, launch: Launch, snapshots: Snapshots, approve: Approver | None
+    ) -> None:
+        self.run, self.launch, self.snapshots, self.approve = run, launch, snapshots, approve
+        self.plan, self.record, self.daemon = run.plan, run.record, run.daemon
 
-    async def run(self) -> LoopStatus:
+    async def until_ended(self) -> LoopStatus:
         """Returns the loop's final status. The maximum holds even if the daemon never halts the loop."""
         record = self.record
         if not record.checkpoints and not record.unsent:
@@ -83,11 +74,6 @@ class Iterations:
             else:
                 await self._iterate(status)
 
-    def warn(self, text: str) -> None:
-        if text not in self.record.notes:
-            self.record.notes.append(text)
-        self.listen(Note(text, warning=True))
-
     async def _baseline(self) -> None:
         began, base = time.monotonic(), self.record.base
         checked = await self._check(list(self.plan.known))
@@ -99,8 +85,10 @@ class Iterations:
         if UNFINISHED in checked.objections:
             raise CannotStart(f"the check `{checked.command}` can never pass: {UNFINISHED.message}")
         if ran_no_test(checked):
-            self.warn(f"`{checked.command}` finds no test; unless the agent is to write them, it is mistyped")
-        verified = await self.verifier.review(checked, 0, base)
+            self.run.warn(
+                f"`{checked.command}` finds no test; unless the agent is to write them, it is mistyped"
+            )
+        verified = await review(self.run, checked, 0, base, self.approve)
         seconds = time.monotonic() - began
         self._save_unsent(Checkpoint(number=0, commit=base, parent=base, verified=verified, seconds=seconds))
 
@@ -112,7 +100,7 @@ class Iterations:
             advice += quote_verdict("There is a warning.", status.summary)
         if record.turn and not record.turn.finished and not status.verdict.halts:
             # Interrupted work uses no iteration, unless it already passes the check.
-            self.listen(Note(f"verifying the interrupted iteration {number}"))
+            self.run.listen(Note(f"verifying the interrupted iteration {number}"))
             if (commit := self._snapshot(number)) != record.head:
                 advice, latest = f"{advice} {_INTERRUPTED_ADVICE}", await self._check(status.known)
                 if latest.result == "pass":
@@ -126,18 +114,13 @@ class Iterations:
 
     async def _run_agent(self, number: int, latest: VerifiedCheck, advice: str) -> bool:
         """Returns False if outages kept the agent from working until the loop was halted."""
-        record, logs = self.record, self.runs.folder(self.record.id)
-        hints = await self.daemon.hints()
-        prompt = iteration_prompt(self.plan, record.checkpoints, latest, record.max, advice, hints)
-        variables = {"LOOPWARDEN_LOOP": record.loop, "LOOPWARDEN_ITERATION": str(number)}
-        launch = replace(self.launch, environment=self.launch.environment | variables)
+        record = self.record
+        prompt = iteration_prompt(self.run, latest, advice, await self.daemon.hints())
         began, wait = time.time(), self.plan.backoff
         while True:
             record.agent_times.append((started := time.time() - _FILE_CLOCK_LAG_SECONDS, None))
             self._save_turn(AgentTurn())
-            turn, ran = await run_agent(
-                launch, prompt, number, logs, self.plan.agent_timeout, self.shell, self.daemon
-            )
+            turn, ran = await run_agent(self.run, self.launch, prompt, number)
             record.agent_times[-1] = (started, time.time())
             outage = ran and outage_in(ran, changed=False)
             if ran and outage:  # Only now is it worth a snapshot to see whether the agent changed anything.
@@ -160,40 +143,37 @@ class Iterations:
             return
         if (budget := self.plan.budget) and (budget.tokens is not None or budget.cost is not None):
             raise BadInput(f"the hooks of {client} never called, so the budget cannot be measured")
-        self.warn(f"the agent was ungated: the hooks of {client} never called")
+        self.run.warn(f"the agent was ungated: the hooks of {client} never called")
 
     async def _check(self, known: list[str]) -> VerifiedCheck:
-        checked = await self.verifier.commands(known)
+        checked = await run_checks(self.run, known, self.plan.verification.commands)
         self.snapshots.leave_out_products()
         return await self._recheck_after_rebuild(checked, known) if checked.result == "pass" else checked
 
     async def _recheck_after_rebuild(self, passed: VerifiedCheck, known: list[str]) -> VerifiedCheck:
         """If the agent changed files that the branch does not hold, checks again without those changes."""
-        if not (touched := listed(self.rebuilder.changed_by_agent())):
+        if not (touched := listed(changed_by_agent(self.run, self.snapshots))):
             return passed
-        self.listen(
-            Note(f"the agent changed {touched}, which the branch does not hold; checking without that")
-        )
+        note = f"the agent changed {touched}, which the branch does not hold; checking without that"
+        self.run.listen(Note(note))
         try:
-            aside = await self.rebuilder.rebuild()
+            aside = await rebuild(self.run, self.snapshots)
         except BadInput as error:
-            self.warn(
-                f"the pass may rest on {touched}, and cannot be checked without: {one_line(str(error), 300)}"
-            )
+            cause = one_line(str(error), 300)
+            self.run.warn(f"the pass may rest on {touched}, and cannot be checked without: {cause}")
             return passed
         if (checked := await self._check(known)).result == "pass":
             return checked
-        self.warn(f"the agent's own {touched} is kept in {aside}")
+        self.run.warn(f"the agent's own {touched} is kept in {aside}")
         message = f"the check passed only with a change to {touched}, which no commit can hold; it was undone"
-        return replace(
-            checked, objections=(*checked.objections, Failed(UNCOMMITTED_CHANGE, message)), outage=False
-        )
+        objections = (*checked.objections, Failed(UNCOMMITTED_CHANGE, message))
+        return replace(checked, objections=objections, outage=False)
 
     async def _check_through_outages(self, known: list[str]) -> VerifiedCheck:
         wait = self.plan.backoff
         while (checked := await self._check(known)).outage:
             self.record.outages += 1
-            self.runs.save(self.record)
+            self.run.save()
             await self.daemon.check_outage(checked)
             cause = one_line(checked.triage.failures[0].message, 200) if checked.triage.failures else ""
             if not await self._back_off(f"the check could not run (exit {checked.exit_code}): {cause}", wait):
@@ -203,28 +183,28 @@ class Iterations:
 
     async def _back_off(self, cause: str, seconds: float) -> bool:
         """Waits out an outage. Returns False if the loop is halted meanwhile."""
-        self.warn(cause)
+        self.run.warn(cause)
         if (await self.daemon.status()).verdict.halts:
             return False
         seconds = min(seconds, _LONGEST_BACKOFF_SECONDS)
-        self.listen(Note(f"no iteration is charged; trying again in {duration(seconds)}"))
+        self.run.listen(Note(f"no iteration is charged; trying again in {duration(seconds)}"))
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.daemon.wait_for_halt(), seconds)
             return False
         return True
 
     def _snapshot(self, number: int) -> str:
-        subject = f"{one_line(self.shell.mask(self.plan.goal), 55)} (iteration {number})"
+        subject = f"{one_line(self.run.mask(self.plan.goal), 55)} (iteration {number})"
         return self.snapshots.take(self.record.head, subject)
 
     async def _make_checkpoint(self, number: int, commit: str, checked: VerifiedCheck, began: float) -> None:
         record, turn = self.record, self.record.turn or AgentTurn()
         self.snapshots.keep(str(number), commit)
         diff = patch(record.worktree.root, record.head, commit)
-        masked_diff, account = self.shell.mask.values_in(diff), describe_turn(turn, checked)
+        masked_diff, account = self.run.mask.values_in(diff), describe_turn(turn, checked)
         await self.daemon.commit(number, commit, masked_diff, account, timed_out=turn.timed_out)
         tampered = (await self.daemon.status()).rule == "tamper"
-        verified = await self.verifier.review(checked, number, commit, tampered=tampered)
+        verified = await review(self.run, checked, number, commit, self.approve, tampered=tampered)
         checkpoint = Checkpoint(
             number=number,
             commit=commit,
@@ -238,10 +218,8 @@ class Iterations:
         self._save_unsent(checkpoint)
 
     def _save_unsent(self, checkpoint: Checkpoint) -> None:
-        record = self.record
-        log = self.runs.folder(record.id) / f"{checkpoint.number}.check.log"
-        log.write_text(checkpoint.verified.output)
-        record.unsent, record.head, record.advice = checkpoint, checkpoint.commit, ""
+        (self.run.logs / f"{checkpoint.number}.check.log").write_text(checkpoint.verified.output)
+        self.record.unsent, self.record.head, self.record.advice = checkpoint, checkpoint.commit, ""
         self._save_turn(None)
 
     async def _send(self, checkpoint: Checkpoint) -> None:
@@ -258,8 +236,8 @@ class Iterations:
             record.current = checkpoint.number
         if checkpoint.against_best == "better":
             record.best = checkpoint.number
-        self.runs.save(record)
-        self.listen(CheckpointReached(checkpoint, record.max))
+        self.run.save()
+        self.run.listen(CheckpointReached(checkpoint, record.max))
 
     async def _recover(self, status: LoopStatus) -> bool:
         """Rolls back or replans after a stop, and returns whether the loop goes on. The rules limit this."""
@@ -270,28 +248,26 @@ class Iterations:
             return False
         advice = _RECOVERY_ADVICE[how].format(best=record.best)
         record.advice = quote_verdict("The loop stalled.", status.summary) + advice
-        self.runs.save(record)
+        self.run.save()
         done = f"rolled back to checkpoint {record.best}" if how == "rollback" else "asked for a new plan"
         await self.daemon.reset(how, f"{done} after iteration {len(record.checkpoints) - 1}")
-        self.listen(Note(f"stalled ({status.rule}); {done}"))
+        self.run.listen(Note(f"stalled ({status.rule}); {done}"))
         return not (await self.daemon.status()).verdict.halts
 
     def _roll_back(self) -> bool:
         """Returns False if a commit that a rollback cannot undo has weakened the check."""
-        done = roll_back(self.runs, self.record, self.snapshots, self.record.best)
-        if done.stayed:
-            self.warn(
-                f"a rollback undoes no commit, pull or merge, so their changes stay in {listed(done.stayed)}"
-            )
+        done = roll_back(self.run.runs, self.record, self.snapshots, self.record.best)
+        if stayed := listed(done.stayed):
+            self.run.warn(f"a rollback undoes no commit, pull or merge, so their changes stay in {stayed}")
         if done.kept_files:
-            self.warn(f"a rollback replaced {listed(done.kept_files)}; see the copy in {done.kept_in}")
+            self.run.warn(f"a rollback replaced {listed(done.kept_files)}; see the copy in {done.kept_in}")
         if done.weakened:
-            self.warn("what stays weakens the check, so the run cannot go on")
+            self.run.warn("what stays weakens the check, so the run cannot go on")
         return not done.weakened
 
     def _save_turn(self, turn: AgentTurn | None) -> None:
         self.record.turn = turn
-        self.runs.save(self.record)
+        self.run.save()
 
 
 def describe_turn(turn: AgentTurn, checked: VerifiedCheck) -> str:
@@ -307,13 +283,10 @@ def with_verdict(
     """Adds the daemon's decision, and abridges the output, which the run's logs hold in full."""
     verified = checkpoint.verified
     failures = [Failed(each.id, one_line(each.message, 200)) for each in verified.triage.failures]
+    triage = replace(verified.triage, failures=failures, excerpt="")
     checkpoint = replace(
         checkpoint,
-        verified=replace(
-            verified,
-            output=abridged(verified.output, _STORED_OUTPUT_SIZE),
-            triage=replace(verified.triage, failures=failures, excerpt=""),
-        ),
+        verified=replace(verified, output=abridged(verified.output, _STORED_OUTPUT_SIZE), triage=triage),
         verdict=status.verdict,
         rule=status.rule,
         against_best=attempt.trend or "same",

@@ -21,6 +21,8 @@ NO_CHANGE = "verify:change"
 FORBIDDEN_PATHS = "verify:forbidden"
 UNCOMMITTED_CHANGE = "verify:branch"
 
+RUN_EXIT_CODES = {Verdict.OK: 0, Verdict.DONE: 0, Verdict.STOP: 2, Verdict.ESCALATE: 3}
+
 
 class Score(Struct, frozen=True, kw_only=True):
     """How a number is read from the check's output."""
@@ -110,6 +112,19 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     """
 
 
+class StartingPoint(Struct, frozen=True, kw_only=True):
+    """What was found out about a plan before its run starts."""
+
+    repository: Path
+    inside: Path
+    """The plan's folder, relative to the repository."""
+    base: str
+    copies: tuple[str, ...]
+    """The files to copy, relative to the repository."""
+    client: str | None
+    warnings: tuple[str, ...]
+
+
 class VerifiedCheck(Struct, frozen=True, kw_only=True):
     """The result of the check and the further verification, for one snapshot."""
 
@@ -185,7 +200,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
 
     @property
     def exit_code(self) -> int:
-        return {Verdict.DONE: 0, Verdict.STOP: 2}.get(self.verdict, 3)
+        return RUN_EXIT_CODES[self.verdict]
 
 
 class RunStarted(Struct, frozen=True, kw_only=True, tag="started"):

@@ -4,44 +4,26 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import replace
-
+from loopwarden.driver.active_run import ActiveRun, CannotStart
 from loopwarden.driver.agent import PROMPT_VARIABLE, Launch, launch_of
-from loopwarden.driver.model import Listener, Note, RunPlan
-from loopwarden.driver.records import RunRecord
-from loopwarden.driver.shell import SecretMask, Shell
+from loopwarden.driver.model import RunPlan, StartingPoint
 from loopwarden.errors import BadInput, BadSettings, UsageError
-from loopwarden.evidence.quoting import abridged, listed
+from loopwarden.evidence.quoting import listed
 from loopwarden.model.names import RULES_FILE
 from loopwarden.settings import Settings
 from loopwarden.workspace.contents import read_content
 from loopwarden.workspace.git import commit_of, gitignore_spec, repository_at, uncommitted
 from loopwarden.workspace.repository_rules import copy_for_run, read_rules
-from loopwarden.workspace.snapshots import Snapshots, Worktree
+from loopwarden.workspace.snapshots import Snapshots
 
 WORKTREE_HINT = (
     "A new worktree holds only what is committed: supply the rest with --setup CMD and --copy PATH."
 )
 _EDITABLE_INSTALL_FILES = ("*.pth", "*.egg-link", "__editable__*finder.py")
-
-
-class CannotStart(BadInput):
-    """The agent is missing, or an entry criterion, the set-up or the baseline check could not succeed."""
-
-
-class StartingPoint(Struct, frozen=True, kw_only=True):
-    repository: Path
-    inside: Path
-    """The plan's folder, relative to the repository."""
-    base: str
-    copies: tuple[str, ...]
-    """The files to copy, relative to the repository."""
-    client: str | None
-    warnings: tuple[str, ...]
 
 
 def preflight(plan: RunPlan, settings: Settings) -> StartingPoint:
@@ -61,14 +43,14 @@ def preflight(plan: RunPlan, settings: Settings) -> StartingPoint:
     with tempfile.TemporaryDirectory() as scratch:
         launch = launch_of(plan, Path(scratch))
     _check_budget(plan, launch)
-    warnings = [*_uncommitted_warnings(plan, repository, copies), *_ungated_warnings(plan, launch, settings)]
+    warnings = (*_uncommitted_warnings(plan, repository, copies), *_ungated_warnings(launch, settings))
     return StartingPoint(
         repository=repository,
         inside=inside,
         base=base,
         copies=copies,
         client=launch.client,
-        warnings=tuple(warnings),
+        warnings=warnings,
     )
 
 
@@ -132,7 +114,7 @@ def _uncommitted_warnings(plan: RunPlan, repository: Path, copies: tuple[str, ..
     return [f"uncommitted work is left behind, and the agent will not see it: {listed(left)}"] if left else []
 
 
-def _ungated_warnings(plan: RunPlan, launch: Launch, settings: Settings) -> list[str]:
+def _ungated_warnings(launch: Launch, settings: Settings) -> list[str]:
     if launch.client is None:
         reason = launch.no_hooks_reason
         return [f"the agent is ungated: {reason}, so nothing stops a push, a merge or a deployment"]
@@ -141,70 +123,32 @@ def _ungated_warnings(plan: RunPlan, launch: Launch, settings: Settings) -> list
     return []
 
 
-async def prepare(
-    plan: RunPlan, start: StartingPoint, record: RunRecord, shell: Shell, listen: Listener, state_dir: Path
-) -> Snapshots:
+async def prepare(run: ActiveRun) -> Snapshots:
     """Creates and sets up the worktree. In an existing one, uncommitted work becomes the run's base."""
-    worktree = record.worktree
-    _copy_rules(plan, record, state_dir, listen)
+    plan, record, worktree = run.plan, run.record, run.record.worktree
+    _copy_rules(run)
     if plan.worktree is None:
         worktree.create(record.base)
     snapshots = Snapshots(worktree, record.id)
-    snapshots.leave_out(start.copies)
+    snapshots.leave_out(run.start.copies)
     if plan.worktree or plan.in_place:
         record.base = record.head = snapshots.take(record.base, "Keep the work from before the run")
     snapshots.keep("0", record.base)
     if plan.worktree is None:
-        await set_up(plan, () if plan.in_place else start.copies, worktree, shell, listen)
+        await run.set_up()
         snapshots.leave_out_products()
     return snapshots
 
 
-def _copy_rules(plan: RunPlan, record: RunRecord, state_dir: Path, listen: Listener) -> None:
+def _copy_rules(run: ActiveRun) -> None:
     """A work list's item takes the list's copy, since an earlier item's agent may have changed the file."""
-    host = plan.worktree
+    host, record, state_dir = run.plan.worktree, run.record, run.settings.state_dir
     source = copy_for_run(state_dir, host.home.name) if host else record.worktree.repository / RULES_FILE
     try:
         if read_rules(source):
             shutil.copyfile(source, copy_for_run(state_dir, record.id))
     except BadSettings as error:
-        record.notes.append(f"{error}; this run leaves the file out")
-        listen(Note(record.notes[-1], warning=True))
-
-
-async def set_up(
-    plan: RunPlan, copies: Sequence[str], worktree: Worktree, shell: Shell, listen: Listener
-) -> None:
-    """Adds what is not committed: first the copies, then whatever the set-up commands make."""
-    for path in copies:
-        worktree.copy_in(path)
-    shell.folder.mkdir(parents=True, exist_ok=True)
-    for command in plan.setup:
-        listen(Note(f"setting up: {command}"))
-        await run_required("the set-up", [command], shell, plan.agent_timeout)
-
-
-async def run_required(what: str, commands: Sequence[str], shell: Shell, timeout: float) -> None:
-    for command in commands:
-        ran = await shell.run(command, timeout)
-        if ran.failed:
-            raise CannotStart(f"{what} `{command}` {ran.ending}\n{abridged(ran.output, 2000)}".rstrip())
-
-
-def shell_for(plan: RunPlan, start: StartingPoint, record: RunRecord, state_dir: Path) -> Shell:
-    variables = plan.environment | {"LOOPWARDEN_STATE_DIR": str(state_dir), "LOOPWARDEN_RUN": record.id}
-    mask = SecretMask(start.repository / path for path in (*start.copies, str(start.inside / ".env")))
-    return Shell(record.worktree.root / start.inside, variables, record.tag, mask)
-
-
-def locate_agent(launch: Launch, original: Path, folder: Path) -> Launch:
-    """Resolves an agent's relative path in the worktree's ``folder``, or else in the user's ``original``."""
-    program, *arguments = launch.command
-    if os.sep not in program or (folder / program).exists():
-        return launch
-    if not (original / program).exists():
-        raise CannotStart(f"the agent {program!r} was not found, also after the set-up")
-    return replace(launch, command=(str(original / program), *arguments))
+        run.warn(f"{error}; this run leaves the file out")
 
 
 def original_tree_warning(repository: Path, plan: RunPlan, folder: Path) -> str | None:
@@ -233,11 +177,8 @@ def _links_to_original(repository: Path, plan: RunPlan, folder: Path) -> Iterato
     if names_original(environment.get("PYTHONPATH", "")):
         yield f"PYTHONPATH names {repository}"
     for prefix in dict.fromkeys(_install_prefixes(plan.check, folder, environment.get("PATH"))):
-        for file in (
-            file
-            for name in _EDITABLE_INSTALL_FILES
-            for file in prefix.glob(f"lib/python*/site-packages/{name}")
-        ):
+        patterns = (f"lib/python*/site-packages/{name}" for name in _EDITABLE_INSTALL_FILES)
+        for file in chain.from_iterable(map(prefix.glob, patterns)):
             if (content := read_content(file)) and names_original(content.text or ""):
                 yield f"{file} is an editable install of it"
 
@@ -251,9 +192,8 @@ def _install_prefixes(check: str, folder: Path, path: str | None) -> Iterator[Pa
             if content and (shebang := re.match(r"#!\s*(/\S+)", content.text or "")):
                 yield Path(shebang[1]).parent.parent
     # `make test` and the like use whichever Python comes first.
-    if not re.search(r"/bin/|\b(?:uv|poetry|pdm|hatch|tox|nox)\b", check) and (
-        python := shutil.which("python3", path=path)
-    ):
+    names_its_python = re.search(r"/bin/|\b(?:uv|poetry|pdm|hatch|tox|nox)\b", check)
+    if not names_its_python and (python := shutil.which("python3", path=path)):
         yield Path(python).parent.parent
 
 

@@ -102,9 +102,8 @@ class Runs:
 
     def keep_in(self, record: RunRecord) -> Path:
         """The path of a new folder for files that must outlive the run. loopwarden never removes it."""
-        return (
-            self.state_dir / "kept" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{record.id}"
-        )
+        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}-{record.id}"
+        return self.state_dir / "kept" / name
 
     def new(self, plan: RunPlan, repository: Path, base: str) -> RunRecord:
         """Makes a record without storing it."""
@@ -164,12 +163,9 @@ class Runs:
 
     def guests_of(self, record: RunRecord) -> list[RunRecord]:
         """The runs of a work list's items, which work in the worktree that this run made."""
-        owns_worktree = record.worktree.home.name == record.id
-        return [
-            each
-            for each in self.all()
-            if owns_worktree and each.worktree == record.worktree and each.id != record.id
-        ]
+        if record.worktree.home.name != record.id:
+            return []
+        return [each for each in self.all() if each.worktree == record.worktree and each.id != record.id]
 
     def find(self, name: str | None, folder: Path) -> RunRecord:
         """Finds a run by id, branch or loop. The default is the repository's latest run, or its work list."""

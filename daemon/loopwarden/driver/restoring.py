@@ -5,7 +5,8 @@ Snapshots do not hold every file, so work in place also saves plain copies for a
 
 import os
 import shutil
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.tamper import in_diff
 from loopwarden.workspace import unversioned
+from loopwarden.workspace.commands import end_tagged
 from loopwarden.workspace.git import commit_of, stash_commits, try_git, uncommitted
-from loopwarden.workspace.processes import end_tagged
 from loopwarden.workspace.snapshots import Snapshots
 from loopwarden.workspace.trees import TreeMove, carry_over, changed_entries, is_ancestor, patch, shortened
+from loopwarden.workspace.unversioned import are_equal, files_below
 
 MOST_COPIED_BYTES = 64 * 2**20
 MOST_COPIED_FILES = 5000
@@ -62,10 +64,8 @@ def roll_back(runs: Runs, record: RunRecord, snapshots: Snapshots, number: int) 
 def restore(runs: Runs, run: str, number: int | None = None) -> RestoreResult:
     """Brings the worktree and its branch to a checkpoint, by default the best."""
     record = runs.require(run)
-    with runs.holding(record):
-        restored = roll_back(runs, record, _reopen(runs, record), record.best if number is None else number)
-        runs.save(record)
-    return restored
+    with _reopened(runs, record) as snapshots:
+        return roll_back(runs, record, snapshots, record.best if number is None else number)
 
 
 def undo_restore(runs: Runs, run: str) -> RestoreResult:
@@ -73,29 +73,28 @@ def undo_restore(runs: Runs, run: str) -> RestoreResult:
     record = runs.require(run)
     if record.replaced is None:
         raise BadInput(f"{run} has had no restore, so there is none to undo")
-    with runs.holding(record):
-        snapshots, message = _reopen(runs, record), f"Undo a restore of {run}"
-        restored = _restore_snapshot(
-            runs, record, snapshots, *record.replaced, record.replaced_files, message
-        )
-        runs.save(record)
-    return restored
+    message = f"Undo a restore of {run}"
+    with _reopened(runs, record) as snapshots:
+        return _restore_snapshot(runs, record, snapshots, *record.replaced, record.replaced_files, message)
 
 
-def _reopen(runs: Runs, record: RunRecord) -> Snapshots:
-    """Saves what a person may have done in the worktree since the run last worked there."""
+@contextmanager
+def _reopened(runs: Runs, record: RunRecord) -> Iterator[Snapshots]:
+    """Locks the run, and keeps what a person may have done in its worktree. Saves the record afterwards."""
     worktree = record.worktree
-    end_tagged(record.tag)
-    if not worktree.exists():
-        raise BadInput(f"the worktree {worktree.root} is gone")
-    snapshots = Snapshots(worktree, record.id)
-    after_work_in_place(runs, record)
-    if tip := worktree.tip():
-        snapshots.pin_staged()
-        snapshots.pin("head", commit_of(worktree.root, "HEAD") or tip)
-        if record.turn is None:
-            record.head = tip
-    return snapshots
+    with runs.holding(record):
+        end_tagged(record.tag)
+        if not worktree.exists():
+            raise BadInput(f"the worktree {worktree.root} is gone")
+        snapshots = Snapshots(worktree, record.id)
+        after_work_in_place(runs, record)
+        if tip := worktree.tip():
+            snapshots.pin_staged()
+            snapshots.pin("head", commit_of(worktree.root, "HEAD") or tip)
+            if record.turn is None:
+                record.head = tip
+        yield snapshots
+        runs.save(record)
 
 
 def _restore_snapshot(
@@ -122,7 +121,7 @@ def _restore_snapshot(
         stayed=stayed,
         weakened=bool(stayed and in_diff(shortened(patch(root, target, record.head)))),
         submodules=[path for path in unversioned.submodules(root) if path in changed],
-        kept_files=unversioned.files_below(keep_in),
+        kept_files=files_below(keep_in),
         kept_in=keep_in,
         bundles=record.bundles,
     )
@@ -154,21 +153,15 @@ def before_work_in_place(runs: Runs, record: RunRecord, snapshots: Snapshots) ->
         snapshots.pin("stash", stash)
     paths = {*snapshots.outside(), *unversioned.submodules(root), *unversioned.filtered(root)}
     paths.update(unversioned.with_other_line_ends(root))
-    if uncopied := _copy_smallest_first(record, paths):
-        warnings.append(
-            f"no checkpoint holds {listed(uncopied)}, and no copy was made: too large or unreadable"
-        )
+    if uncopied := listed(_copy_smallest_first(record, paths)):
+        warnings.append(f"no checkpoint holds {uncopied}, and no copy was made: too large or unreadable")
     return warnings
 
 
 def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
     """Keeps the copies of files that changed or were deleted, and drops the rest. Returns warnings."""
     root, copies = record.worktree.root, _copies_folder(record)
-    changed = [
-        each
-        for each in unversioned.files_below(copies)
-        if not unversioned.are_equal(root / each, copies / each)
-    ]
+    changed = [each for each in files_below(copies) if not are_equal(root / each, copies / each)]
     warnings = _keep_lost_commits(runs, record)
     if changed:
         folder = runs.keep_in(record)
@@ -176,9 +169,8 @@ def after_work_in_place(runs: Runs, record: RunRecord) -> list[str]:
             unversioned.copy(copies / path, folder / path)
         record.earlier_files.append(folder)
         runs.save(record)
-        warnings.append(
-            f"{listed(changed)} changed, and no checkpoint holds the original; see the copy in {folder}"
-        )
+        names = listed(changed)
+        warnings.append(f"{names} changed, and no checkpoint holds the original; see the copy in {folder}")
     shutil.rmtree(copies, ignore_errors=True)
     return warnings
 
@@ -190,12 +182,12 @@ def put_back(
 
     A file that this replaces is copied to ``keep_in``, unless its path is in ``saved``.
     """
-    earliest = {path: folder for folder in reversed(folders) for path in unversioned.files_below(folder)}
+    earliest = {path: folder for folder in reversed(folders) for path in files_below(folder)}
     for path, folder in earliest.items():
         file = root / path
-        blocked = file.parent.resolve() != file.parent or (file.is_dir() and not file.is_symlink())
+        blocked = file.parent.resolve() != file.parent or unversioned.is_folder(file)
         blocked = blocked or any(parent.is_file() for parent in file.parents)
-        if blocked or any(map(Path(path).is_relative_to, skip)) or unversioned.are_equal(file, folder / path):
+        if blocked or any(map(Path(path).is_relative_to, skip)) or are_equal(file, folder / path):
             continue
         if os.path.lexists(file) and path not in saved and not os.path.lexists(keep_in / path):
             unversioned.copy(file, keep_in / path)
@@ -213,15 +205,13 @@ def _bundles_folder(record: RunRecord) -> Path:
 def _keep_lost_commits(runs: Runs, record: RunRecord) -> list[str]:
     """Keeps the bundle of each nested repository that has lost a commit or a stash. Returns warnings."""
     bundles, folder, warnings = _bundles_folder(record), runs.keep_in(record), []
-    for name in unversioned.files_below(bundles):
+    for name in files_below(bundles):
         path = name.removesuffix(".bundle")
         if name != path and not unversioned.holds_all_of(record.worktree.root / path, bundles / name):
-            unversioned.copy(bundles / name, folder / name)
-            record.bundles[str(folder / name)] = path
+            unversioned.copy(bundles / name, kept := folder / name)
+            record.bundles[str(kept)] = path
             runs.save(record)
-            warnings.append(
-                f"the repository {path} has lost commits; they are in the git bundle {folder / name}"
-            )
+            warnings.append(f"the repository {path} has lost commits; they are in the git bundle {kept}")
     shutil.rmtree(bundles, ignore_errors=True)
     return warnings
 
@@ -246,9 +236,8 @@ def _copy_smallest_first(record: RunRecord, paths: Iterable[str]) -> list[str]:
             continue
         bytes_left, files_left = bytes_left - size, files_left - len(sizes)
         present = [file for file in sizes if os.path.lexists(root / file)]
-        unversioned.copy_or_bundle(
-            root, present, _bundles_folder(record) if Path(path).name == ".git" else _copies_folder(record)
-        )
+        folder = _bundles_folder(record) if Path(path).name == ".git" else _copies_folder(record)
+        unversioned.copy_or_bundle(root, present, folder)
     return uncopied
 
 

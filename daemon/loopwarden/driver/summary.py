@@ -12,12 +12,12 @@ from loopwarden.driver.model import (
     RunPlan,
     RunResult,
     RunStarted,
+    StartingPoint,
     describe_change,
     describe_result,
     fixed_and_broken,
     ran_no_test,
 )
-from loopwarden.driver.preparation import StartingPoint
 from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import plural
 from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
@@ -101,7 +101,7 @@ def final_report(result: RunResult) -> str:
     output = abridged(last.verified.output, _OUTPUT_SIZE) or "(no output)"
     blocks = [
         f"the check passes ({spent})" if result.verdict is Verdict.DONE else heading,
-        f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{_quoted(output)}",
+        f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{quoted(output)}",
         table(_findings(result)),
         table(_next_commands(result)),
     ]
@@ -129,9 +129,8 @@ def recommendation(result: RunResult) -> str:
 def _findings(result: RunResult) -> list[tuple[str, str]]:
     first, best, last = result.checkpoints[0], result.checkpoints[result.best], result.checkpoints[-1]
     fixed, _ = fixed_and_broken(first, best)
-    reached = (
-        "a pass" if best.verdict is Verdict.DONE and best.verified.score is None else describe_result(best)
-    )
+    only_passes = best.verdict is Verdict.DONE and best.verified.score is None
+    reached = "a pass" if only_passes else describe_result(best)
     gain = f"from {describe_result(first)} to {reached}" + (f"; fixed {listed(fixed)}" if fixed else "")
     rows = [("Improved", gain if result.best else "nothing")] if result.iterations else []
     if result.verdict is not Verdict.DONE:
@@ -141,14 +140,12 @@ def _findings(result: RunResult) -> list[tuple[str, str]]:
         rows += [("In the way", objection.message) for objection in last.verified.objections]
         rows.append(("Best", f"checkpoint {best.number}" + ("" if best.number else ", the baseline")))
         if last.agent_said:
-            rows.append(("Agent said", _quoted(last.agent_said)))
+            rows.append(("Agent said", quoted(last.agent_said)))
     if unchanged := [str(each.number) for each in result.checkpoints[1:] if not each.changed.files]:
-        rows.append(
-            ("No change", f"iteration{'s' * (len(unchanged) > 1)} {', '.join(unchanged)} changed nothing")
-        )
-    rows += [
-        ("Fault", f"iteration {each.number}: {fault}") for each in result.checkpoints for fault in each.faults
-    ]
+        label = "iterations" if len(unchanged) > 1 else "iteration"
+        rows.append(("No change", f"{label} {', '.join(unchanged)} changed nothing"))
+    for each in result.checkpoints:
+        rows += [("Fault", f"iteration {each.number}: {fault}") for fault in each.faults]
     rows += [("Warning", note) for note in result.notes]
     return [*rows, ("Next", recommendation(result))]
 
@@ -169,7 +166,7 @@ def _next_commands(result: RunResult) -> list[tuple[str, str]]:
     return [*rows, ("Clean up", f"loopwarden clean {result.run}")]
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return textwrap.indent(text, "| ", bool)
 
 

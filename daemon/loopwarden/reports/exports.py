@@ -18,11 +18,12 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.arrivals import Arrival, Record
 from loopwarden.model.facts import Facts
+from loopwarden.model.limits import Limits
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Outcome, Verdict
 from loopwarden.rules.decide import Decision
 from loopwarden.settings import Settings
-from loopwarden.workspace.repository_rules import RepositoryRules, RulesFile, parse_limits, parse_rules
+from loopwarden.workspace.repository_rules import RepositoryRules, RulesFile, parse_as
 
 
 class ExportHeader(Struct, tag="export", kw_only=True):
@@ -130,8 +131,8 @@ def play_export(
     rules: RulesFile | None = None,
 ) -> Iterator[Decision]:
     """Limits in the caller's settings win over the export's, and ``rules`` replace its repository's."""
-    limits = parse_limits(header.rules | settings.rules.model_dump(exclude_unset=True), "the export")
-    rules = rules or parse_rules(header.repository, "the export")
+    limits = parse_as(Limits, header.rules | settings.rules.model_dump(exclude_unset=True), "the export")
+    rules = rules or parse_as(RulesFile, header.repository, "the export")
     replay = Replay(
         settings.model_copy(update={"rules": limits, "mode": "enforce" if header.enforce else "observe"}),
         rules.for_all(limits),

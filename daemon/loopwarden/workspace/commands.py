@@ -1,24 +1,46 @@
-"""Runs a user's command with a time limit, and ends every process that it leaves behind."""
+"""Runs a user's command with a time limit and without the daemon's secrets, and ends what it leaves behind.
+
+A run's processes are also found by a tag in their environment. A process id may be reused after a crash, and
+a process group misses a child that started its own.
+"""
 
 import asyncio
 import contextlib
+import os
+import re
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from loopwarden.text import decode
-from loopwarden.workspace.processes import inherited_environment, signal_groups
 
 KEPT_BYTES = 512 * 1024
 """This much is kept from the start of the output, and as much from its end."""
 TIMED_OUT, CANNOT_RUN, NOT_FOUND = 124, 126, 127
 """These are the exit codes that ``timeout`` and the shell use."""
 
+# Autostart drops variables with this prefix, so a daemon that a hook starts carries no tag.
+TAG_VARIABLE = "LOOPWARDEN_LOOP_MARK"
+GIT_LOCATION_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+)
+"""Git sets these inside its hooks, where they would point every git command at the hook's repository."""
+
 _GRACE_SECONDS = 2.0
+_DAEMON_ONLY = re.compile(
+    r"NOTIFY_SOCKET|CREDENTIALS_DIRECTORY|WATCHDOG_(USEC|PID)"
+    r"|LOOPWARDEN_((REDIS|HTTP|WEBHOOKS|SINKS)(__.*)?|.*(SECRET|TOKEN|PASSWORD|KEY)(_FILE)?)",
+    re.IGNORECASE,
+)
 
 
 class CommandResult(Struct, frozen=True):
@@ -69,7 +91,9 @@ async def run_command(
             await _end_group(*await starting)
         raise
     except (OSError, ValueError) as error:
-        return _not_started(error, arguments[0])
+        cause = f"{error.filename or arguments[0]}: {error.strerror}" if isinstance(error, OSError) else error
+        code = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+        return CommandResult(code, f"cannot run the command: {cause}")
     try:
         if isinstance(pipe := transport.get_pipe_transport(0), asyncio.WriteTransport):
             pipe.write(stdin or b"")
@@ -78,10 +102,8 @@ async def run_command(
     finally:
         await _end_group(transport, collector)
     code = TIMED_OUT if timed_out or collector.flooded else transport.get_returncode() or 0
-    seconds = time.monotonic() - began
-    return CommandResult(
-        code if code >= 0 else 128 - code, collector.text(), timed_out, seconds, collector.flooded
-    )
+    code = code if code >= 0 else 128 - code
+    return CommandResult(code, collector.text(), timed_out, time.monotonic() - began, collector.flooded)
 
 
 class _OutputCollector(asyncio.SubprocessProtocol):
@@ -136,16 +158,54 @@ async def _end_group(transport: asyncio.SubprocessTransport, collector: _OutputC
 
 async def _wait_for(seconds: float | None, *events: asyncio.Event) -> bool:
     """Returns False if the time runs out before all the events are set."""
-    try:
+    with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             for event in events:
                 await event.wait()
-    except TimeoutError:
+        return True
+    return False
+
+
+def inherited_environment() -> dict[str, str]:
+    """This process's environment, without the daemon's secrets and systemd's variables."""
+    return {name: value for name, value in os.environ.items() if not _DAEMON_ONLY.fullmatch(name)}
+
+
+def with_group_leader(command: str | Iterable[str]) -> list[str]:
+    """Wraps the command in a shell, which keeps the tag even if the command clears its own environment."""
+    words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+    return ["/bin/sh", "-c", f'unset {" ".join(GIT_LOCATION_VARIABLES)}; "$@"; exit $?', "sh", *words]
+
+
+def end_tagged(tag: str) -> bool:
+    """Ends the process group of every process with this tag. Returns whether there was any."""
+    if not (groups := _tagged_groups(tag)):
         return False
+    signal_groups(groups, signal.SIGTERM)
+    _wait_until_gone(tag)
+    signal_groups(groups | _tagged_groups(tag), signal.SIGKILL)
+    _wait_until_gone(tag)
     return True
 
 
-def _not_started(error: OSError | ValueError, program: str) -> CommandResult:
-    cause = f"{error.filename or program}: {error.strerror}" if isinstance(error, OSError) else str(error)
-    code = NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
-    return CommandResult(code, f"cannot run the command: {cause}")
+def signal_groups(groups: Iterable[int], number: int) -> None:
+    for group in groups:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+
+
+def _wait_until_gone(tag: str) -> None:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while _tagged_groups(tag) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _tagged_groups(tag: str) -> set[int]:
+    import psutil  # Most importers of this module never look for a process.
+
+    groups = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            if psutil.Process(pid).environ().get(TAG_VARIABLE) == tag:
+                groups.add(os.getpgid(pid))
+    return groups - {0, 1, os.getpgrp()}

@@ -73,10 +73,10 @@ def read_end(path: Path | str, most_bytes: int) -> bytes | None:
         return None
 
 
-def mode_of(path: Path) -> int | None:
-    """Returns the file's permissions, or None if it is missing."""
+def status_of(path: Path) -> os.stat_result | None:
+    """Returns None if the file is missing or cannot be reached."""
     try:
-        return stat.S_IMODE(path.stat().st_mode)
+        return path.stat()
     except (OSError, ValueError):
         return None
 

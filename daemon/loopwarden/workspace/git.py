@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from loopwarden.errors import BadInput
-from loopwarden.workspace.processes import GIT_LOCATION_VARIABLES, inherited_environment
+from loopwarden.workspace.commands import GIT_LOCATION_VARIABLES, inherited_environment
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

@@ -177,10 +177,9 @@ class Places:
         ancestors = (start, *start.parents)
         for ancestor in ancestors:
             if git := GitDir.of(ancestor):
-                if outer := next(
-                    (top for top in ancestor.parents if ancestor in self.enclosed.get(top, ())), None
-                ):
-                    return self.locate(outer)
+                for outer in ancestor.parents:
+                    if ancestor in self.enclosed.get(outer, ()):
+                        return self.locate(outer)
                 return self._location(ancestor, git)
         if watched := [ancestor for ancestor in ancestors if ancestor in self.watched]:
             return self._location(watched[0])

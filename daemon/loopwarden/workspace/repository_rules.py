@@ -3,7 +3,6 @@
 A cloned repository's file is untrusted, so it can hold only numbers, names and patterns.
 """
 
-import os
 import re
 import stat
 from collections.abc import Callable, Iterable
@@ -20,6 +19,7 @@ from loopwarden.model.limits import Limits
 from loopwarden.model.names import RULES_FILE, folder_name, run_named_in
 from loopwarden.model.policy import LimitsByPath, Overrides
 from loopwarden.settings import Settings, explain
+from loopwarden.workspace.contents import status_of
 from loopwarden.workspace.git import gitignore_spec
 from loopwarden.workspace.places import Places, path_named, printable_name
 
@@ -102,27 +102,20 @@ class RulesFile(BaseModel):
 
 def read_rules(file: Path) -> RulesFile | None:
     """Returns None if there is no such file. Raises BadSettings, naming the file, the key and the cause."""
-    if (status := _stat(file)) is None:
+    if (status := status_of(file)) is None:
         return None
     if not stat.S_ISREG(status.st_mode):
         raise BadSettings(f"{printable_name(file)}: it is not a regular file")
     if status.st_size > _LARGEST_BYTES:
         raise BadSettings(f"{printable_name(file)}: it is larger than {_LARGEST_BYTES // 1024} KB")
     try:
-        return parse_rules(read_config(file), printable_name(file))
+        return parse_as(RulesFile, read_config(file), printable_name(file))
     except RecursionError:
         raise BadSettings(f"{printable_name(file)}: it is nested too deeply") from None
 
 
-def parse_rules(values: object, origin: str) -> RulesFile:
-    return _validated(RulesFile, values, origin)
-
-
-def parse_limits(values: object, origin: str) -> Limits:
-    return _validated(Limits, values, origin)
-
-
-def _validated(model: type[Model], values: object, origin: str) -> Model:
+def parse_as(model: type[Model], values: object, origin: str) -> Model:
+    """Raises BadSettings with the first few faults, each cut short, because the values are untrusted."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -189,7 +182,7 @@ class RepositoryRules:
     def _load(self, file: Path | None) -> _LoadedRules | None:
         if file is None:
             return None
-        status, known = _stat(file), self._loaded.get(file)
+        status, known = status_of(file), self._loaded.get(file)
         signature = (status.st_ino, status.st_size, status.st_ctime_ns) if status else ()
         if known and known.signature == signature:
             return known
@@ -201,13 +194,6 @@ class RepositoryRules:
         loaded = _LoadedRules(signature, rules, rules.over(self._settings.rules) if rules else None)
         touch(self._loaded, file, loaded, _MOST_FILES)
         return loaded
-
-
-def _stat(file: Path) -> os.stat_result | None:
-    try:
-        return file.stat()
-    except (OSError, ValueError):
-        return None
 
 
 def start(runtime: Runtime) -> None:

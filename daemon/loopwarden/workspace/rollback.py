@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Sequence
+from functools import cache, partial
 from itertools import dropwhile, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -80,8 +81,7 @@ class _GitHistory:
     """Looks up git's version of one file at earlier times. None means that git had no such file."""
 
     def __init__(self, location: Location, file: Path) -> None:
-        self._location, self._file = location, file
-        self._versions: dict[str, bytes | None] = {}
+        self._version = cache(partial(_in_git, location, file))
         folder = location.git
         # A squash merge that needed no merging leaves its result only in the index.
         in_index = folder and folder.is_merging() and folder.checked_out() == folder.head()
@@ -90,12 +90,13 @@ class _GitHistory:
     def at(self, entry: VersionEntry) -> bytes | None:
         return self._version(entry.checked_out or f"HEAD@{{{int(entry.time)} +0000}}")
 
-    def _version(self, revision: str) -> bytes | None:
-        root = self._location.root
-        if self._location.git and revision not in self._versions:
-            path = self._file.relative_to(root)
-            self._versions[revision] = git.query(root, "cat-file", "--filters", f"{revision}:./{path}")
-        return self._versions.get(revision)
+
+def _in_git(location: Location, file: Path, revision: str) -> bytes | None:
+    """The file as git would check it out. An empty revision stands for the index."""
+    root = location.root
+    if not location.git:
+        return None
+    return git.query(root, "cat-file", "--filters", f"{revision}:./{file.relative_to(root)}")
 
 
 def _before_edit(
@@ -119,9 +120,8 @@ def _stored_content(versions: Versions, entry: VersionEntry) -> Content:
 
 def _entry_before(entries: list[VersionEntry], first: int) -> VersionEntry | None:
     edit = entries[first]
-    previous = (
-        entries[first - 1] if first and edit.time - entries[first - 1].time < _TRUSTED_SECONDS else None
-    )
+    is_recent = first > 0 and edit.time - entries[first - 1].time < _TRUSTED_SECONDS
+    previous = entries[first - 1] if is_recent else None
     if previous and previous.kind == "before":
         return previous
     # `track` can report a save before the watcher does, and only the watcher knows what it replaced.
@@ -137,11 +137,7 @@ def _entry_before(entries: list[VersionEntry], first: int) -> VersionEntry | Non
 def _best_guess(location: Location, file: Path, first_seen: Content) -> RollbackTarget:
     """Returns git's version of the file, or the first version seen if git's would lose uncommitted lines."""
     unknown = "its content before the first edit is unknown, because no watch or hook saw it"
-    staged = (
-        git.query(location.root, "cat-file", "--filters", f":./{file.relative_to(location.root)}")
-        if location.git
-        else None
-    )
+    staged = _in_git(location, file, "")
     if staged is None:
         return RollbackTarget(first_seen, f"{unknown}; this is the file just after that edit")
     now = read_content(file)

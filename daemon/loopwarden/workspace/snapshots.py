@@ -16,7 +16,14 @@ from loopwarden.errors import BadInput
 from loopwarden.workspace.contents import digest_of, write_whole
 from loopwarden.workspace.git import commit_of, fields, git, nul_separated, try_git
 from loopwarden.workspace.places import GitDir
-from loopwarden.workspace.trees import TreeMove, changed_entries, difference, raw_changes, tree_with
+from loopwarden.workspace.trees import (
+    TreeMove,
+    changed_entries,
+    difference,
+    is_ancestor,
+    raw_changes,
+    tree_with,
+)
 from loopwarden.workspace.unversioned import TOOL_CACHES, set_aside, set_modes, unusual_modes
 
 NAMESPACE = "refs/loopwarden"
@@ -233,9 +240,8 @@ class Snapshots:
 
     def _force_added(self) -> list[str]:
         """Files that `git add --force` has put in the worktree's own index, but not in the private one."""
-        tracked = fields(
-            try_git(self._root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or ""
-        )
+        listed = try_git(self._root, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        tracked = fields(listed or "")
         new = set(tracked) - self._paths() if tracked else ()
         return [path for path in new if os.path.lexists(self._root / path)]
 
@@ -287,7 +293,7 @@ class Snapshots:
         if not self._worktree.branch or self._git_dir.head() == parent:
             return parent
         head = commit_of(self._root, "HEAD")
-        if head is None or try_git(self._root, "merge-base", "--is-ancestor", parent, head) is None:
+        if head is None or not is_ancestor(self._root, parent, head):
             return parent
         log = ("log", "-z", "-m", "--format=", "--name-only", "--no-renames", f"{parent}..{head}")
         return parent if any(map(self._is_left_out, fields(self._git(*log)))) else head

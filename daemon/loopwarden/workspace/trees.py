@@ -64,16 +64,11 @@ class TreeMove(NamedTuple):
     new: str
 
 
-class Merged(NamedTuple):
-    tree: str
-    stayed: list[str]
-    """The files that differ from the earlier state, because git has changed them since."""
-
-
-def carry_over(root: Path, earlier: str, current: str, moves: Iterable[TreeMove]) -> Merged:
+def carry_over(root: Path, earlier: str, current: str, moves: Iterable[TreeMove]) -> tuple[str, list[str]]:
     """Applies the changes of the moves to ``earlier``, so that going back there does not undo them.
 
-    A file with a conflict stays as it is in ``current``.
+    A file with a conflict stays as it is in ``current``. Returns the tree, and the files in which it differs
+    from ``earlier``.
     """
     differing = changed_entries(root, earlier, current)
     entries = {path: then for path, (then, _) in differing.items()}
@@ -92,7 +87,7 @@ def carry_over(root: Path, earlier: str, current: str, moves: Iterable[TreeMove]
         for path, entry in entries.items()
         if path in conflicts or entry != differing[path][0]
     }
-    return Merged(tree_with(root, earlier, changes), sorted(changes))
+    return tree_with(root, earlier, changes), sorted(changes)
 
 
 class MergeConflict(Exception):

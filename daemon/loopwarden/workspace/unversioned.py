@@ -33,9 +33,8 @@ def ignored(root: Path) -> list[str]:
 def submodules(root: Path) -> list[str]:
     """The submodules that are checked out."""
     entries = (entry.partition("\t") for entry in fields(git(root, "ls-files", "-z", "--stage")))
-    return [
-        path for details, _, path in entries if details.startswith(_SUBMODULE) and _is_repository(root / path)
-    ]
+    listed = (path for details, _, path in entries if details.startswith(_SUBMODULE))
+    return [path for path in listed if _is_repository(root / path)]
 
 
 def filtered(root: Path) -> list[str]:
@@ -115,10 +114,8 @@ def bundle_unpushed(repository: Path, bundle: Path) -> bool:
 
 def unpushed_size(repository: Path) -> int:
     """About how many bytes ``bundle_unpushed`` would write."""
-    return int(
-        try_git(repository, "rev-list", "--disk-usage", "--objects", *stash_commits(repository), *_UNPUSHED)
-        or 0
-    )
+    stashes = stash_commits(repository)
+    return int(try_git(repository, "rev-list", "--disk-usage", "--objects", *stashes, *_UNPUSHED) or 0)
 
 
 def holds_all_of(repository: Path, bundle: Path) -> bool:
@@ -151,6 +148,11 @@ def are_equal(one: Path, other: Path) -> bool:
         return False
 
 
+def is_folder(path: Path) -> bool:
+    """A link to a folder does not count."""
+    return path.is_dir() and not path.is_symlink()
+
+
 def _is_repository(folder: Path) -> bool:
     return os.path.lexists(folder / ".git") and try_git(folder, "rev-parse", "--show-prefix") == ""
 
@@ -165,9 +167,7 @@ def set_aside(root: Path, changes: EntryChanges, snapshot_paths: Collection[str]
     A file in the way that is not in the snapshot is moved instead, because git would refuse to overwrite it.
     """
     in_the_way = sorted({found for path in changes for found in _in_the_way(root, path, snapshot_paths)})
-    inexact = [
-        path for path, (entry, _) in changes.items() if entry and _is_stored_inexactly(root, path, entry)
-    ]
+    inexact = [path for path, (old, _) in changes.items() if old and _is_stored_inexactly(root, path, old)]
     for path in (*in_the_way, *inexact):
         copy(root / path, keep_in / path)
     for path in in_the_way:
@@ -191,12 +191,10 @@ def _is_stored_inexactly(root: Path, path: str, entry: TreeEntry) -> bool:
     if try_git(root, "hash-object", "--no-filters", "--", path) != entry.object_id:
         return True
     try:
-        return (
-            git_bytes(root, "cat-file", "--filters", f"--path={path}", entry.object_id)
-            != (root / path).read_bytes()
-        )
+        checked_out = git_bytes(root, "cat-file", "--filters", f"--path={path}", entry.object_id)
     except GitFailed:
         return True
+    return checked_out != (root / path).read_bytes()
 
 
 def unusual_modes(root: Path, paths: Iterable[str]) -> dict[str, int]:

@@ -7,8 +7,8 @@ is only logged, and the edit is still judged.
 import asyncio
 import contextlib
 import logging
-import os
 import sqlite3
+import stat
 import threading
 import time
 import zlib
@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from loopwarden.workspace.contents import ABSENT, Content, mode_of, read_content
+from loopwarden.workspace.contents import ABSENT, Content, read_content, status_of
 from loopwarden.workspace.places import Location
 
 log = logging.getLogger(__name__)
@@ -97,11 +97,9 @@ class Versions:
 
     def steps(self, loop: str, path: str) -> list[VersionEntry]:
         """Returns the history of one file, oldest first."""
+        query = "SELECT * FROM steps WHERE loop = ? AND path = ? ORDER BY rowid"
         with self._database() as database:
-            rows = database.execute(
-                "SELECT * FROM steps WHERE loop = ? AND path = ? ORDER BY rowid", (loop, path)
-            )
-            return [VersionEntry(*row) for row in rows]
+            return [VersionEntry(*row) for row in database.execute(query, (loop, path))]
         return []
 
     def expire(self, before: float, most_bytes: int = MOST_BYTES) -> None:
@@ -141,7 +139,8 @@ class Versions:
             return FileSnapshot(None, now)
         step = VersionEntry(location.loop, location.relative(path), now.timestamp(), content.digest, kind)
         checked_out = location.git.checked_out() if location.git else None
-        self.keep([content], [step._replace(checked_out=checked_out, mode=mode_of(location.root / path))])
+        mode = stat.S_IMODE(status.st_mode) if (status := status_of(location.root / path)) else None
+        self.keep([content], [step._replace(checked_out=checked_out, mode=mode)])
         return FileSnapshot(content.digest, now)
 
     @contextlib.contextmanager
@@ -162,7 +161,7 @@ class Versions:
     def _connect(self) -> sqlite3.Connection:
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self._file.exists():
-            os.close(os.open(self._file, os.O_CREAT | os.O_WRONLY, 0o600))
+            self._file.touch(mode=0o600)
         connection = sqlite3.connect(self._file, check_same_thread=False)
         _create_tables(connection)
         return connection
