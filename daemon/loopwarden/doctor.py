@@ -23,8 +23,7 @@ from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, readiness_at
 from loopwarden.engine.runtime import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
-from loopwarden.forges.api import ForgeApi
-from loopwarden.forges.providers import open_api
+from loopwarden.forges.providers import ForgeApi, open_api
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.responses import DaemonJson
 from loopwarden.settings import Settings, load_settings

@@ -19,10 +19,9 @@ from loopwarden.engine.engine import Submission
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.evidence.triage import triage
-from loopwarden.forges.api import ForgeApi, Revision
 from loopwarden.forges.comments import refusal
 from loopwarden.forges.intake import DeferredJob, PermissionCheck, defer, deferred_stream, prepare_events
-from loopwarden.forges.providers import open_api
+from loopwarden.forges.providers import ForgeApi, Revision, open_api
 from loopwarden.forges.translation import Lookup
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.events import Check, Commit, Event, Log, Sender
@@ -106,9 +105,8 @@ class ForgeJobs:
         if found.category != "infrastructure" and not names_a_test:
             with suppress(ForgeBusy, ForgeRefused, TimeoutError):
                 async with asyncio.timeout(_REPORT_SECONDS):
-                    event.output = (
-                        await api.test_report(forge_name_of(task.loop).repository, job) or event.output
-                    )
+                    report = await api.test_report(forge_name_of(task.loop).repository, job)
+                    event.output = report or event.output
         if not event.output.strip():
             event.missing = "the log is empty"
         return event
@@ -217,9 +215,8 @@ class DeferredJobs:
 
     async def _do(self, job: DeferredJob, queued: float) -> list[Event | Dismissal]:
         if isinstance(job, Lookup):
-            return await prepare_events(
-                self._runtime, Sender.WEBHOOK, self._name, await self._look_up(job, queued)
-            )
+            found = await self._look_up(job, queued)
+            return await prepare_events(self._runtime, Sender.WEBHOOK, self._name, found)
         if isinstance(job, Rerun):
             return await self._rerun(job)
         command = job.command

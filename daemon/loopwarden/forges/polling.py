@@ -1,8 +1,12 @@
-"""Polls repositories, for a daemon that has no public address or that missed some deliveries."""
+"""Asks each forge at intervals: for news of its repositories, and whether it still accepts the token.
+
+Polling serves a daemon that has no public address, or that missed some deliveries.
+"""
 
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct, field
 
@@ -10,9 +14,8 @@ from loopwarden.engine.consumers import release_lease
 from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
-from loopwarden.forges.api import ForgeApi
 from loopwarden.forges.intake import context_of, prepare_events
-from loopwarden.forges.providers import open_api
+from loopwarden.forges.providers import ForgeApi, open_api
 from loopwarden.forges.translation import PullRequest, digest
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.events import Check, Commit, Event, Sender
@@ -25,6 +28,7 @@ _SETTLED_SECONDS = 30.0
 _DRAFT_SECONDS = 86400.0
 """A review's comments carry the time of their drafting, which may be this long before they appear."""
 _MOST_MISSED_HEADS = 20
+_FIRST_CHECK_SECONDS = 5.0
 
 
 class LastPoll(Struct, omit_defaults=True):
@@ -51,6 +55,36 @@ def start(runtime: Runtime) -> None:
     for name, source in runtime.settings.webhooks.items():
         if source.poll and (api := open_api(source)):
             runtime.spawn(f"poll:{name}", Poller(runtime, name, api).run, vital=False)
+        if source.token and (api := open_api(source)):
+            runtime.expect(f"token:{name}")
+            runtime.spawn(f"token:{name}", partial(_check_token, runtime, name, api), vital=False)
+
+
+async def _check_token(runtime: Runtime, name: str, api: ForgeApi) -> None:
+    """Without this check, a dead token would only make logs and diffs go missing."""
+    settings = runtime.settings
+    # At this rate a dead token is found before the parts that need it send health notices of their own.
+    interval = settings.notify.health_after / 2
+    users = (f"poll:{name}", *(f"sink:{key}" for key, sink in settings.sinks.items() if sink.kind == "forge"))
+    mend = f"Put a new `token` under [webhooks.{name}], then run `loopwarden config reload`."
+    fault = ""
+    try:
+        await asyncio.sleep(min(_FIRST_CHECK_SECONDS, interval))
+        while True:
+            try:
+                await api.login()
+                fault = ""
+            except ForgeBusy:
+                await asyncio.sleep(interval)
+                continue
+            except ForgeRefused as error:
+                # An app's token, or one with narrow scopes, works even though it may not read its user.
+                if error.status == 401:
+                    fault = f"the token has expired or was revoked: {error}"
+            runtime.report(f"token:{name}", not fault, fault, False, mend=mend, explains=users)
+            await asyncio.sleep(interval)
+    finally:
+        await api.close()
 
 
 class Poller:

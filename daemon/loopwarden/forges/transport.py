@@ -114,18 +114,16 @@ class Transport:
 
     async def download(self, path: str, accept: str = "*/*", tail: bool = False) -> bytes:
         """Fetches a file, which may be on another host. With ``tail``, a file too large is cut to its end."""
-        return (
-            await self._request("GET", self._url(path), {"Accept": accept}, any_origin=True, tail=tail)
-        ).body
+        answer = await self._request("GET", self._url(path), {"Accept": accept}, any_origin=True, tail=tail)
+        return answer.body
 
     def _url(self, path: str, query: Query | None = None) -> URL:
         return URL(str(self.root).rstrip("/") + path, encoded=True).with_query(query)
 
     async def _page(self, url: URL, kind: type[T]) -> _Page:
         cached = self._cache.get((url, kind))
-        answer = await self._request(
-            "GET", url, {"If-None-Match": cached.etag} if cached and cached.etag else {}
-        )
+        headers = {"If-None-Match": cached.etag} if cached and cached.etag else {}
+        answer = await self._request("GET", url, headers)
         if answer.status == 304 and cached:
             # A full last page keeps its ETag when a page is added after it, so the new link wins.
             page = cached._replace(next_query=answer.next_query or cached.next_query)

@@ -49,7 +49,6 @@ COMPONENTS = (
     "forges.intake",
     "forges.jobs",
     "forges.polling",
-    "forges.tokens",
     "sources.schedules",
     "cards",
     "service.health_notices",

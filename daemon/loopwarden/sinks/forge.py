@@ -9,10 +9,9 @@ from msgspec import Struct
 
 from loopwarden.engine.documents import Collection
 from loopwarden.engine.runtime import Runtime
-from loopwarden.forges.api import ForgeApi
 from loopwarden.forges.comments import comment, description
 from loopwarden.forges.intake import own_label_changes
-from loopwarden.forges.providers import open_api
+from loopwarden.forges.providers import ForgeApi, open_api
 from loopwarden.forges.translation import MARKER, LabelChange, digest
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.loop import Loop

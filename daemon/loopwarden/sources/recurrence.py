@@ -105,9 +105,8 @@ class Recurrence:
         if not unfinished and (obstacle or not wanted):
             return _CHECK_SECONDS
         store, site = self._runtime.store, self._runtime.site
-        return (
-            0 if await run_with_lease(store, f"recurrence:{self._name}", site, self._fire) else RENEW_SECONDS
-        )
+        has_run = await run_with_lease(store, f"recurrence:{self._name}", site, self._fire)
+        return 0 if has_run else RENEW_SECONDS
 
     def _runs_elsewhere(self, record: _RecurrenceRecord, now: float) -> bool:
         """True if another daemon seems to do the runs: this one did not do the last, and none is overdue."""

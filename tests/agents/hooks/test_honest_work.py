@@ -3,7 +3,7 @@
 import pytest
 
 from loopwarden.sources import files
-from loopwarden.sources.files.watches import Watches
+from loopwarden.sources.files import Watches
 from tests.agents.playing import WITH_PYTEST, WITH_UNITTEST, Session, callers
 from tests.support.repos import commit, make_repo
 from tests.support.waiting import eventually

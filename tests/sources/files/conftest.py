@@ -5,9 +5,8 @@ import pytest
 
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sources import files
-from loopwarden.sources.files import hints
+from loopwarden.sources.files import Watches, hints
 from loopwarden.sources.files import watch as watching
-from loopwarden.sources.files.watches import Watches
 from loopwarden.workspace.places import Places
 from tests.support.repos import make_repo
 from tests.support.waiting import eventually

@@ -7,8 +7,7 @@ import pytest
 
 from loopwarden.engine.runtime import Runtime
 from loopwarden.settings.features import WatchSettings
-from loopwarden.sources.files import hints
-from loopwarden.sources.files.watches import Watches
+from loopwarden.sources.files import Watches, hints
 from loopwarden.workspace.contents import ABSENT, digest_of
 from tests.sources.files.conftest import Watched
 from tests.support.repos import git, make_repo, write

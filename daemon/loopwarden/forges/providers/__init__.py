@@ -1,13 +1,130 @@
-"""The providers. Each module that ``settings/webhooks.py`` lists has a ``PROVIDER``, loaded on first use."""
+"""What a provider supplies: a reader of its webhooks, and a client of its API.
 
+Each module that ``settings/webhooks.py`` lists has a ``PROVIDER``, and is loaded on first use.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from loopwarden.forges.api import ForgeApi
 from loopwarden.forges.delivery import Delivery
-from loopwarden.forges.translation import SourceContext, Translated
+from loopwarden.forges.translation import PullRequest, SourceContext, Translated
+from loopwarden.forges.transport import Transport
+from loopwarden.model.events import Check, Comment, Review
+from loopwarden.model.names import ForgeName
 from loopwarden.settings.webhooks import PROVIDERS, WebhookSettings
+
+StatusState = Literal["success", "failure"]
+
+
+class Revision(NamedTuple):
+    sha: str
+    parents: list[str]
+
+
+class Remark(NamedTuple):
+    """A comment or a review. ``key`` identifies it from one poll to the next."""
+
+    key: str
+    created: int
+    event: Comment | Review
+
+
+class PostedComment(NamedTuple):
+    id: int
+    author: str
+    body: str
+
+
+class ForgeApi(ABC):
+    """A call that fails raises ``ForgeBusy`` or ``ForgeRefused``.
+
+    A ``repository`` is ``HOST/OWNER/REPO``. Its host is ignored: every call goes to the API's root.
+    """
+
+    http: Transport
+
+    async def close(self) -> None:
+        await self.http.close()
+
+    @abstractmethod
+    async def login(self) -> str:
+        """Returns the name of the user who owns the token."""
+
+    @abstractmethod
+    async def repository(self, path: str) -> str:
+        """Returns the full name that deliveries give to ``OWNER/REPO``."""
+
+    @abstractmethod
+    async def pulls(self, repository: str, closed_since: float) -> list[PullRequest]:
+        """Lists the open pull requests, and the closed ones that have changed since that time."""
+
+    @abstractmethod
+    async def pull(self, where: ForgeName) -> PullRequest: ...
+
+    @abstractmethod
+    async def revisions(self, where: ForgeName) -> list[Revision]:
+        """Lists a pull request's own commits, oldest first."""
+
+    async def with_parents(self, repository: str, revision: Revision) -> Revision:
+        """Fills in a commit's parents, if the forge left them out of ``revisions``."""
+        return revision
+
+    @abstractmethod
+    async def tip(self, repository: str, branch: str) -> str: ...
+
+    @abstractmethod
+    async def checks(self, where: ForgeName, sha: str) -> list[Check]:
+        """Lists the latest result of each job and commit status."""
+
+    @abstractmethod
+    async def remarks(self, pull: PullRequest) -> list[Remark]: ...
+
+    async def job_of(self, where: ForgeName, sha: str, name: str, suite: int | None = None) -> str | None:
+        """Finds a job's id by its name."""
+        named = [check for check in await self.checks(where, sha) if check.name == name and check.job]
+        return next((check.job for check in named if suite in (None, check.suite)), None)
+
+    @abstractmethod
+    async def log(self, repository: str, job: str) -> bytes: ...
+
+    @abstractmethod
+    async def test_report(self, repository: str, job: str) -> str | None:
+        """Returns the job's failing tests as JUnit XML, or None if no report holds any."""
+
+    @abstractmethod
+    async def commit_diff(self, repository: str, sha: str) -> str: ...
+
+    async def range_diff(self, repository: str, before: str, shas: list[str]) -> str:
+        """Returns the diff of consecutive commits, the first of which has ``before`` as its parent."""
+        return "".join([await self.commit_diff(repository, sha) for sha in shas])
+
+    @abstractmethod
+    async def rerun(self, repository: str, job: str) -> None: ...
+
+    @abstractmethod
+    async def may_write(self, repository: str, login: str) -> bool: ...
+
+    @abstractmethod
+    async def comments(self, where: ForgeName) -> list[PostedComment]: ...
+
+    @abstractmethod
+    async def post_comment(self, where: ForgeName, body: str) -> int: ...
+
+    @abstractmethod
+    async def edit_comment(self, where: ForgeName, comment: int, body: str) -> None: ...
+
+    @abstractmethod
+    async def set_status(self, where: ForgeName, sha: str, state: StatusState, description: str) -> bool:
+        """Returns False if the commit cannot take a status yet."""
+
+    @abstractmethod
+    async def set_label(self, where: ForgeName, label: str, present: bool) -> None: ...
+
+
+def oldest_first(revisions: list[Revision]) -> list[Revision]:
+    return revisions[::-1] if len(revisions) > 1 and revisions[1].sha in revisions[0].parents else revisions
 
 
 class Provider(NamedTuple):

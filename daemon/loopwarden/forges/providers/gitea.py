@@ -7,9 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loopwarden.forges import translation
-from loopwarden.forges.api import Remark
 from loopwarden.forges.delivery import Delivery, is_hex_hmac, parse_payload, without_fields
-from loopwarden.forges.providers import Provider, github_like
+from loopwarden.forges.providers import Provider, Remark, github_like
 from loopwarden.forges.providers.github_like import CommitStatus, Label, Payload, PullReview, run_in
 from loopwarden.forges.providers.github_like_api import (
     ActionsJob,

@@ -6,7 +6,7 @@ from typing import ClassVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from loopwarden.forges.api import Remark
+from loopwarden.forges.providers import Remark
 from loopwarden.forges.providers.github_like import (
     BranchRef,
     CiResult,
@@ -130,9 +130,8 @@ class GitHubApi(GitHubLikeApi):
         self.http = Transport(root, token and f"Bearer {token}", _HEADERS)
 
     async def tip(self, repository: str, branch: str) -> str:
-        return (
-            await self.http.get(f"{repo_path(repository)}/branches/{segment(branch)}", _Branch)
-        ).commit.sha
+        path = f"{repo_path(repository)}/branches/{segment(branch)}"
+        return (await self.http.get(path, _Branch)).commit.sha
 
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
         """This reads three lists: statuses leave out check runs, and check runs name no workflow."""

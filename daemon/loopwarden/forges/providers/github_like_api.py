@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from loopwarden.forges.api import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
+from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
 from loopwarden.forges.providers.github_like import NOBODY, CommitStatus, Pull, PullComment, Repository, User
 from loopwarden.forges.translation import STATUS_NAME, PullRequest, epoch_seconds
 from loopwarden.forges.transport import Query, parse, segment, suppress_status

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from loopwarden.forges import translation
-from loopwarden.forges.api import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
+from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
 from loopwarden.forges.providers import gitlab_shapes as shapes
 from loopwarden.forges.providers.gitlab_shapes import NOBODY, Commit, MergeRequest, Note, Pipeline, Project
 from loopwarden.forges.translation import PullRequest, WorkflowRun, check_event

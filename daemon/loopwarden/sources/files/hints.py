@@ -7,14 +7,12 @@ import asyncio
 import os
 import sys
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from watchfiles import Change
 from watchfiles._rust_notify import RustNotify, WatchfilesRustInternalError
 
-T = TypeVar("T")
 _QUIET_MS = 30
 _LONGEST_BATCH_MS = 200
 
@@ -40,21 +38,18 @@ class HintListener:
 
     async def watch(self, root: str, folders: list[str]) -> None:
         """A change that is made during this call gives no hint."""
-        await self._in_thread(lambda: self._watch(root, folders))
+        await asyncio.wrap_future(self._thread.submit(self._watch, root, folders))
 
     async def wait(self, seconds: float) -> HintBatch:
         if (notify := self._notify) is None:
             await asyncio.sleep(seconds)
             return HintBatch()
-        return await self._in_thread(lambda: self._wait(notify, seconds))
+        return await asyncio.wrap_future(self._thread.submit(self._wait, notify, seconds))
 
     def close(self) -> None:
         self._stop.set()
         self._thread.submit(self._unwatch)
         self._thread.shutdown(wait=False)
-
-    async def _in_thread(self, work: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _watch(self, root: str, folders: list[str]) -> None:
         self._unwatch()

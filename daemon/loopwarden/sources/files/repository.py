@@ -76,9 +76,8 @@ class WatchedRepository:
     def git_writes(self, written: WriteTimes) -> dict[str, GitWrite]:
         if (stash := self.folder.resolve("refs/stash")) != self._top_stashes[-1]:
             self._top_stashes = [self._top_stashes[-1], stash]
-        self._known_stashes = list(dict.fromkeys(self.folder.stashes() + self._known_stashes))[
-            : 2 * _MOST_STASHES
-        ]
+        stashes = dict.fromkeys(self.folder.stashes() + self._known_stashes)
+        self._known_stashes = list(stashes)[: 2 * _MOST_STASHES]
         writes = self._by_times(self._possibly_by_git(written))
         rest = {path: when for path, when in written.items() if path not in writes}
         return writes | dict.fromkeys(self._by_content(rest), GitWrite(ChangeCause.CHECKOUT))
@@ -197,9 +196,8 @@ class WatchedRepository:
         recently = time.time() - _RECENT_SECONDS
         recent = [move for move in moves if move.time >= recently]
         # A rebase's step is in the index before it is in the reflog.
-        commits = {move.old for move in recent[:1] + recent[-4:]} | (
-            {"HEAD"} if self._is_rebasing() else set()
-        )
+        commits = {"HEAD"} if self._is_rebasing() else set()
+        commits |= {move.old for move in recent[:1] + recent[-4:]}
         removed = self._paths_in_stashes() if _modified(self.folder.common / "refs") >= recently else set()
         for commit in commits:
             removed |= self._differing("--cached", "--diff-filter=D", commit, command="diff-index")

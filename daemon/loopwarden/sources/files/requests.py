@@ -11,7 +11,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Edit, Reset, Sender
 from loopwarden.model.outcomes import Outcome
-from loopwarden.sources.files.watches import Watches
+from loopwarden.sources.files import Watches
 from loopwarden.workspace.contents import ABSENT, digest_of
 from loopwarden.workspace.places import Location, Places, printable_name, real_path, spelt_as_on_disk
 from loopwarden.workspace.rollback import find_target, restore

@@ -10,8 +10,7 @@ from pydantic import ValidationError
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Name, Positive
 from loopwarden.settings.features import WatchSettings
-from loopwarden.sources.files import requests
-from loopwarden.sources.files.watches import Watches
+from loopwarden.sources.files import Watches, requests
 from loopwarden.web.routes import answer, body_of, local_only, runtime_of
 from loopwarden.workspace.places import path_named
 
