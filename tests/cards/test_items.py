@@ -56,7 +56,10 @@ def test_a_list_is_one_run_to_see_and_to_clean_up(desk, typed):
     assert typed("run", str(desk.path), cwd=desk.repo).stdout.count("ungated") == 1
 
     assert json_of(typed("diff", "--json", cwd=desk.repo))["files"] == ["a", "c"]
-    assert json_of(typed("report", "--json", cwd=desk.repo))["loop"] == desk.inbox()[0]["loop"]
+    report = json_of(typed("report", "--json", cwd=desk.repo))
+    assert report["loop"] == Runs(desk.settings.state_dir).find(None, desk.repo).loop
+    for row in ("1 | a is done", "2 | a try at b failed", "3 | b is blocked", "4 | c is done"):
+        assert f"| {row} | the work is not finished |" in report["markdown"]
     typed("clean", cwd=desk.repo)
     assert Runs(desk.settings.state_dir).within(desk.repo) == []
     assert (len(git(desk.repo, "worktree", "list").splitlines()), desk.files()) == (1, {"a", "c"})

@@ -3,13 +3,18 @@ import shlex
 from pathlib import Path
 
 import pytest
+from msgspec.json import encode
+from msgspec.structs import replace
 
+from loopwarden.model.history import AttemptCounter
 from loopwarden.model.loop import Contract, Loop
+from loopwarden.model.status import describe
 from loopwarden.reports.component import variables_of
 from loopwarden.reports.history import read_series
 from loopwarden.reports.render import as_markdown, as_prompt
 from loopwarden.reports.report import attempts_in
-from loopwarden.store.protocol import Commit
+from loopwarden.store.protocol import Commit, Write
+from loopwarden.tracking.documents import LOOP_PREFIX
 from tests.support.driving import REPLAY, agent, json_of, printed
 from tests.support.repos import make_repo
 from tests.support.story import pytest_output
@@ -59,6 +64,10 @@ async def test_attempts_keep_their_numbers_and_trends_when_the_history_is_trimme
     assert (report.baseline, report.attempt_count, report.complete) == (None, 9, False)
     for text in (as_markdown(report), as_prompt(report)):
         assert "Attempts 1 to 6 are no longer kept" in text
+    report.pattern.rule = "edits"
+    pattern = as_markdown(replace(report, verdict="stop")).partition("## Pattern")[2]
+    assert "only the attempts that are kept" in pattern
+    assert "Failed in every kept attempt" in pattern
     assert (await variables_of(work.runtime, await work.loop()))["ATTEMPT_COUNT"] == "9"
 
 
@@ -96,6 +105,60 @@ async def test_a_runs_record_says_what_it_cleared(begin):
         (None, False),
         ("better", True),
     ]
+
+
+@pytest.mark.parametrize(
+    ("selection", "left", "result"),
+    [
+        ("tests/test_cart.py::test_other", ["total", "tax"], "2 still failing, not run again"),
+        ("tests/test_cart.py::test_total", ["tax"], "1 still failing, not run again (best so far)"),
+        ("-k test_total", ["tax"], "1 still failing, not run again (best so far)"),
+    ],
+)
+async def test_after_a_narrow_pass_the_report_and_the_status_name_what_is_left(
+    begin, selection, left, result
+):
+    work, ids = begin(serving=False), [f"tests/test_cart.py::test_{name}" for name in left]
+    await work.test("total", "tax")
+    await work.rework()
+    await work.tell("command", command=f"pytest {selection}", output="1 passed in 0.01s", exit_code=0)
+    report = await work.package()
+    assert rows(as_markdown(report))[-1] == ("1", "cart.py", result)
+    assert [each.id for each in report.problem.failure.failures] == describe(await work.loop()).failing == ids
+    await work.test()
+    assert rows(as_markdown(await work.package()))[-1][2] == "passes"
+
+
+async def test_when_one_of_two_checks_passes_the_status_names_the_other(begin):
+    work = begin(serving=False)
+    await work.test("total")
+    await work.tell(
+        "command",
+        command="mypy .",
+        output="a.py:1: error: Bad  [misc]\nFound 1 error in 1 file (checked 1 source file)",
+        exit_code=1,
+    )
+    await work.rework()
+    await work.tell(
+        "command", command="mypy .", output="Success: no issues found in 1 source file", exit_code=0
+    )
+    assert describe(await work.loop()).failing == ["tests/test_cart.py::test_total"]
+    assert (await work.package()).attempts[-1].result == "fail"
+
+
+@pytest.mark.parametrize("kind", ["declared", "pull-request"])
+async def test_a_trimmed_history_of_the_first_release_keeps_the_true_numbers(begin, kind):
+    work = await start(begin, kind, retention={"history": 6})
+    for number in range(1, 9):
+        await try_once(work, kind, number, *"abcdefghij"[number:])
+    loop, records = await work.loop(), await work.runtime.archive.history(work.name)
+    key, old = LOOP_PREFIX + work.name, replace(loop, attempts=AttemptCounter())
+    lines = [encode(replace(each, checks=[], attempt=None)) for each in records]
+    work = begin(work.name, serving=False, retention={"history": 6})
+    await work.runtime.store.commit(Commit(writes={key: Write(encode(old))}, history={work.name: lines}))
+    for number in range(9, 13):
+        await try_once(work, kind, number, "j")
+        assert [each.number for each in (await work.package()).attempts] == [number - 2, number - 1, number]
 
 
 async def test_an_outage_and_a_logged_attempt_do_not_shift_a_numbered_iteration(begin):

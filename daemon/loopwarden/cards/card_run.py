@@ -260,7 +260,8 @@ class WorkListRun:
             failures = [{"id": "work list", "message": "it is not finished"}]
             await self._send_check(result="fail", work=work, output=summary, failures=failures)
         if done:
-            await self._send_check(result="pass", work="done" if current.unsent else None)
+            last = {"work": "done", "output": current.unsent[0][1]} if current.unsent else {}
+            await self._send_check(result="pass", **last)
         return await self.run.status(self.record.loop)
 
     async def escalate(self, loop: str) -> CardResult:

@@ -111,17 +111,16 @@ def _loop_or_run(loop: LoopRef) -> LoopRef:
         return loop
     from loopwarden.driver.records import Runs
 
-    runs = Runs(state_dir())
-    if not (started := [each for each in runs.within(folder.resolve()) if each.checkpoints]):
+    runs = Runs(state_dir()).within(folder.resolve())
+    if not (started := [each for each in runs if each.checkpoints]):
         return loop
     with contextlib.suppress(BadInput):
         own = Client().loop(loop)
         newer = datetime.fromisoformat(own["updated"]).timestamp() > started[-1].updated
         if newer or own["verdict"] in HALTING_VERDICTS:
             return loop
-    # A work list has a run for each item. Prefer one that failed.
-    listed = [each for each in started if each.worktree == started[-1].worktree]
-    return ([each for each in listed if each.verdict != "done"] or listed)[-1].loop
+    # The first run in a worktree is the work list, if the later ones are its items.
+    return next(each.loop for each in runs if each.worktree == started[-1].worktree)
 
 
 def _as_utf8(text: str) -> str:

@@ -23,6 +23,10 @@ class CheckRecord(Struct, kw_only=True, omit_defaults=True):
     result: Literal["pass", "fail"]
     cleared: list[str] = []
     """The names of the checks that were failing until this run."""
+    fixed: list[str] = []
+    """The ids that were failing until this pass."""
+    still_failing: list[str] = []
+    """The names of the checks that the ledger holds to be failing after this pass."""
     script: bool = False
     triage: Triage | None = None
     """The failing ids and the counts. It is left out if it equals the triage in the event's facts."""

@@ -61,6 +61,10 @@ class ReportAttempt(Struct, kw_only=True):
     tampering: list[Tampering] = []
     unchanged: bool = False
     """The attempt is known to have changed no file."""
+    not_rerun: bool = False
+    """What it ran passes, but an earlier failure was not run again and still stands."""
+    work: str | None = None
+    """On a work list: the item, and what this iteration did to it."""
     timed_out: bool = False
     """The agent ran out of time."""
 

@@ -5,6 +5,7 @@ groups their records, and adds the text that a person wants to read: diffs, mess
 """
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -27,14 +28,18 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status
 from loopwarden.model.report import ReportAttempt, ReportFailure
 from loopwarden.model.triage import Tampering, Triage
+from loopwarden.model.upgrade import read_loop
 from loopwarden.settings import Settings
+from loopwarden.tracking.documents import LOOP_PREFIX
 from loopwarden.tracking.history import changed_files
+from loopwarden.tracking.ledger import without_fixed
 from loopwarden.tracking.progress import measure, without_known
 
 _MOST_FAILURES = 50
 _MOST_FAILURES_IN_BRIEF = 5
 _READ_STATUSES = (Status.COUNTED, Status.DUPLICATE)
 _RECOVERIES = (events.Reset, events.Resume, events.Extend, events.Wrong)
+_WORK = {"done": "an item is done", "blocked": "an item is blocked", "nothing": "no item is done"}
 
 
 @dataclass
@@ -46,6 +51,8 @@ class RecordedRun:
     score: float | None = None
     url: str | None = None
     output: str = ""
+    carried: bool = False
+    """It failed earlier, and a later pass of something else left it failing."""
 
     @property
     def fails(self) -> bool:
@@ -91,6 +98,7 @@ class RecordedAttempt:
     commit_diff: str | None = None
     sha: str | None = None
     account: str | None = None
+    work: str | None = None
     tampering: list[Tampering] = field(default_factory=list)
     logged: list[events.Attempt] = field(default_factory=list)
     runs: dict[str, RecordedRun] = field(default_factory=dict)
@@ -123,6 +131,7 @@ class RecordedAttempt:
             hypothesis=_joined([entry.hypothesis for entry in self.logged]),
             learning=_joined([entry.learning for entry in self.logged]),
             account=self.account,
+            work=self.work,
             files=list(self.files),
             diff=plain(diff).strip("\n") or None,
             sha=self.sha,
@@ -135,7 +144,9 @@ class RecordedAttempt:
             run = (failed or list(self.runs.values()))[-1]
             attempt.result, attempt.passed, attempt.score = run.check.result, run.triage.passed, run.score
             attempt.failing = _count_failing(failed)
-            attempt.failure = run.failure(brief=True) if failed else None
+            attempt.failure = run.failure(brief=True) if failed and not run.carried else None
+            if run.carried:
+                attempt.passed, attempt.score, attempt.not_rerun = None, None, True
         if self.logged and (attempt.result is None or self.logged[-1].result == "partial"):
             attempt.result = self.logged[-1].result
         return attempt
@@ -170,10 +181,11 @@ class Series:
 
 async def read_series(runtime: Runtime, loop: Loop, records: Sequence[Record] | None = None) -> list[Series]:
     """The series in these records, or else in the loop's whole history: oldest first, and at least one."""
-    records = await runtime.archive.history(loop.name) if records is None else records
+    given, records = records, await runtime.archive.history(loop.name) if records is None else records
+    if any(each.event and each.outcome.status is Status.COUNTED and not each.attempt for each in records):
+        whole = records if given is None else await runtime.archive.history(loop.name)
+        records = await asyncio.to_thread(_track_again, loop, whole, records, runtime.settings)
     records = [each for each in records if each.event and each.outcome.status in _READ_STATUSES]
-    if any(each.outcome.status is Status.COUNTED and each.attempt is None for each in records):
-        records = await asyncio.to_thread(_track_again, loop, records, runtime.settings)
     by_series = groupby(_with_final_numbers(records), key=lambda pair: pair[1].series)
     return [_SeriesReader(loop).read(list(pairs)) for _, pairs in by_series] or [Series()]
 
@@ -192,21 +204,34 @@ def _with_final_numbers(records: Sequence[Record]) -> list[tuple[Record, Attempt
     return pairs
 
 
-def _track_again(loop: Loop, records: Sequence[Record], settings: Settings) -> list[Record]:
+def _track_again(
+    loop: Loop, whole: Sequence[Record], records: Sequence[Record], settings: Settings
+) -> list[Record]:
     """Release 0.1.0 stored no checks and no attempts, so the trackers make them in a replay."""
     inputs: list[events.Event | Arrival] = []
-    if loop.contract and not any(isinstance(each.event, events.Open) for each in records):
+    if loop.contract and not any(isinstance(each.event, events.Open) for each in whole):
         inputs.append(events.Open(loop=loop.name, max=loop.contract.max))
-    for record in records:
+    for record in whole:
         if record.event and record.outcome.status is Status.COUNTED:
             # The facts are read again from the excerpts, but the stored triage was made from the whole text.
             event, facts = reduce(replace(record.event, loop=loop.name))
             facts.triage = (record.facts and record.facts.triage) or facts.triage
             inputs.append(Arrival(event, facts, record.outcome.time))
-    lines = [line for each in Replay(settings).play(inputs) for line in each.history.get(loop.name, ())]
+    replay = Replay(settings)
+    lines = [line for each in replay.play(inputs) for line in each.history.get(loop.name, ())]
     replayed = {new.outcome.event: new for new in map(msgspec.json.Decoder(Record).decode, lines)}
+    # The iterations that the loop counted and the replay did not see came before the oldest record.
+    state = replay.documents.get(LOOP_PREFIX + loop.name)
+    trimmed = max(0, _iterations(loop) - _iterations(read_loop(state))) if state else 0
+    attempts = [each.attempt for each in replayed.values() if each.attempt]
+    for attempt in attempts:
+        attempt.number += trimmed if attempt.series == attempts[0].series else 0
     pairs = ((old, replayed.get(old.outcome.event) or Record(old.outcome)) for old in records)
     return [replace(old, checks=new.checks, attempt=new.attempt) for old, new in pairs]
+
+
+def _iterations(loop: Loop) -> int:
+    return loop.course.used if loop.course else loop.iterations
 
 
 class _SeriesReader:
@@ -214,6 +239,7 @@ class _SeriesReader:
         self._loop = loop
         self._series = Series()
         self._plan: str | None = None
+        self._latest: dict[str, RecordedRun] = {}
         self._early_runs: dict[str, list[RecordedRun]] = {}
         """Results that came before their commit, by its short sha."""
 
@@ -242,6 +268,8 @@ class _SeriesReader:
             self._add_run(record, state, _run_in(record, check, self._loop.known))
         if isinstance(event, events.Attempt):
             self._extend(state, time).logged.append(event)
+        elif isinstance(event, events.Check) and event.work:
+            self._extend(state, time).work = event.output or _WORK[event.work]
         elif isinstance(event, _RECOVERIES):
             self._series.recoveries.append(record.outcome.reason)
             self._plan = event.reason or None
@@ -287,6 +315,18 @@ class _SeriesReader:
         attempt = self._extend(state, record.outcome.time)
         attempt.sha = attempt.sha or sha
         attempt.add_run(run)
+        self._latest[run.check.name] = run
+        if not run.fails:
+            self._carry_failures(attempt, run.check)
+
+    def _carry_failures(self, attempt: RecordedAttempt, passed: CheckRecord) -> None:
+        """An attempt does not pass while the ledger holds that something else fails."""
+        attempt.runs = {name: run for name, run in attempt.runs.items() if not run.carried}
+        for name in passed.still_failing:
+            run = self._latest.get(name) or RecordedRun(CheckRecord(name=name, result="fail"), Triage())
+            left = without_fixed(run.triage, passed.fixed)
+            if name not in attempt.runs or left != run.triage:
+                attempt.runs[name] = self._latest[name] = dataclasses.replace(run, triage=left, carried=True)
 
     def _add_missing_diff(self, record: Record) -> None:
         """When two sources report one save, the second may have the text that the first lacked."""

@@ -80,8 +80,8 @@ def local_time(time: datetime) -> str:
 
 def change_of(attempt: ReportAttempt) -> str:
     """Empty for an attempt that changed nothing, which ``with_remarks`` reports."""
-    if attempt.unchanged:
-        return ""
+    if attempt.work or attempt.unchanged:
+        return attempt.work or ""
     if attempt.files:
         return listed(attempt.files, 3)
     return f"commit {attempt.sha[:7]}" if attempt.sha and not attempt.account else "none seen"
@@ -97,6 +97,8 @@ def result_of(attempt: ReportAttempt) -> str:
     failure = attempt.failure
     if attempt.result is None:
         return "not checked"
+    if attempt.work and attempt.result == "fail":
+        return "the work is not finished"
     if failure and failure.category == "infrastructure":
         return "an infrastructure failure"
     if failure and failure.tool == REVIEW:
@@ -104,7 +106,9 @@ def result_of(attempt: ReportAttempt) -> str:
     if failure and failure.refused:
         return "passes, but that was refused"
     words = [_RESULTS[attempt.result]]
-    if attempt.failing:
+    if attempt.not_rerun:
+        words = [f"{attempt.failing or 'a check'} still failing, not run again"]
+    elif attempt.failing:
         tests_ran = failure is None or failure.stage in ("test", None)
         words = [f"{attempt.failing} failing" + ("" if tests_ran else " before any test ran")]
         words += [f"{attempt.passed} passing"] if attempt.passed else []

@@ -76,11 +76,19 @@ _MOST_HASHES = 24
 
 
 def note_run(
-    context: RuleContext, run: ObservedRun, trend: Trend | None = None, cleared: Iterable[str] = ()
+    context: RuleContext,
+    run: ObservedRun,
+    trend: Trend | None = None,
+    cleared: Iterable[str] = (),
+    fixed: Iterable[str] = (),
 ) -> None:
     """Record a run as the ledger settled it. In a declared loop, only the contract's checks are results."""
     check = _check_record(context, run.selection.key, run.result)
     check.cleared, check.script = list(cleared), run.is_script
+    if check.result == "pass":
+        red = [each for each in context.loop.ledger.red if each.reported or context.loop.contract is None]
+        check.still_failing = [each.selection.key for each in red]
+        check.fixed = sorted(fixed) if red else []
     proves_nothing = check.script and check.result == "pass" and not check.cleared
     if not proves_nothing and (run.reported or context.loop.contract is None):
         context.checks.append(check)
@@ -208,7 +216,10 @@ def _begin_attempt(context: RuleContext) -> None:
     has_text = isinstance(event, Edit) and event.new is not None
     counter.guessed += has_text and not counter.logged and not counter.checked and _returns_to_a_file(context)
     # A loop that release 0.1.0 stored has used iterations that this counter never saw.
-    number = max(previous.number + 1, course.used + course.changed if course else 0)
+    used = course.used + course.changed if course else 0
+    if (forge := context.loop.forge) and forge.head and previous.series == 0:
+        used = context.loop.iterations + (not forge.head.counted)
+    number = max(previous.number + 1, used)
     counter.current = AttemptRecord(series=previous.series, number=number)
     counter.checked, counter.logged, counter.files, counter.measure = False, False, [], None
 

@@ -1,5 +1,6 @@
 """Keeps the ledger: what changed, what each check last said, and which run clears which failure."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from loopwarden.evidence.text import clip, hash32
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.checks import ChangedFile, CheckLedger, TrackedCheck
 from loopwarden.model.facts import Selection
-from loopwarden.model.triage import Triage
+from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking import coverage, paths
 from loopwarden.tracking.progress import Trend, best_of, compare, headline, measure
 
@@ -117,6 +118,27 @@ def changed_since(ledger: CheckLedger, revision: int) -> list[str]:
 
 def find_check(ledger: CheckLedger, selection: Selection) -> TrackedCheck | None:
     return next((check for check in ledger.checks if coverage.is_same(check.selection, selection)), None)
+
+
+def failing_ids(ledger: CheckLedger) -> set[str]:
+    return {failing_id for check in ledger.red for failing_id in check.ids}
+
+
+def without_fixed(failure: Triage, fixed: Container[str]) -> Triage:
+    left = [each for each in failure.failures if clip(each.id, _ID_SIZE) not in fixed]
+    count = failure.failed and failure.failed - len(failure.failures) + len(left)
+    return replace(failure, failures=left, failed=count)
+
+
+def failure_left(ledger: CheckLedger, latest: Triage, fixed: Container[str]) -> Triage | None:
+    """What fails after a pass: the rest of the latest failure, or else the check that is still red."""
+    if not ledger.red:
+        return None
+    check = ledger.failing or ledger.red[-1]
+    if any(clip(each.id, _ID_SIZE) in check.ids for each in latest.failures):
+        return without_fixed(latest, fixed)
+    failures, last = [Failed(each) for each in check.ids], check.last
+    return Triage(result="fail", tool=check.tool, stage=last.stage, failures=failures, failed=last.failing)
 
 
 def is_inherited(ledger: CheckLedger, check: TrackedCheck) -> bool:

@@ -20,6 +20,8 @@ from loopwarden.tracking.episodes import begin_episode, progress
 from loopwarden.tracking.ledger import (
     ObservedRun,
     changed_since,
+    failing_ids,
+    failure_left,
     find_check,
     is_inherited,
     record_failure,
@@ -60,7 +62,7 @@ def on_call(context: RuleContext) -> str:
 def passed(context: RuleContext, run: ObservedRun) -> str:
     loop, ledger, key = context.loop, context.loop.ledger, run.selection.key
     was_failing = ledger.failing is not None
-    was_red = ledger.red
+    was_red, failed_ids = ledger.red, failing_ids(ledger)
     mended, gained = record_pass(ledger, run)
     for red in mended:
         if not red.is_script and not red.machinery:
@@ -69,9 +71,10 @@ def passed(context: RuleContext, run: ObservedRun) -> str:
         loop.activity.outages = 0
         was_failing |= _age_scripts(context, run, mended=bool(mended))
     cleared = dict.fromkeys(red.selection.key for red in (*mended, *was_red) if red not in ledger.red)
-    history.note_run(context, run, Trend.BETTER if gained and cleared else None, cleared)
-    if not ledger.red:
-        loop.failure = None
+    fixed = failed_ids - failing_ids(ledger)
+    history.note_run(context, run, Trend.BETTER if gained and (cleared or fixed) else None, cleared, fixed)
+    if cleared or fixed or not ledger.red:
+        loop.failure = failure_left(ledger, loop.failure or Triage(), fixed)
     if ledger.tampering and {"tests", "ci"} & set(run.selection.kinds) and (mended or not was_failing):
         if test_changes.spend(ledger) or loop.contract is not None:
             test_changes.note_tampering(context, passes=True)
