@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from loopwarden.client import Client
 from loopwarden.driver.daemon_api import DaemonApi
-from loopwarden.driver.model import Listener, Note, RunPlan, StartingPoint
+from loopwarden.driver.model import Approver, Listener, Note, RunPlan, StartingPoint
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import abridged, duration, last_words
@@ -96,9 +96,10 @@ class ActiveRun:
         settings: Settings,
         client: Client,
         listen: Listener,
+        approve: Approver | None = None,
     ) -> None:
         self.plan, self.start, self.record = plan, start, record
-        self.settings, self.listen = settings, listen
+        self.settings, self.listen, self.approve = settings, listen, approve
         self.runs = Runs(settings.state_dir)
         self.daemon = DaemonApi(client, plan, record)
         self.logs = self.runs.folder(record.id)

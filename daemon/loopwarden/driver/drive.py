@@ -49,13 +49,13 @@ async def drive(
     prune(runs, settings.retention.loops)
     earlier = resumable(plan, runs, client)
     record = earlier or runs.new(plan, start.repository, start.base)
-    run = ActiveRun(plan, start, record, settings, client, listen)
+    run = ActiveRun(plan, start, record, settings, client, listen, approve)
     with runs.holding(record):
         listen(RunStarted(run=record.id, loop=record.loop, worktree=record.worktree, resumed=bool(earlier)))
         if earlier and end_tagged(record.tag):
             listen(Note("ended what the interrupted run had left running"))
         try:
-            iterations = await _prepare_iterations(run, approve)
+            iterations = await _prepare_iterations(run)
             status = await iterations.until_ended()
         except BadInput:
             if not record.checkpoints and not record.unsent:
@@ -90,7 +90,7 @@ def _check_maximum(plan: RunPlan, record: RunRecord) -> None:
         raise UsageError(f"an override needs a higher maximum than the {record.max} of {record.id}")
 
 
-async def _prepare_iterations(run: ActiveRun, approve: Approver | None) -> Iterations:
+async def _prepare_iterations(run: ActiveRun) -> Iterations:
     plan, record, worktree = run.plan, run.record, run.record.worktree
     for warning in run.start.warnings:
         run.warn(warning)
@@ -114,7 +114,7 @@ async def _prepare_iterations(run: ActiveRun, approve: Approver | None) -> Itera
     if worktree.branch and (link := original_tree_warning(run.start.repository, plan, run.folder)):
         run.warn(link)
     run.save()
-    return Iterations(run, launch, snapshots, approve)
+    return Iterations(run, launch, snapshots)
 
 
 async def _finish(run: ActiveRun, status: LoopStatus) -> RunResult:

@@ -13,7 +13,6 @@ from loopwarden.driver.active_run import ActiveRun, CannotStart
 from loopwarden.driver.agent import Launch, iteration_prompt, outage_in, quote_verdict, run_agent
 from loopwarden.driver.model import (
     UNCOMMITTED_CHANGE,
-    Approver,
     Checkpoint,
     CheckpointReached,
     Note,
@@ -50,10 +49,8 @@ _FILE_CLOCK_LAG_SECONDS = 0.01
 
 
 class Iterations:
-    def __init__(
-        self, run: ActiveRun, launch: Launch, snapshots: Snapshots, approve: Approver | None
-    ) -> None:
-        self.run, self.launch, self.snapshots, self.approve = run, launch, snapshots, approve
+    def __init__(self, run: ActiveRun, launch: Launch, snapshots: Snapshots) -> None:
+        self.run, self.launch, self.snapshots = run, launch, snapshots
         self.plan, self.record, self.daemon = run.plan, run.record, run.daemon
 
     async def until_ended(self) -> LoopStatus:
@@ -88,7 +85,7 @@ class Iterations:
             self.run.warn(
                 f"`{checked.command}` finds no test; unless the agent is to write them, it is mistyped"
             )
-        verified = await review(self.run, checked, 0, base, self.approve)
+        verified = await review(self.run, checked, base)
         seconds = time.monotonic() - began
         self._save_unsent(Checkpoint(number=0, commit=base, parent=base, verified=verified, seconds=seconds))
 
@@ -204,7 +201,7 @@ class Iterations:
         masked_diff, account = self.run.mask.values_in(diff), describe_turn(turn, checked)
         await self.daemon.commit(number, commit, masked_diff, account, timed_out=turn.timed_out)
         tampered = (await self.daemon.status()).rule == "tamper"
-        verified = await review(self.run, checked, number, commit, self.approve, tampered=tampered)
+        verified = await review(self.run, checked, commit, tampered=tampered)
         checkpoint = Checkpoint(
             number=number,
             commit=commit,

@@ -12,15 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from loopwarden.driver.active_run import ActiveRun, ShellResult
-from loopwarden.driver.model import (
-    FORBIDDEN_PATHS,
-    NO_CHANGE,
-    Approver,
-    Candidate,
-    Judge,
-    Score,
-    VerifiedCheck,
-)
+from loopwarden.driver.model import FORBIDDEN_PATHS, NO_CHANGE, Candidate, Judge, Score, VerifiedCheck
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.quoting import fenced, last_words, listed
@@ -60,13 +52,7 @@ async def run_checks(run: ActiveRun, known: Sequence[str], commands: Sequence[st
 
 
 async def review(
-    run: ActiveRun,
-    checked: VerifiedCheck,
-    number: int,
-    commit: str,
-    approve: Approver | None,
-    *,
-    tampered: bool = False,
+    run: ActiveRun, checked: VerifiedCheck, commit: str, *, tampered: bool = False
 ) -> VerifiedCheck:
     """Runs the steps that only read the diff. A broken limit is reported even while the check fails.
 
@@ -78,7 +64,7 @@ async def review(
     if commit != run.record.base and not tampered:
         objections += _lost_tests(run, checked, commit) or _new_expectations(run, commit)
     if commit != run.record.base and not objections:
-        objections = await _ask_judge_and_person(run, checked, number, commit, approve)
+        objections = await _ask_judge_and_person(run, checked, commit)
     return _vetoed(checked, *objections) if objections else checked
 
 
@@ -150,21 +136,18 @@ def _new_expectations(run: ActiveRun, commit: str) -> list[Failed]:
     return [Failed(NEW_EXPECTATIONS, message)] if places else []
 
 
-async def _ask_judge_and_person(
-    run: ActiveRun, checked: VerifiedCheck, number: int, commit: str, approve: Approver | None
-) -> list[Failed]:
+async def _ask_judge_and_person(run: ActiveRun, checked: VerifiedCheck, commit: str) -> list[Failed]:
     record, judge = run.record, run.plan.verification.judge
-    if not (judge or approve):
+    if not (judge or run.approve):
         return []
-    diff = run.mask.values_in(run.diff_up_to(commit))
+    diff, number = run.mask.values_in(run.diff_up_to(commit)), len(record.checkpoints)
     if judge and (refusal := await ask_judge(run, judge, diff)):
         return [Failed("verify:judge", refusal)]
-    if approve:
-        candidate = Candidate(
-            run=record.id, loop=record.loop, iteration=number, commit=commit, diff=diff, output=checked.output
-        )
-        if not (answer := await approve(candidate)).approved:
-            return [Failed("verify:person", f"a person refused it: {answer.reason or 'no reason given'}")]
+    candidate = Candidate(
+        run=record.id, loop=record.loop, iteration=number, commit=commit, diff=diff, output=checked.output
+    )
+    if run.approve and not (answer := await run.approve(candidate)).approved:
+        return [Failed("verify:person", f"a person refused it: {answer.reason or 'no reason given'}")]
     return []
 
 
@@ -187,9 +170,8 @@ def _with_score(verified: VerifiedCheck, score: Score) -> VerifiedCheck:
     if score.threshold is None or tests_fail or (number is None and verified.result == "fail"):
         return verified
     if number is None:
-        return _vetoed(
-            verified, Failed("check:score", f"the output has no score that matches {score.pattern}")
-        )
+        message = f"the output has no score that matches {score.pattern}"
+        return _vetoed(verified, Failed("check:score", message))
     if number <= score.threshold if score.lower_is_better else number >= score.threshold:
         return replace(verified, result="pass")
     objection = Failed("check:score", f"the score is {number:g}, and must reach {score.threshold:g}")
