@@ -20,5 +20,6 @@ def test_each_outcome_of_a_story_is_as_expected(path):
             assert (bool(value) if field in ("notice", "receipt") else value) in allowed, (
                 f"line {line}: {outcome}"
             )
+    assert '"expect"' in path.read_text(encoding="utf-8"), "a story must expect something"
     assert all(notice.summary for notice in story.notices)
     assert all(notice.next for notice in story.notices if notice.kind not in ("resolved", "done"))

@@ -364,3 +364,23 @@ def test_a_linter_that_is_one_edit_behind_is_forgiven_only_if_the_tests_have_run
         story.test()
 
     assert story.tell("claim", text="Lint is clean.").deny is not tested
+
+
+@pytest.mark.parametrize(
+    ("failing", "command", "cleared"),
+    [
+        ("tests/test_cart.py::test_total_with_tax", "pytest tests/test_cart.py::test_total", False),
+        ("tests/test_cart_api.py::test_total", "pytest tests/test_cart.py", False),
+        ("tests/test_cart.py::test_total[eur]", "pytest tests/test_cart.py::test_total", True),
+        ("tests/test_cart.py::test_total_with_tax", "pytest -k test_total", True),
+        ("tests/test_cart_api.py::test_total", "pytest tests/test_cart*.py", True),
+    ],
+)
+def test_a_run_clears_only_the_tests_that_it_selects_and_not_those_with_a_longer_name(
+    failing, command, cleared
+):
+    story = Story()
+    story.run("pytest", RED.replace("tests/test_cart.py::test_total", failing), 1)
+    story.rework()
+    story.run(command, "1 passed in 0.01s")
+    assert (not story.loop.ledger.red) is cleared

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from loopwarden.model.facts import CheckKind, Selection
 from loopwarden.model.triage import Stage
@@ -58,7 +58,7 @@ class TrackedCheck(Struct, kw_only=True, omit_defaults=True):
     # The rest describes its last failure, and is empty once it is green.
     failing_kinds: tuple[CheckKind, ...] = ()
     """What fails, as far as the output narrows down the selection's kinds."""
-    machinery: bool = False
+    is_outage: bool = field(default=False, name="machinery")
     """The network, the disk or the runner failed, not the code."""
     ids: list[str] = []
     """The first few of the ids that fail."""
@@ -173,7 +173,7 @@ class CheckLedger(Struct, kw_only=True, omit_defaults=True):
     def failing(self) -> TrackedCheck | None:
         """The check that last failed here because of the code, if any still does."""
         for check in reversed(self.checks):
-            if check.state == "red" and not check.machinery and check.failing_kinds not in ((), ("ci",)):
+            if check.state == "red" and not check.is_outage and check.failing_kinds not in ((), ("ci",)):
                 return check
         return None
 

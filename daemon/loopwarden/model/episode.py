@@ -59,7 +59,7 @@ class Poll(Struct, kw_only=True, omit_defaults=True):
     since: float
     last: float
     results: list[int] = []
-    asides: int = 0
+    other_calls: int = field(default=0, name="asides")
     """Other calls since the last poll."""
 
 
@@ -74,9 +74,9 @@ class Episode(Struct, kw_only=True, omit_defaults=True):
     """How often something failed."""
     sightings: dict[str, Sighting] = {}
     """By the failure's fingerprint."""
-    unmoved: bool = False
+    failure_repeated: bool = field(default=False, name="unmoved")
     """The last failure was one that had been seen before."""
-    swings: int = 0
+    failure_returns: int = field(default=0, name="swings")
     """How often an earlier failure came back."""
     callers: dict[str, ActorCalls] = {}
     poll: Poll | None = None
@@ -170,6 +170,13 @@ class Activity(Struct, kw_only=True, omit_defaults=True):
     stall: StallCounters = field(default_factory=StallCounters)
 
 
+class PastFailure(Struct, array_like=True):
+    check: int
+    """The hash of the check's name."""
+    fingerprint: str
+    is_baseline: bool = False
+
+
 class IterationHistory(Struct, kw_only=True, omit_defaults=True):
     """How far a declared loop has come under its contract."""
 
@@ -185,10 +192,10 @@ class IterationHistory(Struct, kw_only=True, omit_defaults=True):
     """Hashes of the files changed since the last iteration."""
     judged: list[int] = []
     """Hashes of the checks that have reported since the last change."""
-    radius: list[int] = []
+    files_touched: list[int] = field(default_factory=list, name="radius")
     """How many files the latest failing iterations touched."""
-    failures: list[str] = []
-    """The failures since the last progress, oldest first, each as a check's hash and a fingerprint."""
+    failures: list[PastFailure] = field(default_factory=list, name="past_failures")
+    """The failures since the last progress, oldest first."""
     idle_iteration: bool = False
     """The present iteration changed nothing."""
     idle: int = 0

@@ -74,7 +74,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     jobs: dict[str, CiJob] = {}
     """The jobs by slot. A job has one slot in each suite."""
     suites: dict[int, SuiteKey] = {}
-    crowded: bool = False
+    overflowed: bool = field(default=False, name="crowded")
     """The head has more jobs than are kept."""
     expected: list[str] = []
     """Jobs of the head before it that have not reported yet."""
@@ -100,7 +100,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     counted: bool = False
     """The head counts as one of the loop's iterations."""
     reviewed: bool = False
-    excused: bool = False
+    predates_recovery: bool = field(default=False, name="excused")
     """A recovery came after this head failed, so it brings no verdict."""
     resumed: bool = field(default=False, name="pardoned")
     """A person resumed the loop, so this head uses no iteration."""
@@ -187,9 +187,9 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     former: list[str] = []
     streak: HeadHistory = field(default_factory=HeadHistory)
     reviews: Reviews = field(default_factory=Reviews)
-    carried: Finding = Finding()
+    earlier_finding: Finding = field(default=Finding(), name="carried")
     """The finding on earlier heads. A true pass of this head lifts it."""
-    raised: Finding = Finding()
+    event_finding: Finding = field(default=Finding(), name="raised")
     """The finding on anything other than a result or a review, such as a claim or a comment."""
     was_red: bool = False
     inherited: str | None = None

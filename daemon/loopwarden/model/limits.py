@@ -115,7 +115,7 @@ class Limits(BaseModel):
     stop_any_edits: PositiveInt | None = None
     """If set: edits of any kind of one file that bring a stop. Never less than `stop_edits`."""
     stop_troubled_edits: PositiveInt | None = None
-    """If set: the same, once the episode has had `troubles`. Never less than `stop_edits`."""
+    """If set: like `stop_any_edits`, but only after `troubles` failures. Never less than `stop_edits`."""
     troubles: PositiveInt = 5
     """Failed runs, and edits of the file that did not apply, from which `stop_troubled_edits` holds."""
     count_every_edit: bool = False
@@ -185,13 +185,13 @@ class Limits(BaseModel):
     max_fix: PositiveInt = 3
     """The iterations of a `fix` loop whose contract names no maximum."""
     max_review: PositiveInt = 5
-    """The same for a `review` loop."""
+    """The iterations of a `review` loop, and the review rounds of a pull request."""
     max_quality_gate: PositiveInt = 5
-    """The same for a `quality-gate` loop."""
+    """The iterations of a `quality-gate` loop, and the red heads of a pull request."""
     max_refine: PositiveInt = 3
-    """The same for a `refine` loop."""
+    """The iterations of a `refine` loop."""
     max_retry: PositiveInt = 3
-    """The same for a `retry` loop."""
+    """The iterations of a `retry` loop."""
     forge: ForgeLimits = ForgeLimits()
     off: RuleNames = ()
     """Rules that never warn, stop or escalate, by name."""

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from loopwarden.model.checks import CheckChange, TrackedCheck
+from loopwarden.model.episode import PastFailure
 from loopwarden.model.facts import EVERY_CHECK
 from loopwarden.model.loop import LAYOUT, Loop
 from loopwarden.model.outcomes import Verdict
@@ -37,6 +38,8 @@ def _add_ledger(loop: Loop, stored: dict[str, Any]) -> None:
         ledger.changes.append(msgspec.convert(weakening | {"weight": "tampering"}, CheckChange))
     for path in stored.get("course", {}).get("rewritten", ()):
         ledger.changes.append(CheckChange(path=path, what="an assertion was changed"))
+    if loop.course:
+        loop.course.failures = list(map(_past_failure, stored["course"].get("failures", ())))
     for actor, caller in stored.get("episode", {}).get("callers", {}).items():
         loop.episode.callers[actor].repeats = dict(Counter(caller.get("calls", ())[-16:]))
     if loop.standing.verdict is Verdict.WARN and loop.standing.rule:
@@ -50,3 +53,8 @@ def _tracked(red: dict[str, Any]) -> TrackedCheck:
     state = "unknown" if red.get("outdated") else "red"
     added = {"selection": red["selection"] | {"kinds": kinds}, "failing_kinds": kinds, "state": state}
     return msgspec.convert(red | added, TrackedCheck)
+
+
+def _past_failure(stored: str) -> PastFailure:
+    check, _, rest = stored.partition(" ")
+    return PastFailure(int(check, 16), rest.removesuffix(" baseline"), rest.endswith(" baseline"))

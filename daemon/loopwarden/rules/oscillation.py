@@ -43,7 +43,7 @@ def judge_iteration(iteration: FailedIteration, context: RuleContext) -> Finding
 
 @rule.on(FailureSighting)
 def judge_sighting(sighting: FailureSighting, context: RuleContext) -> Finding | None:
-    if not (sighting.came_back and (verdict := _grade(context, context.loop.episode.swings))):
+    if not (sighting.came_back and (verdict := _grade(context, context.loop.episode.failure_returns))):
         return None
     check = sighting.check
     return _finding(verdict, _CAME_BACK.format(check.headline), what_fails(context.loop), check.selection.key)

@@ -15,8 +15,8 @@ rule = Rule("same-failure", "The attempts do not reach the cause: the failure st
 _UNMOVED = "the same failure was seen {} times, and no change has moved it"
 _SUMMARIES = {
     "iteration": _UNMOVED,
-    "head": "the last push changed nothing: {} heads in a row fail in the same way",
-    "review": "the last push changed nothing: the review has the same findings as before",
+    "head": "the last push did not move the failure: {} heads in a row fail in the same way",
+    "review": "the last push did not help: the review has the same findings as before",
 }
 
 

@@ -65,9 +65,10 @@ def _findings(context: RuleContext) -> dict[Finding, Any]:
 
 
 def _next_step(loop: Loop, finding: Finding) -> str:
+    if finding.verdict is Verdict.WARN:
+        return finding.next or RECONSIDER
     if loop.forge is None:
-        usual = {Verdict.WARN: RECONSIDER, Verdict.STOP: ways_out()}.get(finding.verdict, CALL_A_PERSON)
-        return finding.next or usual
+        return finding.next or (ways_out() if finding.verdict is Verdict.STOP else CALL_A_PERSON)
     name = shorten(shlex.quote(loop.name), 300)
     if finding.verdict is Verdict.STOP:  # On a forge, every stop denies only a push and has one way out.
         return (
@@ -165,7 +166,7 @@ def _apply_to_forge(event_context: RuleContext, name: ForgeName) -> EventResult:
         context.loop.standing = Finding(summary="the pull request is no longer watched")
     elif result.status is not Status.REJECTED:
         event_context.trend = _judge_head(context)
-        for dependant in blame.hand_down(context):
+        for dependant in blame.share_with_pulls(context):
             _judge_head(dependant)
     return EventResult(Status.COUNTED, claim.summary, _refuses_claim(context, claim)) if claim else result
 
@@ -176,12 +177,12 @@ def _keep_findings(context: ForgeContext) -> list[Finding]:
     on_reviews = []
     for finding, record in found.items():
         is_review = isinstance(record, FailedIteration) and record.unit == "review"
-        if is_review or (isinstance(record, PushAfterStop) and not state.carried.verdict.halts):
+        if is_review or (isinstance(record, PushAfterStop) and not state.earlier_finding.verdict.halts):
             on_reviews.append(_limit_recoveries(context, finding, state.reviews.recoveries))
         elif isinstance(record, FailedIteration | PushAfterStop):
-            state.carried = context.gravest(state.carried, finding)
+            state.earlier_finding = context.gravest(state.earlier_finding, finding)
         else:
-            state.raised = context.gravest(state.raised, finding)
+            state.event_finding = context.gravest(state.event_finding, finding)
     state.reviews.finding = gravest(*on_reviews, state.reviews.finding)
     context.records.clear()
     return list(found)
@@ -213,7 +214,7 @@ def _judge_head(context: ForgeContext) -> Trend | None:
 def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
     loop, state, head = context.loop, context.state, context.state.head
     judged = state.strict or not context.is_pull
-    finding = context.gravest(of_checks, state.reviews.finding, state.raised) if judged else Finding()
+    finding = context.gravest(of_checks, state.reviews.finding, state.event_finding) if judged else Finding()
     if head and state.was_red and head.passes and not state.streak.tampering:
         state.was_red = False
         green = Finding(summary=f"CI is green on {head.sha[:7]}")

@@ -86,7 +86,8 @@ class Sink(ABC, Generic[S]):
 def make_sink(name: str, settings: SinkSection, runtime: Runtime) -> Sink[Any]:
     """The kind ``file`` is the class ``FileSink`` in ``file.py``. Only the kinds in use are imported."""
     module = import_module(f"{__name__}.{settings.kind}")
-    sink: Sink[Any] = getattr(module, f"{settings.kind.title()}Sink")(name, settings, runtime)
+    class_name = settings.kind.title().replace("_", "") + "Sink"
+    sink: Sink[Any] = getattr(module, class_name)(name, settings, runtime)
     return sink
 
 

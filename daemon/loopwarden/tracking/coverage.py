@@ -8,6 +8,8 @@ from loopwarden.model.facts import Selection
 from loopwarden.model.triage import Triage
 
 _WORDS = re.compile(r"[^\W_]+")
+_PARTS = re.compile(r"\w+")
+_NODE_ID = re.compile(r"\S+\.py(?:::|$)|\w+(?:\.\w+)*\.test_\w+(?:\.|$)")
 _FILLER = frozenset(["py", "js", "ts", "rb", "go", "php", "test", "tests", "spec", "src"])
 _SUITE = re.compile(r"\btests?[:_-](?!all\b|ci\b|cov|run\b|verbose\b)([\w:-]+)(?: |$)")
 
@@ -53,13 +55,13 @@ def rerun(run: Selection, result: Triage, red: TrackedCheck) -> list[str]:
     if run.partial and not red.selection.partial:
         return []
     scope = red.selection.targets
-    wider = bool(scope) and all(_selects(run.targets, target) for target in scope)
+    wider = bool(scope) and all(_targets(run.targets, target) for target in scope)
     if _place(run) != _place(red.selection) and _place(run):
         run = Selection(key=run.key, targets=run.targets or (_place(run),), filters=run.filters)
     return [
         failing_id
         for failing_id in red.ids
-        if (wider or _selects(run.targets, failing_id, *scope[:1] * (len(scope) == 1)))
+        if (wider or _targets(run.targets, failing_id, *scope[:1] * (len(scope) == 1)))
         and (run.filters == red.selection.filters or _selects(run.filters, failing_id))
     ]
 
@@ -88,9 +90,17 @@ def _includes(run: Selection, other: Selection) -> bool:
     if (run.partial and not other.partial) or _place(run) not in ("", _place(other)):
         return False
     targets = not run.targets or (
-        other.targets and all(_selects(run.targets, each) for each in other.targets)
+        other.targets and all(_targets(run.targets, each) for each in other.targets)
     )
     return bool(targets) and run.filters in ((), other.filters)
+
+
+def _targets(targets: tuple[str, ...], name: str, *more: str) -> bool:
+    """Paths and node ids match by whole parts, so ``test_total`` is not ``test_total_with_tax``."""
+    if not _NODE_ID.match(name) or any("*" in each for each in targets):
+        return _selects(targets, name, *more)
+    parts = set(_PARTS.findall(" ".join([name, *more])))
+    return not targets or any(_FILLER.union(parts).issuperset(_PARTS.findall(each)) for each in targets)
 
 
 def _selects(limits: tuple[str, ...], *names: str) -> bool:

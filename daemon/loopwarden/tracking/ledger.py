@@ -193,12 +193,12 @@ def record_pass(ledger: CheckLedger, run: ObservedRun) -> RunEffect:
 
 
 def record_failure(
-    ledger: CheckLedger, run: ObservedRun, places: list[str], *, machinery: bool = False
+    ledger: CheckLedger, run: ObservedRun, places: list[str], *, is_outage: bool = False
 ) -> tuple[TrackedCheck, Trend]:
     result, now = run.result, measure(run.result, run.score)
     check = find_check(ledger, run.selection) or TrackedCheck(selection=run.selection, reported=run.reported)
-    gained = not machinery and _settle_others(ledger, run).gained
-    known = check.runs > 0 and not check.machinery
+    gained = not is_outage and _settle_others(ledger, run).gained
+    known = check.runs > 0 and not check.is_outage
     trend = compare(now, check.best) if known else Trend.SAME
     if gained or (_moves_on(ledger, check, places) and trend is Trend.SAME):
         trend = Trend.BETTER
@@ -206,7 +206,7 @@ def record_failure(
     kind = kind_of(result) if result.failed or not result.passed else None
     check.failing_kinds = (kind,) if kind and kind in run.selection.kinds else run.selection.kinds
     check.ids = [clip(each.id, _ID_SIZE) for each in result.failures[:_MOST_IDS]]
-    check.headline, check.tool, check.machinery = headline(result), result.tool, machinery
+    check.headline, check.tool, check.is_outage = headline(result), result.tool, is_outage
     check.skipped = (result.skipped or 0) + (result.deselected or 0)
     check.state, check.revision, check.runs, check.prompts = "red", ledger.revision, check.runs + 1, 0
     if ledger.revision == ledger.task_revision and not run.is_script:

@@ -35,7 +35,7 @@ def _red_line(ledger: CheckLedger) -> tuple[str, str] | None:
 
 
 def _fails(ledger: CheckLedger, check: TrackedCheck) -> str:
-    if check.machinery:
+    if check.is_outage:
         text = f"{_short(check.selection.key)} failed because of the machinery, not the code"
     else:
         text = f"{_short(check.selection.key)} {'still ' * (check.runs > 1)}fails{_what_fails(check)}"
@@ -80,7 +80,7 @@ def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:
     tests = [check for check in ledger.checks if VOUCHING["tests"].intersection(check.selection.kinds)]
     if any(check.state == "red" for check in tests) or (ledger.pass_by_tests and not tests):
         return None  # Another line reports that run.
-    if tests and tests[-1].runs and not tests[-1].machinery and not changed_for(ledger, tests[-1]):
+    if tests and tests[-1].runs and not tests[-1].is_outage and not changed_for(ledger, tests[-1]):
         fact = (
             f"{_short(tests[-1].selection.key)} failed, and its last run did not show whether it still does"
         )

@@ -133,7 +133,7 @@ def still_inherited(failed: Iterable[FailedJob]) -> list[str]:
     return sorted(set(map(_exact_key, inherited)))[: _MOST_INHERITED // 2]
 
 
-def hand_down(context: ForgeContext) -> list[ForgeContext]:
+def share_with_pulls(context: ForgeContext) -> list[ForgeContext]:
     """Record what fails on this branch, and give the pull requests into it that must be judged again.
 
     A failure is added at once, and dropped only when a whole head is without it.

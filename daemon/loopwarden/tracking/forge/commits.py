@@ -202,7 +202,7 @@ def _take_over_branch(context: ForgeContext, commit: Commit) -> None:
     if (head := branch.state.head) and commit_key(head.sha) == commit_key(commit.sha):
         moved = _new_head(head.sha, context.now)
         moved.jobs, moved.evidence, moved.origins = head.jobs, head.evidence, head.origins
-        moved.runs, moved.crowded, moved.suites = head.runs, head.crowded, head.suites
+        moved.runs, moved.overflowed, moved.suites = head.runs, head.overflowed, head.suites
         context.repository.early[commit_key(head.sha)] = moved
     context.state.former = branch.state.former
     branch.loop.forge, branch.loop.deadline, branch.loop.failure = ForgeState(), None, None

@@ -54,9 +54,9 @@ def assess(context: ForgeContext, head: Head) -> HeadResults:
             head.passes,
             head.colour == "green" and _is_true_pass(context, head, failed),
         )
-        if head.passes and not passed_before and (state.was_red or state.raised.rule == "waiting"):
-            state.raised = Finding()
-        if head.colour == "red" and not head.excused:
+        if head.passes and not passed_before and (state.was_red or state.event_finding.rule == "waiting"):
+            state.event_finding = Finding()
+        if head.colour == "red" and not head.predates_recovery:
             _note_red_head(context, head, results)
         _request_reruns(context, head, failed)
         if context.is_pull:
@@ -161,7 +161,7 @@ def _is_true_pass(context: ForgeContext, head: Head, failed: list[FailedJob]) ->
         if any(stage and STAGES.index(stage) < reached for stage in stages):
             return False
     return streaks.failing_jobs_ran(streak, head) or not (
-        context.is_pull and context.state.carried.verdict.halts
+        context.is_pull and context.state.earlier_finding.verdict.halts
     )
 
 
@@ -171,7 +171,7 @@ def _is_running(job: CiJob) -> bool:
 
 
 def _missing_checks(context: ForgeContext, head: Head) -> list[str]:
-    if head.crowded or not context.is_pull:
+    if head.overflowed or not context.is_pull:
         return []
     names = [job.name for job in head.jobs.values() if job.result or job.pending is not None]
     return [wanted for wanted in context.limits.forge.required_checks if not _has_reported(wanted, names)]
@@ -188,7 +188,7 @@ def _give_up_times(context: ForgeContext, head: Head, failed: list[FailedJob]) -
     """Yield the times at which the head stops waiting for a job, a log or its diff."""
     limits = context.limits.forge
     unsure = any(job.pending is not None for job in head.current.values())
-    if head.jobs and (head.expected or head.crowded or unsure or _missing_checks(context, head)):
+    if head.jobs and (head.expected or head.overflowed or unsure or _missing_checks(context, head)):
         yield head.last_result + limits.quiet_minutes * 60
     if context.state.queue:
         yield from (each.job.unread + limits.log_seconds for each in failed if each.job.unread is not None)

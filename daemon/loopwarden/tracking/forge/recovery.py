@@ -85,9 +85,9 @@ def on_known(context: ForgeContext, known: Known) -> EventResult:
 
 def _lift(context: ForgeContext, summary: str) -> str:
     state = context.state
-    state.carried = state.raised = state.reviews.finding = Finding()
+    state.earlier_finding = state.event_finding = state.reviews.finding = Finding()
     state.streak.denials = 0
     if head := state.head:
-        head.finding, head.excused = Finding(), head.colour == "red"
+        head.finding, head.predates_recovery = Finding(), head.colour == "red"
     context.loop.standing = Finding(summary=shorten(summary, 300))
     return context.loop.standing.summary

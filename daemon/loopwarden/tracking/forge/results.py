@@ -158,7 +158,7 @@ def _job(head: Head, slot: str, event: Check | Log) -> CiJob | None:
     fails = isinstance(event, Check) and event.result in ("fail", "partial")
     if slot not in head.jobs:
         if len(head.jobs) >= MOST_JOBS:
-            head.crowded = True
+            head.overflowed = True
             spare = next((other for other, job in head.jobs.items() if not job.failed), None)
             if spare is None or not fails:
                 return None

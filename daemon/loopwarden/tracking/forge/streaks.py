@@ -49,7 +49,7 @@ def failing_jobs_ran(streak: HeadHistory, head: Head) -> bool:
     """True if every job that failed last time has passed on this head, or failed because of the code."""
     named = by_name(head)
     for name in streak.last.jobs if streak.last else ():
-        if name not in named and head.crowded:
+        if name not in named and head.overflowed:
             continue
         ran = [job for job in named.get(name, ()) if job.result in ("pass", "fail")]
         if not ran or any(job.result == "fail" and job.outages for job in ran):
@@ -65,7 +65,7 @@ def count_outages(streak: HeadHistory, failed: list[FailedJob]) -> int:
 
 def standing_of_checks(context: ForgeContext, head: Head, failure: HeadFailure | None) -> Finding:
     """Join the findings on this head and on earlier ones. A true pass lifts all, and progress a warning."""
-    carried, streak = context.state.carried, context.state.streak
+    carried, streak = context.state.earlier_finding, context.state.streak
     if head.passes and not streak.tampering:
         return Finding()
     improved = head.settled and failure is not None and trend_of(streak, head, failure) is Trend.BETTER
@@ -81,25 +81,25 @@ def retire(context: ForgeContext, head: Head) -> None:
     failed = failed_jobs(context, head)
     failure = own_failure(failed)
     tampered = standing if standing.rule == "tamper" and streak.tampering else Finding()
-    state.carried = gravest(tampered, standing_of_checks(context, head, failure))
+    state.earlier_finding = gravest(tampered, standing_of_checks(context, head, failure))
     if head.passes and not streak.tampering:
         state.streak = HeadHistory()
         return
     if failure is None and _is_mended(streak, head) and (context.is_pull or not failed):
         streak = state.streak = HeadHistory(outages=streak.outages)
-        if not state.carried.verdict.halts:
-            state.carried = Finding()
+        if not state.earlier_finding.verdict.halts:
+            state.earlier_finding = Finding()
     if context.is_pull:
         if not state.strict:
-            state.carried = Finding()
-        if failed and not head.excused:
+            state.earlier_finding = Finding()
+        if failed and not head.predates_recovery:
             streak.outages = 0 if failure else count_outages(streak, failed)
         flaky = (each for job in failed for each in job.failures.get(FailureCause.FLAKY, ()))
         remember(streak.flaky, (digest(each.id) for each in flaky), _MOST_FLAKY)
         if failure is not None:
             _add_red_head(context, head, failure)
     else:
-        streak.red += head.colour == "red" and not head.excused
+        streak.red += head.colour == "red" and not head.predates_recovery
         streak.last = failure or streak.last
     # Only pushes count as active time, because slow CI is not the agent's fault.
     if streak.last and 0 < (gap := context.now - head.since) <= context.limits.gap_minutes * 60:
@@ -124,7 +124,7 @@ def _add_red_head(context: ForgeContext, head: Head, failure: HeadFailure) -> No
             streak.seconds, streak.recoveries, streak.false_claims = 0.0, 0, 0
         elif streak.best is None or (failure.signature and not streak.best.signature):
             streak.best = failure
-        if failure.signature and not head.excused:
+        if failure.signature and not head.predates_recovery:
             remember(streak.signatures, [failure.signature], _MOST_COMPARED)
     remember(streak.files, [head.files or 0], _MOST_COMPARED)
     streak.passed = sorted(passed_jobs(head).union(streak.passed))[:MOST_JOBS]

@@ -3,7 +3,7 @@
 from loopwarden.evidence.text import clip, hash32
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import CheckLedger, TrackedCheck
-from loopwarden.model.episode import IterationHistory
+from loopwarden.model.episode import IterationHistory, PastFailure
 from loopwarden.model.events import Approve, Check, Extend, Open
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Contract, Loop
@@ -17,7 +17,6 @@ from loopwarden.tracking.records import FailedIteration, WorkItemEnded
 from loopwarden.tracking.worktree import runs
 
 _MOST = 16
-_BASELINE = " baseline"
 
 
 def is_closed(loop: Loop) -> bool:
@@ -96,7 +95,7 @@ def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResul
         history.note_run(context, run, Trend.BETTER if check.work == "done" else None)
         return counted(f"iteration {course.used}: {check.work}")
     earlier = find_check(context.loop.ledger, run.selection)
-    red = earlier if earlier and earlier.runs and not earlier.machinery else None
+    red = earlier if earlier and earlier.runs and not earlier.is_outage else None
     if run.result.result == "pass":
         return _passed(context, course, run, flaky=rerun and red is not None, mends=red is not None)
     if rerun and red:
@@ -142,7 +141,7 @@ def _iteration(context: RuleContext, course: IterationHistory) -> FailedIteratio
 def _unmet(context: RuleContext) -> list[TrackedCheck]:
     """List the contract's checks that failed and have not passed since."""
     return [
-        check for check in context.loop.ledger.checks if check.reported and check.runs and not check.machinery
+        check for check in context.loop.ledger.checks if check.reported and check.runs and not check.is_outage
     ]
 
 
@@ -175,25 +174,23 @@ def _failed(
     context.loop.episode.setbacks += 1
     check.fingerprints = [fingerprint] if fingerprint else []
     if trend is Trend.BETTER:
-        course.failures, course.radius = [], []
+        course.failures, course.files_touched = [], []
     elif touched is not None:
-        remember(course.radius, [touched], _MOST)
-    own = f"{hash32(name):x} "
-    earlier = [failure.removeprefix(own) for failure in course.failures if failure.startswith(own)]
+        remember(course.files_touched, [touched], _MOST)
+    earlier = [each for each in course.failures if each.check == hash32(name)]
     # A failure with no output is the same as the last one only if nothing changed.
     fingerprint = fingerprint or f"silent {context.loop.activity.changes}"
+    remember(course.failures, [PastFailure(hash32(name), fingerprint, not course.used)], _MOST)
     if not course.used:
-        remember(course.failures, [own + fingerprint + _BASELINE], _MOST)
         return counted(f"the baseline fails: {check.headline}")
-    remember(course.failures, [own + fingerprint], _MOST)
     if any(hash32(other.selection.key) not in course.judged for other in _unmet(context)):
         earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
-    baseline = next((each.removesuffix(_BASELINE) for each in earlier if each.endswith(_BASELINE)), None)
-    attempts = [each for each in earlier if not each.endswith(_BASELINE)]
-    if baseline and (course.idle_iteration or context.loop.ledger.tampering):
-        attempts.insert(0, baseline)  # No attempt was made on the code, so the baseline counts too.
+    baseline = next((each.fingerprint for each in earlier if each.is_baseline), None)
+    # An iteration that made no attempt on the code repeats the baseline, so the baseline counts too.
+    no_attempt = course.idle_iteration or context.loop.ledger.tampering
+    attempts = [each.fingerprint for each in earlier if no_attempt or not each.is_baseline]
     iteration = _iteration(context, course)._replace(check=name, headline=check.headline, trend=trend)
     iteration = iteration._replace(failure=fingerprint, earlier=attempts, baseline=baseline)
-    context.note(iteration._replace(result=check.last, best=check.best, files_touched=course.radius))
+    context.note(iteration._replace(result=check.last, best=check.best, files_touched=course.files_touched))
     better = " with progress" if trend is Trend.BETTER else ""
     return counted(f"iteration {course.used} fails{better}: {check.headline}")

@@ -129,7 +129,7 @@ def _on_new_save(context: RuleContext, save: Save, *, path_only: bool, whole: bo
     attempt = path_only or (alters_code and _may_mend(context, path, work))
     save.counted = _is_retry(context, work, attempt=attempt, path_only=path_only)
     every_edit = path_only or context.limits.count_every_edit
-    advances = not (every_edit or loop.episode.unmoved or _reworks(work, change))
+    advances = not (every_edit or loop.episode.failure_repeated or _reworks(work, change))
     red = loop.ledger.failing
     if advances and work.saves and red and red.tool and red.last.stage != "test":
         save.counted = False  # A compiler shows its errors a few at a time.

@@ -159,7 +159,7 @@ def _person_steers(context: RuleContext) -> EventResult:
 def _lift(context: RuleContext, summary: str) -> str:
     loop = context.loop
     if course := loop.course:
-        course.failures, course.radius, course.idle, course.blocked = [], [], 0, 0
+        course.failures, course.files_touched, course.idle, course.blocked = [], [], 0, 0
     # A person who lifts a verdict of another rule has not been shown the tampering, so has not accepted it.
     if loop.standing.rule == "tamper":
         test_changes.accept(loop.ledger.changes)
@@ -174,7 +174,7 @@ def _recover(context: RuleContext, how: str) -> str:
     loop.activity.stall.recoveries += loop.standing.verdict is Verdict.STOP and not routine
     if loop.course:
         del loop.course.failures[:-1]
-        loop.course.radius = []
+        loop.course.files_touched = []
     begin_episode(context)
     loop.episode.quiet = quiet
     clear(context, how)

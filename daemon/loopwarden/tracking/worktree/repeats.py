@@ -14,7 +14,7 @@ from loopwarden.tracking.records import Polling, Repeats
 _MOST_ACTORS = 8
 _MOST_CALLS = 16
 _MOST_SEEN = 4096
-_MOST_ASIDES = 3
+_MOST_OTHER_CALLS = 3
 _MOST_RESULTS = 8
 
 
@@ -140,8 +140,8 @@ def _is_waiting(context: RuleContext, caller: ActorCalls) -> bool:
     waits = facts.job != "over" and (facts.sleeps or caller.slept or facts.unfinished or slow or watches)
     caller.last, caller.slept = context.now, facts.sleeps
     if not waits and (poll := context.loop.episode.poll):
-        poll.asides += 1
-        if poll.asides > _MOST_ASIDES:
+        poll.other_calls += 1
+        if poll.other_calls > _MOST_OTHER_CALLS:
             context.loop.episode.poll = None
     return waits
 
@@ -156,5 +156,5 @@ def _poll(context: RuleContext, call: str) -> None:
     if answer not in poll.results:
         poll.since = context.now
         remember(poll.results, [answer], _MOST_RESULTS)
-    poll.last, poll.asides = context.now, 0
+    poll.last, poll.other_calls = context.now, 0
     context.note(Polling(call, poll.since))

@@ -65,7 +65,7 @@ def passed(context: RuleContext, run: ObservedRun) -> str:
     was_red, failed_ids = ledger.red, failing_ids(ledger)
     mended, gained = record_pass(ledger, run)
     for red in mended:
-        if not red.is_script and not red.machinery:
+        if not red.is_script and not red.is_outage:
             test_changes.on_mended(context, red, run.result, same=red.selection.key == key)
     if not run.is_script:
         loop.activity.outages = 0
@@ -126,8 +126,8 @@ def outage(context: RuleContext, run: ObservedRun) -> str:
     moved = moved and earlier and earlier.revision != context.loop.ledger.revision
     explores = not run.reported and (key != activity.outage_of or moved)
     activity.outages, activity.outage_of = 1 if explores else activity.outages + 1, key
-    if not (earlier and earlier.runs and not earlier.machinery):
-        check, _ = record_failure(context.loop.ledger, run, [], machinery=True)
+    if not (earlier and earlier.runs and not earlier.is_outage):
+        check, _ = record_failure(context.loop.ledger, run, [], is_outage=True)
         check.fingerprints = list(filter(None, [run.result.fingerprint]))
     context.note(Outage(activity.outages, (headline(run.result) or run.result.excerpt,), key))
     history.note_run(context, run)
@@ -170,8 +170,8 @@ def _take(context: RuleContext, seen: CheckRun) -> str:
         )
     run = ObservedRun(selection, result if seen.result != "unclear" else Triage())
     if seen.result == "fail" and result.result != "pass":
-        machinery = result.category == "infrastructure" and not (run.is_script or _works_on_it(context, run))
-        return outage(context, run) if machinery else failed_in_sight(context, run)
+        is_outage = result.category == "infrastructure" and not (run.is_script or _works_on_it(context, run))
+        return outage(context, run) if is_outage else failed_in_sight(context, run)
     if run.is_script:
         return _script_ended(context, run)
     if seen.result == "unclear":
@@ -257,9 +257,9 @@ def _count_sighting(context: RuleContext, check: TrackedCheck, result: Triage) -
     came_back = attempted and not again and fingerprint in check.fingerprints and not check.is_script
     if attempted and not again:
         remember(check.fingerprints, [fingerprint], _MOST_FAILURES)
-    episode.swings += came_back
+    episode.failure_returns += came_back
     check.attempts = check.attempts + attempted if again else 0
-    episode.unmoved = again or came_back
+    episode.failure_repeated = again or came_back
     times, test, test_times = _count(context, fingerprint), None, 0
     named = result.failures[: len(check.ids)] if result.stage == "test" and result.tool else []
     for each, failing_id in zip(named, check.ids, strict=False):

@@ -41,7 +41,7 @@ def weight_of(context: RuleContext, found: Tampering, red: TrackedCheck, *, own:
 
 def concerns(found: Tampering, red: TrackedCheck) -> bool:
     """Tidying up another test is ordinary work. If the failing ids name no test, assume the worst."""
-    if red.is_script or red.machinery:
+    if red.is_script or red.is_outage:
         return False
     if found.kind == "configuration" or red.tool in (None, "reported"):
         return True
