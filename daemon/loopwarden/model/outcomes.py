@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -36,7 +37,14 @@ class Verdict(StrEnum):
 _SEVERITY = {Verdict.DONE: 0, Verdict.OK: 0, Verdict.WARN: 1, Verdict.STOP: 2, Verdict.ESCALATE: 3}
 
 
-class Outcome(Struct, kw_only=True):
+class ReasonParts(NamedTuple):
+    """The parts of a reason that ends with a finding's summary."""
+
+    lead: str
+    summary: str
+
+
+class Outcome(Struct, kw_only=True, dict=True):
     event: str
     loop: str | None
     status: Status
@@ -49,6 +57,9 @@ class Outcome(Struct, kw_only=True):
     time: datetime
     receipt: str | None = None
     """For a ``claim``: how things stand, for the person, unless all is well or they were told already."""
+
+    reason_parts = None  # type: ReasonParts | None
+    """Set on a fresh denial, for the hook's reply. It is not a field, so it is never stored or sent."""
 
 
 class Dismissal(Struct, kw_only=True):

@@ -153,6 +153,8 @@ class _Batch:
             time=arrival.time,
             receipt=context.receipt,
         )
+        if outcome.deny:
+            outcome.reason_parts = result.reason_parts
         self._decision.notices += context.notices
         self._decision.jobs += context.jobs
         for name, (opened, _) in context.before.items():

@@ -19,7 +19,7 @@ from loopwarden.model.limits import RULE_NAMES
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind
-from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.outcomes import ReasonParts, Status, Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
 from loopwarden.tracking import schedule
 from loopwarden.tracking.context import EventResult, RuleContext
@@ -50,7 +50,11 @@ def apply(context: RuleContext) -> EventResult:
         or (result.deny and not context.noted(ClosedGate))
     ):
         return result
-    return EventResult(Status.COUNTED, finding.summary, result.deny or _refuses_claim(context, finding))
+    return _result_of(finding, deny=result.deny or _refuses_claim(context, finding))
+
+
+def _result_of(finding: Finding, *, deny: bool) -> EventResult:
+    return EventResult(Status.COUNTED, finding.summary, deny, ReasonParts("", finding.summary))
 
 
 def _findings(context: RuleContext) -> dict[Finding, Any]:
@@ -168,7 +172,7 @@ def _apply_to_forge(event_context: RuleContext, name: ForgeName) -> EventResult:
         event_context.trend = _judge_head(context)
         for dependant in blame.share_with_pulls(context):
             _judge_head(dependant)
-    return EventResult(Status.COUNTED, claim.summary, _refuses_claim(context, claim)) if claim else result
+    return _result_of(claim, deny=_refuses_claim(context, claim)) if claim else result
 
 
 def _keep_findings(context: ForgeContext) -> list[Finding]:

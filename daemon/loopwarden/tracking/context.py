@@ -11,7 +11,7 @@ from loopwarden.model.history import CheckRecord
 from loopwarden.model.jobs import QueuedJob, WriteReport, report_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.outcomes import ReasonParts, Status, Verdict
 from loopwarden.model.policy import Policy
 from loopwarden.tracking.documents import Documents
 from loopwarden.tracking.progress import Trend
@@ -25,6 +25,7 @@ class EventResult(NamedTuple):
     status: Status
     reason: str
     deny: bool = False
+    reason_parts: ReasonParts | None = None
 
 
 def counted(reason: str) -> EventResult:

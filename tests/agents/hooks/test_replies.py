@@ -37,3 +37,12 @@ def test_no_line_end_leads_out_of_a_quotation(line_end):
 
     assert (told.count("FOREIGN"), unquoted(told)) == (8, [])
     assert "Fix it." in told.splitlines()
+
+
+async def test_a_refused_finish_gives_its_reason_once(claude):
+    failure = "Exit code 1\nFAILED test_a.py::test_total - assert 1 == 2\n1 failed in 1s"
+    await claude.send("post-shell-failing", tool_input={"command": "pytest"}, error=failure)
+    told = (await claude.finish())["reason"]
+
+    assert told.startswith("[loopwarden] Not finished.\nWARN")
+    assert told.count("the work is reported as passing") == 1

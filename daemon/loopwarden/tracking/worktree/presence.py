@@ -8,7 +8,7 @@ from loopwarden.model.bounded import remember
 from loopwarden.model.episode import RunningCall
 from loopwarden.model.events import Command, Edit, Event, Intent, Sender
 from loopwarden.model.facts import ShellEffects
-from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.model.outcomes import ReasonParts, Status, Verdict
 from loopwarden.tracking import paths
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.records import ClosedGate, Denial
@@ -35,7 +35,7 @@ def _answer(context: RuleContext, intent: Intent) -> EventResult:
             return counted("reading stays open")
         if standing.rule == "infrastructure" and shell.checks and not (shell.writes or shell.gates):
             return counted("the check may be run again, and its pass lifts the escalation")
-        return _denied(f"the loop waits for a person: {standing.summary}")
+        return _denied("the loop waits for a person", standing.summary)
     if loop.contract and loop.course and (closed := [g for g in shell.gates if g not in loop.contract.allow]):
         context.note(ClosedGate(closed[0], intent.command or ""))
         loop.course.before_gate = standing
@@ -45,12 +45,13 @@ def _answer(context: RuleContext, intent: Intent) -> EventResult:
             loop.episode.denials += 1
             loop.episode.denied_turn = context.turn
             context.note(Denial(loop.episode.denials, what))
-        return _denied(f"{what} {'is' if context.policy.enforce else 'would be'} denied: {standing.summary}")
+        return _denied(f"{what} {'is' if context.policy.enforce else 'would be'} denied", standing.summary)
     return counted("allowed")
 
 
-def _denied(reason: str) -> EventResult:
-    return EventResult(Status.COUNTED, reason, deny=True)
+def _denied(lead: str, summary: str = "") -> EventResult:
+    reason = f"{lead}: {summary}" if summary else lead
+    return EventResult(Status.COUNTED, reason, deny=True, reason_parts=ReasonParts(lead, summary))
 
 
 def _stopped(context: RuleContext, intent: Intent, shell: ShellEffects) -> str | None:
