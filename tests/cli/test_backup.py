@@ -28,7 +28,8 @@ def run(command, *arguments, **options):
 def test_what_was_imported_is_exported_to_a_private_file(tmp_path):
     assert "documents: 2" in run(import_, SAMPLE).stderr
     assert json.loads(run(export, tmp_path / "backup", "--json").stdout) == COUNTS
-    assert (tmp_path / "backup").read_bytes() == SAMPLE.read_bytes()
+    upgraded = SAMPLE.read_bytes().replace(b'"format":1', b'"format":2', 1)
+    assert (tmp_path / "backup").read_bytes() == upgraded
     assert (tmp_path / "backup").stat().st_mode & 0o777 == 0o600
 
 

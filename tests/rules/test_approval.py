@@ -77,6 +77,7 @@ def test_a_gate_that_was_stored_without_a_subject_can_be_approved():
     assert story.denies("gh pr merge 7")
     loop = story.loop
     loop.standing, loop.course.before_gate = msgspec.structs.replace(loop.standing, subject=None), None
+    loop.layout = 1
     story.documents[LOOP_PREFIX + story.name] = msgspec.json.encode(loop)
     assert story.tell("approve", gate="merge").verdict == "ok"
 
