@@ -6,6 +6,8 @@ import pytest
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from loopwarden.evidence.diffs import cut_diff
+from loopwarden.evidence.reduce import DIFF_SIZE
 from loopwarden.model.history import AttemptCounter
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.status import describe
@@ -15,6 +17,8 @@ from loopwarden.reports.render import as_markdown, as_prompt
 from loopwarden.reports.report import attempts_in
 from loopwarden.store.protocol import Commit, Write
 from loopwarden.tracking.documents import LOOP_PREFIX
+from loopwarden.workspace.trees import shortened
+from tests.evidence.test_diffs import adding
 from tests.support.driving import REPLAY, agent, json_of, printed
 from tests.support.repos import make_repo
 from tests.support.story import pytest_output
@@ -217,6 +221,37 @@ async def test_a_long_edit_is_cut_with_a_true_count(begin, lines):
     assert (shown + left_out, left_out > 0) == (lines, True)
     assert "+LIMIT = 2" in attempt.diff
     assert attempt.diff in as_markdown(report)
+
+
+@pytest.mark.parametrize("lengths", [[12] * 40, [300, 2, 3000, 40]], ids=["many edits", "long edits"])
+async def test_the_edits_of_one_file_are_cut_and_counted_as_one_file(begin, lengths):
+    work = begin(serving=False)
+    await work.tell("open", goal="The prices are right", check="pytest", max=3)
+    for edit, length in enumerate(lengths):
+        lines = (f"PRICE_{edit}_{n} = 'a long name'\n" for n in range(length))
+        await work.tell("edit", path="prices.py", new="".join(lines))
+    await work.tell("edit", path="limit.py", old="LIMIT = 1\n", new="LIMIT = 2\n")
+
+    (attempt,) = (await work.package()).attempts
+
+    shown, left_out = added_lines(attempt.diff, "prices.py")
+    hunks_left_out = len(lengths) - attempt.diff.partition("--- limit.py")[0].count("@@\n")
+    assert shown + left_out == sum(lengths) + hunks_left_out
+    assert "+LIMIT = 2" in attempt.diff
+    assert "more file" not in attempt.diff
+
+
+async def test_a_diff_that_the_driver_had_to_shorten_reads_as_if_it_was_cut_once(begin):
+    diff = adding("huge.py", 30_000) + adding("limit.py", 1) + adding("large.py", 15_000)
+    assert len(shortened(diff)) < len(diff)
+    work = begin(serving=False)
+    await work.tell("commit", sha="a" * 40, diff=shortened(diff), source="driver")
+
+    (attempt,) = (await work.package()).attempts
+
+    assert attempt.diff == cut_diff(diff, DIFF_SIZE).strip()
+    assert sum(added_lines(attempt.diff, "b/huge.py")) == 30_000
+    assert sum(added_lines(attempt.diff, "b/large.py")) == 15_000
 
 
 async def test_a_secret_in_a_long_edit_is_masked(begin):

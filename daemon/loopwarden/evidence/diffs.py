@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from loopwarden.evidence.text import plural
@@ -16,7 +16,7 @@ _NO_FILE = "/dev/null"
 _GIT_START = re.compile(r"^(?=diff --git )", re.MULTILINE)
 _PLAIN_START = re.compile(r"^(?=--- .*\n\+\+\+ )", re.MULTILINE)
 # A diff treats a line that starts with a backslash as a remark, so a cut diff is still valid.
-_MORE_LINES = re.compile(r"^\\ \[(\d{1,9}) more lines? of this file\]\n?\Z", re.MULTILINE)
+_MORE_LINES = re.compile(r"^\\ \[(\d{1,9}) more lines? of this file\]$", re.MULTILINE)
 _MORE_FILES = re.compile(r"^\\ \[(\d{1,9}) more files?\]\n?\Z", re.MULTILINE)
 _LEAST_SHARE = 400
 _MOST_LINES_MATCHED = 1000
@@ -67,8 +67,26 @@ def cut_diff(diff: str, size: int, longest_file: int | None = None) -> str:
     longest_file = longest_file or size
     if len(diff) <= min(size, longest_file):
         return diff
-    diff, more_files = _without_count(diff, _MORE_FILES)
+    remark = _MORE_FILES.search(diff, max(0, len(diff) - 60))
+    diff, more_files = (diff[: remark.start()], int(remark[1])) if remark else (diff, 0)
     files = list(filter(None, (_GIT_START if diff.startswith(_GIT) else _PLAIN_START).split(diff)))
+    return _cut_files(files, size, longest_file, more_files)
+
+
+def join_edits(edits: Sequence[tuple[str, str]], size: int) -> str:
+    """Join edits, each a path and its diff. If they must be cut, the edits of a file count as one file."""
+    if sum(len(diff) for _, diff in edits) <= size:
+        return "".join(diff for _, diff in edits)
+    files: dict[str, str] = {}
+    for path, diff in edits:
+        if path in files:
+            files[path] += diff.removeprefix(f"--- {path}\n+++ {path}\n")
+        elif diff:
+            files[path] = diff
+    return _cut_files(list(files.values()), size, size)
+
+
+def _cut_files(files: list[str], size: int, longest_file: int, more_files: int = 0) -> str:
     shown = files[: max(1, size // _LEAST_SHARE)]
     while len(shown) < len(files) and sum(map(len, shown)) + len(files[len(shown)]) <= size:
         shown.append(files[len(shown)])
@@ -85,15 +103,10 @@ def cut_diff(diff: str, size: int, longest_file: int | None = None) -> str:
 def _cut_file(file: str, size: int) -> str:
     if len(file) <= size:
         return file
-    file, more = _without_count(file, _MORE_LINES)
-    kept = file[: file.rfind("\n", 0, size) + 1]
-    more += file.rstrip("\n").count("\n") + 1 - kept.count("\n")
-    return f"{kept}\\ [{plural(more, 'more line')} of this file]\n"
-
-
-def _without_count(text: str, remark: re.Pattern[str]) -> tuple[str, int]:
-    found = remark.search(text, max(0, len(text) - 60))
-    return (text[: found.start()], int(found[1])) if found else (text, 0)
+    end = file.rfind("\n", 0, size) + 1
+    # A remark from an earlier cut is one line that stands for many.
+    more = file[end:].rstrip("\n").count("\n") + 1 + sum(int(n) - 1 for n in _MORE_LINES.findall(file, end))
+    return f"{file[:end]}\\ [{plural(more, 'more line')} of this file]\n"
 
 
 def read_diff(diff: str) -> Iterator[FileDiff]:

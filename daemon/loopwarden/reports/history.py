@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from loopwarden.engine.replay import Replay
 from loopwarden.engine.runtime import Runtime
-from loopwarden.evidence.diffs import cut_diff, edit_diff
+from loopwarden.evidence.diffs import edit_diff, join_edits
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.reduce import DIFF_SIZE, reduce
 from loopwarden.model import events
@@ -121,7 +121,7 @@ class RecordedAttempt:
 
     def for_report(self) -> ReportAttempt:
         failed = self.failed_runs
-        diff = self.commit_diff or cut_diff("".join(diff for _, diff in self.edit_diffs), DIFF_SIZE)
+        diff = self.commit_diff or join_edits(self.edit_diffs, DIFF_SIZE)
         weakened = self.tampering or any(run.unearned for run in failed)
         attempt = ReportAttempt(
             number=self.record.number,
