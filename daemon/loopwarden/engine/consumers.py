@@ -6,7 +6,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -19,7 +19,17 @@ from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
-from loopwarden.store.protocol import EVENTS, Commit, Conflict, Entry, NewerFormat, Receipt, Store, StoreDown
+from loopwarden.store.protocol import (
+    EVENTS,
+    Commit,
+    Conflict,
+    Entry,
+    NewerFormat,
+    Receipt,
+    Store,
+    StoreDown,
+    Write,
+)
 
 log = logging.getLogger(__name__)
 
@@ -189,10 +199,11 @@ async def consume(
                 keeping.cancel()
 
 
-async def acknowledge(store: Store, receipts: Sequence[Receipt]) -> None:
-    while receipts:
+async def acknowledge(store: Store, receipts: Sequence[Receipt], writes: Mapping[str, Write] = {}) -> None:
+    """Acknowledges the entries that nobody else has yet, and makes the writes in the same commit."""
+    while receipts or writes:
         try:
-            await store.commit(Commit(receipts=list(receipts)))
+            await store.commit(Commit(writes=dict(writes), receipts=list(receipts)))
             return
         except Conflict as conflict:
             receipts = [receipt for receipt in receipts if receipt not in conflict.acknowledged]

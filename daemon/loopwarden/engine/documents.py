@@ -1,6 +1,6 @@
 """Typed access to the store, which itself holds only bytes."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Generic, TypeVar
@@ -48,7 +48,7 @@ class Collection(Generic[T]):
 
     async def put(self, name: str, value: T | None) -> None:
         """A value of None deletes the document."""
-        await self._store.commit(Commit(writes={self._prefix + name: self._write(value)}))
+        await self._store.commit(Commit(writes=self.writes({name: value})))
 
     async def update(self, name: str, change: Callable[[T | None], T | None]) -> T | None:
         """Stores what ``change`` returns. If someone else wrote meanwhile, ``change`` is called again."""
@@ -58,12 +58,16 @@ class Collection(Generic[T]):
             old = loaded.body_of(key)
             value = change(self._decode(old) if old else None)
             with suppress(Conflict):
-                if (write := self._write(value)).body != old:
-                    await self._store.commit(Commit({key: loaded.version_of(key)}, writes={key: write}))
+                if (writes := self.writes({name: value}))[key].body != old:
+                    await self._store.commit(Commit({key: loaded.version_of(key)}, writes))
                 return value
 
-    def _write(self, value: T | None) -> Write:
-        return Write(None if value is None else msgspec.json.encode(value), self._ttl)
+    def writes(self, values: Mapping[str, T | None]) -> dict[str, Write]:
+        """Returns the writes that store these values, for a commit that the caller makes."""
+        return {
+            self._prefix + name: Write(None if value is None else msgspec.json.encode(value), self._ttl)
+            for name, value in values.items()
+        }
 
 
 class LoopReader:

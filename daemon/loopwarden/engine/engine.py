@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from loopwarden.engine.intake import admit, text_size
 from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
-from loopwarden.errors import CannotWrite, Unreachable
+from loopwarden.errors import CannotWrite, Unreachable, explaining_os_errors
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
@@ -119,9 +119,8 @@ class Engine:
     async def preview(self, *events: Event | Dismissal) -> Decision:
         """Returns what would become of the events if they were new. Nothing is stored."""
         inputs = await self.admit(events, "preview", time.time())
-        decision, _, _ = await _decide(
-            self.store.load, inputs, replace(self.policy_for(inputs), reports=None)
-        )
+        policy = replace(self.policy_for(inputs), reports=None)
+        decision, _, _ = await _decide(self.store.load, inputs, policy)
         return decision
 
     async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
@@ -164,8 +163,7 @@ class Engine:
         await self.settle([])
 
     async def _commit_next_batch(self) -> None:
-        requests: list[_QueuedRequest] = []
-        size = 0
+        requests, size = [], 0
         for request in self._queue:
             requests.append(request)
             if (size := size + _count_inputs(request.submissions)) >= BATCH:
@@ -284,23 +282,16 @@ def pause(engine: Engine, seconds: float | None) -> None:
     """Has the engine judge but deny nothing, also after a restart. None pauses until ``unpause``."""
     engine.paused_until = math.inf if seconds is None else time.time() + seconds
     file = engine.settings.state_dir / _PAUSE_FILE
-    try:
+    with explaining_os_errors(f"paused, but a restart would end it: cannot write {file}", CannotWrite):
         file.write_text(str(engine.paused_until))
-    except OSError as error:
-        raise CannotWrite(
-            f"paused, but a restart would end it: cannot write {file}: {error.strerror}"
-        ) from None
 
 
 def unpause(engine: Engine) -> None:
     engine.paused_until = 0.0
     file = engine.settings.state_dir / _PAUSE_FILE
-    try:
+    failure = f"unpaused, but a restart would pause again: cannot remove {file}"
+    with explaining_os_errors(failure, CannotWrite):
         file.unlink(missing_ok=True)
-    except OSError as error:
-        raise CannotWrite(
-            f"unpaused, but a restart would pause again: cannot remove {file}: {error.strerror}"
-        ) from None
 
 
 def restore_pause(engine: Engine) -> None:
@@ -311,10 +302,8 @@ def restore_pause(engine: Engine) -> None:
 def describe_pause(engine: Engine) -> dict[str, object]:
     paused = time.time() < engine.paused_until
     timed = paused and math.isfinite(engine.paused_until)
-    return {
-        "paused": paused,
-        "paused_until": datetime.fromtimestamp(engine.paused_until, UTC) if timed else None,
-    }
+    until = datetime.fromtimestamp(engine.paused_until, UTC) if timed else None
+    return {"paused": paused, "paused_until": until}
 
 
 class EngineStats:

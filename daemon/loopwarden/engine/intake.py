@@ -45,17 +45,11 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
     except Exception as error:
         log.exception("cannot read the text of event %s", item.id)
         cause = f"a bug in loopwarden kept it from reading this event ({type(error).__name__})"
-        return masked(
-            Dismissal(
-                status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type, time=time
-            )
-        )
+        rejected = Dismissal(status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type)
+        return admit(rejected, spare_id, time)
 
 
 def text_size(item: Event | Dismissal) -> int:
     """Estimates how much work ``admit`` has to do."""
-    size = 0
-    for name in _TEXT_FIELDS.get(getattr(item, "type", None) or "", ()):
-        if isinstance(text := getattr(item, name, None), str):
-            size += len(text)
-    return size
+    texts = (getattr(item, name, None) for name in _TEXT_FIELDS.get(item.type or "", ()))
+    return sum(len(text) for text in texts if isinstance(text, str))

@@ -134,9 +134,8 @@ def alarm_causes(
         arrival, outcome = judged[index]
         changed = decide(bodies, seen, [item for item, _ in judged[:index]], policy).documents
         before = _documents_read_for(arrival, bodies, changed, policy)
-        causes[ALARM_PREFIX + loop] = Write(
-            _encode(AlarmCause(arrival, outcome, before, policy.enforce)), ttl
-        )
+        cause = AlarmCause(arrival, outcome, before, policy.enforce)
+        causes[ALARM_PREFIX + loop] = Write(_encode(cause), ttl)
     return causes
 
 

@@ -24,6 +24,8 @@ FAULTS_KEY = "faults"
 REFRESH_SECONDS = 60.0
 """How often a process that has faults writes them to the board again, to show that it still runs."""
 GENERAL_MEND = "The daemon keeps trying; its log has more."
+_MEND_REDIS = "Start Redis, or correct `redis.url`."
+_MEND_SQLITE = "If its disk is full, free some room; otherwise check the file's owner and mode."
 _STALE_SECONDS = 5 * REFRESH_SECONDS
 _PROBE_SECONDS = 2.0
 _STEADY_SECONDS = 3.0
@@ -139,9 +141,7 @@ class Runtime:
         if isinstance(error, StoreDamaged):
             detail, mend = error.cause, error.mend
         elif isinstance(error, StoreDown):
-            usual = "If its disk is full, free some room; otherwise check the file's owner and mode."
-            if self.settings.redis.url:
-                usual = "Start Redis, or correct `redis.url`."
+            usual = _MEND_REDIS if self.settings.redis.url else _MEND_SQLITE
             mend = f"{error.mend or usual} The daemon recovers by itself."
         self.report("store", error is None, detail, mend=mend)
 

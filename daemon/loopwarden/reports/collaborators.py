@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from loopwarden.engine.publish import notice_id, publish_once
+from loopwarden.engine.publish import notice_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.quoting import duration
@@ -29,7 +29,7 @@ from loopwarden.model.report import (
     ReportFailure,
 )
 from loopwarden.reports.render import as_prompt
-from loopwarden.reports.solutions import close_if_settled, consultation_logs
+from loopwarden.reports.solutions import close_if_settled, consultation_logs, publish_feedback
 from loopwarden.settings.features import OWNER, EscalationSettings
 from loopwarden.workspace.commands import CommandResult, run_command
 
@@ -48,6 +48,7 @@ _NEXT_STEP_BY_VERDICT: dict[str, str] = {
 }
 
 _MANY_FILES = 6
+_ONLY_THE_CODE = "the code fails its check, and nothing points outside the code"
 _SYSTEM = re.compile(r"(?i)\b(windows|macos|darwin|ubuntu|linux|alpine|freebsd|arm64|aarch64|ios|android)\b")
 _CLASS_BY_RULE: dict[str, tuple[ProblemClass, str]] = {
     "infrastructure": ("platform", "the machinery fails, not the code"),
@@ -111,9 +112,7 @@ def classify(symptoms: Symptoms) -> Classification:
     if found := _by_rule(symptoms) or _by_jobs(symptoms) or _by_phrase(symptoms) or _by_attempts(symptoms):
         return found
     if symptoms.failure and (symptoms.failure.failures or symptoms.failure.excerpt):
-        return Classification(
-            "implementation", "the code fails its check, and nothing points outside the code"
-        )
+        return Classification("implementation", _ONLY_THE_CODE)
     return Classification("implementation", "nothing was seen that points to another class")
 
 
@@ -131,9 +130,8 @@ def _by_jobs(symptoms: Symptoms) -> Classification | None:
     red = [set(_SYSTEM.findall(job.lower())) for job in symptoms.red_jobs]
     green = {system for job in symptoms.green_jobs for system in _SYSTEM.findall(job.lower())}
     if red and green and all(systems - green for systems in red):
-        return Classification(
-            "platform", "it fails on some systems and passes on others", symptoms.red_jobs[0]
-        )
+        reason = "it fails on some systems and passes on others"
+        return Classification("platform", reason, symptoms.red_jobs[0])
     return None
 
 
@@ -279,11 +277,8 @@ class CollaboratorRunner:
             evidence=[consultation.answer or ""],
             next=f"{next_step}It is a solution only once the check passes.",
             report=question.report or None,
-            branch=loop.branch,
-            sha=loop.head,
-            url=loop.url,
         )
-        await publish_once(self._runtime.store, notice, self._runtime.settings.retention.loops)
+        await publish_feedback(self._runtime, loop, notice)
 
 
 async def _run(command: str, loop: str, question: OpenQuestion, timeout: float) -> CommandResult:

@@ -5,12 +5,12 @@ import os
 import tempfile
 import time
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
 from loopwarden.engine.consumers import run_jobs
+from loopwarden.engine.publish import notice_id
 from loopwarden.engine.runtime import Runtime
-from loopwarden.errors import CannotWrite
+from loopwarden.errors import CannotWrite, explaining_os_errors
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task, WriteReport, report_queue
 from loopwarden.model.loop import Loop
@@ -49,8 +49,7 @@ def start(runtime: Runtime) -> None:
 
 async def ensure_report(runtime: Runtime, loop: Loop) -> Path:
     """The path of the report on where the loop stands. If this daemon lacks that file, it writes it now."""
-    standing = f"{loop.name}\n{loop.episode.started}\n{loop.standing.summary}"
-    name = loop.notice or sha256(standing.encode(errors="replace")).hexdigest()[:16]
+    name = loop.notice or notice_id(loop.name, str(loop.episode.started), loop.standing.summary)
     path = runtime.settings.reports_dir / f"{name}.md"
     if not path.exists():
         await _write_report(runtime, loop, current_notice(loop) if loop.notice else None, path)
@@ -73,7 +72,7 @@ async def _write_report(runtime: Runtime, loop: Loop, notice: Notice | None, pat
 
 def write_once(path: Path, text: str) -> None:
     """The first of two writers wins, and a reader never sees half a file."""
-    try:
+    with explaining_os_errors(f"cannot write the report {path}", CannotWrite):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as draft:
             draft.write(text.encode(errors="replace"))
@@ -81,8 +80,6 @@ def write_once(path: Path, text: str) -> None:
             os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 path.hardlink_to(draft.name)
-    except OSError as error:
-        raise CannotWrite(f"cannot write the report {path}: {error.strerror}") from None
 
 
 async def expire_reports(runtime: Runtime, now: float) -> None:

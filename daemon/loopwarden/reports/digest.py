@@ -21,6 +21,7 @@ from loopwarden.tracking.progress import headline
 
 _MOST_LISTED = 15
 _COUNTED_NOTICES = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
+_TROUBLE_NOTICES = (*_COUNTED_NOTICES, Kind.RESOLVED)
 _TITLES = {
     "broken": "Broken in loopwarden itself",
     "escalated": "Needs a person",
@@ -71,13 +72,8 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
     """Faults, escalations and the inbox are listed whatever their age, because they still need a person."""
     now = time.time()
     since = max(0.0, now - since_seconds)
-    notices = [
-        each
-        for each in await runtime.archive.notices()
-        if each.time.timestamp() >= since
-        and each.kind in (*_COUNTED_NOTICES, Kind.RESOLVED)
-        and not each.repeats
-    ]
+    recent_notices = (each for each in await runtime.archive.notices() if each.time.timestamp() >= since)
+    notices = [each for each in recent_notices if each.kind in _TROUBLE_NOTICES and not each.repeats]
     troubled = {each.loop for each in notices}
     groups: dict[str, list[DigestLine]] = defaultdict(list)
     active, limits = 0, runtime.settings.rules
@@ -86,28 +82,25 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
         recent = max(loop.updated, loop.since) >= since
         active += recent
         wrong.update(loop.wrong)
-        if (recent or loop.standing.verdict is Verdict.ESCALATE) and (
-            group := _group_of(loop, troubled, limits)
-        ):
+        is_listed = recent or loop.standing.verdict is Verdict.ESCALATE
+        if is_listed and (group := _group_of(loop, troubled, limits)):
             groups[group].append(_line_for(loop, group))
     for fault in await all_faults(runtime):
         where = fault.part if fault.site == runtime.site else f"{fault.part} on {fault.site}"
-        groups["broken"].append(
-            DigestLine(loop="loopwarden", time=fault.since, summary=f"{where}: {fault.detail}")
-        )
+        summary = f"{where}: {fault.detail}"
+        groups["broken"].append(DigestLine(loop="loopwarden", time=fault.since, summary=summary))
     escalated = {line.loop for line in groups["escalated"]}
     for item in await Inbox(runtime.store).waiting():
         if item.kind not in ("escalation", "gate") or item.loop not in escalated:
-            groups["inbox"].append(
-                DigestLine(loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}")
-            )
+            summary = f"{item.kind}: {item.summary}"
+            groups["inbox"].append(DigestLine(loop=item.loop, time=item.time, summary=summary))
     for solution in await Solutions(runtime).all():
         if solution.time.timestamp() >= since:
             groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
     kinds = Counter(each.kind for each in notices)
     return Digest(
-        since=_as_datetime(since),
-        until=_as_datetime(now),
+        since=datetime.fromtimestamp(since, UTC),
+        until=datetime.fromtimestamp(now, UTC),
         active=active,
         notices={kind.value: kinds[kind] for kind in _COUNTED_NOTICES},
         groups={name: sorted(groups[name], key=lambda line: line.time) for name in _TITLES},
@@ -117,19 +110,15 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
 
 def as_text(digest: Digest) -> str:
     """The first line gives the counts, for a reader who sees no more than that."""
-    counts = [
-        f"{len(lines)} {name.replace('inbox', 'in the inbox')}"
-        for name, lines in digest.groups.items()
-        if lines
-    ]
+    groups = {name: lines for name, lines in digest.groups.items() if lines}
+    counts = [f"{len(lines)} {name.replace('inbox', 'in the inbox')}" for name, lines in groups.items()]
     span = duration((digest.until - digest.since).total_seconds())
     news = ", ".join(counts) or "nothing needs you"
     blocks = [f"Last {span}: {news} ({plural(digest.active, 'active loop')})"]
-    for name, lines in digest.groups.items():
-        if lines:
-            rows = [_row(line, digest.until) for line in lines[:_MOST_LISTED]]
-            rows += [f"  and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
-            blocks.append("\n".join([_TITLES[name], *rows]))
+    for name, lines in groups.items():
+        rows = [_row(line, digest.until) for line in lines[:_MOST_LISTED]]
+        rows += [f"  and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
+        blocks.append("\n".join([_TITLES[name], *rows]))
     if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
         blocks.append(f"Notices: {', '.join(sent)}")
     if wrong := [f"{rule} {count}" for rule, count in digest.wrong.items()]:
@@ -157,7 +146,7 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
         summary, when = "", loop.updated
     return DigestLine(
         loop=loop.name,
-        time=_as_datetime(when),
+        time=datetime.fromtimestamp(when, UTC),
         summary=summary,
         rule=loop.standing.rule,
         report=loop.report,
@@ -170,7 +159,3 @@ def _row(line: DigestLine, now: datetime) -> str:
     row = f"  {one_line(short(line.loop), 100)}  ({ago} ago)  {one_line(line.summary, 200)}".rstrip()
     receipt = [one_line(each, 300) for each in unsigned_lines(line.receipt)]
     return "\n    ".join(filter(None, [row, *receipt, line.report]))
-
-
-def _as_datetime(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -55,8 +55,8 @@ _LINE_DECODER = msgspec.json.Decoder(ExportedEvent | ExportedState)
 
 async def export_of(runtime: Runtime, loop: str) -> list[ExportHeader | ExportedEvent | ExportedState]:
     """The events up to the loop's latest alarm. If they do not reproduce it, the stored state is added."""
-    stored = (await runtime.store.load([key := ALARM_PREFIX + loop])).documents.get(key)
-    alarm = msgspec.json.decode(stored.body, type=AlarmCause) if stored else None
+    stored = (await runtime.store.load([key := ALARM_PREFIX + loop])).body_of(key)
+    alarm = msgspec.json.decode(stored, type=AlarmCause) if stored else None
     outcome, events = _events_until(alarm, await runtime.archive.history(loop), loop)
     repository = runtime.part(RepositoryRules).of(loop)
     header = ExportHeader(
@@ -133,10 +133,8 @@ def play_export(
     """Limits in the caller's settings win over the export's, and ``rules`` replace its repository's."""
     limits = parse_as(Limits, header.rules | settings.rules.model_dump(exclude_unset=True), "the export")
     rules = rules or parse_as(RulesFile, header.repository, "the export")
-    replay = Replay(
-        settings.model_copy(update={"rules": limits, "mode": "enforce" if header.enforce else "observe"}),
-        rules.for_all(limits),
-    )
+    mode = "enforce" if header.enforce else "observe"
+    replay = Replay(settings.model_copy(update={"rules": limits, "mode": mode}), rules.for_all(limits))
     for line in lines:
         if isinstance(line, ExportedState):
             replay.documents = {key: bytes(body) for key, body in line.documents.items()}

@@ -198,9 +198,8 @@ def _with_final_numbers(records: Sequence[Record]) -> list[tuple[Record, Attempt
         pairs.append((record, attempt))
     lowest: dict[int, int] = {}
     for _, attempt in reversed(pairs):
-        attempt.number = lowest[attempt.series] = min(
-            attempt.number, lowest.get(attempt.series, attempt.number)
-        )
+        attempt.number = min(attempt.number, lowest.get(attempt.series, attempt.number))
+        lowest[attempt.series] = attempt.number
     return pairs
 
 

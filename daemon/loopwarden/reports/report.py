@@ -61,9 +61,8 @@ async def build_report(
     began = _start_of(series) or notice.time
     problem = _problem_of(loop, series, failure, history)
     problem.environment = _environment(loop, notice, series, failure, local and _is_on_this_machine(loop))
-    if loop.kind == "schedule" and (
-        schedule := settings.schedules.get(loop.name.removeprefix(SCHEDULE_PREFIX))
-    ):
+    schedule = settings.schedules.get(loop.name.removeprefix(SCHEDULE_PREFIX))
+    if schedule and loop.kind == "schedule":
         problem.check = quote(schedule.check, _COMMAND_SIZE) if schedule.check else problem.check
         problem.environment["folder"] = str(schedule.path)
     jobs = series.attempts[-1].runs.values() if series.attempts else ()
@@ -195,6 +194,7 @@ def _environment(
         head = git.head() if git.branch() == branch else None
     versions = dict.fromkeys(map(" ".join, _TOOL_VERSION.findall(failure.output if failure else "")))
     sources = {each.event.source for each in series.records if each.event}
+    agents = sorted(each.removeprefix("hook:") for each in sources if each.startswith("hook:"))
     facts = {
         "repository": forge and forge.repository,
         "folder": folder and folder.path,
@@ -205,9 +205,7 @@ def _environment(
         "head": head and head[:12],
         "tool": failure and failure.triage.tool != REVIEW and failure.triage.tool,
         "versions": ", ".join(versions),
-        "agent": ", ".join(
-            sorted(each.removeprefix("hook:") for each in sources if each.startswith("hook:"))
-        ),
+        "agent": ", ".join(agents),
     }
     return {name: value for name, value in facts.items() if isinstance(value, str) and value}
 
@@ -217,9 +215,8 @@ def _last_calls(series: Series) -> list[str]:
     for record in series.records:
         event = record.event
         if isinstance(event, events.Command):
-            calls.append(
-                one_line(event.command, 160) + (f"  (exit {event.exit_code})" * bool(event.exit_code))
-            )
+            ending = f"  (exit {event.exit_code})" if event.exit_code else ""
+            calls.append(one_line(event.command, 160) + ending)
         elif isinstance(event, events.Tool):
             calls.append(one_line(f"{event.name} {event.input or ''}", 160) + "  (failed)" * (not event.ok))
         elif isinstance(event, events.Edit) and not event.ok:
@@ -232,9 +229,8 @@ def _last_calls(series: Series) -> list[str]:
 
 def pattern_of(rule: str | None, series: Series, attempts: Sequence[ReportAttempt]) -> LoopPattern:
     changes = [each.files for each in attempts if each.files]
-    fingerprints = [
-        each.failure.fingerprint for each in attempts if each.failure and each.failure.fingerprint
-    ]
+    failures = (each.failure for each in attempts if each.failure)
+    fingerprints = [each.fingerprint for each in failures if each.fingerprint]
     pattern = LoopPattern(
         rule=rule,
         meaning=RULES[rule].meaning if rule in RULES else None,

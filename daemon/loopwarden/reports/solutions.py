@@ -41,9 +41,8 @@ _LIKENESSES = ("the same failure", "the same test or diagnostic", "a similar mes
 
 class Solutions:
     def __init__(self, runtime: Runtime) -> None:
-        self._stored = Collection(
-            runtime.store, "solution", Solution, runtime.settings.escalation.keep_solutions
-        )
+        ttl = runtime.settings.escalation.keep_solutions
+        self._stored = Collection(runtime.store, "solution", Solution, ttl)
 
     async def all(self) -> list[Solution]:
         """The newest comes first."""
@@ -212,10 +211,8 @@ def _is_same_failure(now: ReportFailure, earlier: ReportFailure | None) -> bool:
 
 
 def _shares_an_id(now: ReportFailure, earlier: ReportFailure) -> bool:
-    ids = {each.id for each in now.failures}
-    return (
-        now.tool is not None and now.tool == earlier.tool and any(each.id in ids for each in earlier.failures)
-    )
+    shared = {each.id for each in now.failures} & {each.id for each in earlier.failures}
+    return now.tool is not None and now.tool == earlier.tool and bool(shared)
 
 
 def _shares_a_message(now: ReportFailure, earlier: ReportFailure) -> bool:
@@ -272,8 +269,11 @@ async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None
         summary=f"this failure was solved before ({origin_of(solution)})",
         evidence=[solution_lines(solution)],
         next="See whether the same cause is back before you try anything else.",
-        branch=loop.branch,
-        sha=loop.head,
-        url=loop.url,
     )
+    await publish_feedback(runtime, loop, notice)
+
+
+async def publish_feedback(runtime: Runtime, loop: Loop, notice: Notice) -> None:
+    """Publish the notice once, with the loop's branch, commit and address."""
+    notice = replace(notice, branch=loop.branch, sha=loop.head, url=loop.url)
     await publish_once(runtime.store, notice, runtime.settings.retention.loops)

@@ -228,12 +228,9 @@ class _DaemonProcess:
 
     def background(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
         task = asyncio.create_task(work)
-
-        async def end() -> None:
-            task.cancel()
-            await asyncio.wait([task])
-
-        self._stack.push_async_callback(end)
+        # The stack runs these in reverse order: it cancels the task, and then waits for it.
+        self._stack.push_async_callback(asyncio.wait, [task])
+        self._stack.callback(task.cancel)
         return task
 
 

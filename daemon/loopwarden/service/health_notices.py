@@ -98,13 +98,9 @@ class HealthNotices:
             await self._load_announced()
         self._update_incidents(now)
         self._detect_emptied_store(now)
-        try:
+        with suppress(StoreDown, NewerFormat):
             await self._publish(now)
-        except (StoreDown, NewerFormat):
-            await self._send_directly()
-        else:
-            if self._guest:
-                await self._send_directly()
+        await self._send_directly()  # Only a guest's notices, or those that the store refused, are left.
 
     async def _load_announced(self) -> None:
         """Loads the faults that this process had announced before its restart or reload."""
@@ -139,9 +135,8 @@ class HealthNotices:
                 del self._incidents[part]
                 if incident.announced:
                     self._recoveries[part].append(now)
-                    self._unsent.append(
-                        _UnsentNotice(_recovered_notice(incident, now, exists=health is not None))
-                    )
+                    notice = _recovered_notice(incident, now, exists=health is not None)
+                    self._unsent.append(_UnsentNotice(notice))
 
     def _recovery_seconds(self, part: str, incident: _Incident, now: float) -> float:
         """Returns how long a component must work to have recovered. Each relapse makes that longer."""
@@ -187,9 +182,8 @@ class HealthNotices:
         announced_by_others = {fault.part for each in board.others(site, now) for fault in each.announced}
         for each in unsent:
             notice, mark = each.notice, f"health:{each.notice.id}"
-            if mark not in loaded.marks and (
-                notice.rule == "emptied" or notice.part not in announced_by_others
-            ):
+            is_news = notice.rule == "emptied" or notice.part not in announced_by_others
+            if is_news and mark not in loaded.marks:
                 commit.marks += {mark, *[await handle.sent_key(notice) for handle in each.delivered_to]}
                 add_notice(commit, notice)
         board.sites = {

@@ -6,25 +6,23 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import IO
 
-from loopwarden.errors import BadSettings, CannotWrite, Unreachable
+from loopwarden.errors import BadSettings, CannotWrite, Unreachable, explaining_os_errors
 
 # A command that only looks at the lock holds it for an instant.
 _LOCK_WAIT_SECONDS = 0.3
 
 
 def make_private(folder: Path) -> None:
-    try:
+    with explaining_os_errors(f"state_dir: cannot use {folder}", BadSettings):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if folder.stat().st_uid != os.geteuid():
             raise PermissionError(0, "it belongs to another user")
         folder.chmod(0o700)
-    except OSError as error:
-        raise BadSettings(f"state_dir: cannot use {folder}: {error.strerror}") from None
 
 
 @contextmanager
@@ -50,12 +48,10 @@ def _is_still_at(lock: IO[str], path: Path) -> bool:
 def _try_lock(lock: IO[str]) -> bool:
     deadline = time.monotonic() + _LOCK_WAIT_SECONDS
     while time.monotonic() < deadline:
-        try:
+        with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            time.sleep(0.02)
-        else:
             return True
+        time.sleep(0.02)
     return False
 
 
@@ -77,9 +73,7 @@ def access_token(state_dir: Path) -> str:
 def _stored_random_value(path: Path) -> str:
     """Returns the random value in that file, which is written on first use."""
     if not (path.exists() and path.stat().st_size):
-        try:
+        with explaining_os_errors(f"cannot write {path}", CannotWrite):
             path.touch(mode=0o600)
             path.write_text(secrets.token_urlsafe(32) + "\n")
-        except OSError as error:
-            raise CannotWrite(f"cannot write {path}: {error.strerror}") from None
     return path.read_text().strip()

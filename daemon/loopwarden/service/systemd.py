@@ -12,9 +12,7 @@ from loopwarden.autostart import UNIT
 
 
 def unit_path(system: bool) -> Path:
-    if system:
-        return Path("/etc/systemd/system") / UNIT
-    return locations.user_unit(UNIT)
+    return Path("/etc/systemd/system") / UNIT if system else locations.user_unit(UNIT)
 
 
 def unit_text(system: bool, program: Sequence[str], environment: Mapping[str, str]) -> str:

@@ -36,10 +36,6 @@ _TYPES = {
 }
 
 
-def _type_of(message: Message) -> str:
-    return "success" if message.rule == "recovered" else _TYPES.get(kind_of(message), "info")
-
-
 def _ending_of(message: Message) -> str:
     """The last lines of the message's text, which say where to look and what to do."""
     if not isinstance(message, Notice) or message.kind is Kind.DIGEST:
@@ -74,7 +70,7 @@ class AppriseSink(Sink[AppriseSinkSettings]):
             "title": disarm_markup(title_of(message)),
             "body": disarm_markup(text_of(message).removesuffix(ending).rstrip()),
             "ending": disarm_markup(ending),
-            "type": _type_of(message),
+            "type": "success" if message.rule == "recovered" else _TYPES.get(kind_of(message), "info"),
             "reached": sorted(reached),
         }
         # The script is run by its path, because `-m` would import this package and with it the engine.

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Self
 
-import msgspec
 from msgspec import Struct
 
 from loopwarden.engine.documents import Collection
@@ -12,9 +11,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sinks import Message, id_of
-from loopwarden.store.protocol import Commit, Entry, Write
-
-_PREFIX = "undelivered"
+from loopwarden.store.protocol import Commit, Entry
 
 
 class DeadLetter(Struct, kw_only=True):
@@ -55,11 +52,9 @@ class DeadLetter(Struct, kw_only=True):
 
 
 def dead_letters(runtime: Runtime) -> Collection[DeadLetter]:
-    return Collection(runtime.store, _PREFIX, DeadLetter, runtime.settings.retention.loops)
+    return Collection(runtime.store, "undelivered", DeadLetter, runtime.settings.retention.loops)
 
 
 async def store_dead_letters(runtime: Runtime, letters: Iterable[DeadLetter]) -> None:
-    """Stores them all in one commit."""
-    ttl = runtime.settings.retention.loops
-    writes = {f"{_PREFIX}:{each.key}": Write(msgspec.json.encode(each), ttl) for each in letters}
+    writes = dead_letters(runtime).writes({each.key: each for each in letters})
     await runtime.store.commit(Commit(writes=writes))

@@ -32,18 +32,14 @@ def _append(path: Path, content: bytes, sync: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Opening a pipe that nobody reads must fail at once instead of blocking.
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
-    try:
+    with os.fdopen(descriptor, "wb") as file:
         os.set_blocking(descriptor, True)
         status = os.fstat(descriptor)
         regular = stat.S_ISREG(status.st_mode)
-        if regular and status.st_size and _ends_mid_line(path):
-            content = b"\n" + content
-        while content:
-            content = content[os.write(descriptor, content) :]
+        file.write(b"\n" + content if regular and status.st_size and _ends_mid_line(path) else content)
+        file.flush()
         if regular and sync:
             os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _ends_mid_line(path: Path) -> bool:

@@ -10,7 +10,6 @@ import os
 import socket
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from hashlib import pbkdf2_hmac
 from typing import Any
@@ -20,24 +19,14 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from loopwarden.engine.consumers import acknowledge
 from loopwarden.engine.documents import Collection, notice_in
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.outcomes import Outcome
 from loopwarden.settings.sinks import SinkSection
 from loopwarden.sinks import Message, Sink
 from loopwarden.sinks.dead_letters import DeadLetter, store_dead_letters
-from loopwarden.store.protocol import (
-    ABSENT,
-    BEGINNING,
-    NOTICES,
-    OUTCOMES,
-    Commit,
-    Conflict,
-    Entry,
-    Receipt,
-    Write,
-    split_id,
-)
+from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Receipt, split_id
 
 log = logging.getLogger(__name__)
 
@@ -197,7 +186,7 @@ class GroupReader:
         self._store = runtime.store
         self._stream = stream
         self._group = group
-        self._key = f"sink-position:{group}:{stream}"
+        self._positions = Collection(runtime.store, f"sink-position:{group}", _GroupPosition, _TTL_SECONDS)
         self._position = _GroupPosition()
         self._finished: list[str] = []
         self._identity: str | None = None
@@ -207,7 +196,7 @@ class GroupReader:
         before, self._identity = self._identity, await self._store.identity()
         if before not in (None, self._identity):
             start = BEGINNING  # The store was emptied, so all that it holds is new.
-        if stored := await self._load():
+        if stored := await self._positions.get(self._stream):
             await self._store.join(self._stream, self._group, BEGINNING)
             self._position = stored
             return
@@ -219,12 +208,11 @@ class GroupReader:
         elif not await self._store.backlog(self._stream, self._group):
             self._position = _GroupPosition(end)
         # Another daemon that shares the sink may have stored a later position meanwhile.
-        with suppress(Conflict):
-            await self._store.commit(Commit(versions={self._key: ABSENT}, writes=self._writes()))
+        await self._positions.update(self._stream, lambda stored: stored or self._position)
 
     async def leave(self) -> None:
         await self._store.leave(self._stream, self._group)
-        await self._store.commit(Commit(writes={self._key: Write(None)}))
+        await self._positions.put(self._stream, None)
 
     async def take(self, count: int, *, reclaim: bool, block: float = 0) -> list[Entry] | None:
         """Entries that the sink is owed, or None if there are no more. Each must be passed to ``finish``."""
@@ -259,28 +247,15 @@ class GroupReader:
             return
         self._position.owed.difference_update(self._finished)
         receipts = [Receipt(self._stream, self._group, entry_id) for entry_id in self._finished]
-        while True:
-            try:
-                await self._store.commit(Commit(writes=self._writes(), receipts=receipts))
-            except Conflict as conflict:
-                receipts = [receipt for receipt in receipts if receipt not in conflict.acknowledged]
-            else:
-                self._finished = []
-                return
+        await acknowledge(self._store, receipts, self._positions.writes({self._stream: self._position}))
+        self._finished = []
 
     async def _without_repeats(self, entries: Sequence[Entry]) -> list[Entry]:
         if split_id(entries[0].id) > split_id(self._position.last):
             return list(entries)
         # The whole store may have been rolled back, so the position in memory cannot be trusted.
-        self._position = position = await self._load() or _GroupPosition()
+        self._position = position = await self._positions.get(self._stream) or _GroupPosition()
         last = split_id(position.last)
         repeats = {each.id for each in entries if split_id(each.id) <= last} - position.owed
         self._finished += repeats
         return [entry for entry in entries if entry.id not in repeats]
-
-    async def _load(self) -> _GroupPosition | None:
-        document = (await self._store.load([self._key])).documents.get(self._key)
-        return msgspec.json.decode(document.body, type=_GroupPosition) if document else None
-
-    def _writes(self) -> dict[str, Write]:
-        return {self._key: Write(msgspec.json.encode(self._position), _TTL_SECONDS)}

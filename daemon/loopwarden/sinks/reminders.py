@@ -14,7 +14,7 @@ from loopwarden.engine.publish import add_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.store.protocol import ABSENT, NOTICES, Commit, Conflict, Entry, Receipt, Write
+from loopwarden.store.protocol import NOTICES, Commit, Conflict, Entry, Receipt, Write
 
 REMINDERS = "reminders"
 """The name of the consumer group, and of the timer."""
@@ -58,14 +58,10 @@ async def send_reminders(runtime: Runtime) -> None:
 async def _repeat(runtime: Runtime, notice_id: str) -> None:
     """The commit checks the document's version, so only one daemon publishes the reminder."""
     key, settings, now = f"reminder:{notice_id}", runtime.settings.notify, await runtime.store.now()
-    document = (await runtime.store.load([key])).documents.get(key)
-    commit = Commit(
-        versions={key: document.version if document else ABSENT},
-        writes={key: Write(None)},
-        due={(REMINDERS, notice_id): None},
-    )
-    if document is not None:
-        reminder = msgspec.json.decode(document.body, type=_Reminder)
+    loaded = await runtime.store.load([key])
+    commit = Commit({key: loaded.version_of(key)}, {key: Write(None)}, due={(REMINDERS, notice_id): None})
+    if body := loaded.body_of(key):
+        reminder = msgspec.json.decode(body, type=_Reminder)
         if reminder.due > now:
             return
         loop = await runtime.archive.loop(reminder.notice.loop)

@@ -154,18 +154,14 @@ class RedisStore:
         self, stream: str, group: str, consumer: str, idle: float, count: int = 500
     ) -> list[Entry]:
         claim = self._script("reclaim", self._keys.stream(stream), group, consumer, int(idle * 1000), count)
-        return to_entries(await _none_if_refused("NOGROUP", claim) or [])
+        return to_entries(await _in_group(claim) or [])
 
     async def oldest_pending(self, stream: str, group: str) -> str | None:
-        rows = await _none_if_refused(
-            "NOGROUP", self._call("XPENDING", self._keys.stream(stream), group, "-", "+", 1)
-        )
+        rows = await _in_group(self._call("XPENDING", self._keys.stream(stream), group, "-", "+", 1))
         return str(rows[0][0].decode()) if rows else None
 
     async def touch(self, stream: str, group: str, consumer: str, ids: Sequence[str]) -> None:
-        await _none_if_refused(
-            "NOGROUP", self._script("touch", self._keys.stream(stream), group, consumer, *ids)
-        )
+        await _in_group(self._script("touch", self._keys.stream(stream), group, consumer, *ids))
 
     async def backlog(self, stream: str, group: str) -> int:
         return int(await self._script("backlog", self._keys.stream(stream), group))
@@ -225,12 +221,12 @@ def _limits(count: int, block: float) -> tuple[Argument, ...]:
     return ("COUNT", count, "BLOCK", milliseconds(block)) if block > 0 else ("COUNT", count)
 
 
-async def _none_if_refused(code: str, call: Awaitable[Any]) -> Any:
-    """Returns the reply, or None if Redis refused with that code."""
+async def _in_group(call: Awaitable[Any]) -> Any:
+    """Returns the reply, or None if the consumer group does not exist."""
     try:
         return await call
     except RedisRefused as refusal:
-        if refusal.code != code:
+        if refusal.code != "NOGROUP":
             raise
         return None
 

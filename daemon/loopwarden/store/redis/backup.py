@@ -75,6 +75,10 @@ class Hold:
         return await self._link.script("hold", keys, [self.holder, _MILLISECONDS, int(renewing)])
 
 
+Via = RedisConnection | Hold
+"""Where commands go: straight to Redis, or through a hold, which they renew."""
+
+
 @asynccontextmanager
 async def holding(link: RedisConnection, keys: Keys) -> AsyncIterator[Hold]:
     hold = Hold(link, keys)
@@ -86,13 +90,11 @@ async def holding(link: RedisConnection, keys: Keys) -> AsyncIterator[Hold]:
             await link.script("lease", [keys.hold], [hold.holder])
 
 
-async def key_pages(via: RedisConnection | Hold, start: str, glob: str = "") -> AsyncIterator[list[str]]:
+async def key_pages(via: Via, start: str, glob: str = "") -> AsyncIterator[list[str]]:
     """Yields the keys that begin with ``start`` and then match ``glob``. A key may come twice."""
-    cursor = None
+    cursor, pattern = None, starting_with(start, glob)
     while cursor != b"0":
-        cursor, names = await via.call(
-            "SCAN", cursor or 0, "MATCH", starting_with(start, glob), "COUNT", 2000
-        )
+        cursor, names = await via.call("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 2000)
         if names:
             yield [name.decode() for name in names]
 
@@ -106,8 +108,7 @@ async def dump(link: RedisConnection, keys: Keys, save: Callable[[Record], None]
         async for record in _all_but_marks(hold, keys):
             save(record)
     async for page in key_pages(link, keys.marks):
-        replies = await link.pipeline(_with_expiry(page, "GET"))
-        for key, (last_hold, expires) in zip(page, pairs(replies), strict=True):
+        for key, last_hold, expires in await _with_expiry(link, page, "GET"):
             if expires > 0 and last_hold is not None and int(last_hold) < hold.number:
                 save(SavedMark(key.removeprefix(keys.marks), expires / 1000))
 
@@ -120,15 +121,12 @@ async def _all_but_marks(hold: Hold, keys: Keys) -> AsyncIterator[Record]:
         return [name for name in names if name.startswith(start)]
 
     for page in _pages(under(keys.documents), _PAGE):
-        for key, (value, expires) in zip(
-            page, pairs(await hold.pipeline(_with_expiry(page, "GET"))), strict=True
-        ):
+        for key, value, expires in await _with_expiry(hold, page, "GET"):
             if value is not None and expires != -2:
                 expiry = None if expires == -1 else expires / 1000
                 yield SavedDocument(key.removeprefix(keys.documents), expiry, value[VERSION_LENGTH:])
     for page in _pages(under(keys.histories), _HISTORIES_A_PAGE):
-        replies = await hold.pipeline(_with_expiry(page, "LRANGE", 0, -1))
-        for key, (records, expires) in zip(page, pairs(replies), strict=True):
+        for key, records, expires in await _with_expiry(hold, page, "LRANGE", 0, -1):
             if records and expires > 0:
                 yield SavedHistory(key.removeprefix(keys.histories), expires / 1000, records)
     for key in under(keys.timers):
@@ -167,11 +165,12 @@ async def _group(hold: Hold, key: str, info: dict[bytes, bytes]) -> SavedGroup:
     return group
 
 
-def _with_expiry(keys: list[str], command: str, *arguments: int) -> list[Command]:
+async def _with_expiry(via: Via, keys: list[str], command: str, *arguments: int) -> list[tuple[Any, ...]]:
+    """Returns each key with the command's reply, and with the millisecond at which the key expires."""
     commands: list[Command] = []
     for key in keys:
         commands += [(command, key, *arguments), ("PEXPIRETIME", key)]
-    return commands
+    return [(key, *reply) for key, reply in zip(keys, pairs(await via.pipeline(commands)), strict=True)]
 
 
 def _pages(keys: list[str], size: int) -> Iterator[list[str]]:
@@ -190,9 +189,8 @@ async def restore(link: RedisConnection, keys: Keys, records: Iterable[Record], 
             while page := list(islice(commands, _PAGE)):
                 await hold.pipeline(page)
             arguments = (hold.holder, FORMAT, keys.root, staged.root, starting_with(staged.root))
-            result = await link.script(
-                "publish", [keys.hold, keys.store, *streams], arguments, _PUBLISH_SECONDS
-            )
+            checked = [keys.hold, keys.store, *streams]
+            result = await link.script("publish", checked, arguments, _PUBLISH_SECONDS)
             if result != b"ok":
                 raise NotEmpty(where) if result == b"occupied" else hold.lost()
         except BaseException:
@@ -213,7 +211,7 @@ async def _empty_streams(hold: Hold, keys: Keys, where: str) -> list[str]:
     return streams
 
 
-async def _delete_keys(via: RedisConnection | Hold, start: str) -> None:
+async def _delete_keys(via: Via, start: str) -> None:
     async for page in key_pages(via, start):
         await via.call("DEL", *page)
 

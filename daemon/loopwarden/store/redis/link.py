@@ -251,19 +251,15 @@ def _primary_finder(url: str, options: dict[str, Any], failover: Failover) -> Pr
     service = unquote(re.sub(r":\d*$", "", urlsplit(url).netloc.rpartition("@")[2]))
     tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
     credentials = {"username": failover.sentinel_username, "password": failover.sentinel_password}
-    return PrimaryFinder(
-        service, failover.sentinels, {"ssl": url.startswith("rediss:"), **tls, **credentials}
-    )
+    return PrimaryFinder(service, failover.sentinels, {"ssl": url.startswith("rediss:")} | tls | credentials)
 
 
 def _parse(url: str) -> dict[str, Any]:
     """No message quotes the URL: in a malformed one, any part may be a piece of the password."""
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         if parts.path if parts.scheme == "unix" else _is_tcp_address(url):
             return dict(parse_url(url))
-    except ValueError:
-        pass
     raise BadSettings(
         "redis.url must look like redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... for TLS, or"
         " unix://PATH. Percent-encode any / ? # or @ in the password."

@@ -22,9 +22,8 @@ from loopwarden.store.sqlite.tables import decode_fields, encode_fields, to_id, 
 
 
 def dump(db: Connection, now: float) -> Iterator[Record]:
-    for key, expires, body in db.execute(
-        "SELECT key, expires, body FROM documents WHERE expires > ?", (now,)
-    ):
+    query = "SELECT key, expires, body FROM documents WHERE expires > ?"
+    for key, expires, body in db.execute(query, (now,)):
         yield SavedDocument(key, None if expires == math.inf else expires, body)
     for key, expires in db.execute("SELECT key, expires FROM marks WHERE expires > ?", (now,)):
         yield SavedMark(key, expires)
@@ -71,16 +70,13 @@ def _insert(db: Connection, record: Record, version: str) -> None:
             db.execute("REPLACE INTO marks VALUES (?, ?)", (key, expires))
         case SavedHistory(key, expires, bodies):
             db.execute("INSERT INTO histories VALUES (?, ?, ?)", (key, len(bodies), expires))
-            db.executemany(
-                "INSERT INTO records VALUES (?, ?, ?)", [(key, *item) for item in enumerate(bodies)]
-            )
+            rows = [(key, number, body) for number, body in enumerate(bodies)]
+            db.executemany("INSERT INTO records VALUES (?, ?, ?)", rows)
         case SavedTimer(timer, key, due):
             db.execute("REPLACE INTO timers VALUES (?, ?, ?)", (timer, key, math.inf if due is None else due))
         case SavedEntry(stream, entry_id, fields):
-            db.execute(
-                "INSERT INTO entries VALUES (?, ?, ?)",
-                (stream, _exact_position(entry_id), encode_fields(fields)),
-            )
+            entry = (stream, _exact_position(entry_id), encode_fields(fields))
+            db.execute("INSERT INTO entries VALUES (?, ?, ?)", entry)
         case SavedStream(stream, last_id, groups):
             db.execute("INSERT INTO streams VALUES (?, ?)", (stream, _exact_position(last_id)))
             for group in groups:

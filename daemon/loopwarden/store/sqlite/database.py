@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
+from loopwarden.errors import explaining_os_errors
 from loopwarden.store.protocol import FORMAT, StoreDamaged, StoreDown, check_format
 
 _BUSY_MILLISECONDS = 5000
@@ -123,9 +124,8 @@ class Database:
         main = found.get(str(self.path))
         size, changed = (main.st_size, main.st_mtime_ns) if main else (0, 0)
         if size < self._file_state[0]:
-            (needed,) = db.execute(
-                "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-            ).fetchone()
+            query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+            (needed,) = db.execute(query).fetchone()
             if size < max(needed, 1):
                 raise self._damaged("the file was cut short")
         log = found.get(self._log)
@@ -212,13 +212,11 @@ def _open(path: Path) -> sqlite3.Connection:
 
 def _create_private(path: Path) -> None:
     """SQLite gives its log and its index the mode of the main file."""
-    try:
+    with explaining_os_errors(f"The store {path} cannot be made", StoreDown):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Closing any descriptor of a file drops this process's locks on it, so never open one in use.
         if not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-    except OSError as error:
-        raise StoreDown(f"The store {path} cannot be made: {error.strerror}") from error
 
 
 def _enable_wal(db: sqlite3.Connection) -> None:

@@ -111,9 +111,8 @@ def take(db: Connection, stream: str, group: str, count: int, now: float) -> lis
         join(db, stream, group, to_id(0))
     rows = _after(db, stream, cursor or 0, count)
     if rows:
-        db.executemany(
-            "INSERT INTO pending VALUES (?, ?, ?, ?)", [(stream, group, at, now) for at, _ in rows]
-        )
+        taken = [(stream, group, position, now) for position, _ in rows]
+        db.executemany("INSERT INTO pending VALUES (?, ?, ?, ?)", taken)
         db.execute("REPLACE INTO cursors VALUES (?, ?, ?)", (stream, group, rows[-1][0]))
     return _entries(rows)
 
@@ -223,10 +222,9 @@ def keys(db: Connection, prefix: str, start: str) -> list[str]:
 
 def apply(db: Connection, commit: Commit, now: float) -> None:
     """Raises Conflict, on which the caller rolls back."""
-    if not db.execute(
-        "INSERT OR IGNORE INTO commits VALUES (?, ?)", (commit.token, now + TOKEN_TTL)
-    ).rowcount:
-        return
+    token = db.execute("INSERT OR IGNORE INTO commits VALUES (?, ?)", (commit.token, now + TOKEN_TTL))
+    if not token.rowcount:
+        return  # This commit was applied before.
     not_pending = acknowledge(db, commit.receipts)
     if not_pending or _has_conflict(db, commit, now):
         raise Conflict(not_pending)
@@ -268,22 +266,11 @@ def _extend_histories(db: Connection, commit: Commit, now: float) -> None:
         " DO UPDATE SET appended = excluded.appended, expires = excluded.expires",
         [(key, appended, now + commit.history_ttl) for key, appended in after.items()],
     )
-    db.executemany(
-        "INSERT INTO records VALUES (?, ?, ?)",
-        [
-            (key, *record)
-            for key, records in added.items()
-            for record in enumerate(records, before.get(key, 0))
-        ],
-    )
-    db.executemany(
-        "DELETE FROM records WHERE history = ? AND number < ?",
-        [
-            (key, total - commit.history_length)
-            for key, total in after.items()
-            if total > commit.history_length
-        ],
-    )
+    for key, records in added.items():
+        rows = [(key, number, body) for number, body in enumerate(records, before.get(key, 0))]
+        db.executemany("INSERT INTO records VALUES (?, ?, ?)", rows)
+        if (surplus := after[key] - commit.history_length) > 0:
+            db.execute("DELETE FROM records WHERE history = ? AND number < ?", (key, surplus))
 
 
 def _set_timers(db: Connection, commit: Commit) -> None:
