@@ -51,6 +51,7 @@ class OutcomeJson(TypedDict):
     type: str | None
     time: str
     receipt: str | None
+    short_reason: NotRequired[str]
 
 
 class NoticeJson(TypedDict):

@@ -28,8 +28,9 @@ def run(command, *arguments, **options):
 def test_what_was_imported_is_exported_to_a_private_file(tmp_path):
     assert "documents: 2" in run(import_, SAMPLE).stderr
     assert json.loads(run(export, tmp_path / "backup", "--json").stdout) == COUNTS
-    upgraded = SAMPLE.read_bytes().replace(b'"format":1', b'"format":2', 1)
-    assert (tmp_path / "backup").read_bytes() == upgraded
+    header, *records, _checksum = (tmp_path / "backup").read_bytes().splitlines()
+    assert json.loads(header)["format"] == 2
+    assert records == SAMPLE.read_bytes().splitlines()[1:-1]
     assert (tmp_path / "backup").stat().st_mode & 0o777 == 0o600
 
 

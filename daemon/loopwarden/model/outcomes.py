@@ -2,9 +2,8 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 __all__ = ["Dismissal", "Outcome", "Status", "Verdict"]
 
@@ -37,14 +36,7 @@ class Verdict(StrEnum):
 _SEVERITY = {Verdict.DONE: 0, Verdict.OK: 0, Verdict.WARN: 1, Verdict.STOP: 2, Verdict.ESCALATE: 3}
 
 
-class ReasonParts(NamedTuple):
-    """The parts of a reason that ends with a finding's summary."""
-
-    lead: str
-    summary: str
-
-
-class Outcome(Struct, kw_only=True, dict=True):
+class Outcome(Struct, kw_only=True):
     event: str
     loop: str | None
     status: Status
@@ -57,9 +49,8 @@ class Outcome(Struct, kw_only=True, dict=True):
     time: datetime
     receipt: str | None = None
     """For a ``claim``: how things stand, for the person, unless all is well or they were told already."""
-
-    reason_parts = None  # type: ReasonParts | None
-    """Set on a fresh denial, for the hook's reply. It is not a field, so it is never stored or sent."""
+    short_reason: str | UnsetType = UNSET
+    """For a denial whose reason quotes the verdict: the rest of the reason, to show beside the notice."""
 
 
 class Dismissal(Struct, kw_only=True):

@@ -153,8 +153,8 @@ class _Batch:
             time=arrival.time,
             receipt=context.receipt,
         )
-        if outcome.deny:
-            outcome.reason_parts = result.reason_parts
+        if outcome.deny and result.quotes == loop.standing.summary:
+            outcome.short_reason = result.short_reason
         self._decision.notices += context.notices
         self._decision.jobs += context.jobs
         for name, (opened, _) in context.before.items():

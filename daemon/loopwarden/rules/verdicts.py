@@ -19,7 +19,7 @@ from loopwarden.model.limits import RULE_NAMES
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind
-from loopwarden.model.outcomes import ReasonParts, Status, Verdict
+from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
 from loopwarden.tracking import schedule
 from loopwarden.tracking.context import EventResult, RuleContext
@@ -54,7 +54,7 @@ def apply(context: RuleContext) -> EventResult:
 
 
 def _result_of(finding: Finding, *, deny: bool) -> EventResult:
-    return EventResult(Status.COUNTED, finding.summary, deny, ReasonParts("", finding.summary))
+    return EventResult(Status.COUNTED, finding.summary, deny, quotes=finding.summary)
 
 
 def _findings(context: RuleContext) -> dict[Finding, Any]:

@@ -11,7 +11,7 @@ from loopwarden.model.history import CheckRecord
 from loopwarden.model.jobs import QueuedJob, WriteReport, report_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.model.outcomes import ReasonParts, Status, Verdict
+from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.policy import Policy
 from loopwarden.tracking.documents import Documents
 from loopwarden.tracking.progress import Trend
@@ -25,7 +25,9 @@ class EventResult(NamedTuple):
     status: Status
     reason: str
     deny: bool = False
-    reason_parts: ReasonParts | None = None
+    quotes: str | None = None
+    """The summary of a finding, if the reason ends with one."""
+    short_reason: str = ""
 
 
 def counted(reason: str) -> EventResult:

@@ -130,9 +130,8 @@ class Replies:
             return None
         loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
         notices = [self._deliver_verdict(hook, loop)] if loop and loop.standing.verdict.severity else []
-        reason, parts = denial.reason, denial.reason_parts
-        if parts and notices and parts.summary == notices[0].summary:
-            reason = parts.lead  # The notice is printed next, so its summary is not repeated here.
+        # The notice is printed next, so its summary is not repeated here.
+        reason = denial.short_reason if notices and isinstance(denial.short_reason, str) else denial.reason
         notices += await self._take(hook, await self._waiting_messages(hook))
         lead = "Not finished" if moment in _FINISHING else "Denied"
         return Reply(Action.DENY, for_a_model(notices, f"{lead}:" if reason else f"{lead}.", reason))

@@ -8,7 +8,7 @@ from loopwarden.model.bounded import remember
 from loopwarden.model.episode import RunningCall
 from loopwarden.model.events import Command, Edit, Event, Intent, Sender
 from loopwarden.model.facts import ShellEffects
-from loopwarden.model.outcomes import ReasonParts, Status, Verdict
+from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import paths
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.records import ClosedGate, Denial
@@ -51,7 +51,7 @@ def _answer(context: RuleContext, intent: Intent) -> EventResult:
 
 def _denied(lead: str, summary: str = "") -> EventResult:
     reason = f"{lead}: {summary}" if summary else lead
-    return EventResult(Status.COUNTED, reason, deny=True, reason_parts=ReasonParts(lead, summary))
+    return EventResult(Status.COUNTED, reason, deny=True, quotes=summary, short_reason=lead)
 
 
 def _stopped(context: RuleContext, intent: Intent, shell: ShellEffects) -> str | None:
