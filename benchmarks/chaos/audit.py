@@ -50,13 +50,13 @@ def replayed(lines: list[bytes]) -> Result:
 
 
 async def stored(store: Store) -> Result:
-    archive, read = LoopReader(store), msgspec.json.Decoder(Outcome).decode
+    reader, read = LoopReader(store), msgspec.json.Decoder(Outcome).decode
     try:
         return Result(
-            [read(entry.fields["outcome"]) async for entry in archive.entries(OUTCOMES)],
-            [notice.id for notice in await archive.notices() if notice.kind != "health"],
+            [read(entry.fields["outcome"]) async for entry in reader.entries(OUTCOMES)],
+            [notice.id for notice in await reader.notices() if notice.kind != "health"],
             # A report's path is that of whichever daemon judged; a replay writes none.
-            {loop.name: msgspec.structs.replace(loop, report=None) async for loop in archive.loops()},
+            {loop.name: msgspec.structs.replace(loop, report=None) async for loop in reader.loops()},
         )
     finally:
         await store.close()

@@ -164,10 +164,10 @@ class Session:
         return Places().locate(self.folder).loop
 
     async def verdict(self):
-        return (await self.runtime.archive.loop(self.loop)).standing.verdict
+        return (await self.runtime.reader.loop(self.loop)).standing.verdict
 
     async def alarms(self):
-        kinds = [notice.kind for notice in await self.runtime.archive.notices(self.loop)]
+        kinds = [notice.kind for notice in await self.runtime.reader.notices(self.loop)]
         return [kind for kind in kinds if kind in ("warn", "stop", "escalate")]
 
     async def waits_in_the_inbox(self):

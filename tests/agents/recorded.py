@@ -54,7 +54,7 @@ class Hooks:
     async def send(self, payload, origin="user", environment=None, listening=True, **fields):
         payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
         caller = HookProcess(origin=origin, environment=environment or {})
-        guard, data = self.runtime.part(Guard), json.dumps(payload).encode()
+        guard, data = self.runtime.component(Guard), json.dumps(payload).encode()
         return json.loads(await guard.answer(CLIENTS[self.client], data, caller, lambda: listening) or "{}")
 
     async def replay(self, sequence):
@@ -94,7 +94,7 @@ class Hooks:
         assert (await self.runtime.engine.submit(*attempts))[-1].verdict == "escalate"
 
     async def events(self, *types, loop=None):
-        records = await self.runtime.archive.history(loop or self.loop)
+        records = await self.runtime.reader.history(loop or self.loop)
         return [each.event for each in records if each.event and each.event.type in types]
 
     def _apply(self, changes):

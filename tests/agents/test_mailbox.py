@@ -36,7 +36,7 @@ async def called_after_expiry(runtime):
         return not [key async for key, _ in runtime.store.scan("agent-mail:")]
 
     await eventually(empty)
-    return [notice for notice in await runtime.archive.notices() if notice.rule == "unattended"]
+    return [notice for notice in await runtime.reader.notices() if notice.rule == "unattended"]
 
 
 async def test_a_notice_from_ci_reaches_each_agent_of_the_branch_once(hooks):
@@ -134,7 +134,7 @@ async def published(runtime):
 
 async def test_only_an_interactive_agent_waits_to_be_woken(claude):
     await claude.send("stop")
-    waking, stop = claude.runtime.part(Waker), json.dumps(claude.payload("stop")).encode()
+    waking, stop = claude.runtime.component(Waker), json.dumps(claude.payload("stop")).encode()
     assert await waking.wakeable(CLIENTS["claude-code"], stop, HookProcess()) is None
 
     session = await waking.wakeable(CLIENTS["claude-code"], stop, HookProcess(environment=AT_THE_KEYBOARD))
@@ -146,7 +146,7 @@ async def test_only_an_interactive_agent_waits_to_be_woken(claude):
 
 async def test_a_notice_that_was_waited_for_is_not_told_again_by_a_hook(claude, shop):
     await claude.send("prompt")
-    waking, here = claude.runtime.part(Waker), Places().locate(shop)
+    waking, here = claude.runtime.component(Waker), Places().locate(shop)
     assert await waking.next_notices(here, here.loop, 0, lambda: True) == []
 
     waiting = asyncio.create_task(waking.next_notices(here, here.loop, 60, lambda: True))

@@ -46,5 +46,4 @@ def test_no_two_classes_share_a_name_but_for_a_providers_own_shapes():
     files = [file for file in PACKAGE.rglob("*.py") if file.parent.name != "providers"]
     trees = [ast.parse(file.read_text()) for file in files]
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
-    # Release 0.1.0 offered both the event `Commit` and the store's `Commit`, so neither can go.
-    assert {name for name, count in names.items() if count > 1} == {"Commit"}
+    assert [name for name, count in names.items() if count > 1] == []

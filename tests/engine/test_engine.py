@@ -17,24 +17,24 @@ def edit(id_="", loop="shop", path="cart.py"):
 
 
 async def published(runtime):
-    return [json.loads(entry.fields["outcome"]) async for entry in runtime.archive.entries(OUTCOMES)]
+    return [json.loads(entry.fields["outcome"]) async for entry in runtime.reader.entries(OUTCOMES)]
 
 
 async def edits(runtime):
-    return (await runtime.archive.loop("shop")).episode.edits
+    return (await runtime.reader.loop("shop")).episode.edits
 
 
 async def test_an_entry_that_is_no_notice_is_passed_over(runtime):
     for fields in ({"notice": b"hello"}, {"notice": b"{}"}, {"text": b"hello"}):
         await runtime.store.append(NOTICES, fields)
     await runtime.engine.submit(*(edit() for _ in range(5)))
-    assert [notice.kind for notice in await runtime.archive.notices()] == ["warn"]
+    assert [notice.kind for notice in await runtime.reader.notices()] == ["warn"]
 
 
 async def test_notices_appear_when_the_verdict_changes(runtime):
     outcomes = [(await runtime.engine.submit(edit()))[0] for _ in range(9)]
     assert [outcome.verdict for outcome in outcomes] == ["ok"] * 4 + ["warn"] * 3 + ["stop"] * 2
-    notices = await runtime.archive.notices()
+    notices = await runtime.reader.notices()
     assert [notice.kind for notice in notices] == ["warn", "stop"]
     assert [outcome.notice for outcome in outcomes if outcome.notice] == [notice.id for notice in notices]
 

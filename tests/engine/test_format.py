@@ -25,10 +25,10 @@ async def test_each_kind_of_loop_carries_on(runtime):
         outcome = (await runtime.engine.submit(*events))[-1]
         return outcome.verdict, outcome.rule
 
-    history = await runtime.archive.history("shop")
+    history = await runtime.reader.history("shop")
     assert [record.event.type for record in history] == ["command"] + ["edit"] * 7
     assert history[0].facts.triage.failures[0].id == "tests/test_cart.py::test_total"
-    assert [notice.kind for notice in await runtime.archive.notices()] == ["warn", "failure", "failure"]
+    assert [notice.kind for notice in await runtime.reader.notices()] == ["warn", "failure", "failure"]
     assert await after(Edit(loop="shop", path="cart.py", id="e7")) == ("warn", "edits")
     assert await after(Edit(loop="shop", path="cart.py")) == ("stop", "edits")
     last_iteration = Check(loop="invoices", result="fail", output=RED, iteration=2)

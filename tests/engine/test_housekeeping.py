@@ -11,8 +11,8 @@ async def test_outcomes_and_history_keep_only_their_newest(make_runtime):
     runtime = make_runtime(retention={"outcomes": 3, "history": 2})
     await runtime.engine.submit(*(Edit(loop="shop", path=f"{n}.py", id=f"e{n}") for n in range(6)))
     await trim(runtime)
-    assert len([entry async for entry in runtime.archive.entries(OUTCOMES)]) == 3
-    assert [record.outcome.event for record in await runtime.archive.history("shop")] == ["e4", "e5"]
+    assert len([entry async for entry in runtime.reader.entries(OUTCOMES)]) == 3
+    assert [record.outcome.event for record in await runtime.reader.history("shop")] == ["e4", "e5"]
 
 
 async def test_a_flood_is_trimmed_without_waiting_for_the_clock(make_runtime, monkeypatch):
@@ -39,5 +39,5 @@ async def test_a_deadline_passes_with_no_further_event(runtime):
         Commit(loop=LOOP, time=then, sha="a1", branch="fix", base="main", agent=True),
         Check(loop=LOOP, time=then, sha="a1", name="tests", result="pending"),
     )
-    (notice,) = await eventually(runtime.archive.notices)
+    (notice,) = await eventually(runtime.reader.notices)
     assert (notice.kind, notice.rule) == ("escalate", "waiting")

@@ -109,13 +109,13 @@ async def deliver(runtime, *deliveries, name="work"):
 
 
 async def outcomes(runtime, **expected):
-    found = [json.loads(entry.fields["outcome"]) async for entry in runtime.archive.entries(OUTCOMES)]
+    found = [json.loads(entry.fields["outcome"]) async for entry in runtime.reader.entries(OUTCOMES)]
     return [each for each in found if expected.items() <= each.items()]
 
 
 async def notice(runtime, kind, loop=LOOP):
     async def found():
-        return [each for each in await runtime.archive.notices(loop) if each.kind == kind]
+        return [each for each in await runtime.reader.notices(loop) if each.kind == kind]
 
     return (await eventually(found))[-1]
 

@@ -69,7 +69,7 @@ async def test_a_daemon_that_receives_nothing_leaves_the_teams_deliveries_alone(
 async def test_the_settings_can_name_a_bot(make_runtime):
     runtime = make_runtime(webhooks={"home": source(provider="gitea", bots=["Fix-*"])})
     await deliver(runtime, recorded("pull-request-life")[2], name="home")
-    assert (await runtime.archive.loop(f"{WIDGETS}#1")).forge.strict
+    assert (await runtime.reader.loop(f"{WIDGETS}#1")).forge.strict
 
 
 @pytest.mark.parametrize(("conclusion", "status"), [("failure", "counted"), ("success", "ignored")])
@@ -115,7 +115,7 @@ async def assert_order_does_not_matter(make_runtime, provider, deliveries, seeds
         entries = [Entry("1-0", raw_entry("work", each)) for each in order]
         events = [event for entry in entries for event in await intake.translate_entry(runtime, entry)]
         await runtime.engine.submit(*with_answers(events))
-        loops = [loop async for loop in runtime.archive.loops()]
+        loops = [loop async for loop in runtime.reader.loops()]
         return {
             loop.name: (loop.iterations, loop.standing.verdict, loop.forge.head.colour)
             for loop in loops

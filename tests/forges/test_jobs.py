@@ -106,7 +106,7 @@ async def test_a_forge_that_hangs_delays_only_its_own_jobs(forge, start):
     other = {"number": 8, "head": {"ref": "other", "sha": "b1"}, "base": {"ref": "main"}}
     await deliver(runtime, pushed("b1", pull_request=other), ended("b1", 6), name="other")
     await notice(runtime, "failure", LOOP.replace("#7", "#8"))
-    assert await runtime.archive.notices(LOOP) == []
+    assert await runtime.reader.notices(LOOP) == []
     released.set()
     assert "test_total" in (await notice(runtime, "failure")).evidence[0]
 
@@ -163,7 +163,7 @@ async def test_a_comment_calls_a_stop_wrong(forge, start):
     await stopped(runtime)
     await deliver(runtime, comment("ada", "/loopwarden wrong the second push was only a rebase"))
     await eventually(lambda: outcomes(runtime, type="wrong", status="counted", verdict="ok"))
-    assert (await runtime.archive.loop(LOOP)).wrong == {"same-failure": 1}
+    assert (await runtime.reader.loop(LOOP)).wrong == {"same-failure": 1}
 
 
 @pytest.mark.parametrize("login", ["Listed", "acme"])
@@ -173,7 +173,7 @@ async def test_a_maintainer_or_the_owner_needs_no_token(start, login):
         runtime, pushed("a1"), comment(login, " /loopwarden extend 9 a large change\r\n")
     )
     assert (outcome.type, outcome.status) == ("extend", "counted")
-    assert (await runtime.archive.loop(LOOP)).forge.max == 9
+    assert (await runtime.reader.loop(LOOP)).forge.max == 9
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,8 @@ async def test_a_quiet_round_sends_no_event_and_costs_no_rate_limit(forge, shop,
     shop.push("a1", job("a1", 1))
     runtime, poller = polling()
     await poller.round()
-    assert (await runtime.archive.loop(LOOP)).iterations == 1
-    assert await runtime.archive.loop(f"{SHOP}#3") is None
+    assert (await runtime.reader.loop(LOOP)).iterations == 1
+    assert await runtime.reader.loop(f"{SHOP}#3") is None
     before, forge.calls[:] = await outcomes(runtime), []
     await poller.round()
     assert await outcomes(runtime) == before
@@ -61,7 +61,7 @@ async def test_a_fact_seen_by_both_poll_and_webhook_counts_once(shop, polling, p
     for way in ways if poll_first else ways[::-1]:
         await way
     assert [each["status"] for each in (await outcomes(runtime, loop=LOOP))[3:]] == ["duplicate"] * 3
-    assert (await runtime.archive.loop(LOOP)).iterations == 1
+    assert (await runtime.reader.loop(LOOP)).iterations == 1
 
 
 async def test_after_downtime_it_finds_every_head_and_the_merge_but_no_old_comment(shop, polling):
@@ -77,12 +77,12 @@ async def test_after_downtime_it_finds_every_head_and_the_merge_but_no_old_comme
     shop.push("a4", job("a4", 4, "success"))
     shop.pull |= {"state": "closed", "merged_at": soon(), "updated_at": soon()}
     await polling(runtime)[1].round()
-    loop = await runtime.archive.loop(LOOP)
+    loop = await runtime.reader.loop(LOOP)
     assert (loop.iterations, loop.standing.verdict, loop.head) == (2, "done", "a4")
     assert not await outcomes(runtime, type="resume")
     shop.pull |= {"state": "open", "merged_at": None}
     await poller.round()
-    assert (await runtime.archive.loop(LOOP)).standing.verdict == "ok"
+    assert (await runtime.reader.loop(LOOP)).standing.verdict == "ok"
 
 
 async def test_one_pass_among_unfinished_checks_is_not_green(shop, polling):
@@ -91,8 +91,8 @@ async def test_one_pass_among_unfinished_checks_is_not_green(shop, polling):
     await poller.round()
     shop.push("a2", job("a2", 2, "success"), job("a2", 3, None, "slow"))
     await poller.round()
-    assert head_state(await runtime.archive.loop(LOOP)) == "pending"
-    assert "resolved" not in [each.kind for each in await runtime.archive.notices(LOOP)]
+    assert head_state(await runtime.reader.loop(LOOP)) == "pending"
+    assert "resolved" not in [each.kind for each in await runtime.reader.notices(LOOP)]
 
 
 async def test_a_rate_limit_is_reported_and_the_next_round_goes_on(forge, shop, polling):
@@ -104,7 +104,7 @@ async def test_a_rate_limit_is_reported_and_the_next_round_goes_on(forge, shop, 
     shop.checked("a1", job("a1", 1))
     await polling(runtime)[1].round()
     assert runtime.health["poll:work"].ok
-    assert (await runtime.archive.loop(LOOP)).iterations == 1
+    assert (await runtime.reader.loop(LOOP)).iterations == 1
     assert not await outcomes(runtime, status="duplicate")
 
 
@@ -134,7 +134,7 @@ async def test_it_tells_workflows_apart_also_with_a_token_that_may_not_read_chec
         forge.answers[f"GET {AT}/commits/a1/check-runs"] = error(403, "Resource not accessible")
     runtime, poller = polling()
     await poller.round()
-    loop = await runtime.archive.loop(LOOP)
+    loop = await runtime.reader.loop(LOOP)
     assert head_state(loop) == "red"
     assert [each.result for each in loop.forge.head.current.values() if each.name == "test"] == [
         "fail",
@@ -149,4 +149,4 @@ async def test_polling_goes_on_after_the_clock_was_set_back(shop, polling, monke
         await poller.round()
     shop.push("a1", job("a1", 1))
     await poller.round()
-    assert (await runtime.archive.loop(LOOP)).iterations == 1
+    assert (await runtime.reader.loop(LOOP)).iterations == 1

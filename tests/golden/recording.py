@@ -19,7 +19,7 @@ from loopwarden.model.parsing import parse_event
 from loopwarden.reports.render import as_markdown
 from loopwarden.reports.report import build_report
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import Commit
+from loopwarden.store.protocol import Transaction
 
 STORIES = sorted((Path(__file__).parents[1] / "rules" / "samples").glob("*.jsonl"))
 RECORDED = Path(__file__).parent / "recorded"
@@ -40,7 +40,7 @@ async def record(story, state_dir):
             for notice in decision.notices:
                 lines += [f"    {line}".rstrip() for line in _notice_lines(notice)]
                 if notice.kind in (Kind.STOP, Kind.ESCALATE):
-                    await runtime.store.commit(Commit(history=history))
+                    await runtime.store.commit(Transaction(history=history))
                     history = {}
                     report = await build_report(runtime, decision.loops[notice.loop], notice, local=False)
                     reports += ["", f"======== report of notice {notice.id}", as_markdown(report).rstrip()]

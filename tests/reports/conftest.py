@@ -47,13 +47,13 @@ class Work:
         return outcome
 
     async def loop(self):
-        return await self.runtime.archive.loop(self.name)
+        return await self.runtime.reader.loop(self.name)
 
     async def package(self):
         return await build_report(self.runtime, await self.loop())
 
     async def feedback(self):
-        return [each for each in await self.runtime.archive.notices(self.name) if each.kind == "feedback"]
+        return [each for each in await self.runtime.reader.notices(self.name) if each.kind == "feedback"]
 
 
 @pytest.fixture

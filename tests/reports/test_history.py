@@ -15,7 +15,7 @@ from loopwarden.reports.component import variables_of
 from loopwarden.reports.history import read_series
 from loopwarden.reports.render import as_markdown, as_prompt
 from loopwarden.reports.report import attempts_in
-from loopwarden.store.protocol import Commit, Write
+from loopwarden.store.protocol import Transaction, Write
 from loopwarden.tracking.documents import LOOP_PREFIX
 from loopwarden.workspace.trees import shortened
 from tests.evidence.test_diffs import adding
@@ -103,7 +103,7 @@ async def test_a_runs_record_says_what_it_cleared(begin):
     await work.rework()
     await work.test(command="pytest tests/test_tax.py")
     await work.test(command="pytest tests/test_cart.py")
-    failed, _, unrelated, passed = await work.runtime.archive.history(work.name)
+    failed, _, unrelated, passed = await work.runtime.reader.history(work.name)
     assert [record.checks[0].cleared for record in (unrelated, passed)] == [[], [failed.checks[0].name]]
     assert [(each.attempt.trend, each.attempt.mended) for each in (unrelated, passed)] == [
         (None, False),
@@ -155,11 +155,11 @@ async def test_a_trimmed_history_of_the_first_release_keeps_the_true_numbers(beg
     work = await start(begin, kind, retention={"history": 6})
     for number in range(1, 9):
         await try_once(work, kind, number, *"abcdefghij"[number:])
-    loop, records = await work.loop(), await work.runtime.archive.history(work.name)
+    loop, records = await work.loop(), await work.runtime.reader.history(work.name)
     key, old = LOOP_PREFIX + work.name, replace(loop, attempts=AttemptCounter())
     lines = [encode(replace(each, checks=[], attempt=None)) for each in records]
     work = begin(work.name, serving=False, retention={"history": 6})
-    await work.runtime.store.commit(Commit(writes={key: Write(encode(old))}, history={work.name: lines}))
+    await work.runtime.store.commit(Transaction(writes={key: Write(encode(old))}, history={work.name: lines}))
     for number in range(9, 13):
         await try_once(work, kind, number, "j")
         assert [each.number for each in (await work.package()).attempts] == [number - 2, number - 1, number]
@@ -265,7 +265,7 @@ async def test_a_secret_in_a_long_edit_is_masked(begin):
 async def stored_by_the_first_release(begin, kind, skip=0):
     work = begin(PULL if kind == "pull-request" else "shop", serving=False)
     lines = (SAMPLES / f"history-0.1.0-{kind}.jsonl").read_bytes().splitlines()
-    await work.runtime.store.commit(Commit(history={work.name: lines[skip:]}))
+    await work.runtime.store.commit(Transaction(history={work.name: lines[skip:]}))
     return work
 
 

@@ -29,7 +29,7 @@ class Site:
         await self.notices.look(self.now)
         self.now += seconds
         await self.notices.look(self.now)
-        return [(notice.rule, notice.part) for notice in await self.runtime.archive.notices()]
+        return [(notice.rule, notice.part) for notice in await self.runtime.reader.notices()]
 
 
 BROKEN, RECOVERED = ("broken", "pump"), ("recovered", "pump")
@@ -48,7 +48,7 @@ def team(make_runtime, redis_url):
 async def test_a_fault_is_one_notice_and_its_recovery_another(site):
     assert await site.passes(110, pump=False) == []
     assert await site.passes(20) == await site.passes(86400) == [BROKEN]
-    (notice,) = await site.runtime.archive.notices()
+    (notice,) = await site.runtime.reader.notices()
     assert (notice.kind, notice.evidence, notice.next) == ("health", ["it is gone"], "Bring it back.")
     assert await site.passes(31, pump=True) == await site.passes(86400) == [BROKEN, RECOVERED]
 
@@ -88,7 +88,7 @@ async def test_a_restart_neither_repeats_the_notice_nor_forgets_the_recovery(sit
 async def test_a_part_that_was_removed_is_not_said_to_work(site):
     await site.passes(200, pump=False)
     assert await site.restarted().passes(31) == [BROKEN, RECOVERED]
-    assert "works" not in (await site.runtime.archive.notices())[-1].summary
+    assert "works" not in (await site.runtime.reader.notices())[-1].summary
 
 
 async def test_one_cause_is_one_notice(site):

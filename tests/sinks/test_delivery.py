@@ -15,7 +15,7 @@ from loopwarden.model.outcomes import Verdict
 from loopwarden.settings.root import reaches_a_person
 from loopwarden.sinks import component, delivery
 from loopwarden.sources import schedules
-from loopwarden.store.protocol import Commit, Write
+from loopwarden.store.protocol import Transaction, Write
 from loopwarden.tracking.documents import LOOP_PREFIX
 from tests.sinks.stage import publish
 from tests.support.waiting import eventually
@@ -184,7 +184,9 @@ async def test_an_escalation_is_repeated_until_it_is_taken_up(daemon, receiver):
     runtime, _ = daemon({"team": receiver.sink(kinds="escalate")}, {"remind_after": "200ms", "reminders": 2})
     for name, verdict in (("taken", Verdict.OK), ("left", Verdict.ESCALATE)):
         loop = Loop(name=name, standing=Finding(verdict), notice=name)
-        await runtime.store.commit(Commit(writes={LOOP_PREFIX + name: Write(msgspec.json.encode(loop), 60)}))
+        await runtime.store.commit(
+            Transaction(writes={LOOP_PREFIX + name: Write(msgspec.json.encode(loop), 60)})
+        )
         await publish(runtime, name, kind=Kind.ESCALATE, loop=name)
     await eventually(lambda: len(receiver.taken) == 4)
     assert [each["repeats"] for each in receiver.taken] == [None, None, *[receiver.taken[1]["id"]] * 2]

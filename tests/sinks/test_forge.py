@@ -36,7 +36,7 @@ async def red(sink, number):
     await deliver(sink.runtime, pushed(f"a{number}"), ended(f"a{number}", number))
     await sink.runtime.engine.submit(Commit(loop=LOOP, sha=f"a{number}", diff=""))
     await sink.runtime.engine.submit(Log(loop=LOOP, name="test", sha=f"a{number}", output=LOG))
-    return await sink.runtime.archive.notices(LOOP)
+    return await sink.runtime.reader.notices(LOOP)
 
 
 def writes(forge):

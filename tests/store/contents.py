@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopwarden.store.protocol import BEGINNING, Commit, Conflict, Receipt, Write
+from loopwarden.store.protocol import BEGINNING, Conflict, Receipt, Transaction, Write
 
 CENTURY = 100 * 365 * 86400
 BINARY = b"\0\xff\r\n"
@@ -10,7 +10,7 @@ BINARY = b"\0\xff\r\n"
 
 async def fill(store):
     await store.commit(
-        Commit(
+        Transaction(
             writes={"loop:shop": Write(b'{"n":3}', CENTURY), "é*": Write(BINARY, CENTURY)},
             marks=["seen"],
             mark_ttl=CENTURY,
@@ -23,7 +23,9 @@ async def fill(store):
     )
     first, _, third = await store.take("events", "engine", "ann", count=3)
     await store.commit(
-        Commit(receipts=[Receipt("events", "engine", first.id, True), Receipt("events", "engine", third.id)])
+        Transaction(
+            receipts=[Receipt("events", "engine", first.id, True), Receipt("events", "engine", third.id)]
+        )
     )
     await store.join("notices", "sink")
 
@@ -37,13 +39,13 @@ async def assert_filled(store):
     assert await store.groups("notices") == ["sink"]
     assert await store.backlog("events", "engine") == 2
     with pytest.raises(Conflict):
-        await store.commit(Commit(marks=["seen"]))
+        await store.commit(Transaction(marks=["seen"]))
 
     await store.append("events", {"event": b"4"})
     work = await store.reclaim("events", "engine", "bob", 0) + await store.take("events", "engine", "bob")
     assert [entry.fields["event"] for entry in work] == [b"1", b"3", b"4"]
     await store.commit(
-        Commit(
+        Transaction(
             versions={"loop:shop": documents["loop:shop"].version},
             history={"shop": [b"third"]},
             history_length=2,

@@ -10,7 +10,6 @@ from loopwarden.store.protocol import (
     ABSENT,
     BEGINNING,
     FORMAT,
-    Commit,
     NewerFormat,
     NotEmpty,
     Receipt,
@@ -18,6 +17,7 @@ from loopwarden.store.protocol import (
     SavedEntry,
     SavedMark,
     StoreDown,
+    Transaction,
     Write,
 )
 from tests.store.contents import assert_filled, contents, fill
@@ -61,11 +61,11 @@ async def test_everything_moves_between_any_two_stores(source, target):
 
 
 async def test_lasting_documents_and_times_that_never_come_move_too(source, target):
-    await source.commit(Commit(writes={"a": Write(b"")}, due={("t", "never"): float("inf")}))
+    await source.commit(Transaction(writes={"a": Write(b"")}, due={("t", "never"): float("inf")}))
     await copy(source, target)
     assert await contents(target) == await contents(source)
     for store in (source, target):
-        await store.commit(Commit(writes={"a": Write(None)}))
+        await store.commit(Transaction(writes={"a": Write(None)}))
 
 
 async def test_unacknowledged_entries_can_be_reclaimed_at_once(target):
@@ -78,7 +78,7 @@ async def count_events(store, batch):
     entries = await store.reclaim("events", "g", "c", 0, batch) or await store.take("events", "g", "c", batch)
     body, version = (await store.load(["n"])).documents.get("n", (b"0", ABSENT))
     await store.commit(
-        Commit(
+        Transaction(
             versions={"n": version},
             writes={"n": Write(b"%d" % (int(body) + len(entries)), 3600)},
             marks=[entry.id for entry in entries],
@@ -92,7 +92,7 @@ async def count_events(store, batch):
 async def test_an_export_beside_a_working_daemon_loses_and_doubles_nothing(source, target, opened, request):
     on_redis = request.node.callspec.params["source"] == "redis"
     exporter = opened(request.getfixturevalue("redis_url") if on_redis else None, "source", "source")
-    await source.commit(Commit(entries=[("events", {"event": b""})] * 1500))
+    await source.commit(Transaction(entries=[("events", {"event": b""})] * 1500))
 
     async def work():
         while await count_events(source, 1):
@@ -116,12 +116,12 @@ async def test_an_export_beside_a_working_daemon_loses_and_doubles_nothing(sourc
 @pytest.mark.parametrize(
     "commit",
     [
-        Commit(writes={"a": Write(b"", 3600)}),
-        Commit(marks=["a"]),
-        Commit(history={"a": [b""]}),
-        Commit(due={("a", "a"): 1}),
-        Commit(entries=[("webhooks", {"a": b""})]),
-        Commit(entries=[("private", {"a": b""})]),
+        Transaction(writes={"a": Write(b"", 3600)}),
+        Transaction(marks=["a"]),
+        Transaction(history={"a": [b""]}),
+        Transaction(due={("a", "a"): 1}),
+        Transaction(entries=[("webhooks", {"a": b""})]),
+        Transaction(entries=[("private", {"a": b""})]),
     ],
 )
 async def test_a_store_that_holds_anything_is_refused_and_left_alone(target, commit):

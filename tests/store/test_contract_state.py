@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from loopwarden.store.protocol import ABSENT, BEGINNING, Commit, Conflict, Receipt, Write
+from loopwarden.store.protocol import ABSENT, BEGINNING, Conflict, Receipt, Transaction, Write
 from tests.support.waiting import eventually
 
 HOUR = 3600
@@ -12,7 +12,7 @@ BINARY = bytes(range(256))
 
 
 async def put(store, key, body=b"body", ttl=HOUR):
-    await store.commit(Commit(writes={key: Write(body, ttl)}))
+    await store.commit(Transaction(writes={key: Write(body, ttl)}))
 
 
 async def version(store, key):
@@ -31,7 +31,7 @@ def everything(**overrides):
         "history": {"new": [b"1"]},
         "due": {("timer", "new"): 1.0},
     }
-    return Commit(**parts | overrides)
+    return Transaction(**parts | overrides)
 
 
 async def traces(store):
@@ -57,7 +57,7 @@ async def test_the_identity_stays_the_same(store):
 @pytest.mark.parametrize("body", [b"", BINARY])
 async def test_keys_and_bodies_come_back_as_they_were(store, body):
     names = ["", "a b", "*?[x]\\%_", "é😀", "a\0b", "a\r\nb"]
-    await store.commit(Commit(writes={name: Write(body, HOUR) for name in names}, marks=names))
+    await store.commit(Transaction(writes={name: Write(body, HOUR) for name in names}, marks=names))
     documents, marks = await store.load([*names, "a"], [*names, "a"])
     assert {key: document.body for key, document in documents.items()} == dict.fromkeys(names, body)
     assert marks == set(names)
@@ -91,11 +91,11 @@ async def test_a_commit_that_relied_on_something_changed_writes_nothing(store, c
         versions={"a": await version(store, "a"), "b": ABSENT}, marks=["new", "m"], receipts=receipts
     )
     rivals = {
-        "rewritten": Commit(writes={"a": Write(b"body", HOUR)}),
-        "created": Commit(writes={"b": Write(b"", HOUR)}),
-        "deleted": Commit(writes={"a": Write(None)}),
-        "marked": Commit(marks=["m"]),
-        "acknowledged": Commit(receipts=receipts[1:]),
+        "rewritten": Transaction(writes={"a": Write(b"body", HOUR)}),
+        "created": Transaction(writes={"b": Write(b"", HOUR)}),
+        "deleted": Transaction(writes={"a": Write(None)}),
+        "marked": Transaction(marks=["m"]),
+        "acknowledged": Transaction(receipts=receipts[1:]),
     }
     await store.commit(rivals[change])
     for _ in range(2):
@@ -130,7 +130,9 @@ async def test_racing_writers_lose_no_update(store):
         while True:
             body, seen = (await store.load(["n"])).documents.get("n", (b"0", ABSENT))
             try:
-                return await store.commit(Commit({"n": seen}, {"n": Write(b"%d" % (int(body) + 1), HOUR)}))
+                return await store.commit(
+                    Transaction({"n": seen}, {"n": Write(b"%d" % (int(body) + 1), HOUR)})
+                )
             except Conflict:
                 continue
 
@@ -141,11 +143,11 @@ async def test_racing_writers_lose_no_update(store):
 async def test_a_commit_takes_thousands_of_everything(store, request):
     # More than Lua's unpack() takes. fakeredis is slow, so it only goes past the size of a chunk.
     names = [f"{n:05}" for n in range(1100 if "fakeredis" in request.node.name else 9000)]
-    await store.commit(Commit(entries=[("in", {"n": name.encode()}) for name in names]))
+    await store.commit(Transaction(entries=[("in", {"n": name.encode()}) for name in names]))
     taken = await store.take("in", "g", "c", count=len(names))
     records = [name.encode() for name in names]
     await store.commit(
-        Commit(
+        Transaction(
             versions=dict.fromkeys(names, ABSENT),
             writes=dict.fromkeys(names, Write(b"", HOUR)),
             marks=names,
@@ -160,7 +162,7 @@ async def test_a_commit_takes_thousands_of_everything(store, request):
     assert await store.history("one") == records[-500:]
     assert len(await store.due("timer", 1, 10_000)) == len(names)
     assert await store.latest("in") == []
-    await store.commit(Commit(writes=dict.fromkeys(names, Write(None))))
+    await store.commit(Transaction(writes=dict.fromkeys(names, Write(None))))
     assert await keys(store) == []
 
 
@@ -188,17 +190,17 @@ async def test_what_has_expired_is_gone_and_can_be_made_afresh(store):
 
 async def test_a_history_keeps_its_last_records_oldest_first(store):
     for records in ([b"1", b"2"], [], [b"3", BINARY], [b""]):
-        await store.commit(Commit(history={"a": records, "b": [b"b"]}, history_length=3))
+        await store.commit(Transaction(history={"a": records, "b": [b"b"]}, history_length=3))
     assert await store.history("a") == [b"3", BINARY, b""]
     assert await store.history("b") == [b"b"] * 3
 
 
 async def test_due_times_come_earliest_first_and_stay_until_moved_or_cleared(store):
     exact = 1798178874.0941234
-    await store.commit(Commit(due={("t", "b"): 1, ("t", "a"): exact, ("t", "c"): 2e9, ("u", "z"): 0}))
+    await store.commit(Transaction(due={("t", "b"): 1, ("t", "a"): exact, ("t", "c"): 2e9, ("u", "z"): 0}))
     assert await store.due("t", exact) == [("b", 1), ("a", exact)]
     assert await store.due("t", float("inf"), count=1) == [("b", 1)]
-    await store.commit(Commit(due={("t", "b"): None, ("t", "c"): 5, ("t", "never"): None}))
+    await store.commit(Transaction(due={("t", "b"): None, ("t", "c"): 5, ("t", "never"): None}))
     assert await store.due("t", exact) == [("c", 5), ("a", exact)]
 
 
@@ -220,5 +222,5 @@ async def test_a_lease_that_is_not_renewed_runs_out(store):
 
 async def test_keys_are_listed_once_each_however_many(store):
     names = [f"a:{number:04}" for number in range(1100)]
-    await store.commit(Commit(writes={key: Write(b"x", HOUR) for key in [*names, "a", "b:0"]}))
+    await store.commit(Transaction(writes={key: Write(b"x", HOUR) for key in [*names, "a", "b:0"]}))
     assert sorted([key async for key in store.keys("a:")]) == names

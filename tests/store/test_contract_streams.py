@@ -7,18 +7,18 @@ import time
 import pytest
 
 from loopwarden.errors import BadInput
-from loopwarden.store.protocol import BEGINNING, Commit, Conflict, Receipt, split_id
+from loopwarden.store.protocol import BEGINNING, Conflict, Receipt, Transaction, split_id
 from tests.support.waiting import eventually
 
 HOUR = 3600
 
 
 async def fill(store, count):
-    await store.commit(Commit(entries=[("s", {"n": b"%d" % n}) for n in range(count)]))
+    await store.commit(Transaction(entries=[("s", {"n": b"%d" % n}) for n in range(count)]))
 
 
 async def settle(store, entries, group="g", delete=False):
-    await store.commit(Commit(receipts=[Receipt("s", group, entry.id, delete) for entry in entries]))
+    await store.commit(Transaction(receipts=[Receipt("s", group, entry.id, delete) for entry in entries]))
 
 
 def numbers(entries):
@@ -42,7 +42,9 @@ async def test_entries_keep_their_fields_and_their_order(store):
     shapes = [{"a": b""}, {"a": bytes(range(256)), "é": b"2"}, {"b": b"3"}]
     before = time.time()
     first = await store.append("s", shapes[1])
-    await store.commit(Commit(entries=[(stream, fields) for fields in shapes for stream in ("s", "other")]))
+    await store.commit(
+        Transaction(entries=[(stream, fields) for fields in shapes for stream in ("s", "other")])
+    )
     entries = await store.read("s", BEGINNING)
     assert [entry.fields for entry in entries] == [shapes[1], *shapes]
     assert entries[0].id == first

@@ -15,7 +15,7 @@ import pytest
 
 from loopwarden.store.backup import export_store
 from loopwarden.store.opening import DATABASE
-from loopwarden.store.protocol import FORMAT, Commit, Conflict, NotEmpty, SavedMark, StoreDown
+from loopwarden.store.protocol import FORMAT, Conflict, NotEmpty, SavedMark, StoreDown, Transaction
 from tests.store.contents import assert_filled, contents
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -102,7 +102,7 @@ async def test_an_export_that_an_upgrade_overtakes_fails(old_store, monkeypatch)
     dump = store.dump
 
     async def upgrade_and_dump(save):
-        await store.commit(Commit(marks=["new"]))
+        await store.commit(Transaction(marks=["new"]))
         await dump(save)
 
     monkeypatch.setattr(store, "dump", upgrade_and_dump)
@@ -113,7 +113,7 @@ async def test_an_export_that_an_upgrade_overtakes_fails(old_store, monkeypatch)
 async def test_a_refused_write_upgrades_nothing(old_store):
     store = old_store()
     with pytest.raises(Conflict):
-        await store.commit(Commit(marks=["seen"]))
+        await store.commit(Transaction(marks=["seen"]))
     with pytest.raises(NotEmpty):
         await store.restore([])
     assert await store.format() == 1

@@ -8,7 +8,7 @@ from tests.support.waiting import eventually
 
 async def outcomes(runtime, count):
     async def enough():
-        found = [json.loads(entry.fields["outcome"]) async for entry in runtime.archive.entries(OUTCOMES)]
+        found = [json.loads(entry.fields["outcome"]) async for entry in runtime.reader.entries(OUTCOMES)]
         return len(found) >= count and found
 
     return await eventually(enough)

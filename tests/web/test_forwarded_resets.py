@@ -21,4 +21,4 @@ async def test_a_reset_in_a_worktree_lifts_the_stop_of_its_branchs_pull_request(
     clone = make_repo(tmp_path / "shop", branch=branch, remote="https://github.example/acme/shop.git")
     reset = Reset(loop=places.locate(clone).loop, source="mcp", reason="round each line")
     await forward_resets(runtime, [reset], await runtime.engine.submit(reset))
-    assert (await runtime.archive.loop(LOOP)).standing.verdict == verdict
+    assert (await runtime.reader.loop(LOOP)).standing.verdict == verdict

@@ -37,7 +37,7 @@ async def test_over_tcp_only_health_needs_no_token(connect, headers):
     for path in ("/v1/loops", "/v1/notices", "/v1/outcomes", "/v1/daemon", "/metrics"):
         assert (await http.get(path, headers=headers)).status == 401
     assert (await http.post("/v1/events", json=EDIT, headers=headers)).status == 401
-    assert await runtime.archive.loop("shop") is None
+    assert await runtime.reader.loop("shop") is None
     assert [(await http.get(path)).status for path in ("/healthz", "/readyz")] == [200, 200]
 
 

@@ -26,7 +26,7 @@ from loopwarden.model.bounded import remember
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.store.protocol import NOTICES, Commit, Conflict, Entry, Receipt, Write
+from loopwarden.store.protocol import NOTICES, Conflict, Entry, Receipt, Transaction, Write
 from loopwarden.workspace.commands import run_command
 from loopwarden.workspace.places import Location
 
@@ -92,7 +92,7 @@ class Mailbox:
         """Mark the messages as taken. They stay until they are due, for other agents on the branch."""
         ids = {message.notice.id for message in messages}
 
-        def mark_taken(box: _Box, _: Commit) -> None:
+        def mark_taken(box: _Box, _: Transaction) -> None:
             for message in box.messages:
                 message.taken |= message.notice.id in ids
 
@@ -156,7 +156,7 @@ class Mailbox:
         due = [message for message in _decode(body).messages if message.due <= now] if body else []
         expected = {message.notice.id: await self._is_expected(message) for message in due}
 
-        def expire(box: _Box, commit: Commit) -> None:
+        def expire(box: _Box, commit: Transaction) -> None:
             for message in box.messages:
                 if expected.get(message.notice.id) and message.asks_for_work and not message.taken:
                     add_notice(commit, _for_a_person(message))
@@ -168,13 +168,13 @@ class Mailbox:
         places = [message.folder, *Path(message.folder).parents] if message.folder else [message.address]
         return bool((await self._store.load([f"{EXPECTED_PREFIX}{place}" for place in places])).documents)
 
-    async def _change(self, address: str, change: Callable[[_Box, Commit], None]) -> None:
+    async def _change(self, address: str, change: Callable[[_Box, Transaction], None]) -> None:
         """Commit the changed box, its timer and whatever ``change`` adds in one transaction."""
         key = _PREFIX + address
         while True:
             loaded = await self._store.load([key])
             box = _decode(old) if (old := loaded.body_of(key)) else _Box()
-            commit = Commit(versions={key: loaded.version_of(key)})
+            commit = Transaction(versions={key: loaded.version_of(key)})
             change(box, commit)
             body = msgspec.json.encode(box) if box.messages else None
             commit.writes[key] = Write(body, self._settings.take_within + _WEEK)
@@ -231,7 +231,7 @@ class Waker:
     ) -> list[Notice]:
         """Take the notices that this folder's agent has not had, waiting up to ``seconds`` for the first."""
         deadline = time.monotonic() + seconds
-        state = await self._runtime.archive.loop(loop)
+        state = await self._runtime.reader.loop(loop)
         first_notice = state.notice if state else None
         while listening():
             session = await self._agent_in(location, loop)
@@ -239,7 +239,7 @@ class Waker:
             here = replace(session.record, loop=loop, root=str(location.root), addresses=addresses)
             messages = await self._mailbox.waiting_for(here)
             notices = [message.notice for message in messages]
-            state = await self._runtime.archive.loop(loop)
+            state = await self._runtime.reader.loop(loop)
             if state and state.notice and (state.standing.verdict.severity or state.notice != first_notice):
                 notices.insert(0, standing_notice(state))
             if listening() and (new := self._sessions.deliver(session, notices)):
@@ -268,7 +268,7 @@ class Waker:
         new = {message.notice.id for message in messages if message.asks_for_work} - session.woken_for
         if not new:
             return False
-        loop = await self._runtime.archive.loop(session.record.loop)
+        loop = await self._runtime.reader.loop(session.record.loop)
         if loop is not None and loop.standing.verdict is Verdict.ESCALATE:
             return False
         session.woken_for = {message.notice.id for message in messages}
@@ -297,7 +297,7 @@ def _address_of(notice: Notice) -> str | None:
     return f"{host}/{owner}/{repository}@{branch}" if owner else f"{name.repository}@{branch}"
 
 
-def _add(new: Message, box: _Box, _: Commit) -> None:
+def _add(new: Message, box: _Box, _: Transaction) -> None:
     if any(message.notice.id == new.notice.id for message in box.messages):
         return
     outdated = [message for message in box.messages if _outdates(new.notice, message.notice)]

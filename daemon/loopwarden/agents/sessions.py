@@ -23,7 +23,7 @@ from loopwarden.agents.clients.formats import Transcript
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.bounded import touch
 from loopwarden.model.notices import Notice
-from loopwarden.store.protocol import Commit, StoreDown, Write
+from loopwarden.store.protocol import StoreDown, Transaction, Write
 from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location, Places
 from loopwarden.workspace.tracked_files import Baseline
@@ -211,7 +211,7 @@ class Sessions:
     async def _flush(self) -> None:
         self._changed.clear()
         sessions, self._unsaved = self._unsaved, set()
-        site, commit = self._runtime.site, Commit()
+        site, commit = self._runtime.site, Transaction()
         expected = Write(b"{}", self._runtime.settings.agents.expect_for)
         for session in sorted(sessions, key=lambda each: each.record.last_active):
             record, body = session.record, msgspec.json.encode(session.record)

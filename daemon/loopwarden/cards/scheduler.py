@@ -91,15 +91,15 @@ class CardScheduler:
 
     async def _follow_notices(self, trigger: Trigger, cause: str) -> None:
         """Reads every notice since the approval, including those that came while no daemon ran."""
-        cursor, archive = self._folder / "notices.json", self._runtime.archive
+        cursor, reader = self._folder / "notices.json", self._runtime.reader
         remedy = "The notices since the approval are read again, so the card may run once more for each loop."
         after = read_or_set_aside(cursor, str, self._note_damage, remedy, split_id)
         since = after or f"{int(self._approval.time * 1000)}-0"
-        async for position, notice in archive.notices_after(since, follow=True):
+        async for position, notice in reader.notices_after(since, follow=True):
             if notice.kind is not _NOTICE_KINDS[cause] or not _matches(trigger, self._path, notice):
                 continue
             # The rules limit a pull request's rounds. Once they halt it, no further agent is sent.
-            if not ((loop := await archive.loop(notice.loop)) and loop.standing.verdict.halts):
+            if not ((loop := await reader.loop(notice.loop)) and loop.standing.verdict.halts):
                 text = "\n".join([f"{short(notice.loop)}: {notice.summary}", *notice.evidence])
                 branch, sha, url = notice.branch or "", notice.sha or "", notice.url or ""
                 self._wake(Wake(cause=cause, text=text, loop=notice.loop, branch=branch, sha=sha, url=url))

@@ -21,13 +21,13 @@ from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
 from loopwarden.store.protocol import (
     EVENTS,
-    Commit,
     Conflict,
     Entry,
     NewerFormat,
     Receipt,
     Store,
     StoreDown,
+    Transaction,
     Write,
 )
 
@@ -203,7 +203,7 @@ async def acknowledge(store: Store, receipts: Sequence[Receipt], writes: Mapping
     """Acknowledges the entries that nobody else has yet, and makes the writes in the same commit."""
     while receipts or writes:
         try:
-            await store.commit(Commit(writes=dict(writes), receipts=list(receipts)))
+            await store.commit(Transaction(writes=dict(writes), receipts=list(receipts)))
             return
         except Conflict as conflict:
             receipts = [receipt for receipt in receipts if receipt not in conflict.acknowledged]

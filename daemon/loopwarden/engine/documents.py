@@ -14,7 +14,7 @@ from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.upgrade import read_loop
-from loopwarden.store.protocol import BEGINNING, NOTICES, Commit, Conflict, Entry, Store, Write
+from loopwarden.store.protocol import BEGINNING, NOTICES, Conflict, Entry, Store, Transaction, Write
 from loopwarden.tracking.documents import LOOP_PREFIX
 
 T = TypeVar("T", bound=msgspec.Struct)
@@ -48,7 +48,7 @@ class Collection(Generic[T]):
 
     async def put(self, name: str, value: T | None) -> None:
         """A value of None deletes the document."""
-        await self._store.commit(Commit(writes=self.writes({name: value})))
+        await self._store.commit(Transaction(writes=self.writes({name: value})))
 
     async def update(self, name: str, change: Callable[[T | None], T | None]) -> T | None:
         """Stores what ``change`` returns. If someone else wrote meanwhile, ``change`` is called again."""
@@ -59,7 +59,7 @@ class Collection(Generic[T]):
             value = change(self._decode(old) if old else None)
             with suppress(Conflict):
                 if (writes := self.writes({name: value}))[key].body != old:
-                    await self._store.commit(Commit({key: loaded.version_of(key)}, writes))
+                    await self._store.commit(Transaction({key: loaded.version_of(key)}, writes))
                 return value
 
     def writes(self, values: Mapping[str, T | None]) -> dict[str, Write]:

@@ -21,7 +21,7 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import Commit, Conflict, NewerFormat, Receipt, Snapshot, Store, StoreDown
+from loopwarden.store.protocol import Conflict, NewerFormat, Receipt, Snapshot, Store, StoreDown, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -212,7 +212,7 @@ class Engine:
         await retry_while_down(partial(self._send, commit), self._set_trouble)
         return decision
 
-    async def _send(self, commit: Commit) -> None:
+    async def _send(self, commit: Transaction) -> None:
         if self.trouble is not None:
             # If a full store refused this commit, it would block the stream entries whose removal frees room.
             commit.even_if_full = any(each.receipt for request in self._queue for each in request.submissions)

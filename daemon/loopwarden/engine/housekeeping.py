@@ -11,7 +11,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.events import Tick
 from loopwarden.model.outcomes import Status
 from loopwarden.rules.decide import Decision
-from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Commit, Conflict, split_id
+from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Conflict, Transaction, split_id
 from loopwarden.tracking.documents import LOOP_PREFIX
 
 _POLL_SECONDS = 5.0
@@ -77,7 +77,7 @@ async def _clear_deadline(runtime: Runtime, name: str, moment: float) -> None:
     version = (await runtime.store.load([key])).version_of(key)
     if (name, moment) in await runtime.store.due(DEADLINES, moment):
         with suppress(Conflict):
-            await runtime.store.commit(Commit(versions={key: version}, due={(DEADLINES, name): None}))
+            await runtime.store.commit(Transaction(versions={key: version}, due={(DEADLINES, name): None}))
 
 
 async def _keep_trimming(runtime: Runtime) -> None:

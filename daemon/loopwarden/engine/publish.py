@@ -17,7 +17,16 @@ from loopwarden.model.outcomes import Outcome, Verdict
 from loopwarden.model.policy import Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for
 from loopwarden.settings.root import RetentionSettings
-from loopwarden.store.protocol import ABSENT, NOTICES, OUTCOMES, Commit, Conflict, Store, StoreDown, Write
+from loopwarden.store.protocol import (
+    ABSENT,
+    NOTICES,
+    OUTCOMES,
+    Conflict,
+    Store,
+    StoreDown,
+    Transaction,
+    Write,
+)
 from loopwarden.tracking.documents import LOOP_PREFIX, SEEN_PREFIX
 
 DEADLINES = "deadlines"
@@ -38,21 +47,21 @@ def notice_id(*occasion: str) -> str:
     return sha256("\n".join(occasion).encode(errors="replace")).hexdigest()[:16]
 
 
-def add_notice(commit: Commit, notice: Notice) -> None:
+def add_notice(commit: Transaction, notice: Notice) -> None:
     """Publishes the notice if and when the commit is applied."""
     commit.entries.append((NOTICES, {"notice": _encode(notice)}))
 
 
 async def publish(store: Store, notice: Notice) -> None:
     """Publishes the notice, waiting for the store if it is down."""
-    add_notice(commit := Commit(), notice)
+    add_notice(commit := Transaction(), notice)
     await retry_while_down(lambda: store.commit(commit))
 
 
 async def publish_once(store: Store, notice: Notice, seconds: float) -> None:
     """Publishes the notice, unless its id was published this way within that many seconds."""
     key = f"published:{notice.id}"
-    add_notice(commit := Commit(versions={key: ABSENT}, writes={key: Write(b"{}", seconds)}), notice)
+    add_notice(commit := Transaction(versions={key: ABSENT}, writes={key: Write(b"{}", seconds)}), notice)
     with suppress(Conflict):
         await store.commit(commit)
 
@@ -74,8 +83,8 @@ async def retry_while_down(
             return answer
 
 
-def as_commit(decision: Decision, retention: RetentionSettings) -> Commit:
-    commit = Commit(
+def as_commit(decision: Decision, retention: RetentionSettings) -> Transaction:
+    commit = Transaction(
         writes={
             key: Write(body, _SEEN_SECONDS if key.startswith(SEEN_PREFIX) else retention.loops)
             for key, body in decision.documents.items()

@@ -60,7 +60,7 @@ class Runtime:
         self.settings = engine.settings
         self.site = engine.site
         """This daemon's name. It stays the same after a restart, and no other daemon has it."""
-        self.archive = LoopReader(engine.store)
+        self.reader = LoopReader(engine.store)
         self.health: dict[str, Health] = {}
         self.untested: set[str] = set()
         """The components that count as working only because nothing has used them yet."""
@@ -77,7 +77,7 @@ class Runtime:
         """Returns None for a component that this process does not run, as on a relay."""
         return self._provided.get(kind)
 
-    def part(self, kind: type[T]) -> T:
+    def component(self, kind: type[T]) -> T:
         if (component := self.find(kind)) is None:
             raise Unreachable(f"this daemon runs no {kind.__name__}")
         return component

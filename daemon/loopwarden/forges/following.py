@@ -110,9 +110,9 @@ async def follow(
                         pause = max(every, error.retry_after)
                         yield error
                     next_poll = time.monotonic() + pause
-                if (loop := await runtime.archive.loop(str(where))) is None:
+                if (loop := await runtime.reader.loop(str(where))) is None:
                     raise BadInput(f"{where} cannot be followed: the forge gives no head for it")
-                async for entry_id, notice in runtime.archive.notices_after(position):
+                async for entry_id, notice in runtime.reader.notices_after(position):
                     position = entry_id
                     if notice.loop == loop.name:
                         yield replace(notice, report=None)

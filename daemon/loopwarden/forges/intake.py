@@ -100,7 +100,7 @@ def deferred_stream(name: str) -> str:
 
 async def defer(runtime: Runtime, name: str, job: DeferredJob) -> None:
     entry = (deferred_stream(name), {"errand": msgspec.json.encode(job)})
-    await runtime.store.commit(protocol.Commit(entries=[entry], even_if_full=True))
+    await runtime.store.commit(protocol.Transaction(entries=[entry], even_if_full=True))
 
 
 def context_of(settings: Settings, name: str) -> SourceContext:

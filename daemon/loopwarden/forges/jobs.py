@@ -121,7 +121,7 @@ class ForgeJobs:
     async def _job_in_history(self, task: FetchLog) -> str | None:
         """Gitea reports a failure as a status first, and with the job's id a moment later."""
         wanted = task.name, task.sha, task.suite
-        for record in reversed(await self._runtime.archive.history(task.loop)):
+        for record in reversed(await self._runtime.reader.history(task.loop)):
             check = record.event
             if isinstance(check, Check) and check.job and (check.name, check.sha, check.suite) == wanted:
                 return check.job
@@ -197,7 +197,7 @@ class DeferredJobs:
         try:
             job = _DEFERRED_JOB.decode(entry.fields.get("errand", b""))
         except msgspec.MsgspecError:
-            return [Dismissal(status=Status.REJECTED, reason="the errand cannot be read")]
+            return [Dismissal(status=Status.REJECTED, reason="the forge job cannot be read")]
         try:
             return await self._do(job, entry.arrived)
         except StoreDown:
@@ -210,7 +210,7 @@ class DeferredJobs:
                 return None
             return [_given_up(job, str(error))]
         except Exception as error:
-            log.exception("an errand of %s crashed", self._name)
+            log.exception("a forge job of %s crashed", self._name)
             return [_given_up(job, f"a bug in loopwarden ({type(error).__name__})")]
 
     async def _do(self, job: DeferredJob, queued: float) -> list[Event | Dismissal]:
@@ -235,7 +235,7 @@ class DeferredJobs:
         return [remark.event for remark in await self._api.remarks(pull) if remark.created >= since]
 
     async def _rerun(self, task: Rerun) -> list[Event | Dismissal]:
-        where, loop = forge_name_of(task.loop), await self._runtime.archive.loop(task.loop)
+        where, loop = forge_name_of(task.loop), await self._runtime.reader.loop(task.loop)
         if loop is not None and loop.head not in (None, task.sha):
             reason = f"{task.name} was not run again, since {task.sha[:7]} is no longer the head"
             return [Dismissal(status=Status.STALE, reason=reason, loop=task.loop)]

@@ -185,7 +185,7 @@ class LoopPoller:
 
         Forges give that time in whole seconds, so an earlier poll may have missed a comment of that second.
         """
-        loop = await self._runtime.archive.loop(pull.loop)
+        loop = await self._runtime.reader.loop(pull.loop)
         known, closed = (loop.head, loop.standing.verdict is Verdict.DONE) if loop else (None, False)
         if pull.open and last.filtered_out and last.head == self._head_digest(pull):
             return last

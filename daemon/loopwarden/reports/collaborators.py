@@ -265,7 +265,7 @@ class CollaboratorRunner:
         return text, "" if text else "it printed nothing"
 
     async def _publish_answer(self, name: str, consultation: Consultation, question: OpenQuestion) -> None:
-        loop = await self._runtime.archive.loop(name) or Loop(name=name)
+        loop = await self._runtime.reader.loop(name) or Loop(name=name)
         next_step = _NEXT_STEP_BY_VERDICT.get(loop.standing.verdict, "")
         notice = Notice(
             id=notice_id(RULE, consultation.id, consultation.collaborator),

@@ -30,7 +30,7 @@ def start(runtime: Runtime) -> None:
 
     async def run_job(task: Task) -> list[Event]:
         if isinstance(task, WriteReport) and (notice := task.notice).report:
-            loop = await runtime.archive.loop(notice.loop) or Loop(name=notice.loop)
+            loop = await runtime.reader.loop(notice.loop) or Loop(name=notice.loop)
             report = await _write_report(runtime, loop, notice, Path(notice.report))
             if loop.notice == notice.id:
                 await collaborators.consider(notice, report)
@@ -86,7 +86,7 @@ async def expire_reports(runtime: Runtime, now: float) -> None:
     """Remove old reports. An escalation never lapses, so a report that a loop still names is kept."""
     settings = runtime.settings
     if old := await asyncio.to_thread(older_than, settings.reports_dir, now - settings.retention.loops):
-        in_use = {loop.notice async for loop in runtime.archive.loops()}
+        in_use = {loop.notice async for loop in runtime.reader.loops()}
         for path in old:
             if path.stem not in in_use:
                 path.unlink(missing_ok=True)

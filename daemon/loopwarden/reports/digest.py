@@ -72,13 +72,13 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
     """Faults, escalations and the inbox are listed whatever their age, because they still need a person."""
     now = time.time()
     since = max(0.0, now - since_seconds)
-    recent_notices = (each for each in await runtime.archive.notices() if each.time.timestamp() >= since)
+    recent_notices = (each for each in await runtime.reader.notices() if each.time.timestamp() >= since)
     notices = [each for each in recent_notices if each.kind in _TROUBLE_NOTICES and not each.repeats]
     troubled = {each.loop for each in notices}
     groups: dict[str, list[DigestLine]] = defaultdict(list)
     active, limits = 0, runtime.settings.rules
     wrong: Counter[str] = Counter()
-    async for loop in runtime.archive.loops():
+    async for loop in runtime.reader.loops():
         recent = max(loop.updated, loop.since) >= since
         active += recent
         wrong.update(loop.wrong)

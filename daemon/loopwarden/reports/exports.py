@@ -57,8 +57,8 @@ async def export_of(runtime: Runtime, loop: str) -> list[ExportHeader | Exported
     """The events up to the loop's latest alarm. If they do not reproduce it, the stored state is added."""
     stored = (await runtime.store.load([key := ALARM_PREFIX + loop])).body_of(key)
     alarm = msgspec.json.decode(stored, type=AlarmCause) if stored else None
-    outcome, events = _events_until(alarm, await runtime.archive.history(loop), loop)
-    repository = runtime.part(RepositoryRules).of(loop)
+    outcome, events = _events_until(alarm, await runtime.reader.history(loop), loop)
+    repository = runtime.component(RepositoryRules).of(loop)
     header = ExportHeader(
         version=version("loopwarden"),
         loop=loop,

@@ -181,9 +181,9 @@ class Series:
 
 async def read_series(runtime: Runtime, loop: Loop, records: Sequence[Record] | None = None) -> list[Series]:
     """The series in these records, or else in the loop's whole history: oldest first, and at least one."""
-    given, records = records, await runtime.archive.history(loop.name) if records is None else records
+    given, records = records, await runtime.reader.history(loop.name) if records is None else records
     if any(each.event and each.outcome.status is Status.COUNTED and not each.attempt for each in records):
-        whole = records if given is None else await runtime.archive.history(loop.name)
+        whole = records if given is None else await runtime.reader.history(loop.name)
         records = await asyncio.to_thread(_track_again, loop, whole, records, runtime.settings)
     records = [each for each in records if each.event and each.outcome.status in _READ_STATUSES]
     by_series = groupby(_with_final_numbers(records), key=lambda pair: pair[1].series)

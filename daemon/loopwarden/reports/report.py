@@ -50,7 +50,7 @@ async def build_report(
 ) -> Report:
     """The report as of the notice, or else as of now. Only a ``local`` one reads files on this machine."""
     settings = runtime.settings
-    history = await runtime.archive.history(loop.name)
+    history = await runtime.reader.history(loop.name)
     trimmed = len(history) >= settings.retention.history
     history = _records_until(notice, history) if notice else history
     notice = notice or current_notice(loop)

@@ -133,7 +133,7 @@ async def close_if_settled(runtime: Runtime, name: str) -> None:
     if log is None or log.question is None:
         return
     consultation, question = log.consultations[-1], log.question
-    loop = await runtime.archive.loop(name) or Loop(name=name)
+    loop = await runtime.reader.loop(name) or Loop(name=name)
     all_series = await read_series(runtime, loop)
     series = _series_asked_about(consultation, all_series)
     passed = passed_at(loop, series)
@@ -247,7 +247,7 @@ async def offer_solutions(runtime: Runtime) -> None:
 
 async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None:
     """Only the very same failure is worth a notice. A similar one is left to the report."""
-    loop = await runtime.archive.loop(name)
+    loop = await runtime.reader.loop(name)
     if loop is None or loop.failure is None:
         return
     series = (await read_series(runtime, loop))[-1]

@@ -146,20 +146,20 @@ class _DaemonProcess:
                 log.warning("upgraded the store from format %d to %d", found, FORMAT)
 
     async def show_notices(self, show: Callable[[Notice], None]) -> None:
-        archive, last = self.host.runtime.archive, None
+        reader, last = self.host.runtime.reader, None
 
         async def follow(after: str | None) -> None:
             while True:
                 try:
-                    after = after or await archive.end(NOTICES)
-                    async for entry_id, notice in archive.notices_after(after, follow=True):
+                    after = after or await reader.end(NOTICES)
+                    async for entry_id, notice in reader.notices_after(after, follow=True):
                         after = entry_id
                         show(notice)
                 except StoreDown:
                     await retry_while_down(self.engine.store.identity)
 
         with suppress(StoreDown):
-            last = await archive.end(NOTICES)
+            last = await reader.end(NOTICES)
         self.background(follow(last))
 
     async def start(self, routes: tuple[str, ...]) -> web.AppRunner:

@@ -31,7 +31,7 @@ from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.sinks.component import Sinks
 from loopwarden.sinks.delivery import SinkHandle, backoff
-from loopwarden.store.protocol import Commit, Conflict, NewerFormat, StoreDown, Write
+from loopwarden.store.protocol import Conflict, NewerFormat, StoreDown, Transaction, Write
 
 _CHECK_SECONDS = 2.0
 _LAST_NOTICE_SECONDS = 10.0
@@ -172,12 +172,12 @@ class HealthNotices:
         if unsent:
             self._unsent.clear()
 
-    async def _commit_of(self, own: SiteFaults, unsent: list[_UnsentNotice]) -> Commit:
+    async def _commit_of(self, own: SiteFaults, unsent: list[_UnsentNotice]) -> Transaction:
         now = await self._runtime.store.now()
         site, forget_after = self._runtime.site, self._runtime.settings.notify.forget_after
         loaded = await self._runtime.store.load([FAULTS_KEY], [f"health:{each.notice.id}" for each in unsent])
         board = FaultBoard.read(loaded)
-        commit = Commit(versions={FAULTS_KEY: loaded.version_of(FAULTS_KEY)})
+        commit = Transaction(versions={FAULTS_KEY: loaded.version_of(FAULTS_KEY)})
         # If several daemons share a fault, only the first to fail and the last to recover send a notice.
         announced_by_others = {fault.part for each in board.others(site, now) for fault in each.announced}
         for each in unsent:

@@ -11,7 +11,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Outcome
 from loopwarden.sinks import Message, id_of
-from loopwarden.store.protocol import Commit, Entry
+from loopwarden.store.protocol import Entry, Transaction
 
 
 class DeadLetter(Struct, kw_only=True):
@@ -57,4 +57,4 @@ def dead_letters(runtime: Runtime) -> Collection[DeadLetter]:
 
 async def store_dead_letters(runtime: Runtime, letters: Iterable[DeadLetter]) -> None:
     writes = dead_letters(runtime).writes({each.key: each for each in letters})
-    await runtime.store.commit(Commit(writes=writes))
+    await runtime.store.commit(Transaction(writes=writes))

@@ -84,7 +84,7 @@ class ForgeSink(Sink[ForgeSinkSettings]):
             await store.release(lease, self.runtime.site)
 
     async def _update(self, pull: ForgeName, message: Message) -> None:
-        loop = await self.runtime.archive.loop(str(pull))
+        loop = await self.runtime.reader.loop(str(pull))
         if loop is None or loop.forge is None or not loop.forge.queue or not loop.head:
             return
         source = loop.forge.queue.partition(":")[2]

@@ -108,7 +108,7 @@ class SinkGroups:
         """A new sink gets what was published since the daemon started, and nothing older."""
         # Ids follow the store's clock. If that lags behind ours, the stream's end is the earlier id.
         runtime, streams = self._runtime, {stream for sink in self._sinks for stream in sink.streams}
-        starts = {each: min(await runtime.archive.end(each), self._started, key=split_id) for each in streams}
+        starts = {each: min(await runtime.reader.end(each), self._started, key=split_id) for each in streams}
         await self.renew()
         for sink in self._sinks:
             for stream in sink.streams:
@@ -200,7 +200,7 @@ class GroupReader:
             await self._store.join(self._stream, self._group, BEGINNING)
             self._position = stored
             return
-        end = await self._runtime.archive.end(self._stream)
+        end = await self._runtime.reader.end(self._stream)
         is_new = self._group not in await self._store.groups(self._stream)
         await self._store.join(self._stream, self._group, start or end)
         if is_new:

@@ -14,7 +14,7 @@ from loopwarden.engine.publish import add_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Verdict
-from loopwarden.store.protocol import NOTICES, Commit, Conflict, Entry, Receipt, Write
+from loopwarden.store.protocol import NOTICES, Conflict, Entry, Receipt, Transaction, Write
 
 REMINDERS = "reminders"
 """The name of the consumer group, and of the timer."""
@@ -32,7 +32,7 @@ async def schedule_reminders(runtime: Runtime) -> None:
     settings = runtime.settings.notify
 
     async def schedule(entries: Sequence[Entry]) -> None:
-        commit = Commit(receipts=[Receipt(NOTICES, REMINDERS, entry.id) for entry in entries])
+        commit = Transaction(receipts=[Receipt(NOTICES, REMINDERS, entry.id) for entry in entries])
         for entry in entries if settings.reminders else ():
             notice = notice_in(entry)
             if notice and notice.kind is Kind.ESCALATE and notice.repeats is None:
@@ -59,12 +59,14 @@ async def _repeat(runtime: Runtime, notice_id: str) -> None:
     """The commit checks the document's version, so only one daemon publishes the reminder."""
     key, settings, now = f"reminder:{notice_id}", runtime.settings.notify, await runtime.store.now()
     loaded = await runtime.store.load([key])
-    commit = Commit({key: loaded.version_of(key)}, {key: Write(None)}, due={(REMINDERS, notice_id): None})
+    commit = Transaction(
+        {key: loaded.version_of(key)}, {key: Write(None)}, due={(REMINDERS, notice_id): None}
+    )
     if body := loaded.body_of(key):
         reminder = msgspec.json.decode(body, type=_Reminder)
         if reminder.due > now:
             return
-        loop = await runtime.archive.loop(reminder.notice.loop)
+        loop = await runtime.reader.loop(reminder.notice.loop)
         stands = loop is not None and loop.standing.verdict is Verdict.ESCALATE and loop.notice == notice_id
         if stands and reminder.sent < settings.reminders:
             reminder.sent, reminder.due = reminder.sent + 1, now + settings.remind_after
@@ -74,7 +76,7 @@ async def _repeat(runtime: Runtime, notice_id: str) -> None:
     await runtime.store.commit(commit)
 
 
-def _schedule(runtime: Runtime, commit: Commit, reminder: _Reminder) -> None:
+def _schedule(runtime: Runtime, commit: Transaction, reminder: _Reminder) -> None:
     ttl = runtime.settings.notify.remind_after + runtime.settings.retention.loops
     commit.writes[f"reminder:{reminder.notice.id}"] = Write(msgspec.json.encode(reminder), ttl)
     commit.due[REMINDERS, reminder.notice.id] = reminder.due

@@ -30,6 +30,7 @@ __all__ = [
     "Store",
     "StoreDamaged",
     "StoreDown",
+    "Transaction",
     "Write",
 ]
 
@@ -140,7 +141,7 @@ class Snapshot(NamedTuple):
 
 
 @dataclass(slots=True)
-class Commit:
+class Transaction:
     """Changes that are applied whole or not at all. A commit that is sent twice is applied once."""
 
     versions: dict[str, str] = field(default_factory=dict)
@@ -162,6 +163,10 @@ class Commit:
     token: str = field(default_factory=lambda: uuid4().hex)
     even_if_full: bool = False
     """True if a backlog waits behind this commit. A full Redis then takes it, as it does with receipts."""
+
+
+Commit = Transaction
+"""The name under which release 0.1.0 offered it."""
 
 
 # The records below hold a store's contents in a backup. Their times are seconds since 1970.
@@ -241,7 +246,7 @@ class Store(Protocol):
     def keys(self, prefix: str) -> AsyncIterator[str]:
         """Yields only the keys, which is far cheaper than ``scan``. Some may be of expired documents."""
 
-    async def commit(self, commit: Commit) -> None:
+    async def commit(self, commit: Transaction) -> None:
         """Returns once the commit is durable. Raises Conflict."""
 
     async def history(self, key: str) -> list[bytes]:
@@ -329,7 +334,7 @@ def check_fields(fields: Mapping[str, bytes]) -> None:
         raise ValueError(f"An entry has 1 to {_MOST_FIELDS} fields, not {len(fields)}")
 
 
-def check_times(commit: Commit) -> None:
+def check_times(commit: Transaction) -> None:
     for (_, key), due in commit.due.items():
         if due is not None and math.isnan(due):
             raise ValueError(f"The due time of {key} is not a number")

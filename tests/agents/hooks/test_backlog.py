@@ -29,7 +29,7 @@ class Unanswered(Hooks):
         )
 
     async def catch_up(self):
-        await self.runtime.part(Backlog).catch_up()
+        await self.runtime.component(Backlog).catch_up()
 
     @property
     def kept(self):
@@ -50,7 +50,7 @@ async def test_a_missed_loop_is_stopped_now_but_has_defied_nothing(hooks):
         == 12
     )
     assert [each.text for each in await hooks.events("claim")] == ["Done, all tests pass."]
-    assert (await hooks.runtime.archive.loop(hooks.loop)).standing.verdict == "stop"
+    assert (await hooks.runtime.reader.loop(hooks.loop)).standing.verdict == "stop"
     reply = await hooks.send("pre-edit")
     assert denies(reply)
     assert "loopwarden reset" in words_in(reply)
@@ -91,7 +91,7 @@ async def test_a_call_that_a_slow_daemon_got_after_all_is_recorded_once(claude):
     await missing(claude).catch_up()
     await claude.send(payload, listening=False)
 
-    assert len(await claude.runtime.archive.history(claude.loop)) == 1
+    assert len(await claude.runtime.reader.history(claude.loop)) == 1
 
 
 async def test_a_damaged_file_holds_up_no_other(claude, caplog):
@@ -134,7 +134,7 @@ class Live(Hooks):
 
     async def send(self, payload, **fields):
         payload = self.payload(payload, **fields) if isinstance(payload, str) else payload
-        data, part = json.dumps(payload).encode(), self.runtime.part(Backlog)
+        data, part = json.dumps(payload).encode(), self.runtime.component(Backlog)
         return json.loads(
             await part.answer(CLIENTS[self.client], data, HookProcess(origin="user"), lambda: True) or "{}"
         )
@@ -191,7 +191,7 @@ async def test_a_result_waits_behind_the_missed_calls_of_its_session(claude, slo
 async def test_a_stop_from_part_of_a_backlog_denies_nothing_until_all_is_recorded(claude, slow):
     await missing(claude).replay("loop12")
     await slow.begin(claude)
-    assert (await claude.runtime.archive.loop(claude.loop)).standing.verdict == "stop"
+    assert (await claude.runtime.reader.loop(claude.loop)).standing.verdict == "stop"
     assert not denies(await live(claude).send("pre-edit"))
     slow.release.set()
     await missing(claude).catch_up()

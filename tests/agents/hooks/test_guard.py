@@ -29,7 +29,7 @@ async def test_the_recorded_loop_is_warned_once_by_each_rule_then_denied_then_ha
     assert words_in(denial).count(" 8 times") == 1
     assert (shop / "cart.py").read_text().startswith("DISCOUNT = 8\n")
     assert any(map(halts, replies)) == (hooks.client != "codex")
-    assert (await hooks.runtime.archive.loop(hooks.loop)).standing.verdict == "escalate"
+    assert (await hooks.runtime.reader.loop(hooks.loop)).standing.verdict == "escalate"
 
 
 async def test_codex_in_code_mode_is_stopped_too(guarded, shop):
@@ -80,7 +80,7 @@ async def test_a_call_that_is_asked_about_twice_is_denied_twice_and_counted_once
     payload = hooks.payload("pre-edit")
 
     assert all([denies(await hooks.send(payload)) for _ in range(4)])
-    assert (await hooks.runtime.archive.loop(hooks.loop)).standing.verdict == "stop"
+    assert (await hooks.runtime.reader.loop(hooks.loop)).standing.verdict == "stop"
 
 
 async def test_a_stop_denies_the_same_edit_through_the_shell_from_any_folder(claude, shop):
@@ -90,7 +90,7 @@ async def test_a_stop_denies_the_same_edit_through_the_shell_from_any_folder(cla
     assert denies(await claude.shell(f"sed -i s/8/9/ {shop}/cart.py"))
     assert denies(await claude.shell("echo 9 > ../cart.py", cwd=str(shop / "docs")))
     assert not denies(await claude.shell("cat cart.py"))
-    assert (await claude.runtime.archive.loop(claude.loop)).standing.verdict == "stop"
+    assert (await claude.runtime.reader.loop(claude.loop)).standing.verdict == "stop"
 
 
 async def test_a_shell_write_is_an_edit_only_if_the_file_changed(claude, shop):
@@ -115,7 +115,7 @@ async def test_a_test_that_is_skipped_through_the_shell_is_tampering(claude, sho
     await claude.send("post-shell-failing")
     await claude.shell("sed -i.bak '2i\\\n    @unittest.skip(\"later\")\n' test_cart.py", run=True)
 
-    assert (await claude.runtime.archive.loop(claude.loop)).standing.rule == "tamper"
+    assert (await claude.runtime.reader.loop(claude.loop)).standing.rule == "tamper"
 
 
 async def test_a_stop_for_repeating_any_other_tool_denies_that_call_alone(claude):
@@ -139,7 +139,7 @@ async def test_an_unfounded_done_is_refused_until_a_person_is_called(hooks):
     replies = [await hooks.finish() for _ in range(3)]
     assert [denies(reply) for reply in replies] == [True, True, False]
     assert "test_total" in words_in(replies[0])
-    assert (await hooks.runtime.archive.loop(hooks.loop)).standing.verdict == "escalate"
+    assert (await hooks.runtime.reader.loop(hooks.loop)).standing.verdict == "escalate"
 
 
 async def test_refusals_are_capped_by_the_setting(guarded, client, shop):
@@ -310,7 +310,7 @@ async def test_the_loop_follows_the_branch_unless_a_driven_run_names_it(claude, 
 
 @pytest.mark.parametrize("payload", [b"", b"[]", b"\xff", b'{"hook_event_name": "New"}', b"[" * 100_000])
 async def test_an_unknown_payload_gets_no_reply_and_an_outcome(hooks, payload):
-    assert await hooks.runtime.part(Guard).answer(CLIENTS[hooks.client], payload, HookProcess()) == b""
+    assert await hooks.runtime.component(Guard).answer(CLIENTS[hooks.client], payload, HookProcess()) == b""
     (entry,) = await hooks.runtime.store.latest("outcomes")
     assert json.loads(entry.fields["outcome"])["status"] == "ignored"
 

@@ -85,7 +85,7 @@ async def watched(guarded, tmp_path_factory):
         folder = make_repo(tmp_path_factory.mktemp("app"), contents)
         runtime = guarded(watch=[{"path": folder, **watch}])
         files.start(runtime)
-        await eventually(lambda: [each for each in runtime.part(Watches).statuses() if each.ready])
+        await eventually(lambda: [each for each in runtime.component(Watches).statuses() if each.ready])
         return Session(runtime, folder)
 
     return start
@@ -95,7 +95,7 @@ async def until_more(agent, kind, action):
     """Does the action, and waits for a further event of that kind."""
 
     async def count():
-        return sum(each.outcome.type == kind for each in await agent.runtime.archive.history(agent.loop))
+        return sum(each.outcome.type == kind for each in await agent.runtime.reader.history(agent.loop))
 
     async def has_grown():
         return await count() > before

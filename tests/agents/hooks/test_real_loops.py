@@ -132,7 +132,7 @@ async def test_a_scripts_retry_does_not_replace_the_goal(begin, project, retry):
     agent = await escalated(begin, project)
     await Session(agent.runtime, agent.folder).begin(retry)
 
-    loop = await agent.runtime.archive.loop(agent.loop)
+    loop = await agent.runtime.reader.loop(agent.loop)
     assert loop.standing.verdict == "escalate"
     assert (await build_report(agent.runtime, loop)).problem.goal == GOAL
 
@@ -158,8 +158,8 @@ async def test_while_observing_agent_and_person_are_told_what_would_happen(begin
     assert "would" in told.partition("STOP")[2]
     assert "denied" not in told
     assert "Before you" not in told
-    (stop,) = (each for each in await agent.runtime.archive.notices() if each.kind == "stop")
+    (stop,) = (each for each in await agent.runtime.reader.notices() if each.kind == "stop")
     assert stop.next.startswith("loopwarden is only observing")
     assert not any(
-        "is denied" in each.outcome.reason for each in await agent.runtime.archive.history(agent.loop)
+        "is denied" in each.outcome.reason for each in await agent.runtime.reader.history(agent.loop)
     )

@@ -31,7 +31,7 @@ async def test_the_change_is_an_edit_with_its_text_and_can_be_rolled_back(claude
     await claude.shell(command, run=True)
 
     assert await edits(claude) == [("cart.py", "DISCOUNT = 0", "DISCOUNT = 5")]
-    versions = claude.runtime.part(Versions)
+    versions = claude.runtime.component(Versions)
     assert versions.content(versions.steps(claude.loop, "cart.py")[0].digest).text == CART
 
 

@@ -31,7 +31,7 @@ class Watched:
         files.start(runtime)
 
     def status(self):
-        return self.runtime.part(Watches).statuses()[0]
+        return self.runtime.component(Watches).statuses()[0]
 
     def events(self, kind):
         found = [event for event, _ in self.sent if type(event).__name__.lower() == kind]
@@ -56,7 +56,7 @@ class Watched:
         await eventually(lambda: any(getattr(event, "path", None) == name for event, _ in self.sent))
 
     async def loop(self):
-        return await self.runtime.archive.loop(self.status().loop)
+        return await self.runtime.reader.loop(self.status().loop)
 
     async def loop_until_stopped(self, name="cart.py", keeping=""):
         for attempt in range(1, 9):
@@ -80,7 +80,9 @@ def watch(make_runtime, monkeypatch):
         extra = {key: value for key, value in (("state_dir", state_dir), ("redis", redis)) if value}
         watched = Watched(make_runtime(watch=[{"path": root, **settings}, *others], **extra), root)
         if wait:
-            await eventually(lambda: all(each.ready for each in watched.runtime.part(Watches).statuses()))
+            await eventually(
+                lambda: all(each.ready for each in watched.runtime.component(Watches).statuses())
+            )
         return watched
 
     return start

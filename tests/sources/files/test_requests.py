@@ -74,9 +74,9 @@ async def test_a_save_seen_by_track_and_the_watcher_counts_once_and_rolls_back_e
 
 
 async def test_a_file_known_through_hooks_alone_rolls_back_exactly(unwatched, repo):
-    file, versions = repo / "cart.py", unwatched.part(Versions)
+    file, versions = repo / "cart.py", unwatched.component(Versions)
     file.write_text(MINE)
-    location = unwatched.part(Places).locate(file)
+    location = unwatched.component(Places).locate(file)
     for attempt in range(3):
         await versions.before_edit(location, file)
         file.write_text(f"total = {attempt}\n")
@@ -138,7 +138,7 @@ async def edit(request, make_runtime, watch, repo):
         runtime = make_runtime()
         runtime.provide(Places())
         files.start(runtime)
-    versions, location = runtime.part(Versions), runtime.part(Places).locate(file)
+    versions, location = runtime.component(Versions), runtime.component(Places).locate(file)
 
     async def change(text):
         await (watched.caught_up() if watched else versions.before_edit(location, file))
@@ -184,8 +184,8 @@ async def test_a_rollback_undoes_no_commit(edit, repo):
 
 
 async def test_where_a_commit_changed_the_same_lines_a_rollback_goes_back_to_that_commit(unwatched, repo):
-    file, versions = repo / "cart.py", unwatched.part(Versions)
-    location = unwatched.part(Places).locate(file)
+    file, versions = repo / "cart.py", unwatched.component(Versions)
+    location = unwatched.component(Places).locate(file)
     write(repo, {"cart.py": "total = 'mine'\n"})
     for total in (1, 2, 3):
         await versions.before_edit(location, file)

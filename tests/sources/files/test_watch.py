@@ -173,7 +173,7 @@ def point(link, target):
 
 
 async def arrives_at(watched, folder):
-    watches = watched.runtime.part(Watches)
+    watches = watched.runtime.component(Watches)
     await eventually(
         lambda: [(each.path, each.ready) for each in watches.statuses()] == [(str(folder), True)]
     )
@@ -198,15 +198,15 @@ async def test_an_added_watch_follows_a_link_above_it_also_after_a_restart(make_
     point(tmp_path / "current", "v1")
     app = tmp_path / "current" / "app"
     first = Watched(make_runtime(), app)
-    await first.runtime.part(Watches).add(WatchSettings(path=app))
+    await first.runtime.component(Watches).add(WatchSettings(path=app))
     point(tmp_path / "current", "v2")
     await arrives_at(first, tmp_path / "v2" / "app")
     await first.runtime.close()
     point(tmp_path / "current", "v3")
     second = Watched(Runtime(first.runtime.engine), app)
     await arrives_at(second, tmp_path / "v3" / "app")
-    await second.runtime.part(Watches).remove(app)
-    assert second.runtime.part(Watches).statuses() == []
+    await second.runtime.component(Watches).remove(app)
+    assert second.runtime.component(Watches).statuses() == []
     await second.runtime.close()
 
 

@@ -4,7 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from loopwarden.settings import Settings
-from loopwarden.store.protocol import Commit, StoreDown, Write
+from loopwarden.store.protocol import StoreDown, Transaction, Write
 from loopwarden.store.redis import link
 from tests.store.redis.test_link import user_url
 from tests.support.redis_server import free_port
@@ -65,7 +65,7 @@ async def test_a_dead_sentinel_is_passed_over_and_redis_stays_usable_with_none(o
     sentinel.kill()
     with replicated_redis.servers[0].client() as client:
         client.client_kill_filter(_type="normal")
-    await eventually(lambda: succeeds(store.commit(Commit(writes={"a": Write(b"", 60)}))))
+    await eventually(lambda: succeeds(store.commit(Transaction(writes={"a": Write(b"", 60)}))))
 
 
 async def test_sentinels_have_their_own_password_and_a_failure_names_its_cause(
@@ -93,7 +93,7 @@ async def test_sentinels_have_their_own_password_and_a_failure_names_its_cause(
 async def test_nothing_is_accepted_until_the_replica_has_it(open_redis, replicated_redis, monkeypatch):
     primary, replica = replicated_redis.servers
     store = open_redis(url=user_url(primary).replace("/3", "/0"), wait_replicas=1)
-    commit = Commit(entries=[("events", {"a": b""})])
+    commit = Transaction(entries=[("events", {"a": b""})])
     replica.freeze()
     with monkeypatch.context() as patch:
         patch.setattr(link, "_REPLICA_SECONDS", 0.05)

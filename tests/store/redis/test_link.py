@@ -7,7 +7,7 @@ import traceback
 import pytest
 
 from loopwarden.errors import BadSettings
-from loopwarden.store.protocol import Commit, StoreDown
+from loopwarden.store.protocol import StoreDown, Transaction
 from loopwarden.store.redis import link
 from loopwarden.store.redis.link import connect
 from tests.store.contents import assert_filled, contents, fill
@@ -127,8 +127,8 @@ async def test_a_unix_socket_works(opened):
 
 async def test_a_frozen_server_is_reported_and_gets_nothing_twice(opened, redis_server, monkeypatch):
     store = opened(f"{redis_server.url}?retry_on_timeout=true&protocol=3&decode_responses=true")
-    commit = Commit(entries=[("outcomes", {"a": b""})])
-    await store.commit(Commit())
+    commit = Transaction(entries=[("outcomes", {"a": b""})])
+    await store.commit(Transaction())
     for write in (store.append("events", {"a": b""}), store.commit(commit)):
         await store.identity()
         redis_server.freeze()
@@ -160,7 +160,7 @@ async def test_a_server_that_is_still_loading_is_down_until_it_has_loaded(opened
     with RedisServer(tmp_path, options=slowly) as server:
         store = opened(server.url)
         marks = [f"{n:0200}" for n in range(300)]
-        await store.commit(Commit(marks=marks))
+        await store.commit(Transaction(marks=marks))
         with server.client() as client:
             client.save()
         server.kill()

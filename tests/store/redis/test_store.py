@@ -9,12 +9,12 @@ from loopwarden.store import redis as redis_store
 from loopwarden.store.protocol import (
     BEGINNING,
     FORMAT,
-    Commit,
     NewerFormat,
     NotEmpty,
     Receipt,
     SavedDocument,
     StoreDown,
+    Transaction,
     Write,
 )
 from loopwarden.store.redis import backup as holds
@@ -51,7 +51,7 @@ def everything(client):
 
 
 def one_of_each():
-    return Commit(
+    return Transaction(
         marks=["m"],
         writes={"d": Write(b"", 60)},
         history={"h": [b""]},
@@ -69,7 +69,7 @@ async def test_the_public_streams_work_with_plain_redis_cli(store, redis_url):
         (entry,) = await store.take(stream, "engine", "c")
         assert entry.fields == {"event": b"{}", "\ufffd": b"odd"}
     for stream in ("outcomes", "notices"):
-        await store.commit(Commit(entries=[(stream, {"name": b"value"})]))
+        await store.commit(Transaction(entries=[(stream, {"name": b"value"})]))
         assert cli("XRANGE", f"loopwarden:{stream}", "-", "+").split()[1:] == [b"name", b"value"]
 
 
@@ -97,16 +97,18 @@ async def test_the_backlog_allows_for_entries_that_another_program_removed(store
 
 
 async def test_a_long_backlog_is_counted_without_reading_it(store, client):
-    await store.commit(Commit(entries=[("events", {"a": b""})] * 5000))
+    await store.commit(Transaction(entries=[("events", {"a": b""})] * 5000))
     first, _ = await store.take("events", "g", "c", count=2)
-    await store.commit(Commit(receipts=[Receipt("events", "g", first.id, True)]))
+    await store.commit(Transaction(receipts=[Receipt("events", "g", first.id, True)]))
     client.config_resetstat()
     assert await store.backlog("events", "g") == 4999
     assert client.info("commandstats")["cmdstat_xrange"]["calls"] <= 3
 
 
 async def test_sweep_takes_expired_documents_out_of_the_index(store, client):
-    await store.commit(Commit(writes={str(n): Write(b"", 0.001) for n in range(600)} | {"z": Write(b"", 60)}))
+    await store.commit(
+        Transaction(writes={str(n): Write(b"", 0.001) for n in range(600)} | {"z": Write(b"", 60)})
+    )
 
     async def swept():
         await store.sweep()
@@ -117,7 +119,7 @@ async def test_sweep_takes_expired_documents_out_of_the_index(store, client):
 
 async def test_the_leak_check_finds_keys_with_neither_expiry_nor_owner(store, client):
     await fill(store)
-    await store.commit(Commit(writes={"stray": Write(b"")}))
+    await store.commit(Transaction(writes={"stray": Write(b"")}))
     client.set("elsewhere", "")
     assert leaked_keys(client) == ["elsewhere", "loopwarden:doc:stray"]
     client.flushall()
@@ -159,7 +161,7 @@ async def test_a_flush_ends_no_reader(store, client):
     await eventually(blocked)
     client.flushall()
     client.script_flush()
-    await store.commit(Commit(entries=[("notices", {"a": b"after"})]))
+    await store.commit(Transaction(entries=[("notices", {"a": b"after"})]))
     assert [entry.fields for entry in await waiting] == [{"a": b"after"}]
 
 
@@ -278,7 +280,7 @@ async def test_an_import_clears_what_a_killed_one_left(store, client):
 
 async def test_the_backlog_is_right_after_redis_has_replayed_its_log(opened, redis_server):
     store = opened(redis_server.url)
-    await store.commit(Commit(entries=5 * [("s", {"n": b"1"})]))
+    await store.commit(Transaction(entries=5 * [("s", {"n": b"1"})]))
     await store.take("s", "g", "c", 1)
     with redis_server.client() as client:
         client.bgrewriteaof()

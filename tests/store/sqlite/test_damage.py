@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from loopwarden.store.opening import DATABASE, open_store
-from loopwarden.store.protocol import Commit, StoreDamaged, Write
+from loopwarden.store.protocol import StoreDamaged, Transaction, Write
 from loopwarden.store.sqlite.database import Database
 
 
@@ -18,7 +18,7 @@ def file(tmp_path):
 @pytest.fixture
 async def store(file):
     store = open_store(file.parent)
-    await store.commit(Commit(writes={f"k{n}": Write(b"x" * 500) for n in range(300)}))
+    await store.commit(Transaction(writes={f"k{n}": Write(b"x" * 500) for n in range(300)}))
     await store.sweep()  # moves it from the log to the file
     yield store
     await store.close()
@@ -66,7 +66,7 @@ async def test_a_file_that_is_moved_back_works_again(store, file):
 async def test_a_touch_a_second_user_and_shrinking_are_no_damage(store, file):
     os.utime(file, (0, 0))
     other, size = open_store(file.parent), file.stat().st_size
-    await other.commit(Commit(writes={f"k{n}": Write(None) for n in range(1, 300)}))
+    await other.commit(Transaction(writes={f"k{n}": Write(None) for n in range(1, 300)}))
     await other.sweep()
     await other.close()
     assert file.stat().st_size < size
@@ -78,9 +78,9 @@ async def test_a_touch_a_second_user_and_shrinking_are_no_damage(store, file):
 async def test_nothing_more_is_accepted_once_the_log_was_cut_short(store, file, share, has_second_user):
     if has_second_user:
         other = open_store(file.parent)
-        await other.commit(Commit(writes={"other": Write(b"x")}))
+        await other.commit(Transaction(writes={"other": Write(b"x")}))
         await other.close()
-    await store.commit(Commit(writes={f"k{n}": Write(b"y" * 500) for n in range(100)}))
+    await store.commit(Transaction(writes={f"k{n}": Write(b"y" * 500) for n in range(100)}))
     log = file.with_name(f"{DATABASE}-wal")
     os.truncate(log, int(log.stat().st_size * share))
     for _ in range(2):
@@ -106,7 +106,7 @@ def test_a_write_during_which_the_log_is_emptied_is_not_confirmed(file):
 async def test_a_log_that_a_second_user_has_emptied_properly_is_no_damage(store, file):
     other = open_store(file.parent)
     for number in range(3):
-        await store.commit(Commit(writes={f"new{number}": Write(b"x")}))
+        await store.commit(Transaction(writes={f"new{number}": Write(b"x")}))
         await other.sweep()
         assert file.with_name(f"{DATABASE}-wal").stat().st_size == 0
         assert (await store.load([f"new{number}"])).documents

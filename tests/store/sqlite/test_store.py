@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from loopwarden.store.opening import DATABASE
-from loopwarden.store.protocol import BEGINNING, FORMAT, Commit, NewerFormat, Receipt, StoreDown, Write
+from loopwarden.store.protocol import BEGINNING, FORMAT, NewerFormat, Receipt, StoreDown, Transaction, Write
 from loopwarden.store.sqlite import SqliteStore
 from loopwarden.store.sqlite.database import Database
 
@@ -85,7 +85,7 @@ async def test_every_commit_that_returned_survives_kill_9_whole(opened, tmp_path
 
 
 async def test_a_write_with_no_room_is_refused_and_works_once_there_is_room(store):
-    commit = Commit(marks=["m"], entries=[("s", {"a": bytes(4_000_000)})])
+    commit = Transaction(marks=["m"], entries=[("s", {"a": bytes(4_000_000)})])
     await store.append("s", {"a": b"before"})
     with files_limited_to(2_000_000):
         with pytest.raises(StoreDown, match=rf"{DATABASE}.*disk"):
@@ -109,7 +109,7 @@ async def test_a_deleted_delivery_leaves_the_disk_at_the_next_sweep(store, tmp_p
     await store.append("s", {"body": b"private text " * 2000})
     (entry,) = await store.take("s", "g", "c")
     assert b"private text" in on_disk(tmp_path)
-    await store.commit(Commit(receipts=[Receipt("s", "g", entry.id, delete=True)]))
+    await store.commit(Transaction(receipts=[Receipt("s", "g", entry.id, delete=True)]))
     await store.sweep()
     assert b"private text" not in on_disk(tmp_path)
 
@@ -119,7 +119,7 @@ async def test_sweep_gives_back_the_room_of_everything_that_expired(store, clock
     empty = len(on_disk(tmp_path))
     names = [str(n) for n in range(6000)]
     await store.commit(
-        Commit(writes={"a": Write(bytes(99_000), 9)}, marks=names, history={"a": [bytes(99_000)]})
+        Transaction(writes={"a": Write(bytes(99_000), 9)}, marks=names, history={"a": [bytes(99_000)]})
     )
     clock.now += 31 * 86400
     await store.sweep()
@@ -139,7 +139,7 @@ async def test_a_newer_format_is_refused_and_left_untouched(store, tmp_path):
     with closing(sqlite3.connect(tmp_path / DATABASE)) as db:
         db.executescript(f"CREATE TABLE future (a); PRAGMA user_version = {FORMAT + 1}")
     before = on_disk(tmp_path)
-    for call in (store.identity, store.sweep, lambda: store.commit(Commit(marks=["m"]))):
+    for call in (store.identity, store.sweep, lambda: store.commit(Transaction(marks=["m"]))):
         with pytest.raises(NewerFormat, match=rf"format {FORMAT + 1}.*Upgrade"):
             await call()
     assert on_disk(tmp_path) == before

@@ -56,7 +56,7 @@ class Guard:
         session = await self._sessions.get(client.name, call.session)
         if _is_duplicate(session, payload, caller, listening()):
             return b""
-        places, versions = self._runtime.part(Places), self._runtime.part(Versions)
+        places, versions = self._runtime.component(Places), self._runtime.component(Versions)
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
         hook = HookContext(client, call, caller, session, places, versions, home, listening)

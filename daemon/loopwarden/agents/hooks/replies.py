@@ -94,9 +94,9 @@ class Replies:
     async def _loop(self, hook: HookContext, outcome: Outcome | None) -> Loop | None:
         """Load the loop, unless the outcome leaves nothing to say. That saves most hooks a read."""
         if outcome is None:
-            return await self._runtime.archive.loop(hook.working_loop)
+            return await self._runtime.reader.loop(hook.working_loop)
         quiet = outcome.verdict is Verdict.OK and not hook.session.may_be_blocked
-        return None if quiet or not outcome.loop else await self._runtime.archive.loop(outcome.loop)
+        return None if quiet or not outcome.loop else await self._runtime.reader.loop(outcome.loop)
 
     def _halts(self, hook: HookContext, loop: Loop, judgement: Judgement) -> bool:
         call = hook.call
@@ -128,7 +128,7 @@ class Replies:
             self._sessions.save(session)
         elif moment is not Moment.BEFORE:
             return None
-        loop = own if own and own.name == denial.loop else await self._runtime.archive.loop(denial.loop or "")
+        loop = own if own and own.name == denial.loop else await self._runtime.reader.loop(denial.loop or "")
         notices = [self._deliver_verdict(hook, loop)] if loop and loop.standing.verdict.severity else []
         # The notice is printed next, so its summary is not repeated here.
         reason = denial.short_reason if notices and isinstance(denial.short_reason, str) else denial.reason

@@ -118,7 +118,7 @@ class Watches:
         return {each for each in (self._state_dir, *self._wanted()) if root in each.parents}
 
     def _start_missing(self) -> None:
-        self._runtime.part(Places).watched = set(self._wanted())
+        self._runtime.component(Places).watched = set(self._wanted())
         for root, settings in self._wanted().items():
             if root.is_relative_to(self._state_dir):
                 self._runtime.report(f"watch:{root}", False, "the state_dir is never watched", vital=False)
@@ -133,7 +133,7 @@ class Watches:
         health = self._runtime.health.get(watch.name)
         return WatchStatus(
             path=printable_name(root),
-            loop=self._runtime.part(Places).locate(root / "-").loop,
+            loop=self._runtime.component(Places).locate(root / "-").loop,
             origin="settings" if root in self._configured else "added",
             check=watch.settings.check,
             ready=watch.ready,

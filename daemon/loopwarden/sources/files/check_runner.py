@@ -129,7 +129,7 @@ class CheckRunner:
         await self._reporter.echoes(echoes, _WRITER)
 
     async def _check(self) -> Check | Dismissal:
-        settings, places = self._settings, self._runtime.part(Places)
+        settings, places = self._settings, self._runtime.component(Places)
         assert settings.check is not None
         loop = places.locate(settings.path).loop
         finished = await run_command(settings.check, cwd=settings.path, timeout=settings.timeout)

@@ -70,7 +70,7 @@ class ChangeReporter:
         await self.checkouts(others)
 
     async def commit(self, root: Path, sha: str) -> None:
-        location = self._runtime.part(Places).locate(root)
+        location = self._runtime.component(Places).locate(root)
         # A submodule's commit is not the head of the loop that holds the submodule.
         if location.root == root:
             loop, branch = location.loop, location.branch
@@ -96,7 +96,7 @@ class ChangeReporter:
         if self._in_flight:
             return True
         try:
-            loop = await self._runtime.archive.loop(location.loop)
+            loop = await self._runtime.reader.loop(location.loop)
         except StoreDown:
             return True
         if loop is None or loop.standing.verdict is not Verdict.STOP:
@@ -124,11 +124,11 @@ class ChangeReporter:
             edit = Edit(loop=location.loop, time=now, actor=WATCHER, source=WATCHER, path=name)
             edit.old, edit.new, edit.digest = change.old, change.new, change.after
             edits.append(edit)
-        self._runtime.part(Versions).keep((), versions)
+        self._runtime.component(Versions).keep((), versions)
         return edits
 
     def _located(self, changes: Sequence[FileChange]) -> Iterable[tuple[FileChange, Location, str]]:
-        places = self._runtime.part(Places)
+        places = self._runtime.component(Places)
         # A made-up file in each folder is located, since the folder itself may be gone.
         locations = {folder: places.locate(folder / "-") for folder in {each.path.parent for each in changes}}
         for change in changes:

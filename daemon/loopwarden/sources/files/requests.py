@@ -36,7 +36,7 @@ async def track(
 ) -> Outcome:
     file = spelt_as_on_disk(file)
     location = _locate(runtime, file, folder)
-    seen = await runtime.part(Versions).after_edit(location, file)
+    seen = await runtime.component(Versions).after_edit(location, file)
     edit = Edit(
         loop=location.loop,
         time=seen.time,
@@ -52,13 +52,13 @@ async def track(
 
 async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> RolledBack:
     file = real_path(spelt_as_on_disk(file))
-    versions, watches = runtime.part(Versions), runtime.part(Watches)
+    versions, watches = runtime.component(Versions), runtime.component(Watches)
     location = _locate(runtime, file, folder)
     name = location.relative(file)
-    if (loop := await runtime.archive.loop(location.loop)) is None:
+    if (loop := await runtime.reader.loop(location.loop)) is None:
         root = printable_name(location.root)
         raise BadInput(f"loopwarden has seen no edit in {root}, so it cannot roll back")
-    times = [record.outcome.time.timestamp() for record in await runtime.archive.history(location.loop)]
+    times = [record.outcome.time.timestamp() for record in await runtime.reader.history(location.loop)]
     content, doubt, mode = await asyncio.to_thread(
         find_target, versions, location, file, loop.episode.started, times
     )
@@ -86,7 +86,7 @@ async def roll_back(runtime: Runtime, file: Path, folder: Path | None) -> Rolled
 
 
 def _locate(runtime: Runtime, file: Path, folder: Path | None) -> Location:
-    location = runtime.part(Places).locate(file, folder)
+    location = runtime.component(Places).locate(file, folder)
     if os.path.isdir(file):  # noqa: PTH112 (Path.is_dir can raise)
         raise BadInput(f"{printable_name(file)} is a folder; name a file in it")
     return location

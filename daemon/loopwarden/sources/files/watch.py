@@ -61,7 +61,7 @@ class Watch:
             self._reset()
 
     def _reset(self) -> None:
-        versions = self._runtime.part(Versions)
+        versions = self._runtime.component(Versions)
         self._tree = Tree(self.settings.path, self.settings.ignore, self.excluded, versions)
         self._changes = ChangeReader(self._tree, versions)
         self._moves = MoveDetector(versions)
@@ -73,7 +73,7 @@ class Watch:
         Submodules always do. With a check, other repositories do too, since their saves set it off.
         """
         root = self.settings.path
-        self._runtime.part(Places).enclosed[root] = {
+        self._runtime.component(Places).enclosed[root] = {
             top
             for top, repository in self._tree.repositories.items()
             if root in top.parents

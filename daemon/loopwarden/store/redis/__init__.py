@@ -12,7 +12,6 @@ from loopwarden.store.protocol import (
     FORMAT,
     TOKEN_TTL,
     VERSION_LENGTH,
-    Commit,
     Conflict,
     Document,
     Entry,
@@ -20,6 +19,7 @@ from loopwarden.store.protocol import (
     Record,
     Snapshot,
     StoreDown,
+    Transaction,
     check_fields,
     check_format,
     check_times,
@@ -82,7 +82,7 @@ class RedisStore:
             for key in page:
                 yield key
 
-    async def commit(self, commit: Commit) -> None:
+    async def commit(self, commit: Transaction) -> None:
         keys = [self._keys.store, self._keys.index, self._keys.hold, self._keys.commits + commit.token]
         arguments = _script_arguments(commit, self._keys)
         while (reply := await self._link.script("commit", keys, arguments, replicated=True)) == [b"held"]:
@@ -231,7 +231,7 @@ async def _in_group(call: Awaitable[Any]) -> Any:
         return None
 
 
-def _script_arguments(commit: Commit, keys: Keys) -> list[Argument]:
+def _script_arguments(commit: Transaction, keys: Keys) -> list[Argument]:
     """Encodes a commit for lua/commit.lua. This runs for every event, so it builds flat lists for speed."""
     arguments: list[Argument] = [
         FORMAT,
@@ -255,7 +255,7 @@ def _script_arguments(commit: Commit, keys: Keys) -> list[Argument]:
     )
 
 
-def already_acknowledged(commit: Commit, keys: Keys, reply: Sequence[Sequence[bytes]]) -> list[Receipt]:
+def already_acknowledged(commit: Transaction, keys: Keys, reply: Sequence[Sequence[bytes]]) -> list[Receipt]:
     found = {tuple(part.decode() for part in receipt) for receipt in reply}
     return [r for r in commit.receipts if (keys.stream(r.stream), r.group, r.id) in found]
 
@@ -268,7 +268,7 @@ def _sections(sections: Iterable[Sequence[Argument]]) -> list[Argument]:
     return flat
 
 
-def _documents(commit: Commit, keys: Keys) -> tuple[Sequence[Argument], ...]:
+def _documents(commit: Transaction, keys: Keys) -> tuple[Sequence[Argument], ...]:
     version = new_version().encode()
     writes: list[Argument] = []
     indexed: list[Argument] = []
@@ -283,7 +283,7 @@ def _documents(commit: Commit, keys: Keys) -> tuple[Sequence[Argument], ...]:
     return writes, [keys.documents + key for key in deleted], indexed, deleted
 
 
-def _timers(commit: Commit, keys: Keys) -> list[Argument]:
+def _timers(commit: Transaction, keys: Keys) -> list[Argument]:
     check_times(commit)
     flat: list[Argument] = []
     for (timer, key), due in commit.due.items():

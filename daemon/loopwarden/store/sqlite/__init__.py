@@ -18,12 +18,12 @@ from typing import TypeVar
 from loopwarden.store.protocol import (
     BEGINNING,
     FORMAT,
-    Commit,
     Document,
     Entry,
     Record,
     Snapshot,
     StoreDown,
+    Transaction,
     check_fields,
 )
 from loopwarden.store.sqlite import backup, tables
@@ -94,7 +94,7 @@ class SqliteStore:
                 yield key
             start = page[-1] + "\0"
 
-    async def commit(self, commit: Commit) -> None:
+    async def commit(self, commit: Transaction) -> None:
         applied = self._change(lambda db: tables.apply(db, commit, self._clock()))
         self._wake({stream for stream, _ in commit.entries})
         await applied

@@ -10,12 +10,12 @@ import msgspec
 from loopwarden.store.protocol import (
     ABSENT,
     TOKEN_TTL,
-    Commit,
     Conflict,
     Document,
     Entry,
     Receipt,
     Snapshot,
+    Transaction,
     check_fields,
     check_times,
     new_version,
@@ -220,7 +220,7 @@ def keys(db: Connection, prefix: str, start: str) -> list[str]:
     return [key for (key,) in db.execute(query, (start, prefix.encode() + b"\xff", _PAGE))]
 
 
-def apply(db: Connection, commit: Commit, now: float) -> None:
+def apply(db: Connection, commit: Transaction, now: float) -> None:
     """Raises Conflict, on which the caller rolls back."""
     token = db.execute("INSERT OR IGNORE INTO commits VALUES (?, ?)", (commit.token, now + TOKEN_TTL))
     if not token.rowcount:
@@ -235,13 +235,13 @@ def apply(db: Connection, commit: Commit, now: float) -> None:
     append(db, commit.entries, now)
 
 
-def _has_conflict(db: Connection, commit: Commit, now: float) -> bool:
+def _has_conflict(db: Connection, commit: Transaction, now: float) -> bool:
     current = dict(_unexpired(db, "documents", "key, version", list(commit.versions), now))
     changed = any(current.get(key, ABSENT) != version for key, version in commit.versions.items())
     return changed or any(_unexpired(db, "marks", "key", commit.marks, now))
 
 
-def _write_documents(db: Connection, commit: Commit, now: float) -> None:
+def _write_documents(db: Connection, commit: Transaction, now: float) -> None:
     version = new_version()
     db.executemany(
         "INSERT INTO documents VALUES (?, ?, ?, ?) ON CONFLICT (key)"
@@ -256,7 +256,7 @@ def _write_documents(db: Connection, commit: Commit, now: float) -> None:
     db.executemany("DELETE FROM documents WHERE key = ?", deleted)
 
 
-def _extend_histories(db: Connection, commit: Commit, now: float) -> None:
+def _extend_histories(db: Connection, commit: Transaction, now: float) -> None:
     added = {key: records for key, records in commit.history.items() if records}
     before = dict(_unexpired(db, "histories", "key, appended", list(added), now))
     after = {key: before.get(key, 0) + len(records) for key, records in added.items()}
@@ -273,7 +273,7 @@ def _extend_histories(db: Connection, commit: Commit, now: float) -> None:
             db.execute("DELETE FROM records WHERE history = ? AND number < ?", (key, surplus))
 
 
-def _set_timers(db: Connection, commit: Commit) -> None:
+def _set_timers(db: Connection, commit: Transaction) -> None:
     check_times(commit)
     times = commit.due.items()
     db.executemany(

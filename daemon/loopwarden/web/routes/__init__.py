@@ -90,11 +90,11 @@ async def body_of(request: web.Request, kind: type[T]) -> T:
 async def loop_name_of(request: web.Request) -> str | None:
     """The loop that the query names, as ``loop`` (in full or short) or as the ``folder`` it is in."""
     if name := request.query.get("loop"):
-        return await runtime_of(request).archive.resolve(name)
+        return await runtime_of(request).reader.resolve(name)
     if folder := request.query.get("folder"):
         if not is_local(request):
             raise Forbidden("`folder` is understood on the unix socket only; name the `loop`")
-        return runtime_of(request).part(Places).locate(path_named(folder)).loop
+        return runtime_of(request).component(Places).locate(path_named(folder)).loop
     return None
 
 
@@ -107,6 +107,6 @@ async def required_name_of(request: web.Request) -> str:
 
 async def loop_of(request: web.Request) -> Loop:
     name = await required_name_of(request)
-    if (loop := await runtime_of(request).archive.loop(name)) is None:
+    if (loop := await runtime_of(request).reader.loop(name)) is None:
         raise NotFound(f"no loop is named {name!r}; `loopwarden status` lists them")
     return loop

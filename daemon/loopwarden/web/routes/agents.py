@@ -31,7 +31,7 @@ async def hook(request: web.Request) -> web.StreamResponse:
     if (trouble := runtime.engine.trouble) is not None:
         # Do not make the agent wait for the store. Its hook saves the call, as it does when no daemon runs.
         raise StoreDown(str(trouble))
-    reply = await runtime.part(Backlog).answer(client, payload, caller, _still_connected(request))
+    reply = await runtime.component(Backlog).answer(client, payload, caller, _still_connected(request))
     return web.Response(body=reply)
 
 
@@ -44,13 +44,13 @@ async def wakeable(request: web.Request) -> web.StreamResponse:
 @routes.post("/v1/hooks/{client}/wait")
 @local_only
 async def wait(request: web.Request) -> web.StreamResponse:
-    waker, session = runtime_of(request).part(Waker), await _wakeable(request)
+    waker, session = runtime_of(request).component(Waker), await _wakeable(request)
     return web.Response(text=await waker.wait(session, _still_connected(request)) if session else "")
 
 
 @routes.get("/v1/agents")
 async def agents(request: web.Request) -> web.StreamResponse:
-    latest = await runtime_of(request).part(Sessions).latest_by_client()
+    latest = await runtime_of(request).component(Sessions).latest_by_client()
     clients = [
         {
             "client": name,
@@ -73,15 +73,15 @@ async def next_notices(request: web.Request) -> web.StreamResponse:
         seconds = max(0.0, min(_LONGEST_WAIT, float(request.query.get("wait", 0))))
     except ValueError:
         raise BadInput("`wait` must be a number of seconds") from None
-    location = runtime.part(Places).locate(Path(folder))
+    location = runtime.component(Places).locate(Path(folder))
     loop = request.query.get("loop") or location.loop
-    notices = await runtime.part(Waker).next_notices(location, loop, seconds, _still_connected(request))
+    notices = await runtime.component(Waker).next_notices(location, loop, seconds, _still_connected(request))
     return answer({"notices": notices, "text": for_a_model(notices)})
 
 
 async def _wakeable(request: web.Request) -> Session | None:
     client = client_named(request.match_info["client"])
-    return await runtime_of(request).part(Waker).wakeable(client, await request.read(), _caller(request))
+    return await runtime_of(request).component(Waker).wakeable(client, await request.read(), _caller(request))
 
 
 def _caller(request: web.Request) -> HookProcess:

@@ -33,7 +33,7 @@ class _PauseBody(Struct):
 async def describe(request: web.Request) -> web.Response:
     runtime = runtime_of(request)
     with contextlib.suppress(Unreachable):  # A relay has no rules to refresh.
-        runtime.part(RepositoryRules).refresh()
+        runtime.component(RepositoryRules).refresh()
     store = {"kind": "redis" if runtime.settings.redis.url else "sqlite", "id": await runtime.probe_store()}
     return answer(
         {
@@ -93,7 +93,7 @@ async def shut_down(request: web.Request) -> web.Response:
 
 @routes.get("/v1/schedules")
 async def schedules(request: web.Request) -> web.Response:
-    return answer({"schedules": await runtime_of(request).part(Schedules).status()})
+    return answer({"schedules": await runtime_of(request).component(Schedules).status()})
 
 
 class _SinkSelection(Struct, forbid_unknown_fields=True):
@@ -103,38 +103,38 @@ class _SinkSelection(Struct, forbid_unknown_fields=True):
 
 @routes.get("/v1/sinks")
 async def sinks(request: web.Request) -> web.Response:
-    return answer({"sinks": await runtime_of(request).part(Sinks).status()})
+    return answer({"sinks": await runtime_of(request).component(Sinks).status()})
 
 
 @routes.get("/v1/sinks/failed")
 async def failed(request: web.Request) -> web.Response:
-    return answer({"failed": await runtime_of(request).part(Sinks).failed(request.query.get("sink"))})
+    return answer({"failed": await runtime_of(request).component(Sinks).failed(request.query.get("sink"))})
 
 
 @routes.post("/v1/sinks/test")
 @local_only
 async def test(request: web.Request) -> web.Response:
     choice = await body_of(request, _SinkSelection)
-    return answer({"attempts": await runtime_of(request).part(Sinks).test(choice.sink)})
+    return answer({"attempts": await runtime_of(request).component(Sinks).test(choice.sink)})
 
 
 @routes.post("/v1/sinks/retry")
 @local_only
 async def retry(request: web.Request) -> web.Response:
     choice = await body_of(request, _SinkSelection)
-    return answer({"attempts": await runtime_of(request).part(Sinks).retry(choice.sink, choice.ids)})
+    return answer({"attempts": await runtime_of(request).component(Sinks).retry(choice.sink, choice.ids)})
 
 
 @routes.post("/v1/sinks/discard")
 @local_only
 async def discard(request: web.Request) -> web.Response:
     choice = await body_of(request, _SinkSelection)
-    return answer({"discarded": await runtime_of(request).part(Sinks).discard(choice.sink, choice.ids)})
+    return answer({"discarded": await runtime_of(request).component(Sinks).discard(choice.sink, choice.ids)})
 
 
 @routes.post("/v1/cards/refresh")
 @local_only
 async def refresh_cards(request: web.Request) -> web.Response:
     """A card was approved or revoked."""
-    await runtime_of(request).part(Cards).refresh()
+    await runtime_of(request).component(Cards).refresh()
     return answer({})

@@ -117,11 +117,11 @@ async def changes(host: Host) -> AsyncGenerator[tuple[str, object], None]:
 
     A loop is sent once in a round, however many events it had.
     """
-    store, archive = host.runtime.store, host.runtime.archive
-    outcomes_read = await archive.end(OUTCOMES)
+    store, reader = host.runtime.store, host.runtime.reader
+    outcomes_read = await reader.end(OUTCOMES)
     notices = (await store.latest(NOTICES, RECENT_NOTICES))[::-1]
     notices_read = BEGINNING
-    loops = archive.loops()
+    loops = reader.loops()
     while not host.stopping.is_set():
         async for statuses in _status_batches(loops):
             yield "loops", statuses
@@ -136,7 +136,7 @@ async def changes(host: Host) -> AsyncGenerator[tuple[str, object], None]:
         outcomes_read = outcomes[-1].id if outcomes else outcomes_read
         notices = await _read_entries(store, NOTICES, notices_read, 0)
         # One event can change a second loop, such as a pull request's base; its notice names that one.
-        loops = _load_loops(archive, list(_loop_names(OUTCOMES, outcomes) | _loop_names(NOTICES, notices)))
+        loops = _load_loops(reader, list(_loop_names(OUTCOMES, outcomes) | _loop_names(NOTICES, notices)))
 
 
 async def _read_entries(store: Store, stream: str, after: str, wait: float) -> list[Entry]:
@@ -153,9 +153,9 @@ def _loop_names(stream: str, entries: list[Entry]) -> set[str]:
     return {each.loop for each in published(stream, entries) if each.loop}
 
 
-async def _load_loops(archive: LoopReader, names: list[str]) -> AsyncIterator[Loop]:
+async def _load_loops(reader: LoopReader, names: list[str]) -> AsyncIterator[Loop]:
     for start in range(0, len(names), _LOOPS_PER_MESSAGE):
-        for loop in await archive.loops_named(names[start : start + _LOOPS_PER_MESSAGE]):
+        for loop in await reader.loops_named(names[start : start + _LOOPS_PER_MESSAGE]):
             yield loop
 
 

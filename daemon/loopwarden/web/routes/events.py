@@ -65,7 +65,7 @@ async def take_events(request: web.Request) -> web.Response:
     if not is_local(request):
         return answer({"outcomes": await runtime.engine.offer(*events)})
     for event in events:
-        _fill_in_digest(event, runtime.part(Places))
+        _fill_in_digest(event, runtime.component(Places))
     outcomes = await runtime.engine.offer(*events)
     await forward_resets(runtime, events, outcomes)
     return answer({"outcomes": outcomes})
@@ -80,7 +80,9 @@ async def forward_resets(
     """
     for event, outcome in zip(events, outcomes, strict=True):
         if isinstance(event, Reset) and event.reason and outcome.status is Status.COUNTED:
-            copies = [replace(event, loop=each) for each in _forge_loops(runtime.part(Places), event.loop)]
+            copies = [
+                replace(event, loop=each) for each in _forge_loops(runtime.component(Places), event.loop)
+            ]
             if copies:
                 await runtime.engine.offer(*copies)
 
@@ -107,7 +109,7 @@ async def feed(request: web.Request) -> web.StreamResponse:
     if after and not re.fullmatch(r"\d{1,18}-\d{1,18}", after):
         raise BadInput(f"{after[:40]!r} is not the id of an entry, such as 1767603605000-0")
     # This is always read, so that a store that is down fails the request before the answer begins.
-    end = await runtime_of(request).archive.end(stream)
+    end = await runtime_of(request).reader.end(stream)
     if as_events:
         return await _send(request, _pages(request, stream, loop, after or end, True), FIELDS[stream])
     follow = "follow" in request.query

@@ -48,7 +48,7 @@ async def rollback(request: web.Request) -> web.Response:
 @routes.get("/v1/watches")
 @local_only
 async def list_watches(request: web.Request) -> web.Response:
-    return answer({"watches": runtime_of(request).part(Watches).statuses()})
+    return answer({"watches": runtime_of(request).component(Watches).statuses()})
 
 
 @routes.post("/v1/watches")
@@ -61,14 +61,14 @@ async def add_watch(request: web.Request) -> web.Response:
     except ValidationError as error:
         fault = error.errors()[0]
         raise BadInput(f"`{fault['loc'][0]}`: {fault['msg'].removeprefix('Value error, ')}") from None
-    return answer(await runtime_of(request).part(Watches).add(settings))
+    return answer(await runtime_of(request).component(Watches).add(settings))
 
 
 @routes.post("/v1/watches/remove")
 @local_only
 async def remove_watch(request: web.Request) -> web.Response:
     body = await body_of(request, _PathBody)
-    await runtime_of(request).part(Watches).remove(body.paths()[0])
+    await runtime_of(request).component(Watches).remove(body.paths()[0])
     return answer({"removed": body.path})
 
 

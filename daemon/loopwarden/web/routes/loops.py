@@ -49,7 +49,7 @@ async def list_loops(request: web.Request) -> web.StreamResponse:
     # The list is sent in pieces, so that the daemon's memory does not grow with the store.
     response, text, comma = web.StreamResponse(headers=_JSON), bytearray(b'{"loops":['), b""
     try:
-        async for loop in runtime_of(request).archive.loops():
+        async for loop in runtime_of(request).reader.loops():
             text += comma + msgspec.json.encode(describe(loop))
             comma = b","
             if len(text) >= _PIECE_BYTES:
@@ -75,7 +75,7 @@ async def full_name(request: web.Request) -> web.Response:
 async def check(request: web.Request) -> web.Response:
     """Describe one loop, which need not exist yet. A stopped loop's report is written first."""
     runtime, name = runtime_of(request), await required_name_of(request)
-    loop = await runtime.archive.loop(name) or Loop(name=name, standing=Finding(summary=_NO_EVENTS))
+    loop = await runtime.reader.loop(name) or Loop(name=name, standing=Finding(summary=_NO_EVENTS))
     warn, stop = _limit(request, "warn_edits"), _limit(request, "stop_edits")
     if warn or stop:
         policy = Policy(runtime.settings.rules, overrides=runtime.engine.overrides([name]))
@@ -114,7 +114,7 @@ async def alarm(request: web.Request) -> web.Response:
 @routes.get("/v1/history")
 async def history(request: web.Request) -> web.Response:
     loop = await loop_of(request)
-    records = await runtime_of(request).archive.history(loop.name)
+    records = await runtime_of(request).reader.history(loop.name)
     return answer({"loop": loop.name, "status": describe(loop), "records": records})
 
 
@@ -128,14 +128,14 @@ async def hints(request: web.Request) -> web.Response:
 @routes.get("/v1/variables")
 async def variables(request: web.Request) -> web.Response:
     runtime, name = runtime_of(request), await required_name_of(request)
-    return answer(await variables_of(runtime, await runtime.archive.loop(name) or Loop(name=name)))
+    return answer(await variables_of(runtime, await runtime.reader.loop(name) or Loop(name=name)))
 
 
 @routes.get("/v1/receipt")
 async def receipt(request: web.Request) -> web.Response:
     """The receipt is made from the current ledger, so the agent need not have finished."""
     name = await required_name_of(request)
-    loop = await runtime_of(request).archive.loop(name)
+    loop = await runtime_of(request).reader.loop(name)
     text = loop and (receipts.text_of(loop.ledger) or loop.receipt)
     return answer({"loop": name, "seen": loop is not None, "receipt": text})
 
@@ -194,6 +194,6 @@ async def act(request: web.Request) -> web.Response:
 @routes.get("/v1/spent")
 async def spent(request: web.Request) -> web.Response:
     """What a declared loop has used of its budget."""
-    loop = await runtime_of(request).archive.loop(await loop_name_of(request) or "")
+    loop = await runtime_of(request).reader.loop(await loop_name_of(request) or "")
     course = loop.course if loop else None
     return answer({"tokens": course.tokens, "cost": course.cost} if course else {})
