@@ -104,7 +104,7 @@ def _triage_lines(answer: Triage) -> Iterator[str]:
 def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_json: bool) -> None:
     """Follow a pull request until it is green, stopped or closed.
 
-    It exits with the verdict, and needs neither a daemon nor a webhook. The token is that of the
+    It exits with the verdict, and needs neither a daemon nor a webhook. The token or App is that of the
     [webhooks.NAME] for the same host, or else GH_TOKEN or GITHUB_TOKEN for github.com and
     GITLAB_TOKEN for gitlab.com.
     """
@@ -117,7 +117,7 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
     token = decode(token_file.read_bytes()).strip() if token_file else None
     target = target_at(url, settings.webhooks.values(), os.environ, token)
     # Without a token, GitHub allows 60 requests an hour.
-    pause = max(0.1, seconds_in(every or ("20s" if target.source.token else "3m"), "--every"))
+    pause = max(0.1, seconds_in(every or ("20s" if target.source.has_credentials else "3m"), "--every"))
     status = asyncio.run(_follow(target, settings, pause, agent, as_json))
     line = f"{status['verdict'].upper()}  {status['short']}  {status['summary'] or 'it is green'}"
     print_answer(as_json, status, line)

@@ -63,13 +63,14 @@ def target_at(
     try:
         guessed = WebhookSettings(provider=provider, api_url=root, poll=[path])
         configured = [each for each in sources if _forge_of(each) == _forge_of(guessed)]
-        source = max(configured, key=lambda each: each.token is not None, default=guessed)
-        if not (token or source.token):
+        source = max(configured, key=lambda each: each.has_credentials, default=guessed)
+        if not (token or source.has_credentials):
             variables = _TOKEN_VARIABLES.get(source.api_root or "", ())
             token = next(filter(None, map(environment.get, variables)), None)
         prefix = urlsplit(source.api_root or "").path.removesuffix("/api/v4").strip("/")
-        secret = SecretStr(token) if token else source.token
-        values = {**dict(source), "token": secret, "poll": [path.removeprefix(f"{prefix}/")]}
+        values = {**dict(source), "poll": [path.removeprefix(f"{prefix}/")]}
+        if token:
+            values |= {"token": SecretStr(token), "app_id": None, "private_key": None}
         return PullAddress(WebhookSettings.model_validate(values), int(match[4]))
     except ValidationError as error:
         fault = error.errors()[0]

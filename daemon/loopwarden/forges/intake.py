@@ -78,7 +78,7 @@ async def prepare_events(
     events: list[Event | Dismissal] = []
     for item in items:
         if isinstance(item, Lookup):
-            if runtime.settings.webhooks[name].token:
+            if runtime.settings.webhooks[name].has_credentials:
                 await defer(runtime, name, item)
         elif isinstance(item, LabelChange):
             # The head event that follows still counts, in case a person changed another label meanwhile.
@@ -106,7 +106,7 @@ async def defer(runtime: Runtime, name: str, job: DeferredJob) -> None:
 def context_of(settings: Settings, name: str) -> SourceContext:
     sinks = settings.sinks.values()
     labels = [sink.label for sink in sinks if isinstance(sink, ForgeSinkSettings) and sink.label]
-    return SourceContext(labels, settings.webhooks[name].token is not None)
+    return SourceContext(labels, settings.webhooks[name].has_credentials)
 
 
 def own_label_changes(runtime: Runtime) -> Collection[LabelChange]:
@@ -137,7 +137,7 @@ async def _read_comment(runtime: Runtime, name: str, comment: Comment) -> Event 
         return command
     if provider_of(source.provider).owner_is_login and author == where.repository.split("/")[-2]:
         return command
-    if source.token is None:
+    if not source.has_credentials:
         return refusal(command, f"{author} is not among `maintainers`, and there is no `token` to ask with")
     await defer(runtime, name, PermissionCheck(command))
     reason = "a command is no feedback; it gets its own outcome once the forge has said who may give it"

@@ -52,7 +52,7 @@ _DEFERRED_JOB: msgspec.json.Decoder[DeferredJob] = msgspec.json.Decoder(Deferred
 
 def start(runtime: Runtime) -> None:
     for name, source in runtime.settings.webhooks.items():
-        api = open_api(source) if source.token else None
+        api = open_api(source) if source.has_credentials else None
         runtime.spawn(f"forge:{name}", ForgeJobs(runtime, name, api).run, vital=False)
         if api:
             runtime.spawn(f"errands:{name}", DeferredJobs(runtime, name, api).run, vital=False)
@@ -204,8 +204,11 @@ class DeferredJobs:
             raise
         except LoopwardenError as error:
             age = time.time() - entry.arrived
-            if isinstance(error, ForgeBusy) and age < _DEFERRED_SECONDS:
-                pause = max(error.retry_after, min(age / 2, _LONGEST_PAUSE))
+            # A job also waits while a token, a key or an installation is being replaced.
+            no_access = isinstance(error, ForgeRefused) and error.status == 401
+            if (isinstance(error, ForgeBusy) or no_access) and age < _DEFERRED_SECONDS:
+                retry_after = error.retry_after if isinstance(error, ForgeBusy) else 0
+                pause = max(retry_after, min(age / 2, _LONGEST_PAUSE))
                 self._not_before[entry.id] = time.time() + pause
                 return None
             return [_given_up(job, str(error))]

@@ -17,7 +17,7 @@ from loopwarden.errors import BadInput
 from loopwarden.forges.intake import context_of, prepare_events
 from loopwarden.forges.providers import ForgeApi, open_api
 from loopwarden.forges.translation import PullRequest, digest
-from loopwarden.forges.transport import ForgeBusy, ForgeRefused
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused, NoAccess
 from loopwarden.model.events import Check, Commit, Event, Sender
 from loopwarden.model.names import ForgeName
 from loopwarden.model.outcomes import Outcome, Status, Verdict
@@ -55,7 +55,7 @@ def start(runtime: Runtime) -> None:
     for name, source in runtime.settings.webhooks.items():
         if source.poll and (api := open_api(source)):
             runtime.spawn(f"poll:{name}", Poller(runtime, name, api).run, vital=False)
-        if source.token and (api := open_api(source)):
+        if source.has_credentials and (api := open_api(source)):
             runtime.expect(f"token:{name}")
             runtime.spawn(f"token:{name}", partial(_check_token, runtime, name, api), vital=False)
 
@@ -77,6 +77,9 @@ async def _check_token(runtime: Runtime, name: str, api: ForgeApi) -> None:
             except ForgeBusy:
                 await asyncio.sleep(interval)
                 continue
+            except NoAccess as error:
+                fault = str(error)
+                mend = f"{error.mend}. After a change to [webhooks.{name}], run `loopwarden config reload`."
             except ForgeRefused as error:
                 # An app's token, or one with narrow scopes, works even though it may not read its user.
                 if error.status == 401:
@@ -118,7 +121,8 @@ class Poller:
                 errors += await self._poll_repository(path)
             except (ForgeBusy, ForgeRefused, BadInput) as error:
                 errors.append(f"{path}: {error}")
-                retry_after = max(retry_after, error.retry_after if isinstance(error, ForgeBusy) else 0)
+                if isinstance(error, ForgeBusy) and error.whole_source:
+                    retry_after = max(retry_after, error.retry_after)
         self._runtime.report(self._name, not errors, "; ".join(errors[:3]), vital=False)
         return retry_after
 

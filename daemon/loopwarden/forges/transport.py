@@ -2,8 +2,9 @@
 
 import time
 from collections import OrderedDict, deque
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -29,9 +30,11 @@ _TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=10, sock_read=20)
 class ForgeBusy(Unreachable):
     """The forge is down, slow or rate-limiting."""
 
-    def __init__(self, cause: str, retry_after: float = 0.0) -> None:
+    def __init__(self, cause: str, retry_after: float = 0.0, whole_source: bool = True) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
+        self.whole_source = whole_source
+        """False if only one installation of an App must wait."""
 
 
 class ForgeRefused(LoopwardenError):
@@ -45,6 +48,24 @@ class ForgeRefused(LoopwardenError):
         self.forge_message = forge_message
 
 
+class NoAccess(ForgeRefused):
+    """An App's key or installation does not work. Its status is 401, as for a dead token."""
+
+    def __init__(self, cause: str, mend: str) -> None:
+        super().__init__(cause, 401)
+        self.mend = mend
+
+
+@dataclass
+class Credential:
+    """What a request is authorized with. Each credential has its own rate limit."""
+
+    authorization: str | None = field(default=None, repr=False)
+    owner: str = ""
+    """Who it belongs to, where a source has several credentials."""
+    limited_until: float = 0.0
+
+
 @contextmanager
 def suppress_status(*statuses: int) -> Iterator[None]:
     """Suppresses a ``ForgeRefused`` that has one of these HTTP statuses."""
@@ -55,11 +76,15 @@ def suppress_status(*statuses: int) -> Iterator[None]:
             raise
 
 
-class _ForgeResponse(NamedTuple):
+class ForgeResponse(NamedTuple):
     status: int
     body: bytes
     etag: str | None
     next_query: Query | None
+    headers: Mapping[str, str]
+
+
+Call = Callable[[Credential], Awaitable[ForgeResponse]]
 
 
 class _Page(NamedTuple):
@@ -80,11 +105,10 @@ class Transport:
         self, root: str, authorization: str | None, headers: Mapping[str, str] | None = None
     ) -> None:
         self.root = URL(root)
-        self._authorization = authorization
+        self._credential = Credential(authorization)
         self._headers = {"User-Agent": "loopwarden", "Accept": "application/json", **(headers or {})}
         self._session: aiohttp.ClientSession | None = None
         self._cache: OrderedDict[tuple[URL, object], _Page] = OrderedDict()
-        self._limited_until = 0.0
 
     async def close(self) -> None:
         if session := self._session:
@@ -117,6 +141,9 @@ class Transport:
         answer = await self._request("GET", self._url(path), {"Accept": accept}, any_origin=True, tail=tail)
         return answer.body
 
+    async def header(self, path: str, name: str) -> str | None:
+        return (await self._request("GET", self._url(path), {})).headers.get(name)
+
     def _url(self, path: str, query: Query | None = None) -> URL:
         return URL(str(self.root).rstrip("/") + path, encoded=True).with_query(query)
 
@@ -144,20 +171,41 @@ class Transport:
         content: bytes | None = None,
         any_origin: bool = False,
         tail: bool = False,
-    ) -> _ForgeResponse:
-        if (left := self._limited_until - time.time()) > 0:
-            raise self._rate_limited(left)
+    ) -> ForgeResponse:
+        return await self._authorized(
+            url,
+            lambda credential: self._exchange(credential, method, url, headers, content, any_origin, tail),
+        )
+
+    async def _authorized(self, url: URL, call: Call) -> ForgeResponse:
+        """Makes the call with the credential that suits the URL. A GitHub App has several."""
+        return await call(self._credential)
+
+    async def _exchange(
+        self,
+        credential: Credential,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        content: bytes | None,
+        any_origin: bool,
+        tail: bool,
+    ) -> ForgeResponse:
+        if (left := credential.limited_until - time.time()) > 0:
+            raise self._rate_limited(credential, left)
         self._session = self._session or aiohttp.ClientSession(
             timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar()
         )
         try:
             for _ in range(_MOST_REDIRECTS):
                 sent = {**self._headers, **headers}
-                if self._authorization and self._is_own_origin(url):
-                    sent["Authorization"] = self._authorization
+                if credential.authorization and self._is_own_origin(url):
+                    sent["Authorization"] = credential.authorization
                 async with self._session.request(
                     method, url, headers=sent, data=content, allow_redirects=False, proxy=proxy_for(url)
                 ) as response:
+                    if response.status >= 400:
+                        raise self._failure(credential, response, await response.content.read(4096))
                     if response.status not in (301, 302, 303, 307, 308):
                         return await self._read(response, tail)
                     url = self._redirected(url, response.headers.get("Location", ""), any_origin)
@@ -182,9 +230,7 @@ class Transport:
             pass
         raise ForgeRefused(f"{url.host} redirects to another origin; is `api_url` right?")
 
-    async def _read(self, response: aiohttp.ClientResponse, tail: bool) -> _ForgeResponse:
-        if response.status >= 400:
-            raise self._failure(response, await response.content.read(4096))
+    async def _read(self, response: aiohttp.ClientResponse, tail: bool) -> ForgeResponse:
         chunks: deque[bytes] = deque()
         size = 0
         while chunk := await response.content.readany():
@@ -196,24 +242,30 @@ class Transport:
                 size -= len(chunks.popleft())
         link = response.links.get("next")
         next_query = dict(URL(link["url"]).query) if link else None
-        return _ForgeResponse(response.status, b"".join(chunks), response.headers.get("ETag"), next_query)
+        headers = response.headers
+        return ForgeResponse(response.status, b"".join(chunks), headers.get("ETag"), next_query, headers)
 
-    def _failure(self, response: aiohttp.ClientResponse, body: bytes) -> LoopwardenError:
+    def _failure(
+        self, credential: Credential, response: aiohttp.ClientResponse, body: bytes
+    ) -> LoopwardenError:
         status, message = response.status, _message_in(body)
-        if self._authorization:
-            message = message.replace(self._authorization.partition(" ")[2], "[token]")
+        if sent := response.request_info.headers.get("Authorization", credential.authorization):
+            message = message.replace(sent.partition(" ")[2], "[token]")
         retry_after = _retry_after(response.headers)
         if status == 429 or (status == 403 and (retry_after is not None or "rate limit" in message.lower())):
             wait = min(60.0 if retry_after is None else retry_after, _LONGEST_WAIT)
-            self._limited_until = time.time() + wait
-            return self._rate_limited(wait)
+            credential.limited_until = time.time() + wait
+            return self._rate_limited(credential, wait)
         cause = f"{response.url.host} answered {status}{f': {message[:200]}' if message else ''}"
         if status >= 500 or status == 408:
             return ForgeBusy(cause, min(retry_after or 0, _LONGEST_WAIT))
+        if status == 403 and (permissions := response.headers.get("X-Accepted-GitHub-Permissions")):
+            cause += f" (the call needs the permission {permissions[:200]})"
         return ForgeRefused(cause, status, message)
 
-    def _rate_limited(self, seconds: float) -> ForgeBusy:
-        return ForgeBusy(f"the rate limit of {self.root.host} lasts another {seconds:.0f} s", seconds)
+    def _rate_limited(self, credential: Credential, seconds: float) -> ForgeBusy:
+        limit = f"the rate limit of {self.root.host}{credential.owner and f' for {credential.owner}'}"
+        return ForgeBusy(f"{limit} lasts another {seconds:.0f} s", seconds, whole_source=not credential.owner)
 
 
 def parse(body: bytes, kind: type[T]) -> T:

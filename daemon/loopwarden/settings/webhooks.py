@@ -44,6 +44,10 @@ class WebhookSettings(Section):
     """With no `secret`, take unsigned deliveries from anyone who can reach the address."""
     token: SecretStr | None = None
     """An API token: to fetch logs and diffs, to poll, to check who may give commands, and to write back."""
+    app_id: Annotated[str, Field(pattern=r"^[\w.-]+$", coerce_numbers_to_str=True)] | None = None
+    """The App ID or client ID of a GitHub App, which then does all that a `token` would."""
+    private_key: SecretStr | None = None
+    """That App's private key: the text of the `.pem` file that GitHub generates."""
     api_url: str | None = None
     """The only origin that ever gets the token. By default github.com's or gitlab.com's."""
     poll: list[Annotated[str, Field(pattern=r"^[\w.+-]+(/[\w.+-]+)+$")]] = []
@@ -65,6 +69,11 @@ class WebhookSettings(Section):
     @property
     def receives(self) -> bool:
         return bool(self.secret) or self.insecure
+
+    @property
+    def has_credentials(self) -> bool:
+        """True if the source can call the API as someone: with a token, or as a GitHub App."""
+        return bool(self.token or self.app_id)
 
     @property
     def api_root(self) -> str | None:
@@ -91,6 +100,18 @@ class WebhookSettings(Section):
         if token is not None and not re.fullmatch(r"[!-~]+", token.get_secret_value()):
             raise ValueError("it is empty, or holds a space or a character that no token has")
         return token
+
+    @model_validator(mode="after")
+    def _names_a_whole_app(self) -> Self:
+        if self.app_id is None and self.private_key is None:
+            return self
+        if self.provider != "github":
+            raise ValueError(f"`app_id` and `private_key` are for a GitHub App, not for {self.provider}")
+        if not (self.app_id and self.private_key):
+            raise ValueError("a GitHub App needs both `app_id` and `private_key` (or `private_key_file`)")
+        if self.token:
+            raise ValueError("set `token` or `app_id`, not both")
+        return self
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -42,7 +42,9 @@ class ForgeSink(Sink[ForgeSinkSettings]):
     def __init__(self, name: str, settings: ForgeSinkSettings, runtime: Runtime) -> None:
         super().__init__(name, settings, runtime)
         sources = runtime.settings.webhooks.items()
-        self._apis = {key: api for key, source in sources if source.token and (api := open_api(source))}
+        self._apis = {
+            key: api for key, source in sources if source.has_credentials and (api := open_api(source))
+        }
         ttl = runtime.settings.retention.loops
         self._states = Collection(runtime.store, f"written:{name}", WriteBack, ttl)
 
@@ -58,8 +60,9 @@ class ForgeSink(Sink[ForgeSinkSettings]):
             elif (pull := forge_name(message.loop or "")) and pull.number is not None:
                 await self._update_under_lease(pull, message)
         except ForgeBusy as error:
-            # One forge among several being down must not delay the messages for the others.
-            raise NotDelivered(str(error), error.retry_after if len(self._apis) == 1 else None) from None
+            # One forge or installation among several being down must not delay the messages for the others.
+            holds_all = len(self._apis) == 1 and error.whole_source
+            raise NotDelivered(str(error), error.retry_after if holds_all else None) from None
         except ForgeRefused as error:
             raise NotDelivered(str(error), final=error.status != 401) from None
 

@@ -50,7 +50,7 @@ class ForgeApi(ABC):
 
     @abstractmethod
     async def login(self) -> str:
-        """Returns the name of the user who owns the token."""
+        """Returns the name of the user who owns the token, or of the App's bot."""
 
     @abstractmethod
     async def repository(self, path: str) -> str:
@@ -152,6 +152,10 @@ def provider_of(name: str) -> Provider:
 def open_api(source: WebhookSettings) -> ForgeApi | None:
     """Returns None for a source that does not use the API. Nothing connects until the first call."""
     make = provider_of(source.provider).api
-    if make is None or source.api_root is None or not (source.token or source.poll):
+    if make is None or source.api_root is None or not (source.has_credentials or source.poll):
         return None
+    if source.app_id and source.private_key:
+        from loopwarden.forges.providers.github_app import GitHubAppApi
+
+        return GitHubAppApi(source.api_root, source.app_id, source.private_key.get_secret_value())
     return make(source.api_root, source.token.get_secret_value() if source.token else None)

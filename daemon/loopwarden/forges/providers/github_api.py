@@ -29,7 +29,7 @@ from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
 
 ACTIONS = "github-actions"
-_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+API_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 
 class App(Struct):
@@ -127,7 +127,7 @@ class GitHubApi(GitHubLikeApi):
     LATEST_FIRST: ClassVar[Query] = {"sort": "updated", "direction": "desc"}
 
     def __init__(self, root: str, token: str | None) -> None:
-        self.http = Transport(root, token and f"Bearer {token}", _HEADERS)
+        self.http = Transport(root, token and f"Bearer {token}", API_HEADERS)
 
     async def tip(self, repository: str, branch: str) -> str:
         path = f"{repo_path(repository)}/branches/{segment(branch)}"
