@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence import completeness, logs
-from loopwarden.evidence.excerpt import clip_lines, excerpt, window
+from loopwarden.evidence import archives, completeness, logs
+from loopwarden.evidence.excerpt import MAX_EXCERPT, clip_lines, excerpt, window
 from loopwarden.evidence.logs import JobLog
 from loopwarden.evidence.noise import denoise, plain
 from loopwarden.evidence.parsers import MAX_FAILURES, PARSERS, ParsedFailure, Reading, junit, sarif
@@ -15,7 +15,7 @@ from loopwarden.evidence.text import hash32
 from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Stage, Triage
 from loopwarden.text import decode
 
-__all__ = ["triage"]
+__all__ = ["triage", "triage_all"]
 
 MAX_REPORT_BYTES = 64 * 2**20
 _XML = re.compile(r"<(?:\?xml|!--|!DOCTYPE (?!(?i:html))|testsuite)")
@@ -25,6 +25,9 @@ _CUES = tuple((cue, name) for name, parser in PARSERS.items() for cue in parser.
 _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
 # Output inside a Markdown fence is an issue or a manual that an agent is reading.
 _QUOTATION = re.compile(r"\n```[\w -]*(?:\n(?!```).*){1,500}+\n```")
+
+_REPORTS = ("junit", "sarif")
+_LEAST_EXCUSABLE_FIRST = ("code", "unknown", "infrastructure", "flaky")
 
 MAX_ID = 300
 MAX_MESSAGE = 400
@@ -41,14 +44,85 @@ def triage(
     fallback: bool = True,
 ) -> Triage:
     """Read any output, and never raise. Without `fallback`, only a known tool's output gets a result."""
+    if isinstance(text, bytes) and archives.is_archive(text):
+        return triage_all([text], exit_code=exit_code, patterns=patterns)
     try:
         # An agent that prints a report is reading a file, not running a check.
         document = _read_document(text) if fallback else None
     except BadInput as refusal:
-        return Triage(refused=str(refusal), excerpt=f"Not read: {refusal}.")
+        return _refused(refusal)
     if document:
         return _judge(*document, exit_code, patterns, fallback=bool(exit_code))
     return _triage_log(text, exit_code, patterns, fallback)
+
+
+def triage_all(
+    outputs: Iterable[bytes], *, exit_code: int | None = None, patterns: Sequence[Pattern] = ()
+) -> Triage:
+    """Give one answer for several logs, reports and archives of them, and never raise.
+
+    It is a pass only if one of them passes, and none fails or is empty, refused, broken or unfinished.
+    """
+    answers: list[Triage] = []
+    last, doubtful = b"", False
+    for output in outputs:
+        try:
+            files = archives.unpack(output)
+        except BadInput as refusal:
+            answers.append(_refused(refusal))
+            continue
+        found = []
+        for last in files:
+            # A failing exit code belongs to one of the files, and nothing says to which.
+            found.append(triage(last, exit_code=None if exit_code else exit_code, patterns=patterns))
+            doubtful |= not last.strip() and len(files) == 1
+        # The logs that are packed with a failing report tell of the same failures in another spelling.
+        reports = [answer for answer in found if answer.tool in _REPORTS or answer.refused]
+        answers += reports if any(report.result == "fail" for report in reports) else found
+    if exit_code and not any(a.refused or (len(answers) > 1 and a.result == "fail") for a in answers):
+        return triage(last, exit_code=exit_code, patterns=patterns)
+    return answers[0] if len(answers) == 1 else _combined(answers, doubtful)
+
+
+def _combined(answers: list[Triage], doubtful: bool) -> Triage:
+    failing = [answer for answer in answers if answer.result == "fail"]
+    passing = [answer for answer in answers if answer.result == "pass"]
+    # A whole report of no tests counts 0 passed. A broken or unfinished one counts nothing.
+    unfinished = [a for a in answers if a.refused or (a.result == "unknown" and a.tool and a.passed != 0)]
+    deciding = failing or unfinished or passing or answers or [Triage()]
+    lead = max(deciding, key=lambda answer: (bool(answer.tool), STAGES.index(answer.stage or "setup")))
+    whole = Triage(
+        tool=lead.tool,
+        stage=lead.stage,
+        passed=_total(answer.passed for answer in answers),
+        failed=_total(answer.failed for answer in answers),
+        skipped=_total(answer.skipped for answer in answers),
+        deselected=_total(answer.deselected for answer in answers),
+        excerpt="\n…\n".join(dict.fromkeys(a.excerpt for a in deciding if a.excerpt))[:MAX_EXCERPT],
+        truncated=any(answer.truncated for answer in answers),
+        flaky=list(dict.fromkeys(name for answer in answers for name in answer.flaky))[:MAX_FAILURES],
+        refused=next((answer.refused for answer in answers if answer.refused), None),
+    )
+    if failing:
+        named = [ParsedFailure(each.id, each.message) for answer in failing for each in answer.failures]
+        whole.result, whole.failures = "fail", failures_of(named, ())
+        whole.fingerprint = fingerprint(whole.stage, whole.failures)
+        whole.category = min((answer.category for answer in failing), key=_LEAST_EXCUSABLE_FIRST.index)
+        whole.cut_short = bool(unfinished) or len(named) > MAX_FAILURES or any(a.cut_short for a in failing)
+    elif passing and not unfinished and not doubtful:
+        _mark_passed(whole)
+    return whole
+
+
+def _refused(refusal: BadInput) -> Triage:
+    return Triage(refused=str(refusal), excerpt=f"Not read: {refusal}.")
+
+
+def _mark_passed(answer: Triage) -> None:
+    answer.result = "pass"
+    if answer.flaky:
+        answer.category = "flaky"
+        answer.fingerprint = fingerprint(answer.stage, [Failed(name) for name in answer.flaky])
 
 
 def _triage_log(
@@ -124,10 +198,7 @@ def _judge(
         errors = logs.error_lines(text, job) if job.failed or not reading.findings else []
         answer.category = _category(text, job, reading)
     elif reading.passes and not exit_code and not job.failed:
-        answer.result = "pass"
-        if reading.flaky:
-            answer.category = "flaky"
-            answer.fingerprint = fingerprint(answer.stage, [Failed(name) for name in reading.flaky])
+        _mark_passed(answer)
     elif reading.passed == 0 and not (job.failed or reading.broke or logs.never_ran(exit_code)):
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
@@ -225,7 +296,7 @@ def _read_document(output: str | bytes) -> tuple[str, Reading] | None:
 
     Returns None for any other output. Raises BadInput for a report that is too large or unsafe.
     """
-    head = decode(_as_bytes(output[:1000])).lstrip()
+    head = plain(decode(_as_bytes(output[:1000]))).lstrip()
     is_xml = bool(_XML.match(head))
     if not is_xml and not _SARIF.match(head):
         return None

@@ -1,16 +1,14 @@
 """The API calls that Gitea has copied from GitHub."""
 
 import asyncio
-import io
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import ClassVar
 
 from msgspec import Struct
 
+from loopwarden.errors import BadInput
+from loopwarden.evidence.archives import unpack
 from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
 from loopwarden.forges.providers.github_like import NOBODY, CommitStatus, Pull, PullComment, Repository, User
 from loopwarden.forges.translation import STATUS_NAME, PullRequest, epoch_seconds
@@ -21,7 +19,6 @@ from loopwarden.text import decode
 MOST_ARTIFACTS = 3
 
 _MOST_XML_BYTES = 8 * 1024 * 1024
-_MOST_ZIP_MEMBERS = 2000
 _REPORT_NAME = re.compile(r"junit|xunit|surefire|test|spec|report|result", re.IGNORECASE)
 _XML_WRAPPER = re.compile(r"<\?xml[^>]*>|</?testsuites\b[^>]*>")
 
@@ -171,15 +168,11 @@ def junit_in(archives: Iterable[bytes]) -> str | None:
 
 
 def _xml_files(archive: bytes) -> list[str]:
-    texts, bytes_left = [], _MOST_XML_BYTES
-    unreadable = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
-    with suppress(*unreadable), zipfile.ZipFile(io.BytesIO(archive)) as files:
-        for member in files.infolist()[:_MOST_ZIP_MEMBERS]:
-            if member.filename.lower().endswith(".xml") and member.file_size <= bytes_left:
-                bytes_left -= member.file_size
-                with files.open(member) as file:
-                    texts.append(decode(file.read(member.file_size)))
-    return texts
+    try:
+        texts = [decode(file).lstrip() for file in unpack(archive)]
+    except BadInput:
+        return []  # The job's log still says what failed.
+    return [text for text in texts if text.startswith("<") and len(text) <= _MOST_XML_BYTES]
 
 
 def _words(name: str) -> set[str]:
