@@ -24,11 +24,12 @@ from loopwarden.client import Client, readiness_at
 from loopwarden.engine.runtime import GENERAL_MEND
 from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
 from loopwarden.forges.providers import ForgeApi, open_api
-from loopwarden.forges.transport import ForgeBusy, ForgeRefused
+from loopwarden.forges.providers.github_api import GitHubApi
+from loopwarden.forges.providers.github_permissions import access_faults
+from loopwarden.forges.transport import ForgeBusy, ForgeRefused, NoAccess
 from loopwarden.responses import DaemonJson
 from loopwarden.settings import Settings, load_settings
 from loopwarden.settings.root import RedisSettings, local_address, reaches_a_person
-from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.repository_rules import read_rules, rules_here
 
@@ -335,28 +336,52 @@ def _hook_reaches_daemon(client: AgentClient, daemon: Client) -> bool:
 def diagnose_forges(settings: Settings) -> Iterator[Diagnosis]:
     for name, source in settings.webhooks.items():
         if api := open_api(source):
-            yield asyncio.run(_diagnose_forge(name, source, api))
+            yield from asyncio.run(_diagnose_forge(name, settings, api))
 
 
-async def _diagnose_forge(name: str, source: WebhookSettings, api: ForgeApi) -> Diagnosis:
-    label, repository = f"forge {name}", None
+async def _diagnose_forge(name: str, settings: Settings, api: ForgeApi) -> list[Diagnosis]:
+    """Returns each fault once, or a single good diagnosis."""
+    label, source, table = f"forge {name}", settings.webhooks[name], f"[webhooks.{name}]"
+    credential = "the App" if source.app_id else "`token`"
+    found: list[str] = []
+    faults: list[Diagnosis] = []
     try:
         async with asyncio.timeout(_FORGE_SECONDS):
-            found = [f"the token is {await api.login()}'s"] if source.token else []
+            try:
+                if source.has_credentials:
+                    found.append(f"the {'key' if source.app_id else 'token'} is {await api.login()}'s")
+            except ForgeRefused as error:
+                if error.status != 403 or source.app_id:
+                    raise
+                # An app's token, or one with narrow scopes, can work without being allowed to ask this.
+                detail = f"cannot tell whose the token is: {error}"
+                faults.append(_warn(label, detail, f"Let the token of {table} read its own user."))
             for repository in source.poll:
-                found.append(f"{await api.repository(repository)} can be read")
-    except ForgeRefused as error:
-        if error.status == 403 and repository is None:
-            # An app's token, or one with narrow scopes, can work without being allowed to ask this.
-            detail = f"cannot tell whose the token is: {error}"
-            return _warn(label, detail, f"Let the token of [webhooks.{name}] read its own user.")
-        keys = "`token` and `api_url`"
-        if repository is not None:
-            keys = f"{repository} in `poll`, and that `token` may read it,"
-        return _broken(label, str(error), f"Check {keys} under [webhooks.{name}].")
-    except (ForgeBusy, TimeoutError) as error:
-        detail = str(error) or f"no answer in {_FORGE_SECONDS} s"
-        return _broken(label, detail, f"Check the forge, and `api_url` under [webhooks.{name}].")
+                try:
+                    found.append(f"{await api.repository(repository)} can be read")
+                except (ForgeRefused, ForgeBusy) as error:
+                    keys = f"{repository} in `poll`, and that {credential} may read it,"
+                    faults.append(_forge_fault(label, error, keys, table))
+            if source.has_credentials and isinstance(api, GitHubApi):
+                for fault in await access_faults(api, source, settings):
+                    faults.append(
+                        Diagnosis(label, "broken" if fault.certain else "warn", fault.cause, fault.mend)
+                    )
+    except (ForgeRefused, ForgeBusy) as error:
+        keys = f"`{'app_id' if source.app_id else 'token'}` and `api_url`"
+        faults.append(_forge_fault(label, error, keys, table))
+    except TimeoutError:
+        faults.append(_forge_fault(label, ForgeBusy(f"no answer in {_FORGE_SECONDS} s"), "", table))
     finally:
         await api.close()
-    return _ok(label, "; ".join(found))
+    return list({each.detail: each for each in faults}.values()) or [_ok(label, "; ".join(found))]
+
+
+def _forge_fault(label: str, error: ForgeRefused | ForgeBusy, keys: str, table: str) -> Diagnosis:
+    if isinstance(error, NoAccess):
+        return _broken(label, str(error), f"{error.mend}.")
+    if isinstance(error, ForgeRefused):
+        return _broken(label, str(error), f"Check {keys} under {table}.")
+    if error.retry_after:
+        return _broken(label, str(error), "Its work waits until then. If this recurs, raise `poll_every`.")
+    return _broken(label, str(error), f"Check the forge, and `api_url` under {table}.")

@@ -144,7 +144,7 @@ class ForgeSinkSettings(SinkSection):
     notifies_a_person = False
 
     kind: Literal["forge"]
-    """Writes to the pull request, with the `token` of the `[webhooks.NAME]` that reported it."""
+    """Writes to the pull request, with the token or App of the `[webhooks.NAME]` that reported it."""
     comment: bool = True
     """Keep one comment on the pull request up to date, from its first notice on."""
     status: bool = True

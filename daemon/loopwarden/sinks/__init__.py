@@ -37,7 +37,12 @@ class NotDelivered(Unreachable):
     """An attempt to send failed. The cause is logged and shown, so it must hold no secret."""
 
     def __init__(
-        self, cause: str, retry_after: float | None = None, final: bool = False, partial: bool = False
+        self,
+        cause: str,
+        retry_after: float | None = None,
+        final: bool = False,
+        partial: bool = False,
+        own_loop_only: bool = False,
     ) -> None:
         super().__init__(cause)
         self.retry_after = retry_after
@@ -46,6 +51,8 @@ class NotDelivered(Unreachable):
         """A retry cannot help, so the message becomes a dead letter at once."""
         self.partial = partial
         """Some recipients have the message, and a retry will skip them. It delays no other message."""
+        self.own_loop_only = own_loop_only
+        """The sink cannot reach this loop just now. It can reach others, so their messages do not wait."""
 
 
 class Sink(ABC, Generic[S]):

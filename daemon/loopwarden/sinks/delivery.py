@@ -148,6 +148,7 @@ class _PendingMessage:
     cause: str | None = None
     partial: bool = False
     """Some of the sink's recipients have the message already."""
+    own_loop_only: bool = False
 
 
 class SinkWorker:
@@ -223,10 +224,11 @@ class SinkWorker:
     async def _send_round(self) -> None:
         """Tries the messages that no recipient has, oldest first, and then the partly delivered ones."""
         unsent = self._waiting(partial=False)
-        if time.monotonic() >= self._retry_at or not (self._blocked or all(each.attempts for each in unsent)):
+        due = time.monotonic() >= self._retry_at
+        if due or not (self._blocked or all(each.attempts for each in unsent)):
             self._blocked = False
             for pending in unsent:
-                if not await self._try(pending):
+                if (due or not pending.own_loop_only) and not await self._try(pending):
                     break
         if time.monotonic() >= self._partial_retry_at:
             for pending in self._waiting(partial=True):
@@ -260,8 +262,23 @@ class SinkWorker:
             pending.partial = True
             return True
         self._retry_at = time.monotonic() + pause
+        pending.own_loop_only = failure.own_loop_only
+        if failure.own_loop_only:
+            self._drop_if_redundant(pending)
+            return True
         self._blocked = failure.retry_after is not None or pending.attempts < ATTEMPTS_IN_ORDER
         return not self._blocked
+
+    def _drop_if_redundant(self, pending: _PendingMessage) -> None:
+        """One waiting outcome is enough to make the sink look at a loop. More would fill the window."""
+        others = (each.message.loop for each in self._window.values() if each is not pending)
+        if self._only_prompts and pending.message.loop in others:
+            self._finish(pending)
+
+    @property
+    def _only_prompts(self) -> bool:
+        """True for outcomes that the user did not ask for, which only prompt the sink to look at a loop."""
+        return self._stream != NOTICES and OUTCOME not in (self._handle.settings.kinds or ())
 
     async def _was_sent_directly(self, message: Message) -> bool:
         """While the store is down, health notices go straight to the sinks, and are published later."""
@@ -288,8 +305,7 @@ class SinkWorker:
 
     async def _set_aside(self, messages: list[_PendingMessage]) -> None:
         handle, name = self._handle, self._handle.name
-        # Outcomes that the user did not ask for only prompt the sink to look, so they are of no use later.
-        if messages and (self._stream == NOTICES or OUTCOME in (handle.settings.kinds or ())):
+        if messages and not self._only_prompts:
             cause = handle.error or "the sink is too slow to keep up"
             letters = [
                 DeadLetter.of(name, self._group, each.entry, each.message, each.cause or cause, each.attempts)

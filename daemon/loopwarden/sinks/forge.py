@@ -62,9 +62,10 @@ class ForgeSink(Sink[ForgeSinkSettings]):
         except ForgeBusy as error:
             # One forge or installation among several being down must not delay the messages for the others.
             holds_all = len(self._apis) == 1 and error.whole_source
-            raise NotDelivered(str(error), error.retry_after if holds_all else None) from None
+            wait = error.retry_after if holds_all else None
+            raise NotDelivered(str(error), wait, own_loop_only=not holds_all) from None
         except ForgeRefused as error:
-            raise NotDelivered(str(error), final=error.status != 401) from None
+            raise NotDelivered(str(error), final=error.status != 401, own_loop_only=True) from None
 
     async def close(self) -> None:
         for api in self._apis.values():
