@@ -24,6 +24,6 @@ def daemon(make_runtime, monkeypatch):
     def start(sinks, notify=QUICK, **settings):
         runtime = make_runtime(sinks=sinks, notify=notify, **settings)
         component.start(runtime)
-        return runtime, runtime.part(component.Sinks)
+        return runtime, runtime.component(component.Sinks)
 
     return start

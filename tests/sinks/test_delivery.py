@@ -106,7 +106,7 @@ async def test_a_removed_sink_leaves_no_group_and_loses_nothing(daemon, receiver
         return await second.store.groups("notices") == ["reminders"]
 
     await eventually(dropped)
-    sinks = second.part(component.Sinks)
+    sinks = second.component(component.Sinks)
     assert [kept.id for kept in await sinks.failed()] == ["a", "b", "c", "d"]
     assert await sinks.discard("team", ["b"]) == 1
     assert [kept.id for kept in await sinks.failed()] == ["a", "c", "d"]

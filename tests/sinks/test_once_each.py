@@ -50,7 +50,7 @@ async def test_taking_the_dead_channel_out_of_the_url_repeats_nothing(daemon, re
     await eventually(lambda: sinks.handles["chat"].failed_attempts)
     await first.close()
     second = restarted(first, {"chat": chat(receiver, "?channels=team")})
-    await eventually(lambda: second.part(component.Sinks).handles["chat"].delivered)
+    await eventually(lambda: second.component(component.Sinks).handles["chat"].delivered)
     await second.close()
     assert heard(receiver, "team") == ["first"]
 

@@ -99,7 +99,7 @@ async def test_a_missed_run_happens_once_and_a_cut_one_is_shown_and_not_repeated
     schedules.start(second)
     second.health.clear()
     await eventually(lambda: second.health)
-    (status,) = await second.part(schedules.Schedules).status()
+    (status,) = await second.component(schedules.Schedules).status()
     await second.close()
     assert status.last.result == "cancelled"
     assert timetable.after(status.last.due.timestamp()) == status.next.timestamp()
