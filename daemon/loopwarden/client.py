@@ -66,8 +66,9 @@ class Client:
         loop = name if isinstance(name, Path) else loop_or_folder(name)
         return str(self.get("/v1/name", **_query(loop))["loop"])
 
-    def loops(self) -> list[responses.LoopJson]:
-        return list(self.get("/v1/loops")["loops"])
+    def loops(self, *, mine: bool = False) -> list[responses.LoopJson]:
+        """Here and in ``inbox`` and ``digest``, ``mine`` keeps only the loops of the daemon's person."""
+        return list(self.get("/v1/loops", mine=mine)["loops"])
 
     def loop(self, loop: LoopRef = None) -> responses.LoopJson:
         """Return one loop's status, or raise ``BadInput`` if it has had no event."""
@@ -119,8 +120,8 @@ class Client:
         body = {**account, "follow_ups": list(follow_ups)}
         return cast(responses.SolvedJson, self.post("/v1/solve", body, **_query(loop)))
 
-    def digest(self, since: str = "12h") -> responses.DigestJson:
-        return cast(responses.DigestJson, self.get("/v1/digest", since=since))
+    def digest(self, since: str = "12h", *, mine: bool = False) -> responses.DigestJson:
+        return cast(responses.DigestJson, self.get("/v1/digest", since=since, mine=mine))
 
     # Files
 
@@ -166,8 +167,8 @@ class Client:
 
     # The inbox and Loop Cards
 
-    def inbox(self) -> list[responses.InboxItemJson]:
-        return list(self.get("/v1/inbox")["items"])
+    def inbox(self, *, mine: bool = False) -> list[responses.InboxItemJson]:
+        return list(self.get("/v1/inbox", mine=mine)["items"])
 
     def add_to_inbox(self, item: Mapping[str, object]) -> responses.InboxItemJson:
         """Adding an item again returns the stored one, with the person's answer once there is one."""

@@ -179,6 +179,10 @@ def _diagnose_sinks(client: Client, settings: Settings, send_test: bool) -> Iter
     elif not reaches_a_person(settings, "health"):
         detail = "none would tell a person that loopwarden itself is broken"
         yield _warn("sinks", detail, 'Add "health" to the `kinds` of a sink.')
+    personal = [name for name, sink in settings.sinks.items() if sink.owners == (settings.me.user,)]
+    if personal and not settings.owner and (settings.webhooks or settings.redis.url):
+        detail = f"{personal[0]} takes a pull request's notices only if your login is {settings.me.user}"
+        yield _warn("sinks", detail, "Run `loopwarden init --owner LOGIN`.")
 
 
 def _diagnose_store(

@@ -33,6 +33,19 @@ _SWITCH_WORDS = {
 }
 
 
+def user_and_machine() -> tuple[str, str]:
+    """As a loop's name spells them. ``$USER`` is not read: it can differ between a service and a shell."""
+    import pwd
+    import socket
+
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = str(os.getuid())
+    machine = socket.gethostname().partition(".")[0].replace(":", "_").replace("@", "_")
+    return user.replace(":", "_"), machine or "localhost"
+
+
 def user_config() -> Path:
     import platformdirs
 

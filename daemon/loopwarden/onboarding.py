@@ -17,7 +17,7 @@ from loopwarden.agents.clients import client_named
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.install import installer
 from loopwarden.errors import BadInput, BadSettings, UsageError, explaining_os_errors
-from loopwarden.settings import Settings, describe_error
+from loopwarden.settings import Settings, describe_error, load_settings
 from loopwarden.text import decode
 from loopwarden.workspace.contents import PRIVATE, replacing
 
@@ -57,6 +57,10 @@ class SettingsFile:
             locations.read_config(self.path)
             self._before = locations.decode_text(self.path.read_bytes())
         self._document = tomlkit.parse(self._before)
+        settings = load_settings() if self.path.exists() else Settings()
+        self.me = settings.me
+        self.is_shared = settings.redis.url is not None
+        self._has_webhooks = bool(settings.webhooks)
 
     @property
     def sets_mode(self) -> bool:
@@ -64,6 +68,14 @@ class SettingsFile:
 
     def set_mode(self, mode: str) -> None:
         self._document["mode"] = mode
+
+    def set_owner(self, login: str) -> None:
+        try:
+            logins = Settings.model_validate({"owner": login}).owner
+        except ValidationError as error:
+            raise BadInput(describe_error(error.errors()[0], Settings)) from None
+        self._document["owner"] = logins[0] if len(logins) == 1 else list(logins)
+        self.me = self.me._replace(logins=logins)
 
     def add_sink(self, url: str) -> str:
         """Add a webhook sink for a web address, or else an Apprise sink, and return its name."""
@@ -73,6 +85,9 @@ class SettingsFile:
             "url": url,
             "kinds": ["stop", "escalate", "health"],
         }
+        # A lone daemon's pull requests are its person's concern, and could not be matched without a login.
+        if self.me.logins or self.is_shared or not self._has_webhooks:
+            sink["owners"] = [self.me.name]
         try:
             Settings.model_validate({"sinks": {"new": sink}})
         except ValidationError as error:
@@ -149,6 +164,14 @@ class Interview:
             if given is None:
                 self.warnings.append(f"To run the check after edits too: loopwarden init --check '{found}'")
         self.check = given
+
+    def ask_owner(self, given: str | None) -> None:
+        me = self.file.me
+        if given is None and self.file.is_shared and not me.logins and not self._yes:
+            with _requiring_a_person():
+                given = click.prompt("What is your login on the forge?", default=me.user, err=True)
+        if given is not None:
+            self.file.set_owner(given)
 
     def ask_sink(self, given: str | None, is_needed: bool) -> None:
         def add(url: str) -> str:

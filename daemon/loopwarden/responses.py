@@ -52,6 +52,7 @@ class OutcomeJson(TypedDict):
     time: str
     receipt: str | None
     short_reason: NotRequired[str]
+    owner: NotRequired[str]
 
 
 class NoticeJson(TypedDict):
@@ -70,6 +71,7 @@ class NoticeJson(TypedDict):
     sink: str | None
     repeats: str | None
     part: NotRequired[str]
+    owner: str | None
 
 
 class LoopJson(TypedDict):
@@ -97,6 +99,7 @@ class LoopJson(TypedDict):
     receipt: str | None
     wrong: dict[str, int]
     gate: str | None
+    owner: str | None
 
 
 class HistoryJson(TypedDict):
@@ -141,6 +144,8 @@ class InboxItemJson(TypedDict):
     max: int | None
     owner: str | None
     answer: Json | None
+    loop_owner: str | None
+    """The person whose loop it is about. ``owner`` is the card that asked."""
 
 
 class SolvedJson(TypedDict):
@@ -194,6 +199,7 @@ class SinkJson(TypedDict):
     waiting: int
     kept: int
     """The number of dead letters."""
+    owners: list[str]
 
 
 class DeliveryJson(TypedDict):

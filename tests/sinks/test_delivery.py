@@ -212,7 +212,7 @@ async def test_a_notice_waits_for_its_report(daemon, receiver, monkeypatch):
 
 
 async def test_a_digest_goes_to_its_sink_alone(daemon, receiver, monkeypatch, tmp_path):
-    async def digest_text(runtime, seconds):
+    async def digest_text(runtime, seconds, wanted):
         return f"The last {seconds:g} s\nAll quiet."
 
     monkeypatch.setattr(schedules, "digest_text", digest_text)

@@ -153,6 +153,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     name: str
     text: str
     time: float
+    by: str | None = None
+    """Who approved it."""
 
 
 class Approvals:
@@ -170,9 +172,9 @@ class Approvals:
         found = filter(None, map(_read_approval, self._state_dir.glob("cards/*/approval.json")))
         return sorted(found, key=lambda approval: (approval.name, approval.path))
 
-    def grant(self, file: CardFile) -> None:
+    def grant(self, file: CardFile, by: str | None = None) -> None:
         self._state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        approval = Approval(path=file.path, name=file.card.name, text=file.text, time=time.time())
+        approval = Approval(path=file.path, name=file.card.name, text=file.text, time=time.time(), by=by)
         write_json(self.folder(file.path) / "approval.json", approval)
 
     def revoke(self, path: Path) -> None:

@@ -11,6 +11,7 @@ def _read_loop(_context: click.Context, _parameter: click.Parameter, text: str |
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON for a program to read.")
+mine_option = click.option("--mine", is_flag=True, help="Only your own loops; the `owner` setting names you.")
 loop_argument = click.argument("loop", required=False, callback=_read_loop)
 loop_option = click.option(
     "--loop", metavar="LOOP", callback=_read_loop, help="By default, the current folder's."

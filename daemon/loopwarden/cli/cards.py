@@ -104,7 +104,7 @@ def approve(name: str, as_json: bool) -> None:
     if not manual:
         client.daemon()  # A trigger needs a running daemon; this starts one.
     if (earlier := approved.of(file.path)) is None or earlier.text != file.text:
-        approved.grant(file)
+        approved.grant(file, by=load_settings().me.name)
         reset_triggers(file.path, file.card.trigger, approved.folder(file.path))
     if client.running():
         client.refresh_cards()

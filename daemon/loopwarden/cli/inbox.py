@@ -4,7 +4,7 @@ import textwrap
 
 import click
 
-from loopwarden.cli import example, json_option
+from loopwarden.cli import example, json_option, mine_option
 from loopwarden.cli.display import clock, print_answer, printable
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
@@ -22,19 +22,21 @@ _ACTION_HELP = {
 
 
 @click.group(invoke_without_command=True, epilog=example("loopwarden inbox", "loopwarden inbox approve 3f9c"))
+@mine_option
 @json_option
 @click.pass_context
-def inbox(context: click.Context, as_json: bool) -> None:
+def inbox(context: click.Context, mine: bool, as_json: bool) -> None:
     """List what waits for a person: escalations, blocked items, gates and pilots."""
     if context.invoked_subcommand is None:
-        context.invoke(list_, as_json=as_json)
+        context.invoke(list_, mine=mine, as_json=as_json)
 
 
 @inbox.command("list", epilog=example("loopwarden inbox list --json"))
+@mine_option
 @json_option
-def list_(as_json: bool) -> None:
+def list_(mine: bool, as_json: bool) -> None:
     """List what waits, oldest first."""
-    items = Client().inbox()
+    items = Client().inbox(mine=mine)
     blocks = [_as_text(item, _LINES_IN_A_LIST) for item in items]
     print_answer(as_json, {"items": items}, "\n\n".join(blocks) or "Nothing waits for you.")
 
@@ -56,6 +58,8 @@ def _as_text(item: InboxItemJson, most: int | None) -> str:
     body = [item["summary"], *(f"| {line}" for line in evidence[:most])]
     if most and len(evidence) > most:
         body.append(f"{len(evidence) - most} more lines: loopwarden inbox show {item['id']}")
+    if owner := item.get("loop_owner"):
+        body.append(f"Owner: {owner}")
     if item["report"]:
         body.append(f"Report: {item['report']}")
     body.append(f"Next: loopwarden inbox {'|'.join(item['actions'])} {item['id']}")

@@ -43,6 +43,7 @@ def demo(as_json: bool) -> None:
 @click.option("--mode", type=click.Choice(["observe", "enforce"]), help="`observe` denies nothing.")
 @click.option("--check", metavar="CMD", help='Run this when edits settle; "" for none.')
 @click.option("--sink", metavar="URL", help="Where a person is reached: an Apprise URL or a webhook's.")
+@click.option("--owner", metavar="LOGIN", help="Your forge login, if it is not your user name.")
 @click.option("--client", "clients", metavar="CLIENT", multiple=True, help="By default, each one found.")
 @click.option("--yes", "-y", is_flag=True, help="Take the suggested answers, and record Codex's trust.")
 @json_option
@@ -51,6 +52,7 @@ def init(
     mode: str | None,
     check: str | None,
     sink: str | None,
+    owner: str | None,
     clients: tuple[str, ...],
     yes: bool,
     as_json: bool,
@@ -71,6 +73,7 @@ def init(
     choices.ask_mode(mode)
     choices.ask_clients(clients)
     choices.ask_check(location.root, check)
+    choices.ask_owner(owner)
     choices.ask_sink(sink, is_needed=not has_sink)
 
     done = list(_apply(choices, location.root))
@@ -83,6 +86,11 @@ def init(
         choices.warnings.append("Observe mode: nothing is denied until `loopwarden init --mode enforce`.")
     if remotes and not settings.webhooks:
         done.append(f"To have {remotes[0]}'s CI failures triaged too, add a [webhooks.NAME] to {file.path}")
+    if choices.sink and settings.sinks[choices.sink].owners and not settings.owner:
+        done.append(
+            f"The sink takes the loops of {settings.me.name}. If your forge login is another name, "
+            "your pull requests need it: loopwarden init --owner LOGIN"
+        )
     answer = {
         "loop": location.loop,
         "remotes": remotes,

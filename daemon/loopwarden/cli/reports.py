@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from loopwarden.cli import example, json_option, loop_argument
+from loopwarden.cli import example, json_option, loop_argument, mine_option
 from loopwarden.cli.display import clock, coloured, print_answer, print_json, printable, reason_of
 from loopwarden.client import Client, LoopRef, loop_or_folder
 from loopwarden.errors import BadInput
@@ -94,13 +94,14 @@ def solve(loop: LoopRef, follow_up: tuple[str, ...], as_json: bool, **texts: str
 
 @click.command(epilog=example("loopwarden digest --since 12h"))
 @click.option("--since", default="12h", show_default=True, metavar="DURATION", help="Such as 90m, 12h or 7d.")
+@mine_option
 @json_option
-def digest(since: str, as_json: bool) -> None:
+def digest(since: str, mine: bool, as_json: bool) -> None:
     """Sum up what needs you, and what happened while you were away.
 
     Escalations and the inbox are listed however old they are.
     """
-    found = Client().digest(since)
+    found = Client().digest(since, mine=mine)
     print_answer(as_json, found["digest"], found["text"])
 
 

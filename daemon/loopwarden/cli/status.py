@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from loopwarden.cli import example, json_option, loop_argument
+from loopwarden.cli import example, json_option, loop_argument, mine_option
 from loopwarden.cli.display import (
     COLOURS,
     clock,
@@ -34,13 +34,14 @@ _MOST_FILES = 10
 @click.command(epilog=example("loopwarden status", "loopwarden status shop@fix-cart --json"))
 @loop_argument
 @click.option("--watch", "live", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@mine_option
 @json_option
-def status(loop: LoopRef, live: bool, as_json: bool) -> None:
+def status(loop: LoopRef, live: bool, mine: bool, as_json: bool) -> None:
     """Show all loops, those that need a person first; or one in detail."""
     client = Client()
 
     def fetch() -> list[LoopJson]:
-        loops = [client.loop(loop)] if loop else client.loops()
+        loops = [client.loop(loop)] if loop else client.loops(mine=mine)
         loops.sort(key=lambda each: each["updated"], reverse=True)
         return sorted(loops, key=lambda each: _URGENCY.index(each["verdict"]))
 
@@ -58,7 +59,7 @@ def status(loop: LoopRef, live: bool, as_json: bool) -> None:
 
     def view() -> "RenderableType":
         loops = fetch()
-        table = _detail(loops[0]) if loop else _table(loops)
+        table = _detail(loops[0]) if loop else _table(loops, mine)
         return Group(table, *_false_alarms(loops), *_daemon_warnings(client.daemon()))
 
     console = Console()
@@ -98,13 +99,17 @@ def _verdict(loop: LoopJson) -> "Text":
     return _text(loop["verdict"], f"bold {COLOURS[loop['verdict']]}")
 
 
-def _table(loops: list[LoopJson]) -> "RenderableType":
+def _table(loops: list[LoopJson], mine: bool) -> "RenderableType":
     from rich.table import Column, Table
 
+    if not loops and mine:
+        return _text("No loop is yours. If your forge login is not your user name, set `owner` to it.")
     if not loops:
         return _text("No loops yet. `loopwarden init` sets up this repository; `loopwarden demo` shows one.")
+    shows_owners = len({loop.get("owner") for loop in loops} - {None}) > 1
     table = Table(
         Column("LOOP", overflow="fold"),
+        *[Column("OWNER", overflow="fold")] * shows_owners,
         Column("VERDICT", no_wrap=True),
         Column("ITER", justify="right", no_wrap=True),
         Column("EDITS", justify="right", no_wrap=True),
@@ -120,9 +125,9 @@ def _table(loops: list[LoopJson]) -> "RenderableType":
         why = "\n".join(filter(None, [finding, _receipt(loop)])) or failing
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(loop["edits"].values(), default=0)
-        table.add_row(
-            _text(name), _verdict(loop), _iterations(loop), str(most_edits), _age(loop["updated"]), _text(why)
-        )
+        owner = [_text(loop.get("owner") or "-")] * shows_owners
+        counts = [_iterations(loop), str(most_edits)]
+        table.add_row(_text(name), *owner, _verdict(loop), *counts, _age(loop["updated"]), _text(why))
     return table
 
 
@@ -135,6 +140,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
         "Why": loop["summary"],
         "Receipt": _receipt(loop),
         "Kind": loop["kind"],
+        "Owner": loop.get("owner"),
         "Goal": (loop["contract"] or {}).get("goal"),
         "Iterations": _iterations(loop),
         "Edits": "\n".join(f"{count:3}  {path}" for path, count in edits),

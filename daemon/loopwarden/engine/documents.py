@@ -162,4 +162,5 @@ def standing_notice(loop: Loop) -> Notice:
         evidence=list(standing.evidence),
         next=standing.next,
         report=loop.report,
+        owner=loop.owner,
     )

@@ -71,6 +71,7 @@ class Engine:
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
+        self.me = settings.me
         self._patterns = settings.triage.compiled()
 
     @property
@@ -79,7 +80,8 @@ class Engine:
 
     def policy_for(self, inputs: Iterable[Input]) -> Policy:
         settings, overrides = self.settings, self.overrides(loops_of(inputs))
-        return Policy(settings.rules, self.enforcing, str(settings.reports_dir), self.site, overrides)
+        reports = str(settings.reports_dir)
+        return Policy(settings.rules, self.enforcing, reports, self.site, overrides, self.me)
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:

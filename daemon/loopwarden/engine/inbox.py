@@ -13,6 +13,7 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.secrets import masked
 from loopwarden.model.events import Approve, Event, Extend, Resume
 from loopwarden.model.loop import Loop
+from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.status import LoopStatus, describe
 from loopwarden.store.protocol import Store
@@ -29,6 +30,8 @@ class Answer(Struct, kw_only=True):
     reason: str = ""
     max: int | None = None
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    by: str | None = None
+    """Who answered, if that is known."""
 
 
 class InboxItem(Struct, kw_only=True):
@@ -47,6 +50,8 @@ class InboxItem(Struct, kw_only=True):
     owner: str | None = None
     """The key of the card whose work goes on once the item is answered."""
     answer: Answer | None = None
+    loop_owner: str | None = None
+    """The person whose loop it is about."""
 
 
 class _NewAnswer(Struct):
@@ -71,6 +76,7 @@ def escalation_item(identifier: str, status: LoopStatus) -> InboxItem:
         actions=["approve", lift, "dismiss"] if rule == "gate" else [lift, "dismiss"],
         report=status.report,
         max=status.contract.max if status.contract else None,
+        loop_owner=status.owner,
     )
 
 
@@ -104,6 +110,11 @@ class Inbox:
         unanswered = (item for item in stored if not item.answer)
         items = [item for item in unanswered if item.kind != "escalation" or item.loop in escalated]
         items += [_item_for(loop) for name, loop in escalated.items() if name not in covered]
+        loops = await self._loops.loops_named({item.loop for item in items} - escalated.keys())
+        owners = {loop.name: loop.owner for loop in (*loops, *escalated.values())}
+        for item in items:
+            folder = folder_name(item.loop)
+            item.loop_owner = owners.get(item.loop) or item.loop_owner or (folder.user if folder else None)
         return sorted(items, key=lambda item: (item.time, item.id))
 
     async def act(self, engine: Engine, identifier: str, answer: Answer) -> InboxItem:
@@ -151,7 +162,7 @@ def _event_for_answer(item: InboxItem, loop: Loop, answer: Answer) -> Event | No
     escalated = loop.standing.verdict is Verdict.ESCALATE
     if not escalated or answer.action == "dismiss" or item.kind not in _ESCALATION_KINDS:
         return None
-    person: dict[str, Any] = {"loop": loop.name, "actor": "person", "source": "inbox"}
+    person: dict[str, Any] = {"loop": loop.name, "actor": answer.by or "person", "source": "inbox"}
     if answer.action == "extend":
         if answer.max is None:
             raise BadInput("`max` is missing: say how many iterations are allowed in all")

@@ -221,7 +221,9 @@ class LoopPoller:
         return LastPoll(head, pull.updated, [check.id for check in checks], remark_keys)
 
     def _head_digest(self, pull: PullRequest) -> str:
-        return digest(pull.sha, pull.base, pull.draft, sorted(set(pull.labels) - self._own_labels))
+        return digest(
+            pull.sha, pull.base, pull.draft, sorted(set(pull.labels) - self._own_labels), *pull.assignees
+        )
 
     async def _missed_heads(self, pull: PullRequest, known: str) -> list[Event]:
         """Returns the results of the last known head, then each head that came and went between two polls.

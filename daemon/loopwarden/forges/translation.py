@@ -88,6 +88,8 @@ class PullRequest(Struct, kw_only=True, frozen=True):
     open: bool
     merged: bool
     updated: int
+    assignees: tuple[str, ...] = ()
+    """The people among the assignees."""
 
     @property
     def where(self) -> ForgeName:
@@ -98,9 +100,10 @@ class PullRequest(Struct, kw_only=True, frozen=True):
         return str(self.where)
 
     def head_event(self, actor: str = "", previous: str | None = None) -> Commit:
+        details = digest(self.base, self.draft, sorted(self.labels), *self.assignees)
         return Commit(
             loop=self.loop,
-            id=f"head:{self.sha}:{self.updated}:{digest(self.base, self.draft, sorted(self.labels))}",
+            id=f"head:{self.sha}:{self.updated}:{details}",
             actor=actor or self.author or "",
             sha=self.sha,
             previous=previous,
@@ -112,6 +115,8 @@ class PullRequest(Struct, kw_only=True, frozen=True):
             labels=list(self.labels),
             draft=self.draft,
             url=self.url,
+            bot=self.bot,
+            assignees=list(self.assignees),
         )
 
     def close_event(self, actor: str = "") -> Close:

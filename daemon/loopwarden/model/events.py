@@ -58,6 +58,9 @@ ContractKind = Literal["fix", "review", "quality-gate", "refine", "retry"]
 Gate = Literal["push", "merge", "deploy", "delete", "api"]
 OnStall = Literal["stop", "rollback", "replan", "escalate"]
 
+ANONYMOUS = ("", "person")
+"""The actors of a person's command that do not say who gave it."""
+
 
 class Sender(StrEnum):
     """The kind of program that sent an event. It is the first word of the event's ``source``."""
@@ -91,10 +94,17 @@ class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defa
     """Its origin: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
     came_from: Label = ""
     """The loop in which this session worked until now, if its worktree has just changed branch."""
+    owner: Label = ""
+    """The person for whom the work is done, if the loop's name does not tell. A forge loop ignores it."""
 
     @property
     def type(self) -> str:
         return str(self.__struct_config__.tag)
+
+    @property
+    def person(self) -> str:
+        """Who gave a person's command, as a sentence names them."""
+        return "a person" if self.actor in ANONYMOUS else self.actor[:100]
 
     @property
     def sender(self) -> Sender:
@@ -231,6 +241,10 @@ class Commit(BaseEvent, kw_only=True):
     url: Label | None = None
     timed_out: bool = False
     """The agent that made this change ran out of time."""
+    bot: bool = False
+    """The author is a bot's account."""
+    assignees: list[Label] | None = None
+    """The people who are assigned to the pull request. None leaves them as they were."""
 
 
 class Review(BaseEvent, kw_only=True):

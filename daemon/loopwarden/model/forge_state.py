@@ -198,6 +198,8 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """The maximum, once a person has extended it."""
     bot_comments: dict[str, int] = {}
     """How many bot comments in a row each thread has had."""
+    bot: bool = False
+    """The forge said that the author is a bot's account."""
 
 
 def head_state(loop: "Loop") -> Colour:

@@ -41,6 +41,15 @@ class Flapping(Struct, kw_only=True, omit_defaults=True):
     """The runs in a row that have had the present result."""
 
 
+class Override(Struct, array_like=True):
+    """A person's command that lifted a rule's verdict."""
+
+    time: float
+    rule: str
+    command: str
+    by: str | None
+
+
 class Loop(Struct, kw_only=True, omit_defaults=True):
     """Times are seconds since the epoch."""
 
@@ -78,3 +87,9 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     layout: int = 1
     """The version of the layout in which it is stored: see ``upgrade``."""
     attempts: AttemptCounter = field(default_factory=AttemptCounter)
+    owner: str | None = None
+    """The person whose loop this is."""
+    owner_given: bool = False
+    """An event named the owner, so the daemon's own user does not replace them."""
+    overrides: list[Override] = []
+    """The latest ones, oldest first."""

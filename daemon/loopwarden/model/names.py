@@ -13,6 +13,7 @@ Git allows neither ``:`` nor ``*`` in a branch, so every form reads back in one 
 """
 
 import re
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ SCHEDULE_PREFIX = "schedule:"
 RUN_BRANCH_PREFIX = "loopwarden/"
 RULES_FILE = ".loopwarden.toml"
 """At the top of a worktree."""
+OwnerFilter = Callable[[str, str | None], bool]
+"""Is given a loop's name and its owner, and says whether the loop is wanted."""
 
 _FORGE = re.compile(r"([\w.-]+(?::\d+)?(?:/[^/\s@#]+){2,})(?:#(\d{1,18})|@(\S+))")
 _FOLDER = re.compile(r"([^:]*)@([^:@]+):(?:([^:/][^:]*):)?(/.*)", re.DOTALL)
@@ -45,6 +48,43 @@ class FolderName(NamedTuple):
     def __str__(self) -> str:
         branch = f"{self.branch}:" if self.branch else ""
         return f"{self.user}@{self.machine}:{branch}{self.path}"
+
+
+class Identity(NamedTuple):
+    """The person for whom a daemon works."""
+
+    user: str
+    machine: str
+    logins: tuple[str, ...] = ()
+    """Their names in the ``owner`` setting."""
+    guest: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.logins[0] if self.logins else self.user
+
+    @property
+    def is_personal(self) -> bool:
+        """True if the daemon is known to be one person's, and not a team's."""
+        return self.guest or bool(self.logins)
+
+    def has_folder(self, loop: str) -> bool:
+        folder = folder_name(loop)
+        return folder is not None and (folder.user, folder.machine) == (self.user, self.machine)
+
+    def owns(self, loop: str, owner: str | None) -> bool:
+        """Once a person is named, their user name counts only on this machine, as others may share it."""
+        return is_among(owner, self.logins or [self.user]) or (owner == self.user and self.has_folder(loop))
+
+    def is_one_of(self, owners: Sequence[str], loop: str, owner: str | None) -> bool:
+        """True if the loop's owner is listed. Any one name of this person stands for all of their names."""
+        lists_me = any(is_among(name, owners) for name in (self.user, *self.logins))
+        return is_among(owner, owners) or (lists_me and self.owns(loop, owner))
+
+
+def is_among(name: str | None, names: Iterable[str]) -> bool:
+    """Forges ignore the case of a login."""
+    return name is not None and name.casefold() in map(str.casefold, names)
 
 
 @lru_cache(maxsize=4096)

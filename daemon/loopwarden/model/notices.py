@@ -47,12 +47,16 @@ class Notice(Struct, kw_only=True):
     """For a reminder: the id of the escalation that nobody took up."""
     part: str | UnsetType = UNSET
     """Only in a ``health`` notice: the part of the daemon that it is about, such as ``sink:team``."""
+    owner: str | None = None
+    """The person whose loop it is about."""
 
 
 def as_text(notice: Notice) -> str:
     """The notice for a terminal, a chat message or a model."""
     lines = [f"{notice.kind.upper()}  {short(notice.loop)}  {notice.summary}"]
     lines += [f"  | {line}" for passage in notice.evidence for line in passage.splitlines()]
+    if notice.owner:
+        lines.append(f"Owner: {notice.owner}")
     if notice.url:
         lines.append(f"See {notice.url}")
     if notice.next:

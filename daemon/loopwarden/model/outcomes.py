@@ -51,6 +51,8 @@ class Outcome(Struct, kw_only=True):
     """For a ``claim``: how things stand, for the person, unless all is well or they were told already."""
     short_reason: str | UnsetType = UNSET
     """For a denial whose reason quotes the verdict: the rest of the reason, to show beside the notice."""
+    owner: str | UnsetType = UNSET
+    """The loop's owner, if it has one."""
 
 
 class Dismissal(Struct, kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from loopwarden.model.limits import Limits
+from loopwarden.model.names import Identity
 
 __all__ = ["Policy"]
 
@@ -24,6 +25,8 @@ class Policy:
     """The deciding daemon, which gets the jobs that need its folders."""
     overrides: Mapping[str, LimitsByPath] = field(default_factory=dict)
     """By loop: the limits as its repository's ``.loopwarden.toml`` changes them."""
+    me: Identity | None = None
+    """The deciding daemon's person; a replay has none."""
 
     def limits_for(self, loop: str, path: str | None = None) -> Limits:
         by_path = self.overrides.get(loop)

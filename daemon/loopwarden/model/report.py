@@ -198,3 +198,4 @@ class Report(Struct, kw_only=True):
     seen_before: list[Precedent]
     attempt_count: int = 0
     """How many attempts there were, with those that the history no longer holds."""
+    owner: str | None = None

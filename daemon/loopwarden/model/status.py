@@ -39,6 +39,7 @@ class LoopStatus(Struct, kw_only=True):
     """How often a person called each rule wrong."""
     gate: Gate | None = None
     """The gate at which the loop waits for a person's approval."""
+    owner: str | None = None
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -70,4 +71,5 @@ def describe(loop: Loop) -> LoopStatus:
         receipt=loop.receipt,
         wrong=loop.wrong,
         gate=loop.standing.gate,
+        owner=loop.owner,
     )

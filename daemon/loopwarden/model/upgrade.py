@@ -9,6 +9,7 @@ from loopwarden.model.checks import CheckChange, TrackedCheck
 from loopwarden.model.episode import PastFailure
 from loopwarden.model.facts import EVERY_CHECK
 from loopwarden.model.loop import LAYOUT, Loop
+from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Verdict
 
 _decode = msgspec.json.Decoder(Loop).decode
@@ -24,8 +25,15 @@ def read_loop(body: bytes) -> Loop:
             loop.standing = msgspec.structs.replace(
                 loop.standing, subject=loop.standing.summary.split("`")[1]
             )
-        loop.layout = LAYOUT
+        loop.owner, loop.layout = _owner_of(loop), LAYOUT
     return loop
+
+
+def _owner_of(loop: Loop) -> str | None:
+    """Release 0.1.0 kept no assignees, so a bot's pull request gets its owner with its next event."""
+    if state := loop.forge:
+        return None if state.agent or (state.author or "").endswith("[bot]") else state.author
+    return (folder.user or None) if (folder := folder_name(loop.name)) else None
 
 
 def _add_ledger(loop: Loop, stored: dict[str, Any]) -> None:

@@ -11,8 +11,8 @@ from loopwarden.engine.runtime import Runtime, all_faults
 from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.limits import Limits
-from loopwarden.model.loop import Loop
-from loopwarden.model.names import short
+from loopwarden.model.loop import Loop, Override
+from loopwarden.model.names import OwnerFilter, short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.reports.solutions import Solutions
@@ -50,6 +50,7 @@ class DigestLine(Struct, kw_only=True):
     rule: str | None = None
     report: str | None = None
     receipt: str | None = None
+    owner: str | None = None
 
 
 class Digest(Struct, kw_only=True):
@@ -62,13 +63,17 @@ class Digest(Struct, kw_only=True):
     """The lines of each section. An empty section is here too."""
     wrong: dict[str, int] = {}
     """How often a person has called each rule wrong, over all stored loops."""
+    overrides: dict[str, int] = {}
+    """How often a person lifted each rule's verdict in the period."""
+    overridden_by: dict[str, dict[str, int]] = {}
+    """For each of those rules, how often each person did, as far as they are known."""
 
 
-async def digest_text(runtime: Runtime, since_seconds: float) -> str:
-    return as_text(await digest_of(runtime, since_seconds))
+async def digest_text(runtime: Runtime, since_seconds: float, wanted: OwnerFilter | None = None) -> str:
+    return as_text(await digest_of(runtime, since_seconds, wanted))
 
 
-async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
+async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter | None = None) -> Digest:
     """Faults, escalations and the inbox are listed whatever their age, because they still need a person."""
     now = time.time()
     since = max(0.0, now - since_seconds)
@@ -78,7 +83,13 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
     groups: dict[str, list[DigestLine]] = defaultdict(list)
     active, limits = 0, runtime.settings.rules
     wrong: Counter[str] = Counter()
+    overrides: list[Override] = []
+    owners: dict[str, str | None] = {}
     async for loop in runtime.reader.loops():
+        if wanted and not wanted(loop.name, loop.owner):
+            continue
+        owners[loop.name] = loop.owner
+        overrides += [each for each in loop.overrides if each.time >= since]
         recent = max(loop.updated, loop.since) >= since
         active += recent
         wrong.update(loop.wrong)
@@ -91,13 +102,18 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
         groups["broken"].append(DigestLine(loop="loopwarden", time=fault.since, summary=summary))
     escalated = {line.loop for line in groups["escalated"]}
     for item in await Inbox(runtime.store).waiting():
+        if wanted and not wanted(item.loop, item.loop_owner):
+            continue
         if item.kind not in ("escalation", "gate") or item.loop not in escalated:
             summary = f"{item.kind}: {item.summary}"
-            groups["inbox"].append(DigestLine(loop=item.loop, time=item.time, summary=summary))
+            groups["inbox"].append(
+                DigestLine(loop=item.loop, time=item.time, summary=summary, owner=item.loop_owner)
+            )
     for solution in await Solutions(runtime).all():
-        if solution.time.timestamp() >= since:
+        if solution.time.timestamp() >= since and (not wanted or solution.loop in owners):
             groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
-    kinds = Counter(each.kind for each in notices)
+    kinds = Counter(each.kind for each in notices if not wanted or each.loop in owners)
+    rules = Counter(each.rule for each in overrides)
     return Digest(
         since=datetime.fromtimestamp(since, UTC),
         until=datetime.fromtimestamp(now, UTC),
@@ -105,6 +121,10 @@ async def digest_of(runtime: Runtime, since_seconds: float) -> Digest:
         notices={kind.value: kinds[kind] for kind in _COUNTED_NOTICES},
         groups={name: sorted(groups[name], key=lambda line: line.time) for name in _TITLES},
         wrong=dict(wrong.most_common()),
+        overrides=dict(rules.most_common()),
+        overridden_by={
+            rule: Counter(each.by for each in overrides if each.rule == rule and each.by) for rule in rules
+        },
     )
 
 
@@ -121,9 +141,16 @@ def as_text(digest: Digest) -> str:
         blocks.append("\n".join([_TITLES[name], *rows]))
     if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
         blocks.append(f"Notices: {', '.join(sent)}")
+    if overrides := [_override_text(digest, rule) for rule in digest.overrides]:
+        blocks.append(f"Overrides: {', '.join(overrides)}")
     if wrong := [f"{rule} {count}" for rule, count in digest.wrong.items()]:
         blocks.append(f"Called wrong so far: {', '.join(wrong)}")
     return "\n\n".join(blocks)
+
+
+def _override_text(digest: Digest, rule: str) -> str:
+    people = ", ".join(digest.overridden_by.get(rule, ()))
+    return f"{rule} {digest.overrides[rule]}" + (f" (by {people})" if people else "")
 
 
 def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
@@ -151,11 +178,13 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
         rule=loop.standing.rule,
         report=loop.report,
         receipt=loop.receipt,
+        owner=loop.owner,
     )
 
 
 def _row(line: DigestLine, now: datetime) -> str:
     ago = duration(max(1, round((now - line.time).total_seconds())))
-    row = f"  {one_line(short(line.loop), 100)}  ({ago} ago)  {one_line(line.summary, 200)}".rstrip()
+    whose = f"{line.owner}, " if line.owner else ""
+    row = f"  {one_line(short(line.loop), 100)}  ({whose}{ago} ago)  {one_line(line.summary, 200)}".rstrip()
     receipt = [one_line(each, 300) for each in unsigned_lines(line.receipt)]
     return "\n    ".join(filter(None, [row, *receipt, line.report]))

@@ -100,6 +100,7 @@ async def build_report(
         consultations=[each for each in log.consultations if each.sent >= began],
         seen_before=precedents(await Solutions(runtime).all(), loop.name, problem.failure, problem.files),
         attempt_count=series.attempt_count,
+        owner=loop.owner,
     )
 
 

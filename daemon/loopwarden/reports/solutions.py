@@ -275,5 +275,5 @@ async def _offer(runtime: Runtime, name: str, solutions: list[Solution]) -> None
 
 async def publish_feedback(runtime: Runtime, loop: Loop, notice: Notice) -> None:
     """Publish the notice once, with the loop's branch, commit and address."""
-    notice = replace(notice, branch=loop.branch, sha=loop.head, url=loop.url)
+    notice = replace(notice, branch=loop.branch, sha=loop.head, url=loop.url, owner=loop.owner)
     await publish_once(runtime.store, notice, runtime.settings.retention.loops)

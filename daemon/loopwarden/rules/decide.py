@@ -15,7 +15,7 @@ from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
 from loopwarden.rules import verdicts
-from loopwarden.tracking import history
+from loopwarden.tracking import history, owners
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
 from loopwarden.tracking.worktree.repeats import seen_key
@@ -134,6 +134,11 @@ class _Batch:
     def _judge(self, arrival: Arrival) -> None:
         context, event = RuleContext(arrival, self._documents, self._policy), arrival.event
         result = verdicts.apply(context)
+        if result.status is Status.COUNTED:
+            owners.assign(context)
+            owners.record_override(context)
+            for notice in context.notices:
+                notice.owner = context.open(notice.loop).owner
         context.announce()
         loop = context.loop
         if result.status is Status.COUNTED:
@@ -152,6 +157,7 @@ class _Batch:
             type=event.type,
             time=arrival.time,
             receipt=context.receipt,
+            owner=loop.owner or msgspec.UNSET,
         )
         if outcome.deny and result.quotes == loop.standing.summary:
             outcome.short_reason = result.short_reason
@@ -174,6 +180,7 @@ class _Batch:
         loop = self._documents.loop(dismissal.loop) if dismissal.loop else None
         if loop is not None:
             outcome.verdict, outcome.rule = loop.standing.verdict, loop.standing.rule
+            outcome.owner = loop.owner or msgspec.UNSET
         self._record(loop, Record(outcome))
 
     def _record(self, loop: Loop | None, record: Record) -> None:

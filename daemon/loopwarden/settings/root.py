@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, field_validator, model_validator
 
-from loopwarden.locations import default_state_dir
+from loopwarden.locations import default_state_dir, user_and_machine
 from loopwarden.model.limits import Limits
+from loopwarden.model.names import Identity
 from loopwarden.settings.features import (
     AgentSettings,
     EscalationSettings,
@@ -15,7 +16,7 @@ from loopwarden.settings.features import (
     WatchSettings,
 )
 from loopwarden.settings.schedules import ScheduleSettings
-from loopwarden.settings.section import Duration, PartName, PathSetting, Section
+from loopwarden.settings.section import Duration, Logins, PartName, PathSetting, Section
 from loopwarden.settings.sinks import SinkSettings
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.store.protocol import Store
@@ -131,6 +132,8 @@ class Settings(Section):
     """Whether a command that needs the daemon starts it."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least that is logged."""
+    owner: Logins = ()
+    """Who you are: your forge login, or a list of your logins. By default, your user name on this machine."""
     redis: RedisSettings = RedisSettings()
     http: HttpSettings = HttpSettings()
     retention: RetentionSettings = RetentionSettings()
@@ -150,6 +153,10 @@ class Settings(Section):
             if schedule.sink and schedule.sink not in self.sinks:
                 raise ValueError(f"schedules.{name}.sink: no sink is named {schedule.sink!r}")
         return self
+
+    @property
+    def me(self) -> Identity:
+        return Identity(*user_and_machine(), self.owner, self.redis.guest)
 
     @property
     def reports_dir(self) -> Path:

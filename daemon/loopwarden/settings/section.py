@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
+from pydantic_settings import NoDecode
 
 from loopwarden.locations import anchored, decode_text
 
@@ -41,6 +42,22 @@ PartName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 """The NAME of a webhook, a schedule or a sink."""
 ShellLine = Annotated[str, Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
 """A command that is not blank and holds no NUL."""
+
+
+def _as_logins(value: object) -> object:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise ValueError("it must be a name, or a list of names")
+    logins = [name.strip().removeprefix("@") for name in names]
+    if not logins or not all(0 < len(each) <= 100 and each.isprintable() for each in logins):
+        raise ValueError("give at least one user name or forge login, or leave the key out")
+    if any("*" in each for each in logins):
+        raise ValueError("it takes names, not patterns; leave the key out to mean everyone")
+    return logins
+
+
+Logins = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_as_logins)]
+"""One or more names of people."""
 
 
 class Section(BaseModel):

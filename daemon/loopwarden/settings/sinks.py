@@ -2,13 +2,16 @@
 
 import re
 from base64 import b64decode
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
 
-from loopwarden.settings.section import Duration, PathSetting, Section
+from loopwarden.model.names import short
+from loopwarden.settings.section import Duration, Logins, PathSetting, Section
 
 MessageKind = Literal[
     "warn", "stop", "escalate", "resolved", "done", "failure", "feedback", "outcome", "health"
@@ -49,6 +52,8 @@ class SinkSection(Section):
     """The kinds of notice to send; by default all. `outcome` adds one message for every event."""
     loops: Annotated[tuple[str, ...], BeforeValidator(_non_empty_list)] = ("*",)
     """Patterns for the loops to send, such as `acme/shop#*`; each is tried on the full and the short name."""
+    owners: Logins = ()
+    """Send only the notices of these people's loops; by default everyone's."""
     timeout: Duration = 15
     """How long one attempt may take."""
     retry_for: Duration = 24 * 3600
@@ -58,6 +63,13 @@ class SinkSection(Section):
     def is_local(self) -> bool:
         """True if the same settings mean a different destination on each machine, as a path does."""
         return False
+
+
+def passes_filters(kind: str | None, loop: str, kinds: Sequence[str] | None, loops: Sequence[str]) -> bool:
+    """True if a sink with these ``kinds`` and ``loops`` takes the notice. An outcome has no ``kind`` here."""
+    if kind is not None and kinds is not None and kind not in kinds:
+        return False
+    return any(name == each or fnmatchcase(name, each) for name in (loop, short(loop)) for each in loops)
 
 
 class WebhookSinkSettings(SinkSection):

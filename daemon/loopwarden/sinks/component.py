@@ -39,6 +39,7 @@ class SinkStatus(Struct, kw_only=True):
     waiting: int
     kept: int
     """The number of dead letters."""
+    owners: tuple[str, ...] = ()
 
 
 class SendResult(Struct):
@@ -104,6 +105,7 @@ class Sinks:
                 kind=handle.settings.kind,
                 kinds=handle.settings.kinds,
                 loops=handle.settings.loops,
+                owners=handle.settings.owners,
                 error=self._runtime.health[handle.part].detail or handle.error,
                 delivered=handle.delivered,
                 failed_attempts=handle.failed_attempts,

@@ -11,20 +11,18 @@ import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from loopwarden.engine.consumers import RENEW_SECONDS, run_with_lease
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import LoopwardenError
-from loopwarden.model.names import short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.settings.features import NotifySettings
-from loopwarden.settings.sinks import SinkSection
+from loopwarden.settings.sinks import SinkSection, passes_filters
 from loopwarden.sinks import OUTCOME, Message, NotDelivered, Sink, id_of, kind_of
 from loopwarden.sinks.dead_letters import DeadLetter, store_dead_letters
-from loopwarden.sinks.groups import GroupReader, fingerprint
+from loopwarden.sinks.groups import GroupReader, fingerprint, has_shared_sink
 from loopwarden.store.protocol import NOTICES, Entry, StoreDown
 
 log = logging.getLogger(__name__)
@@ -73,14 +71,23 @@ class SinkHandle:
         if isinstance(message, Notice):
             if message.sink is not None:
                 return message.sink == self.name
-            if self.settings.kinds is not None and kind_of(message) not in self.settings.kinds:
-                return False
-            if message.kind is Kind.HEALTH and self.settings.kinds is not None:
+            if message.kind is Kind.HEALTH and Kind.HEALTH in (self.settings.kinds or ()):
                 return self.sink.accepts(message)  # A health notice is about no loop, so `loops` is skipped.
-        names = (message.loop or "", short(message.loop or ""))
-        patterns = self.settings.loops
-        matches = any(name == each or fnmatchcase(name, each) for name in names for each in patterns)
-        return matches and self.sink.accepts(message)
+        kind = kind_of(message) if isinstance(message, Notice) else None
+        matches = passes_filters(kind, message.loop or "", self.settings.kinds, self.settings.loops)
+        return matches and self._wants_owner(message) and self.sink.accepts(message)
+
+    def _wants_owner(self, message: Message) -> bool:
+        owners, me = self.settings.owners, self.sink.runtime.engine.me
+        if not owners or not message.owner:
+            return not owners or isinstance(message, Notice)  # See ``is_left_to_others``.
+        return me.is_one_of(owners, message.loop or "", message.owner)
+
+    async def is_left_to_others(self, message: Message) -> bool:
+        """A person's sink gets a notice that has no owner only if no sink for everyone takes it."""
+        if not self.settings.owners or not isinstance(message, Notice) or message.owner or message.sink:
+            return False
+        return message.kind is not Kind.HEALTH and await has_shared_sink(self.sink.runtime, message)
 
     async def attempt(self, message: Message, *, will_retry: bool = False) -> NotDelivered | None:
         """Tries once to send the message. Returns the failure, or None if it was delivered."""
@@ -216,7 +223,7 @@ class SinkWorker:
             if (message := self._reader.decode(entry)) is None:
                 warning = "entry %s of the %s stream cannot be read, and is skipped"
                 log.warning(warning, entry.id, self._stream)
-            if message is not None and self._handle.wants(message):
+            if message and self._handle.wants(message) and not await self._handle.is_left_to_others(message):
                 self._window.setdefault(entry.id, _PendingMessage(entry, message))
             else:
                 self._reader.finish(entry)

@@ -22,8 +22,9 @@ from msgspec.structs import replace
 from loopwarden.engine.consumers import acknowledge
 from loopwarden.engine.documents import Collection, notice_in
 from loopwarden.engine.runtime import Runtime
+from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Outcome
-from loopwarden.settings.sinks import SinkSection
+from loopwarden.settings.sinks import SinkSection, passes_filters
 from loopwarden.sinks import Message, Sink
 from loopwarden.sinks.dead_letters import DeadLetter, store_dead_letters
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Receipt, split_id
@@ -46,6 +47,9 @@ class Subscription(Struct, kw_only=True):
     streams: list[str]
     expires: float
     group: str = ""
+    kinds: tuple[str, ...] | None = None
+    loops: tuple[str, ...] = ()
+    """With ``kinds``, the filters of a sink that takes every owner's notices. Any other sink has no loops."""
 
 
 class Roster(Struct):
@@ -94,6 +98,13 @@ def _slow_hash(content: bytes, salt: str) -> str:
     return pbkdf2_hmac("sha256", content, salt.encode(), 50_000).hex()
 
 
+async def has_shared_sink(runtime: Runtime, notice: Notice) -> bool:
+    """True if a sink without `owners`, of any daemon on the store, takes this notice."""
+    roster = await Collection(runtime.store, "sinks", Roster, _TTL_SECONDS).get(_ROSTER) or Roster()
+    current = (each for each in roster.subscriptions if each.expires > time.time())
+    return any(passes_filters(notice.kind, notice.loop, each.kinds, each.loops) for each in current)
+
+
 class SinkGroups:
     """Gives this daemon's sinks their groups, and drops the groups that no sink uses any more."""
 
@@ -124,6 +135,8 @@ class SinkGroups:
                 streams=sink.streams,
                 expires=now + self._runtime.settings.notify.forget_after,
                 group=self.of_sink.get(sink.name, ""),
+                kinds=sink.settings.kinds,
+                loops=() if sink.settings.owners or sink.settings.kind == "forge" else sink.settings.loops,
             )
             for sink in self._sinks
         ]

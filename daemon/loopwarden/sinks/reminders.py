@@ -68,7 +68,8 @@ async def _repeat(runtime: Runtime, notice_id: str) -> None:
             return
         loop = await runtime.reader.loop(reminder.notice.loop)
         stands = loop is not None and loop.standing.verdict is Verdict.ESCALATE and loop.notice == notice_id
-        if stands and reminder.sent < settings.reminders:
+        if loop and stands and reminder.sent < settings.reminders:
+            reminder.notice.owner = loop.owner  # The pull request may have been reassigned.
             reminder.sent, reminder.due = reminder.sent + 1, now + settings.remind_after
             add_notice(commit, _reminder_notice(reminder, now))
             if reminder.sent < settings.reminders:

@@ -3,6 +3,7 @@
 import math
 import os
 from datetime import UTC, datetime
+from functools import partial
 
 from msgspec import Struct
 
@@ -113,7 +114,9 @@ class Schedule:
         )
 
     async def _publish_digest(self, due: float, seconds: float) -> None:
-        text = await retry_while_down(lambda: digest_text(self._runtime, seconds))
+        sink = self._runtime.settings.sinks.get(self._settings.sink or "")
+        wanted = partial(self._runtime.engine.me.is_one_of, sink.owners) if sink and sink.owners else None
+        text = await retry_while_down(lambda: digest_text(self._runtime, seconds, wanted))
         heading, _, body = text.strip().partition("\n")
         notice = Notice(
             id=notice_id(self._id(due)),

@@ -67,6 +67,8 @@ class RuleContext:
         self.jobs: list[QueuedJob] = []
         self.before: dict[str, tuple[Loop, Verdict]] = {}
         """Each loop that was opened, with its verdict before this event."""
+        self.standings: dict[str, Finding] = {}
+        """The finding that each of those loops stood under."""
         self.loop = self.open(arrival.event.loop)
         """The loop that the outcome names. A result that names only a commit goes to its pull request."""
 
@@ -75,6 +77,7 @@ class RuleContext:
         loop = self.documents.loop(name)
         if name not in self.before:
             self.before[name] = loop, loop.standing.verdict
+            self.standings[name] = loop.standing
         return loop
 
     def note(self, record: object) -> None:
@@ -106,6 +109,7 @@ class RuleContext:
             branch=loop.branch,
             sha=loop.head,
             url=url or loop.url,
+            owner=loop.owner,
         )
         would_deny = kind in (Kind.STOP, Kind.ESCALATE) and loop.kind in ("observed", "pull-request")
         if would_deny and not self.policy.enforce:

@@ -4,15 +4,14 @@ Hooks need this on every call, so it reads git's own files directly. A subproces
 """
 
 import os
-import pwd
 import re
-import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from loopwarden.errors import BadInput
+from loopwarden.locations import user_and_machine
 from loopwarden.model.names import FolderName
 from loopwarden.text import composed
 
@@ -167,8 +166,7 @@ class Places:
         """Outside git, all the files in one watched folder form one loop."""
         self.enclosed: dict[Path, set[Path]] = {}
         """For each watched folder, the submodules and nested repositories in its loop."""
-        self._user = _user().replace(":", "_")
-        self._machine = re.sub("[:@]", "_", socket.gethostname().partition(".")[0]) or "localhost"
+        self._user, self._machine = user_and_machine()
 
     def locate(self, path: Path, folder: Path | None = None) -> Location:
         """The path need not exist. Outside git and any watched folder, ``folder`` is the root."""
@@ -229,14 +227,6 @@ def path_named(name: str) -> Path:
         return Path(name)
     raw = re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes([int(found[1], 16)]), name.encode())
     return Path(os.fsdecode(raw))
-
-
-def _user() -> str:
-    """Looks the name up by user id, because ``$USER`` can differ between a service and a terminal."""
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def _read_text(file: Path) -> str:

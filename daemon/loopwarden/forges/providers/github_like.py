@@ -25,6 +25,8 @@ _UPDATE_ACTIONS = {
     "edited",
     "converted_to_draft",
     "ready_for_review",
+    "assigned",
+    "unassigned",
 }
 _LABEL_ACTIONS = {"labeled", "unlabeled", "label_updated", "label_cleared"}
 _ACTIONS_USERS = ("gitea-actions", "forgejo-actions")
@@ -86,6 +88,8 @@ class Pull(Struct):
     labels: list[Label] | None = None
     html_url: str | None = None
     updated_at: str | None = None
+    assignee: User | None = None
+    assignees: list[User] | None = None
 
     def as_pull(self, repository: str) -> PullRequest:
         user, branch, head_repo = self.user or NOBODY, self.head.ref, self.head.repo
@@ -106,6 +110,11 @@ class Pull(Struct):
             open=self.state == "open",
             merged=bool(self.merged or self.merged_at),
             updated=translation.epoch_seconds(self.updated_at),
+            assignees=tuple(
+                each.login
+                for each in self.assignees or [self.assignee or NOBODY]
+                if each.login and not each.bot
+            ),
         )
 
 

@@ -125,6 +125,7 @@ class _MergeRequestPayload(_Payload, kw_only=True):
     labels: list[_Label] | None = None
     changes: _Changes | None = None
     reviewers: list[_Reviewer] | None = None
+    assignees: list[User] | None = None
 
     def translate(self, context: SourceContext, /) -> list[Translated]:
         request, pull = self.object_attributes, self._as_pull()
@@ -149,7 +150,7 @@ class _MergeRequestPayload(_Payload, kw_only=True):
         sha = request.last_commit.id if request.last_commit else ""
         fork = (request.source and request.source.path_with_namespace) or None
         labels = [label.title for label in self.labels or ()]
-        pull = request.as_pull(self.name, sha, author, labels, request.url, fork)
+        pull = request.as_pull(self.name, sha, author, labels, request.url, fork, self.assignees or ())
         draft, merged = pull.draft or request.work_in_progress, pull.merged or request.action == "merge"
         return replace(pull, draft=draft, merged=merged)
 

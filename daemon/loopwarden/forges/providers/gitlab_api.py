@@ -182,7 +182,13 @@ class GitLabApi(ForgeApi):
                 project = await self.http.get(f"/projects/{request.source_project_id}", Project)
                 fork = project.path_with_namespace
         return request.as_pull(
-            repository, sha, request.author or NOBODY, request.labels, request.web_url, fork
+            repository,
+            sha,
+            request.author or NOBODY,
+            request.labels,
+            request.web_url,
+            fork,
+            request.assignees or (),
         )
 
     def _project_path(self, repository: str, fork: int | str | None = None) -> str:

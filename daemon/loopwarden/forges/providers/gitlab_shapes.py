@@ -79,6 +79,7 @@ class BaseMergeRequest(Struct, kw_only=True):
         labels: Iterable[str],
         url: str | None,
         fork: str | None,
+        assignees: Iterable[User] = (),
     ) -> PullRequest:
         return PullRequest(
             repository=repository,
@@ -97,6 +98,7 @@ class BaseMergeRequest(Struct, kw_only=True):
             open=self.state in ("opened", "reopened", "locked"),
             merged=self.state == "merged",
             updated=translation.epoch_seconds(self.updated_at),
+            assignees=tuple(each.username for each in assignees if each.username and not each.bot),
         )
 
 
@@ -106,6 +108,7 @@ class MergeRequest(BaseMergeRequest, kw_only=True):
     labels: list[str] = []
     web_url: str | None = None
     head_pipeline: Pipeline | None = None
+    assignees: list[User] | None = None
 
 
 class Commit(Struct):

@@ -9,6 +9,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState, Head, RepositoryState
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.outcomes import Status, Verdict
+from loopwarden.tracking import owners
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.forge import blame, results, streaks
 from loopwarden.tracking.forge.context import (
@@ -174,7 +175,7 @@ def _record_details(context: ForgeContext, commit: Commit) -> bool:
     state, loop, limits = context.state, context.loop, context.limits.forge
     if commit.agent is not None:
         state.agent = commit.agent
-    before = state.facts
+    before, owner = state.facts, loop.owner
     if not before or commit.branch or commit.base or commit.author or commit.labels or commit.draft:
         author = commit.author or state.author or commit.actor
         state.author = shorten(author, 100) if author else None
@@ -189,8 +190,9 @@ def _record_details(context: ForgeContext, commit: Commit) -> bool:
         state.facts = digest(
             loop.branch, state.base, state.author, state.agent, commit.draft, sorted(commit.labels)
         )
+    owners.assign_pull(context, commit)
     decide_strictness(context)
-    return state.facts != before
+    return state.facts != before or loop.owner != owner
 
 
 def _take_over_branch(context: ForgeContext, commit: Commit) -> None:

@@ -47,7 +47,7 @@ def on_resume(context: ForgeContext, resume: Resume) -> EventResult:
     state.bot_comments = {}
     if head := state.head:
         head.since, head.resumed = context.now, head.colour == "red"
-    _lift(context, f"{resume.actor or 'a person'} resumed it: {resume.reason}".removesuffix(": "))
+    _lift(context, f"{resume.person} resumed it: {resume.reason}".removesuffix(": "))
     return counted("resumed")
 
 
@@ -60,11 +60,7 @@ def on_wrong(context: ForgeContext, wrong: Wrong) -> EventResult:
         return rejected("the maximum is a count and no judgement; `loopwarden extend` raises it")
     loop.wrong[rule] = loop.wrong.get(rule, 0) + 1
     streak.quiet = list(dict.fromkeys([*streak.quiet, rule]))
-    return counted(
-        _lift(
-            context, f"{wrong.actor or 'a person'} called `{rule}` wrong: {wrong.reason}".removesuffix(": ")
-        )
-    )
+    return counted(_lift(context, f"{wrong.person} called `{rule}` wrong: {wrong.reason}".removesuffix(": ")))
 
 
 def on_extend(context: ForgeContext, extend: Extend) -> EventResult:

@@ -70,7 +70,7 @@ def on_approve(context: RuleContext, event: Approve) -> EventResult:
     if contract is None or course is None or loop.standing.verdict is Verdict.DONE:
         return rejected("there is no open contract, so there is no gate to approve")
     contract.allow = list(dict.fromkeys([*contract.allow, event.gate]))
-    summary = f"a person approved `{event.gate}`: {event.reason}".removesuffix(": ")
+    summary = f"{event.person} approved `{event.gate}`: {event.reason}".removesuffix(": ")
     if loop.standing.gate == event.gate:
         earlier, course.before_gate = course.before_gate, None
         if earlier and earlier.verdict is not Verdict.OK:

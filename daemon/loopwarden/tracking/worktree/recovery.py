@@ -83,7 +83,7 @@ def on_resume(context: RuleContext, resume: Resume) -> EventResult:
         return ignored("the loop is done; only a new `open` starts it again")
     if loop.course and loop.standing.rule == "budget":
         loop.course.opened, loop.course.tokens, loop.course.cost = context.now, 0, 0.0
-    return counted(_lift(context, f"a person resumed the loop: {resume.reason}".removesuffix(": ")))
+    return counted(_lift(context, f"{resume.person} resumed the loop: {resume.reason}".removesuffix(": ")))
 
 
 def on_wrong(context: RuleContext, wrong: Wrong) -> EventResult:
@@ -94,7 +94,7 @@ def on_wrong(context: RuleContext, wrong: Wrong) -> EventResult:
     if alarm.rule in CONTRACT_RULES:
         return rejected(f"`{alarm.rule}` holds the loop to its contract: see `loopwarden inbox`")
     loop.wrong[alarm.rule] = loop.wrong.get(alarm.rule, 0) + 1
-    summary = _lift(context, f"a person called `{alarm.rule}` wrong: {wrong.reason}".removesuffix(": "))
+    summary = _lift(context, f"{wrong.person} called `{alarm.rule}` wrong: {wrong.reason}".removesuffix(": "))
     loop.episode.started, loop.episode.quiet = before.started, before.quiet
     remember(loop.episode.quiet, [(alarm.rule, alarm.subject)], _MOST_QUIET)
     return counted(summary)

@@ -16,6 +16,7 @@ from loopwarden.engine.engine import EngineStats
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.loop import Loop
+from loopwarden.model.names import OwnerFilter, is_among
 from loopwarden.text import decode
 from loopwarden.workspace.places import Places, path_named
 
@@ -85,6 +86,14 @@ async def body_of(request: web.Request, kind: type[T]) -> T:
         return msgspec.json.decode(decode(await request.read(), "strict"), type=kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise BadInput(f"the request's body is wrong: {error}") from None
+
+
+def owner_filter(request: web.Request) -> OwnerFilter | None:
+    """The query can ask for the loops of an ``owner``, or with ``mine`` for those of the daemon's person."""
+    if owners := request.query.getall("owner", None):
+        return lambda loop, owner: is_among(owner, owners)
+    wants_mine = request.query.get("mine", "0").lower() not in ("0", "false")
+    return runtime_of(request).engine.me.owns if wants_mine else None
 
 
 async def loop_name_of(request: web.Request) -> str | None:

@@ -1,11 +1,11 @@
 """Routes about loops: their status, their reports, and the inbox items that wait for a person."""
 
 import asyncio
-from typing import get_args
+from typing import Annotated, get_args
 
 import msgspec
 from aiohttp import web
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.errors import BadInput
@@ -31,6 +31,7 @@ from loopwarden.web.routes import (
     local_only,
     loop_name_of,
     loop_of,
+    owner_filter,
     required_name_of,
     runtime_of,
 )
@@ -44,12 +45,15 @@ _NO_EVENTS = "no event has been seen for this loop"
 
 @routes.get("/v1/loops")
 async def list_loops(request: web.Request) -> web.StreamResponse:
+    wanted = owner_filter(request)
     if "loop" in request.query or "folder" in request.query:
         return answer({"loops": [describe(await loop_of(request))]})
     # The list is sent in pieces, so that the daemon's memory does not grow with the store.
     response, text, comma = web.StreamResponse(headers=_JSON), bytearray(b'{"loops":['), b""
     try:
         async for loop in runtime_of(request).reader.loops():
+            if wanted and not wanted(loop.name, loop.owner):
+                continue
             text += comma + msgspec.json.encode(describe(loop))
             comma = b","
             if len(text) >= _PIECE_BYTES:
@@ -152,25 +156,29 @@ async def summary(request: web.Request) -> web.Response:
         seconds = parse_duration(request.query.get("since", "12h"))
     except ValueError as error:
         raise BadInput(f"`since`: {error}") from None
-    found = await digest.digest_of(runtime_of(request), seconds)
+    found = await digest.digest_of(runtime_of(request), seconds, owner_filter(request))
     return answer({"text": digest.as_text(found), "digest": found})
 
 
 class _AnswerBody(Struct):
     reason: Label = ""
     max: Positive | None = None
+    by: Annotated[str, Meta(max_length=100)] = ""
 
 
 @routes.get("/v1/inbox")
 async def list_inbox(request: web.Request) -> web.Response:
-    return answer({"items": await Inbox(runtime_of(request).store).waiting()})
+    items, wanted = await Inbox(runtime_of(request).store).waiting(), owner_filter(request)
+    return answer({"items": [item for item in items if not wanted or wanted(item.loop, item.loop_owner)]})
 
 
 @routes.post("/v1/inbox")
 @local_only
 async def ask(request: web.Request) -> web.Response:
     """Adding an item again returns the stored one, with the person's answer once there is one."""
-    return answer(await Inbox(runtime_of(request).store).add(await body_of(request, InboxItem)))
+    runtime, item = runtime_of(request), await body_of(request, InboxItem)
+    item.loop_owner = item.loop_owner or runtime.engine.me.name
+    return answer(await Inbox(runtime.store).add(item))
 
 
 @routes.post("/v1/inbox/{id}/withdraw")
@@ -187,7 +195,8 @@ async def act(request: web.Request) -> web.Response:
     if action is None:
         raise NotFound(f"the actions are {', '.join(get_args(Action))}")
     body = await body_of(request, _AnswerBody) if request.can_read_body else _AnswerBody()
-    given = Answer(action=action, reason=body.reason, max=body.max)
+    by = body.by or (runtime.engine.me.name if is_local(request) else None)
+    given = Answer(action=action, reason=body.reason, max=body.max, by=by)
     return answer(await Inbox(runtime.store).act(runtime.engine, request.match_info["id"], given))
 
 
