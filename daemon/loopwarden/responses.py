@@ -53,6 +53,7 @@ class OutcomeJson(TypedDict):
     receipt: str | None
     short_reason: NotRequired[str]
     owner: NotRequired[str]
+    unjudged: NotRequired[str]
 
 
 class NoticeJson(TypedDict):

@@ -64,6 +64,8 @@ async def test_an_agent_that_is_finishing_is_sent_back_for_a_failure_but_not_for
     ("loop", "branch", "arrives"),
     [
         ("forge.test/acme/shop@fix-cart", None, True),
+        ("forge.test/Acme/SHOP#7", "fix-cart", True),
+        (PULL, "Fix-Cart", False),
         (PULL, "other", False),
         ("forge.test/acme/till#7", "fix-cart", False),
         (PULL, "stranger:fix-cart", False),

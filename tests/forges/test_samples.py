@@ -52,6 +52,8 @@ def check_facts(row, found):
         assert may_be_ignored(row)
         return
     where = forge_name(event.loop)
+    if f"/pr-{row['pr_number']}-" in (where.branch or ""):  # A merge queue's commit is no head.
+        where = where._replace(number=row["pr_number"])
     assert (where.repository.partition("/")[2], where.number) == (row["repo"], row["pr_number"])
     assert event.actor == row["sender"]
     assert getattr(event, "sha", row["head_sha"]) == row["head_sha"]

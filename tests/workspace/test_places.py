@@ -71,6 +71,8 @@ def test_any_name_is_printable_and_leads_back_to_its_file():
         ("http://127.0.0.1:3000/acme/shop/", "127.0.0.1:3000/acme/shop"),
         ("ssh://git@gitlab.com:2222/acme/team/shop.git", "gitlab.com/acme/team/shop"),
         ("example.com:acme/shop", "example.com/acme/shop"),
+        ("ssh://git@ssh.github.com:443/Acme/Shop.git", "github.com/Acme/Shop"),
+        ("ssh://git@altssh.gitlab.com:443/acme/team/shop.git", "gitlab.com/acme/team/shop"),
         ("/srv/git/shop.git", None),
         ("file:///srv/git/shop.git", None),
         ("https://example.com:port/acme/shop", None),

@@ -23,7 +23,7 @@ from loopwarden.engine.publish import add_notice, notice_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import Unreachable
 from loopwarden.model.bounded import remember
-from loopwarden.model.names import SCHEDULE_PREFIX, forge_name
+from loopwarden.model.names import SCHEDULE_PREFIX, forge_name, without_case
 from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.store.protocol import NOTICES, Conflict, Entry, Receipt, Transaction, Write
@@ -83,7 +83,7 @@ class Mailbox:
         self._posted = asyncio.Event()
 
     async def waiting_for(self, session: StoredSessionState) -> list[Message]:
-        addresses = (*session.addresses, session.loop, _SCHEDULES)
+        addresses = {*session.addresses, *map(without_case, session.addresses), session.loop, _SCHEDULES}
         loaded = await self._store.load([_PREFIX + address for address in addresses])
         messages = (message for box in loaded.documents.values() for message in _decode(box.body).messages)
         return sorted((each for each in messages if each.is_for(session)), key=lambda each: each.posted)
@@ -135,7 +135,7 @@ class Mailbox:
     async def _message_for(self, entry: Entry) -> Message | None:
         if (notice := notice_in(entry)) is None:
             return None
-        address, folder = _address_of(notice), None
+        address, folder = await self._address_for(notice), None
         if notice.loop.startswith(SCHEDULE_PREFIX):
             folder = await self._folder_of(notice.loop.removeprefix(SCHEDULE_PREFIX))
             address = _SCHEDULES if folder else None
@@ -143,6 +143,16 @@ class Mailbox:
             return None
         now, wait = time.time(), self._settings.take_within
         return Message(notice=notice, address=address, folder=folder, posted=now, due=now + wait)
+
+    async def _address_for(self, notice: Notice) -> str | None:
+        """An agent's remote may still have a former name of the repository."""
+        if (name := forge_name(notice.loop)) is None:
+            return _address_of(notice)
+        names = reversed(await self._runtime.reader.repository_names(name.repository))
+        renamed = (replace(notice, loop=str(name._replace(repository=each))) for each in names)
+        addresses = [without_case(address) for each in renamed if (address := _address_of(each))]
+        expected = (await self._store.load([EXPECTED_PREFIX + each for each in addresses])).documents
+        return min(addresses, key=lambda each: EXPECTED_PREFIX + each not in expected, default=None)
 
     async def _folder_of(self, name: str) -> str | None:
         if schedule := self._runtime.settings.schedules.get(name):

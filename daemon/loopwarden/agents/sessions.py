@@ -22,6 +22,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import Transcript
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.bounded import touch
+from loopwarden.model.names import without_case
 from loopwarden.model.notices import Notice
 from loopwarden.store.protocol import StoreDown, Transaction, Write
 from loopwarden.workspace.contents import Content
@@ -217,7 +218,7 @@ class Sessions:
             record, body = session.record, msgspec.json.encode(session.record)
             commit.writes[f"{_SESSION_PREFIX}{site}:{session.name}"] = Write(body, 7 * _DAY)
             commit.writes[f"{_LATEST_PREFIX}{site}:{record.client}"] = Write(body, 90 * _DAY)
-            for place in (record.root, record.loop, *record.addresses):
+            for place in (record.root, record.loop, *map(without_case, record.addresses)):
                 commit.writes[EXPECTED_PREFIX + place] = expected
         try:
             if sessions:

@@ -104,9 +104,9 @@ def _triage_lines(answer: Triage) -> Iterator[str]:
 def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_json: bool) -> None:
     """Follow a pull request until it is green, stopped or closed.
 
-    It exits with the verdict, and needs neither a daemon nor a webhook. The token or App is that of the
-    [webhooks.NAME] for the same host, or else GH_TOKEN or GITHUB_TOKEN for github.com and
-    GITLAB_TOKEN for gitlab.com.
+    It exits with the verdict, and never with 0 while a job has failed on the head. It needs neither
+    a daemon nor a webhook. The token or App is that of the [webhooks.NAME] for the same host, or else
+    GH_TOKEN or GITHUB_TOKEN for github.com and GITLAB_TOKEN for gitlab.com.
     """
     import asyncio
 
@@ -118,15 +118,17 @@ def pr(url: str, every: str | None, agent: bool, token_file: Path | None, as_jso
     target = target_at(url, settings.webhooks.values(), os.environ, token)
     # Without a token, GitHub allows 60 requests an hour.
     pause = max(0.1, seconds_in(every or ("20s" if target.source.has_credentials else "3m"), "--every"))
-    status = asyncio.run(_follow(target, settings, pause, agent, as_json))
+    status, is_red = asyncio.run(_follow(target, settings, pause, agent, as_json))
     line = f"{status['verdict'].upper()}  {status['short']}  {status['summary'] or 'it is green'}"
-    print_answer(as_json, status, line)
-    sys.exit(VERDICT_EXIT_CODES[status["verdict"]])
+    code = VERDICT_EXIT_CODES[status["verdict"]]
+    print_answer(as_json, status, line + ", with a failed job on its head" * (is_red and not code))
+    sys.exit(code or int(is_red))
 
 
 async def _follow(
     target: "PullAddress", settings: "Settings", every: float, strict: bool, as_json: bool
-) -> LoopJson:
+) -> tuple[LoopJson, bool]:
+    """Return the last status, and whether a job has failed on the head."""
     import asyncio
     from contextlib import aclosing
 
@@ -153,10 +155,12 @@ async def _follow(
             if verdict.halts or verdict is Verdict.DONE or head_state(item) == "green":
                 own: LoopJson = msgspec.to_builtins(describe(item))
                 if verdict is not Verdict.OK:
-                    return own
-                return await asyncio.to_thread(_halted_by_the_daemon, settings, item.name, item.head) or own
+                    return own, head_state(item) == "red"
+                return await asyncio.to_thread(
+                    _halted_by_the_daemon, settings, item.name, item.head
+                ) or own, False
             if halted := await asyncio.to_thread(_halted_by_the_daemon, settings, item.name, item.head):
-                return halted
+                return halted, head_state(item) == "red"
     raise AssertionError("following never ends by itself")
 
 

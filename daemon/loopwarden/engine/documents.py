@@ -1,5 +1,6 @@
 """Typed access to the store, which itself holds only bytes."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ import msgspec
 
 from loopwarden.errors import BadInput
 from loopwarden.model.arrivals import Record
+from loopwarden.model.forge_state import NAMES_PREFIX, RepositoryAlias, RepositoryNames, alias_key
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
 from loopwarden.model.notices import Kind, Notice
@@ -97,6 +99,11 @@ class LoopReader:
                 if loop.standing.verdict is Verdict.ESCALATE:
                     yield loop
 
+    async def repository_names(self, home: str) -> list[str]:
+        """Lists the names that the repository of these loops has had on its forge, the current one last."""
+        body = (await self._store.load([NAMES_PREFIX + home])).body_of(NAMES_PREFIX + home)
+        return msgspec.json.decode(body, type=RepositoryNames).names if body else [home]
+
     async def resolve(self, name: str) -> str:
         """Expands a short name to a loop's full name. A name that matches no loop is returned as it is."""
         if await self.loop(name):
@@ -105,7 +112,19 @@ class LoopReader:
         matches = sorted(key.removeprefix(LOOP_PREFIX) for key in (await self._store.load(keys)).documents)
         if len(matches) > 1:
             raise BadInput(f"{name!r} fits several loops; name one of: {', '.join(matches)}")
-        return matches[0] if matches else name
+        return matches[0] if matches else await self._under_another_name(name) or name
+
+    async def _under_another_name(self, name: str) -> str | None:
+        """Finds a forge loop by its repository's new name, or in another letter case."""
+        if not (match := re.fullmatch(r"([^#@]+/[^#@]+)([#@].+)", name)):
+            return None
+        async for key, document in self._store.scan(prefix := alias_key("")):
+            repository = key.removeprefix(prefix)
+            if match[1].lower() in (repository, repository.partition("/")[2]):
+                found = msgspec.json.decode(document.body, type=RepositoryAlias).home + match[2]
+                if await self.loop(found):
+                    return found
+        return None
 
     async def history(self, name: str) -> list[Record]:
         return [_RECORD.decode(line) for line in await self._store.history(name)]

@@ -16,7 +16,8 @@ from uuid import uuid4
 from loopwarden.engine.intake import admit, text_size
 from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
 from loopwarden.errors import CannotWrite, Unreachable, explaining_os_errors
-from loopwarden.model.events import Event
+from loopwarden.model.events import Event, Sender
+from loopwarden.model.jobs import forge_queue
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
@@ -73,6 +74,8 @@ class Engine:
         self.settings = settings
         self.me = settings.me
         self._patterns = settings.triage.compiled()
+        without_api = (name for name, source in settings.webhooks.items() if not source.has_credentials)
+        self._queues_without_api = frozenset(forge_queue(f"{Sender.WEBHOOK}:{name}") for name in without_api)
 
     @property
     def enforcing(self) -> bool:
@@ -81,7 +84,9 @@ class Engine:
     def policy_for(self, inputs: Iterable[Input]) -> Policy:
         settings, overrides = self.settings, self.overrides(loops_of(inputs))
         reports = str(settings.reports_dir)
-        return Policy(settings.rules, self.enforcing, reports, self.site, overrides, self.me)
+        return Policy(
+            settings.rules, self.enforcing, reports, self.site, overrides, self.me, self._queues_without_api
+        )
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:

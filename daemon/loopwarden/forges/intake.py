@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -17,9 +18,17 @@ from loopwarden.errors import BadInput
 from loopwarden.forges.comments import CommentCommand, parse_command, refusal
 from loopwarden.forges.delivery import LARGE_BYTES
 from loopwarden.forges.providers import provider_of
-from loopwarden.forges.translation import LabelChange, Lookup, SourceContext, Translated, label_echo
+from loopwarden.forges.renames import moved_home, note_identity, on_forge
+from loopwarden.forges.translation import (
+    LabelChange,
+    Lookup,
+    RepositoryIdentity,
+    SourceContext,
+    Translated,
+    label_echo,
+)
 from loopwarden.forges.verification import BadSignature, note_signature, open_entry
-from loopwarden.model.events import Comment, Commit, Event, Sender
+from loopwarden.model.events import Comment, Commit, Event, Reset, Sender
 from loopwarden.model.jobs import Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
@@ -55,19 +64,24 @@ async def translate_entry(runtime: Runtime, entry: protocol.Entry) -> list[Event
     """Verifies and translates one entry of the webhook stream."""
     settings = runtime.settings
 
-    def read() -> tuple[str, list[Translated]]:
+    def read() -> tuple[str, list[Translated], RepositoryIdentity | None]:
         name, delivery = open_entry(entry, settings.webhooks)
         provider = provider_of(settings.webhooks[name].provider)
-        return name, provider.translate(delivery, context_of(settings, name))
+        items, identity = provider.translate(delivery, context_of(settings, name)), None
+        with suppress(BadInput):  # An organisation's webhook also sends events that are about no repository.
+            identity = provider.identify(delivery) if provider.identify else None
+        return name, items, identity
 
     try:
         is_large = len(entry.fields.get("body", b"")) > LARGE_BYTES
-        name, items = await asyncio.to_thread(read) if is_large else read()
+        name, items, identity = await asyncio.to_thread(read) if is_large else read()
     except BadInput as error:
         if isinstance(error, BadSignature):
             note_signature(runtime, error.source, genuine=False)
         return [Dismissal(status=Status.REJECTED, reason=str(error))]
     note_signature(runtime, name, genuine=True)
+    if identity:
+        items = moved_home(items, await note_identity(runtime, name, identity))
     return await prepare_events(runtime, Sender.WEBHOOK, name, items)
 
 
@@ -129,19 +143,32 @@ def _apply_settings(event: Event, settings: Settings, name: str) -> Event:
 async def _read_comment(runtime: Runtime, name: str, comment: Comment) -> Event | Dismissal:
     """Returns an ordinary comment unchanged, and a command only if its author may give one."""
     source, command, author = runtime.settings.webhooks[name], parse_command(comment), comment.actor
-    if command is None or (where := forge_name(comment.loop)) is None:
+    if command is None or forge_name(comment.loop) is None:
         return comment
-    if comment.bot or is_agent_author(runtime.settings.rules.forge, author):
-        return refusal(comment, f"{author} is a bot, and only a person may give a command")
-    if isinstance(command, Dismissal) or author.lower() in map(str.lower, source.maintainers):
+    is_bot = comment.bot or is_agent_author(runtime.settings.rules.forge, author)
+    if isinstance(command, Dismissal):
         return command
+    if isinstance(command, Reset) and (is_bot or await _is_by_the_author(runtime, command)):
+        return command
+    if is_bot:
+        return refusal(command, f"{author} is a bot, and only a person may give `{command.type}`")
+    if author.lower() in map(str.lower, source.maintainers):
+        return command
+    where = await on_forge(runtime, comment.loop)
     if provider_of(source.provider).owner_is_login and author == where.repository.split("/")[-2]:
         return command
     if not source.has_credentials:
         return refusal(command, f"{author} is not among `maintainers`, and there is no `token` to ask with")
     await defer(runtime, name, PermissionCheck(command))
     reason = "a command is no feedback; it gets its own outcome once the forge has said who may give it"
-    return replace(refusal(comment, reason), status=Status.IGNORED)
+    return Dismissal(
+        status=Status.IGNORED, reason=reason, id=comment.id, loop=comment.loop, type=comment.type
+    )
+
+
+async def _is_by_the_author(runtime: Runtime, command: CommentCommand) -> bool:
+    loop = await runtime.reader.loop(command.loop)
+    return bool(loop and loop.forge and loop.forge.author == command.actor)
 
 
 def _matches_any(login: str, patterns: Iterable[str]) -> bool:

@@ -22,6 +22,7 @@ from loopwarden.evidence.triage import triage
 from loopwarden.forges.comments import refusal
 from loopwarden.forges.intake import DeferredJob, PermissionCheck, defer, deferred_stream, prepare_events
 from loopwarden.forges.providers import ForgeApi, Revision, open_api
+from loopwarden.forges.renames import moved_home, on_forge
 from loopwarden.forges.translation import Lookup
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused
 from loopwarden.model.events import Check, Commit, Event, Log, Sender
@@ -105,14 +106,14 @@ class ForgeJobs:
         if found.category != "infrastructure" and not names_a_test:
             with suppress(ForgeBusy, ForgeRefused, TimeoutError):
                 async with asyncio.timeout(_REPORT_SECONDS):
-                    report = await api.test_report(forge_name_of(task.loop).repository, job)
+                    report = await api.test_report((await on_forge(self._runtime, task.loop)).repository, job)
                     event.output = report or event.output
         if not event.output.strip():
             event.missing = "the log is empty"
         return event
 
     async def _download(self, api: ForgeApi, task: FetchLog) -> tuple[str, bytes]:
-        where = forge_name_of(task.loop)
+        where = await on_forge(self._runtime, task.loop)
         job = task.job or await self._job_in_history(task)
         if (job := job or await api.job_of(where, task.sha, task.name, task.suite)) is None:
             raise ForgeRefused("the check ran outside the forge, which does not have its log")
@@ -129,7 +130,7 @@ class ForgeJobs:
 
     async def _diff(self, task: FetchDiff) -> str:
         with suppress(ForgeBusy, ForgeRefused, BadInput):
-            if (api := self._api) and (where := forge_name_of(task.loop)).number is not None:
+            if (api := self._api) and (where := await on_forge(self._runtime, task.loop)).number is not None:
                 return await _retry(lambda: pushed_diff(api, where, task.sha, task.previous))
         return ""
 
@@ -218,17 +219,18 @@ class DeferredJobs:
 
     async def _do(self, job: DeferredJob, queued: float) -> list[Event | Dismissal]:
         if isinstance(job, Lookup):
-            found = await self._look_up(job, queued)
+            found = moved_home(await self._look_up(job, queued), forge_name_of(job.loop).repository)
             return await prepare_events(self._runtime, Sender.WEBHOOK, self._name, found)
         if isinstance(job, Rerun):
             return await self._rerun(job)
         command = job.command
-        if await self._api.may_write(forge_name_of(command.loop).repository, command.actor):
+        where = await on_forge(self._runtime, command.loop)
+        if await self._api.may_write(where.repository, command.actor):
             return [command]
         return [refusal(command, f"{command.actor} has no write access, which a command needs")]
 
     async def _look_up(self, lookup: Lookup, queued: float) -> Sequence[Event]:
-        where = forge_name_of(lookup.loop)
+        where = await on_forge(self._runtime, lookup.loop)
         if where.number is None:
             return await self._api.checks(where, lookup.sha)
         pull = await self._api.pull(where)
@@ -238,7 +240,7 @@ class DeferredJobs:
         return [remark.event for remark in await self._api.remarks(pull) if remark.created >= since]
 
     async def _rerun(self, task: Rerun) -> list[Event | Dismissal]:
-        where, loop = forge_name_of(task.loop), await self._runtime.reader.loop(task.loop)
+        where, loop = await on_forge(self._runtime, task.loop), await self._runtime.reader.loop(task.loop)
         if loop is not None and loop.head not in (None, task.sha):
             reason = f"{task.name} was not run again, since {task.sha[:7]} is no longer the head"
             return [Dismissal(status=Status.STALE, reason=reason, loop=task.loop)]

@@ -16,10 +16,11 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.forges.intake import context_of, prepare_events
 from loopwarden.forges.providers import ForgeApi, open_api
+from loopwarden.forges.renames import moved_home, note_identity
 from loopwarden.forges.translation import PullRequest, digest
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused, NoAccess
 from loopwarden.model.events import Check, Commit, Event, Sender
-from loopwarden.model.names import ForgeName
+from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.outcomes import Outcome, Status, Verdict
 from loopwarden.tracking.forge.selection import unwatched
 
@@ -96,11 +97,11 @@ class Poller:
     def __init__(self, runtime: Runtime, name: str, api: ForgeApi) -> None:
         self._runtime = runtime
         self._name = f"poll:{name}"
+        self._source_name = name
         self._source = runtime.settings.webhooks[name]
         self._api = api
         self._loops = LoopPoller(runtime, name, api)
         self._cursors = Collection(runtime.store, self._name, PollCursor, runtime.settings.retention.loops)
-        self._full_names: dict[str, str] = {}
 
     async def run(self) -> None:
         store, site, every = self._runtime.store, self._runtime.site, self._source.poll_every
@@ -128,10 +129,12 @@ class Poller:
 
     async def _poll_repository(self, path: str) -> list[str]:
         """Returns an error for each branch or pull request that was refused. The others are still read."""
-        if path not in self._full_names:
-            self._full_names[path] = await self._api.repository(path)
-        repository, now = self._full_names[path], time.time()
-        if unwatched(self._runtime.settings.rules.forge, repository):
+        identity = await self._api.identity(path)
+        repository, now = identity.name, time.time()
+        home = self._loops.homes[repository] = await note_identity(self._runtime, self._source_name, identity)
+        if unwatched(
+            self._runtime.settings.rules.forge, home, *await self._runtime.reader.repository_names(home)
+        ):
             return []
         cursor = await self._cursors.get(path) or PollCursor(int(now), now)
         if (clock_set_back := cursor.last_poll - now) > _CLOCK_SLACK:
@@ -171,6 +174,8 @@ class LoopPoller:
         self._runtime = runtime
         self._name = name
         self._api = api
+        self.homes: dict[str, str] = {}
+        """The name that each repository's loops have, by its current name."""
         self._own_labels = set(context_of(runtime.settings, name).own_labels)
 
     async def branch(self, where: ForgeName, last: LastPoll) -> LastPoll:
@@ -189,7 +194,7 @@ class LoopPoller:
 
         Forges give that time in whole seconds, so an earlier poll may have missed a comment of that second.
         """
-        loop = await self._runtime.reader.loop(pull.loop)
+        loop = await self._runtime.reader.loop(str(pull.where._replace(repository=self._home_of(pull.loop))))
         known, closed = (loop.head, loop.standing.verdict is Verdict.DONE) if loop else (None, False)
         if pull.open and last.filtered_out and last.head == self._head_digest(pull):
             return last
@@ -220,6 +225,10 @@ class LoopPoller:
             return LastPoll(head, pull.updated, filtered_out=True)
         return LastPoll(head, pull.updated, [check.id for check in checks], remark_keys)
 
+    def _home_of(self, loop: str) -> str:
+        repository = where.repository if (where := forge_name(loop)) else ""
+        return self.homes.get(repository, repository)
+
     def _head_digest(self, pull: PullRequest) -> str:
         return digest(
             pull.sha, pull.base, pull.draft, sorted(set(pull.labels) - self._own_labels), *pull.assignees
@@ -248,5 +257,6 @@ class LoopPoller:
         return sorted(checks, key=lambda check: (check.result != "pending", check.result == "pass"))
 
     async def _submit(self, events: Sequence[Event]) -> list[Outcome]:
-        prepared = await prepare_events(self._runtime, Sender.POLL, self._name, events)
+        at_home = moved_home(events, self._home_of(events[0].loop)) if events else []
+        prepared = await prepare_events(self._runtime, Sender.POLL, self._name, at_home)
         return await self._runtime.engine.submit(*prepared) if prepared else []

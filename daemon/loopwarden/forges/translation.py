@@ -34,6 +34,12 @@ class SourceContext(NamedTuple):
     has_token: bool = False
 
 
+class RepositoryIdentity(NamedTuple):
+    name: str
+    id: int | None
+    """The forge's id, which stays when the repository is renamed or transferred."""
+
+
 class Lookup(Struct, tag="lookup"):
     """A request to read from the API what a delivery left out."""
 

@@ -208,6 +208,26 @@ def head_state(loop: "Loop") -> Colour:
 
 
 REPOSITORY_PREFIX = "repository:"
+NAMES_PREFIX = "repository-names:"
+
+
+class RepositoryNames(Struct):
+    """What a forge has called one repository. It is stored under the name that its loops have, its home."""
+
+    names: list[str]
+    """The current name comes last."""
+    source: str = ""
+    """The ``[webhooks.NAME]`` that reports on it. One that can call the API is preferred."""
+
+
+class RepositoryAlias(Struct):
+    """Leads from a repository's id, or from any of its names in any letter case, to its home."""
+
+    home: str
+
+
+def alias_key(name: str) -> str:
+    return f"repository-alias:{name.lower()}"
 
 
 class KnownPull(Struct, kw_only=True, omit_defaults=True):

@@ -20,6 +20,7 @@ from typing import NamedTuple
 ANY_BRANCH = "*"
 SCHEDULE_PREFIX = "schedule:"
 RUN_BRANCH_PREFIX = "loopwarden/"
+MERGE_QUEUE_PREFIX = "gh-readonly-queue/"
 RULES_FILE = ".loopwarden.toml"
 """At the top of a worktree."""
 OwnerFilter = Callable[[str, str | None], bool]
@@ -94,6 +95,12 @@ def forge_name(loop: str) -> ForgeName | None:
         return None
     repository, number, branch = match.groups()
     return ForgeName(repository, int(number) if number else None, None if branch == ANY_BRANCH else branch)
+
+
+def without_case(address: str) -> str:
+    """Forges take a repository's name in any letter case, though not a branch's."""
+    repository, at, branch = address.partition("@")
+    return repository.lower() + at + branch
 
 
 def folder_name(loop: str) -> FolderName | None:

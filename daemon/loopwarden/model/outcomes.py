@@ -53,6 +53,8 @@ class Outcome(Struct, kw_only=True):
     """For a denial whose reason quotes the verdict: the rest of the reason, to show beside the notice."""
     owner: str | UnsetType = UNSET
     """The loop's owner, if it has one."""
+    unjudged: str | UnsetType = UNSET
+    """The event's commit, if it is a merge queue's or an ignored pull request's. Its status must pass."""
 
 
 class Dismissal(Struct, kw_only=True):

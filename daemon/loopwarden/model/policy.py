@@ -27,6 +27,8 @@ class Policy:
     """By loop: the limits as its repository's ``.loopwarden.toml`` changes them."""
     me: Identity | None = None
     """The deciding daemon's person; a replay has none."""
+    queues_without_api: frozenset[str | None] = frozenset()
+    """The queues of the sources that cannot call a forge's API."""
 
     def limits_for(self, loop: str, path: str | None = None) -> Limits:
         by_path = self.overrides.get(loop)

@@ -7,7 +7,7 @@ from hashlib import blake2b
 import msgspec
 
 from loopwarden.model.arrivals import Arrival, Record
-from loopwarden.model.forge_state import REPOSITORY_PREFIX
+from loopwarden.model.forge_state import NAMES_PREFIX, REPOSITORY_PREFIX, alias_key
 from loopwarden.model.jobs import QueuedJob
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import forge_name
@@ -64,7 +64,8 @@ def documents_for(inputs: Iterable[Input]) -> set[str]:
     for name in filter(None, names):
         keys.add(LOOP_PREFIX + name)
         if parts := forge_name(name):
-            keys.add(REPOSITORY_PREFIX + parts.repository)
+            keys |= {REPOSITORY_PREFIX + parts.repository, NAMES_PREFIX + parts.repository}
+            keys.add(alias_key(parts.repository))
     return keys
 
 
@@ -158,6 +159,7 @@ class _Batch:
             time=arrival.time,
             receipt=context.receipt,
             owner=loop.owner or msgspec.UNSET,
+            unjudged=result.unjudged or msgspec.UNSET,
         )
         if outcome.deny and result.quotes == loop.standing.summary:
             outcome.short_reason = result.short_reason

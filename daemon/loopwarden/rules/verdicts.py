@@ -39,7 +39,7 @@ _MOST_DENIED_CALLS = 8
 
 def apply(context: RuleContext) -> EventResult:
     if name := forge_name(context.event.loop):
-        return _apply_to_forge(context, name)
+        return _apply_to_forge(context, forge.at_home(context, name))
     result = schedule.track(context) if schedule.owns(context) else worktree.track(context)
     is_over = result.status is Status.REJECTED or context.loop.standing.verdict is Verdict.DONE
     finding = None if is_over else _impose(context, _findings(context))

@@ -82,9 +82,16 @@ class Sink(ABC, Generic[S]):
         """The sink's own filter, applied after the user's. It may see every outcome, so it must be quick."""
         return True
 
+    def subject_of(self, message: Message) -> object:
+        """Of the outcomes that only prompt the sink, one for each subject is enough."""
+        return message.loop
+
     @abstractmethod
     async def send(self, message: Message) -> None:
         """Returns once the message is delivered. Of any exception, only a LoopwardenError's text is shown."""
+
+    async def run(self) -> None:
+        """Work that no message prompts. If a sink has any, it runs beside ``send`` until the daemon stops."""
 
     async def close(self) -> None:
         """Called once, when the daemon stops or reloads."""

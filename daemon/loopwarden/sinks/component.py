@@ -15,7 +15,7 @@ from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.notices import Kind, Notice
-from loopwarden.sinks import NotDelivered, make_sink
+from loopwarden.sinks import NotDelivered, Sink, make_sink
 from loopwarden.sinks.dead_letters import DeadLetter, dead_letters
 from loopwarden.sinks.delivery import SinkHandle, SinkWorker
 from loopwarden.sinks.groups import SinkGroups
@@ -82,13 +82,17 @@ class Sinks:
         await retry_while_down(self.groups.join)
         self._joined.set()
         workers = {
-            f"{handle.part}:{stream}": SinkWorker(self._runtime, handle, stream, self.groups.of_sink[name])
+            f"{handle.part}:{stream}": SinkWorker(
+                self._runtime, handle, stream, self.groups.of_sink[name]
+            ).run
             for name, handle in self.handles.items()
             for stream in handle.sink.streams
         }
+        busy = (each for each in self.handles.values() if type(each.sink).run is not Sink.run)
+        workers |= {f"{handle.part}:upkeep": handle.sink.run for handle in busy}
         try:
             for name, worker in workers.items():
-                self._runtime.spawn(name, worker.run, vital=False)
+                self._runtime.spawn(name, worker, vital=False)
             while True:
                 await retry_while_down(self.groups.drop_unused)
                 await asyncio.sleep(min(_RENEW_SECONDS, self._runtime.settings.notify.forget_after / 4))

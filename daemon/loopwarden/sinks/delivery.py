@@ -278,8 +278,9 @@ class SinkWorker:
 
     def _drop_if_redundant(self, pending: _PendingMessage) -> None:
         """One waiting outcome is enough to make the sink look at a loop. More would fill the window."""
-        others = (each.message.loop for each in self._window.values() if each is not pending)
-        if self._only_prompts and pending.message.loop in others:
+        subject_of = self._handle.sink.subject_of
+        others = (subject_of(each.message) for each in self._window.values() if each is not pending)
+        if self._only_prompts and subject_of(pending.message) in others:
             self._finish(pending)
 
     @property

@@ -28,6 +28,7 @@ class EventResult(NamedTuple):
     quotes: str | None = None
     """The summary of a finding, if the reason ends with one."""
     short_reason: str = ""
+    unjudged: str | None = None
 
 
 def counted(reason: str) -> EventResult:

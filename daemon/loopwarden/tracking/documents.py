@@ -6,7 +6,14 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from loopwarden.model.forge_state import REPOSITORY_PREFIX, RepositoryState
+from loopwarden.model.forge_state import (
+    NAMES_PREFIX,
+    REPOSITORY_PREFIX,
+    RepositoryAlias,
+    RepositoryNames,
+    RepositoryState,
+    alias_key,
+)
 from loopwarden.model.loop import LAYOUT, Loop
 from loopwarden.model.upgrade import read_loop
 
@@ -51,6 +58,13 @@ class Documents:
 
     def repository(self, name: str) -> RepositoryState:
         return self.get(REPOSITORY_PREFIX + name, RepositoryState, RepositoryState)
+
+    def alias(self, name: str) -> RepositoryAlias:
+        """Give the alias of a repository's name. Its ``home`` is empty if the name is new."""
+        return self.get(alias_key(name), RepositoryAlias, lambda: RepositoryAlias(""))
+
+    def repository_names(self, home: str) -> list[str]:
+        return self.get(NAMES_PREFIX + home, RepositoryNames, lambda: RepositoryNames([])).names
 
     def changed(self) -> dict[str, bytes]:
         bodies = ((key, _encode(document)) for key, document in self._open.items())

@@ -19,6 +19,8 @@ UNFINISHED_MERGES = ("MERGE_HEAD", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEA
 _BRANCHES = "refs/heads/"
 _SHA = re.compile(r"[0-9a-f]{40}(?:[0-9a-f]{24})?")
 _SCP = re.compile(r"(?:[^@/]+@)?([^:/]+):(.+)")
+_SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+"""These forges have a second host, which serves ssh on port 443."""
 _URL_SETTING = re.compile(r'(?:push)?url\s*=\s*"?([^"\s;#]+)', re.IGNORECASE)
 _REFLOG_LINE = re.compile(r"([0-9a-f]+) ([0-9a-f]+) .*?> (\d+) [+-]\d+(?:\t(.*))?")
 _REFLOG_TAIL_BYTES = 64 * 1024
@@ -136,7 +138,7 @@ def repository_of(url: str) -> str | None:
     else:
         return None
     path = path.strip("/").removesuffix(".git")
-    return f"{host}/{path}" if host and "/" in path else None
+    return f"{_SSH_HOSTS.get(host, host)}/{path}" if host and "/" in path else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Literal, NamedTuple
 
 from loopwarden.forges.delivery import Delivery
-from loopwarden.forges.translation import PullRequest, SourceContext, Translated
+from loopwarden.forges.translation import PullRequest, RepositoryIdentity, SourceContext, Translated
 from loopwarden.forges.transport import Transport
 from loopwarden.model.events import Check, Comment, Review
 from loopwarden.model.names import ForgeName
@@ -53,8 +53,12 @@ class ForgeApi(ABC):
         """Returns the name of the user who owns the token, or of the App's bot."""
 
     @abstractmethod
+    async def identity(self, path: str) -> RepositoryIdentity:
+        """Returns the id and the current name of ``OWNER/REPO``, which may be a former name."""
+
     async def repository(self, path: str) -> str:
         """Returns the full name that deliveries give to ``OWNER/REPO``."""
+        return (await self.identity(path)).name
 
     @abstractmethod
     async def pulls(self, repository: str, closed_since: float) -> list[PullRequest]:
@@ -142,6 +146,8 @@ class Provider(NamedTuple):
     """Makes the API client from the API's root and the token."""
     owner_is_login: bool = False
     """True if a user named like a repository's OWNER is that owner. On GitLab, OWNER may be a subgroup."""
+    identify: Callable[[Delivery], RepositoryIdentity] | None = None
+    """Says which repository a delivery is about. Raises BadInput if it names none."""
 
 
 def provider_of(name: str) -> Provider:

@@ -58,6 +58,12 @@ def translate(delivery: Delivery, context: SourceContext) -> list[Translated]:
     return parse_payload(delivery.payload, _PAYLOADS[kind]).translate(context)
 
 
+def identify(delivery: Delivery) -> translation.RepositoryIdentity:
+    if _PAYLOADS.get(_header(delivery, "event")) is _ForgejoRunPayload:
+        return parse_payload(delivery.payload, _ForgejoRunPayload).run.repository.identity
+    return github_like.identify(delivery)
+
+
 def _header(delivery: Delivery, name: str) -> str:
     return delivery.headers.get(f"x-gitea-{name}") or delivery.headers.get(f"x-forgejo-{name}", "")
 
@@ -283,4 +289,4 @@ class GiteaApi(GitHubLikeApi):
             await self.http.send("POST", path, {"labels": [label]})
 
 
-PROVIDER = Provider(HEADERS, verify, scrub, translate, GiteaApi, owner_is_login=True)
+PROVIDER = Provider(HEADERS, verify, scrub, translate, GiteaApi, owner_is_login=True, identify=identify)

@@ -18,7 +18,7 @@ from loopwarden.forges.translation import (
     ignored,
     unused,
 )
-from loopwarden.model.events import Check
+from loopwarden.model.events import Check, Commit
 from loopwarden.model.names import ForgeName
 
 HEADERS = ("x-github-event", "x-github-delivery")
@@ -38,9 +38,6 @@ def scrub(delivery: Delivery) -> bytes:
 
 def translate(delivery: Delivery, context: SourceContext) -> list[Translated]:
     kind = delivery.headers.get("x-github-event", "")
-    if kind == "merge_group":
-        reason = "a merge queue's commit is no pull request's head; its checks are judged on its own branch"
-        return ignored(reason)
     if kind not in _PAYLOADS:
         return unused(kind)
     return parse_payload(delivery.payload, _PAYLOADS[kind]).translate(context)
@@ -108,6 +105,22 @@ class _CheckSuitePayload(Payload, kw_only=True):
         ]
 
 
+class _MergeGroup(Struct):
+    head_sha: str
+    head_ref: str
+
+
+class _MergeGroupPayload(Payload, kw_only=True):
+    merge_group: _MergeGroup
+
+    def translate(self, _: SourceContext, /) -> list[Translated]:
+        if self.action != "checks_requested":
+            return unused("merge_group", self.action)
+        branch, sha = self.merge_group.head_ref.removeprefix("refs/heads/"), self.merge_group.head_sha
+        loop = str(ForgeName(self.repository.name, branch=branch))
+        return [Commit(loop=loop, id=f"queued:{sha}", actor=self.actor, sha=sha, branch=branch)]
+
+
 class _ReviewPayload(Payload, kw_only=True):
     pull_request: Pull
     review: github_like.PullReview
@@ -151,6 +164,7 @@ _PAYLOADS: dict[str, type[WebhookPayload]] = {
     "check_run": _CheckRunPayload,
     "check_suite": _CheckSuitePayload,
     "issue_comment": github_like.CommentPayload,
+    "merge_group": _MergeGroupPayload,
     "pull_request": github_like.PullPayload,
     "pull_request_review": _ReviewPayload,
     "pull_request_review_comment": _ReviewCommentPayload,
@@ -160,4 +174,6 @@ _PAYLOADS: dict[str, type[WebhookPayload]] = {
     "workflow_run": _RunPayload,
 }
 
-PROVIDER = Provider(HEADERS, verify, scrub, translate, GitHubApi, owner_is_login=True)
+PROVIDER = Provider(
+    HEADERS, verify, scrub, translate, GitHubApi, owner_is_login=True, identify=github_like.identify
+)

@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from loopwarden.forges import translation
+from loopwarden.forges.delivery import Delivery, parse_payload
 from loopwarden.forges.translation import (
     LabelChange,
     PullRequest,
@@ -55,6 +56,10 @@ class Repository(Struct):
     @property
     def name(self) -> str:
         return translation.repository_name(self.html_url, self.full_name)
+
+    @property
+    def identity(self) -> translation.RepositoryIdentity:
+        return translation.RepositoryIdentity(self.name, self.id)
 
 
 class Label(Struct):
@@ -226,6 +231,10 @@ class Payload(Struct, kw_only=True):
     @property
     def actor(self) -> str:
         return (self.sender or NOBODY).login
+
+
+def identify(delivery: Delivery) -> translation.RepositoryIdentity:
+    return parse_payload(delivery.payload, Payload).repository.identity
 
 
 class StatusPayload(CommitStatus, kw_only=True):

@@ -11,7 +11,7 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.archives import unpack
 from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
 from loopwarden.forges.providers.github_like import NOBODY, CommitStatus, Pull, PullComment, Repository, User
-from loopwarden.forges.translation import STATUS_NAME, PullRequest, epoch_seconds
+from loopwarden.forges.translation import STATUS_NAME, PullRequest, RepositoryIdentity, epoch_seconds
 from loopwarden.forges.transport import Query, parse, segment, suppress_status
 from loopwarden.model.names import ForgeName
 from loopwarden.text import decode
@@ -61,8 +61,8 @@ class GitHubLikeApi(ForgeApi):
     async def login(self) -> str:
         return (await self.http.get("/user", User)).login
 
-    async def repository(self, path: str) -> str:
-        return (await self.http.get(repo_path(path), Repository)).name
+    async def identity(self, path: str) -> RepositoryIdentity:
+        return (await self.http.get(repo_path(path), Repository)).identity
 
     async def pulls(self, repository: str, closed_since: float) -> list[PullRequest]:
         path = f"{repo_path(repository)}/pulls"

@@ -47,7 +47,15 @@ def translate(delivery: Delivery, context: SourceContext) -> list[Translated]:
     return parse_payload(delivery.body, _PAYLOADS[kind]).translate(context)
 
 
+def identify(delivery: Delivery) -> translation.RepositoryIdentity:
+    payload = parse_payload(delivery.body, _Payload)
+    return translation.RepositoryIdentity(
+        payload.name, (payload.project and payload.project.id) or payload.project_id
+    )
+
+
 class _Project(Struct):
+    id: int | None = None
     web_url: str | None = None
     homepage: str | None = None
     path_with_namespace: str | None = None
@@ -57,6 +65,7 @@ class _Payload(Struct, kw_only=True):
     project: _Project | None = None
     repository: _Project | None = None
     """An older job event has this in place of ``project``."""
+    project_id: int | None = None
     user: User | None = None
 
     @property
@@ -268,4 +277,4 @@ _PAYLOADS: dict[str, type[translation.WebhookPayload]] = {
     "push": _PushPayload,
 }
 
-PROVIDER = Provider(HEADERS, verify, scrub, translate, GitLabApi)
+PROVIDER = Provider(HEADERS, verify, scrub, translate, GitLabApi, identify=identify)

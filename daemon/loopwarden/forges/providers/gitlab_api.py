@@ -27,9 +27,10 @@ class GitLabApi(ForgeApi):
     async def login(self) -> str:
         return (await self.http.get("/user", shapes.User)).username
 
-    async def repository(self, path: str) -> str:
+    async def identity(self, path: str) -> translation.RepositoryIdentity:
         project = await self.http.get(f"/projects/{segment(path)}", Project)
-        return translation.repository_name(project.web_url, project.path_with_namespace)
+        name = translation.repository_name(project.web_url, project.path_with_namespace)
+        return translation.RepositoryIdentity(name, project.id)
 
     async def pulls(self, repository: str, closed_since: float) -> list[PullRequest]:
         path = f"{self._project_path(repository)}/merge_requests"

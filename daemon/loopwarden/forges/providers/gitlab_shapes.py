@@ -45,6 +45,7 @@ class Member(Struct):
 class Project(Struct):
     web_url: str
     path_with_namespace: str
+    id: int | None = None
 
 
 class Pipeline(Struct):

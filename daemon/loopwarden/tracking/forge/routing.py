@@ -10,7 +10,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import RepositoryState, head_state
 from loopwarden.model.jobs import forge_queue
 from loopwarden.model.loop import Loop
-from loopwarden.model.names import ForgeName
+from loopwarden.model.names import MERGE_QUEUE_PREFIX, ForgeName
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import episodes
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
@@ -46,6 +46,24 @@ _PULL_TRACKERS: _Trackers = _BRANCH_TRACKERS | {
     events.Attempt: conversation.on_attempt,
     events.Claim: conversation.on_claim,
 }
+
+
+def at_home(context: RuleContext, name: ForgeName) -> ForgeName:
+    """Spell a repository as its loops do. A remote or a script may have a newer name, or another case."""
+    documents, given, event = context.documents, name.repository, context.event
+    alias, lower = documents.alias(given), given.lower()
+    # Only a forge's own spelling is trusted. An agent gives that of its remote.
+    is_remote = name.branch and (event.sender.is_agent or isinstance(event, events.Reset | events.Claim))
+    if not is_remote and given != lower and not alias.home:
+        alias.home = given
+    is_home = documents.repository_names(given) and not is_remote
+    home = given if is_home else alias.home or (given if documents.repository(given).pulls else lower)
+    if isinstance(event, Commit) and home != lower and not documents.repository_names(lower):
+        # An agent may have announced itself before the forge had spelt the name.
+        early = documents.repository(lower)
+        documents.repository(home).hooked |= early.hooked
+        early.hooked = {}
+    return name._replace(repository=home)
 
 
 def route(context: RuleContext, name: ForgeName) -> ForgeContext | EventResult:
@@ -84,7 +102,8 @@ def track(context: ForgeContext, addressed: ForgeName) -> EventResult:
     if isinstance(event, events.Reopen):
         return counted("reopened") if _reopen(context) else ignored("it was not closed")
     if isinstance(event, Commit):
-        return commits.on_commit(context, event, about_pull=addressed.number is not None)
+        result = commits.on_commit(context, event, about_pull=addressed.number is not None)
+        return result._replace(unjudged=event.sha) if context.is_pull and context.pull.unwatched else result
     if isinstance(event, events.Turn) and addressed.branch:
         return counted("an agent works on this branch")
     if tracker := (_PULL_TRACKERS if context.is_pull else _BRANCH_TRACKERS).get(type(event)):
@@ -102,7 +121,10 @@ def _admit(context: ForgeContext, addressed: ForgeName) -> ForgeContext | EventR
         if context.is_pull or not isinstance(event, Commit):
             return ignored("the pull request is closed" if context.is_pull else "the branch is gone")
         _reopen(context)
-    state.queue = shorten(forge_queue(event.source) or "", 200) or state.queue
+    # A source with no access to the API, such as a script, must not take the place of one that has it.
+    queue = forge_queue(event.source)
+    if queue and not (state.queue and queue in context.policy.queues_without_api):
+        state.queue = shorten(queue, 200)
     commits.decide_strictness(context)
     return context
 
@@ -140,12 +162,16 @@ def _echo(event: events.Event) -> EventResult | None:
 
 def _unwatched(context: RuleContext, repository: RepositoryState, place: ForgeName) -> EventResult | None:
     limits, event = context.limits.forge, context.event
-    reason = selection.unwatched(limits, place.repository)
+    sha, names = getattr(event, "sha", None), context.documents.repository_names(place.repository)
+    if reason := selection.unwatched(limits, place.repository, *names):
+        return ignored(reason)
+    if place.branch and place.branch.startswith(MERGE_QUEUE_PREFIX):
+        return EventResult(Status.IGNORED, "a merge queue's commit is not judged", unjudged=sha)
     if place.branch:
-        reason = reason or selection.unwatched_branch(limits, place.branch)
+        reason = selection.unwatched_branch(limits, place.branch)
     pull = repository.pulls.get(place.number) if place.number is not None else None
-    if pull and not isinstance(event, Commit | events.Close | events.Reopen):
-        reason = reason or pull.unwatched
+    if pull and pull.unwatched and not isinstance(event, Commit | events.Close | events.Reopen):
+        return EventResult(Status.IGNORED, pull.unwatched, unjudged=sha)
     if isinstance(event, Check | Log):
         reason = reason or selection.unwatched_check(limits, event.name)
     return ignored(reason) if reason else None

@@ -28,8 +28,8 @@ def names_an_agent(limits: ForgeLimits, author: str | None, commit: Commit) -> b
     )
 
 
-def unwatched(limits: ForgeLimits, repository: str) -> str | None:
-    names = repository, repository.partition("/")[2]
+def unwatched(limits: ForgeLimits, repository: str, *other_names: str) -> str | None:
+    names = [name for each in (repository, *other_names) for name in (each, each.partition("/")[2])]
     return _left_out("the repository", "repositories", limits.repositories, limits.ignore_repositories, names)
 
 

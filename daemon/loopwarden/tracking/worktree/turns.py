@@ -11,6 +11,7 @@ from loopwarden.tracking.attempts import log_attempt
 from loopwarden.tracking.claims import contradiction
 from loopwarden.tracking.context import EventResult, RuleContext, counted
 from loopwarden.tracking.episodes import progress
+from loopwarden.tracking.forge.routing import at_home
 from loopwarden.tracking.progress import what_fails
 from loopwarden.tracking.records import FalseClaim, OpenedPlan
 from loopwarden.tracking.worktree import presence
@@ -70,7 +71,8 @@ def on_claim(context: RuleContext, claim: Claim) -> EventResult:
 
 
 def _red_pull_request(context: RuleContext, claim: Claim) -> str | None:
-    for name in filter(None, map(forge_name, claim.branches)):
+    for remote in filter(None, map(forge_name, claim.branches)):
+        name = at_home(context, remote)
         repository = context.documents.repository(name.repository)
         if name.branch and (number := repository.pull_from(name.branch)) is not None:
             pull = context.documents.loop(str(ForgeName(name.repository, number)))
