@@ -137,6 +137,9 @@ def use_loops(client):
     ):
         read("job")
     assert "job" in client.digest("1h")["text"]
+    head = {"type": "check", "loop": "forge.example/acme/shop@main", "sha": "a1", "name": "tests"}
+    client.emit([head | {"result": "fail", "run": 1, "output": FAILURE}, head | {"result": "pass", "run": 2}])
+    assert client.flaky("shop")[0]["id"] == client.failures()[0]["failures"][0]["id"]
     (follow_up,) = client.solve("job", solution="Round once", follow_ups=["Test half cents"])["follow_ups"]
     assert client.answer_inbox(follow_up["id"], "dismiss", reason="done")["answer"]["reason"] == "done"
     item = client.add_to_inbox({"id": "a/b", "kind": "blocked", "loop": "job", "summary": "Needs a key"})

@@ -123,6 +123,14 @@ class Client:
     def digest(self, since: str = "12h", *, mine: bool = False) -> responses.DigestJson:
         return cast(responses.DigestJson, self.get("/v1/digest", since=since, mine=mine))
 
+    def flaky(self, repository: str | None = None, since: str | None = None) -> list[responses.FlakyTestJson]:
+        """Return the tests that failed and passed on the same code, in one repository or in all."""
+        return list(self.get("/v1/flaky", repository=repository, since=since)["flaky"])
+
+    def failures(self, repository: str | None = None, since: str = "7d") -> list[responses.CauseJson]:
+        """Return the causes of red heads and of failed scheduled runs, the costliest first."""
+        return list(self.get("/v1/failures", repository=repository, since=since)["failures"])
+
     # Files
 
     def track(

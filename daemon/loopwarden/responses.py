@@ -8,12 +8,14 @@ from typing import Any, Literal, NotRequired, TypedDict
 __all__ = [
     "AgentJson",
     "AgentNoticesJson",
+    "CauseJson",
     "DaemonJson",
     "DashboardLinkJson",
     "DeadLetterJson",
     "DeliveryJson",
     "DigestJson",
     "FaultJson",
+    "FlakyTestJson",
     "HealthJson",
     "HistoryJson",
     "InboxItemJson",
@@ -121,6 +123,34 @@ class ReceiptJson(TypedDict):
     seen: bool
     """False if the loop has had no event."""
     receipt: str | None
+
+
+class FlakyTestJson(TypedDict):
+    repository: str
+    id: str
+    count: int
+    first: str
+    last: str
+    jobs: list[str]
+    red_heads: int
+    fails_every_time: bool
+
+
+class CauseJson(TypedDict):
+    repository: str
+    summary: str
+    status: Literal["new", "ongoing", "mended"]
+    category: Literal["code", "infrastructure", "flaky", "unknown"]
+    failures: list[dict[str, str]]
+    jobs: list[str]
+    red_heads: int
+    scheduled_runs: int
+    failed_runs: int
+    loops: list[str]
+    first: str
+    last: str
+    began: Json | None
+    """The ``sha``, ``branch`` and ``time`` of the commit where it began on the base."""
 
 
 class DigestJson(TypedDict):

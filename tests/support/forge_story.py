@@ -8,6 +8,7 @@ import msgspec
 from loopwarden.engine.intake import admit
 from loopwarden.model.events import Event
 from loopwarden.model.forge_state import RepositoryState
+from loopwarden.model.history import ResultPage
 from loopwarden.model.limits import ForgeLimits, Limits
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
@@ -79,7 +80,7 @@ class Story:
         return msgspec.json.decode(self.documents[f"loop:{REPOSITORY}{at or self.at}"], type=Loop)
 
     def state(self):
-        kinds = {"loop": Loop, "repository": RepositoryState}
+        kinds = {"loop": Loop, "repository": RepositoryState, "results": ResultPage}
         stored = ((name, body) for name, body in self.documents.items() if body)
         return {name: msgspec.json.decode(body, type=kinds[name.partition(":")[0]]) for name, body in stored}
 

@@ -56,6 +56,8 @@ COMMANDS: dict[str, dict[str, str]] = {
     },
     "CI and pull requests": {
         "triage": "ci:triage",
+        "flaky": "reports:flaky",
+        "failures": "reports:failures",
         "pr": "ci:pr",
         "relay": "daemon:relay",
     },

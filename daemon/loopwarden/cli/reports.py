@@ -1,4 +1,4 @@
-"""``report``, ``explain``, ``solve`` and ``digest``: the commands that tell what happened in loops."""
+"""The commands that tell what happened: in one loop, over a night, or to a repository's tests."""
 
 import contextlib
 import os
@@ -16,10 +16,11 @@ from loopwarden.client import Client, LoopRef, loop_or_folder
 from loopwarden.errors import BadInput
 from loopwarden.locations import state_dir
 from loopwarden.model.names import short
-from loopwarden.responses import HALTING_VERDICTS, Json, LoopJson
+from loopwarden.responses import HALTING_VERDICTS, CauseJson, FlakyTestJson, Json, LoopJson
 
 _SUBJECTS = ("path", "command", "name", "approach", "goal", "text", "body", "sha", "schedule")
 _SHOWN_FAILURES = 3
+_SHOWN_CAUSES = 20
 _INDENT = " " * 4
 
 
@@ -103,6 +104,63 @@ def digest(since: str, mine: bool, as_json: bool) -> None:
     """
     found = Client().digest(since, mine=mine)
     print_answer(as_json, found["digest"], found["text"])
+
+
+@click.command(epilog=example("loopwarden flaky", "loopwarden flaky acme/shop --since 7d --json"))
+@click.argument("repository", metavar="[REPO]", required=False)
+@click.option("--since", metavar="DURATION", help="Such as 12h or 7d.  [default: all that is retained]")
+@json_option
+def flaky(repository: str | None, since: str | None, as_json: bool) -> None:
+    """List the tests that failed and passed on the same code.
+
+    REPO is a repository, such as acme/shop, or a schedule. By default, all are listed.
+    """
+    found = Client().flaky(repository, since)
+    nothing = "No test has been seen to fail and pass on the same code" + (f" in {since}." if since else ".")
+    print_answer(as_json, {"flaky": found}, "\n\n".join(map(_flaky_test, found)) or nothing)
+
+
+def _flaky_test(test: FlakyTestJson) -> str:
+    lines = [
+        f"flaked {_count(test['count'], 'time')}, and turned {_count(test['red_heads'], 'head')} red",
+        f"in {', '.join(test['jobs'])} of {test['repository']}",
+        f"first {clock(test['first'])}, last {clock(test['last'])}",
+        *["It now fails every time, and is not excused as flaky."] * test["fails_every_time"],
+    ]
+    return f"\n{_INDENT}".join(map(_one_line, [test["id"], *lines]))
+
+
+@click.command(epilog=example("loopwarden failures", "loopwarden failures acme/shop --since 24h"))
+@click.argument("repository", metavar="[REPO]", required=False)
+@click.option("--since", default="7d", show_default=True, metavar="DURATION", help="Such as 12h or 30d.")
+@json_option
+def failures(repository: str | None, since: str, as_json: bool) -> None:
+    """Group red heads and failed scheduled runs by cause, the costliest first.
+
+    REPO is a repository, such as acme/shop, or a schedule. By default, all are listed.
+    """
+    found = Client().failures(repository, since)
+    shown = [_cause(each) for each in found[:_SHOWN_CAUSES]]
+    shown += ["There are more causes; --json lists them."] * (len(found) > _SHOWN_CAUSES)
+    nothing = f"No red head and no failed scheduled run was recorded in the last {since}."
+    print_answer(as_json, {"failures": found}, "\n\n".join(shown) or nothing)
+
+
+def _cause(cause: CauseJson) -> str:
+    runs, began = cause["scheduled_runs"], cause["began"]
+    cost = _count(runs, "scheduled run") if runs else _count(cause["red_heads"], "red head")
+    lines = [
+        f"{cause['status'].upper()}  {cost}  {cause['summary']}",
+        f"{cause['category']}, in {', '.join(cause['jobs'])} of {', '.join(map(short, cause['loops']))}",
+        f"first {clock(cause['first'])}, last {clock(cause['last'])}",
+    ]
+    if began:
+        lines.append(f"began with {began['sha'][:7]}" + (f" on {began['branch']}" if began["branch"] else ""))
+    return f"\n{_INDENT}".join(map(_one_line, lines))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _loop_or_run(loop: LoopRef) -> LoopRef:

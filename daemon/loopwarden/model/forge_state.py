@@ -43,6 +43,8 @@ class CiJob(Struct, kw_only=True, omit_defaults=True):
     """Since when the newest failure's log has been awaited."""
     passed: int | None = None
     score: float | None = None
+    had_passed: bool = False
+    """The job failed after it had passed on this head."""
     outages: int = 0
     """Runs in a row that failed because of the machinery."""
     reruns: int = 0
@@ -99,6 +101,10 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     """The head's failure notice has been published."""
     counted: bool = False
     """The head counts as one of the loop's iterations."""
+    page: str | None = None
+    """The page of results that holds the head's record."""
+    recorded: str = ""
+    """A digest of what was last written there."""
     reviewed: bool = False
     predates_recovery: bool = field(default=False, name="excused")
     """A recovery came after this head failed, so it brings no verdict."""
@@ -185,6 +191,8 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     closed: bool = False
     head: Head | None = None
     former: list[str] = []
+    red_jobs: list[str] = []
+    """Digests of the jobs that have failed here and not passed since."""
     streak: HeadHistory = field(default_factory=HeadHistory)
     reviews: Reviews = field(default_factory=Reviews)
     earlier_finding: Finding = field(default=Finding(), name="carried")
@@ -251,6 +259,13 @@ class BaseFailure(Struct, kw_only=True, omit_defaults=True):
     """The largest number of failures in one job, whether they are named here or not."""
 
 
+class PageCursor(Struct, kw_only=True, omit_defaults=True):
+    """How many records of results were begun on the latest day that had any."""
+
+    day: int = 0
+    records: int = 0
+
+
 class RepositoryState(Struct, kw_only=True, omit_defaults=True):
     pulls: dict[int, KnownPull] = {}
     commits: dict[str, int | str] = {}
@@ -261,6 +276,9 @@ class RepositoryState(Struct, kw_only=True, omit_defaults=True):
     """What fails on each branch."""
     flaky: dict[str, float] = {}
     """When each test last failed and then passed on one commit."""
+    failing_runs: dict[str, list[str]] = {}
+    """For a job and a test, the last few runs in a row that it failed, on any head."""
+    results: PageCursor = field(default_factory=PageCursor)
     hooked: dict[str, float] = {}
     """When an agent's hook last spoke from each branch."""
 

@@ -3,6 +3,8 @@
 An *attempt* is one change and its result: the edits between two runs of a check, an iteration of a declared
 loop, or a head of a pull request. A *series* is all the attempts since the checks last passed. It spans
 recoveries and small steps forward, so it is longer than an episode.
+
+What failed on each head and in each scheduled run is also kept apart from its loop, on a ``ResultPage``.
 """
 
 from typing import Literal
@@ -10,7 +12,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from loopwarden.model.checks import Measure
-from loopwarden.model.triage import Triage
+from loopwarden.model.triage import STAGES, Category, Triage
 
 REVIEW = "review"
 """A review is recorded as a check with this name and this tool."""
@@ -85,3 +87,44 @@ class AttemptCounter(Struct, kw_only=True, omit_defaults=True):
     head: str | None = None
     iterations: int = 0
     """The loop's ``head`` and ``iterations`` after the previous event."""
+
+
+RESULTS_PREFIX = "results:"
+PASSED = len(STAGES)
+"""How far a job that passed has come. A job that failed has come as far as the index of its stage."""
+
+
+class JobFailure(Struct, array_like=True, gc=False):
+    """One test, diagnostic or outage in one job. If the id is empty, nothing is known but that it failed."""
+
+    job: str
+    id: str
+    message: str
+    category: Category
+    stage: int
+    runs: dict[str, float]
+    """When each run failed with it. There is none if the tool itself ran the test again, and it passed."""
+    flaked: float | None = None
+    """When it was seen to have both failed and passed on this commit."""
+    ended: float | None = None
+    """When a later run on this commit was without it."""
+
+
+class ResultRecord(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What failed on one head or in one run of a schedule, and what that proves about earlier failures."""
+
+    loop: str
+    time: float
+    sha: str | None = None
+    branch: str | None = None
+    on_base: bool = False
+    failures: list[JobFailure] = []
+    reached: dict[str, int] = {}
+    """How far each job came that names all of its failures, or that passed after it had been failing."""
+    closed: bool = False
+
+
+class ResultPage(Struct, omit_defaults=True):
+    """A few records of one repository or schedule, all begun on one day, so that they expire together."""
+
+    records: dict[str, ResultRecord] = {}

@@ -8,7 +8,7 @@ from loopwarden.model.checks import CheckLedger
 from loopwarden.model.episode import Activity, Episode, IterationHistory
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import ForgeState
+from loopwarden.model.forge_state import ForgeState, PageCursor
 from loopwarden.model.history import AttemptCounter
 from loopwarden.model.triage import Triage
 
@@ -93,3 +93,5 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     """An event named the owner, so the daemon's own user does not replace them."""
     overrides: list[Override] = []
     """The latest ones, oldest first."""
+    results: PageCursor | None = None
+    """Where a schedule's next run is recorded."""

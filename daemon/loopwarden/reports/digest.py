@@ -1,5 +1,6 @@
 """The morning summary: what needs a person now, and what happened meanwhile."""
 
+import asyncio
 import time
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
@@ -15,11 +16,13 @@ from loopwarden.model.loop import Loop, Override
 from loopwarden.model.names import OwnerFilter, short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
+from loopwarden.reports.failures import Cause, FlakyTest, causes, flaky_tests, load_results
 from loopwarden.reports.solutions import Solutions
 from loopwarden.text import unsigned_lines
 from loopwarden.tracking.progress import headline
 
 _MOST_LISTED = 15
+_MOST_CAUSES = 5
 _COUNTED_NOTICES = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
 _TROUBLE_NOTICES = (*_COUNTED_NOTICES, Kind.RESOLVED)
 _TITLES = {
@@ -67,6 +70,9 @@ class Digest(Struct, kw_only=True):
     """How often a person lifted each rule's verdict in the period."""
     overridden_by: dict[str, dict[str, int]] = {}
     """For each of those rules, how often each person did, as far as they are known."""
+    failures: list[Cause] = []
+    """The costliest causes of the period."""
+    flaky: list[FlakyTest] = []
 
 
 async def digest_text(runtime: Runtime, since_seconds: float, wanted: OwnerFilter | None = None) -> str:
@@ -114,6 +120,10 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
             groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
     kinds = Counter(each.kind for each in notices if not wanted or each.loop in owners)
     rules = Counter(each.rule for each in overrides)
+    results = await load_results(runtime, None, since_seconds)
+    if wanted:
+        for records in results.records.values():
+            records[:] = [record for record in records if record.loop in owners]
     return Digest(
         since=datetime.fromtimestamp(since, UTC),
         until=datetime.fromtimestamp(now, UTC),
@@ -125,6 +135,8 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         overridden_by={
             rule: Counter(each.by for each in overrides if each.rule == rule and each.by) for rule in rules
         },
+        failures=(await asyncio.to_thread(causes, results))[:_MOST_CAUSES],
+        flaky=(await asyncio.to_thread(flaky_tests, results))[:_MOST_CAUSES],
     )
 
 
@@ -139,6 +151,10 @@ def as_text(digest: Digest) -> str:
         rows = [_row(line, digest.until) for line in lines[:_MOST_LISTED]]
         rows += [f"  and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
         blocks.append("\n".join([_TITLES[name], *rows]))
+    if digest.failures:
+        blocks.append("\n".join(["Failed most (`loopwarden failures`)", *map(_cause_row, digest.failures)]))
+    if digest.flaky:
+        blocks.append("\n".join(["Flaky tests (`loopwarden flaky`)", *map(_flaky_row, digest.flaky)]))
     if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
         blocks.append(f"Notices: {', '.join(sent)}")
     if overrides := [_override_text(digest, rule) for rule in digest.overrides]:
@@ -151,6 +167,18 @@ def as_text(digest: Digest) -> str:
 def _override_text(digest: Digest, rule: str) -> str:
     people = ", ".join(digest.overridden_by.get(rule, ()))
     return f"{rule} {digest.overrides[rule]}" + (f" (by {people})" if people else "")
+
+
+def _cause_row(cause: Cause) -> str:
+    runs = cause.scheduled_runs
+    cost = plural(runs, "scheduled run") if runs else plural(cause.red_heads, "red head")
+    began = f", since {one_line(cause.began.sha[:7], 20)}" if cause.began else ""
+    return f"  {one_line(cause.repository, 100)}  ({cause.status}, {cost}{began})  {cause.summary}"
+
+
+def _flaky_row(test: FlakyTest) -> str:
+    cost = f"flaked {plural(test.count, 'time')}, {plural(test.red_heads, 'red head')}"
+    return f"  {one_line(test.repository, 100)}  ({cost})  {one_line(test.id, 200)}"
 
 
 def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:

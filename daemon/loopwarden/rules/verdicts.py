@@ -21,7 +21,7 @@ from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
-from loopwarden.tracking import schedule
+from loopwarden.tracking import memory, schedule
 from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.forge import blame, failure_notice, heads, streaks
 from loopwarden.tracking.forge import routing as forge
@@ -170,6 +170,7 @@ def _apply_to_forge(event_context: RuleContext, name: ForgeName) -> EventResult:
         context.loop.standing = Finding(summary="the pull request is no longer watched")
     elif result.status is not Status.REJECTED:
         event_context.trend = _judge_head(context)
+        memory.record_head(context)
         for dependant in blame.share_with_pulls(context):
             _judge_head(dependant)
     return _result_of(claim, deny=_refuses_claim(context, claim)) if claim else result

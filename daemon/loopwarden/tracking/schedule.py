@@ -9,7 +9,7 @@ from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.triage import Triage
-from loopwarden.tracking import episodes
+from loopwarden.tracking import episodes, memory
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import begin_episode, clear
 from loopwarden.tracking.progress import headline, trimmed, what_fails, without_known
@@ -41,6 +41,7 @@ def _track(context: RuleContext) -> EventResult:
     match event := context.event:
         case Check() if context.facts.triage:
             result = without_known(context.facts.triage, context.loop.known)
+            memory.record_run(context, event, result)
             return (
                 _on_pass(context, event) if result.result == "pass" else _on_failure(context, event, result)
             )

@@ -18,8 +18,10 @@ _MOST_BRANCHES = 20
 _MOST_BASE_FAILURES = 200
 _MOST_REJUDGED = 20
 _MOST_FLAKY = 200
-_MOST_FLAKY_AT_ONCE = 5
+MOST_FLAKY_AT_ONCE = 5
 """If more tests than this recover together, the cause lay outside the tests."""
+_FAILURES_OF_A_BROKEN_TEST = 3
+"""A test that fails this many runs of a job in a row is broken, even if it was once flaky."""
 _NO_EVIDENCE = Triage()
 
 
@@ -78,16 +80,44 @@ def recovered_jobs(context: ForgeContext, head: Head) -> list[FailedJob]:
     for each in recovered:
         # Only a re-run proves a flake. A new suite may have had another base, or belong to another workflow.
         was_rerun = each.job.result == "pass" and each.cause is not FailureCause.INFRASTRUCTURE
-        if was_rerun and len(each.evidence.failures) <= _MOST_FLAKY_AT_ONCE:
-            tests = [failure.id for failure in each.evidence.failures if _is_test(each.evidence, failure)]
+        if was_rerun and len(each.evidence.failures) <= MOST_FLAKY_AT_ONCE:
+            tests = [failure.id for failure in each.evidence.failures if is_test(each.evidence, failure)]
             remember_flaky(context, tests, each.job.at)
     return recovered
 
 
 def remember_flaky(context: ForgeContext, tests: list[str], moment: float) -> None:
-    for test in map(shorten_id, tests[:_MOST_FLAKY_AT_ONCE]):
+    for test in map(shorten_id, tests[:MOST_FLAKY_AT_ONCE]):
         if context.repository.flaky.get(test, 0) < moment:
             touch(context.repository.flaky, test, moment, _MOST_FLAKY)
+
+
+def count_failing_runs(context: ForgeContext, head: Head, slot: str) -> None:
+    """Count the runs in a row that a job's tests have failed, over all heads of the repository."""
+    job, repository = head.jobs[slot], context.repository
+    evidence = head.evidence.get(job.evidence or "", _NO_EVIDENCE)
+    if job.result == "fail" and (job.unread is not None or evidence.category == "infrastructure"):
+        return
+    tests = [each.id for each in evidence.failures if job.result == "fail" and is_test(evidence, each)]
+    keys = [_run_key(job.name, test) for test in sorted(tests, key=lambda test: test not in repository.flaky)]
+    if job.result == "pass" or (tests and not may_hide_more(evidence)):
+        passed = [
+            key for key in repository.failing_runs if key.startswith(digest(job.name)) and key not in keys
+        ]
+        for key in passed:
+            del repository.failing_runs[key]
+    run = digest(head.sha, slot, len(job.failed))
+    for key in keys[:MOST_FLAKY_AT_ONCE]:
+        if run not in (runs := repository.failing_runs.get(key, [])):
+            touch(repository.failing_runs, key, [*runs, run][-_FAILURES_OF_A_BROKEN_TEST:], _MOST_FLAKY // 2)
+
+
+def fails_every_time(repository: RepositoryState, job: str, test: str) -> bool:
+    return len(repository.failing_runs.get(_run_key(job, test), ())) >= _FAILURES_OF_A_BROKEN_TEST
+
+
+def _run_key(job: str, test: str) -> str:
+    return digest(job) + digest(test)
 
 
 def with_first_cause(failed: list[FailedJob]) -> list[FailedJob]:
@@ -196,9 +226,9 @@ def _blame(context: ForgeContext, head: Head, slot: str) -> FailedJob:
             ):
                 cause = FailureCause.INHERITED
             else:
-                cause = FailureCause.FLAKY if _is_flaky(context, job, evidence, failure) else FailureCause.OWN
+                cause = FailureCause.FLAKY if _is_flaky(context, failed, failure) else FailureCause.OWN
             failed.failures.setdefault(cause, []).append(failure)
-        if FailureCause.KNOWN in failed.failures and not failed.own and _may_hide_more(evidence):
+        if FailureCause.KNOWN in failed.failures and not failed.own and may_hide_more(evidence):
             failed.failures[FailureCause.OWN] = [UNFINISHED]
         unlisted_are_new = evidence.truncated and (evidence.failed or 0) > max(base.count, len(known))
         if not unlisted_are_new:
@@ -206,18 +236,18 @@ def _blame(context: ForgeContext, head: Head, slot: str) -> FailedJob:
     return failed
 
 
-def _may_hide_more(evidence: Triage) -> bool:
+def may_hide_more(evidence: Triage) -> bool:
     unnamed = evidence.stage == "test" and (evidence.failed or 0) > len(evidence.failures)
     return evidence.cut_short or evidence.truncated or unnamed
 
 
-def _is_test(evidence: Triage, failure: Failed) -> bool:
+def is_test(evidence: Triage, failure: Failed) -> bool:
     return evidence.stage in ("test", None) and failure.id not in ("error", evidence.tool)
 
 
 def _failure_key(evidence: Triage, failure: Failed) -> str:
     """A test is identified by its id. Any other failure needs its message too."""
-    return digest(failure.id) if _is_test(evidence, failure) else _exact_key(failure)
+    return digest(failure.id) if is_test(evidence, failure) else _exact_key(failure)
 
 
 def _exact_key(failure: Failed) -> str:
@@ -232,8 +262,10 @@ def _inherits(head: Head, base: BaseFailure, key: str) -> bool:
     return key in base.keys
 
 
-def _is_flaky(context: ForgeContext, job: CiJob, evidence: Triage, failure: Failed) -> bool:
+def _is_flaky(context: ForgeContext, failed: FailedJob, failure: Failed) -> bool:
     """A flaky test can break for good, so only its first failure in a row is excused."""
-    if len(job.failed) > 1 or digest(failure.id) in context.state.streak.flaky:
+    if len(failed.job.failed) > 1 or digest(failure.id) in context.state.streak.flaky:
         return False
-    return evidence.category == "flaky" or context.remembers(context.repository.flaky.get(failure.id))
+    if fails_every_time(context.repository, failed.job.name, failure.id):
+        return False
+    return failed.evidence.category == "flaky" or context.remembers(context.repository.flaky.get(failure.id))

@@ -6,7 +6,7 @@ from collections import Counter
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Check, Commit, Log, Sender
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import ForgeState, Head, RepositoryState
+from loopwarden.model.forge_state import CiJob, ForgeState, Head, RepositoryState
 from loopwarden.model.jobs import FetchDiff
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking import owners
@@ -78,7 +78,16 @@ def on_result(context: ForgeContext, event: Check | Log) -> EventResult:
         head = _advance(context, sha)
     if triage := context.facts.triage:
         blame.remember_flaky(context, triage.flaky, context.now)
-    return results.record(context, head, event)
+    before = {slot: _progress_of(job) for slot, job in head.jobs.items()}
+    result = results.record(context, head, event)
+    for slot, job in head.jobs.items():
+        if job.result in ("pass", "fail") and _progress_of(job) != before.get(slot):
+            blame.count_failing_runs(context, head, slot)
+    return result
+
+
+def _progress_of(job: CiJob) -> object:
+    return job.result, job.run, job.at, job.evidence, job.unread
 
 
 def hold(context: RuleContext, repository: RepositoryState, event: Check | Log) -> EventResult:
@@ -206,7 +215,7 @@ def _take_over_branch(context: ForgeContext, commit: Commit) -> None:
         moved.jobs, moved.evidence, moved.origins = head.jobs, head.evidence, head.origins
         moved.runs, moved.overflowed, moved.suites = head.runs, head.overflowed, head.suites
         context.repository.early[commit_key(head.sha)] = moved
-    context.state.former = branch.state.former
+    context.state.former, context.state.red_jobs = branch.state.former, branch.state.red_jobs
     branch.loop.forge, branch.loop.deadline, branch.loop.failure = ForgeState(), None, None
     if branch.loop.standing.verdict is not Verdict.DONE:
         branch.loop.standing = Finding(summary=f"the branch goes on as pull request #{context.name.number}")

@@ -159,6 +159,7 @@ def _set_result(
             remember(job.failed, [-1 if run is None else run], _MOST_FAILED)
     if older:
         return Novelty.OUTDATED
+    job.had_passed |= job.result == "pass" and result == "fail"
     job.result, job.at = result, now
     job.run = job.run if run is None else run
     return Novelty.FRESH

@@ -16,7 +16,7 @@ from loopwarden.tracking.forge.jobs import MOST_JOBS, Novelty, name_in, slot_of
 
 _MOST_ORIGINS = 6
 _ROOM_FOR_ONE = 4000
-_ROOM_FOR_ALL = 10_000
+_ROOM_FOR_ALL = 9000
 _VAGUE_IDS = {"output", "exit"}
 """Triage gives these ids to a failure of which only the last lines or the exit code are known."""
 

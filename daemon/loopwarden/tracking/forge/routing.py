@@ -12,7 +12,7 @@ from loopwarden.model.jobs import forge_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import MERGE_QUEUE_PREFIX, ForgeName
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.tracking import episodes
+from loopwarden.tracking import episodes, memory
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.forge import commits, conversation, recovery, selection
 from loopwarden.tracking.forge.context import ForgeContext, commit_key, name_of, shorten
@@ -182,6 +182,7 @@ def _close(context: ForgeContext, close: events.Close) -> EventResult:
     if context.state.closed:
         return EventResult(Status.DUPLICATE, "it is already closed")
     context.state.closed, loop.deadline = True, None
+    memory.record_close(context)
     summary = "the branch was deleted"
     if context.is_pull:
         context.pull.closed = True

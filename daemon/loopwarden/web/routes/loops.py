@@ -14,7 +14,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
 from loopwarden.model.status import describe
-from loopwarden.reports import digest, render, solutions
+from loopwarden.reports import digest, failures, render, solutions
 from loopwarden.reports.component import report_path, variables_of
 from loopwarden.reports.exports import export_of
 from loopwarden.reports.report import build_report
@@ -152,12 +152,30 @@ async def solve(request: web.Request) -> web.Response:
 
 @routes.get("/v1/digest")
 async def summary(request: web.Request) -> web.Response:
-    try:
-        seconds = parse_duration(request.query.get("since", "12h"))
-    except ValueError as error:
-        raise BadInput(f"`since`: {error}") from None
+    seconds = _seconds_in(request.query.get("since", "12h"))
     found = await digest.digest_of(runtime_of(request), seconds, owner_filter(request))
     return answer({"text": digest.as_text(found), "digest": found})
+
+
+@routes.get("/v1/flaky")
+async def flaky_tests(request: web.Request) -> web.Response:
+    seconds = _seconds_in(request.query["since"]) if "since" in request.query else None
+    memory = await failures.load_results(runtime_of(request), request.query.get("repository"), seconds)
+    return answer({"flaky": await asyncio.to_thread(failures.flaky_tests, memory)})
+
+
+@routes.get("/v1/failures")
+async def causes_of_failure(request: web.Request) -> web.Response:
+    seconds = _seconds_in(request.query.get("since", "7d"))
+    memory = await failures.load_results(runtime_of(request), request.query.get("repository"), seconds)
+    return answer({"failures": await asyncio.to_thread(failures.causes, memory)})
+
+
+def _seconds_in(since: str) -> float:
+    try:
+        return parse_duration(since)
+    except ValueError as error:
+        raise BadInput(f"`since`: {error}") from None
 
 
 class _AnswerBody(Struct):
