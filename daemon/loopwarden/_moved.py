@@ -136,7 +136,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "forges.commands": ("forges.comments",),
     "forges.comment": ("forges.comments",),
     "forges.delivery": ("forges.translation",),
-    "forges.diffs": ("forges.jobs",),
+    "forges.diffs": ("forges.fetching",),
     "forges.envelope": ("forges.verification",),
     "forges.facts": ("forges.translation",),
     "forges.generic": ("forges.providers.generic",),

@@ -130,10 +130,10 @@ async def test_a_rerun_waits_for_the_workflow_to_end(forge, start):
         LOGS: "##[error]The runner has received a shutdown signal.\n##[error]The operation was canceled.\n",
         f"GET {AT}/actions/jobs/5": {"id": 5, "run_id": 9, "name": "test"},
         f"GET {AT}/actions/runs/9": in_turn({"status": "in_progress"}, {"status": "completed"}),
-        f"POST {AT}/actions/jobs/5/rerun": {},
+        f"POST {AT}/actions/runs/9/rerun-failed-jobs": {},
     }
     assert "infrastructure" in (await failure_of(start(source(forge), {"reruns": 1}))).summary
-    await eventually(lambda: forge.sent(f"POST {AT}/actions/jobs/5/rerun"))
+    await eventually(lambda: forge.sent(f"POST {AT}/actions/runs/9/rerun-failed-jobs"))
     assert len(forge.sent(f"GET {AT}/actions/runs/9")) == 2
 
 

@@ -39,6 +39,8 @@ def may_be_ignored(row):
 
 
 def expected_result(row):
+    if row.get("conclusion") == "action_required":
+        return "pending"
     if re.search("no verdict|not a red verdict", row.get("note") or ""):
         return "cancelled"
     return "pending" if row["conclusion"] in UNFINISHED else RESULTS.get(row["conclusion"], "cancelled")
@@ -55,7 +57,8 @@ def check_facts(row, found):
     if f"/pr-{row['pr_number']}-" in (where.branch or ""):  # A merge queue's commit is no head.
         where = where._replace(number=row["pr_number"])
     assert (where.repository.partition("/")[2], where.number) == (row["repo"], row["pr_number"])
-    assert event.actor == row["sender"]
+    # The actor of a commit is who pushed it, and not who labelled or reopened its pull request.
+    assert event.actor == row["sender"] or (event.type, event.actor) == ("commit", "")
     assert getattr(event, "sha", row["head_sha"]) == row["head_sha"]
     if isinstance(event, Check):
         assert event.result == expected_result(row)

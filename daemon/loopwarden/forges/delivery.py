@@ -70,15 +70,29 @@ def has_standard_signature(delivery: Delivery, key: bytes, arrived: float) -> bo
     return any(equals_secret(given, expected) for given in headers.get("webhook-signature", "").split())
 
 
+def decode_json(text: bytes, kind: type[T]) -> T:
+    """Reads a forge's JSON. A null, in a field or in a list, counts as if it had been left out."""
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.ValidationError:
+        return msgspec.convert(_without_nulls(msgspec.json.decode(text)), kind)
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _without_nulls(each) for name, each in value.items() if each is not None}
+    return [_without_nulls(each) for each in value if each is not None] if isinstance(value, list) else value
+
+
 def parse_payload(text: bytes, kind: type[T]) -> T:
     """Replaces broken Unicode, and raises a BadInput that names the field for any other fault."""
     try:
         try:
-            return msgspec.json.decode(text, type=kind)
+            return decode_json(text, kind)
         except msgspec.ValidationError:
             raise
         except (msgspec.DecodeError, UnicodeError):
-            return msgspec.json.decode(_encode(json.loads(decode(text))), type=kind)
+            return decode_json(_encode(json.loads(decode(text))), kind)
     except msgspec.ValidationError as error:
         raise BadInput(f"the body is not what the provider documents: {str(error)[:300]}") from None
     except (ValueError, RecursionError) as error:

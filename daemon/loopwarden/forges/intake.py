@@ -17,6 +17,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.forges.comments import CommentCommand, parse_command, refusal
 from loopwarden.forges.delivery import LARGE_BYTES
+from loopwarden.forges.fetching import fetchers
 from loopwarden.forges.providers import provider_of
 from loopwarden.forges.renames import moved_home, note_identity, on_forge
 from loopwarden.forges.translation import (
@@ -28,8 +29,8 @@ from loopwarden.forges.translation import (
     label_echo,
 )
 from loopwarden.forges.verification import BadSignature, note_signature, open_entry
-from loopwarden.model.events import Comment, Commit, Event, Reset, Sender
-from loopwarden.model.jobs import Rerun
+from loopwarden.model.events import Check, Comment, Commit, Event, Reset, Sender
+from loopwarden.model.jobs import FetchDiff, FetchLog, Rerun
 from loopwarden.model.names import forge_name
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event
@@ -49,7 +50,7 @@ class PermissionCheck(Struct, tag="authorise"):
     command: CommentCommand
 
 
-DeferredJob = PermissionCheck | Lookup | Rerun
+DeferredJob = PermissionCheck | Lookup | Rerun | FetchLog | FetchDiff
 """Work that needs the forge's API and can wait while the forge is down. ``jobs.py`` does it."""
 
 
@@ -90,6 +91,7 @@ async def prepare_events(
 ) -> list[Event | Dismissal]:
     """Deferred jobs are stored before the events are, so a crash can repeat a job but cannot lose it."""
     events: list[Event | Dismissal] = []
+    fetcher = fetchers(runtime).get(name)
     for item in items:
         if isinstance(item, Lookup):
             if runtime.settings.webhooks[name].has_credentials:
@@ -104,6 +106,10 @@ async def prepare_events(
             item = _apply_settings(replace(item, source=f"{sender}:{name}"), runtime.settings, name)
             # Parsing the event again holds a forge's values to the same limits as anyone else's.
             event = parse_event(msgspec.json.encode(item))
+            if fetcher and isinstance(event, Check):
+                fetcher.note(event)
+            elif fetcher and isinstance(event, Commit):
+                events += await fetcher.logs_before(event)
             events.append(await _read_comment(runtime, name, event) if isinstance(event, Comment) else event)
     return events
 

@@ -6,6 +6,7 @@ Polling serves a daemon that has no public address, or that missed some deliveri
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from msgspec import Struct, field
@@ -212,6 +213,9 @@ class LoopPoller:
             events += [*await self._missed_heads(pull, known), commit]
         elif head != last.head:
             events.append(commit)
+        if known != pull.sha:
+            with suppress(ForgeRefused):
+                commit.actor = await self._api.pusher(pull.where, pull.sha)
         checks = await self._checks(pull.where, pull.sha)
         events += [check for check in checks if check.id not in last.checks]
         remark_keys = last.remarks
@@ -239,13 +243,14 @@ class LoopPoller:
 
         A commit was once a head if it has a finished check.
         """
-        shas = [each.sha for each in await self._api.revisions(pull.where)]
+        pushers = {each.sha: each.pusher for each in await self._api.revisions(pull.where)}
+        shas = list(pushers)
         between = shas[shas.index(known) + 1 : shas.index(pull.sha)] if {known, pull.sha} <= set(shas) else []
         events: list[Event] = []
         for sha in [known, *between[-_MOST_MISSED_HEADS:]]:
             finished = [check for check in await self._checks(pull.where, sha) if check.result != "pending"]
             if finished and sha != known:
-                head = pull.head_event()
+                head = pull.head_event(pushers[sha])
                 head.id, head.sha = f"head:{sha}:missed", sha
                 events.append(head)
             events += finished

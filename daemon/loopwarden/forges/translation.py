@@ -8,10 +8,11 @@ import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 from hashlib import blake2b
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Check, CheckResult, Close, Comment, Commit, Event, Reopen, Review
@@ -106,11 +107,12 @@ class PullRequest(Struct, kw_only=True, frozen=True):
         return str(self.where)
 
     def head_event(self, actor: str = "", previous: str | None = None) -> Commit:
+        """``actor`` is who pushed the head. It is empty if that is not known."""
         details = digest(self.base, self.draft, sorted(self.labels), *self.assignees)
         return Commit(
             loop=self.loop,
             id=f"head:{self.sha}:{self.updated}:{details}",
-            actor=actor or self.author or "",
+            actor=actor,
             sha=self.sha,
             previous=previous,
             branch=self.branch,
@@ -135,7 +137,7 @@ class PullRequest(Struct, kw_only=True, frozen=True):
     def update_events(
         self, actor: str, labels: Collection[str], context: SourceContext, previous: str | None = None
     ) -> list[Translated]:
-        """``labels`` names the labels that were added or removed, if that was the only change."""
+        """``actor`` is who pushed, if anyone. ``labels`` names the labels that changed, if only they did."""
         if labels and all(label in context.own_labels for label in labels):
             return [label_echo(self.loop)]
         if not self.open:
@@ -217,6 +219,11 @@ def check_event(
         trigger=suite.trigger[:200] if suite.trigger else None,
         summary=summary,
     )
+
+
+def amended(check: Check, **fields: Any) -> Check:
+    """Adds facts to a check. Its id changes too, so that it is no duplicate of the plain check."""
+    return replace(check, id=f"{check.id}:{'+'.join(fields)}", **fields)
 
 
 def comment_event(loop: str, key: str, author: str, bot: bool, body: str, place: str = "") -> Comment:

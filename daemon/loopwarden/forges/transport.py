@@ -15,8 +15,10 @@ import msgspec
 from yarl import URL
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
+from loopwarden.forges.delivery import decode_json
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 Query = Mapping[str, str | int]
 
 MOST_BYTES = 16 * 1024 * 1024
@@ -91,6 +93,7 @@ class _Page(NamedTuple):
     value: Any
     etag: str | None
     next_query: Query | None
+    total: int
 
 
 def segment(name: str | int) -> str:
@@ -131,6 +134,18 @@ class Transport:
     async def all(self, path: str, kind: type[list[T]], query: Query | None = None) -> list[T]:
         return [item async for page in self.pages(path, kind, query) for item in page]
 
+    async def all_by_count(
+        self, path: str, kind: type[T], items_in: Callable[[T], list[Item]], query: Query
+    ) -> list[Item]:
+        """Reads a list whose pages have no ``Link``. ``X-Total-Count`` says how many items there are."""
+        found: list[Item] = []
+        for number in range(1, _MOST_PAGES + 1):
+            page = await self._page(self._url(path, {**query, "page": number}), kind)
+            found += (items := items_in(page.value))
+            if not items or len(found) >= page.total:
+                break
+        return found
+
     async def send(self, method: str, path: str, body: object = None) -> bytes:
         content = None if body is None else msgspec.json.encode(body)
         headers = {"Content-Type": "application/json"} if content else {}
@@ -155,7 +170,9 @@ class Transport:
             # A full last page keeps its ETag when a page is added after it, so the new link wins.
             page = cached._replace(next_query=answer.next_query or cached.next_query)
         else:
-            page = _Page(parse(answer.body, kind), answer.etag, answer.next_query)
+            count = answer.headers.get("X-Total-Count", "")
+            total = int(count[:9]) if count.isdecimal() else 0
+            page = _Page(parse(answer.body, kind), answer.etag, answer.next_query, total)
         self._cache.pop((url, kind), None)
         if page.etag:
             self._cache[url, kind] = page
@@ -270,7 +287,7 @@ class Transport:
 
 def parse(body: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(body, type=kind)
+        return decode_json(body, kind)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise ForgeRefused(
             f"the answer is not what the provider documents ({error}); is `api_url` right?"

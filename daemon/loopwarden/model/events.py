@@ -215,6 +215,10 @@ class Check(BaseEvent, kw_only=True):
     """The command line that ran, which tells whether the run stops at its first failure."""
     forbidden: bool = False
     """In a driven run: the change touches a forbidden path, so it cannot be the best checkpoint."""
+    blocked: bool = False
+    """This pending summary waits for a person's approval, so the head cannot be green until it has ended."""
+    chore: bool = False
+    """Its suite is the forge's own work, such as a Dependabot update. None of that suite's jobs count."""
 
 
 class Log(BaseEvent, kw_only=True):
@@ -245,6 +249,8 @@ class Commit(BaseEvent, kw_only=True):
     """The author is a bot's account."""
     assignees: list[Label] | None = None
     """The people who are assigned to the pull request. None leaves them as they were."""
+    diff_missing: str | None = None
+    """Why the diff could not be had."""
 
 
 class Review(BaseEvent, kw_only=True):

@@ -23,8 +23,13 @@ class CiJob(Struct, kw_only=True, omit_defaults=True):
     name: str
     summary: bool = False
     suite: int | None = None
-    aside: Literal["replaced", "forgiven"] | None = None
-    """Why the job does not count: a later suite ran it again, or its suite passed though the job failed."""
+    aside: Literal["replaced", "forgiven", "chore"] | None = None
+    """Why the job does not count: a later suite ran it again, its suite passed though the job failed, or its
+    suite is the forge's own work."""
+    blocked: bool = False
+    """The run had to wait for approval, so it is awaited even though it is a summary."""
+    chore: bool = False
+    """This summary said that its suite is the forge's own work."""
     result: Literal["pass", "fail", "cancelled"] | None = None
     """The result of the newest run that passed or failed. It is ``cancelled`` only if no run did."""
     run: int | None = None
@@ -88,6 +93,8 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     inherited: list[str] = []
     """Failures that the base had too. They stay excused here after the base is mended."""
     diff_asked: float | None = None
+    diff_missing: str | None = None
+    """Why the diff that was asked for could not be had."""
     files: int | None = None
     """How many files its diff touches."""
     colour: Colour = "pending"

@@ -18,7 +18,7 @@ class ForgeLimits(BaseModel):
     """Logins whose pull requests are an agent's, besides bots. In these lists `*` stands for any text."""
     agent_labels: Patterns = ()
     """Labels that mark a pull request as an agent's."""
-    agent_branches: Patterns = ("claude/*", "codex/*", "copilot/*")
+    agent_branches: Patterns = ("claude/*", "codex/*", "copilot/*", "cursor/*")
     """Branches whose pull requests are an agent's."""
 
     repositories: Patterns = ()

@@ -222,7 +222,7 @@ def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
     finding = context.gravest(of_checks, state.reviews.finding, state.event_finding) if judged else Finding()
     if head and state.was_red and head.passes and not state.streak.tampering:
         state.was_red = False
-        green = Finding(summary=f"CI is green on {head.sha[:7]}")
+        green = Finding(summary=heads.green_summary(context, head))
         if finding.verdict is Verdict.OK:
             finding = green
         if finding.verdict is context.before[loop.name][1]:  # No change of verdict will announce it.

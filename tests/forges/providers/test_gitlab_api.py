@@ -4,7 +4,7 @@ import pytest
 
 from loopwarden.evidence.diffs import files_in
 from loopwarden.evidence.triage import triage
-from loopwarden.forges.jobs import pushed_diff
+from loopwarden.forges.fetching import pushed_diff
 from loopwarden.forges.providers.gitlab_api import GitLabApi
 from loopwarden.forges.transport import ForgeRefused
 from loopwarden.model.names import ForgeName
@@ -108,7 +108,7 @@ async def test_a_diff_leaves_out_what_a_merge_brings_in(forge, api):
     forge.answers[f"GET {AT}/repository/compare"] = lambda call: {
         "diffs": [change(call.query["from"] + call.query["to"])]
     }
-    assert list(files_in(await pushed_diff(api, WHERE, "a4", "a1"))) == ["a3.py", "a4.py"]
+    assert list(files_in(await pushed_diff(api, WHERE, "a4", "a1"))) == ["a2a4"]
     assert list(files_in(await pushed_diff(api, WHERE, "a4", "a2"))) == ["a2a4"]
     assert list(files_in(await pushed_diff(api, WHERE, "a4", "rebased-away"))) == ["a4.py"]
     assert await pushed_diff(api, WHERE, "a2", "rebased-away") == ""

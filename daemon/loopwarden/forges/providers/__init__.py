@@ -21,6 +21,10 @@ StatusState = Literal["success", "failure"]
 class Revision(NamedTuple):
     sha: str
     parents: list[str]
+    pusher: str = ""
+    """The login of who made the commit, where the forge says."""
+    authored: int = 0
+    """When the change was first made. A commit keeps this time when it is rebased or amended."""
 
 
 class Remark(NamedTuple):
@@ -70,6 +74,13 @@ class ForgeApi(ABC):
     @abstractmethod
     async def revisions(self, where: ForgeName) -> list[Revision]:
         """Lists a pull request's own commits, oldest first."""
+
+    @abstractmethod
+    async def revision(self, repository: str, sha: str) -> Revision: ...
+
+    async def pusher(self, where: ForgeName, sha: str) -> str:
+        """Says who pushed a pull request's head. The login is empty if the forge does not say."""
+        return (await self.revision(where.repository, sha)).pusher
 
     async def with_parents(self, repository: str, revision: Revision) -> Revision:
         """Fills in a commit's parents, if the forge left them out of ``revisions``."""

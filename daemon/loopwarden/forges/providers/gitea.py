@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from loopwarden.forges import translation
 from loopwarden.forges.delivery import Delivery, is_hex_hmac, parse_payload, without_fields
-from loopwarden.forges.providers import Provider, Remark, github_like
+from loopwarden.forges.providers import Provider, Remark, Revision, github_like, oldest_first
 from loopwarden.forges.providers.github_like import CommitStatus, Label, Payload, PullReview, run_in
 from loopwarden.forges.providers.github_like_api import (
     ActionsJob,
+    CombinedStatus,
+    Commit,
     GitHubLikeApi,
     actions_path,
     issue_path,
@@ -35,6 +37,8 @@ _REVIEW_EVENTS = {
     "pull_request_rejected": "changes_requested",
     "pull_request_comment": "commented",
 }
+_COMMIT_ALONE = {"stat": "false", "files": "false", "verification": "false"}
+"""Without this query, Gitea works out the diff and checks the signature of each commit that it lists."""
 _OWNED_BY_A_USER = 405
 _LABEL_COLOUR = "#d93f0b"
 
@@ -213,6 +217,21 @@ class GiteaApi(GitHubLikeApi):
 
     async def tip(self, repository: str, branch: str) -> str:
         return (await self.http.get(f"{repo_path(repository)}/branches/{segment(branch)}", _Branch)).commit.id
+
+    async def revision(self, repository: str, sha: str) -> Revision:
+        path = f"{repo_path(repository)}/git/commits/{segment(sha)}"
+        return (await self.http.get(path, Commit, _COMMIT_ALONE)).as_revision()
+
+    async def revisions(self, where: ForgeName) -> list[Revision]:
+        query = {**self.FULL_PAGE, **_COMMIT_ALONE}
+        commits = await self.http.all(f"{pull_path(where)}/commits", list[Commit], query)
+        return oldest_first([each.as_revision() for each in commits])
+
+    async def statuses(self, repository: str, sha: str) -> list[CommitStatus]:
+        path = f"{repo_path(repository)}/commits/{segment(sha)}/status"
+        return await self.http.all_by_count(
+            path, CombinedStatus, lambda page: page.statuses or [], self.FULL_PAGE
+        )
 
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
         checks = []

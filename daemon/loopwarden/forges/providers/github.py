@@ -12,6 +12,7 @@ from loopwarden.forges.translation import (
     SourceContext,
     Translated,
     WebhookPayload,
+    amended,
     check_event,
     comment_event,
     epoch_seconds,
@@ -97,12 +98,14 @@ class _CheckSuitePayload(Payload, kw_only=True):
         if suite.app.slug == ACTIONS:
             return ignored("an Actions check suite only repeats its workflow run")
         result, run = github_like.result_of(suite.conclusion), epoch_seconds(suite.updated_at)
-        return [
+        checks = [
             check_event(
                 where, suite.head_sha, suite.app.name, result, run=run, summary=True, actor=self.actor
             )
             for where in _loops(self.repository, suite.pull_requests, suite.head_branch)
         ]
+        blocked = suite.conclusion == github_like.NEEDS_APPROVAL
+        return [amended(check, blocked=True) if blocked else check for check in checks]
 
 
 class _MergeGroup(Struct):

@@ -4,18 +4,19 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from loopwarden.forges.providers import Remark
+from loopwarden.forges.providers import Remark, Revision, oldest_first
 from loopwarden.forges.providers.github_like import (
     BranchRef,
     CiResult,
+    CommitStatus,
     PullReview,
     RepositoryRef,
     run_in,
     run_number,
 )
 from loopwarden.forges.providers.github_like_api import (
+    CombinedStatus,
     Commit,
     GitHubLikeApi,
     actions_path,
@@ -23,12 +24,14 @@ from loopwarden.forges.providers.github_like_api import (
     pull_path,
     repo_path,
 )
-from loopwarden.forges.translation import MOST_TEXT, PullRequest, WorkflowRun, epoch_seconds
+from loopwarden.forges.translation import MOST_TEXT, PullRequest, WorkflowRun, amended, epoch_seconds
 from loopwarden.forges.transport import ForgeBusy, Query, Transport, segment, suppress_status
 from loopwarden.model.events import Check
 from loopwarden.model.names import ForgeName
 
 ACTIONS = "github-actions"
+_MOST_LISTED_COMMITS = 250
+"""GitHub lists no more of a pull request's commits than this, however many pages are asked for."""
 API_HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
 
 
@@ -87,6 +90,7 @@ class Job(CiResult, kw_only=True):
 
 class Run(CiResult, kw_only=True):
     name: str | None = None
+    path: str | None = None
     event: str | None = None
     run_attempt: int = 1
     head_branch: str | None = None
@@ -95,11 +99,18 @@ class Run(CiResult, kw_only=True):
 
     @property
     def suite(self) -> WorkflowRun:
-        return WorkflowRun(self.id, self.name, self.event)
+        """A workflow is known by its file, since ``run-name`` can give each of its runs another name."""
+        return WorkflowRun(self.id, self.path or self.name, self.event)
+
+    @property
+    def is_chore(self) -> bool:
+        """GitHub starts ``dynamic`` runs itself, as for Dependabot. Only code scanning checks a commit."""
+        return self.event == "dynamic" and "code-scanning" not in (self.path or "")
 
     def as_check(self, where: ForgeName, actor: str = "") -> Check:
         run = run_number(self.id, self.run_attempt)
-        return self.workflow_check(where, self.name or "workflow", run, self.suite, actor)
+        check = self.workflow_check(where, self.name or "workflow", run, self.suite, actor)
+        return amended(check, chore=True) if self.is_chore else check
 
 
 class _CheckRuns(Struct):
@@ -118,8 +129,13 @@ class _Branch(Struct):
     commit: Commit
 
 
+class _Comparison(Struct):
+    commits: list[Commit]
+
+
 class _RunStatus(Struct):
-    status: str
+    status: str = ""
+    run_attempt: int = 1
 
 
 class GitHubApi(GitHubLikeApi):
@@ -133,13 +149,33 @@ class GitHubApi(GitHubLikeApi):
         path = f"{repo_path(repository)}/branches/{segment(branch)}"
         return (await self.http.get(path, _Branch)).commit.sha
 
+    async def revision(self, repository: str, sha: str) -> Revision:
+        path = f"{repo_path(repository)}/commits/{segment(sha)}"
+        return (await self.http.get(path, Commit, {"per_page": 1})).as_revision()
+
+    async def revisions(self, where: ForgeName) -> list[Revision]:
+        commits = await self.http.all(f"{pull_path(where)}/commits", list[Commit], self.FULL_PAGE)
+        if len(commits) >= _MOST_LISTED_COMMITS:
+            pull = await self.pull(where)
+            path = f"{repo_path(where.repository)}/compare/{segment(pull.base)}...{segment(pull.sha)}"
+            pages = self.http.pages(path, _Comparison, self.FULL_PAGE)
+            commits = [each async for page in pages for each in page.commits]
+        return oldest_first([each.as_revision() for each in commits])
+
+    async def statuses(self, repository: str, sha: str) -> list[CommitStatus]:
+        path = f"{repo_path(repository)}/commits/{segment(sha)}/status"
+        pages = self.http.pages(path, CombinedStatus, self.FULL_PAGE)
+        return [status async for page in pages for status in page.statuses or ()]
+
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
         """This reads three lists: statuses leave out check runs, and check runs name no workflow."""
         runs = await self._runs(where.repository, sha)
         jobs = await self._jobs(where, sha, runs)
         statuses = await self.statuses(where.repository, sha)
         others = [status.as_check(where.repository, sha) for status in statuses]
-        return [*jobs, *others, *(run.as_check(where) for run in runs)]
+        chores = {run.id for run in runs if run.is_chore}
+        checks = [*jobs, *others, *(run.as_check(where) for run in runs)]
+        return [check for check in checks if check.suite not in chores]
 
     async def _runs(self, repository: str, sha: str) -> list[Run]:
         pages = self.http.pages(
@@ -157,7 +193,7 @@ class GitHubApi(GitHubLikeApi):
             return [each.as_check(where, suites=suites) async for page in pages for each in page.check_runs]
         # A fine-grained token cannot read the check runs of a private repository.
         return [
-            replace(job.as_check(where), trigger=run.event)
+            job.job_check(where, job.name, job.id, run.suite, "")
             for run in runs
             async for page in self.http.pages(f"{repo}/actions/runs/{run.id}/jobs", _Jobs, self.FULL_PAGE)
             for job in page.jobs
@@ -182,10 +218,15 @@ class GitHubApi(GitHubLikeApi):
         return (await self.http.download(path, "application/vnd.github.diff")).decode(errors="replace")
 
     async def rerun(self, repository: str, job: str) -> None:
-        actions, found = actions_path(repository), await self.job(repository, job)
-        if (await self.http.get(f"{actions}/runs/{found.run_id}", _RunStatus)).status != "completed":
+        """All failed jobs of the run go together, since a new attempt makes the old one's ids useless."""
+        found = await self.job(repository, job)
+        path = f"{actions_path(repository)}/runs/{found.run_id}"
+        run = await self.http.get(path, _RunStatus)
+        if run.run_attempt > found.run_attempt:
+            return
+        if run.status != "completed":
             raise ForgeBusy("a job can be run again only once its workflow has ended")
-        await self.http.send("POST", f"{actions}/jobs/{found.id}/rerun")
+        await self.http.send("POST", f"{path}/rerun-failed-jobs")
 
     async def set_label(self, where: ForgeName, label: str, present: bool) -> None:
         if present:

@@ -19,21 +19,19 @@ from loopwarden.model.events import Check, CheckResult, Comment, Review
 from loopwarden.model.names import ForgeName
 
 _RUN_URL = re.compile(r"/actions/runs/([0-9]{1,18})(?:/|$)")
-_UPDATE_ACTIONS = {
-    "opened",
-    "synchronize",
-    "synchronized",
-    "edited",
-    "converted_to_draft",
-    "ready_for_review",
-    "assigned",
-    "unassigned",
-}
+_PUSH_ACTIONS = {"opened", "synchronize", "synchronized"}
+_UPDATE_ACTIONS = {"edited", "converted_to_draft", "ready_for_review", "assigned", "unassigned"}
 _LABEL_ACTIONS = {"labeled", "unlabeled", "label_updated", "label_cleared"}
 _ACTIONS_USERS = ("gitea-actions", "forgejo-actions")
 _PASS_OR_FAIL: dict[str, CheckResult] = {"success": "pass", "failure": "fail"}
 _STATES: dict[str, CheckResult] = {**_PASS_OR_FAIL, "error": "fail", "pending": "pending"}
-_CONCLUSIONS: dict[str, CheckResult] = {**_PASS_OR_FAIL, "timed_out": "fail", "startup_failure": "fail"}
+NEEDS_APPROVAL = "action_required"
+_CONCLUSIONS: dict[str, CheckResult] = {
+    **_PASS_OR_FAIL,
+    "timed_out": "fail",
+    "startup_failure": "fail",
+    NEEDS_APPROVAL: "pending",
+}
 
 
 class User(Struct, frozen=True):
@@ -180,7 +178,7 @@ class CiResult(Struct, kw_only=True):
 
     id: int
     head_sha: str
-    status: str
+    status: str = ""
     conclusion: str | None = None
     html_url: str | None = None
 
@@ -196,9 +194,11 @@ class CiResult(Struct, kw_only=True):
 
     def workflow_check(self, where: ForgeName, name: str, run: int, suite: WorkflowRun, actor: str) -> Check:
         sha, url = self.head_sha, self.html_url
-        return check_event(
+        check = check_event(
             where, sha, name, self.result, run=run, url=url, suite=suite, summary=True, actor=actor
         )
+        awaits_approval = NEEDS_APPROVAL in (self.status, self.conclusion)
+        return translation.amended(check, blocked=True) if awaits_approval else check
 
 
 class Workflow(Struct):
@@ -271,15 +271,17 @@ class PullPayload(Payload, kw_only=True):
         if self.action == "closed":
             return [pull.close_event(self.actor)]
         if self.action == "reopened":
-            return [pull.reopen_event(self.actor), pull.head_event(self.actor)]
+            return [pull.reopen_event(self.actor), pull.head_event()]
         if self.action in _LABEL_ACTIONS:
             changes = self.changes or _Changes()
             labels = [self.label, *(changes.added_labels or ()), *(changes.removed_labels or ())]
             names = [label.name for label in labels if label]
             unnamed = [LabelChange(pull.loop)] if context.own_labels and not names else []
-            return [*unnamed, *pull.update_events(self.actor, names, context)]
-        if self.action in _UPDATE_ACTIONS:
+            return [*unnamed, *pull.update_events("", names, context)]
+        if self.action in _PUSH_ACTIONS:
             return pull.update_events(self.actor, (), context, self.before)
+        if self.action in _UPDATE_ACTIONS:
+            return pull.update_events("", (), context)
         return translation.unused("pull_request", self.action)
 
 

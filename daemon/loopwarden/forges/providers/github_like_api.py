@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from loopwarden.errors import BadInput
 from loopwarden.evidence.archives import unpack
-from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
+from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState
 from loopwarden.forges.providers.github_like import NOBODY, CommitStatus, Pull, PullComment, Repository, User
 from loopwarden.forges.translation import STATUS_NAME, PullRequest, RepositoryIdentity, epoch_seconds
 from loopwarden.forges.transport import Query, parse, segment, suppress_status
@@ -18,17 +18,40 @@ from loopwarden.text import decode
 
 MOST_ARTIFACTS = 3
 
+_WEB_COMMITTER = "web-flow"
+"""GitHub commits under this login for whoever uses its pages or its API, as with "Update branch"."""
 _MOST_XML_BYTES = 8 * 1024 * 1024
 _REPORT_NAME = re.compile(r"junit|xunit|surefire|test|spec|report|result", re.IGNORECASE)
 _XML_WRAPPER = re.compile(r"<\?xml[^>]*>|</?testsuites\b[^>]*>")
 
 
+class _Authorship(Struct):
+    date: str | None = None
+
+
+class _GitCommit(Struct):
+    author: _Authorship | None = None
+
+
+class _Parent(Struct):
+    sha: str
+
+
 class Commit(Struct):
     sha: str
-    parents: "list[Commit] | None" = None
+    parents: list[_Parent] | None = None
+    author: User | None = None
+    committer: User | None = None
+    commit: _GitCommit | None = None
+
+    def as_revision(self) -> Revision:
+        logins = [user.login for user in (self.committer, self.author) if user]
+        pusher = next((login for login in logins if login not in ("", _WEB_COMMITTER)), "")
+        authored = epoch_seconds(self.commit.author.date) if self.commit and self.commit.author else 0
+        return Revision(self.sha, [parent.sha for parent in self.parents or ()], pusher, authored)
 
 
-class _CombinedStatus(Struct):
+class CombinedStatus(Struct):
     statuses: list[CommitStatus] | None = None
 
 
@@ -36,6 +59,7 @@ class ActionsJob(Struct):
     id: int
     name: str
     run_id: int
+    run_attempt: int = 1
 
 
 class _RunArtifact(Struct):
@@ -77,17 +101,6 @@ class GitHubLikeApi(ForgeApi):
 
     async def pull(self, where: ForgeName) -> PullRequest:
         return (await self.http.get(pull_path(where), Pull)).as_pull(where.repository)
-
-    async def revisions(self, where: ForgeName) -> list[Revision]:
-        commits = await self.http.all(f"{pull_path(where)}/commits", list[Commit], self.FULL_PAGE)
-        return oldest_first(
-            [Revision(each.sha, [parent.sha for parent in each.parents or ()]) for each in commits]
-        )
-
-    async def statuses(self, repository: str, sha: str) -> list[CommitStatus]:
-        path = f"{repo_path(repository)}/commits/{segment(sha)}/status"
-        pages = self.http.pages(path, _CombinedStatus, self.FULL_PAGE)
-        return [status async for page in pages for status in page.statuses or ()]
 
     async def remarks_at(self, path: str, loop: str) -> list[Remark]:
         return [

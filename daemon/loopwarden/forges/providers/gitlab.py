@@ -143,14 +143,15 @@ class _MergeRequestPayload(_Payload, kw_only=True):
         if not pull.sha:
             return ignored(f"merge request {pull.number} has no commit yet")
         if request.action == "reopen":
-            return [pull.reopen_event(self.actor), pull.head_event(self.actor)]
+            return [pull.reopen_event(self.actor), pull.head_event()]
         if review := translation.review_event(
             pull.loop, pull.sha, self.actor, False, self._review_state(), ""
         ):
             return [review]
         if request.action not in ("open", "update"):
             return translation.unused("merge_request", request.action)
-        return pull.update_events(self.actor, self._changed_labels(), context, request.oldrev)
+        pusher = self.actor if request.action == "open" or request.oldrev else ""
+        return pull.update_events(pusher, self._changed_labels(), context, request.oldrev)
 
     def _as_pull(self) -> translation.PullRequest:
         request, user = self.object_attributes, self.user or NOBODY
@@ -249,16 +250,18 @@ class _PipelinePayload(_Payload, kw_only=True):
             jobs = [job.in_pipeline(pipeline.status) for job in self.builds or ()]
             ended = [job for job in jobs if job.result != "pending"]
             events += [job.as_check(where, sha, self.url, suite, self.actor) for job in ended]
-            no_job_failed = (jobs or pipeline.source == "external") and all(
-                job.result != "fail" for job in jobs
-            )
-            failed_by_a_status = result == "fail" and no_job_failed
-            if number or failed_by_a_status:
-                # A merged-results pipeline runs on a merge commit. The API maps its jobs to the head.
+            unexplained = result == "fail" and all(job.result != "fail" for job in jobs)
+            failed_by_a_status = unexplained and (jobs or pipeline.source == "external")
+            if number or unexplained:
+                # A merged-results pipeline runs on a merge commit, and the API maps its jobs to the head.
+                # Only the API tells of trigger jobs, and of errors in the pipeline's configuration.
                 events.append(Lookup(str(where), "checks", sha))
             if failed_by_a_status and context.has_token:
                 # The status may be loopwarden's own. If that kept the head red, a stop could never be lifted.
-                return [*events, *ignored("a commit status failed the pipeline, and counts on its own")]
+                return [
+                    *events,
+                    *ignored("a commit status or a trigger job failed the pipeline, and counts on its own"),
+                ]
         if is_child:
             return events or ignored("a child pipeline counts by its jobs")
         run = 0 if result == "pending" else translation.epoch_seconds(pipeline.finished_at)

@@ -3,17 +3,21 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from loopwarden.forges import translation
 from loopwarden.forges.providers import ForgeApi, PostedComment, Remark, Revision, StatusState, oldest_first
 from loopwarden.forges.providers import gitlab_shapes as shapes
 from loopwarden.forges.providers.gitlab_shapes import NOBODY, Commit, MergeRequest, Note, Pipeline, Project
 from loopwarden.forges.translation import PullRequest, WorkflowRun, check_event
-from loopwarden.forges.transport import ForgeRefused, Transport, parse, segment
-from loopwarden.model.events import Check
+from loopwarden.forges.transport import ForgeRefused, Query, Transport, parse, segment, suppress_status
+from loopwarden.model.events import Check, ReportedFailure
 from loopwarden.model.names import ForgeName
 
 _FULL_PAGE = {"per_page": 100}
 _DEVELOPER = 30
+_MOST_NESTED = 2
+"""GitLab allows this many levels of child pipelines."""
 _STATES = {"success": "success", "failure": "failed"}
 _REVIEW_NOTES = {"approved this merge request": "approved", "requested changes": "changes_requested"}
 
@@ -48,7 +52,15 @@ class GitLabApi(ForgeApi):
 
     async def revisions(self, where: ForgeName) -> list[Revision]:
         commits = await self.http.all(f"{self._request_path(where)}/commits", list[Commit], _FULL_PAGE)
-        return oldest_first([Revision(each.id, each.parent_ids or []) for each in reversed(commits)])
+        return oldest_first([each.as_revision() for each in reversed(commits)])
+
+    async def revision(self, repository: str, sha: str) -> Revision:
+        return (await self.http.get(self._commit_path(repository, sha), Commit)).as_revision()
+
+    async def pusher(self, where: ForgeName, sha: str) -> str:
+        """GitLab's commits name no login, but a push starts its pipeline in the pusher's name."""
+        pipeline = await self._head_pipeline(where, sha)
+        return pipeline.user.username if pipeline and pipeline.user else ""
 
     async def with_parents(self, repository: str, revision: Revision) -> Revision:
         return revision._replace(parents=revision.parents or await self._parents(repository, revision.sha))
@@ -58,23 +70,77 @@ class GitLabApi(ForgeApi):
         return (await self.http.get(path, shapes.Branch)).commit.id
 
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
-        pipeline = await self._head_pipeline(where, sha) if where.number else None
+        pipeline = await (
+            self._head_pipeline(where, sha) if where.number else self._last_pipeline(where, sha)
+        )
         tested, fork = (pipeline.sha, pipeline.project_id) if pipeline else (sha, None)
-        path = f"{self._commit_path(where.repository, tested, fork)}/statuses"
+        statuses = await self._statuses(where.repository, tested, fork)
         checks = []
-        for status in await self.http.all(path, list[shapes.CommitStatus], _FULL_PAGE):
+        for status in statuses:
             job = status.in_pipeline(pipeline.status) if pipeline else status
             # Only recent versions of GitLab say which pipeline a status belongs to.
             suite = WorkflowRun(status.pipeline_id or (pipeline.id if pipeline else None), "pipeline")
-            check = job.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}", suite)
+            check = self._job_check(where, sha, job, suite, fork)
             if status.is_external:
                 check = check_event(
                     where, sha, check.name, check.result, run=status.id, url=status.target_url
                 )
-            elif fork:
-                check.job, check.url = f"{fork}:{status.id}", None
             checks.append(check)
+        if pipeline is None:
+            return checks
+        triggered = await self._triggered(where, sha, pipeline, WorkflowRun(pipeline.id, "pipeline"))
+        # A trigger job is also listed as a status, but with nothing to say that it has no log.
+        checks = list({(each.run, each.name): each for each in (*checks, *triggered)}.values())
+        members = [each for each in statuses if each.pipeline_id in (None, pipeline.id)]
+        return [*checks, *_summary(where, sha, pipeline, members)]
+
+    async def _triggered(
+        self, where: ForgeName, sha: str, pipeline: Pipeline, suite: WorkflowRun, depth: int = 0
+    ) -> list[Check]:
+        """Lists a pipeline's trigger jobs, and the jobs of its child pipelines, which no status tells of."""
+        fork, checks = pipeline.project_id, []
+        path = f"{self._project_path(where.repository, fork)}/pipelines"
+        for trigger in await self._trigger_jobs(f"{path}/{pipeline.id}"):
+            child, below = trigger.downstream_pipeline, []
+            # A pipeline on another commit is another project's. Only the trigger job speaks for that.
+            if child and child.sha == pipeline.sha and not trigger.allow_failure and depth < _MOST_NESTED:
+                child = replace(child, project_id=fork)
+                child_suite = WorkflowRun(child.id, f"{suite.workflow} > {trigger.name}")
+                jobs = await self.http.all(f"{path}/{child.id}/jobs", list[shapes.Job], _FULL_PAGE)
+                below = [
+                    *(
+                        self._job_check(where, sha, job.in_pipeline(child.status), child_suite, fork)
+                        for job in jobs
+                    ),
+                    *await self._triggered(where, sha, child, child_suite, depth + 1),
+                ]
+            result = trigger.in_pipeline(pipeline.status).result
+            if result == "fail" and any(each.result == "fail" for each in below):
+                result = "cancelled"  # The child's job is the failure, and must not count twice.
+            url = child.web_url if child else None
+            check = check_event(where, sha, trigger.name, result, run=trigger.id, url=url, suite=suite)
+            if result == "fail":
+                reason = (trigger.failure_reason or "GitLab gives no reason").replace("_", " ")
+                check.output = f"The pipeline that this job triggers failed, or could not start: {reason}"
+            checks += [check, *below]
         return checks
+
+    async def _trigger_jobs(self, pipeline_path: str) -> list[shapes.TriggerJob]:
+        """GitLab 19.2 deprecated the first of these routes, and added the second."""
+        for route in ("bridges", "trigger_jobs"):
+            with suppress_status(403, 404):
+                return await self.http.all(f"{pipeline_path}/{route}", list[shapes.TriggerJob], _FULL_PAGE)
+        return []
+
+    def _job_check(
+        self, where: ForgeName, sha: str, job: shapes.Job, suite: WorkflowRun, fork: int | None
+    ) -> Check:
+        check = job.as_check(where, sha, f"{self.http.root.scheme}://{where.repository}", suite)
+        return replace(check, job=f"{fork}:{job.id}", url=None) if fork else check
+
+    async def _statuses(self, repository: str, sha: str, fork: int | None) -> list[shapes.CommitStatus]:
+        path = f"{self._commit_path(repository, sha, fork)}/statuses"
+        return await self.http.all(path, list[shapes.CommitStatus], _FULL_PAGE)
 
     async def remarks(self, pull: PullRequest) -> list[Remark]:
         remarks = []
@@ -119,6 +185,8 @@ class GitLabApi(ForgeApi):
     async def range_diff(self, repository: str, before: str, shas: list[str]) -> str:
         path = f"{self._project_path(repository)}/repository/compare"
         comparison = await self.http.get(path, shapes.Comparison, {"from": before, "to": shas[-1]})
+        if comparison.compare_timeout:
+            raise ForgeRefused("GitLab finds the push too large to compare")
         return "".join(each.as_text() for each in comparison.diffs)
 
     async def rerun(self, repository: str, job: str) -> None:
@@ -144,6 +212,12 @@ class GitLabApi(ForgeApi):
         """The status joins the head's pipeline, or GitLab would take it for a newer pipeline."""
         if (pipeline := await self._head_pipeline(where, sha)) is None:
             return False
+        if state == "success" and pipeline.status in ("failed", "canceled", "skipped"):
+            # A status counts as a job. As the only one, it would turn a pipeline that never ran green.
+            statuses = await self._statuses(where.repository, pipeline.sha, pipeline.project_id)
+            members = {each.name for each in statuses if each.pipeline_id in (None, pipeline.id)}
+            if members <= {translation.STATUS_NAME}:
+                return False
         path = f"{self._project_path(where.repository, pipeline.project_id)}/statuses/{segment(pipeline.sha)}"
         status = {"name": translation.STATUS_NAME, "state": _STATES[state], "description": description}
         try:
@@ -167,7 +241,16 @@ class GitLabApi(ForgeApi):
         # A merged-results pipeline runs on a commit that merges the head into the base.
         if pipeline.sha != sha and sha not in (await self._parents(where.repository, pipeline.sha, fork))[1:]:
             return None
-        return Pipeline(pipeline.id, pipeline.sha, fork, pipeline.status)
+        return replace(pipeline, project_id=fork)
+
+    async def _last_pipeline(self, where: ForgeName, sha: str) -> Pipeline | None:
+        """Returns the newest pipeline of a branch's commit."""
+        path = f"{self._project_path(where.repository)}/pipelines"
+        query: Query = {"sha": sha, "per_page": 1, **({"ref": where.branch} if where.branch else {})}
+        with suppress_status(403, 404):
+            if listed := await self.http.get(path, list[Pipeline], query):
+                return replace(await self.http.get(f"{path}/{listed[0].id}", Pipeline), project_id=None)
+        return None
 
     async def _parents(self, repository: str, sha: str, fork: int | None = None) -> list[str]:
         return (await self.http.get(self._commit_path(repository, sha, fork), Commit)).parent_ids or []
@@ -206,3 +289,22 @@ class GitLabApi(ForgeApi):
     def _job_path(self, repository: str, job: str) -> str:
         fork, _, number = job.rpartition(":")
         return f"{self._project_path(repository, fork)}/jobs/{segment(number)}"
+
+
+def _summary(
+    where: ForgeName, sha: str, pipeline: Pipeline, members: list[shapes.CommitStatus]
+) -> list[Check]:
+    """Gives the result of a pipeline that has ended, as it would be without loopwarden's own status in it."""
+    jobs = [each.result for each in members if each.name != translation.STATUS_NAME]
+    result = shapes.result_of(pipeline.status)
+    if result == "fail" and jobs and "fail" not in jobs and len(jobs) < len(members):
+        result = "cancelled" if any(each.status == "canceled" for each in members) else "pass"
+    if result == "pending" or (result == "pass" and not jobs):
+        return []
+    ended, suite = translation.epoch_seconds(pipeline.finished_at), WorkflowRun(pipeline.id, "pipeline")
+    check = check_event(
+        where, sha, "pipeline", result, run=ended, url=pipeline.web_url, suite=suite, summary=True
+    )
+    if not (errors := (pipeline.yaml_errors or "")[: translation.MOST_TEXT]):
+        return [check]
+    return [translation.amended(check, output=errors, failures=[ReportedFailure(".gitlab-ci.yml", errors)])]

@@ -9,8 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loopwarden.evidence.noise import plain
+from loopwarden.evidence.tamper.configuration import is_configuration
+from loopwarden.evidence.tamper.languages import is_run_by_name
 from loopwarden.forges import translation
+from loopwarden.forges.providers import Revision
 from loopwarden.forges.translation import PullRequest, WorkflowRun, check_event
+from loopwarden.forges.transport import ForgeRefused
 from loopwarden.model.events import Check, CheckResult, Comment
 from loopwarden.model.names import ForgeName
 
@@ -53,6 +57,10 @@ class Pipeline(Struct):
     sha: str = ""
     project_id: int | None = None
     status: str = ""
+    finished_at: str | None = None
+    web_url: str | None = None
+    yaml_errors: str | None = None
+    user: User | None = None
 
 
 class BaseMergeRequest(Struct, kw_only=True):
@@ -115,6 +123,12 @@ class MergeRequest(BaseMergeRequest, kw_only=True):
 class Commit(Struct):
     id: str
     parent_ids: list[str] | None = None
+    authored_date: str | None = None
+
+    def as_revision(self) -> Revision:
+        return Revision(
+            self.id, self.parent_ids or [], authored=translation.epoch_seconds(self.authored_date)
+        )
 
 
 class Branch(Struct):
@@ -158,6 +172,13 @@ class CommitStatus(Job):
         return bool(self.target_url and not self.target_url.endswith(own))
 
 
+class TriggerJob(Job):
+    """A job that only starts another pipeline. It has no log."""
+
+    downstream_pipeline: Pipeline | None = None
+    failure_reason: str | None = None
+
+
 class JobDetails(Struct):
     name: str
     pipeline: Pipeline
@@ -193,8 +214,13 @@ class ChangedFile(Struct):
     diff: str = ""
     new_file: bool = False
     deleted_file: bool = False
+    too_large: bool = False
+    collapsed: bool = False
 
     def as_text(self) -> str:
+        left_out = not self.diff and (self.too_large or self.collapsed)
+        if left_out and (is_run_by_name(self.new_path) or is_configuration(self.new_path)):
+            raise ForgeRefused(f"GitLab finds the change to {self.new_path} too large to show")
         old = "/dev/null" if self.new_file else f"a/{self.old_path}"
         new = "/dev/null" if self.deleted_file else f"b/{self.new_path}"
         return f"diff --git a/{self.old_path} b/{self.new_path}\n--- {old}\n+++ {new}\n{self.diff}"
@@ -202,6 +228,7 @@ class ChangedFile(Struct):
 
 class Comparison(Struct):
     diffs: list[ChangedFile]
+    compare_timeout: bool = False
 
 
 class ReportCase(Struct):

@@ -60,7 +60,7 @@ class FailedJob:
 
 def failed_jobs(context: ForgeContext, head: Head) -> list[FailedJob]:
     """List them by cause and then by name. A workflow's result counts only if no job failed or is pending."""
-    jobs = [job for job in head.jobs.values() if not job.summary and job.aside != "forgiven"]
+    jobs = [job for job in head.jobs.values() if not job.summary and job.aside in (None, "replaced")]
     jobs_explain_it = any(job.failed or (job.pending is not None and not job.aside) for job in jobs)
     found = [
         _blame(context, head, slot)

@@ -20,6 +20,7 @@ from loopwarden.tracking.forge.context import (
     digest,
     shorten,
     stored_size,
+    unchecked,
 )
 from loopwarden.tracking.forge.jobs import MOST_JOBS, name_in
 from loopwarden.tracking.forge.selection import is_agent_author, names_an_agent, unwatched_pull
@@ -65,6 +66,13 @@ def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> Eve
     if has_new_details:
         return counted("the pull request's details were noted")
     return EventResult(Status.DUPLICATE, f"{head.sha[:7]} is already the head")
+
+
+def on_missing_diff(context: ForgeContext, sha: str, cause: str) -> EventResult:
+    head = context.state.head
+    if head and commit_key(head.sha) == commit_key(sha) and head.diff_asked is not None:
+        head.diff_asked, head.diff_missing = None, shorten(cause, 200)
+    return counted(f"the push of {sha[:7]} is {unchecked(cause[:200])}")
 
 
 def on_result(context: ForgeContext, event: Check | Log) -> EventResult:
@@ -141,7 +149,7 @@ def _job_names(head: Head) -> list[str]:
     reported = [
         name_in(slot)
         for slot, job in head.jobs.items()
-        if not job.summary and job.aside != "replaced" and (job.result or job.pending)
+        if not job.summary and job.aside in (None, "forgiven") and (job.result or job.pending)
     ]
     return reported if head.settled else reported + head.expected
 
@@ -240,4 +248,5 @@ def _read_diff(context: ForgeContext, head: Head) -> None:
     if context.state.strict:
         whole = head.diff_asked is not None and bool(facts.files)
         streaks.add_tampering(context.state.streak, facts.tampering, whole=whole)
+    head.diff_missing = None
     head.diff_asked, head.files = None, len(facts.files) or head.files

@@ -81,6 +81,10 @@ def commit_key(sha: str) -> str:
     return digest(sha.lower())
 
 
+def unchecked(cause: str) -> str:
+    return f"unchecked: its diff could not be fetched ({cause}), so it was not checked for tampering"
+
+
 def stored_size(value: object) -> int:
     return len(encode(value))
 

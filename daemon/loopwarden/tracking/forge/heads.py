@@ -19,7 +19,7 @@ from loopwarden.tracking.forge.blame import (
     recovered_jobs,
     with_first_cause,
 )
-from loopwarden.tracking.forge.context import CUT_MARK, ForgeContext, compact
+from loopwarden.tracking.forge.context import CUT_MARK, ForgeContext, compact, unchecked
 from loopwarden.tracking.forge.jobs import by_name, name_in
 from loopwarden.tracking.forge.selection import matches
 from loopwarden.tracking.progress import Trend
@@ -63,6 +63,13 @@ def assess(context: ForgeContext, head: Head) -> HeadResults:
             context.pull.failed = (context.pull.failed or context.now) if results.own else None
             context.pull.signature = results.own.signature if results.own else None
     return results
+
+
+def green_summary(context: ForgeContext, head: Head) -> str:
+    green, cause = f"CI is green on {head.sha[:7]}", head.diff_missing
+    if head.diff_asked is not None:
+        cause = f"it did not come within {context.limits.forge.log_seconds:g} seconds"
+    return f"{green}, but the push is {unchecked(cause)}" if cause else green
 
 
 def note_pending_jobs(context: ForgeContext, head: Head) -> None:
@@ -167,7 +174,8 @@ def _is_true_pass(context: ForgeContext, head: Head, failed: list[FailedJob]) ->
 
 def _is_running(job: CiJob) -> bool:
     """A summary can stay pending for ever, and a late event can look like a re-run, so neither counts."""
-    return job.pending is not None and not job.summary and (job.result is None or job.newest is not None)
+    is_awaited = job.blocked or not job.summary
+    return job.pending is not None and is_awaited and (job.result is None or job.newest is not None)
 
 
 def _missing_checks(context: ForgeContext, head: Head) -> list[str]:

@@ -53,15 +53,14 @@ def passed_jobs(head: Head) -> set[str]:
 
 def update(head: Head, job: CiJob, check: Check, now: int) -> Novelty:
     novelty = _update_job(job, check, _run_number(head, check.run), now)
+    job.blocked |= check.blocked
+    job.chore |= check.chore
     if check.suite is not None and (check.workflow or check.trigger):
         known = head.suites.get(check.suite, SuiteKey())
         workflow, trigger = (text and digest(text) for text in (check.workflow, check.trigger))
-        touch(
-            head.suites,
-            check.suite,
-            SuiteKey(known.workflow or workflow, known.trigger or trigger),
-            _MOST_SUITES,
-        )
+        # A job may know its workflow only by the name of the run, so the suite's own report outranks it.
+        workflow = (workflow or known.workflow) if check.summary else (known.workflow or workflow)
+        touch(head.suites, check.suite, SuiteKey(workflow, known.trigger or trigger), _MOST_SUITES)
     _set_aside_jobs(head)
     return novelty
 
@@ -75,13 +74,26 @@ def _set_aside_jobs(head: Head) -> None:
         for job in namesakes:
             if any(_replaces(head, other, job) for other in namesakes):
                 job.aside = "replaced"
+    summaries = [job for job in head.jobs.values() if job.summary and _suite_of(head, job).workflow]
+    for job in summaries:
+        # Each run of a workflow may have a name of its own.
+        if any(_replaces(head, other, job) for other in summaries):
+            job.aside = "replaced"
+    chores = {job.suite for job in head.jobs.values() if job.chore} - {None}
+    for job in head.jobs.values():
+        if job.suite in chores:
+            job.aside = "chore"
+
+
+def _suite_of(head: Head, job: CiJob) -> SuiteKey:
+    return head.suites.get(job.suite or 0, SuiteKey())
 
 
 def _replaces(head: Head, other: CiJob, job: CiJob) -> bool:
     """Two suites count as runs of one workflow unless they are known to differ."""
     if other.result not in ("pass", "fail") or (other.suite or 0) <= (job.suite or 0):
         return False
-    one, two = (head.suites.get(each.suite or 0, SuiteKey()) for each in (other, job))
+    one, two = _suite_of(head, other), _suite_of(head, job)
     pairs = (one.workflow, two.workflow), (one.trigger, two.trigger)
     return not any(this and that and this != that for this, that in pairs)
 

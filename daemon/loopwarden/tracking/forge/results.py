@@ -64,6 +64,8 @@ def _record_log(context: RuleContext, head: Head, log: Log) -> EventResult:
         return counted(f"there is no log of {job.name}: {log.missing[:200]}")
     if triage := context.facts.triage:
         _attach_evidence(head, job, triage, _names_cause(triage))
+    if origin := head.origins.get(slot):
+        origin.missing = None
     job.unread = None
     return counted(f"the log of {job.name} was read")
 

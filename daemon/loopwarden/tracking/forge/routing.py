@@ -101,6 +101,8 @@ def track(context: ForgeContext, addressed: ForgeName) -> EventResult:
     event = context.event
     if isinstance(event, events.Reopen):
         return counted("reopened") if _reopen(context) else ignored("it was not closed")
+    if isinstance(event, Commit) and event.diff_missing is not None:
+        return commits.on_missing_diff(context, event.sha, event.diff_missing)
     if isinstance(event, Commit):
         result = commits.on_commit(context, event, about_pull=addressed.number is not None)
         return result._replace(unjudged=event.sha) if context.is_pull and context.pull.unwatched else result

@@ -108,7 +108,7 @@ def retire(context: ForgeContext, head: Head) -> None:
 
 def _is_mended(streak: HeadHistory, head: Head) -> bool:
     """True if every job that failed last time has truly passed, whatever the other jobs are doing."""
-    untampered = not streak.tampering and head.diff_asked is None
+    untampered = not streak.tampering and head.diff_asked is None and head.diff_missing is None
     return streak.last is not None and untampered and passed_jobs(head).issuperset(streak.last.jobs)
 
 
@@ -129,7 +129,8 @@ def _add_red_head(context: ForgeContext, head: Head, failure: HeadFailure) -> No
     remember(streak.files, [head.files or 0], _MOST_COMPARED)
     streak.passed = sorted(passed_jobs(head).union(streak.passed))[:MOST_JOBS]
     streak.last = failure
-    if not streak.tampering:
+    # If this head's diff was never read, the next one reaches back over it.
+    if not streak.tampering and head.diff_asked is None and head.diff_missing is None:
         streak.untampered, streak.untampered_signature = head.sha, failure.signature
 
 
