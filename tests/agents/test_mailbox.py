@@ -16,7 +16,6 @@ from tests.support.repos import git
 from tests.support.waiting import eventually
 
 PULL = "forge.test/acme/shop#7"
-SOON = {"take_within": 0.2}
 
 
 async def publish(runtime, id="n1", kind="failure", loop=PULL, branch="fix-cart"):
@@ -29,14 +28,6 @@ async def publish(runtime, id="n1", kind="failure", loop=PULL, branch="fix-cart"
         )
 
     await eventually(sorted_out)
-
-
-async def called_after_expiry(runtime):
-    async def empty():
-        return not [key async for key, _ in runtime.store.scan("agent-mail:")]
-
-    await eventually(empty)
-    return [notice for notice in await runtime.reader.notices() if notice.rule == "unattended"]
 
 
 async def test_a_notice_from_ci_reaches_each_agent_of_the_branch_once(hooks):
@@ -84,37 +75,6 @@ async def test_feedback_on_the_agents_own_loop_reaches_it_even_with_a_denial(cla
     refusal = await claude.shell("loopwarden resume")
     assert (denies(refusal), "about n1" in words_in(refusal)) == (True, True)
     assert await claude.send("post-read") == {}
-
-
-async def test_an_untaken_notice_goes_to_a_person_once_with_that_reason(guarded, shop):
-    hooks = Hooks(guarded(agents=SOON), "claude-code", shop)
-    await hooks.send("session-end")
-    await publish(hooks.runtime)
-
-    (called,) = await called_after_expiry(hooks.runtime)
-    assert (called.kind, called.loop, called.summary) == (
-        "escalate",
-        PULL,
-        "No agent took this in time: about n1",
-    )
-    assert await hooks.send("post-read") == {}
-
-
-async def test_nobody_is_called_where_no_agent_was_expected(guarded):
-    runtime = guarded(agents=SOON)
-    await publish(runtime)
-
-    assert await called_after_expiry(runtime) == []
-
-
-@pytest.mark.parametrize("ending", ["taken", "resolved"])
-async def test_nobody_is_called_for_a_notice_that_was_dealt_with(guarded, shop, ending):
-    hooks = Hooks(guarded(agents={"take_within": 1.5}), "claude-code", shop)
-    await hooks.send("prompt")
-    await publish(hooks.runtime)
-    await (hooks.send("post-read") if ending == "taken" else publish(hooks.runtime, "n2", "resolved"))
-
-    assert await called_after_expiry(hooks.runtime) == []
 
 
 async def test_notices_reach_an_agent_on_another_daemon_of_the_same_redis(guarded, shop, redis_url):

@@ -1,11 +1,10 @@
-"""Delivers notices from CI and schedules to agents on any machine, or to a person if no agent takes them."""
+"""Delivers notices from CI and schedules to agents on any machine, and times each notice's wait for one."""
 
 import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -16,15 +15,22 @@ from msgspec.structs import replace
 from loopwarden.agents.calls import WAKE_UP, HookProcess
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import LooseJson
-from loopwarden.agents.sessions import EXPECTED_PREFIX, Session, Sessions, StoredSessionState, addresses_of
+from loopwarden.agents.sessions import (
+    EXPECTED_PREFIX,
+    UNHOOKED,
+    Session,
+    Sessions,
+    StoredSessionState,
+    addresses_of,
+)
 from loopwarden.engine.consumers import acknowledge, consume
 from loopwarden.engine.documents import Collection, notice_in, standing_notice
-from loopwarden.engine.publish import add_notice, notice_id
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import Unreachable
 from loopwarden.model.bounded import remember
+from loopwarden.model.events import Tick
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name, without_case
-from loopwarden.model.notices import SEEN_BEFORE, Kind, Notice
+from loopwarden.model.notices import FOR_AN_AGENT, SEEN_BEFORE, UNATTENDED, Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.store.protocol import NOTICES, Conflict, Entry, Receipt, Transaction, Write
 from loopwarden.workspace.commands import run_command
@@ -33,18 +39,16 @@ from loopwarden.workspace.places import Location
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2.0
-UNHOOKED = "mcp"
-"""The client name of an agent that has no hooks, and asks for its notices over MCP."""
-UNATTENDED = "unattended"
-
+_GRACE_SECONDS = 30.0
 _GROUP = "agents"
 _PREFIX = "agent-mail:"
 _TIMER = "agent-mail"
+_UNTAKEN_TIMER = "untaken"
+"""Holds ``ID LOOP`` for each notice that asks for work, under the time at which it was published."""
 _SCHEDULES = "schedules"
 """The address that all schedules share. Each message names its schedule's folder."""
 _WEEK = 7 * 86400.0
 _MAX_MESSAGES = 100
-_FOR_THE_AGENT = (Kind.FAILURE, Kind.FEEDBACK, Kind.WARN, Kind.STOP)
 
 
 class Message(Struct, kw_only=True):
@@ -57,8 +61,7 @@ class Message(Struct, kw_only=True):
 
     @property
     def asks_for_work(self) -> bool:
-        """False for good news and hints, which can wait, and for an escalation, which is a person's job."""
-        return self.notice.kind in _FOR_THE_AGENT and self.notice.rule != SEEN_BEFORE
+        return self.notice.kind in FOR_AN_AGENT and self.notice.rule != SEEN_BEFORE
 
     def is_for(self, session: StoredSessionState) -> bool:
         if self.notice.id in session.delivered or (self.taken and session.started > self.posted):
@@ -92,7 +95,7 @@ class Mailbox:
         """Mark the messages as taken. They stay until they are due, for other agents on the branch."""
         ids = {message.notice.id for message in messages}
 
-        def mark_taken(box: _Box, _: Transaction) -> None:
+        def mark_taken(box: _Box) -> None:
             for message in box.messages:
                 message.taken |= message.notice.id in ids
 
@@ -110,11 +113,18 @@ class Mailbox:
         await consume(self._store, NOTICES, _GROUP, self._runtime.site, self._post_all)
 
     async def escalate_untaken(self) -> None:
-        """Escalate the messages that no agent took in time. This runs for ever."""
+        """Escalate the notices that no agent took in time, and drop old messages. This runs for ever."""
+        wait, redis = self._settings.take_within, self._runtime.settings.redis
+        # Nobody could take a notice while the daemon or its store was down, so agents get time to reconnect.
+        await asyncio.sleep(min(_GRACE_SECONDS, wait))
         while True:
-            for address, _ in await self._store.due(_TIMER, time.time()):
+            for address, _ in (expired := await self._store.due(_TIMER, time.time())):
                 await self._expire(address)
-            await asyncio.sleep(min(20.0, self._settings.take_within / 4))
+            overdue = []
+            if not (redis.url and redis.guest):  # On a team, the team's `take_within` holds.
+                overdue = await self._store.due(_UNTAKEN_TIMER, await self._store.now() - wait)
+            await asyncio.gather(*(self._escalate(timer) for timer, _ in overdue))
+            await asyncio.sleep(0 if expired or overdue else min(20.0, wait / 4))
 
     async def publish_schedules(self) -> None:
         """Store each schedule's folder: the daemon that routes its notices may not have the schedule."""
@@ -124,20 +134,25 @@ class Mailbox:
             await asyncio.sleep(_WEEK / 7)
 
     async def _post_all(self, entries: Sequence[Entry]) -> None:
+        timers = Transaction()
         for entry in entries:
+            if (notice := notice_in(entry)) is None:
+                continue
+            if notice.kind in FOR_AN_AGENT:
+                timers.due[_UNTAKEN_TIMER, f"{notice.id} {notice.loop}"] = entry.arrived
             recent = time.time() - entry.arrived < self._settings.expect_for
-            if recent and (message := await self._message_for(entry)):
+            if recent and (message := await self._message_for(notice)):
                 await self._change(message.address, partial(_add, message))
                 self._posted.set()
                 self._posted = asyncio.Event()
+        if timers.due:
+            timers.even_if_full = True
+            await self._store.commit(timers)
         await acknowledge(self._store, [Receipt(NOTICES, _GROUP, entry.id) for entry in entries])
 
-    async def _message_for(self, entry: Entry) -> Message | None:
-        if (notice := notice_in(entry)) is None:
-            return None
-        address, folder = await self._address_for(notice), None
+    async def _message_for(self, notice: Notice) -> Message | None:
+        address, folder = await self._address_for(notice), await self._folder_of(notice.loop)
         if notice.loop.startswith(SCHEDULE_PREFIX):
-            folder = await self._folder_of(notice.loop.removeprefix(SCHEDULE_PREFIX))
             address = _SCHEDULES if folder else None
         if address is None or notice.rule == UNATTENDED or notice.repeats or notice.sink:
             return None
@@ -154,38 +169,60 @@ class Mailbox:
         expected = (await self._store.load([EXPECTED_PREFIX + each for each in addresses])).documents
         return min(addresses, key=lambda each: EXPECTED_PREFIX + each not in expected, default=None)
 
-    async def _folder_of(self, name: str) -> str | None:
+    async def _folder_of(self, loop: str) -> str | None:
+        """Return the folder in which a schedule runs, or None for any other loop."""
+        if (name := loop.removeprefix(SCHEDULE_PREFIX)) == loop:
+            return None
         if schedule := self._runtime.settings.schedules.get(name):
             return str(schedule.path.resolve())
         published = await self._folders.get(name)
         return published.path if published else None
 
+    async def _escalate(self, timer: str) -> None:
+        """The engine decides, so a notice is escalated once however many daemons find it overdue."""
+        notice_id, _, name = timer.partition(" ")
+        if await self._awaits_an_agent(name, notice_id):
+            overdue = Tick(loop=name, id=f"untaken:{notice_id}", notice=notice_id, actor="clock")
+            await self._runtime.engine.submit(overdue)
+        await self._store.commit(Transaction(due={(_UNTAKEN_TIMER, timer): None}))
+
     async def _expire(self, address: str) -> None:
+        """Drop the messages that are due, but keep those that an agent still has to come back for."""
         now = time.time()
         body = (await self._store.load([_PREFIX + address])).body_of(_PREFIX + address)
-        due = [message for message in _decode(body).messages if message.due <= now] if body else []
-        expected = {message.notice.id: await self._is_expected(message) for message in due}
+        due = [message.notice for message in _decode(body).messages if message.due <= now] if body else []
+        kept = {notice.id: await self._awaits_an_agent(notice.loop, notice.id) for notice in due}
 
-        def expire(box: _Box, commit: Transaction) -> None:
+        def expire(box: _Box) -> None:
+            box.messages = [message for message in box.messages if kept.get(message.notice.id, True)]
             for message in box.messages:
-                if expected.get(message.notice.id) and message.asks_for_work and not message.taken:
-                    add_notice(commit, _for_a_person(message))
-            box.messages = [message for message in box.messages if message.notice.id not in expected]
+                if message.notice.id in kept:
+                    message.due = now + self._settings.take_within
 
         await self._change(address, expire)
 
-    async def _is_expected(self, message: Message) -> bool:
-        places = [message.folder, *Path(message.folder).parents] if message.folder else [message.address]
+    async def _awaits_an_agent(self, name: str, notice_id: str) -> bool:
+        """True if nobody has taken the notice, it still asks for work, and an agent is expected to do it."""
+        loop = await self._runtime.reader.loop(name)
+        untaken = next((each for each in loop.untaken if each.id == notice_id), None) if loop else None
+        if untaken is None:
+            return False
+        if untaken.overdue or untaken.without_hooks:
+            return True
+        notice = await self._runtime.reader.untaken_notice(notice_id)
+        places: list[object] = [(notice and await self._address_for(notice)) or name]
+        if folder := await self._folder_of(name):
+            places = [folder, *Path(folder).parents]
         return bool((await self._store.load([f"{EXPECTED_PREFIX}{place}" for place in places])).documents)
 
-    async def _change(self, address: str, change: Callable[[_Box, Transaction], None]) -> None:
-        """Commit the changed box, its timer and whatever ``change`` adds in one transaction."""
+    async def _change(self, address: str, change: Callable[[_Box], None]) -> None:
+        """Commit the changed box and its timer in one transaction."""
         key = _PREFIX + address
         while True:
             loaded = await self._store.load([key])
             box = _decode(old) if (old := loaded.body_of(key)) else _Box()
             commit = Transaction(versions={key: loaded.version_of(key)})
-            change(box, commit)
+            change(box)
             body = msgspec.json.encode(box) if box.messages else None
             commit.writes[key] = Write(body, self._settings.take_within + _WEEK)
             commit.due[_TIMER, address] = min((message.due for message in box.messages), default=None)
@@ -307,12 +344,10 @@ def _address_of(notice: Notice) -> str | None:
     return f"{host}/{owner}/{repository}@{branch}" if owner else f"{name.repository}@{branch}"
 
 
-def _add(new: Message, box: _Box, _: Transaction) -> None:
+def _add(new: Message, box: _Box) -> None:
     if any(message.notice.id == new.notice.id for message in box.messages):
         return
     outdated = [message for message in box.messages if _outdates(new.notice, message.notice)]
-    # The earliest deadline stays, so that a series of failures cannot postpone the escalation for ever.
-    new.due = min([new.due, *(old.due for old in outdated if old.asks_for_work and not old.taken)])
     box.messages = [message for message in box.messages if message not in outdated]
     remember(box.messages, [new], _MAX_MESSAGES)
 
@@ -323,19 +358,6 @@ def _outdates(new: Notice, old: Notice) -> bool:
     if old.kind is Kind.FEEDBACK:
         return new.kind is Kind.DONE
     return new.kind in (old.kind, Kind.RESOLVED, Kind.DONE) or old.kind in (Kind.RESOLVED, Kind.DONE)
-
-
-def _for_a_person(message: Message) -> Notice:
-    notice = message.notice
-    return replace(
-        notice,
-        id=notice_id(UNATTENDED, notice.id),
-        time=datetime.now(UTC),
-        kind=Kind.ESCALATE,
-        rule=UNATTENDED,
-        summary=f"No agent took this in time: {notice.summary}",
-        next="The agent that worked here has ended, is busy, or could not be woken. Prompt it, or take over.",
-    )
 
 
 _decode = msgspec.json.Decoder(_Box).decode

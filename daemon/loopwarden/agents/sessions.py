@@ -22,6 +22,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import Transcript
 from loopwarden.engine.runtime import Runtime
 from loopwarden.model.bounded import touch
+from loopwarden.model.events import Ack
 from loopwarden.model.names import without_case
 from loopwarden.model.notices import Notice
 from loopwarden.store.protocol import StoreDown, Transaction, Write
@@ -32,6 +33,9 @@ from loopwarden.workspace.versions import Versions
 
 EXPECTED_PREFIX = "agent-expected:"
 """A key of this prefix and an address or a folder exists while an agent is expected to work there."""
+
+UNHOOKED = "mcp"
+"""The client name of an agent that has no hooks, and asks for its notices over MCP."""
 
 _SESSION_PREFIX = "agent-session:"
 _LATEST_PREFIX = "agent-heard:"
@@ -175,17 +179,24 @@ class Sessions:
             record.loop, record.root, record.addresses = loop, str(location.root), addresses_of(location)
             self.save(session)
 
-    def mark_delivered(self, session: Session, notice_id: str) -> bool:
-        """Record that the session got this notice. Return False if it had it already."""
-        if notice_id in session.record.delivered:
+    def mark_delivered(self, session: Session, notice: Notice, subagent: str = "") -> bool:
+        """Record that the session got this notice, also in the timeline. Return False if it had it before."""
+        record, key = session.record, delivery_key(notice.id, subagent)
+        if key in record.delivered:
             return False
-        session.record.delivered = [*session.record.delivered[-_MAX_DELIVERED:], notice_id]
+        record.delivered = [*record.delivered[-_MAX_DELIVERED:], key]
         self.save(session)
+        if notice.id:
+            actor = f"{session.name}/{subagent[:200]}" if subagent else session.name
+            source = "mcp" if record.client == UNHOOKED else f"hook:{record.client}"
+            self._runtime.engine.submit_later(
+                Ack(loop=notice.loop, notice=notice.id, actor=actor, source=source)
+            )
         return True
 
     def deliver(self, session: Session, notices: Iterable[Notice]) -> list[Notice]:
         """Return the notices that the session has not had yet, and mark them as delivered."""
-        return [notice for notice in notices if self.mark_delivered(session, notice.id)]
+        return [notice for notice in notices if self.mark_delivered(session, notice)]
 
     def save(self, session: Session) -> None:
         session.saved_at = time.time()
@@ -307,6 +318,11 @@ class HookContext:
         digest = blake2b(identity.encode(errors="replace"), digest_size=10).hexdigest()
         source, came_from = f"hook:{self.client.name}", self.came_from.get(loop, "")
         return EventFields(loop=loop, id=digest, actor=self.actor, source=source, came_from=came_from)
+
+
+def delivery_key(notice_id: str, subagent: str) -> str:
+    """A subagent has its own context, so it gets a notice even if its parent already has."""
+    return f"{notice_id}{subagent[:40]}"
 
 
 def addresses_of(location: Location) -> list[str]:

@@ -38,6 +38,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "rollback": "edits:rollback",
         "reset": "steering:reset",
         "resume": "steering:resume",
+        "ack": "steering:ack",
         "wrong": "steering:wrong",
         "open": "steering:open_",
         "extend": "steering:extend",

@@ -56,6 +56,19 @@ def resume(loop: LoopRef, reason: str, as_json: bool) -> None:
     print_result(send(_existing(loop), "resume", reason=reason), as_json)
 
 
+@click.command(epilog=example("loopwarden ack 3f9c1a7e52d04b68"))
+@click.argument("notice", metavar="ID")
+@click.option("--actor", metavar="NAME", help="Who takes it, for the timeline. By default, you.")
+@json_option
+def ack(notice: str, actor: str | None, as_json: bool) -> None:
+    """Acknowledge a notice, so that it does not become unattended, or leaves the inbox.
+
+    It lifts no stop. `loopwarden notices --json` and `loopwarden inbox` show the ids.
+    """
+    event = {"type": "ack", "notice": notice.strip(), "actor": actor or "person", "source": "cli"}
+    print_result(Client().emit([event])[0], as_json)
+
+
 @click.command("open", epilog=example('loopwarden open --goal "The tests pass" --check "pytest -q" --max 3'))
 @loop_argument
 @click.option("--goal", required=True, help="What done looks like.")

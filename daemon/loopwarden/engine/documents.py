@@ -13,7 +13,7 @@ from loopwarden.model.arrivals import Record
 from loopwarden.model.forge_state import NAMES_PREFIX, RepositoryAlias, RepositoryNames, alias_key
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
-from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.notices import NOTICE_PREFIX, Kind, Notice, NoticeRecord
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.upgrade import read_loop
 from loopwarden.store.protocol import BEGINNING, NOTICES, Conflict, Entry, Store, Transaction, Write
@@ -92,11 +92,12 @@ class LoopReader:
         return [read_loop(document.body) for document in found.documents.values()]
 
     async def escalated(self) -> AsyncIterator[Loop]:
+        """Yields the loops that wait for a person, including the unattended ones."""
         async for _, document in self._store.scan(LOOP_PREFIX):
             # Few loops are escalated, and searching the bytes is far cheaper than decoding each loop.
             if _ESCALATE in document.body:
                 loop = read_loop(document.body)
-                if loop.standing.verdict is Verdict.ESCALATE:
+                if loop.shown.verdict is Verdict.ESCALATE:
                     yield loop
 
     async def repository_names(self, home: str) -> list[str]:
@@ -147,6 +148,12 @@ class LoopReader:
         async for entry in self.entries(NOTICES, after, follow):
             if notice := notice_in(entry):
                 yield entry.id, notice
+
+    async def untaken_notice(self, notice_id: str) -> Notice | None:
+        """Returns a notice that waits or waited for an agent, without searching the stream."""
+        key = NOTICE_PREFIX + notice_id
+        body = (await self._store.load([key])).body_of(key)
+        return msgspec.json.decode(body, type=NoticeRecord).notice if body else None
 
     async def notices(self, loop: str | None = None) -> list[Notice]:
         return [notice async for _, notice in self.notices_after(BEGINNING) if loop in (None, notice.loop)]

@@ -105,6 +105,10 @@ class Engine:
         await self.settle([submission])
         return submission.outcomes
 
+    def submit_later(self, event: Event) -> None:
+        """Queues a small event ahead of all later ones, for a caller that must not wait for the store."""
+        self.settle([Submission([admit(event, uuid4().hex[:20], datetime.now(UTC))])])
+
     async def offer(self, *events: Event | Dismissal) -> list[Outcome]:
         """Works like ``submit``, but raises instead of waiting for a store that is down."""
         if self.trouble is not None:

@@ -1,4 +1,4 @@
-"""What waits for a person: stored questions, and every escalated loop."""
+"""What waits for a person: stored questions, and every escalated or unattended loop."""
 
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -11,14 +11,14 @@ from loopwarden.engine.documents import Collection, LoopReader
 from loopwarden.engine.engine import Engine
 from loopwarden.errors import BadInput
 from loopwarden.evidence.secrets import masked
-from loopwarden.model.events import Approve, Event, Extend, Resume
-from loopwarden.model.loop import Loop
+from loopwarden.model.events import Ack, Approve, Event, Extend, Resume
+from loopwarden.model.loop import Loop, Unattended
 from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.model.status import LoopStatus, describe
 from loopwarden.store.protocol import Store
 
-ItemKind = Literal["escalation", "blocked", "gate", "pilot", "approval", "follow-up"]
+ItemKind = Literal["escalation", "blocked", "gate", "pilot", "approval", "follow-up", "unattended"]
 Action = Literal["approve", "retry", "dismiss", "resume", "extend"]
 
 _ANSWERED_SECONDS = 90 * 86400.0
@@ -99,7 +99,8 @@ class Inbox:
     async def waiting(self) -> list[InboxItem]:
         """The unanswered items, oldest first. A stored item about an escalation replaces the loop's own."""
         stored = list((await self._items.all()).values())
-        escalated = {loop.name: loop async for loop in self._loops.escalated()}
+        waiting = [loop async for loop in self._loops.escalated()]
+        escalated = {loop.name: loop for loop in waiting if not loop.unattended}
         covered = {
             item.loop
             for item in stored
@@ -110,6 +111,7 @@ class Inbox:
         unanswered = (item for item in stored if not item.answer)
         items = [item for item in unanswered if item.kind != "escalation" or item.loop in escalated]
         items += [_item_for(loop) for name, loop in escalated.items() if name not in covered]
+        items += [await self._unattended_item(loop, loop.unattended) for loop in waiting if loop.unattended]
         loops = await self._loops.loops_named({item.loop for item in items} - escalated.keys())
         owners = {loop.name: loop.owner for loop in (*loops, *escalated.values())}
         for item in items:
@@ -141,6 +143,20 @@ class Inbox:
     async def acknowledge(self, owner: str, identifier: str) -> None:
         await self._new_answers.update(owner, lambda new: None if new == _NewAnswer(identifier) else new)
 
+    async def _unattended_item(self, loop: Loop, unattended: Unattended) -> InboxItem:
+        """The item has the id of the notice that nobody took, so `loopwarden ack` takes that id too."""
+        notice = await self._loops.untaken_notice(unattended.notice)
+        return InboxItem(
+            id=unattended.notice,
+            kind="unattended",
+            loop=loop.name,
+            summary=unattended.finding.summary,
+            evidence=notice.evidence if notice else [],
+            time=datetime.fromtimestamp(unattended.since, UTC),
+            actions=["dismiss", "resume"] if loop.standing.verdict.halts else ["dismiss"],
+            report=loop.report,
+        )
+
     async def _find(self, identifier: str) -> InboxItem:
         items = await self.waiting()
         exact = [item for item in items if item.id == identifier]
@@ -159,10 +175,16 @@ def _item_for(loop: Loop) -> InboxItem:
 
 def _event_for_answer(item: InboxItem, loop: Loop, answer: Answer) -> Event | None:
     """The event that lifts the loop's escalation, if it still has one and the answer lifts it."""
-    escalated = loop.standing.verdict is Verdict.ESCALATE
-    if not escalated or answer.action == "dismiss" or item.kind not in _ESCALATION_KINDS:
-        return None
     person: dict[str, Any] = {"loop": loop.name, "actor": answer.by or "person", "source": "inbox"}
+    if item.kind == "unattended" and loop.unattended:
+        if answer.action == "dismiss":
+            return Ack(notice=loop.unattended.alarm, **person)
+    elif (
+        loop.standing.verdict is not Verdict.ESCALATE
+        or answer.action == "dismiss"
+        or item.kind not in _ESCALATION_KINDS
+    ):
+        return None
     if answer.action == "extend":
         if answer.max is None:
             raise BadInput("`max` is missing: say how many iterations are allowed in all")

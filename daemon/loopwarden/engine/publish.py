@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.finding import Finding
-from loopwarden.model.notices import Notice
+from loopwarden.model.notices import NOTICE_PREFIX, UNATTENDED, Notice, NoticeRecord
 from loopwarden.model.outcomes import Outcome, Verdict
 from loopwarden.model.policy import Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for
@@ -34,6 +34,7 @@ JOBS_PREFIX = "jobs:"
 ALARM_PREFIX = "alarm:"
 _LONGEST_RETRY_SECONDS = 1.0
 _SEEN_SECONDS = 86400.0
+_NOTICE_SECONDS = 30 * 86400.0
 _ESCALATED_SECONDS = 10 * 365 * 86400.0
 """An escalated loop waits for a person, so in practice it must never expire."""
 
@@ -50,6 +51,9 @@ def notice_id(*occasion: str) -> str:
 def add_notice(commit: Transaction, notice: Notice) -> None:
     """Publishes the notice if and when the commit is applied."""
     commit.entries.append((NOTICES, {"notice": _encode(notice)}))
+    # A decision brings its own, fuller record.
+    record = Write(_encode(NoticeRecord.of(notice)), _NOTICE_SECONDS)
+    commit.writes.setdefault(NOTICE_PREFIX + notice.id, record)
 
 
 async def publish(store: Store, notice: Notice) -> None:
@@ -97,7 +101,7 @@ def as_commit(decision: Decision, retention: RetentionSettings) -> Transaction:
     )
     for name, loop in decision.loops.items():
         commit.due[DEADLINES, name] = loop.deadline
-        if loop.standing.verdict is Verdict.ESCALATE and (write := commit.writes.get(LOOP_PREFIX + name)):
+        if loop.shown.verdict is Verdict.ESCALATE and (write := commit.writes.get(LOOP_PREFIX + name)):
             commit.writes[LOOP_PREFIX + name] = Write(write.body, _ESCALATED_SECONDS)
     commit.entries += [(OUTCOMES, {"outcome": _encode(outcome)}) for outcome in decision.outcomes]
     for notice in decision.notices:
@@ -150,7 +154,9 @@ def alarm_causes(
 
 def _index_of_last_alarm(stored_loop: bytes | None, outcomes: list[Outcome]) -> int | None:
     first = msgspec.json.decode(stored_loop or b"{}", type=_StandingOnly).standing
-    states = [(first.verdict, first.rule), *((each.verdict, each.rule) for each in outcomes)]
+    states = [(first.verdict, first.rule)]
+    for each in outcomes:  # An unattended loop keeps its standing, and so the cause of that standing.
+        states.append(states[-1] if each.rule == UNATTENDED else (each.verdict, each.rule))
     raised = [at for at, outcome in enumerate(outcomes) if outcome.rule and states[at] != states[at + 1]]
     return raised[-1] if raised else None
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 __all__ = [
+    "Ack",
     "Amount",
     "Approve",
     "Attempt",
@@ -67,6 +68,8 @@ class Sender(StrEnum):
 
     HOOK = "hook"
     MCP = "mcp"
+    AGENT = "agent"
+    CLI = "cli"
     WATCHER = "watcher"
     TRACK = "track"
     DRIVER = "driver"
@@ -76,7 +79,7 @@ class Sender(StrEnum):
 
     @property
     def is_agent(self) -> bool:
-        return self is Sender.HOOK or self is Sender.MCP
+        return self in (Sender.HOOK, Sender.MCP, Sender.AGENT)
 
 
 @lru_cache(maxsize=256)
@@ -323,6 +326,14 @@ class Known(BaseEvent, kw_only=True):
 
 class Tick(BaseEvent, kw_only=True):
     schedule: Label | None = None
+    notice: Label | None = None
+    """The notice whose time to be taken by an agent has run out."""
+
+
+class Ack(BaseEvent, kw_only=True):
+    loop: Label = ""
+    """It may be left out, because the notice has a loop."""
+    notice: Name
 
 
 Event = (
@@ -349,4 +360,5 @@ Event = (
     | Tick
     | Approve
     | Wrong
+    | Ack
 )

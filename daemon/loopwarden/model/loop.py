@@ -10,6 +10,7 @@ from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState, PageCursor
 from loopwarden.model.history import AttemptCounter
+from loopwarden.model.notices import Kind
 from loopwarden.model.triage import Triage
 
 __all__ = ["Contract", "Flapping", "Loop", "LoopKind"]
@@ -48,6 +49,28 @@ class Override(Struct, array_like=True):
     rule: str
     command: str
     by: str | None
+
+
+class UntakenNotice(Struct, array_like=True):
+    """A notice that asks an agent for work, and that nobody has taken yet."""
+
+    id: str
+    kind: Kind
+    head: int
+    """A hash of the loop's head when the notice was published."""
+    without_hooks: bool
+    """A bot or a program works in the loop, so an agent is expected even if no hook has spoken."""
+    overdue: bool = False
+
+
+class Unattended(Struct):
+    """The escalation of a notice that no agent took in time."""
+
+    finding: Finding
+    notice: str
+    alarm: str
+    """The id of the ``escalate`` notice that told a person."""
+    since: float
 
 
 class Loop(Struct, kw_only=True, omit_defaults=True):
@@ -95,3 +118,10 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     """The latest ones, oldest first."""
     results: PageCursor | None = None
     """Where a schedule's next run is recorded."""
+    untaken: list[UntakenNotice] = []
+    unattended: Unattended | None = None
+
+    @property
+    def shown(self) -> Finding:
+        """The verdict that is reported. While the loop is unattended it is not the one that denies calls."""
+        return self.unattended.finding if self.unattended else self.standing

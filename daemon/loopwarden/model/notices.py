@@ -11,6 +11,9 @@ __all__ = ["SEEN_BEFORE", "Kind", "Notice", "as_text"]
 
 SEEN_BEFORE = "seen-before"
 """The rule of a notice that offers an earlier solution."""
+UNATTENDED = "unattended"
+"""The rule of an escalation about a notice that no agent took in time."""
+NOTICE_PREFIX = "notice:"
 
 
 class Kind(StrEnum):
@@ -24,6 +27,10 @@ class Kind(StrEnum):
     DIGEST = "digest"
     TEST = "test"
     HEALTH = "health"
+
+
+FOR_AN_AGENT = (Kind.FAILURE, Kind.FEEDBACK, Kind.WARN, Kind.STOP)
+"""The kinds that ask an agent for work. Good news can wait, and an escalation is a person's job."""
 
 
 class Notice(Struct, kw_only=True):
@@ -49,6 +56,22 @@ class Notice(Struct, kw_only=True):
     """Only in a ``health`` notice: the part of the daemon that it is about, such as ``sink:team``."""
     owner: str | None = None
     """The person whose loop it is about."""
+
+
+class NoticeRecord(Struct, kw_only=True, omit_defaults=True):
+    """What is stored under a notice's id, so that an ``ack`` needs nothing but that id."""
+
+    loop: str = ""
+    kind: Kind | None = None
+    repeats: str | None = None
+    takers: list[int] = []
+    """A hash of each actor that was given the notice, or has acknowledged it."""
+    notice: Notice | None = None
+    """The whole notice, if a person gets it when no agent takes it."""
+
+    @classmethod
+    def of(cls, notice: Notice) -> "NoticeRecord":
+        return cls(loop=notice.loop, kind=notice.kind, repeats=notice.repeats)
 
 
 def as_text(notice: Notice) -> str:

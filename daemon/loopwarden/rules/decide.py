@@ -15,7 +15,7 @@ from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
 from loopwarden.rules import verdicts
-from loopwarden.tracking import history, owners
+from loopwarden.tracking import history, notices, owners
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
 from loopwarden.tracking.worktree.repeats import seen_key
@@ -133,25 +133,29 @@ class _Batch:
         return decision
 
     def _judge(self, arrival: Arrival) -> None:
-        context, event = RuleContext(arrival, self._documents, self._policy), arrival.event
-        result = verdicts.apply(context)
-        if result.status is Status.COUNTED:
+        if (event := notices.addressed(arrival.event, self._documents)) is not arrival.event:
+            arrival = msgspec.structs.replace(arrival, event=event)
+        context = RuleContext(arrival, self._documents, self._policy)
+        about_a_notice = notices.track(context)
+        result = about_a_notice or verdicts.apply(context)
+        if result.status is Status.COUNTED and not about_a_notice:
             owners.assign(context)
             owners.record_override(context)
             for notice in context.notices:
                 notice.owner = context.open(notice.loop).owner
         context.announce()
         loop = context.loop
-        if result.status is Status.COUNTED:
+        notices.update(context, result)
+        if result.status is Status.COUNTED and not about_a_notice:
             loop.started = loop.started or context.now
             loop.updated = max(loop.updated, context.now)
         own = [notice for notice in context.notices if notice.loop == loop.name] or context.notices
         outcome = Outcome(
             event=event.id,
-            loop=loop.name,
+            loop=loop.name or None,
             status=result.status,
-            verdict=loop.standing.verdict,
-            rule=loop.standing.rule,
+            verdict=loop.shown.verdict,
+            rule=loop.shown.rule,
             reason=result.reason,
             deny=result.deny and self._policy.enforce,
             notice=own[-1].id if own else None,
@@ -181,7 +185,7 @@ class _Batch:
         )
         loop = self._documents.loop(dismissal.loop) if dismissal.loop else None
         if loop is not None:
-            outcome.verdict, outcome.rule = loop.standing.verdict, loop.standing.rule
+            outcome.verdict, outcome.rule = loop.shown.verdict, loop.shown.rule
             outcome.owner = loop.owner or msgspec.UNSET
         self._record(loop, Record(outcome))
 
@@ -198,7 +202,7 @@ def _as_duplicate(item: Input) -> Dismissal:
         status=Status.DUPLICATE,
         reason="an event with this id was already handled",
         id=about.id,
-        loop=about.loop,
+        loop=about.loop or None,
         type=about.type,
         time=item.time,
     )

@@ -145,7 +145,7 @@ class AgentSettings(Section):
     max_refusals: NonNegativeInt = 3
     """How often, for one prompt, an unfounded "done" is sent back to the agent."""
     take_within: Duration = 15 * 60.0
-    """How long a notice from CI or a schedule waits for its agent before it goes to a person."""
+    """How long a stop or a failure waits for an agent to take it, before it is escalated as `unattended`."""
     expect_for: Duration = 12 * 3600.0
     """How long after its last hook an agent is still expected to take its branch's notices."""
     wake: bool = True

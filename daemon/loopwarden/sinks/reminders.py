@@ -68,6 +68,7 @@ async def _repeat(runtime: Runtime, notice_id: str) -> None:
             return
         loop = await runtime.reader.loop(reminder.notice.loop)
         stands = loop is not None and loop.standing.verdict is Verdict.ESCALATE and loop.notice == notice_id
+        stands |= loop is not None and loop.unattended is not None and loop.unattended.alarm == notice_id
         if loop and stands and reminder.sent < settings.reminders:
             reminder.notice.owner = loop.owner  # The pull request may have been reassigned.
             reminder.sent, reminder.due = reminder.sent + 1, now + settings.remind_after

@@ -53,6 +53,10 @@ class Documents:
         self._open[key] = document
         return document
 
+    def add(self, key: str, document: msgspec.Struct) -> None:
+        """Store a document under a key that is known to be new, without the cost of looking for it."""
+        self._open[key], self._blank[key] = document, b""
+
     def loop(self, name: str) -> Loop:
         return self.get(LOOP_PREFIX + name, Loop, lambda: Loop(name=name, layout=LAYOUT))
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from loopwarden.agents.calls import MESSAGE_PREFIX, Action, Moment, Reply
 from loopwarden.agents.mailbox import Mailbox, Message
-from loopwarden.agents.sessions import HookContext, Sessions
+from loopwarden.agents.sessions import HookContext, Sessions, delivery_key
 from loopwarden.engine.documents import standing_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.noise import plain
@@ -160,16 +160,17 @@ class Replies:
         return new
 
     def _is_undelivered(self, hook: HookContext, loop: Loop) -> bool:
-        if loop.notice is None or _delivery_key(hook, loop) in hook.session.record.delivered:
+        if not loop.notice or delivery_key(loop.notice, hook.call.subagent) in hook.session.record.delivered:
             return False
         # The end of a stop is news only to a session that was told of the stop.
         return bool(loop.standing.verdict.severity) or hook.session.stopped_loop == loop.name
 
     def _deliver_verdict(self, hook: HookContext, loop: Loop) -> Notice:
+        notice = standing_notice(loop)
         if hook.call.moment is not Moment.DRAFT:
-            self._sessions.mark_delivered(hook.session, _delivery_key(hook, loop))
+            self._sessions.mark_delivered(hook.session, notice, hook.call.subagent)
             hook.session.stopped_loop = loop.name if loop.standing.verdict.halts else None
-        return standing_notice(loop)
+        return notice
 
 
 def _as_advice(notice: Notice) -> Notice:
@@ -195,8 +196,3 @@ def for_a_model(notices: Iterable[Notice], lead: str = "", reason: str = "") -> 
 
 def _quoted(*passages: str) -> list[str]:
     return [_MARGIN + line for passage in passages for line in plain(passage).splitlines()]
-
-
-def _delivery_key(hook: HookContext, loop: Loop) -> str:
-    """A subagent has its own context, so it gets the notice even if its parent already has."""
-    return f"{loop.notice}{hook.call.subagent[:40]}"

@@ -120,6 +120,6 @@ def _lapse_if_idle(context: RuleContext) -> None:
 
 def _lapse_time(context: RuleContext) -> float | None:
     loop = context.loop
-    if loop.kind != "observed" or not loop.activity.last or loop.standing.verdict is Verdict.ESCALATE:
+    if loop.kind != "observed" or not loop.activity.last or loop.shown.verdict is Verdict.ESCALATE:
         return None
     return loop.activity.last + context.limits.lapse_hours * 3600

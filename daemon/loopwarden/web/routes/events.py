@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from loopwarden.agents.sessions import addresses_of
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
-from loopwarden.model.events import ANONYMOUS, Edit, Event, Reset
+from loopwarden.model.events import ANONYMOUS, Ack, Edit, Event, Reset
 from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_event
@@ -67,7 +67,7 @@ async def take_events(request: web.Request) -> web.Response:
         return answer({"outcomes": await runtime.engine.offer(*events)})
     for event in events:
         _fill_in_digest(event, runtime.component(Places))
-        if isinstance(event, PERSON_EVENTS) and event.actor in ANONYMOUS:
+        if isinstance(event, (Ack, *PERSON_EVENTS)) and event.actor in ANONYMOUS:
             event.actor = runtime.engine.me.name  # Only the daemon's own user can open its socket.
     outcomes = await runtime.engine.offer(*events)
     await forward_resets(runtime, events, outcomes)
