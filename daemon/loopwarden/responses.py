@@ -103,6 +103,11 @@ class LoopJson(TypedDict):
     wrong: dict[str, int]
     gate: str | None
     owner: str | None
+    tokens: int
+    cost: float | None
+    """None if no cost is known."""
+    unpriced_tokens: int
+    spend_by_day: dict[str, Json]
 
 
 class HistoryJson(TypedDict):

@@ -93,6 +93,15 @@ class Usage(Struct, kw_only=True):
     context: int = 0
     """The tokens in the model's context."""
     window: int = 0
+    model: str = ""
+    output_tokens: int = 0
+    """How many of ``tokens`` are output."""
+    cached_tokens: int = 0
+    """The input that was read from a cache."""
+
+    def clear(self) -> None:
+        """Forget what was spent, once it is reported. The model and its context stay."""
+        self.tokens, self.cost, self.output_tokens, self.cached_tokens = 0, 0.0, 0, 0
 
 
 class HookCall(Struct, kw_only=True):

@@ -145,6 +145,8 @@ class Session:
     woken_for: set[str] = field(default_factory=set)
     """The ids of the notices that the session was woken for."""
     waiter: object = None
+    usage_reports: list[int] = field(default_factory=list)
+    """A hash of each recent call that carried the client's own count of tokens."""
 
     @property
     def name(self) -> str:
@@ -260,6 +262,8 @@ class HookContext:
     home: Location
     """The worktree of the session's folder."""
     listening: Callable[[], bool] = lambda: False
+    is_capped: bool = False
+    """True if the settings cap what a loop may spend."""
     """True while the hook still waits for its reply. No notice is delivered to one that gave up."""
     attended: bool = False
     """True if the call is a prompt that a person typed."""

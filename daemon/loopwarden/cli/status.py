@@ -18,6 +18,7 @@ from loopwarden.cli.display import (
     printable,
 )
 from loopwarden.client import Client, LoopRef
+from loopwarden.evidence.quoting import spent
 from loopwarden.model.names import short
 from loopwarden.responses import DaemonJson, LoopJson
 from loopwarden.text import unsigned_lines
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _URGENCY = ("escalate", "stop", "warn", "ok", "done")
 _REFRESH_SECONDS = 1.0
 _MOST_FILES = 10
+_MOST_DAYS = 7
 
 
 @click.command(epilog=example("loopwarden status", "loopwarden status shop@fix-cart --json"))
@@ -106,6 +108,7 @@ def _table(loops: list[LoopJson], mine: bool) -> "RenderableType":
         return _text("No loop is yours. If your forge login is not your user name, set `owner` to it.")
     if not loops:
         return _text("No loops yet. `loopwarden init` sets up this repository; `loopwarden demo` shows one.")
+    shows_spend = any(map(_spent, loops))
     shows_owners = len({loop.get("owner") for loop in loops} - {None}) > 1
     table = Table(
         Column("LOOP", overflow="fold"),
@@ -113,6 +116,7 @@ def _table(loops: list[LoopJson], mine: bool) -> "RenderableType":
         Column("VERDICT", no_wrap=True),
         Column("ITER", justify="right", no_wrap=True),
         Column("EDITS", justify="right", no_wrap=True),
+        *[Column("SPENT", overflow="fold")] * shows_spend,
         Column("LAST", justify="right", no_wrap=True),
         Column("WHY", overflow="fold"),
         box=None,
@@ -126,7 +130,7 @@ def _table(loops: list[LoopJson], mine: bool) -> "RenderableType":
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(loop["edits"].values(), default=0)
         owner = [_text(loop.get("owner") or "-")] * shows_owners
-        counts = [_iterations(loop), str(most_edits)]
+        counts = [_iterations(loop), str(most_edits), *[_spent(loop) or "-"] * shows_spend]
         table.add_row(_text(name), *owner, _verdict(loop), *counts, _age(loop["updated"]), _text(why))
     return table
 
@@ -135,6 +139,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
     from rich.table import Column, Table
 
     edits = Counter(loop["edits"]).most_common(_MOST_FILES)
+    days = [f"{day}  {spent(**spend)}" for day, spend in loop.get("spend_by_day", {}).items()][-_MOST_DAYS:]
     rows = {
         "Rule": loop["rule"],
         "Why": loop["summary"],
@@ -143,6 +148,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
         "Owner": loop.get("owner"),
         "Goal": (loop["contract"] or {}).get("goal"),
         "Iterations": _iterations(loop),
+        "Spent": "\n".join(filter(None, [_spent(loop), *days])),
         "Edits": "\n".join(f"{count:3}  {path}" for path, count in edits),
         "Failing": "\n".join(loop["failing"]),
         "Known": "\n".join(loop["known"]),
@@ -184,6 +190,11 @@ def _daemon_warnings(daemon: DaemonJson) -> list["Text"]:
 
 def _receipt(loop: LoopJson) -> str:
     return "\n".join(unsigned_lines(loop.get("receipt")))
+
+
+def _spent(loop: LoopJson) -> str:
+    has_spent = loop.get("tokens") or loop.get("cost")
+    return spent(loop["tokens"], loop["cost"], loop["unpriced_tokens"]) if has_spent else ""
 
 
 def _iterations(loop: LoopJson) -> str:

@@ -1,12 +1,14 @@
 """Runs the agent for one iteration, with its prompt and its hooks."""
 
 import asyncio
+import contextlib
 import os
 import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -18,8 +20,10 @@ from loopwarden.driver.records import AgentTurn
 from loopwarden.evidence.noise import plain
 from loopwarden.evidence.quoting import abridged, code, fenced, last_words, listed
 from loopwarden.evidence.text import one_line
+from loopwarden.model.events import Amount
 
 PROMPT_VARIABLE = "LOOPWARDEN_PROMPT_FILE"
+_ASKS_FOR_JSON = re.compile(r"--output-format[ =](?:stream-)?json\b")
 _OUTAGE = re.compile(
     r"(?:invalid|incorrect|missing|no)[ _-](?:x-)?api[ _-]key"
     r"|api[ _]key (?:is )?(?:not valid|missing|expired)"
@@ -45,6 +49,10 @@ _GATES = {
 }
 
 
+class _PrintedResult(Struct):
+    total_cost_usd: Amount = 0.0
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     """How the agent is started."""
 
@@ -65,6 +73,8 @@ def launch_of(plan: RunPlan, folder: Path) -> Launch:
     if obstacle := inspect(client).obstacle or client.launch_obstacle(plan.agent[1:], plan.folder):
         return Launch(command=plan.agent, no_hooks_reason=obstacle)
     command, measures = tuple(hooked.command), hooked.measures
+    if client.name == "claude-code" and _ASKS_FOR_JSON.search(" ".join(plan.agent)):
+        measures |= {"cost"}
     return Launch(command=command, environment=hooked.environment, client=hooked.client, measures=measures)
 
 
@@ -85,6 +95,7 @@ async def run_agent(
     prompt_file.write_text(prompt, errors="replace")
     own = {"LOOPWARDEN_LOOP": run.record.loop, "LOOPWARDEN_ITERATION": str(number)}
     variables = {**launch.environment, **own, PROMPT_VARIABLE: os.fspath(prompt_file)}
+    before = await run.daemon.cost()
     began, timeout = time.monotonic(), run.plan.agent_timeout
     working = asyncio.create_task(run.shell(launch.command, timeout, stdin=prompt, environment=variables))
     watching = asyncio.create_task(run.daemon.wait_for_halt())
@@ -101,6 +112,9 @@ async def run_agent(
         return AgentTurn(finished=True, faults=(fault,), seconds=time.monotonic() - began), None
     ran = working.result()
     (run.logs / f"{number}.agent.log").write_text(ran.output)
+    # Hooks may have priced the same tokens already, so only the rest is added.
+    if (printed := cost_in(ran.output)) and (rest := printed - (await run.daemon.cost() - before)) > 0:
+        await run.daemon.add_cost(rest)
     turn = AgentTurn(
         finished=True,
         last_words=last_words(ran.output),
@@ -109,6 +123,17 @@ async def run_agent(
         timed_out=ran.timed_out,
     )
     return turn, ran
+
+
+def cost_in(output: str) -> float:
+    """Returns the `total_cost_usd` of the last line of JSON that has one, as Claude Code prints it."""
+    for line in reversed(output.split("\n")):
+        if '"total_cost_usd"' in line:
+            with contextlib.suppress(msgspec.MsgspecError, RecursionError, UnicodeError):
+                result = msgspec.json.decode(line, type=_PrintedResult | list[_PrintedResult])
+                messages = result if isinstance(result, list) else [result]
+                return max((each.total_cost_usd for each in messages), default=0.0)
+    return 0.0
 
 
 def outage_in(ran: ShellResult, changed: bool) -> str | None:

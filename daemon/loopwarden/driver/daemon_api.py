@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
@@ -76,13 +77,20 @@ class DaemonApi:
     async def status(self) -> LoopStatus:
         return await with_retries(lambda: loop_status(self._client, self._record.loop))
 
+    async def cost(self) -> float:
+        """What the loop is known to have cost so far."""
+        return (await self.status()).cost or 0.0
+
+    async def add_cost(self, cost: float) -> None:
+        await self._send(f"cost:{time.time()}", type="turn", cost=cost)
+
     async def hints(self) -> list[str]:
         return await with_retries(lambda: self._client.hints(self._record.loop))
 
     async def hook_called(self, agent_client: str, since: float) -> bool:
         agents = await with_retries(self._client.agents)
         times = [each["last_heard"] for each in agents if each["client"] == agent_client]
-        return any(time and datetime.fromisoformat(time).timestamp() >= since for time in times)
+        return any(each and datetime.fromisoformat(each).timestamp() >= since for each in times)
 
     async def wait_for_halt(self) -> LoopStatus:
         """Waits for a stop or an escalation. A daemon that is down halts nothing."""

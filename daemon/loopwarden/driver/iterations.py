@@ -126,6 +126,7 @@ class Iterations:
                 self._save_turn(turn)
                 if ran and ran.exit_code == 0:
                     await self._confirm_hooks(since=began)
+                    await self._confirm_cost()
                 return True
             record.outages += 1
             self._save_turn(None)
@@ -141,6 +142,19 @@ class Iterations:
         if (budget := self.plan.budget) and (budget.tokens is not None or budget.cost is not None):
             raise BadInput(f"the hooks of {client} never called, so the budget cannot be measured")
         self.run.warn(f"the agent was ungated: the hooks of {client} never called")
+
+    async def _confirm_cost(self) -> None:
+        """Ends a run whose budget of cost would never apply."""
+        if (
+            self.plan.budget
+            and self.plan.budget.cost is not None
+            and (await self.daemon.status()).cost is None
+        ):
+            raise BadInput(
+                "a budget of cost cannot be measured for this agent: it reported none. Have it send a `turn` "
+                "event with `cost` to $LOOPWARDEN_LOOP, or set its model's price under [prices]. "
+                f"Its work is in {self.record.worktree.root}"
+            )
 
     async def _check(self, known: list[str]) -> VerifiedCheck:
         checked = await run_checks(self.run, known, self.plan.verification.commands)

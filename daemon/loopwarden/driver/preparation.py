@@ -13,6 +13,7 @@ from loopwarden.driver.agent import PROMPT_VARIABLE, Launch, launch_of
 from loopwarden.driver.model import RunPlan, StartingPoint
 from loopwarden.errors import BadInput, BadSettings, UsageError
 from loopwarden.evidence.quoting import listed
+from loopwarden.model.events import Budget
 from loopwarden.model.names import RULES_FILE
 from loopwarden.settings import Settings
 from loopwarden.workspace.contents import read_content
@@ -42,7 +43,7 @@ def preflight(plan: RunPlan, settings: Settings) -> StartingPoint:
     copies = tuple(_path_to_copy(repository, inside, path) for path in plan.copy)
     with tempfile.TemporaryDirectory() as scratch:
         launch = launch_of(plan, Path(scratch))
-    _check_budget(plan, launch)
+    _check_budget(plan, launch, settings)
     warnings = (*_uncommitted_warnings(plan, repository, copies), *_ungated_warnings(launch, settings))
     return StartingPoint(
         repository=repository,
@@ -100,11 +101,18 @@ def _path_to_copy(repository: Path, inside: Path, path: str) -> str:
     return str(source.relative_to(repository))
 
 
-def _check_budget(plan: RunPlan, launch: Launch) -> None:
-    for name in ("tokens", "cost"):
-        if getattr(plan.budget, name, None) is not None and name not in launch.measures:
-            cause = f"{launch.client} does not report it" if launch.client else launch.no_hooks_reason
-            raise UsageError(f"a budget of {name} cannot be measured for this agent: {cause}. Minutes can")
+def _check_budget(plan: RunPlan, launch: Launch, settings: Settings) -> None:
+    """Any agent may report its own cost, so for an unknown one only its first iteration can tell."""
+    budget = plan.budget or Budget()
+    if budget.tokens is not None and "tokens" not in launch.measures:
+        cause = f"{launch.client} does not report it" if launch.client else launch.no_hooks_reason
+        raise UsageError(f"a budget of tokens cannot be measured for this agent: {cause}. Minutes can")
+    can_be_priced = "tokens" in launch.measures and settings.prices
+    if budget.cost is not None and launch.client and not ("cost" in launch.measures or can_be_priced):
+        raise UsageError(
+            f"a budget of cost cannot be measured for this agent: {launch.client} does not report it. "
+            "Set its model's price under [prices], or give a budget of minutes"
+        )
 
 
 def _uncommitted_warnings(plan: RunPlan, repository: Path, copies: tuple[str, ...]) -> list[str]:

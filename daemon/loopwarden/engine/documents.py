@@ -1,6 +1,7 @@
 """Typed access to the store, which itself holds only bytes."""
 
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -15,6 +16,7 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import SCHEDULE_PREFIX, run_named_in, short
 from loopwarden.model.notices import NOTICE_PREFIX, Kind, Notice, NoticeRecord
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.spend import Spend
 from loopwarden.model.upgrade import read_loop
 from loopwarden.store.protocol import BEGINNING, NOTICES, Conflict, Entry, Store, Transaction, Write
 from loopwarden.tracking.documents import LOOP_PREFIX
@@ -104,6 +106,15 @@ class LoopReader:
         """Lists the names that the repository of these loops has had on its forge, the current one last."""
         body = (await self._store.load([NAMES_PREFIX + home])).body_of(NAMES_PREFIX + home)
         return msgspec.json.decode(body, type=RepositoryNames).names if body else [home]
+
+    async def spend_by_owner(self) -> dict[str, Spend]:
+        """Sums up all stored loops. Those with no owner come under the empty name."""
+        totals: dict[str, Spend] = defaultdict(Spend)
+        async for _, document in self._store.scan(LOOP_PREFIX):
+            if b'"tokens"' in document.body or b'"cost"' in document.body:
+                loop = read_loop(document.body)
+                totals[loop.owner or ""] += loop.spending.total
+        return {owner: spend for owner, spend in totals.items() if spend != Spend()}
 
     async def resolve(self, name: str) -> str:
         """Expands a short name to a loop's full name. A name that matches no loop is returned as it is."""

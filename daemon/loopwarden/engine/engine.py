@@ -75,18 +75,20 @@ class Engine:
         self.me = settings.me
         self._patterns = settings.triage.compiled()
         without_api = (name for name, source in settings.webhooks.items() if not source.has_credentials)
-        self._queues_without_api = frozenset(forge_queue(f"{Sender.WEBHOOK}:{name}") for name in without_api)
+        self._policy = replace(
+            settings.policy(),
+            reports=str(settings.reports_dir),
+            site=self.site,
+            me=self.me,
+            queues_without_api=frozenset(forge_queue(f"{Sender.WEBHOOK}:{name}") for name in without_api),
+        )
 
     @property
     def enforcing(self) -> bool:
         return self.settings.mode == "enforce" and time.time() >= self.paused_until
 
     def policy_for(self, inputs: Iterable[Input]) -> Policy:
-        settings, overrides = self.settings, self.overrides(loops_of(inputs))
-        reports = str(settings.reports_dir)
-        return Policy(
-            settings.rules, self.enforcing, reports, self.site, overrides, self.me, self._queues_without_api
-        )
+        return replace(self._policy, enforce=self.enforcing, overrides=self.overrides(loops_of(inputs)))
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:

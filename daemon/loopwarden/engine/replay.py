@@ -20,7 +20,7 @@ _START = datetime(2000, 1, 1, tzinfo=UTC)
 class Replay:
     def __init__(self, settings: Settings, overrides: Overrides = lambda loops: {}) -> None:
         self.documents: dict[str, bytes | None] = {}
-        self._policy = Policy(settings.rules, enforce=settings.mode == "enforce")
+        self._policy = settings.policy()
         self._overrides = overrides
         self._patterns = settings.triage.compiled()
         self._id_seconds = settings.retention.ids

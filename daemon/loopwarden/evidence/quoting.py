@@ -58,6 +58,17 @@ def listed(names: tuple[str, ...] | list[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def money(amount: float) -> str:
+    """An amount in the user's own currency. One below a cent does not show as nothing."""
+    return f"{amount:,.2f}" if amount >= 0.01 or not amount else f"{amount:.9f}".rstrip("0")
+
+
+def spent(tokens: int, cost: float | None, unpriced_tokens: int) -> str:
+    """Says what was spent, and never passes an unknown cost off as 0."""
+    amount = "unknown" if cost is None else f"at least {money(cost)}" if unpriced_tokens else money(cost)
+    return f"{tokens:,} tokens, cost {amount}" if tokens else f"cost {amount}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g} s"

@@ -171,6 +171,11 @@ class Turn(BaseEvent, kw_only=True):
     tokens: Count = 0
     cost: Amount = 0.0
     context: Amount | None = None
+    model: Label = ""
+    output_tokens: Count = 0
+    """How many of ``tokens`` the model wrote."""
+    cached_tokens: Count = 0
+    """Input that was read from a cache, which ``tokens`` leaves out. It bears only on a price."""
 
 
 class Claim(BaseEvent, kw_only=True):

@@ -203,6 +203,12 @@ class Limits(BaseModel):
     """Calls in a row that change nothing and show nothing new that bring a warning."""
     stop_nothing_new: PositiveInt = 20
     """Calls in a row that change nothing and show nothing new that bring a stop."""
+    max_tokens: PositiveInt | None = None
+    """If set: the tokens that one loop may spend until a person resumes it."""
+    max_cost: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """If set: the same for its cost, as far as that is known."""
+    warn_spend: Annotated[float, Field(gt=0, le=1)] = 0.8
+    """The share of `max_tokens` or `max_cost` that brings a warning."""
 
     def max_iterations(self, kind: ContractKind) -> int:
         most: int = getattr(self, f"max_{kind.replace('-', '_')}")

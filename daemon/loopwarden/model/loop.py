@@ -11,6 +11,7 @@ from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import ForgeState, PageCursor
 from loopwarden.model.history import AttemptCounter
 from loopwarden.model.notices import Kind
+from loopwarden.model.spend import Spending
 from loopwarden.model.triage import Triage
 
 __all__ = ["Contract", "Flapping", "Loop", "LoopKind"]
@@ -120,6 +121,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     """Where a schedule's next run is recorded."""
     untaken: list[UntakenNotice] = []
     unattended: Unattended | None = None
+    spending: Spending = field(default_factory=Spending)
 
     @property
     def shown(self) -> Finding:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from loopwarden.model.limits import Limits
 from loopwarden.model.names import Identity
+from loopwarden.model.spend import Price
 
 __all__ = ["Policy"]
 
@@ -29,6 +30,10 @@ class Policy:
     """The deciding daemon's person; a replay has none."""
     queues_without_api: frozenset[str | None] = frozenset()
     """The queues of the sources that cannot call a forge's API."""
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    """By a pattern for the model's name."""
+    retention: float = 30 * 86400.0
+    """For how many seconds a day's spend is kept."""
 
     def limits_for(self, loop: str, path: str | None = None) -> Limits:
         by_path = self.overrides.get(loop)

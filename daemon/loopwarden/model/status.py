@@ -8,6 +8,7 @@ from loopwarden.model.events import Gate
 from loopwarden.model.loop import Contract, Loop, LoopKind
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.spend import Spend
 
 __all__ = ["LoopStatus", "describe"]
 
@@ -40,6 +41,11 @@ class LoopStatus(Struct, kw_only=True):
     gate: Gate | None = None
     """The gate at which the loop waits for a person's approval."""
     owner: str | None = None
+    tokens: int = 0
+    """With the next two: what the loop has spent in its whole life. See ``Spend``."""
+    cost: float | None = None
+    unpriced_tokens: int = 0
+    spend_by_day: dict[str, Spend] = {}
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -72,4 +78,8 @@ def describe(loop: Loop) -> LoopStatus:
         wrong=loop.wrong,
         gate=loop.standing.gate,
         owner=loop.owner,
+        tokens=loop.spending.total.tokens,
+        cost=loop.spending.total.cost,
+        unpriced_tokens=loop.spending.total.unpriced_tokens,
+        spend_by_day=loop.spending.by_day(),
     )

@@ -1,5 +1,6 @@
 """Reads a stored loop, whichever release wrote it."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -11,6 +12,7 @@ from loopwarden.model.facts import EVERY_CHECK
 from loopwarden.model.loop import LAYOUT, Loop
 from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.spend import Spend
 
 _decode = msgspec.json.Decoder(Loop).decode
 
@@ -25,6 +27,9 @@ def read_loop(body: bytes) -> Loop:
             loop.standing = msgspec.structs.replace(
                 loop.standing, subject=loop.standing.summary.split("`")[1]
             )
+        if (course := loop.course) and (course.tokens or course.cost):
+            spend = Spend(course.tokens, course.cost or None, 0 if course.cost else course.tokens)
+            loop.spending.add(spend, loop.updated, math.inf)
         loop.owner, loop.layout = _owner_of(loop), LAYOUT
     return loop
 

@@ -3,19 +3,22 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import asdict, astuple
 
 from loopwarden.engine.inbox import Inbox
 from loopwarden.engine.runtime import Runtime, all_faults
-from loopwarden.evidence.quoting import duration
+from loopwarden.evidence.quoting import duration, spent
 from loopwarden.evidence.text import one_line, plural
 from loopwarden.model.limits import Limits
 from loopwarden.model.loop import Loop, Override
 from loopwarden.model.names import OwnerFilter, short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.spend import Spend, total_of
 from loopwarden.reports.failures import Cause, FlakyTest, causes, flaky_tests, load_results
 from loopwarden.reports.solutions import Solutions
 from loopwarden.text import unsigned_lines
@@ -23,6 +26,7 @@ from loopwarden.tracking.progress import headline
 
 _MOST_LISTED = 15
 _MOST_CAUSES = 5
+_MOST_SPENDERS = 5
 _COUNTED_NOTICES = (Kind.ESCALATE, Kind.STOP, Kind.WARN, Kind.FAILURE)
 _TROUBLE_NOTICES = (*_COUNTED_NOTICES, Kind.RESOLVED)
 _TITLES = {
@@ -56,6 +60,14 @@ class DigestLine(Struct, kw_only=True):
     owner: str | None = None
 
 
+class DigestSpend(Struct, kw_only=True):
+    loop: str
+    owner: str | None
+    tokens: int
+    cost: float | None
+    unpriced_tokens: int
+
+
 class Digest(Struct, kw_only=True):
     since: datetime
     until: datetime
@@ -73,6 +85,12 @@ class Digest(Struct, kw_only=True):
     failures: list[Cause] = []
     """The costliest causes of the period."""
     flaky: list[FlakyTest] = []
+    tokens: int = 0
+    """With the next two: what was spent in the period. See ``Spend``."""
+    cost: float | None = None
+    unpriced_tokens: int = 0
+    spend: list[DigestSpend] = []
+    """The loops that spent it, the dearest first."""
 
 
 async def digest_text(runtime: Runtime, since_seconds: float, wanted: OwnerFilter | None = None) -> str:
@@ -90,12 +108,15 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
     active, limits = 0, runtime.settings.rules
     wrong: Counter[str] = Counter()
     overrides: list[Override] = []
+    spends: list[DigestSpend] = []
     owners: dict[str, str | None] = {}
     async for loop in runtime.reader.loops():
         if wanted and not wanted(loop.name, loop.owner):
             continue
         owners[loop.name] = loop.owner
         overrides += [each for each in loop.overrides if each.time >= since]
+        if (spend := loop.spending.since(since)) != Spend():
+            spends.append(DigestSpend(loop=loop.name, owner=loop.owner, **asdict(spend)))
         recent = max(loop.updated, loop.since) >= since
         active += recent
         wrong.update(loop.wrong)
@@ -107,14 +128,14 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         summary = f"{where}: {fault.detail}"
         groups["broken"].append(DigestLine(loop="loopwarden", time=fault.since, summary=summary))
     escalated = {line.loop for line in groups["escalated"]}
-    for item in await Inbox(runtime.store).waiting():
-        if wanted and not wanted(item.loop, item.loop_owner):
-            continue
-        if item.kind not in ("escalation", "gate") or item.loop not in escalated:
-            summary = f"{item.kind}: {item.summary}"
-            groups["inbox"].append(
-                DigestLine(loop=item.loop, time=item.time, summary=summary, owner=item.loop_owner)
-            )
+    groups["inbox"] = [
+        DigestLine(
+            loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}", owner=item.loop_owner
+        )
+        for item in await Inbox(runtime.store).waiting()
+        if (item.kind not in ("escalation", "gate") or item.loop not in escalated)
+        and (not wanted or wanted(item.loop, item.loop_owner))
+    ]
     for solution in await Solutions(runtime).all():
         if solution.time.timestamp() >= since and (not wanted or solution.loop in owners):
             groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
@@ -131,6 +152,8 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         notices={kind.value: kinds[kind] for kind in _COUNTED_NOTICES},
         groups={name: sorted(groups[name], key=lambda line: line.time) for name in _TITLES},
         wrong=dict(wrong.most_common()),
+        **asdict(_total(spends)),
+        spend=sorted(spends, key=lambda each: (each.cost or 0, each.tokens), reverse=True),
         overrides=dict(rules.most_common()),
         overridden_by={
             rule: Counter(each.by for each in overrides if each.rule == rule and each.by) for rule in rules
@@ -155,6 +178,8 @@ def as_text(digest: Digest) -> str:
         blocks.append("\n".join(["Failed most (`loopwarden failures`)", *map(_cause_row, digest.failures)]))
     if digest.flaky:
         blocks.append("\n".join(["Flaky tests (`loopwarden flaky`)", *map(_flaky_row, digest.flaky)]))
+    if digest.spend:
+        blocks.append(_spend_block(digest.spend))
     if sent := [f"{count} {kind}" for kind, count in digest.notices.items() if count]:
         blocks.append(f"Notices: {', '.join(sent)}")
     if overrides := [_override_text(digest, rule) for rule in digest.overrides]:
@@ -162,6 +187,22 @@ def as_text(digest: Digest) -> str:
     if wrong := [f"{rule} {count}" for rule, count in digest.wrong.items()]:
         blocks.append(f"Called wrong so far: {', '.join(wrong)}")
     return "\n\n".join(blocks)
+
+
+def _total(spends: Iterable[DigestSpend]) -> Spend:
+    return total_of(Spend(each.tokens, each.cost, each.unpriced_tokens) for each in spends)
+
+
+def _spend_block(spends: list[DigestSpend]) -> str:
+    """The total, then each owner's share if there are several, and then the dearest loops."""
+    by_owner: dict[str, list[DigestSpend]] = defaultdict(list)
+    for each in spends:
+        by_owner[each.owner or "no owner"].append(each)
+    rows = list(by_owner.items())[:_MOST_LISTED] if len(by_owner) > 1 else []
+    rows += [(one_line(short(each.loop), 100), [each]) for each in spends[:_MOST_SPENDERS]]
+    lines = [f"  {name}  {spent(*astuple(_total(part)))}" for name, part in rows]
+    lines += [f"  and {plural(len(spends) - _MOST_SPENDERS, 'more loop')}"] * (len(spends) > _MOST_SPENDERS)
+    return "\n".join([f"Spent: {spent(*astuple(_total(spends)))}", *lines])
 
 
 def _override_text(digest: Digest, rule: str) -> str:

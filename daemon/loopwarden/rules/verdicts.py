@@ -21,7 +21,7 @@ from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
-from loopwarden.tracking import memory, schedule
+from loopwarden.tracking import memory, schedule, spend
 from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.forge import blame, failure_notice, heads, streaks
 from loopwarden.tracking.forge import routing as forge
@@ -38,8 +38,15 @@ _MOST_DENIED_CALLS = 8
 
 
 def apply(context: RuleContext) -> EventResult:
-    if name := forge_name(context.event.loop):
-        return _apply_to_forge(context, forge.at_home(context, name))
+    name = forge_name(context.event.loop)
+    result = _apply_to_forge(context, forge.at_home(context, name)) if name else _apply_to_worktree(context)
+    if spend.is_about_a_cap(context.loop.standing):
+        # A cap comes back within the event that clears it, and is news only if it replaces another finding.
+        context.warns_anew = not spend.is_about_a_cap(context.standings[context.loop.name])
+    return result
+
+
+def _apply_to_worktree(context: RuleContext) -> EventResult:
     result = schedule.track(context) if schedule.owns(context) else worktree.track(context)
     is_over = result.status is Status.REJECTED or context.loop.standing.verdict is Verdict.DONE
     finding = None if is_over else _impose(context, _findings(context))
@@ -220,6 +227,9 @@ def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
     loop, state, head = context.loop, context.state, context.state.head
     judged = state.strict or not context.is_pull
     finding = context.gravest(of_checks, state.reviews.finding, state.event_finding) if judged else Finding()
+    spend.note_caps(context)
+    finding = gravest(finding, *_findings(context))
+    context.records.clear()
     if head and state.was_red and head.passes and not state.streak.tampering:
         state.was_red = False
         green = Finding(summary=heads.green_summary(context, head))

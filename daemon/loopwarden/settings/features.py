@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, SecretStr, field_validator, model_validator
 
 from loopwarden.model.report import ProblemClass
+from loopwarden.model.spend import Price
 from loopwarden.model.triage import Pattern, Stage
 from loopwarden.settings.section import Duration, PartName, PathSetting, Section, ShellLine
 from loopwarden.settings.sinks import check_web_address
@@ -77,6 +78,28 @@ class TriageSettings(Section):
 
     def compiled(self) -> tuple[Pattern, ...]:
         return tuple(pattern.compiled() for pattern in self.patterns)
+
+
+_PerMillion = Annotated[float, Field(ge=0, le=10**9)]
+
+
+class PriceSettings(Section):
+    """What a million tokens of a model cost you. A plain number in place of the table is its `input`."""
+
+    input: _PerMillion
+    """For input tokens, and for those that are written to a cache."""
+    output: _PerMillion | None = None
+    """For output tokens; by default the same as `input`."""
+    cached: _PerMillion = 0
+    """For input tokens that are read from a cache."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_number(cls, value: object) -> object:
+        return {"input": value} if isinstance(value, int | float | str) else value
+
+    def as_price(self) -> Price:
+        return Price(self.input, self.input if self.output is None else self.output, self.cached)
 
 
 class NotifySettings(Section):

@@ -8,10 +8,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, field_valida
 from loopwarden.locations import default_state_dir, user_and_machine
 from loopwarden.model.limits import Limits
 from loopwarden.model.names import Identity
+from loopwarden.model.policy import Policy
 from loopwarden.settings.features import (
     AgentSettings,
     EscalationSettings,
     NotifySettings,
+    PriceSettings,
     TriageSettings,
     WatchSettings,
 )
@@ -146,6 +148,7 @@ class Settings(Section):
     webhooks: dict[PartName, WebhookSettings] = {}
     schedules: dict[PartName, ScheduleSettings] = {}
     sinks: dict[PartName, SinkSettings] = {}
+    prices: dict[str, PriceSettings] = {}
 
     @model_validator(mode="after")
     def _schedules_name_their_sinks(self) -> Self:
@@ -157,6 +160,11 @@ class Settings(Section):
     @property
     def me(self) -> Identity:
         return Identity(*user_and_machine(), self.owner, self.redis.guest)
+
+    def policy(self) -> Policy:
+        """The part of a decision's policy that is the same in a daemon and in a replay."""
+        prices = {model: each.as_price() for model, each in self.prices.items()}
+        return Policy(self.rules, self.mode == "enforce", prices=prices, retention=self.retention.loops)
 
     @property
     def reports_dir(self) -> Path:

@@ -168,6 +168,13 @@ class BudgetUse(NamedTuple):
     cost: float
 
 
+class CapUse(NamedTuple):
+    """What a loop has spent since a person last let it go past the caps."""
+
+    tokens: int
+    cost: float | None
+
+
 class OpenedPlan(NamedTuple):
     plan: str
     open_plans: int

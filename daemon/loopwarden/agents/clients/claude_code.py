@@ -97,7 +97,8 @@ class ClaudeCode(CommandHookClient):
         if line.text("type") == "assistant" and (usage := line["message"]["usage"]):
             spent = sum(map(usage.count, ("input_tokens", "cache_creation_input_tokens", "output_tokens")))
             context = spent + usage.count("cache_read_input_tokens")
-            transcript.add_tokens(line["message"].text("id"), spent, context)
+            output, model = usage.count("output_tokens"), line["message"].text("model")
+            transcript.add_tokens(line["message"].text("id"), spent, context, output, model)
 
     def home(self) -> Path:
         return base.path_from_environment("CLAUDE_CONFIG_DIR", Path.home() / ".claude")

@@ -51,6 +51,7 @@ class Codex(CommandHookClient):
     def read(self, payload: LooseJson) -> HookCall | None:
         if (call := self.envelope(payload)) is None:
             return None
+        call.usage.model = payload.text("model")
         if call.moment in (Moment.BEFORE, Moment.AFTER):
             call.tools = [_tool_use(payload)]
         else:
@@ -89,7 +90,8 @@ class Codex(CommandHookClient):
             transcript.note_result(item.text("id"), code, output, folder_of_item(item))
         if last := info["last_token_usage"]:
             total, used = info["total_token_usage"].count("total_tokens"), last.count("total_tokens")
-            transcript.add_tokens(str(total), used - last.count("cached_input_tokens"), used)
+            spent = used - last.count("cached_input_tokens")
+            transcript.add_tokens(str(total), spent, used, last.count("output_tokens"))
             transcript.usage.window = info.count("model_context_window")
 
     def wake_command(self, session: str, caller: HookProcess) -> list[str]:

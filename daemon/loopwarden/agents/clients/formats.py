@@ -102,7 +102,7 @@ class Transcript:
         self.response = ""
         """The id of the model's latest response."""
         self.final_message = ""
-        self._spent: dict[str, int] = {}
+        self._spent: dict[str, tuple[int, ...]] = {}
 
     def read(self, markers: tuple[bytes, ...], note: Callable[[LooseJson, "Transcript"], None]) -> None:
         """Give ``note`` each new line that holds one of the markers."""
@@ -110,13 +110,21 @@ class Transcript:
             if any(marker in line for marker in markers):
                 note(LooseJson.parse(line), self)
 
-    def add_tokens(self, response: str, tokens: int, context: int) -> None:
-        """Count a response's tokens once, although clients write it several times as it grows."""
-        before = self._spent.get(response, 0)
-        touch(self._spent, response, max(before, tokens), _MAX_RESPONSES)
+    def add_tokens(self, response: str, tokens: int, context: int, output: int = 0, model: str = "") -> None:
+        """Count a response's tokens once, although clients write it several times as it grows.
+
+        ``output`` is a part of ``tokens``. What ``context`` holds beyond ``tokens`` was read from a cache.
+        """
+        usage, before = self.usage, self._spent.get(response, (0, 0, 0))
+        after = tuple(map(max, before, (tokens, output, context - tokens)))
+        touch(self._spent, response, after, _MAX_RESPONSES)
         self.response = response
-        self.usage.tokens += max(0, tokens - before)
-        self.usage.context = context or self.usage.context
+        usage.tokens += after[0] - before[0]
+        usage.output_tokens += after[1] - before[1]
+        usage.cached_tokens += after[2] - before[2]
+        usage.context = context or usage.context
+        # A client's own message, such as an error, has no tokens and names no real model.
+        usage.model = model if model and tokens else usage.model
 
     def note_result(self, call: str, exit_code: int, output: str | None, folder: str) -> None:
         touch(self.results, call, RecordedResult(exit_code, output, folder), _MAX_RESULTS)

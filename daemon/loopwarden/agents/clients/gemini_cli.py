@@ -76,8 +76,10 @@ class GeminiCli(CommandHookClient):
 
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "gemini" and (tokens := line["tokens"]):
-            total = tokens.count("total")
-            transcript.add_tokens(line.text("id"), total - tokens.count("cached"), total)
+            total, output = tokens.count("total"), tokens.count("output") + tokens.count("thoughts")
+            transcript.add_tokens(
+                line.text("id"), total - tokens.count("cached"), total, output, line.text("model")
+            )
             transcript.usage.window = _WINDOW if line.text("model").startswith("gemini-") else 0
             transcript.final_message = line.text("content")
 

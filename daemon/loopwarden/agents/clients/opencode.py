@@ -27,7 +27,7 @@ _MOMENTS = {
 }
 _READING = frozenset({"read", "glob", "grep", "list", "lsp"})
 _CANCELLED = re.compile(r"Tool execution aborted|The user (?:rejected permission|dismissed)")
-_COUNTS = ("tokens", "context", "window")
+_COUNTS = ("tokens", "context", "window", "output_tokens", "cached_tokens")
 _HEADING = "// Written by `loopwarden install`"
 
 
@@ -51,7 +51,8 @@ class Opencode(AgentClient):
         # opencode's event bus does not wait for a plugin, so a reply to it could arrive at any time.
         call.reaches_model = not properties
         if usage := payload["usage"]:
-            call.usage = Usage(cost=usage.amount("cost"), **{key: usage.count(key) for key in _COUNTS})
+            counts = {key: usage.count(key) for key in _COUNTS}
+            call.usage = Usage(cost=usage.amount("cost"), model=usage.text("model"), **counts)
         if event == "message.part.updated":
             part, state = properties["part"], properties["part"]["state"]
             if state.text("status") != "error":

@@ -5,6 +5,7 @@ import { execFile, execFileSync } from "node:child_process";
 
 const [PROGRAM, ...ARGUMENTS] = __COMMAND__;
 const GONE = __GONE__;
+const UNSPENT = { tokens: 0, cost: 0, output_tokens: 0, cached_tokens: 0 };
 const LIMITS = { timeout: 1900, killSignal: "SIGKILL" };
 
 function run(payload, extra, limits) {
@@ -31,14 +32,14 @@ export const Loopwarden = async ({ client, directory }) => {
   const headless = process.argv.includes("run");
 
   function stateOf(id) {
-    if (!sessions.has(id)) sessions.set(id, { usage: { tokens: 0, cost: 0 } });
+    if (!sessions.has(id)) sessions.set(id, { usage: { ...UNSPENT } });
     return sessions.get(id);
   }
 
   function envelope(name, id, fields) {
     const state = stateOf(id);
     const usage = state.usage;
-    state.usage = { ...usage, tokens: 0, cost: 0 };
+    state.usage = { ...usage, ...UNSPENT };
     return { hook_event_name: name, directory, usage, message: state.message, ...fields };
   }
 
@@ -109,6 +110,8 @@ export const Loopwarden = async ({ client, directory }) => {
       const spent = input + output + reasoning + cache.write;
       state.usage.tokens += spent;
       state.usage.cost += part.cost;
+      state.usage.output_tokens += output + reasoning;
+      state.usage.cached_tokens += cache.read;
       state.usage.context = spent + cache.read;
       if (part.reason === "stop" && !state.usesTools && part.messageID !== state.summary) {
         tell("step.finished", id, event);
@@ -126,6 +129,7 @@ export const Loopwarden = async ({ client, directory }) => {
     } else if (event.type === "message.updated" && info.role === "assistant" && !info.time?.completed) {
       // Each response of the model is one message, announced before the model is asked.
       stateOf(info.sessionID).message = info.id;
+      stateOf(info.sessionID).usage.model = info.modelID;
     } else if (event.type === "session.created") {
       stateOf(id).child = Boolean(info.parentID);
       tell(event.type, id, event);

@@ -3,17 +3,20 @@
 import time
 from uuid import uuid4
 
+from msgspec.structs import astuple
+
 from loopwarden.agents.calls import MESSAGE_PREFIX, Moment
 from loopwarden.agents.clients.formats import Transcript
 from loopwarden.agents.hooks import tool_events
 from loopwarden.agents.sessions import HookContext, ModelTurn
-from loopwarden.model.bounded import touch
+from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Claim, Event, Prompt, Turn
 
 _ANNOUNCE_EVERY_SECONDS = 180.0
 _CONTEXT_STEP = 0.02
 _TOKEN_STEP = 50_000
 _MAX_TRANSCRIPTS = 16
+_MAX_USAGE_REPORTS = 64
 _MAX_HOOKS_PER_TURN = 64
 """After this many hooks the turn's end is assumed to be missed, and further calls count one by one."""
 
@@ -36,6 +39,8 @@ async def events_of(hook: HookContext) -> list[Event]:
     elif moment in (Moment.FINISH, Moment.TURN_END) and not _is_repeated_finish(hook):
         events += [*await overdue_results(hook), *_turn(hook, ends=True)]
         events += claims(hook) if moment is Moment.FINISH else []
+    elif moment is Moment.END and hook.transcript.usage.tokens:
+        events += _turn(hook, ends=False)
     return events
 
 
@@ -56,9 +61,24 @@ def follow_transcript(hook: HookContext) -> None:
     if call.transcript and is_needed:
         transcript.read(hook.client.transcript_markers, hook.client.note)
     usage, reported = transcript.usage, call.usage
-    usage.tokens = reported.tokens + (0 if is_resumed else usage.tokens)
-    usage.cost += reported.cost
+    if is_resumed:
+        usage.clear()
+    if (reported.tokens or reported.cost) and _is_new_report(hook):
+        usage.tokens += reported.tokens
+        usage.cost += reported.cost
+        usage.output_tokens += reported.output_tokens
+        usage.cached_tokens += reported.cached_tokens
+    usage.model = reported.model or usage.model
     usage.context, usage.window = reported.context or usage.context, reported.window or usage.window
+
+
+def _is_new_report(hook: HookContext) -> bool:
+    """False if the client has sent this call, with the usage in it, before."""
+    call, reports = hook.call, hook.session.usage_reports
+    key = hash((call.event, call.id, call.turn, *(use.id for use in call.tools), *astuple(call.usage)))
+    is_new = key not in reports
+    remember(reports, [key] * is_new, _MAX_USAGE_REPORTS)
+    return is_new
 
 
 def follow_turns(hook: HookContext) -> None:
@@ -138,14 +158,20 @@ def _turn(hook: HookContext, ends: bool) -> list[Event]:
     context = min(1.0, usage.context / usage.window) if usage.context and usage.window else None
     context = None if hook.by_subagent else context
     filled = context is not None and abs(context - session.reported_context) >= _CONTEXT_STEP
-    spent = usage.tokens >= (1 if hook.named_loop else _TOKEN_STEP)
+    at_once = hook.named_loop or hook.is_capped or hook.call.moment is Moment.END
+    spent = usage.tokens >= (1 if at_once else _TOKEN_STEP)
     if not (ends or filled or spent):
         return []
     tools = session.tool_calls if ends and not hook.call.subagent else None
     unique = (hook.transcript.position, session.record.refusals, *(use.id for use in hook.call.tools))
     stamp = hook.stamp(hook.working_loop, "turn", *unique)
     event = Turn(**stamp, tools=tools, tokens=usage.tokens, cost=usage.cost, context=context)
-    usage.tokens, usage.cost = 0, 0.0
+    event.model, event.output_tokens, event.cached_tokens = (
+        usage.model[:200],
+        usage.output_tokens,
+        usage.cached_tokens,
+    )
+    usage.clear()
     session.tool_calls -= tools or 0
     session.reported_context = session.reported_context if context is None else context
     return [event]

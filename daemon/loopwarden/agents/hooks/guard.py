@@ -60,6 +60,8 @@ class Guard:
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
         hook = HookContext(client, call, caller, session, places, versions, home, listening)
+        limits = self._runtime.settings.rules
+        hook.is_capped = bool(limits.max_tokens or limits.max_cost)
         self._update_session(hook)
         reply = await self._respond(hook)
         if not call.subagent:

@@ -4,7 +4,7 @@ from loopwarden.model.events import Extend, Intent, Known, Reset, Resume, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.forge_state import HeadHistory, Reviews
 from loopwarden.model.outcomes import Status
-from loopwarden.tracking import episodes
+from loopwarden.tracking import episodes, spend
 from loopwarden.tracking.context import EventResult, counted, ignored, rejected
 from loopwarden.tracking.forge.context import ForgeContext, shorten
 from loopwarden.tracking.forge.streaks import max_heads
@@ -38,6 +38,7 @@ def on_reset(context: ForgeContext, reset: Reset) -> EventResult:
 def on_resume(context: ForgeContext, resume: Resume) -> EventResult:
     """Start every counter and clock again."""
     state = context.state
+    spend.renew(context.loop)
     old, state.streak = state.streak, HeadHistory(last=state.streak.last, quiet=state.streak.quiet)
     # A person who resumes under another rule has not been shown the tampering, and so has not accepted it.
     if old.tampering and context.loop.standing.rule != "tamper":
@@ -56,6 +57,8 @@ def on_wrong(context: ForgeContext, wrong: Wrong) -> EventResult:
     loop, streak = context.loop, context.state.streak
     if (rule := loop.standing.rule) is None:
         return rejected("there is no warning, stop or escalation to call wrong")
+    if spend.is_about_a_cap(loop.standing):
+        return rejected(spend.NO_FALSE_ALARM)
     if rule == "max-iterations":
         return rejected("the maximum is a count and no judgement; `loopwarden extend` raises it")
     loop.wrong[rule] = loop.wrong.get(rule, 0) + 1

@@ -12,7 +12,7 @@ from loopwarden.model.jobs import forge_queue
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import MERGE_QUEUE_PREFIX, ForgeName
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.tracking import episodes, memory
+from loopwarden.tracking import episodes, memory, spend
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.forge import commits, conversation, recovery, selection
 from loopwarden.tracking.forge.context import ForgeContext, commit_key, name_of, shorten
@@ -83,15 +83,14 @@ def route(context: RuleContext, name: ForgeName) -> ForgeContext | EventResult:
         return result
     if isinstance(event, events.Turn) and name.branch and event.sender is Sender.HOOK:
         touch(repository.hooked, name.branch, context.now, _MOST_HOOKED)
-        if place is None or place.number is None:
+        if (place is None or place.number is None) and not spend.is_spending(event):
             return ignored("the branch has no pull request; its agent is noted for when it has")
     if place is None:
         if isinstance(event, Check | Log) and event.sha:
             return commits.hold(context, repository, event)
         return ignored("it names no pull request, no branch and no known commit")
-    if context.loop.forge is None and not isinstance(
-        event, _BEGIN_A_PULL if place.number else _BEGIN_A_BRANCH
-    ):
+    begins = isinstance(event, _BEGIN_A_PULL if place.number else _BEGIN_A_BRANCH) or spend.is_spending(event)
+    if context.loop.forge is None and not begins:
         return ignored("nothing is known of this pull request or branch yet")
     return _admit(ForgeContext(context, place, repository), name)
 
@@ -106,6 +105,8 @@ def track(context: ForgeContext, addressed: ForgeName) -> EventResult:
     if isinstance(event, Commit):
         result = commits.on_commit(context, event, about_pull=addressed.number is not None)
         return result._replace(unjudged=event.sha) if context.is_pull and context.pull.unwatched else result
+    if isinstance(event, events.Turn) and spend.is_spending(event):
+        return spend.on_turn(context, event)
     if isinstance(event, events.Turn) and addressed.branch:
         return counted("an agent works on this branch")
     if tracker := (_PULL_TRACKERS if context.is_pull else _BRANCH_TRACKERS).get(type(event)):
@@ -119,6 +120,8 @@ def _admit(context: ForgeContext, addressed: ForgeName) -> ForgeContext | EventR
         return (
             _close(context, event) if addressed == context.name else ignored("the branch has a pull request")
         )
+    if state.closed and isinstance(event, events.Turn) and spend.is_spending(event):
+        return spend.on_turn(context, event)
     if state.closed and not isinstance(event, events.Reopen):
         if context.is_pull or not isinstance(event, Commit):
             return ignored("the pull request is closed" if context.is_pull else "the branch is gone")

@@ -8,7 +8,7 @@ from loopwarden.model.events import Approve, Check, Extend, Open
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking import episodes, history
+from loopwarden.tracking import episodes, history, spend
 from loopwarden.tracking.context import EventResult, RuleContext, counted, rejected
 from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
 from loopwarden.tracking.ledger import ObservedRun, find_check
@@ -20,7 +20,10 @@ _MOST = 16
 
 
 def is_closed(loop: Loop) -> bool:
-    return loop.standing.verdict is Verdict.DONE or loop.standing.rule in ("max-iterations", "budget")
+    is_used_up = loop.standing.rule in ("max-iterations", "budget") and not spend.is_about_a_cap(
+        loop.standing
+    )
+    return loop.standing.verdict is Verdict.DONE or is_used_up
 
 
 def on_open(context: RuleContext, event: Open) -> EventResult:
@@ -34,6 +37,8 @@ def on_open(context: RuleContext, event: Open) -> EventResult:
         return rejected(f"{loop.standing.summary}; undo that, or have a person run `loopwarden wrong`")
     if verdict is Verdict.ESCALATE and event.sender.is_agent:
         return rejected("the loop is escalated, so only a person may open a new contract")
+    if verdict is Verdict.ESCALATE:
+        spend.renew(loop)
     loop.kind, loop.course = "declared", IterationHistory(opened=context.now)
     loop.contract = Contract(
         goal=clip(event.goal, 2000),

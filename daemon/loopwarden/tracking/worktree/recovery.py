@@ -11,7 +11,7 @@ from loopwarden.model.events import Known, Prompt, Reset, Resume, Wrong
 from loopwarden.model.limits import CONTRACT_RULES
 from loopwarden.model.names import short
 from loopwarden.model.outcomes import Verdict
-from loopwarden.tracking import episodes, paths
+from loopwarden.tracking import episodes, paths, spend
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
 from loopwarden.tracking.ledger import record_restore, record_task
@@ -81,7 +81,8 @@ def on_resume(context: RuleContext, resume: Resume) -> EventResult:
     loop = context.loop
     if loop.standing.verdict is Verdict.DONE:
         return ignored("the loop is done; only a new `open` starts it again")
-    if loop.course and loop.standing.rule == "budget":
+    spend.renew(loop)
+    if loop.course and loop.standing.rule == "budget" and not spend.is_about_a_cap(loop.standing):
         loop.course.opened, loop.course.tokens, loop.course.cost = context.now, 0, 0.0
     return counted(_lift(context, f"{resume.person} resumed the loop: {resume.reason}".removesuffix(": ")))
 
@@ -91,6 +92,8 @@ def on_wrong(context: RuleContext, wrong: Wrong) -> EventResult:
     loop, alarm, before = context.loop, context.loop.standing, context.loop.episode
     if not alarm.verdict.severity or alarm.rule is None:
         return rejected("there is no warning, stop or escalation to call wrong")
+    if spend.is_about_a_cap(alarm):
+        return rejected(spend.NO_FALSE_ALARM)
     if alarm.rule in CONTRACT_RULES:
         return rejected(f"`{alarm.rule}` holds the loop to its contract: see `loopwarden inbox`")
     loop.wrong[alarm.rule] = loop.wrong.get(alarm.rule, 0) + 1
@@ -131,6 +134,7 @@ def follow_branch(context: RuleContext) -> None:
         return
     new.standing, new.episode, new.ledger, new.failure = old.standing, old.episode, ledger, old.failure
     new.activity, new.receipt = copy.deepcopy(old.activity), old.receipt
+    spend.move(old, new)
     new.known = new.known or list(old.known)
     old.ledger, old.failure, old.receipt, old.deadline = CheckLedger(), None, None, None
     context.loop = old
@@ -148,6 +152,8 @@ def _person_steers(context: RuleContext) -> EventResult:
     session = presence.session_of(context.event)
     if loop.standing.verdict is Verdict.ESCALATE and session and loop.activity.session not in (0, session):
         return counted("a prompt in another session does not lift the escalation")
+    if loop.standing.verdict is Verdict.ESCALATE:
+        spend.renew(loop)
     _begin_task(context)
     if ledger.finished_revision == ledger.revision:  # The person has seen these changes in the receipt.
         ledger.changes, ledger.pass_by_tests = [], None

@@ -7,7 +7,7 @@ from loopwarden.model import events
 from loopwarden.model.checks import CheckLedger
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.tracking import episodes, history, receipts
+from loopwarden.tracking import episodes, history, receipts, spend
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import start_afresh
 from loopwarden.tracking.progress import what_fails
@@ -40,6 +40,8 @@ _FARTHEST_DEADLINE = 10 * 365 * 86400
 
 def track(context: RuleContext) -> EventResult:
     loop, event = context.loop, context.event
+    if isinstance(event, events.Turn) and spend.is_spending(event) and declared.is_closed(loop):
+        return spend.on_turn(context, event)
     if refusal := episodes.refuse_agent(event) or _refuse_event(loop, event):
         return refusal
     _lapse_if_idle(context)
@@ -92,6 +94,9 @@ def _note_clocks(context: RuleContext) -> None:
     loop, course = context.loop, context.loop.course
     if course and loop.contract and (budget := loop.contract.budget):
         context.note(BudgetUse(budget, (context.now - course.opened) / 60, course.tokens, course.cost))
+    # A warning that stands need not be found again, but one that this event has cleared comes back at once.
+    if isinstance(context.event, events.Turn) or loop.standing is not context.standings[loop.name]:
+        spend.note_caps(context)
     if loop.activity.pending:
         context.note(PendingChecks(loop.activity.pending))
     if loop.activity.stall.seconds and (red := loop.ledger.failing):

@@ -6,7 +6,7 @@ from loopwarden.model.events import Attempt, Claim, Turn
 from loopwarden.model.facts import Claims
 from loopwarden.model.forge_state import head_state
 from loopwarden.model.names import ForgeName, forge_name, short
-from loopwarden.tracking import receipts
+from loopwarden.tracking import receipts, spend
 from loopwarden.tracking.attempts import log_attempt
 from loopwarden.tracking.claims import contradiction
 from loopwarden.tracking.context import EventResult, RuleContext, counted
@@ -16,15 +16,11 @@ from loopwarden.tracking.progress import what_fails
 from loopwarden.tracking.records import FalseClaim, OpenedPlan
 from loopwarden.tracking.worktree import presence
 
-_MOST = 2**60
 _MOST_PLANS = 16
 
 
 def on_turn(context: RuleContext, turn: Turn) -> EventResult:
     episode = context.loop.episode
-    if course := context.loop.course:
-        course.tokens = min(course.tokens + turn.tokens, _MOST)
-        course.cost = min(course.cost + turn.cost, _MOST)
     if turn.rejected and not turn.tools:
         episode.rejected_turns += 1
     elif turn.tools is not None:  # A turn with no count of tools only reports spending.
@@ -35,7 +31,7 @@ def on_turn(context: RuleContext, turn: Turn) -> EventResult:
     if turn.plan and not turn.rejected and hash32(turn.plan) not in episode.plans:
         remember(episode.plans, [hash32(turn.plan)], _MOST_PLANS)
         context.note(OpenedPlan(turn.plan, len(episode.plans)))
-    return counted("a turn ended")
+    return spend.on_turn(context, turn)
 
 
 def on_attempt(context: RuleContext, attempt: Attempt) -> EventResult:

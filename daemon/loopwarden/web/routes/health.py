@@ -12,6 +12,7 @@ from loopwarden.engine.engine import LATENCY_BOUNDS, EngineStats
 from loopwarden.engine.runtime import Fault, Runtime, all_faults
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status
+from loopwarden.model.spend import Spend, total_of
 from loopwarden.store.protocol import EVENTS, WEBHOOKS, StoreDown
 from loopwarden.web.routes import HOST, answer, is_local, runtime_of
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 routes = web.RouteTableDef()
+
+_MOST_OWNERS = 50
 
 
 @routes.get("/healthz")
@@ -44,13 +47,14 @@ async def metrics(request: web.Request) -> web.Response:
     runtime, stats = runtime_of(request), request.app[HOST].stats
     try:
         lag = {stream: await runtime.store.backlog(stream, GROUP) for stream in (EVENTS, WEBHOOKS)}
+        spends = await runtime.reader.spend_by_owner()
     except StoreDown:
-        lag = {}
+        lag, spends = {}, {}
     faults = await all_faults(runtime)
 
     class Collector(prometheus.registry.Collector):
         def collect(self) -> Iterator["Metric"]:
-            return _metrics(runtime, stats, lag, faults)
+            return _metrics(runtime, stats, lag, faults, _with_few_labels(spends))
 
     registry = prometheus.CollectorRegistry()
     prometheus.ProcessCollector(registry=registry)
@@ -59,8 +63,17 @@ async def metrics(request: web.Request) -> web.Response:
     return web.Response(body=prometheus.generate_latest(registry), headers=headers)
 
 
+def _with_few_labels(spends: dict[str, Spend]) -> dict[str, Spend]:
+    """Sums up all but the owners who spent most, since any event can name a new one."""
+    ranked = sorted(spends.items(), key=lambda each: (each[1].cost or 0, each[1].tokens), reverse=True)
+    rest = (
+        {"(others)": total_of(spend for _, spend in ranked[_MOST_OWNERS:])} if ranked[_MOST_OWNERS:] else {}
+    )
+    return dict(ranked[:_MOST_OWNERS]) | rest
+
+
 def _metrics(
-    runtime: Runtime, stats: EngineStats, lag: dict[str, int], faults: list[Fault]
+    runtime: Runtime, stats: EngineStats, lag: dict[str, int], faults: list[Fault], spends: dict[str, Spend]
 ) -> Iterator["Metric"]:
     from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
     from prometheus_client.utils import floatToGoString
@@ -88,6 +101,13 @@ def _metrics(
     yield labelled("sink_failures", "Attempts that failed.", "sink", failed)
     set_aside = {name: sink.dead_letters for name, sink in sinks.items()}
     yield labelled("sink_undelivered", "Messages set aside.", "sink", set_aside)
+
+    tokens = {owner: spend.tokens for owner, spend in spends.items()}
+    yield labelled("spent_tokens", "Tokens that the stored loops have spent.", "owner", tokens, gauge=True)
+    costs = {owner: spend.cost for owner, spend in spends.items() if spend.cost is not None}
+    yield labelled("spent_cost", "Their cost, where it is known.", "owner", costs, gauge=True)
+    unpriced = {owner: spend.unpriced_tokens for owner, spend in spends.items()}
+    yield labelled("unpriced_tokens", "Those tokens whose cost is unknown.", "owner", unpriced, gauge=True)
 
     waiting = lag | {"memory": runtime.engine.waiting}
     yield labelled("lag_entries", "Entries not yet judged.", "stream", waiting, gauge=True)
