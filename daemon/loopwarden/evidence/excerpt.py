@@ -1,10 +1,12 @@
-"""Cuts an output to size: to what triage can afford to read, and to the lines that a person reads first."""
+"""Cuts an output to size: to what triage can afford to read, and to the lines and places to look at first."""
 
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from loopwarden.evidence.parsers import ParsedFailure
+from loopwarden.evidence.secrets import mask_secrets
+from loopwarden.model.triage import LocatedFailure, SourcePlace
 from loopwarden.text import decode
 
 MAX_BYTES = 6 * 2**20
@@ -19,6 +21,15 @@ _LONG_LINE = re.compile(rf"\n([^\n]{{{MAX_LINE - 300}}})[^\n]{{301,}}")
 MAX_EXCERPT = 3000
 _WIDTH = 300
 _GAP = "…"
+
+_MOST_LOCATED = 50
+_PASSAGE = 6000
+_FILE = r"(?<![\w./\\@+~-])(?:[A-Za-z]:(?=[/\\]))?[\w./\\@+~-]{1,300}\.[A-Za-z]\w{0,9}\b"
+_PLACE = re.compile(
+    rf'File "([^"\n]{{1,500}})", line (\d{{1,7}})|({_FILE})(?:(?::|\(|:line |,? line )(\d{{1,7}}))?'
+)
+_BARE_LINE = re.compile(r"\n +(\d{1,7}):\d+ ")
+_TEST_HEADING = re.compile(r"\n(?:_{3,} |=== RUN |\[ RUN +\] )")
 
 Line = tuple[int, str]
 
@@ -78,6 +89,36 @@ def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequ
     if errors or not findings:
         take(_lines_before(text, end), 40, room)
     return "\n".join(_with_gaps(text, chosen))
+
+
+def located(text: str, findings: Sequence[ParsedFailure]) -> list[LocatedFailure]:
+    """Find the files and lines that the output names for each of the first failures."""
+    starts, found = sorted({finding.at for finding in findings}), []
+    for finding in findings[:_MOST_LOCATED]:
+        passage = mask_secrets(finding.where) or _passage_at(text, finding.at, starts)
+        named = _places_in(passage)
+        # A linter may name the file once, above all of its diagnostics.
+        bare = _BARE_LINE.match(passage)
+        own = [SourcePlace(each.path, int(bare[1]) if bare else None) for each in _places_in(finding.id)[:1]]
+        places = [each for each in (*(own if bare else ()), *named) if each.line]
+        places.sort(key=lambda each: re.split(r"[/\\]", each.path)[-1].partition(".")[0] not in finding.id)
+        places = list(dict.fromkeys([*places[:20], *own, *named[-1:]]))
+        found.append(LocatedFailure(finding.id.strip()[:_WIDTH], finding.message[:MAX_LINE].strip(), places))
+    return found
+
+
+def _passage_at(text: str, at: int, starts: list[int]) -> str:
+    """Return the text from one failure to the next. It starts at the test's heading, if there is one."""
+    floor = max([at - _PASSAGE, 0, *(start + 1 for start in starts if start < at)])
+    end = min([at + _PASSAGE, *(start for start in starts if start > at)])
+    headings = [heading.start() for heading in _TEST_HEADING.finditer(text, floor, at)]
+    following = _TEST_HEADING.search(text, at + 1, end)
+    return text[headings[-1] if headings else at : following.start() if following else end]
+
+
+def _places_in(text: str) -> list[SourcePlace]:
+    found = _PLACE.finditer(text)
+    return [SourcePlace(each[1] or each[3], int(each[2] or each[4] or 0) or None) for each in found]
 
 
 def _gap(skipped: bool) -> str:

@@ -6,7 +6,7 @@ from hashlib import blake2b
 
 from loopwarden.errors import BadInput
 from loopwarden.evidence import archives, completeness, logs
-from loopwarden.evidence.excerpt import MAX_EXCERPT, clip_lines, excerpt, window
+from loopwarden.evidence.excerpt import MAX_EXCERPT, clip_lines, excerpt, located, window
 from loopwarden.evidence.logs import JobLog
 from loopwarden.evidence.noise import denoise, plain
 from loopwarden.evidence.parsers import MAX_FAILURES, PARSERS, ParsedFailure, Reading, junit, sarif
@@ -42,22 +42,27 @@ def triage(
     exit_code: int | None = None,
     patterns: Sequence[Pattern] = (),
     fallback: bool = True,
+    locate: bool = False,
 ) -> Triage:
     """Read any output, and never raise. Without `fallback`, only a known tool's output gets a result."""
     if isinstance(text, bytes) and archives.is_archive(text):
-        return triage_all([text], exit_code=exit_code, patterns=patterns)
+        return triage_all([text], exit_code=exit_code, patterns=patterns, locate=locate)
     try:
         # An agent that prints a report is reading a file, not running a check.
         document = _read_document(text) if fallback else None
     except BadInput as refusal:
         return _refused(refusal)
     if document:
-        return _judge(*document, exit_code, patterns, fallback=bool(exit_code))
-    return _triage_log(text, exit_code, patterns, fallback)
+        return _judge(*document, exit_code, patterns, fallback=bool(exit_code), locate=locate)
+    return _triage_log(text, exit_code, patterns, fallback, locate)
 
 
 def triage_all(
-    outputs: Iterable[bytes], *, exit_code: int | None = None, patterns: Sequence[Pattern] = ()
+    outputs: Iterable[bytes],
+    *,
+    exit_code: int | None = None,
+    patterns: Sequence[Pattern] = (),
+    locate: bool = False,
 ) -> Triage:
     """Give one answer for several logs, reports and archives of them, and never raise.
 
@@ -74,17 +79,20 @@ def triage_all(
         found = []
         for last in files:
             # A failing exit code belongs to one of the files, and nothing says to which.
-            found.append(triage(last, exit_code=None if exit_code else exit_code, patterns=patterns))
+            found.append(
+                triage(last, exit_code=None if exit_code else exit_code, patterns=patterns, locate=locate)
+            )
             doubtful |= not last.strip() and len(files) == 1
         # The logs that are packed with a failing report tell of the same failures in another spelling.
         reports = [answer for answer in found if answer.tool in _REPORTS or answer.refused]
         answers += reports if any(report.result == "fail" for report in reports) else found
     if exit_code and not any(a.refused or (len(answers) > 1 and a.result == "fail") for a in answers):
-        return triage(last, exit_code=exit_code, patterns=patterns)
-    return answers[0] if len(answers) == 1 else _combined(answers, doubtful)
+        return triage(last, exit_code=exit_code, patterns=patterns, locate=locate)
+    return answers[0] if len(answers) == 1 else combined(answers, doubtful)
 
 
-def _combined(answers: list[Triage], doubtful: bool) -> Triage:
+def combined(answers: list[Triage], doubtful: bool) -> Triage:
+    """Join the answers for several files. With `doubtful`, the result is not a pass."""
     failing = [answer for answer in answers if answer.result == "fail"]
     passing = [answer for answer in answers if answer.result == "pass"]
     # A whole report of no tests counts 0 passed. A broken or unfinished one counts nothing.
@@ -107,6 +115,7 @@ def _combined(answers: list[Triage], doubtful: bool) -> Triage:
         named = [ParsedFailure(each.id, each.message) for answer in failing for each in answer.failures]
         whole.result, whole.failures = "fail", failures_of(named, ())
         whole.fingerprint = fingerprint(whole.stage, whole.failures)
+        whole.located = [each for answer in failing for each in answer.located or ()] or whole.located
         whole.category = min((answer.category for answer in failing), key=_LEAST_EXCUSABLE_FIRST.index)
         whole.cut_short = bool(unfinished) or len(named) > MAX_FAILURES or any(a.cut_short for a in failing)
     elif passing and not unfinished and not doubtful:
@@ -126,7 +135,7 @@ def _mark_passed(answer: Triage) -> None:
 
 
 def _triage_log(
-    output: str | bytes, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool
+    output: str | bytes, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool, locate: bool
 ) -> Triage:
     text, truncated = window(output)
     text = f"\n{plain(text)}\n"
@@ -138,7 +147,7 @@ def _triage_log(
     readings = _readings(text, tools, patterns)
     if not readings and not fallback:
         return Triage(truncated=truncated)
-    answer = _judge(text, _merged(readings), exit_code, patterns, fallback)
+    answer = _judge(text, _merged(readings), exit_code, patterns, fallback, locate)
     answer.truncated = truncated
     answer.cut_short |= truncated and answer.result == "fail"
     return answer
@@ -186,7 +195,12 @@ def _total(counts: Iterable[int | None]) -> int | None:
 
 
 def _judge(
-    text: str, reading: Reading, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool
+    text: str,
+    reading: Reading,
+    exit_code: int | None,
+    patterns: Sequence[Pattern],
+    fallback: bool,
+    locate: bool = False,
 ) -> Triage:
     job = logs.read_job(text)
     answer = _counted(reading)
@@ -210,6 +224,8 @@ def _judge(
         answer.fingerprint = fingerprint(answer.stage, answer.failures)
         answer.cut_short = completeness.output_is_cut_short(text, reading, answer, exit_code)
     answer.excerpt = excerpt(text, job.end, findings, errors)
+    if locate:
+        answer.located = located(text, findings)
     return answer
 
 

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 __all__ = ["STAGES", "Category", "Failed", "Pattern", "Stage", "Tampering", "Triage"]
 
@@ -17,6 +17,22 @@ class Failed(Struct):
 
     id: str
     message: str = ""
+
+
+class SourcePlace(Struct, frozen=True):
+    """A file as the tool spelt it, and a line in it."""
+
+    path: str
+    line: int | None = None
+
+
+class LocatedFailure(Struct):
+    """One failure as the tool wrote it. Diagnostics that share an id are apart here."""
+
+    id: str
+    message: str
+    places: list[SourcePlace]
+    """The places that the output names for it, the likeliest first."""
 
 
 class Triage(Struct, kw_only=True):
@@ -41,6 +57,8 @@ class Triage(Struct, kw_only=True):
     """Why a report was not read at all: it is unsafe or too large."""
     cut_short: bool = False
     """The run ended early, or its list of failures was cut, so more may fail than is shown."""
+    located: list[LocatedFailure] | UnsetType = UNSET
+    """Is set only if ``triage`` was asked to locate the failures. It is never stored or compared."""
 
 
 class Pattern(Struct, frozen=True, kw_only=True):

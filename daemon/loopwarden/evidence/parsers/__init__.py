@@ -31,6 +31,8 @@ class ParsedFailure(Struct):
     id: str
     message: str = ""
     at: int = 0
+    where: str = ""
+    """Text that names its file and line, if the text around ``at`` does not."""
 
 
 class Reading(Struct):

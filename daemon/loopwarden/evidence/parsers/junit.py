@@ -105,7 +105,10 @@ class _Report:
         if not self._results.isdisjoint(_FAILURES) or case.get("status") in ("fail", "failed", "error"):
             # pytest's body is source code, and its message the error; mypy's message is only a heading.
             body = "" if "\nE  " in self._body else self._body
-            self.fail(_id(case), body if self._message in body else f"{self._message}\n{body}")
+            where = (
+                f"{self._body[:MAX_MESSAGE_READ]}\n{case.get('file', '')[:500]}:{case.get('line', '')[:9]}"
+            )
+            self.fail(_id(case), body if self._message in body else f"{self._message}\n{body}", where)
             self._failed_in_suite[_id(case)] += 1
         elif "skipped" in self._results or case.get("status") in ("disabled", "notrun"):
             self.skipped += 1
@@ -117,10 +120,10 @@ class _Report:
             if rerun and len(self.flaky) < MAX_FAILURES:
                 self.flaky.append(_id(case))
 
-    def fail(self, name: str, said: str) -> None:
+    def fail(self, name: str, said: str, where: str = "") -> None:
         self.failed += 1
         if len(self.findings) < MAX_FAILURES:
-            self.findings.append(ParsedFailure(name, gist(said)))
+            self.findings.append(ParsedFailure(name, gist(said), where=where))
 
 
 def _id(case: dict[str, str]) -> str:

@@ -1,5 +1,7 @@
 """SARIF 2.1. Results at the level `error` fail; warnings, notes and suppressed results do not."""
 
+from urllib.parse import unquote
+
 import msgspec
 from msgspec import Struct, field
 
@@ -14,7 +16,12 @@ class _Artifact(_Part):
     uri: str = ""
 
 
+class _Region(_Part):
+    start_line: int = 0
+
+
 class _Physical(_Part):
+    region: _Region = field(default_factory=_Region)
     artifact_location: _Artifact = field(default_factory=_Artifact)
 
 
@@ -79,7 +86,9 @@ def read_report(data: bytes) -> Reading | None:
         return Reading(unusable=str(error)) if b"sarif" in data[:500].lower() and b'"runs"' in data else None
     errors = [result for run in log.runs for result in _errors(run)]
     findings = [
-        ParsedFailure(f"{_path(result)}:{result.rule_id}", result.message.text[:MAX_MESSAGE_READ])
+        ParsedFailure(
+            f"{_path(result)}:{result.rule_id}", result.message.text[:MAX_MESSAGE_READ], where=_where(result)
+        )
         for result in errors[:MAX_FAILURES]
     ]
     # The standard tells "no results" (an empty list) from "did not run" (none).
@@ -97,6 +106,14 @@ def _errors(run: _Run) -> list[_Result]:
         and (result.level or levels.get(result.rule_id)) == "error"
         and not any(suppression.status == "accepted" for suppression in result.suppressions or ())
     ]
+
+
+def _where(result: _Result) -> str:
+    places = (each.physical_location for each in result.locations[:1])
+    return "".join(
+        f'File "{unquote(each.artifact_location.uri[:500])}", line {each.region.start_line}'
+        for each in places
+    )
 
 
 def _path(result: _Result) -> str:
