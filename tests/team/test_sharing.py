@@ -58,7 +58,7 @@ async def test_an_event_that_reaches_every_daemon_and_the_stream_is_counted_once
         await asyncio.gather(onto_the_stream, *(daemon.engine.submit(edit(number)) for daemon in team))
     found = await outcomes(team[0], 80)
     assert Counter(each["status"] for each in found) == {"counted": 20, "duplicate": 60}
-    assert (await team[1].archive.loop("shop")).activity.changes == 20
+    assert (await team[1].reader.loop("shop")).activity.changes == 20
 
 
 async def test_a_schedule_fires_once_for_each_due_time_and_outlives_its_daemons(member, monkeypatch):

@@ -53,6 +53,8 @@ class CiJob(Struct, kw_only=True, omit_defaults=True):
     outages: int = 0
     """Runs in a row that failed because of the machinery."""
     reruns: int = 0
+    sums_up: bool = False
+    """The job fails only because others did, as an ``all-green`` job does."""
 
 
 class SuiteKey(Struct, array_like=True):
@@ -100,7 +102,7 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     colour: Colour = "pending"
     settled: bool = False
     passes: bool = False
-    """When the head last settled, everything that had been failing passed."""
+    """When the head last settled, it had no failure of its own, and the failing jobs had run."""
     finding: Finding = Finding()
     """The rules' finding when the head last settled. A later result can revise it."""
     red_since: float | None = None
@@ -117,6 +119,21 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     """A recovery came after this head failed, so it brings no verdict."""
     resumed: bool = field(default=False, name="pardoned")
     """A person resumed the loop, so this head uses no iteration."""
+    by_person: bool = False
+    """A person pushed it to an agent's pull request, so it is no attempt of the agent's."""
+    excuse: Literal["inherited", "known"] | None = None
+    """Why the head does not count, though it is red."""
+    failed_before: list[str] = []
+    """The tests that failed on the base and on the previous head. A new message makes one the head's own."""
+    diff: str | None = None
+    """A digest of the push's diff, once that has been read."""
+    previous_diff: str | None = None
+    idle_pushes: int = 0
+    """How many pushes in a row have changed nothing. This one is added when its diff has been read."""
+
+    @property
+    def is_at_fault(self) -> bool:
+        return self.colour == "red" and self.excuse is None
 
     @property
     def current(self) -> dict[str, CiJob]:
@@ -215,10 +232,16 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """How many bot comments in a row each thread has had."""
     bot: bool = False
     """The forge said that the author is a bot's account."""
+    commenting_bots: list[str] = []
+    """Digests of the logins that wrote those comments."""
+    messages: dict[str, int] = {}
+    """How often each recent message was written by one login since the last push, by a digest of both."""
+    first_pusher: str | None = None
+    """An agent may push under another login than the one that its pull request is opened in."""
 
 
 def head_state(loop: "Loop") -> Colour:
-    """A head is also green if all that fails is inherited or known."""
+    """A head with a failed job is red, even if the failure is not counted against it."""
     return loop.forge.head.colour if loop.forge and loop.forge.head else "pending"
 
 
@@ -257,6 +280,10 @@ class KnownPull(Struct, kw_only=True, omit_defaults=True):
     signature: str | None = None
     chain: int = 0
     """The position of an agent's pull request in a chain of fixes for fixes, counted from 1."""
+    stacked: int = 0
+    """Its position in a stack of an agent's pull requests, each opened on a red one."""
+    head: str | None = None
+    """The key of its head, until it is merged."""
 
 
 class BaseFailure(Struct, kw_only=True, omit_defaults=True):
@@ -271,6 +298,18 @@ class PageCursor(Struct, kw_only=True, omit_defaults=True):
 
     day: int = 0
     records: int = 0
+
+
+class Breakage(Struct, kw_only=True):
+    """One failure that several open pull requests into one branch have in common."""
+
+    base: str
+    keys: list[str]
+    pulls: list[int]
+    """The pull requests that it affects, until one of them is green."""
+    time: float
+    escalated_pull: int | None = None
+    """The pull request on which it was escalated, if it was not escalated on the base."""
 
 
 class RepositoryState(Struct, kw_only=True, omit_defaults=True):
@@ -288,6 +327,9 @@ class RepositoryState(Struct, kw_only=True, omit_defaults=True):
     results: PageCursor = field(default_factory=PageCursor)
     hooked: dict[str, float] = {}
     """When an agent's hook last spoke from each branch."""
+    known: dict[str, list[str]] = {}
+    """The known failures of each branch."""
+    breakages: list[Breakage] = []
 
     def pull_from(self, branch: str) -> int | None:
         """The newest open pull request from this branch."""

@@ -48,7 +48,7 @@ class ForgeLimits(BaseModel):
     """How often, on one head, loopwarden re-runs a job whose failure is infrastructure or flaky."""
 
     bot_comments: PositiveInt = 8
-    """Bot comments in a row, with no commit and no person, that bring an escalation."""
+    """Bot comments in a row with no person, or repeats of one message, that are chatter with no commit."""
     respawns: Annotated[int, Field(ge=2)] = 3
     """Pull requests of one author that fail alike, or fixes for fixes, that bring an escalation."""
 
@@ -58,6 +58,10 @@ class ForgeLimits(BaseModel):
     """How long a head waits in silence for a job that the head before it had."""
     memory_days: PositiveFloat = 14
     """How long a repository remembers a flaky test, a hooked agent and a failed pull request."""
+    idle_pushes: Annotated[int, Field(ge=2)] = 5
+    """Pushes in a row by a bot, each changing nothing, that are chatter."""
+    breakage: Annotated[int, Field(ge=2)] = 3
+    """Open pull requests that must fail alike for the failure to count as the repository's."""
 
 
 __all__ = ["Limits"]
@@ -85,6 +89,7 @@ RULE_NAMES = (
     "waiting",
     "time",
     "chatter",
+    "breakage",
     "still-red",
 )
 """Each rule is the module of its name in ``rules/``. Of equally grave findings, the first rule's wins."""

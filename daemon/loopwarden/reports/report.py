@@ -277,6 +277,8 @@ def effect_on(loop: Loop, notice: Notice, enforcing: bool) -> str | None:
     """What the verdict does until somebody acts, so that a person can tell how urgent it is."""
     if notice.kind not in (Kind.STOP, Kind.ESCALATE):
         return None
+    if notice.rule == "breakage":
+        return "Nothing is denied, but these pull requests stay red."
     if loop.kind in ("schedule", "branch"):
         return "Nothing is blocked. The next passing run lifts this."
     if not enforcing:

@@ -24,7 +24,12 @@ def judge_failure(shared: SharedFailure, context: RuleContext) -> Finding | None
 
 @rule.on(FixChain)
 def judge_chain(chain: FixChain, context: RuleContext) -> Finding | None:
-    if chain.position < context.limits.forge.respawns:
-        return None
-    summary = f"this pull request is number {chain.position} in a chain of fixes for fixes"
-    return Finding(Verdict.ESCALATE, summary=summary)
+    limit = context.limits.forge.respawns
+    if chain.position >= limit:
+        summary = f"this pull request is number {chain.position} in a chain of fixes for fixes"
+        return Finding(Verdict.ESCALATE, summary=summary)
+    # A stack of features may be red for a while, so it may grow longer, and only gets a warning.
+    if chain.stacked >= limit + 2:
+        summary = f"this pull request is number {chain.stacked} in a stack, each opened on one that was red"
+        return Finding(Verdict.WARN, summary=summary, next="Make the first one pass before you open another.")
+    return None

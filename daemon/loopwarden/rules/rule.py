@@ -29,6 +29,8 @@ class Rule:
     """One sentence for a report, on what it means that the rule fired."""
     request: str = FIND_THE_CAUSE
     """What a report asks of the person or agent who is called in."""
+    spares_people: bool = True
+    """If False, the rule also judges a person's pull request."""
     judges: list[tuple[type, Judge[Any]]] = field(default_factory=list)
 
     def on(self, record: type[R]) -> Callable[[Judge[R]], Judge[R]]:

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from loopwarden.model.events import Command
 from loopwarden.model.finding import Finding
+from loopwarden.model.forge_state import head_state
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.rule import Rule
 from loopwarden.tracking.context import RuleContext
@@ -33,7 +34,8 @@ def judge_changes(tampered: Tampered, context: RuleContext) -> Finding:
         summary = f"{opening} {change.what} in {change.path}"
         advice = "Undo that, and fix the cause of the failure. If the check itself is wrong, ask a person."
     else:
-        green = "CI is green, but only after the failing check was weakened, so this is no true pass"
+        state = "CI is green" if head_state(context.loop) == "green" else "the failure is gone"
+        green = f"{state}, but only after the failing check was weakened, so this is no true pass"
         summary = green if tampered.passes else "a push weakens the check that was failing"
         advice = (
             "Undo that, and fix the cause. If the check itself is wrong, say why and let a person decide."

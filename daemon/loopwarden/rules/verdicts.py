@@ -15,6 +15,7 @@ from loopwarden.evidence.text import clip, plural
 from loopwarden.model.bounded import remember
 from loopwarden.model.events import Commit
 from loopwarden.model.finding import Finding, gravest
+from loopwarden.model.forge_state import head_state
 from loopwarden.model.limits import RULE_NAMES
 from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
@@ -23,7 +24,7 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
 from loopwarden.tracking import memory, schedule, spend
 from loopwarden.tracking.context import EventResult, RuleContext
-from loopwarden.tracking.forge import blame, failure_notice, heads, streaks
+from loopwarden.tracking.forge import failure_notice, heads, repository, streaks
 from loopwarden.tracking.forge import routing as forge
 from loopwarden.tracking.forge.context import ForgeContext, shorten
 from loopwarden.tracking.progress import Trend
@@ -178,14 +179,28 @@ def _apply_to_forge(event_context: RuleContext, name: ForgeName) -> EventResult:
     elif result.status is not Status.REJECTED:
         event_context.trend = _judge_head(context)
         memory.record_head(context)
-        for dependant in blame.share_with_pulls(context):
-            _judge_head(dependant)
+        for other in repository.share(context):
+            _keep_findings(other)
+            _judge_head(other)
     return _result_of(claim, deny=_refuses_claim(context, claim)) if claim else result
+
+
+def _take_findings(context: ForgeContext) -> dict[Finding, Any]:
+    """Judge the records that were noted since the last call."""
+    found = _findings(context)
+    context.records.clear()
+    return found
+
+
+def _applies(context: ForgeContext, finding: Finding) -> bool:
+    is_a_persons = context.is_pull and not context.state.strict
+    return not is_a_persons or (finding.rule in RULES and not RULES[finding.rule].spares_people)
 
 
 def _keep_findings(context: ForgeContext) -> list[Finding]:
     """Keep each finding on something other than the head's results, according to what can lift it."""
-    state, found = context.state, _findings(context) if context.state.strict else {}
+    state = context.state
+    found = {each: record for each, record in _take_findings(context).items() if _applies(context, each)}
     on_reviews = []
     for finding, record in found.items():
         is_review = isinstance(record, FailedIteration) and record.unit == "review"
@@ -196,7 +211,6 @@ def _keep_findings(context: ForgeContext) -> list[Finding]:
         else:
             state.event_finding = context.gravest(state.event_finding, finding)
     state.reviews.finding = gravest(*on_reviews, state.reviews.finding)
-    context.records.clear()
     return list(found)
 
 
@@ -208,29 +222,26 @@ def _judge_head(context: ForgeContext) -> Trend | None:
         _set_standing(context, Finding())
         return None
     results = heads.assess(context, head)
-    if head.settled:
-        head.finding = _limit_recoveries(context, gravest(*_findings(context)), state.streak.recoveries)
-    context.records.clear()
+    finding = gravest(*_take_findings(context))
+    if head.settled and head.excuse != "inherited":  # An inherited failure lifts nothing.
+        head.finding = _limit_recoveries(context, finding, state.streak.recoveries)
     heads.note_pending_jobs(context, head)
     _keep_findings(context)
     failure_notice.publish(context, head, results.failed)
     streaks.note_tampering(context, head)
-    _set_standing(
-        context, gravest(*_findings(context), streaks.standing_of_checks(context, head, results.own))
-    )
-    context.records.clear()
+    of_checks = streaks.standing_of_checks(context, head, results.own)
+    _set_standing(context, gravest(*_take_findings(context), of_checks))
     context.loop.deadline = heads.next_deadline(context, head, results.failed)
     return streaks.trend_of(state.streak, head, results.own) if results.own and state.streak.best else None
 
 
 def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
     loop, state, head = context.loop, context.state, context.state.head
-    judged = state.strict or not context.is_pull
-    finding = context.gravest(of_checks, state.reviews.finding, state.event_finding) if judged else Finding()
+    findings = (of_checks, state.reviews.finding, state.event_finding)
+    finding = context.gravest(*(each for each in findings if _applies(context, each)))
     spend.note_caps(context)
-    finding = gravest(finding, *_findings(context))
-    context.records.clear()
-    if head and state.was_red and head.passes and not state.streak.tampering:
+    finding = gravest(finding, *_take_findings(context))
+    if head and state.was_red and head.passes and not head.excuse and not state.streak.tampering:
         state.was_red = False
         green = Finding(summary=heads.green_summary(context, head))
         if finding.verdict is Verdict.OK:
@@ -238,6 +249,7 @@ def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
         if finding.verdict is context.before[loop.name][1]:  # No change of verdict will announce it.
             context.notify(loop, Kind.RESOLVED, green)
     elif finding.verdict is Verdict.OK:
-        lifted = Finding(summary=f"the {loop.standing.rule} rule no longer applies")
+        still_red = "; the head is still red" * (head_state(loop) == "red")
+        lifted = Finding(summary=f"the {loop.standing.rule} rule no longer applies{still_red}")
         finding = lifted if loop.standing.rule else loop.standing
     loop.standing = finding

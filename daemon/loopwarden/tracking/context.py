@@ -122,6 +122,10 @@ class RuleContext:
         """Publish each verdict that this event changed, and ask for a report where one is due."""
         for loop, before in self.before.values():
             verdict = loop.standing.verdict
+            if verdict.halts and loop.kind == "pull-request" and self.policy.enforce:
+                # The usual advice on a failure or a review is to push, which the verdict forbids.
+                for each in self.notices:
+                    each.next = loop.standing.next if each.loop == loop.name and each.next else each.next
             if verdict is before and not (self.warns_anew and loop is self.loop):
                 continue
             loop.since, loop.notice, loop.report = self.now, None, None

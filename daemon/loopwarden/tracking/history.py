@@ -27,6 +27,7 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Outcome, Status, Verdict
 from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.forge.results import sums_up
 from loopwarden.tracking.ledger import ObservedRun
 from loopwarden.tracking.progress import Trend, compare, measure, without_known
 from loopwarden.tracking.records import Outage
@@ -153,6 +154,8 @@ def _checks_in_event(context: RuleContext) -> list[CheckRecord]:
     elif isinstance(event, Check | Log) and triage and triage.result != "unknown":
         name, triage = event.name, without_known(triage, context.loop.known)
     else:
+        return []
+    if context.loop.forge and triage.result == "fail" and sums_up(name, triage):
         return []
     check = _check_record(context, name, triage)
     if check.result == "pass" and hash32(name) in context.loop.attempts.failing:

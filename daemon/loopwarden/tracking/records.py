@@ -180,7 +180,7 @@ class OpenedPlan(NamedTuple):
     open_plans: int
 
 
-# Only a pull request gives the following records.
+# Only a forge gives the following records.
 
 
 class PushAfterStop(NamedTuple):
@@ -189,6 +189,23 @@ class PushAfterStop(NamedTuple):
 
 class BotComments(NamedTuple):
     in_a_row: int
+
+
+class RepeatedMessage(NamedTuple):
+    login: str
+    text: str
+    times: int
+
+
+class IdlePushes(NamedTuple):
+    in_a_row: int
+
+
+class CommonFailure(NamedTuple):
+    """Open pull requests into this branch fail in one way."""
+
+    numbers: list[int]
+    evidence: Evidence
 
 
 class SharedFailure(NamedTuple):
@@ -201,3 +218,5 @@ class SharedFailure(NamedTuple):
 class FixChain(NamedTuple):
     position: int
     """The pull request's position in a chain of fixes for fixes, counted from 1."""
+    stacked: int
+    """Its position in a stack of pull requests, each opened on a red one, whether or not they are fixes."""

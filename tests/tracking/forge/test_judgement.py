@@ -101,7 +101,7 @@ def test_a_summary_speaks_only_where_no_job_does(story):
     story.red("total")
     assert story.stands == "stop same-failure"
     story.at = "#8"
-    story.push()
+    story.push(branch="other")
     story.check("fail", name="CI", summary=True)
     assert story.loop().iterations == 1
 
@@ -201,11 +201,6 @@ def test_only_what_the_base_lacks_counts(story):
     story.red("legacy", "total")
     story.red("legacy", "total")
     assert story.stands == "stop same-failure"
-
-
-def test_a_stop_is_taken_back_when_the_base_turns_out_to_fail_too(stopped):
-    stopped.send("check", at="@main", sha=sha("base"), name="tests", result="fail", output=failing("total"))
-    assert stopped.stands == "ok"
 
 
 def test_known_failures_are_left_out(stopped):

@@ -14,9 +14,6 @@ from loopwarden.tracking.records import Evidence
 
 KEPT_TESTS = 12
 _MOST_INHERITED = 200
-_MOST_BRANCHES = 20
-_MOST_BASE_FAILURES = 200
-_MOST_REJUDGED = 20
 _MOST_FLAKY = 200
 MOST_FLAKY_AT_ONCE = 5
 """If more tests than this recover together, the cause lay outside the tests."""
@@ -31,6 +28,7 @@ class FailureCause(StrEnum):
     OWN = "own"
     INFRASTRUCTURE = "infrastructure"
     FLAKY = "flaky"
+    SHARED = "shared"
     INHERITED = "inherited"
     KNOWN = "known"
 
@@ -52,6 +50,11 @@ class FailedJob:
         return self.failures.get(self.cause) or self.evidence.failures
 
     @property
+    def exact_keys(self) -> list[str]:
+        """The keys that match only a failure with the same message."""
+        return list(map(_exact_key, self.evidence.failures))
+
+    @property
     def keys(self) -> list[str]:
         """The keys by which another head's failures are matched with these."""
         named = [_failure_key(self.evidence, failure) for failure in self.evidence.failures]
@@ -59,13 +62,16 @@ class FailedJob:
 
 
 def failed_jobs(context: ForgeContext, head: Head) -> list[FailedJob]:
-    """List them by cause and then by name. A workflow's result counts only if no job failed or is pending."""
+    """List them by cause and then by name. A summary counts only if no other job failed or is pending."""
     jobs = [job for job in head.jobs.values() if not job.summary and job.aside in (None, "replaced")]
     jobs_explain_it = any(job.failed or (job.pending is not None and not job.aside) for job in jobs)
+    others = [job for job in head.current.values() if not (job.summary or job.sums_up)]
+    others_explain_it = any(job.result == "fail" or job.pending is not None for job in others)
     found = [
         _blame(context, head, slot)
         for slot, job in head.current.items()
-        if job.result == "fail" and not (job.summary and jobs_explain_it)
+        if job.result == "fail"
+        and not (jobs_explain_it if job.summary else job.sums_up and others_explain_it)
     ]
     return sorted(found, key=lambda each: (list(FailureCause).index(each.cause), each.job.name))
 
@@ -75,7 +81,9 @@ def recovered_jobs(context: ForgeContext, head: Head) -> list[FailedJob]:
     recovered = [
         _blame(context, head, slot)
         for slot, job in head.jobs.items()
-        if job.failed and not job.summary and (job.result == "pass" or job.aside == "replaced")
+        if job.failed
+        and not (job.summary or job.sums_up)
+        and (job.result == "pass" or job.aside == "replaced")
     ]
     for each in recovered:
         # Only a re-run proves a flake. A new suite may have had another base, or belong to another workflow.
@@ -146,7 +154,7 @@ def own_failure(failed: Iterable[FailedJob]) -> HeadFailure | None:
     counts = [(each.evidence.failed or 0) - (len(each.evidence.failures) - len(each.own)) for each in own]
     return HeadFailure(
         signature=digest(sorted(failures), sorted(cut))
-        if all(each.evidence.fingerprint for each in own)
+        if all(each.evidence.fingerprint and not each.job.sums_up for each in own)
         else None,
         stage=min(filter(None, (each.evidence.stage for each in own)), key=STAGES.index, default=None),
         count=max(len(tests) + unlisted, *counts),
@@ -157,52 +165,12 @@ def own_failure(failed: Iterable[FailedJob]) -> HeadFailure | None:
     )
 
 
-def still_inherited(failed: Iterable[FailedJob]) -> list[str]:
-    """List what the next head inherits even if the base is mended, because the branch may lack that fix."""
+def pass_on(failed: list[FailedJob], head: Head, successor: Head) -> None:
+    """The next head inherits these failures even if the base is mended, because it may lack that fix."""
     inherited = (failure for each in failed for failure in each.failures.get(FailureCause.INHERITED, ()))
-    return sorted(set(map(_exact_key, inherited)))[: _MOST_INHERITED // 2]
-
-
-def share_with_pulls(context: ForgeContext) -> list[ForgeContext]:
-    """Record what fails on this branch, and give the pull requests into it that must be judged again.
-
-    A failure is added at once, and dropped only when a whole head is without it.
-    """
-    head, branch, repository = context.state.head, context.loop.branch, context.repository
-    if head is None or not branch or branch == context.state.base:
-        return []
-    pulls = {
-        number: pull for number, pull in repository.pulls.items() if pull.base == branch and not pull.closed
-    }
-    if context.is_pull and not pulls:
-        return []
-    failed = [each for each in failed_jobs(context, head) if each.cause is not FailureCause.INFRASTRUCTURE]
-    before = repository.failing.get(branch) or BaseFailure()
-    whole = head.passes or (head.settled and bool(failed))
-    found = [key for each in failed if each.job.unread is None or head.settled for key in each.keys]
-    after = BaseFailure(
-        keys=list(dict.fromkeys(found if whole else before.keys + found))[-_MOST_BASE_FAILURES:],
-        count=max([*(each.evidence.failed or 0 for each in failed), 0 if whole else before.count]),
-    )
-    if not after.keys:
-        repository.failing.pop(branch, None)
-    elif after != before:
-        _make_room(repository, branch)
-        touch(repository.failing, branch, after, _MOST_BRANCHES)
-    if set(after.keys) <= set(before.keys):
-        return []
-    red = [
-        context.sibling(number)
-        for number in [n for n, pull in pulls.items() if pull.failed][-_MOST_REJUDGED:]
-    ]
-    return [each for each in red if not each.state.closed and not each.pull.unwatched]
-
-
-def _make_room(repository: RepositoryState, branch: str) -> None:
-    """Forget a red branch that no pull request targets before one that a pull request does."""
-    if len(repository.failing) >= _MOST_BRANCHES and branch not in repository.failing:
-        bases = {pull.base for pull in repository.pulls.values()}
-        repository.failing.pop(next((other for other in repository.failing if other not in bases), ""), None)
+    successor.inherited = sorted(set(map(_exact_key, inherited)))[: _MOST_INHERITED // 2]
+    tests = {key for each in failed for key in each.keys}.intersection(head.inherited)
+    successor.failed_before = sorted(tests)[: _MOST_INHERITED // 4]
 
 
 def _blame(context: ForgeContext, head: Head, slot: str) -> FailedJob:
@@ -216,15 +184,16 @@ def _blame(context: ForgeContext, head: Head, slot: str) -> FailedJob:
         if _inherits(head, base, evidence.fingerprint or name_in(slot)):
             failed.cause = FailureCause.INHERITED
     else:
-        known = [shorten_id(test) for test in context.loop.known]
+        known_on_base = context.repository.known.get(context.state.base or "", ())
+        known = [shorten_id(test) for test in (*context.loop.known, *known_on_base)]
+        shared = {key for each in context.breakages for key in each.keys}
         for failure in evidence.failures:
             if is_known(failure.id, known):
                 cause = FailureCause.KNOWN
-            elif (
-                _inherits(head, base, _failure_key(evidence, failure))
-                or _exact_key(failure) in head.inherited
-            ):
+            elif _inherits_failure(head, base, _failure_key(evidence, failure), _exact_key(failure)):
                 cause = FailureCause.INHERITED
+            elif _exact_key(failure) in shared:
+                cause = FailureCause.SHARED
             else:
                 cause = FailureCause.FLAKY if _is_flaky(context, failed, failure) else FailureCause.OWN
             failed.failures.setdefault(cause, []).append(failure)
@@ -260,6 +229,16 @@ def _inherits(head: Head, base: BaseFailure, key: str) -> bool:
     if key in base.keys and len(head.inherited) < _MOST_INHERITED:
         head.inherited.append(key)
     return key in base.keys
+
+
+def _inherits_failure(head: Head, base: BaseFailure, key: str, exact_key: str) -> bool:
+    """A test that fails on the base is inherited, unless this head has given it a message of its own."""
+    fails_on_base = _inherits(head, base, key)
+    return (
+        exact_key in head.inherited
+        or exact_key in base.keys
+        or (fails_on_base and key not in head.failed_before)
+    )
 
 
 def _is_flaky(context: ForgeContext, failed: FailedJob, failure: Failed) -> bool:

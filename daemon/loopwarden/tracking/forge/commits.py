@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Check, Commit, Log, Sender
@@ -22,43 +23,46 @@ from loopwarden.tracking.forge.context import (
     stored_size,
     unchecked,
 )
+from loopwarden.tracking.forge.conversation import end_chatter
 from loopwarden.tracking.forge.jobs import MOST_JOBS, name_in
+from loopwarden.tracking.forge.repository import follow_stop
 from loopwarden.tracking.forge.selection import is_agent_author, names_an_agent, unwatched_pull
-from loopwarden.tracking.records import FixChain, PushAfterStop
+from loopwarden.tracking.records import FixChain, IdlePushes, PushAfterStop
 
 _MOST_FORMER = 60
 _MOST_COMMITS = 1000
 _MOST_EARLY = 30
 _ROOM_FOR_EARLY = 100_000
+_QUICK_PUSH_SECONDS = 2 * 3600
 _HELD_SECONDS = 6 * 3600
+_CHANGED_LINES = re.compile(r"(?m)^(?:[-+]|diff |index (?=.*\nBinary )).*")
 _FIX = r"(?i)\b(?:fix|repair)\w*\b"
 _FIXED_NUMBER = re.compile(_FIX + r"[^#!]{0,80}[#!]([0-9]{1,18})\b")
 
 
 def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> EventResult:
     """Track a push, a pull request's details, or a diff. ``about_pull`` is False for a branch's event."""
-    state, old = context.state, context.state.head
-    is_new = old is None or commit_key(old.sha) != commit_key(commit.sha)
-    if old is not None and is_new and _is_late(context, old, commit):
+    state = context.state
+    if state.head and not _is_head(state, commit.sha) and _is_late(context, state.head, commit):
         streaks.add_tampering(state.streak, context.facts.tampering if state.strict else (), whole=False)
         return EventResult(Status.STALE, f"{commit.sha[:7]} is no longer the head")
-    state.gets_commits = True
+    state.gets_commits, is_opening = True, about_pull and not state.facts
     has_new_details = about_pull and _record_details(context, commit)
     if context.is_pull and (reason := context.pull.unwatched):
         _claim_commit(context, commit.sha)
         return ignored(reason)
-    if about_pull and old is None:
+    if about_pull and state.head is None:
         _take_over_branch(context, commit)
-    head = _advance(context, commit.sha, commit.previous) if is_new or old is None else old
-    if is_new and _defies_stop(context, commit):
-        context.note(PushAfterStop(commit.sha))
+    if is_opening:
+        follow_stop(context, commit)
+        _claim_commit(context, commit.sha)
+        state.first_pusher = shorten(commit.actor, 100)
+    is_new = not _is_head(state, commit.sha)
+    head = state.head if state.head and not is_new else _on_push(context, commit)
     if state.strict and not context.pull.chain:
         _join_fix_chain(context, (commit.title or "")[:500])
     if commit.diff is not None:
-        _read_diff(context, head)
-    elif is_new and state.strict and state.streak.last is not None:
-        task = FetchDiff(loop=context.loop.name, sha=head.sha, previous=state.streak.untampered)
-        head.diff_asked = context.now if context.request(task) else None
+        _read_diff(context, head, commit.diff)
     if is_new:
         return counted(f"the head is now {head.sha[:7]}")
     if commit.diff is not None:
@@ -122,6 +126,27 @@ def decide_strictness(context: ForgeContext) -> None:
         state.strict = state.agent if state.agent is not None else state.named or hooked
 
 
+def _is_head(state: ForgeState, sha: str) -> bool:
+    return state.head is not None and commit_key(state.head.sha) == commit_key(sha)
+
+
+def _on_push(context: ForgeContext, commit: Commit) -> Head:
+    state, old = context.state, context.state.head
+    head = _advance(context, commit.sha, commit.previous)
+    if old is None:
+        return head
+    _note_pusher(context, commit, old, head)
+    if _defies_stop(context, commit):
+        context.note(PushAfterStop(commit.sha))
+    if commit.diff is None and state.strict and state.streak.last is not None:
+        task = FetchDiff(loop=context.loop.name, sha=head.sha, previous=state.streak.untampered)
+        head.diff_asked = context.now if context.request(task) else None
+    elif commit.diff is None and head.previous_diff is not None and len(set(state.former)) > 1:
+        # This diff only shows whether a bot's quick pushes change anything, so no verdict waits for it.
+        context.request(FetchDiff(loop=context.loop.name, sha=head.sha, previous=old.sha))
+    return head
+
+
 def _new_head(sha: str, now: float) -> Head:
     return Head(sha=shorten(sha, 80), since=now, last_result=now)
 
@@ -132,14 +157,14 @@ def _advance(context: ForgeContext, sha: str, previous: str | None = None) -> He
     head = context.repository.early.pop(commit_key(sha), None) or _new_head(sha, context.now)
     head.since = head.last_result = context.now
     if old is not None:
-        head.inherited = blame.still_inherited(blame.failed_jobs(context, old))
+        blame.pass_on(blame.failed_jobs(context, old), old, head)
         streaks.retire(context, old)
         awaited = Counter(_job_names(old)) - Counter(map(name_in, head.jobs))
         head.expected = list(awaited.elements())[:MOST_JOBS]
         replaced = dict.fromkeys(map(commit_key, (old.sha, previous or old.sha)))
         remember(state.former, replaced, _MOST_FORMER)
     state.head, context.loop.head = head, head.sha
-    state.bot_comments, state.reviews.seen = {}, []
+    state.bot_comments, state.messages, state.reviews.seen = {}, {}, []
     _claim_commit(context, sha)
     return head
 
@@ -159,7 +184,9 @@ def _claim_commit(context: ForgeContext, sha: str) -> None:
     repository, place = context.repository, context.name.branch or context.name.number
     assert place is not None
     owner = repository.commits.get(commit_key(sha))
-    if owner is not None and not context.is_pull:
+    if context.is_pull:
+        context.pull.head = commit_key(sha)
+    elif owner is not None:
         pull = repository.pulls.get(owner) if isinstance(owner, int) else None
         is_base = any(each.base == place for each in repository.pulls.values())
         if not (pull.closed if pull else is_base):
@@ -175,6 +202,22 @@ def _is_late(context: ForgeContext, head: Head, commit: Commit) -> bool:
     return not polled and commit_key(commit.previous or "") != commit_key(head.sha)
 
 
+def _note_pusher(context: ForgeContext, commit: Commit, old: Head, head: Head) -> None:
+    state, commits = context.state, context.repository.commits
+    is_bot = is_agent_author(context.limits.forge, commit.actor)
+    is_stranger = bool(state.author) and commit.actor not in ("", state.author, state.first_pusher)
+    head.by_person = state.strict and is_stranger and not is_bot
+    # Rebasing on a base that has moved changes nothing either, but it is good work.
+    since_old = takewhile(lambda key: key != commit_key(old.sha), reversed(commits))
+    base_moved = any(commits[key] == state.base for key in since_old)
+    by_machine = context.is_pull and (is_bot or (state.strict and not head.by_person))
+    is_judged = state.strict and old.counted  # The rules on failures already bound these pushes.
+    if not by_machine:
+        end_chatter(state)
+    elif not (base_moved or is_judged) and context.now - old.since < _QUICK_PUSH_SECONDS:
+        head.previous_diff, head.idle_pushes = old.diff or "", old.idle_pushes
+
+
 def _defies_stop(context: ForgeContext, commit: Commit) -> bool:
     """True if the agent pushed after the stop was published.
 
@@ -183,8 +226,8 @@ def _defies_stop(context: ForgeContext, commit: Commit) -> bool:
     state, loop = context.state, context.loop
     was_stopped = loop.standing.verdict is Verdict.STOP and context.before[loop.name][1] is Verdict.STOP
     may_predate_stop = commit.sender is Sender.POLL and context.now - loop.since < POLL_LAG
-    by_agent = commit.actor in ("", state.author) or is_agent_author(context.limits.forge, commit.actor)
-    return was_stopped and not may_predate_stop and bool(state.agent or state.named) and by_agent
+    by_agent = bool(state.agent or state.named) and not (state.head and state.head.by_person)
+    return was_stopped and not may_predate_stop and by_agent
 
 
 def _record_details(context: ForgeContext, commit: Commit) -> bool:
@@ -231,22 +274,31 @@ def _take_over_branch(context: ForgeContext, commit: Commit) -> None:
 
 def _join_fix_chain(context: ForgeContext, title: str) -> None:
     """A fix for a fix names an agent's pull request in its title, or targets the branch of a red one."""
-    # A stack of features also targets branches that are red now and then, so the title must say "fix".
-    is_fix = not title or re.search(_FIX, title)
+    # A stack of features also targets branches that are red now and then, so a fix must be called one.
+    is_fix = not title or re.search(_FIX, f"{title} {context.loop.branch}")
     named = {int(number) for number in _FIXED_NUMBER.findall(title)}
-    parents = [
-        pull.chain
-        for number, pull in context.repository.pulls.items()
-        if number in named or (is_fix and pull.branch == context.state.base and pull.branch and pull.failed)
+    pulls, pull = context.repository.pulls, context.pull
+    below = [
+        each for each in pulls.values() if each.branch and each.branch == context.state.base and each.failed
     ]
-    context.pull.chain = max(parents, default=0) + 1
-    context.note(FixChain(context.pull.chain))
+    fixed = [each for number, each in pulls.items() if number in named] + (below if is_fix else [])
+    pull.chain = max((each.chain for each in fixed), default=0) + 1
+    pull.stacked = max((each.stacked for each in below), default=0) + 1
+    context.note(FixChain(pull.chain, pull.stacked))
 
 
-def _read_diff(context: ForgeContext, head: Head) -> None:
-    facts = context.facts
+def _read_diff(context: ForgeContext, head: Head, diff: str) -> None:
+    facts, streak = context.facts, context.state.streak
     if context.state.strict:
-        whole = head.diff_asked is not None and bool(facts.files)
-        streaks.add_tampering(context.state.streak, facts.tampering, whole=whole)
+        earlier, whole = list(streak.tampering), head.diff_asked is not None and bool(facts.files)
+        streaks.add_tampering(streak, facts.tampering, whole=whole)
+        if head.by_person:  # A person may change a test. Their push can only undo the agent's tampering.
+            streak.tampering = [each for each in streak.tampering if each in earlier]
     head.diff_missing = None
     head.diff_asked, head.files = None, len(facts.files) or head.files
+    if head.diff is None:
+        head.diff = digest(_CHANGED_LINES.findall(diff))
+        is_idle = head.previous_diff is not None and (not diff.strip() or head.diff == head.previous_diff)
+        head.idle_pushes = head.idle_pushes + 1 if is_idle else 0
+        if is_idle:
+            context.note(IdlePushes(head.idle_pushes))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from loopwarden.model.bounded import touch
 from loopwarden.model.finding import Finding, gravest
-from loopwarden.model.forge_state import ForgeState, KnownPull, RepositoryState
+from loopwarden.model.forge_state import Breakage, ForgeState, KnownPull, RepositoryState
 from loopwarden.model.jobs import QueuedJob, Task
 from loopwarden.model.names import ForgeName
 from loopwarden.model.triage import Failed, Triage
@@ -50,6 +50,12 @@ class ForgeContext(RuleContext):
             pull = KnownPull(branch=self.loop.branch, base=self.state.base, author=self.state.author)
             touch(self.repository.pulls, self.name.number, pull, MOST_PULLS)
         return pull
+
+    @property
+    def breakages(self) -> list[Breakage]:
+        """The failures that the pull requests into this one's base have in common."""
+        found = self.repository.breakages
+        return [each for each in found if each.base == self.state.base and self.remembers(each.time)]
 
     def remembers(self, moment: float | None) -> bool:
         return moment is not None and self.now - moment < self.limits.forge.memory_days * 86400

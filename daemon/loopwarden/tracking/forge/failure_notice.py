@@ -16,12 +16,14 @@ _NAMED_JOBS = 3
 _DESCRIPTIONS = {
     FailureCause.INFRASTRUCTURE: "an infrastructure failure, not the code's",
     FailureCause.FLAKY: "a flaky failure, which has passed on a re-run before",
+    FailureCause.SHARED: "several other pull requests fail in the same way",
     FailureCause.INHERITED: "inherited from the base branch, which fails in the same way",
 }
 _ADVICE = {
     FailureCause.OWN: "Reproduce the failure, and fix its cause before the next push.",
     FailureCause.INFRASTRUCTURE: "Do not change the code for this: re-run the job.",
     FailureCause.FLAKY: "Re-run the job before you change anything.",
+    FailureCause.SHARED: "It does not count against this pull request. A person has been told.",
     FailureCause.INHERITED: "It does not count against this pull request. Update it once the base is mended.",
 }
 
@@ -30,7 +32,10 @@ def due(context: ForgeContext, head: Head, failed: list[FailedJob]) -> float | N
     """Say when the notice goes out: at once if the logs have arrived, or else when the wait for them ends."""
     if head.announced or head.red_since is None or not failed or failed[0].cause is FailureCause.KNOWN:
         return None
-    unread = any(each.job.unread is not None for each in failed)
+    if head.excuse and not head.settled:
+        return None  # Another job may still fail by the head's own fault.
+    # If only a summary has failed, the job that made it fail has yet to be reported.
+    unread = any(each.job.unread is not None or each.job.sums_up for each in failed)
     return head.red_since + context.limits.forge.log_seconds if unread else context.now
 
 
@@ -39,8 +44,8 @@ def publish(context: ForgeContext, head: Head, failed: list[FailedJob]) -> None:
     if moment is None or moment > context.now:
         return
     state, cause, main = context.state, failed[0].cause, with_first_cause(failed)
-    if cause is FailureCause.INHERITED:
-        # This does not use up the head's notice, because another job may still fail by its own fault.
+    if head.excuse:
+        # This is said once for all heads, and does not use up this head's notice.
         inherited = digest(sorted({each.keys[0] for each in main}))
         if state.inherited == inherited:
             return

@@ -1,7 +1,7 @@
 """Assesses the current head: whether it has settled, its colour, and the records for the rules."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -32,7 +32,11 @@ from loopwarden.tracking.records import (
     TimeOnFailure,
 )
 
-_EXCUSED = (FailureCause.INHERITED, FailureCause.KNOWN)
+_EXCUSES: dict[FailureCause, Literal["inherited", "known"]] = {
+    FailureCause.SHARED: "inherited",
+    FailureCause.INHERITED: "inherited",
+    FailureCause.KNOWN: "known",
+}
 _ROOM_FOR_FAILURE = 2500
 
 
@@ -48,15 +52,15 @@ def assess(context: ForgeContext, head: Head) -> HeadResults:
         state.streak.tampering = []
     failed = failed_jobs(context, head)
     results = HeadResults(failed, own_failure(failed))
+    was_green = head.colour == "green" and head.passes
     _set_colour(context, head, failed)
     if head.settled:
-        passed_before, head.passes = (
-            head.passes,
-            head.colour == "green" and _is_true_pass(context, head, failed),
-        )
-        if head.passes and not passed_before and (state.was_red or state.event_finding.rule == "waiting"):
+        no_fault = not head.is_at_fault and _has_passed(context, head, failed)
+        head.passes = no_fault and _is_true_pass(context, head, failed)
+        turned_green = head.passes and not head.excuse and not was_green
+        if turned_green and (state.was_red or state.event_finding.rule == "waiting"):
             state.event_finding = Finding()
-        if head.colour == "red" and not head.predates_recovery:
+        if head.is_at_fault and not head.predates_recovery:
             _note_red_head(context, head, results)
         _request_reruns(context, head, failed)
         if context.is_pull:
@@ -95,6 +99,8 @@ def _note_red_head(context: ForgeContext, head: Head, results: HeadResults) -> N
         context.note(Outage(streaks.count_outages(streak, results.failed), evidence))
         return
     streaks.drop_harmless_tampering(streak, failure)
+    if head.by_person:
+        return
     trend = streaks.trend_of(streak, head, failure)
     iteration = FailedIteration("head", streak.red + 1, streaks.max_heads(context), evidence, trend=trend)
     if trend is not Trend.BETTER:
@@ -128,18 +134,18 @@ def _set_colour(context: ForgeContext, head: Head, failed: list[FailedJob]) -> N
     )
     if failed and head.red_since is None:
         head.red_since = context.now
-    if failed and failed[0].cause not in _EXCUSED:
-        head.colour, head.passes = "red", False
-    else:
-        head.colour = "green" if head.settled and _has_passed(context, head, failed) else "pending"
-    is_iteration = any(each.cause in (FailureCause.OWN, FailureCause.FLAKY) for each in (*failed, *recovered))
+    head.excuse = _EXCUSES.get(failed[0].cause) if failed else None
+    passed = head.settled and _has_passed(context, head, failed)
+    head.colour = "red" if failed else "green" if passed else "pending"
+    head.passes &= not head.is_at_fault
+    causes = {each.cause for each in (*failed, *recovered)}
+    is_iteration = not head.by_person and bool(causes & {FailureCause.OWN, FailureCause.FLAKY})
     loop.iterations += is_iteration - head.counted
     head.counted = is_iteration
-    if head.colour == "red":
-        loop.failure = _as_triage(failed)
+    if head.colour != "pending":
+        loop.failure = _as_triage(failed) if failed and head.excuse != "known" else None
+    if head.is_at_fault or head.excuse == "inherited":
         context.state.was_red = context.state.was_red or head.announced or is_iteration or head.settled
-    elif head.colour == "green":
-        loop.failure = None
 
 
 def _has_passed(context: ForgeContext, head: Head, failed: list[FailedJob]) -> bool:

@@ -45,9 +45,9 @@ def on_resume(context: ForgeContext, resume: Resume) -> EventResult:
         state.streak.tampering, state.streak.untampered = old.tampering, old.untampered
         state.streak.untampered_signature = old.untampered_signature
     state.reviews = Reviews(objectors=state.reviews.objectors, seen=state.reviews.seen)
-    state.bot_comments = {}
+    state.bot_comments, state.messages = {}, {}
     if head := state.head:
-        head.since, head.resumed = context.now, head.colour == "red"
+        head.since, head.resumed, head.idle_pushes = context.now, head.is_at_fault, 0
     _lift(context, f"{resume.person} resumed it: {resume.reason}".removesuffix(": "))
     return counted("resumed")
 
@@ -61,6 +61,10 @@ def on_wrong(context: ForgeContext, wrong: Wrong) -> EventResult:
         return rejected(spend.NO_FALSE_ALARM)
     if rule == "max-iterations":
         return rejected("the maximum is a count and no judgement; `loopwarden extend` raises it")
+    if rule == "breakage":
+        context.repository.breakages = [
+            each for each in context.repository.breakages if each.base != loop.branch
+        ]
     loop.wrong[rule] = loop.wrong.get(rule, 0) + 1
     streak.quiet = list(dict.fromkeys([*streak.quiet, rule]))
     return counted(_lift(context, f"{wrong.person} called `{rule}` wrong: {wrong.reason}".removesuffix(": ")))
@@ -87,6 +91,6 @@ def _lift(context: ForgeContext, summary: str) -> str:
     state.earlier_finding = state.event_finding = state.reviews.finding = Finding()
     state.streak.denials = 0
     if head := state.head:
-        head.finding, head.predates_recovery = Finding(), head.colour == "red"
+        head.finding, head.predates_recovery = Finding(), head.is_at_fault
     context.loop.standing = Finding(summary=shorten(summary, 300))
     return context.loop.standing.summary

@@ -1,6 +1,7 @@
 """Writes a job's result or log into a head, with the evidence of its failure."""
 
 import math
+import re
 
 from msgspec.structs import replace
 
@@ -19,6 +20,27 @@ _ROOM_FOR_ONE = 4000
 _ROOM_FOR_ALL = 9000
 _VAGUE_IDS = {"output", "exit"}
 """Triage gives these ids to a failure of which only the last lines or the exit code are known."""
+
+
+_SUMMARY_NAME = re.compile(
+    r"""(?ix) (?:^|/\ )
+    (?: alls? [-_\ ]? (?:\w+[-_\ ])? (?:green|good|done|ok|jobs|checks|passed|success)
+      | (?:ci|checks?|tests?|build|merge|pr|final) [-_\ ]?
+        (?:ok|pass|passed|success|status|results?|gate|summary)
+      | required (?:[-_\ ](?:checks?|jobs))? | conclusion )
+    (?:[-_\ ](?:pass|passed|succeeded|green))? (?:\ \(\w+\))? $"""
+)
+_SUMMARY_TEXT = re.compile(
+    r"""(?imx) \b(?:one\ or\ more|some|not\ all|at\ least\ one|required|dependent|upstream|needed)\b
+        [\w\ ()-]{0,40} \b(?:jobs?|checks)\b [\w\ ()-]{0,24} \b(?:fail|succe|pass|cancel)
+    | \bneeds\.[\w*-]+\.result | Run\ exit\ 1$"""
+)
+
+
+def sums_up(name: str, triage: Triage) -> bool:
+    """True for a job that only reports whether the others passed. A failure that a tool names is its own."""
+    is_vague = triage.tool is None and triage.category != "infrastructure"
+    return is_vague and bool(_SUMMARY_NAME.search(name[:200]) or _SUMMARY_TEXT.search(triage.excerpt))
 
 
 def record(context: RuleContext, head: Head, event: Check | Log) -> EventResult:
@@ -131,6 +153,8 @@ def _names_cause(triage: Triage) -> bool:
 
 def _attach_evidence(head: Head, job: CiJob, triage: Triage, names_cause: bool) -> None:
     """Text that names no cause is kept to be shown, but failures are never compared by it."""
+    if names_cause or not (job.evidence and head.evidence[job.evidence].fingerprint):
+        job.sums_up = sums_up(job.name, triage)
     if names_cause:
         if job.unread is not None or job.evidence is None:
             job.outages = job.outages + 1 if triage.category == "infrastructure" else 0

@@ -192,7 +192,12 @@ def _close(context: ForgeContext, close: events.Close) -> EventResult:
     if context.is_pull:
         context.pull.closed = True
         if close.merged:
-            context.pull.signature = None  # People accepted it, so it does not count as a failed try.
+            context.pull.signature = context.pull.head = None  # People accepted it, so it was no failed try.
+        # A bot must not escape the rules by closing the pull request on which its failure was escalated.
+        breakages = context.repository.breakages
+        context.repository.breakages = [
+            each for each in breakages if each.escalated_pull != context.name.number
+        ]
         if context.pull.unwatched and not loop.started:
             return ignored(context.pull.unwatched)
         summary = f"the pull request was {'merged' if close.merged else 'closed'}"

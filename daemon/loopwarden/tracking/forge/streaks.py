@@ -66,6 +66,8 @@ def count_outages(streak: HeadHistory, failed: list[FailedJob]) -> int:
 def standing_of_checks(context: ForgeContext, head: Head, failure: HeadFailure | None) -> Finding:
     """Join the findings on this head and on earlier ones. A true pass lifts all, and progress a warning."""
     carried, streak = context.state.earlier_finding, context.state.streak
+    if head.excuse == "inherited":
+        return context.gravest(head.finding, carried)
     if head.passes and not streak.tampering:
         return Finding()
     improved = head.settled and failure is not None and trend_of(streak, head, failure) is Trend.BETTER
@@ -99,10 +101,14 @@ def retire(context: ForgeContext, head: Head) -> None:
         if failure is not None:
             _add_red_head(context, head, failure)
     else:
-        streak.red += head.colour == "red" and not head.predates_recovery
+        streak.red += head.is_at_fault and not head.predates_recovery
         streak.last = failure or streak.last
     # Only pushes count as active time, because slow CI is not the agent's fault.
-    if streak.last and 0 < (gap := context.now - head.since) <= context.limits.gap_minutes * 60:
+    if (
+        streak.last
+        and not head.by_person
+        and 0 < (gap := context.now - head.since) <= context.limits.gap_minutes * 60
+    ):
         streak.seconds += gap
 
 
@@ -114,11 +120,15 @@ def _is_mended(streak: HeadHistory, head: Head) -> bool:
 
 def _add_red_head(context: ForgeContext, head: Head, failure: HeadFailure) -> None:
     streak = context.state.streak
-    if not head.resumed:
+    if head.by_person:
+        if not (streak.last and streak.last.signature == failure.signature):
+            # The person has changed the failure, so the agent's next head is compared with theirs.
+            streak.best, streak.signatures, streak.files = failure, [], []
+    elif not head.resumed:
         streak.red += 1
         # A head that is replaced before all its jobs have reported still uses an iteration.
         context.note(FailedIteration("head", streak.red, max_heads(context)))
-    if head.settled:
+    if head.settled and not head.by_person:
         if trend_of(streak, head, failure) is Trend.BETTER:
             streak.best, streak.signatures, streak.files, streak.attempts = failure, [], [], []
             streak.seconds, streak.recoveries, streak.false_claims = 0.0, 0, 0
@@ -126,7 +136,7 @@ def _add_red_head(context: ForgeContext, head: Head, failure: HeadFailure) -> No
             streak.best = failure
         if failure.signature and not head.predates_recovery:
             remember(streak.signatures, [failure.signature], _MOST_COMPARED)
-    remember(streak.files, [head.files or 0], _MOST_COMPARED)
+    remember(streak.files, [] if head.by_person else [head.files or 0], _MOST_COMPARED)
     streak.passed = sorted(passed_jobs(head).union(streak.passed))[:MOST_JOBS]
     streak.last = failure
     # If this head's diff was never read, the next one reaches back over it.
