@@ -1,12 +1,14 @@
 """The internal modules of 0.1.0 still import, and lead to what does their job now."""
 
 import ast
+import os
 import re
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
-from loopwarden._moved import NAMES
+from loopwarden._moved import MODULES, NAMES
 from loopwarden.engine.documents import Collection
 from tests.docs.reference import DOCS
 from tests.released.old_release import extract
@@ -26,6 +28,16 @@ def test_an_old_name_gives_its_successor_with_a_warning():
 def test_a_name_that_never_existed_is_an_error():
     with pytest.raises(AttributeError, match="has no attribute 'Cupboard'"):
         import_module("loopwarden.engine.shelf").Cupboard  # noqa: B018
+
+
+def test_importing_an_old_module_replaces_nothing_in_its_package():
+    """Python stores an imported module in its package, under the module's last name."""
+    for old in MODULES:
+        package, _, name = f"loopwarden.{old}".rpartition(".")
+        tree = ast.parse(Path(getattr(import_module(package), "__file__", os.devnull)).read_text())
+        defined = [getattr(node, "name", None) for node in tree.body]
+        imports = [node for node in tree.body if isinstance(node, ast.ImportFrom) and node.module != package]
+        assert name not in defined + [each.name for node in imports for each in node.names], old
 
 
 def test_every_renamed_name_resolves():

@@ -82,7 +82,10 @@ class Story:
     def state(self):
         kinds = {"loop": Loop, "repository": RepositoryState, "results": ResultPage}
         stored = ((name, body) for name, body in self.documents.items() if body)
-        return {name: msgspec.json.decode(body, type=kinds[name.partition(":")[0]]) for name, body in stored}
+        return {
+            name: msgspec.json.decode(body, type=kinds.get(name.partition(":")[0], dict))
+            for name, body in stored
+        }
 
     def said(self, kind):
         return [notice for notice in self.notices if notice.kind == kind]

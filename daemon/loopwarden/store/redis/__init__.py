@@ -26,7 +26,7 @@ from loopwarden.store.protocol import (
     new_version,
     split_id,
 )
-from loopwarden.store.redis.backup import dump, restore
+from loopwarden.store.redis import backup
 from loopwarden.store.redis.layout import Keys, flatten, milliseconds, pairs, to_entries
 from loopwarden.store.redis.link import Argument, RedisConnection, RedisRefused
 
@@ -178,11 +178,11 @@ class RedisStore:
 
     async def dump(self, save: Callable[[Record], None]) -> None:
         await self._check_format()
-        await dump(self._link, self._keys, save)
+        await backup.dump(self._link, self._keys, save)
 
     async def restore(self, records: Iterable[Record]) -> None:
         await self._check_format()
-        await restore(self._link, self._keys, records, self._name)
+        await backup.restore(self._link, self._keys, records, self._name)
 
     async def _pages_of_keys(self, prefix: str) -> AsyncIterator[list[str]]:
         start, end = b"[" + prefix.encode(), b"(" + prefix.encode() + b"\xff"
