@@ -22,6 +22,7 @@ from loopwarden.cards.state import CardFinding, CardState, Counters, PlanInputs,
 from loopwarden.client import Client
 from loopwarden.driver.agent import launch_in, outage_in, run_agent
 from loopwarden.driver.cleanup import clean
+from loopwarden.driver.daemon_api import is_met
 from loopwarden.driver.model import Listener, Note, Progress
 from loopwarden.errors import BadInput
 from loopwarden.evidence.noise import plain as without_colour
@@ -92,6 +93,10 @@ async def _run_archetype(run: CardRun) -> CardResult:
     if result := await apply_answers(run):
         return result
     work = await open_pass(run)
+    if is_met(await run.status(work.record.loop)):
+        return await work.end(
+            CardResult(Verdict.DONE, "the work was finished, and on_success has now succeeded")
+        )
     return await (run_list(work) if work.card.has_list else _run_discovery(work))
 
 

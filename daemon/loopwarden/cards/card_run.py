@@ -29,7 +29,7 @@ from loopwarden.cards.state import (
 from loopwarden.client import Client
 from loopwarden.driver.active_run import ActiveRun
 from loopwarden.driver.cleanup import discard
-from loopwarden.driver.daemon_api import loop_status, with_retries
+from loopwarden.driver.daemon_api import done_if_met, loop_status, with_retries
 from loopwarden.driver.drive import drive
 from loopwarden.driver.model import (
     RUN_EXIT_CODES,
@@ -50,6 +50,7 @@ from loopwarden.errors import BadInput
 from loopwarden.evidence.diffs import cut_diff
 from loopwarden.evidence.noise import plain as without_colour
 from loopwarden.evidence.quoting import abridged, last_words
+from loopwarden.evidence.text import one_line
 from loopwarden.model.events import Gate
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
@@ -155,14 +156,25 @@ class CardRun:
 
     async def ask(self, question: CardQuestion) -> None:
         """Saves the question first. Each later start puts it in the inbox again until it has an answer."""
+        asked, status = question.asked, await self.status(question.asked.loop)
+        if status.contract and status.contract.work_item:
+            # The daemon has said nothing of the item's tries, and announces the halt only now.
+            words = {
+                "summary": one_line(asked.summary, 800),
+                "command": f"loopwarden inbox {asked.actions[0]} {asked.id}",
+            }
+            await self.emit(asked.loop, type="handover", id=f"handover:{asked.id}", **words)
+            asked.report = (await self.status(asked.loop)).report
         self.state.questions.append(question)
         self.save()
-        await self._answer_to(question.asked)
+        await self._answer_to(asked)
 
     async def escalate(self, loop: str, attempt: PlanInputs | None = None) -> CardResult:
         status = await self.status(loop)
         asked = escalation_item(item_id(loop, status.since.timestamp(), self.file.key), status)
         asked.summary = f"{self.file.card.name}: {status.summary}"
+        if status.rule == "on-success":
+            asked.actions = ["retry", "dismiss"]
         # The inbox already lists the escalation, and a person may have noted its id.
         for listed in await with_retries(self.client.inbox):
             if listed["loop"] == loop and listed["kind"] == asked.kind:
@@ -262,14 +274,16 @@ class WorkListRun:
         if done:
             last = {"work": "done", "output": current.unsent[0][1]} if current.unsent else {}
             await self._send_check(result="pass", **last)
-        return await self.run.status(self.record.loop)
+        return done_if_met(await self.run.status(self.record.loop))
 
     async def escalate(self, loop: str) -> CardResult:
         return await self.end(await self.run.escalate(loop))
 
     async def end(self, result: CardResult) -> CardResult:
         """Runs ``on_success`` or ``on_fail``. A finished pass that changed nothing leaves no worktree."""
-        await self.host.run_final_command(result.verdict, result.rule)
+        finished = await self.host.run_final_command(result.verdict, result.rule)
+        if finished and finished.verdict.halts:
+            return await self.run.escalate(finished.loop)
         if result.verdict is Verdict.DONE:
             self.state.current = None
             if self.record.head == self.record.base:

@@ -290,7 +290,6 @@ async def _block(work: WorkListRun, item: WorkItem, why: str, result: RunResult 
         summary=f"{work.card.name}: {one_line(item.id, 200)} is blocked: {why}",
         evidence=[item.evidence],
         actions=["approve", "retry", "dismiss"] if gate else ["retry", "dismiss"],
-        report=result.report if result else None,
     )
     await work.run.ask(CardQuestion(asked=asked, item=item.id, gate=gate))
 

@@ -128,6 +128,7 @@ def item_plan(file: CardFile, item: WorkItem, attempt: PlanInputs) -> RunPlan:
         on_stall="replan" if whole.on_stall == "replan" else "rollback",
         on_success=None,
         on_fail=None,
+        work_item=True,
     )
 
 

@@ -1,32 +1,38 @@
 """Fires one approved card from the daemon: its trigger queues wakes, and each wake gets one run in turn.
 
-The run is a process of its own, so git and agents hold up nothing in the daemon.
+The run is a process of its own, so git and agents hold up nothing in the daemon. On a shared Redis, every
+daemon that has the approval queues the same wakes, and a ``WakeClaim`` decides which of them runs each one.
 """
 
 import asyncio
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct
 from pathspec import GitIgnoreSpec
 
 from loopwarden import locations
 from loopwarden.cards.card import Trigger
-from loopwarden.cards.files import Approval, Approvals, parse_card, read_card
+from loopwarden.cards.files import Approval, Approvals, CardBusy, CardFile, parse_card, read_card
 from loopwarden.cards.state import ANSWER, WAKE_VARIABLE, Wake, WakeQueue, read_or_set_aside, write_json
 from loopwarden.driver.model import RUN_EXIT_CODES
+from loopwarden.engine.consumers import LEASE_SECONDS, RENEW_SECONDS
 from loopwarden.engine.inbox import Inbox, InboxItem, item_id
+from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.evidence.quoting import last_words
 from loopwarden.model.names import forge_name, short
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.sources.recurrence import Recurrence
-from loopwarden.store.protocol import split_id
+from loopwarden.store.protocol import Conflict, Store, StoreDown, Transaction, Write, split_id
 from loopwarden.workspace.commands import run_command
 from loopwarden.workspace.contents import digest_of
-from loopwarden.workspace.git import fields, git, gitignore_spec
+from loopwarden.workspace.git import fields, git, gitignore_spec, query, try_git
 from loopwarden.workspace.places import Places, printable_name
 
 _POLL_SECONDS = 3.0
@@ -34,6 +40,75 @@ _INTERRUPTED = 130
 _NOTICE_KINDS = {"red-check": Kind.FAILURE, "review": Kind.FEEDBACK}
 _SETTLE_MILLISECONDS = 500
 _FIRST_SCAN_MILLISECONDS = 1000
+_HEAD_START_SECONDS = 5.0
+_CLAIM_TTL = 90 * 86400.0
+
+
+class _ClaimRecord(Struct):
+    holder: str = ""
+    """The daemon and checkout that made the last claim."""
+    until: float = 0.0
+    """When that claim lapses, or when it ended."""
+    served: float = 0.0
+    """Every wake up to this time has had its run."""
+
+
+class WakeClaim:
+    """One daemon's claim on a wake. Unless it is renewed, it lapses and another daemon takes the wake."""
+
+    def __init__(self, store: Store, holder: str, names: Sequence[str], wake: Wake) -> None:
+        """The claim is made under all of ``names`` at once, so daemons that share any one of them compete."""
+        self._store = store
+        self._holder = holder
+        self._keys = [f"card-claim:{item_id(name, wake.cause, wake.loop, wake.change)}" for name in names]
+        self._time = 1.0 if wake.change else wake.time  # A change has no time that the daemons agree on.
+        self.served_elsewhere: float | None = None
+        """If another daemon has run this wake, the time up to which it has run them all."""
+
+    async def take(self) -> bool:
+        def is_free(record: _ClaimRecord, now: float) -> bool:
+            if record.holder in ("", self._holder):
+                return True
+            if record.served >= self._time:
+                self.served_elsewhere = record.served
+                return False
+            # The last holder has a head start, because the card's state is in its checkout.
+            return now >= max(record.until, self._time) + _HEAD_START_SECONDS
+
+        return await self._write(is_free, LEASE_SECONDS)
+
+    async def renew_until_lost(self) -> None:
+        while True:
+            await asyncio.sleep(RENEW_SECONDS)
+            with suppress(StoreDown):
+                if not await self._write(self._is_held, LEASE_SECONDS):
+                    return
+
+    async def end(self, served: bool, next_due: float = 0.0) -> None:
+        """Unless the wake was ``served``, another daemon may still run it."""
+        until = max(self._time, next_due - 0.001) if served else 0.0
+        await retry_while_down(lambda: self._write(self._is_held, 0, until))
+
+    def _is_held(self, record: _ClaimRecord, _now: float) -> bool:
+        return record.holder in ("", self._holder)
+
+    async def _write(
+        self, allows: Callable[[_ClaimRecord, float], bool], seconds: float, served: float = 0.0
+    ) -> bool:
+        while True:
+            loaded, now = await self._store.load(self._keys), await self._store.now()
+            records = [
+                msgspec.json.decode(loaded.body_of(key) or b"{}", type=_ClaimRecord) for key in self._keys
+            ]
+            if not all(allows(record, now) for record in records):
+                return False
+            new = _ClaimRecord(self._holder, now + seconds, max(served, *(each.served for each in records)))
+            writes = dict.fromkeys(self._keys, Write(msgspec.json.encode(new), _CLAIM_TTL))
+            with suppress(Conflict):
+                await self._store.commit(
+                    Transaction({key: loaded.version_of(key) for key in self._keys}, writes)
+                )
+                return True
 
 
 class CardScheduler:
@@ -102,7 +177,9 @@ class CardScheduler:
             if not ((loop := await reader.loop(notice.loop)) and loop.standing.verdict.halts):
                 text = "\n".join([f"{short(notice.loop)}: {notice.summary}", *notice.evidence])
                 branch, sha, url = notice.branch or "", notice.sha or "", notice.url or ""
-                self._wake(Wake(cause=cause, text=text, loop=notice.loop, branch=branch, sha=sha, url=url))
+                milliseconds, sequence = split_id(position)
+                about = {"loop": notice.loop, "branch": branch, "sha": sha, "url": url}
+                self._wake(Wake(cause=cause, time=milliseconds / 1e3 + sequence / 1e6, text=text, **about))
             write_json(cursor, position)
 
     async def _follow_files(self, trigger: Trigger) -> None:
@@ -130,7 +207,12 @@ class CardScheduler:
             scanned, old = True, read_or_set_aside(stored, dict[str, str], self._note_damage, remedy) or {}
             new = await asyncio.to_thread(_file_digests, root, spec)
             if changed := sorted(name for name in old.keys() | new if old.get(name) != new.get(name)):
-                self._wake(Wake(cause="file", text="\n".join(["These files changed:", *changed[:200]])))
+                commit = await asyncio.to_thread(
+                    query, root, "log", "-1", "--format=%H", "--", *changed[:200]
+                )
+                change = item_id(commit, sorted(new.items()))
+                text = "\n".join(["These files changed:", *changed[:200]])
+                self._wake(Wake(cause="file", text=text, change=change))
                 write_json(stored, new)
 
     async def _run_wakes(self, trigger: Trigger) -> None:
@@ -151,7 +233,7 @@ class CardScheduler:
                 )
             obstacle = self.obstacle() if wake or trigger.kind != "manual" else None
             await self._report_suspension(obstacle)
-            if obstacle or wake is None or not await self._run_card():
+            if obstacle or wake is None or not await self._claim_and_run(wake):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._woken.wait(), _POLL_SECONDS)
 
@@ -171,11 +253,54 @@ class CardScheduler:
             await self._inbox.withdraw(identifier)
         self._suspended = bool(obstacle)
 
-    async def _run_card(self) -> bool:
-        """Runs the card for the current wake. Returns False if the wake must be tried again."""
+    async def _claim_and_run(self, wake: Wake) -> bool:
+        """Returns False if the wake must be tried again."""
+        runtime, file = self._runtime, None
         with suppress(BadInput):
-            if read_card(self._path).is_running():
-                return False
+            file = read_card(self._path)
+        if file and file.is_running():
+            return False
+        if file and runtime.settings.redis.url and wake.cause != ANSWER:
+            names = await asyncio.to_thread(_shared_names, file, wake)
+            claim = WakeClaim(runtime.store, f"{runtime.site} {file.key}", names, wake)
+            over = await self._run_claimed(claim) if await claim.take() else self._give_way(claim, file, wake)
+        else:
+            over = await self._run_card() is not None
+        if over:
+            self._wakes.finish()
+        return over
+
+    async def _run_claimed(self, claim: WakeClaim) -> bool:
+        """Ends the run if another daemon takes the claim over, as it does while this machine sleeps."""
+        running = asyncio.create_task(self._run_card())
+        renewing = asyncio.create_task(claim.renew_until_lost())
+        try:
+            await asyncio.wait([running, renewing], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            running.cancel()
+            renewing.cancel()
+            await asyncio.wait([running, renewing])
+        if running.cancelled() or (ran := running.result()) is None:
+            return False
+        await claim.end(ran, self._wakes.due())
+        return True
+
+    def _give_way(self, claim: WakeClaim, file: CardFile, wake: Wake) -> bool:
+        """Returns True once another daemon has run the wake. Until then it is kept, in case that one dies."""
+        if claim.served_elsewhere is None:
+            return False
+        if wake.cause == "self-paced":
+            self._wakes.set_due(claim.served_elsewhere + 0.001)
+        # If a run for this wake was cut short here, the next start must not carry on with it.
+        with suppress(BadInput, CardBusy), file.locked():
+            state = file.load_state()
+            if state.attempt and state.attempt.wake == wake and not file.card.has_list:
+                state.attempt, state.summary = None, "another daemon took over its last run"
+                write_json(file.state_file, state)
+        return True
+
+    async def _run_card(self) -> bool | None:
+        """Returns whether the card could run for the current wake, or None if it was interrupted."""
         variables = {
             "LOOPWARDEN_STATE_DIR": str(self._runtime.settings.state_dir),
             "LOOPWARDEN_AUTOSTART": "false",
@@ -186,12 +311,11 @@ class CardScheduler:
         with suppress(OSError):
             (self._folder / "last-run.log").write_text(ran.output)
         if ran.exit_code in (Unreachable.exit_code, _INTERRUPTED):
-            return False
+            return None
         if ran.exit_code not in RUN_EXIT_CODES.values():
             cause = last_words(ran.output, 2000) or f"it ended with {ran.exit_code}"
             await self._notify(self._daily_id(), "was fired, and could not run", cause)
-        self._wakes.finish()
-        return True
+        return ran.exit_code in RUN_EXIT_CODES.values()
 
     def _daily_id(self, *subject: str) -> str:
         """An inbox id that changes each day, so a lasting fault is reported once a day."""
@@ -225,6 +349,17 @@ def _matches(trigger: Trigger, card: Path, notice: Notice) -> bool:
         return any(fnmatchcase(name, each) for name in names for each in trigger.loops)
     parts, remotes = forge_name(notice.loop), map(str.lower, Places().locate(card).repositories())
     return parts is not None and parts.number is not None and parts.repository.lower() in remotes
+
+
+def _shared_names(file: CardFile, wake: Wake) -> list[str]:
+    """The names by which other checkouts know this card: its path in each of the repository's remotes."""
+    homes = [each.lower() for each in Places().locate(file.path).repositories()]
+    if not homes:
+        homes = (try_git(file.root, "rev-list", "--max-parents=0", "HEAD") or "").split() or [str(file.root)]
+        homes += [file.digest] if wake.loop else []  # The same text for the same notice is the same work.
+    # A self-paced card starts again with each new version.
+    version = file.digest if wake.cause == "self-paced" else ""
+    return [f"{home} {file.path.relative_to(file.root)} {version}" for home in homes]
 
 
 def _file_digests(root: Path, spec: GitIgnoreSpec) -> dict[str, str]:

@@ -51,12 +51,15 @@ class Wake(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cause: str
     """``time``, ``self-paced``, the name of an event, or ``ANSWER``."""
     time: float = field(default_factory=time.time)
+    """For a notice or a due time, every daemon gives the same value."""
     text: str = ""
     """What happened. This is other people's text."""
     loop: str = ""
     branch: str = ""
     sha: str = ""
     url: str = ""
+    change: str = ""
+    """Names a change of files, by the same value in every checkout that has pulled it."""
 
 
 class Counters(Struct, kw_only=True):

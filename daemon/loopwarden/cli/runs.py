@@ -176,7 +176,9 @@ def _run_card(name: str, settings: "Settings", as_json: bool) -> None:
     wake_file = os.environ.pop(WAKE_VARIABLE, None)
     wake = read_json(Path(wake_file), Wake) if wake_file else None
     try:
-        result, state = until_interrupted(start_card(file, settings, wake, partial(_print_progress, as_json)))
+        work = start_card(file, settings, wake, partial(_print_progress, as_json))
+        # If the daemon that fired the card dies, another may take the trigger over.
+        result, state = until_interrupted(work, ends_with_parent=wake is not None)
     except KeyboardInterrupt:
         click.echo("interrupted; the same command carries on", err=True)
         raise

@@ -8,13 +8,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from loopwarden.client import Client
-from loopwarden.driver.daemon_api import DaemonApi
+from loopwarden.driver.daemon_api import DaemonApi, is_met
 from loopwarden.driver.model import Approver, Listener, Note, RunPlan, StartingPoint
 from loopwarden.driver.records import RunRecord, Runs
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import abridged, duration, last_words
 from loopwarden.evidence.secrets import MASK, mask_secrets
+from loopwarden.evidence.text import one_line
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.status import LoopStatus
 from loopwarden.settings import Settings
 from loopwarden.workspace.commands import (
     CANNOT_RUN,
@@ -171,14 +173,20 @@ class ActiveRun:
         for command in self.plan.entry:
             await self._require("the entry criterion", command, self.plan.check_timeout)
 
-    async def run_final_command(self, verdict: Verdict, rule: str | None, report: str | None = None) -> None:
-        """Runs ``on_success`` or ``on_fail``. If the command fails, that is only a warning."""
-        if not (command := self.plan.on_success if verdict is Verdict.DONE else self.plan.on_fail):
-            return
+    async def run_final_command(
+        self, verdict: Verdict, rule: str | None, report: str | None = None
+    ) -> LoopStatus | None:
+        """Runs ``on_success`` or ``on_fail``. If ``on_success`` bears on the loop, returns its new status."""
+        command = self.plan.on_success if verdict is Verdict.DONE else self.plan.on_fail
         values = {"VERDICT": verdict, "RULE": rule, "BRANCH": self.record.worktree.branch, "REPORT": report}
         variables = {f"LOOPWARDEN_{name}": value or "" for name, value in values.items()}
-        if (ran := await self.shell(command, environment=variables)).failed:
-            self.warn(f"`{command}` {ran.ending}: {last_words(ran.output, 300)}")
+        error = output = ""
+        if command and (ran := await self.shell(command, environment=variables)).failed:
+            error, output = f"`{one_line(self.mask(command), 200)}` {ran.ending}", ran.output
+            self.warn(f"{error}: {last_words(output, 300)}".removesuffix(": "))
+        if verdict is Verdict.DONE and (command or is_met(await self.daemon.status())):
+            return await self.daemon.finish(error, last_words(output, 700))
+        return None
 
     async def _require(self, what: str, command: str, timeout: float) -> None:
         if (ran := await self.shell(command, timeout)).failed:

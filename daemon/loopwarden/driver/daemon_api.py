@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
+from uuid import uuid4
 
 import msgspec
 
@@ -16,6 +17,7 @@ from loopwarden.driver.model import FORBIDDEN_PATHS, Checkpoint, RunPlan, Verifi
 from loopwarden.driver.records import RunRecord, jsonable
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.model.history import AttemptRecord
+from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.workspace.trees import shortened
 
@@ -37,12 +39,18 @@ class DaemonApi:
         plan = self._plan
         contract = {"goal": plan.goal, "check": plan.check, "kind": plan.kind, "max": self._record.max}
         limits = {"budget": plan.budget, "allow": plan.allow, "on_stall": plan.on_stall}
-        await self._send("open", type="open", **contract, **limits)
+        role = {"on_success": bool(plan.on_success), "work_item": plan.work_item}
+        await self._send("open", type="open", **contract, **limits, **role)
         if plan.known:
             await self._send("known", type="known", failures=plan.known, reason="not this run's task")
 
     async def extend(self, maximum: int, reason: str) -> None:
         await self._send(f"extend:{maximum}", type="extend", actor="person", max=maximum, reason=reason)
+
+    async def finish(self, error: str, output: str) -> LoopStatus:
+        """Reports how ``on_success`` ended. It can be run more than once, so each report has its own id."""
+        await self._send(f"finish:{uuid4().hex[:8]}", type="finish", error=error, output=output)
+        return await with_retries(lambda: loop_status(self._client, self._record.loop))
 
     async def reset(self, how: str, reason: str) -> None:
         step, path = f"{len(self._record.checkpoints)}:reset", "." if how == "rollback" else None
@@ -75,7 +83,7 @@ class DaemonApi:
         return next((each for each in attempts if each.trend), AttemptRecord())
 
     async def status(self) -> LoopStatus:
-        return await with_retries(lambda: loop_status(self._client, self._record.loop))
+        return done_if_met(await with_retries(lambda: loop_status(self._client, self._record.loop)))
 
     async def cost(self) -> float:
         """What the loop is known to have cost so far."""
@@ -124,6 +132,18 @@ class DaemonApi:
 
 def loop_status(client: Client, loop: str) -> LoopStatus:
     return msgspec.convert(client.check(loop), LoopStatus)
+
+
+def is_met(status: LoopStatus) -> bool:
+    """True if the check has passed, and ``on_success`` has yet to succeed."""
+    return bool(status.contract and status.contract.met)
+
+
+def done_if_met(status: LoopStatus) -> LoopStatus:
+    """The iterations end when the check passes, though the loop is done only after ``on_success``."""
+    if not (status.contract and status.contract.met):
+        return status
+    return msgspec.structs.replace(status, verdict=Verdict.DONE, rule=None, summary=status.contract.met)
 
 
 async def with_retries(request: Callable[[], T]) -> T:

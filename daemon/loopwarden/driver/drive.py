@@ -11,7 +11,7 @@ from loopwarden.client import Client
 from loopwarden.driver.active_run import ActiveRun, CannotStart
 from loopwarden.driver.agent import launch_in
 from loopwarden.driver.cleanup import discard, prune
-from loopwarden.driver.daemon_api import loop_status
+from loopwarden.driver.daemon_api import done_if_met, is_met, loop_status
 from loopwarden.driver.iterations import Iterations
 from loopwarden.driver.model import Approver, Checkpoint, Listener, Note, RunPlan, RunResult, RunStarted
 from loopwarden.driver.preparation import original_tree_warning, preflight, prepare
@@ -28,6 +28,8 @@ from loopwarden.workspace.snapshots import Snapshots
 from loopwarden.workspace.trees import shortened
 
 T = TypeVar("T")
+
+_PARENT_POLL_SECONDS = 0.5
 
 
 async def drive(
@@ -70,9 +72,11 @@ def resumable(plan: RunPlan, runs: Runs, client: Client) -> RunRecord | None:
     if record and (record.verdict is Verdict.DONE or (record.prepared and not record.worktree.exists())):
         record = None
     if record and record.checkpoints:
-        status = loop_status(client, record.loop)
-        lifted = status.verdict in (Verdict.OK, Verdict.WARN)
-        if status.contract and (record.verdict is None or lifted or plan.override is not None):
+        status = done_if_met(loop_status(client, record.loop))
+        # Only `on_success` is left to do, unless a person has restored a checkpoint that did not pass.
+        undelivered = is_met(status) and record.checkpoints[record.current].verdict is Verdict.DONE
+        goes_on = undelivered or status.verdict in (Verdict.OK, Verdict.WARN)
+        if status.contract and (record.verdict is None or goes_on or plan.override is not None):
             record.max = status.contract.max
             _check_maximum(plan, record)
             return record
@@ -127,9 +131,13 @@ async def _finish(run: ActiveRun, status: LoopStatus) -> RunResult:
         _warn_of_doubts(run, last)
     for warning in after_work_in_place(run.runs, record):
         run.warn(warning)
-    record.verdict = verdict
+    # A run that is cut short during `on_success` has no verdict yet, so it can be resumed.
+    record.verdict = None if verdict is Verdict.DONE and run.plan.on_success else verdict
     run.save()
-    await run.run_final_command(verdict, status.rule, status.report)
+    if finished := await run.run_final_command(verdict, status.rule, status.report):
+        status = finished
+        record.verdict = verdict = finished.verdict
+        run.save()
     return RunResult(
         run=record.id,
         loop=record.loop,
@@ -156,14 +164,19 @@ def _warn_of_doubts(run: ActiveRun, last: Checkpoint) -> None:
         run.warn(doubt)
 
 
-def until_interrupted(work: Coroutine[Any, Any, T]) -> T:
+def until_interrupted(work: Coroutine[Any, Any, T], ends_with_parent: bool = False) -> T:
     """Runs ``work``. Ctrl-C, SIGTERM or a closed terminal cancels it, and then raises KeyboardInterrupt."""
+    parent = os.getppid()
 
     async def cancel_on_signals() -> T:
         task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # `nohup` asks for SIGHUP to be ignored.
                 loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        while ends_with_parent and not task.done() and not task.cancelling():
+            if os.getppid() != parent:
+                task.cancel()
+            await asyncio.wait([task], timeout=_PARENT_POLL_SECONDS)
         return await task
 
     try:

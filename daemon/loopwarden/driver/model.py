@@ -110,6 +110,8 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     Its check may then stop early at those, as a compiler does. The list's exit check brings back an item that
     still fails.
     """
+    work_item: bool = False
+    """True if the run is one try at an item of a work list. The list decides who hears of a halt."""
 
 
 class StartingPoint(Struct, frozen=True, kw_only=True):

@@ -113,6 +113,8 @@ def recommendation(result: RunResult) -> str:
         if result.head == result.base:
             return "Nothing was changed, so there is nothing to merge."
         return "Read the diff, then " + ("merge the branch." if result.worktree.branch else "commit it.")
+    if result.rule == "on-success":
+        return result.next
     for objection in result.checkpoints[-1].verified.objections:
         if objection.id in _ADVICE_BY_OBJECTION:
             return _ADVICE_BY_OBJECTION[objection.id]
@@ -133,7 +135,7 @@ def _findings(result: RunResult) -> list[tuple[str, str]]:
     reached = "a pass" if only_passes else describe_result(best)
     gain = f"from {describe_result(first)} to {reached}" + (f"; fixed {listed(fixed)}" if fixed else "")
     rows = [("Improved", gain if result.best else "nothing")] if result.iterations else []
-    if result.verdict is not Verdict.DONE:
+    if result.verdict is not Verdict.DONE and result.rule != "on-success":
         rows.append(("Did not", listed(best.verified.failing) or describe_result(best)))
         if last is not best and (broken := fixed_and_broken(best, last)[1]):
             rows.append(("Broke since", listed(broken)))

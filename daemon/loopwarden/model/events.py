@@ -27,7 +27,9 @@ __all__ = [
     "Edit",
     "Event",
     "Extend",
+    "Finish",
     "Gate",
+    "Handover",
     "Intent",
     "Known",
     "Label",
@@ -297,6 +299,26 @@ class Open(BaseEvent, kw_only=True):
     allow: list[Gate] = []
     on_stall: OnStall = "stop"
     """With ``escalate``, every stop is an escalation. The others are for the driver to act on."""
+    on_success: bool = False
+    """A command follows the passing check, so the loop is done only after a ``finish``."""
+    work_item: bool = False
+    """The loop is one try at an item of a work list, so a halt is announced only after a ``handover``."""
+
+
+class Finish(BaseEvent, kw_only=True):
+    """The driver has run the ``on_success`` command."""
+
+    error: Label = ""
+    """How the command failed, if it did."""
+    output: str = ""
+
+
+class Handover(BaseEvent, kw_only=True):
+    """A work list makes no more tries at its item, and asks a person."""
+
+    summary: Label
+    command: Label
+    """The command by which a person lets the work go on."""
 
 
 class Extend(BaseEvent, kw_only=True):
@@ -358,6 +380,8 @@ Event = (
     | Close
     | Reopen
     | Open
+    | Finish
+    | Handover
     | Extend
     | Reset
     | Resume

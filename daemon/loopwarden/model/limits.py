@@ -70,6 +70,7 @@ RULE_NAMES = (
     "max-iterations",
     "respawn",
     "gate",
+    "on-success",
     "tamper",
     "false-claim",
     "degradation",
@@ -93,7 +94,7 @@ RULE_NAMES = (
     "still-red",
 )
 """Each rule is the module of its name in ``rules/``. Of equally grave findings, the first rule's wins."""
-CONTRACT_RULES = ("budget", "gate", "max-iterations")
+CONTRACT_RULES = ("budget", "gate", "max-iterations", "on-success")
 """These hold a loop to the terms that a person gave it, so no setting turns them off."""
 OPTIONAL_RULES = tuple(sorted(set(RULE_NAMES).difference(CONTRACT_RULES)))
 

@@ -29,6 +29,12 @@ class Contract(Struct, kw_only=True, omit_defaults=True):
     budget: Budget | None = None
     allow: list[Gate] = []
     on_stall: OnStall = "stop"
+    on_success: bool = False
+    work_item: bool = False
+    met: str = ""
+    """How the check passed, while ``on_success`` has yet to succeed."""
+    way_out: str = ""
+    """The command that lets a work item go on, once it has been handed to a person."""
 
 
 class Flapping(Struct, kw_only=True, omit_defaults=True):

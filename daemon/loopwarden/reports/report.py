@@ -307,9 +307,12 @@ def steps_for(loop: Loop, notice: Notice, series: Series, attempts: list[ReportA
     lacks_a_diff = any(each.files and not each.diff for each in attempts)
     if lacks_a_diff and (folder := folder_name(loop.name)) and folder.branch:
         steps.append(NextStep("See what is not committed", f"git -C {shlex.quote(folder.path)} diff HEAD"))
-    if notice.rule not in ("infrastructure", "waiting", "gate", "chatter"):
+    if notice.rule not in ("infrastructure", "waiting", "gate", "chatter", "on-success"):
         steps.append(NextStep("Ask another model", f"loopwarden report {name} --prompt"))
-    if run := run_of(series):
+    if loop.contract and loop.contract.way_out:
+        steps.append(NextStep("See what the try changed", f"loopwarden diff {name}"))
+        steps.append(NextStep("Let the work go on", f'{loop.contract.way_out} --reason "A HINT"'))
+    elif run := run_of(series):
         steps += _steps_for_a_run(shlex.quote(run), name, notice, attempts)
     elif notice.kind is not Kind.WARN and loop.kind not in ("schedule", "branch"):
         steps += _steps_to_go_on(loop, name, notice, series)
@@ -320,6 +323,8 @@ def steps_for(loop: Loop, notice: Notice, series: Series, attempts: list[ReportA
 def _steps_for_a_run(run: str, name: str, notice: Notice, attempts: list[ReportAttempt]) -> list[NextStep]:
     steps = [NextStep("See what the run changed", f"loopwarden diff {run}")]
     changed, resume = [each for each in attempts if each.files], f"loopwarden resume {name}"
+    if notice.rule == "on-success":
+        return [*steps, NextStep(notice.next.removesuffix("."))]
     if changed and changed[-1].trend != "better":
         steps.append(NextStep("Go back to the best checkpoint", f"loopwarden restore {run} --best"))
     if notice.rule == "max-iterations":

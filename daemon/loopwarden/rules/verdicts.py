@@ -28,7 +28,8 @@ from loopwarden.tracking.forge import failure_notice, heads, repository, streaks
 from loopwarden.tracking.forge import routing as forge
 from loopwarden.tracking.forge.context import ForgeContext, shorten
 from loopwarden.tracking.progress import Trend
-from loopwarden.tracking.records import ClosedGate, FailedIteration, PushAfterStop, Tampered
+from loopwarden.tracking.records import ClosedGate, FailedDelivery, FailedIteration, PushAfterStop, Tampered
+from loopwarden.tracking.worktree import declared
 from loopwarden.tracking.worktree import routing as worktree
 
 RULES: dict[str, Rule] = {
@@ -49,7 +50,8 @@ def apply(context: RuleContext) -> EventResult:
 
 def _apply_to_worktree(context: RuleContext) -> EventResult:
     result = schedule.track(context) if schedule.owns(context) else worktree.track(context)
-    is_over = result.status is Status.REJECTED or context.loop.standing.verdict is Verdict.DONE
+    is_met = declared.is_met(context.loop) and not context.noted(FailedDelivery)
+    is_over = result.status is Status.REJECTED or is_met
     finding = None if is_over else _impose(context, _findings(context))
     context.loop.deadline = worktree.next_deadline(context)
     if (

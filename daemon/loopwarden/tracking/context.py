@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Arrival
-from loopwarden.model.events import Command, Edit, Intent
+from loopwarden.model.events import Command, Edit, Intent, Sender
 from loopwarden.model.finding import Finding
 from loopwarden.model.history import CheckRecord
 from loopwarden.model.jobs import QueuedJob, WriteReport, report_queue
@@ -64,6 +64,8 @@ class RuleContext:
         self.receipt: str | None = None
         self.warns_anew = False
         """A warning must be published even if the verdict was already ``warn``."""
+        self.hands_over = False
+        """A work item's halt, which was held back until now, must be published."""
         self.notices: list[Notice] = []
         self.jobs: list[QueuedJob] = []
         self.before: dict[str, tuple[Loop, Verdict]] = {}
@@ -126,10 +128,13 @@ class RuleContext:
                 # The usual advice on a failure or a review is to push, which the verdict forbids.
                 for each in self.notices:
                     each.next = loop.standing.next if each.loop == loop.name and each.next else each.next
-            if verdict is before and not (self.warns_anew and loop is self.loop):
+            if verdict is not before or (self.warns_anew and loop is self.loop):
+                loop.since = self.now
+            elif not self.hands_over:
                 continue
-            loop.since, loop.notice, loop.report = self.now, None, None
-            if verdict is Verdict.OK and before is Verdict.DONE:
+            is_routine = self._is_routine(loop)
+            loop.notice, loop.report = None, None
+            if is_routine or (verdict is Verdict.OK and before is Verdict.DONE):
                 continue
             kind = Kind.RESOLVED if verdict is Verdict.OK else Kind(verdict.value)
             notice = self.notify(loop, kind, loop.standing)
@@ -137,6 +142,15 @@ class RuleContext:
                 notice.report = f"{self.policy.reports}/{notice.id}.md"
                 self.jobs.append(QueuedJob(report_queue(self.policy.site), WriteReport(notice)))
             loop.notice, loop.report = notice.id, notice.report
+
+    def _is_routine(self, loop: Loop) -> bool:
+        """True for what a work list deals with by itself: a failed try, its rollback and its retry."""
+        verdict = loop.standing.verdict
+        if not (loop.contract and loop.contract.work_item) or self.hands_over or verdict is Verdict.DONE:
+            return False
+        if verdict is Verdict.OK:
+            return loop.notice is None
+        return verdict.halts or self.event.sender is Sender.DRIVER  # An agent at work still gets its warning.
 
 
 def _path_of(arrival: Arrival) -> str | None:

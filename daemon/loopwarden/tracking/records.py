@@ -220,3 +220,10 @@ class FixChain(NamedTuple):
     """The pull request's position in a chain of fixes for fixes, counted from 1."""
     stacked: int
     """Its position in a stack of pull requests, each opened on a red one, whether or not they are fixes."""
+
+
+class FailedDelivery(NamedTuple):
+    """A run's ``on_success`` command has failed."""
+
+    cause: str
+    output: str

@@ -1,10 +1,12 @@
 """Tracks a declared loop: its contract, and whether a check is the baseline, an iteration or a re-run."""
 
+from msgspec.structs import replace
+
 from loopwarden.evidence.text import clip, hash32
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import CheckLedger, TrackedCheck
 from loopwarden.model.episode import IterationHistory, PastFailure
-from loopwarden.model.events import Approve, Check, Extend, Open
+from loopwarden.model.events import Approve, Check, Extend, Finish, Handover, Open, Sender
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Contract, Loop
 from loopwarden.model.outcomes import Verdict
@@ -13,7 +15,7 @@ from loopwarden.tracking.context import EventResult, RuleContext, counted, rejec
 from loopwarden.tracking.episodes import begin_episode, clear, progress, start_afresh
 from loopwarden.tracking.ledger import ObservedRun, find_check
 from loopwarden.tracking.progress import Trend, what_fails
-from loopwarden.tracking.records import FailedIteration, WorkItemEnded
+from loopwarden.tracking.records import FailedDelivery, FailedIteration, WorkItemEnded
 from loopwarden.tracking.worktree import runs
 
 _MOST = 16
@@ -23,7 +25,12 @@ def is_closed(loop: Loop) -> bool:
     is_used_up = loop.standing.rule in ("max-iterations", "budget") and not spend.is_about_a_cap(
         loop.standing
     )
-    return loop.standing.verdict is Verdict.DONE or is_used_up
+    return is_met(loop) or is_used_up
+
+
+def is_met(loop: Loop) -> bool:
+    """True if the loop is done, or lacks only the success of its ``on_success`` command."""
+    return loop.standing.verdict is Verdict.DONE or bool(loop.contract and loop.contract.met)
 
 
 def on_open(context: RuleContext, event: Open) -> EventResult:
@@ -48,6 +55,8 @@ def on_open(context: RuleContext, event: Open) -> EventResult:
         budget=event.budget,
         allow=list(dict.fromkeys(event.allow)),
         on_stall=event.on_stall,
+        on_success=event.on_success,
+        work_item=event.work_item,
     )
     loop.failure, loop.ledger, loop.receipt = None, CheckLedger(), None
     start_afresh(context, "a new contract was opened")
@@ -83,6 +92,36 @@ def on_approve(context: RuleContext, event: Approve) -> EventResult:
         else:
             clear(context, summary)
     return counted(summary)
+
+
+def on_finish(context: RuleContext, event: Finish) -> EventResult:
+    loop, contract = context.loop, context.loop.contract
+    if event.sender is not Sender.DRIVER or contract is None or not is_met(loop):
+        return rejected("`finish` is for the driver to send, once the contract's check has passed")
+    summary = contract.met or loop.standing.summary
+    if event.error:
+        contract.met, loop.standing = summary, Finding()
+        context.note(FailedDelivery(event.error, event.output))
+    else:
+        contract.met, loop.standing = "", _done(contract, summary, "on_success: pass")
+    return counted(event.error or summary)
+
+
+def on_handover(context: RuleContext, event: Handover) -> EventResult:
+    loop, contract = context.loop, context.loop.contract
+    if event.sender is not Sender.DRIVER or not (contract and contract.work_item):
+        return rejected("`handover` is for the driver to send, on the loop of a work item")
+    if not loop.standing.verdict.halts:
+        return counted("the item's loop is no longer halted")
+    contract.way_out, context.hands_over = clip(event.command, 200), True
+    advice = f"A person lets the work go on with `{contract.way_out}`."
+    loop.standing = replace(loop.standing, summary=clip(event.summary, 800), next=advice)
+    return counted(loop.standing.summary)
+
+
+def _done(contract: Contract, summary: str, without_goal: str) -> Finding:
+    evidence = f"goal: {contract.goal}" if contract.goal else without_goal
+    return Finding(Verdict.DONE, None, summary, (evidence,), "The goal is met. Change nothing more.")
 
 
 def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResult:
@@ -165,8 +204,10 @@ def _passed(
         summary += "; it passed on a re-run with no change, so the failure was flaky"
     if changed := dict.fromkeys(change.path for change in loop.ledger.changes):
         summary += f"; tests or checks were touched in {', '.join(changed)} on the way, so review those"
-    evidence = (f"goal: {loop.contract.goal}",) if loop.contract.goal else (f"{name}: pass",)
-    loop.standing = Finding(Verdict.DONE, None, summary, evidence, "The goal is met. Change nothing more.")
+    if loop.contract.on_success:
+        loop.contract.met, loop.standing = summary, Finding(summary=f"{summary}; on_success has yet to end")
+    else:
+        loop.standing = _done(loop.contract, summary, f"{name}: pass")
     loop.failure, loop.ledger.checks = None, [check for check in loop.ledger.checks if not check.runs]
     return counted(summary)
 

@@ -26,6 +26,8 @@ _TRACKERS: dict[type, Callable[[RuleContext, Any], EventResult]] = {
     events.Check: checks.on_check,
     events.Commit: checks.on_commit,
     events.Open: declared.on_open,
+    events.Finish: declared.on_finish,
+    events.Handover: declared.on_handover,
     events.Extend: declared.on_extend,
     events.Approve: declared.on_approve,
     events.Reset: recovery.on_reset,
@@ -34,7 +36,14 @@ _TRACKERS: dict[type, Callable[[RuleContext, Any], EventResult]] = {
     events.Wrong: recovery.on_wrong,
     events.Tick: lambda context, tick: counted("time passed"),
 }
-_TAKEN_WHEN_CLOSED = (*episodes.PERSON_EVENTS, events.Open, events.Reset, events.Intent)
+_TAKEN_WHEN_CLOSED = (
+    *episodes.PERSON_EVENTS,
+    events.Open,
+    events.Finish,
+    events.Handover,
+    events.Reset,
+    events.Intent,
+)
 _FARTHEST_DEADLINE = 10 * 365 * 86400
 
 
@@ -58,7 +67,7 @@ def track(context: RuleContext) -> EventResult:
     # The receipt outlasts a lapse, for a person who looks in the morning. A claim has just made its own.
     if loop.receipt and not isinstance(event, events.Intent | events.Tick | events.Claim):
         loop.receipt = receipts.text_of(loop.ledger)
-    if loop.standing.verdict is not Verdict.ESCALATE:
+    if loop.standing.verdict is not Verdict.ESCALATE and not declared.is_met(loop):
         _note_clocks(context)
     return result
 
@@ -66,7 +75,7 @@ def track(context: RuleContext) -> EventResult:
 def next_deadline(context: RuleContext) -> float | None:
     """Say when the loop needs a ``tick``. An ``ok`` loop lapses without one, as that sends no notice."""
     loop, verdict = context.loop, context.loop.standing.verdict
-    if verdict is Verdict.ESCALATE or verdict is Verdict.DONE:
+    if verdict is Verdict.ESCALATE or declared.is_met(loop):
         return None
     times = [since + context.limits.waiting_minutes * 60 for since in loop.activity.pending.values()]
     if loop.course and loop.contract and loop.contract.budget and loop.contract.budget.minutes is not None:
@@ -84,7 +93,7 @@ def _refuse_event(loop: Loop, event: events.Event) -> EventResult | None:
     if type(event) not in _TRACKERS:
         return ignored(f"`{event.type}` bears only on a pull request or a branch")
     if declared.is_closed(loop):
-        done = loop.standing.verdict is Verdict.DONE
+        done = declared.is_met(loop)
         if not isinstance(event, _TAKEN_WHEN_CLOSED) or (done and isinstance(event, events.Reset)):
             return ignored("the loop is closed until a new `open`")
     return None
