@@ -194,7 +194,7 @@ async def test_each_route_has_a_method_whose_type_is_what_the_daemon_answers(ser
     use_the_daemon(client)
 
     public = {name for name, _ in inspect.getmembers(Client, inspect.isfunction) if not name.startswith("_")}
-    assert public - client.methods == {"get", "post", "lines"}
+    assert public - client.methods == {"get", "post", "lines", "follow_notices"}  # That one never ends.
     assert set(filter(is_typeddict, vars(responses).values())) == client.types
     app = web.Application()
     for name in ROUTES:

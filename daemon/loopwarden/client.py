@@ -12,23 +12,38 @@ from typing import Any, cast
 from urllib.parse import quote, urlsplit
 
 from loopwarden import locations, responses
-from loopwarden.connection import DaemonSocket, decode_json
-from loopwarden.errors import Unreachable
+from loopwarden.connection import DaemonSocket, DaemonUrl, decode_json
+from loopwarden.errors import Unreachable, UsageError
 from loopwarden.responses import Json
 
 __all__ = ["Client", "Json", "LoopRef", "about", "loop_or_folder", "only", "readiness_at", "spelt"]
 
 LoopRef = str | Path | None
 """A loop's full or short name, or a folder. None means ``$LOOPWARDEN_LOOP``, or else the current folder."""
+_SILENT_SECONDS = 30
+"""The daemon writes to an idle stream every few seconds, so a longer silence means a dead connection."""
 
 
 class Client:
-    """Talks to a daemon over its unix socket. An answer with a single key is returned as that value."""
+    """Talks to a daemon. An answer with a single key is returned as that value."""
 
-    def __init__(self, state_dir: Path | None = None, autostart: bool = True, timeout: float = 60) -> None:
-        """If no daemon runs, a request starts one, unless ``autostart`` or that setting is off."""
-        self.state_dir = state_dir or locations.state_dir()
-        self._socket = DaemonSocket(self.state_dir, autostart)
+    def __init__(
+        self,
+        state_dir: Path | None = None,
+        autostart: bool = True,
+        timeout: float = 60,
+        *,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        """With ``url`` and ``token`` it uses TCP, and otherwise the unix socket in ``state_dir``.
+
+        If no daemon runs there, a request starts one, unless ``autostart`` or that setting is off.
+        """
+        if token and not url:
+            raise UsageError("a token is for TCP, so give the daemon's `url` too")
+        self.state_dir = state_dir or (Path() if url else locations.state_dir())
+        self._socket = DaemonUrl(url, token) if url else DaemonSocket(self.state_dir, autostart)
         self._timeout = timeout
 
     # Events
@@ -52,6 +67,17 @@ class Client:
     ) -> Iterator[responses.NoticeJson]:
         """Like ``outcomes``. With ``follow``, either one keeps waiting for new entries."""
         return self.lines("/v1/notices", **_filter(loop), after=after, follow=follow, format="jsonl")
+
+    def follow_notices(self, after: str = "0-0") -> Iterator[tuple[str, responses.NoticeJson]]:
+        """Yield every loop's notices for ever, each with the stream id from which to go on after it."""
+        events = {"Accept": "text/event-stream", "Last-Event-ID": after}
+        pieces = self._socket.request("GET", "/v1/notices", {}, timeout=_SILENT_SECONDS, headers=events)
+        for line in _lines_in(pieces):
+            field, _, value = line.partition(b": ")
+            if field == b"id":
+                after = value.decode()
+            elif field == b"data":
+                yield after, decode_json([value])
 
     def deliver_webhook(self, name: str, headers: Mapping[str, str], body: bytes) -> str:
         """Deliver a signed webhook as its forge would, and return the id under which it was stored."""
@@ -268,10 +294,7 @@ class Client:
 
     def lines(self, path: str, **query: object) -> Iterator[Any]:
         """Yield the objects of a JSON Lines answer as they arrive, with no time limit."""
-        rest = b""
-        for piece in self._socket.request("GET", path, query, timeout=None):
-            *whole, rest = (rest + piece).split(b"\n")
-            yield from (json.loads(line) for line in whole if line)
+        yield from map(json.loads, _lines_in(self._socket.request("GET", path, query, timeout=None)))
 
 
 def readiness_at(address: str, timeout: float = 5) -> responses.ReadinessJson:
@@ -309,6 +332,13 @@ def only(name: str | None) -> dict[str, str]:
 def spelt(path: Path) -> str:
     """A path as the daemon takes it: absolute, with bytes that are not UTF-8 escaped."""
     return os.fsencode(path.absolute()).decode(errors="backslashreplace")
+
+
+def _lines_in(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for piece in pieces:
+        *whole, rest = (rest + piece).split(b"\n")
+        yield from filter(None, whole)
 
 
 def _query(loop: LoopRef) -> dict[str, str]:

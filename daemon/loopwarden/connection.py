@@ -1,15 +1,17 @@
-"""HTTP over the daemon's unix socket.
+"""HTTP to the daemon, over its unix socket or over TCP.
 
-``http.client`` is avoided because it loads ``ssl`` and ``email``, which would slow every command's start.
+The socket avoids ``http.client`` because it loads ``ssl`` and ``email``, which would slow every
+command's start.
 """
 
 import json
 import os
 import socket
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from loopwarden import locations
 from loopwarden.errors import BadInput, BadSettings, LoopwardenError, Unreachable, UsageError
@@ -34,14 +36,16 @@ class DaemonSocket:
         headers: Mapping[str, str] = {},
     ) -> Iterator[bytes]:
         """Yield the answer's body in pieces. A refusal is raised as the error that the daemon raised."""
-        given = {key: value for key, value in query.items() if value is not None and value is not False}
-        target = quote(path, safe="/%:@", errors="replace")
-        target += f"?{urlencode(given, doseq=True, errors='replace')}" if given else ""
         framing = {"host": "localhost", "connection": "close", "content-length": str(len(body))}
         fields = [f"{name}: {value}" for name, value in headers.items() if name.lower() not in framing]
         if not all(map(str.isprintable, fields)):
             raise BadInput("a header holds a line break or another control character")
-        head = [f"{method} {target} HTTP/1.1", *map(": ".join, framing.items()), *fields, "\r\n"]
+        head = [
+            f"{method} {_target(path, query)} HTTP/1.1",
+            *map(": ".join, framing.items()),
+            *fields,
+            "\r\n",
+        ]
         with self.connect() or self._start() as connection, connection.makefile("rb") as answer:
             connection.settimeout(timeout)
             try:
@@ -50,8 +54,7 @@ class DaemonSocket:
             except OSError as error:
                 raise Unreachable(f"the daemon at {self._path} did not answer: {error}") from None
             if status >= 400:
-                refusal = decode_json(_read_body(answer, answer_headers))
-                raise _ERRORS.get(refusal.get("exit_code"), LoopwardenError)(refusal.get("error"))
+                raise _refusal(decode_json(_read_body(answer, answer_headers)))
             yield from _read_body(answer, answer_headers)
 
     def connect(self) -> socket.socket | None:
@@ -82,6 +85,70 @@ class DaemonSocket:
                 f"no daemon is running for {self._state_dir}; start one with `loopwarden serve`"
             )
         return autostart.start(self._state_dir, self.connect)
+
+
+class DaemonUrl:
+    """A daemon's TCP listener, or a proxy in front of it."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        try:
+            self._url = urlsplit(url if "://" in url else f"http://{url}")
+            self._host, self._port = self._url.hostname or "", self._url.port
+        except ValueError as error:
+            raise UsageError(f"the daemon's URL is wrong: {error}") from None
+        if self._url.scheme not in ("http", "https") or not self._host:
+            raise UsageError("the daemon's URL must look like http://HOST:PORT or https://HOST")
+        token = (token or "").strip()  # A token that was read from a file ends with a line break.
+        if not token.isprintable():
+            raise UsageError("the token holds a line break or another control character")
+        self._authorization = {"Authorization": f"Bearer {token}".encode()} if token else {}
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object],
+        body: bytes = b"",
+        *,
+        timeout: float | None,
+        headers: Mapping[str, str] = {},
+    ) -> Iterator[bytes]:
+        """Works like ``DaemonSocket.request``."""
+        import http.client
+
+        kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
+        target, where = self._url.path.rstrip("/") + _target(path, query), self._url.netloc.rpartition("@")[2]
+        try:
+            with closing(kind(self._host, self._port or kind.default_port, timeout=timeout)) as connection:
+                connection.request(method, target, body, {**headers, **self._authorization})
+                answer = connection.getresponse()
+                if answer.status >= 300:
+                    if answer.headers.get_content_type() != "application/json":
+                        raise Unreachable(f"{where} answered {answer.status} {answer.reason}")
+                    raise _refusal(decode_json([answer.read()]))
+                yield from iter(answer.read1, b"") if answer.chunked else [answer.read()]
+        except (OSError, http.client.HTTPException) as error:
+            raise Unreachable(f"the daemon at {where} did not answer: {error}") from None
+
+    def connect(self) -> socket.socket | None:
+        """Return None if nothing is listening."""
+        try:
+            port = self._port or (443 if self._url.scheme == "https" else 80)
+            return socket.create_connection((self._host, port), timeout=5)
+        except OSError:
+            return None
+
+
+def _target(path: str, query: Mapping[str, object]) -> str:
+    given = {key: value for key, value in query.items() if value is not None and value is not False}
+    target = quote(path, safe="/%:@", errors="replace")
+    return f"{target}?{urlencode(given, doseq=True, errors='replace')}" if given else target
+
+
+def _refusal(answer: Any) -> LoopwardenError:
+    if not (isinstance(answer, dict) and "error" in answer):
+        return Unreachable("something other than the daemon refused the request")
+    return _ERRORS.get(answer.get("exit_code", 0), LoopwardenError)(answer["error"])
 
 
 def decode_json(pieces: Iterable[bytes]) -> Any:

@@ -47,9 +47,15 @@ def user_and_machine() -> tuple[str, str]:
 
 
 def user_config() -> Path:
-    import platformdirs
+    return _user_folder("XDG_CONFIG_HOME", ".config") / "config.toml"
 
-    return platformdirs.user_config_path("loopwarden") / "config.toml"
+
+def _user_folder(variable: str, within_home: str) -> Path:
+    """No library finds this folder, since an agent's program needs it with the standard library alone."""
+    if (named := Path(os.environ.get(variable, ""))).is_absolute():
+        return named / "loopwarden"
+    within_home = "Library/Application Support" if sys.platform == "darwin" else within_home
+    return Path(os.path.expanduser("~"), within_home, "loopwarden")  # noqa: PTH111 (Path.home may raise)
 
 
 def user_unit(name: str) -> Path:
@@ -142,16 +148,18 @@ def from_environment(*key: str) -> object:
 
 
 def decode_text(content: bytes) -> str:
-    """Decode a text file, with or without a byte-order mark, and with any line ends."""
-    from loopwarden.text import decode, unix_newlines
+    """Decode a text file, with or without a byte-order mark, and with any line ends.
 
-    return unix_newlines(decode(content, "strict"))
+    ``loopwarden.text`` is avoided, since ``loopwarden.agent`` must work with the standard library alone.
+    """
+    import io
+    import json
+
+    return io.StringIO(content.decode(json.detect_encoding(content)), newline=None).read()
 
 
 def default_state_dir() -> Path:
-    import platformdirs
-
-    return platformdirs.user_state_path("loopwarden")
+    return _user_folder("XDG_STATE_HOME", ".local/state")
 
 
 def state_dir() -> Path:

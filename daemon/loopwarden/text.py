@@ -1,4 +1,4 @@
-"""Text as people save it. This is the one place where the bytes of a file, log or request become text.
+"""Text as people save it. This is where the bytes of a file, log or request become text.
 
 Text is UTF-8, unless a byte-order mark says that it is UTF-16, as Notepad and PowerShell write it.
 """

@@ -120,7 +120,7 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         recent = max(loop.updated, loop.since) >= since
         active += recent
         wrong.update(loop.wrong)
-        is_listed = recent or loop.standing.verdict is Verdict.ESCALATE
+        is_listed = recent or loop.shown.verdict is Verdict.ESCALATE
         if is_listed and (group := _group_of(loop, troubled, limits)):
             groups[group].append(_line_for(loop, group))
     for fault in await all_faults(runtime):
@@ -133,7 +133,7 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
             loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}", owner=item.loop_owner
         )
         for item in await Inbox(runtime.store).waiting()
-        if (item.kind not in ("escalation", "gate") or item.loop not in escalated)
+        if (item.kind not in ("escalation", "gate", "unattended") or item.loop not in escalated)
         and (not wanted or wanted(item.loop, item.loop_owner))
     ]
     for solution in await Solutions(runtime).all():
@@ -223,7 +223,7 @@ def _flaky_row(test: FlakyTest) -> str:
 
 
 def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
-    if group := _GROUP_BY_VERDICT.get(loop.standing.verdict):
+    if group := _GROUP_BY_VERDICT.get(loop.shown.verdict):
         return group
     if loop.flapping and loop.flapping.breakages >= limits.flapping:
         return "flapping"
@@ -235,7 +235,10 @@ def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
 
 
 def _line_for(loop: Loop, group: str) -> DigestLine:
-    summary, when = loop.standing.summary, loop.since or loop.updated
+    summary, when = (
+        loop.shown.summary,
+        loop.unattended.since if loop.unattended else loop.since or loop.updated,
+    )
     if group == "failing" and loop.failure:
         summary, when = headline(loop.failure) or "its check fails", loop.updated
     elif group == "unverified":
@@ -244,7 +247,7 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
         loop=loop.name,
         time=datetime.fromtimestamp(when, UTC),
         summary=summary,
-        rule=loop.standing.rule,
+        rule=loop.shown.rule,
         report=loop.report,
         receipt=loop.receipt,
         owner=loop.owner,

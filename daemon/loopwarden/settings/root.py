@@ -85,6 +85,8 @@ class HttpSettings(Section):
     """`HOST:PORT`. Leave it out for the unix socket alone."""
     token: SecretStr | None = None
     """For all but webhooks and health over TCP. By default one is made and kept in `state_dir`."""
+    agent_token: SecretStr | None = None
+    """A second token, for agents. It opens all that an agent may do, and none of a person's commands."""
     max_rate: PositiveInt = 5000
     """Requests a second from one address over TCP, beyond which the answer is 429."""
     max_backlog: PositiveInt = 100_000
@@ -96,6 +98,14 @@ class HttpSettings(Section):
         if listen is not None:
             split_address(listen)
         return listen
+
+    @model_validator(mode="after")
+    def _agents_have_their_own_token(self) -> Self:
+        if self.agent_token is not None and not self.agent_token.get_secret_value().strip():
+            raise ValueError("`agent_token` is empty")
+        if self.agent_token is not None and self.agent_token == self.token:
+            raise ValueError("`agent_token` must differ from `token`")
+        return self
 
 
 def split_address(listen: str) -> tuple[str, int]:

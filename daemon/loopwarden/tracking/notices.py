@@ -10,7 +10,6 @@ from loopwarden.evidence.text import clip, hash32, one_line
 from loopwarden.model.bounded import remember
 from loopwarden.model.events import Ack, Event, Reset, Sender, Tick
 from loopwarden.model.finding import Finding
-from loopwarden.model.forge_state import head_state
 from loopwarden.model.loop import Loop, Unattended, UntakenNotice
 from loopwarden.model.notices import FOR_AN_AGENT, NOTICE_PREFIX, UNATTENDED, Kind, Notice, NoticeRecord
 from loopwarden.model.outcomes import Status, Verdict
@@ -69,6 +68,8 @@ def _on_ack(context: RuleContext, ack: Ack) -> EventResult:
     if record.kind is None and ack.notice != loop.notice:  # Release 0.1.0 kept no record of its notices.
         return rejected(f"`notice` is unknown: no notice has the id {ack.notice[:40]!r}, or it has expired")
     who, what = one_line(ack.actor, 100) or "a program", " ".join(filter(None, [record.kind, "notice"]))
+    if ack.sender is Sender.AGENT:  # An agent chooses its own name, which must not read as a person's.
+        who = "an agent" if ack.actor == Sender.AGENT else f"the agent {who}"
     if hash32(ack.actor) in record.takers:
         return EventResult(Status.DUPLICATE, f"{who} has already taken the {what} {ack.notice}")
     remember(record.takers, [hash32(ack.actor)], _MOST_TAKERS)
@@ -140,5 +141,6 @@ def _still_asks_for_work(loop: Loop, untaken: UntakenNotice) -> bool:
     if loop.forge is None:
         return loop.failure is not None
     # A push shows that someone is at work, though they never said so.
-    is_current = untaken.head == hash32(loop.head or "")
-    return is_current and (untaken.kind is Kind.FEEDBACK or head_state(loop) == "red")
+    if untaken.head != hash32(loop.head or ""):
+        return False
+    return untaken.kind is Kind.FEEDBACK or (loop.forge.head is not None and loop.forge.head.is_at_fault)

@@ -1,7 +1,8 @@
 """The HTTP application: the routes, behind authentication, a rate limit and uniform errors.
 
-The unix socket needs no credentials. TCP needs the token, which a browser never holds: a link carries a
-short-lived *ticket*, which the page trades for a *session*. Each is an expiry time signed with the token.
+The unix socket needs no credentials. TCP needs the token, or the agent token, which opens less. A browser
+never holds either: a link carries a short-lived *ticket*, which the page trades for a *session*. Each is an
+expiry time signed with the token.
 The page sends its session in the ``Authorization`` header. A cookie is avoided because browsers send it to
 every port of the host, and with requests that other sites make.
 """
@@ -18,6 +19,7 @@ from aiohttp.typedefs import Handler
 
 from loopwarden.errors import BadInput, LoopwardenError, Unreachable
 from loopwarden.store.protocol import NewerFormat
+from loopwarden.web import agent_token
 from loopwarden.web.routes import HOST, Forbidden, Host, NotFound, answer, is_local
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,9 @@ SIGN_IN_PATH = "/v1/dashboard/session"
 # The dashboard's files are public because they hold no data, only the sign-in form and the page's code.
 _OPEN_PATHS = ("/healthz", "/readyz", "/")
 _OPEN_PREFIXES = ("/webhooks/", "/dashboard/")
-_HOW_TO_AUTHORIZE = "send `Authorization: Bearer TOKEN`, with `http.token` or the state folder's `token`"
+_HOW_TO_AUTHORIZE = (
+    "send `Authorization: Bearer TOKEN`, with `http.token`, the state folder's `token`, or `http.agent_token`"
+)
 
 
 class Unauthorized(BadInput):
@@ -51,13 +55,26 @@ def issue(host: Host, purpose: Purpose, now: float) -> str:
 
 
 def is_authorized(request: web.Request) -> bool:
-    return request.path in _OPEN_PATHS or request.path.startswith(_OPEN_PREFIXES) or is_signed_in(request)
+    return _is_open(request) or is_signed_in(request)
+
+
+def _is_open(request: web.Request) -> bool:
+    return request.path in _OPEN_PATHS or request.path.startswith(_OPEN_PREFIXES)
+
+
+def has_agent_token(request: web.Request) -> bool:
+    token = request.app[HOST].runtime.settings.http.agent_token
+    return token is not None and _same(_bearer_of(request), token.get_secret_value())
+
+
+def _bearer_of(request: web.Request) -> str:
+    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+    return given if scheme.lower() == "bearer" else ""
 
 
 def is_signed_in(request: web.Request) -> bool:
-    host = request.app[HOST]
-    scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not (token := token_of(host)):
+    host, given = request.app[HOST], _bearer_of(request)
+    if not (given and (token := token_of(host))):
         return False
     # A ticket is valid only for signing in. A session is not, so it cannot renew itself.
     purpose: Purpose = "ticket" if request.path == SIGN_IN_PATH else "session"
@@ -113,8 +130,10 @@ def make_app(host: Host, routes: tuple[str, ...]) -> web.Application:
         try:
             if not is_local(request):
                 rate_limit.spend(request.remote or "", host.runtime.settings.http.max_rate)
-                if not is_authorized(request):
-                    raise Unauthorized(_HOW_TO_AUTHORIZE)
+            if has_agent_token(request) and not _is_open(request):
+                agent_token.admit_request(request)
+            elif not (is_local(request) or is_authorized(request)):
+                raise Unauthorized(_HOW_TO_AUTHORIZE)
             if (request.content_length or 0) > MAX_BODY_BYTES:
                 raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
             return await handler(request)

@@ -21,6 +21,8 @@ from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_e
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, StoreDown
 from loopwarden.text import decode
 from loopwarden.tracking.episodes import PERSON_EVENTS
+from loopwarden.web import agent_token
+from loopwarden.web.app import has_agent_token
 from loopwarden.web.routes import HOST, answer, is_local, loop_name_of, runtime_of
 from loopwarden.workspace.contents import digest_of
 from loopwarden.workspace.places import Places
@@ -63,6 +65,8 @@ async def take_events(request: web.Request) -> web.Response:
     if len(texts) > MAX_EVENTS:
         raise BadInput(f"{len(texts)} events in one request; send at most {MAX_EVENTS} at a time")
     events = [parse_event(text) for text in texts]
+    if has_agent_token(request):
+        agent_token.admit_events(events)
     if not is_local(request):
         return answer({"outcomes": await runtime.engine.offer(*events)})
     for event in events:

@@ -23,6 +23,7 @@ from loopwarden.rules.edits import standing_under
 from loopwarden.settings.section import parse_duration
 from loopwarden.store.protocol import StoreDown
 from loopwarden.tracking import receipts
+from loopwarden.web.app import has_agent_token
 from loopwarden.web.routes import (
     NotFound,
     answer,
@@ -147,6 +148,8 @@ async def receipt(request: web.Request) -> web.Response:
 @routes.post("/v1/solve")
 async def solve(request: web.Request) -> web.Response:
     account = await body_of(request, solutions.SolveRequest)
+    if has_agent_token(request):
+        account.by = f"agent {account.by}".strip()
     return answer(await solutions.solve(runtime_of(request), await loop_of(request), account))
 
 
