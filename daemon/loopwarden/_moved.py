@@ -113,7 +113,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "engine.tally": ("engine.engine",),
     "evidence.documents": ("evidence.triage",),
     "evidence.failures": ("evidence.triage",),
-    "evidence.fallback": ("evidence.logs",),
+    "evidence.fallback": ("evidence.causes", "evidence.logs"),
     "evidence.harness": ("evidence.calls",),
     "evidence.infrastructure": ("evidence.logs",),
     "evidence.job": ("evidence.logs",),

@@ -13,7 +13,10 @@ from loopwarden.model.facts import Tone
 
 _ADDED = re.compile(
     r"""<(system-reminder|hook_context|system_warning|loopwarden)\b[^<>]{0,200}>(?s:.{0,8000}?)</\1>
-      | ^(?:\[?loopwarden\b[\]:]|(?:WARN|STOP|ESCALATE|RESOLVED|FAILURE|FEEDBACK)\ \ \S+\ \ \S)(?s:.*)
+      | ^\[?loopwarden\b[\]:](?s:.*)
+      # A program may log a line like a notice's first, so only sentences and indented lines go with it.
+      | ^(?:WARN|STOP|ESCALATE|RESOLVED|FAILURE|FEEDBACK)\ \ \S+\ \ \S.*
+        (?:\n(?:(?:\ \ .*)?$|[A-Z][a-z]*\ [a-z].*[.:]$))*
       | ^(?:Process\ Group\ PGID|Background\ PIDs|Wall\ time|Chunk\ ID|Original\ token\ count):.*
       | ^.{0,60}\b\d+\ (?:turns|steps|iterations|tokens)\ (?:left|remaining)\b.*
       | ^(?:OBSERVATION|Observation):\ ?

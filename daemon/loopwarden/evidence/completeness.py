@@ -1,4 +1,4 @@
-"""Detects that a failing run ended early, so that it may not show all of its failures."""
+"""Detects that a run ended early or that something contradicts its summary, so that it tells only part."""
 
 import re
 
@@ -38,6 +38,55 @@ _VITEST_COUNTS = r" +(?:Test Files|Tests)  (\d.*) \((\d{1,9})\)$"
 _LOWEST_KILLED = 124
 """The exit code of `timeout`. The codes for signals are higher."""
 
+# Each pair is a line that a tool prints while it runs, and a line that it prints only when it has finished.
+_RUNS = (
+    (
+        r"=+ test session starts|\S+\.py::\S+ PASSED|(?:\S+\.py )?[.sxFE]+ +\[ *\d+%\]$",
+        r".*\b(?:\d+ [a-z]+|no tests ran) in [\d.]+ ?s",
+    ),
+    (r"\w+ \([\w.]+\) \.\.\. ", r"OK\b|FAILED \("),
+    (r" ?(?:PASS|RUNS) +\S+\.[cm]?[jt]sx?\b", r"Tests: "),
+    (r" RUN +v\d", r" +Tests  "),
+    (r"Running \d+ tests? using \d+ worker", r"  \d+ (?:passed|failed|skipped|flaky)"),
+    (r"TAP version \d", r"1\.\.\d|# tests \d"),
+    (r"running \d+ tests?$| +(?:Running (?:unittests|tests/)|Doc-tests )", r"test result: | +Summary \["),
+    (r"=== RUN ", r"(?:ok  |FAIL)\s|PASS$"),
+    (r"\[ RUN      \] ", r"\[  PASSED  \]"),
+    (r"Test project | +Start +\d+: ", r"\d+% tests passed|No tests were found"),
+    (r"(?:\[INFO\] )?(?: T E S T S$|Running [\w.]+Test$)", r"(?:\[\w+\] )?(?:BUILD [SF]|Tests run: .*\d *$)"),
+    (r"> Task :", r"BUILD [SF]"),
+    (r"# Running:$", r"\d+ (?:runs|tests), "),
+    (r"PHPUnit \d\S* (?:\S+ )?by ", r"OK\b|Tests: |No tests executed"),
+    (r"Starting test execution", r" *(?:Passed|Failed)! |Test Run |No test "),
+    (r"Running ExUnit with", r"Finished in "),
+)
+# With these lines a tool fails a run in which every test that it counted passed.
+_FAILS_ANYWAY = (
+    r"(?:FAIL|ERROR:) (?:Required test coverage|Coverage (?:for|failure))|Coverage failure: "
+    r"|Jest: .*(?:threshold .*not met|[Cc]overage data for .* not found)"
+    r"|(?:Line |Branch )?[Cc]overage \([\d.]+%\) is below the expected|SimpleCov failed with exit"
+    r"|.{0,80}Coverage is below the failure threshold"
+    r"|!{3,} (?:KeyboardInterrupt|Interrupted|_pytest\.outcomes\.Exit)"
+    r"|INTERNALERROR> | +Errors  \d+ errors?$|\S.*\.{3}Failed\n- hook id: |  \S+: FAIL code \d"
+    r"|  evaluation failed :\("
+    r"|nox > Session \S+ failed| ERROR  run failed: | *ERR_PNPM_RECURSIVE|\[\S+\] .* exited with code [1-9]"
+    r"|Test Run Aborted|The active test run was aborted|=+\d+=+ERROR: \w+Sanitizer"
+)
+_GOOD_NEWS = (
+    r"(?i:.{0,80}\b(?:\d+ (?:tests? )?pass(?:ed|ing)|pass \d+|0 fail(?:ed|ures)|failures: 0|build success)"
+    r"|ok\b|success: |all checks passed| +finished |\[  passed  \]|100% tests passed)"
+)
+# These lines say that something failed. They leave a pass in doubt if no summary of a pass comes after them.
+_BAD_NEWS = (
+    r"g?make(?:\[\d+\])?: \*\*\* |npm (?:ERR!|error) |error Command failed| *ELIFECYCLE"
+    r"|(?:.*sh: line \d+: +\d+ )?(?:Segmentation fault|Aborted|Killed|Terminated)\b(?! \w+ \w)"
+    r"|.{0,200}Fatal Python error: |ERROR: InvocationError"
+    r"|FATAL ERROR: |panic: |rake aborted!|.{0,80}: command not found$"
+)
+_ERROR = r"(?:[Ee]rror|ERROR|fatal|FAIL(?:ED|URE)?)(?:\[\w+\])?:? |Traceback \(most recent call last\)"
+_IGNORED_ERROR = r"Exception ignored |--- Logging error ---|Error in atexit"
+_LAST_READ = 500_000
+
 _FAIL_FAST = word_set(
     "--exitfirst --failfast -failfast -test.failfast --fail-fast --bail --maxfail --max-failures --stop "
     "--stop-on-failure --stop-on-error --stop-on-defect --gtest_fail_fast --stepwise --sw --next-failure "
@@ -54,6 +103,24 @@ _SHORT_FAIL_FAST = {
 _ECHOED = r"(?:##\[group\]Run|[$>+]) (\S.*)|(\w[^\n:]* --?(?:fail-?fast|bail)\b.*)"
 _MAX_ECHOED = 200
 _FILTERS = word_set("head tail grep egrep rg sed awk")
+
+
+def fails_despite_summary(text: str) -> bool:
+    """True if a tool failed a run whose tests passed, for example for a coverage floor that was missed."""
+    return bool(first(_FAILS_ANYWAY, text[-_LAST_READ:]))
+
+
+def pass_is_in_doubt(text: str, exit_code: int | None) -> bool:
+    """True if a run began and never finished, or if an error comes after the last summary."""
+    ending = text[-_LAST_READ:]
+    for running, finished in _RUNS:
+        if any(not first(finished, ending[line.end() :]) for line in each(running, ending)[-1:]):
+            return True
+    summaries = each(_GOOD_NEWS, ending)
+    after = ending[summaries[-1].end() :] if summaries else ""
+    # Programs log errors while they shut down, so an exit code of 0 is believed over those.
+    logged = exit_code is None and first(_ERROR, after) and not first(_IGNORED_ERROR, after)
+    return bool(logged or first(_BAD_NEWS, after))
 
 
 def output_is_cut_short(text: str, reading: Reading, result: Triage, exit_code: int | None) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 from loopwarden.evidence.parsers import ParsedFailure
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.triage import LocatedFailure, SourcePlace
-from loopwarden.text import decode
+from loopwarden.text import decode_chunks
 
 MAX_BYTES = 6 * 2**20
 """An output up to this size is read whole."""
@@ -39,26 +39,25 @@ def window(output: str | bytes) -> tuple[str, bool]:
 
     Of a larger output it keeps the head, the tail, and as many passages that mention a failure as fit.
     """
+    # One emoji makes Python store a whole string at four bytes a character, so the text stays in blocks.
+    starts = range(0, len(output), _BLOCK)
     if isinstance(output, bytes):
-        output = decode(output)
-    elif not output.isascii():
+        blocks = list(decode_chunks(output[at : at + _BLOCK] for at in starts))
+    else:
         # JSON can carry half of a surrogate pair, which nothing downstream could encode.
-        output = output.encode(errors="replace").decode()
-    if len(output) <= MAX_BYTES:
-        return output, False
-    tail_start = len(output) - _TAIL
-    room = (MAX_BYTES - _HEAD - _TAIL) // _BLOCK
-    parts, kept_until = [output[:_HEAD]], _HEAD
-    for start in range(_HEAD, tail_start, _BLOCK):
-        block = output[start : start + _BLOCK + 16]
-        if room > 0 and any(cue in block for cue in _FAILURE_CUES):
-            # The next block is kept too, since a failure's details follow its heading.
-            end = min(start + 2 * _BLOCK, tail_start)
-            parts += (_gap(start > kept_until), output[max(start, kept_until) : end])
-            room -= 1 if start < kept_until else 2
-            kept_until = end
-    parts += (_gap(tail_start > kept_until), output[tail_start:])
-    return "".join(parts), True
+        blocks = [output[at : at + _BLOCK].encode(errors="replace").decode() for at in starts]
+    if sum(map(len, blocks)) <= MAX_BYTES:
+        return "".join(blocks), False
+    head, tail = _HEAD // _BLOCK, len(blocks) - _TAIL // _BLOCK
+    passages: set[int] = set()
+    for at in range(head, tail):
+        if len(passages) >= (MAX_BYTES - _HEAD - _TAIL) // _BLOCK:
+            break
+        block = blocks[at] + blocks[at + 1][:16]
+        if any(cue in block for cue in _FAILURE_CUES):
+            passages |= {at, at + 1}  # A failure's details follow its heading.
+    kept = {*range(head), *passages, *range(tail, len(blocks))}
+    return "".join(_gap(at > 0 and at - 1 not in kept) + blocks[at] for at in sorted(kept)), True
 
 
 def clip_lines(text: str) -> str:
@@ -66,7 +65,13 @@ def clip_lines(text: str) -> str:
     return _LONG_LINE.sub(lambda line: f"\n{line[1]} … {text[line.end() - 297 : line.end()]}", text)
 
 
-def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequence[ParsedFailure]) -> str:
+def excerpt(
+    text: str,
+    end: int,
+    findings: Sequence[ParsedFailure],
+    errors: Sequence[ParsedFailure],
+    notable: Sequence[ParsedFailure] = (),
+) -> str:
     """Select the first failures, the last lines of the work and other error lines, in their own order."""
     chosen: dict[int, str] = {}
     room = MAX_EXCERPT
@@ -84,6 +89,8 @@ def excerpt(text: str, end: int, findings: Sequence[ParsedFailure], errors: Sequ
     for finding in findings[:3]:
         take(_lines_from(text, finding.at, end), 14, 600)
     take(_lines_before(text, end), 4 if findings and not errors else 12, 900)
+    for line in (*notable[:2], *notable[-2:]):
+        take(_lines_from(text, line.at, end), 3, 250)
     for error in (*errors[-6:][::-1], *errors[:3], *findings[3:20]):
         take(_lines_from(text, error.at, len(text)), 2, 400)
     if errors or not findings:

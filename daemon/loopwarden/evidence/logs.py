@@ -1,4 +1,4 @@
-"""Reads what any log shows without a tool's parser: where the work ended, an outage, and error lines.
+"""Reads what any log shows without a tool's parser: where the work ended, and an outage.
 
 An outage is a fault of the infrastructure: the network, the disk, the runner or billing. Blaming it wrongly
 would exempt a real fault from every rule, so a sign counts only near the failure.
@@ -9,9 +9,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.parsers import ParsedFailure, each, failures, first, short_path
-from loopwarden.evidence.parsers.unittest import exception_of
+from loopwarden.evidence.parsers import ParsedFailure, each, first
 
 _FAILED = (
     r"##\[error\](?:Process completed with exit code|.* exited with code"
@@ -21,9 +19,12 @@ _FAILED = (
     r"|Your build has been stopped|No output has been received in|The job exceeded the maximum"
     r"|Exited with code (?:exit status )?[1-9]|Too long with no output|Build step .* marked build as failure"
     r"|(?:🚨 )?Error: The command exited with status|ERROR: script returned exit code"
-    r"|Command exited with code [1-9]"
+    r"|Command exited with code [1-9]|The build has been terminated|Script failed with status [1-9]"
+    r'|failed to deploy$|.{0,300}" (?:failed and )?exited with [1-9]\d*(?: during \.|\.)$'
 )
 _SUCCEEDED = r"(?:Job succeeded|Finished: SUCCESS|Done\. Your build exited with 0\.) *$"
+# These runners end every log with a verdict, so a log that has their start and no verdict was cut off.
+_STARTED = r"Worker information$|Build system information$|Using worker: |Running with gitlab-runner "
 _CLEAN_UP = (
     r"Post job cleanup|Cleaning up (?:orphan processes|project directory|file based variables)"
     r"|Running after_script|Uploading artifacts for failed job"
@@ -58,7 +59,7 @@ _SETUP = (
     r"|unable to download|in offline mode|hash sum mismatch|could not get lock|unable to access 'http"
     r"|certificate (?:has expired|verify failed)|ssl_?(?:error|connect)|handshake_failure"
     r"|: command not found|sh: (?:\d+: )?\S+: not found|is not recognized as an internal"
-    r"|executable file not found|cannot allocate memory|out of memory|\bkilled$"
+    r"|executable file not found|cannot allocate memory|(?<!heap )out of memory|\bkilled$"
     r"|(?:exit code|exit status|exited with):? (?:137|143)\b|dial tcp|ssl certificate problem|x509: "
     r"|gpg error|repository .* is not signed|failed to push to|no such image"
     r"|error (?:cloning|fetching) remote repo|could not checkout|authentication (?:required|failed)"
@@ -80,38 +81,6 @@ _SURVIVED = re.compile(
 _NEVER_RAN = (126, 127, 137)
 _LINES = 40
 
-_MAX_READ = 200_000
-_ERROR = re.compile(
-    r"(?i:\b(?:error|fatal|panic|failure|exception)(?:\[\w+\]|\(\w+\))?(?::(?!:)|\]| -|!)"
-    r"|\b(?:failed|cannot|could not|couldn't|can't|unable to|not found|no such|denied|refused|timed out"
-    r"|segmentation fault|core dumped|aborted|killed|undefined reference|unrecognized|would reformat)\b)"
-    r"|[a-z](?:Error|Exception)\b(?::|$| \[)|\b(?:ERROR|ERR!|FATAL|FAIL|CRITICAL)(?!\w)|\*\*\* |^E: "
-    r"|^npm error|[✗✘✖❌]"
-)
-_HARMLESS = re.compile(
-    r"(?i)^\W{0,12}(?:warn(?:ing)?|note|info|debug|help|hint|ok|pass(?:ed)?|checking|compiling|download\w*)\b"
-    r"|^\s*(?:[$+✓✔]|at |File \")|\b0 (?:failed|errors?|failures?)\b|(?:failed|errors?|failures?): 0\b"
-    r"|\.\.\. ok$"
-)
-# These lines say that something failed but not what, so they would make all failures look alike.
-_GENERIC = re.compile(
-    r"(?i)exit(?:ed with)?(?: code| status)+:? \d+\W*$|exited with \d|^g?make(?:\[\d+\])?: \*\*\* .*Error \d"
-    r"|complete log of this run|re-run maven|full stack trace|for more information|\[Help \d\] http"
-    r"|marked build as|\btask failed$"
-    r"|^\W*(?:error|build fail\w+|finished: \w+)\W*$|^npm (?:ERR!|error) *(?:$|code|errno|/|path|command|cwd)"
-)
-_FAILED_TEST = (
-    r"[\t ]*(?:[✗✘✕×]|\[ *FAIL(?:ED)? *\]|FAIL(?:ED)?:|FAIL ) *(?!\d+ |\[)(\S.{0,300})$"
-    r"|(?:\[\w+\])?[\t -]*+(\S.{0,300}?) (?:\.{2,} ?FAIL(?:ED)?|\*\*\* FAILED \*\*\*|\[FAIL(?:ED)?\])"
-)
-_STRONG = re.compile(
-    r"(?i:^\W{0,4}(?:error|fatal|panic)(?:\[\w+\])?[:\]]|: (?:command )?not found$|segmentation fault"
-    r"|^npm err)"
-    r"|^[\w.$]*[a-z](?:Error|Exception)(?::| \[)|^Exception in thread|make(?:\[\d+\])?: \*\*\* |^Killed$"
-)
-# These crash reports continue long after the line that names the crash.
-_CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Traceback )")
-
 
 class JobLog(Struct):
     failed: bool
@@ -119,6 +88,8 @@ class JobLog(Struct):
     start: int
     end: int
     """``start`` and ``end`` bound the failed step, or all of the work if the log shows no steps."""
+    cut_off: bool = False
+    """True if the runner began the log and did not finish it."""
 
 
 def read_job(text: str) -> JobLog:
@@ -132,7 +103,8 @@ def read_job(text: str) -> JobLog:
     clean_up = first(_CLEAN_UP, text[:end])
     # GitLab reports a step's failure only after the clean-up, so the step ends where the clean-up starts.
     end = clean_up.start() if clean_up else end
-    return JobLog(bool(failures), succeeded, _step_start(text, end) if failures else 0, end)
+    cut_off = not failures and not succeeded and bool(first(_STARTED, text[:_ENDING]))
+    return JobLog(bool(failures), succeeded, _step_start(text, end) if failures else 0, end, cut_off)
 
 
 def are_all_outages(failures: Sequence[ParsedFailure]) -> bool:
@@ -184,61 +156,3 @@ def _sign(
         if is_sign and not (_SURVIVED.search(lower) or "assert" in lower):
             return ParsedFailure("infrastructure", line, at)
     return None
-
-
-def error_lines(text: str, job: JobLog) -> list[ParsedFailure]:
-    """Return the step's lines that report an error, in order, each as a failure with no id."""
-    at = text.find("\n", max(job.start, job.end - _MAX_READ))
-    found = []
-    for line in text[at + 1 : job.end].split("\n"):
-        if _ERROR.search(line) and not _HARMLESS.search(line):
-            found.append(ParsedFailure("", line.strip(), at))
-        at += len(line) + 1
-    return found
-
-
-def ends_in_error(text: str, errors: list[ParsedFailure]) -> bool:
-    """True if the last lines hold an unmistakable error. This decides when there is no exit code."""
-    last = [line for line in text[-4000:].split("\n") if line.strip() and not line.lstrip().startswith("at ")]
-    if _CRASH.search(text, max(0, len(text) - 6000)):
-        return True
-    ending = {line.strip() for line in last[-6:]}
-    return any(error.message in ending and _STRONG.search(error.message) for error in errors[-6:])
-
-
-def findings_of(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[ParsedFailure]:
-    if named := _named_tests(text, job):
-        return named
-    specific = [error for error in errors if not _GENERIC.search(error.message)]
-    if raised := _traceback(text, job, specific):
-        return [raised]
-    if specific:
-        near = [error for error in specific if error.at > specific[-1].at - 3000]
-        strong = [error for error in near if _STRONG.search(error.message)]
-        chosen = (strong or near)[-5:]
-        return [ParsedFailure("error", "\n".join(error.message for error in chosen), chosen[0].at)]
-    lines = [line.strip() for line in text[max(job.start, job.end - 4000) : job.end].split("\n")]
-    last = [line for line in lines if line and not _GENERIC.search(line)][-5:]
-    return [ParsedFailure("output", "\n".join(last), job.end)] if last else []
-
-
-def _named_tests(text: str, job: JobLog) -> list[ParsedFailure]:
-    """Find failed tests by the markers that most test runners and test scripts print."""
-    start = max(job.start, job.end - _MAX_READ)
-    step, end = text[start : job.end] + "\n", r"$|(?!\s)|.*(?:[✓✔√]|PASS)"
-    return failures(_FAILED_TEST, step, end, name=lambda line: denoise(line[1] or line[2]), offset=start)
-
-
-def _traceback(text: str, job: JobLog, errors: list[ParsedFailure]) -> ParsedFailure | None:
-    start = text.rfind("\nTraceback (most recent call last):", max(job.start, job.end - _MAX_READ), job.end)
-    if start < 0:
-        return None
-    body = text[start : job.end]
-    frames = each(r'  File "(.+)", line \d+(?:, in (.+))?', body)
-    if not frames or sum(error.at > start + frames[-1].end() for error in errors) > 5:
-        return None  # The program went on, and failed for another reason.
-    message = "\n".join(line for line in exception_of(body).split("\n")[:3] if not _GENERIC.search(line))
-    kind = re.match(r"[\w.]*", message)
-    where = short_path(frames[-1][1]).rpartition("/")[2]
-    name = f"{where}:{kind[0] if kind and kind[0] else 'error'}"
-    return ParsedFailure(name, message or exception_of(body), start + frames[-1].start())

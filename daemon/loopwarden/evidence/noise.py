@@ -13,22 +13,58 @@ _SPELT_ESCAPES = re.compile(r"\^\[\[[0-9;]*[A-Za-z]")
 _FOLDS = re.compile(r"(?:section_(?:start|end):\d+|travis_(?:fold|time):(?:start|end)):[^\r\n]{0,300}\r?")
 _ISO = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:[.,]\d+)?Z"
 _SCRIPT = r"(?:test|build|lint|typecheck|check)(?::[\w-]{1,20})?"
-_LINE_PREFIX = re.compile(
-    rf"""\n(?:
-        (?:[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t)?{_ISO}(?:\ \d\d[OE][ +]|\ |$)  # GitHub, Azure, GitLab
-      | \[{_ISO}\]\ ? | \[\d\d:\d\d:\d\d\](?:[\ WEi]:)?\ ?                      # Jenkins, Buildkite, TeamCity
-      | \d\d:\d\d:\d\d(?:\.\d{{3}})?\                                           # Jenkins' timestamper
-      | \[{_SCRIPT}\](?:\ |$)                                                   # mise, concurrently
-      | \#\d+\ \d+\.\d+\                                                        # docker build
-      | [\w.-]{{1,60}}[-_]\d\ +\|\                                              # docker compose
-      | (?:[@\w/-]{{1,80}}:|[\w-]{{1,40}}/[\w/-]{{1,80}}\ ){_SCRIPT}:(?:\ |$)     # turbo, pnpm
-    ){{1,4}}""",
-    re.VERBOSE | re.MULTILINE,
+_CLOCKS = rf"""
+    (?:[^\t\n]{{1,200}}\t[^\t\n]{{1,200}}\t)?{_ISO}(?:\ \d\d[OE][ +]|\ |$)  # GitHub, Azure, GitLab
+  | \[{_ISO}\]\ ? | \[\d\d:\d\d:\d\d\](?:[\ WEi]:)?\ ?                      # Jenkins, Buildkite, TeamCity
+  | \d\d:\d\d:\d\d(?:\.\d{{3}})?\                                           # Jenkins' timestamper
+  | \#\d+\ \d+\.\d+\                                                        # docker build
+"""
+_TASKS = rf"""
+    \[{_SCRIPT}\](?:\ |$)                                                   # mise, concurrently
+  | [\w.-]{{1,60}}[-_]\d\ +\|\                                              # docker compose
+  | (?:[@\w/-]{{1,80}}:|[\w-]{{1,40}}/[\w/-]{{1,80}}\ ){_SCRIPT}:(?:\ |$)     # turbo, pnpm
+"""
+_LINE_PREFIX = re.compile(rf"\n(?:{_CLOCKS}|{_TASKS}){{1,4}}", re.VERBOSE | re.MULTILINE)
+_CLOCK_PREFIX = re.compile(rf"\n(?:{_CLOCKS}){{1,4}}", re.VERBOSE | re.MULTILINE)
+# A task runner gives away the label that it puts before a task's lines when the task starts or ends.
+_TASK_LABEL = re.compile(
+    r"\n(?:(\S{1,120}:) cache (?:miss|hit|bypass)"  # turbo
+    r"|([\w@.-]{1,60}/[\w./-]{1,120} [\w:-]{1,40})\$ "  # pnpm
+    r"|(\S{1,120}:|\[[\w@/:. -]{1,80}\]) > \S+@\S+ \S"  # any runner, before npm's own banner
+    r"|(\[[\w@/:. -]{1,80}\]) .{1,300} exited with code )"  # concurrently
 )
+_MAX_TASKS = 300
+TASK_MARK = "»"
+"""Starts the line above each task's output, which names the task, and stands alone below the last one."""
 
 
 def plain(text: str) -> str:
     """Return the text as a person saw it: no colour codes, no CI timestamps, and only LF line endings."""
+    return _LINE_PREFIX.sub("\n", "\n" + _without_terminal_codes(text))[1:]
+
+
+def plain_by_task(text: str) -> str:
+    """Like `plain`, but gathers the mixed lines of tasks that ran side by side, each under its name."""
+    text = _CLOCK_PREFIX.sub("\n", "\n" + _without_terminal_codes(text))
+    labels = {found[1] or found[3] or found[4] or f"{found[2]}:" for found in _TASK_LABEL.finditer(text)}
+    if 0 < len(labels) <= _MAX_TASKS:
+        tasks: dict[str, list[str]] = {label: [] for label in sorted(labels)}
+        others: list[str] = []
+        place = 0
+        for line in text.split("\n"):
+            words = line.split(" ", 2)
+            label = words[0] if words[0] in tasks else " ".join(words[:2])
+            if label in tasks:
+                tasks[label].append(line[len(label) + 1 :])
+                place = len(others)
+            else:
+                others.append(line)
+        gathered = ["\n".join([f"{TASK_MARK} {label}", *lines]) for label, lines in tasks.items()]
+        text = "\n".join([*others[: place or 1], *gathered, TASK_MARK, *others[place or 1 :]])
+    return _LINE_PREFIX.sub("\n", text)[1:]
+
+
+def _without_terminal_codes(text: str) -> str:
     if "\x1b" in text:
         text = _ESCAPES.sub("", text)
     if "^[[" in text:
@@ -39,7 +75,28 @@ def plain(text: str) -> str:
         if "section_" in text or "travis_" in text:
             text = _FOLDS.sub("", text)
         text = unix_newlines(text.replace("\r\r\n", "\n"))
-    return _LINE_PREFIX.sub("\n", "\n" + text)[1:]
+    return text
+
+
+# These folders are the top of a checkout, whose name differs from one worktree or machine to the next.
+_CHECKOUT_TOP = re.compile(
+    r"""(?: /(?:home|Users|builds)/[^/]+ | /home/runner/work/[^/]+ | /__w/[^/]+ | /root | /tmp | /workspaces
+          | /(?:home|Users)/[^/]+/(?:src|code|projects|repos|work)(?:/\w*\d)? | .*/\.?(?:worktrees|workspace)
+        )?/[^/]+
+      | .*/(?:checkout|repo)
+      # A name with a digit or a hyphen is a branch's or a job's, unless it lies among the sources.
+      | (?!(?:/[^/]+){3,}/(?:src|lib|app|tests?|packages|node_modules)/).*/(?=[^/]*[\d-])[^/]+""",
+    re.VERBOSE,
+)
+_SOURCE_FOLDERS = ("src", "lib", "test", "tests")
+
+
+def portable_path(path: str) -> str:
+    """Cut an absolute path to its folder and name, or to its name if the folder is the checkout itself."""
+    folders, _, name = path.rpartition("/")
+    folder = folders.rpartition("/")[2]
+    at_top = folder not in _SOURCE_FOLDERS and _CHECKOUT_TOP.fullmatch(folders)
+    return name if at_top or not folder else f"{folder}/{name}"
 
 
 _COMPARED_BEFORE = re.compile(
@@ -111,6 +168,11 @@ _MASKS = (
         rf"{_PATH_START}{_TEMPORARY}[/\\](?:{_NAME}[/\\]){{0,30}}(?P<name>{_NAME})",
         _temporary,
     ),
+    _Mask(
+        r'\.\w{1,5}(?::\d|", line )',
+        rf'(?<![\w.>/:-])(?!/usr/|/opt/)(?:/{_NAME}){{2,30}}(?=:\d+(?![\d/])|", line )',
+        lambda path: f"<dir>/{portable_path(path[0])}" if "." in path[0][-6:] else path[0],
+    ),
     _Mask(_CHECKOUTS, rf"{_PATH_START}{_CHECKOUTS}(?:{_NAME}/){{2,30}}(?={_NAME}/[\w.@+~-])", "<dir>/"),
     _Mask(r":\d\d:\d\d", rf"\b{_DATE}?{_CLOCK}", _unless_compared("<time>")),
     _Mask(r"1\d{9}", r"\b1[5-9]\d{8}(?:\d{3}|\.\d+)\b", _unless_compared("<time>")),
@@ -126,7 +188,11 @@ _MASKS = (
     ),
     _Mask(r"[Rr](?:eq|ace|elation)", rf"(?i){_REQUEST}(?=[\w:-]{{0,60}}\d)[\w:-]{{6,}}", r"\1<id>"),
     _Mask(r"[dDse][:= #'-]{1,3}[0-9]", rf"(?i){_NUMBERED}\d+", r"\1<n>"),
-    _Mask(r"==\d", r"(?m)^==\d+==", "==<n>=="),
+    _Mask("@@ -", r"@@ -[\d,]+ \+[\d,]+ @@", "@@"),
+    _Mask("gw", r"(\[|worker '?)gw\d+", r"\1gw<n>"),
+    _Mask(r" m=\+", r" m=\+\d+\.\d+", ""),  # Go prints a time with the age of its process.
+    _Mask(r"sh: ", r"(sh: line \d+: +)\d+ (?=[A-Z])", r"\1<n> "),
+    _Mask(r"==\d", r"(?<!\S)==\d+==", "==<n>=="),
     _Mask("thread '", r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
     _Mask(r"[3-6]\d{4}", rf"{_LOOPBACK}[3-6]\d{{4}}\b", r"\1<port>"),
     _Mask(r":\d", rf"{_EXTENSION}:\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),

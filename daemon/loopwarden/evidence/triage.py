@@ -5,11 +5,19 @@ from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence import archives, completeness, logs
+from loopwarden.evidence import archives, causes, completeness, logs
 from loopwarden.evidence.excerpt import MAX_EXCERPT, clip_lines, excerpt, located, window
 from loopwarden.evidence.logs import JobLog
-from loopwarden.evidence.noise import denoise, plain
-from loopwarden.evidence.parsers import MAX_FAILURES, PARSERS, ParsedFailure, Reading, junit, sarif
+from loopwarden.evidence.noise import TASK_MARK, denoise, plain, plain_by_task
+from loopwarden.evidence.parsers import (
+    MAX_FAILURES,
+    PARSERS,
+    ParsedFailure,
+    Reading,
+    json_output,
+    junit,
+    sarif,
+)
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.text import hash32
 from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Stage, Triage
@@ -26,6 +34,7 @@ _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
 # Output inside a Markdown fence is an issue or a manual that an agent is reading.
 _QUOTATION = re.compile(r"\n```[\w -]*(?:\n(?!```).*){1,500}+\n```")
 
+_TASK_HEADING = re.compile(rf"\n{TASK_MARK}(?: (?:\[.+\]|([^\s:]+).*:))?(?=\n)")
 _REPORTS = ("junit", "sarif")
 _LEAST_EXCUSABLE_FIRST = ("code", "unknown", "infrastructure", "flaky")
 
@@ -138,19 +147,43 @@ def _triage_log(
     output: str | bytes, exit_code: int | None, patterns: Sequence[Pattern], fallback: bool, locate: bool
 ) -> Triage:
     text, truncated = window(output)
-    text = f"\n{plain(text)}\n"
+    text = json_output.unwrapped(f"\n{plain_by_task(text)}\n")
     tools = dict.fromkeys([name for cue, name in _CUES if cue in text])
     if not tools and not patterns and not fallback:
         return Triage(truncated=truncated)
-    text = clip_lines(mask_secrets(text))
+    whole, text = text, clip_lines(mask_secrets(text))
     text = _ANNOTATION.sub("\n", text if fallback else _QUOTATION.sub("", text))
-    readings = _readings(text, tools, patterns)
+    readings = _readings_by_task(text, tools, patterns)
+    named = any(reading.findings for reading in readings)
+    if fallback and exit_code != 0 and not named and (listed := json_output.read_report(whole)):
+        return _judge(_as_lines(listed), listed, exit_code, patterns, fallback, locate)
     if not readings and not fallback:
         return Triage(truncated=truncated)
     answer = _judge(text, _merged(readings), exit_code, patterns, fallback, locate)
     answer.truncated = truncated
     answer.cut_short |= truncated and answer.result == "fail"
     return answer
+
+
+def _readings_by_task(text: str, tools: Iterable[str], patterns: Sequence[Pattern]) -> list[Reading]:
+    """Read each task of a task runner apart. If there are several packages, an id starts with its own."""
+    headings = list(_TASK_HEADING.finditer(text))
+    if not headings:
+        return _readings(text, tools, patterns)
+    packages = [heading[1] or "" for heading in headings]
+    named = len(set(filter(None, packages))) > 1
+    starts = [0, *(heading.start() for heading in headings)]
+    readings = []
+    for package, start, end in zip(["", *packages], starts, [*starts[1:], len(text)], strict=True):
+        part = text[start:end] + "\n"
+        for reading in _readings(part, dict.fromkeys(name for cue, name in _CUES if cue in part), patterns):
+            prefix = f"{package}::" if named and package else ""
+            reading.findings = [
+                ParsedFailure(prefix + f.id, f.message, start + f.at) for f in reading.findings
+            ]
+            reading.flaky = [prefix + name for name in reading.flaky]
+            readings.append(reading)
+    return readings
 
 
 def _readings(text: str, tools: Iterable[str], patterns: Sequence[Pattern]) -> list[Reading]:
@@ -206,24 +239,32 @@ def _judge(
     answer = _counted(reading)
     findings: list[ParsedFailure] = []
     errors: list[ParsedFailure] = []
+    is_green = reading.passes and not exit_code and not job.failed
     if reading.fails and (exit_code or not job.succeeded):
         only_counted = ParsedFailure(reading.tool or "error", f"{reading.failed} failed", job.end)
-        findings = reading.findings or [only_counted]
-        errors = logs.error_lines(text, job) if job.failed or not reading.findings else []
+        errors = causes.error_lines(text, job) if job.failed or not reading.findings else []
+        findings = reading.findings or causes.listed_failures(text, job) or [only_counted]
+        if (exit_code or job.failed) and (reading.cut_short or reading.stage != "test"):
+            known = {finding.id for finding in findings}
+            findings = [*findings, *(test for test in causes.crashed_test(text, job) if test.id not in known)]
         answer.category = _category(text, job, reading)
-    elif reading.passes and not exit_code and not job.failed:
+    elif is_green and not job.succeeded and completeness.fails_despite_summary(text):
+        errors = causes.error_lines(text, job)
+        findings = causes.findings_of(text, job, errors)
+    elif is_green and (job.succeeded or not (job.cut_off or completeness.pass_is_in_doubt(text, exit_code))):
         _mark_passed(answer)
     elif reading.passed == 0 and not (job.failed or reading.broke or logs.never_ran(exit_code)):
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
-        errors = logs.error_lines(text, job)
+        errors = causes.error_lines(text, job)
         if exit_code or job.failed or _text_shows_failure(text, job, reading, exit_code, errors):
             findings = _unrecognised(text, job, exit_code, errors, answer)
     if findings:
         answer.result, answer.failures = "fail", failures_of(findings, patterns)
         answer.fingerprint = fingerprint(answer.stage, answer.failures)
         answer.cut_short = completeness.output_is_cut_short(text, reading, answer, exit_code)
-    answer.excerpt = excerpt(text, job.end, findings, errors)
+    notable = causes.notable_lines(text, job) if errors else []
+    answer.excerpt = excerpt(text, job.end, findings, errors, notable)
     if locate:
         answer.located = located(text, findings)
     return answer
@@ -235,7 +276,7 @@ def _text_shows_failure(
     if job.succeeded or reading.broke:
         return not job.succeeded
     # Only a known tool's output can overrule an exit code of 0.
-    return exit_code is None and bool(logs.ends_in_error(text, errors) or logs.any_sign(text, job, lines=5))
+    return exit_code is None and bool(causes.ends_in_error(text, errors) or logs.any_sign(text, job, lines=5))
 
 
 def _counted(reading: Reading) -> Triage:
@@ -267,7 +308,10 @@ def _unrecognised(
     sign = logs.any_sign(text, job)
     if sign or logs.never_ran(exit_code):
         answer.category, answer.stage = "infrastructure", answer.stage or "setup"
-    found = [sign] if sign else logs.findings_of(text, job, errors)
+    crashed = causes.crashed_test(text, job)
+    if sign and crashed:
+        crashed[0].message = sign.message
+    found = crashed or ([sign] if sign else causes.findings_of(text, job, errors))
     return found or [ParsedFailure("exit", f"exit code {exit_code or 1}, and no output")]
 
 

@@ -15,6 +15,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from loopwarden.evidence.noise import portable_path
 from loopwarden.model.triage import Category, Stage
 
 MAX_FAILURES = 1000
@@ -158,9 +159,9 @@ def diagnostics(findings: list[ParsedFailure], *, lint: bool = False) -> Reading
 
 
 def short_path(path: str) -> str:
-    """Cut an absolute path to its folder and name, which are the same in every checkout."""
+    """Cut an absolute path to the part that is the same in every checkout."""
     path = path.strip().replace("\\", "/").removeprefix("file://").removeprefix("./")
-    return "/".join(path.split("/")[-2:]) if re.match(r"/|[A-Za-z]:/", path) else path
+    return portable_path(path) if re.match(r"/|[A-Za-z]:/", path) else path
 
 
 def phrase(message: str) -> str:

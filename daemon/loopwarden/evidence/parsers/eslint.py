@@ -15,6 +15,8 @@ def read(text: str) -> Reading | None:
         if row[1]:
             file = row[1]
         elif (file or summary) and (row[2] == "error" or strict):
+            if not summary and row[3].endswith(")"):
+                continue  # yamllint has this layout too, but puts its rule in brackets and prints no totals.
             message, gap, rule = row[3].rstrip().rpartition("  ")
             message, rule = (message.strip(), rule) if gap else (rule, None)
             findings.append(diagnostic(row, file, message, code=rule))

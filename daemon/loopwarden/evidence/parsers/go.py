@@ -22,6 +22,8 @@ _PACKAGE = (
 )
 _RESULT = r" *(?:--- (FAIL|PASS|SKIP): (\S+) \([\d.]+s\)|=== (?:RUN|CONT|NAME|PAUSE) +(\S+))"
 _END_OF_LOG = r"FAIL$|PASS$|goroutine \d|\[signal |exit status "
+_RUNNING = re.compile(r"running tests:\n\s+(\S+) \(")
+_ON_THE_STACK = re.compile(r"\n(?:created by )?\S+\.(Test(?!Main\b)\w+)[(. \n]")
 _ERROR = r"(?:vet: )?([^\s:]+\.go):\d+:\d+: (.+(?:\n\t.+){0,4})"
 
 
@@ -70,9 +72,12 @@ def _failed_tests(text: str, start: int, end: int, package: str) -> list[ParsedF
 
 
 def _crash(text: str, start: int, package: re.Match[str]) -> list[ParsedFailure]:
-    """A panic or a time-out ends the package with no test named."""
+    """A panic or a time-out ends the package with no result for the test, which only the stack names."""
     if "failed]" in package[0]:
         return []
     if panic := first(r"(?:panic|fatal error): .*", text[start : package.start()]):
-        return [ParsedFailure(package[2], panic[0].strip(), start + panic.start())]
+        stack = text[start + panic.end() : package.start()]
+        test = _RUNNING.search(stack) or _ON_THE_STACK.search(stack)
+        name = f"{package[2]}::{test[1]}" if test else package[2]
+        return [ParsedFailure(name, panic[0].strip(), start + panic.start())]
     return [ParsedFailure(package[2], "", package.start())]

@@ -4,7 +4,7 @@ from loopwarden.evidence.parsers import Reading, each, failures, first, out_of, 
 
 MARKS = (" FAILED\n", "BUILD FAILED", "BUILD SUCCESSFUL")
 
-_TEST = r"([\w$].*) FAILED$(?=\n{1,2} {2,}\S)"
+_TEST = r"([\w$].*) FAILED$(?=\n{1,2} {2,}\S)|([\w.$]+ > .+) FAILED$"
 _SIGN_OF_GRADLE = (
     r"BUILD (?:FAILED|SUCCESSFUL)(?: in \d|\n\nTotal time: [\d.]+ (?:sec|min)s)|> Task :"
     r"|\d+ tests? completed, |[\w.$]+ > .+ FAILED$"
@@ -14,7 +14,7 @@ _SIGN_OF_GRADLE = (
 def read(text: str) -> Reading | None:
     if not first(_SIGN_OF_GRADLE, text):
         return None
-    findings = failures(_TEST, text, until=r"\S", name=lambda test: _id(test[1]))
+    findings = failures(_TEST, text, until=r"\S", name=lambda test: _id(test[1] or test[2]))
     if summaries := each(r"\d+ tests? completed, \d+ failed.*", text):
         counts = tally(summaries)
         return out_of(counts["tests"] + counts["test"], findings, counts["failed"], counts["skipped"])

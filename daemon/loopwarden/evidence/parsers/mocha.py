@@ -20,7 +20,7 @@ def read(text: str) -> Reading | None:
     runs = list(sections(_SUMMARY, text))
     for summary, report in runs:
         if summary[1]:
-            listed = list(sections(r" {1,4}\d+\) (.+)", report))[: int(summary[1][:9])]
+            listed = list(sections(r" {1,4}\d+\)(?: |$)(.*)", report))[: int(summary[1][:9])]
             findings += [_finding(head[1], body, summary.end() + head.start()) for head, body in listed]
     if not runs:
         return None

@@ -3,7 +3,7 @@
 import re
 
 from loopwarden.evidence.parsers import ParsedFailure, Reading, each, first, gist, sections, tally
-from loopwarden.evidence.parsers.unittest import with_source
+from loopwarden.evidence.parsers.unittest import exception_of, with_source
 
 _SUMMARY_MARKS = (" passed", " failed", " error", "ed in ", "no tests ran")
 MARKS = (*_SUMMARY_MARKS, "FAILED", "ERROR", "= FAILURES =", "= test session")
@@ -16,7 +16,7 @@ _SUMMARY = (
     rf"(?:=+ )?(?:{_COUNT}(?:, \d+ [a-z -]+?)*|no tests ran) in [\d.]+(?:s"
     rf"| seconds)(?: \([\d:]+\))?(?: =+)? *$"
 )
-_NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\](?= - |$| \w| +\[))?)?"
+_NODE = r"[^\s:]+\.\w+(?:::[^\s\[]+(?:\[.*?\](?= - | *$| \w| +\[))?)?"
 _LISTED = rf"(FAILED|ERROR|SUBFAIL\S*) (?:\[[\d.]+s\] )?({_NODE})(?: - (.*)| *)$"
 _VERBOSE = (
     rf"(?:\[gw\d+\] (?:\[ *\d+%\] )?(?:FAILED|ERROR) ({_NODE})"
@@ -31,6 +31,7 @@ _INNER_RUN = r"(?:-+ Captured stdout \w+ -+\n|\S+::\S+ )=+ test session starts"
 # An assertion's explanation spells out the address of each function that it calls.
 _FUNCTION = re.compile(r"<function ([\w.]+) at 0x[0-9a-f]+>(?=\()")
 _NAMES = re.compile(r"\+ +(?:where|and) +<function [\w.]+ at 0x[0-9a-f]+> = [\w.]+$")
+_SUBTEST = re.compile(r" \(\w+=.*\)$")
 _CONFTEST = r"ImportError while loading conftest '.*$"
 
 
@@ -77,7 +78,10 @@ def _findings(
             detail = found.pop(0)
             finding.message, finding.at = detail.message or finding.message, detail.at
     # With no short summary (old versions, -rs, or a log cut short), only the headings name the tests.
-    unnamed = [] if listed else [detail for found in details.values() for detail in found]
+    # With -rf or -rE, the summary lists only one kind.
+    kinds = {line[1] for line in listed}
+    partial = len(kinds) == 1 and "= ERRORS =" in text and "= FAILURES =" in text
+    unnamed = [detail for found in details.values() for detail in found] if partial or not listed else []
     return [*named.values(), *unnamed]
 
 
@@ -90,10 +94,12 @@ def _details(text: str) -> dict[str, list[ParsedFailure]]:
     details: dict[str, list[ParsedFailure]] = {}
     for block, content in sections(r"=+ (?:FAILURES|ERRORS) =+$", text, until=r"={3,} [a-z\d].* ={3,}$"):
         for heading, body in sections(_HEADING, content, until=r"-+ Captured .* -+$"):
-            name = heading[2].removeprefix("[doctest] ")
+            name = _SUBTEST.sub("", heading[2].removeprefix("[doctest] "))
             raised = each(r"E(?: +(.*))?$", body)
             lines = (line[1] or "" for line in raised)
             explanation = _FUNCTION.sub(r"\1", "\n".join(line for line in lines if not _NAMES.match(line)))
+            if not explanation and "\nTraceback (most recent call last):" in body:  # --tb=native
+                explanation = exception_of(body)
             message = gist(explanation or "\n".join(body.split("\n")[-4:]))
             source = body.rfind("\n", 0, raised[0].start()) if raised else 0
             if marked := each(r"> +(.*)", body):
