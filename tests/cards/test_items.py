@@ -8,6 +8,7 @@ from loopwarden.cards.files import Approvals, CardBusy, NotApproved, read_card
 from loopwarden.cards.plans import item_plan
 from loopwarden.cards.reports import review_card
 from loopwarden.cards.state import PlanInputs, WorkItem, write_json
+from loopwarden.client import Client
 from loopwarden.driver.records import Runs
 from loopwarden.errors import BadInput
 from loopwarden.tracking.progress import is_known
@@ -65,6 +66,12 @@ def test_a_list_is_one_run_to_see_and_to_clean_up(desk, typed):
     assert (len(git(desk.repo, "worktree", "list").splitlines()), desk.files()) == (1, {"a", "c"})
 
 
+def left_on_branch(desk, group):
+    """How many lines of that group of the digest name the card's branch."""
+    lines = Client(desk.settings.state_dir).digest()["digest"]["groups"][group]
+    return [line["branch"] for line in lines].count(desk.state.branch)
+
+
 async def test_a_retry_sees_the_evidence_and_a_failed_item_leaves_nothing_behind(desk):
     check = {"check": 'test -f "$LOOPWARDEN_ITEM" || { echo "Error: no $LOOPWARDEN_ITEM yet"; exit 1; }'}
     turns = ["true", MAKES_IT, "echo >junk", "echo >more-junk", MAKES_IT, MAKES_IT]
@@ -73,9 +80,11 @@ async def test_a_retry_sees_the_evidence_and_a_failed_item_leaves_nothing_behind
     assert desk.statuses() == {"a": "done", "b": "blocked", "c": "done"}
     assert "Error: no a yet" in desk.prompt(2)
     assert desk.files() == {"a", "c"}
+    assert left_on_branch(desk, "inbox") == 1
 
     desk.answer("retry", reason="Name the file b")
     assert (await desk.run()).verdict == "done"
+    assert left_on_branch(desk, "ready") == 1
     assert "Name the file b" in desk.prompt(6)
     assert (desk.files(), desk.inbox()) == ({"a", "b", "c"}, [])
     assert "Name the file b" in review_card(desk.state, read_card(desk.path).card).proposals[-1].value

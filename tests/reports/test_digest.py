@@ -40,3 +40,23 @@ async def test_a_schedule_that_went_quiet_long_ago_is_listed_while_it_flaps(make
         result, time = "pass" if hours % 2 else "fail", now - timedelta(hours=hours)
         await runtime.engine.submit(Check(loop="schedule:smoke", name="smoke", result=result, time=time))
     assert (await digest_text(runtime, HOURS)).startswith("Last 12 h: 1 flapping")
+
+
+async def test_an_agents_pull_request_is_ready_only_while_nothing_is_against_it(begin):
+    work = begin(serving=False)
+    cases = {
+        1: ({}, "pass", None),
+        2: ({"draft": True}, "pass", None),
+        3: ({}, "fail", None),
+        4: ({}, "pending", None),
+        5: ({}, "pass", ("review", {"result": "changes_requested", "actor": "bo"})),
+        6: ({}, "pass", ("close", {"merged": True})),
+        7: ({"author": "ana"}, "pass", None),
+    }
+    for number, (details, result, then) in cases.items():
+        pull = work.beside(f"github.example/acme/shop#{number}")
+        await pull.tell("commit", sha=f"a{number}", branch=f"b{number}", **{"author": "x[bot]"} | details)
+        await pull.tell("check", sha=f"a{number}", result=result)
+        if then:
+            await pull.tell(then[0], **then[1])
+    assert [line.branch for line in (await digest_of(work.runtime, HOURS)).groups["ready"]] == ["b1"]

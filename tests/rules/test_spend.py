@@ -138,3 +138,9 @@ def test_a_pull_request_is_capped_whatever_its_checks_say(address):
     story.send("close", merged=True)
     story.send("turn", cost=1)
     assert (story.stands, story.loop().spending.total.cost, len(story.said("escalate"))) == ("done", 6, 1)
+
+
+@pytest.mark.parametrize("time", ["0001-01-01T00:00:00+10:00", "9999-12-31T23:59:00-10:00"])
+def test_a_turn_on_no_day_of_the_calendar_is_rejected(time):
+    outcome = Story().tell("turn", tokens=5, time=time)
+    assert (outcome.status, outcome.reason[:15]) == ("rejected", "`time` is wrong")

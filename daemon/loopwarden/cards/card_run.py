@@ -292,6 +292,7 @@ class WorkListRun:
 
     async def _send_check(self, **fields: object) -> None:
         current = self.current
+        fields["branch"] = self.record.worktree.branch if self.record.head != self.record.base else None
         await self.run.emit(self.record.loop, type="check", id=f"{current.run}:{current.sent}", **fields)
         current.unsent, current.sent = current.unsent[1:], current.sent + 1
         self.run.save()

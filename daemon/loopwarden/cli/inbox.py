@@ -29,6 +29,8 @@ def inbox(context: click.Context, mine: bool, as_json: bool) -> None:
     """List what waits for a person: escalations, blocked items, gates and pilots."""
     if context.invoked_subcommand is None:
         context.invoke(list_, mine=mine, as_json=as_json)
+    elif mine:
+        context.default_map = {"list": {"mine": True}}
 
 
 @inbox.command("list", epilog=example("loopwarden inbox list --json"))

@@ -67,7 +67,9 @@ class DaemonApi:
         self, number: int, sha: str, diff: str, title: str = "", *, timed_out: bool = False
     ) -> None:
         """Reports show the ``title`` as the description of the agent's turn."""
-        change = {"branch": self._record.worktree.branch, "diff": shortened(diff), "title": title or None}
+        # The digest offers the branch for merging, so a run does not name its own until it holds work.
+        branch = self._record.worktree.branch if sha != self._record.base or self._plan.worktree else None
+        change = {"branch": branch, "diff": shortened(diff), "title": title or None}
         await self._send(f"{number}:commit:{sha}", type="commit", sha=sha, timed_out=timed_out, **change)
 
     async def checkpoint(self, checkpoint: Checkpoint) -> None:

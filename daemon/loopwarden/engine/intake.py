@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
@@ -17,6 +17,8 @@ from loopwarden.rules.decide import Input
 
 log = logging.getLogger(__name__)
 
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+_LATEST = datetime.max.replace(microsecond=0, tzinfo=UTC)
 _TEXT_FIELDS = {
     "edit": ("old", "new"),
     "command": ("command", "output"),
@@ -34,6 +36,10 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
         return masked(replace(item, id=item.id or spare_id, time=time))
     if not item.id:
         item = replace(item, id=spare_id)
+    if not _EARLIEST <= time <= _LATEST:  # No date could be shown for it, so it would break every listing.
+        cause = "`time` is wrong: in UTC it lies outside the years 1 to 9999"
+        rejected = Dismissal(status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type)
+        return admit(rejected, spare_id, now)
     try:
         # Masking comes first, because cutting or splitting a text can separate a secret from its name.
         event, facts = reduce(clean := masked(item), patterns)

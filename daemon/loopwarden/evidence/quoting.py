@@ -66,7 +66,7 @@ def money(amount: float) -> str:
 def spent(tokens: int, cost: float | None, unpriced_tokens: int) -> str:
     """Says what was spent, and never passes an unknown cost off as 0."""
     amount = "unknown" if cost is None else f"at least {money(cost)}" if unpriced_tokens else money(cost)
-    return f"{tokens:,} tokens, cost {amount}" if tokens else f"cost {amount}"
+    return f"{tokens:,} token{'s' * (tokens != 1)}, cost {amount}" if tokens else f"cost {amount}"
 
 
 def duration(seconds: float) -> str:

@@ -225,6 +225,8 @@ class Check(BaseEvent, kw_only=True):
     """The command line that ran, which tells whether the run stops at its first failure."""
     forbidden: bool = False
     """In a driven run: the change touches a forbidden path, so it cannot be the best checkpoint."""
+    branch: Label | None = None
+    """On a work list's loop: the branch that holds its work, once there is any."""
     blocked: bool = False
     """This pending summary waits for a person's approval, so the head cannot be green until it has ended."""
     chore: bool = False

@@ -238,6 +238,7 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """How often each recent message was written by one login since the last push, by a digest of both."""
     first_pusher: str | None = None
     """An agent may push under another login than the one that its pull request is opened in."""
+    draft: bool = False
 
 
 def head_state(loop: "Loop") -> Colour:

@@ -5,17 +5,20 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
 from loopwarden.engine.inbox import Inbox
-from loopwarden.engine.runtime import Runtime, all_faults
+from loopwarden.engine.runtime import Fault, Runtime, all_faults
 from loopwarden.evidence.quoting import duration, spent
 from loopwarden.evidence.text import one_line, plural
+from loopwarden.model.forge_state import head_state
 from loopwarden.model.limits import Limits
 from loopwarden.model.loop import Loop, Override
-from loopwarden.model.names import OwnerFilter, short
+from loopwarden.model.names import RUN_BRANCH_PREFIX, OwnerFilter, folder_name, short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.spend import Spend, total_of
@@ -23,6 +26,7 @@ from loopwarden.reports.failures import Cause, FlakyTest, causes, flaky_tests, l
 from loopwarden.reports.solutions import Solutions
 from loopwarden.text import unsigned_lines
 from loopwarden.tracking.progress import headline
+from loopwarden.workspace.git import query
 
 _MOST_LISTED = 15
 _MOST_CAUSES = 5
@@ -34,6 +38,7 @@ _TITLES = {
     "escalated": "Needs a person",
     "stopped": "Stopped",
     "inbox": "Also waiting in `loopwarden inbox`",
+    "ready": "Ready to merge",
     "warned": "Warned",
     "failing": "Failing",
     "flapping": "Flapping, so its notices have gone quiet",
@@ -42,6 +47,7 @@ _TITLES = {
     "done": "Done",
     "solved": "Solutions recorded",
 }
+_COUNTED_AS = {"inbox": "in the inbox", "ready": "ready to merge"}
 _GROUP_BY_VERDICT = {
     Verdict.ESCALATE: "escalated",
     Verdict.STOP: "stopped",
@@ -58,6 +64,8 @@ class DigestLine(Struct, kw_only=True):
     report: str | None = None
     receipt: str | None = None
     owner: str | None = None
+    branch: str | None = None
+    """The branch that a run or a card left its work on. In the group ``ready``, also a pull request's."""
 
 
 class DigestSpend(Struct, kw_only=True):
@@ -109,11 +117,12 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
     wrong: Counter[str] = Counter()
     overrides: list[Override] = []
     spends: list[DigestSpend] = []
-    owners: dict[str, str | None] = {}
+    included: set[str] = set()
+    branches: dict[str, str] = {}
     async for loop in runtime.reader.loops():
         if wanted and not wanted(loop.name, loop.owner):
             continue
-        owners[loop.name] = loop.owner
+        included.add(loop.name)
         overrides += [each for each in loop.overrides if each.time >= since]
         if (spend := loop.spending.since(since)) != Spend():
             spends.append(DigestSpend(loop=loop.name, owner=loop.owner, **asdict(spend)))
@@ -123,10 +132,12 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         is_listed = recent or loop.shown.verdict is Verdict.ESCALATE
         if is_listed and (group := _group_of(loop, troubled, limits)):
             groups[group].append(_line_for(loop, group))
-    for fault in await all_faults(runtime):
-        where = fault.part if fault.site == runtime.site else f"{fault.part} on {fault.site}"
-        summary = f"{where}: {fault.detail}"
-        groups["broken"].append(DigestLine(loop="loopwarden", time=fault.since, summary=summary))
+        if branch := await _branch_left(runtime, loop):
+            branches[loop.name] = branch
+        # Only a branch on this machine is known to be unmerged however old it is.
+        if _is_ready(loop, branch) and (recent or runtime.engine.me.has_folder(loop.name)):
+            groups["ready"].append(_ready_line(loop))
+    groups["broken"] = [_fault_line(fault, runtime.site) for fault in await all_faults(runtime)]
     escalated = {line.loop for line in groups["escalated"]}
     groups["inbox"] = [
         DigestLine(
@@ -136,15 +147,19 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         if (item.kind not in ("escalation", "gate", "unattended") or item.loop not in escalated)
         and (not wanted or wanted(item.loop, item.loop_owner))
     ]
-    for solution in await Solutions(runtime).all():
-        if solution.time.timestamp() >= since and (not wanted or solution.loop in owners):
-            groups["solved"].append(DigestLine(loop=solution.loop, time=solution.time, summary=solution.text))
-    kinds = Counter(each.kind for each in notices if not wanted or each.loop in owners)
+    for line in chain.from_iterable(groups.values()):
+        line.branch = line.branch or branches.get(line.loop)
+    groups["solved"] = [
+        DigestLine(loop=solution.loop, time=solution.time, summary=solution.text)
+        for solution in await Solutions(runtime).all()
+        if solution.time.timestamp() >= since and (not wanted or solution.loop in included)
+    ]
+    kinds = Counter(each.kind for each in notices if not wanted or each.loop in included)
     rules = Counter(each.rule for each in overrides)
     results = await load_results(runtime, None, since_seconds)
     if wanted:
         for records in results.records.values():
-            records[:] = [record for record in records if record.loop in owners]
+            records[:] = [record for record in records if record.loop in included]
     return Digest(
         since=datetime.fromtimestamp(since, UTC),
         until=datetime.fromtimestamp(now, UTC),
@@ -166,7 +181,7 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
 def as_text(digest: Digest) -> str:
     """The first line gives the counts, for a reader who sees no more than that."""
     groups = {name: lines for name, lines in digest.groups.items() if lines}
-    counts = [f"{len(lines)} {name.replace('inbox', 'in the inbox')}" for name, lines in groups.items()]
+    counts = [f"{len(lines)} {_COUNTED_AS.get(name, name)}" for name, lines in groups.items()]
     span = duration((digest.until - digest.since).total_seconds())
     news = ", ".join(counts) or "nothing needs you"
     blocks = [f"Last {span}: {news} ({plural(digest.active, 'active loop')})"]
@@ -198,11 +213,15 @@ def _spend_block(spends: list[DigestSpend]) -> str:
     by_owner: dict[str, list[DigestSpend]] = defaultdict(list)
     for each in spends:
         by_owner[each.owner or "no owner"].append(each)
-    rows = list(by_owner.items())[:_MOST_LISTED] if len(by_owner) > 1 else []
-    rows += [(one_line(short(each.loop), 100), [each]) for each in spends[:_MOST_SPENDERS]]
-    lines = [f"  {name}  {spent(*astuple(_total(part)))}" for name, part in rows]
-    lines += [f"  and {plural(len(spends) - _MOST_SPENDERS, 'more loop')}"] * (len(spends) > _MOST_SPENDERS)
-    return "\n".join([f"Spent: {spent(*astuple(_total(spends)))}", *lines])
+    total = f"Spent: {spent(*astuple(_total(spends)))}"
+    owners = _spend_rows(list(by_owner.items()), _MOST_LISTED) if len(by_owner) > 1 else []
+    loops = _spend_rows([(short(each.loop), [each]) for each in spends], _MOST_SPENDERS)
+    return "\n".join([total, *owners, "", "Spent most", *loops])
+
+
+def _spend_rows(parts: list[tuple[str, list[DigestSpend]]], most: int) -> list[str]:
+    rows = [f"  {one_line(name, 100)}  {spent(*astuple(_total(part)))}" for name, part in parts[:most]]
+    return rows + [f"  and {len(parts) - most} more"] * (len(parts) > most)
 
 
 def _override_text(digest: Digest, rule: str) -> str:
@@ -234,6 +253,52 @@ def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
     return "recovered" if loop.name in troubled else None
 
 
+async def _branch_left(runtime: Runtime, loop: Loop) -> str | None:
+    """The branch with a run's work, unless this machine shows that it was merged or cleaned up."""
+    folder, branch = folder_name(loop.name), loop.branch or ""
+    if folder is None or not branch.startswith(RUN_BRANCH_PREFIX):
+        return None
+    if _is_work_item(loop) and branch == folder.branch:
+        return None  # A lane's branch is discarded once its list has chosen a lane.
+    if not runtime.engine.me.has_folder(loop.name):
+        return branch
+    return branch if await asyncio.to_thread(_is_unmerged, Path(folder.path), branch) else None
+
+
+def _is_work_item(loop: Loop) -> bool:
+    return loop.contract is not None and loop.contract.work_item
+
+
+def _is_unmerged(worktree: Path, branch: str) -> bool:
+    """Other runs' branches do not count, because a run can start from this one."""
+    contains = ("for-each-ref", "--format=%(refname:short)", f"--contains=refs/heads/{branch}", "refs/heads")
+    holders = (query(worktree, *contains) or b"").split() if worktree.is_dir() else []
+    return bool(holders) and all(each.startswith(RUN_BRANCH_PREFIX.encode()) for each in holders)
+
+
+def _is_ready(loop: Loop, branch_left: str | None) -> bool:
+    """True for a finished run, and for an agent's pull request that is green with nothing against it."""
+    if (state := loop.forge) is None:
+        return branch_left is not None and loop.shown.verdict is Verdict.DONE and not _is_work_item(loop)
+    is_green = head_state(loop) == "green" and state.head is not None and state.head.passes
+    is_held = state.closed or state.draft or state.reviews.objectors or state.streak.tampering
+    return state.strict and is_green and not is_held and loop.shown.verdict is Verdict.OK and not loop.failure
+
+
+def _ready_line(loop: Loop) -> DigestLine:
+    if loop.forge:
+        summary = f"CI is green on {(loop.head or '')[:7]}  {loop.url or ''}".rstrip()
+    else:
+        summary = (loop.contract and loop.contract.goal) or loop.standing.summary
+    when = datetime.fromtimestamp(loop.updated, UTC)
+    return DigestLine(loop=loop.name, time=when, summary=summary, owner=loop.owner, branch=loop.branch)
+
+
+def _fault_line(fault: Fault, site: str) -> DigestLine:
+    where = fault.part if fault.site == site else f"{fault.part} on {fault.site}"
+    return DigestLine(loop="loopwarden", time=fault.since, summary=f"{where}: {fault.detail}")
+
+
 def _line_for(loop: Loop, group: str) -> DigestLine:
     summary, when = (
         loop.shown.summary,
@@ -258,5 +323,6 @@ def _row(line: DigestLine, now: datetime) -> str:
     ago = duration(max(1, round((now - line.time).total_seconds())))
     whose = f"{line.owner}, " if line.owner else ""
     row = f"  {one_line(short(line.loop), 100)}  ({whose}{ago} ago)  {one_line(line.summary, 200)}".rstrip()
+    branch = line.branch and f"branch {one_line(line.branch, 255)}"
     receipt = [one_line(each, 300) for each in unsigned_lines(line.receipt)]
-    return "\n    ".join(filter(None, [row, *receipt, line.report]))
+    return "\n    ".join(filter(None, [row, branch, *receipt, line.report]))

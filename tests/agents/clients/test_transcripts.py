@@ -62,3 +62,25 @@ async def test_codexs_exit_code_comes_from_its_transcript(guarded, shop, tmp_pat
     await hooks.send(sample("codex", "post-shell-failing-silent", shop) | {"transcript_path": str(file)})
 
     assert [each.exit_code for each in await hooks.events("command")] == [3]
+
+
+async def test_a_responses_tokens_are_priced_once_by_their_kind(guarded, shop, tmp_path):
+    runtime = guarded(prices={"big-*": {"input": 1e4, "output": 1e5, "cached": 1e3}})
+    hooks, file = Hooks(runtime, "claude-code", shop), tmp_path / "transcript.jsonl"
+    line = claude_line(1, 1100)
+    line["message"]["model"] = "big-2"
+    append(file, line, line)
+    await hooks.send("post-read", transcript_path=str(file))
+    await hooks.send("session-end", transcript_path=str(file))
+
+    spent = (await runtime.reader.loop(hooks.loop)).spending.total
+    assert (spent.tokens, spent.cost) == (100, 0.9 + 1 + 1)
+
+
+async def test_usage_in_a_payload_that_comes_twice_counts_once(guarded, shop):
+    hooks = Hooks(guarded(), "opencode", shop)
+    payload = hooks.payload("pre-read", usage={"tokens": 700, "cost": 0.5})
+    for each in (payload, payload, "stop"):
+        await hooks.send(each)
+
+    assert [(turn.tokens, turn.cost) for turn in await hooks.events("turn")] == [(700, 0.5)]

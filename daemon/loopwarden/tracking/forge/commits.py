@@ -242,6 +242,7 @@ def _record_details(context: ForgeContext, commit: Commit) -> bool:
         state.base = shorten(commit.base, 255) if commit.base else state.base
         loop.branch = shorten(commit.branch, 255) if commit.branch else loop.branch
         loop.url = commit.url if commit.url and len(commit.url) < 500 else loop.url
+        state.draft = commit.draft
         state.named = names_an_agent(limits, state.author, commit)
         pull = context.pull
         pull.branch, pull.base, pull.author = loop.branch, state.base, state.author

@@ -127,6 +127,7 @@ def _done(contract: Contract, summary: str, without_goal: str) -> Finding:
 def on_check(context: RuleContext, check: Check, run: ObservedRun) -> EventResult:
     course, name = context.loop.course, run.selection.key
     assert course is not None
+    context.loop.branch = clip(check.branch, 250) if check.branch else context.loop.branch
     changed, touched = course.changed, len(course.touched)
     begins = _begin_iteration(context, course, check)
     if begins:
