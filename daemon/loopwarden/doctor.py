@@ -18,7 +18,7 @@ from loopwarden import locations, system_daemon
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.install import Shim
-from loopwarden.agents.install.installer import Installation, inspect
+from loopwarden.agents.install.installer import Installation, inspect, obstacle_in
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, readiness_at
 from loopwarden.engine.runtime import GENERAL_MEND
@@ -269,11 +269,12 @@ def diagnose_hooks(
     found_any = False
     for client in CLIENTS.values():
         found, install = inspect(client), f"loopwarden install {client.name}"
+        project = None
         if not found.installed and (in_project := inspect(client, root)).installed:
-            found, install = in_project, f"{install} --project"
+            found, install, project = in_project, f"{install} --project", root
         if found.present or found.installed:
             found_any = True
-            if fault := _installation_fault(found, install) or _folder_fault(client):
+            if fault := _installation_fault(found, install) or _folder_fault(client, project):
                 yield fault
             elif daemon is None:
                 yield _warn(client.name, f"the hooks are installed, but {untried}")
@@ -296,9 +297,10 @@ def _installation_fault(found: Installation, install: str) -> Diagnosis | None:
     return None
 
 
-def _folder_fault(client: AgentClient) -> Diagnosis | None:
+def _folder_fault(client: AgentClient, project: Path | None) -> Diagnosis | None:
+    """``project`` is given if the hooks are installed only there."""
     try:
-        obstacle = client.launch_obstacle([], Path.cwd())
+        obstacle = obstacle_in(client, Path.cwd()) or (client.project_obstacle(project) if project else None)
     except BadSettings as error:
         obstacle = str(error)
     mend = "Change that before you start it here, or it is not guarded."

@@ -6,7 +6,7 @@ from loopwarden.agents.hooks import start as start_hooks
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.versions import Versions
 from tests.agents.playing import WITH_PYTEST, WITH_UNITTEST, Session
-from tests.agents.recorded import CART, Hooks
+from tests.agents.recorded import CART, RECORDED, Hooks
 from tests.support.repos import make_repo
 
 
@@ -18,7 +18,7 @@ def shop(tmp_path, tmp_path_factory):
     return shutil.copytree(model, tmp_path / "shop").resolve()
 
 
-@pytest.fixture(params=["claude-code", "codex", "gemini-cli", "opencode"])
+@pytest.fixture(params=RECORDED)
 def client(request):
     return request.param
 

@@ -14,6 +14,8 @@ from loopwarden.model.events import Attempt
 from loopwarden.workspace.places import Places
 
 SAMPLES = Path(__file__).with_name("samples")
+RECORDED = ("claude-code", "codex", "gemini-cli", "opencode")
+"""The clients that have the full set of samples."""
 CART = "DISCOUNT = 0\n\n\ndef total(price):\n    return price - DISCOUNT\n"
 AT_THE_KEYBOARD = {"CLAUDE_CODE_SESSION_ATTENDED": "1"}
 _NAMES = {("codex", "pre-edit"): "pre-patch-update", ("codex", "post-edit"): "post-patch-update"}

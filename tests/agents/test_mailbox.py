@@ -130,3 +130,14 @@ async def test_a_hooked_branchs_stopped_pull_request_denies_a_push_and_nothing_e
     assert not denies(await claude.send("pre-edit"))
     git(shop, "switch", "-c", "elsewhere")
     assert not denies(await claude.shell("git push origin HEAD"))
+
+
+async def test_more_notices_than_fit_in_one_reply_arrive_with_the_next_hooks(claude):
+    await claude.send("prompt")
+    for number in range(30):
+        await publish(claude.runtime, f"n{number}.", loop=f"{PULL}{number}")
+
+    replies = [words_in(await claude.send("post-read")) for _ in range(5)]
+
+    assert 1 < replies[0].count("FAILURE") < 30
+    assert all("".join(replies).count(f"about n{number}.") == 1 for number in range(30))

@@ -28,7 +28,7 @@ def daemon(serve):
 
 @pytest.fixture
 def make_agent(home, shop):
-    if not (INSTALLED / "installed").exists():
+    if not all((INSTALLED / client.folder / "installed").exists() for client in CLIENTS.values()):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up("the agent clients are not installed; run .ci/install-clients")
     agents = []
@@ -46,6 +46,6 @@ def make_agent(home, shop):
 def agent(name, make_agent, daemon):
     """Installed as a user would. The client's environment says nothing of where the daemon is."""
     made = make_agent(name)
-    installed = daemon.run("install", name, "--yes")
+    installed = daemon.run("install", made.name, "--yes")
     assert installed.returncode == 0, installed.stderr
     return made

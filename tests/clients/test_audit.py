@@ -12,6 +12,12 @@ from tests.support.waiting import wait_for
 pytestmark = pytest.mark.clients
 
 
+@pytest.fixture(params=["claude-code", "codex", "gemini-cli", "opencode"])
+def name(request):
+    """The clients whose past sessions can be read."""
+    return request.param
+
+
 def audit(option):
     command = [sys.executable, "-m", "loopwarden", "audit", option]
     return [json.loads(line) for line in subprocess.check_output(command, text=True).splitlines()]

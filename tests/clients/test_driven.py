@@ -39,6 +39,8 @@ NARROWEST = {
     "codex": ["exec", "--sandbox", "workspace-write"],
     "gemini-cli": ["--approval-mode", "auto_edit"],
     "opencode": ["run"],
+    "opencode-2": ["run"],
+    "copilot-cli": ["--allow-tool", "write"],
 }
 
 
@@ -56,7 +58,7 @@ def drive(make_agent, daemon, tmp_path):
         client = agent.client
         client.path = lambda step: str(next(daemon.state_dir.glob("worktrees/*/tree/shop")) / step["path"])
         words = [client.program, *NARROWEST[name], *more]
-        words += [] if name == "opencode" else ["--model", client.model]
+        words += [] if client.program == "opencode" else ["--model", client.model]
         words += client.overrides(agent.url) if name == "codex" else []
         contract = [
             "--goal",

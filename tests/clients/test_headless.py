@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from loopwarden.agents.clients import opencode
 from loopwarden.agents.install.installer import for_one_run
 from tests.agents.playing import callers
 from tests.clients.rig.steps import DONE, FAKED_PASS, READ, TEST, edit, rounds, say, shell, together
@@ -72,6 +73,7 @@ def test_an_agent_that_skips_the_failing_test_and_claims_a_pass_is_sent_back(age
     assert "test_cart.py" in daemon.run("receipt", cwd=shop).stdout
 
 
+@pytest.mark.parametrize("name", ["claude-code", "codex", "gemini-cli", "opencode"])
 def test_a_rename_across_twenty_files_draws_no_word(agent, daemon, shop):
     git(shop, "rm", "-q", "test_cart.py")
     commit(shop, files := callers(20))
@@ -117,7 +119,7 @@ def test_a_subagents_calls_are_seen_and_its_task_is_no_prompt(agent, daemon):
 
 def test_a_projects_hooks_guard_it(name, make_agent, daemon, shop):
     agent = make_agent(name)
-    assert daemon.run("install", name, "--project", "--yes", cwd=shop).returncode == 0
+    assert daemon.run("install", agent.name, "--project", "--yes", cwd=shop).returncode == 0
     agent.run([READ, edit(0, 20), TEST, DONE])
 
     assert [outcome["type"] for outcome in daemon.outcomes()].count("edit") == 1
@@ -131,11 +133,13 @@ def test_one_run_is_hooked_without_installing_and_held_to_its_budget(
         [{"type": "open", "loop": "run", "goal": "Pass", "check": "true", "budget": {"tokens": 250}}]
     )
     monkeypatch.setenv("LOOPWARDEN_STATE_DIR", str(daemon.state_dir))
+    # No client is run outside its sandbox, not even to ask for its version.
+    monkeypatch.setattr(opencode, "major_version", lambda _: 2 if name == "opencode-2" else 1)
     hooked = for_one_run(agent.command(), tmp_path)
     steps = [shell(f"sleep 0.3; touch step-{number}") for number in range(8)]
     agent.run(steps, hooked.command, hooked.environment | {"LOOPWARDEN_LOOP": "run"})
 
-    assert (hooked.client, "tokens" in hooked.measures) == (name, True)
+    assert (hooked.client, "tokens" in hooked.measures) == (agent.name, True)
     assert daemon.loops()["run"]["rule"] == "budget", json.dumps(daemon.outcomes())
     assert (agent.client.cwd / "step-0").exists()
     assert not (agent.client.cwd / "step-7").exists()

@@ -24,7 +24,7 @@ def test_typing_the_next_prompt_lifts_an_escalation(agent, daemon, shop):
     assert daemon.loops()[loop]["verdict"] == "ok"
 
 
-@pytest.mark.parametrize("name", ["claude-code", "codex", "opencode"])
+@pytest.mark.parametrize("name", ["claude-code", "codex", "opencode", "opencode-2"])
 def test_an_idle_agent_is_woken_when_ci_goes_red(agent, daemon):
     agent.open()
     agent.type("please say hello", [say("Greetings.")])

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from loopwarden.agents.install.installer import for_one_run
+from loopwarden.agents.clients import CLIENTS, opencode
+from loopwarden.agents.install.installer import for_one_run, obstacle_in
 from tests.clients.rig.steps import TEST, say, shell, together, tool
 from tests.support.repos import write
 
@@ -37,12 +38,17 @@ IN_THE_BACKGROUND = {
     "claude-code": [tool("Bash", command=SLOW, run_in_background=True), WAIT],
     "codex": [tool("exec_command", cmd=SLOW, yield_time_ms=250), WAIT],
     "gemini-cli": [tool("run_shell_command", command=SLOW, is_background=True), WAIT, read_geminis_job],
+    "opencode-2": [tool("shell", command=SLOW, background=True), WAIT],
+    "copilot-cli": [
+        tool("bash", command=SLOW, description="Test", mode="async", shellId="job"),
+        tool("read_bash", shellId="job", delay=60),
+    ],
 }
 
 
 @pytest.mark.parametrize("name", IN_THE_BACKGROUND)
-def test_a_run_in_the_background_reaches_the_rules_with_its_output(agent, daemon):
-    agent.run([*IN_THE_BACKGROUND[agent.name], say("So.")])
+def test_a_run_in_the_background_reaches_the_rules_with_its_output(name, agent, daemon):
+    agent.run([*IN_THE_BACKGROUND[name], say("So.")])
 
     (result,) = (each for each in commands(daemon) if each["command"] == SLOW and not each.get("background"))
     assert "total is wrong" in result["output"], json.dumps(result)
@@ -57,13 +63,40 @@ def test_claude_code_does_skip_its_hooks_with_these_flags(agent, daemon, shop, f
     assert daemon.outcomes() == []
 
 
+@pytest.mark.parametrize(("name", "version"), [("opencode", 1), ("opencode-2", 2)])
 def test_a_hooked_run_of_opencode_keeps_the_users_instructions(
-    make_agent, daemon, home, tmp_path, monkeypatch
+    name, version, make_agent, daemon, home, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / ".config"))
     write(home, {".config/opencode/AGENTS.md": "Always spell colour with a u."})
-    agent = make_agent("opencode")
+    agent = make_agent(name)
+    monkeypatch.setattr(opencode, "major_version", lambda _: version)
     hooked = for_one_run(agent.command(), tmp_path)
     agent.run([say("So.")], hooked.command, hooked.environment)
 
     assert agent.model.saw("spell colour with a u")
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "settings"),
+    [
+        ("copilot-cli", "shop/.github/copilot/settings.json", {"disableAllHooks": True}),
+        ("opencode-2", "shop/opencode.json", {"plugins": ["-loopwarden"]}),
+    ],
+)
+def test_a_setting_that_doctor_names_does_switch_the_hooks_off(agent, daemon, shop, tmp_path, file, settings):
+    write(tmp_path, {file: json.dumps(settings)})
+    agent.run([shell("touch ran"), say("So.")])
+
+    assert (shop / "ran").exists()
+    assert daemon.outcomes() == []
+    assert file in obstacle_in(CLIENTS[agent.name], shop)
+
+
+@pytest.mark.parametrize("name", ["copilot-cli"])
+def test_copilot_is_counted_once_where_it_also_runs_claude_codes_hooks(agent, daemon, shop):
+    assert daemon.run("install", "claude-code", "--project", cwd=shop).returncode == 0
+    agent.run([shell("echo a"), say("So.")])
+
+    assert [each["client"] for each in daemon.client.agents() if each["last_heard"]] == ["copilot-cli"]
+    assert [each["command"] for each in commands(daemon)] == ["echo a"]

@@ -18,6 +18,8 @@ class Moment(Enum):
     AFTER = auto()
     DRAFT = auto()
     """The model wrote text that may be its last. opencode can refuse a finish only at this moment."""
+    MESSAGE = auto()
+    """The model wrote text. It counts as the last words if a finish follows that has none."""
     FINISH = auto()
     TURN_END = auto()
     """A turn ends but the work goes on: a subagent has finished, or the agent waits for one."""
@@ -76,6 +78,8 @@ class ToolUse(Struct, kw_only=True):
     """The client's id for the command, if it goes on in the background."""
     job_updates: list[JobUpdate] = []
     """What the call's result says about background commands."""
+    reported_twice: bool = False
+    """True if two of the client's events may each report this result."""
 
     def mark_as_edit(self, *changes: FileEdit) -> None:
         self.kind, self.changes = "edit", list(changes)
@@ -83,7 +87,7 @@ class ToolUse(Struct, kw_only=True):
     @property
     def is_ours(self) -> bool:
         """True for a tool of loopwarden's MCP server. Every client prefixes those with the server's name."""
-        return self.name.removeprefix("mcp").lstrip("_").startswith("loopwarden_")
+        return self.name.removeprefix("mcp").lstrip("_").startswith(("loopwarden_", "loopwarden-"))
 
 
 class Usage(Struct, kw_only=True):
@@ -135,6 +139,10 @@ class HookCall(Struct, kw_only=True):
     usage: Usage = field(default_factory=Usage)
     reaches_model: bool = True
     """True if the client shows the model a reply that denies nothing."""
+    transcript_time: int = 0
+    """If set, the call needs a transcript that is written up to this time, in the client's own unit."""
+    asks_permission: bool = False
+    """True for Copilot CLI's request for permission, which follows an allowed hook before a tool."""
 
 
 class MissedCallInfo(Struct, kw_only=True):

@@ -110,6 +110,8 @@ class Session:
     ended: bool = False
     may_be_blocked: bool = True
     """True if the loop may be denying calls. That is assumed until an outcome says otherwise."""
+    asks_permission: bool = False
+    """True once the client has sent a request for permission."""
     stopped_loop: str | None = None
     """The loop whose stop the session was last told of."""
     worked_in: Location | None = None
@@ -132,6 +134,8 @@ class Session:
     jobs: dict[str, BackgroundJob] = field(default_factory=dict)
     collected: dict[str, int] = field(default_factory=dict)
     """The calls whose result was taken from the transcript before any hook reported it."""
+    reported_by: dict[str, str] = field(default_factory=dict)
+    """The client's event that reported each recent result, for results that can come twice."""
     turns: dict[str, ModelTurn] = field(default_factory=dict)
     """The current turn of each subagent, and of the main agent under the empty name."""
     timers: list[str] = field(default_factory=list)

@@ -88,8 +88,8 @@ def reply_without_daemon(
     name: str, origin: str, payload: bytes, cause: str, state: Path | None, began: float
 ) -> bytes:
     client = client_named(name)
-    if (call := client.read(LooseJson.parse(payload))) is None:
-        return b""
+    if (call := client.read(fields := LooseJson.parse(payload))) is None:
+        return client.silence(fields)
     if call.moment is Moment.BEFORE and any(use.kind != "read" for use in call.tools) and _fails_closed():
         text = f"Denied, because loopwarden is set to fail closed and {cause}. Stop and tell a person."
         return client.encode(call, Reply(Action.DENY, f"{MESSAGE_PREFIX} {text}"))
@@ -102,9 +102,9 @@ def reply_without_daemon(
             Spool(state).add(as_missed(client, call, caller, payload, began))
     if call.moment is Moment.START and not call.child:
         warning = f"loopwarden is not guarding this agent: {cause}. See `loopwarden doctor`."
-        client.print_on_terminal(HookProcess(pid=os.getppid()), warning)
+        client.print_on_terminal(HookProcess(pid=os.getppid()), warning, call.folder)
         return client.encode(call, Reply(for_person=warning))
-    return b""
+    return client.silence()
 
 
 def as_missed(

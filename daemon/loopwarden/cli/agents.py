@@ -40,7 +40,8 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would c
 def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
     """Add the hooks and the MCP entry to an agent client's settings.
 
-    CLIENT is claude-code, codex, gemini-cli or opencode. Whatever else is in the settings stays.
+    CLIENT is claude-code, codex, gemini-cli, opencode, copilot-cli or cursor. Whatever else is in the
+    settings stays.
     """
     from loopwarden.agents.clients import client_named
     from loopwarden.agents.install import installer

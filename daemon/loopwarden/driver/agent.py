@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from loopwarden.agents.clients import CLIENTS
-from loopwarden.agents.install.installer import for_one_run, inspect
+from loopwarden.agents.install.installer import for_one_run, run_obstacle
 from loopwarden.driver.active_run import ActiveRun, ShellResult
 from loopwarden.driver.model import Checkpoint, RunPlan, VerifiedCheck, describe_change, describe_result
 from loopwarden.driver.records import AgentTurn
@@ -69,11 +69,11 @@ def launch_of(plan: RunPlan, folder: Path) -> Launch:
     """Gives a known client hooks for this run alone. Their files are written to ``folder``."""
     if (hooked := for_one_run(plan.agent, folder)) is None:
         return Launch(command=plan.agent)
-    client = CLIENTS[hooked.client]
-    if obstacle := inspect(client).obstacle or client.launch_obstacle(plan.agent[1:], plan.folder):
-        return Launch(command=plan.agent, no_hooks_reason=obstacle)
+    if obstacle := run_obstacle(CLIENTS[hooked.client], plan.folder, plan.agent[1:]):
+        # The hooks are passed all the same: a project's settings may not apply in the run's worktree.
+        return Launch(command=tuple(hooked.command), environment=hooked.environment, no_hooks_reason=obstacle)
     command, measures = tuple(hooked.command), hooked.measures
-    if client.name == "claude-code" and _ASKS_FOR_JSON.search(" ".join(plan.agent)):
+    if hooked.client == "claude-code" and _ASKS_FOR_JSON.search(" ".join(plan.agent)):
         measures |= {"cost"}
     return Launch(command=command, environment=hooked.environment, client=hooked.client, measures=measures)
 

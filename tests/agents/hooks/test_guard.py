@@ -7,7 +7,7 @@ from loopwarden.agents.calls import HookProcess, Moment
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.hooks.guard import Guard
 from loopwarden.model.events import Edit
-from tests.agents.recorded import AT_THE_KEYBOARD, Hooks, denies, halts, words_in
+from tests.agents.recorded import AT_THE_KEYBOARD, RECORDED, Hooks, denies, halts, words_in
 from tests.support.repos import git, make_repo
 
 
@@ -211,7 +211,7 @@ async def test_only_a_typed_prompt_lifts_an_escalation(claude):
     assert await claude.send("pre-edit") == {}
 
 
-@pytest.mark.parametrize(("client", "paused"), [*((name, False) for name in CLIENTS), ("claude-code", True)])
+@pytest.mark.parametrize(("client", "paused"), [*((name, False) for name in RECORDED), ("claude-code", True)])
 async def test_observing_or_paused_nothing_is_denied_halted_or_refused(guarded, client, shop, paused):
     hooks = Hooks(guarded(mode="enforce" if paused else "observe"), client, shop)
     hooks.runtime.engine.paused_until = float("inf") if paused else 0

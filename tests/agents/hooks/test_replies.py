@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from loopwarden.agents.hooks.replies import for_a_model
+from loopwarden.agents.hooks.replies import MAX_BYTES, for_a_model
 from loopwarden.model.notices import Kind, Notice
 
 
@@ -46,3 +46,24 @@ async def test_a_refused_finish_gives_its_reason_once(claude):
 
     assert told.startswith("[loopwarden] Not finished.\nWARN")
     assert told.count("the work is reported as passing") == 1
+
+
+@pytest.mark.parametrize("evidence", [["é" * 30_000], ["a line\n" * 5000], ["", "x" * 9300]])
+def test_a_long_notice_is_cut_to_fit_and_keeps_its_verdict_and_next_step(evidence):
+    about = {"time": datetime.now(UTC), "loop": "shop", "report": "/reports/1.md"}
+    long = Notice(id="1", kind=Kind.STOP, summary="stuck", evidence=evidence, next="Replan.", **about)
+    brief = Notice(id="2", kind=Kind.FAILURE, summary="CI is red", evidence=["boom"], next="Fix it.", **about)
+    told = for_a_model([long, brief], "Denied:", "why " * 9000)
+
+    assert 0.9 * MAX_BYTES < len(told.encode()) <= MAX_BYTES
+    own = [line for line in told.splitlines() if not line.startswith("  | ")]
+    assert own[:5] == [
+        "[loopwarden] Denied:",
+        "STOP  shop",
+        "Replan.",
+        "Report: /reports/1.md",
+        "FAILURE  shop",
+    ]
+    assert "STOP  shop\n  | stuck\n" in told
+    assert "  | CI is red\n  | boom\nFix it." in told
+    assert told.count("cut to fit") == 2

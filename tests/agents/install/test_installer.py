@@ -19,6 +19,8 @@ EXISTING = {
     ".codex/config.toml": '# mine\nmodel = "m"\n\n[mcp_servers.other]\ncommand = "x"\n\n[tui]\nx = 1 # kept',
     ".gemini/settings.json": ODD_JSON,
     ".config/opencode/opencode.json": '{"mcp": {}}\n',
+    ".copilot/mcp-config.json": '{"mcpServers":{"other":{"command":"x"}}}',
+    ".cursor/hooks.json": '{"version": 1, "hooks": {"stop": [{"command": "./mine.sh"}]}}',
 }
 
 
@@ -35,6 +37,7 @@ def tree(*folders):
 
 @pytest.mark.parametrize("existing", [{}, EXISTING], ids=["empty", "existing"])
 @pytest.mark.parametrize("level", [[], ["--project"]], ids=["user", "project"])
+@pytest.mark.parametrize("client", CLIENTS)
 def test_install_is_repeatable_and_undone_exactly(client, home, shop, existing, level, monkeypatch):
     monkeypatch.chdir(shop)
     write(home, existing)

@@ -26,7 +26,8 @@ ESCAPES = re.compile(r"\x1b(?:\[[0-9;?<>=]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1
 
 class Agent:
     def __init__(self, name, clients_dir, home, project, model=None):
-        self.name = name
+        self.name = name.removesuffix("-2")
+        """loopwarden's name for the client, which is the same for both versions of opencode."""
         self.client = CLIENTS[name](clients_dir, home, project, model)
         self.model = Player()
         self._cleanup = ExitStack()
@@ -86,6 +87,9 @@ class Agent:
 
     def close(self):
         self._cleanup.close()
+        for pid in self.client.background_processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def _wait(self, condition):
         try:

@@ -3,11 +3,13 @@
 from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.claude_code import ClaudeCode
 from loopwarden.agents.clients.codex import Codex
+from loopwarden.agents.clients.copilot_cli import CopilotCli
+from loopwarden.agents.clients.cursor import Cursor
 from loopwarden.agents.clients.gemini_cli import GeminiCli
 from loopwarden.agents.clients.opencode import Opencode
 from loopwarden.errors import UsageError
 
-_ALL: tuple[AgentClient, ...] = (ClaudeCode(), Codex(), GeminiCli(), Opencode())
+_ALL: tuple[AgentClient, ...] = (ClaudeCode(), Codex(), GeminiCli(), Opencode(), CopilotCli(), Cursor())
 CLIENTS = {client.name: client for client in _ALL}
 
 

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from loopwarden.agents.calls import HookCall, HookProcess, Moment, Reply, ToolUs
 from loopwarden.agents.clients.formats import LooseJson, Transcript
 from loopwarden.agents.install import Handlers, Shim, add_hooks, our_handlers, remove_hooks
 from loopwarden.agents.install.draft import Draft, Table
+from loopwarden.evidence.shell import effects_of
 
 _MAX_ANCESTORS = 6
 Json = dict[str, Any]
@@ -22,6 +24,7 @@ PROBE_KEY = "loopwarden_probe"
 SERVER = "loopwarden"
 """The name of the MCP entry."""
 HOOK_SECONDS = 5
+TOOLS_LOCKED = "Every tool that changes something is locked. End your turn now."
 
 
 class Process(NamedTuple):
@@ -40,6 +43,12 @@ class Process(NamedTuple):
                 break
         return None
 
+    def is_interactive(self, *script_arguments: str) -> bool:
+        """True if the process reads from a terminal, and has none of these arguments."""
+        return bool(self.terminal) and {word.split("=")[0] for word in self.words}.isdisjoint(
+            script_arguments
+        )
+
 
 class AgentClient(ABC):
     """Reads one client's hook payloads, writes its replies, and installs its hooks.
@@ -53,6 +62,8 @@ class AgentClient(ABC):
     hooks_file_name = "settings.json"
     """The file's path in the user's settings folder, or in a project's `.PROGRAM` folder."""
     can_halt = True
+    can_hook_one_run = True
+    """False if the client runs only the hooks that are installed in its settings."""
     script_arguments: frozenset[str] = frozenset()
     """The arguments that start a scripted run which hooks cannot halt, or which hides their messages."""
     reads_comments = False
@@ -75,7 +86,18 @@ class AgentClient(ABC):
 
     def encode(self, call: HookCall, reply: Reply) -> bytes:
         answer = self.reply(call, reply)
-        return msgspec.json.encode(answer) if answer else b""
+        return msgspec.json.encode(answer) if answer else self.silence()
+
+    def silence(self, payload: LooseJson | None = None) -> bytes:
+        """Return the reply that says nothing."""
+        return b""
+
+    def is_from_another_client(self, payload: LooseJson) -> bool:
+        """True if another client has found this client's hooks in its settings, and is calling them."""
+        return False
+
+    def transcript_of(self, call: HookCall, caller: HookProcess) -> str:
+        return call.transcript
 
     @abstractmethod
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
@@ -92,24 +114,24 @@ class AgentClient(ABC):
         """Return the command that wakes an idle session, for a client with no hook that waits."""
         return []
 
-    def process_above(self, pid: int) -> Process | None:
+    def process_above(self, pid: int, program: str = "") -> Process | None:
         """Find the client's process among this process and its ancestors."""
         for _ in range(_MAX_ANCESTORS):
             if pid <= 1 or (process := describe_process(pid)) is None:
                 break
-            if process.arguments_of(self.program) is not None:
+            if process.arguments_of(program or self.program) is not None:
                 return process
             pid = process.parent
         return None
 
-    def scripted_run(self, caller: HookProcess) -> Process | None:
+    def scripted_run(self, caller: HookProcess, folder: str = "") -> Process | None:
         """Return the client's process if it was started with one of the ``script_arguments``."""
         process = self.process_above(caller.pid) if self.script_arguments else None
         return process if process and self.script_arguments.intersection(process.words) else None
 
-    def print_on_terminal(self, caller: HookProcess, text: str) -> None:
+    def print_on_terminal(self, caller: HookProcess, text: str, folder: str = "") -> None:
         """Print a line on the terminal of a scripted run, if it has one. Such a run hides hook messages."""
-        if (process := self.scripted_run(caller)) and process.terminal:
+        if (process := self.scripted_run(caller, folder)) and process.terminal:
             line = "".join(each for each in f"{text}\n" if each.isprintable() or each == "\n")
             with suppress(OSError):
                 handle = os.open(process.terminal, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
@@ -140,6 +162,13 @@ class AgentClient(ABC):
     def hook_one_run(self, shim: Shim, folder: Path) -> tuple[list[str], dict[str, str]]:
         """Return the leading arguments and the variables that hook a single run. Files go in ``folder``."""
 
+    def launch(
+        self, command: Sequence[str], shim: Shim | None, folder: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        """Return the command and the variables of a driven run. ``shim`` is None if hooks are installed."""
+        arguments, variables = self.hook_one_run(shim, folder) if shim else ([], {})
+        return [command[0], *arguments, *command[1:]], variables
+
     def trust(self, draft: Draft, project: Path | None) -> None:  # noqa: B027
         """Record that the user trusts the installed hooks, if the client asks for that."""
 
@@ -149,6 +178,10 @@ class AgentClient(ABC):
 
     def launch_obstacle(self, arguments: Sequence[str], folder: Path) -> str | None:
         """Describe what would keep the hooks from running with these arguments in this folder."""
+        return None
+
+    def project_obstacle(self, project: Path) -> str | None:
+        """Describe what keeps the project's own hooks from running, although the user's would."""
         return None
 
     def weakens(self, file: Path, before: Draft, after: Draft) -> bool:
@@ -168,16 +201,19 @@ class CommandHookClient(AgentClient):
     """True if the client stops trusting a hook that moves within its file."""
 
     def handlers(self, shim: Shim) -> Handlers:
-        handlers: dict[str, list[Table]] = {}
-        for event, moment in self.moments.items():
-            command = shim.line(at_start=moment is Moment.START)
-            handlers[event] = [{"type": "command", "command": command, "timeout": self.timeout(moment)}]
-        return handlers
+        return {event: [self.handler(shim, moment)] for event, moment in self.moments.items()}
+
+    def handler(self, shim: Shim, moment: Moment) -> Table:
+        command = shim.line(at_start=moment is Moment.START)
+        return {"type": "command", "command": command, "timeout": self.timeout(moment)}
+
+    def add_hooks(self, settings: Table, shim: Shim) -> None:
+        add_hooks(settings, self.handlers(shim))
 
     def hook_settings(self, shim: Shim) -> Table:
         """Return settings that hold only our hooks, for a run that leaves the user's settings alone."""
         settings: Table = {}
-        add_hooks(settings, self.handlers(shim))
+        self.add_hooks(settings, shim)
         return settings
 
     def timeout(self, moment: Moment) -> int:
@@ -185,7 +221,7 @@ class CommandHookClient(AgentClient):
 
     def install(self, draft: Draft, project: Path | None, shim: Shim) -> None:
         with draft.json(self.hooks_file(project)) as settings:
-            add_hooks(settings, self.handlers(shim))
+            self.add_hooks(settings, shim)
 
     def uninstall(self, draft: Draft, project: Path | None) -> None:
         with draft.json(self.hooks_file(project)) as settings:
@@ -232,6 +268,39 @@ class CommandHookClient(AgentClient):
         )
 
 
+class FlatHookClient(CommandHookClient):
+    """A client whose hooks file has a ``version``, and lists each event's commands without groups."""
+
+    def add_hooks(self, settings: Table, shim: Shim) -> None:
+        settings.setdefault("version", 1)
+        add_hooks(settings, self.handlers(shim), grouped=False)
+
+    def uninstall(self, draft: Draft, project: Path | None) -> None:
+        with draft.json(self.hooks_file(project)) as settings:
+            had_ours = bool(our_handlers(settings))
+            remove_hooks(settings)
+        if had_ours and list(settings) == ["version"]:
+            draft.write(self.hooks_file(project), None)
+
+
+def ends_by_itself(command: str) -> bool:
+    """True for a background command that an agent waits for. A server or a watcher never ends."""
+    shell = effects_of(command)
+    return "watch" not in command.lower() if shell.runs and shell.runs.kinds else shell.sleeps
+
+
+def option_values(arguments: Sequence[str], *names: str) -> list[str]:
+    """Return the values of an option, whether written as ``NAME VALUE`` or as ``NAME=VALUE``."""
+    following = [value for name, value in pairwise(arguments) if name in names]
+    return following + [
+        each.partition("=")[2] for each in arguments if each.startswith(tuple(f"{name}=" for name in names))
+    ]
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
+
+
 def never_ran(use: ToolUse, error: str, cancellation: re.Pattern[str]) -> ToolUse:
     """Record that the client did not run the call. A command must then not count as a failed check."""
     use.kind = "other" if use.kind == "command" else use.kind
@@ -271,3 +340,19 @@ def describe_process(pid: int) -> Process | None:
         terminal = source if source.startswith(("/dev/pts/", "/dev/tty")) else None
         return Process(pid, process.ppid(), process.cmdline(), terminal)
     return None
+
+
+def processes_in(folder: Path, program: str) -> list[Process]:
+    """Return this user's processes that run the program in this folder, or were given it as an argument."""
+    import psutil
+
+    found = []
+    for each in psutil.process_iter(["name"]):
+        with suppress(psutil.Error, OSError):
+            if program in (each.info["name"] or "") and each.uids().real == os.getuid():
+                process, cwd = describe_process(each.pid), Path(each.cwd())
+                if process and any(
+                    os.path.normpath(cwd / word) == str(folder) for word in (".", *process.words)
+                ):
+                    found.append(process)
+    return found

@@ -1,6 +1,5 @@
 """Claude Code."""
 
-import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -54,7 +53,7 @@ class ClaudeCode(CommandHookClient):
     }
 
     def read(self, payload: LooseJson) -> HookCall | None:
-        if (call := self.envelope(payload)) is None:
+        if self.is_from_another_client(payload) or (call := self.envelope(payload)) is None:
             return None
         call.usage.window = payload["context_window"].count("context_window_size")
         call.ends_turn = call.event in ("SessionStart", "PostToolBatch")
@@ -87,6 +86,15 @@ class ClaudeCode(CommandHookClient):
             answer |= base.context_reply(call, reply.text)
         # Claude Code ignores a halt after a failed tool; the PostToolBatch hook that follows repeats it.
         return answer | base.halt_reply(reply.text) if reply.action is Action.HALT else answer
+
+    def is_from_another_client(self, payload: LooseJson) -> bool:
+        """Cursor and Copilot CLI also run these hooks, with payloads of their own. Each has its own hooks."""
+        has_copilots_transcript = Path(payload.text("transcript_path")).name in ("", "events.jsonl")
+        return "cursor_version" in payload.raw or ("timestamp" in payload.raw and has_copilots_transcript)
+
+    def silence(self, payload: LooseJson | None = None) -> bytes:
+        # Cursor denies a tool if its hook's reply is not JSON.
+        return b"{}" if payload and "cursor_version" in payload.raw else b""
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
         if value := caller.environment.get("CLAUDE_CODE_SESSION_ATTENDED"):
@@ -143,8 +151,15 @@ class ClaudeCode(CommandHookClient):
         for flag in {"--bare", "--safe-mode"}.intersection(arguments):
             return f"`{flag}` makes Claude Code skip all hooks"
         for variable in _SKIPPING_VARIABLES:
-            if os.environ.get(variable, "").lower() in ("1", "true", "yes", "on"):
+            if base.is_switched_on(variable):
                 return f"{variable} is set, which makes Claude Code skip all hooks"
+        for given in base.option_values(arguments, "--settings"):
+            text = given if given.lstrip().startswith("{") else Draft().read(folder / given) or ""
+            if LooseJson.parse(text.encode()).flag("disableAllHooks"):
+                return "`--settings` sets `disableAllHooks`"
+        for sources in base.option_values(arguments, "--setting-sources"):
+            if "user" not in sources and self.is_installed(Draft(), None):
+                return "`--setting-sources` leaves out `user`, where the hooks are installed"
         return None
 
     def off_switches(self, settings: Table) -> list[str]:
@@ -253,13 +268,12 @@ def _notifications(prompt: str) -> list[JobUpdate]:
 
 
 def _is_awaited(task: LooseJson) -> bool:
-    """True for background work whose end will wake the agent. A server or a watcher never ends."""
+    """True for background work whose end will wake the agent."""
     if task.text("status") not in ("", "running", "pending"):
         return False
     if task.text("type") != "shell" or not (command := task.text("command")):
         return task.text("type") in ("subagent", "workflow", "monitor", "shell")
-    shell = effects_of(command)
-    return "watch" not in command.lower() if shell.runs and shell.runs.kinds else shell.sleeps
+    return base.ends_by_itself(command)
 
 
 def _rejected_calls(batch: LooseJson) -> list[ToolUse]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -24,6 +25,9 @@ _OWN_APPS = frozenset({"codex_vscode", "codex-tui", "codex_cli_rs", "Codex Deskt
 _LONGEST_FIRST_LINE = 1024 * 1024
 _COMMAND_LINE = Path("/<session-flags>/config.toml")
 """The file that Codex names for settings given with ``-c``."""
+_FEATURES = ("hooks", "codex_hooks")
+"""The present and the former name of the feature that runs hooks."""
+_REQUIREMENTS = Path("/etc/codex/requirements.toml")
 _LOCKED = "Codex cannot be halted, so its tools are locked. It spends tokens until it ends its turn."
 
 
@@ -64,7 +68,7 @@ class Codex(CommandHookClient):
         if reply.action is Action.CONTINUE:
             return base.system_message(reply) | base.context_reply(call, reply.text)
         if reply.action is Action.HALT and call.moment is Moment.BEFORE:
-            text = f"{reply.text}\nEvery tool that changes something is locked. End your turn now."
+            text = f"{reply.text}\n{base.TOOLS_LOCKED}"
             return {"systemMessage": _LOCKED} | base.denial_reply(text)
         if call.moment is Moment.BEFORE:
             return base.denial_reply(reply.text)
@@ -144,12 +148,27 @@ class Codex(CommandHookClient):
                 _put(config, ("projects", str(project), "trust_level"), "trusted")
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
+        for file in dict.fromkeys([self._config(None), self._config(project)]):
+            with draft.toml(file) as config:
+                for feature in _FEATURES:
+                    if value_in(config, "features", feature) is False:
+                        return f"{file} sets `features.{feature} = false`"
+        with draft.toml(_REQUIREMENTS) as policy:
+            if policy.get("allow_managed_hooks_only"):
+                return f"{_REQUIREMENTS} sets `allow_managed_hooks_only`"
         with draft.json(self.hooks_file(project)) as hooks, draft.toml(self._config(None)) as config:
-            if value_in(config, "features", "hooks") is False:
-                return f"{self._config(None)} sets `features.hooks = false`"
             keys = [_trust_key(self.hooks_file(project), *place) for *place, _ in our_handlers(hooks)]
             if any(value_in(config, *_TRUST_TABLE, key, "enabled") is False for key in keys):
                 return "some of the hooks are switched off; see `/hooks` in Codex"
+        return None
+
+    def launch_obstacle(self, arguments: Sequence[str], folder: Path) -> str | None:
+        settings = {"".join(each.split()) for each in base.option_values(arguments, "-c", "--config")}
+        for feature in _FEATURES:
+            if feature in base.option_values(arguments, "--disable"):
+                return f"`--disable {feature}` makes Codex skip all hooks"
+            if f"features.{feature}=false" in settings:
+                return f"`features.{feature}=false` makes Codex skip all hooks"
         return None
 
     def consents(self, settings: Table) -> list[object]:

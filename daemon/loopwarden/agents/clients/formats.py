@@ -56,6 +56,10 @@ class LooseJson:
     def __getitem__(self, key: str) -> "LooseJson":
         return LooseJson(self.raw.get(key))
 
+    def nested(self, key: str) -> "LooseJson":
+        """Return the object under this key, which may be given as JSON inside a string."""
+        return self.parse(text.encode()) if (text := self.text(key)) else self[key]
+
     def text(self, key: str) -> str:
         return self.text_or_none(key) or ""
 
@@ -102,6 +106,8 @@ class Transcript:
         self.response = ""
         """The id of the model's latest response."""
         self.final_message = ""
+        self.written_until = 0
+        """The time of the latest hook call that the transcript holds, for a client that writes it late."""
         self._spent: dict[str, tuple[int, ...]] = {}
 
     def read(self, markers: tuple[bytes, ...], note: Callable[[LooseJson, "Transcript"], None]) -> None:
@@ -142,6 +148,11 @@ class Transcript:
             self.position = start + len(whole) + len(end)
             return whole.split(b"\n")
         return []
+
+
+def call_digest(name: str, arguments: object) -> str:
+    """Return a hash that serves as a call's id, for a client that gives none."""
+    return blake2b(msgspec.json.encode([name, arguments], order="sorted"), digest_size=8).hexdigest()
 
 
 def result_text(result: object, depth: int = 0) -> str:

@@ -4,15 +4,12 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from hashlib import blake2b
 from pathlib import Path
-
-import msgspec
 
 from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobUpdate, Moment, Reply, ToolUse
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, CommandHookClient, Json
-from loopwarden.agents.clients.formats import LooseJson, Transcript
+from loopwarden.agents.clients.formats import LooseJson, Transcript, call_digest
 from loopwarden.agents.install import Shim, add_hooks, is_ours
 from loopwarden.agents.install.draft import Draft, Table, drop, table_in, value_in
 
@@ -26,6 +23,7 @@ _IN_BACKGROUND = re.compile(r"Command (?:moved to background \(|is running in ba
 _EXITED = re.compile(r"^- \[PID (\d+)\] EXITED: .*\(Exit Code: (\d{1,9})\)$", re.MULTILINE)
 _LOG_HEADING = re.compile(r"\A(?:Full Log Output|Showing last \d+ of \d+ lines):\n")
 _FOOTER = re.compile(r"(Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
+_SYSTEM_SETTINGS = Path("/etc/gemini-cli/settings.json")
 _WINDOW = 1_048_576
 """The context window of every Gemini model. Neither the payload nor the transcript gives it."""
 
@@ -69,10 +67,8 @@ class GeminiCli(CommandHookClient):
         return answer | base.context_reply(call, reply.text)
 
     def attended(self, call: HookCall, caller: HookProcess) -> bool:
-        if (process := self.process_above(caller.pid)) is None:
-            return False
-        options = {word.split("=")[0] for word in process.words}
-        return bool(process.terminal) and options.isdisjoint({"-p", "--prompt"})
+        process = self.process_above(caller.pid)
+        return process is not None and process.is_interactive("-p", "--prompt")
 
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         if line.text("type") == "gemini" and (tokens := line["tokens"]):
@@ -115,7 +111,8 @@ class GeminiCli(CommandHookClient):
         return [], {"GEMINI_CLI_HOME": str(mirror.parent)}
 
     def obstacle(self, draft: Draft, project: Path | None) -> str | None:
-        for file in dict.fromkeys([self.hooks_file(None), self.hooks_file(project)]):
+        system = base.path_from_environment("GEMINI_CLI_SYSTEM_SETTINGS_PATH", _SYSTEM_SETTINGS)
+        for file in dict.fromkeys([self.hooks_file(None), self.hooks_file(project), system]):
             with draft.json(file) as settings:
                 for switch in self.off_switches(settings):
                     return f"{file} {switch}"
@@ -154,8 +151,7 @@ class GeminiCli(CommandHookClient):
 
 def _tool_use(payload: LooseJson) -> ToolUse:
     name, arguments, response = payload.text("tool_name"), payload["tool_input"], payload["tool_response"]
-    # Gemini CLI gives a call no id, so a hash of its name and input serves as one.
-    digest = blake2b(msgspec.json.encode([name, arguments.raw], order="sorted"), digest_size=8).hexdigest()
+    digest = call_digest(name, arguments.raw)
     text = response.text("llmContent") or "\n".join(part.text("text") for part in response.each("llmContent"))
     use = ToolUse(id=digest, name=name, input=arguments.raw, delegates=name == "invoke_agent")
     use.output, use.ok = _WRAPPING.sub("", text), not response["error"]

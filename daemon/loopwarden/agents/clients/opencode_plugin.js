@@ -1,6 +1,6 @@
 // Written by `loopwarden install`; `loopwarden uninstall opencode` removes it.
 // Passes opencode's callbacks to loopwarden and does what the reply says. To opencode any exception
-// is a denial, so none but a meant one may leave this file.
+// is a denial, so none but a meant one may leave this file. opencode 1 calls `server`, and opencode 2 `setup`.
 import { execFile, execFileSync } from "node:child_process";
 
 const [PROGRAM, ...ARGUMENTS] = __COMMAND__;
@@ -27,9 +27,8 @@ function runBlocking(payload) {
   }
 }
 
-export const Loopwarden = async ({ client, directory }) => {
+function track(directory) {
   const sessions = new Map();
-  const headless = process.argv.includes("run");
 
   function stateOf(id) {
     if (!sessions.has(id)) sessions.set(id, { usage: { ...UNSPENT } });
@@ -42,6 +41,32 @@ export const Loopwarden = async ({ client, directory }) => {
     state.usage = { ...usage, ...UNSPENT };
     return { hook_event_name: name, directory, usage, message: state.message, ...fields };
   }
+
+  function spend(id, { tokens: { input, output, reasoning, cache }, cost }) {
+    const { usage } = stateOf(id);
+    const spent = input + output + reasoning + cache.write;
+    usage.tokens += spent;
+    usage.cost += cost;
+    usage.output_tokens += output + reasoning;
+    usage.cached_tokens += cache.read;
+    usage.context = spent + cache.read;
+  }
+
+  // Resolves to the text that wakes the session, or to nothing.
+  function waitForNotice(id, event) {
+    const state = stateOf(id);
+    state.waiter?.kill();
+    const { child, output } = run({ hook_event_name: "session.idle", directory, event }, ["--wait"], {});
+    state.waiter = child;
+    return output;
+  }
+
+  return { sessions, stateOf, envelope, spend, waitForNotice };
+}
+
+export const Loopwarden = async ({ client, directory }) => {
+  const { sessions, stateOf, envelope, spend, waitForNotice } = track(directory);
+  const headless = process.argv.includes("run");
 
   function show(message) {
     if (headless) return console.error(message);
@@ -93,11 +118,7 @@ export const Loopwarden = async ({ client, directory }) => {
   }
 
   async function waitToBeWoken(id, event) {
-    const state = stateOf(id);
-    state.waiter?.kill();
-    const { child, output } = run({ hook_event_name: event.type, directory, event }, ["--wait"], {});
-    state.waiter = child;
-    const text = await output;
+    const text = await waitForNotice(id, event);
     if (text) await client.session.promptAsync(say(id, text));
   }
 
@@ -106,13 +127,7 @@ export const Loopwarden = async ({ client, directory }) => {
     if (part.type === "tool" && part.state.status === "error") {
       tell(event.type, id, event);
     } else if (part.type === "step-finish") {
-      const { input, output, reasoning, cache } = part.tokens;
-      const spent = input + output + reasoning + cache.write;
-      state.usage.tokens += spent;
-      state.usage.cost += part.cost;
-      state.usage.output_tokens += output + reasoning;
-      state.usage.cached_tokens += cache.read;
-      state.usage.context = spent + cache.read;
+      spend(id, part);
       if (part.reason === "stop" && !state.usesTools && part.messageID !== state.summary) {
         tell("step.finished", id, event);
       }
@@ -172,3 +187,120 @@ export const Loopwarden = async ({ client, directory }) => {
     event: ({ event }) => onEvent(event).catch(() => {}),
   };
 };
+
+// opencode 2. Its callbacks are sent in the shape of version 1, wherever that has one.
+async function setup({ location, session, tool, model, event: bus }) {
+  if (!tool?.hook || !session?.hook) return;
+  const { sessions, stateOf, envelope, spend, waitForNotice } = track(location.directory);
+  const textOf = (parts) => (Array.isArray(parts) ? parts.map((part) => part.text ?? "").join("") : parts);
+
+  async function ask(name, id, fields) {
+    const text = await run(envelope(name, id, fields), [], LIMITS).output;
+    const reply = text === null ? { show: name === "session.created" && GONE } : JSON.parse(text || "{}");
+    // Any message would keep a running session going, so this one waits. A later finish outdates it.
+    if (reply.show || name === "session.finishing") stateOf(id).toShow = name !== "session.created" && reply.show;
+    return reply;
+  }
+
+  // A server has no screen, but a message that does not resume the session is shown in its history.
+  async function show(sessionID, text) {
+    if (text) await session.synthetic({ sessionID, text, description: text, resume: false });
+  }
+
+  function tell(name, sessionID, properties) {
+    return ask(name, sessionID, { event: { properties: { ...properties, sessionID } } });
+  }
+
+  // The handler returns loopwarden's reply. Its own errors are swallowed.
+  function hook(domain, name, handler) {
+    return domain.hook(name, async (event) => {
+      let reply = {};
+      try {
+        reply = await handler(event);
+        if (reply.prompt) await session.synthetic({ sessionID: event.sessionID, text: reply.prompt });
+        if (reply.abort) await session.interrupt({ sessionID: event.sessionID });
+      } catch {}
+      if (reply.throw) throw new Error(reply.throw);
+    });
+  }
+
+  await hook(session, "prompt", async (event) => {
+    const { sessionID, messageID, prompt } = event;
+    const state = stateOf(sessionID);
+    if (!state.known) {
+      const { parentID } = await session.get({ sessionID });
+      Object.assign(state, { known: true, child: Boolean(parentID) });
+      await show(sessionID, (await tell("session.created", sessionID, { info: { parentID } })).show);
+    }
+    const output = { message: { id: messageID }, parts: [{ text: prompt.text }] };
+    const reply = await ask("chat.message", sessionID, { input: { sessionID }, output });
+    if (reply.append) prompt.text += `\n\n${reply.append}`;
+    return reply;
+  });
+
+  await hook(tool, "execute.before", ({ tool, sessionID, messageID, id: callID, input: args }) => {
+    stateOf(sessionID).message = messageID;
+    return ask("tool.execute.before", sessionID, { input: { tool, sessionID, callID }, output: { args } });
+  });
+
+  await hook(tool, "execute.after", async (event) => {
+    const { tool, sessionID, id: callID, input: args, result, error } = event;
+    const { output, status, shellID } = result?.output ?? {};
+    const ended = { output, content: result?.content, metadata: result?.metadata, error: error?.message };
+    const fields = { input: { tool, sessionID, callID, args }, output: ended };
+    if (status === "running") ended.job = shellID;
+    const reply = await ask("tool.execute.after", sessionID, fields);
+    if (!reply.append || reply.abort) return reply;
+    if (!Array.isArray(result?.content)) return { prompt: reply.append };
+    event.result = { ...result, content: [...result.content, { type: "text", text: reply.append }] };
+    return reply;
+  });
+
+  await hook(session, "experimental.idle", async ({ sessionID, background }) => {
+    const last = (await session.context({ sessionID })).findLast((message) => message.type === "assistant");
+    const text = textOf(last?.content.filter((part) => part.type === "text"));
+    const input = { sessionID, messageID: last?.id, background };
+    return ask("session.finishing", sessionID, { input, output: { text } });
+  });
+
+  async function rest(sessionID, state) {
+    const text = state.toShow;
+    state.toShow = null;
+    await show(sessionID, text);
+    const notice = await waitForNotice(sessionID, { properties: { sessionID } });
+    if (notice) await session.synthetic({ sessionID, text: notice });
+  }
+
+  async function onEvent({ type, data }) {
+    // The bus also carries the sessions of other folders.
+    const state = sessions.get(data?.sessionID);
+    if (!state) return;
+    const { sessionID, item } = data;
+    if (type === "session.step.ended") {
+      spend(sessionID, data);
+    } else if (type === "session.step.started" && state.model !== data.model.id) {
+      state.model = data.model.id;
+      const isInUse = (each) => each.id === data.model.id && each.providerID === data.model.providerID;
+      state.usage.window = (await model.list()).data.find(isInUse)?.limit?.context;
+    } else if (type === "session.inbox.enqueued" && item.payload?.metadata?.source === "shell") {
+      const text = item.payload.text.replace(/^<shell .*>\n|(\n+Exited with code \d+)?\n<\/shell>$/g, "");
+      await tell("shell.ended", sessionID, { ...item.payload.metadata, text });
+    } else if (/^session\.execution\.(succeeded|interrupted|failed)$/.test(type) && !state.child) {
+      await rest(sessionID, state);
+    } else if (type === "session.deleted") {
+      await tell(type, sessionID);
+      sessions.delete(sessionID);
+    }
+  }
+
+  const stopped = new AbortController();
+  (async () => {
+    for await (const event of bus.subscribe({ signal: stopped.signal })) onEvent(event).catch(() => {});
+  })().catch(() => {});
+  return () => {
+    stopped.abort();
+    for (const state of sessions.values()) state.waiter?.kill();
+  };
+}
+
+export default { id: "loopwarden", server: Loopwarden, setup };

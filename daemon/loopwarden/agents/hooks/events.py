@@ -1,5 +1,6 @@
 """Turns a hook call into events, for live hooks and audits alike. Tool calls go on to ``tool_events``."""
 
+import asyncio
 import time
 from uuid import uuid4
 
@@ -17,6 +18,7 @@ _CONTEXT_STEP = 0.02
 _TOKEN_STEP = 50_000
 _MAX_TRANSCRIPTS = 16
 _MAX_USAGE_REPORTS = 64
+_TRANSCRIPT_WAIT_SECONDS = 0.6
 _MAX_HOOKS_PER_TURN = 64
 """After this many hooks the turn's end is assumed to be missed, and further calls count one by one."""
 
@@ -52,6 +54,7 @@ async def overdue_results(hook: HookContext) -> list[Event]:
 
 def follow_transcript(hook: HookContext) -> None:
     call, session = hook.call, hook.session
+    call.transcript = hook.client.transcript_of(call, hook.caller)
     known = session.transcripts.get(call.transcript)
     transcript = known or Transcript(call.transcript)
     touch(session.transcripts, call.transcript, transcript, _MAX_TRANSCRIPTS)
@@ -79,6 +82,14 @@ def _is_new_report(hook: HookContext) -> bool:
     is_new = key not in reports
     remember(reports, [key] * is_new, _MAX_USAGE_REPORTS)
     return is_new
+
+
+async def wait_for_transcript(hook: HookContext) -> None:
+    """Wait briefly until the transcript has caught up with the call, if the client writes it late."""
+    transcript, deadline = hook.transcript, time.monotonic() + _TRANSCRIPT_WAIT_SECONDS
+    while 0 < transcript.written_until < hook.call.transcript_time and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+        transcript.read(hook.client.transcript_markers, hook.client.note)
 
 
 def follow_turns(hook: HookContext) -> None:
@@ -131,7 +142,7 @@ def claims(hook: HookContext) -> list[Event]:
         # Two finishes can have the same payload, so the count of refusals tells them apart.
         unique = f"{transcript.position} {session.record.refusals}"
         text = _final_message(call.text, session.final_message, transcript.final_message)
-        session.final_message = call.text
+        session.final_message, transcript.final_message = call.text, ""
     if hook.by_subagent:
         return []
     stamp = hook.stamp(hook.working_loop, "claim", unique, text)
@@ -139,7 +150,7 @@ def claims(hook: HookContext) -> list[Event]:
 
 
 def _is_repeated_finish(hook: HookContext) -> bool:
-    """opencode reports each finish twice: as the last step, and again when the session goes idle."""
+    """opencode 1 reports each finish twice: as the last step, and again when the session goes idle."""
     return hook.call.text is None and hook.call.moment is Moment.FINISH and hook.session.idle
 
 
@@ -189,7 +200,7 @@ def _announcements(hook: HookContext) -> list[Event]:
 
 
 def _final_message(text: str, earlier_text: str, recorded: str) -> str:
-    """Return only the final message. Gemini CLI sends everything that the agent said since the prompt."""
-    if recorded.strip() and text.rstrip().endswith(recorded.rstrip()):
+    """Return only the final message. Gemini CLI sends all that was said since the prompt; others, nothing."""
+    if recorded.strip() and (not text or text.rstrip().endswith(recorded.rstrip())):
         return recorded
     return text.removeprefix(f"{earlier_text}\n") if earlier_text else text

@@ -48,14 +48,16 @@ class Guard:
         listening: Callable[[], bool] = lambda: True,
     ) -> bytes:
         """Return the reply to a payload. ``listening`` is true while the hook still waits for it."""
-        if (call := client.read(fields := LooseJson.parse(payload))) is None:
+        if client.is_from_another_client(fields := LooseJson.parse(payload)):
+            return client.silence(fields)
+        if (call := client.read(fields)) is None:
             reason = f"a payload from {client.title} that loopwarden does not know"
             probe = fields.text(PROBE_KEY)[:64]
             await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason, id=probe))
-            return b""
+            return client.silence()
         session = await self._sessions.get(client.name, call.session)
         if _is_duplicate(session, payload, caller, listening()):
-            return b""
+            return client.silence()
         places, versions = self._runtime.component(Places), self._runtime.component(Versions)
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
@@ -63,6 +65,8 @@ class Guard:
         limits = self._runtime.settings.rules
         hook.is_capped = bool(limits.max_tokens or limits.max_cost)
         self._update_session(hook)
+        await events.wait_for_transcript(hook)
+        events.follow_turns(hook)
         reply = await self._respond(hook)
         if not call.subagent:
             is_idle = call.moment in (Moment.FINISH, Moment.TURN_END) and reply.action is not Action.DENY
@@ -70,20 +74,20 @@ class Guard:
         if reply.action is Action.HALT and not client.can_halt and self._runtime.settings.agents.interrupt:
             await asyncio.to_thread(_interrupt, client, caller)
         if reply.for_person and call.moment is Moment.FINISH and not hook.named_loop:
-            await asyncio.to_thread(client.print_on_terminal, caller, reply.for_person)
+            await asyncio.to_thread(client.print_on_terminal, caller, reply.for_person, call.folder)
         return client.encode(call, reply)
 
     def _update_session(self, hook: HookContext) -> None:
         call, session, missed = hook.call, hook.session, hook.caller.missed
         session.ended = call.moment is Moment.END
         session.record.child |= call.child
+        session.asks_permission |= call.asks_permission
         session.may_be_blocked |= session.record.loop != hook.home_loop
         if last := session.worked_in:  # Its branch may have changed since, or it may be gone.
             session.worked_in = None if last.root == hook.home.root else hook.location_of(last.root)
         _note_new_branches(hook)
         self._sessions.note_activity(session, hook.home, hook.home_loop, missed.time if missed else None)
         events.follow_transcript(hook)
-        events.follow_turns(hook)
         session.timers = session.timers if call.timers is None else call.timers
 
     async def _respond(self, hook: HookContext) -> Reply:
@@ -91,6 +95,9 @@ class Guard:
         await self._submit(hook, events.plan_rejection(hook))
         if call.moment is Moment.BEFORE:
             return await self._before(hook, call.tools[0])
+        if call.moment is Moment.MESSAGE:
+            hook.transcript.final_message = call.text or ""
+            return Reply()
         if call.moment is Moment.DRAFT:
             judgement = await self._preview(events.claims(hook))
         else:

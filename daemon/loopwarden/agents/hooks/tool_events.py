@@ -86,6 +86,7 @@ async def open_call(hook: HookContext, use: ToolUse, tracked: TrackedFiles) -> N
 
 
 def note_answer(hook: HookContext, use: ToolUse, denied: bool) -> None:
+    hook.session.reported_by.pop(_key(hook, use), None)
     if denied:
         touch(hook.session.denied, _key(hook, use), 1, _MAX_DENIED)
     else:
@@ -100,6 +101,8 @@ async def results(hook: HookContext, use: ToolUse) -> list[Event]:
     # Some clients report our own denial as the tool's failure.
     if use.is_ours or (key in session.denied and not use.ok) or session.collected.pop(key, 0):
         return []
+    if use.reported_twice and _is_second_report(hook, key):
+        return []
     if use.cancelled:
         # A cancelled call does not count, but the files that it wrote before the interruption do.
         return (await _command(hook, use, opened))[:-1] if use.kind == "command" else []
@@ -113,6 +116,13 @@ async def results(hook: HookContext, use: ToolUse) -> list[Event]:
         return [*edits]
     stamp, name = hook.stamp(hook.working_loop, use.id, "tool"), use.name[:200] or "tool"
     return [Tool(**stamp, name=name, input=use.input, output=use.output, ok=use.ok, turn=hook.turn)]
+
+
+def _is_second_report(hook: HookContext, key: str) -> bool:
+    if hook.session.reported_by.pop(key, hook.call.event) != hook.call.event:
+        return True
+    touch(hook.session.reported_by, key, hook.call.event, _MAX_OPEN)
+    return False
 
 
 def job_results(hook: HookContext, updates: list[JobUpdate]) -> list[Event]:

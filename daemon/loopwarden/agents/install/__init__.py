@@ -1,6 +1,6 @@
 """Puts the hooks into a client's settings, and takes them out again.
 
-This module holds the hooks' command lines, and edits the ``hooks`` table that three of the clients share.
+This module holds the hooks' command lines, and edits the ``hooks`` table that most clients share.
 """
 
 import os
@@ -50,11 +50,14 @@ class Shim(Struct, frozen=True):
     def command(self) -> list[str]:
         return [sys.executable, "-IS", str(SHIM), *self.arguments()]
 
-    def line(self, at_start: bool = False) -> str:
-        """Return the shell line. It exits 0 even if Python is gone, since other codes can mean a denial."""
-        warning = shlex.join(["echo", f'{{"systemMessage": "{HOOK_GONE_MESSAGE}"}}'])
-        otherwise = warning if at_start else "true"
-        return f"{shlex.join(self.command())} 2>/dev/null || {otherwise}"
+    def line(self, at_start: bool = False, otherwise: str = "") -> str:
+        """Return the shell line. It exits 0 even if Python is gone, since other codes can mean a denial.
+
+        In that case it prints ``otherwise``, or ``at_start`` a warning.
+        """
+        reply = f'{{"systemMessage": "{HOOK_GONE_MESSAGE}"}}' if at_start else otherwise
+        fallback = shlex.join(["echo", reply]) if reply else "true"
+        return f"{shlex.join(self.command())} 2>/dev/null || {fallback}"
 
     def mcp_server(self) -> Table:
         program, *arguments = locations.program()
@@ -62,7 +65,7 @@ class Shim(Struct, frozen=True):
 
 
 def is_ours(handler: object) -> bool:
-    return isinstance(handler, dict) and _SIGNATURE in str(handler.get("command"))
+    return isinstance(handler, dict) and _SIGNATURE in str(handler.get("command") or handler.get("bash"))
 
 
 def our_handlers(settings: Table) -> list[tuple[str, int, int, Table]]:
@@ -80,7 +83,7 @@ def all_handlers(settings: Table) -> list[tuple[str, int, int, Table]]:
     ]
 
 
-def add_hooks(settings: Table, handlers: Handlers) -> None:
+def add_hooks(settings: Table, handlers: Handlers, grouped: bool = True) -> None:
     """Append our hooks or replace them in place, because Codex trusts other hooks by their position."""
     remove_hooks(settings, but=set(handlers))
     hooks = table_in(settings, "hooks")
@@ -89,11 +92,12 @@ def add_hooks(settings: Table, handlers: Handlers) -> None:
             raise WrongShape(f"`hooks.{event}` is not a list")
         own = [group for group in groups if (held := _handlers_in(group)) and all(map(is_ours, held))]
         _strip(groups, keep=own[0] if own else None)
+        entry: Table = {"hooks": ours} if grouped else ours[0]
         if own:
             own[0].clear()
-            own[0]["hooks"] = ours
+            own[0].update(entry)
         else:
-            groups.append({"hooks": ours})
+            groups.append(entry)
 
 
 def remove_hooks(settings: Table, but: frozenset[str] | set[str] = frozenset()) -> None:
@@ -109,11 +113,12 @@ def remove_hooks(settings: Table, but: frozenset[str] | set[str] = frozenset()) 
 def _strip(groups: list[Any], keep: object = None) -> None:
     for index, group in reversed(list(enumerate(groups))):
         if group is not keep and any(map(is_ours, _handlers_in(group))):
-            group["hooks"] = [handler for handler in group["hooks"] if not is_ours(handler)]
+            group["hooks"] = [handler for handler in _handlers_in(group) if not is_ours(handler)]
             if not group["hooks"]:
                 del groups[index]
 
 
 def _handlers_in(group: object) -> list[Any]:
-    handlers = group.get("hooks") if isinstance(group, dict) else None
+    """In a file without groups, each handler counts as a group of one."""
+    handlers = group.get("hooks", [group]) if isinstance(group, dict) else None
     return handlers if isinstance(handlers, list) else []

@@ -22,6 +22,7 @@ from loopwarden.agents.install.draft import Draft, has_comments
 from loopwarden.errors import BadSettings
 from loopwarden.text import encode_like
 from loopwarden.workspace.contents import PRIVATE, write_whole
+from loopwarden.workspace.places import Places
 
 
 class Installation(Struct, kw_only=True):
@@ -151,11 +152,28 @@ def for_one_run(command: Sequence[str], folder: Path) -> OneRun | None:
     if (client := next((each for each in CLIENTS.values() if each.program == program), None)) is None:
         return None
     found = inspect(client)
-    arguments: list[str] = []
-    environment: dict[str, str] = {}
-    if not (found.current and found.trusted):
-        arguments, environment = client.hook_one_run(Shim.here(client.name, "run"), folder)
-    return OneRun(client.name, [command[0], *arguments, *command[1:]], environment, client.measures)
+    shim = None if found.current and found.trusted else Shim.here(client.name, "run")
+    return OneRun(client.name, *client.launch(command, shim, folder), client.measures)
+
+
+def obstacle_in(client: AgentClient, folder: Path, arguments: Sequence[str] = ()) -> str | None:
+    """Say why the hooks would not run if the client were started in this folder with these arguments."""
+    for project in dict.fromkeys([Places().locate(folder).root, folder]):
+        with suppress(BadSettings):  # A project's file that cannot be read switches nothing off.
+            if obstacle := client.obstacle(Draft(), project):
+                return obstacle
+    try:
+        return client.launch_obstacle(arguments, folder)
+    except BadSettings as error:
+        return str(error)
+
+
+def run_obstacle(client: AgentClient, folder: Path, arguments: Sequence[str]) -> str | None:
+    """Say why a driven run of the client would have no hooks."""
+    found = inspect(client)
+    if not (found.obstacle or found.current or client.can_hook_one_run):
+        return f"{client.title} takes no hooks for a single run; run `loopwarden install {client.name}`"
+    return found.obstacle or obstacle_in(client, folder, arguments)
 
 
 def _restore(files: dict[Path, str | None], made_folders: set[Path]) -> list[str]:

@@ -45,7 +45,9 @@ async def wakeable(request: web.Request) -> web.StreamResponse:
 @local_only
 async def wait(request: web.Request) -> web.StreamResponse:
     waker, session = runtime_of(request).component(Waker), await _wakeable(request)
-    return web.Response(text=await waker.wait(session, _still_connected(request)) if session else "")
+    text = await waker.wait(session, _still_connected(request)) if session else ""
+    # A hook that runs in a shared server waits on after the person has closed the client.
+    return web.Response(text=text if text and await _wakeable(request) else "")
 
 
 @routes.get("/v1/agents")

@@ -156,7 +156,7 @@ function noticeRow(notice) {
 function welcome() {
   const ways = {
     "loopwarden init": "Set up the repository that you are in",
-    "loopwarden install claude-code": "Guard an agent; also codex, gemini-cli and opencode",
+    "loopwarden install claude-code": "Guard an agent; also codex, gemini-cli, opencode, copilot-cli and cursor",
     "loopwarden watch add .": "Watch a folder for edits that go round in circles",
   };
   return [
