@@ -9,8 +9,10 @@ import pytest
 
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Event
+from loopwarden.model.forge_state import RepositoryAlias, alias_key
 from loopwarden.reports.digest import digest_text
 from loopwarden.reports.failures import causes, flaky_tests, load_results
+from loopwarden.store.protocol import Transaction, Write
 from tests.support.forge_story import DISK_FULL, REPOSITORY, Story, failing, sha
 
 DAY = 86400
@@ -200,6 +202,13 @@ async def test_a_repository_is_named_in_full_or_short(ci):
     await ci.run("forge.example/other/shop@main")
     with pytest.raises(BadInput, match="fits several"):
         await ci.causes("shop")
+
+
+async def test_a_renamed_repository_is_found_by_its_new_name(ci):
+    await ci.head("#1", failing("total"))
+    alias = Write(msgspec.json.encode(RepositoryAlias(REPOSITORY)), DAY)
+    await ci.runtime.store.commit(Transaction(writes={alias_key("forge.example/acme/store"): alias}))
+    assert await ci.causes("acme/store") == await ci.causes() != []
 
 
 async def test_nothing_is_shown_from_before_the_retention(make_runtime):

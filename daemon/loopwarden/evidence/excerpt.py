@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import PureWindowsPath
 
 from loopwarden.evidence.parsers import ParsedFailure
 from loopwarden.evidence.secrets import mask_secrets
@@ -108,8 +109,8 @@ def located(text: str, findings: Sequence[ParsedFailure]) -> list[LocatedFailure
         bare = _BARE_LINE.match(passage)
         own = [SourcePlace(each.path, int(bare[1]) if bare else None) for each in _places_in(finding.id)[:1]]
         places = [each for each in (*(own if bare else ()), *named) if each.line]
-        places.sort(key=lambda each: re.split(r"[/\\]", each.path)[-1].partition(".")[0] not in finding.id)
-        places = list(dict.fromkeys([*places[:20], *own, *named[-1:]]))
+        related = [each for each in places if PureWindowsPath(each.path).name.partition(".")[0] in finding.id]
+        places = list(dict.fromkeys([*related[:10], *own, *places[:20], *named[-1:]]))
         found.append(LocatedFailure(finding.id.strip()[:_WIDTH], finding.message[:MAX_LINE].strip(), places))
     return found
 

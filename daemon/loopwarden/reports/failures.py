@@ -14,7 +14,7 @@ from msgspec import Struct
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line
-from loopwarden.model.forge_state import REPOSITORY_PREFIX, RepositoryState
+from loopwarden.model.forge_state import REPOSITORY_PREFIX, RepositoryAlias, RepositoryState, alias_key
 from loopwarden.model.history import RESULTS_PREFIX, JobFailure, ResultPage, ResultRecord
 from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.triage import Category, Failed
@@ -120,9 +120,11 @@ async def _resolve(runtime: Runtime, name: str) -> str:
     known |= {_parts(key)[0] async for key in store.keys(RESULTS_PREFIX)}
     if name in known:
         return name
-    matches = sorted(
-        each for each in known if f"/{each}".lower().endswith((f"/{wanted}", f"/{SCHEDULE_PREFIX}{wanted}"))
-    )
+    homes = {each.lower(): each for each in known}
+    async for key, document in store.scan(alias_key("")):  # A repository that was renamed keeps its home.
+        homes[key.removeprefix(alias_key(""))] = msgspec.json.decode(document.body, type=RepositoryAlias).home
+    endings = f"/{wanted}", f"/{SCHEDULE_PREFIX}{wanted}"
+    matches = sorted({home for each, home in homes.items() if f"/{each}".endswith(endings)})
     if len(matches) > 1:
         raise BadInput(f"{name!r} fits several repositories; name one of: {', '.join(matches)}")
     if not matches:
@@ -133,7 +135,7 @@ async def _resolve(runtime: Runtime, name: str) -> str:
 
 def _head_of(record: ResultRecord) -> object:
     """A commit is one head on however many branches it is tested. Each run of a schedule counts."""
-    return record.sha if record.branch or "#" in record.loop else id(record)
+    return record.sha if record.sha and (record.branch or "#" in record.loop) else id(record)
 
 
 def _flaky_in(

@@ -172,6 +172,12 @@ def test_each_failure_of_a_real_run_gets_its_own_line(cli, write, tmp_path, monk
     assert found == [("api/test_it.py", "3", "test_a"), ("api/test_it.py", "5", "test_b")]
 
 
+def test_a_failure_does_not_take_the_line_of_an_unrelated_warning(cli, write):
+    write("tests/test_cart.py")
+    log = write("log", f"{failing('total')}\n{write('setup.py')}:3: DeprecationWarning: old")
+    assert cli("triage", "--format", "github", log).out.startswith("::error file=tests/test_cart.py,title=")
+
+
 def test_diagnostics_that_share_an_id_get_a_line_each_and_lines_are_not_in_the_answer(cli, write):
     logs = [write(f"{n}.log", f"a.py:{n}: error: 5% off  [misc]\na.py:9: error: Bad  [misc]") for n in (1, 2)]
     assert cli("triage", "--format", "github", logs[0]).out.splitlines()[:2] == [
