@@ -94,6 +94,18 @@ async def test_a_programs_stop_leaves_the_inbox_when_someone_takes_it(guarded, w
     assert await standing(runtime, "shop") == (("ok", None, []) if lifted else ("stop", "edits", []))
 
 
+@pytest.mark.parametrize("command", ["resume", "wrong"])
+async def test_a_person_takes_an_unattended_failure_as_any_other_escalation(guarded, command):
+    runtime = guarded(agents=SOON)
+    await send(runtime, *red("a", agent=True))
+    await alarms(runtime)
+
+    assert (await send(runtime, {"type": command, "loop": PULL, "source": "mcp"})).status == "rejected"
+    assert await standing(runtime) == UNATTENDED
+    await send(runtime, {"type": command, "loop": PULL, "actor": "ana"})
+    assert await standing(runtime) == ("ok", None, [])
+
+
 async def test_an_unattended_stop_does_not_lapse_overnight(guarded):
     runtime = guarded(agents=SOON)
     await send(runtime, *EDITS)
@@ -164,6 +176,10 @@ NO_ALARM = {
         {"type": "comment", "loop": PULL, "actor": "ana", "body": "Thanks!"},
     ],
     "a schedule that passes again": [{**NIGHTLY, "result": "fail"}, {**NIGHTLY, "result": "pass"}],
+    "a stop that a run has acted on": [
+        *EDITS,
+        {"type": "commit", "loop": "shop", "sha": "a", "source": "driver"},
+    ],
     "a warning": EDITS[:5],
     "a stop that was lifted": [*EDITS, {"type": "reset", "loop": "shop", "reason": "Round once"}],
     **{

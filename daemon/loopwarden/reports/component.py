@@ -104,14 +104,14 @@ def older_than(folder: Path, cutoff: float) -> list[Path]:
 async def variables_of(runtime: Runtime, loop: Loop) -> dict[str, str]:
     """The variables of ``check --env``. All are always set, so no value lingers from an earlier ``eval``."""
     await close_if_settled(runtime, loop.name)
-    report, verdict = await build_report(runtime, loop, local=False), loop.standing.verdict
+    report, verdict = await build_report(runtime, loop, local=False), loop.shown.verdict
     solutions = await Solutions(runtime).all()
-    has_report = verdict.halts or loop.report is not None
+    has_report = loop.standing.verdict.halts or loop.report is not None
     values: dict[str, str | int | bool | None] = {
         "LOOP_NAME": loop.name,
         "LOOP_VERDICT": verdict.value,
-        "LOOP_RULE": loop.standing.rule,
-        "LOOP_SUMMARY": loop.standing.summary,
+        "LOOP_RULE": loop.shown.rule,
+        "LOOP_SUMMARY": loop.shown.summary,
         "LOOP_ITERATIONS": loop.iterations,
         "ATTEMPT_COUNT": report.attempt_count,
         "TIME_INVESTED": int(report.seconds // 60),

@@ -143,7 +143,8 @@ class _Batch:
             owners.record_override(context)
             for notice in context.notices:
                 notice.owner = context.open(notice.loop).owner
-        context.announce()
+        if not about_a_notice:
+            context.announce()
         loop = context.loop
         notices.update(context, result)
         if result.status is Status.COUNTED and not about_a_notice:

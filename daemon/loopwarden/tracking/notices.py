@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.text import clip, hash32, one_line
 from loopwarden.model.bounded import remember
-from loopwarden.model.events import Ack, Event, Reset, Sender, Tick
+from loopwarden.model.events import Ack, Event, Reset, Resume, Sender, Tick, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop, Unattended, UntakenNotice
 from loopwarden.model.notices import FOR_AN_AGENT, NOTICE_PREFIX, UNATTENDED, Kind, Notice, NoticeRecord
@@ -35,12 +35,17 @@ def track(context: RuleContext) -> EventResult | None:
     event = context.event
     if isinstance(event, Ack):
         return _on_ack(context, event)
+    is_the_only_alarm = context.loop.unattended and not context.loop.standing.verdict.severity
+    if isinstance(event, Resume | Wrong) and is_the_only_alarm and not event.sender.is_agent:
+        return counted(f"{event.person} took over: {event.reason}".removesuffix(": "))
     return _on_overdue(context, event.notice) if isinstance(event, Tick) and event.notice else None
 
 
 def update(context: RuleContext, result: EventResult) -> None:
     """Record the event's new notices, and stop waiting for an agent where its work is no longer needed."""
-    if result.status is Status.COUNTED and isinstance(context.event, (Reset, *PERSON_EVENTS)):
+    # A recovery, a person's command and the next step of a driven run each show that someone attends.
+    attends = isinstance(context.event, (Reset, *PERSON_EVENTS)) or context.event.sender is Sender.DRIVER
+    if attends and result.status is Status.COUNTED:
         context.loop.untaken = []
     for notice in context.notices:
         record, loop = NoticeRecord.of(notice), context.open(notice.loop)
@@ -117,7 +122,10 @@ def _as_untaken(context: RuleContext, loop: Loop, notice: Notice) -> UntakenNoti
         return None
     sender, state = context.event.sender, loop.forge
     if state and loop.kind == "pull-request":
-        if not state.strict:
+        # A failure that waited for its log can follow its stop, and is in the hands of whoever took that.
+        was_stopped = context.before[loop.name][1] is Verdict.STOP
+        is_in_hand = was_stopped and all(each.id != loop.notice for each in loop.untaken)
+        if not state.strict or (is_in_hand and notice.kind is Kind.FAILURE):
             return None
         without_hooks = bool(state.agent or state.named) and notice.kind in (Kind.STOP, Kind.FAILURE)
     elif state or loop.kind == "schedule":
