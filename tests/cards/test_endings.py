@@ -39,6 +39,9 @@ def test_a_run_whose_on_success_fails_is_not_done_until_it_is_repeated(desk, tol
     assert (failed.returncode, result["verdict"], result["rule"]) == (3, "escalate", "on-success")
     assert (notice["kind"], notice["evidence"]) == ("escalate", ["remote refused"])
     assert "exited with 7" in item["summary"]
+    assert (result["best"], result["checkpoints"][-1]["against_best"]) == (1, "better")
+    wait_for(Path(item["report"]).exists)
+    assert "`test -f made` fails" not in Path(item["report"]).read_text()
     assert desk.daemon.loops()[result["loop"]]["verdict"] == "escalate"
     assert desk.cli(*words).returncode == 3
     (desk.folder / "online").touch()
@@ -103,9 +106,29 @@ async def test_a_blocked_item_is_one_notice_whose_command_works(desk, told, fail
     assert desk.statuses() == {"a": "done"}
 
 
+async def test_a_run_with_on_success_keeps_its_pass_as_the_best_checkpoint(desk, told):
+    desk.write("convergence", "echo >made", exit=MADE, stop={"on_success": "true"})
+    assert (await desk.run()).result.best == 1
+    assert [each["kind"] for each in told()] == ["done"]
+
+
 async def test_an_item_that_passes_on_its_retry_calls_nobody(desk, told):
     desk.write(
         "burn-down", ["true", "echo >a"], state={"items": ["a"]}, iteration=OWN_FILE, exit={"check": "true"}
     )
     await desk.run()
     assert {each["kind"] for each in told()} == {"done"}
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        {"type": "open", "work_item": True},
+        {"type": "open", "on_success": True},
+        {"type": "finish"},
+        {"type": "handover", "summary": "It is blocked", "command": "true"},
+    ],
+)
+def test_only_the_driver_holds_a_notice_back_or_ends_a_loop(daemon, event):
+    (outcome,) = daemon.client.emit([{"loop": "not-driven", "source": "mcp", **event}])
+    assert (outcome["status"], "the driver" in outcome["reason"]) == ("rejected", True)

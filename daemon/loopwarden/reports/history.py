@@ -254,7 +254,9 @@ class _SeriesReader:
             series.records.append(record)
             series.attempt_count = state.number
             # A verdict that release 0.1.0 stored stands, even if a replay would lift it.
-            mended = state.mended and not record.outcome.verdict.severity
+            mended = state.mended and (
+                not record.outcome.verdict.severity or record.outcome.rule == "on-success"
+            )
             series.mended = (series.mended or record.outcome.time) if mended else None
         return series
 

@@ -50,7 +50,8 @@ def rank_checkpoint(context: RuleContext, check: Check) -> None:
     if check.iteration == 0:
         counter.best_checkpoint = result
         return
-    if context.loop.standing.verdict is Verdict.DONE:
+    contract = context.loop.contract
+    if context.loop.standing.verdict is Verdict.DONE or (contract and contract.met):
         trend = Trend.BETTER
     elif check.result == "pass" or context.loop.ledger.tampering or is_unearned(objections):
         trend = Trend.WORSE  # The check was weakened, or its pass does not count.
@@ -261,7 +262,8 @@ def _track_results(context: RuleContext, checks: list[CheckRecord]) -> None:
         rank_checkpoint(context, context.event)
     else:
         _track_trend(context, checks)
-    if verdict.severity or any(check.result == "fail" for check in checks):
+    has_passed = loop.contract is not None and loop.contract.met != ""
+    if (verdict.severity and not has_passed) or any(check.result == "fail" for check in checks):
         attempt.mended = False
     elif (checks or (isinstance(context.event, Known) and counter.checked)) and not _still_fails(loop):
         attempt.mended = True

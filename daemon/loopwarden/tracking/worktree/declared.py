@@ -46,6 +46,8 @@ def on_open(context: RuleContext, event: Open) -> EventResult:
         return rejected("the loop is escalated, so only a person may open a new contract")
     if verdict is Verdict.ESCALATE:
         spend.renew(loop)
+    if (event.on_success or event.work_item) and event.sender is not Sender.DRIVER:
+        return rejected("`on_success` and `work_item` hold notices back, so only the driver may set them")
     loop.kind, loop.course = "declared", IterationHistory(opened=context.now)
     loop.contract = Contract(
         goal=clip(event.goal, 2000),
