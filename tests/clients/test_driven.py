@@ -122,3 +122,12 @@ def test_a_budget_of_tokens_is_measured(drive):
     _, code, result = drive("claude-code", [READ, edit(0, 10), say("I set a discount.")], "--tokens", "1")
 
     assert (code, result["rule"]) == (3, "budget")
+
+
+def test_the_cost_that_claude_code_prints_is_the_runs_cost(drive, daemon, shop):
+    steps = [READ, edit(0, 20), say("I set a discount.")]
+
+    _, code, result = drive("claude-code", steps, "--cost", "1000", more=["--output-format", "json"])
+
+    status = daemon.client.loop(result["loop"])
+    assert (code, status["tokens"] > 0, status["cost"] > 0, status["unpriced_tokens"]) == (0, True, True, 0)
