@@ -1,5 +1,6 @@
 """A forge's API on loopback, and an engine with one source that uses it."""
 
+import copy
 import inspect
 import json
 import time
@@ -12,6 +13,7 @@ from aiohttp.test_utils import TestServer
 
 from loopwarden.forges.intake import translate_entry
 from loopwarden.store.protocol import OUTCOMES, Entry
+from tests.forges import schemas
 from tests.forges.deliveries import SECRET, SHOP, raw_entry
 from tests.support.waiting import eventually
 
@@ -54,7 +56,7 @@ class Forge:
         route = f"{request.method} {request.rel_url.raw_path}"
         body = await request.json() if request.can_read_body else None
         call = SimpleNamespace(
-            route=route, query=request.query, headers=request.headers, body=body, status=None
+            route=route, query=request.query, headers=request.headers, body=body, status=None, answer=None
         )
         self.calls.append(call)
         if self._token and request.headers.get("Authorization") != f"Bearer {self._token}":
@@ -62,6 +64,7 @@ class Forge:
         answer = self.answers.get(route, lambda _: error(404, "Not Found"))
         answer = answer(call) if callable(answer) else answer
         answer = await answer if inspect.isawaitable(answer) else answer
+        call.answer = copy.deepcopy(answer) if isinstance(answer, dict | list) else None
         response = answer if isinstance(answer, web.Response) else _response(request, answer)
         call.status = response.status
         return response
@@ -124,3 +127,7 @@ async def notice(runtime, kind, loop=LOOP):
 async def forge():
     async with Forge() as server:
         yield server
+    if schemas.installed():
+        calls = [call for call in server.calls if " /repos/" in call.route]
+        faults = {fault for call in calls for fault in schemas.faults_of_call(call)}
+        assert not faults, f"the stand-in departs from GitHub's schema: {sorted(faults)}"

@@ -137,6 +137,19 @@ async def test_a_rerun_waits_for_the_workflow_to_end(forge, start):
     assert len(forge.sent(f"GET {AT}/actions/runs/9")) == 2
 
 
+async def test_the_failed_jobs_of_a_run_are_run_again_together(forge, start):
+    run = {"status": "completed", "run_attempt": 1}
+    forge.answers[f"GET {AT}/actions/runs/9"] = run
+    forge.answers[f"POST {AT}/actions/runs/9/rerun-failed-jobs"] = lambda _: run.update(run_attempt=2) or {}
+    for number in (5, 6):
+        forge.answers[f"GET {AT}/actions/jobs/{number}"] = {"id": number, "run_id": 9, "name": "test"}
+        forge.answers[f"GET {AT}/actions/jobs/{number}/logs"] = "The runner has received a shutdown signal.\n"
+    runtime = start(source(forge), {"reruns": 1})
+    await deliver(runtime, pushed("a1"), ended("a1", 5, name="test (20)"), ended("a1", 6, name="test (22)"))
+    await eventually(lambda: len(forge.sent(f"GET {AT}/actions/runs/9")) == 2)
+    assert len(forge.sent(f"POST {AT}/actions/runs/9/rerun-failed-jobs")) == 1
+
+
 async def stopped(runtime):
     for number in (1, 2):
         log = Log(loop=LOOP, name="test", sha=f"a{number}", output=LOG)

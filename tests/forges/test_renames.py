@@ -82,7 +82,8 @@ async def test_a_poll_follows_a_rename_and_counts_nothing_twice(forge, make_runt
     moved = {route.replace(AT, "/repos/acme/store"): answer for route, answer in forge.answers.items()}
     forge.answers = moved | {f"GET {AT}": {**REPOSITORY, **named("acme/store")}}
     shop.pull["head"]["sha"] = "a2"
-    forge.answers |= {key.replace("/a1/", "/a2/"): {"check_runs": []} for key in moved if "/a1/" in key}
+    forge.answers["GET /repos/acme/store/commits/a2/check-runs"] = {"check_runs": []}
+    forge.answers["GET /repos/acme/store/commits/a2/status"] = {"statuses": []}
     await Poller(runtime, "work", api).round()
     await api.close()
 

@@ -15,6 +15,7 @@ from loopwarden.model.forge_state import Head, head_state
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Notice
 from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
+from loopwarden.tracking.forge.context import unchecked
 
 CommentCommand = Resume | Wrong | Extend | Reset
 
@@ -64,9 +65,10 @@ def description(loop: Loop, enforcing: bool = True) -> str:
     standing = loop.standing
     if standing.verdict.halts and not enforcing:
         return status_text(f"Only observing; this would be blocked: {standing.summary}")
-    return (
-        status_text(f"{headline(loop)}. {standing.summary}") if standing.verdict.severity else "No loop found"
-    )
+    if standing.verdict.severity:
+        return status_text(f"{headline(loop)}. {standing.summary}")
+    is_unchecked = loop.forge and loop.forge.head and loop.forge.head.diff_missing
+    return "No loop found, but this push is unchecked for tampering" if is_unchecked else "No loop found"
 
 
 def status_text(text: str) -> str:
@@ -89,6 +91,8 @@ def comment(loop: Loop, failure: Notice | None, enforcing: bool = True) -> str:
     if standing.summary and (standing.verdict is not Verdict.OK or was_just_lifted):
         rule = f" (rule {_escaped_line(standing.rule)})" if standing.rule else ""
         parts.append(_escaped_line(standing.summary) + rule)
+    if head and head.diff_missing:
+        parts.append(_escaped_line(f"This push is {unchecked(head.diff_missing)}."))
     passages, advice = list(standing.evidence), standing.next
     if failure and _is_about_the_head(failure, loop):
         # A notice judges a head from its first failed job. A later verdict or excuse overrules it.

@@ -24,7 +24,7 @@ from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
 from loopwarden.tracking import memory, schedule, spend
 from loopwarden.tracking.context import EventResult, RuleContext
-from loopwarden.tracking.forge import failure_notice, heads, repository, streaks
+from loopwarden.tracking.forge import commits, failure_notice, heads, repository, streaks
 from loopwarden.tracking.forge import routing as forge
 from loopwarden.tracking.forge.context import ForgeContext, shorten
 from loopwarden.tracking.progress import Trend
@@ -170,8 +170,9 @@ def _apply_to_forge(event_context: RuleContext, name: ForgeName) -> EventResult:
     context = forge.route(event_context, name)
     if isinstance(context, EventResult):
         return context
-    deadline = context.loop.deadline
-    if isinstance(context.event, Commit) and deadline is not None and deadline <= context.now:
+    event, deadline = context.event, context.loop.deadline
+    is_overdue = deadline is not None and deadline <= context.now
+    if isinstance(event, Commit) and (commits.give_up_diff(context, event) or is_overdue):
         _judge_head(context)  # The head that is about to be replaced has had all its time.
     result = forge.track(context, name)
     claim = next((each for each in _keep_findings(context) if each.rule == "false-claim"), None)
@@ -245,7 +246,7 @@ def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
     finding = gravest(finding, *_take_findings(context))
     if head and state.was_red and head.passes and not head.excuse and not state.streak.tampering:
         state.was_red = False
-        green = Finding(summary=heads.green_summary(context, head))
+        green = Finding(summary=heads.green_summary(head))
         if finding.verdict is Verdict.OK:
             finding = green
         if finding.verdict is context.before[loop.name][1]:  # No change of verdict will announce it.

@@ -72,6 +72,20 @@ def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> Eve
     return EventResult(Status.DUPLICATE, f"{head.sha[:7]} is already the head")
 
 
+def give_up_diff(context: ForgeContext, push: Commit) -> bool:
+    """Stop waiting for the diff of a red head that is being replaced, so that its failure can be compared.
+
+    The next head's diff reaches back over it. Give True if there was such a wait.
+    """
+    head = context.state.head
+    if head is None or head.diff_asked is None or not head.is_at_fault:
+        return False
+    if commit_key(push.sha) in (commit_key(head.sha), *context.state.former):
+        return False
+    head.diff_asked, head.diff_missing = None, "another push came first"
+    return True
+
+
 def on_missing_diff(context: ForgeContext, sha: str, cause: str) -> EventResult:
     head = context.state.head
     if head and commit_key(head.sha) == commit_key(sha) and head.diff_asked is not None:

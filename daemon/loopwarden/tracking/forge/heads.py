@@ -55,6 +55,8 @@ def assess(context: ForgeContext, head: Head) -> HeadResults:
     was_green = head.colour == "green" and head.passes
     _set_colour(context, head, failed)
     if head.settled:
+        if head.diff_asked is not None:
+            head.diff_missing = f"it did not come within {context.limits.forge.log_seconds:g} seconds"
         no_fault = not head.is_at_fault and _has_passed(context, head, failed)
         head.passes = no_fault and _is_true_pass(context, head, failed)
         turned_green = head.passes and not head.excuse and not was_green
@@ -69,11 +71,9 @@ def assess(context: ForgeContext, head: Head) -> HeadResults:
     return results
 
 
-def green_summary(context: ForgeContext, head: Head) -> str:
-    green, cause = f"CI is green on {head.sha[:7]}", head.diff_missing
-    if head.diff_asked is not None:
-        cause = f"it did not come within {context.limits.forge.log_seconds:g} seconds"
-    return f"{green}, but the push is {unchecked(cause)}" if cause else green
+def green_summary(head: Head) -> str:
+    green = f"CI is green on {head.sha[:7]}"
+    return f"{green}, but the push is {unchecked(head.diff_missing)}" if head.diff_missing else green
 
 
 def note_pending_jobs(context: ForgeContext, head: Head) -> None:

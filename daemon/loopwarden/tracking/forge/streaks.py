@@ -114,7 +114,7 @@ def retire(context: ForgeContext, head: Head) -> None:
 
 def _is_mended(streak: HeadHistory, head: Head) -> bool:
     """True if every job that failed last time has truly passed, whatever the other jobs are doing."""
-    untampered = not streak.tampering and head.diff_asked is None and head.diff_missing is None
+    untampered = not streak.tampering and head.diff_asked is None
     return streak.last is not None and untampered and passed_jobs(head).issuperset(streak.last.jobs)
 
 
