@@ -280,7 +280,7 @@ def test_the_commands_answer_after_a_backup_is_restored(serve, tmp_path):
     try:
         restored.start()
         assert "flaked 1 time, and turned 1 head red" in restored.run("flaky", "shop").stdout
-        assert f"began with {sha(1)[:7]} on main" in restored.run("failures").stdout
+        assert f"MENDED 1 red head {TOTAL}" in restored.run("failures").stdout
         assert json.loads(restored.run("failures", "--json").stdout) == {"failures": daemon.client.failures()}
         assert restored.run("failures", "--since", "soon").returncode == 65
     finally:

@@ -154,7 +154,7 @@ def _cause(cause: CauseJson) -> str:
         f"{cause['category']}, in {', '.join(cause['jobs'])} of {', '.join(map(short, cause['loops']))}",
         f"first {clock(cause['first'])}, last {clock(cause['last'])}",
     ]
-    if began:
+    if began and cause["category"] != "flaky":  # A flaky test fails on a commit that is not at fault.
         lines.append(f"began with {began['sha'][:7]}" + (f" on {began['branch']}" if began["branch"] else ""))
     return f"\n{_INDENT}".join(map(_one_line, lines))
 

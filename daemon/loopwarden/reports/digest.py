@@ -232,7 +232,8 @@ def _override_text(digest: Digest, rule: str) -> str:
 def _cause_row(cause: Cause) -> str:
     runs = cause.scheduled_runs
     cost = plural(runs, "scheduled run") if runs else plural(cause.red_heads, "red head")
-    began = f", since {one_line(cause.began.sha[:7], 20)}" if cause.began else ""
+    commit = cause.began if cause.category != "flaky" else None
+    began = f", began with {one_line(commit.sha[:7], 20)}" if commit else ""
     return f"  {one_line(cause.repository, 100)}  ({cause.status}, {cost}{began})  {cause.summary}"
 
 
