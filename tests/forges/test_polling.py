@@ -150,3 +150,20 @@ async def test_polling_goes_on_after_the_clock_was_set_back(shop, polling, monke
     shop.push("a1", job("a1", 1))
     await poller.round()
     assert (await runtime.reader.loop(LOOP)).iterations == 1
+
+
+async def test_a_poll_reports_each_commit_of_the_merge_queue_once(forge, make_runtime):
+    Shop(forge)
+    refs = [("gh-readonly-queue/main/pr-7-0a1b", "q1"), ("gh-readonly-queue-notes", "n1")]
+    forge.answers[f"GET {AT}/git/matching-refs/heads/gh-readonly-queue"] = [
+        {"ref": f"refs/heads/{branch}", "object": {"sha": sha, "type": "commit"}} for branch, sha in refs
+    ]
+    runtime = make_runtime(
+        webhooks={"work": source(forge, poll=["acme/shop"])}, sinks={"back": {"kind": "forge"}}
+    )
+    api = open_api(runtime.settings.webhooks["work"])
+    for _ in range(2):
+        await Poller(runtime, "work", api).round()
+    await api.close()
+    queued = [each for each in await outcomes(runtime) if "readonly" in each["loop"]]
+    assert [each["unjudged"] for each in queued] == ["q1"]

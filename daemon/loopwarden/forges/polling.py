@@ -161,7 +161,8 @@ class Poller:
                         loops[pull.loop] = await self._loops.pull(pull, last, since, settled)
                 except ForgeRefused as error:
                     errors.append(f"{pull.loop}: {error}")
-            current = {*map(str, branches), *(pull.loop for pull in pulls)}
+            queued = await self._loops.merge_queue(repository, loops)
+            current = {*queued, *map(str, branches), *(pull.loop for pull in pulls)}
             cursor.loops, cursor.last_poll = {name: loops[name] for name in loops.keys() & current}, now
         finally:
             await self._cursors.put(path, cursor)
@@ -187,6 +188,18 @@ class LoopPoller:
         new_checks = [check for check in checks if check.id not in last.checks]
         await self._submit(new_checks if sha == last.head else [push, *new_checks])
         return LastPoll(sha, checks=[check.id for check in checks])
+
+    async def merge_queue(self, repository: str, polls: dict[str, LastPoll]) -> list[str]:
+        """Reports each new commit of the queue, so that it gets its status. Returns the queue's branches."""
+        commits = []
+        if any(sink.kind == "forge" for sink in self._runtime.settings.sinks.values()):
+            with suppress(ForgeRefused):
+                for sha, branch in (await self._api.merge_queue(repository)).items():
+                    loop = str(ForgeName(repository, branch=branch))
+                    commits.append(Commit(loop=loop, id=f"queued:{sha}", sha=sha, branch=branch))
+        await self._submit([each for each in commits if polls.get(each.loop, LastPoll()).head != each.sha])
+        polls |= {each.loop: LastPoll(each.sha) for each in commits}
+        return [each.loop for each in commits]
 
     async def pull(
         self, pull: PullRequest, last: LastPoll, remarks_since: float, settled: bool = False

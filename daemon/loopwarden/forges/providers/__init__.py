@@ -89,6 +89,10 @@ class ForgeApi(ABC):
     @abstractmethod
     async def tip(self, repository: str, branch: str) -> str: ...
 
+    async def merge_queue(self, repository: str) -> dict[str, str]:
+        """Returns the branch of each commit that waits in a merge queue."""
+        return {}
+
     @abstractmethod
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
         """Lists the latest result of each job and commit status."""

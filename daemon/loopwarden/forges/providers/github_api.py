@@ -27,7 +27,7 @@ from loopwarden.forges.providers.github_like_api import (
 from loopwarden.forges.translation import MOST_TEXT, PullRequest, WorkflowRun, amended, epoch_seconds
 from loopwarden.forges.transport import ForgeBusy, Query, Transport, segment, suppress_status
 from loopwarden.model.events import Check
-from loopwarden.model.names import ForgeName
+from loopwarden.model.names import MERGE_QUEUE_PREFIX, ForgeName
 
 ACTIONS = "github-actions"
 _MOST_LISTED_COMMITS = 250
@@ -138,6 +138,11 @@ class _RunStatus(Struct):
     run_attempt: int = 1
 
 
+class _GitRef(Struct):
+    ref: str
+    object: Commit
+
+
 class GitHubApi(GitHubLikeApi):
     FULL_PAGE: ClassVar[Query] = {"per_page": 100}
     LATEST_FIRST: ClassVar[Query] = {"sort": "updated", "direction": "desc"}
@@ -166,6 +171,12 @@ class GitHubApi(GitHubLikeApi):
         path = f"{repo_path(repository)}/commits/{segment(sha)}/status"
         pages = self.http.pages(path, CombinedStatus, self.FULL_PAGE)
         return [status async for page in pages for status in page.statuses or ()]
+
+    async def merge_queue(self, repository: str) -> dict[str, str]:
+        path = f"{repo_path(repository)}/git/matching-refs/heads/{MERGE_QUEUE_PREFIX.rstrip('/')}"
+        refs = await self.http.get(path, list[_GitRef])
+        branches = {each.object.sha: each.ref.removeprefix("refs/heads/") for each in refs}
+        return {sha: branch for sha, branch in branches.items() if branch.startswith(MERGE_QUEUE_PREFIX)}
 
     async def checks(self, where: ForgeName, sha: str) -> list[Check]:
         """This reads three lists: statuses leave out check runs, and check runs name no workflow."""
