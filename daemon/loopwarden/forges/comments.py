@@ -47,6 +47,10 @@ _VERDICTS = {
     Verdict.DONE: "Closed",
 }
 _HEAD_STATES = {"pending": "Waiting for the checks", "red": "The checks fail", "green": "The checks pass"}
+_EXCUSES = {
+    "inherited": "The checks fail, but not by this pull request's fault",
+    "known": "The checks fail, with known failures only",
+}
 _RESET_HINT = (
     "To go on with a new approach, comment `/loopwarden reset REASON`, where REASON says what will be done "
     "differently. The pull request's author and its agent may do that."
@@ -57,7 +61,9 @@ _OBSERVING = "loopwarden is only observing, so this blocks nothing."
 
 
 def headline(loop: Loop) -> str:
-    return _VERDICTS.get(loop.standing.verdict) or _HEAD_STATES[head_state(loop)]
+    head = loop.forge.head if loop.forge else None
+    excuse = _EXCUSES.get(head.excuse or "") if head else None
+    return _VERDICTS.get(loop.standing.verdict) or excuse or _HEAD_STATES[head_state(loop)]
 
 
 def description(loop: Loop, enforcing: bool = True) -> str:
@@ -96,7 +102,7 @@ def comment(loop: Loop, failure: Notice | None, enforcing: bool = True) -> str:
     passages, advice = list(standing.evidence), standing.next
     if failure and _is_about_the_head(failure, loop):
         # A notice judges a head from its first failed job. A later verdict or excuse overrules it.
-        overruled = head is not None and bool(standing.rule)
+        overruled = head is not None and bool(standing.rule or head.excuse)
         summary = f"{_failed_jobs(head)} failed on {head.sha[:7]}" if head and overruled else failure.summary
         parts.append(f"**Last failure:** {_escaped_line(summary)}")
         if failure.url and _URL.fullmatch(failure.url):
@@ -119,7 +125,7 @@ def _is_about_the_head(failure: Notice, loop: Loop) -> bool:
 
 def _failed_jobs(head: Head) -> str:
     failed = [job for job in head.current.values() if job.result == "fail"]
-    named = [job for job in failed if not job.summary] or failed
+    named = [job for job in failed if not (job.summary or job.sums_up)] or failed
     return listed(list(dict.fromkeys(job.name for job in named)), 3)
 
 
