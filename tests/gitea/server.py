@@ -7,6 +7,7 @@ import pwd
 import shutil
 import subprocess
 import urllib.error
+import urllib.parse
 import urllib.request
 from datetime import UTC, datetime
 
@@ -38,6 +39,10 @@ OFFLINE_MODE = true
 [database]
 DB_TYPE = sqlite3
 SQLITE_JOURNAL_MODE = WAL
+[queue]
+TYPE = channel
+[log]
+LEVEL = Warn
 [security]
 INSTALL_LOCK = true
 [service]
@@ -125,9 +130,9 @@ class Gitea:
 
 
 class Repository:
-    """A private repository of `maintainer`, with a workflow of two jobs."""
+    """A private repository of `maintainer`, with one workflow."""
 
-    def __init__(self, gitea, name):
+    def __init__(self, gitea, name, workflow=WORKFLOW):
         self.gitea = gitea
         self.path = f"maintainer/{name}"
         made = {"name": name, "auto_init": True, "default_branch": "main", "private": True}
@@ -136,8 +141,8 @@ class Repository:
             self.api(
                 "PUT", f"/collaborators/{user}", {"permission": "read" if user == "outsider" else "write"}
             )
-        workflow = {"content": base64.b64encode(WORKFLOW.encode()).decode(), "branch": "main"}
-        self.api("POST", "/contents/.gitea/workflows/ci.yml", workflow)
+        file = {"content": base64.b64encode(workflow.encode()).decode(), "branch": "main"}
+        self.api("POST", "/contents/.gitea/workflows/ci.yml", file)
         token = self.api("POST", "/actions/runners/registration-token")["token"]
         self._runner = {}
         runner = self._tell("Register", {"name": "stub", "token": token, "version": "0", "labels": ["stub"]})[
@@ -160,31 +165,50 @@ class Repository:
     def run_jobs(self, failure=None):
         """Both jobs of the next run. `test` fails with this log, if one is given."""
         for _ in range(2):
-            task = wait_for(lambda: self._tell("FetchTask", {"tasksVersion": "0"}).get("task"))
-            failed = failure and task["context"]["job"] == "test"
-            lines = (failure if failed else "===== 3 passed in 0.02s =====").splitlines()
-            now = datetime.now(UTC).isoformat()
-            rows = [{"time": now, "content": line} for line in lines]
-            self._tell("UpdateLog", {"taskId": task["id"], "index": "0", "rows": rows, "noMore": True})
-            end = {
-                "result": "RESULT_FAILURE" if failed else "RESULT_SUCCESS",
-                "startedAt": now,
-                "stoppedAt": now,
-            }
-            step = {"id": "0", "logIndex": "0", "logLength": str(len(lines)), **end}
-            self._tell("UpdateTask", {"state": {"id": task["id"], "steps": [step], **end}})
+            self.run_job({"test": failure})
 
-    def merge(self, number):
-        def merged():
+    def run_job(self, failures):
+        """Ends the next job. It fails if `failures` has a log under its name."""
+        task = wait_for(lambda: self._tell("FetchTask", {"tasksVersion": "0"}).get("task"), pause=0.1)
+        failure = failures.get(task["context"]["job"])
+        lines = (failure or "===== 3 passed in 0.02s =====").splitlines()
+        now = datetime.now(UTC).isoformat()
+        rows = [{"time": now, "content": line} for line in lines]
+        self._tell("UpdateLog", {"taskId": task["id"], "index": "0", "rows": rows, "noMore": True})
+        end = {
+            "result": "RESULT_FAILURE" if failure else "RESULT_SUCCESS",
+            "startedAt": now,
+            "stoppedAt": now,
+        }
+        step = {"id": "0", "logIndex": "0", "logLength": str(len(lines)), **end}
+        self._tell("UpdateTask", {"state": {"id": task["id"], "steps": [step], **end}})
+
+    def rerun(self, run_path):
+        """Presses a run's button, since Gitea 1.25 has no API for this."""
+        cookies = urllib.request.HTTPCookieProcessor()
+        browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), cookies)
+        login = {"user_name": "maintainer", "password": PASSWORD}
+        for page, action, form in (("/user/login", "/user/login", login), ("/", f"{run_path}/rerun", {})):
+            browser.open(self.gitea.url + page).close()
+            form["_csrf"] = next(each.value for each in cookies.cookiejar if each.name == "_csrf")
+            browser.open(self.gitea.url + action, urllib.parse.urlencode(form).encode()).close()
+
+    def try_merge(self, number, user="maintainer"):
+        """Returns "merged" or the reason for the refusal, once Gitea has worked out whether it can merge."""
+
+        def answer():
             try:
-                return self.api("POST", f"/pulls/{number}/merge", {"Do": "merge"}) is None
+                self.api("POST", f"/pulls/{number}/merge", {"Do": "merge"}, user)
             except urllib.error.HTTPError as error:
-                # It is still working out whether the branch can be merged.
                 if error.code != 405:
                     raise
-                return False
+                return None if "try again later" in error.__notes__[0] else error.__notes__[0]
+            return "merged"
 
-        wait_for(merged)
+        return wait_for(answer, pause=0.2)
+
+    def merge(self, number):
+        wait_for(lambda: self.try_merge(number) == "merged")
 
     def _tell(self, call, body):
         return self.gitea.call("POST", f"/api/actions/runner.v1.RunnerService/{call}", body, self._runner)

@@ -77,7 +77,7 @@ class Story:
         return [
             each
             for each in self.repository.api("GET", "/issues/1/comments")
-            if "<!-- loopwarden" in each["body"]
+            if "<!-- loopwarden -->" in each["body"]
         ]
 
     def comment_says(self, text):

@@ -7,12 +7,12 @@ import time
 PATIENCE = 60
 
 
-def wait_for(condition, timeout=PATIENCE):
+def wait_for(condition, timeout=PATIENCE, pause=0.02):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
