@@ -7,6 +7,8 @@ from msgspec import Struct, field
 
 MESSAGE_PREFIX = "[loopwarden]"
 """The start of every text for a model. It identifies our own text when that comes back as a prompt."""
+QUOTE_MARGIN = "  | "
+"""The start of each line that a model must take as data."""
 WAKE_UP = f"{MESSAGE_PREFIX} A notice about your work has arrived."
 
 

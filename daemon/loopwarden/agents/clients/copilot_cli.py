@@ -6,7 +6,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from loopwarden.agents.calls import Action, FileEdit, HookCall, HookProcess, JobUpdate, Moment, Reply, ToolUse
+from loopwarden.agents.calls import (
+    QUOTE_MARGIN,
+    Action,
+    FileEdit,
+    HookCall,
+    HookProcess,
+    JobUpdate,
+    Moment,
+    Reply,
+    ToolUse,
+)
 from loopwarden.agents.clients import base
 from loopwarden.agents.clients.base import SERVER, FlatHookClient, Json
 from loopwarden.agents.clients.formats import LooseJson, Transcript, call_digest, edits_in_patch
@@ -88,7 +98,9 @@ class CopilotCli(FlatHookClient):
             text = f"{reply.text}\n{base.TOOLS_LOCKED}" if reply.action is Action.HALT else reply.text
             return {"permissionDecision": "deny", "permissionDecisionReason": text}
         if reply.action is Action.DENY:
-            return {"decision": "block", "reason": reply.text}
+            # The person sees the reason too, so it carries their receipt, quoted like any other finding.
+            receipt = [QUOTE_MARGIN + line for line in reply.for_person.splitlines()]
+            return {"decision": "block", "reason": "\n".join([reply.text, *receipt])}
         if call.moment is Moment.FINISH:
             return _line_on_screen(f"{reply.text}\n{reply.for_person}".strip())
         return {"additionalContext": reply.text} if reply.text else _line_on_screen(reply.for_person)

@@ -197,8 +197,8 @@ async function setup({ location, session, tool, model, event: bus }) {
   async function ask(name, id, fields) {
     const text = await run(envelope(name, id, fields), [], LIMITS).output;
     const reply = text === null ? { show: name === "session.created" && GONE } : JSON.parse(text || "{}");
-    // Any message would keep a running session going, so this one waits. A later finish outdates it.
-    if (reply.show || name === "session.finishing") stateOf(id).toShow = name !== "session.created" && reply.show;
+    // A message would keep a running session going. So the text goes with a refusal, or waits for the end.
+    if (reply.show && !reply.prompt && name !== "session.created") stateOf(id).toShow = reply.show;
     return reply;
   }
 
@@ -217,8 +217,9 @@ async function setup({ location, session, tool, model, event: bus }) {
       let reply = {};
       try {
         reply = await handler(event);
-        if (reply.prompt) await session.synthetic({ sessionID: event.sessionID, text: reply.prompt });
-        if (reply.abort) await session.interrupt({ sessionID: event.sessionID });
+        const { sessionID } = event;
+        if (reply.prompt) await session.synthetic({ sessionID, text: reply.prompt, description: reply.show });
+        if (reply.abort) await session.interrupt({ sessionID });
       } catch {}
       if (reply.throw) throw new Error(reply.throw);
     });
