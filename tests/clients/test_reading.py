@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
 from loopwarden.agents.clients import CLIENTS, opencode
 from loopwarden.agents.install.installer import for_one_run, obstacle_in
+from loopwarden.locations import program
 from tests.clients.rig.steps import TEST, say, shell, together, tool
 from tests.support.repos import write
 
@@ -54,13 +56,21 @@ def test_a_run_in_the_background_reaches_the_rules_with_its_output(name, agent, 
     assert "total is wrong" in result["output"], json.dumps(result)
 
 
-@pytest.mark.parametrize("name", ["claude-code"])
-@pytest.mark.parametrize("flag", ["--bare", "--safe-mode"])
-def test_claude_code_does_skip_its_hooks_with_these_flags(agent, daemon, shop, flag):
+@pytest.mark.parametrize(
+    ("name", "flag"),
+    [
+        ("claude-code", "--bare"),
+        ("claude-code", "--safe-mode"),
+        ("codex", "--disable=hooks"),
+        ("opencode", "--pure"),
+    ],
+)
+def test_a_flag_that_run_names_does_switch_the_hooks_off(agent, daemon, shop, flag):
     agent.run([shell("touch ran"), say("So.")], [*agent.command(), flag])
 
     assert (shop / "ran").exists()
     assert daemon.outcomes() == []
+    assert obstacle_in(CLIENTS[agent.name], shop, [flag])
 
 
 @pytest.mark.parametrize(("name", "version"), [("opencode", 1), ("opencode-2", 2)])
@@ -100,3 +110,20 @@ def test_copilot_is_counted_once_where_it_also_runs_claude_codes_hooks(agent, da
 
     assert [each["client"] for each in daemon.client.agents() if each["last_heard"]] == ["copilot-cli"]
     assert [each["command"] for each in commands(daemon)] == ["echo a"]
+
+
+def test_a_server_of_opencode_2_that_is_already_running_takes_up_the_plugin(make_agent, daemon):
+    install = shlex.join([*program(), "install", "opencode"])
+    script = f"opencode run one && {install} && sleep 2 && opencode run two"
+    steps = [say("So."), shell("echo a"), say("So.")]
+    make_agent("opencode-2").run(steps, ["sh", "-c", script], {"LOOPWARDEN_CONFIG": str(daemon.config)})
+
+    assert [each["command"] for each in commands(daemon)] == ["echo a"]
+
+
+@pytest.mark.parametrize("name", ["copilot-cli"])
+def test_copilot_can_call_the_mcp_tools_and_they_count_as_no_work(agent, daemon):
+    agent.run([shell("echo a"), tool("loopwarden-status"), say("So.")])
+
+    assert "shop@fix-cart" in agent.model.sent[1].result
+    assert "tool" not in [outcome["type"] for outcome in daemon.outcomes()]

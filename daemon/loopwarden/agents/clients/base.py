@@ -279,8 +279,8 @@ class FlatHookClient(CommandHookClient):
         with draft.json(self.hooks_file(project)) as settings:
             had_ours = bool(our_handlers(settings))
             remove_hooks(settings)
-        if had_ours and list(settings) == ["version"]:
-            draft.write(self.hooks_file(project), None)
+            if had_ours and list(settings) == ["version"]:
+                settings.clear()
 
 
 def ends_by_itself(command: str) -> bool:
