@@ -30,6 +30,8 @@ def test_a_later_run_must_finish_too(first, second):
         PYTEST + "Coverage failure: total of 71 is less than fail-under=90\n",
         'Jest: "global" coverage threshold for lines (90%) not met: 50%\n' + JEST,
         VITEST + "ERROR: Coverage for lines (50%) does not meet global threshold (90%)\n",
+        JEST + "ℹ Error: 50.00% line coverage does not meet threshold of 90%.\n",
+        "Running 2 tests using 1 worker\n  2 passed (1.2s)\n  1 error was not a part of any test\n",
         VITEST + "     Errors  1 error\n",
         "Test Suites: 1 failed, 1 passed, 2 total\n" + JEST,
         "!!!!!! KeyboardInterrupt !!!!!!\n" + PYTEST,

@@ -73,6 +73,17 @@ def test_the_test_that_never_ended_is_named(log, name):
     assert name in ids(log)
 
 
+def test_a_report_is_found_among_the_output_of_its_tests():
+    report = '<testsuite><testcase name="total"><failure>41</failure></testcase>\n</testsuite>\n'
+    assert ids(f"connecting\n{report}done\n") == ["total"]
+
+
+def test_a_file_at_the_top_of_a_checkout_has_one_id_in_every_checkout():
+    checkouts = ["/home/ann/shop", "/home/runner/work/shop/shop", "/data/trees/fix-cart"]
+    assert {ids(f"would reformat {top}/setup.py\n")[0] for top in checkouts} == {"setup.py:format"}
+    assert {ids(f"would reformat {top}/cart/a.py\n")[0] for top in checkouts} == {"cart/a.py:format"}
+
+
 def test_no_test_is_blamed_if_the_last_one_ended():
     assert ids("[ RUN      ] Cart.Tax\n[       OK ] Cart.Tax\nSegmentation fault\n") == ["error"]
 

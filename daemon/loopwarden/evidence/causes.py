@@ -40,7 +40,7 @@ _GENERIC = re.compile(
     r"|^\W*(?:error|build fail\w+|finished: \w+)\W*$|^npm (?:ERR!|error) *(?:$|code|errno|/|path|command|cwd)"
 )
 _FAILED_TEST = (
-    r"[\t ]*(?:[✗✘✕×]|✖(?=.*\ds?m?s\)$)|\[ *FAIL(?:ED)? *\]|FAIL(?:ED)?:|FAIL ) *(?!\d+ |\[)(\S.{0,300})$"
+    r"[\t ]*(?:[✗✘✕×]|✖(?=.*\ds?m?s\)$)|\[ *FAIL(?:ED)? *\]|FAIL(?:ED)?:|FAIL ) *(?!\d+ |[\[(])(\S.{0,300})$"
     r"|(?:\[\w+\])?[\t -]*+(\S.{0,300}?) (?:\.{2,} ?FAIL(?:ED)?|\*\*\* FAILED \*\*\*|\[FAIL(?:ED)?\])"
     r"| *\[junit\] Test (\S+) FAILED|(?:cucumber| ) \S+\.feature:\d+ +(?:# Scenario(?: Outline)?: )?(\S.*)"
 )
@@ -72,10 +72,11 @@ _SANITIZER = r"(SUMMARY: \w+Sanitizer: .*)"
 _HOOK = r"\S.*\.{3}Failed\n- hook id: (\S+)"
 _DIFF = r"--- .+\n\+\+\+ (?:b/)?(\S+?)(?::after)?(?:\s.*)?$"
 _FILE = r"(?:[A-Za-z]:)?[^\s:(\"]+\.[A-Za-z]\w{0,9}"
-# A diagnostic has its file on its own line, in a heading above it, or in a workflow command.
+# A diagnostic has its file on its own line, in a heading above it, in a workflow command, or below it.
 _LOCATED = (
     rf"({_FILE})(?::\d+(?::\d+)?:?|\(\d+,\d+\):) +(\S.*)|({_FILE}):?$(?=\n +\d+:\d+ )| +\d+:\d+ +(\S.*)"
     r"|::error (?=[^\n]*?file=([^,\n]+)).*?::(?:\S+:\d+:\d+: )?(.*?)(?:%0A(?:%0A)? +at .*)?$"
+    rf"|(\S.*)\n +(?:-->|┌─|╭─\[) ?({_FILE}):\d+.*"
 )
 _MILD = re.compile(r"(?i)\W*(?:\w*warning|note|info|help|in )")
 _COUNT = re.compile(r"(?i)^\W*(?:found )?\d+ (?:errors?|problems?|issues?)\b")
@@ -199,8 +200,13 @@ def crashed_test(text: str, job: JobLog) -> list[ParsedFailure]:
 def _failed_hooks(step: str) -> list[ParsedFailure]:
     """Read pre-commit's hooks. A hook that rewrites files may name them only in the diff below."""
     end = r"\S.*\.{3}.*(?:Passed|Skipped)$|pre-commit hook\(s\) made"
-    hooks = failures(_HOOK, step, end, message=lambda body: "\n".join(sorted(gist(body).split("\n"))))
+    hooks = failures(_HOOK, step, end, message=_in_any_order)
     return hooks + _diffs(step) if hooks else []
+
+
+def _in_any_order(body: str) -> str:
+    """A hook works on its files side by side, so the order of its lines means nothing."""
+    return "\n".join(sorted(line for line in gist(body).split("\n") if not line.startswith("@@ ")))
 
 
 def _diffs(step: str) -> list[ParsedFailure]:
@@ -227,10 +233,8 @@ def _diagnostics(step: str) -> list[ParsedFailure]:
     found, heading = [], ""
     for line in each(_LOCATED, step):
         heading = line[3] or heading
-        file, said = (
-            line[1] or line[5] or heading,
-            " ".join((line[2] or line[4] or line[6] or "").replace("%0A", "; ").split()),
-        )
+        file = line[1] or line[5] or line[8] or heading
+        said = " ".join((line[2] or line[4] or line[6] or line[7] or "").replace("%0A", "; ").split())
         if file and said:
             found.append(ParsedFailure(f"{short_path(file)}:{phrase(said)}", said, line.start()))
     return [finding for finding in found if not _MILD.match(finding.message)] or found

@@ -50,6 +50,7 @@ _RUNS = (
     (r"Running \d+ tests? using \d+ worker", r"  \d+ (?:passed|failed|skipped|flaky)"),
     (r"TAP version \d", r"1\.\.\d|# tests \d"),
     (r"running \d+ tests?$| +(?:Running (?:unittests|tests/)|Doc-tests )", r"test result: | +Summary \["),
+    (r" +Finished `?test`? ", r"test result: | +Summary \[| +Executable "),
     (r"=== RUN ", r"(?:ok  |FAIL)\s|PASS$"),
     (r"\[ RUN      \] ", r"\[  PASSED  \]"),
     (r"Test project | +Start +\d+: ", r"\d+% tests passed|No tests were found"),
@@ -65,7 +66,9 @@ _FAILS_ANYWAY = (
     r"(?:FAIL|ERROR:) (?:Required test coverage|Coverage (?:for|failure))|Coverage failure: "
     r"|Jest: .*(?:threshold .*not met|[Cc]overage data for .* not found)"
     r"|(?:Line |Branch )?[Cc]overage \([\d.]+%\) is below the expected|SimpleCov failed with exit"
-    r"|.{0,80}Coverage is below the failure threshold"
+    r"|(?!.*WARN).{0,160}[Cc]overage (?:is below the (?:failure|specified)"
+    r"|.{0,80}does not meet .{0,20}threshold)"
+    r"|  \d+ errors? (?:was|were) not a part of any test| +\d+ (?:uncaught exception|unhandled rejection)s?$"
     r"|!{3,} (?:KeyboardInterrupt|Interrupted|_pytest\.outcomes\.Exit)"
     r"|INTERNALERROR> | +Errors  \d+ errors?$|\S.*\.{3}Failed\n- hook id: |  \S+: FAIL code \d"
     r"|  evaluation failed :\("

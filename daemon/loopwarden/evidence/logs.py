@@ -126,6 +126,11 @@ def never_ran(exit_code: int | None) -> bool:
     return exit_code in _NEVER_RAN or exit_code == -9
 
 
+def was_ended(exit_code: int | None) -> bool:
+    """True for the exit code of a command that never ran, or that `timeout` or a signal ended."""
+    return exit_code is not None and (exit_code < 0 or 124 <= exit_code <= 160)
+
+
 def _step_start(text: str, end: int) -> int:
     """Return where the step's output starts, which is after the runner's echo of its script."""
     if (step := text.rfind("\n##[group]Run ", 0, end)) >= 0:

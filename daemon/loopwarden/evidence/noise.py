@@ -188,7 +188,6 @@ _MASKS = (
     ),
     _Mask(r"[Rr](?:eq|ace|elation)", rf"(?i){_REQUEST}(?=[\w:-]{{0,60}}\d)[\w:-]{{6,}}", r"\1<id>"),
     _Mask(r"[dDse][:= #'-]{1,3}[0-9]", rf"(?i){_NUMBERED}\d+", r"\1<n>"),
-    _Mask("@@ -", r"@@ -[\d,]+ \+[\d,]+ @@", "@@"),
     _Mask("gw", r"(\[|worker '?)gw\d+", r"\1gw<n>"),
     _Mask(r" m=\+", r" m=\+\d+\.\d+", ""),  # Go prints a time with the age of its process.
     _Mask(r"sh: ", r"(sh: line \d+: +)\d+ (?=[A-Z])", r"\1<n> "),
@@ -197,6 +196,7 @@ _MASKS = (
     _Mask(r"[3-6]\d{4}", rf"{_LOOPBACK}[3-6]\d{{4}}\b", r"\1<port>"),
     _Mask(r":\d", rf"{_EXTENSION}:\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),
     _Mask(r"\(\d", r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
+    _Mask(r"col(?:umn)? \d", r"\bline \d+,? col(?:umn)? \d+", "line <line>"),
     _Mask(r"line \d", r"((?:, |:|\b(?:at|on) |\.\w\w )line )\d+", r"\1<line>"),
 )
 

@@ -155,7 +155,8 @@ def _triage_log(
     text = _ANNOTATION.sub("\n", text if fallback else _QUOTATION.sub("", text))
     readings = _readings_by_task(text, tools, patterns)
     named = any(reading.findings for reading in readings)
-    if fallback and exit_code != 0 and not named and (listed := json_output.read_report(whole)):
+    may_list = fallback and exit_code != 0 and not named
+    if may_list and (listed := junit.read_printed_report(whole) or json_output.read_report(whole)):
         return _judge(_as_lines(listed), listed, exit_code, patterns, fallback, locate)
     if not readings and not fallback:
         return Triage(truncated=truncated)
@@ -253,7 +254,7 @@ def _judge(
         findings = causes.findings_of(text, job, errors)
     elif is_green and (job.succeeded or not (job.cut_off or completeness.pass_is_in_doubt(text, exit_code))):
         _mark_passed(answer)
-    elif reading.passed == 0 and not (job.failed or reading.broke or logs.never_ran(exit_code)):
+    elif reading.passed == 0 and not (job.failed or reading.broke or logs.was_ended(exit_code)):
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
         errors = causes.error_lines(text, job)

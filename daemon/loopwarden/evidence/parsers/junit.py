@@ -5,7 +5,14 @@ from collections import Counter
 from xml.parsers import expat
 
 from loopwarden.errors import BadInput
-from loopwarden.evidence.parsers import MAX_FAILURES, MAX_MESSAGE_READ, ParsedFailure, Reading, gist
+from loopwarden.evidence.parsers import (
+    MAX_FAILURES,
+    MAX_MESSAGE_READ,
+    ParsedFailure,
+    Reading,
+    gist,
+    short_path,
+)
 from loopwarden.text import decode
 
 MAX_DEPTH = 100
@@ -17,6 +24,7 @@ _FORBIDDEN = re.compile(
     rf"{_ESCAPE}\[[0-9;]*[A-Za-z]|[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
     r"|&#(?:0*(?:[0-8]|1[124-9]|2\d|3[01])|x0*(?:[0-8bcefBCEF]|1[0-9a-fA-F]));"
 )
+_PRINTED = re.compile(r"\n<(testsuites?)\b")
 _FAILURES = ("failure", "error")
 
 
@@ -42,6 +50,22 @@ def read_report(data: bytes) -> Reading | None:
     # Two tests can share a name, so a later pass under the same name makes a failure flaky, but not a pass.
     if report.failed and report.failed == report.passed_later:
         reading.category = "flaky"
+    return reading
+
+
+def read_printed_report(text: str) -> Reading | None:
+    """Return the failures of a report that a runner printed among its tests' own output."""
+    start = _PRINTED.search(text)
+    end = text.rfind(f"</{start[1]}>") if start else -1
+    if not start or end < 0:
+        return None
+    try:
+        reading = read_report(f"{text[start.start() : end]}</{start[1]}>".encode())
+    except BadInput:
+        return None
+    if reading is None or not reading.findings:
+        return None
+    reading.tool = "junit"
     return reading
 
 
@@ -128,4 +152,8 @@ class _Report:
 
 def _id(case: dict[str, str]) -> str:
     parts = dict.fromkeys(case.get(key, "").strip()[:MAX_MESSAGE_READ] for key in ("classname", "name"))
-    return "::".join(filter(None, parts)) or "unnamed test"
+    # A linter gives a file's absolute path as the class.
+    names = (
+        short_path(part) if part.startswith("/") and part == case.get("classname") else part for part in parts
+    )
+    return "::".join(filter(None, names)) or "unnamed test"

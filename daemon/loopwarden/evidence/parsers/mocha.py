@@ -25,8 +25,8 @@ def read(text: str) -> Reading | None:
     if not runs:
         return None
     summary, rest = runs[-1]
-    if not summary[1] and not rest.strip() and first(r" {2,}1\) \S", text) and not findings:
-        return Reading()  # A test is numbered as failed, and the count of failures was cut off.
+    if not summary[1] and not rest.strip() and first(r" {2,}1\) \S| *[.,]*![.,!]*$", text) and not findings:
+        return Reading()  # A test is marked as failed, and the count of failures was cut off.
     counts = tally(summary for summary, _ in runs)
     return Reading(findings, passed=counts["passing"], failed=counts["failing"], skipped=counts["pending"])
 
