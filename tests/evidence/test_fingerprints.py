@@ -37,6 +37,8 @@ def test_a_repeat_keeps_its_fingerprint_and_another_cause_does_not(mode):
     "form",
     [
         "╷\n│ Error: Unsupported argument\n│\n│   on main.tf line {n}:\n│    {n}: {name} = 1\n╵\n",
+        "Error: Cannot find module '/data/job{n}/{name}.js'\n",
+        "Error: Undefined variable.\n  ╷\n{n} │ color: ${name};\n  ╵\n",
         "error: the template is invalid\n\n    no value for {name}\n",
         "docs/a.rst:{n}: WARNING: no label {name}\ndocs: exit 1 (0.0{n} seconds) /a> sh pid=1{n}\n"
         "  docs: FAIL code 1 (0.0{n}=setup[0.0{n}]+cmd[0.01] seconds)\n",

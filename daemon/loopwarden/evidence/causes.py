@@ -34,14 +34,15 @@ _HARMLESS = re.compile(
 _GENERIC = re.compile(
     r"(?i)exit(?:ed with)?(?: code| status)+:? \d+\W*$|exited with \d|^g?make(?:\[\d+\])?: \*\*\* .*Error \d"
     r"|complete log of this run|re-run maven|full stack trace|for more information|\[Help \d\] http"
-    r"|marked build as|\btask failed$|exited \(\d+\)$|^Failed: +\S+#|ELIFECYCLE|_RECURSIVE_"
+    r"|marked build as|aborted due to|\btask failed$|exited \(\d+\)$|^Failed: +\S+#|ELIFECYCLE|_RECURSIVE_"
     r"|^\S+: (?:exit -?\d+ \(|FAIL code|OK \(|FAIL ✖)|^evaluation failed"
     r"|^nox > |^npm (?:ERR!|error) (?:location|workspace)"
     r"|^\W*(?:error|build fail\w+|finished: \w+)\W*$|^npm (?:ERR!|error) *(?:$|code|errno|/|path|command|cwd)"
 )
 _FAILED_TEST = (
     r"[\t ]*(?:[✗✘✕×]|✖(?=.*\ds?m?s\)$)|\[ *FAIL(?:ED)? *\]|FAIL(?:ED)?:|FAIL ) *(?!\d+ |[\[(])(\S.{0,300})$"
-    r"|(?:\[\w+\])?[\t -]*+(\S.{0,300}?) (?:\.{2,} ?FAIL(?:ED)?|\*\*\* FAILED \*\*\*|\[FAIL(?:ED)?\])"
+    r"|(?:\[\w+\])?[\t -]*+(\S.{0,300}?) ++"
+    r"(?:\.{2,} ?FAIL(?:ED)?|\*\*\* FAILED \*\*\*|\[FAIL(?:ED)?\]|\| FAIL \|)"
     r"| *\[junit\] Test (\S+) FAILED|(?:cucumber| ) \S+\.feature:\d+ +(?:# Scenario(?: Outline)?: )?(\S.*)"
 )
 _END_OF_TEST = r"\n\n|(?![\s\n])|.*(?:[✓✔√]|PASS)| +at \S"
@@ -82,7 +83,7 @@ _MILD = re.compile(r"(?i)\W*(?:\w*warning|note|info|help|in )")
 _COUNT = re.compile(r"(?i)^\W*(?:found )?\d+ (?:errors?|problems?|issues?)\b")
 _TOTALS = re.compile(r"(?i)\d+ (?:passed|failed)")
 _DETAIL_LINES = 8
-_PLACE = re.compile(r"(?m)^[│|\s]*(?:\d+(?::\d+)?[:|\s]+)?")
+_PLACE = re.compile(r"(?m)^[│|\s]*(?:\d+(?::\d+)?[:|│\s]+)?")
 # These crash reports continue long after the line that names the crash.
 _CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Traceback )")
 
@@ -167,7 +168,7 @@ def _details(text: str, at: int, end: int) -> list[str]:
     depth = len(heading) - len(heading.lstrip())
     kept = []
     for line in below:
-        if line.strip() and not line.startswith("│") and len(line) - len(line.lstrip()) <= depth:
+        if line.strip() and "│" not in line[:8] and len(line) - len(line.lstrip()) <= depth:
             break
         if line.lstrip().startswith(("at ", "#0 ")) or _GENERIC.search(line) or _ERROR.search(line):
             break

@@ -146,6 +146,7 @@ _TEMPORARY = (
     r"(?:(?:/private)?(?:(?:/var)?/tmp|/var/folders)|/home/runner/work/_temp"
     rf"|[A-Z]:\\Users\\{_NAME}\\AppData\\Local\\Temp)"
 )
+_SOURCE = r"\.(?:[cm]?[jt]sx?|py|rb|go|rs|java)(?![\w/-]|\.\w)"
 _CHECKOUTS = r"/(?:home|Users|root|builds|__w|workspaces?|var/lib)/"
 _DATE = (
     r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]"
@@ -169,9 +170,10 @@ _MASKS = (
         _temporary,
     ),
     _Mask(
-        r'\.\w{1,5}(?::\d|", line )',
-        rf'(?<![\w.>/:-])(?!/usr/|/opt/)(?:/{_NAME}){{2,30}}(?=:\d+(?![\d/])|", line )',
-        lambda path: f"<dir>/{portable_path(path[0])}" if "." in path[0][-6:] else path[0],
+        rf'\.\w{{1,5}}(?::\d|", line )|{_SOURCE}',
+        rf"(?<![\w.>/:-])(?!/usr/|/opt/)(?:/{_NAME}){{2,30}}"
+        rf'(?:\.\w{{1,5}}(?=:\d+(?![\d/])|", line )|{_SOURCE})',
+        lambda path: f"<dir>/{portable_path(path[0])}",
     ),
     _Mask(_CHECKOUTS, rf"{_PATH_START}{_CHECKOUTS}(?:{_NAME}/){{2,30}}(?={_NAME}/[\w.@+~-])", "<dir>/"),
     _Mask(r":\d\d:\d\d", rf"\b{_DATE}?{_CLOCK}", _unless_compared("<time>")),
