@@ -1,10 +1,13 @@
 """Who was given a notice, and what happens to one that nobody takes."""
 
 import math
+from datetime import UTC, datetime
 
 import pytest
 
 from loopwarden.engine.inbox import Answer, Inbox
+from loopwarden.engine.publish import publish
+from loopwarden.model.notices import Notice
 from loopwarden.model.parsing import convert_event
 from loopwarden.model.status import describe
 from loopwarden.sinks.reminders import schedule_reminders, send_reminders
@@ -257,6 +260,8 @@ async def test_an_ack_counts_once_for_each_actor_and_lifts_nothing(make_runtime)
     [
         ({"notice": "beef"}, "no notice has the id 'beef'"),
         ({"notice": "beef", "loop": "shop"}, "no notice has the id 'beef'"),
+        ({"notice": "a\0*\n" * 1000}, "no notice has the id"),
+        ({"notice": 7}, "`notice` is wrong"),
         ({"notice": ""}, "`notice` is wrong"),
         ({"loop": "shop"}, "`notice` is missing"),
     ],
@@ -283,3 +288,14 @@ def test_the_commands_show_and_take_an_unattended_notice_after_a_crash(serve):
     assert daemon.client.inbox() == []
     unknown = daemon.run("ack", "beef")
     assert (unknown.returncode, "no notice has the id 'beef'" in unknown.stderr) == (65, True)
+
+
+async def test_a_notice_of_no_loop_can_be_acknowledged_and_starts_none(make_runtime):
+    runtime = make_runtime()
+    health = Notice(
+        id="h1", time=datetime.now(UTC), loop="loopwarden", kind="health", summary="A sink is down"
+    )
+    await publish(runtime.store, health)
+
+    assert (await send(runtime, ack("h1"))).reason == "fixer acknowledged the health notice h1"
+    assert [loop async for loop in runtime.reader.loops()] == []
