@@ -56,10 +56,10 @@ COMMANDS: dict[str, dict[str, str]] = {
         "mcp": "agents:mcp",
     },
     "CI and pull requests": {
-        "triage": "ci:triage",
+        "triage": "triage:triage",
         "flaky": "reports:flaky",
         "failures": "reports:failures",
-        "pr": "ci:pr",
+        "pr": "pull_requests:pr",
         "relay": "daemon:relay",
     },
     "Drive a loop": {

@@ -4,7 +4,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from loopwarden.cli.ci import pr
+from loopwarden.cli.pull_requests import pr
 from loopwarden.forges.transport import ForgeRefused
 from tests.forges import stage
 from tests.forges.deliveries import job

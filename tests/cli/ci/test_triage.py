@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from loopwarden.cli import ci as command
+from loopwarden.cli import triage as command
 from loopwarden.errors import BadInput
 
 FAILED = b"FAILED t.py::test_total - assert 41 == 42\x07\n1 failed, 3 passed in 0.05s\n"
