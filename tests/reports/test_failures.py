@@ -104,6 +104,27 @@ async def test_a_late_log_and_results_out_of_order_still_show_the_flake(ci):
     assert await ci.statuses() == {TOTAL: "mended"}
 
 
+@pytest.mark.parametrize(
+    ("output", "late", "flaky"),
+    [
+        (failing("total"), {}, [TOTAL]),
+        (failing("total"), {"name": "lint"}, []),
+        (failing("total"), {"suite": 2}, []),
+        (failing("total"), {"result": "cancelled"}, []),
+        (DISK_FULL, {}, []),
+        ("it broke", {}, []),
+        (failing(*"abcdefg"), {}, []),
+    ],
+)
+async def test_a_rerun_that_passes_after_the_next_push_still_shows_the_flake(ci, output, late, flaky):
+    replaced = await ci.head("#1", output)
+    await ci.head("#1", failing("tax"))
+    for _ in range(2):
+        await ci.run("#1", sha=replaced, run=1, **late)
+    assert [(each.id, each.count) for each in await ci.flaky()] == [(test, 1) for test in flaky]
+    assert (await ci.statuses())[TAX] == "new"
+
+
 async def test_a_tools_own_rerun_is_a_flake_that_turned_no_head_red(ci):
     await ci.head("#1")
     await ci.run("#1", f"{TOTAL} RERUN\n{TOTAL} PASSED\n1 passed, 1 rerun in 0.1s", result="pass")

@@ -217,6 +217,8 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     former: list[str] = []
     red_jobs: list[str] = []
     """Digests of the jobs that have failed here and not passed since."""
+    red_records: dict[str, tuple[str, str]] = {}
+    """The page and the key of the records of the latest red heads, which a late re-run can still change."""
     streak: HeadHistory = field(default_factory=HeadHistory)
     reviews: Reviews = field(default_factory=Reviews)
     earlier_finding: Finding = field(default=Finding(), name="carried")

@@ -4,9 +4,9 @@ The records go on small pages, which are documents of their own. A page is loade
 changes, and it is committed with the event, so each result is remembered exactly once.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from loopwarden.model.bounded import remember
+from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Check, Log
 from loopwarden.model.forge_state import Head, PageCursor
 from loopwarden.model.history import PASSED, RESULTS_PREFIX, JobFailure, ResultPage, ResultRecord
@@ -14,12 +14,13 @@ from loopwarden.model.triage import STAGES, Failed, Triage
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.forge import blame
 from loopwarden.tracking.forge.context import ForgeContext, commit_key, compact, digest, shorten, shorten_id
-from loopwarden.tracking.forge.jobs import name_in
+from loopwarden.tracking.forge.jobs import MOST_FAILED, name_in, slot_of
 
 _RECORDS_ON_A_PAGE = 16
 _MOST_FAILURES_OF_A_JOB = 10
 _MOST_FAILURES = 40
 _MOST_RUNS = 50
+_MOST_RED_HEADS = 5
 _USUAL_BASES = ("main", "master", "trunk", "develop")
 
 
@@ -28,6 +29,8 @@ def record_head(context: ForgeContext) -> None:
     state, head = context.state, context.state.head
     if head is None:
         return
+    if isinstance(event := context.event, Check) and event.result == "pass":
+        _record_late_pass(context, head, event)
     retried = _retried_on_head(context, head)
     if not (retried or state.red_jobs or head.page or any(job.failed for job in head.jobs.values())):
         return
@@ -37,7 +40,10 @@ def record_head(context: ForgeContext) -> None:
         return
     head.recorded = summary
     head.page = head.page or _next_page(context, context.repository.results)
-    record = _record(context, context.name.repository, head.page, digest(context.loop.name, head.sha))
+    key = digest(context.loop.name, head.sha)
+    record = _record(context, context.name.repository, head.page, key)
+    if failures:
+        touch(state.red_records, commit_key(head.sha), (head.page, key), _MOST_RED_HEADS)
     _place(context, record)
     record.sha = head.sha
     passed = {job for job, stage in record.reached.items() if stage == PASSED}
@@ -86,9 +92,29 @@ def _next_page(context: RuleContext, cursor: PageCursor) -> str:
     return f"{cursor.day}.{(cursor.records - 1) // _RECORDS_ON_A_PAGE}"
 
 
+def _records_on(context: RuleContext, source: str, page: str) -> dict[str, ResultRecord]:
+    return context.documents.get(f"{RESULTS_PREFIX}{source}@{page}", ResultPage, ResultPage).records
+
+
 def _record(context: RuleContext, source: str, page: str, key: str) -> ResultRecord:
-    records = context.documents.get(f"{RESULTS_PREFIX}{source}@{page}", ResultPage, ResultPage).records
-    return records.setdefault(key, ResultRecord(loop=context.loop.name, time=context.now))
+    blank = ResultRecord(loop=context.loop.name, time=context.now)
+    return _records_on(context, source, page).setdefault(key, blank)
+
+
+def _record_late_pass(context: ForgeContext, head: Head, check: Check) -> None:
+    """A re-run that passes after its head was replaced changes no verdict, but it still proves a flake."""
+    commit = commit_key(check.sha or head.sha)
+    if commit == commit_key(head.sha) or commit not in context.state.red_records:
+        return
+    page, key = context.state.red_records[commit]
+    record = _records_on(context, context.name.repository, page).get(key)
+    failures = record.failures if record else []
+    slot = slot_of(check.name, check.suite, check.summary)
+    runs = {digest(slot, count + 1) for count in range(MOST_FAILED)}
+    for each in failures:
+        if not each.flaked and runs & each.runs.keys() and _could_flake(each, failures):
+            each.flaked = context.now
+            blame.remember_flaky(context, [each.id], context.now)
 
 
 def _place(context: ForgeContext, record: ResultRecord) -> None:
@@ -192,7 +218,7 @@ def _merge(record: ResultRecord, latest: list[JobFailure], dropped_jobs: set[str
         is_gone = (each.job, each.id) not in failing and record.reached.get(each.job, -1) >= each.stage
         if is_gone and not each.ended:
             each.ended = now
-            if each.stage == STAGES.index("test") and each.category == "code" and _few_fail(known, each):
+            if _could_flake(each, known.values()):
                 each.flaked = now
     left = [each for each in known.values() if each.flaked or (each.runs and each.job not in dropped_jobs)]
     if len(left) > _MOST_FAILURES:  # The cells of a matrix must not crowd out another job's failure.
@@ -201,6 +227,8 @@ def _merge(record: ResultRecord, latest: list[JobFailure], dropped_jobs: set[str
     record.failures = left[:_MOST_FAILURES]
 
 
-def _few_fail(known: dict[tuple[str, str, str], JobFailure], failure: JobFailure) -> bool:
-    together = sum(not each.runs.keys().isdisjoint(failure.runs) for each in known.values())
-    return together <= blame.MOST_FLAKY_AT_ONCE
+def _could_flake(failure: JobFailure, failures: Iterable[JobFailure]) -> bool:
+    """True for a test that failed in runs in which few others did."""
+    together = sum(not each.runs.keys().isdisjoint(failure.runs) for each in failures)
+    is_test = failure.stage == STAGES.index("test") and failure.category == "code"
+    return is_test and together <= blame.MOST_FLAKY_AT_ONCE

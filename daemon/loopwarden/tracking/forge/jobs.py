@@ -17,7 +17,7 @@ from loopwarden.tracking.forge.context import digest
 MOST_JOBS = 100
 _MOST_SUITES = 50
 _MOST_UNORDERED = 60
-_MOST_FAILED = 4
+MOST_FAILED = 4
 _LARGEST_RUN = 2**62
 _NUMBERED = re.compile(r"[A-Za-z #_-]{0,12}([0-9]{1,15})(?:[^0-9]{1,12}([0-9]{1,3}))?")
 
@@ -168,7 +168,7 @@ def _set_result(
         if older and run in job.failed:
             return Novelty.REPEAT
         if run not in job.failed:
-            remember(job.failed, [-1 if run is None else run], _MOST_FAILED)
+            remember(job.failed, [-1 if run is None else run], MOST_FAILED)
     if older:
         return Novelty.OUTDATED
     job.had_passed |= job.result == "pass" and result == "fail"
