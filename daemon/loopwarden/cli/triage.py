@@ -36,6 +36,11 @@ _ZERO_WIDTH = "\u200b"
 _MOST_ANNOTATIONS = 50
 _IN_MESSAGES = "%\n"
 _IN_PROPERTIES = "%\n:,"
+# A report in a format that no parser knows still rules out a pass if it marks something as failed.
+_FAILED_IN_A_REPORT = re.compile(
+    rb"""(?ix) \b(?:result|outcome|status|state|severity)"?\s*[=:]\s*"(?:fail|error|broken)
+    | \b(?:failed|failures|errors)"?\s*[=:]\s*"?[1-9]"""
+)
 _HOSTED_WORKSPACE = re.compile(r"^/*(?:(?:home|Users)/runner/work|__w|[A-Z]:/a)/([^/]+)/\1/")
 _LIBRARY = re.compile(r"(?:^|/)(?:node_modules|(?:site|dist)-packages|\.venv|\.cargo|internal/test_runner)/")
 
@@ -150,9 +155,9 @@ def _files_named(names: Sequence[str]) -> tuple[list[tuple[str, bool]], list[str
                 continue
             for folder, folders, inside in os.walk(path, onerror=report):
                 folders[:] = sorted(each for each in folders if each[0] != "." and each != "node_modules")
-                found += [
-                    (str(Path(folder, each)), True) for each in sorted(inside) if may_hold_results(each)
-                ]
+                named = (Path(folder, each) for each in sorted(inside) if may_hold_results(each))
+                # Reading a pipe would wait for ever. A link that leads nowhere is kept, to be reported.
+                found += [(str(each), True) for each in named if each.is_file() or not each.exists()]
         if not found:
             errors.append(f"{name} holds no log or report" if paths else f"no file matches {name}")
         for path, in_folder in found:
@@ -165,14 +170,16 @@ def _is_unrelated(name: str, output: bytes, answer: Triage) -> bool:
     """True if a file in a folder is something else, such as notes or a whole coverage report."""
     from xml.parsers import expat
 
+    from loopwarden.evidence.archives import RESULT_SUFFIXES
+
     suffix = Path(name).suffix.lower()
     if answer.tool or suffix not in (".xml", ".json"):
-        return not answer.tool and answer.result == "unknown" and suffix in ("", ".txt")
+        return not answer.tool and answer.result == "unknown" and suffix not in RESULT_SUFFIXES
     try:
         expat.ParserCreate().Parse(output, True) if suffix == ".xml" else json.loads(output)
     except (expat.ExpatError, LookupError, ValueError, RecursionError):
         return False
-    return True
+    return not _FAILED_IN_A_REPORT.search(output)
 
 
 def _both_ends(stream: BinaryIO) -> bytes:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from loopwarden.errors import BadInput
+from loopwarden.evidence.text import word_set
 
 MAX_UNPACKED_BYTES = 64 * 2**20
 MAX_FILES = 10_000
@@ -16,7 +17,9 @@ _MAX_NESTING = 3
 _CHUNK = 2**14
 _GZIP = b"\x1f\x8b\x08"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
-_READABLE = ("", ".xml", ".sarif", ".json", ".log", ".txt", ".out", ".tap", ".gz", ".tgz", ".zip", ".tar")
+RESULT_SUFFIXES = word_set(".xml .junit .trx .sarif .json .log .out .tap .gz .tgz .zip .tar")
+# A suffix that starts with a digit is a version or a rotation, as in `tests (3.12)` and `test.log.1`.
+_OTHER_TEXT = re.compile(r"|\.(?:txt|text|output|stdout|stderr|err|jsonl|ndjson|\d.*)")
 # zipfile raises RuntimeError for a password or an unknown method, and the others for damage.
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
@@ -28,7 +31,10 @@ def is_archive(data: bytes) -> bool:
 def may_hold_results(path: str) -> bool:
     """True if a file in an archive or a folder is named like a log or a report, not a picture or a page."""
     file = PurePosixPath(path)
-    return file.suffix.lower() in _READABLE and not file.name.startswith(".")
+    suffix = file.suffix.lower()
+    return (suffix in RESULT_SUFFIXES or bool(_OTHER_TEXT.fullmatch(suffix))) and not file.name.startswith(
+        "."
+    )
 
 
 def unpack(data: bytes) -> list[bytes]:

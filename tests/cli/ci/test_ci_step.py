@@ -53,6 +53,16 @@ def test_files_folders_and_globs_get_one_answer_and_each_file_counts_once(cli, w
     assert (one["result"], len(one["failures"]), one["fingerprint"]) == ("fail", 2, other["fingerprint"])
 
 
+@pytest.mark.parametrize("name", ["tests (3.12)", "test.log.1", "run.stderr", "results.junit"])
+def test_a_folder_is_red_with_a_failure_under_any_usual_name(cli, write, name):
+    write("r/a.xml", REPORT)
+    write("r/empty.stderr", "")
+    os.mkfifo("r/pipe")
+    assert json.loads(cli("triage", "--json", "r").out)["result"] == "pass"
+    write(f"r/{name}", failing("total"))
+    assert json.loads(cli("triage", "--json", "r").out)["result"] == "fail"
+
+
 @pytest.mark.parametrize("given", ["r", "r/*"])
 @pytest.mark.parametrize(
     ("name", "content", "code"),
@@ -60,6 +70,9 @@ def test_files_folders_and_globs_get_one_answer_and_each_file_counts_once(cli, w
         ("b.xml", "", 4),
         ("b.xml", REPORT[:-12], 4),
         ("b.xml", REPORT[:26], 4),
+        ("b.xml", '<test-run><test-case name="Total" result="Failed"/></test-run>', 4),
+        ("b.trx", '<TestRun><UnitTestResult testName="Total" outcome="Failed"/></TestRun>', 4),
+        ("b.json", '{"name": "total", "status": "broken"}', 4),
         ("b.log", "Collecting pytest\n", 4),
         ("b.txt", "=== test session starts ===\ntest_a.py ..", 4),
         ("b.xml.gz", gzip.compress(REPORT.encode(), mtime=0)[:-12], 65),
