@@ -127,7 +127,8 @@ class Head(Struct, kw_only=True, omit_defaults=True):
     """The tests that failed on the base and on the previous head. A new message makes one the head's own."""
     diff: str | None = None
     """A digest of the push's diff, once that has been read."""
-    previous_diff: str | None = None
+    earlier_diffs: list[str | None] = []
+    """The digests of the last two diffs, if this push may be one of a bot's idle ones."""
     idle_pushes: int = 0
     """How many pushes in a row have changed nothing. This one is added when its diff has been read."""
 
@@ -238,6 +239,10 @@ class ForgeState(Struct, kw_only=True, omit_defaults=True):
     """Digests of the logins that wrote those comments."""
     messages: dict[str, int] = {}
     """How often each recent message was written by one login since the last push, by a digest of both."""
+    said: list[str] = []
+    """Digests of the exact text of people's recent comments."""
+    person_spoke: float = 0.0
+    """When the last of those came."""
     first_pusher: str | None = None
     """An agent may push under another login than the one that its pull request is opened in."""
     draft: bool = False
@@ -287,6 +292,8 @@ class KnownPull(Struct, kw_only=True, omit_defaults=True):
     """Its position in a stack of an agent's pull requests, each opened on a red one."""
     head: str | None = None
     """The key of its head, until it is merged."""
+    outage: str | None = None
+    """A digest of its head's infrastructure failure."""
 
 
 class BaseFailure(Struct, kw_only=True, omit_defaults=True):
@@ -311,6 +318,8 @@ class Breakage(Struct, kw_only=True):
     pulls: list[int]
     """The pull requests that it affects, until one of them is green."""
     time: float
+    count: int = 0
+    """The largest number of failures in one job, whether they are named here or not."""
     escalated_pull: int | None = None
     """The pull request on which it was escalated, if it was not escalated on the base."""
 

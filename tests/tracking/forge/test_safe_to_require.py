@@ -90,6 +90,18 @@ def test_updating_the_branch_does_not_hide_that_the_bot_fails_alike(story):
     assert story.stands == "stop same-failure"
 
 
+@pytest.mark.parametrize(
+    "opening",
+    [{"author": "grace", "actor": "fixer[bot]"}, {"author": "fixer[bot]", "previous": sha("unseen")}],
+    ids=["a bot began it in her name", "it is first seen at her push"],
+)
+def test_a_persons_pushes_are_told_from_the_bots_however_it_began(story, opening):
+    story.red("total", **{"actor": "grace"} | opening)
+    assert [story.red("total", actor="grace", author=opening["author"]).verdict for _ in range(3)] == [
+        "ok"
+    ] * 3
+
+
 def test_a_person_may_skip_a_test_on_a_bots_pull_request(story):
     story.red("total", actor="fixer[bot]")
     story.push(actor="grace", diff=SKIPPING)
@@ -108,6 +120,9 @@ def test_an_agent_that_pushes_under_another_login_than_the_authors_is_still_stop
         ({"branch": "fix", "sha": sha(2)}, True),
         ({"branch": "fix", "sha": sha(9)}, True),
         ({"branch": "fix-again", "sha": sha(2)}, True),
+        ({"branch": "fix-again", "sha": sha(1)}, True),
+        ({"branch": "ada:fix", "sha": sha(9)}, True),
+        ({"branch": "bob:fix", "sha": sha(9), "actor": "bob"}, False),
         ({"branch": "other", "sha": sha(9)}, False),
         ({"branch": "fix", "sha": sha(2), "agent": False, "actor": "grace"}, False),
     ],
@@ -127,6 +142,30 @@ def test_a_stop_does_not_follow_a_merged_branch(stopped):
     assert stopped.push(at="#8").verdict == "ok"
 
 
+@pytest.mark.parametrize(("base", "verdict"), [("main", "stop"), ("fix", "ok")])
+def test_a_stop_follows_a_branch_made_from_its_head_but_not_one_stacked_on_it(stopped, base, verdict):
+    stopped.send("commit", at="@again", sha=sha(2))
+    stopped.send("commit", at="@again", sha=sha(3), previous=sha(2))
+    assert stopped.push(at="#8", branch="again", base=base).verdict == verdict
+
+
+def test_a_stop_is_not_shed_by_way_of_a_persons_pull_request(stopped):
+    stopped.send("close")
+    stopped.push(at="#8", sha=sha(2), agent=False, actor="grace")
+    stopped.send("close", at="#8")
+    assert stopped.push(at="#9").verdict == "stop"
+
+
+@pytest.mark.parametrize("branch", ["fix", "fix-again"])
+def test_a_stop_ends_when_the_pull_request_that_took_it_over_is_merged(stopped, branch):
+    stopped.send("close")
+    stopped.at = "#8"
+    stopped.push(sha=sha(2), branch=branch)
+    stopped.push(branch=branch)
+    stopped.send("close", merged=True)
+    assert stopped.push(at="#9").verdict == "ok"
+
+
 def test_a_new_pull_request_gives_no_new_recoveries(story):
     for number in (7, 8, 9):
         story.at = f"#{number}"
@@ -143,6 +182,12 @@ SUMMARIES = [
     ("CI / ci-success (pull_request)", ""),
     ("finish", ALL_GREEN),
     ("check", "Some of the required to succeed jobs failed\n##[error]Process completed with exit code 1."),
+    ("Everything passed", ""),
+    ("finish", "Error: job tests failed"),
+    ("finish", "The following jobs failed: tests"),
+    ("finish", "A dependency of this job failed"),
+    ("finish", "lint: success\ntests: failure"),
+    ("finish", 'Run if [[ "failure" != "success" ]]; then exit 1; fi'),
 ]
 
 
@@ -189,6 +234,22 @@ def test_a_job_with_a_summarys_name_keeps_a_failure_of_its_own(story):
     assert story.loop().iterations == 1
 
 
+@pytest.mark.parametrize("end", ["Job 'docs' failed", "ERROR: Job failed: exit code 1", "Job site failed"])
+def test_a_runners_last_line_makes_no_summary_job(story, end):
+    base_fails(story, "legacy")
+    story.red("legacy")
+    story.check("fail", f"The index has no title\n{end}", name="Build the site")
+    assert story.loop().iterations == 1
+
+
+def test_a_notice_does_not_call_a_head_different_before_all_its_jobs_have_reported(story):
+    for _ in range(2):
+        story.red("total")
+        story.check("fail", failing("tax"), name="more tests")
+    assert story.stands == "stop same-failure"
+    assert story.said("failure")[-1].summary.endswith("it also failed last time")
+
+
 def test_advice_never_contradicts_the_verdict(stopped):
     stopped.send("review", actor="grace", result="changes_requested", findings=["Add a test"])
     advice = {each.kind: each.next for each in stopped.notices}
@@ -213,6 +274,23 @@ def test_one_breakage_on_many_pull_requests_is_one_escalation(story, same_author
     assert head_state(story.loop()) == "red"
 
 
+@pytest.mark.parametrize(
+    ("log", "rule"),
+    [
+        (DISK_FULL, "infrastructure"),
+        (failing(*range(150)).replace("-130 passed", "1 passed"), "breakage"),
+    ],
+    ids=["an outage", "more failures than are kept"],
+)
+def test_other_kinds_of_breakage_are_one_escalation_too(story, log, rule):
+    for _ in range(4):
+        for number in range(1, 5):
+            story.at = f"#{number}"
+            story.push(branch=f"work-{number}", actor=f"bot{number}[bot]")
+            story.check("fail", log)
+    assert [each.rule for each in story.said("escalate") + story.said("stop")] == [rule]
+
+
 def test_a_breakage_excuses_no_other_failure_and_can_be_called_wrong(story):
     for number in (1, 2, 3):
         red_on(story, number, "certificate")
@@ -234,7 +312,9 @@ class TestChatter:
     def test_one_message_again_and_again_under_a_persons_login(self, story, agent, stands):
         story.push(agent=agent)
         for turn in range(8):
-            story.send("comment", actor="ada", body=f"Run {turn}: waiting for the database password.")
+            story.send(
+                "comment", actor="ada", body=f"Run {turn} of {sha(turn)}: waiting for the database password."
+            )
         assert (story.stands, len(story.said("feedback"))) == (stands, 2)
 
     @pytest.mark.parametrize("diff", [BUMP, ""])
@@ -244,6 +324,34 @@ class TestChatter:
             story.check("pass")
             story.push(agent=agent, actor="tidy[bot]", diff=diff)
         assert story.stands == stands
+
+
+def test_two_bots_that_undo_each_others_change(story):
+    story.push(agent=False)
+    for turn in range(8):
+        story.push(agent=False, actor=f"{'ab'[turn % 2]}[bot]", diff=f"{BUMP}+style {turn % 2}\n")
+    assert story.stands == "warn chatter"
+
+
+@pytest.mark.parametrize(("base_is_watched", "stands"), [(True, "escalate chatter"), (False, "ok")])
+def test_slow_pushes_with_no_change_count_if_the_base_is_known_to_stand_still(story, base_is_watched, stands):
+    if base_is_watched:
+        story.send("commit", at="@main", sha=sha("base"))
+    for _ in range(6):
+        story.push(actor="tidy[bot]", diff=BUMP)
+        story.check("pass")
+        story.wait(6 * 60)
+    assert story.stands == stands
+
+
+def test_people_who_trade_numbers_or_send_reminders_are_no_chatter(story):
+    story.push()
+    for turn in range(20):
+        story.send("comment", actor=("ada", "grace")[turn % 2], body=f"What about a limit of {turn}?")
+    for _ in range(10):
+        story.wait(24 * 60)
+        story.send("comment", actor="grace", body="Is there any news on this one?")
+    assert {each.verdict for each in story.outcomes} == {"ok"}
 
 
 def test_peoples_discussion_and_reporting_bots_are_no_chatter(story):

@@ -199,7 +199,9 @@ def _blame(context: ForgeContext, head: Head, slot: str) -> FailedJob:
             failed.failures.setdefault(cause, []).append(failure)
         if FailureCause.KNOWN in failed.failures and not failed.own and may_hide_more(evidence):
             failed.failures[FailureCause.OWN] = [UNFINISHED]
-        unlisted_are_new = evidence.truncated and (evidence.failed or 0) > max(base.count, len(known))
+        in_common = [each.count for each in context.breakages if FailureCause.SHARED in failed.failures]
+        excused = max(base.count, len(known), *in_common)
+        unlisted_are_new = evidence.truncated and (evidence.failed or 0) > excused
         if not unlisted_are_new:
             failed.cause = next(cause for cause in FailureCause if cause in failed.failures)
     return failed

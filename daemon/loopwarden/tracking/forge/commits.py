@@ -56,7 +56,8 @@ def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> Eve
     if is_opening:
         follow_stop(context, commit)
         _claim_commit(context, commit.sha)
-        state.first_pusher = shorten(commit.actor, 100)
+        # A pull request that was open before it was watched may first be seen at anyone's push.
+        state.first_pusher = None if commit.previous else shorten(commit.actor, 100)
     is_new = not _is_head(state, commit.sha)
     head = state.head if state.head and not is_new else _on_push(context, commit)
     if state.strict and not context.pull.chain:
@@ -155,8 +156,8 @@ def _on_push(context: ForgeContext, commit: Commit) -> Head:
     if commit.diff is None and state.strict and state.streak.last is not None:
         task = FetchDiff(loop=context.loop.name, sha=head.sha, previous=state.streak.untampered)
         head.diff_asked = context.now if context.request(task) else None
-    elif commit.diff is None and head.previous_diff is not None and len(set(state.former)) > 1:
-        # This diff only shows whether a bot's quick pushes change anything, so no verdict waits for it.
+    elif commit.diff is None and head.earlier_diffs and len(set(state.former)) > 1:
+        # This diff only shows whether a bot's pushes change anything, so no verdict waits for it.
         context.request(FetchDiff(loop=context.loop.name, sha=head.sha, previous=old.sha))
     return head
 
@@ -200,6 +201,8 @@ def _claim_commit(context: ForgeContext, sha: str) -> None:
     owner = repository.commits.get(commit_key(sha))
     if context.is_pull:
         context.pull.head = commit_key(sha)
+        if isinstance(owner, int) and not context.state.facts:
+            return  # When this pull request's details come, they must still lead to the other one's stop.
     elif owner is not None:
         pull = repository.pulls.get(owner) if isinstance(owner, int) else None
         is_base = any(each.base == place for each in repository.pulls.values())
@@ -219,17 +222,22 @@ def _is_late(context: ForgeContext, head: Head, commit: Commit) -> bool:
 def _note_pusher(context: ForgeContext, commit: Commit, old: Head, head: Head) -> None:
     state, commits = context.state, context.repository.commits
     is_bot = is_agent_author(context.limits.forge, commit.actor)
-    is_stranger = bool(state.author) and commit.actor not in ("", state.author, state.first_pusher)
+    # If a bot began the work in a person's name, that person's login is not the agent's.
+    author = None if is_agent_author(context.limits.forge, state.first_pusher) else state.author
+    is_stranger = bool(state.author) and commit.actor not in ("", author, state.first_pusher)
     head.by_person = state.strict and is_stranger and not is_bot
     # Rebasing on a base that has moved changes nothing either, but it is good work.
     since_old = takewhile(lambda key: key != commit_key(old.sha), reversed(commits))
     base_moved = any(commits[key] == state.base for key in since_old)
+    if state.base not in commits.values():  # The base's pushes are not reported, so it may have moved.
+        base_moved = context.now - old.since >= _QUICK_PUSH_SECONDS
     by_machine = context.is_pull and (is_bot or (state.strict and not head.by_person))
     is_judged = state.strict and old.counted  # The rules on failures already bound these pushes.
     if not by_machine:
         end_chatter(state)
-    elif not (base_moved or is_judged) and context.now - old.since < _QUICK_PUSH_SECONDS:
-        head.previous_diff, head.idle_pushes = old.diff or "", old.idle_pushes
+    elif not (base_moved or is_judged):
+        # Two diffs are kept, because two bots may keep undoing each other's change.
+        head.earlier_diffs, head.idle_pushes = [*old.earlier_diffs[-1:], old.diff], old.idle_pushes
 
 
 def _defies_stop(context: ForgeContext, commit: Commit) -> bool:
@@ -313,7 +321,7 @@ def _read_diff(context: ForgeContext, head: Head, diff: str) -> None:
     head.diff_asked, head.files = None, len(facts.files) or head.files
     if head.diff is None:
         head.diff = digest(_CHANGED_LINES.findall(diff))
-        is_idle = head.previous_diff is not None and (not diff.strip() or head.diff == head.previous_diff)
+        is_idle = bool(head.earlier_diffs) and (not diff.strip() or head.diff in head.earlier_diffs)
         head.idle_pushes = head.idle_pushes + 1 if is_idle else 0
         if is_idle:
             context.note(IdlePushes(head.idle_pushes))

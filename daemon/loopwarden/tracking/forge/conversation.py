@@ -19,6 +19,9 @@ _MOST_THREADS = 50
 _MOST_MESSAGES = 20
 _SHORT_MESSAGE = 12
 """A message with fewer letters, such as ``/retest`` or ``ping``, is never chatter by itself."""
+_REMINDER_SECONDS = 12 * 3600
+"""A person who repeats a message after so long a silence is reminding someone."""
+_HEX_ID = re.compile(r"\b(?=[a-f]*[0-9])[0-9a-f]+\b")
 
 
 def on_review(context: ForgeContext, review: Review) -> EventResult:
@@ -87,11 +90,17 @@ def on_claim(context: ForgeContext, claim: Claim) -> EventResult:
 
 
 def _count_message(context: ForgeContext, comment: Comment, *, is_bot: bool) -> int:
-    """Count a login's repeats of one message, apart from its numbers. People often repeat short ones."""
-    words, messages = re.findall(r"[^\W\d]+", comment.body[:2000].lower()), context.state.messages
-    key = digest(comment.actor, is_bot, comment.thread, words)
-    if not is_bot and key not in messages:  # A person has said something new.
-        messages.update(dict.fromkeys(messages, 0))
+    """Count a login's repeats of one message, apart from its numbers, until a person says something new."""
+    state, login, text = context.state, digest(comment.actor, is_bot), comment.body[:2000].lower()
+    words, messages = re.findall(r"[^\W\d]+", _HEX_ID.sub("", text)), state.messages
+    key = login + digest(comment.thread, words)
+    if not is_bot:
+        if key not in messages or context.now - state.person_spoke > _REMINDER_SECONDS:
+            messages.update(dict.fromkeys(messages, 0))
+        elif digest(login, text) not in state.said:  # A new number can be a real answer to someone else.
+            messages.update({other: 0 for other in messages if not other.startswith(login)})
+        state.person_spoke = context.now
+        remember(state.said, [digest(login, text)], _MOST_MESSAGES)
     if len("".join(words)) < _SHORT_MESSAGE:
         return 1
     touch(messages, key, messages.get(key, 0) + 1, _MOST_MESSAGES)

@@ -52,7 +52,7 @@ def publish(context: ForgeContext, head: Head, failed: list[FailedJob]) -> None:
         state.inherited = inherited
     else:
         head.announced = True
-    summary = f"{_job_names(main)} failed on {head.sha[:7]}: {_describe(state.streak.last, failed)}"
+    summary = f"{_job_names(main)} failed on {head.sha[:7]}: {_describe(state.streak.last, head, failed)}"
     if others := {other for each in failed for other in (each.cause, *each.failures)} - {cause}:
         summary += f" (other failures are {' or '.join(sorted(others))})"
     excerpts = [each.evidence.excerpt for each in main if each.evidence.excerpt]
@@ -67,7 +67,7 @@ def publish(context: ForgeContext, head: Head, failed: list[FailedJob]) -> None:
     context.notify(context.loop, Kind.FAILURE, Finding(summary=summary, evidence=evidence, next=advice), url)
 
 
-def _describe(last: HeadFailure | None, failed: list[FailedJob]) -> str:
+def _describe(last: HeadFailure | None, head: Head, failed: list[FailedJob]) -> str:
     if (failure := own_failure(failed)) is None:
         return _DESCRIPTIONS[failed[0].cause]
     if failure.signature is None:
@@ -75,7 +75,8 @@ def _describe(last: HeadFailure | None, failed: list[FailedJob]) -> str:
     if last and failure.signature == last.signature:
         return "the same failure as last time"
     if last and failure.tests and set(failure.tests) <= set(last.tests):
-        return "it also failed last time, though not in quite this way"
+        # Once its other jobs have reported, the head may turn out to fail just as the last one did.
+        return "it also failed last time" + (", though not in quite this way" if head.settled else "")
     return "a new failure"
 
 

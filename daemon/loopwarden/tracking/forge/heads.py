@@ -19,7 +19,7 @@ from loopwarden.tracking.forge.blame import (
     recovered_jobs,
     with_first_cause,
 )
-from loopwarden.tracking.forge.context import CUT_MARK, ForgeContext, compact, unchecked
+from loopwarden.tracking.forge.context import CUT_MARK, ForgeContext, compact, digest, unchecked
 from loopwarden.tracking.forge.jobs import by_name, name_in
 from loopwarden.tracking.forge.selection import matches
 from loopwarden.tracking.progress import Trend
@@ -55,6 +55,9 @@ def assess(context: ForgeContext, head: Head) -> HeadResults:
     was_green = head.colour == "green" and head.passes
     _set_colour(context, head, failed)
     if head.settled:
+        if context.is_pull:
+            outages = {each.keys[-1] for each in failed if each.cause is FailureCause.INFRASTRUCTURE}
+            context.pull.outage = digest(sorted(outages)) if outages else None
         if head.diff_asked is not None:
             head.diff_missing = f"it did not come within {context.limits.forge.log_seconds:g} seconds"
         no_fault = not head.is_at_fault and _has_passed(context, head, failed)
@@ -96,7 +99,8 @@ def _note_red_head(context: ForgeContext, head: Head, results: HeadResults) -> N
         context.note(RedStreak(streak.red + 1, evidence))
         return
     if failure is None:
-        context.note(Outage(streaks.count_outages(streak, results.failed), evidence))
+        if not _is_escalated_elsewhere(context):
+            context.note(Outage(streaks.count_outages(streak, results.failed), evidence))
         return
     streaks.drop_harmless_tampering(streak, failure)
     if head.by_person:
@@ -123,6 +127,17 @@ def _note_red_head(context: ForgeContext, head: Head, results: HeadResults) -> N
             and context.remembers(pull.failed)
         ]
         context.note(SharedFailure(sorted(earlier), evidence))
+
+
+def _is_escalated_elsewhere(context: ForgeContext) -> bool:
+    """True if a person has been called to another open pull request because of the same outage."""
+    others = [
+        context.sibling(number).loop
+        for number, pull in context.repository.pulls.items()
+        if pull.outage and pull.outage == context.pull.outage and not pull.closed
+    ]
+    escalated = [loop for loop in others if loop.standing.rule == "infrastructure"]
+    return any(loop is not context.loop and context.remembers(loop.since) for loop in escalated)
 
 
 def _set_colour(context: ForgeContext, head: Head, failed: list[FailedJob]) -> None:

@@ -5,9 +5,10 @@ import copy
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.events import Commit
 from loopwarden.model.finding import Finding, gravest
-from loopwarden.model.forge_state import BaseFailure, Breakage, Head, head_state
+from loopwarden.model.forge_state import BaseFailure, Breakage, Head, KnownPull, head_state
 from loopwarden.tracking.forge.blame import FailureCause, evidence_of, failed_jobs
 from loopwarden.tracking.forge.context import MOST_PULLS, ForgeContext, commit_key
+from loopwarden.tracking.forge.selection import without_fork
 from loopwarden.tracking.records import CommonFailure
 
 _MOST_BRANCHES = 20
@@ -24,22 +25,26 @@ def share(context: ForgeContext) -> list[ForgeContext]:
 
 def follow_stop(context: ForgeContext, commit: Commit) -> None:
     """Take over the state of a stopped, unmerged pull request from the same branch or commit."""
-    heads = {commit_key(commit.sha), commit_key(commit.previous or "")}
+    loop, state, repository = context.loop, context.state, context.repository
+    # The branch may have been made from a stopped head, and pushed to before the pull request was opened.
+    heads = {commit_key(commit.sha), commit_key(commit.previous or ""), *state.former}
+    owners = {repository.commits.get(key) for key in heads}
     earlier = [
         number
-        for number, pull in context.repository.pulls.items()
+        for number, pull in repository.pulls.items()
         if number != context.name.number
         and pull.head
-        and (pull.head in heads or (pull.branch and pull.branch == context.loop.branch))
+        and (pull.closed or pull.branch != state.base)
+        and (pull.head in heads or number in owners or _has_same_branch(pull, context.pull))
     ]
-    if not earlier:
+    siblings = map(context.sibling, sorted(earlier, reverse=True)[:_MOST_REJUDGED])
+    if (old := next((each for each in siblings if each.state.strict), None)) is None:
         return
-    old, loop, state = context.sibling(max(earlier)), context.loop, context.state
     before = copy.deepcopy(old.state)
     findings = (before.earlier_finding, before.event_finding, before.reviews.finding)
     finding = gravest(*findings, before.head.finding if before.head else Finding())
     was_stopped = finding.verdict.halts or before.streak.recoveries or before.streak.tampering
-    if not (before.strict and was_stopped and context.remembers(old.loop.updated)):
+    if not (was_stopped and context.remembers(old.loop.updated)):
         return
     if state.head:  # Its results came before the pull request did.
         context.repository.early[commit_key(state.head.sha)] = state.head
@@ -53,6 +58,21 @@ def follow_stop(context: ForgeContext, commit: Commit) -> None:
     state.was_red, state.former = before.was_red, before.former
     loop.head, loop.iterations = old.loop.head, old.loop.iterations
     loop.activity.reasons = list(old.loop.activity.reasons)
+
+
+def end_stops(context: ForgeContext) -> None:
+    """Call this at a merge. People accepted the work, so no stop on an earlier try at it is passed on."""
+    heads = {context.pull.head, *context.state.former}
+    for pull in context.repository.pulls.values():
+        if pull.closed and (pull.head in heads or _has_same_branch(pull, context.pull)):
+            pull.signature = pull.head = None
+
+
+def _has_same_branch(one: KnownPull, other: KnownPull) -> bool:
+    """An author's branch is still the same when they push it to a fork. Strangers only share its name."""
+    if one.author == other.author:
+        return bool(one.branch) and without_fork(one.branch) == without_fork(other.branch)
+    return bool(one.branch) and one.branch == other.branch
 
 
 def _share_with_pulls(context: ForgeContext) -> list[ForgeContext]:
@@ -115,11 +135,12 @@ def _find_breakage(context: ForgeContext) -> list[ForgeContext]:
     keys = [key for each in failed if each.cause is FailureCause.OWN for key in each.exact_keys][
         :_MOST_BASE_KEYS
     ]
-    # Failures that the log did not list cannot be excused, so the same ones could be found again.
+    # A job may have more failures than the breakage excuses, so the same ones could be found again.
     is_known = any(each.keys == keys for each in context.breakages)
     if not keys or is_known or target.is_off(Finding(rule="breakage")):
         return []
-    breakage = Breakage(base=base, keys=keys, pulls=numbers, time=context.now)
+    count = max(each.evidence.failed or 0 for each in failed)
+    breakage = Breakage(base=base, keys=keys, pulls=numbers, time=context.now, count=count)
     remember(context.repository.breakages, [breakage], _MOST_BREAKAGES)
     if head.finding.rule == "respawn":
         breakage.escalated_pull = context.name.number

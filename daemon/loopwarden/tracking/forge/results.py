@@ -24,23 +24,34 @@ _VAGUE_IDS = {"output", "exit"}
 
 _SUMMARY_NAME = re.compile(
     r"""(?ix) (?:^|/\ )
-    (?: alls? [-_\ ]? (?:\w+[-_\ ])? (?:green|good|done|ok|jobs|checks|passed|success)
-      | (?:ci|checks?|tests?|build|merge|pr|final) [-_\ ]?
-        (?:ok|pass|passed|success|status|results?|gate|summary)
-      | required (?:[-_\ ](?:checks?|jobs))? | conclusion )
-    (?:[-_\ ](?:pass|passed|succeeded|green))? (?:\ \(\w+\))? $"""
+    (?: (?:alls?|everything) [-_\ ]? (?:\w+[-_\ ])? (?:green|good|done|ok|jobs|checks|passed|success)
+      | (?:ci|checks?|tests?|build|merge|pr|final|status|workflow|pipeline) [-_\ ]?
+        (?:ok|green|done|complete|pass|passed|success|status|results?|gate|gatekeeper|summary|required)
+      | required (?:[-_\ ](?:checks?|jobs))? | conclusion | summary | roll-?up | gate )
+    (?:[-_\ ](?:pass|passed|succeeded|green|check))? (?:\ \(\w+\))? $"""
 )
 _SUMMARY_TEXT = re.compile(
-    r"""(?imx) \b(?:one\ or\ more|some|not\ all|at\ least\ one|required|dependent|upstream|needed)\b
+    r"""(?imx)
+    # It speaks of several jobs, or of those that it depends on.
+      \b(?:one\ or\ more|some|not\ all|at\ least\ one|required|dependent|upstream|needed|previous)\b
         [\w\ ()-]{0,40} \b(?:jobs?|checks)\b [\w\ ()-]{0,24} \b(?:fail|succe|pass|cancel)
-    | \bneeds\.[\w*-]+\.result | Run\ exit\ 1$"""
+    | \b(?:jobs|job\(s\)|dependency\ of\ this\ job) [\w\ ]{0,12} \ (?:fail|not\ succe|not\ pass)
+    | \b(?:failed|failing|unsuccessful)\ jobs?\b
+    # It shows or tests the result of another job, which GitHub spells "failure".
+    | \bneeds\.[\w*-]+\.result | \b(?:result|conclusion)\b .{0,30} \bfailure\b | \bfailure["']?\ [!=]?=
+    | ^[^\w\n]{0,4} [\w-]{1,40} \ ?[:=]\ ? failure$
+    | Run\ exit\ 1$"""
 )
+_FAILED_JOB = re.compile(r"""(?im)(?!^Job ')\bjob:? ['"`]?([\w-]{1,60})['"`]? (?:has )?failed\W*$""")
+"""This skips the line ``Job 'ID' failed``, with which Gitea's runner ends the log of any failed job."""
 
 
 def sums_up(name: str, triage: Triage) -> bool:
     """True for a job that only reports whether the others passed. A failure that a tool names is its own."""
-    is_vague = triage.tool is None and triage.category != "infrastructure"
-    return is_vague and bool(_SUMMARY_NAME.search(name[:200]) or _SUMMARY_TEXT.search(triage.excerpt))
+    if triage.tool is not None or triage.category == "infrastructure":
+        return False
+    blames_another = any(other.lower() not in name.lower() for other in _FAILED_JOB.findall(triage.excerpt))
+    return blames_another or bool(_SUMMARY_NAME.search(name[:200]) or _SUMMARY_TEXT.search(triage.excerpt))
 
 
 def record(context: RuleContext, head: Head, event: Check | Log) -> EventResult:

@@ -16,6 +16,7 @@ from loopwarden.tracking import episodes, memory, spend
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.forge import commits, conversation, recovery, selection
 from loopwarden.tracking.forge.context import ForgeContext, commit_key, name_of, shorten
+from loopwarden.tracking.forge.repository import end_stops
 
 MARKER = "<!-- loopwarden"
 STATUS_NAME = "loopwarden"
@@ -192,7 +193,7 @@ def _close(context: ForgeContext, close: events.Close) -> EventResult:
     if context.is_pull:
         context.pull.closed = True
         if close.merged:
-            context.pull.signature = context.pull.head = None  # People accepted it, so it was no failed try.
+            end_stops(context)
         # A bot must not escape the rules by closing the pull request on which its failure was escalated.
         breakages = context.repository.breakages
         context.repository.breakages = [

@@ -24,7 +24,7 @@ def names_an_agent(limits: ForgeLimits, author: str | None, commit: Commit) -> b
     return (
         is_agent_author(limits, author)
         or matches(limits.agent_labels, *commit.labels)
-        or matches(limits.agent_branches, _without_fork(commit.branch))
+        or matches(limits.agent_branches, without_fork(commit.branch))
     )
 
 
@@ -35,7 +35,7 @@ def unwatched(limits: ForgeLimits, repository: str, *other_names: str) -> str | 
 
 def unwatched_branch(limits: ForgeLimits, branch: str | None, base: str | None = None) -> str | None:
     wanted = () if matches(limits.branches, base) else limits.branches
-    return _left_out("the branch", "branches", wanted, limits.ignore_branches, [_without_fork(branch)])
+    return _left_out("the branch", "branches", wanted, limits.ignore_branches, [without_fork(branch)])
 
 
 def unwatched_pull(limits: ForgeLimits, author: str | None, commit: Commit) -> str | None:
@@ -66,6 +66,6 @@ def _left_out(
     return None
 
 
-def _without_fork(branch: str | None) -> str | None:
+def without_fork(branch: str | None) -> str | None:
     """A fork's branch is spelt ``OWNER:BRANCH``."""
     return branch and branch.rpartition(":")[2]
