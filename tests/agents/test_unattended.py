@@ -61,7 +61,9 @@ async def standing(runtime, loop=PULL):
 UNATTENDED = ("escalate", "unattended", ["unattended"])
 
 
-@pytest.mark.parametrize("whose", [{"author": "fixer[bot]"}, {"agent": True, "branch": None}])
+@pytest.mark.parametrize(
+    "whose", [{"author": "fixer[bot]"}, {"author": "Fixer", "bot": True}, {"agent": True, "branch": None}]
+)
 async def test_a_bots_failure_waits_in_the_inbox_until_it_is_acknowledged(guarded, whose):
     runtime = guarded(agents=SOON)
     failure = (await send(runtime, *red("a", **whose))).notice

@@ -257,6 +257,8 @@ def _record_details(context: ForgeContext, commit: Commit) -> bool:
     state, loop, limits = context.state, context.loop, context.limits.forge
     if commit.agent is not None:
         state.agent = commit.agent
+    elif commit.bot and state.agent is None:
+        state.agent = True
     before, owner = state.facts, loop.owner
     if not before or commit.branch or commit.base or commit.author or commit.labels or commit.draft:
         author = commit.author or state.author or commit.actor
