@@ -266,9 +266,9 @@ class HookContext:
     home: Location
     """The worktree of the session's folder."""
     listening: Callable[[], bool] = lambda: False
-    is_capped: bool = False
-    """True if the settings cap what a loop may spend."""
     """True while the hook still waits for its reply. No notice is delivered to one that gave up."""
+    is_capped: Callable[[str], bool] = lambda loop: False
+    """True if the settings or the repository's own rules cap what this loop may spend."""
     attended: bool = False
     """True if the call is a prompt that a person typed."""
     turn: str = ""

@@ -18,6 +18,7 @@ from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
 from loopwarden.errors import CannotWrite, Unreachable, explaining_os_errors
 from loopwarden.model.events import Event, Sender
 from loopwarden.model.jobs import forge_queue
+from loopwarden.model.limits import Limits
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
 from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
@@ -86,6 +87,9 @@ class Engine:
     @property
     def enforcing(self) -> bool:
         return self.settings.mode == "enforce" and time.time() >= self.paused_until
+
+    def limits_for(self, loop: str) -> Limits:
+        return replace(self._policy, overrides=self.overrides([loop])).limits_for(loop)
 
     def policy_for(self, inputs: Iterable[Input]) -> Policy:
         return replace(self._policy, enforce=self.enforcing, overrides=self.overrides(loops_of(inputs)))

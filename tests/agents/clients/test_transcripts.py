@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from loopwarden.workspace import repository_rules
 from tests.agents.recorded import Hooks, sample
 
 
@@ -54,6 +55,20 @@ async def test_a_filling_context_is_reported_before_the_turn_ends(claude, tmp_pa
         await claude.send("post-read", transcript_path=str(file))
 
     assert [(turn.context, turn.tokens) for turn in await claude.events("turn")] == [(0.1, 100), (0.9, 200)]
+
+
+@pytest.mark.parametrize("where", ["settings", "repository"])
+async def test_a_cap_is_checked_before_the_turn_ends(guarded, shop, tmp_path, where):
+    runtime = guarded(rules={"max_tokens": 100} if where == "settings" else {})
+    repository_rules.start(runtime)
+    if where == "repository":
+        (shop / ".loopwarden.toml").write_text("[rules]\nmax_tokens = 100\n")
+    hooks, file = Hooks(runtime, "claude-code", shop), tmp_path / "transcript.jsonl"
+    append(file, claude_line(1, 1000))
+    await hooks.send("post-read", transcript_path=str(file))
+
+    standing = (await runtime.reader.loop(hooks.loop)).standing
+    assert (standing.verdict, standing.rule) == ("escalate", "budget")
 
 
 async def test_codexs_exit_code_comes_from_its_transcript(guarded, shop, tmp_path):

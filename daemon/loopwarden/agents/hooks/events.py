@@ -169,7 +169,7 @@ def _turn(hook: HookContext, ends: bool) -> list[Event]:
     context = min(1.0, usage.context / usage.window) if usage.context and usage.window else None
     context = None if hook.by_subagent else context
     filled = context is not None and abs(context - session.reported_context) >= _CONTEXT_STEP
-    at_once = hook.named_loop or hook.is_capped or hook.call.moment is Moment.END
+    at_once = hook.named_loop or hook.call.moment is Moment.END or hook.is_capped(hook.working_loop)
     spent = usage.tokens >= (1 if at_once else _TOKEN_STEP)
     if not (ends or filled or spent):
         return []

@@ -61,9 +61,7 @@ class Guard:
         places, versions = self._runtime.component(Places), self._runtime.component(Versions)
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
-        hook = HookContext(client, call, caller, session, places, versions, home, listening)
-        limits = self._runtime.settings.rules
-        hook.is_capped = bool(limits.max_tokens or limits.max_cost)
+        hook = HookContext(client, call, caller, session, places, versions, home, listening, self._is_capped)
         self._update_session(hook)
         await events.wait_for_transcript(hook)
         events.follow_turns(hook)
@@ -76,6 +74,10 @@ class Guard:
         if reply.for_person and call.moment is Moment.FINISH and not hook.named_loop:
             await asyncio.to_thread(client.print_on_terminal, caller, reply.for_person, call.folder)
         return client.encode(call, reply)
+
+    def _is_capped(self, loop: str) -> bool:
+        limits = self._runtime.engine.limits_for(loop)
+        return bool(limits.max_tokens or limits.max_cost)
 
     def _update_session(self, hook: HookContext) -> None:
         call, session, missed = hook.call, hook.session, hook.caller.missed
