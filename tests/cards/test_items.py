@@ -84,7 +84,7 @@ async def test_a_retry_sees_the_evidence_and_a_failed_item_leaves_nothing_behind
 
     desk.answer("retry", reason="Name the file b")
     assert (await desk.run()).verdict == "done"
-    assert left_on_branch(desk, "ready") == 1
+    assert (left_on_branch(desk, "ready"), left_on_branch(desk, "failing")) == (1, 0)
     assert "Name the file b" in desk.prompt(6)
     assert (desk.files(), desk.inbox()) == ({"a", "b", "c"}, [])
     assert "Name the file b" in review_card(desk.state, read_card(desk.path).card).proposals[-1].value

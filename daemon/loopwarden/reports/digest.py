@@ -245,6 +245,8 @@ def _flaky_row(test: FlakyTest) -> str:
 def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
     if group := _GROUP_BY_VERDICT.get(loop.shown.verdict):
         return group
+    if _is_work_item(loop):
+        return None  # Its list has gone on, and tries the item again in a new loop if it must.
     if loop.flapping and loop.flapping.breakages >= limits.flapping:
         return "flapping"
     if loop.name in troubled and loop.failure:
