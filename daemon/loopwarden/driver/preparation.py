@@ -106,7 +106,10 @@ def _check_budget(plan: RunPlan, launch: Launch, settings: Settings) -> None:
     budget = plan.budget or Budget()
     if budget.tokens is not None and "tokens" not in launch.measures:
         cause = f"{launch.client} does not report it" if launch.client else launch.no_hooks_reason
-        raise UsageError(f"a budget of tokens cannot be measured for this agent: {cause}. Minutes can")
+        raise UsageError(
+            f"a budget of tokens cannot be measured for this agent: {cause}. Minutes can. "
+            f"If it reports its own tokens, cap them with `max_tokens` under [rules] in {RULES_FILE}"
+        )
     can_be_priced = "tokens" in launch.measures and settings.prices
     if budget.cost is not None and launch.client and not ("cost" in launch.measures or can_be_priced):
         raise UsageError(
