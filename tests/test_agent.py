@@ -13,6 +13,7 @@ import loopwarden
 from loopwarden.agent import Agent
 from loopwarden.errors import BadInput, UsageError
 from tests.docs.reference import DOCS
+from tests.support.waiting import wait_for
 
 TOKEN = "for-agents"
 FAILURE = "FAILED test_cart.py::test_total - assert 41 == 42\n1 failed in 0.02s\n"
@@ -90,10 +91,28 @@ def test_an_agent_is_stopped_refused_and_recovers(agent, daemon, tmp_path):
     assert next(agent.follow(tmp_path / "place"))["kind"] == "resolved"
 
 
+def test_an_agent_that_comes_back_late_gets_its_own_verdict_and_not_the_call_for_a_person(serve):
+    daemon, pull = serve("agents.take_within = 0.2\n"), "forge.test/acme/shop#7"
+    stopped, fixer = (Agent(loop, state_dir=daemon.state_dir, timeout=60) for loop in ("shop", pull))
+    notice = stop(daemon, "shop")
+    head = {"loop": pull, "sha": "a" * 40}
+    red = {"type": "check", "result": "fail", "failures": ["test_total"]}
+    daemon.client.emit([head | {"type": "commit", "agent": True}, head | red])
+    wait_for(lambda: [each["rule"] for each in daemon.loops().values()] == ["unattended"] * 2)
+
+    denied = stopped.ask(path="cart.py")
+    assert (denied.allowed, denied.verdict, denied.rule, denied.notice) == (False, "stop", "edits", notice)
+    assert "loopwarden reset" in denied.next
+    assert not fixer.status().halts
+    assert fixer.ack(fixer.turn(tools=1).notice)
+    assert daemon.loops()[pull]["verdict"] == "ok"
+
+
 def test_an_outage_allows_everything_warns_once_and_loses_no_report(agent, daemon, caplog):
     daemon.kill()
     rulings = [agent.edit("cart.py") for _ in range(8)] + [agent.ask(path="cart.py"), agent.claim("Done")]
     assert all(ruling.allowed and ruling.error for ruling in [*rulings, agent.status()])
+    assert agent.ack(rulings[-1].notice)
     assert len(caplog.records) == 1
 
     daemon.start()

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, CannotWrite, LoopwardenError, Unreachable, explaining_os_errors
-from loopwarden.responses import HALTING_VERDICTS, NoticeJson, OutcomeJson, VerdictName
+from loopwarden.responses import HALTING_VERDICTS, LoopJson, NoticeJson, OutcomeJson, VerdictName
 
 __all__ = ["Agent", "Ruling"]
 
@@ -45,7 +45,7 @@ class Ruling:
     next: str = ""
     """What the agent should do now, if the verdict is ``warn``, ``stop`` or ``escalate``."""
     notice: str | None = None
-    """The id of that verdict's notice, to acknowledge once the agent has been told."""
+    """The id of that verdict's notice, or of an untaken one. Acknowledge it once the agent has been told."""
     error: str | None = None
     """Why the call was not judged: the daemon could not be used, or it rejected the event."""
 
@@ -126,11 +126,15 @@ class Agent:
             status = self._client.check(self.loop)
         except LoopwardenError as error:
             return self._unguarded(error)
-        notice = status["notice"] if status["verdict"] in _ALARMS else None
-        return Ruling(True, status["verdict"], status["rule"], status["summary"], status["next"], notice)
+        return _ruling_from(status)
 
-    def ack(self, notice: NoticeJson | str) -> Ruling:
-        """Say that a notice has been acted on, so that no person is called for it. This lifts no stop."""
+    def ack(self, notice: NoticeJson | str | None) -> Ruling:
+        """Say that a notice has been acted on, so that no person is called for it. This lifts no stop.
+
+        None, which is the ``notice`` of a ruling that has none, acknowledges nothing.
+        """
+        if notice is None:
+            return Ruling()
         notice_id = notice if isinstance(notice, str) else notice["id"]
         ruling = self._send("ack", notice=notice_id)
         if (followed := self._followed) and followed[0] == notice_id and not ruling.error:
@@ -203,14 +207,13 @@ class Agent:
         if error:
             log.warning("loopwarden rejected an event of %s: %s", self.name, error)
         refused = outcome["deny"] or (error is not None and outcome["type"] in ("reset", "ack"))
-        reason, next_step, notice = outcome["reason"], "", None
+        ruling = Ruling(verdict=outcome["verdict"], rule=outcome["rule"])
         if outcome["verdict"] in _ALARMS:
-            notice = outcome["notice"]
+            ruling = replace(ruling, notice=outcome["notice"])
             with suppress(LoopwardenError):
-                status = self._client.loop(outcome["loop"])
-                next_step, notice = status["next"], status["notice"]
-                reason = reason if outcome["deny"] or error else status["summary"]
-        return Ruling(not refused, outcome["verdict"], outcome["rule"], reason, next_step, notice, error)
+                ruling = _ruling_from(self._client.loop(outcome["loop"]))
+        reason = outcome["reason"] if outcome["deny"] or error else ruling.reason or outcome["reason"]
+        return replace(ruling, allowed=not refused, reason=reason, error=error)
 
     def _unguarded(self, error: Exception) -> Ruling:
         self._warn(f"{self.name} is not guarded: {error}")
@@ -221,6 +224,13 @@ class Agent:
         if fault != self._last_fault:
             log.warning("loopwarden: %s", fault)
         self._last_fault = fault
+
+
+def _ruling_from(status: LoopJson) -> Ruling:
+    """`unattended` is a call for a person. The agent gets the verdict that it would have got on time."""
+    own = status.get("own_verdict") or status
+    notice = status["notice"] if status["verdict"] in _ALARMS else None
+    return Ruling(True, own["verdict"], own["rule"], own["summary"], own["next"], notice)
 
 
 def _as_text(value: object) -> str:

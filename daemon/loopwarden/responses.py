@@ -108,6 +108,8 @@ class LoopJson(TypedDict):
     """None if no cost is known."""
     unpriced_tokens: int
     spend_by_day: dict[str, Json]
+    own_verdict: Json | None
+    """Given only while the loop is unattended."""
 
 
 class HistoryJson(TypedDict):

@@ -50,7 +50,7 @@ class LoopwardenMiddleware(AgentMiddleware):
         message = state["messages"][-1]
         tokens = (message.usage_metadata or {}).get("total_tokens", 0)
         ruling = self.warden.turn(tools=len(message.tool_calls), tokens=tokens)
-        if ruling.verdict == "escalate" and ruling.rule != "unattended":
+        if ruling.verdict == "escalate":
             return {"messages": [AIMessage(self.tell(ruling))], "jump_to": "end"}
         if not message.tool_calls and not (ruling := self.warden.claim(message.text)).allowed:
             return {"messages": [HumanMessage(f"Not finished. {self.tell(ruling)}")], "jump_to": "model"}

@@ -13,6 +13,13 @@ from loopwarden.model.spend import Spend
 __all__ = ["LoopStatus", "describe"]
 
 
+class OwnVerdict(Struct):
+    verdict: Verdict
+    rule: str | None
+    summary: str
+    next: str
+
+
 class LoopStatus(Struct, kw_only=True):
     loop: str
     short: str
@@ -46,12 +53,15 @@ class LoopStatus(Struct, kw_only=True):
     cost: float | None = None
     unpriced_tokens: int = 0
     spend_by_day: dict[str, Spend] = {}
+    own_verdict: OwnVerdict | None = None
+    """While the loop is unattended: the verdict that its agent is held to."""
 
 
 def describe(loop: Loop) -> LoopStatus:
     def moment(seconds: float) -> datetime:
         return datetime.fromtimestamp(seconds or loop.started, UTC)
 
+    own = loop.standing
     return LoopStatus(
         loop=loop.name,
         short=short(loop.name),
@@ -82,4 +92,5 @@ def describe(loop: Loop) -> LoopStatus:
         cost=loop.spending.total.cost,
         unpriced_tokens=loop.spending.total.unpriced_tokens,
         spend_by_day=loop.spending.by_day(),
+        own_verdict=OwnVerdict(own.verdict, own.rule, own.summary, own.next) if loop.unattended else None,
     )
