@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 WINDOW = 200
 """How many waiting messages a worker holds in memory."""
+_MOST_STUCK = 2000
+"""How many more it holds of those that wait only for their own loop's forge or installation."""
 ATTEMPTS_IN_ORDER = 4
 """After this many refusals the fault may lie in the message, so the ones behind it are tried too."""
 REPORT_SECONDS = 5.0
@@ -212,7 +214,8 @@ class SinkWorker:
 
     async def _fill_window(self) -> None:
         wait = max(0, min(self._seconds_to_next_round(), _WAIT_SECONDS)) if self._window else _WAIT_SECONDS
-        if (room := WINDOW - len(self._window)) <= 0:
+        stuck = sum(each.own_loop_only for each in self._window.values())
+        if (room := WINDOW + min(stuck, _MOST_STUCK) - len(self._window)) <= 0:
             await asyncio.sleep(wait)
             return
         entries = await self._reader.take(room, reclaim=not self._window, block=wait) or []

@@ -24,7 +24,7 @@ from loopwarden.forges.transport import ForgeBusy, NoAccess
 from loopwarden.settings import Settings
 from loopwarden.settings.webhooks import WebhookSettings
 from loopwarden.sinks import component
-from tests.forges.deliveries import SECRET, comment, ended, job, pushed, user
+from tests.forges.deliveries import SECRET, comment, ended, job, pull, pushed, user
 from tests.forges.shop import AT, Shop
 from tests.forges.stage import LOG, LOOP, Forge, deliver, error, notice, outcomes, source
 from tests.support.waiting import eventually
@@ -249,7 +249,9 @@ async def test_a_revoked_installation_delays_no_other_write_back_and_loses_none(
         sinks={"back": {"kind": "forge"}}, notify={"first_retry": "0.2s", "longest_retry": "0.2s"}
     )
     component.start(runtime)
-    await deliver(runtime, *(pushed(f"b{number}", repository=TOOLS) for number in range(10)), pushed("a1"))
+    others = [pushed("c1", pull_request=pull(f"c{each}", each), repository=TOOLS) for each in range(10, 16)]
+    pushes = [pushed(f"b{number}", repository=TOOLS) for number in range(10)]
+    await deliver(runtime, *others, *pushes, pushed("a1"))
     await eventually(lambda: github.sent(ours))
     github.install("beta")
     await eventually(lambda: github.sent(theirs))
