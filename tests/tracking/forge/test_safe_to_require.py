@@ -149,6 +149,17 @@ def test_a_stop_follows_a_branch_made_from_its_head_but_not_one_stacked_on_it(st
     assert stopped.push(at="#8", branch="again", base=base).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("change", "verdict"), [({}, "stop"), ({"at": "#8"}, "stop"), ({"actor": "grace"}, "ok")]
+)
+@pytest.mark.parametrize("mark", [{"branch": "claude/cart"}, {"labels": ["agent"]}])
+def test_only_a_person_can_take_the_agents_mark_off_a_stopped_pull_request(mark, change, verdict):
+    story = Story(agent_labels=("agent",))
+    for _ in range(2):
+        story.red("total", agent=None, **mark)
+    assert [story.push(agent=None, sha=sha(2), **change).verdict for _ in range(2)] == [verdict] * 2
+
+
 def test_a_stop_is_not_shed_by_way_of_a_persons_pull_request(stopped):
     stopped.send("close")
     stopped.push(at="#8", sha=sha(2), agent=False, actor="grace")

@@ -55,6 +55,7 @@ def on_commit(context: ForgeContext, commit: Commit, *, about_pull: bool) -> Eve
         _take_over_branch(context, commit)
     if is_opening:
         follow_stop(context, commit)
+        decide_strictness(context)
         _claim_commit(context, commit.sha)
         # A pull request that was open before it was watched may first be seen at anyone's push.
         state.first_pusher = None if commit.previous else shorten(commit.actor, 100)
@@ -219,13 +220,19 @@ def _is_late(context: ForgeContext, head: Head, commit: Commit) -> bool:
     return not polled and commit_key(commit.previous or "") != commit_key(head.sha)
 
 
+def _is_by_person(context: ForgeContext, commit: Commit) -> bool:
+    """True if the event comes from a login that is neither a bot's nor one that the agent works under."""
+    state, limits = context.state, context.limits.forge
+    # If a bot began the work in a person's name, that person's login is not the agent's.
+    author = None if is_agent_author(limits, state.first_pusher) else state.author
+    is_stranger = bool(state.author) and commit.actor not in ("", author, state.first_pusher)
+    return is_stranger and not is_agent_author(limits, commit.actor)
+
+
 def _note_pusher(context: ForgeContext, commit: Commit, old: Head, head: Head) -> None:
     state, commits = context.state, context.repository.commits
     is_bot = is_agent_author(context.limits.forge, commit.actor)
-    # If a bot began the work in a person's name, that person's login is not the agent's.
-    author = None if is_agent_author(context.limits.forge, state.first_pusher) else state.author
-    is_stranger = bool(state.author) and commit.actor not in ("", author, state.first_pusher)
-    head.by_person = state.strict and is_stranger and not is_bot
+    head.by_person = state.strict and _is_by_person(context, commit)
     # Rebasing on a base that has moved changes nothing either, but it is good work.
     since_old = takewhile(lambda key: key != commit_key(old.sha), reversed(commits))
     base_moved = any(commits[key] == state.base for key in since_old)
@@ -267,7 +274,10 @@ def _record_details(context: ForgeContext, commit: Commit) -> bool:
         loop.branch = shorten(commit.branch, 255) if commit.branch else loop.branch
         loop.url = commit.url if commit.url and len(commit.url) < 500 else loop.url
         state.draft = commit.draft
-        state.named = names_an_agent(limits, state.author, commit)
+        # An agent must not shed a stop by renaming its branch, or by taking its label off.
+        is_stopped = loop.standing.verdict.halts or state.streak.recoveries > 0
+        stays_named = state.named and is_stopped and not _is_by_person(context, commit)
+        state.named = stays_named or names_an_agent(limits, state.author, commit)
         pull = context.pull
         pull.branch, pull.base, pull.author = loop.branch, state.base, state.author
         pull.unwatched = unwatched_pull(limits, state.author, commit)

@@ -56,6 +56,7 @@ def follow_stop(context: ForgeContext, commit: Commit) -> None:
     )
     state.earlier_finding, state.event_finding = before.earlier_finding, before.event_finding
     state.was_red, state.former = before.was_red, before.former
+    state.named |= before.named and before.author == state.author
     loop.head, loop.iterations = old.loop.head, old.loop.iterations
     loop.activity.reasons = list(old.loop.activity.reasons)
 
