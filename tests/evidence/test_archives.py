@@ -111,3 +111,16 @@ def test_a_case_that_passes_after_failing_is_flaky_but_not_the_other_way_round()
     assert (answer.category, answer.flaky) == ("flaky", ["cart::total"])
     assert triage(suite(passed, failed)).category == "code"
     assert triage(suite(failed, passed, case("tax", "7"))).category == "code"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "result"),
+    [
+        ("b.xml", "", "unknown"),
+        ("b.xml", '<test-run><test-case name="Total" result="Failed"/></test-run>', "unknown"),
+        ("b.xml", '<coverage line-rate="1"/>', "pass"),
+        ("step.txt", "", "pass"),
+    ],
+)
+def test_an_unfinished_or_failing_report_of_any_format_rules_out_an_archives_pass(name, content, result):
+    assert triage(zipped({"a.xml": GREEN, name: content})).result == result

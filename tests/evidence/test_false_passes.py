@@ -34,6 +34,11 @@ def test_a_later_run_must_finish_too(first, second):
         "Running 2 tests using 1 worker\n  2 passed (1.2s)\n  1 error was not a part of any test\n",
         VITEST + "     Errors  1 error\n",
         "Test Suites: 1 failed, 1 passed, 2 total\n" + JEST,
+        PYTEST + "Failure. Coverage is below 90%.\n",
+        PYTEST + "(ERROR) Failed minimum line coverage (got 50.0%, minimum 80.0%)\n",
+        "ImportError while loading conftest '/a/conftest.py'.\nE   ImportError: no db\n" + PYTEST,
+        "collected 3 items / 1 error\n" + PYTEST,
+        "WARNING: DATA RACE\n" + GO,
         "!!!!!! KeyboardInterrupt !!!!!!\n" + PYTEST,
         "  docs: FAIL code 2 (0.1=setup[0.0]+cmd[0.1] seconds)\n" + PYTEST,
         "black.....Failed\n- hook id: black\n" + PYTEST,
@@ -51,6 +56,17 @@ def test_a_run_that_its_tool_failed_is_a_failure_although_every_test_passed(log,
         JEST + "npm error Lifecycle script `lint` failed with error:\n",
         CARGO + "error: failed to publish\n",
         "Worker information\n" + PYTEST,
+        PYTEST + "Bus error (core dumped)\n",
+        PYTEST + "..^C\n",
+        PYTEST + "Process exited with code 1\n",
+        PYTEST + "The command '/bin/sh -c make' returned a non-zero code: 2\n",
+        PYTEST + "ninja: build stopped: subcommand failed.\n",
+        JEST + " NX   Running target test for 3 projects failed\n",
+        JEST + "[10:00:00] 'lint' errored after 1 s\n",
+        JEST + "TypeError: cart is undefined\n",
+        JEST + "3 files inspected, 1 offense detected\n",
+        "2 scenarios passed, 1 failed, 0 skipped\n" + PYTEST,
+        "[INFO] Tests run: 3, Failures: 0, Errors: 0, Skipped: 0\n[INFO] --- failsafe:3.0:verify @ a ---\n",
     ],
 )
 def test_a_later_error_or_a_job_with_no_verdict_is_no_pass(log):
@@ -63,12 +79,20 @@ def test_a_later_error_or_a_job_with_no_verdict_is_no_pass(log):
         "ERROR: the cache is cold\nmake: *** [old] Error 1\n" + PYTEST,
         PYTEST
         + "Exception ignored in atexit callback\nTraceback (most recent call last):\nOSError: closed\n",
+        PYTEST + "src/errors.py  12  0  100%\n0 errors, no failures\nfail_ci_if_error: false\nerrors: 0\n",
+        PYTEST + "a.py:3: DeprecationWarning: this will be an error in 2.0\n",
+        PYTEST + "The upload failed, and is skipped.\nCleaning up orphan processes\n",
         "Required test coverage of 90% reached. Total coverage: 95.00%\n" + PYTEST,
         "Worker information\n" + PYTEST + "Done. Your build exited with 0.\n",
     ],
 )
 def test_a_true_pass_stays_one(log):
     assert triage(log).result == "pass"
+
+
+def test_an_exit_code_of_0_is_believed_over_a_mention_of_failure():
+    log = PYTEST + "3f9c2ab Mend the failed login\n"
+    assert [triage(log, exit_code=code).result for code in (None, 0)] == ["unknown", "pass"]
 
 
 def test_json_that_lists_no_failure_is_no_pass():

@@ -36,11 +36,6 @@ _ZERO_WIDTH = "\u200b"
 _MOST_ANNOTATIONS = 50
 _IN_MESSAGES = "%\n"
 _IN_PROPERTIES = "%\n:,"
-# A report in a format that no parser knows still rules out a pass if it marks something as failed.
-_FAILED_IN_A_REPORT = re.compile(
-    rb"""(?ix) \b(?:result|outcome|status|state|severity)"?\s*[=:]\s*"(?:fail|error|broken)
-    | \b(?:failed|failures|errors)"?\s*[=:]\s*"?[1-9]"""
-)
 _HOSTED_WORKSPACE = re.compile(r"^/*(?:(?:home|Users)/runner/work|__w|[A-Z]:/a)/([^/]+)/\1/")
 _LIBRARY = re.compile(r"(?:^|/)(?:node_modules|(?:site|dist)-packages|\.venv|\.cargo|internal/test_runner)/")
 
@@ -171,6 +166,7 @@ def _is_unrelated(name: str, output: bytes, answer: Triage) -> bool:
     from xml.parsers import expat
 
     from loopwarden.evidence.archives import RESULT_SUFFIXES
+    from loopwarden.evidence.completeness import marks_a_failure
 
     suffix = Path(name).suffix.lower()
     if answer.tool or suffix not in (".xml", ".json"):
@@ -179,7 +175,7 @@ def _is_unrelated(name: str, output: bytes, answer: Triage) -> bool:
         expat.ParserCreate().Parse(output, True) if suffix == ".xml" else json.loads(output)
     except (expat.ExpatError, LookupError, ValueError, RecursionError):
         return False
-    return not _FAILED_IN_A_REPORT.search(output)
+    return not marks_a_failure(output)
 
 
 def _both_ends(stream: BinaryIO) -> bytes:

@@ -37,6 +37,11 @@ def may_hold_results(path: str) -> bool:
     )
 
 
+def _is_wanted(path: str, size: int) -> bool:
+    """A step may log nothing, but an empty report is one that was never finished."""
+    return may_hold_results(path) and (size > 0 or path.lower().endswith(".xml"))
+
+
 def unpack(data: bytes) -> list[bytes]:
     """Return the logs and reports in an archive, or the data itself if it is no archive.
 
@@ -93,7 +98,7 @@ class _Unpacker:
                 member
                 for member in archive.infolist()
                 if not member.is_dir()
-                and may_hold_results(member.filename)
+                and _is_wanted(member.filename, member.file_size)
                 and member.filename.rpartition("/")[0] not in jobs
             ]
             self._count(sum(member.file_size for member in members), len(members))
@@ -108,5 +113,5 @@ class _Unpacker:
         with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
             for member in archive:
                 self._count(0, files=1)
-                if member.isfile() and not member.issparse() and may_hold_results(member.name):
+                if member.isfile() and not member.issparse() and _is_wanted(member.name, member.size):
                     yield data[member.offset_data : member.offset_data + member.size]

@@ -55,6 +55,7 @@ _RUNS = (
     (r"\[ RUN      \] ", r"\[  PASSED  \]"),
     (r"Test project | +Start +\d+: ", r"\d+% tests passed|No tests were found"),
     (r"(?:\[INFO\] )?(?: T E S T S$|Running [\w.]+Test$)", r"(?:\[\w+\] )?(?:BUILD [SF]|Tests run: .*\d *$)"),
+    (r"\[INFO\] --- \S+:", r"\[INFO\] BUILD [SF]"),
     (r"> Task :", r"BUILD [SF]"),
     (r"# Running:$", r"\d+ (?:runs|tests), "),
     (r"PHPUnit \d\S* (?:\S+ )?by ", r"OK\b|Tests: |No tests executed"),
@@ -74,6 +75,9 @@ _FAILS_ANYWAY = (
     r"|  evaluation failed :\("
     r"|nox > Session \S+ failed| ERROR  run failed: | *ERR_PNPM_RECURSIVE|\[\S+\] .* exited with code [1-9]"
     r"|Test Run Aborted|The active test run was aborted|=+\d+=+ERROR: \w+Sanitizer"
+    r"|WARNING: (?:DATA RACE|ThreadSanitizer)|collected \d+ items? / \d+ error"
+    r"|ImportError while loading conftest|Coverage test failed|Failure\. Coverage is below"
+    r"|(?:\(ERROR\) )?[Ff]ailed minimum \w+ coverage"
 )
 _GOOD_NEWS = (
     r"(?i:.{0,80}\b(?:\d+ (?:tests? )?pass(?:ed|ing)|pass \d+|0 fail(?:ed|ures)|failures: 0|build success)"
@@ -85,9 +89,24 @@ _BAD_NEWS = (
     r"|(?:.*sh: line \d+: +\d+ )?(?:Segmentation fault|Aborted|Killed|Terminated)\b(?! \w+ \w)"
     r"|.{0,200}Fatal Python error: |ERROR: InvocationError"
     r"|FATAL ERROR: |panic: |rake aborted!|.{0,80}: command not found$"
+    r"|.{0,200}(?:\(core dumped\)|\^C)$|Bus error|Illegal instruction|double free or corruption"
 )
 _ERROR = r"(?:[Ee]rror|ERROR|fatal|FAIL(?:ED|URE)?)(?:\[\w+\])?:? |Traceback \(most recent call last\)"
 _IGNORED_ERROR = r"Exception ignored |--- Logging error ---|Error in atexit"
+# Every tool has its own way to say that it failed, but they all use the same few words.
+_SPEAKS_OF_FAILURE = re.compile(
+    r"""(?ix) (?<![\w./-]) (?<!\b0\ ) (?<!\bno\ ) (?<!\bwithout\ )
+        (?: fail(?:s|ed|ures?)? | error(?:s|ed)? | exception | aborted | unsuccessful | incomplete )
+        (?![\w/-] | \.\w | \W{1,4}(?:0|false|none)\b)
+    | \b[1-9]\d*\ (?:offenses?|violations?|problems?)\b | \w(?-i:Error|Exception):\s
+    | \b(?:exit(?:ed)?|non-zero)\ (?:with\ )?(?:(?:code|status):?\ )?[1-9]"""
+)
+_HARMLESS = re.compile(r"Warning: .*[Dd]eprecat|\wWarning: |^\W*(?:\$|\+|echo) |[✓✔]")
+_COUNTS_BOTH = r"(?=.{0,80}\b\d+ (?:\w+ )?pass(?:ed|es)\b).{0,80}\b[1-9]\d* (?:\w+ )?fail(?:ed|s)\b"
+_FAILED_IN_A_REPORT = re.compile(
+    rb"""(?ix) \b(?:result|outcome|status|state|severity)"?\s*[=:]\s*"(?:fail|error|broken)
+    | \b(?:failed|failures|errors)"?\s*[=:]\s*"?[1-9]"""
+)
 _LAST_READ = 500_000
 
 _FAIL_FAST = word_set(
@@ -119,11 +138,34 @@ def pass_is_in_doubt(text: str, exit_code: int | None) -> bool:
     for running, finished in _RUNS:
         if any(not first(finished, ending[line.end() :]) for line in each(running, ending)[-1:]):
             return True
-    summaries = each(_GOOD_NEWS, ending)
-    after = ending[summaries[-1].end() :] if summaries else ""
+    after = _after_last_summary(ending)
     # Programs log errors while they shut down, so an exit code of 0 is believed over those.
     logged = exit_code is None and first(_ERROR, after) and not first(_IGNORED_ERROR, after)
     return bool(logged or first(_BAD_NEWS, after))
+
+
+def another_tool_may_have_failed(text: str) -> bool:
+    """True if any summary counts a failure, or if a line after the last summary speaks of one."""
+    ending = text[-_LAST_READ:]
+    if first("Cleaning up orphan processes$", ending):
+        return False  # GitHub's runner came to its end, and it would have marked a step that failed.
+    after = _after_last_summary(ending)
+    lines = [] if first(_IGNORED_ERROR, after) else after.split("\n")[1:]
+    return bool(first(_COUNTS_BOTH, ending)) or any(
+        _SPEAKS_OF_FAILURE.search(line) and not _HARMLESS.search(line) for line in lines
+    )
+
+
+def marks_a_failure(report: bytes) -> bool:
+    """True if XML or JSON in a format that no parser knows marks something as failed."""
+    return report[:100].lstrip(b"\xef\xbb\xbf \r\n")[:1] in b"<[{" and bool(
+        _FAILED_IN_A_REPORT.search(report)
+    )
+
+
+def _after_last_summary(text: str) -> str:
+    summaries = each(_GOOD_NEWS, text)
+    return text[summaries[-1].end() :] if summaries else ""
 
 
 def output_is_cut_short(text: str, reading: Reading, result: Triage, exit_code: int | None) -> bool:

@@ -85,13 +85,13 @@ def triage_all(
         except BadInput as refusal:
             answers.append(_refused(refusal))
             continue
-        found = []
+        found, doubtful = [], doubtful or not files
         for last in files:
             # A failing exit code belongs to one of the files, and nothing says to which.
             found.append(
                 triage(last, exit_code=None if exit_code else exit_code, patterns=patterns, locate=locate)
             )
-            doubtful |= not last.strip() and len(files) == 1
+            doubtful |= not last.strip() or (not found[-1].tool and completeness.marks_a_failure(last))
         # The logs that are packed with a failing report tell of the same failures in another spelling.
         reports = [answer for answer in found if answer.tool in _REPORTS or answer.refused]
         answers += reports if any(report.result == "fail" for report in reports) else found
@@ -253,7 +253,9 @@ def _judge(
         errors = causes.error_lines(text, job)
         findings = causes.findings_of(text, job, errors)
     elif is_green and (job.succeeded or not (job.cut_off or completeness.pass_is_in_doubt(text, exit_code))):
-        _mark_passed(answer)
+        is_unconfirmed = fallback and exit_code is None and not job.succeeded
+        if not (is_unconfirmed and completeness.another_tool_may_have_failed(text)):
+            _mark_passed(answer)
     elif reading.passed == 0 and not (job.failed or reading.broke or logs.was_ended(exit_code)):
         answer.fingerprint = fingerprint(answer.stage, [Failed(reading.tool or "", "no tests ran")])
     elif fallback or reading.broke:
