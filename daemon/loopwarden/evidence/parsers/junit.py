@@ -43,9 +43,11 @@ def read_report(data: bytes) -> Reading | None:
         return Reading(unusable=str(error)) if report.recognised else None
     if not report.recognised:
         return None
-    if report.counted_in_header and not report.failed and not report.flaky:
-        report.fail(report.counted_in_header, "Its header counts a failure that no test case shows.")
     reading = Reading(report.findings, "test", report.passed, report.failed, report.skipped)
+    if report.counted_in_header and not report.failed and not report.flaky:
+        # The counts stay those of the test cases.
+        message = "Its header counts a failure that no test case shows."
+        reading.findings.append(ParsedFailure(report.counted_in_header, message, 0))
     reading.flaky = report.flaky
     # Two tests can share a name, so a later pass under the same name makes a failure flaky, but not a pass.
     if report.failed and report.failed == report.passed_later:
