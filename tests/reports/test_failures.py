@@ -213,6 +213,24 @@ async def test_each_failed_run_of_a_schedule_counts(ci):
     assert await ci.statuses() == {TOTAL: "mended"}
 
 
+@pytest.mark.parametrize(
+    ("runs", "flaky"),
+    [
+        ([(1, failing("total")), (1, "")], [TOTAL]),
+        ([(1, failing("total")), (1, DISK_FULL), (1, ""), (1, failing("total")), (1, "")], [TOTAL]),
+        ([(1, failing("total")), (1, failing("tax"))], [TOTAL]),
+        ([(1, failing("total")), (2, "")], []),
+        ([(None, failing("total")), (None, "")], []),
+        ([(1, failing("total")), (1, failing("total", got=40))], []),
+        ([(1, DISK_FULL), (1, "")], []),
+    ],
+)
+async def test_two_scheduled_runs_of_one_commit_can_show_a_flake(ci, runs, flaky):
+    for commit, output in runs:
+        await ci.run("schedule:nightly", output, sha=commit and sha(commit))
+    assert [(each.id, each.count) for each in await ci.flaky()] == [(test, 1) for test in flaky]
+
+
 async def test_a_repository_is_named_in_full_or_short(ci):
     await ci.head("#1", failing("total"))
     await ci.run("forge.example/acme/shop2@main", failing("tax"))

@@ -20,6 +20,7 @@ from loopwarden.model.names import SCHEDULE_PREFIX
 from loopwarden.model.triage import Category, Failed
 from loopwarden.tracking.documents import LOOP_PREFIX
 from loopwarden.tracking.forge.blame import fails_every_time
+from loopwarden.tracking.memory import could_flake
 
 _MOST_LOOPS = 20
 _MOST_CAUSES = 1000
@@ -80,6 +81,9 @@ async def load_results(runtime: Runtime, repository: str | None, seconds: float 
     records: dict[str, list[ResultRecord]] = defaultdict(list)
     for (source, _), page in sorted(pages, key=itemgetter(0)):
         records[source] += page.records.values()
+    for source, runs in records.items():
+        if source.startswith(SCHEDULE_PREFIX):
+            _mark_flakes(runs)
     stored = await runtime.store.load([REPOSITORY_PREFIX + source for source in records])
     states = {
         source: _STATE.decode(stored.body_of(REPOSITORY_PREFIX + source) or b"{}") for source in records
@@ -100,6 +104,22 @@ def causes(results: StoredResults) -> list[Cause]:
     groups = [(source, group) for source, runs in records.items() for group in _groups(runs, since)]
     groups.sort(key=lambda each: (len(each[1][0].heads), len(each[1][0].runs), each[1][0].last), reverse=True)
     return [_as_cause(source, group, since, states[source]) for source, group in groups[:_MOST_CAUSES]]
+
+
+def _mark_flakes(runs: list[ResultRecord]) -> None:
+    """A schedule's runs have a record each, so only here is it seen that two on one commit disagree."""
+    unmended: dict[tuple[str, str], list[JobFailure]] = {}
+    for run in runs:
+        if not run.sha:
+            continue
+        failing = {each.id for each in run.failures}
+        for job, stage in run.reached.items():
+            before = unmended.get((run.sha, job), [])
+            for each in before:
+                if stage >= each.stage and each.id not in failing and could_flake(each, before):
+                    each.flaked = run.time
+            if all(stage >= each.stage for each in before):
+                unmended[run.sha, job] = run.failures
 
 
 def _is_broken(state: RepositoryState, test: str, jobs: Iterable[str]) -> bool:
@@ -146,7 +166,7 @@ def _flaky_in(
     for record in records:
         for each in record.failures:
             if each.flaked and each.flaked >= since:
-                flakes[each.id][_head_of(record), each.job] = each.flaked
+                flakes[each.id][record.sha or id(record), each.job] = each.flaked
             if each.runs and max(each.runs.values()) >= since:
                 red[each.id].add(_head_of(record))
     return [

@@ -112,7 +112,7 @@ def _record_late_pass(context: ForgeContext, head: Head, check: Check) -> None:
     slot = slot_of(check.name, check.suite, check.summary)
     runs = {digest(slot, count + 1) for count in range(MOST_FAILED)}
     for each in failures:
-        if not each.flaked and runs & each.runs.keys() and _could_flake(each, failures):
+        if not each.flaked and runs & each.runs.keys() and could_flake(each, failures):
             each.flaked = context.now
             blame.remember_flaky(context, [each.id], context.now)
 
@@ -218,7 +218,7 @@ def _merge(record: ResultRecord, latest: list[JobFailure], dropped_jobs: set[str
         is_gone = (each.job, each.id) not in failing and record.reached.get(each.job, -1) >= each.stage
         if is_gone and not each.ended:
             each.ended = now
-            if _could_flake(each, known.values()):
+            if could_flake(each, known.values()):
                 each.flaked = now
     left = [each for each in known.values() if each.flaked or (each.runs and each.job not in dropped_jobs)]
     if len(left) > _MOST_FAILURES:  # The cells of a matrix must not crowd out another job's failure.
@@ -227,7 +227,7 @@ def _merge(record: ResultRecord, latest: list[JobFailure], dropped_jobs: set[str
     record.failures = left[:_MOST_FAILURES]
 
 
-def _could_flake(failure: JobFailure, failures: Iterable[JobFailure]) -> bool:
+def could_flake(failure: JobFailure, failures: Iterable[JobFailure]) -> bool:
     """True for a test that failed in runs in which few others did."""
     together = sum(not each.runs.keys().isdisjoint(failure.runs) for each in failures)
     is_test = failure.stage == STAGES.index("test") and failure.category == "code"
