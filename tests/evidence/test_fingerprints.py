@@ -44,6 +44,18 @@ def test_a_repeat_keeps_its_fingerprint_and_another_cause_does_not(mode):
         "  docs: FAIL code 1 (0.0{n}=setup[0.0{n}]+cmd[0.01] seconds)\n",
         "fmt....Failed\n- hook id: fmt\n\n--- a/{name}.py\n+++ b/{name}.py\n@@ -{n} +{n} @@\n-x=1\n",
         "loading {name}\nbash: line 1: 400{n} Bus error      ./{name}\n",
+        "rule {name} is broken\n{n}\tx = 1\n\nSummary\nfiles: 1\nrules: 9\nlow: 0\nhigh: 1\n",
+        "+ sleep 0.{n}\nthe key {name} is missing\nERROR: validation failed\n",
+        "ERROR: the check failed\nexpected a {name}\n",
+        "-{name}\n+other\nError: the snapshot is stale\n",
+        "Error: no variable {name}\n  theme.less {n}:12  root\n",
+        "Bad {name}: line {n} column 1 (char {n}0)\n",
+        "a.py:{n} in function `f`:\n    X1: no word on {name}\n",
+        "login    | FAIL |\n{name} != 42\n",
+        "× no such rule\n  > {n} │ use {name}\n",
+        "Failure in t.a\nKeyError: {name}\n\nRan 1 test in 0.{n}s\n\nFAILED (failures=1)\n",
+        'Traceback (most recent call last):\n  File "a.py", line {n}, in f\n'
+        "    assert {name}\nAssertionError\n",
     ],
 )
 def test_the_cause_counts_and_its_place_does_not_whatever_the_tool(form):

@@ -79,11 +79,20 @@ _LOCATED = (
     r"|::error (?=[^\n]*?file=([^,\n]+)).*?::(?:\S+:\d+:\d+: )?(.*?)(?:%0A(?:%0A)? +at .*)?$"
     rf"|(\S.*)\n +(?:-->|┌─|╭─\[) ?({_FILE}):\d+.*"
 )
-_MILD = re.compile(r"(?i)\W*(?:\w*warning|note|info|help|in )")
+_MILD = re.compile(r"(?i)\W*(?:\w*warning|note|info|help|in (?!.*: \S))")
 _COUNT = re.compile(r"(?i)^\W*(?:found )?\d+ (?:errors?|problems?|issues?)\b")
-_TOTALS = re.compile(r"(?i)\d+ (?:passed|failed)")
+_TOTALS = re.compile(r"(?i)\d+ (?:passed|failed)|\((?:failures|errors)=\d")
 _DETAIL_LINES = 8
+_CONTEXT_LINES = 25
 _PLACE = re.compile(r"(?m)^[│|\s]*(?:\d+(?::\d+)?[:|│\s]+)?")
+# Quoted source has its line number in a margin, which moves whenever the file is edited above it.
+_MARGIN = re.compile(r"(?m)^[> ]*\d+(?: *[│|┃]|\t) *")
+# A line can state a cause without the word "error": it compares, lists a difference, or names a fault.
+_STATEMENT = re.compile(
+    r"(?i)\b(?:(?:un)?expect\w*|actual|got|want(?:ed)?|received|assert\w*|mismatch\w*|differs?|missing"
+    r"|invalid|unknown|undefined|must|should|required|exceeds?|not)\b| [=!]==? |^[-+<>] ?[\w\"']"
+    r"|\w\.[a-z]{1,4}:\d"
+)
 # These crash reports continue long after the line that names the crash.
 _CRASH = re.compile(r"\n(?:SUMMARY: \w+Sanitizer: |  \+ Exception Group Traceback )")
 
@@ -127,7 +136,7 @@ def findings_of(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[Par
         finding.at += start
     if found and not any(finding.message for finding in found):
         # A bare list of names says nothing of the cause, so the error lines stand in for it.
-        said = "\n".join(sorted({error.message for error in specific if not _TOTALS.search(error.message)}))
+        said = stated_causes(text, job)
         for finding in found:
             finding.message = said
     return found or _last_errors(text, job, specific) or _last_lines(text, job)
@@ -137,6 +146,13 @@ def listed_failures(text: str, job: JobLog) -> list[ParsedFailure]:
     """Return the failures of a tool that counted some, but listed them in a form that its parser lacks."""
     start, step = _step(text, job)
     return [ParsedFailure(f.id, f.message, start + f.at) for f in _named_tests(step) or _diagnostics(step)]
+
+
+def stated_causes(text: str, job: JobLog) -> str:
+    """Return the step's lines that say what went wrong, for failures that came with no message."""
+    errors = [error.message for error in error_lines(text, job) if not _GENERIC.search(error.message)]
+    lines = [*errors, *_statements(_lines_before(text, job.start, job.end))]
+    return "\n".join(sorted({denoise(line) for line in lines[-200:] if not _TOTALS.search(line)}))
 
 
 def notable_lines(text: str, job: JobLog) -> list[ParsedFailure]:
@@ -159,7 +175,27 @@ def _last_errors(text: str, job: JobLog, errors: list[ParsedFailure]) -> list[Pa
     if summary := first(_SANITIZER, _step(text, job)[1]):
         return [ParsedFailure("error", summary[1], text.rfind(summary[0], 0, job.end))]
     lines = [line for error in chosen for line in (error.message, *_details(text, error.at, job.end))]
-    return [ParsedFailure("error", "\n".join(lines), chosen[0].at)] if chosen else []
+    if not chosen:
+        return []
+    # An error line is often only a verdict, such as "validation failed", on what stands around it.
+    above = _lines_before(text, job.start, chosen[-1].at)[-_CONTEXT_LINES:]
+    below = _lines_before(text, chosen[-1].at, min(job.end, chosen[-1].at + 2000))[1 : _DETAIL_LINES + 1]
+    said = "\n".join(lines)
+    around = {denoise(line) for line in _statements(above + below) if line not in said}
+    return [ParsedFailure("error", "\n".join([said, *sorted(around)]), chosen[0].at)]
+
+
+def _lines_before(text: str, start: int, end: int) -> list[str]:
+    """Return the last whole lines before `end`, without rules, margins and wrappers' verdicts."""
+    lines = text[max(start, end - 8000) : end].split("\n")[end - 8000 > start :]
+    bare = (_MARGIN.sub("", line).strip() for line in lines if not line.startswith(TASK_MARK))
+    return [line for line in bare if any(map(str.isalnum, line)) and not _GENERIC.search(line)]
+
+
+def _statements(lines: list[str]) -> list[str]:
+    # A plus sign starts a line of a diff, but also a shell's trace of a command.
+    sign = "+" if any(re.match(r"-(?!-)", line) for line in lines) else ""
+    return [line for line in lines if _STATEMENT.search(line) and not _HARMLESS.search(line.lstrip(sign))]
 
 
 def _details(text: str, at: int, end: int) -> list[str]:
@@ -177,9 +213,11 @@ def _details(text: str, at: int, end: int) -> list[str]:
 
 
 def _last_lines(text: str, job: JobLog) -> list[ParsedFailure]:
-    lines = [line.strip() for line in text[max(job.start, job.end - 4000) : job.end].split("\n")]
-    last = [line for line in lines if line and not _GENERIC.search(line) and line[0] != TASK_MARK][-5:]
-    return [ParsedFailure("output", "\n".join(last), job.end)] if last else []
+    """The last lines may be a footer that every run shares, so the lines above them count too."""
+    lines = _lines_before(text, job.start, job.end)
+    last, above = lines[-5:], sorted({denoise(line) for line in lines[-5 - _CONTEXT_LINES : -5]})
+    message = "\n".join([*last, "Earlier lines:", *above] if above else last)
+    return [ParsedFailure("output", message, job.end)] if last else []
 
 
 def crashed_test(text: str, job: JobLog) -> list[ParsedFailure]:
@@ -236,6 +274,8 @@ def _diagnostics(step: str) -> list[ParsedFailure]:
         heading = line[3] or heading
         file = line[1] or line[5] or line[8] or heading
         said = " ".join((line[2] or line[4] or line[6] or line[7] or "").replace("%0A", "; ").split())
+        if said.endswith(":"):
+            said = " ".join([said, *_details(step, line.start(), len(step))])
         if file and said:
             found.append(ParsedFailure(f"{short_path(file)}:{phrase(said)}", said, line.start()))
     return [finding for finding in found if not _MILD.match(finding.message)] or found
@@ -247,6 +287,7 @@ def _named_tests(step: str) -> list[ParsedFailure]:
         _FAILED_TEST,
         step,
         _END_OF_TEST,
+        message=lambda body: _MARGIN.sub("", gist(body)),
         name=lambda line: denoise(next(filter(None, line.groups()))).removesuffix(" (<duration>)"),
     )
 
@@ -261,6 +302,9 @@ def _traceback(text: str, job: JobLog, errors: list[ParsedFailure]) -> ParsedFai
         return None  # The program went on, and failed for another reason.
     message = "\n".join(line for line in exception_of(body).split("\n")[:3] if not _GENERIC.search(line))
     kind = re.match(r"[\w.]*", message)
+    if kind and kind[0] == message.strip():
+        # An exception with no message, such as a bare assert's, is told apart by the line that raised it.
+        message = f"{kind[0]}\n" + body[frames[-1].end() :].strip().partition("\n")[0]
     where = short_path(frames[-1][1]).rpartition("/")[2]
     name = f"{where}:{kind[0] if kind and kind[0] else 'error'}"
     return ParsedFailure(name, message or exception_of(body), start + frames[-1].start())

@@ -242,9 +242,8 @@ def _judge(
     errors: list[ParsedFailure] = []
     is_green = reading.passes and not exit_code and not job.failed
     if reading.fails and (exit_code or not job.succeeded):
-        only_counted = ParsedFailure(reading.tool or "error", f"{reading.failed} failed", job.end)
         errors = causes.error_lines(text, job) if job.failed or not reading.findings else []
-        findings = reading.findings or causes.listed_failures(text, job) or [only_counted]
+        findings = reading.findings or causes.listed_failures(text, job) or _only_counted(text, job, reading)
         if (exit_code or job.failed) and (reading.cut_short or reading.stage != "test"):
             known = {finding.id for finding in findings}
             findings = [*findings, *(test for test in causes.crashed_test(text, job) if test.id not in known)]
@@ -271,6 +270,11 @@ def _judge(
     if locate:
         answer.located = located(text, findings)
     return answer
+
+
+def _only_counted(text: str, job: JobLog, reading: Reading) -> list[ParsedFailure]:
+    message = f"{reading.failed} failed\n{causes.stated_causes(text, job)}"
+    return [ParsedFailure(reading.tool or "error", message, job.end)]
 
 
 def _text_shows_failure(
