@@ -154,6 +154,12 @@ def test_a_wrong_address_is_refused_at_once(way):
         Agent("shop", **way)
 
 
+def test_a_subscriber_may_name_its_loops_as_status_shows_them(agent, daemon, tmp_path):
+    stop(daemon, "not-mine")
+    stop(daemon, "ada@desk:fix:/home/ada/shop")
+    assert next(agent.follow(tmp_path / "cursor", "shop@*"))["loop"] == "ada@desk:fix:/home/ada/shop"
+
+
 def test_a_subscriber_misses_nothing_when_it_or_the_daemon_is_killed(daemon, tmp_path):
     def subscribe():
         command = [sys.executable, "-c", SUBSCRIBER, daemon.address, TOKEN]

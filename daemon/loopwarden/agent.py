@@ -19,6 +19,7 @@ from uuid import uuid4
 
 from loopwarden.client import Client
 from loopwarden.errors import BadInput, CannotWrite, LoopwardenError, Unreachable, explaining_os_errors
+from loopwarden.model.names import short
 from loopwarden.responses import HALTING_VERDICTS, LoopJson, NoticeJson, OutcomeJson, VerdictName
 
 __all__ = ["Agent", "Ruling"]
@@ -156,8 +157,7 @@ class Agent:
             try:
                 self._catch_up()
                 for at, notice in self._client.follow_notices(position):
-                    name = notice["loop"]
-                    if name in (patterns or [self.loop]) or any(fnmatchcase(name, each) for each in patterns):
+                    if _is_wanted(notice["loop"], patterns) if patterns else notice["loop"] == self.loop:
                         self._followed = notice["id"], file, at
                         yield notice
                         self._catch_up()  # The cursor must not pass a notice whose `ack` was not delivered.
@@ -235,6 +235,10 @@ def _ruling_from(status: LoopJson) -> Ruling:
 
 def _as_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _is_wanted(loop: str, patterns: list[str]) -> bool:
+    return any(name == each or fnmatchcase(name, each) for name in (loop, short(loop)) for each in patterns)
 
 
 def _load_position(file: Path) -> str:
