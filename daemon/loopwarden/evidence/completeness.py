@@ -96,13 +96,14 @@ _IGNORED_ERROR = r"Exception ignored |--- Logging error ---|Error in atexit"
 # Every tool has its own way to say that it failed, but they all use the same few words.
 _SPEAKS_OF_FAILURE = re.compile(
     r"""(?ix) (?<![\w./-]) (?<!\b0\ ) (?<!\bno\ ) (?<!\bwithout\ )
-        (?: fail(?:s|ed|ures?)? | error(?:s|ed)? | exception | aborted | unsuccessful | incomplete )
+        (?: fail(?:s|ed|ures?)? | error(?:s|ed)? | exception | aborted | unsuccessful | incomplete
+          | panicked | died | denied | exceeded | OOMKilled )
         (?![\w/-] | \.\w | \W{1,4}(?:0|false|none)\b)
-    | \b[1-9]\d*\ (?:offenses?|violations?|problems?)\b | \w(?-i:Error|Exception):\s
+    | \b[1-9]\d*\ (?:offenses?|violations?|problems?)\b | \w(?-i:Error|Exception)[\])]?(?::\s|$)
     | \b(?:exit(?:ed)?|non-zero)\ (?:with\ )?(?:(?:code|status):?\ )?[1-9]"""
 )
 _HARMLESS = re.compile(r"Warning: .*[Dd]eprecat|\wWarning: |^\W*(?:\$|\+|echo) |[✓✔]")
-_COUNTS_BOTH = r"(?=.{0,80}\b\d+ (?:\w+ )?pass(?:ed|es)\b).{0,80}\b[1-9]\d* (?:\w+ )?fail(?:ed|s)\b"
+_COUNTS_BOTH = r"(?i:(?=.{0,80}\b\d+ (?:\w+ )?pass(?:ed|es)\b).{0,80}\b[1-9]\d* (?:\w+ )?fail(?:ed|s)\b)"
 _FAILED_IN_A_REPORT = re.compile(
     rb"""(?ix) \b(?:result|outcome|status|state|severity)"?\s*[=:]\s*"(?:fail|error|broken)
     | \b(?:failed|failures|errors)"?\s*[=:]\s*"?[1-9]"""
