@@ -3,6 +3,9 @@ import pytest
 from loopwarden.evidence.noise import denoise, plain
 
 SAME = [
+    ("Parse error near line 3: no such table: carts", "Parse error near line 9: no such table: carts"),
+    ("deploy: line 3: HOST: unbound variable", "deploy: line 12: HOST: unbound variable"),
+    ("SyntaxError: Unexpected token (3:8)", "SyntaxError: Unexpected token (14:8)"),
     ("at 2026-01-05T09:00:00Z it broke", "at 2026-02-06T10:11:12+01:00 it broke"),
     ("Date: Mon, 05 Jan 2026 09:00:00 GMT", "Date: Tue, 06 Jan 2026 10:00:01 GMT"),
     ("assert '2026-01-05 09:00:00.120345' == ''", "assert '2026-01-05 09:00:07.998001' == ''"),

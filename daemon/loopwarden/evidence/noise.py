@@ -200,7 +200,8 @@ _MASKS = (
     _Mask(r"\(\d", r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
     _Mask(r" \d+:\d", rf"{_EXTENSION} \d+:\d+(?![\w:])", r"\1:<line>"),
     _Mask(r"col(?:umn)? \d", r"\bline \d+,? col(?:umn)? \d+(?: \(char \d+\))?", "line <line>"),
-    _Mask(r"line \d", r"((?:, |:|\b(?:at|on) |\.\w\w )line )\d+", r"\1<line>"),
+    _Mask(r"line \d", r"((?:[,:] ?|\b(?:at|on|near) |\.\w\w )line )\d+", r"\1<line>"),
+    _Mask(r" \(\d+:\d", r" \(\d+:\d+\)(?=$|[:\n])", " (<line>)"),
 )
 
 

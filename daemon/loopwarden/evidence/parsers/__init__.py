@@ -23,7 +23,7 @@ MAX_MATCHES = 50_000
 MAX_MESSAGE_READ = 6000
 """How much of what a tool says about one failure is read."""
 _MESSAGE_LINES = 20
-_FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? ?\d* +\|(?: |$))")
+_FRAME = re.compile(r"\s*(?:at .*(?::\d+|\))(?: \{)?$|at \S+$|\.\.\. \d+ more|>? *\d* +\|(?: |$))")
 
 
 class ParsedFailure(Struct):
