@@ -108,7 +108,13 @@ def _routes():
     paths = _description("openapi")["paths"]
     # `/issues/comments/{id}` must be tried before `/issues/{number}/{anything}`.
     ordered = sorted(paths, key=lambda path: path.count("{"))
-    return [(re.compile(re.sub(r"\{[\w-]+\}", "[^/]+", path)), paths[path]) for path in ordered]
+    return [(_pattern_of(path), paths[path]) for path in ordered]
+
+
+def _pattern_of(path):
+    """A full git reference, such as `heads/main`, holds slashes."""
+    path = re.sub(r"(?<=/git/)([\w-]+)/\{ref\}$", r"\1/.+", path)
+    return re.compile(re.sub(r"\{[\w-]+\}", "[^/]+", path))
 
 
 def operation(route):
