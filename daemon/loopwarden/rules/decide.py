@@ -16,7 +16,7 @@ from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Policy
 from loopwarden.rules import verdicts
 from loopwarden.tracking import history, notices, owners
-from loopwarden.tracking.context import RuleContext
+from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.documents import LOOP_PREFIX, Documents
 from loopwarden.tracking.worktree.repeats import seen_key
 
@@ -104,6 +104,18 @@ def _after_a_crash(item: Input, error: Exception) -> Dismissal:
     )
 
 
+def _apply_to_loop(context: RuleContext) -> EventResult:
+    result, loop = verdicts.apply(context), context.loop
+    if result.status is Status.COUNTED:
+        owners.assign(context)
+        owners.record_override(context)
+        for notice in context.notices:
+            notice.owner = context.open(notice.loop).owner
+        loop.started, loop.updated = loop.started or context.now, max(loop.updated, context.now)
+    context.announce()
+    return result
+
+
 class _Batch:
     def __init__(self, documents: Documents, seen: Container[str], policy: Policy) -> None:
         self._documents = documents
@@ -136,20 +148,9 @@ class _Batch:
         if (event := notices.addressed(arrival.event, self._documents)) is not arrival.event:
             arrival = msgspec.structs.replace(arrival, event=event)
         context = RuleContext(arrival, self._documents, self._policy)
-        about_a_notice = notices.track(context)
-        result = about_a_notice or verdicts.apply(context)
-        if result.status is Status.COUNTED and not about_a_notice:
-            owners.assign(context)
-            owners.record_override(context)
-            for notice in context.notices:
-                notice.owner = context.open(notice.loop).owner
-        if not about_a_notice:
-            context.announce()
-        loop = context.loop
+        result = notices.track(context) or _apply_to_loop(context)
         notices.update(context, result)
-        if result.status is Status.COUNTED and not about_a_notice:
-            loop.started = loop.started or context.now
-            loop.updated = max(loop.updated, context.now)
+        loop = context.loop
         own = [notice for notice in context.notices if notice.loop == loop.name] or context.notices
         outcome = Outcome(
             event=event.id,
