@@ -95,6 +95,30 @@ async def test_a_test_report_gives_the_jobs_own_failures(forge, api):
     assert 'want "42"' in failure.message
 
 
+@pytest.mark.parametrize(
+    ("output", "texts"),
+    [
+        ({"type": "AssertionError", "message": "want 42"}, ["want 42"]),
+        ({"type": "Timeout"}, ["Timeout"]),
+        (["want 42", {"message": "want 7"}], ["want 42", "want 7"]),
+    ],
+)
+async def test_a_test_report_is_read_when_an_output_is_not_a_string(forge, api, output, texts):
+    cases = [
+        {"status": "skipped", "name": "tax", "system_output": {"message": "not today"}},
+        {"status": "failed", "name": "total", "system_output": output},
+    ]
+    forge.answers[f"GET {AT}/jobs/4"] = {"name": "unit", "pipeline": {"id": 3}}
+    forge.answers[f"GET {AT}/pipelines/3/test_report"] = {
+        "test_suites": [{"name": "unit", "test_cases": cases}]
+    }
+    report = await api.test_report(SHOP, "4")
+    (failure,) = triage(report).failures
+    assert "total" in failure.id
+    assert texts[0] in failure.message
+    assert all(text in report for text in texts)
+
+
 async def test_a_diff_leaves_out_what_a_merge_brings_in(forge, api):
     def change(path):
         return {"old_path": path, "new_path": path, "diff": "@@ -1 +1 @@\n-a\n+b\n"}

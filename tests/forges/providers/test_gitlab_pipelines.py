@@ -30,10 +30,12 @@ class Project:
         self.answers |= {f"GET {MR}/notes": [], f"POST {AT}/statuses/a1": {}}
 
     def pipeline(self, status, *jobs, **fields):
-        pipeline = {"id": 1, "sha": "a1", "project_id": 1, "status": status, **fields}
+        # A list of pipelines leaves out details such as `yaml_errors` and `user`.
+        listed = {"id": 1, "sha": "a1", "project_id": 1, "status": status}
+        pipeline = {**listed, **fields}
         self.answers[f"GET {MR}"] = request(head_pipeline=pipeline)
         self.answers[f"GET {AT}/repository/commits/a1/statuses"] = list(jobs)
-        self.answers |= {f"GET {AT}/pipelines": [pipeline], f"GET {AT}/pipelines/1": pipeline}
+        self.answers |= {f"GET {AT}/pipelines": [listed], f"GET {AT}/pipelines/1": pipeline}
 
     def child(self, parent, number, status, *jobs, route="bridges", **fields):
         """Gives the trigger job as the parent's statuses list it."""

@@ -235,13 +235,22 @@ class ReportCase(Struct):
     status: str
     name: str = ""
     classname: str | None = None
-    system_output: str | None = None
+    system_output: object = None
+    """GitLab documents a string, but sends a list for several failures and an object for an empty one."""
 
     def as_xml(self) -> str:
-        output = plain(self.system_output or "").strip()
+        output = plain(_failure_text(self.system_output)).strip()
         failure = f'<failure message="{escape(output.partition(chr(10))[0])}">{escape(output)}</failure>'
         names = f'classname="{escape(self.classname or "")}" name="{escape(self.name)}"'
         return f"<testcase {names}>{failure}</testcase>"
+
+
+def _failure_text(output: object) -> str:
+    if isinstance(output, list):
+        return "\n".join(map(_failure_text, output))
+    if isinstance(output, dict):
+        return _failure_text(output.get("message") or output.get("type"))
+    return output if isinstance(output, str) else ""
 
 
 class ReportSuite(Struct):
