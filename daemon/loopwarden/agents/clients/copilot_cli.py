@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from loopwarden.agents.calls import (
@@ -43,6 +44,7 @@ _ENDED = re.compile(r"\n?<(?:shellId: \S+ completed|exited) with exit code (-?\d
 _RUNNING = re.compile(r"\n?<command [^<>\n]*shellId: ([\w.-]+)[^<>]*>\s*\Z")
 _JOB_EXITED = re.compile(r"\(shellId: ([\w.-]+)\) has (?:exited with exit code (\d{1,9})|completed success)")
 _SAVED = re.compile(r"Output too large to read at once .*Saved to: (/.*copilot-tool-output.*)")
+_PAYLOAD_LAG_MS = 50
 _MANAGED_FILE = Path("/etc/github-copilot/managed-settings.json")
 
 
@@ -117,7 +119,7 @@ class CopilotCli(FlatHookClient):
     def note(self, line: LooseJson, transcript: Transcript) -> None:
         kind, data, is_own = line.text("type"), line["data"], not line.text("agentId")
         if kind == "hook.start":
-            transcript.written_until = max(transcript.written_until, data["input"].count("timestamp"))
+            transcript.written_until = max(transcript.written_until, _hook_time(line))
         elif kind == "assistant.message" and is_own:
             transcript.final_message = data.text("content")
         elif kind == "session.usage_record" and (usage := data["usage"]):
@@ -193,6 +195,16 @@ class CopilotCli(FlatHookClient):
 
     def _mcp_file(self, project: Path | None) -> Path:
         return project / ".github" / "mcp.json" if project else self.home() / "mcp-config.json"
+
+
+def _hook_time(line: LooseJson) -> int:
+    """In milliseconds. The line of ``preToolUse`` lacks the payload's time, which is just after its own."""
+    if given := line["data"]["input"].count("timestamp"):
+        return given
+    try:
+        return int(datetime.fromisoformat(line.text("timestamp")).timestamp() * 1000) + _PAYLOAD_LAG_MS
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _line_on_screen(text: str) -> Json:

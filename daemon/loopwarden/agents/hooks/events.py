@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 from uuid import uuid4
 
 from msgspec.structs import astuple
@@ -87,7 +88,10 @@ def _is_new_report(hook: HookContext) -> bool:
 async def wait_for_transcript(hook: HookContext) -> None:
     """Wait briefly until the transcript has caught up with the call, if the client writes it late."""
     transcript, deadline = hook.transcript, time.monotonic() + _TRANSCRIPT_WAIT_SECONDS
-    while 0 < transcript.written_until < hook.call.transcript_time and time.monotonic() < deadline:
+    # The file may not exist yet, but the session's folder does, unless the client writes somewhere else.
+    if not (hook.call.transcript_time and Path(transcript.path).parent.is_dir()):
+        return
+    while transcript.written_until < hook.call.transcript_time and time.monotonic() < deadline:
         await asyncio.sleep(0.01)
         transcript.read(hook.client.transcript_markers, hook.client.note)
 
