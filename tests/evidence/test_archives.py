@@ -89,7 +89,9 @@ def test_several_files_give_one_answer_in_any_order():
 
 
 @pytest.mark.parametrize(
-    "other", [b"", GREEN[:-5], b"== test session starts ==\n", gzip.compress(GREEN)[:-9]]
+    "other",
+    [b"", GREEN[:-5], b"== test session starts ==\n", gzip.compress(GREEN)[:-9]],
+    ids=["empty", "cut-xml", "unfinished-log", "cut-gzip"],
 )
 def test_a_file_that_is_empty_broken_or_unfinished_prevents_a_pass(other):
     assert triage_all([GREEN, other]).result == "unknown"
