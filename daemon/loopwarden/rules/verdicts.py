@@ -44,7 +44,7 @@ def apply(context: RuleContext) -> EventResult:
     result = _apply_to_forge(context, forge.at_home(context, name)) if name else _apply_to_worktree(context)
     if spend.is_about_a_cap(context.loop.standing):
         # A cap comes back within the event that clears it, and is news only if it replaces another finding.
-        context.warns_anew = not spend.is_about_a_cap(context.standings[context.loop.name])
+        context.warns_anew = not spend.is_about_a_cap(context.standing_before(context.loop))
     return result
 
 
@@ -249,7 +249,7 @@ def _set_standing(context: ForgeContext, of_checks: Finding) -> None:
         green = Finding(summary=heads.green_summary(head))
         if finding.verdict is Verdict.OK:
             finding = green
-        if finding.verdict is context.before[loop.name][1]:  # No change of verdict will announce it.
+        if finding.verdict is context.standing_before(loop).verdict:  # No change of verdict will announce it.
             context.notify(loop, Kind.RESOLVED, green)
     elif finding.verdict is Verdict.OK:
         still_red = "; the head is still red" * (head_state(loop) == "red")

@@ -68,10 +68,8 @@ class RuleContext:
         """A work item's halt, which was held back until now, must be published."""
         self.notices: list[Notice] = []
         self.jobs: list[QueuedJob] = []
-        self.before: dict[str, tuple[Loop, Verdict]] = {}
-        """Each loop that was opened, with its verdict before this event."""
-        self.standings: dict[str, Finding] = {}
-        """The finding that each of those loops stood under."""
+        self.before: dict[str, tuple[Loop, Finding]] = {}
+        """Each loop that was opened, with its standing before this event."""
         self.loop = self.open(arrival.event.loop)
         """The loop that the outcome names. A result that names only a commit goes to its pull request."""
 
@@ -79,9 +77,12 @@ class RuleContext:
         """Load a loop that this event bears on."""
         loop = self.documents.loop(name)
         if name not in self.before:
-            self.before[name] = loop, loop.standing.verdict
-            self.standings[name] = loop.standing
+            self.before[name] = loop, loop.standing
         return loop
+
+    def standing_before(self, loop: Loop) -> Finding:
+        """Give the finding that an opened loop stood under when this event came."""
+        return self.before[loop.name][1]
 
     def note(self, record: object) -> None:
         """Hand a record to the rules. It replaces an earlier record of its class."""
@@ -122,8 +123,8 @@ class RuleContext:
 
     def announce(self) -> None:
         """Publish each verdict that this event changed, and ask for a report where one is due."""
-        for loop, before in self.before.values():
-            verdict = loop.standing.verdict
+        for loop, earlier in self.before.values():
+            verdict, before = loop.standing.verdict, earlier.verdict
             if verdict.halts and loop.kind == "pull-request" and self.policy.enforce:
                 # The usual advice on a failure or a review is to push, which the verdict forbids.
                 for each in self.notices:

@@ -123,7 +123,7 @@ def _as_untaken(context: RuleContext, loop: Loop, notice: Notice) -> UntakenNoti
     sender, state = context.event.sender, loop.forge
     if state and loop.kind == "pull-request":
         # A failure that waited for its log can follow its stop, and is in the hands of whoever took that.
-        was_stopped = context.before[loop.name][1] is Verdict.STOP
+        was_stopped = context.standing_before(loop).verdict is Verdict.STOP
         is_in_hand = was_stopped and all(each.id != loop.notice for each in loop.untaken)
         if not state.strict or (is_in_hand and notice.kind is Kind.FAILURE):
             return None

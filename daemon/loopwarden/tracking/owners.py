@@ -49,8 +49,9 @@ def assign_pull(context: ForgeContext, commit: Commit) -> None:
 def record_override(context: RuleContext) -> None:
     """Record who lifted a verdict, if this event was a person's command that did."""
     loop, event = context.loop, context.event
-    lifted = context.standings.get(loop.name)
-    if not isinstance(event, PERSON_EVENTS) or lifted is None or lifted.rule is None:
+    if not isinstance(event, PERSON_EVENTS) or loop.name not in context.before:
+        return
+    if (lifted := context.standing_before(loop)).rule is None:
         return
     if event.type != "known" and (lifted.rule, lifted.subject) != (loop.standing.rule, loop.standing.subject):
         override = Override(context.now, lifted.rule, event.type, _sender_name(event))

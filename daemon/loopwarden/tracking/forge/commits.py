@@ -253,7 +253,9 @@ def _defies_stop(context: ForgeContext, commit: Commit) -> bool:
     A hooked agent's push is denied beforehand, so a push that arrives under its login is a person's.
     """
     state, loop = context.state, context.loop
-    was_stopped = loop.standing.verdict is Verdict.STOP and context.before[loop.name][1] is Verdict.STOP
+    was_stopped = (
+        loop.standing.verdict is Verdict.STOP and context.standing_before(loop).verdict is Verdict.STOP
+    )
     may_predate_stop = commit.sender is Sender.POLL and context.now - loop.since < POLL_LAG
     by_agent = bool(state.agent or state.named) and not (state.head and state.head.by_person)
     return was_stopped and not may_predate_stop and by_agent

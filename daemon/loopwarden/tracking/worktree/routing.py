@@ -104,7 +104,7 @@ def _note_clocks(context: RuleContext) -> None:
     if course and loop.contract and (budget := loop.contract.budget):
         context.note(BudgetUse(budget, (context.now - course.opened) / 60, course.tokens, course.cost))
     # A warning that stands need not be found again, but one that this event has cleared comes back at once.
-    if isinstance(context.event, events.Turn) or loop.standing is not context.standings[loop.name]:
+    if isinstance(context.event, events.Turn) or loop.standing is not context.standing_before(loop):
         spend.note_caps(context)
     if loop.activity.pending:
         context.note(PendingChecks(loop.activity.pending))
