@@ -3,8 +3,9 @@
 import { stored, store } from "./storage.js";
 import { update } from "./state.js";
 
-const PATIENCE = 30_000;
+const PATIENCE = 10_000;
 
+/** The daemon said no, so nothing was done. */
 export class Refusal extends Error {
   constructor(message, status) {
     super(message);
@@ -12,21 +13,29 @@ export class Refusal extends Error {
   }
 }
 
+/** No answer came, or the daemon failed half way. What was asked may have been done, or may yet be. */
+export class NoAnswer extends Error {}
+
+function unanswered() {
+  throw new NoAnswer("the daemon does not answer");
+}
+
 export const hasSession = () => Boolean(stored("session"));
 
 /** `secret` is a link's ticket, or the token itself. Neither is kept. */
 export async function signIn(secret) {
   const response = await send("v1/dashboard/session", secret, { method: "POST" });
-  store("session", (await response.json()).session);
+  store("session", (await response.json().catch(unanswered)).session);
 }
 
 export async function get(path, query = {}) {
-  return (await request(`${path}?${new URLSearchParams(query)}`)).json();
+  return (await request(`${path}?${new URLSearchParams(query)}`)).json().catch(unanswered);
 }
 
 export async function post(path, body) {
   const headers = { "Content-Type": "application/json" };
-  return (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).json();
+  const response = await request(path, { method: "POST", headers, body: JSON.stringify(body) });
+  return response.json().catch(unanswered);
 }
 
 /** Server-sent events as `[name, value]`. EventSource cannot send a header, so they are read here. */
@@ -61,10 +70,9 @@ async function send(path, secret, options) {
     throw new Refusal("no token has such characters", 401);
   }
   const signal = options.signal ?? AbortSignal.timeout(PATIENCE);
-  const response = await fetch(path, { ...options, headers, signal, cache: "no-store" }).catch(() => {
-    throw new Refusal("the daemon does not answer");
-  });
+  const response = await fetch(path, { ...options, headers, signal, cache: "no-store" }).catch(unanswered);
   if (response.ok) return response;
   const body = await response.json().catch(() => ({}));
-  throw new Refusal(body.error ?? `the answer was ${response.status}`, response.status);
+  const cause = body.error ?? `the answer was ${response.status}`;
+  throw response.status >= 500 ? new NoAnswer(cause) : new Refusal(cause, response.status);
 }

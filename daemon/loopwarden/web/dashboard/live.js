@@ -1,6 +1,6 @@
 // Keeps the loops and notices current, and connects again when the stream ends.
 
-import { events } from "./api.js";
+import { NoAnswer, events } from "./api.js";
 import { refreshAll, refreshInbox, refreshOpenLoop } from "./reading.js";
 import { state, update } from "./state.js";
 import { byUrgency } from "./verdicts.js";
@@ -22,7 +22,7 @@ export async function connect() {
   const mine = (current = new AbortController());
   let pause = 500;
   while (current === mine) {
-    const trouble = await follow(mine.signal).catch((error) => error.status && error.message);
+    const trouble = await follow(mine.signal).catch((error) => error instanceof NoAnswer && error.message);
     if (current !== mine || state.connection === "signed-out") return;
     pause = state.connection === "live" ? 500 : Math.min(2 * pause, LONGEST_PAUSE);
     update({ connection: "lost", trouble: trouble || "the daemon does not answer" });
