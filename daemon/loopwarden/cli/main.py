@@ -1,5 +1,7 @@
 """The ``loopwarden`` program: finds the command, runs it, and turns errors into exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -170,6 +172,7 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # Looking for garbage on the way out would add a tenth to a short command.
     run(program)
 
 

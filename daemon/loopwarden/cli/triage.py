@@ -16,10 +16,11 @@ from typing import BinaryIO
 import click
 import msgspec
 
+from loopwarden import locations
 from loopwarden.cli import example, json_option
 from loopwarden.cli.display import printable
 from loopwarden.errors import BadInput, UsageError, explaining_os_errors
-from loopwarden.model.triage import LocatedFailure, SourcePlace, Triage
+from loopwarden.model.triage import LocatedFailure, Pattern, SourcePlace, Triage
 
 _CHUNK = 2**20
 _KEPT_CHUNKS = 33
@@ -96,9 +97,8 @@ def _read_inputs(
     """Give one answer, the files that show no result, and the errors of those that could not be read."""
     from loopwarden.evidence.triage import combined
     from loopwarden.evidence.triage import triage as read_output
-    from loopwarden.settings import load_settings
 
-    read = partial(read_output, patterns=load_settings().triage.compiled(), locate=locate)
+    read = partial(read_output, patterns=_own_patterns(), locate=locate)
     files, errors = _files_named(names)
     is_alone = len(files) == 1 and not errors
     answers, unclear, last = [], [], b""
@@ -128,6 +128,19 @@ def _read_inputs(
     whole = combined(answers, doubtful=bool(unclear or errors))
     whole.cut_short |= whole.result == "fail" and bool(unclear or errors)
     return whole, unclear, errors
+
+
+def _own_patterns() -> Sequence[Pattern]:
+    """Loading the settings takes longer than all the rest, so it is done only if they may hold a pattern."""
+    written = locations.read_config(file) if (file := locations.config_file()) else {}
+    variables = [name for name in os.environ if name.upper().startswith("LOOPWARDEN_TRIAGE")]
+    # A misspelt table of patterns must still be refused, and not be passed over in silence.
+    misspelt = [table for table in written.values() if isinstance(table, dict) and "patterns" in table]
+    if not (variables or misspelt or {"triage", "patterns"} & set(written)):
+        return ()
+    from loopwarden.settings import load_settings
+
+    return load_settings().triage.compiled()
 
 
 def _files_named(names: Sequence[str]) -> tuple[list[tuple[str, bool]], list[str]]:

@@ -1,12 +1,14 @@
 """Detects that a run ended early or that something contradicts its summary, so that it tells only part."""
 
 import re
+from typing import TYPE_CHECKING
 
 from loopwarden.evidence.parsers import MAX_FAILURES, Reading, each, first
-from loopwarden.evidence.shell.runners import is_check
-from loopwarden.evidence.shell.syntax import Invocation, invocations
 from loopwarden.evidence.text import word_set
 from loopwarden.model.triage import Triage
+
+if TYPE_CHECKING:
+    from loopwarden.evidence.shell.syntax import Invocation
 
 # Each tool prints these lines when some tests did not run.
 _SIGNS = {
@@ -196,6 +198,10 @@ def stopped_before_its_end(reading: Reading) -> bool:
 
 def command_is_cut_short(command: str, result: Triage) -> bool:
     """True if the command line left something unrun or hidden when it failed with this result."""
+    # Imported here, so that `triage`, which reads no command line, starts without the shell's patterns.
+    from loopwarden.evidence.shell.runners import is_check
+    from loopwarden.evidence.shell.syntax import invocations
+
     calls = invocations(command)
     checks = [call for call in calls if is_check(call)]
     failed = max(result.failed or 0, len(result.failures))
@@ -220,7 +226,7 @@ def _leaves_some_out(text: str, reading: Reading) -> bool:
     return counted is not None and int(counted[1] or counted[2]) > len(reading.findings)
 
 
-def _fails_fast(call: Invocation, tool: str | None, failed: int) -> bool:
+def _fails_fast(call: "Invocation", tool: str | None, failed: int) -> bool:
     short = _SHORT_FAIL_FAST.get(tool or "")
     for word, following in zip(call.words, [*call.arguments, ""], strict=True):
         option, _, value = word.partition("=")
@@ -233,7 +239,7 @@ def _fails_fast(call: Invocation, tool: str | None, failed: int) -> bool:
     return False
 
 
-def _culprit(checks: list[Invocation], result: Triage) -> Invocation | None:
+def _culprit(checks: list["Invocation"], result: Triage) -> "Invocation | None":
     """Return the check that printed the failures. If several could have, return the earliest."""
     for sign in (re.escape(result.tool or ""), "test|spec" if result.stage == "test" else ""):
         for call in checks:

@@ -1,10 +1,12 @@
 import json
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
 
 from loopwarden.cli import triage as command
-from loopwarden.errors import BadInput
+from loopwarden.errors import BadInput, BadSettings
 
 FAILED = b"FAILED t.py::test_total - assert 41 == 42\x07\n1 failed, 3 passed in 0.05s\n"
 
@@ -54,3 +56,27 @@ def test_a_missing_file_is_bad_input(tmp_path):
 def test_unsafe_xml_is_bad_input():
     with pytest.raises(BadInput, match="declares an entity"):
         run("-", given=b'<!DOCTYPE t [<!ENTITY a "a">]><testsuite/>')
+
+
+def test_patterns_in_the_environment_are_used(monkeypatch):
+    monkeypatch.setenv("LOOPWARDEN_TRIAGE__PATTERNS", '[{"name": "ledger", "success": "balanced"}]')
+    assert run("-", given=b"balanced").stdout == "PASS  ledger\n"
+
+
+@pytest.mark.parametrize("table", ["triag.patterns", "triage.pattern", "patterns"])
+def test_misspelt_patterns_are_refused(table, tmp_path, monkeypatch):
+    (tmp_path / "config.toml").write_text(f'[[{table}]]\nname = "ledger"\nsuccess = "balanced"\n')
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(tmp_path / "config.toml"))
+    with pytest.raises(BadSettings, match="unknown key"):
+        run("-", given=b"balanced")
+
+
+def test_without_patterns_it_loads_neither_the_settings_nor_the_readers_of_commands(tmp_path, monkeypatch):
+    (tmp_path / "config.toml").write_text("[rules]\nwarn_edits = 4\n")
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(tmp_path / "config.toml"))
+    program = [sys.executable, "-X", "importtime", "-m", "loopwarden", "triage", "-"]
+    done = subprocess.run(program, input=FAILED, capture_output=True, check=True)
+    assert done.stdout.startswith(b"FAIL  pytest")
+    imported = set(done.stderr.decode().split())
+    assert "loopwarden.evidence.triage" in imported
+    assert not imported & {"pydantic", "asyncio", "loopwarden.evidence.shell"}
