@@ -12,15 +12,7 @@ from loopwarden.settings import Settings
 from loopwarden.settings.section import Section, parse_duration
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-MARKER = "<!-- `make reference` writes the rest of this page from the code. -->\n"
-
-
-def row(*cells):
-    return "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"
-
-
-def table(titles, rows):
-    return [row(*titles), row(*["---"] * len(titles)), *(row(*cells) for cells in rows), ""]
+MARKER = "<!-- `make reference` writes the rest. -->\n"
 
 
 def models_in(annotation):
@@ -52,11 +44,7 @@ def settings_tables(model=Settings, path="", title="Top level", skip=()):
     secrets = model.secrets() if issubclass(model, Section) else []
     plain = {name: field for name, field in model.model_fields.items() if not models_in(field.annotation)}
     rows = [
-        (
-            f"`{name}`" + (f", `{name}_file`" if name in secrets else ""),
-            default_of(name, field),
-            field.description or "",
-        )
+        (f"`{name}`" + f", `{name}_file`" * (name in secrets), default_of(name, field), field.description)
         for name, field in plain.items()
         if name not in skip
     ]
@@ -79,47 +67,39 @@ def settings_tables(model=Settings, path="", title="Top level", skip=()):
 
 
 def kinds_of_table(kinds, path, heading):
+    """The keys that all kinds share, then each kind's own. A shared key is repeated only for its default."""
     base = next(each for each in kinds[0].__mro__ if all(issubclass(kind, each) for kind in kinds))
     yield from settings_tables(base, path, f"`{heading}`")
     for kind in kinds:
-        tag = kind.model_fields["kind"].annotation
-        assert get_origin(tag) is Literal
-        inherited = [name for name in base.model_fields if name not in kind.__annotations__]
-        yield from settings_tables(kind, path, f'`{heading}` with `kind = "{get_args(tag)[0]}"`', inherited)
+        tag = kind.model_fields["kind"]
+        assert get_origin(tag.annotation) is Literal
+        shared = ["kind", *(name for name in base.model_fields if name not in kind.__annotations__)]
+        title = f'With `kind = "{get_args(tag.annotation)[0]}"`\n\n{tag.description}'
+        yield from settings_tables(kind, path, title, shared)
+
+
+def entry(names, meaning):
+    return f"- {names}: {' '.join(meaning.split())}"
 
 
 def settings_page():
     lines = []
     for title, rows in settings_tables():
-        lines += [f"## {title}", "", *table(("Key", "Default", "Meaning"), rows)]
+        entries = (entry(f"{key} ({default})" if default else key, meaning) for key, default, meaning in rows)
+        lines += [f"{'###' if title.startswith('With ') else '##'} {title}", "", *entries, ""]
     return lines
 
 
-def command_rows(command, context):
-    if isinstance(command, click.Group):
-        for name, inner in command.commands.items():
-            yield from command_rows(inner, click.Context(inner, context, name))
-        return
-    usage = " ".join([context.command_path, *(piece for piece in command.collect_usage_pieces(context)[1:])])
-    options = [each for each in command.params if isinstance(each, click.Option) and not each.hidden]
-    flags = [flag for each in options for flag in (*each.opts, *each.secondary_opts) if flag.startswith("--")]
-    yield (
-        f"`{usage}`",
-        command.get_short_help_str(200),
-        " ".join(f"`{flag}`" for flag in flags if flag != "--config"),
-    )
+def command_entry(name):
+    command = program.get_command(click.Context(program), name)
+    inner = "|".join(command.commands) if isinstance(command, click.Group) else ""
+    return entry(f"`{name} {inner}`" if inner else f"`{name}`", command.get_short_help_str(200))
 
 
 def commands_page():
     lines = []
     for title, names in COMMANDS.items():
-        commands = {name: program.get_command(click.Context(program), name) for name in names}
-        rows = [
-            each
-            for name, command in commands.items()
-            for each in command_rows(command, click.Context(command, None, name))
-        ]
-        lines += [f"## {title}", "", *table(("Command", "Does", "Options"), rows)]
+        lines += [f"## {title}", "", *map(command_entry, names), ""]
     return lines
 
 

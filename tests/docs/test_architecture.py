@@ -38,7 +38,8 @@ def test_the_example_rule_needs_only_its_file_and_its_name_in_the_table(tmp_path
 
 def test_the_manual_has_a_row_for_each_rule_and_no_other():
     manual = (DOCS / "rules.md").read_text() + (DOCS / "forge-rules.md").read_text()
-    rows = re.findall(r"(?m)^\| `([\w-]+)` \|.*\|.*\|.*\|$", manual)
+    tables = "".join(re.findall(r"(?m)^\| Rule \|.*\n(?:\|.*\n)+", manual))
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \|", tables)
     assert set(rows) == set(RULE_NAMES)
 
 

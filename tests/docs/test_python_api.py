@@ -11,14 +11,17 @@ from loopwarden.client import Client
 from tests.docs.reference import DOCS
 
 PAGE = (DOCS / "python-api.md").read_text()
-EXAMPLES = dict(re.findall(r"(?ms)^## ([^\n]+)\n(?:(?!^## ).)*?^```python\n(.*?)^```", PAGE))
+ON_THE_PAGE = dict(re.findall(r"(?ms)^## ([^\n]+)\n(?:(?!^## ).)*?^```python\n(.*?)^```", PAGE))
+LINKED = {file: (DOCS / file).read_text() for file in re.findall(r"\((examples/\w+\.py)\)", PAGE)}
+EXAMPLES = ON_THE_PAGE | LINKED
 MODULES = re.findall(
     r"`([\w.]+)`", " ".join(re.findall(r"(?m)^\|([^|]*)", PAGE.partition("## The public")[2]))
 )
 
 
 def test_no_example_is_left_out():
-    assert len(EXAMPLES) == PAGE.count("```python") > 0
+    assert len(ON_THE_PAGE) == PAGE.count("```python") > 0
+    assert len(LINKED) == PAGE.count("](examples/") > 0
 
 
 @pytest.mark.parametrize("title", EXAMPLES)
@@ -27,7 +30,9 @@ def test_an_example_prints_what_is_shown(title, serve, tmp_path):
     environment = serve().env if "Client(" in code else None
     command = [sys.executable, "-W", "error::DeprecationWarning", "-c", code]
     ran = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-    assert (ran.stderr, ran.stdout.splitlines()) == ("", re.findall(r"(?m)^# (.*)", code))
+    shown = re.findall(r"(?m)^# (.*)", code.partition("# It prints:\n")[2])
+    assert shown
+    assert (ran.stderr, ran.stdout.splitlines()) == ("", shown)
 
 
 def test_every_method_of_the_client_is_listed():

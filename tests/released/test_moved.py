@@ -10,10 +10,11 @@ import pytest
 
 from loopwarden._moved import MODULES, NAMES
 from loopwarden.engine.documents import Collection
-from tests.docs.reference import DOCS
 from tests.released.old_release import extract
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+REMOVED = Path(__file__).with_name("0.1.0-removed.md")
 
 
 def resolves(module, name):
@@ -44,7 +45,7 @@ def test_every_renamed_name_resolves():
     assert [key for key in NAMES if not resolves(*key.split(":"))] == []
 
 
-def test_the_changelog_lists_exactly_the_names_that_have_no_successor(tmp_path):
+def test_the_list_of_removed_names_holds_exactly_those_with_no_successor(tmp_path):
     if extract(tmp_path) is None:
         pytest.skip("git's history lacks release 0.1.0")
     package = tmp_path / "daemon" / "loopwarden"
@@ -59,5 +60,5 @@ def test_the_changelog_lists_exactly_the_names_that_have_no_successor(tmp_path):
         and not node.name.startswith("_")
         and not resolves(module, node.name)
     }
-    rows = re.findall(r"(?m)^([\w.]+): (\w+(?:, \w+)*)$", (DOCS / "changelog.md").read_text())
+    rows = re.findall(r"(?m)^([\w.]+): (\w+(?:, \w+)*)$", REMOVED.read_text())
     assert lost == {(module, name) for module, names in rows for name in names.split(", ")}

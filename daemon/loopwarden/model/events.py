@@ -1,4 +1,4 @@
-"""The events that loopwarden takes. docs/events.md describes each field for users."""
+"""The events that loopwarden takes. docs/events.md lists them, and sends users here for the fields."""
 
 import re
 from datetime import datetime
@@ -93,7 +93,9 @@ def _sender_of(source: str) -> Sender:
 class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defaults=True):
     loop: Name
     id: Label = ""
+    """The key by which a duplicate is recognised within its loop. One is assigned if it is missing."""
     time: Annotated[datetime, Meta(tz=True)] | None = None
+    """By default, the event's arrival. In a replay, the default is the time of the event before."""
     actor: Label = ""
     source: Label = ""
     """Its origin: ``watcher``, ``track``, ``cli``, ``driver``, ``hook:CLIENT``, ``webhook:NAME``..."""
@@ -119,9 +121,12 @@ class BaseEvent(Struct, tag_field="type", tag=str.lower, kw_only=True, omit_defa
 class Edit(BaseEvent, kw_only=True):
     path: Name
     old: str | None = None
+    """The text that was replaced by ``new``."""
     new: str | None = None
     digest: Label | None = None
+    """A hash of the file's content afterwards."""
     ok: bool = True
+    """False if the edit did not apply."""
     warn_edits: Positive | None = None
     """With ``stop_edits``: the caller's own limits, for this edit alone."""
     stop_edits: Positive | None = None
@@ -134,6 +139,7 @@ class Command(BaseEvent, kw_only=True):
     output: str = ""
     exit_code: int | None = None
     writes: list[Label] = []
+    """The files that the command changed, which count as edits."""
     digests: dict[Label, Label] = {}
     """The digest of each local file in ``writes``, after the command."""
     turn: Label = ""
@@ -164,16 +170,23 @@ class Intent(BaseEvent, kw_only=True):
 class Prompt(BaseEvent, kw_only=True):
     text: str = ""
     attended: bool = False
+    """A person typed it, and not a script."""
 
 
 class Turn(BaseEvent, kw_only=True):
     tools: Count | None = None
+    """How many tool calls the turn made. Without it, the event only reports spending."""
     rejected: bool = False
+    """The person rejected what the turn proposed."""
     plan: str | None = None
+    """The plan that the turn proposed."""
     tokens: Count = 0
+    """With ``cost``: what this turn spent, and not a running total."""
     cost: Amount = 0.0
     context: Amount | None = None
+    """The share of the context window that is used."""
     model: Label = ""
+    """The model, by which the tokens are priced."""
     output_tokens: Count = 0
     """How many of ``tokens`` the model wrote."""
     cached_tokens: Count = 0
@@ -203,12 +216,16 @@ class Check(BaseEvent, kw_only=True):
     result: CheckResult
     output: str = ""
     failures: list[str | ReportedFailure] = []
+    """What fails, as ids or as objects with an ``id`` and a ``message``."""
     exit_code: int | None = None
     score: float | None = None
+    """A higher score is better."""
     sha: Label | None = None
     run: Label | int | None = None
+    """Tells a re-run of the job from a repeated report of one run."""
     url: Label | None = None
     iteration: Count | None = None
+    """In a declared loop, this makes the check an iteration even if no change was reported."""
     job: Label | None = None
     """The provider's id of the job, by which its log is fetched."""
     suite: int | None = None
@@ -250,6 +267,7 @@ class Commit(BaseEvent, kw_only=True):
     base: Label | None = None
     diff: str | None = None
     agent: bool | None = None
+    """Whether the pull request is an agent's. False marks a person's."""
     author: Label | None = None
     title: str | None = None
     labels: list[Label] = []
@@ -299,6 +317,7 @@ class Open(BaseEvent, kw_only=True):
     max: Positive | None = None
     budget: Budget | None = None
     allow: list[Gate] = []
+    """The gates that are approved in advance."""
     on_stall: OnStall = "stop"
     """With ``escalate``, every stop is an escalation. The others are for the driver to act on."""
     on_success: bool = False
@@ -340,6 +359,8 @@ class Resume(BaseEvent, kw_only=True):
 
 
 class Approve(BaseEvent, kw_only=True):
+    """A person opens one gate of a contract. Every counter stays as it is."""
+
     gate: Gate
     reason: str = ""
 
@@ -354,6 +375,8 @@ class Known(BaseEvent, kw_only=True):
 
 
 class Tick(BaseEvent, kw_only=True):
+    """A schedule fired or a deadline came. In a replay, a tick lets time pass."""
+
     schedule: Label | None = None
     notice: Label | None = None
     """The notice whose time to be taken by an agent has run out."""

@@ -14,34 +14,34 @@ from loopwarden.settings.sinks import check_web_address
 
 class WatchSettings(Section):
     path: PathSetting
-    """A git worktree or a plain folder. `.gitignore` is honoured."""
+    """A git worktree or a plain folder."""
     check: str | None = Field(None, min_length=1)
-    """A shell command that is run in `path` when edits settle. A pass starts a new episode."""
+    """A shell command to run when edits settle."""
     settle: Duration = 1.0
-    """How long no file must change before the check runs."""
+    """How long files must stay unchanged before the check runs."""
     timeout: Duration = 600.0
     """How long the check may take."""
     ignore: list[str] = []
-    """More patterns to leave out, written as in `.gitignore`."""
+    """Patterns to leave out, besides those in `.gitignore`."""
     poll: bool = False
-    """Look for changes every second, for a network or container mount that reports none."""
+    """Scan every second, for a mount that reports no changes."""
 
 
 class PatternSettings(Section):
     """One tool, outage or kind of noise. Each expression is searched for in one line at a time."""
 
     name: str = Field(min_length=1)
-    """Shown as the tool."""
+    """The name that is shown as the tool."""
     failure: str | None = None
-    """Matches a line that reports a failure. Its groups `id` and `message` are used, where it has them."""
+    """Matches a failure's line. The groups `id` and `message` are optional."""
     success: str | None = None
-    """Matches the line that says that all is well."""
+    """Matches the line that reports success."""
     noise: str | None = None
-    """Matches text, in any tool's messages, that changes from run to run."""
+    """Matches text that changes from run to run."""
     stage: Stage = "test"
-    """The stage of what `failure` finds."""
+    """The failure's stage: `setup`, `build` or `test`."""
     category: Literal["code", "infrastructure", "flaky"] = "code"
-    """The category of what `failure` finds."""
+    """The failure's category: `code`, `infrastructure` or `flaky`."""
 
     @field_validator("failure", "success", "noise")
     @classmethod
@@ -87,11 +87,11 @@ class PriceSettings(Section):
     """What a million tokens of a model cost you. A plain number in place of the table is its `input`."""
 
     input: _PerMillion
-    """For input tokens, and for those that are written to a cache."""
+    """The price of a million input tokens, cache writes included."""
     output: _PerMillion | None = None
-    """For output tokens; by default the same as `input`."""
+    """The same for output tokens. By default, it equals `input`."""
     cached: _PerMillion = 0
-    """For input tokens that are read from a cache."""
+    """The same for tokens that are read from a cache."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,21 +104,21 @@ class PriceSettings(Section):
 
 class NotifySettings(Section):
     remind_after: Duration = 3600
-    """How long an escalation may stand before it is repeated."""
+    """How long an escalation stands before it is repeated."""
     reminders: NonNegativeInt = 3
-    """How often one escalation is repeated; 0 is never."""
+    """How often one escalation is repeated."""
     health_after: Duration = 120
-    """How long a part of the daemon may fail before a `health` notice says so."""
+    """How long a fault lasts before a `health` notice goes out."""
     heartbeat_url: Annotated[SecretStr | None, AfterValidator(check_web_address)] = None
-    """Fetched while the daemon works, for a monitor that raises the alarm when the calls stop."""
+    """An address to fetch while the daemon works, for an outside monitor."""
     heartbeat_every: Duration = 60
     """The time between heartbeats."""
     first_retry: Duration = 1
-    """The pause after a sink's first failed attempt. It doubles with each further one."""
+    """The pause after a sink's first failure. It then doubles."""
     longest_retry: Duration = 300
     """The longest of those pauses."""
     forget_after: Duration = 7 * 86400
-    """How long notices are held for the sinks of another daemon that has stopped running."""
+    """How long notices wait for an absent daemon's sinks."""
 
 
 OWNER = "owner"
@@ -127,18 +127,18 @@ OWNER = "owner"
 
 class CollaboratorSettings(Section):
     contact: str | None = None
-    """How to reach a person or a team. It is shown in the package."""
+    """How to reach a person or a team."""
     command: ShellLine | None = None
-    """A shell command that takes the prompt on standard input and prints an answer."""
+    """A shell command that reads the prompt and prints an answer."""
 
 
 class EscalationSettings(Section):
     collaborators: dict[PartName, CollaboratorSettings] = {}
     """The people, teams and commands that can help, by name."""
     choice: dict[ProblemClass | Literal["default"], list[PartName]] = {}
-    """For a class of problem, or `default`: the first choice and the fallback."""
+    """The first and second collaborator for each class of problem, or for `default`."""
     ask_on: list[Literal["stop", "escalate"]] = []
-    """The verdicts on which a first choice that is a command is asked automatically."""
+    """The verdicts on which a collaborator's command is run."""
     timeout: Duration = 10 * 60
     """How long a command may take to answer."""
     keep_solutions: Duration = 365 * 86400
@@ -164,14 +164,14 @@ class EscalationSettings(Section):
 
 class AgentSettings(Section):
     fail_closed: bool = False
-    """Deny an agent everything but its reading tools while the daemon cannot answer."""
+    """Allow agents only their reading tools while the daemon cannot answer."""
     max_refusals: NonNegativeInt = 3
-    """How often, for one prompt, an unfounded "done" is sent back to the agent."""
+    """How often a false claim is refused within one prompt."""
     take_within: Duration = 15 * 60.0
-    """How long a stop or a failure waits for an agent to take it, before it is escalated as `unattended`."""
+    """How long a notice waits for an agent before it is `unattended`."""
     expect_for: Duration = 12 * 3600.0
-    """How long after its last hook an agent is still expected to take its branch's notices."""
+    """How long after its last hook an agent is expected to take notices."""
     wake: bool = True
-    """Wake an idle interactive agent for such a notice, where its client allows."""
+    """Wake an idle agent for a notice, if its client allows."""
     interrupt: bool = False
-    """On an escalation, send SIGINT to a scripted run of a client that hooks cannot halt (`codex exec`)."""
+    """Send SIGINT to an escalated `codex exec`, which hooks cannot halt."""

@@ -31,19 +31,19 @@ DAY = 86400.0
 
 class RedisSettings(Section):
     url: SecretStr | None = None
-    """`redis://`, `rediss://` or `unix://`. Leave it out for the embedded SQLite store."""
+    """A `redis://`, `rediss://` or `unix://` address. Without it, the store is SQLite."""
     prefix: str = Field("loopwarden", pattern=r"^[\w.:{}-]+$")
     """What every key and stream starts with."""
     guest: bool = False
     """For a person's daemon on a team's Redis: leave the event stream, deadlines and trimming to the team."""
     sentinels: list[str] = []
-    """Each Sentinel's `HOST:PORT`. The host in `url` is then the name by which they know the primary."""
+    """Each Sentinel's `HOST:PORT`."""
     sentinel_username: str | None = None
-    """The Sentinels' own ACL user, if they have one."""
+    """The Sentinels' own ACL user."""
     sentinel_password: SecretStr | None = None
-    """The Sentinels' own password, if they have one."""
+    """The Sentinels' own password."""
     wait_replicas: NonNegativeInt = 0
-    """How many replicas must confirm a write (`WAIT`) before an event counts as accepted."""
+    """How many replicas must confirm an event before it is accepted."""
 
     @field_validator("url")
     @classmethod
@@ -82,15 +82,15 @@ class RedisSettings(Section):
 
 class HttpSettings(Section):
     listen: str | None = None
-    """`HOST:PORT`. Leave it out for the unix socket alone."""
+    """The `HOST:PORT` to serve on, besides the unix socket."""
     token: SecretStr | None = None
-    """For all but webhooks and health over TCP. By default one is made and kept in `state_dir`."""
+    """The bearer token for TCP. By default, one is generated in `state_dir`."""
     agent_token: SecretStr | None = None
-    """A second token, for agents. It opens all that an agent may do, and none of a person's commands."""
+    """A token for agents, which cannot give a person's commands."""
     max_rate: PositiveInt = 5000
-    """Requests a second from one address over TCP, beyond which the answer is 429."""
+    """The most requests a second from one address."""
     max_backlog: PositiveInt = 100_000
-    """Deliveries or events waiting to be judged, beyond which the answer is 503."""
+    """The most deliveries or events that may wait to be judged."""
 
     @field_validator("listen")
     @classmethod
@@ -124,7 +124,7 @@ def local_address(listen: str) -> str:
 
 class RetentionSettings(Section):
     loops: Duration = 30 * DAY
-    """How long an idle loop, its history, its reports and its snapshots are kept."""
+    """How long an idle loop, its reports and its snapshots are kept."""
     history: PositiveInt = 500
     """Events kept in each loop's history."""
     outcomes: PositiveInt = 100_000
@@ -132,20 +132,20 @@ class RetentionSettings(Section):
     notices: PositiveInt = 10_000
     """Entries kept on the notice stream."""
     ids: Duration = 7 * DAY
-    """How long an event's id is remembered, to spot a redelivery."""
+    """How long an event's id is remembered, to spot duplicates."""
 
 
 class Settings(Section):
     state_dir: PathSetting = Field(default_factory=default_state_dir)
-    """Holds the socket, the embedded store and the reports; mode 0700."""
+    """The private folder for the socket, the SQLite store and reports."""
     mode: Literal["enforce", "observe"] = "enforce"
-    """`observe` judges and notifies, and denies nothing."""
+    """`observe` judges and notifies, but denies nothing."""
     autostart: bool = True
     """Whether a command that needs the daemon starts it."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
-    """The least that is logged."""
+    """`debug`, `info`, `warning` or `error`."""
     owner: Logins = ()
-    """Who you are: your forge login, or a list of your logins. By default, your user name on this machine."""
+    """Your forge login, or a list of logins. By default, your user name."""
     redis: RedisSettings = RedisSettings()
     http: HttpSettings = HttpSettings()
     retention: RetentionSettings = RetentionSettings()

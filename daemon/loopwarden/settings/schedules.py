@@ -102,11 +102,11 @@ class TimingSettings(Section):
     """The keys that say when something recurs, shared by schedules and card triggers."""
 
     cron: Annotated[str, AfterValidator(_check_cron)] | None = None
-    """A crontab expression, in which 0 and 7 are Sunday, or `@hourly`, `@daily`, `@weekly` and the like."""
+    """A crontab expression, or a nickname such as `@daily`."""
     every: Duration | None = None
     """An interval, in place of `cron`."""
     timezone: str | None = None
-    """The zone of `cron`, such as `Europe/Berlin`; by default the machine's."""
+    """The zone of `cron`. By default, the machine's."""
 
     @field_validator("timezone")
     @classmethod
@@ -130,13 +130,13 @@ class TimingSettings(Section):
 
 class ScheduleSettings(TimingSettings):
     check: ShellLine | None = None
-    """The shell command to run. With neither this nor `digest`, the schedule only gives `tick` events."""
+    """The shell command to run. Without it or `digest`, only `tick` events are sent."""
     path: PathSetting = Field(Path(), validate_default=True)
-    """The folder in which `check` runs; by default that of the settings file."""
+    """The folder in which `check` runs."""
     timeout: Duration = 30 * 60
-    """How long `check` may run before it is ended and counts as failed."""
+    """How long `check` may run before it fails."""
     digest: Duration | None = None
-    """In place of `check`: send the digest of this much past time to `sink`."""
+    """Send a digest of this period, in place of `check`."""
     sink: PartName | None = None
     """The sink that gets the digest."""
 

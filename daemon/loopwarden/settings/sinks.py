@@ -49,15 +49,15 @@ class SinkSection(Section):
     kind: str
     """One of the kinds below."""
     kinds: Annotated[tuple[MessageKind, ...] | None, BeforeValidator(_non_empty_list)] = None
-    """The kinds of notice to send; by default all. `outcome` adds one message for every event."""
+    """The kinds of notice to send, by default all. `outcome` adds every event's outcome."""
     loops: Annotated[tuple[str, ...], BeforeValidator(_non_empty_list)] = ("*",)
-    """Patterns for the loops to send, such as `acme/shop#*`; each is tried on the full and the short name."""
+    """Patterns for the loops' full or short names, such as `acme/shop#*`."""
     owners: Logins = ()
-    """Send only the notices of these people's loops; by default everyone's."""
+    """If set, only these people's notices are sent."""
     timeout: Duration = 15
     """How long one attempt may take."""
     retry_for: Duration = 24 * 3600
-    """How long a notice is tried before it is set aside for `loopwarden sinks retry`."""
+    """How long a notice is tried before it is set aside."""
 
     @property
     def is_local(self) -> bool:
@@ -99,7 +99,7 @@ def signing_key(secret: SecretStr) -> bytes:
 
 class AppriseSinkSettings(SinkSection):
     kind: Literal["apprise"]
-    """Sends to Slack, mail, ntfy, the desktop or any other service that Apprise knows."""
+    """Sends to any service that Apprise knows."""
     url: SecretStr
     """An Apprise URL, such as `ntfys://ntfy.sh/my-topic`."""
     timeout: Duration = 60
@@ -119,13 +119,13 @@ class AppriseSinkSettings(SinkSection):
 
 class CommandSinkSettings(SinkSection):
     kind: Literal["command"]
-    """Runs a command for each message, which it gets on standard input."""
+    """Runs a command, with the message on standard input."""
     command: str | tuple[str, ...]
     """A shell line, or a program and its arguments as a list."""
     path: PathSetting = Field(Path(), validate_default=True)
-    """The folder in which it runs; by default that of the settings file."""
+    """The folder in which it runs."""
     format: Literal["json", "text"] = "json"
-    """What the command reads: one line of JSON, or the text that a person would see."""
+    """One line of JSON, or readable `text`."""
 
     @field_validator("command", mode="before")
     @classmethod
@@ -143,9 +143,9 @@ class FileSinkSettings(SinkSection):
     kind: Literal["file"]
     """Appends to a file."""
     path: PathSetting
-    """The file. It is opened for each write, so it can be rotated."""
+    """The file, which may be rotated."""
     format: Literal["json", "text"] = "json"
-    """JSON Lines, or the text that a person would see."""
+    """JSON Lines, or readable `text`."""
 
     @property
     def is_local(self) -> bool:
@@ -156,13 +156,13 @@ class ForgeSinkSettings(SinkSection):
     notifies_a_person = False
 
     kind: Literal["forge"]
-    """Writes to the pull request, with the token or App of the `[webhooks.NAME]` that reported it."""
+    """Writes to the pull request, with its webhook's token or App."""
     comment: bool = True
-    """Keep one comment on the pull request up to date, from its first notice on."""
+    """Keep one comment up to date."""
     status: bool = True
-    """Set the `loopwarden` commit status, which fails while the pull request is stopped or escalated."""
+    """Set the `loopwarden` commit status, which fails during a stop or an escalation."""
     label: str | None = Field(None, pattern=r"^[^,\s]([^,\n]{0,48}[^,\s])?$")
-    """A label that the pull request carries while it is stopped or escalated."""
+    """A label to set during a stop or an escalation."""
     timeout: Duration = 60
     """How long one attempt may take."""
 

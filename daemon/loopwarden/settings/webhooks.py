@@ -35,31 +35,31 @@ else:
 
 class WebhookSettings(Section):
     provider: ProviderName
-    """Who sends the deliveries. `generic` takes loopwarden's own events from any script."""
+    """`github`, `gitlab`, `gitea`, `forgejo`, or `generic` for loopwarden's own events."""
     secret: SecretStr | None = None
-    """The webhook's secret. Only a source that is `insecure`, or that merely polls, may have none."""
+    """The webhook's secret. It is required unless the source only polls."""
     previous_secret: SecretStr | None = None
-    """Also accepted, so that no delivery is lost while the secret is being changed."""
+    """An old secret that is still accepted."""
     insecure: bool = False
-    """With no `secret`, take unsigned deliveries from anyone who can reach the address."""
+    """With no `secret`, accept unsigned deliveries from anyone."""
     token: SecretStr | None = None
-    """An API token: to fetch logs and diffs, to poll, to check who may give commands, and to write back."""
+    """An API token, to fetch logs and diffs, poll, check access and write back."""
     app_id: Annotated[str, Field(pattern=r"^[\w.-]+$", coerce_numbers_to_str=True)] | None = None
-    """The App ID or client ID of a GitHub App, which then does all that a `token` would."""
+    """A GitHub App's ID or client ID, in place of `token`."""
     private_key: SecretStr | None = None
-    """That App's private key: the text of the `.pem` file that GitHub generates."""
+    """That App's private key, in PEM form."""
     api_url: str | None = None
-    """The only origin that ever gets the token. By default github.com's or gitlab.com's."""
+    """The only origin that gets the token. By default, github.com's or gitlab.com's."""
     poll: list[Annotated[str, Field(pattern=r"^[\w.+-]+(/[\w.+-]+)+$")]] = []
-    """Repositories to poll, as `OWNER/REPO`: for a daemon with no public address, or missed deliveries."""
+    """Repositories to poll, as `OWNER/REPO`."""
     poll_every: Duration = 60.0
     """The pause between two polls."""
     poll_branches: list[str] = []
     """Branches to poll besides those that open pull requests target."""
     bots: list[str] = []
-    """Logins that are bots though the forge does not say so; `*` stands for any text."""
+    """Logins to treat as bots; `*` matches any text."""
     maintainers: list[str] = []
-    """Logins whose `/loopwarden` commands are obeyed without asking the forge about their access."""
+    """Logins that may give `/loopwarden` commands, whatever their access."""
 
     @property
     def signing_keys(self) -> list[bytes]:
