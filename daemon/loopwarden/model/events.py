@@ -44,6 +44,8 @@ __all__ = [
     "Reset",
     "Resume",
     "Review",
+    "Run",
+    "RunPhase",
     "Tick",
     "Tool",
     "Turn",
@@ -60,6 +62,7 @@ CheckResult = Literal["pass", "fail", "partial", "pending", "cancelled"]
 ContractKind = Literal["fix", "review", "quality-gate", "refine", "retry"]
 Gate = Literal["push", "merge", "deploy", "delete", "api"]
 OnStall = Literal["stop", "rollback", "replan", "escalate"]
+RunPhase = Literal["running", "done", "halted", "interrupted", "killed", "failed", "closed"]
 
 ANONYMOUS = ("", "person")
 """The actors of a person's command that do not say who gave it."""
@@ -342,6 +345,23 @@ class Handover(BaseEvent, kw_only=True):
     """The command by which a person lets the work go on."""
 
 
+class Run(BaseEvent, kw_only=True):
+    """A process has begun to drive the loop, or has ended. A ``closed`` run will never go on."""
+
+    state: RunPhase
+    reason: str = ""
+    process: Label = ""
+    """Names the process, so that late news of one's end does not end the run of the next."""
+    command: str = ""
+    """The shell line that starts the run, or its card, again."""
+    card: Label | None = None
+    """The key of the card that the run belongs to."""
+    has_items: bool = False
+    """The run is a card's pass through a work list or a search."""
+    used: Count = 0
+    """The iterations that the run has used."""
+
+
 class Extend(BaseEvent, kw_only=True):
     max: Positive
     reason: str = ""
@@ -415,4 +435,5 @@ Event = (
     | Approve
     | Wrong
     | Ack
+    | Run
 )

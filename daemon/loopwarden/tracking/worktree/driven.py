@@ -1,0 +1,45 @@
+"""Tracks whether a process drives a declared loop, and how it ended. The loop's clocks run only meanwhile."""
+
+from loopwarden.evidence.text import clip, one_line
+from loopwarden.model.driven import DrivenRun
+from loopwarden.model.events import Run, Sender
+from loopwarden.model.loop import Loop
+from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
+
+_COMMAND_BYTES = 2500
+_SUMMARIES = {
+    "running": "its run is at work",
+    "done": "its run has ended",
+    "halted": "its run has ended",
+    "interrupted": "its run was interrupted",
+    "killed": "its run was killed",
+    "failed": "its run ended with an error",
+    "closed": "its run is closed",
+}
+
+
+def has_ended(loop: Loop) -> bool:
+    return loop.run is not None and loop.run.state != "running"
+
+
+def on_run(context: RuleContext, event: Run) -> EventResult:
+    loop, earlier = context.loop, context.loop.run
+    if event.sender is not Sender.DRIVER:
+        return rejected("`run` is for the driver to send")
+    if loop.course is None:
+        return ignored("the run has not opened its loop")
+    if earlier and event.state not in ("running", "closed"):
+        if earlier.process != event.process or earlier.state != "running":
+            return ignored("that process no longer drives the loop")
+    summary = f"{_SUMMARIES[event.state]}: {one_line(event.reason, 400)}".removesuffix(": ")
+    run = loop.run = earlier or DrivenRun(state="running", summary=summary, time=context.time)
+    if event.state == "running":
+        if run.state != "running":  # The wait for a person spends none of the budget of minutes.
+            loop.course.opened += max(0.0, context.now - max(run.time.timestamp(), loop.course.opened))
+        # A command that was cut would do something else.
+        run.command = event.command if clip(event.command, _COMMAND_BYTES) == event.command else ""
+        run.process, run.card, run.has_items = event.process, event.card, event.has_items
+    run.state, run.summary, run.time = event.state, summary, context.time
+    run.used = max(run.used, event.used)
+    run.occasion = loop.since if event.state == "halted" and loop.standing.verdict.halts else context.now
+    return counted(summary)
