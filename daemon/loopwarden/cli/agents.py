@@ -26,7 +26,7 @@ def _complete_client(_context: click.Context, _parameter: click.Parameter, prefi
 
 client_argument = click.argument("client", shell_complete=_complete_client)
 project_option = click.option(
-    "--project", is_flag=True, help="In this repository's settings, not the user's."
+    "--project", is_flag=True, help="Change this repository's settings, not your own."
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 
@@ -35,10 +35,10 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Show what would c
 @client_argument
 @project_option
 @dry_run_option
-@click.option("--yes", "-y", is_flag=True, help="Agree to record Codex's trust in the hooks.")
+@click.option("--yes", "-y", is_flag=True, help="Tell Codex to trust the hooks, without asking.")
 @json_option
 def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Add the hooks and the MCP entry to an agent client's settings.
+    """Add loopwarden's hooks and MCP server to an agent client.
 
     CLIENT is claude-code, codex, gemini-cli, opencode, copilot-cli or cursor. Whatever else is in the
     settings stays.
@@ -78,7 +78,7 @@ def install(client: str, project: bool, dry_run: bool, yes: bool, as_json: bool)
 @click.option("--yes", "-y", is_flag=True, hidden=True, expose_value=False)
 @json_option
 def uninstall(client: str, project: bool, dry_run: bool, as_json: bool) -> None:
-    """Take the hooks and the MCP entry out of an agent client's settings.
+    """Remove loopwarden's hooks and MCP server from an agent client.
 
     A file that nobody has changed since `install` is put back byte for byte.
     """
@@ -96,7 +96,7 @@ def uninstall(client: str, project: bool, dry_run: bool, as_json: bool) -> None:
 @click.command(epilog=example("loopwarden hook claude-code < payload.json"))
 @client_argument
 def hook(client: str) -> None:
-    """Answer one hook call: a payload in, that client's reply out.
+    """Answer one hook call from standard input.
 
     It exits 0 whatever becomes of the call. `install` registers a faster equivalent.
     """

@@ -40,7 +40,7 @@ _NAMES: dict[type[protocol.Record], str] = {
 @click.argument("file", default="-")
 @json_option
 def export(file: str, as_json: bool) -> None:
-    """Write a backup of the store to FILE, or to standard output.
+    """Write a backup of the store to a file or standard output.
 
     Daemons may go on running: the backup is the store as it was at one instant. It holds loops,
     outcomes, notices and waiting work, but not the settings, nor the reports and snapshots on disk.
@@ -62,9 +62,9 @@ def export(file: str, as_json: bool) -> None:
 @click.argument("file")
 @json_option
 def import_(file: str, as_json: bool) -> None:
-    """Fill an empty store from a backup; - is standard input.
+    """Fill an empty store from a backup.
 
-    It takes the whole backup or nothing. Stop the daemon first.
+    It takes the whole backup or nothing. Stop the daemon first. If FILE is -, it reads standard input.
     """
     settings = _settings()
     with _source(file) as backup:

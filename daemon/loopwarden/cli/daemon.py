@@ -37,7 +37,7 @@ listen_option = click.option("--listen", metavar="HOST:PORT", help="Serve HTTP o
 @click.option("--mode", type=click.Choice(["enforce", "observe"]), help="`observe` denies nothing.")
 @json_option
 def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json: bool) -> None:
-    """Run the daemon in the foreground, also watching each PATH.
+    """Run the daemon in the foreground, and watch the given folders.
 
     It prints notices as they come, and logs to standard error. SIGHUP reloads the settings.
     """
@@ -69,7 +69,7 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
 @click.command(epilog=example("loopwarden relay --listen 127.0.0.1:8377"))
 @listen_option
 def relay(listen: str | None) -> None:
-    """Run only the webhook receiver: HTTP in, Redis stream out."""
+    """Run only the webhook receiver, which writes to Redis."""
     _ignore_sighup()
     import asyncio
 

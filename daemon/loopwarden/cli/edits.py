@@ -26,7 +26,7 @@ _WHOLE_NUMBER = re.compile(r"\+?([0-9](?:_?[0-9]){0,20})(?:\.0+)?")
 @click.argument("file", type=click.Path(path_type=Path))
 @json_option
 def track(file: Path, as_json: bool) -> None:
-    """Count an edit of FILE, and exit with the verdict.
+    """Count an edit of a file, and exit with the verdict.
 
     The exit code is 0 to go on, 1 for a warning and 2 for a stop. On a stop, standard output has the path
     of the report and nothing else.
@@ -42,6 +42,7 @@ def check(loop: LoopRef, as_env: bool, as_json: bool) -> None:
     """Say where a loop stands, and exit with the verdict.
 
     LOOP is the current folder's by default. The exit codes and the output are those of `track`.
+    A higher LOOP_HARD_THRESHOLD lowers only a verdict that the daemon's own edit limit brought.
     """
     if as_env:
         _print_variables(loop)
@@ -105,7 +106,7 @@ def _thresholds() -> dict[str, int]:
 @click.argument("file", type=click.Path(path_type=Path, readable=False))
 @json_option
 def rollback(file: Path, as_json: bool) -> None:
-    """Restore FILE to the start of the episode, keeping what it replaces.
+    """Restore a file to the start of the episode, and keep a copy.
 
     Uncommitted work from before the episode stays, and so does what a commit, pull or merge changed.
     A rollback is a recovery from a stop.
@@ -145,8 +146,10 @@ def watch() -> None:
 @click.option("--check", metavar="COMMAND", help="Run this when edits settle; a pass starts a new episode.")
 @click.option("--settle", metavar="DURATION", help="How long no file must change before the check runs.")
 @click.option("--timeout", metavar="DURATION", help="How long the check may take.")
-@click.option("--ignore", metavar="PATTERN", multiple=True, help="Leave out more than .gitignore does.")
-@click.option("--poll", is_flag=True, help="For a network or container mount that reports no changes.")
+@click.option(
+    "--ignore", metavar="PATTERN", multiple=True, help="A pattern to leave out, besides those in .gitignore."
+)
+@click.option("--poll", is_flag=True, help="Scan every second, for a mount that reports no changes.")
 @json_option
 def add(path: Path, as_json: bool, **options: object) -> None:
     """Watch PATH from now on, also after a restart.

@@ -56,7 +56,7 @@ def emit(file: str, as_json: bool) -> None:
 )
 @json_option
 def replay(file: str, rules: Path | None, as_json: bool) -> None:
-    """Judge a file of events with no daemon and no side effect, to try settings.
+    """Judge a file of events with no daemon, to try settings.
 
     FILE holds what `emit` takes, or what `wrong --export` wrote; - is standard input.
     """

@@ -158,14 +158,18 @@ class _LazyGroup(click.Group):
 @config_option
 @click.version_option(package_name="loopwarden", message="loopwarden %(version)s")
 def program() -> None:
-    """Notices when a coding agent loops, and stops it with evidence."""
+    """Notices when a coding agent loops, and stops it with evidence.
+
+    LOOP is a name that `status` shows, or a folder such as ./shop. By default, it is $LOOPWARDEN_LOOP or the
+    current folder's loop. Set NO_COLOR for output with no colours.
+    """
 
 
 @click.command(epilog=example('eval "$(loopwarden completion bash)"', "loopwarden completion fish | source"))
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script for completing commands in a shell."""
+    """Print a shell's completion script."""
     from click.shell_completion import shell_complete
 
     shell_complete(context.find_root().command, {}, "loopwarden", "_LOOPWARDEN_COMPLETE", f"{shell}_source")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command(epilog=example("loopwarden demo"))
 @json_option
 def demo(as_json: bool) -> None:
-    """Play a faked pass, a looping agent and failing CI to a throwaway daemon.
+    """Show a throwaway daemon catching a faked pass, a loop and failing CI.
 
     It prints the notices that the daemon publishes, ends by itself, and leaves nothing behind.
     """
@@ -42,10 +42,18 @@ def demo(as_json: bool) -> None:
 @click.argument("path", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
 @click.option("--mode", type=click.Choice(["observe", "enforce"]), help="`observe` denies nothing.")
 @click.option("--check", metavar="CMD", help='Run this when edits settle; "" for none.')
-@click.option("--sink", metavar="URL", help="Where a person is reached: an Apprise URL or a webhook's.")
+@click.option("--sink", metavar="URL", help="Where to send notices: an Apprise URL or a webhook's address.")
 @click.option("--owner", metavar="LOGIN", help="Your forge login, if it is not your user name.")
-@click.option("--client", "clients", metavar="CLIENT", multiple=True, help="By default, each one found.")
-@click.option("--yes", "-y", is_flag=True, help="Take the suggested answers, and record Codex's trust.")
+@click.option(
+    "--client",
+    "clients",
+    metavar="CLIENT",
+    multiple=True,
+    help="A client to hook. By default, every client that is found.",
+)
+@click.option(
+    "--yes", "-y", is_flag=True, help="Take the suggested answers, and tell Codex to trust the hooks."
+)
 @json_option
 def init(
     path: Path,
@@ -57,7 +65,7 @@ def init(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Set a repository up: watch it, hook the agent clients, and test a sink.
+    """Set up a repository: its watch, agent hooks and notifications.
 
     It finds the check, the remote and the clients, and asks before it changes anything. It can be repeated.
     """
@@ -136,13 +144,13 @@ def _apply(choices: "Interview", root: Path) -> Iterator[str]:
 @click.option(
     "--peer",
     metavar="ADDRESS|FILE",
-    help="A daemon that should share this one's store; by default that of the system's settings file.",
+    help="Another daemon that should share this one's store. By default, the system service.",
 )
 @json_option
 def doctor(send_test: bool, peer: str | None, as_json: bool) -> None:
-    """Prove each link: daemon, store, watches, sinks and each client's hooks.
+    """Test the daemon, store, watches, sinks and hooks.
 
-    It exits 69 if a link is broken, and 78 if the settings are.
+    It exits 69 if one of them is broken, and 78 if the settings are bad.
     """
     from loopwarden.doctor import examine
 

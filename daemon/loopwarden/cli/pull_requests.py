@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.command(epilog=example("loopwarden pr https://github.com/acme/shop/pull/7 && echo 'ready to merge'"))
 @click.argument("url")
 @click.option(
-    "--every", metavar="DURATION", help="The pause between two looks.  [default: 20s; 3m with no token]"
+    "--every", metavar="DURATION", help="The pause between two polls.  [default: 20s; 3m with no token]"
 )
 @click.option("--agent", is_flag=True, help="Judge it as an agent's pull request, whoever opened it.")
 @click.option(

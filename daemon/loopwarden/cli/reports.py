@@ -29,7 +29,7 @@ _INDENT = " " * 4
 @click.option("--prompt", "as_prompt", is_flag=True, help="Print only the text to paste into another model.")
 @json_option
 def report(loop: LoopRef, as_prompt: bool, as_json: bool) -> None:
-    """Print a loop's escalation package as Markdown.
+    """Print a loop's report as Markdown.
 
     It says what is stuck, what was tried and what to do, as of now.
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
@@ -71,7 +71,9 @@ def explain(loop: LoopRef, everything: bool, as_json: bool) -> None:
 @click.option(
     "--prevention", "--prevent", default="", metavar="TEXT", help="How to keep it from coming back."
 )
-@click.option("--follow-up", multiple=True, metavar="TEXT", help="Work that is left; each goes to the inbox.")
+@click.option(
+    "--follow-up", multiple=True, metavar="TEXT", help="Work that is left, for the inbox; can be repeated."
+)
 @click.option("--by", default="", metavar="NAME", help="Who found it.")
 @json_option
 def solve(loop: LoopRef, follow_up: tuple[str, ...], as_json: bool, **texts: str) -> None:
@@ -135,7 +137,7 @@ def _flaky_test(test: FlakyTestJson) -> str:
 @click.option("--since", default="7d", show_default=True, metavar="DURATION", help="Such as 12h or 30d.")
 @json_option
 def failures(repository: str | None, since: str, as_json: bool) -> None:
-    """Group red heads and failed scheduled runs by cause, the costliest first.
+    """Group CI and schedule failures by cause, the costliest first.
 
     REPO is a repository, such as acme/shop, or a schedule. By default, all are listed.
     """

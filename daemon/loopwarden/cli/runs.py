@@ -52,28 +52,43 @@ _COMMANDS: dict[str, Any] = {"metavar": "CMD", "multiple": True}
     )
 )
 @click.argument("words", nargs=-1, metavar="-- AGENT... | CARD")
-@click.option("--goal", help="What done looks like.")
-@click.option("--check", metavar="CMD", help="The command that tells.")
+@click.option("--goal", help="What the work must achieve.")
+@click.option("--check", metavar="CMD", help="The command that shows whether the goal is met.")
 @click.option("--max", type=click.IntRange(1, 10**6), metavar="N", help="The most iterations.")
 @click.option("--kind", type=click.Choice(get_args(ContractKind)), help="The kind of loop.  [default: fix]")
-@click.option("--prompt", "instructions", metavar="TEXT", help="Added to every prompt.")
+@click.option("--prompt", "instructions", metavar="TEXT", help="Text to add to every prompt.")
 @click.option("--needs-change", is_flag=True, help="Work even if the check passes at the start.")
-@click.option("--known", metavar="ID", multiple=True, help="A failing test that is not the task.")
-@click.option("--setup", **_COMMANDS, help="Run in the new worktree, to install dependencies.")
-@click.option("--copy", metavar="PATH", multiple=True, help="Copy into the worktree; never committed.")
-@click.option("--entry", **_COMMANDS, help="Must succeed before the loop starts or resumes.")
-@click.option("--base", metavar="COMMIT", help="What to start from.  [default: HEAD]")
+@click.option("--known", metavar="ID", multiple=True, help="A failing test to ignore; can be repeated.")
+@click.option("--setup", **_COMMANDS, help="A command that prepares the new worktree; can be repeated.")
+@click.option(
+    "--copy", metavar="PATH", multiple=True, help="A path to copy into the worktree. It is never committed."
+)
+@click.option("--entry", **_COMMANDS, help="A command that must succeed before the loop starts or resumes.")
+@click.option("--base", metavar="COMMIT", help="The commit to start from.  [default: HEAD]")
 @click.option("--in-place", is_flag=True, help="Work in this tree, and not in a worktree.")
-@click.option("--score", metavar="REGEX", help="Reads a score from the check's output.")
+@click.option(
+    "--score",
+    metavar="REGEX",
+    help="Read a score from the check's output: the first group of the last match.",
+)
 @click.option("--threshold", type=float, help="The score at which the check passes.")
-@click.option("--lower-is-better", is_flag=True, help="The score should fall.")
-@click.option("--verify", **_COMMANDS, help="Must also succeed once the check passes.")
-@click.option("--max-diff-lines", type=click.IntRange(1), metavar="N", help="For the whole run's change.")
-@click.option("--forbid", metavar="PATTERN", multiple=True, help="Paths that must not change.")
+@click.option("--lower-is-better", is_flag=True, help="Count a falling score as progress.")
+@click.option("--verify", **_COMMANDS, help="A command that must also succeed once the check passes.")
+@click.option(
+    "--max-diff-lines",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most lines that the whole run may add and remove.",
+)
+@click.option(
+    "--forbid", metavar="PATTERN", multiple=True, help="Paths that must not change, written as in .gitignore."
+)
 @click.option("--may-drop-tests", is_flag=True, help="Tests that do not fail may be removed or relaxed.")
 @click.option("--may-rewrite-tests", is_flag=True, help="A failing test may be made to expect other values.")
-@click.option("--judge", metavar="CMD", help="Reads the rubric and the diff; answers PASS or FAIL.")
-@click.option("--rubric", metavar="TEXT", help="What the judge goes by.  [default: the goal]")
+@click.option(
+    "--judge", metavar="CMD", help="A command that reads the rubric and the diff, and answers PASS or FAIL."
+)
+@click.option("--rubric", metavar="TEXT", help="The judge's criteria.  [default: the goal]")
 @click.option(
     "--minutes", type=click.FloatRange(0, 10**7, min_open=True), metavar="N", help="A budget of time."
 )
@@ -82,16 +97,22 @@ _COMMANDS: dict[str, Any] = {"metavar": "CMD", "multiple": True}
     "--cost", type=click.FloatRange(0, 10**9, min_open=True), metavar="N", help="A budget of money."
 )
 @click.option("--allow", type=click.Choice(get_args(Gate)), multiple=True, help="Approve a gate in advance.")
-@click.option("--agent-timeout", **_TIME, help="For each agent.  [default: 30m]")
-@click.option("--check-timeout", **_TIME, help="For each check.  [default: 10m]")
+@click.option(
+    "--agent-timeout", **_TIME, help="How long the agent may take in one iteration.  [default: 30m]"
+)
+@click.option("--check-timeout", **_TIME, help="How long one check may take.  [default: 10m]")
 @click.option("--backoff", **_TIME, help="The first wait after an outage.  [default: 1m]")
 @click.option(
-    "--on-stall", type=click.Choice(["stop", "rollback", "replan", "escalate"]), help="[default: stop]"
+    "--on-stall",
+    type=click.Choice(["stop", "rollback", "replan", "escalate"]),
+    help="What to do after a stop.  [default: stop]",
 )
-@click.option("--on-success", metavar="CMD", help="Run in the worktree when the goal is met.")
-@click.option("--on-fail", metavar="CMD", help="Run in the worktree after a stop or an escalation.")
-@click.option("--name", help="For the branch.  [default: the goal's first words]")
-@click.option("--override", metavar="REASON", help="Go on with a higher --max; it goes on record.")
+@click.option("--on-success", metavar="CMD", help="A command to run in the worktree when the goal is met.")
+@click.option(
+    "--on-fail", metavar="CMD", help="A command to run in the worktree after a stop or an escalation."
+)
+@click.option("--name", help="The start of the run's name and branch.  [default: the goal's first words]")
+@click.option("--override", metavar="REASON", help="Continue a run with a higher --max, and record why.")
 @click.option("--fresh", is_flag=True, help="Start anew, even if a run could be resumed.")
 @click.option("--dry-run", is_flag=True, help="Show the plan, and run nothing.")
 @json_option
@@ -229,8 +250,10 @@ run_argument = click.argument("run", required=False)
 
 @click.command(epilog=example("loopwarden diff", "loopwarden diff --best | git apply"))
 @run_argument
-@click.option("--best", is_flag=True, help="Up to the best checkpoint, not the latest.")
-@click.option("--iteration", type=click.IntRange(0), metavar="N", help="Only what that iteration changed.")
+@click.option("--best", is_flag=True, help="Show the change up to the best checkpoint, not the latest.")
+@click.option(
+    "--iteration", type=click.IntRange(0), metavar="N", help="Show only what that iteration changed."
+)
 @click.option("--stat", is_flag=True, help="List the checkpoints and the files instead.")
 @json_option
 def diff(run: str | None, best: bool, iteration: int | None, stat: bool, as_json: bool) -> None:
@@ -316,13 +339,13 @@ def _restore_lines(record: "RunRecord", done: "RestoreResult", state: str) -> It
 
 @click.command(epilog=example("loopwarden clean", "loopwarden clean --all --branch"))
 @run_argument
-@click.option("--all", "every", is_flag=True, help="Every run of this repository that is not at work.")
+@click.option("--all", "every", is_flag=True, help="Clean every run of this repository that is not running.")
 @click.option("--branch", is_flag=True, help="Delete the branch too, even with work that is not merged.")
 @json_option
 def clean(run: str | None, every: bool, branch: bool, as_json: bool) -> None:
     """Remove a run's worktree, snapshots and logs.
 
-    Whatever exists nowhere else stays: its branch, a snapshot, a file that git ignores.
+    It keeps any work that exists nowhere else, such as the branch or a file that git ignores.
     RUN is the latest of this repository by default.
     """
     from loopwarden.driver import cleanup

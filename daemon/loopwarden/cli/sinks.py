@@ -17,7 +17,7 @@ id_option = click.option("--id", "ids", multiple=True, help="Only this notice; c
 
 @click.group(epilog=example("loopwarden sinks list", "loopwarden sinks test team"))
 def sinks() -> None:
-    """See and test where notices go, and send again what failed."""
+    """List and test sinks, and resend failed notices."""
 
 
 @sinks.command("list", epilog=example("loopwarden sinks list"))
@@ -45,7 +45,7 @@ def test(sink: str | None, as_json: bool) -> None:
 @sink_argument
 @json_option
 def failed(sink: str | None, as_json: bool) -> None:
-    """List what could not be delivered, and was set aside."""
+    """List the notices that were set aside because they could not be delivered."""
     letters, lines = Client().dead_letters(sink), []
     for each in letters:
         notice, message = each["notice"], each["notice"] or each["outcome"]
@@ -60,7 +60,7 @@ def failed(sink: str | None, as_json: bool) -> None:
 @id_option
 @json_option
 def retry(sink: str | None, ids: tuple[str, ...], as_json: bool) -> None:
-    """Send again what was set aside. What fails again stays."""
+    """Resend the notices that were set aside. Those that fail again are kept."""
     _show_attempts(Client(timeout=_DELIVERY_SECONDS).retry_dead_letters(sink, ids), as_json)
 
 
@@ -69,7 +69,7 @@ def retry(sink: str | None, ids: tuple[str, ...], as_json: bool) -> None:
 @id_option
 @json_option
 def discard(sink: str, ids: tuple[str, ...], as_json: bool) -> None:
-    """Forget what was set aside for SINK."""
+    """Delete the notices that were set aside for SINK."""
     count = Client(timeout=_DELIVERY_SECONDS).discard_dead_letters(sink, ids)
     print_answer(as_json, {"discarded": count}, f"Discarded {count}.")
 

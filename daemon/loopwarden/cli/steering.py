@@ -40,7 +40,13 @@ def print_result(outcome: OutcomeJson, as_json: bool = False) -> None:
 @click.command(epilog=example('loopwarden reset --reason "Round the total, not each line"'))
 @loop_argument
 @click.option("--reason", default="", help="What will be done differently. It must be new.")
-@click.option("--how", type=click.Choice(["replan", "rollback", "help"]), default="replan", show_default=True)
+@click.option(
+    "--how",
+    type=click.Choice(["replan", "rollback", "help"]),
+    default="replan",
+    show_default=True,
+    help="The kind of recovery.",
+)
 @json_option
 def reset(loop: LoopRef, reason: str, how: str, as_json: bool) -> None:
     """Recover from a stop, with a new approach."""
@@ -52,7 +58,7 @@ def reset(loop: LoopRef, reason: str, how: str, as_json: bool) -> None:
 @click.option("--reason", default="", help="Why the work may go on.")
 @json_option
 def resume(loop: LoopRef, reason: str, as_json: bool) -> None:
-    """Lift an escalation. Only a person may."""
+    """Lift a stop or an escalation. Only a person may."""
     print_result(send(_existing(loop), "resume", reason=reason), as_json)
 
 
@@ -61,9 +67,10 @@ def resume(loop: LoopRef, reason: str, as_json: bool) -> None:
 @click.option("--actor", metavar="NAME", help="Who takes it, for the timeline. By default, you.")
 @json_option
 def ack(notice: str, actor: str | None, as_json: bool) -> None:
-    """Acknowledge a notice, so that it does not become unattended, or leaves the inbox.
+    """Acknowledge a notice.
 
-    It lifts no stop. `loopwarden notices --json` and `loopwarden inbox` show the ids.
+    A notice that nobody acknowledges can become unattended, and then waits in the inbox until somebody does.
+    This lifts no stop. `loopwarden notices --json` and `loopwarden inbox` show the ids.
     """
     event = {"type": "ack", "notice": notice.strip(), "actor": actor or "person", "source": "cli"}
     print_result(Client().emit([event])[0], as_json)
@@ -71,17 +78,23 @@ def ack(notice: str, actor: str | None, as_json: bool) -> None:
 
 @click.command("open", epilog=example('loopwarden open --goal "The tests pass" --check "pytest -q" --max 3'))
 @loop_argument
-@click.option("--goal", required=True, help="What done looks like.")
-@click.option("--check", required=True, metavar="CMD", help="The command that tells.")
-@click.option("--kind", type=click.Choice(get_args(ContractKind)), default="fix", show_default=True)
-@click.option("--max", type=click.IntRange(1), help="Iterations; the default depends on the kind.")
+@click.option("--goal", required=True, help="What the work must achieve.")
+@click.option("--check", required=True, metavar="CMD", help="The command that shows whether the goal is met.")
+@click.option(
+    "--kind",
+    type=click.Choice(get_args(ContractKind)),
+    default="fix",
+    show_default=True,
+    help="The kind of loop.",
+)
+@click.option("--max", type=click.IntRange(1), help="The most iterations. The default depends on --kind.")
 @click.option("--minutes", type=click.FloatRange(0), help="A budget of time.")
 @click.option("--tokens", type=click.IntRange(0), help="A budget of tokens.")
 @click.option("--cost", type=click.FloatRange(0), help="A budget of money.")
 @click.option("--allow", type=click.Choice(get_args(Gate)), multiple=True, help="Approve a gate in advance.")
 @json_option
 def open_(loop: LoopRef, as_json: bool, **contract: object) -> None:
-    """Declare a loop's contract, which makes its rules strict."""
+    """Declare a loop's goal and check, which makes its rules strict."""
     budget = {name: contract.pop(name) for name in ("minutes", "tokens", "cost")}
     limited = {name: amount for name, amount in budget.items() if amount is not None} or None
     print_result(send(loop, "open", **contract, budget=limited), as_json)
@@ -90,7 +103,7 @@ def open_(loop: LoopRef, as_json: bool, **contract: object) -> None:
 @click.command(epilog=example('loopwarden extend --max 8 --reason "Each round fixes one more"'))
 @loop_argument
 @click.option("--max", "max_", type=click.IntRange(1), required=True, help="The new maximum.")
-@click.option("--reason", default="", help="Why; it goes on record.")
+@click.option("--reason", default="", help="Why more iterations are allowed. It is recorded.")
 @json_option
 def extend(loop: LoopRef, max_: int, reason: str, as_json: bool) -> None:
     """Raise a loop's maximum of iterations. Only a person may."""
@@ -105,7 +118,7 @@ def extend(loop: LoopRef, max_: int, reason: str, as_json: bool) -> None:
 @loop_argument
 @click.option("--approach", required=True, help="What was tried.")
 @click.option("--hypothesis", default="", help="Why it should have worked.")
-@click.option("--result", type=click.Choice(["pass", "fail", "partial"]), required=True)
+@click.option("--result", type=click.Choice(["pass", "fail", "partial"]), required=True, help="How it ended.")
 @click.option("--learning", default="", help="What it showed.")
 @json_option
 def attempt(loop: LoopRef, as_json: bool, **entry: str) -> None:
@@ -117,16 +130,19 @@ def attempt(loop: LoopRef, as_json: bool, **entry: str) -> None:
     epilog=example('loopwarden known add tests/test_pay.py::test_legacy --reason "Needs the old service"')
 )
 def known() -> None:
-    """Set the failing tests that are nobody's task here."""
+    """Manage the failing tests that every rule ignores."""
 
 
 @known.command("add", epilog=example('loopwarden known add --reason "Red before the work began"'))
 @click.argument("ids", nargs=-1, metavar="[ID]...")
-@click.option("--reason", default="", help="Why they are nobody's task.")
+@click.option("--reason", default="", help="Why they may keep failing.")
 @loop_option
 @json_option
 def add_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool) -> None:
-    """Have every rule leave these out; with no ID, all that fail now."""
+    """Have every rule ignore these failing tests.
+
+    With no ID, it adds all that fail now. An ID that ends in * stands for all that start with it.
+    """
     status = Client().check(loop)
     if not (added := ids or status["failing"]):
         raise BadInput(f"nothing fails in {status['short']}; name the ids to add")
@@ -140,7 +156,7 @@ def add_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool) -
 @loop_option
 @json_option
 def remove_known(ids: tuple[str, ...], reason: str, loop: LoopRef, as_json: bool) -> None:
-    """Have these count again."""
+    """Have the rules count these failing tests again."""
     status = Client().check(loop)
     if unlisted := [each for each in ids if each not in status["known"]]:
         raise BadInput(f"not known in {status['short']}: {', '.join(unlisted)}")

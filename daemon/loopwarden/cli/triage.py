@@ -59,16 +59,16 @@ _LIBRARY = re.compile(r"(?:^|/)(?:node_modules|(?:site|dist)-packages|\.venv|\.c
 @click.option(
     "--fail-on",
     type=click.Choice(["code", "any"]),
-    help=f"Exit {CHECK_FAILED} unless it is a pass. `code` lets an outage or a flaky test go.",
+    help=f"Exit {CHECK_FAILED} unless it is a pass. With `code`, an outage or a flaky test exits 0.",
 )
 @json_option
 def triage(
     file: tuple[str, ...], exit_code: int | None, style: str | None, fail_on: str | None, as_json: bool
 ) -> None:
-    """Say what failed in logs, checks' outputs and test reports.
+    """Say what failed in logs and test reports.
 
     FILE is a file, a folder, a glob, or - for standard input. Several get one answer. No daemon is needed.
-    Without --fail-on, it exits 0 whenever all could be read, whatever they say.
+    Without --fail-on, it exits 0 if it could read them all, even if they show failures.
     """
     if as_json and style not in (None, "json"):
         raise UsageError(f"--json and --format {style} exclude each other")

@@ -1,4 +1,9 @@
-"""Against a server that answers as GitLab's documentation says."""
+"""Against a server that answers as GitLab's documentation says.
+
+No test checks that server against a schema. Its answers, the requests and the fields that are read were
+compared by reading with ``doc/api/openapi/openapi_v2.yaml`` at commit 00726ccc3c50 of gitlabhq/gitlabhq, and
+with GitLab's API pages for notes, ``/user`` and the types on which the two disagree.
+"""
 
 import pytest
 
