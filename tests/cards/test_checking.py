@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from loopwarden.cards.files import BadCard, read_card
+from loopwarden.cards.files import Approvals, BadCard, read_card
 from loopwarden.cards.plans import check_card
 from loopwarden.cli.cards import EXAMPLES, card
 from loopwarden.evidence.shell.gates import reserved_command
 from loopwarden.evidence.shell.syntax import Invocation
 from loopwarden.locations import shipped
 from loopwarden.settings import Settings
-from tests.support.repos import make_repo
+from tests.support.repos import git, make_repo
 
 CARDS = shipped("config") / "cards"
 
@@ -41,6 +41,26 @@ def test_an_example_loads_is_runnable_and_has_a_prompt(repo, archetype):
     assert written.goal in CliRunner().invoke(card, ["prompt", "loops/mine.toml"]).output
     assert "unapproved, new" in CliRunner().invoke(card, ["list"]).output
     assert "File exists" in str(CliRunner().invoke(card, ["new", "mine"]).exception)
+
+
+def test_a_new_card_goes_by_the_name_that_it_was_given(repo):
+    CliRunner().invoke(card, ["new", "mine"])
+    assert "The card is complete." in CliRunner().invoke(card, ["check", "mine"]).output
+
+
+def test_a_name_means_this_repositorys_card_before_anothers(repo, tmp_path, monkeypatch):
+    approvals, mine = Approvals(tmp_path / "state"), repo / "loops/mine.toml"
+    CliRunner().invoke(card, ["new", "mine"])
+    other = Path(shutil.copy(mine, make_repo(tmp_path / "blog")))
+    approvals.grant(read_card(other))
+    assert approvals.open("mine").path == mine
+
+    approvals.grant(read_card(mine))
+    git(repo, "add", "loops")
+    git(repo, "commit", "-m", "Add a card")
+    git(repo, "worktree", "add", "--detach", str(tmp_path / "run"))
+    monkeypatch.chdir(tmp_path / "run")
+    assert approvals.open("mine").path == mine
 
 
 @pytest.mark.parametrize(

@@ -191,8 +191,13 @@ class Approvals:
             raise NotApproved(f"the card has changed since it was approved; read it, then: {command}")
 
     def locate(self, card: str | Path) -> Path:
-        """Finds a card's file, given its path or the name of an approved card."""
-        named = [] if Path(card).is_file() else [each.path for each in self.all() if each.name == str(card)]
+        """Finds a card's file, given its path, an approved card's name, or the NAME of `loops/NAME.toml`."""
+        if Path(card).is_file():
+            return Path(card)
+        named = [each.path for each in self.all() if each.name == str(card)]
+        if (here := default_path(str(card))).is_file():
+            # Another repository's card of that name must not be approved or run in place of this one.
+            named = [path for path in named if _repository(path) == _repository(here)] or [here]
         if len(named) > 1:
             raise BadInput(f"several cards are named {card}; give one of: {', '.join(map(str, named))}")
         return named[0] if named else Path(card)
@@ -207,6 +212,16 @@ class Approvals:
             with contextlib.suppress(BadInput):
                 files.append(read_card(approval.path))
         return [file for file in files if file.root == root]
+
+
+def default_path(name: str) -> Path:
+    return Path("loops", f"{name}.toml")
+
+
+def _repository(file: Path) -> Path:
+    """A path that is the same for all the worktrees of a repository."""
+    place = Places().locate(real_path(file).parent)
+    return real_path(place.git.common) if place.git else place.root
 
 
 def _read_approval(file: Path) -> Approval | None:

@@ -43,7 +43,7 @@ def approvals() -> "Approvals":
 def card() -> None:
     """Write, check and approve Loop Cards.
 
-    CARD is a card's file, or the name of an approved card.
+    CARD is a card's file, the name of an approved card, or the NAME of loops/NAME.toml.
     """
 
 
@@ -53,7 +53,9 @@ def card() -> None:
 @json_option
 def new(name: str, archetype: str, as_json: bool) -> None:
     """Start a card from its archetype's example; NAME stands for loops/NAME.toml."""
-    path = Path(name) if name.endswith(".toml") else Path("loops", f"{name}.toml")
+    from loopwarden.cards.files import default_path
+
+    path = Path(name) if name.endswith(".toml") else default_path(name)
     title = re.sub(r"[^\w.-]+", "-", path.stem).strip("_.-")[:64] or "card"
     text = (shipped("config") / "cards" / f"{EXAMPLES[archetype]}.toml").read_text()
     with explaining_os_errors(f"cannot write {path}"):
