@@ -14,14 +14,17 @@ from typing import get_args
 import click
 import pytest
 
+from loopwarden.cards.card import Card, CardStage
 from loopwarden.cli.main import program
 from loopwarden.model.events import BaseEvent, Event
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.settings import Settings
+from loopwarden.settings.section import Section
 from loopwarden.web.app import make_app
 from loopwarden.web.routes import ROUTES, Host
 from loopwarden.workspace.repository_rules import RulesFile
 from tests.docs import reference
+from tests.support.transcripts import Claude, keep
 
 ROOT = reference.DOCS.parent
 PAGES = [ROOT / "README.md", *sorted(reference.DOCS.glob("*.md"))]
@@ -55,6 +58,23 @@ def test_every_field_of_an_event_and_a_notice_is_listed():
         (fields,) = re.findall(rf"(?m)^\| [^|]*`{kind.__struct_config__.tag}`[^|]*\|([^|]*)\|[^|]*\|$", page)
         assert set(re.findall(r"`(\w+)`", fields)) == set(kind.__struct_fields__) - common, kind
     assert [name for name in (*common, *Notice.__struct_fields__, *Kind) if f"`{name}`" not in page] == []
+
+
+def test_every_key_of_a_card_is_in_its_guide():
+    page = (reference.DOCS / "loop-cards.md").read_text()
+    kinds = [field.annotation for field in Card.model_fields.values()]
+    tables = [Card, CardStage, *(kind for kind in kinds if kind in Section.__subclasses__())]
+    keys = {key for table in tables for key in table.model_fields}
+    assert "pilot_over" in keys
+    assert {key for key in keys if not re.search(rf"`\[*{key}(\]*`| =)", page)} == set()
+
+
+def test_the_readme_shows_what_audit_prints(home):
+    shown = re.findall(r"(?ms)^```text\n(.*?)^```", (ROOT / "README.md").read_text())[0]
+    keep(Claude(session="5b0c7a52-3d0e-4f55-9a41-7c2f1e9d6b10").false_claim(), home)
+    command = [sys.executable, "-m", "loopwarden", "audit"]
+    printed = subprocess.check_output(command, env=os.environ | {"TZ": "UTC", "COLUMNS": "110"}, text=True)
+    assert printed.split()[: len(shown.split())] == shown.split()
 
 
 async def test_every_route_that_the_manual_names_exists(make_runtime):

@@ -37,7 +37,9 @@ class FlakyTest(Struct, kw_only=True):
     last: datetime
     jobs: list[str]
     red_heads: int
+    """The heads on which it failed, whether or not anyone ran them again."""
     fails_every_time: bool
+    """True if the test is broken now, and so is no longer excused as flaky."""
 
 
 class FirstCommit(Struct, kw_only=True):
@@ -50,8 +52,10 @@ class Cause(Struct, kw_only=True):
     repository: str
     summary: str
     status: Literal["new", "ongoing", "mended"]
+    """`mended` if nothing still fails with it. Otherwise `new` if it began in the period."""
     category: Category
     failures: list[Failed]
+    """Empty for a job that left no log."""
     jobs: list[str]
     red_heads: int
     scheduled_runs: int
@@ -60,6 +64,7 @@ class Cause(Struct, kw_only=True):
     first: datetime
     last: datetime
     began: FirstCommit | None
+    """The base branch's first commit with this failure since it was last mended, if the base has had it."""
 
 
 class StoredResults(NamedTuple):
