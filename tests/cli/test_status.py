@@ -22,3 +22,18 @@ def test_the_receipt_is_in_its_own_command_in_status_and_in_the_digest(cli, proj
     green = red | {"exit_code": 0, "output": pytest_output([], 4)}
     shared_daemon.client.emit([edit | {"old": "a = 2", "new": "a = 3"}, green])
     assert "nothing to report" in cli("receipt").out
+
+
+def test_a_long_list_shows_a_page_with_what_needs_a_person_first(cli, serve, monkeypatch):
+    daemon = serve()
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(daemon.config))
+    daemon.client.emit([{"type": "edit", "loop": "oldest", "path": "x", "digest": f"{n}"} for n in range(12)])
+    daemon.client.emit([{"type": "edit", "loop": f"svc-{n}", "path": "x"} for n in range(130)])
+
+    _, *rows, note = cli("status").out.splitlines()
+    assert (len(rows), rows[0].split()[:2]) == (100, ["oldest", "stop"])
+    assert note == "And 31 more (31 ok). `loopwarden status --all` lists them all."
+
+    _, *rows = cli("status", "--all").out.splitlines()
+    assert {row.split()[0] for row in rows} == set(daemon.loops())
+    assert len(json.loads(cli("status", "--json").out)["loops"]) == 131

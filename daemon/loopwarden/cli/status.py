@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _URGENCY = ("escalate", "stop", "warn", "ok", "done")
 _REFRESH_SECONDS = 1.0
+_MOST_LOOPS = 100
 _MOST_FILES = 10
 _MOST_DAYS = 7
 
@@ -36,10 +37,11 @@ _MOST_DAYS = 7
 @click.command(epilog=example("loopwarden status", "loopwarden status shop@fix-cart --json"))
 @loop_argument
 @click.option("--watch", "live", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@click.option("--all", "in_full", is_flag=True, help=f"List every loop, not only the first {_MOST_LOOPS}.")
 @mine_option
 @json_option
-def status(loop: LoopRef, live: bool, mine: bool, as_json: bool) -> None:
-    """Show all loops, those that need a person first; or one in detail."""
+def status(loop: LoopRef, live: bool, mine: bool, as_json: bool, in_full: bool = False) -> None:
+    """Show the loops, those that need a person first; or one in detail."""
     client = Client()
 
     def fetch() -> list[LoopJson]:
@@ -61,8 +63,10 @@ def status(loop: LoopRef, live: bool, mine: bool, as_json: bool) -> None:
 
     def view() -> "RenderableType":
         loops = fetch()
-        table = _detail(loops[0]) if loop else _table(loops, mine)
-        return Group(table, *_false_alarms(loops), *_daemon_warnings(client.daemon()))
+        rows = len(loops) if in_full else _MOST_LOOPS
+        table = _detail(loops[0]) if loop else _table(loops, mine, rows)
+        notes = [*_left_out(loops[rows:], mine), *_false_alarms(loops), *_daemon_warnings(client.daemon())]
+        return Group(table, *notes)
 
     console = Console()
     if not live:
@@ -101,14 +105,14 @@ def _verdict(loop: LoopJson) -> "Text":
     return _text(loop["verdict"], f"bold {COLOURS[loop['verdict']]}")
 
 
-def _table(loops: list[LoopJson], mine: bool) -> "RenderableType":
+def _table(loops: list[LoopJson], mine: bool, rows: int) -> "RenderableType":
     from rich.table import Column, Table
 
     if not loops and mine:
         return _text("No loop is yours. If your forge login is not your user name, set `owner` to it.")
     if not loops:
         return _text("No loops yet. `loopwarden init` sets up this repository; `loopwarden demo` shows one.")
-    shows_spend = any(map(_spent, loops))
+    shows_spend = any(map(_spent, loops[:rows]))
     shows_owners = len({loop.get("owner") for loop in loops} - {None}) > 1
     table = Table(
         Column("LOOP", overflow="fold"),
@@ -123,7 +127,7 @@ def _table(loops: list[LoopJson], mine: bool) -> "RenderableType":
         pad_edge=False,
     )
     names = Counter(loop["short"] for loop in loops)
-    for loop in loops:
+    for loop in loops[:rows]:
         finding = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else ""
         failing = f"{len(loop['failing'])} failing" if loop["failing"] else ""
         why = "\n".join(filter(None, [finding, _receipt(loop)])) or failing
@@ -164,6 +168,13 @@ def _detail(loop: LoopJson) -> "RenderableType":
         if value:
             table.add_row(title, _text(value))
     return table
+
+
+def _left_out(loops: list[LoopJson], mine: bool) -> list["Text"]:
+    counts = Counter(loop["verdict"] for loop in loops)
+    listed = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+    command = f"loopwarden status --all{' --mine' * mine}"
+    return [_text(f"And {len(loops):,} more ({listed}). `{command}` lists them all.")] if loops else []
 
 
 def _false_alarms(loops: list[LoopJson]) -> list["Text"]:
