@@ -4,6 +4,7 @@ export const VERDICTS = {
   escalate: "Needs you",
   stop: "Stopped",
   warn: "Warned",
+  ended: "Run ended",
   ok: "On track",
   done: "Done",
 };
@@ -18,7 +19,12 @@ export const KINDS = {
 
 const RANKS = Object.fromEntries(Object.keys(VERDICTS).map((verdict, rank) => [verdict, rank]));
 
-export const byUrgency = (a, b) => RANKS[a.verdict] - RANKS[b.verdict] || b.active - a.active;
+/** The verdict, unless it would suggest that work goes on in a loop whose run has ended. */
+export function standingOf({ verdict, run }) {
+  return run && run.state !== "running" && (verdict === "ok" || verdict === "warn") ? "ended" : verdict;
+}
+
+export const byUrgency = (a, b) => RANKS[standingOf(a)] - RANKS[standingOf(b)] || b.active - a.active;
 
 export const halts = (verdict) => verdict === "stop" || verdict === "escalate";
 

@@ -11,6 +11,7 @@ const SHAPES = {
   stop: "M5.4 1.8h5.2l3.6 3.6v5.2l-3.6 3.6H5.4l-3.6-3.6V5.4ZM5.5 8h5",
   warn: "M8 2.2 14.4 13.4H1.6ZM8 6.8v2.4M8 11.3v.1",
   ok: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2ZM8 7a1 1 0 1 0 0 2 1 1 0 0 0 0-2Z",
+  ended: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2ZM6.2 6.2h3.6v3.6H6.2Z",
   done: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2ZM5.5 8.2l1.8 1.7 3.2-3.6",
   failure: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2ZM6 6l4 4M10 6l-4 4",
   note: "M2.5 3h11v8H7.5l-3 2.6V11h-2Z",
@@ -83,8 +84,8 @@ export function firstOf(name, rows, step) {
   ];
 }
 
-/** `view` of something fetched; until then, why it is not there. */
+/** `view` of something fetched, or why it is not there. A value that could not be renewed says so. */
 export function fetched({ value, error }, view) {
-  if (value) return view(value);
+  if (value) return [error ? h("p.error", `This may be out of date: ${error}`) : null, view(value)];
   return error ? h("p.error", `Could not be read: ${error}`) : h("p.faint", "Loading…");
 }
