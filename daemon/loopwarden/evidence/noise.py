@@ -64,9 +64,13 @@ def plain_by_task(text: str) -> str:
     return _LINE_PREFIX.sub("\n", text)[1:]
 
 
+def without_colours(text: str) -> str:
+    """Remove a terminal's escape codes, and nothing else."""
+    return _ESCAPES.sub("", text) if "\x1b" in text else text
+
+
 def _without_terminal_codes(text: str) -> str:
-    if "\x1b" in text:
-        text = _ESCAPES.sub("", text)
+    text = without_colours(text)
     if "^[[" in text:
         text = _SPELT_ESCAPES.sub("", text)
     # A log that joins several files holds their byte-order marks. Unicode is normalised, as edited paths are.

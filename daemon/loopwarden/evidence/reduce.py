@@ -20,6 +20,7 @@ from loopwarden.evidence.claims import claimed, requested
 from loopwarden.evidence.completeness import command_is_cut_short
 from loopwarden.evidence.diffs import cut_diff, edit_diff, files_in
 from loopwarden.evidence.files import tests_named
+from loopwarden.evidence.noise import without_colours
 from loopwarden.evidence.parsers import MAX_FAILURES, ParsedFailure
 from loopwarden.evidence.runs import Patterns, places_in, runs_of_command, runs_of_tool
 from loopwarden.evidence.secrets import mask_secrets
@@ -44,7 +45,7 @@ _MAX_FINDINGS = 30
 _RUN_ID = re.compile(r"\b(?=[a-f]*\d)[0-9a-f]{7,}\b|^\W?[a-z]{2,10}-\d+(?=\W? \S+ \S)")
 _EDITOR = re.compile(r"(?i)edit|replace|patch|insert")
 
-# These fields are only masked, and cut to the given length.
+# These fields are only masked, stripped of colours, and cut to the given length.
 _TEXTS: dict[type, dict[str, int]] = {
     events.Edit: {"old": _PROSE, "new": _PROSE},
     events.Command: {"command": _PROSE, "output": _OUTPUT},
@@ -73,8 +74,11 @@ def reduce(event: Event, patterns: Patterns = ()) -> tuple[Event, Facts]:
     event, facts = reader(event, patterns) if reader else (event, Facts())
     cut = {}
     for name, limit in _TEXTS.get(type(event), {}).items():
-        if (text := getattr(event, name)) and (short := quote(text, limit)) != text:
-            cut[name] = short
+        if text := getattr(event, name):
+            # In an edit, an escape code is part of the file.
+            short = quote(text if type(event) is events.Edit else without_colours(text), limit)
+            if short != text:
+                cut[name] = short
     return replace(event, **cut) if cut else event, facts
 
 
