@@ -110,6 +110,10 @@ class LoopJson(TypedDict):
     spend_by_day: dict[str, Json]
     own_verdict: Json | None
     """Given only while the loop is unattended."""
+    failing_count: int
+    """It exceeds the length of ``failing`` if some failures are not named."""
+    edit_meters: dict[str, Json]
+    files: list[str]
 
 
 class HistoryJson(TypedDict):

@@ -6,6 +6,18 @@ from loopwarden.model.checks import Measure as Measure  # Release 0.1.0 had it h
 from loopwarden.model.finding import Finding
 
 
+class EditMeter(Struct, frozen=True, array_like=True):
+    """A file's edits, and the limits that the `edits` rule holds them to."""
+
+    count: int
+    warn: int
+    stop: int
+    any_kind: bool = False
+    """The count is of all edits, and not only of the retries."""
+    off: bool = False
+    """The settings turn the rule off for this file."""
+
+
 class FileWork(Struct, kw_only=True, omit_defaults=True):
     """What an episode did to one file."""
 
@@ -28,6 +40,8 @@ class FileWork(Struct, kw_only=True, omit_defaults=True):
     stopped: bool = False
     reworded: bool = False
     """The episode changed what the program has always printed."""
+    meter: EditMeter | None = None
+    """As of the last edit, or of the edit that brought the verdict on this file."""
 
 
 class Sighting(Struct, array_like=True):

@@ -128,6 +128,10 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     untaken: list[UntakenNotice] = []
     unattended: Unattended | None = None
     spending: Spending = field(default_factory=Spending)
+    committed_files: list[str] = []
+    """The paths that its commits changed, the latest last, as many as there is room for."""
+    lower_is_better: bool = False
+    """Its checks' scores should fall. They are then kept negated, so that a higher one is always better."""
 
     @property
     def shown(self) -> Finding:

@@ -82,10 +82,11 @@ class Spending(Struct, kw_only=True, omit_defaults=True):
         """The hour or day in which the moment lies counts whole, unless its last turn came earlier."""
         return total_of(each.spend for each in (*self.days, *self.hours) if each.last >= int(moment))
 
-    def by_day(self) -> dict[str, Spend]:
+    def by_day(self, since: float = 0.0) -> dict[str, Spend]:
         days: dict[str, Spend] = defaultdict(Spend)
         for each in (*self.days, *self.hours):
-            days[datetime.fromtimestamp(each.last, UTC).date().isoformat()] += each.spend
+            if each.last >= int(since):
+                days[datetime.fromtimestamp(each.last, UTC).date().isoformat()] += each.spend
         return dict(days)
 
 

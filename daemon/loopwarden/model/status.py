@@ -20,6 +20,18 @@ class OwnVerdict(Struct):
     next: str
 
 
+class FileEdits(Struct):
+    """The count that the `edits` rule goes by for one file, and its limits there."""
+
+    count: int
+    warn: int
+    stop: int
+    any_kind: bool
+    """The count is of all edits, and not only of the retries."""
+    off: bool
+    """The rule is turned off for this file, or a person has called it wrong there."""
+
+
 class LoopStatus(Struct, kw_only=True):
     loop: str
     short: str
@@ -55,6 +67,11 @@ class LoopStatus(Struct, kw_only=True):
     spend_by_day: dict[str, Spend] = {}
     own_verdict: OwnVerdict | None = None
     """While the loop is unattended: the verdict that its agent is held to."""
+    failing_count: int = 0
+    """How many tests or diagnostics fail. It exceeds ``failing`` if some are not named."""
+    edit_meters: dict[str, FileEdits] = {}
+    files: list[str] = []
+    """The files that were changed lately, whether or not the edits counted."""
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -93,4 +110,16 @@ def describe(loop: Loop) -> LoopStatus:
         unpriced_tokens=loop.spending.total.unpriced_tokens,
         spend_by_day=loop.spending.by_day(),
         own_verdict=OwnVerdict(own.verdict, own.rule, own.summary, own.next) if loop.unattended else None,
+        failing_count=max(loop.failure.failed or 0, len(loop.failure.failures)) if loop.failure else 0,
+        edit_meters=_edit_meters(loop),
+        files=sorted({*loop.committed_files, *loop.ledger.files, *loop.episode.files}),
     )
+
+
+def _edit_meters(loop: Loop) -> dict[str, FileEdits]:
+    episode, meters = loop.episode, {}
+    for path, work in episode.files.items():
+        if (meter := work.meter) and meter.count:
+            off = meter.off or ("edits", path) in episode.quiet
+            meters[path] = FileEdits(meter.count, meter.warn, meter.stop, meter.any_kind, off)
+    return meters

@@ -1,9 +1,6 @@
 """One file is retried again and again with no progress."""
 
-from loopwarden.evidence.files import is_plan
 from loopwarden.evidence.text import plural
-from loopwarden.model.episode import FileWork
-from loopwarden.model.events import Edit
 from loopwarden.model.finding import Finding, gravest
 from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
@@ -11,31 +8,17 @@ from loopwarden.model.policy import Policy
 from loopwarden.rules.rule import Rule, ways_out
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.progress import what_fails
-from loopwarden.tracking.records import EditedFiles
+from loopwarden.tracking.records import MostEditedFile
 
 rule = Rule("edits", "One file is being reworked again and again, and nothing shows progress.")
 
 
-@rule.on(EditedFiles)
-def judge(edited: EditedFiles, context: RuleContext) -> Finding | None:
-    episode, event = context.loop.episode, context.event
-    if not (paths := [path for path in edited.paths if path in episode.files]):
+@rule.on(MostEditedFile)
+def judge(edited: MostEditedFile, context: RuleContext) -> Finding | None:
+    path, meter = edited
+    if not (verdict := rule.grade(context, meter.count, meter.warn, meter.stop)):
         return None
-    path = max(paths, key=lambda each: episode.edits.get(each, 0))
-    work, count = episode.files[path], episode.edits.get(path, 0)
-    warn, stop = context.limits.warn_edits, context.limits.stop_edits
-    if isinstance(event, Edit):
-        warn, stop = event.warn_edits or warn, event.stop_edits or stop
-        if event.stop_edits and count >= stop:
-            warn = stop  # A caller's own limit stops without a warning, as it does for `check`.
-    # Debugging that keeps finding new failures in new places gets more edits.
-    stop += max(0, work.advances - 1) if stop > warn else 0
-    cap = _cap_on_any_edits(context, work)
-    if cap and count < stop and not is_plan(path) and work.saves >= max(cap, stop) - 1:
-        count, warn, stop = work.saves, max(cap, stop) - 1, max(cap, stop)
-    if not (verdict := rule.grade(context, count, warn, stop)):
-        return None
-    summary = _summary(path, count)
+    work, summary = context.loop.episode.files[path], _summary(path, meter.count)
     if (red := context.loop.ledger.failing) and red.headline:
         summary += f"; still failing: {red.headline}"
     evidence = what_fails(context.loop) or (f"edits of {path} in this episode: {work.saves}",)
@@ -72,10 +55,3 @@ def standing_under(loop: Loop, policy: Policy, warn: int | None, stop: int | Non
 
 def _summary(path: str, count: int) -> str:
     return f"{path} was edited {plural(count, 'time')} with no progress"
-
-
-def _cap_on_any_edits(context: RuleContext, work: FileWork) -> int | None:
-    """Give the limit on edits of any kind, if the user has set one."""
-    limits = context.limits
-    troubled = context.loop.episode.setbacks + work.misses >= limits.troubles
-    return min(filter(None, [limits.stop_any_edits, troubled and limits.stop_troubled_edits]), default=None)

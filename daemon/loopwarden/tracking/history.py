@@ -1,10 +1,11 @@
 """Numbers a loop's attempts, and makes each event's history record, for reports and the driver."""
 
 from collections.abc import Iterable
+from itertools import accumulate
 
 from msgspec.structs import replace
 
-from loopwarden.evidence.text import hash32
+from loopwarden.evidence.text import clip, hash32
 from loopwarden.model.arrivals import Record
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import CUT_SHORT, is_unearned
@@ -75,6 +76,7 @@ def _compare(result: CheckpointResult, best: CheckpointResult) -> Trend:
 
 
 _MOST_HASHES = 24
+_ROOM_FOR_FILES = 6000
 
 
 def note_run(
@@ -234,6 +236,7 @@ def _track_change(context: RuleContext) -> None:
     remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
     counter.logged |= isinstance(event, Attempt)
     if isinstance(event, Commit):
+        _remember_files(loop, files)
         attempt.timed_out |= event.timed_out
         # A diff that could not be fetched from a forge is empty too, but it never brings a new head.
         if event.sender is Sender.DRIVER or (loop.forge and loop.head != counter.head):
@@ -241,6 +244,13 @@ def _track_change(context: RuleContext) -> None:
     elif loop.course and loop.iterations > counter.iterations and isinstance(event, Check) and not event.work:
         # If no change has ever been reported, the lack of one proves nothing.
         attempt.unchanged |= loop.course.idle_iteration and loop.activity.changes > 0
+
+
+def _remember_files(loop: Loop, files: list[str]) -> None:
+    latest_first = dict.fromkeys([*(clip(path, 240) for path in files), *reversed(loop.committed_files)])
+    sizes = accumulate(len(path.encode()) + 3 for path in latest_first)
+    kept = [path for path, size in zip(latest_first, sizes, strict=True) if size <= _ROOM_FOR_FILES]
+    loop.committed_files = kept[::-1]
 
 
 def _track_results(context: RuleContext, checks: list[CheckRecord]) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from loopwarden.model.checks import CheckChange, Measure, TrackedCheck
-from loopwarden.model.episode import LoggedAttempt
+from loopwarden.model.episode import EditMeter, LoggedAttempt
 from loopwarden.model.events import Attempt, Budget, Gate
 from loopwarden.tracking.progress import Trend
 
@@ -104,6 +104,13 @@ class RedStreak(NamedTuple):
 
 class EditedFiles(NamedTuple):
     paths: list[str]
+
+
+class MostEditedFile(NamedTuple):
+    """Of the files that an event changed, the one with the most counted edits."""
+
+    path: str
+    meter: EditMeter
 
 
 class RevertedFile(NamedTuple):

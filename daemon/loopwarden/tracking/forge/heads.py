@@ -257,7 +257,11 @@ def _request_reruns(context: ForgeContext, head: Head, failed: list[FailedJob]) 
 def _as_triage(failed: list[FailedJob]) -> Triage:
     """Join the failures of the first cause, over all jobs, for the loop's status and report."""
     named = {failure.id: failure for each in with_first_cause(failed) for failure in each.main_failures}
-    whole = replace(failed[0].evidence, result="fail", failures=list(named.values()))
+    unnamed = max(
+        (each.evidence.failed or 0) - len(each.evidence.failures) for each in with_first_cause(failed)
+    )
+    count = len(named) + max(0, unnamed)
+    whole = replace(failed[0].evidence, result="fail", failures=list(named.values()), failed=count)
     if failed[0].cause is FailureCause.FLAKY:
         whole.category = "flaky"
     return compact(whole, _ROOM_FOR_FAILURE)

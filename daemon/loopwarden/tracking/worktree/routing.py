@@ -11,8 +11,8 @@ from loopwarden.tracking import episodes, history, receipts, spend
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored
 from loopwarden.tracking.episodes import start_afresh
 from loopwarden.tracking.progress import what_fails
-from loopwarden.tracking.records import BudgetUse, PendingChecks, TimeOnFailure
-from loopwarden.tracking.worktree import calls, checks, declared, edits, presence, recovery, turns
+from loopwarden.tracking.records import BudgetUse, EditedFiles, PendingChecks, TimeOnFailure
+from loopwarden.tracking.worktree import calls, checks, declared, edits, meters, presence, recovery, turns
 
 _TRACKERS: dict[type, Callable[[RuleContext, Any], EventResult]] = {
     events.Edit: edits.on_edit,
@@ -60,6 +60,8 @@ def track(context: RuleContext) -> EventResult:
     was_failing = loop.ledger.failing is not None
     context.note(event)
     result = _TRACKERS[type(event)](context, event)
+    if edited := context.noted(EditedFiles):
+        meters.update(context, edited)
     if result.status is Status.COUNTED:
         if not isinstance(event, events.Tick):
             _count_active_time(context, was_failing=was_failing)

@@ -1,6 +1,7 @@
 """Routes about loops: their status, their reports, and the inbox items that wait for a person."""
 
 import asyncio
+import time
 from typing import Annotated, get_args
 
 import msgspec
@@ -17,8 +18,11 @@ from loopwarden.model.status import describe
 from loopwarden.reports import digest, failures, render, solutions
 from loopwarden.reports.component import report_path, variables_of
 from loopwarden.reports.exports import export_of
+from loopwarden.reports.failing import full_status
+from loopwarden.reports.hearing import heard_notices
 from loopwarden.reports.report import build_report
 from loopwarden.reports.solutions import close_if_settled
+from loopwarden.reports.spend import spend_since
 from loopwarden.rules.edits import standing_under
 from loopwarden.settings.section import parse_duration
 from loopwarden.store.protocol import StoreDown
@@ -46,16 +50,16 @@ _NO_EVENTS = "no event has been seen for this loop"
 
 @routes.get("/v1/loops")
 async def list_loops(request: web.Request) -> web.StreamResponse:
-    wanted = owner_filter(request)
+    runtime, wanted = runtime_of(request), owner_filter(request)
     if "loop" in request.query or "folder" in request.query:
-        return answer({"loops": [describe(await loop_of(request))]})
+        return answer({"loops": [await full_status(runtime.store, await loop_of(request))]})
     # The list is sent in pieces, so that the daemon's memory does not grow with the store.
     response, text, comma = web.StreamResponse(headers=_JSON), bytearray(b'{"loops":['), b""
     try:
-        async for loop in runtime_of(request).reader.loops():
+        async for loop in runtime.reader.loops():
             if wanted and not wanted(loop.name, loop.owner):
                 continue
-            text += comma + msgspec.json.encode(describe(loop))
+            text += comma + msgspec.json.encode(await full_status(runtime.store, loop))
             comma = b","
             if len(text) >= _PIECE_BYTES:
                 await response.prepare(request)
@@ -118,9 +122,15 @@ async def alarm(request: web.Request) -> web.Response:
 
 @routes.get("/v1/history")
 async def history(request: web.Request) -> web.Response:
+    runtime, loop = runtime_of(request), await loop_of(request)
+    status, records = await full_status(runtime.store, loop), await runtime.reader.history(loop.name)
+    return answer({"loop": loop.name, "status": status, "records": records})
+
+
+@routes.get("/v1/heard")
+async def heard(request: web.Request) -> web.Response:
     loop = await loop_of(request)
-    records = await runtime_of(request).reader.history(loop.name)
-    return answer({"loop": loop.name, "status": describe(loop), "records": records})
+    return answer({"loop": loop.name, "notices": await heard_notices(runtime_of(request), loop)})
 
 
 @routes.get("/v1/hints")
@@ -158,6 +168,12 @@ async def summary(request: web.Request) -> web.Response:
     seconds = _seconds_in(request.query.get("since", "12h"))
     found = await digest.digest_of(runtime_of(request), seconds, owner_filter(request))
     return answer({"text": digest.as_text(found), "digest": found})
+
+
+@routes.get("/v1/spend")
+async def spend_by_loop_and_day(request: web.Request) -> web.Response:
+    since = max(0.0, time.time() - _seconds_in(request.query.get("since", "7d")))
+    return answer(await spend_since(runtime_of(request).reader, since, owner_filter(request)))
 
 
 @routes.get("/v1/flaky")
