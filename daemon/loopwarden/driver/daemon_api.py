@@ -115,7 +115,7 @@ class DaemonApi:
         check: Json = {"type": "check", "result": verified.result, "output": verified.output}
         check["command"] = verified.command
         if verified.score is not None and self._plan.score:
-            check["score"] = -verified.score if self._plan.score.lower_is_better else verified.score
+            check |= {"score": verified.score, "lower_is_better": self._plan.score.lower_is_better}
         if verified.vetoed:
             check["failures"] = verified.objections
         if (verified.exit_code == 0) == (verified.result == "pass"):

@@ -251,6 +251,13 @@ class Check(BaseEvent, kw_only=True):
     """This pending summary waits for a person's approval, so the head cannot be green until it has ended."""
     chore: bool = False
     """Its suite is the forge's own work, such as a Dependabot update. None of that suite's jobs count."""
+    lower_is_better: bool = False
+    """The ``score`` should fall."""
+
+    @property
+    def merit(self) -> float | None:
+        """The score, turned so that a higher one is better."""
+        return -self.score if self.score and self.lower_is_better else self.score
 
 
 class Log(BaseEvent, kw_only=True):

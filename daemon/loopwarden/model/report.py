@@ -67,6 +67,8 @@ class ReportAttempt(Struct, kw_only=True):
     """On a work list: the item, and what this iteration did to it."""
     timed_out: bool = False
     """The agent ran out of time."""
+    lower_is_better: bool = False
+    """The ``score`` should fall."""
 
 
 class LoopPattern(Struct, kw_only=True):

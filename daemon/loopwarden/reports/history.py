@@ -49,6 +49,7 @@ class RecordedRun:
     check: CheckRecord
     triage: Triage
     score: float | None = None
+    lower_is_better: bool = False
     url: str | None = None
     output: str = ""
     carried: bool = False
@@ -143,7 +144,7 @@ class RecordedAttempt:
         if self.runs:
             run = (failed or list(self.runs.values()))[-1]
             attempt.result, attempt.passed, attempt.score = run.check.result, run.triage.passed, run.score
-            attempt.failing = _count_failing(failed)
+            attempt.failing, attempt.lower_is_better = _count_failing(failed), run.lower_is_better
             attempt.failure = run.failure(brief=True) if failed and not run.carried else None
             if run.carried:
                 attempt.passed, attempt.score, attempt.not_rerun = None, None, True
@@ -342,7 +343,7 @@ def _run_in(record: Record, check: CheckRecord, known: list[str]) -> RecordedRun
     triage = without_known(triage, known)
     run = RecordedRun(replace(check, result="pass") if triage.result == "pass" else check, triage)
     if isinstance(event, events.Check):
-        run.score, run.url = event.score, event.url
+        run.score, run.lower_is_better, run.url = event.score, event.lower_is_better, event.url
     if isinstance(event, events.Check | events.Log | events.Command | events.Tool):
         run.output = event.output or ""
     return run

@@ -112,7 +112,7 @@ def result_of(attempt: ReportAttempt) -> str:
         tests_ran = failure is None or failure.stage in ("test", None)
         words = [f"{attempt.failing} failing" + ("" if tests_ran else " before any test ran")]
         words += [f"{attempt.passed} passing"] if attempt.passed else []
-    words += [] if attempt.score is None else [f"score {attempt.score:g}"]
+    words += [] if attempt.score is None else [f"score {attempt.score:.15g}"]
     if attempt.tampering:
         return f"{', '.join(words)} (with a weakened check)"
     trend = f" ({_TRENDS[attempt.trend]})" if attempt.trend and attempt.result != "pass" else ""

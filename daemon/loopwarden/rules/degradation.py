@@ -1,7 +1,10 @@
 """An iteration's result is worse than the best so far."""
 
+from msgspec.structs import replace
+
 from loopwarden.model.checks import Measure
 from loopwarden.model.finding import Finding
+from loopwarden.model.loop import Loop
 from loopwarden.model.outcomes import Verdict
 from loopwarden.rules.rule import CALL_A_PERSON, Rule, ways_out
 from loopwarden.tracking.context import RuleContext
@@ -21,7 +24,8 @@ _GO_BACK = "Consider going back to that head, and read its failure again before 
 def judge(iteration: FailedIteration, context: RuleContext) -> Finding | None:
     if iteration.trend is not Trend.WORSE:
         return None
-    result, best, contract = iteration.result, iteration.best, context.loop.contract
+    result, best = (_as_reported(each, context.loop) for each in (iteration.result, iteration.best))
+    contract = context.loop.contract
     if contract is None:  # A pull request keeps every head, so a worse one loses nothing.
         summary = f"this head is worse than an earlier one: {_difference(result, best)}"
         return Finding(Verdict.WARN, summary=summary, evidence=iteration.evidence, next=_GO_BACK)
@@ -33,9 +37,13 @@ def judge(iteration: FailedIteration, context: RuleContext) -> Finding | None:
     return Finding(Verdict.ESCALATE, summary=summary, evidence=evidence, next=advice)
 
 
+def _as_reported(result: Measure, loop: Loop) -> Measure:
+    return replace(result, score=-result.score) if result.score and loop.lower_is_better else result
+
+
 def _describe(result: Measure) -> str:
     if result.score is not None:
-        return f"a score of {result.score:g}"
+        return f"a score of {result.score:.15g}"
     return f"{result.failing or 1} failing at the {result.stage or 'same'} stage"
 
 
@@ -43,5 +51,5 @@ def _difference(result: Measure, best: Measure) -> str:
     if result.stage and best.stage and result.stage != best.stage:
         return f"it fails at the {result.stage} stage, where that one reached the {best.stage} stage"
     if result.score is not None and best.score is not None and result.score != best.score:
-        return f"it scores {result.score:g}, against {best.score:g}"
+        return f"it scores {result.score:.15g}, against {best.score:.15g}"
     return f"it has {result.failing} failures, against {best.failing}"

@@ -42,7 +42,7 @@ def rank_checkpoint(context: RuleContext, check: Check) -> None:
     )
     # The driver lists failures itself only when the check's output shows none.
     objections = [each if isinstance(each, str) else each.id for each in check.failures]
-    measured = measure(triage, check.score)
+    measured = measure(triage, check.merit)
     result = CheckpointResult(
         measure=replace(measured, failing=None) if objections else measured,
         finished=CUT_SHORT not in objections and not context.noted(Outage),

@@ -120,7 +120,9 @@ def _record_failure(
     names_cause = bool(triage and _names_cause(triage) and (triage.tool or check.failures or not queue))
     if is_fresh:
         job.unread = int(context.now) if failed_before or job.evidence is None else None
-        job.score = check.score if check.score is not None and math.isfinite(check.score) else None
+        job.score = check.merit if check.score is not None and math.isfinite(check.score) else None
+        if job.score is not None:
+            context.loop.lower_is_better = check.lower_is_better
     if triage and (job.evidence is None or (names_cause and (is_fresh or job.unread))):
         _attach_evidence(head, job, triage, names_cause)
     elif novelty is Novelty.OUTDATED and job.outages and triage and triage.category == "infrastructure":

@@ -35,7 +35,9 @@ def on_check(context: RuleContext, check: Check) -> EventResult:
         result = replace(result, cut_short=True)
     # A contract's check decides on all of the work, whatever its name is.
     kinds = EVERY_CHECK if loop.contract else kinds_named(name.lower()) or EVERY_CHECK
-    run = ObservedRun(Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.score)
+    run = ObservedRun(Selection(key=name, kinds=kinds), without_known(result, loop.known), True, check.merit)
+    if check.score is not None:
+        loop.lower_is_better = check.lower_is_better
     if run.result.result == "fail" and run.result.category == "infrastructure":
         return counted(runs.outage(context, run))
     activity.ran = context.now
