@@ -7,7 +7,18 @@ import sys
 
 NAMES = (
     *("throughput", "latency", "webhooks", "scale", "capacity", "team", "idle"),
-    *("watcher", "hook", "driver", "triage", "start_up", "status", "state_size", "audit", "failures"),
+    *(
+        "watcher",
+        "hook",
+        "driver",
+        "triage",
+        "start_up",
+        "status",
+        "state_size",
+        "audit",
+        "audit_cores",
+        "failures",
+    ),
 )
 
 

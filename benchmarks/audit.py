@@ -1,4 +1,4 @@
-"""The memory and speed of `audit` on a gigabyte of transcripts: python -m benchmarks.audit [MEGABYTES]"""
+"""The memory of `audit` on a gigabyte of transcripts: python -m benchmarks.audit [MEGABYTES]"""
 
 import json
 import os

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +11,8 @@ import click
 
 from loopwarden.cli import example, json_option, seconds_in
 from loopwarden.cli.display import print_text
+
+_REDRAW_SECONDS = 0.2
 
 
 @click.command(
@@ -49,11 +51,12 @@ def audit(paths: tuple[Path, ...], since: str | None, in_full: bool, as_events: 
             for event in auditor.events(sessions):
                 click.echo(msgspec.json.encode(masked(event)))
         else:
-            for finding in auditor.findings(sessions):
-                if as_json:
-                    click.echo(msgspec.json.encode(finding))
-                else:
-                    page.add(finding)
+            with closing(auditor.findings(sessions)) as findings:
+                for finding in findings:
+                    if as_json:
+                        click.echo(msgspec.json.encode(finding))
+                    else:
+                        page.add(finding)
     for unread in auditor.unreadable():
         print_text(f"loopwarden: {unread.file}: {describe_unread(unread)}", err=True)
     if not (as_json or as_events):
@@ -81,13 +84,22 @@ def _progress(is_shown: bool) -> Iterator[Callable[[int, int], Callable[[int], N
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        refresh_per_second=5,
+        auto_refresh=False,  # That would take a thread, and the workers are forked.
     )
     task = bar.add_task("Finding sessions", total=None)
 
+    drawn = 0.0
+
+    def advance(read: int) -> None:
+        nonlocal drawn
+        bar.advance(task, read)
+        if is_shown and time.monotonic() - drawn > _REDRAW_SECONDS:
+            drawn = time.monotonic()
+            bar.refresh()
+
     def begin(sessions: int, size: int) -> Callable[[int], None]:
         bar.update(task, description=f"Reading {plural(sessions, 'session')}", total=size, refresh=is_shown)
-        return lambda read: bar.advance(task, read)
+        return advance
 
     with bar if is_shown else nullcontext():
         yield begin

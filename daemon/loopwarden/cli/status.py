@@ -111,7 +111,10 @@ def _table(loops: list[LoopJson], mine: bool, rows: int) -> "RenderableType":
     if not loops and mine:
         return _text("No loop is yours. If your forge login is not your user name, set `owner` to it.")
     if not loops:
-        return _text("No loops yet. `loopwarden init` sets up this repository; `loopwarden demo` shows one.")
+        return _text(
+            "No loops yet. One appears with the first edit that a hook or a watch sees.\n"
+            "`loopwarden init` sets those up, and `loopwarden demo` shows an example."
+        )
     shows_spend = any(map(_spent, loops[:rows]))
     shows_owners = len({loop.get("owner") for loop in loops} - {None}) > 1
     table = Table(
