@@ -19,8 +19,8 @@ from loopwarden.agents.audit.judging import (
     AuditAlarm,
     AuditLine,
     AuditReceipt,
-    Judge,
     Judged,
+    SessionJudge,
     SessionSummary,
     Standing,
     Unreadable,
@@ -53,7 +53,7 @@ class _History(NamedTuple):
     judged: Future[Judged] | None = None
 
 
-class _Batch(NamedTuple):
+class _HandedOver(NamedTuple):
     """Steps of one session that a worker has been given."""
 
     file: Path
@@ -66,7 +66,7 @@ class _Batch(NamedTuple):
 class _Lane:
     """A worker, with a thread that hands it one batch after another."""
 
-    def __init__(self, judge: Judge) -> None:
+    def __init__(self, judge: SessionJudge) -> None:
         self.worker, self.thread = Worker.forked(judge.judge), ThreadPoolExecutor(1)
         self._given: deque[Future[Judged]] = deque(maxlen=_BATCHES_AHEAD)
 
@@ -89,7 +89,7 @@ class _Lane:
 
 
 @contextmanager
-def _lanes(judge: Judge) -> Iterator[list[_Lane]]:
+def _lanes(judge: SessionJudge) -> Iterator[list[_Lane]]:
     """One for each core that this process may use."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     # The workers end first, so that no thread still waits for one.
@@ -104,7 +104,7 @@ def _lanes(judge: Judge) -> Iterator[list[_Lane]]:
 
 class Audit:
     def __init__(self, settings: Settings, since: datetime, progress: ReadProgress) -> None:
-        self._judge = Judge(settings, since)
+        self._judge = SessionJudge(settings, since)
         self._repositories = RepositoryRules(
             settings, lambda file, fault: progress.skip(file, fault) if fault else None, any_machine=True
         )
@@ -152,7 +152,7 @@ class Audit:
             file = printable_name(each.file)
             yield Unreadable(file=file, reason=each.reason, count=each.count, lines=each.lines)
 
-    def _hand_over(self, recording: Recording, lane: _Lane) -> Iterator[_Batch]:
+    def _hand_over(self, recording: Recording, lane: _Lane) -> Iterator[_HandedOver]:
         history = self._history_of(recording)
         session, judged, ended = PastSession(recording, history.loop_id), history.judged, history.ended
         file, client = printable_name(recording.file), recording.reader.client.name
@@ -172,12 +172,12 @@ class Audit:
                 self._progress.skip(recording.file, "a call is nested too deeply to be judged")
             ended, size = entry.time, size + len(steps[-1])
             if len(steps) >= _BATCH_STEPS or size >= _BATCH_BYTES:
-                yield _Batch(recording.file, judged := lane.submit(steps, judged, new))
+                yield _HandedOver(recording.file, judged := lane.submit(steps, judged, new))
                 steps, size, new = [], 0, None
         judged = lane.submit(steps, judged, new)
         self._remember(recording, _History(history.loop_id, ended, judged))
         folder = printable_name(session.home.root) if session.home else recording.header.folder
-        yield _Batch(recording.file, judged, folder, list(self.unreadable()))
+        yield _HandedOver(recording.file, judged, folder, list(self.unreadable()))
 
     def _history_of(self, recording: Recording) -> _History:
         """When a script starts the agent repeatedly, its sessions form one loop, as with live hooks."""
@@ -198,9 +198,9 @@ def _is_scripted_run(recording: Recording) -> bool:
     return recording.header.scripted and bool(recording.header.folder) and not recording.is_named
 
 
-def _when_due(batches: Iterable[_Batch]) -> Iterator[_Batch]:
+def _when_due(batches: Iterable[_HandedOver]) -> Iterator[_HandedOver]:
     """Yield each batch, in order, once it is judged or the reading is far enough ahead of it."""
-    waiting: deque[_Batch] = deque()
+    waiting: deque[_HandedOver] = deque()
     for batch in batches:
         waiting.append(batch)
         while waiting and (len(waiting) >= _BATCHES_AHEAD or waiting[0].judged.done()):

@@ -104,7 +104,7 @@ class Judged(NamedTuple):
     """The reasons why events were rejected, if a rule crashed."""
 
 
-class Judge:
+class SessionJudge:
     def __init__(self, settings: Settings, since: datetime) -> None:
         # The agent never saw a refusal, so repeating a false claim must not escalate.
         self._limits = settings.rules.model_copy(update={"false_claims": sys.maxsize})
