@@ -31,6 +31,7 @@ _URGENCY = ("escalate", "stop", "warn", "ok", "done")
 _REFRESH_SECONDS = 1.0
 _MOST_LOOPS = 100
 _MOST_FILES = 10
+_MOST_FAILURES = 50
 _MOST_DAYS = 7
 
 
@@ -132,10 +133,10 @@ def _table(loops: list[LoopJson], mine: bool, rows: int) -> "RenderableType":
     names = Counter(loop["short"] for loop in loops)
     for loop in loops[:rows]:
         finding = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else ""
-        failing = f"{len(loop['failing'])} failing" if loop["failing"] else ""
+        failing = f"{count} failing" if (count := _count_failing(loop)) else ""
         why = "\n".join(filter(None, [finding, _receipt(loop)])) or failing
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
-        most_edits = max(loop["edits"].values(), default=0)
+        most_edits = max(_edits(loop).values(), default=0)
         owner = [_text(loop.get("owner") or "-")] * shows_owners
         counts = [_iterations(loop), str(most_edits), *[_spent(loop) or "-"] * shows_spend]
         table.add_row(_text(name), *owner, _verdict(loop), *counts, _age(loop["updated"]), _text(why))
@@ -145,7 +146,10 @@ def _table(loops: list[LoopJson], mine: bool, rows: int) -> "RenderableType":
 def _detail(loop: LoopJson) -> "RenderableType":
     from rich.table import Column, Table
 
-    edits = Counter(loop["edits"]).most_common(_MOST_FILES)
+    edits = _edits(loop).most_common(_MOST_FILES)
+    failing = loop["failing"][:_MOST_FAILURES]
+    if more := _count_failing(loop) - len(failing):
+        failing.append(f"and {more} more" if failing else f"{more}, none of them named")
     days = [f"{day}  {spent(**spend)}" for day, spend in loop.get("spend_by_day", {}).items()][-_MOST_DAYS:]
     rows = {
         "Rule": loop["rule"],
@@ -157,7 +161,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
         "Iterations": _iterations(loop),
         "Spent": "\n".join(filter(None, [_spent(loop), *days])),
         "Edits": "\n".join(f"{count:3}  {path}" for path, count in edits),
-        "Failing": "\n".join(loop["failing"]),
+        "Failing": "\n".join(failing),
         "Known": "\n".join(loop["known"]),
         "Last event": f"{_age(loop['updated'])} ago",
         "Address": loop["url"],
@@ -200,6 +204,16 @@ def _daemon_warnings(daemon: DaemonJson) -> list["Text"]:
     if daemon["paused"] or daemon["mode"] == "observe":
         warnings.append(f"{'Paused' if daemon['paused'] else 'Observe mode'}: nothing is denied.")
     return [_text(f"! {warning}", "yellow") for warning in warnings]
+
+
+def _edits(loop: LoopJson) -> Counter[str]:
+    """The counts that the verdict goes by."""
+    metered = {path: meter["count"] for path, meter in loop.get("edit_meters", {}).items()}
+    return Counter(loop["edits"] | metered)
+
+
+def _count_failing(loop: LoopJson) -> int:
+    return loop.get("failing_count", len(loop["failing"]))
 
 
 def _receipt(loop: LoopJson) -> str:

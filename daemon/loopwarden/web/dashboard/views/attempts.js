@@ -1,9 +1,9 @@
 // What was tried, newest first, each with its diff and its result.
 
 import { h } from "../dom.js";
-import { counted, number, span } from "../format.js";
+import { counted, figure, number, span } from "../format.js";
 import { diff } from "./diff.js";
-import { badge, facts, firstOf, quoted, section } from "./parts.js";
+import { badge, facts, failureList, firstOf, section } from "./parts.js";
 
 const TONES = { pass: "done", better: "done", worse: "stop", tampered: "warn" };
 
@@ -14,12 +14,22 @@ export function ending({ tampering, result, trend }) {
   return { word, tone: TONES[word] ?? "quiet" };
 }
 
-export function attempts({ attempts: all }) {
+/** Why an attempt's figures say nothing about the work, if that is so. */
+export function obstacle({ tampering, failure }) {
+  if (tampering.length) return "tampered";
+  if (failure?.category === "infrastructure") return "outage";
+  if (failure?.failures.some(({ id }) => id === "check:cut-short")) return "cut short";
+  return failure?.refused ? "refused" : null;
+}
+
+export function attempts({ attempts: all, attempt_count: count }) {
   if (!all.length) return null;
   const [rows, more] = firstOf("attempts", [...all].reverse(), 10);
   return section(
     "Attempts",
-    counted(all.length, "attempt"),
+    count > all.length
+      ? `the last ${number(all.length)} of ${number(count)}`
+      : counted(all.length, "attempt"),
     h("div.card", h("ol.attempts", rows.map(attempt)), more),
   );
 }
@@ -49,13 +59,14 @@ function attempt(tried, at) {
         "Weakened the check": weakened,
       }),
       tried.diff ? diff(tried.diff) : h("p.faint", "The text of this change was not seen."),
-      failure?.failures.length > 0 &&
-        quoted(failure.failures.map(({ id, message }) => `${id}  ${message}`).join("\n")),
+      failure?.failures.length > 0 && failureList(failure.failures, failure.count),
     ),
   );
 }
 
-function measure({ score, failing }) {
-  if (score !== null) return `score ${number(score)}`;
-  return failing ? `${number(failing)} failing` : null;
+function measure({ score, failing, failure, result, trend }) {
+  if (score !== null) return `score ${figure(score)}`;
+  if (!failing) return trend && result === "fail" ? "fails" : null; // with no trend, the badge says so
+  const stage = failure?.stage ?? "test";
+  return stage === "test" ? `${number(failing)} failing` : counted(failing, `${stage} error`);
 }

@@ -25,13 +25,16 @@ export function diff(text) {
   );
 }
 
-/** `[kind, text]` for each line. The two lines that name a file become one. */
+/** `[kind, text]` for each line. The lines that name a file become one. */
 function rowsOf(lines) {
   // A removed "-- comment" starts in the same way, so all three lines must fit.
   const namesFile = (at) =>
     ["--- ", "+++ ", "@@"].every((start, step) => lines[at + step]?.startsWith(start));
+  const isGitHeader = (at) =>
+    /^(diff --git|index|(new|deleted) file mode) /.test(lines[at]) &&
+    (namesFile(at + 1) || isGitHeader(at + 1));
   return lines.flatMap((line, at) => {
-    if (namesFile(at - 1) || (namesFile(at - 2) && line === "@@")) return [];
+    if (isGitHeader(at) || namesFile(at - 1) || (namesFile(at - 2) && line === "@@")) return [];
     if (!namesFile(at)) return [[KINDS[line[0]], line]];
     const [before, after] = [line.replace(/^--- (a\/)?/, ""), lines[at + 1].replace(/^\+\+\+ (b\/)?/, "")];
     return [["file", after === "/dev/null" ? `${before} (deleted)` : after]];

@@ -1,15 +1,16 @@
 // One loop: where it stands, how it got there, and what to do.
 
 import { h } from "../dom.js";
-import { capital, number, receiptLines } from "../format.js";
+import { capital, number, receiptLines, spent } from "../format.js";
 import { state } from "../state.js";
-import { KINDS, VERDICTS, halts, isTroubled } from "../verdicts.js";
+import { KINDS, VERDICTS, halts, isTroubled, standingOf } from "../verdicts.js";
 import { itemButtons, loopButton } from "./actions.js";
 import { attempts } from "./attempts.js";
 import { edits } from "./edits.js";
 import { waiting } from "./inbox.js";
+import { hearersOfVerdict, notices } from "./notices.js";
 import { copyPrompt, escalationPackage } from "./package.js";
-import { badge, empty, facts, icon, loopNamed, outsideLink, prose, quoted, when } from "./parts.js";
+import { badge, empty, facts, failureList, icon, loopNamed, outsideLink, prose, when } from "./parts.js";
 import { plot } from "./plot.js";
 import { timeline } from "./timeline.js";
 
@@ -27,18 +28,23 @@ export function loopPage() {
     h("div.pair", plot(), edits(loop)),
     report ? attempts(report.package) : null,
     report && isTroubled(loop.verdict) ? escalationPackage(report) : null,
+    notices(),
     timeline(),
   ];
 }
 
 function about(loop) {
   const { contract } = loop;
+  const folder = loop.loop.match(/^[^:]*@[^:@]+:(?:[^:/][^:]*:)?(\/.*)/s)?.[1];
   return facts({
     Kind: KINDS[loop.kind],
     Goal: contract?.goal,
     Check: contract?.check && h("code", contract.check),
     Iterations: (loop.iterations > 0 || contract) && number(loop.iterations),
     Maximum: contract?.max,
+    Owner: loop.owner,
+    Spent: (loop.tokens > 0 || loop.cost > 0) && spent(loop),
+    Folder: folder && h("code", folder),
     Branch: loop.branch,
     Head: loop.head && h("code", loop.head.slice(0, 7)),
     Known:
@@ -49,17 +55,20 @@ function about(loop) {
 }
 
 function standing(loop, report) {
-  const troubled = isTroubled(loop.verdict);
-  const failures = failing(loop, report);
+  const [shown, troubled] = [standingOf(loop), isTroubled(loop.verdict)];
+  const ended = loop.run && !["running", "done"].includes(loop.run.state) ? loop.run : null;
+  // Without a rule, the summary only says what last lifted a verdict.
+  const summary = shown === "ended" && !loop.rule ? "" : loop.summary;
+  const effect = troubled && report?.package.effect;
   return h(
     "div.card.standing",
-    { "data-tone": loop.verdict },
+    { "data-tone": shown },
     h(
       "header",
-      icon(loop.verdict),
-      h("strong", VERDICTS[loop.verdict]),
+      icon(shown),
+      h("strong", VERDICTS[shown]),
       loop.rule && badge("quiet", loop.rule),
-      when(loop.since),
+      when(shown === "ended" ? loop.run.time : loop.since),
     ),
     h(
       "div.actions",
@@ -67,16 +76,29 @@ function standing(loop, report) {
       outsideLink(loop.url, "Open"),
       buttons(loop),
     ),
-    loop.summary && h("p.summary", prose(loop.summary)),
-    receiptLines(loop).map((line) => h("p.receipt", prose(line))),
-    failures && quoted(failures),
-    troubled && report?.package.effect ? h("p.faint", prose(capital(report.package.effect))) : null,
+    summary && h("p.summary", prose(summary)),
+    ended && h(summary ? "p" : "p.summary", prose(capital(ended.summary))),
+    receipt(loop),
+    failing(loop, report),
+    effect ? h("p.faint", prose(capital(effect))) : null,
+    troubled && hearersOfVerdict(loop),
   );
 }
 
-function failing(loop, report) {
+function receipt(loop) {
+  const lines = receiptLines(loop).map((line) => h("p", prose(line)));
+  return lines.length > 0 && h("div.receipt", h("h2", "Receipt"), lines);
+}
+
+function failing({ failing: ids, failing_count: count }, report) {
+  if (!count) return null;
   const messages = new Map(report?.package.problem.failure?.failures.map(({ id, message }) => [id, message]));
-  return loop.failing.map((id) => [id, messages.get(id)].filter(Boolean).join("  ")).join("\n");
+  const failures = ids.map((id) => ({ id, message: messages.get(id) }));
+  return h(
+    "div.failing",
+    h("h2", `${number(count)} failing`, count > ids.length && `, ${number(ids.length)} of them named`),
+    ids.length > 0 && failureList(failures, ids.length),
+  );
 }
 
 // These hold a loop to its contract, and have answers of their own: Approve, Extend and Resume.

@@ -1,7 +1,7 @@
 // The small pieces that every page is made of.
 
 import { h } from "../dom.js";
-import { moment, number, relative } from "../format.js";
+import { failureLine, moment, number, plain, relative } from "../format.js";
 import { loopAddress } from "../places.js";
 import { state, update } from "../state.js";
 
@@ -36,11 +36,21 @@ export const when = (time, format = relative) =>
 
 export const empty = (heading, ...advice) => h("div.empty", h("strong", heading), h("p", ...advice));
 
-export const quoted = (text) => h("pre.quoted", { tabindex: 0 }, text);
+export const quoted = (text) => h("pre.quoted", { tabindex: 0 }, plain(text));
+
+/** Failures, one a line, and how many of the `count` are not among them. */
+export function failureList(failures, count) {
+  const unnamed = count - failures.length;
+  return quoted(
+    [...failures.map(failureLine), ...(unnamed > 0 ? [`and ${number(unnamed)} more`] : [])].join("\n"),
+  );
+}
 
 /** loopwarden's own sentences put commands between backticks. */
 export const prose = (text) =>
-  text.split(/`([^`\n]+)`/).map((part, odd) => (odd % 2 ? h("code", part) : part));
+  plain(text)
+    .split(/`([^`\n]+)`/)
+    .map((part, odd) => (odd % 2 ? h("code", part) : part));
 
 export function section(heading, aside, ...content) {
   return h(

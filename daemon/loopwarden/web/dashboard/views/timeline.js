@@ -1,11 +1,12 @@
 // A loop's events, newest first, each with what became of it and why.
 
 import { h } from "../dom.js";
-import { clock, counted, day, number } from "../format.js";
+import { clock, counted, day, figure, plain } from "../format.js";
 import { state } from "../state.js";
 import { diff, replacement } from "./diff.js";
-import { badge, empty, fetched, firstOf, prose, quoted, section, when } from "./parts.js";
+import { badge, empty, failureList, fetched, firstOf, prose, quoted, section, when } from "./parts.js";
 
+const FEW_FAILURES = 3;
 const SUBJECTS = {
   edit: (event) => event.path,
   intent: (event) => event.path ?? event.command,
@@ -22,6 +23,7 @@ const SUBJECTS = {
   prompt: (event) => event.text,
   claim: (event) => event.text,
   tick: (event) => event.schedule,
+  run: (event) => event.state,
 };
 
 export function timeline() {
@@ -54,13 +56,13 @@ function entry({ outcome, event, facts }, turns) {
     h("span.type", outcome.type ?? "event"),
     h(
       "span.what",
-      h("span.subject", event && SUBJECTS[event.type]?.(event)),
+      h("span.subject", event && plain(SUBJECTS[event.type]?.(event) ?? "")),
       outcome.status !== "counted" && badge(outcome.status === "rejected" ? "stop" : "quiet", outcome.status),
       outcome.deny && badge("stop", "denied"),
       turns && badge(outcome.verdict, [outcome.verdict, outcome.rule].filter(Boolean).join(" · ")),
       h("span.reason", prose(outcome.reason)),
     ),
-    h("span.actor", event?.actor ?? event?.source),
+    h("span.actor", { title: event?.actor }, event?.actor ?? event?.source),
   ];
   const evidence = event && evidenceOf(event, facts?.triage);
   return h(
@@ -73,10 +75,11 @@ function entry({ outcome, event, facts }, turns) {
 function evidenceOf(event, triage) {
   if (event.diff) return diff(event.diff);
   if (event.old || event.new) return diff(replacement(event.old, event.new));
-  const failures = triage?.failures.map(({ id, message }) => (message ? `${id}: ${message}` : id)).join("\n");
   const output = typeof event.output === "string" ? event.output : JSON.stringify(event.output);
-  const score = event.score === undefined ? "" : `score ${number(event.score)}`;
-  const text = triage?.excerpt || output || failures || event.body || event.text || event.learning || score;
+  const score = event.score === undefined ? "" : `score ${figure(event.score)}`;
   const findings = [event.findings ?? []].flat().join("\n");
-  return text || findings ? quoted(text || findings) : null;
+  const text = triage?.excerpt || output || event.body || event.text || event.learning || findings || score;
+  // An excerpt shows only the first few failures.
+  const lists = triage?.failures.length > (text ? FEW_FAILURES : 0);
+  return text || lists ? [text && quoted(text), lists && failureList(triage.failures, triage.failed)] : null;
 }
