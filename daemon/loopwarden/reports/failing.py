@@ -24,19 +24,21 @@ async def full_status(store: Store, loop: Loop) -> LoopStatus:
         return status  # Diagnostics share their ids, so none is missing.
     named = {each[:_COMPARED] for each in status.failing}
     found: dict[str, None] = {}
-    for ids in _latest_failures(loop, await store.history(loop.name)):
+    unnamed = 0
+    for ids, beyond in _latest_failures(loop, await store.history(loop.name)):
         # A forge loop's failure is that of all its jobs, and a worktree's is that of one run.
         if loop.forge or not named.isdisjoint(each[:_COMPARED] for each in ids):
             found |= dict.fromkeys(each for each in ids if not is_known(each, loop.known))
+            unnamed = max(unnamed, beyond)
             if not loop.forge:
                 break
     if len(found) > len(status.failing):
-        status.failing, status.failing_count = list(found), max(status.failing_count, len(found))
+        status.failing, status.failing_count = list(found), len(found) + unnamed
     return status
 
 
-def _latest_failures(loop: Loop, history: list[bytes]) -> Iterator[list[str]]:
-    """Yield the ids of each check that failed in its last run, newest first, without those mended since."""
+def _latest_failures(loop: Loop, history: list[bytes]) -> Iterator[tuple[list[str], int]]:
+    """For each check that last failed, newest first: the ids that still fail, and how many have no id."""
     seen: set[str] = set()
     fixed: set[str] = set()
     for record in map(_RECORD.decode, reversed(history)):
@@ -46,6 +48,7 @@ def _latest_failures(loop: Loop, history: list[bytes]) -> Iterator[list[str]]:
         for check in reversed(record.checks):
             triage = check.triage or (record.facts and record.facts.triage)
             if check.name not in seen and triage and triage.tool and check.result == "fail":
-                yield [each.id for each in triage.failures if each.id not in fixed]
+                ids = [each.id for each in triage.failures if each.id not in fixed]
+                yield ids, max(0, (triage.failed or 0) - len(triage.failures))
             seen.update([check.name, *check.cleared])
             fixed.update(check.fixed)

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from loopwarden.engine.documents import standing_notice
 from loopwarden.engine.runtime import Runtime
+from loopwarden.errors import BadInput
 from loopwarden.evidence.text import one_line, quote
 from loopwarden.model import events
 from loopwarden.model.arrivals import Record
@@ -53,6 +55,8 @@ async def build_report(
     history = await runtime.reader.history(loop.name)
     trimmed = len(history) >= settings.retention.history
     history = _records_until(notice, history) if notice else history
+    # Looking for a namesake reads every loop's name, which is too much for each stop's report.
+    name = _name_in_commands(loop) if notice else await _unambiguous_name(runtime, loop)
     notice = notice or current_notice(loop)
     *earlier_series, series = await read_series(runtime, loop, history)
     baseline, attempts = attempts_in(series)
@@ -84,7 +88,7 @@ async def build_report(
         seconds=_active_seconds(series, began, settings.rules.gap_minutes * 60),
         complete=complete,
         mended=series.mended,
-        steps=steps_for(loop, notice, series, attempts),
+        steps=steps_for(loop, notice, series, attempts, name),
         problem=problem,
         baseline=baseline,
         attempts=attempts,
@@ -102,6 +106,18 @@ async def build_report(
         attempt_count=series.attempt_count,
         owner=loop.owner,
     )
+
+
+def _name_in_commands(loop: Loop) -> str:
+    return run_named_in(loop.name) or short(loop.name)
+
+
+async def _unambiguous_name(runtime: Runtime, loop: Loop) -> str:
+    """Give the full name if the short one also fits another loop, as with two folders of one name."""
+    with suppress(BadInput):
+        if await runtime.reader.resolve(name := _name_in_commands(loop)) == loop.name:
+            return name
+    return loop.name
 
 
 def current_notice(loop: Loop) -> Notice:
@@ -299,11 +315,13 @@ def run_of(series: Series) -> str | None:
     return next((event.id.partition(":")[0] for event in own if ":" in event.id), None)
 
 
-def steps_for(loop: Loop, notice: Notice, series: Series, attempts: list[ReportAttempt]) -> list[NextStep]:
+def steps_for(
+    loop: Loop, notice: Notice, series: Series, attempts: list[ReportAttempt], name: str = ""
+) -> list[NextStep]:
     """What a person can do about the loop. Each command can be pasted into a shell as it stands."""
     if notice.kind in (Kind.RESOLVED, Kind.DONE):
         return []
-    name, steps = shlex.quote(run_named_in(loop.name) or short(loop.name)), []
+    name, steps = shlex.quote(name or _name_in_commands(loop)), []
     lacks_a_diff = any(each.files and not each.diff for each in attempts)
     if lacks_a_diff and (folder := folder_name(loop.name)) and folder.branch:
         steps.append(NextStep("See what is not committed", f"git -C {shlex.quote(folder.path)} diff HEAD"))

@@ -129,6 +129,29 @@ def bare_edits(loop, hours_ago, *paths):
     return shift
 
 
+def many_failing(count, file="tests/test_ledger.py"):
+    """In colour, as a terminal gets it."""
+    lines = [f"\x1b[31mFAILED\x1b[0m {file}::test_row_{row:03} - assert {row} == -1" for row in range(count)]
+    return "\n".join(
+        ["===== short test summary info =====", *lines, f"\x1b[31m{count} failed\x1b[0m in 2s\n"]
+    )
+
+
+def spending(loop, owner, *turns):
+    """Each turn is its age in hours, its tokens, and its cost or 0."""
+    shifts = (
+        Shift(loop, age).add("turn", 0, tokens=tokens, cost=cost, owner=owner) for age, tokens, cost in turns
+    )
+    return [event for shift in shifts for event in shift.events]
+
+
+def flake(loop, hours_ago):
+    """A test fails on one commit, and passes when its job is run again."""
+    sha = hashlib.sha1(loop.encode()).hexdigest()
+    shift = Shift(loop, hours_ago).add("commit", sha=sha, branch=f"topic-{sha[:4]}", base="main")
+    return shift.check(1, sha=sha, run=1, actor="ci").check(0, sha=sha, run=2, actor="ci").events
+
+
 def night():
     release = Shift(RELEASE, 3.1).add("open", goal="The notes for 4.2 are written", check="make docs")
     shifts = [
