@@ -1,4 +1,8 @@
-"""Tests each link between an agent, the daemon and a person, and says how to mend a broken one."""
+"""Tests each link between an agent, the daemon and a person, and says how to mend a broken one.
+
+The daemon diagnoses itself. This adds what only shows from outside it: the settings file, the forges' rights,
+the team's daemon and the agents' hooks.
+"""
 
 import asyncio
 import json
@@ -7,11 +11,9 @@ import shlex
 import subprocess
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
 from uuid import uuid4
 
 from loopwarden import locations, system_daemon
@@ -21,20 +23,19 @@ from loopwarden.agents.install import Shim
 from loopwarden.agents.install.installer import Installation, inspect, obstacle_in
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, readiness_at
-from loopwarden.engine.runtime import GENERAL_MEND
-from loopwarden.errors import BadSettings, LoopwardenError, Unreachable
+from loopwarden.diagnoses import MEND_RULES, Diagnosis, broken, ok, warn
+from loopwarden.errors import BadInput, BadSettings, LoopwardenError, Unreachable
 from loopwarden.forges.providers import ForgeApi, open_api
 from loopwarden.forges.providers.github_api import GitHubApi
 from loopwarden.forges.providers.github_permissions import access_faults
 from loopwarden.forges.transport import ForgeBusy, ForgeRefused, NoAccess
 from loopwarden.responses import DaemonJson
 from loopwarden.settings import Settings, load_settings
-from loopwarden.settings.root import RedisSettings, local_address, reaches_a_person
+from loopwarden.settings.root import local_address
 from loopwarden.workspace.places import Places
 from loopwarden.workspace.repository_rules import read_rules, rules_here
 
-_DIAGNOSED_ELSEWHERE = ("store", "settings", "watch:", "sink:", "rules:")
-_MEND_RULES = "Correct that. Until then the whole file is left out."
+_RESTART = "Run `loopwarden shutdown`; the next command starts it again."
 _HUNG_SECONDS = 15.0
 _MEND_HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`), and start it again."
 _MEND_ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
@@ -45,37 +46,17 @@ _TRIES = 3
 _PROBE_SECONDS = 10.0
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    name: str
-    state: Literal["ok", "warn", "broken"]
-    detail: str
-    mend: str = ""
-
-
-def _ok(name: str, detail: str) -> Diagnosis:
-    return Diagnosis(name, "ok", detail)
-
-
-def _warn(name: str, detail: str, mend: str = "") -> Diagnosis:
-    return Diagnosis(name, "warn", detail, mend)
-
-
-def _broken(name: str, detail: str, mend: str) -> Diagnosis:
-    return Diagnosis(name, "broken", detail, mend)
-
-
 def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagnosis]:
     try:
         state_dir = locations.state_dir()
         if system_daemon.is_meant(state_dir) and not has_a_daemon(state_dir) and not system_daemon.answers():
-            yield _broken("daemon", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
+            yield broken("daemon", system_daemon.how_to_reach(), system_daemon.OWN_DAEMON)
             return
         settings = load_settings()
     except BadSettings as error:
-        yield _broken("settings", str(error), "Correct that, then run `loopwarden config check`.")
+        yield broken("settings", str(error), "Correct that, then run `loopwarden config check`.")
         return
-    yield _ok("settings", str(locations.config_file() or "no file; the defaults apply"))
+    yield ok("settings", str(locations.config_file() or "no file; the defaults apply"))
     yield from _diagnose_repository()
     yield from diagnose_forges(settings)
     may_start = not locations.shutdown_marker(settings.state_dir).exists()
@@ -84,18 +65,20 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagno
     try:
         daemon = quick_client.daemon()
     except LoopwardenError as error:
-        yield _broken("daemon", str(error), _MEND_HUNG if has_a_daemon(settings.state_dir) else _MEND_ABSENT)
+        yield broken("daemon", str(error), _MEND_HUNG if has_a_daemon(settings.state_dir) else _MEND_ABSENT)
         yield from diagnose_hooks(None)
         return
-    yield from _diagnose_daemon(daemon)
-    yield from _diagnose_components(daemon, settings)
-    store = list(_diagnose_store(client, daemon, settings, peer))
-    yield from store
-    yield from _diagnose_watches(client)
-    if store[0].state != "ok":
+    refusal = _store_refusal(client)
+    if send_test and not refusal and client.sinks():
+        client.test_sinks()
+    yield from (found := _daemons_own(client, daemon))
+    if refusal:
+        if not any((each.name, each.state) == ("store", "broken") for each in found):
+            yield broken("store", refusal, "")
         yield from diagnose_hooks(None)
         return
-    yield from _diagnose_sinks(client, settings, send_test)
+    yield from _diagnose_loaded_settings(client, daemon, settings)
+    yield from _diagnose_team(daemon, settings, peer)
     if daemon["version"] == version("loopwarden"):
         yield from diagnose_hooks(quick_client)
     else:
@@ -105,138 +88,63 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagno
 def _diagnose_repository() -> Iterator[Diagnosis]:
     try:
         if read_rules(file := rules_here()):
-            yield _ok("repository", str(file))
+            yield ok("repository", str(file))
     except BadSettings as error:
-        yield _broken("repository", str(error), _MEND_RULES)
+        yield broken("repository", str(error), MEND_RULES)
 
 
-def _diagnose_daemon(daemon: DaemonJson) -> Iterator[Diagnosis]:
-    restart = "Run `loopwarden shutdown`; the next command starts it again."
-    running = f"version {daemon['version']}, process {daemon['pid']}, {daemon['mode']} mode"
-    config = locations.config_file()
-    if daemon["version"] != version("loopwarden"):
-        yield _warn("daemon", f"{running}; this command is version {version('loopwarden')}", restart)
-    elif daemon["config"] != (config and str(config)):
-        yield _warn("daemon", f"{running}, with other settings: {daemon['config'] or 'none'}", restart)
-    elif daemon["paused"]:
-        yield _warn("daemon", f"{running}; paused, so nothing is denied", "Run `loopwarden unpause`.")
-    elif daemon["mode"] == "observe":
-        yield _warn("daemon", f"{running}, so nothing is denied", "Run `loopwarden init --mode enforce`.")
-    else:
-        yield _ok("daemon", running)
-    if refusal := daemon["health"].get("settings"):
-        yield _broken("reload", refusal["detail"], "Run `loopwarden config reload`, or restart it.")
-
-
-def _diagnose_components(daemon: DaemonJson, settings: Settings) -> Iterator[Diagnosis]:
-    """The faults that components have reported, in this daemon or in another on the same store."""
-    for name, health in daemon["health"].items():
-        if not health["ok"] and name.startswith("rules:") and name != f"rules:{rules_here().parent}":
-            yield _broken("repository", health["detail"], _MEND_RULES)
-        if health["ok"] or name.startswith(_DIAGNOSED_ELSEWHERE):
-            continue
-        if health.get("covered"):
-            yield _warn(name, health["detail"], "Unless another daemon has it, mend that.")
-        else:
-            yield _broken(name, health["detail"], health.get("mend") or GENERAL_MEND)
-    for fault in daemon.get("faults", ()):  # A daemon of an older release sends fewer keys.
-        if fault["site"] != daemon["site"]:
-            detail = f"on {fault['site']}: {fault['detail']}"
-            yield (_warn if settings.redis.guest else _broken)(fault["part"], detail, fault["mend"])
-
-
-def _diagnose_watches(client: Client) -> Iterator[Diagnosis]:
-    for watch in client.watches():
-        if watch["ok"]:
-            notes = (watch["path"], "" if watch["ready"] else "still being scanned", watch["detail"])
-            yield _ok("watch", "; ".join(filter(None, notes)))
-        else:
-            mend = "Mend that, or drop the watch: `loopwarden watch remove PATH`, or its [[watch]] table."
-            yield _broken("watch", f"{watch['path']}: {watch['detail']}", mend)
-
-
-def _diagnose_sinks(client: Client, settings: Settings, send_test: bool) -> Iterator[Diagnosis]:
-    if send_test and client.sinks():
-        client.test_sinks()
-    sinks = client.sinks()
-    for sink in sinks:
-        name, label = sink["name"], f"sink {sink['name']}"
-        if sink["error"]:
-            mend = f"Check [sinks.{name}] and what it points to, then run `loopwarden sinks test {name}`."
-            yield _broken(label, sink["error"], mend)
-        elif sink["kept"]:
-            yield _warn(label, f"{sink['kept']} not delivered", f"Run `loopwarden sinks retry {name}`.")
-        elif sink["delivered"]:
-            yield _ok(label, f"{sink['delivered']} delivered")
-        else:
-            yield _warn(label, "nothing has been sent yet", "Run `loopwarden doctor --send-test`.")
-    if unloaded := settings.sinks.keys() - {sink["name"] for sink in sinks}:
-        detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
-        yield _broken("sinks", detail, "Run `loopwarden config reload`.")
-    if not reaches_a_person(settings):
-        detail = "none would reach a person, so an escalation would go unheard"
-        yield _warn("sinks", detail, "Run `loopwarden init --sink URL`.")
-    elif not reaches_a_person(settings, "health"):
-        detail = "none would tell a person that loopwarden itself is broken"
-        yield _warn("sinks", detail, 'Add "health" to the `kinds` of a sink.')
-    personal = [name for name, sink in settings.sinks.items() if sink.owners == (settings.me.user,)]
-    if personal and not settings.owner and (settings.webhooks or settings.redis.url):
-        detail = f"{personal[0]} takes a pull request's notices only if your login is {settings.me.user}"
-        yield _warn("sinks", detail, "Run `loopwarden init --owner LOGIN`.")
-
-
-def _diagnose_store(
-    client: Client, daemon: DaemonJson, settings: Settings, peer: str | None
-) -> Iterator[Diagnosis]:
-    """The first diagnosis says whether the store takes a write."""
-    kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
+def _store_refusal(client: Client) -> str | None:
     try:
         # A tick is committed like any other event, but creates no loop.
         client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
     except LoopwardenError as error:
-        health = client.daemon()["health"].get("store")
-        detail, mend = (health["detail"], health.get("mend", "")) if health else ("", "")
-        yield _broken("store", detail or str(error), mend)
-        return
-    yield _ok("store", f"{kind}; a test event was stored")
+        return str(error)
+    return None
+
+
+def _daemons_own(client: Client, daemon: DaemonJson) -> list[Diagnosis]:
+    """The daemon's diagnoses. The first is replaced if that is not the daemon that this command expects."""
+    running = f"version {daemon['version']}, process {daemon['pid']}, {daemon['mode']} mode"
+    try:
+        answer = client.get("/v1/diagnoses")["diagnoses"]
+        whole, *parts = (
+            Diagnosis(each["name"], each["state"], each["detail"], each["mend"]) for each in answer
+        )
+    except BadInput:  # An older release has no such route.
+        whole = warn("daemon", f"{running}; it is older than this command", _RESTART)
+        parts = [
+            broken(name, each["detail"], _RESTART)
+            for name, each in daemon["health"].items()
+            if not each["ok"]
+        ]
+    except LoopwardenError as error:
+        return [broken("daemon", str(error), "Run `loopwarden doctor` again.")]
+    config = locations.config_file()
+    if daemon["version"] != version("loopwarden"):
+        whole = warn("daemon", f"{running}; this command is version {version('loopwarden')}", _RESTART)
+    elif daemon["config"] != (config and str(config)):
+        whole = warn("daemon", f"{running}, with other settings: {daemon['config'] or 'none'}", _RESTART)
+    # This repository's rules have been diagnosed already.
+    repeated = daemon["health"].get(f"rules:{rules_here().parent}")
+    return [whole, *(each for each in parts if not repeated or each.detail != repeated["detail"])]
+
+
+def _diagnose_loaded_settings(client: Client, daemon: DaemonJson, settings: Settings) -> Iterator[Diagnosis]:
+    kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
     if bool(settings.redis.url) != (kind == "Redis"):
-        yield _broken("store", f"the daemon uses {kind}, and the settings do not", "Restart the daemon.")
-    elif settings.redis.url:
-        yield from _diagnose_durability(settings.redis)
+        yield broken("store", f"the daemon uses {kind}, and the settings do not", "Restart the daemon.")
+    if unloaded := settings.sinks.keys() - {sink["name"] for sink in client.sinks()}:
+        detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
+        yield broken("sinks", detail, "Run `loopwarden config reload`.")
+
+
+def _diagnose_team(daemon: DaemonJson, settings: Settings, peer: str | None) -> Iterator[Diagnosis]:
     system = locations.SYSTEM_CONFIG
     if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
         yield (team := _diagnose_peer(peer or str(system), daemon["store"]["id"]))
         if team.state == "ok" and settings.redis.url and not (settings.redis.guest or settings.webhooks):
             detail = "this daemon also judges the team's events and trims its history, by your own settings"
-            yield _warn("store", detail, "Unless it is one of the team's, set `redis.guest = true`.")
-
-
-async def _redis_info(redis: RedisSettings) -> dict[str, str]:
-    from loopwarden.store.redis.link import connect
-
-    assert redis.url is not None
-    link = connect(redis.url.get_secret_value(), redis.failover())
-    try:
-        return dict(line.partition(":")[::2] for line in (await link.call("INFO")).decode().splitlines())
-    finally:
-        await link.close()
-
-
-def _diagnose_durability(redis: RedisSettings) -> Iterator[Diagnosis]:
-    try:
-        info = asyncio.run(_redis_info(redis))
-    except LoopwardenError:
-        mend = "Let its user run INFO (`+info`), or look at `appendonly` and `maxmemory-policy` yourself."
-        yield _warn("store", "Redis does not tell whether it keeps what it accepts", mend)
-        return
-    if info.get("aof_enabled") != "1":
-        mend = "Set `appendonly yes` and `appendfsync always` in Redis."
-        yield _warn("store", "Redis keeps no append-only file, so a crash loses events", mend)
-    if redis.sentinels and redis.wait_replicas < (replicas := int(info.get("connected_slaves", 0))):
-        detail = f"a failover can lose the latest events, unless `redis.wait_replicas` is {replicas}"
-        yield _ok("store", detail)
-    if info.get("maxmemory", "0") != "0" and info.get("maxmemory_policy") != "noeviction":
-        yield _warn("store", "Redis evicts keys when it is full", "Set `maxmemory-policy noeviction`.")
+            yield warn("store", detail, "Unless it is one of the team's, set `redis.guest = true`.")
 
 
 def _diagnose_peer(peer: str, ours: str) -> Diagnosis:
@@ -246,13 +154,13 @@ def _diagnose_peer(peer: str, ours: str) -> Diagnosis:
         theirs = readiness_at(address)["store"] if address else None
     except (LoopwardenError, OSError, ValueError) as error:
         detail = f"cannot ask the daemon of {peer} which store it uses: {error}"
-        return _warn("team", detail, "Start it, or give its address with --peer.")
+        return warn("team", detail, "Start it, or give its address with --peer.")
     if theirs is None:
-        return _warn("team", f"{peer} does not tell which store it uses", "Give it an `http.listen`.")
+        return warn("team", f"{peer} does not tell which store it uses", "Give it an `http.listen`.")
     if theirs != ours:
         detail = f"the daemon at {address} uses a different store, so its notices never reach your agents"
-        return _broken("team", detail, _MEND_SHARING)
-    return _ok("team", f"the daemon at {address} uses the same store")
+        return broken("team", detail, _MEND_SHARING)
+    return ok("team", f"the daemon at {address} uses the same store")
 
 
 def _address_in(file: Path) -> str | None:
@@ -277,23 +185,23 @@ def diagnose_hooks(
             if fault := _installation_fault(found, install) or _folder_fault(client, project):
                 yield fault
             elif daemon is None:
-                yield _warn(client.name, f"the hooks are installed, but {untried}")
+                yield warn(client.name, f"the hooks are installed, but {untried}")
             else:
                 yield _try_hook(client, daemon, last_calls.get(client.name))
     if not found_any:
-        yield _warn("agents", "no agent client was found", "Run `loopwarden install CLIENT` once there is.")
+        yield warn("agents", "no agent client was found", "Run `loopwarden install CLIENT` once there is.")
 
 
 def _installation_fault(found: Installation, install: str) -> Diagnosis | None:
     if found.obstacle:
-        return _broken(found.client, found.obstacle, f"Change that, then run `{install}`.")
+        return broken(found.client, found.obstacle, f"Change that, then run `{install}`.")
     if not found.installed:
-        return _warn(found.client, "no hooks are installed, so it is not guarded", f"Run `{install}`.")
+        return warn(found.client, "no hooks are installed, so it is not guarded", f"Run `{install}`.")
     if not found.current:
         detail = f"the hooks in {found.file} were changed, or are another installation's"
-        return _broken(found.client, detail, f"Run `{install}`.")
+        return broken(found.client, detail, f"Run `{install}`.")
     if not found.trusted:
-        return _broken(found.client, "it skips the hooks: they are not trusted", f"Run `{install} --yes`.")
+        return broken(found.client, "it skips the hooks: they are not trusted", f"Run `{install} --yes`.")
     return None
 
 
@@ -304,19 +212,19 @@ def _folder_fault(client: AgentClient, project: Path | None) -> Diagnosis | None
     except BadSettings as error:
         obstacle = str(error)
     mend = "Change that before you start it here, or it is not guarded."
-    return _warn(client.name, obstacle, mend) if obstacle else None
+    return warn(client.name, obstacle, mend) if obstacle else None
 
 
 def _try_hook(client: AgentClient, daemon: Client, last_heard: str | None) -> Diagnosis:
     if trouble := _probe(client, daemon):
         command = shlex.join(Shim.here(client.name, "user").command())
         mend = f"Run this by hand to see why: echo '{{}}' | {command}"
-        return _broken(client.name, f"a test call of its hook {trouble}", mend)
+        return broken(client.name, f"a test call of its hook {trouble}", mend)
     if last_heard is None:
         mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
-        return _warn(client.name, "its hook reaches the daemon; the client was never heard from", mend)
+        return warn(client.name, "its hook reaches the daemon; the client was never heard from", mend)
     moment = datetime.fromisoformat(last_heard).astimezone()
-    return _ok(client.name, f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+    return ok(client.name, f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
 
 
 def _probe(client: AgentClient, daemon: Client) -> str | None:
@@ -361,7 +269,7 @@ async def _diagnose_forge(name: str, settings: Settings, api: ForgeApi) -> list[
                     raise
                 # An app's token, or one with narrow scopes, can work without being allowed to ask this.
                 detail = f"cannot tell whose the token is: {error}"
-                faults.append(_warn(label, detail, f"Let the token of {table} read its own user."))
+                faults.append(warn(label, detail, f"Let the token of {table} read its own user."))
             for repository in source.poll:
                 try:
                     found.append(f"{await api.repository(repository)} can be read")
@@ -380,14 +288,14 @@ async def _diagnose_forge(name: str, settings: Settings, api: ForgeApi) -> list[
         faults.append(_forge_fault(label, ForgeBusy(f"no answer in {_FORGE_SECONDS} s"), "", table))
     finally:
         await api.close()
-    return list({each.detail: each for each in faults}.values()) or [_ok(label, "; ".join(found))]
+    return list({each.detail: each for each in faults}.values()) or [ok(label, "; ".join(found))]
 
 
 def _forge_fault(label: str, error: ForgeRefused | ForgeBusy, keys: str, table: str) -> Diagnosis:
     if isinstance(error, NoAccess):
-        return _broken(label, str(error), f"{error.mend}.")
+        return broken(label, str(error), f"{error.mend}.")
     if isinstance(error, ForgeRefused):
-        return _broken(label, str(error), f"Check {keys} under {table}.")
+        return broken(label, str(error), f"Check {keys} under {table}.")
     if error.retry_after:
-        return _broken(label, str(error), "Its work waits until then. If this recurs, raise `poll_every`.")
-    return _broken(label, str(error), f"Check the forge, and `api_url` under {table}.")
+        return broken(label, str(error), "Its work waits until then. If this recurs, raise `poll_every`.")
+    return broken(label, str(error), f"Check the forge, and `api_url` under {table}.")

@@ -29,12 +29,14 @@ from loopwarden.engine.runtime import (
 from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.model.parts import title_of
 from loopwarden.sinks.component import Sinks
 from loopwarden.sinks.delivery import SinkHandle, backoff
 from loopwarden.store.protocol import Conflict, NewerFormat, StoreDown, Transaction, Write
 
 _CHECK_SECONDS = 2.0
 _LAST_NOTICE_SECONDS = 10.0
+_LAST_WRITE_SECONDS = 1.0
 _MOST_UNSENT = 200
 _LONGEST_RECOVERY_SECONDS = 3600.0
 _RELAPSE_SECONDS = 86400.0
@@ -89,21 +91,28 @@ class HealthNotices:
         self._retry_at = 0.0
 
     async def run(self) -> None:
-        while True:
-            await self.look(time.time())
-            await asyncio.sleep(min(_CHECK_SECONDS, self._announce_after / 4))
+        try:
+            while True:
+                await self.look(time.time())
+                await asyncio.sleep(min(_CHECK_SECONDS, self._announce_after / 4))
+        except asyncio.CancelledError:
+            # A fault of the last moments must outlast the reload or the restart too.
+            with suppress(StoreDown, NewerFormat, TimeoutError):
+                async with asyncio.timeout(_LAST_WRITE_SECONDS):
+                    await self._publish(time.time())
+            raise
 
     async def look(self, now: float) -> None:
         with suppress(StoreDown, NewerFormat):
-            await self._load_announced()
+            await self._load_faults()
         self._update_incidents(now)
         self._detect_emptied_store(now)
         with suppress(StoreDown, NewerFormat):
             await self._publish(now)
         await self._send_directly()  # Only a guest's notices, or those that the store refused, are left.
 
-    async def _load_announced(self) -> None:
-        """Loads the faults that this process had announced before its restart or reload."""
+    async def _load_faults(self) -> None:
+        """Loads the faults from before the restart or reload. Those of untested components still stand."""
         if self._stored is not None:
             return
         runtime = self._runtime
@@ -111,6 +120,7 @@ class HealthNotices:
         self._stored = board.sites.get(runtime.site, SiteFaults())
         for fault in self._stored.announced:
             self._incidents[fault.part] = _Incident(fault, announced=True)
+        for fault in (*self._stored.failing, *self._stored.announced):
             if fault.part in runtime.untested:
                 runtime.report(fault.part, False, fault.detail, vital=False, mend=fault.mend)
                 runtime.health[fault.part].since = fault.since.timestamp()
@@ -224,7 +234,8 @@ class HealthNotices:
 
 
 def _broken_notice(fault: Fault, now: float) -> Notice:
-    summary = f"{fault.part} on {fault.site} has been failing for {duration(now - fault.since.timestamp())}"
+    lasted = duration(now - fault.since.timestamp())
+    summary = f"{title_of(fault.part)} on {fault.site} has been failing for {lasted}"
     occasion = f"{fault.site} {fault.since}"
     return _notice("broken", fault.part, occasion, summary, now, evidence=[fault.detail], next=fault.mend)
 
@@ -233,7 +244,7 @@ def _recovered_notice(incident: _Incident, now: float, *, exists: bool) -> Notic
     fault = incident.fault
     state = "works again" if exists else "was mended or removed"
     lasted = duration(max(0, (incident.working_since or now) - fault.since.timestamp()))
-    summary = f"{fault.part} on {fault.site} {state}, after {lasted}"
+    summary = f"{title_of(fault.part)} on {fault.site} {state}, after {lasted}"
     return _notice("recovered", fault.part, f"{fault.site} {fault.since}", summary, now)
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from dataclasses import asdict
 from importlib.metadata import version
 
 from aiohttp import web
@@ -10,9 +11,11 @@ from msgspec import Struct
 
 from loopwarden import locations
 from loopwarden.cards import Cards
+from loopwarden.diagnoses import diagnose
 from loopwarden.engine.engine import describe_pause, pause, unpause
 from loopwarden.engine.runtime import all_faults
 from loopwarden.errors import BadSettings, Unreachable, UsageError
+from loopwarden.model.parts import title_of
 from loopwarden.settings.section import parse_duration
 from loopwarden.sinks.component import Sinks
 from loopwarden.sources.schedules import Schedules
@@ -49,6 +52,12 @@ async def describe(request: web.Request) -> web.Response:
             "faults": await all_faults(runtime),
         }
     )
+
+
+@routes.get("/v1/diagnoses")
+async def diagnoses(request: web.Request) -> web.Response:
+    found = await diagnose(runtime_of(request), f"version {_VERSION}, process {os.getpid()}")
+    return answer({"diagnoses": [asdict(each) | {"title": title_of(each.name)} for each in found]})
 
 
 @routes.post("/v1/pause")

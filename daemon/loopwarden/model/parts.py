@@ -1,0 +1,36 @@
+"""What people call the parts of the daemon, whose own names look like ``sink:pager`` or ``agents:mail``."""
+
+_TITLES = {
+    "agents:mail": "notices for agents",
+    "agents:missed-calls": "hook calls made while the daemon was away",
+    "agents:schedules": "scheduled prompts for agents",
+    "agents:sessions": "agents' sessions",
+    "agents:unattended": "escalation of unattended stops",
+    "agents:waking": "waking of agents",
+    "deadlines": "time limits",
+    "errands": "postponed calls to",
+    "escalations": "timing of reminders",
+    "events": "input stream",
+    "expiry": "removal of old loops",
+    "forge": "calls to",
+    "health": "notices of faults",
+    "links": "links between folders and pull requests",
+    "poll": "polling of",
+    "reports:asking": "advice for reports",
+    "reports:expiry": "removal of old reports",
+    "reports:solutions": "recorded solutions",
+    "retention": "trimming of the stored history",
+    "retention:notices": "trimming of old notices",
+    "retention:outcomes": "trimming of old outcomes",
+    "rules": "rules of",
+    "signature": "webhook signatures of",
+    "token": "token of",
+    "versions": "removal of old file versions",
+}
+
+
+def title_of(part: str) -> str:
+    family, _, name = part.partition(":")
+    if family == "sink":
+        name = name.partition(":")[0]  # What follows is one of its tasks.
+    return _TITLES.get(part) or f"{_TITLES.get(family, family)} {name}".strip()
