@@ -1,9 +1,12 @@
 import asyncio
+import hmac
 import json
 import re
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
+from urllib.error import HTTPError
 from urllib.parse import urljoin
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -117,3 +120,60 @@ def test_with_no_settings_the_command_opens_one_loopback_port(serve):
     sign_in = Request(daemon.url + SIGN_IN_PATH, b"", bearer(links[-1]["url"].partition("=")[2]))
     with build_opener(ProxyHandler({})).open(sign_in) as response:
         assert "session" in json.load(response)
+
+
+def call(url, secret, body=None):
+    with build_opener(ProxyHandler({})).open(Request(url, body, bearer(secret))) as response:
+        return json.load(response)
+
+
+def signed_in(daemon):
+    """A session, and the key that comes with it."""
+    ticket = daemon.client.post("/v1/dashboard/link")["url"].partition("=")[2]
+    session = call(daemon.url + SIGN_IN_PATH, ticket, b"")["session"]
+    return session, call(f"{daemon.url}/v1/dashboard/key", session)
+
+
+def renewed(url, session, key):
+    with pytest.raises(HTTPError, match="401") as refusal:
+        call(f"{url}/v1/loops", session)
+    with refusal.value as response:
+        nonce = response.headers["WWW-Authenticate"].split('"')[1]
+    return f"{key['expiry']}.{hmac.digest(key['key'].encode(), nonce.encode(), 'sha256')[:20].hex()}"
+
+
+def test_after_a_restart_the_port_is_the_same_and_only_the_key_brings_a_session_back(serve):
+    daemon = serve()
+    (session, key), url = signed_in(daemon), daemon.url
+    daemon.kill()
+    assert daemon.start().url == url
+    new = renewed(url, session, key)
+    assert call(f"{url}/v1/loops", new) == {"loops": []}
+    assert call(f"{url}/v1/dashboard/key", new) == key
+    with pytest.raises(HTTPError, match="401"):
+        call(url + SIGN_IN_PATH, new, b"")
+
+
+def test_a_port_that_was_taken_is_given_up_with_its_keys(serve):
+    daemon = serve()
+    (session, key), port = signed_in(daemon), int(daemon.url.rpartition(":")[2])
+    daemon.stop()
+    with socket.create_server(("127.0.0.1", port)):
+        assert daemon.start().client.get("/v1/daemon")["address"] is None
+        signed_in(daemon)
+    with pytest.raises(HTTPError, match="401"):
+        call(f"{daemon.url}/v1/loops", renewed(daemon.url, session, key))
+
+
+@pytest.mark.parametrize("kept", ['{"port": 0, "secret": "s", "until": 1}', "{", '{"port": 99999999}'])
+def test_a_port_whose_sessions_are_over_or_whose_record_is_damaged_stays_closed(serve, kept):
+    daemon = serve()
+    daemon.stop()
+    (daemon.state_dir / "dashboard.json").write_text(kept)
+    assert daemon.start().client.get("/v1/daemon")["address"] is None
+
+
+def test_the_agent_token_gets_no_key(serve):
+    daemon = serve('[http]\nagent_token = "for-agents"')
+    daemon.client.post("/v1/dashboard/link")
+    assert call(f"{daemon.url}/v1/dashboard/key", "for-agents") == {}

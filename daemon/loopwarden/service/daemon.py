@@ -31,6 +31,7 @@ from loopwarden.service.state_folder import access_token, lock_state_folder, rel
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import FORMAT, NOTICES, StoreDown
 from loopwarden.web.app import make_app
+from loopwarden.web.dashboard_port import reopen_port
 from loopwarden.web.routes import RELAY_ROUTES, ROUTES, Host
 from loopwarden.workspace.places import Places
 
@@ -79,6 +80,7 @@ async def serve(load: Callable[[], Settings], show: Callable[[Notice], None]) ->
         process.host.token = access_token(settings.state_dir)
         await process.show_notices(show)
         runner = await process.start(ROUTES)
+        await reopen_port(process.host)
         socket = locations.socket_path(settings.state_dir)
         # Once the folder is lost, a socket at this path is the next daemon's.
         stack.callback(lambda: socket.unlink(missing_ok=True) if holds_lock() else None)

@@ -5,6 +5,10 @@ never holds either: a link carries a short-lived *ticket*, which the page trades
 expiry time signed with the token.
 The page sends its session in the ``Authorization`` header. A cookie is avoided because browsers send it to
 every port of the host, and with requests that other sites make.
+
+A port that was opened on request may belong to another program while the daemon is away, and that program
+can learn whatever a browser sends or stores. So a session for such a port ends with the process. An open tab
+holds a *key* in memory only, and signs the next process's *nonce* with it to get its session back.
 """
 
 import hmac
@@ -87,11 +91,33 @@ def _is_valid(host: Host, purpose: Purpose, given: str) -> bool:
 
 
 def _signed(host: Host, purpose: Purpose, expiry: str) -> str:
-    # After a restart, another program may own a port that was opened on request. Sessions for such a
-    # port therefore end with this process.
-    salt = "" if host.runtime.settings.http.listen else host.process_secret
-    message = f"{purpose} {salt} {expiry}".encode(errors="replace")
-    return f"{expiry}.{hmac.digest(token_of(host).encode(), message, 'sha256')[:20].hex()}"
+    if host.runtime.settings.http.listen:
+        signature = _sign(token_of(host), f"{purpose}  {expiry}")
+    else:
+        signature = _sign(_key(host, purpose, expiry), _nonce(host))
+    return f"{expiry}.{signature}"
+
+
+def session_key(request: web.Request) -> dict[str, str]:
+    """What a tab needs to make its session anew after a restart. Only a session gets it."""
+    host, given = request.app[HOST], _bearer_of(request)
+    if host.runtime.settings.http.listen or not _is_valid(host, "session", given):
+        return {}
+    expiry = given.partition(".")[0]
+    return {"expiry": expiry, "key": _key(host, "session", expiry)}
+
+
+def _key(host: Host, purpose: Purpose, expiry: str) -> str:
+    return _sign(token_of(host), f"key {purpose} {host.port_secret} {expiry}")
+
+
+def _nonce(host: Host) -> str:
+    """Public, but unknown until this process runs."""
+    return _sign(host.process_secret, "nonce")
+
+
+def _sign(key: str, message: str) -> str:
+    return hmac.digest(key.encode(), message.encode(errors="replace"), "sha256")[:20].hex()
 
 
 def _same(given: str, right: str) -> bool:
@@ -163,6 +189,8 @@ def _refusal(request: web.Request, error: Exception) -> web.StreamResponse:
     response = _error(str(error), error.exit_code, status)
     if status in (429, 503):
         response.headers["Retry-After"] = "1"
+    elif status == 401:
+        response.headers["WWW-Authenticate"] = f'Bearer nonce="{_nonce(request.app[HOST])}"'
     return response
 
 

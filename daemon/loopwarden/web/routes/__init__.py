@@ -39,6 +39,8 @@ class Host:
     """Opens a TCP port, and returns the address that was bound."""
     opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     process_secret: str = field(default_factory=secrets.token_hex)
+    port_secret: str = field(default_factory=secrets.token_hex)
+    """Lasts for as long as each new process gets the port that was opened for the dashboard."""
     stats: EngineStats = field(default_factory=EngineStats)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     reloading: asyncio.Event = field(default_factory=asyncio.Event)

@@ -9,14 +9,16 @@ from importlib.resources import files
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import asdict
 
 from loopwarden.engine.documents import LoopReader
-from loopwarden.errors import Unreachable
 from loopwarden.model.loop import Loop
-from loopwarden.model.status import LoopStatus, describe
+from loopwarden.model.names import Identity
+from loopwarden.reports.failing import full_status
 from loopwarden.settings.root import local_address
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store, StoreDown
-from loopwarden.web.app import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue
+from loopwarden.web.app import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue, session_key
+from loopwarden.web.dashboard_port import keep_port, open_port
 from loopwarden.web.routes import HOST, Host, NotFound, answer, is_local, local_only
 from loopwarden.web.routes.events import published
 
@@ -24,7 +26,7 @@ routes = web.RouteTableDef()
 
 RECENT_NOTICES = 1000
 _LOOPS_PER_MESSAGE = 200
-_QUIET_SECONDS = 5.0
+_QUIET_SECONDS = 2.5
 _GATHER_SECONDS = 0.5
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _POLICY = (
@@ -66,7 +68,8 @@ async def asset(request: web.Request) -> web.Response:
 @local_only
 async def link(request: web.Request) -> web.StreamResponse:
     host, now = request.app[HOST], time.time()
-    origin = f"http://{local_address(await _address(host))}"
+    origin = f"http://{local_address(await open_port(host))}"
+    keep_port(host)
     # A browser never sends the part after "#" to a server, not even in a Referer.
     url = f"{origin}/#ticket={issue(host, 'ticket', now)}"
     return answer({"url": url, "expires": datetime.fromtimestamp(int(now) + LIFETIMES["ticket"], UTC)})
@@ -74,7 +77,15 @@ async def link(request: web.Request) -> web.StreamResponse:
 
 @routes.post(SIGN_IN_PATH)
 async def sign_in(request: web.Request) -> web.Response:
+    keep_port(request.app[HOST])
     return answer({"session": issue(request.app[HOST], "session", time.time())})
+
+
+@routes.get("/v1/dashboard/key")
+async def key(request: web.Request) -> web.Response:
+    response = answer(session_key(request))
+    response.headers["Cache-Control"] = "no-store"
+    return response
 
 
 @routes.get("/v1/dashboard/live")
@@ -95,15 +106,6 @@ async def live(request: web.Request) -> web.StreamResponse:
     return response
 
 
-async def _address(host: Host) -> str:
-    async with host.opening:
-        if host.address is None:
-            if host.listen is None:
-                raise Unreachable("this daemon cannot open a port; set `http.listen`")
-            host.address = await host.listen("127.0.0.1:0")
-        return host.address
-
-
 def _file(name: str) -> web.Response:
     resource = files("loopwarden.web").joinpath(f"dashboard/{name}")
     if not resource.is_file():
@@ -121,9 +123,11 @@ async def changes(host: Host) -> AsyncGenerator[tuple[str, object], None]:
     outcomes_read = await reader.end(OUTCOMES)
     notices = (await store.latest(NOTICES, RECENT_NOTICES))[::-1]
     notices_read = BEGINNING
-    loops = reader.loops()
+    loops, me = reader.loops(), host.runtime.engine.me
     while not host.stopping.is_set():
-        async for statuses in _status_batches(loops):
+        if me != host.runtime.engine.me:  # A reload has changed whose loops are "mine".
+            loops, me = reader.loops(), host.runtime.engine.me
+        async for statuses in _status_batches(store, loops, me):
             yield "loops", statuses
         if notices:
             notices_read = notices[-1].id
@@ -159,10 +163,12 @@ async def _load_loops(reader: LoopReader, names: list[str]) -> AsyncIterator[Loo
             yield loop
 
 
-async def _status_batches(loops: AsyncIterator[Loop]) -> AsyncIterator[list[LoopStatus]]:
+async def _status_batches(
+    store: Store, loops: AsyncIterator[Loop], me: Identity
+) -> AsyncIterator[list[dict[str, object]]]:
     statuses = []
     async for loop in loops:
-        statuses.append(describe(loop))
+        statuses.append(asdict(await full_status(store, loop)) | {"mine": me.owns(loop.name, loop.owner)})
         if len(statuses) == _LOOPS_PER_MESSAGE:
             yield statuses
             statuses = []
