@@ -66,6 +66,8 @@ class DigestLine(Struct, kw_only=True):
     owner: str | None = None
     branch: str | None = None
     """The branch that a run or a card left its work on. In the group ``ready``, also a pull request's."""
+    red: bool = False
+    """True if a check of the loop failed when it was last run."""
 
 
 class DigestSpend(Struct, kw_only=True):
@@ -319,6 +321,7 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
         report=loop.report,
         receipt=loop.receipt,
         owner=loop.owner,
+        red=loop.failure is not None or any(check.failing_kinds for check in loop.ledger.red),
     )
 
 

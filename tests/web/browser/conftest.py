@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.support.waiting import PATIENCE
+from tests.web.browser import night
 
 OFFLINE = [
     "--disable-background-networking",
@@ -70,3 +71,11 @@ def visit(new_page, expect):
         return page
 
     return sign_in
+
+
+@pytest.fixture
+def morning(serve):
+    """A daemon that has seen the night's work."""
+    daemon = serve()
+    assert "rejected" not in {outcome["status"] for outcome in daemon.client.emit(night.night())}
+    return daemon

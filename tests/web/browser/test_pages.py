@@ -1,4 +1,3 @@
-import re
 import socket
 from urllib.parse import urlencode
 
@@ -6,34 +5,11 @@ import pytest
 
 from tests.web.browser import night
 from tests.web.browser.night import Shift
+from tests.web.browser.steps import PHONE, go, names, open_loop, region
 
 pytestmark = pytest.mark.browser
 
 MARKUP = "<img src=x onerror=window.ran=1><b>bold</b>"
-PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
-
-
-@pytest.fixture
-def morning(serve):
-    daemon = serve()
-    assert "rejected" not in {outcome["status"] for outcome in daemon.client.emit(night.night())}
-    return daemon
-
-
-def go(page, place):
-    page.goto(f"{page.url.partition('#')[0]}#/{place}")
-
-
-def open_loop(page, name):
-    go(page, f"loop?{urlencode({'name': name})}")
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name)
-
-
-def names(page):
-    return page.locator("a.row .name")
 
 
 def decide(page, within, action, reason=""):
@@ -215,20 +191,6 @@ def test_other_peoples_text_stays_text(serve, visit, expect):
         expect(page.locator(loaded)).to_contain_text(MARKUP)
         expect(page.locator("b, [onerror], [href^='javascript']")).to_have_count(0)
     assert page.evaluate("window.ran") is None
-
-
-def test_the_health_tells_of_sources_and_sinks_and_a_pause_is_shown(serve, visit, expect, tmp_path):
-    sink = '[sinks.pager]\nkind = "command"\ncommand = ["false"]\n'
-    daemon = serve(f'{sink}[[watch]]\npath = "{tmp_path}"\n')
-    daemon.client.post("/v1/sinks/test")
-    daemon.client.post("/v1/pause")
-    page = visit(daemon)
-    expect(page.locator(".banner")).to_contain_text("Paused")
-    page.get_by_role("link", name=re.compile("Health 1")).click()
-    expect(region(page, "Not working")).to_contain_text("sink:pager")
-    expect(region(page, "Sinks").get_by_role("row", name="pager")).to_contain_text("failing")
-    expect(region(page, "Sources").get_by_role("row", name=tmp_path.name)).to_contain_text("working")
-    expect(region(page, "Agents' hooks").get_by_role("row", name="codex")).to_contain_text("never")
 
 
 def test_the_keyboard_is_enough(morning, visit, expect):

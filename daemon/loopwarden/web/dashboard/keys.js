@@ -2,18 +2,21 @@
 
 import { showDialog } from "./dialog.js";
 import { h } from "./dom.js";
-import { state, update } from "./state.js";
+import { address, go, loopAddress, narrow } from "./places.js";
+import { state } from "./state.js";
 import { switchTheme } from "./theme.js";
+import { listed, showRow } from "./views/list.js";
 
-const go = (address) => () => location.assign(address);
+const open = (page) => () => go(address(page));
 
 const KEYS = {
   j: ["Next loop", () => step(1)],
   k: ["Previous loop", () => step(-1)],
   "/": ["Search the loops", search],
-  o: ["Overview", go("#/")],
-  i: ["Inbox", go("#/inbox")],
-  h: ["Health", go("#/health")],
+  o: ["Overview", open("overview")],
+  i: ["Inbox", open("inbox")],
+  h: ["Health", open("health")],
+  m: ["Only mine, or everyone's", () => narrow({ mine: !state.mine })],
   c: ["Copy the open loop's prompt", () => document.getElementById("copy-prompt")?.click()],
   t: ["Light or dark", switchTheme],
   "?": ["These shortcuts", showKeys],
@@ -40,26 +43,28 @@ export function showKeys() {
 
 function inSearch(event) {
   if (event.key === "Escape") {
-    update({ search: "" });
+    narrow({ search: "" });
     event.target.blur();
   } else if (event.key === "Enter" || event.key === "ArrowDown") {
     event.preventDefault();
-    choose(document.querySelector("a.row"));
+    choose(0);
   }
 }
 
-function search() {
+async function search() {
   const field = document.getElementById("search");
-  if (field.offsetParent) field.select();
-  else location.assign("#/loops");
+  // A narrow window shows the list as a page of its own.
+  if (!field?.offsetParent) await go(address("loops"));
+  field?.select();
 }
 
-function step(by) {
-  const rows = [...document.querySelectorAll("a.row")];
-  choose(rows[rows.findIndex((row) => row.hash === location.hash) + by]);
-}
+const step = (by) => choose(listed().findIndex((loop) => loop.loop === state.open) + by);
 
-function choose(row) {
-  row?.focus();
-  row?.click();
+async function choose(index) {
+  const loop = listed()[index];
+  if (!loop) return;
+  showRow(index);
+  await go(loopAddress(loop.loop));
+  const row = document.querySelector("a.row[aria-current]");
+  (row.offsetParent ? row : document.querySelector("main")).focus({ preventScroll: !row.offsetParent });
 }

@@ -1,20 +1,22 @@
 // Keeps the loops and notices current, and connects again when the stream ends.
 
-import { NoAnswer, events } from "./api.js";
-import { refreshAll, refreshInbox, refreshOpenLoop } from "./reading.js";
+import { NoAnswer, events, fetchSessionKey } from "./api.js";
+import { toldApart } from "./names.js";
+import { doubtAll, refresh, refreshAll, refreshOpenLoop } from "./reading.js";
 import { state, update } from "./state.js";
 import { byUrgency } from "./verdicts.js";
 
 export const KEPT_NOTICES = 1000;
 /** The daemon says something every few seconds, so this much silence is a dead connection. */
-const SILENCE = 20_000;
-const LONGEST_PAUSE = 8000;
+const SILENCE = 10_000;
+const LONGEST_PAUSE = 2000;
 
 let current = null;
 
 export function disconnect() {
   current?.abort();
   current = null;
+  if (state.connection === "live") update({ connection: "connecting" });
 }
 
 export async function connect() {
@@ -22,10 +24,12 @@ export async function connect() {
   const mine = (current = new AbortController());
   let pause = 500;
   while (current === mine) {
-    const trouble = await follow(mine.signal).catch((error) => error instanceof NoAnswer && error.message);
+    const cause = await follow(mine.signal).catch((error) => error instanceof NoAnswer && error.message);
     if (current !== mine || state.connection === "signed-out") return;
     pause = state.connection === "live" ? 500 : Math.min(2 * pause, LONGEST_PAUSE);
-    update({ connection: "lost", trouble: trouble || "the daemon does not answer" });
+    const trouble = cause || "the daemon does not answer";
+    if (state.connection !== "lost") doubtAll(trouble);
+    update({ connection: "lost", trouble });
     await new Promise((wake) => setTimeout(wake, pause));
   }
 }
@@ -37,6 +41,7 @@ async function follow(ended) {
   let watchdog = setTimeout(end, SILENCE);
   const picture = new Picture();
   try {
+    await fetchSessionKey(attempt.signal);
     for await (const [name, value] of events("v1/dashboard/live", attempt.signal)) {
       clearTimeout(watchdog);
       watchdog = setTimeout(end, SILENCE);
@@ -54,31 +59,38 @@ class Picture {
   #loops = new Map();
   #notices = [];
   #changed = new Set();
-  #called = false;
+  #turned = false;
   #first = true;
 
   loops(statuses) {
     for (const status of statuses) {
       const before = this.#loops.get(status.loop);
-      const escalated = [before?.verdict, status.verdict].includes("escalate");
-      this.#called ||= escalated && (before?.since !== status.since || before.verdict !== status.verdict);
+      this.#turned ||= turnOf(before) !== turnOf(status);
       this.#loops.set(status.loop, { ...status, active: Date.parse(status.updated) });
       this.#changed.add(status.loop);
     }
   }
 
   notices(notices) {
+    this.#turned = true;
     this.#notices = [...notices.reverse(), ...this.#notices].slice(0, KEPT_NOTICES);
   }
 
   settled(limits) {
     const moved = this.#first || this.#changed.size > 0;
-    const loops = moved ? [...this.#loops.values()].sort(byUrgency) : state.loops;
-    update({ connection: "live", trouble: "", loaded: true, loops, notices: this.#notices, limits });
+    const loops = moved ? toldApart([...this.#loops.values()]).sort(byUrgency) : state.loops;
+    update({ connection: "live", trouble: "", loaded: true, lastLive: Date.now() });
+    update({ loops, notices: this.#notices, limits });
     if (this.#first) refreshAll();
-    if (!this.#first && this.#called) refreshInbox();
+    if (!this.#first && this.#turned) refresh("inbox", "digest");
     if (!this.#first && this.#changed.has(state.open)) refreshOpenLoop();
     this.#changed.clear();
-    this.#first = this.#called = false;
+    this.#first = this.#turned = false;
   }
+}
+
+/** Changes when the inbox or the digest may have something new to say of a loop. */
+function turnOf(loop) {
+  const quiet = !loop || (loop.verdict === "ok" && !loop.receipt && !loop.run);
+  return quiet ? "" : [loop.verdict, loop.since, loop.receipt, loop.run?.state].join();
 }

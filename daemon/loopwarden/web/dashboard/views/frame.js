@@ -3,34 +3,43 @@
 import { h } from "../dom.js";
 import { clock, number } from "../format.js";
 import { showKeys } from "../keys.js";
+import { address } from "../places.js";
 import { state } from "../state.js";
 import { store } from "../storage.js";
 import { switchTheme } from "../theme.js";
-import { faults, healthPage } from "./health.js";
+import { failuresPage } from "./failures.js";
+import { mineSwitch } from "./filters.js";
+import { diagnosed, healthPage } from "./health.js";
 import { inboxPage, waiting } from "./inbox.js";
 import { loopList } from "./list.js";
 import { loopPage } from "./loop.js";
 import { overviewPage } from "./overview.js";
-import { icon, loopNamed, prose } from "./parts.js";
+import { empty, icon, loopLink, loopNamed, prose } from "./parts.js";
+import { spendPage } from "./spend.js";
 
 const PAGES = {
   overview: overviewPage,
   loops: overviewPage,
-  loop: loopPage,
+  loop: () => (state.open ? loopPage() : noSingleLoop()),
   inbox: inboxPage,
+  failures: failuresPage,
+  spend: spendPage,
   health: healthPage,
 };
 const CONNECTIONS = { live: "Live", connecting: "Connecting", lost: "Offline" };
 
 export function title() {
   const count = waiting().length;
-  return `${count ? `(${count}) ` : ""}${state.open ? `${loopNamed(state.open)?.short ?? "Loop"} · ` : ""}loopwarden`;
+  const news = state.connection === "lost" ? "(offline) " : count ? `(${count}) ` : "";
+  return `${news}${state.open ? `${loopNamed(state.open).short} · ` : ""}loopwarden`;
 }
 
 export function frame() {
+  // Health needs no loops, and is wanted most when they cannot be read.
+  const ready = state.loaded || state.page === "health";
   return h(
     "div.frame",
-    { "data-page": state.page },
+    { "data-page": state.page, "data-stale": state.connection !== "live" },
     h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip to the content"),
     bar(),
     state.loaded && loopList(),
@@ -38,17 +47,31 @@ export function frame() {
       "main",
       { tabindex: -1 },
       banner(),
-      state.loaded && h("div.page", { key: state.open ?? state.page }, PAGES[state.page]()),
+      ready && h("div.page", { key: state.asked ?? state.page }, PAGES[state.page]()),
     ),
   );
 }
 
+function noSingleLoop() {
+  const { value, error } = state.name;
+  const name = h("code", state.asked);
+  const alike = state.loops.filter((loop) => loop.shared === state.asked);
+  const card = (...content) => h("div.card", empty(...content));
+  if (alike.length) {
+    const links = alike.map(({ loop }) => h("span.choice", loopLink(loop), " ", h("code", loop)));
+    return card("Several loops have this name", links);
+  }
+  if (value) return card("No such loop", name, " has had no event, or is no longer kept.");
+  return error ? card("The loop could not be opened", error) : h("p.faint", "Loading…");
+}
+
 function bar() {
+  const [broken, doubtful] = [diagnosed("broken").length, diagnosed("warn").length];
   return h(
     "header.bar",
     h(
       "a.brand",
-      { href: "#/" },
+      { href: address("overview") },
       h("img", { src: "dashboard/icon.svg", alt: "", width: 22, height: 22 }),
       "loopwarden",
     ),
@@ -58,7 +81,9 @@ function bar() {
       tab("overview", "Overview"),
       tab("loops", "Loops"),
       tab("inbox", "Inbox", waiting().length, "escalate"),
-      tab("health", "Health", faults().length, "warn"),
+      tab("failures", "Failures"),
+      tab("spend", "Spend"),
+      tab("health", "Health", broken || doubtful, broken ? "stop" : "warn"),
     ),
     h(
       "div.tools",
@@ -67,6 +92,7 @@ function bar() {
         { role: "status", "data-connection": state.connection },
         CONNECTIONS[state.connection],
       ),
+      mineSwitch(),
       tool("keys", "Keyboard shortcuts", showKeys),
       tool("theme", "Light or dark", switchTheme),
       tool("leave", "Sign out", signOut),
@@ -78,7 +104,7 @@ function tab(page, text, count, tone) {
   const current = state.page === page || (page === "loops" && state.page === "loop");
   return h(
     `a.to-${page}`,
-    { href: `#/${page}`, "aria-current": current && "page" },
+    { href: address(page), "aria-current": current && "page" },
     text,
     count > 0 && [" ", h("span.count", { "data-tone": tone }, number(count))],
   );
@@ -97,8 +123,8 @@ function banner() {
     h("p.banner", { "data-tone": tone, role }, h("strong", heading), " ", prose(text));
   const daemon = state.daemon.value ?? {};
   if (state.connection === "lost") {
-    const advice =
-      "Trying again; what you see may be out of date. After a restart, `loopwarden dashboard` gives a new link.";
+    const seen = state.lastLive ? `This is how things stood at ${clock(state.lastLive)}. ` : "";
+    const advice = `${seen}Trying again. If this lasts, run \`loopwarden doctor\`, then \`loopwarden dashboard\`.`;
     return say("stop", "alert", `Connection lost: ${state.trouble.replace(/\.$/, "")}.`, advice);
   }
   if (daemon.paused) {

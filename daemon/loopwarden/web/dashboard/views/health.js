@@ -1,63 +1,73 @@
-// How the daemon, its sources and its sinks are doing.
+// How the daemon is doing: the diagnoses that `loopwarden doctor` prints, and what its parts have done.
 
 import { h } from "../dom.js";
-import { counted, number } from "../format.js";
-import { state } from "../state.js";
-import { badge, empty, facts, fetched, loopLink, loopNamed, prose, section, when } from "./parts.js";
+import { capital, counted, number } from "../format.js";
+import { loopAddress } from "../places.js";
+import { isCurrent, state } from "../state.js";
+import { badge, empty, facts, fetched, icon, loopLink, loopNamed, prose, section, when } from "./parts.js";
 
-const SOURCE = /^(watch|watches|webhooks|receiver|events|poll|forge|errands|signature|token)(:|$)/;
-const HAS_A_TABLE = /^(sink|schedule):/;
 const STORES = { redis: "Redis", sqlite: "SQLite" };
+const RESULTS = { pass: "done", fail: "stop" };
+const STATES = {
+  broken: { heading: "Not working", tone: "stop" },
+  warn: { heading: "Needs a look", tone: "warn" },
+  ok: { heading: "Working", tone: "done" },
+};
 
-const parts = () =>
-  Object.entries(state.daemon.value?.health ?? {}).map(([name, health]) => ({ name, ...health }));
+/** What the daemon has found to be "broken", "warn" or "ok". Nothing, if that is out of date. */
+export const diagnosed = (wanted) =>
+  isCurrent(state.diagnoses) ? state.diagnoses.value.diagnoses.filter((each) => each.state === wanted) : [];
 
-const elsewhere = () =>
-  (state.daemon.value?.faults ?? [])
-    .filter(({ site }) => site !== state.daemon.value.site)
-    .map(({ part, site, detail, mend }) => ({ name: `${part} on ${site}`, ok: false, detail, mend }));
-
-export const faults = () => [...parts().filter((part) => !part.ok), ...elsewhere()];
+export const notWorking = (count) => `${counted(count, "part is", "parts are")} not working`;
 
 export function healthPage() {
-  return fetched(state.daemon, (daemon) => {
-    const sources = parts().filter(({ name }) => SOURCE.test(name));
-    const others = parts().filter(({ name, ok }) => ok && !SOURCE.test(name) && !HAS_A_TABLE.test(name));
-    return [
-      h(
-        "header.headline",
-        h(
-          "h1",
-          faults().length
-            ? `${counted(faults().length, "part is", "parts are")} not working`
-            : "Everything is working",
-        ),
+  const daemon = state.daemon.value;
+  const storeWorks = !diagnosed("broken").some(({ name }) => name === "store");
+  return [
+    h(
+      "header.headline",
+      h("h1", headline()),
+      state.diagnoses.error && h("p.error", prose(`${capital(state.diagnoses.error)}. Run \`loopwarden doctor\`.`)),
+      daemon &&
         facts({
           Version: daemon.version,
           Store: STORES[daemon.store.kind],
           Mode: daemon.mode,
           "Listening on": daemon.address,
         }),
-      ),
-      faults().length > 0 && section("Not working", null, partTable(faults())),
-      section("Sources", null, partTable(sources)),
-      section("Sinks", null, fetched(state.sinks, sinkTable)),
-      section("Schedules", null, fetched(state.schedules, scheduleTable)),
-      section("Agents' hooks", null, fetched(state.agents, agentTable)),
-      section(
-        "Also working",
-        null,
-        h(
-          "div.tags",
-          others.map(({ name }) => badge("quiet", name)),
-        ),
-      ),
-    ];
-  });
+    ),
+    Object.keys(STATES).map(diagnosisList),
+    isCurrent(state.diagnoses) &&
+      storeWorks && [
+        section("Sinks", null, fetched(state.sinks, sinkTable)),
+        section("Schedules", null, fetched(state.schedules, scheduleTable)),
+        section("Agents' hooks", prose("`loopwarden doctor` tests them"), fetched(state.agents, agentTable)),
+      ],
+  ];
+}
+
+function headline() {
+  const [broken, doubtful] = [diagnosed("broken").length, diagnosed("warn").length];
+  if (broken) return notWorking(broken);
+  if (state.diagnoses.error || state.connection === "lost") return "The daemon's health is unknown";
+  if (!isCurrent(state.diagnoses)) return "Looking…";
+  return doubtful ? `${counted(doubtful, "thing needs", "things need")} a look` : "The daemon is working";
+}
+
+function diagnosisList(wanted) {
+  const { heading, tone } = STATES[wanted];
+  const rows = diagnosed(wanted).map(({ title, detail, mend }) =>
+    h(
+      "li",
+      icon(tone),
+      h("span.name", title),
+      h("div", h("p.says", prose(detail)), mend && h("p", prose(mend))),
+    ),
+  );
+  return rows.length > 0 && section(heading, null, h("ul.card.lines", rows));
 }
 
 const none = (heading, advice) => h("div.card", empty(heading, prose(advice)));
-const working = (ok) => (ok ? badge("done", "working") : badge("stop", "failing"));
 
 function table(headings, rows) {
   return h(
@@ -84,45 +94,24 @@ function table(headings, rows) {
   );
 }
 
-function partTable(rows) {
-  return table(
-    ["Name", "State", "Detail"],
-    rows.map(({ name, ok, detail, mend }) => [
-      name,
-      working(ok),
-      [h("div", prose(detail)), mend && h("div.faint", prose(mend))],
-    ]),
-  );
-}
-
 function sinkTable({ sinks }) {
   if (!sinks.length)
     return none("No sinks", "Nobody is told of an escalation. Add `[sinks.NAME]` to the settings.");
-  return [
-    table(
-      ["Name", "State", "Kind", "Delivered", "Waiting", "Set aside"],
-      sinks.map((sink) => [
-        sink.name,
-        working(!sink.error),
-        sink.kind,
-        ...[sink.delivered, sink.waiting, sink.kept].map(number),
-      ]),
-    ),
-    sinks.some((sink) => sink.kept) &&
-      h("p.faint", prose("`loopwarden sinks retry` sends again what was set aside.")),
-  ];
+  return table(
+    ["Name", "Kind", "Delivered", "Waiting", "Set aside"],
+    sinks.map((sink) => [sink.name, sink.kind, ...[sink.delivered, sink.waiting, sink.kept].map(number)]),
+  );
 }
 
 function scheduleTable({ schedules }) {
   if (!schedules.length)
     return none("No schedules", "Add `[schedules.NAME]` to the settings to run a check on a timetable.");
   return table(
-    ["Name", "State", "When", "Last run", "Next run"],
-    schedules.map(({ name, loop, obstacle, when: timetable, last, next }) => [
-      loopNamed(loop) ? loopLink(loop) : name,
-      working(!obstacle),
+    ["Name", "When", "Last run", "Next run"],
+    schedules.map(({ name, loop, when: timetable, last, next }) => [
+      loopNamed(loop) ? h("a.name", { href: loopAddress(loop) }, name) : name,
       h("code", timetable),
-      last ? [`${last.result}, `, when(last.started)] : "never",
+      last ? [badge(RESULTS[last.result] ?? "quiet", last.result), " ", when(last.started)] : "never",
       next && when(next),
     ]),
   );

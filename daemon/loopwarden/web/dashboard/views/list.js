@@ -2,22 +2,19 @@
 
 import { h } from "../dom.js";
 import { counted, number, receiptLines } from "../format.js";
-import { loopAddress } from "../places.js";
-import { state, update } from "../state.js";
-import { KINDS, VERDICTS } from "../verdicts.js";
+import { loopAddress, narrow } from "../places.js";
+import { state, update, visibleLoops } from "../state.js";
+import { KINDS, VERDICTS, standingOf } from "../verdicts.js";
 import { empty, firstOf, icon, prose, when } from "./parts.js";
 
 const ROWS = 100;
 const texts = new WeakMap();
 
-const narrow = (change) => update({ ...change, shown: { ...state.shown, loops: undefined } });
-
 export function loopList() {
   const found = matching();
   const counts = Object.fromEntries(Object.keys(VERDICTS).map((verdict) => [verdict, 0]));
-  for (const loop of found) counts[loop.verdict] += 1;
-  const chosen = state.verdict ? found.filter((loop) => loop.verdict === state.verdict) : found;
-  const [rows, more] = firstOf("loops", chosen, ROWS);
+  for (const loop of found) counts[standingOf(loop)] += 1;
+  const [rows, more] = firstOf("loops", listed(found), ROWS);
   return h(
     "aside.list",
     { "aria-label": "Loops" },
@@ -26,18 +23,31 @@ export function loopList() {
   );
 }
 
+/** Every loop that the filters let through, drawn or not. */
+export const listed = (found = matching()) =>
+  found.filter((loop) => !state.verdict || standingOf(loop) === state.verdict);
+
+export function showRow(index) {
+  const loops = Math.max(state.shown.loops ?? 0, ROWS * Math.ceil((index + 1) / ROWS));
+  update({ shown: { ...state.shown, loops } });
+}
+
+const searchWords = () => state.search.toLowerCase().split(/\s+/).filter(Boolean);
+
 function matching() {
-  const words = state.search.toLowerCase().split(/\s+/).filter(Boolean);
-  return state.loops.filter(
+  const words = searchWords();
+  return visibleLoops().filter(
     (loop) => (!state.kind || loop.kind === state.kind) && words.every((word) => textOf(loop).includes(word)),
   );
 }
 
+const testsAndFiles = (loop) => [...loop.failing, ...loop.files];
+
 function textOf(loop) {
   if (!texts.has(loop)) {
-    const { loop: name, short, branch, verdict, rule, summary, contract, failing, edits } = loop;
-    const parts = [name, short, branch, verdict, rule, summary, contract?.goal, failing, Object.keys(edits)];
-    texts.set(loop, parts.flat().join("\n").toLowerCase());
+    const { loop: name, short, branch, owner, rule, summary, receipt, contract } = loop;
+    const parts = [name, short, branch, owner, standingOf(loop), rule, summary, receipt, contract?.goal];
+    texts.set(loop, [...parts, ...testsAndFiles(loop)].join("\n").toLowerCase());
   }
   return texts.get(loop);
 }
@@ -50,7 +60,7 @@ function filters(counts, total) {
         "aria-pressed": String(state.verdict === verdict),
         "aria-label": label,
         title: label,
-        onclick: () => narrow({ verdict: state.verdict === verdict ? null : verdict }),
+        onclick: () => narrow({ verdict: state.verdict === verdict ? "" : verdict }),
       },
       content,
     );
@@ -67,13 +77,15 @@ function filters(counts, total) {
     }),
     h(
       "select",
-      { "aria-label": "Kind of loop", onchange: (event) => narrow({ kind: event.target.value }) },
-      Object.entries({ "": "Any kind", ...KINDS }).map(([value, text]) => h("option", { value }, text)),
+      { "aria-label": "Kind of loop", value: state.kind, onchange: (event) => narrow({ kind: event.target.value }) },
+      Object.entries({ "": "Any kind", ...KINDS }).map(([value, text]) =>
+        h("option", { value, selected: value === state.kind }, text),
+      ),
     ),
     h(
       "div.segments",
       { role: "group", "aria-label": "Verdict" },
-      chip(null, `All: ${number(total)}`, "All"),
+      chip("", `All: ${number(total)}`, "All"),
       Object.entries(counts).map(([verdict, count]) =>
         chip(verdict, `${VERDICTS[verdict]}: ${number(count)}`, icon(verdict), number(count)),
       ),
@@ -82,17 +94,9 @@ function filters(counts, total) {
 }
 
 function grouped(loops, counts) {
-  return loops.map((loop, index) => [
-    loop.verdict !== loops[index - 1]?.verdict
-      ? h(
-          "h2",
-          { key: `verdict ${loop.verdict}` },
-          VERDICTS[loop.verdict],
-          " ",
-          h("span.faint", number(counts[loop.verdict])),
-        )
-      : [],
-    row(loop),
+  return [...Map.groupBy(loops, standingOf)].map(([standing, alike]) => [
+    h("h2", { key: `verdict ${standing}` }, VERDICTS[standing], " ", h("span.faint", number(counts[standing]))),
+    alike.map(row),
   ]);
 }
 
@@ -105,21 +109,30 @@ function row(loop) {
       title: loop.loop,
       "aria-current": loop.loop === state.open && "true",
     },
-    icon(loop.verdict),
+    icon(standingOf(loop)),
     h("span.name", loop.short),
     when(loop.updated),
     h("span.gist", gist(loop)),
+    found(loop),
   );
 }
 
+/** The test or the file that the search found, which the row would not show otherwise. */
+function found(loop) {
+  const words = searchWords().filter((word) => !loop.short.toLowerCase().includes(word));
+  const fits = (text) => words.every((word) => text.toLowerCase().includes(word));
+  const match = words.length > 0 && testsAndFiles(loop).find(fits);
+  return match && h("code.found", match);
+}
+
 function gist(loop) {
-  if (loop.summary && loop.verdict !== "ok") return prose(loop.summary);
+  if (loop.summary && standingOf(loop) !== "ok") return prose(loop.summary);
   if (loop.receipt) return prose(receiptLines(loop)[0]);
-  const files = Object.keys(loop.edits).length;
+  const files = loop.files.length;
   return [
     KINDS[loop.kind],
     loop.iterations && counted(loop.iterations, "iteration"),
-    loop.failing.length && `${number(loop.failing.length)} failing`,
+    loop.failing_count && `${number(loop.failing_count)} failing`,
     files && `${counted(files, "file")} edited`,
   ]
     .filter(Boolean)

@@ -1,36 +1,41 @@
 // What needs a person, and what happened while they were away.
 
 import { h } from "../dom.js";
-import { HOUR, clock, counted, day, number } from "../format.js";
-import { KEPT_NOTICES } from "../live.js";
-import { state, update } from "../state.js";
-import { faults } from "./health.js";
+import { counted, number, receiptLines } from "../format.js";
+import { address } from "../places.js";
+import { isCurrent, state, visibleLoops } from "../state.js";
+import { standingOf } from "../verdicts.js";
+import { periodSwitch } from "./filters.js";
+import { happenings } from "./happenings.js";
+import { diagnosed, notWorking } from "./health.js";
 import { inboxItem, waiting } from "./inbox.js";
-import { empty, firstOf, icon, loopLink, prose, section, when } from "./parts.js";
+import { fetched, firstOf, icon, loopLink, prose, section, when } from "./parts.js";
 
-const WINDOWS = { 12: "12 hours", 24: "24 hours", 168: "7 days" };
-const TALLIES = {
+const STANDINGS = {
   escalate: "escalated",
   stop: "stopped",
   warn: "warned",
-  failure: "turned red",
-  resolved: "resolved",
+  ended: "ended",
+  ok: "on track",
   done: "done",
 };
-const COLUMNS = 48;
+/** The digest's groups of loops that fail with no agent's turn to end, such as a schedule. */
+const FAILING = ["failing", "flapping"];
 const MOST_ITEMS = 4;
+const MOST_LINES = 5;
 
 export function overviewPage() {
   const items = waiting();
-  if (!state.loops.length && !items.length) return welcome();
+  const unused = !state.loops.length && !items.length && !diagnosed("broken").length;
+  if (unused && !doubt()) return welcome();
   return [
-    h("header.headline", h("h1", headline(items.length)), h("p", standing())),
+    h("header.headline.with-switch", h("h1", headline()), periodSwitch(), h("p", standing())),
     items.length > 0 &&
       section(
         "Waiting for you",
         h(
           "a",
-          { href: "#/inbox" },
+          { href: address("inbox") },
           items.length > MOST_ITEMS ? `All ${number(items.length)} in the inbox` : "See the evidence",
         ),
         h(
@@ -38,119 +43,68 @@ export function overviewPage() {
           items.slice(0, MOST_ITEMS).map((item) => inboxItem(item, false)),
         ),
       ),
+    h("div.endings", fetched(state.digest, endings)),
     happenings(),
   ];
 }
 
-function headline(count) {
-  // Until the inbox has answered, "nothing" would be a guess.
-  if (!state.inbox.value) return state.inbox.error ? "The inbox could not be read" : "Looking…";
-  return count ? `${counted(count, "thing needs", "things need")} you` : "Nothing needs you";
+/** Why the page cannot say how things stand now, or null. */
+function doubt() {
+  if (state.connection === "lost") return "This page is out of date";
+  if (state.inbox.error) return "The inbox could not be read";
+  if (state.diagnoses.error && !waiting().length) return "The daemon's health is unknown";
+  const known = isCurrent(state.inbox) && (waiting().length || isCurrent(state.diagnoses));
+  return known ? null : "Looking…";
+}
+
+const count = (standing) => visibleLoops().filter((loop) => standingOf(loop) === standing).length;
+
+function headline() {
+  if (doubt()) return doubt();
+  if (waiting().length) return `${counted(waiting().length, "thing needs", "things need")} you`;
+  if (diagnosed("broken").length) return notWorking(diagnosed("broken").length);
+  // A stop has no item in the inbox, and neither has an escalation that was dismissed.
+  const halted = count("escalate") + count("stop");
+  if (halted) return `${counted(halted, "loop is", "loops are")} halted`;
+  return state.mine ? "Nothing of yours needs you" : "Nothing needs you";
 }
 
 function standing() {
-  const count = (verdict) => state.loops.filter((loop) => loop.verdict === verdict).length;
-  const words = { escalate: "escalated", stop: "stopped", warn: "warned", ok: "on track", done: "done" };
-  const parts = Object.entries(words).filter(([verdict]) => count(verdict));
-  const broken = faults().length;
+  const parts = Object.entries(STANDINGS).filter(([each]) => count(each));
+  const words = parts.map(([each, word]) => `${number(count(each))} ${word}`).join(", ");
+  const broken = diagnosed("broken").length;
   return [
-    `${counted(state.loops.length, "loop")}: ${parts.map(([verdict, word]) => `${number(count(verdict))} ${word}`).join(", ")}. `,
-    broken > 0 && h("a", { href: "#/health" }, `${counted(broken, "part is", "parts are")} not working.`),
+    `${counted(visibleLoops().length, "loop")}${state.mine ? " of yours" : ""}${words && `: ${words}`}. `,
+    broken > 0 && h("a", { href: address("health") }, `${notWorking(broken)}.`),
   ];
 }
 
-function happenings() {
-  const start = Date.now() - state.hours * HOUR;
-  const notices = state.notices
-    .filter((notice) => Date.parse(notice.time) >= start && !notice.repeats && notice.kind !== "digest")
+function endings({ digest }) {
+  const lines = Object.entries(digest.groups)
+    .flatMap(([group, each]) => each.filter((line) => line.receipt || (line.red && FAILING.includes(group))))
     .sort((a, b) => Date.parse(b.time) - Date.parse(a.time));
-  const cut = state.notices.length === KEPT_NOTICES && Date.parse(state.notices.at(-1).time) > start;
-  const [rows, more] = firstOf("notices", notices, 30);
-  return section(
-    "What happened",
+  const { red = [], others = [] } = Object.groupBy(lines, (line) => (line.red ? "red" : "others"));
+  return [
+    endingList("Ended red", "The last check failed", "failure", red),
+    endingList("Receipts", "What agents left unchecked", "note", others),
+  ];
+}
+
+function endingList(heading, meaning, shape, lines) {
+  const [rows, more] = firstOf(heading, lines, MOST_LINES);
+  const row = (line) =>
     h(
-      "div.segments",
-      { role: "group", "aria-label": "Period" },
-      Object.entries(WINDOWS).map(([hours, text]) =>
-        h(
-          "button",
-          { "aria-pressed": String(state.hours === +hours), onclick: () => update({ hours: +hours }) },
-          text,
-        ),
-      ),
-    ),
-    h(
-      "div.card",
-      notices.length
-        ? [tallies(notices), strip(notices, start), h("ol.notices", rows.map(noticeRow)), more]
-        : empty("All quiet", `There was no notice in the last ${WINDOWS[state.hours]}.`),
-    ),
-    cut &&
+      "li",
+      { key: line.loop },
+      icon(shape),
+      loopLink(line.loop),
       h(
-        "p.faint",
-        `These are the latest ${number(KEPT_NOTICES)} notices; `,
-        h("code", "loopwarden digest"),
-        " counts them all.",
+        "div.says",
+        (line.receipt ? receiptLines(line) : [line.summary]).map((text) => h("p", prose(text))),
       ),
-  );
-}
-
-function tallies(notices) {
-  return h(
-    "ul.tallies",
-    Object.entries(TALLIES).map(([kind, word]) => {
-      const count = notices.filter((notice) => notice.kind === kind).length;
-      return h(
-        "li",
-        { class: count ? "" : "faint" },
-        h("strong", number(count)),
-        " ",
-        h("span", icon(kind), word),
-      );
-    }),
-  );
-}
-
-/** The notices along the period, stacked by kind. */
-function strip(notices, start) {
-  const length = state.hours * HOUR;
-  const columns = Array.from({ length: COLUMNS }, () => []);
-  for (const { time, kind } of notices) {
-    const column = Math.min(COLUMNS - 1, Math.floor(((Date.parse(time) - start) / length) * COLUMNS));
-    if (kind in TALLIES) columns[column].push(kind);
-  }
-  const tallest = Math.max(3, ...columns.map((kinds) => kinds.length));
-  const stack = (kinds) =>
-    [...new Set(kinds)].sort().map((kind) => {
-      const count = kinds.filter((each) => each === kind).length;
-      return h("i", { "data-tone": kind, "--share": count / tallest, title: `${count} ${TALLIES[kind]}` });
-    });
-  const label = state.hours > 24 ? day : clock;
-  return h(
-    "div.strip",
-    { "aria-hidden": "true" },
-    h(
-      "div.columns",
-      columns.map((kinds) => h("div", stack(kinds))),
-    ),
-    h(
-      "div.axis",
-      [0, 1, 2, 3].map((quarter) => h("span", label(start + (quarter * length) / 4))),
-      h("span", "now"),
-    ),
-  );
-}
-
-function noticeRow(notice) {
-  const recent = Date.now() - Date.parse(notice.time) < 24 * HOUR;
-  return h(
-    "li",
-    { key: notice.id },
-    when(notice.time, recent ? clock : day),
-    h("span", { role: "img", "aria-label": notice.kind, title: notice.kind }, icon(notice.kind)),
-    loopLink(notice.loop),
-    h("span.says", prose(notice.summary)),
-  );
+      when(line.time),
+    );
+  return lines.length > 0 && section(heading, meaning, h("div.card", h("ul.lines", rows.map(row)), more));
 }
 
 function welcome() {

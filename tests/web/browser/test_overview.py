@@ -1,0 +1,118 @@
+import pytest
+
+from tests.web.browser.night import Shift
+from tests.web.browser.steps import edits, go, headline, names, region
+
+pytestmark = pytest.mark.browser
+
+
+def failed(*tests):
+    lines = [f"FAILED tests/test_cart.py::{test} - assert 1 == 2" for test in tests]
+    return "\n".join([*lines, f"{len(tests)} failed in 0.1s"])
+
+
+def test_nothing_needs_you_is_said_only_when_it_is_known_to_be_so(serve, visit, expect):
+    daemon = serve()
+    daemon.client.emit(edits("shop"))
+    page = visit(daemon)
+    expect(headline(page)).to_have_text("Nothing needs you")
+    page.route("**/v1/inbox?*", lambda request: request.abort())
+    expect(headline(page)).to_have_text("The inbox could not be read")
+    page.unroute_all()
+    expect(headline(page)).to_have_text("Nothing needs you")
+    daemon.client.emit(edits("shop") * 8)
+    expect(headline(page)).to_have_text("1 loop is halted")
+
+
+def test_an_item_with_no_loop_is_not_hidden_by_the_welcome(serve, visit, expect):
+    daemon = serve()
+    page = visit(daemon)
+    expect(headline(page)).to_have_text("Nothing to watch yet")
+    daemon.client.post("/v1/inbox", {"id": "b", "kind": "blocked", "loop": "lint", "summary": "E501"})
+    expect(headline(page)).to_have_text("1 thing needs you")
+
+
+def test_search_finds_each_of_thirty_failing_tests_and_the_files_of_a_run(serve, visit, expect):
+    tests = [f"test_case_{number:02}" for number in range(30)]
+    run = Shift("cart", 1).add("open", goal="The tests pass", check="pytest").check(1)
+    run.edit("shop/rounding.py", "a = 1", "a = 2").add("check", result="fail", output=failed(*tests))
+    daemon = serve()
+    daemon.client.emit([*run.events, *edits("other")])
+    page = visit(daemon)
+    expect(page.locator("a.row", has_text="cart")).to_contain_text("30 failing")
+    for sought in [*tests, "shop/rounding.py"]:
+        page.get_by_label("Search loops").fill(sought)
+        expect(page.locator("a.row")).to_contain_text([sought])
+
+
+def test_loops_of_one_name_are_told_apart(serve, visit, expect):
+    told_apart = {
+        "ada@desk:main:/src/work/shop": "shop@main (work)",
+        "ada@desk:main:/src/play/shop": "shop@main (play)",
+        "ada@desk:/src/till": "till (ada@desk)",
+        "bob@desk:/src/till": "till (bob@desk)",
+        "ada@desk:/src/docs": "docs (src)",
+        "ada@desk:/src/old/docs": "docs (src/old)",
+        "ada@desk:/src/alone": "alone",
+    }
+    daemon = serve()
+    daemon.client.emit(edits(*told_apart))
+    page = visit(daemon)
+    for full, shown in told_apart.items():
+        expect(page.get_by_title(full, exact=True).locator(".name")).to_have_text(shown)
+
+
+def test_a_long_summary_is_whole_in_the_open_row(serve, visit, expect):
+    path = "/".join(["very-long-folder"] * 9) + "/end.py"
+    daemon = serve()
+    daemon.client.emit([{"type": "edit", "loop": "shop", "path": path}] * 8)
+    page = visit(daemon)
+    gist = page.locator(".gist")
+    assert gist.evaluate("node => node.scrollHeight > node.clientHeight")
+    gist.click()
+    expect(headline(page)).to_have_text("shop")
+    expect(gist).to_have_text(daemon.loops()["shop"]["summary"].replace("`", ""))
+    assert gist.evaluate("node => node.scrollHeight == node.clientHeight")
+
+
+def test_mine_narrows_the_list_the_inbox_and_the_notices_as_the_commands_do(serve, visit, expect):
+    daemon = serve('owner = "ada"')
+    for owner in ("ada", "bob"):
+        daemon.client.emit([{"type": "edit", "loop": f"of-{owner}", "path": "a.py", "owner": owner}] * 5)
+    item = {"id": "b", "kind": "blocked", "loop": "of-bob", "summary": "E501", "loop_owner": "bob"}
+    daemon.client.post("/v1/inbox", item)
+    page = visit(daemon)
+    expect(headline(page)).to_have_text("1 thing needs you")
+    page.get_by_role("button", name="Mine").click()
+    page.reload()
+    expect(headline(page)).to_have_text("Nothing of yours needs you")
+    assert [loop["loop"] for loop in daemon.client.get("/v1/loops", mine=1)["loops"]] == ["of-ada"]
+    expect(names(page)).to_have_text(["of-ada"])
+    expect(region(page, "What happened").get_by_role("link")).to_have_text(["of-ada"])
+
+    daemon.configure('owner = "bob"')
+    daemon.client.post("/v1/reload")
+    expect(names(page)).to_have_text(["of-bob"])
+    expect(headline(page)).to_have_text("1 thing needs you")
+
+
+def test_the_overview_shows_what_ended_red_and_the_other_receipts(serve, visit, expect):
+    red = {"command": "pytest", "exit_code": 1, "output": failed("test_total")}
+    green = {"command": "pytest", "exit_code": 0, "output": "1 passed in 0.1s"}
+    shifts = [
+        Shift("red", 1).edit("cart.py", "a = 1", "a = 2").add("command", **red),
+        Shift("old", 30).edit("cart.py", "a = 1", "a = 2").add("command", **red),
+        Shift("unchecked", 1).add("command", **green).edit("cart.py", "a = 1", "a = 2"),
+        Shift("green", 1).edit("cart.py", "a = 1", "a = 2").add("command", **green),
+    ]
+    daemon = serve()
+    page = visit(daemon)
+    daemon.client.emit([event for shift in shifts for event in shift.add("claim").events])
+    expect(region(page, "Ended red").get_by_role("link")).to_have_text(["red"])
+    expect(region(page, "Ended red")).to_contain_text("pytest fails (test_total)")
+    expect(region(page, "Receipts").get_by_role("link")).to_have_text(["unchecked"])
+    go(page, "overview?period=7d")
+    expect(region(page, "Ended red").get_by_role("link")).to_have_text(["red", "old"])
+
+    daemon.client.emit([{"type": "command", "loop": "red", **green}])
+    expect(region(page, "Ended red").get_by_role("link")).to_have_text(["old"])
