@@ -208,7 +208,7 @@ def test_a_string_is_a_name_and_a_path_is_a_folder(serve, tmp_path, monkeypatch)
     client = serve().client
     client.emit([{"type": "edit", "loop": str(tmp_path), "path": "cart.py"}])
     assert client.loop(str(tmp_path))["edits"] == {"cart.py": 1}
-    with pytest.raises(BadInput, match="no loop is named"):
+    with pytest.raises(BadInput, match="no work has been seen in this folder yet, so no loop is named"):
         client.loop(tmp_path)
     monkeypatch.setenv("LOOPWARDEN_LOOP", "job")
     assert client.check()["loop"] == "job"

@@ -119,5 +119,6 @@ async def required_name_of(request: web.Request) -> str:
 async def loop_of(request: web.Request) -> Loop:
     name = await required_name_of(request)
     if (loop := await runtime_of(request).reader.loop(name)) is None:
-        raise NotFound(f"no loop is named {name!r}; `loopwarden status` lists them")
+        cause = "" if request.query.get("loop") else "no work has been seen in this folder yet, so "
+        raise NotFound(f"{cause}no loop is named {name!r}; `loopwarden status` lists them")
     return loop
