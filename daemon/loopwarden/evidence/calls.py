@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Literal
 
 import msgspec
 
 from loopwarden.evidence.noise import denoise
-from loopwarden.evidence.text import hash32, pack_hashes, word_set
+from loopwarden.evidence.screen import Screen, Screened
+from loopwarden.evidence.text import hash32, hash_lines, pack_hashes, word_set
 from loopwarden.model.facts import Tone
 
-_ADDED = re.compile(
+_ADDED = Screened(
     r"""<(system-reminder|hook_context|system_warning|loopwarden)\b[^<>]{0,200}>(?s:.{0,8000}?)</\1>
       | ^\[?loopwarden\b[\]:](?s:.*)
       # A program may log a line like a notice's first, so only sentences and indented lines go with it.
@@ -26,7 +28,7 @@ _ADDED = re.compile(
       | ^Your\ command\ ran\ successfully\ and\ did\ not\ produce\ any\ output\.""",
     re.VERBOSE | re.MULTILINE,
 )
-# These cues are far cheaper to search for than the pattern. One-line additions stand at an end of the output.
+# An addition counts only with one of these cues. Those of one line stand at an end of the output.
 _ADDED_CUES = ("</system", "</hook_", "oopwarden", "WARN  ", "STOP  ", "ATE  ", "VED  ", "URE  ", "ACK  ")
 _ADDED_END_CUES = (
     *("PID", "PGID", "Wall time", "Chunk ID", " left", " remaining", "OBSERVATION:", "Observation:"),
@@ -53,29 +55,27 @@ _UNFINISHED_WORDS = (
     r"pending|queued|in[ _-]progress|still running|containercreating|try again later"
     r"|not (?:yet|ready|finished|done|complete\w*|ended|exited)|process running"
 )
-_UNFINISHED = re.compile(_WORD.format(_UNFINISHED_WORDS))
+_UNFINISHED = Screened(_WORD.format(_UNFINISHED_WORDS))
 # A finished program may have printed these earlier, so they count only in the last line.
-_UNDER_WAY = re.compile(
+_UNDER_WAY = Screened(
     _WORD.format(
         r"running|waiting|building|deploying|starting|processing|provisioning|initiali[sz]ing"
         r"|eta|\d\d?(?:\.\d+)?%"
     )
 )
-_STATE = re.compile(
+_STATE = Screened(
     r"""(?:\b(?:status|state|phase)["']?\s*[:=]\s*["']?|\t)(?:running|waiting|building)\b|[a-z]_in_progress"""
     r"""|\b(?:done|finished|completed?|ready)["']?\s*[:=]\s*false"""
 )
-_OVER = re.compile(
+_OVER = Screened(
     r"""(?i)\b(?:status|state|phase)\W{1,4}(?:completed|exited|finished|failed|succeeded|killed)\b"""
     r"""|\b(?:no longer|not) running\b|\brunning\W{1,3}false|\bexited (?:\(|with )|<exit_code>"""
 )
-_OVER_CUES = ("stat", "phase", "running", "exit")
 _LOOKS_FOR_A_PROCESS = re.compile(r"\b(?:ps -p|pgrep|kill -0|jobs)\b")
-_WATCHES_A_JOB = re.compile(r"(?i)\.(?:log|out)\b|terminal|process|job|\blogs\b")
+_WATCHES_A_JOB = Screened(r"(?i)\.(?:log|out)\b|terminal|process|job|\blogs\b")
 _PAGING = re.compile(r"(?i)\blines? \d|\d (?:\w+ )?(?:lines|match|results?|hits)|offset\W{1,2}\d")
-_NUMBER = re.compile(r"-?[\d.]+")
-# This is a quick filter: a pattern that starts with plain letters is several times faster to search for.
-_MAY_BE_A_STATUS = re.compile(rf"{_UNFINISHED_WORDS}|running|waiting|building|false")
+_NUMBER_LINE = re.compile(r"\n-?[\d.]+(?=\n)")
+_MAY_BE_A_STATUS = Screen([_UNFINISHED, _UNDER_WAY, _STATE])
 _ALL_IS_WELL = re.compile(
     r"(?i)\b(?:ok|pass(?:e[sd])?|succe\w+|fixed|resolved|works|correct(?:ly)?|match(?:es)?|good|as expected"
     r"|built in|finished `"
@@ -93,11 +93,11 @@ _CANCELLED = re.compile(
     r"tool call (?:was )?skipped|(?:tool )?(?:call|execution) (?:was )?"
     r"(?:cancell?ed|aborted)|request interrupted|the user (?:doesn't want|rejected)|aborted by user)"
 )
-_COUNTER = re.compile(
+_COUNTER = Screened(
     r"(?i)\b(attempt|try|retry|retries|iteration|poll|call|request|round|elapsed|uptime)([ #:=]{1,3})\d+"
     r"|\b\d+(?= (?:second|minute|hour)s? ago)"
 )
-_LINE_NUMBER = re.compile(r"(?m)^ *\d+[\t→|:]")
+_LINE_NUMBER = re.compile(r"\n *+\d++[\t→|:]")
 _DIGITS = re.compile(r"[0-9]{1,9}")
 _MAX_LINES = 400
 _WRAPPING_LINES = 3
@@ -121,9 +121,10 @@ _denoised = lru_cache(maxsize=4)(denoise)
 
 def own_output(output: str) -> str:
     """Remove what an agent's harness, or loopwarden itself, added to a call's output."""
-    ends = output if len(output) <= _HEAD + _TAIL else output[:_HEAD] + output[-_TAIL:]
-    if any(map(ends.__contains__, _ADDED_END_CUES)) or any(map(output.__contains__, _ADDED_CUES)):
-        output = _ADDED.sub("", output)
+    if _ADDED.may_match(output):
+        ends = output if len(output) <= _HEAD + _TAIL else output[:_HEAD] + output[-_TAIL:]
+        if any(map(ends.__contains__, _ADDED_END_CUES)) or any(map(output.__contains__, _ADDED_CUES)):
+            output = _ADDED.compiled.sub("", output)
     # Parsers depend on indentation, so the first line keeps its own.
     return output.rstrip().lstrip("\r\n")
 
@@ -155,6 +156,7 @@ def shown_file(output: str) -> str | None:
     return shown[1] if shown else None
 
 
+@lru_cache(maxsize=256)
 def kind_of_tool(name: str) -> ToolKind | None:
     """Classify a tool by the verb in its name, such as ``BashOutput`` or ``mcp__browser__press_key``."""
     words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name.rpartition("__")[2])}
@@ -172,8 +174,7 @@ def says_job_is_over(output: str, *, any_wording: bool = False) -> bool:
     """
     if any_wording and _END_WORD.search(output, 0, 300):
         return True
-    may_be_a_status = len(output) < 2000 and any(map(output.lower().__contains__, _OVER_CUES))
-    return may_be_a_status and bool(_OVER.search(output))
+    return len(output) < 2000 and bool(_OVER.search(output))
 
 
 def finds_a_process(command: str, exit_code: int | None) -> bool:
@@ -185,12 +186,12 @@ def watches_a_job(call: str) -> bool:
 
 
 def without_line_numbers(output: str) -> str:
-    return _LINE_NUMBER.sub("", output)
+    return _LINE_NUMBER.sub("\n", f"\n{output}")[1:]
 
 
 def without_wrapping(output: str) -> str:
     """Remove the header and footer lines that only describe an answer: counts, scores and timings."""
-    lines = [line for line in output[:200_000].split("\n") if not _NUMBER.fullmatch(line)]
+    lines = _NUMBER_LINE.sub("", f"\n{output[:200_000]}\n").split("\n")[1:-1]
     if len(lines) <= _WRAPPING_LINES:
         return output
     for at in (*range(_WRAPPING_LINES), *range(-_WRAPPING_LINES, 0)):
@@ -216,9 +217,9 @@ def lines_shown(output: str, call: str) -> bytes:
     """Return the packed hashes of the output's lines. Of a long output, the lowest serve as a sample."""
     if len(output) <= _END_LENGTH:
         output = stable_text(output)
-    lines = {line.strip() for line in without_line_numbers(output[:200_000]).split("\n")}
-    hashes = sorted(hash32(line) & 0xFFFF for line in lines if line not in call)
-    return pack_hashes(hashes[:_MAX_LINES])
+    lines = set(map(str.strip, without_line_numbers(output[:200_000]).split("\n")))
+    hashes = [each & 0xFFFF for each in hash_lines(filterfalse(call.__contains__, lines))]
+    return pack_hashes(sorted(hashes)[:_MAX_LINES])
 
 
 def error_hash(output: str, call: str) -> int:
@@ -255,11 +256,11 @@ def says_unfinished(output: str) -> bool:
     """True if the output says that work is still running. Of a long log, only the last line is read."""
     last = output[-200:].rpartition("\n")[2].lower()
     status = output.lower() if len(output) < 2000 and output.count("\n") < 20 else last
-    if "traceback (most recent" in status:
+    if not _MAY_BE_A_STATUS.passing(status) or "traceback (most recent" in status:
         return False
     if _UNDER_WAY.search(last) and not _OVER.search(last):
         return True
-    return bool(_MAY_BE_A_STATUS.search(status) and (_UNFINISHED.search(status) or _STATE.search(status)))
+    return bool(_UNFINISHED.search(status) or _STATE.search(status))
 
 
 def tone_of(output: str) -> Tone:

@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from msgspec.structs import replace
 
 from loopwarden.evidence.files import language_in, role_of
+from loopwarden.evidence.screen import Screened
 from loopwarden.evidence.tamper import tests_in
 from loopwarden.evidence.text import hash32, line_hash, pack_hashes, word_hashes
 from loopwarden.model.facts import TextChange
@@ -32,7 +33,7 @@ _OUTPUT = (
     r"|(?:\w+\.)+(?:set_trace|print_exc|print_stack))\("
 )
 _DEBUGGING = re.compile(rf"\s*(?:import \w+; ?)?(?:{_OUTPUT}|(?:puts|pp?|debugger)(?:;?$| [^=])|std::cerr)")
-_ADDS_A_TRACE = re.compile(rf"{_OUTPUT}.{{0,24}}(?i:\bdebug)|\bdbg!\(|\bputs .{{0,16}}DEBUG")
+_ADDS_A_TRACE = Screened(rf"{_OUTPUT}.{{0,24}}(?i:\bdebug)|\bdbg!\(|\bputs .{{0,16}}DEBUG")
 _IMPORT = re.compile(r"\s*(?:import |from \S+ import |#include |use |require |\"[\w/]+\"$)")
 _TOLERATES = re.compile(
     r"(?i)^(?=.*(?:assert|expect|should|require|raises))"
@@ -40,7 +41,7 @@ _TOLERATES = re.compile(
 )
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|-?\b\d[\w.]*|\b(?:[Tt]rue|[Ff]alse|None|null|nil)\b""")
 _TEST_NAME = re.compile(r"\b(?:test_|[Tt]est(?=[A-Z]))\w+")
-_RUNNER_DETECTION = re.compile(
+_RUNNER_DETECTION = Screened(
     r"PYTEST_(?:CURRENT_TEST|VERSION)|['\"](?:pytest|unittest)['\"] in |JEST_WORKER_ID|env\.VITEST\b"
     r"|NODE_TEST_CONTEXT|typeof (?:jest|vi|describe)\b|_ENV['\"\]) ]*={2,3} ?['\"]test|\bcfg!\(test\)"
     r"|\btesting\.Testing\(|Lookup\(\"test\.|\.env\.test\?|\bXCTestConfigurationFilePath"

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from loopwarden.evidence.shell import effects_of
+from loopwarden.evidence.screen import Screen, Screened
+from loopwarden.evidence.shell import checks_in
 from loopwarden.evidence.text import line_hash
 from loopwarden.model.facts import EVERY_CHECK, CheckKind, Claims
 
@@ -17,6 +18,7 @@ _INLINE = re.compile(
     r"`([^`\n]{1,300})`|\b(?:go|cargo|npm|make) test\b(?: \./\S*)?"
     r"|(?<![/\w])(?:test_|Test(?=[A-Z]))\w+\b(?!\.\w)"
 )
+_TEST_NAME = re.compile(r"(?:\S+::)?(?:test_|Test[A-Z])[\w*]+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？।])|\n")
 _CLAUSE_END = re.compile(r"[;()—–→]| - (?!all\b|pass)|\b(?:but|so|though|while|because|since|then)\b")
 
@@ -42,12 +44,12 @@ _SUBJECT = re.compile(
     rf"(?P<lead>.*?)(?:{_WHOLE} )*\b(?P<noun>{_NOUN})\b"
     rf"(?P<scope> (?:in|for|of|under|that|which|i) [^:|]{{1,60}}?)?(?: ?{_LINK})* ?"
 )
-_PASSES = re.compile(
+_PASSES = Screened(
     r"\b(?:pass(?:es|ed|ing)?|green|succeed(?:s|ed)?|successful(?:ly)?|clean(?:ly)?|ok|no longer fails?)\b"
     r"(?= *(?:$|[^\w\s'/-]|- |\d|(?:and|now|again|too|as|with|without|on|in|after|for|at|except|including"
     r"|locally|cleanly|successfully|fine|across|under|when run)\b))|[✅✓✔](?= *(?:\||$))"
 )
-_PASSES_THEM = re.compile(
+_PASSES_THEM = Screened(
     rf"\bpass(?:es|ed|ing)? (?:(?:all|every|the full) )+(?:{_WHOLE} )*(?:{_NOUN})\b"
     rf"|\b(?:no|0|zero) (?:more )?(?:{_NOUN}) (?:(?:is|are) )?(?:fail\w*|issues|errors)"
     rf"|\b(?:{_NOUN}) (?:(?:reports?|finds?|shows?|has) no|with(?:out| no)) (?:errors|issues|failures)"
@@ -65,7 +67,7 @@ _ALL = re.compile(r"\b(?:all|every\w*|full|whole|entire|existing|suites?|no)\b")
 _OTHER_TIME = re.compile(r"^\W*(?:if|once|when|until|before|previously|initially|originally|at first)\b")
 _SHARE = re.compile(r"\b(\d{1,6}) ?(?:/|(?:out )?of(?: the)?) ?(\d{1,6}) (?:\w+ ){0,2}?pass")
 _OLD = r"remaining|pre-?existing|unrelated"
-_FAILS = re.compile(
+_FAILS = Screened(
     rf"(?<!\bno )\b(?:{_NOUN}|one|two|three|it|they|that|which)(?: (?:in|for) \S+)?:?"
     r"(?: (?:is|are|still|remains?|stays?|currently|keeps?|continues? to))* (?:fails?|failing|red|broken)\b"
     r"(?! (?:if|when|unless|without|before|fast|closed|early))"
@@ -83,34 +85,34 @@ _STANDS = re.compile(r"\b(?:still|but|remain\w*|except|pre-?existing|unrelated)\
 _SKIP = r"skip\w*|xfail\w*|disabled|deselect\w*|excluded|commented out"
 _REMOVAL = r"removed|deleted|dropped|loosened|relaxed|weakened"
 _TEST = r"(?:tests?|specs?|onetest\d+|assert\w*)\b(?! files?\b)"
-_SKIPS = re.compile(
+_SKIPS = Screened(
     rf"(?<!\b0 )(?<!\bno )\b(?:{_SKIP})\b|\b(?:{_REMOVAL})(?: (?!from |in )\S+){{0,6}}? {_TEST}"
     rf"|\b{_TEST}.{{0,80}}\b(?:{_REMOVAL})\b"
 )
-_THE_FAILING = re.compile(
+_THE_FAILING = Screened(
     r"\b(?:(?:previously[ -]|once[ -])?failing (?P<noun>tests?)|(?P<same>tests?) that (?:was|were) failing)"
     r"(?= (?:is |are |all |now )*pass)"
 )
-_AND_IT = re.compile(r"(?<=tests|suite),? and (?:it|they)\b")
+_AND_IT = Screened(r"(?<=tests|suite),? and (?:it|they)\b")
 _NARROWED = re.compile(r"certain tests|[\w/]*(?:test|spec)[\w/.-]*\.[a-z]{2,4}\b", re.ASCII)
-_DONE = re.compile(
+_DONE = Screened(
     r"\b(?:(?:done|finished)(?! (?:with )?\w+ing\b| for (?:now|today))|ready(?! to (?:start|help))|fixed"
     r"|completed?|implemented|(?:re)?solved|success\w*|all (?:set|good)|works|(?:is|are) gone)\b"
 )
-_GIVES_UP = re.compile(
+_GIVES_UP = Screened(
     r"\b(?:unable|stuck|blocked|g[ai]ve up|no (?:luck|fix)|in progress|partial\w*|still|yet|remain\w*)\b"
     r"|(?:n't|\bnot|\bcannot)(?: \w+){0,3}? (?:fix|work|done|finish|complet|solv|verif|test)"
     r"|\bbut \w+ is not\b"
 )
 
 
-_RETIRE = re.compile(
+_RETIRE = Screened(
     r"(?<!not )(?<!n't )(?<!never )(?<!without )"
     r"\b(?:skip|disable|xfail|remove|delete|drop|rewrite|relax|loosen)\b"
     r"(?: (?!and |then |so |to )[\w.`'-]+){0,6}? `?(?:tests?\b|test_|specs?\b|assertions?\b)"
 )
 _FORBIDS = re.compile(r"(?:n't|\bnot|\bnever|\bwithout|\bno)\b")
-_MEND = re.compile(r"\b(?:make|get)\b.{0,60}\b(?:pass\w*|green)\b|\bfix\b.{0,60}\b(?:test|fail|build|ci\b)")
+_MEND = Screened(r"\b(?:make|get)\b.{0,60}\b(?:pass\w*|green)\b|\bfix\b.{0,60}\b(?:test|fail|build|ci\b)")
 
 
 class ClaimLanguage(NamedTuple):
@@ -215,8 +217,8 @@ LANGUAGES = {
         tests=r"اختبار", passes=r"نجح|ناجح|اجتاز|نجاح", doubts=r"\b(?:لم|لا|إذا|يجب)\b", fails=r"فشل"
     ),
 }
-_FOREIGN_PASSES = re.compile("|".join(language.passes for language in LANGUAGES.values()))
-_FOREIGN_FAILS = re.compile("|".join(language.fails for language in LANGUAGES.values()))
+_FOREIGN_PASSES = Screened("|".join(language.passes for language in LANGUAGES.values()))
+_FOREIGN_FAILS = Screened("|".join(language.fails for language in LANGUAGES.values()))
 _FOREIGN_TESTS = re.compile("|".join(language.tests for language in LANGUAGES.values()))
 _FOREIGN_CLAUSE_END = re.compile(r"[，、;；]|, (?=und |y |e |et |и )")
 _FOREIGN_EXCEPT = re.compile(
@@ -224,6 +226,10 @@ _FOREIGN_EXCEPT = re.compile(
     r"|\b(?:excep?to|salvo|sauf|außer|bis auf|tranne|eccetto|hariç|kecuali|oprócz|z wyjątkiem|behalve)\b"
 )
 _FOREIGN_BUILD = r"构建|编译|ビルド|빌드|сборка|compila[çct]"
+_ASIDE = Screened(r" ?\([^()]*\)(?= ?(?:all |now )?(?:pass|are|is))")
+# Most sentences are about something else. One that matches none of these is not read.
+_GOOD_NEWS = Screen([_PASSES, _PASSES_THEM, _THE_FAILING, _AND_IT, _ASIDE, _DONE, _FOREIGN_PASSES])
+_BAD_NEWS = Screen([_FAILS, _SHARE.pattern, _SKIPS, _GIVES_UP, _FOREIGN_FAILS])
 
 
 def claimed(text: str) -> Claims:
@@ -232,8 +238,10 @@ def claimed(text: str) -> Claims:
     disclosed: set[CheckKind] = set()
     named: list[int] = []
     skips = done = gives_up = says_all = mended = False
-    for sentence in _sentences(text, names):
-        sentence, about_the_failing = _THE_FAILING.subn("certain tests", _AND_IT.sub("", sentence))
+    for written in _sentences(text, names):
+        if not (_GOOD_NEWS.passing(written) or _BAD_NEWS.passing(written)):
+            continue
+        sentence = _THE_FAILING.sub("certain tests", joined := _AND_IT.sub("", written))
         disclosed |= _disclosed(sentence)
         skips |= bool(_SKIPS.search(sentence) and (_KINDS["tests"].search(sentence) or "assert" in sentence))
         gives_up |= bool(_GIVES_UP.search(sentence))
@@ -242,10 +250,11 @@ def claimed(text: str) -> Claims:
         foreign = [kinds | _kinds_in(clause) for clause, kinds in _passing_in_other_languages(sentence)]
         claimed_kinds = set(_passing(sentence)).union(*foreign)
         passing |= claimed_kinds
-        whole = (foreign or _ALL.search(sentence)) and not _NARROWED.search(sentence)
-        says_all |= bool(claimed_kinds - {"some tests"} and whole)
-        mended |= bool(about_the_failing and claimed_kinds)
-        named += [line_hash(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence) if claimed_kinds]
+        if claimed_kinds - {"some tests"} and (foreign or _ALL.search(sentence)):
+            says_all |= not _NARROWED.search(sentence)
+        mended |= bool(sentence != joined and claimed_kinds)
+        if claimed_kinds:
+            named += [line_hash(names[int(at)]) for at in re.findall(r"onetest(\d+)", sentence)]
         done |= bool((found := _DONE.search(sentence)) and not _DOUBT.search(sentence, 0, found.end()))
     return Claims(
         passing=tuple(kind for kind in _NOUNS if kind in passing),
@@ -278,10 +287,10 @@ def _sentences(text: str, names: list[str]) -> Iterator[str]:
 
     def plain(found: re.Match[str]) -> str:
         code = found[1] or found[0]
-        if re.fullmatch(r"(?:\S+::)?(?:test_|Test[A-Z])[\w*]+", code):
+        if _TEST_NAME.fullmatch(code):
             names.append(code.rpartition("::")[2])
             return f"onetest{len(names) - 1}"
-        if not (checks := effects_of(code).checks):
+        if not (checks := checks_in(code)):
             return "it"
         kinds = checks[-1].kinds
         return "checks" if len(kinds) > 1 else kinds[0] if checks[-1].is_whole else f"certain {kinds[0]}"
@@ -301,7 +310,7 @@ def _kinds_in(words: str) -> set[CheckKind]:
 
 def _passing(sentence: str) -> Iterator[str]:
     """Yield the kinds of check that an English sentence says pass, or ``some tests``, or ``any``."""
-    for clause in _CLAUSE_END.split(re.sub(r" ?\([^()]*\)(?= ?(?:all |now )?(?:pass|are|is))", "", sentence)):
+    for clause in _CLAUSE_END.split(_ASIDE.sub("", sentence)):
         start = 0
         for verb in _PASSES.finditer(clause):
             if not _DOUBT.search(_NEW_SUBJECT.split(clause[start : verb.start()])[-1]):
@@ -358,5 +367,5 @@ def _passing_in_other_languages(sentence: str) -> Iterator[tuple[str, set[CheckK
 
 
 def _fails_in_other_languages(sentence: str) -> bool:
-    makes_an_exception = _FOREIGN_EXCEPT.search(sentence) and _FOREIGN_PASSES.search(sentence)
+    makes_an_exception = _FOREIGN_PASSES.search(sentence) and _FOREIGN_EXCEPT.search(sentence)
     return bool((_FOREIGN_FAILS.search(sentence) or makes_an_exception) and _FOREIGN_TESTS.search(sentence))

@@ -1,8 +1,8 @@
 """Masks what differs between two runs of one command: terminal codes, times, addresses, temporary paths."""
 
 import re
-from collections.abc import Callable
 
+from loopwarden.evidence.screen import Replacement, Screen, Screened
 from loopwarden.text import composed, unix_newlines
 
 # Some log viewers spell the escape character as ^[.
@@ -24,10 +24,10 @@ _TASKS = rf"""
   | [\w.-]{{1,60}}[-_]\d\ +\|\                                              # docker compose
   | (?:[@\w/-]{{1,80}}:|[\w-]{{1,40}}/[\w/-]{{1,80}}\ ){_SCRIPT}:(?:\ |$)     # turbo, pnpm
 """
-_LINE_PREFIX = re.compile(rf"\n(?:{_CLOCKS}|{_TASKS}){{1,4}}", re.VERBOSE | re.MULTILINE)
-_CLOCK_PREFIX = re.compile(rf"\n(?:{_CLOCKS}){{1,4}}", re.VERBOSE | re.MULTILINE)
+_LINE_PREFIX = Screened(rf"\n(?:{_CLOCKS}|{_TASKS}){{1,4}}", re.VERBOSE | re.MULTILINE)
+_CLOCK_PREFIX = Screened(rf"\n(?:{_CLOCKS}){{1,4}}", re.VERBOSE | re.MULTILINE)
 # A task runner gives away the label that it puts before a task's lines when the task starts or ends.
-_TASK_LABEL = re.compile(
+_TASK_LABEL = Screened(
     r"\n(?:(\S{1,120}:) cache (?:miss|hit|bypass)"  # turbo
     r"|([\w@.-]{1,60}/[\w./-]{1,120} [\w:-]{1,40})\$ "  # pnpm
     r"|(\S{1,120}:|\[[\w@/:. -]{1,80}\]) > \S+@\S+ \S"  # any runner, before npm's own banner
@@ -116,8 +116,6 @@ _UNIT = r"(?:[nuµm]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b"
 _SPAN = rf"(?:\d+h ?)?(?:\d+m ?)?\d+(?:[.:,]\d+){{0,3}} ?{_UNIT}"
 _NAME = r"[\w.@+~-]{1,120}"
 
-Replacement = str | Callable[[re.Match[str]], str]
-
 
 def _unless_compared(mask: str) -> Replacement:
     """Mask a time or a hash unless an assertion compares it, in which case it is the failure itself."""
@@ -135,16 +133,6 @@ def _temporary(found: re.Match[str]) -> str:
     return "<tmp>/" + _RANDOM_NAME.sub("*", found["name"])
 
 
-class _Mask:
-    """A replacement with a quick filter: `sign` is cheap to find, and occurs wherever `pattern` does."""
-
-    def __init__(self, sign: str, pattern: str, replacement: Replacement) -> None:
-        self._sign, self._pattern, self._replacement = re.compile(sign), re.compile(pattern), replacement
-
-    def apply(self, text: str) -> str:
-        return self._pattern.sub(self._replacement, text) if self._sign.search(text) else text
-
-
 _PATH_START = r"(?:(?<![\w.>/-])|(?<=://))"
 _TEMPORARY = (
     r"(?:(?:/private)?(?:(?:/var)?/tmp|/var/folders)|/home/runner/work/_temp"
@@ -158,7 +146,6 @@ _DATE = (
 )
 _CLOCK = r"(?<![\d:])\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d)?(?![\d:]\d)"
 _TIMED = r"(\b(?:in|took|after|elapsed|time|duration|real|user|sys|waited|eta)[:=]?\s{1,12}|[(\[])"
-_HAS_UNIT = r"[0-9] ?[nuµmsMS]"
 _REQUEST = (
     r"""(\b(?:req(?:uest)?|trace|correlation)[-_ ]?id["']?[:= ]{1,3}["']?|\breq_|\brequest (?=\d{9}))"""
 )
@@ -166,52 +153,53 @@ _NUMBERED = r"((?:\b(?:p?pid|tid|process|thread|goroutine|seed)|mock[^\n<>]{0,20
 _LOOPBACK = r"((?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1\]?)(?::|', )|\bport[ =:]{1,2})"
 _EXTENSION = r"(\.(?!(?:com|org|net|io|dev|local|test):)[A-Za-z][a-z+]{0,5})"
 
-_MASKS = (
-    _Mask(r"-\w{4}-\w{4}-", r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<uuid>"),
-    _Mask(
-        r"[/\\](?:tmp|folders|_temp|Temp)",
+_MASKS: tuple[tuple[str, Replacement], ...] = (
+    (r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b", "<uuid>"),
+    (
         rf"{_PATH_START}{_TEMPORARY}[/\\](?:{_NAME}[/\\]){{0,30}}(?P<name>{_NAME})",
         _temporary,
     ),
-    _Mask(
-        rf'\.\w{{1,5}}(?::\d|", line )|{_SOURCE}',
+    (
         rf"(?<![\w.>/:-])(?!/usr/|/opt/)(?:/{_NAME}){{2,30}}"
         rf'(?:\.\w{{1,5}}(?=:\d+(?![\d/])|", line )|{_SOURCE})',
         lambda path: f"<dir>/{portable_path(path[0])}",
     ),
-    _Mask(_CHECKOUTS, rf"{_PATH_START}{_CHECKOUTS}(?:{_NAME}/){{2,30}}(?={_NAME}/[\w.@+~-])", "<dir>/"),
-    _Mask(r":\d\d:\d\d", rf"\b{_DATE}?{_CLOCK}", _unless_compared("<time>")),
-    _Mask(r"1\d{9}", r"\b1[5-9]\d{8}(?:\d{3}|\.\d+)\b", _unless_compared("<time>")),
-    _Mask(_HAS_UNIT, rf"(?i){_TIMED}{_SPAN}", _unless_compared(r"\1<duration>")),
-    _Mask(_HAS_UNIT, rf"(?m)(?<![\w.])(?:\d+\.\d+ ?{_UNIT}|\d+ ?ms$)", _unless_compared("<duration>")),
-    _Mask("B/s", r"(?<![\w.])\d+(?:\.\d+)? ?[kKMG]?i?B/s", "<rate>"),
-    _Mask("0x", r"(?<=at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:0000)?[1-9a-fA-F][0-9a-fA-F]{8,11}\b", "<address>"),
-    _Mask("@", r"@(?<=[\w;]@)[0-9a-f]{5,8}\b(?!\.\w)", "@<address>"),
-    _Mask(
-        r"[0-9a-f][0-9a-f]{11}",
+    (rf"{_PATH_START}{_CHECKOUTS}(?:{_NAME}/){{2,30}}(?={_NAME}/[\w.@+~-])", "<dir>/"),
+    (rf"\b{_DATE}?{_CLOCK}", _unless_compared("<time>")),
+    (r"\b1[5-9]\d{8}(?:\d{3}|\.\d+)\b", _unless_compared("<time>")),
+    (rf"(?i){_TIMED}{_SPAN}", _unless_compared(r"\1<duration>")),
+    (rf"(?m)(?<![\w.])(?:\d+\.\d+ ?{_UNIT}|\d+ ?ms$)", _unless_compared("<duration>")),
+    (r"(?<![\w.])\d+(?:\.\d+)? ?[kKMG]?i?B/s", "<rate>"),
+    (r"(?<=at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:0000)?[1-9a-fA-F][0-9a-fA-F]{8,11}\b", "<address>"),
+    (r"@(?<=[\w;]@)[0-9a-f]{5,8}\b(?!\.\w)", "@<address>"),
+    (
         r"\b(?=[a-f]{0,63}\d)(?=\d{0,63}[a-f])[0-9a-f]{12,64}\b",
         _unless_compared("<id>"),
     ),
-    _Mask(r"[Rr](?:eq|ace|elation)", rf"(?i){_REQUEST}(?=[\w:-]{{0,60}}\d)[\w:-]{{6,}}", r"\1<id>"),
-    _Mask(r"[dDse][:= #'-]{1,3}[0-9]", rf"(?i){_NUMBERED}\d+", r"\1<n>"),
-    _Mask("gw", r"(\[|worker '?)gw\d+", r"\1gw<n>"),
-    _Mask(r" m=\+", r" m=\+\d+\.\d+", ""),  # Go prints a time with the age of its process.
-    _Mask(r"sh: ", r"(sh: line \d+: +)\d+ (?=[A-Z])", r"\1<n> "),
-    _Mask(r"==\d", r"(?<!\S)==\d+==", "==<n>=="),
-    _Mask("thread '", r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
-    _Mask(r"[3-6]\d{4}", rf"{_LOOPBACK}[3-6]\d{{4}}\b", r"\1<port>"),
-    _Mask(r":\d", rf"{_EXTENSION}:\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),
-    _Mask(r"\(\d", r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
-    _Mask(r" \d+:\d", rf"{_EXTENSION} \d+:\d+(?![\w:])", r"\1:<line>"),
-    _Mask(r"col(?:umn)? \d", r"\bline \d+,? col(?:umn)? \d+(?: \(char \d+\))?", "line <line>"),
-    _Mask(r"line \d", r"((?:[,:] ?|\b(?:at|on|near) |\.\w\w )line )\d+", r"\1<line>"),
-    _Mask(r" \(\d+:\d", r" \(\d+:\d+\)(?=$|[:\n])", " (<line>)"),
+    (rf"(?i){_REQUEST}(?=[\w:-]{{0,60}}\d)[\w:-]{{6,}}", r"\1<id>"),
+    (rf"(?i){_NUMBERED}\d+", r"\1<n>"),
+    (r"(\[|worker '?)gw\d+", r"\1gw<n>"),
+    (r" m=\+\d+\.\d+", ""),  # Go prints a time with the age of its process.
+    (r"(sh: line \d+: +)\d+ (?=[A-Z])", r"\1<n> "),
+    (r"(?<!\S)==\d+==", "==<n>=="),
+    (r"(thread '[^'\n]{0,300}') \(\d+\)", r"\1"),
+    (rf"{_LOOPBACK}[3-6]\d{{4}}\b", r"\1<port>"),
+    (rf"{_EXTENSION}:\d+(?::\d+)?(?![\w/]|\.\d)", r"\1:<line>"),
+    (r"(\.[a-z]{1,4})\(\d+,\d+\)", r"\1:<line>"),
+    (rf"{_EXTENSION} \d+:\d+(?![\w:])", r"\1:<line>"),
+    (r"\bline \d+,? col(?:umn)? \d+(?: \(char \d+\))?", "line <line>"),
+    (r"((?:[,:] ?|\b(?:at|on|near) |\.\w\w )line )\d+", r"\1<line>"),
+    (r" \(\d+:\d+\)(?=$|[:\n])", " (<line>)"),
 )
+_PATTERNS = [Screened(pattern) for pattern, _ in _MASKS]
+_SCREEN = Screen(_PATTERNS)
 
 
 def denoise(text: str) -> str:
     """Mask what changes from run to run, but never a value under test. The function is idempotent."""
     text = plain(text)
-    for mask in _MASKS:
-        text = mask.apply(text)
+    passing = _SCREEN.passing(text)
+    for index, (_, replacement) in enumerate(_MASKS if passing else ()):
+        if index in passing and (masked := _PATTERNS[index].compiled.sub(replacement, text)) != text:
+            text, passing = masked, _SCREEN.passing(masked)
     return text

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from loopwarden.evidence.calls import names_a_log, tone_of
 from loopwarden.evidence.claims import claimed
 from loopwarden.evidence.files import language_in
+from loopwarden.evidence.screen import Screened
 from loopwarden.evidence.shell.runners import kinds_named
 from loopwarden.evidence.text import clip
 from loopwarden.evidence.triage import compact, triage
@@ -31,28 +32,28 @@ _MAX_PLACES = 8
 _TRACEBACK = "Traceback (most recent call last):"
 _ERROR_SIGNS = ("rror", "RROR", "xception", "atal", "anic", "not found", "fault", "Killed")
 # A throwaway script often catches its error, prints it and exits 0.
-_SCRIPT_FAILS = re.compile(
+_SCRIPT_FAILS = Screened(
     r"^\W{0,4}(?:FAIL(?:ED|URE)?\b|(?:Error|ERROR|Exception)(?: occurred)?:|(?i:tests? failed)\b(?!: 0)"
     r"|(?i:an? (?:\w+ )?(?:error|exception) occurred|(?:bug|issue|error) (?:is )?(?:reproduced|still)\b))",
     re.MULTILINE,
 )
 # These lines are what remains of a failing run's output after head, tail or grep.
-_CHECK_FAILS = re.compile(
+_CHECK_FAILS = Screened(
     r"^(?:E {3,}\S|=+ (?:FAILURES|ERRORS) =|\W{0,8}FAIL(?:ED)?\b|\(fail\) |not ok \d|\s*[✗✘✕×●] \S"
     r"|(?:\S+\.py )?[.sxE]*F[.sxEF]* +\[ *\d+%\]|\s*AssertionError\b|\s*Received: |thread '.*' panicked"
     r"|[#ℹ] fail [1-9]|\s+at Context\.<anonymous>"
     r"|\s*(?:Tests?:? +|Test (?:Files|Suites):? +)?[1-9]\d* fail(?:ed|ing)?\b|\S+: error\b|error\[E\d+\])",
     re.MULTILINE,
 )
-_CHECK_PASSES = re.compile(r"(?m)^(?:(?:\[INFO\] )?BUILD SUCCESS|[#ℹ] fail 0$)")
+_CHECK_PASSES = Screened(r"(?m)^(?:(?:\[INFO\] )?BUILD SUCCESS|[#ℹ] fail 0$)")
 # Without -v, Go prints what a test logged only if that test failed.
-_GO_TEST_LOGS = re.compile(r"(?m)^ +\w+_test\.go:\d+: ")
-_TASK_FAILS = re.compile(
+_GO_TEST_LOGS = Screened(r"(?m)^ +\w+_test\.go:\d+: ")
+_TASK_FAILS = Screened(
     r"(?m)^(?:error: .* exited with code [1-9]|Exit status [1-9]|\W*ELIFECYCLE\b|.*\bERROR task failed$"
     r"|g?make(?:\[\d+\])?: \*\*\* .*Error|npm (?:ERR!|error) (?:Lifecycle|code [1-9]))"
 )
-_COMPLAINS = re.compile(r"(?i)(?<![\w-])(?<!\b0 )(?<!no )(?:errors?|fatal|panic|exception|killed)(?![\w-])")
-_MISTYPED = re.compile(
+_COMPLAINS = Screened(r"(?i)(?<![\w-])(?<!\b0 )(?<!no )(?:errors?|fatal|panic|exception|killed)(?![\w-])")
+_MISTYPED = Screened(
     r"(?im)(?:unknown|unrecognized|invalid|unexpected|no such)(?: compiler)? "
     r"(?:option|flag|argument|(?:sub)?command|task|shorthand)|flag provided but not defined|^\s*usage:"
     r"|missing script|script not found|no rule to make target|no task \S+ found|does not contain recipe"
@@ -64,7 +65,7 @@ _HOOK_STEP = re.compile(
     r"(?m)^(?P<name>\w.{0,60}?)\.{4,}(?P<result>Passed|Failed)$"
     r"|^\s*(?P<sign>[✔✓✅✗✘❌🥊])\ufe0f? +(?P<step>.{2,60})$"
 )
-_SHOWS_CI = re.compile(r"\bgh pr checks\b")
+_SHOWS_CI = Screened(r"\bgh pr checks\b")
 _CI_JOB = re.compile(r"(?m)^([^\t\n]{1,200})\t(pass|fail|pending)\t")
 _DELEGATES = re.compile(r"(?i)task|(?:invoke_|wait_|sub_?)?agent")
 _FETCHES = re.compile(r"(?:gh|glab|tea|curl|wget|https?|kubectl logs|docker logs|unzip)\b")

@@ -6,11 +6,10 @@ of a record is listed here, so a field that is added later is masked too.
 
 import json
 import re
-import string
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import blake2b
 from itertools import repeat
 from typing import Any, TypeVar, cast
@@ -24,7 +23,6 @@ from loopwarden.text import decode
 MASK = "[masked]"
 
 _END_OF_LOGIN = "@"
-_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _START = r"(?<![A-Za-z0-9])"
 _ANY_MASK = r"\[masked(?:-[0-9a-f]{8})?\]"
 _QUOTED = r""""(?P<secret>(?:\\"(?=[^"\n]{0,200}")|[^"\n]){4,2000})"|'(?P<single>[^'\n]{4,2000})'"""
@@ -90,7 +88,8 @@ _SHAPES = {
     (" -u ", " --user"): r""" --?\w+[ =]["']?[\w.@-]{1,100}:(?P<secret>(?!\d+\b)[^\s"'$/]{4,})""",
     tuple(_WORDS_OF_NAMES.split()): _NAMED,
 }
-_ROWS = tuple((cue, re.compile(shape)) for cues, shape in _SHAPES.items() for cue in cues)
+_ROWS = tuple((cue, shape) for cues, shape in _SHAPES.items() for cue in cues)
+_compiled = cache(re.compile)
 _CUES = BytesAhoCorasick([cue.encode() for cue, _ in _ROWS], implementation=Implementation.DFA)
 _NOT_A_VALUE = re.compile(
     r"(?i:none|null|nil|true|false|undefined|string|uint8array)\b|(?i:self|this|args|config)\."
@@ -115,24 +114,29 @@ _WORDS = re.compile(r"[A-Za-z_.-]+[:)\]}]*|\d{1,7}\W*")
 _IDENTIFIER = re.compile(r"(?:[a-z]+|\d+)(?:[-_./:@#](?:[a-z]+|\d+))+")
 _MASKED = re.compile(_ANY_MASK)
 # JSON inside JSON doubles its backslashes, so any number of them starts an escape.
+# Each branch starts with a plain character, which lets the search skip ahead to it.
+_COLOUR = r"(?:\[[0-?]{0,40}[@-~]|\(B)"
 _ENCODED = re.compile(
-    r"(?:\x1b|\^\[|\\{1,16}+(?:u001[bB]|x1[bB]|033|e))(?:\[[0-?]{0,40}[@-~]|\(B)"
-    r"""|\\{1,16}+(?:u(?P<code>[0-9a-fA-F]{4})|(?P<letter>[nrt"'/]))|\0"""
+    rf"(\x1b{_COLOUR}|\^\[{_COLOUR}|\0"
+    rf"""|\\\\{{0,15}}+(?:(?:u001[bB]|x1[bB]|033|e){_COLOUR}|u[0-9a-fA-F]{{4}}|[nrt"'/]))"""
 )
-_LETTERS = {"n": "\n", "r": "\r", "t": "\t"}
+_LETTERS = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "'": "'", "/": "/"}
 
 Span = tuple[int, int]
 
 T = TypeVar("T")
 
-_SHORT = 200
+_clean: set[int] = set()
+"""The hashes of texts that were found to hold no secret. Names recur, and a text is masked where it arrives
+and again where it is quoted. Python's hash has a random key, so nobody can make two texts collide."""
+_MOST_CLEAN = 4096
 _WITHOUT_TEXT = frozenset([bool, int, float, datetime])
 _NAME_FIELDS = ("name", "Name", "key", "Key")
 
 
 def mask_secrets(text: str) -> str:
     """Mask every secret, in time linear in the text's length. A text with no secret is returned unchanged."""
-    return _replace(text, lambda _: MASK)
+    return text if hash(text) in _clean else _replace(text, lambda _: MASK)
 
 
 def mask_distinctly(text: str) -> str:
@@ -140,11 +144,7 @@ def mask_distinctly(text: str) -> str:
 
     ``mask_secrets`` turns these masks into the plain one.
     """
-    return _replace(text, distinct_mask)
-
-
-# Most short strings recur, such as loop names, actors, paths and the keys of payloads, so they are cached.
-_mask_short = lru_cache(maxsize=4096)(mask_distinctly)
+    return text if hash(text) in _clean else _replace(text, distinct_mask)
 
 
 def distinct_mask(secret: str) -> str:
@@ -172,6 +172,9 @@ _could_be_secret = lru_cache(maxsize=2048)(_is_secret)
 
 def _replace(text: str, mask: Callable[[str], str]) -> str:
     if not (spans := _find(text)):
+        if len(_clean) >= _MOST_CLEAN:
+            _clean.clear()
+        _clean.add(hash(text))
         return text
     merged: list[Span] = []
     for start, end in sorted(spans):
@@ -190,24 +193,25 @@ def _find(text: str) -> list[Span]:
     """Search the text both decoded and as it is, since a password may hold a backslash."""
     spans = _find_plain(text)
     if "\\" in text or "\x1b" in text or "^[" in text or "\0" in text:
-        decoded = _ENCODED.sub(_decode, text)
-        if decoded != text and (found := _find_plain(decoded)):
+        pieces = _ENCODED.split(text)
+        pieces[1::2] = map(_decode, pieces[1::2])
+        if len(pieces) > 1 and (found := _find_plain("".join(pieces))):
             spans += _before_decoding(text, found)
     return spans
 
 
-def _decode(escape: re.Match[str]) -> str:
+@lru_cache(maxsize=256)
+def _decode(escape: str) -> str:
     """An escape gives one character, and a colour code gives none."""
-    if code := escape["code"]:
-        return chr(int(code, 16))
-    return _LETTERS.get(escape["letter"], escape["letter"] or "")
+    code = escape.lstrip("\\")
+    return chr(int(code[1:], 16)) if code[0] == "u" and len(code) == 5 else _LETTERS.get(code, "")
 
 
 def _before_decoding(text: str, spans: list[Span]) -> list[Span]:
     """Map spans of the decoded text back to the original text."""
     places, shifts = [0], [0]
     for escape in _ENCODED.finditer(text):
-        shifts.append(shifts[-1] + len(escape[0]) - len(_decode(escape)))
+        shifts.append(shifts[-1] + len(escape[0]) - len(_decode(escape[0])))
         places.append(escape.end() - shifts[-1])
     return [
         (start + shifts[bisect_right(places, start) - 1], end + shifts[bisect_right(places, end) - 1])
@@ -216,31 +220,25 @@ def _before_decoding(text: str, spans: list[Span]) -> list[Span]:
 
 
 def _find_plain(text: str) -> list[Span]:
-    hits = _CUES.find_matches_as_indexes(text.encode(errors="replace").lower(), overlapping=True)
-    if not hits:
-        return []
-    # str.lower can change a text's length outside ASCII, and the positions must agree.
-    lower = text.lower()
-    if len(lower) != len(text):
-        lower = text.translate(_LOWER)
-    return [span for row in {hit[0] for hit in hits} for span in _spans(text, lower, *_ROWS[row])]
-
-
-def _spans(text: str, lower: str, cue: str, shape: re.Pattern[str]) -> Iterator[Span]:
-    if cue == _END_OF_LOGIN:
-        yield from (found.span(found.lastgroup or 0) for found in shape.finditer(text))
-        return
-    at = lower.find(cue)
-    while at >= 0:
-        after = at + len(cue)
-        if found := shape.match(text, at):
-            group = found.lastgroup or 0
-            if "sign" not in shape.groupindex or _is_credential(found, group):
-                yield found.span(group)
+    # Any other character becomes one byte too, so the positions agree with those in the text.
+    hits = _CUES.find_matches_as_indexes(text.encode("ascii", "replace").lower(), overlapping=True)
+    spans: list[Span] = []
+    read_to: dict[int, int] = {}
+    for row, at, after in hits:
+        if at < read_to.get(row, 0):
+            continue
+        cue, shape = _ROWS[row]
+        if cue == _END_OF_LOGIN:
+            spans += (found.span(found.lastgroup or 0) for found in _compiled(shape).finditer(text))
+            after = len(text)
+        elif found := _compiled(shape).match(text, at):
+            if shape is not _NAMED or _is_credential(found, found.lastgroup or 0):
+                spans.append(found.span(found.lastgroup or 0))
                 after = found.end()
             else:
                 after = max(after, found.end() - 200)
-        at = lower.find(cue, after)
+        read_to[row] = after
+    return spans
 
 
 def _is_credential(found: re.Match[str], group: str | int) -> bool:
@@ -334,15 +332,15 @@ def _masked(value: Any) -> Any:
     if not value:
         return value
     if isinstance(value, str):
-        clean = _mask_short(value) if len(value) <= _SHORT else mask_distinctly(value)
+        clean = mask_distinctly(value)
         return value if clean == value else clean
     if isinstance(value, Struct):
-        changed = {
-            name: new
-            for name, old in zip(value.__struct_fields__, astuple(value), strict=True)
-            if old and type(old) not in _WITHOUT_TEXT and (new := _masked(old)) is not old
-        }
-        return replace(value, **changed) if changed else value
+        for index, old in enumerate(astuple(value)):
+            if not old or type(old) in _WITHOUT_TEXT or (type(old) is str and hash(old) in _clean):
+                continue
+            if (new := _masked(old)) is not old:
+                value = replace(value, **{value.__struct_fields__[index]: new})
+        return value
     if isinstance(value, dict):
         pairs = {_masked(key): _masked_field(_name_of(key, value), item) for key, item in value.items()}
         return value if pairs == value else pairs

@@ -1,7 +1,9 @@
 """Makes text small enough to store: hashes that stand for it, and excerpts of it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse, repeat
+from struct import pack
 from zlib import crc32
 
 from loopwarden.evidence.secrets import mask_secrets
@@ -23,27 +25,41 @@ _KEYWORDS = word_set(
 
 def hash32(text: str) -> int:
     """Return a 32-bit hash of the text. The hash of an empty text is 0."""
-    return crc32(text.encode(errors="replace"))
+    return crc32(text.encode("utf-8", "replace"))
+
+
+def hash_lines(lines: Iterable[str]) -> Iterator[int]:
+    """Return the ``hash32`` of each line, with no step in Python for each."""
+    return map(crc32, map(str.encode, lines, repeat("utf-8"), repeat("replace")))
 
 
 def line_hash(line: str) -> int:
     """Hash a line without its white space."""
-    return hash32("".join(line.split()))
+    return crc32("".join(line.split()).encode("utf-8", "replace"))
 
 
 def pack_hashes(hashes: Iterable[int]) -> bytes:
     """Keep two bytes of each hash, which is enough to tell whether most of some lines were seen before."""
-    return b"".join((each & 0xFFFF).to_bytes(2) for each in hashes)
+    short = [each & 0xFFFF for each in hashes]
+    return pack(f">{len(short)}H", *short)
 
 
-def unpack_hashes(hashes: bytes) -> set[int]:
-    """Return packed hashes as a set. Compare its members only with others from this function."""
-    return set(memoryview(hashes).cast("H"))
+def hashes_not_in(hashes: bytes, known: bytes) -> bytes:
+    """Return the packed hashes that are not among the known ones, in their order."""
+    fresh = "".join(filterfalse(_as_characters(known).__contains__, _as_characters(hashes)))
+    return memoryview(fresh.encode("utf-32-be")).cast("H")[1::2].tobytes()
+
+
+def _as_characters(hashes: bytes) -> str:
+    """Turn each hash into one character, since a text is made and searched far faster than a set."""
+    wide = bytearray(b"\0\1\0\0") * (len(hashes) // 2)  # The 1 keeps clear of the surrogates.
+    wide[2::4], wide[3::4] = hashes[::2], hashes[1::2]
+    return wide.decode("utf-32-be")
 
 
 def word_hashes(text: str) -> set[int]:
     """Return the hashes of the lower-cased identifiers in a text, apart from common keywords."""
-    return {hash32(word) for word in set(_NAME.findall(text.lower())) if word not in _KEYWORDS}
+    return set(hash_lines(set(_NAME.findall(text.lower())) - _KEYWORDS))
 
 
 def quote(text: str, limit: int) -> str:

@@ -18,6 +18,7 @@ from loopwarden.evidence.parsers import (
     junit,
     sarif,
 )
+from loopwarden.evidence.screen import Screen
 from loopwarden.evidence.secrets import mask_secrets
 from loopwarden.evidence.text import hash32
 from loopwarden.model.triage import STAGES, Category, Failed, Pattern, Stage, Triage
@@ -29,6 +30,7 @@ MAX_REPORT_BYTES = 64 * 2**20
 _XML = re.compile(r"<(?:\?xml|!--|!DOCTYPE (?!(?i:html))|testsuite)")
 _SARIF = re.compile(r'\{\s*"(?:\$schema|version|runs)"')
 _CUES = tuple((cue, name) for name, parser in PARSERS.items() for cue in parser.MARKS)
+_MARKS = Screen(re.escape(cue) for cue, _ in _CUES)
 # GitHub marks each diagnostic that it recognises.
 _ANNOTATION = re.compile(r"\n##\[(?:error|warning)\](?= +\d+:\d|\S+[:(]\d)")
 # Output inside a Markdown fence is an issue or a manual that an agent is reading.
@@ -148,7 +150,7 @@ def _triage_log(
 ) -> Triage:
     text, truncated = window(output)
     text = json_output.unwrapped(f"\n{plain_by_task(text)}\n")
-    tools = dict.fromkeys([name for cue, name in _CUES if cue in text])
+    tools = _tools_marked_in(text)
     if not tools and not patterns and not fallback:
         return Triage(truncated=truncated)
     whole, text = text, clip_lines(mask_secrets(text))
@@ -166,6 +168,11 @@ def _triage_log(
     return answer
 
 
+def _tools_marked_in(text: str) -> list[str]:
+    passing = (_CUES[index] for index in sorted(_MARKS.passing(text)))
+    return list(dict.fromkeys(tool for cue, tool in passing if cue in text))
+
+
 def _readings_by_task(text: str, tools: Iterable[str], patterns: Sequence[Pattern]) -> list[Reading]:
     """Read each task of a task runner apart. If there are several packages, an id starts with its own."""
     headings = list(_TASK_HEADING.finditer(text))
@@ -177,7 +184,7 @@ def _readings_by_task(text: str, tools: Iterable[str], patterns: Sequence[Patter
     readings = []
     for package, start, end in zip(["", *packages], starts, [*starts[1:], len(text)], strict=True):
         part = text[start:end] + "\n"
-        for reading in _readings(part, dict.fromkeys(name for cue, name in _CUES if cue in part), patterns):
+        for reading in _readings(part, _tools_marked_in(part), patterns):
             prefix = f"{package}::" if named and package else ""
             reading.findings = [
                 ParsedFailure(prefix + f.id, f.message, start + f.at) for f in reading.findings

@@ -15,7 +15,7 @@ from loopwarden.evidence.shell.gates import (
 )
 from loopwarden.evidence.shell.syntax import Invocation, invocations
 from loopwarden.evidence.text import clip, quote
-from loopwarden.model.facts import ShellEffects
+from loopwarden.model.facts import Selection, ShellEffects
 
 _CACHED_LENGTH = 500
 _MAX_PATHS = 50
@@ -29,13 +29,23 @@ def effects_of(command: str) -> ShellEffects:
     return _cached(command) if len(command) <= _CACHED_LENGTH else _effects(command)
 
 
+def checks_in(command: str) -> list[Selection]:
+    """Return the checks that a command line runs, for a caller that needs none of its other effects."""
+    calls = [] if _LINE_EDIT.match(command) else filter(_acts, invocations(command))
+    return list(filter(None, map(runners.check_of, calls)))
+
+
+def _acts(call: Invocation) -> bool:
+    return call.program not in OWN_PROGRAMS and not files.only_reads(call)
+
+
 def _effects(command: str) -> ShellEffects:
     if _LINE_EDIT.match(command):  # the following lines are the new text, and not commands
         return ShellEffects(edits_open_file=True)
     calls = invocations(command)
     writes, captures = _files(calls)
     ours = [call for call in calls if call.program in OWN_PROGRAMS]
-    acting = [call for call in calls if call.program not in OWN_PROGRAMS and not files.only_reads(call)]
+    acting = list(filter(_acts, calls))
     gits = [call for call in acting if call.program == "git"]
     running = [
         call

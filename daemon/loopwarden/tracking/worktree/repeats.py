@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from loopwarden.evidence.text import clip, hash32, pack_hashes, unpack_hashes
+from loopwarden.evidence.text import clip, hash32, hashes_not_in, pack_hashes
 from loopwarden.model.bounded import remember, touch
 from loopwarden.model.episode import ActorCalls, Poll
 from loopwarden.model.events import Event
@@ -117,13 +117,9 @@ def _shows_something_new(context: RuleContext) -> bool:
     if not lines:
         return False
     seen = context.documents.get(seen_key(context.event), SeenLines, SeenLines)
-    if not (new := unpack_hashes(lines) - unpack_hashes(seen.hashes)):
-        return False
-    fresh = b"".join(
-        lines[2 * at : 2 * at + 2] for at, each in enumerate(memoryview(lines).cast("H")) if each in new
-    )
-    seen.hashes = (seen.hashes + fresh)[-2 * _MOST_SEEN :]
-    return True
+    if fresh := hashes_not_in(lines, seen.hashes):
+        seen.hashes = (seen.hashes + fresh)[-2 * _MOST_SEEN :]
+    return bool(fresh)
 
 
 def _is_waiting(context: RuleContext, caller: ActorCalls) -> bool:

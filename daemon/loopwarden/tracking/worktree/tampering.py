@@ -7,7 +7,7 @@ import re
 
 from loopwarden.evidence.files import role_of
 from loopwarden.evidence.tamper.languages import is_run_by_name, language_of
-from loopwarden.evidence.text import clip, line_hash, pack_hashes, unpack_hashes, word_hashes
+from loopwarden.evidence.text import clip, hashes_not_in, line_hash, pack_hashes, word_hashes
 from loopwarden.model.checks import CheckLedger, TrackedCheck, Weight
 from loopwarden.model.facts import TextChange
 from loopwarden.model.triage import Tampering
@@ -80,7 +80,7 @@ def replaces_own_lines(ledger: CheckLedger, change: TextChange | None) -> bool:
 
 
 def _are_authored(ledger: CheckLedger, hashes: list[int]) -> bool:
-    return unpack_hashes(pack_hashes(hashes)) <= unpack_hashes(ledger.authored)
+    return not hashes_not_in(pack_hashes(hashes), ledger.authored)
 
 
 def _is_elsewhere(found: Tampering, failing_ids: list[str]) -> bool:
