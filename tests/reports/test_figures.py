@@ -4,7 +4,9 @@ import shlex
 
 import pytest
 
+from loopwarden.reports.failures import causes, load_results
 from loopwarden.reports.render import as_markdown
+from tests.support.story import pytest_output
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,16 @@ async def test_a_pull_requests_score_may_fall_too(begin):
         await work.tell("commit", sha=sha * 40, agent=True)
         await work.check("total", value=score, sha=sha * 40, score=score, lower_is_better=True)
     assert (await work.loop()).standing.summary.endswith("it scores 800, against 700")
+
+
+@pytest.mark.parametrize(("count", "ending"), [(3, " and 2 more"), (30, " and at least 9 more")])
+async def test_a_cause_does_not_pass_the_recorded_failures_off_as_all(begin, count, ending):
+    work = begin("git.example.com/acme/shop#7")
+    await work.tell("commit", sha="a" * 40)
+    output = pytest_output([f"row_{row}" for row in range(count)])
+    await work.tell("check", sha="a" * 40, result="fail", output=output)
+    (cause,) = causes(await load_results(work.runtime, None, None))
+    assert cause.summary.endswith(ending)
 
 
 async def test_colour_codes_are_not_stored_except_as_part_of_a_file(begin):

@@ -266,10 +266,12 @@ def _as_cause(source: str, group: list[_Course], since: float, state: Repository
     start = began.time if began and not is_flaky else first
     summary = one_line(f"{failure.id}: {failure.message}".removesuffix(": "), 160)
     heads = sum(isinstance(head, str) for head in lead.heads)
+    # Only the first few failures of a job are recorded.
+    is_whole = all(not lead.jobs.isdisjoint(record.reached) for record in records)
     return Cause(
         repository=source,
         summary=(summary or f"job {failure.job} failed, and no log says why")
-        + (f" and {len(group) - 1} more" if len(group) > 1 else ""),
+        + (f" and {'' if is_whole else 'at least '}{len(group) - 1} more" if len(group) > 1 else ""),
         status="mended" if all(each.is_mended for each in group) else "new" if start >= since else "ongoing",
         category="flaky" if is_flaky else failure.category,
         failures=[Failed(each.failure.id, each.failure.message) for each in group if each.failure.id],
