@@ -31,7 +31,7 @@ function listing(heading, name, row, whyNone) {
     return h("div.card", rows.length ? h("ol.ruled.causes", rows.map(row)) : none, more);
   };
   const count = state[name].value?.[name].length;
-  return section(heading, count > 0 && number(count), fetched(state[name], list));
+  return section(heading, count > 0 && `${number(count)} in all`, fetched(state[name], list));
 }
 
 function entry(key, subject, result, repository, ...details) {

@@ -8,11 +8,11 @@ import { empty, fetched, firstOf, icon, prose, section, when } from "./parts.js"
 const HOW = { given: "Given to", acknowledged: "Acknowledged by" };
 
 export function notices() {
-  const count = state.heard?.value?.notices.length;
+  const count = state.heard.value?.notices.length;
   return section(
     "Notices",
     count > 0 && `${counted(count, "notice")}, newest first`,
-    fetched(state.heard ?? {}, list),
+    fetched(state.heard, list),
   );
 }
 
@@ -34,7 +34,7 @@ function row(notice) {
 
 /** Who has heard the notice that announced the loop's present verdict. */
 export function hearersOfVerdict(loop) {
-  const notice = state.heard?.value?.notices.find(({ id }) => id === loop.notice);
+  const notice = state.heard.value?.notices.find(({ id }) => id === loop.notice);
   return notice ? hearers(notice) : null;
 }
 

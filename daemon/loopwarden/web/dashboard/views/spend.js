@@ -1,7 +1,7 @@
 // What was spent in the period, by day and by loop.
 
 import { h } from "../dom.js";
-import { HOUR, costOf, counted, date, number, spent } from "../format.js";
+import { HOUR, brief, costOf, counted, date, number, spent } from "../format.js";
 import { PERIODS, period } from "../places.js";
 import { state } from "../state.js";
 import { periodSwitch } from "./filters.js";
@@ -26,7 +26,7 @@ function nothing() {
 const measureOf = ({ total }) => (total.cost > 0 && !total.unpriced_tokens ? "cost" : "tokens");
 
 function byDay(report) {
-  const { total, days, loops } = report;
+  const { total, days } = report;
   const [measure, dates] = [measureOf(report), datesOf(report)];
   const tallest = Math.max(...Object.values(days).map((spend) => spend[measure])) || 1;
   const every = Math.ceil(dates.length / MOST_DATES);
@@ -35,7 +35,13 @@ function byDay(report) {
     return h(
       "li",
       { key: each, title: label, "aria-label": label },
-      h("div", days[each] && h("i", { "--share": (days[each][measure] ?? 0) / tallest })),
+      h(
+        "div",
+        days[each] && [
+          every === 1 && h("b", brief(days[each][measure] ?? 0)),
+          h("i", { "--share": (days[each][measure] ?? 0) / tallest }),
+        ],
+      ),
       h("span", (dates.length - 1 - at) % every === 0 && date(each)),
     );
   };
@@ -45,12 +51,7 @@ function byDay(report) {
     `${measure} by day in UTC`,
     h(
       "div.card",
-      h(
-        "ul.tallies.totals",
-        tally(number(total.tokens), "tokens"),
-        tally(costOf(total), "cost"),
-        tally(number(loops.length), loops.length === 1 ? "loop" : "loops"),
-      ),
+      h("ul.tallies.totals", tally(number(total.tokens), "tokens"), tally(costOf(total), "cost")),
       h("ol.days", dates.map(column)),
     ),
     total.unpriced_tokens > 0 &&
@@ -80,24 +81,26 @@ function byLoop(report) {
     h("span.amount", counted(spend.tokens, "token")),
     h("span.amount", spend.cost === null ? "cost unknown" : costOf(spend)),
   ];
-  const row = ({ loop, owner, total, days }) =>
+  const row = (key, name, meter, { total, days }) =>
     h(
       "li",
-      { key: loop },
+      { key },
       h(
         "details",
-        h(
-          "summary.line",
-          h("span", loopLink(loop), showsOwners && owner && h("span.faint", ` ${owner}`)),
-          h("div.meter", { "data-tone": "ok", "--share": total[measure] / (loops[0].total[measure] || 1) }),
-          amounts(total),
-        ),
+        h("summary.line", h("span", name), meter, amounts(total)),
         Object.entries(days).map(([each, spend]) => h("div.line", h("span", date(each)), amounts(spend))),
       ),
     );
+  const loopRow = (spender) => {
+    const { loop, owner, total } = spender;
+    const name = [loopLink(loop), showsOwners && owner && h("span.faint", ` ${owner}`)];
+    const share = total[measure] / (loops[0].total[measure] || 1);
+    return row(`loop ${loop}`, name, h("div.meter", { "data-tone": "ok", "--share": share }), spender);
+  };
+  const sum = loops.length > 1 && row("all", "All loops", h("div"), report);
   return section(
     "By loop",
-    "open a row for its days",
-    h("div.card", h("ol.ruled.spenders", rows.map(row)), more),
+    counted(loops.length, "loop"),
+    h("div.card", h("ol.ruled.spenders", sum, rows.map(loopRow)), more),
   );
 }
