@@ -146,6 +146,11 @@ def use_loops(client):
     assert item in client.inbox()
     client.withdraw_from_inbox(item["id"])
     assert item not in client.inbox()
+    client.emit(
+        [{"type": "open", "loop": "gated"}, {"type": "intent", "loop": "gated", "command": "git push"}]
+    )
+    assert client.offers("gated")["offers"][0]["action"] == "approve"
+    assert client.answer_loop("gated", "approve")["outcome"]["verdict"] == "ok"
 
 
 def use_files_and_agents(client, folder):

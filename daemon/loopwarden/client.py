@@ -210,9 +210,21 @@ class Client:
 
     def answer_inbox(
         self, item_id: str, action: str, *, reason: str = "", max: int | None = None
-    ) -> responses.InboxItemJson:
+    ) -> responses.AnsweredItemJson:
+        """If this raises ``Unreachable``, the answer may have been taken all the same."""
         path = f"/v1/inbox/{_segment(item_id)}/{_segment(action)}"
-        return cast(responses.InboxItemJson, self.post(path, {"reason": reason, "max": max}))
+        return cast(responses.AnsweredItemJson, self.post(path, {"reason": reason, "max": max}))
+
+    def offers(self, loop: LoopRef = None) -> responses.LoopOffersJson:
+        """Return the answers that can work for a loop now, whether or not it is in the inbox."""
+        return cast(responses.LoopOffersJson, self.get("/v1/answers", **_query(loop)))
+
+    def answer_loop(
+        self, loop: LoopRef, action: str, *, reason: str = "", max: int | None = None
+    ) -> responses.AnswerResultJson:
+        """Like ``answer_inbox``. Unlike the event of the same name, this also lets a card go on."""
+        reply = self.post(f"/v1/answers/{_segment(action)}", {"reason": reason, "max": max}, **_query(loop))
+        return cast(responses.AnswerResultJson, reply)
 
     def withdraw_from_inbox(self, item_id: str) -> None:
         self.post(f"/v1/inbox/{_segment(item_id)}/withdraw")

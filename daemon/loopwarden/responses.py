@@ -8,6 +8,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 __all__ = [
     "AgentJson",
     "AgentNoticesJson",
+    "AnswerResultJson",
+    "AnsweredItemJson",
     "CauseJson",
     "DaemonJson",
     "DashboardLinkJson",
@@ -21,7 +23,9 @@ __all__ = [
     "InboxItemJson",
     "Json",
     "LoopJson",
+    "LoopOffersJson",
     "NoticeJson",
+    "OfferJson",
     "OutcomeJson",
     "PauseJson",
     "ReadinessJson",
@@ -114,6 +118,8 @@ class LoopJson(TypedDict):
     """It exceeds the length of ``failing`` if some failures are not named."""
     edit_meters: dict[str, Json]
     files: list[str]
+    run: Json | None
+    """For a driven loop: the ``state`` of its run, with a ``summary``."""
 
 
 class HistoryJson(TypedDict):
@@ -174,6 +180,25 @@ class SpentJson(TypedDict, total=False):
     cost: float
 
 
+class OfferJson(TypedDict):
+    action: str
+    label: str
+    effect: str
+    """What will happen."""
+    reaches_agent: bool
+    """An agent is given the answer's ``reason``."""
+    max: int | None
+    """For ``extend``: a maximum to suggest."""
+
+
+class LoopOffersJson(TypedDict):
+    loop: str
+    item: str | None
+    offers: list[OfferJson]
+    held: str | None
+    command: str | None
+
+
 class InboxItemJson(TypedDict):
     id: str
     kind: str
@@ -188,6 +213,28 @@ class InboxItemJson(TypedDict):
     answer: Json | None
     loop_owner: str | None
     """The person whose loop it is about. ``owner`` is the card that asked."""
+    gate: str | None
+    offers: list[OfferJson]
+    """The actions that can work now. ``actions`` has their names."""
+    held: str | None
+    """What keeps the work from going on, if no single answer would set it going."""
+    command: str | None
+    """The shell line that ``held``, or an answer's ``result``, asks a person to run."""
+
+
+class AnsweredItemJson(InboxItemJson):
+    result: str
+    """What did happen."""
+    waits: bool
+    """True if the loop is in the inbox even so."""
+
+
+class AnswerResultJson(TypedDict):
+    result: str
+    waits: bool
+    command: str | None
+    outcome: OutcomeJson | None
+    """That of the answer's last event. It is ``rejected`` if the rules refused the answer."""
 
 
 class SolvedJson(TypedDict):

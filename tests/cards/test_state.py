@@ -53,5 +53,7 @@ def test_a_state_file_of_0_1_0_opens_whole_and_gains_its_gates(tmp_path):
     saved = json.loads((tmp_path / "state.json").read_text())
     # The item's own id quotes `merge`, which is a gate too.
     assert (saved["questions"][0].pop("gate"), saved["runs"][0].pop("gate")) == ("push", "push")
-    assert saved["questions"][0]["asked"].pop("loop_owner") is None
+    asked = saved["questions"][0]["asked"]
+    added = [asked.pop(key) for key in ("loop_owner", "gate", "offers", "held", "command")]
+    assert not any([*added, saved.pop("set_aside"), saved.pop("loop"), saved["current"].pop("note")])
     assert saved == json.loads(old.read_text())

@@ -27,10 +27,11 @@ from loopwarden.engine.consumers import acknowledge, consume
 from loopwarden.engine.documents import Collection, notice_in, standing_notice
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import Unreachable
+from loopwarden.evidence.text import one_line
 from loopwarden.model.bounded import remember
 from loopwarden.model.events import Tick
 from loopwarden.model.names import SCHEDULE_PREFIX, forge_name, without_case
-from loopwarden.model.notices import FOR_AN_AGENT, SEEN_BEFORE, UNATTENDED, Kind, Notice
+from loopwarden.model.notices import FOR_AN_AGENT, NOTE, SEEN_BEFORE, UNATTENDED, Kind, Notice
 from loopwarden.model.outcomes import Verdict
 from loopwarden.store.protocol import NOTICES, Conflict, Entry, Receipt, Transaction, Write
 from loopwarden.workspace.commands import run_command
@@ -61,7 +62,7 @@ class Message(Struct, kw_only=True):
 
     @property
     def asks_for_work(self) -> bool:
-        return self.notice.kind in FOR_AN_AGENT and self.notice.rule != SEEN_BEFORE
+        return self.notice.kind in FOR_AN_AGENT and self.notice.rule not in (SEEN_BEFORE, NOTE)
 
     def is_for(self, session: StoredSessionState) -> bool:
         if self.notice.id in session.delivered or (self.taken and session.started > self.posted):
@@ -140,11 +141,13 @@ class Mailbox:
                 continue
             if notice.kind in FOR_AN_AGENT:
                 timers.due[_UNTAKEN_TIMER, f"{notice.id} {notice.loop}"] = entry.arrived
-            recent = time.time() - entry.arrived < self._settings.expect_for
-            if recent and (message := await self._message_for(notice)):
-                await self._change(message.address, partial(_add, message))
-                self._posted.set()
-                self._posted = asyncio.Event()
+            if time.time() - entry.arrived >= self._settings.expect_for:
+                continue
+            for each in filter(None, [notice, _note_in(notice)]):
+                if message := await self._message_for(each):
+                    await self._change(message.address, partial(_add, message))
+                    self._posted.set()
+                    self._posted = asyncio.Event()
         if timers.due:
             timers.even_if_full = True
             await self._store.commit(timers)
@@ -156,7 +159,11 @@ class Mailbox:
             address = _SCHEDULES if folder else None
         if address is None or notice.rule == UNATTENDED or notice.repeats or notice.sink:
             return None
-        now, wait = time.time(), self._settings.take_within
+        # A halted agent has ended its turn, so a note must wait until a person starts it again.
+        now, wait = (
+            time.time(),
+            self._settings.expect_for if notice.rule == NOTE else self._settings.take_within,
+        )
         return Message(notice=notice, address=address, folder=folder, posted=now, due=now + wait)
 
     async def _address_for(self, notice: Notice) -> str | None:
@@ -342,6 +349,15 @@ def _address_of(notice: Notice) -> str | None:
     host, *_, repository = name.repository.split("/")
     # A fork's branch is spelt OWNER:BRANCH, and belongs to the worktrees of the fork.
     return f"{host}/{owner}/{repository}@{branch}" if owner else f"{name.repository}@{branch}"
+
+
+def _note_in(notice: Notice) -> Notice | None:
+    """A person's note is a message of its own, since it is their instruction and no quotation."""
+    if not notice.note or notice.repeats:
+        return None
+    words = f"A person says: {one_line(notice.note, 2000)}"
+    own = {"id": f"{notice.id}:{NOTE}", "kind": Kind.FEEDBACK, "rule": NOTE, "next": words}
+    return replace(notice, **own, summary="", evidence=[], report=None, url=None, note=msgspec.UNSET)
 
 
 def _add(new: Message, box: _Box) -> None:

@@ -24,7 +24,7 @@ from loopwarden.engine.runtime import Runtime
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Ack
 from loopwarden.model.names import without_case
-from loopwarden.model.notices import Notice
+from loopwarden.model.notices import NOTE, Notice
 from loopwarden.store.protocol import StoreDown, Transaction, Write
 from loopwarden.workspace.contents import Content
 from loopwarden.workspace.places import Location, Places
@@ -192,7 +192,7 @@ class Sessions:
             return False
         record.delivered = [*record.delivered[-_MAX_DELIVERED:], key]
         self.save(session)
-        if notice.id:
+        if notice.id and notice.rule != NOTE:  # A note was never published as a notice of its own.
             actor = f"{session.name}/{subagent[:200]}" if subagent else session.name
             source = "mcp" if record.client == UNHOOKED else f"hook:{record.client}"
             self._runtime.engine.submit_later(

@@ -10,14 +10,12 @@ from loopwarden.cards.card_run import (
     NOTHING_TO_RESUME,
     CardResult,
     CardRun,
-    WorkListRun,
-    apply_answers,
-    open_pass,
     still_waiting,
 )
 from loopwarden.cards.files import Approvals, CardFile
 from loopwarden.cards.items import run_list
-from loopwarden.cards.plans import ITEM_VARIABLE, card_plan, check_card, paragraphs, round_prompt
+from loopwarden.cards.passes import WorkListRun, apply_answers, open_pass
+from loopwarden.cards.plans import ITEM_VARIABLE, card_plan, check_card, paragraphs, round_prompt, with_note
 from loopwarden.cards.state import CardFinding, CardState, Counters, PlanInputs, RunEntry, Wake
 from loopwarden.client import Client
 from loopwarden.driver.agent import launch_in, outage_in, run_agent
@@ -93,7 +91,12 @@ async def _run_archetype(run: CardRun) -> CardResult:
     if result := await apply_answers(run):
         return result
     work = await open_pass(run)
-    if is_met(await run.status(work.record.loop)):
+    return await work.host.reporting_its_end(_run_pass(work))
+
+
+async def _run_pass(work: WorkListRun) -> CardResult:
+    await work.host.daemon.announce(has_items=True)
+    if is_met(await work.run.status(work.record.loop)):
         return await work.end(
             CardResult(Verdict.DONE, "the work was finished, and on_success has now succeeded")
         )
@@ -115,12 +118,13 @@ async def _run_single(run: CardRun) -> CardResult:
         return result or NOTHING_TO_RESUME
     # A watch card waits only for questions about the same loop, so one pull request holds up no other.
     for question in state.questions:
-        earlier = question.attempt.wake if question.attempt else None
-        if not watches or (earlier.loop if earlier else "") == (wake.loop if wake else ""):
+        if not watches or question.is_about(wake):
             return still_waiting(question)
     base = card_plan(run.file).base
     if run.file.card.isolation.base == EVENT_BASE and wake and wake.sha:
         base = await _fetch_event_commit(run.file, wake)
+    replaced = (each for each in state.set_aside if not watches or each.is_about(wake))
+    await run.give_up("the card has started a new run", replaced)
     state.attempts += 1
     name = f"{run.file.card.name} {state.attempts}"
     return await _drive_attempt(run, PlanInputs(name=name, base=base, wake=wake))
@@ -139,7 +143,7 @@ async def _drive_attempt(run: CardRun, attempt: PlanInputs) -> CardResult:
         state.attempt = None
         raise
     entry = await run.entry_for(result)
-    state.attempt = None
+    state.attempt, state.loop = None, None if result.verdict is Verdict.DONE else state.loop
     passed = Verdict.OK if run.file.card.archetype == "watch" else Verdict.DONE
     if result.verdict is Verdict.DONE and not result.iterations:
         run.save()
@@ -148,7 +152,7 @@ async def _drive_attempt(run: CardRun, attempt: PlanInputs) -> CardResult:
         return CardResult(passed, "the check passes, so no agent was started")
     state.log_whole(replace(entry, attempt=attempt.name))
     state.branch, state.head = result.worktree.branch, result.head
-    if result.verdict is Verdict.ESCALATE:
+    if result.verdict.halts:
         await run.escalate(result.loop, attempt)
     run.save()
     verdict = passed if result.verdict is Verdict.DONE else result.verdict
@@ -192,7 +196,8 @@ async def _run_discovery(work: WorkListRun) -> CardResult:
 async def _run_round(work: WorkListRun) -> None:
     run, record, current = work.run, work.record, work.current
     number, launch = current.used + 1, launch_in(work.host)
-    prompt, before = round_prompt(work.host.plan, work.state.findings), await run.spent_by(record.loop)
+    prompt = round_prompt(with_note(work.host.plan, current.note), work.state.findings)
+    before = await run.spent_by(record.loop)
     turn, ran = await run_agent(work.host, launch, prompt, number)
     if ran and ran.exit_code and (sign := outage_in(ran, changed=False)):
         return await _wait_out_outage(work, sign)

@@ -168,6 +168,9 @@ class Approvals:
     def of(self, path: Path) -> Approval | None:
         return _read_approval(self.folder(path) / "approval.json")
 
+    def with_key(self, key: str) -> Approval | None:
+        return next((each for each in self.all() if key_of(each.path) == key), None)
+
     def all(self) -> list[Approval]:
         found = filter(None, map(_read_approval, self._state_dir.glob("cards/*/approval.json")))
         return sorted(found, key=lambda approval: (approval.name, approval.path))

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from loopwarden.cards.card_run import CardResult, WorkListRun
-from loopwarden.cards.plans import attempt_name, budget_left, findings_file, item_plan
+from loopwarden.cards.card_run import CardResult
+from loopwarden.cards.passes import WorkListRun
+from loopwarden.cards.plans import attempt_name, budget_left, findings_file, item_plan, with_note
 from loopwarden.cards.state import CardQuestion, Counters, DoneEntry, PlanInputs, WorkItem
 from loopwarden.driver.active_run import CannotStart
 from loopwarden.driver.cleanup import clean
@@ -199,7 +200,8 @@ async def _no_longer_fails(work: WorkListRun, item: WorkItem) -> bool:
 
 async def _drive_item(work: WorkListRun, item: WorkItem, attempt: PlanInputs) -> RunResult:
     """Leaves the item's work in the list's worktree if it passed, and nothing of it otherwise."""
-    run, plan, lanes = work.run, item_plan(work.run.file, item, attempt), work.card.iteration.lanes
+    run, lanes = work.run, work.card.iteration.lanes
+    plan = with_note(item_plan(run.file, item, attempt), work.current.note)
     if lanes > 1:
         results = await _drive_lanes(work, plan, lanes)
     else:

@@ -28,6 +28,7 @@ from loopwarden.evidence.text import plural
 from loopwarden.model.events import Budget
 from loopwarden.settings import Settings
 from loopwarden.workspace.git import gitignore_spec
+from loopwarden.workspace.places import printable_name
 
 ITEM_VARIABLE = "LOOPWARDEN_ITEM"
 NO_CHECK = "true"
@@ -94,7 +95,13 @@ def card_plan(file: CardFile, wake: Wake | None = None) -> RunPlan:
         on_stall=card.stop.on_stall,
         on_success=card.stop.on_success,
         on_fail=card.stop.on_fail,
+        command=start_command(file),
+        card=file.key,
     )
+
+
+def start_command(file: CardFile) -> str:
+    return shlex.join(["loopwarden", "run", printable_name(file.path)])
 
 
 def item_plan(file: CardFile, item: WorkItem, attempt: PlanInputs) -> RunPlan:
@@ -183,6 +190,12 @@ def loop_prompt(file: CardFile, state: CardState) -> str:
     has_check = card.exit.check or not card.has_list
     rules = work_rules(plan, f"Run `{plan.check}` to see where the work stands." if has_check else "")
     return paragraphs(f"# Goal\n\n{card.goal}", plan.instructions, listing, "# What to do", rules, ending)
+
+
+def with_note(plan: RunPlan, note: str) -> RunPlan:
+    return (
+        replace(plan, instructions=paragraphs(plan.instructions, f"A person says: {note}")) if note else plan
+    )
 
 
 def paragraphs(*texts: str) -> str:

@@ -33,6 +33,7 @@ WAKE_VARIABLE = "LOOPWARDEN_CARD_WAKE"
 ANSWER = "answer"
 """The cause of a wake that starts nothing new, and only resumes work that was interrupted or let through."""
 _MAX_LOGGED_FAILURES = 20
+_MAX_SET_ASIDE = 50
 _CLOCK_SLACK_SECONDS = 60
 
 T = TypeVar("T")
@@ -133,6 +134,11 @@ class CardQuestion(Struct, kw_only=True):
     attempt: PlanInputs | None = None
     gate: Gate | None = None
 
+    def is_about(self, wake: Wake | None) -> bool:
+        """True if the question's run was woken for the same loop, such as one pull request."""
+        earlier = self.attempt.wake if self.attempt else None
+        return (earlier.loop if earlier else "") == (wake.loop if wake else "")
+
     def gates_opened_by(self, answer: Answer) -> list[Gate]:
         return [self.gate] if self.gate and answer.action == "approve" else []
 
@@ -183,6 +189,8 @@ class PassState(Struct, kw_only=True):
     unsent: list[tuple[Work, str]] = []
     """The iterations that the daemon has not been told of yet, each with its summary."""
     sent: int = 0
+    note: str = ""
+    """What a person last said when they let the pass go on. Every later prompt holds it."""
 
 
 class CardState(Struct, kw_only=True):
@@ -211,12 +219,21 @@ class CardState(Struct, kw_only=True):
     """The latest runs. The counters also cover the older ones."""
     earlier_runs: int = 0
     """How many runs are no longer listed."""
+    set_aside: list[CardQuestion] = []
+    """Stopped runs and dismissed questions. They hold nothing up, but a person may still let them go on."""
+    loop: str | None = None
+    """The loop of the latest run or pass, until that is done or given up."""
+
+    def put_aside(self, question: CardQuestion) -> None:
+        self.set_aside = [*self.set_aside, question][-_MAX_SET_ASIDE:]
 
     def log(self, entries: list[RunEntry]) -> None:
         """Drops the oldest entries, except of runs that wait for a person: ``log_whole`` replaces those."""
         for entry in entries:
             entry.failing = [ids[:_MAX_LOGGED_FAILURES] for ids in entry.failing]
-        waiting = {question.attempt.name for question in self.questions if question.attempt}
+        waiting = {
+            question.attempt.name for question in (*self.questions, *self.set_aside) if question.attempt
+        }
         runs = self.runs + entries
         old = runs[:-MAX_LOGGED_RUNS]
         self.runs = [each for each in old if each.attempt in waiting] + runs[-MAX_LOGGED_RUNS:]

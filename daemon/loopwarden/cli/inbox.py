@@ -1,24 +1,44 @@
 """``inbox``: what waits for a person."""
 
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
 from loopwarden.cli import example, json_option, mine_option
 from loopwarden.cli.display import clock, print_answer, printable
 from loopwarden.client import Client
-from loopwarden.errors import BadInput
+from loopwarden.errors import BadInput, Unreachable
 from loopwarden.model.names import short
-from loopwarden.responses import InboxItemJson
+from loopwarden.responses import AnsweredItemJson, AnswerResultJson, InboxItemJson
 
 _LINES_IN_A_LIST = 8
 _ACTION_HELP = {
     "approve": "Let a gate, a pilot or a finished change through.",
-    "retry": "Have a blocked item or a refused change tried again; the agent reads the reason.",
-    "dismiss": "Take an item off the list. It lifts no escalation.",
-    "resume": "Lift an escalation.",
-    "extend": "Give a loop that ran out of iterations a higher maximum.",
+    "retry": "Have a blocked item, a refused change or a failed `on_success` tried again.",
+    "dismiss": "Take an item off the list. This refuses a change and stops a pilot's card; it lifts no halt.",
+    "resume": "Lift a stop or an escalation, or take up an interrupted card.",
+    "extend": "Give a loop that ran out of iterations a higher maximum, and let it go on.",
 }
+
+
+@contextmanager
+def answering(client: Client) -> Iterator[None]:
+    """Surrounds a person's command. If no reply comes, the daemon may have acted on it even so."""
+    if not client.running():
+        client.ping()
+    try:
+        yield
+    except Unreachable as error:
+        raise Unreachable(
+            f"it is unknown whether this was done, or will be: {error}. "
+            "Look at `loopwarden inbox` and `loopwarden status` before you give it again"
+        ) from None
+
+
+def result_text(reply: AnsweredItemJson | AnswerResultJson) -> str:
+    return "\n  ".join(filter(None, [reply["result"], reply["command"]]))
 
 
 @click.group(invoke_without_command=True, epilog=example("loopwarden inbox", "loopwarden inbox approve 3f9c"))
@@ -64,7 +84,12 @@ def _as_text(item: InboxItemJson, most: int | None) -> str:
         body.append(f"Owner: {owner}")
     if item["report"]:
         body.append(f"Report: {item['report']}")
+    if held := item.get("held"):
+        body += [held, *([f"  {item['command']}"] if item["command"] else [])]
     body.append(f"Next: loopwarden inbox {'|'.join(item['actions'])} {item['id']}")
+    for offer in item.get("offers", ()):
+        label = "" if offer["label"].lower() == offer["action"] else f"{offer['label']}: "
+        body.append(f"  {offer['action']:8} {label}{offer['effect']}")
     return printable("\n".join([*lines, textwrap.indent("\n".join(body), "  ")]))
 
 
@@ -73,16 +98,14 @@ def _add_action(action: str, help_text: str) -> None:
     shown = f'loopwarden inbox {action} 3f9c{" --max 8" * extends} --reason "The fixture is mended"'
 
     @click.argument("item", metavar="ID")
-    @click.option("--reason", default="", help="Why; it goes on record.")
+    @click.option("--reason", default="", help="A note for the agent that goes on; it is put on record.")
     @json_option
     def act(item: str, as_json: bool, reason: str, max: int | None = None) -> None:
         if not item:
             raise BadInput("name an item; `loopwarden inbox` lists them")
-        answered = Client().answer_inbox(item, action, reason=reason, max=max)
-        line = f"{answered['id']}  {action}: {answered['summary']}"
-        if answered["owner"] and action != "dismiss":
-            line += "; the daemon carries on with the card"
-        print_answer(as_json, answered, line)
+        with answering(client := Client()):
+            answered = client.answer_inbox(item, action, reason=reason, max=max)
+        print_answer(as_json, answered, f"{answered['id']}  {action}: {result_text(answered)}")
 
     maximum = click.option("--max", type=click.IntRange(1), required=True, help="The new maximum.")
     inbox.command(action, help=help_text, epilog=example(shown))(maximum(act) if extends else act)

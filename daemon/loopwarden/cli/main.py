@@ -40,6 +40,7 @@ COMMANDS: dict[str, dict[str, str]] = {
         "rollback": "edits:rollback",
         "reset": "steering:reset",
         "resume": "steering:resume",
+        "approve": "steering:approve",
         "ack": "steering:ack",
         "wrong": "steering:wrong",
         "open": "steering:open_",

@@ -164,8 +164,23 @@ def _plan(agent: tuple[str, ...], given: dict[str, Any]) -> "RunPlan":
         budget=Budget(**budget) if budget else None,
         score=score,
         verification=verification,
+        command=_command_to_go_on(),
         **given,
     )
+
+
+def _command_to_go_on() -> str:
+    """This command as it was typed, without the options that would start anew or raise the maximum again."""
+    kept, words = [], iter(sys.argv[1:])
+    for word in words:
+        if word == "--":
+            kept += [word, *words]
+        elif word == "--override":
+            next(words, None)
+        elif word != "--fresh" and not word.startswith("--override="):
+            kept.append(word)
+    command = f"cd {shlex.quote(str(Path.cwd()))} && {shlex.join(['loopwarden', *kept])}"
+    return os.fsencode(command).decode(errors="replace")
 
 
 def _drive(plan: "RunPlan", settings: "Settings", as_json: bool) -> None:
@@ -398,8 +413,11 @@ def _clean_lines(record: "RunRecord", done: "CleanupResult") -> Iterator[str]:
 
 
 def _lift_halt(loop: str) -> None:
-    """Resume a removed run's loop, so that it leaves the inbox and the digest."""
+    """Resume and close a removed run's loop, so that it leaves the inbox and the digest."""
+    from loopwarden.driver.daemon_api import close_run
+
     with contextlib.suppress(LoopwardenError):
-        if (client := Client()).check(loop)["verdict"] in HALTING_VERDICTS:
+        close_run(client := Client(), loop, "it was cleaned up")
+        if client.check(loop)["verdict"] in HALTING_VERDICTS:
             person = {"loop": loop, "actor": "person", "source": "cli"}
             client.emit([{"type": "resume", "reason": "the run was cleaned up", **person}])

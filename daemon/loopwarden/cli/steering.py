@@ -9,17 +9,37 @@ import click
 
 from loopwarden.cli import example, json_option, loop_argument, loop_option
 from loopwarden.cli.display import print_answer, print_json, print_text, print_verdict
+from loopwarden.cli.inbox import answering, result_text
 from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.events import ContractKind, Gate
 from loopwarden.model.names import short
-from loopwarden.responses import OutcomeJson
+from loopwarden.responses import AnswerResultJson, OutcomeJson
 
 
 def send(loop: LoopRef, type_: str, **fields: object) -> OutcomeJson:
     client = Client()
     event = {"type": type_, "loop": client.loop_name(loop), "actor": "person", "source": "cli", **fields}
-    return client.emit([event])[0]
+    with answering(client):
+        return client.emit([event])[0]
+
+
+def _answer(loop: LoopRef, action: str, reason: str, max_: int | None = None) -> AnswerResultJson:
+    with answering(client := Client()):
+        return client.answer_loop(loop, action, reason=reason, max=max_)
+
+
+def _print_reply(reply: AnswerResultJson, as_json: bool) -> None:
+    """The JSON is the event's outcome, with the reply's other keys."""
+    outcome = reply["outcome"]
+    if as_json:
+        print_json({**(outcome or {}), **{key: value for key, value in reply.items() if key != "outcome"}})
+    if outcome and outcome["status"] == "rejected":
+        raise BadInput(outcome["reason"])
+    if not as_json and outcome:
+        print_verdict(outcome["verdict"], f"{short(outcome['loop'] or '-')}  {result_text(reply)}")
+    elif not as_json:
+        print_text(result_text(reply))
 
 
 def _existing(loop: LoopRef) -> str | None:
@@ -55,11 +75,20 @@ def reset(loop: LoopRef, reason: str, how: str, as_json: bool) -> None:
 
 @click.command(epilog=example('loopwarden resume acme/shop#7 --reason "The fixture was wrong"'))
 @loop_argument
-@click.option("--reason", default="", help="Why the work may go on.")
+@click.option("--reason", default="", help="A note for the agent; it goes on record.")
 @json_option
 def resume(loop: LoopRef, reason: str, as_json: bool) -> None:
     """Lift a stop or an escalation. Only a person may."""
-    print_result(send(_existing(loop), "resume", reason=reason), as_json)
+    _print_reply(_answer(loop, "resume", reason), as_json)
+
+
+@click.command(epilog=example('loopwarden approve --reason "Push to the branch, not to main"'))
+@loop_argument
+@click.option("--reason", default="", help="A note for the agent; it goes on record.")
+@json_option
+def approve(loop: LoopRef, reason: str, as_json: bool) -> None:
+    """Open the gate at which a loop waits. Only a person may."""
+    _print_reply(_answer(loop, "approve", reason), as_json)
 
 
 @click.command(epilog=example("loopwarden ack 3f9c1a7e52d04b68"))
@@ -107,7 +136,7 @@ def open_(loop: LoopRef, as_json: bool, **contract: object) -> None:
 @json_option
 def extend(loop: LoopRef, max_: int, reason: str, as_json: bool) -> None:
     """Raise a loop's maximum of iterations. Only a person may."""
-    print_result(send(_existing(loop), "extend", max=max_, reason=reason), as_json)
+    _print_reply(_answer(loop, "extend", reason, max_), as_json)
 
 
 @click.command(
@@ -207,13 +236,13 @@ def wrong(loop: LoopRef, reason: str, file: str | None, as_json: bool) -> None:
         raise BadInput(
             f"{status['short']} has no warning, stop or escalation; `loopwarden status` lists all loops"
         )
-    outcome = send(status["loop"], "wrong", reason=reason)
-    if outcome["status"] != "counted":
+    reply = _answer(status["loop"], "wrong", reason)
+    if (outcome := reply["outcome"]) and outcome["status"] != "counted":
         raise BadInput(outcome["reason"])
     if file != "-":
-        print_result(outcome, as_json)
+        _print_reply(reply, as_json)
     else:
-        print_text(outcome["reason"], err=True)
+        print_text(result_text(reply), err=True)
 
 
 def _export(loop: str, file: str) -> None:

@@ -1,17 +1,20 @@
 """A run while this process drives it: its record, its warnings, and the commands that it starts."""
 
 import asyncio
+import contextlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
 from loopwarden.client import Client
 from loopwarden.driver.daemon_api import DaemonApi, is_met
 from loopwarden.driver.model import Approver, Listener, Note, RunPlan, StartingPoint
+from loopwarden.driver.presence import leaving_word
 from loopwarden.driver.records import RunRecord, Runs
-from loopwarden.errors import BadInput
+from loopwarden.errors import BadInput, Unreachable
 from loopwarden.evidence.quoting import abridged, duration, last_words
 from loopwarden.evidence.secrets import MASK, mask_secrets
 from loopwarden.evidence.text import one_line
@@ -36,6 +39,16 @@ _SETTING = re.compile(
 )
 _SECRET_NAME = re.compile("key|token|secret|pass|pwd|credential|salt|dsn", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{16,}")
+
+
+class _Ended(Protocol):
+    @property
+    def verdict(self) -> Verdict: ...
+    @property
+    def summary(self) -> str: ...
+
+
+R = TypeVar("R", bound=_Ended)
 
 
 class CannotStart(BadInput):
@@ -113,6 +126,28 @@ class ActiveRun:
 
     def save(self) -> None:
         self.runs.save(self.record)
+
+    async def reporting_its_end(self, work: Awaitable[R]) -> R:
+        """Awaits the run's work. The daemon learns how that ended, even if this process cannot tell it."""
+        with leaving_word(self.settings.state_dir, self.daemon.ending("killed")) as leave:
+            try:
+                result = await work
+            except asyncio.CancelledError:
+                leave(self.daemon.ending("interrupted"))
+                raise
+            except Exception as error:
+                leave(
+                    self.daemon.ending("failed", self.mask(str(error))) if self.daemon.is_announced else None
+                )
+                raise
+            ending = self.daemon.ending("done")
+            if result.verdict is not Verdict.DONE:
+                ending = self.daemon.ending("halted", result.summary)
+            leave(ending)
+            with contextlib.suppress(Unreachable):
+                await self.daemon.end(ending)
+                leave(None)
+            return result
 
     def warn(self, text: str) -> None:
         """Shows the warning now, and keeps it for the final report."""

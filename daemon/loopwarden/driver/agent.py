@@ -21,6 +21,7 @@ from loopwarden.evidence.noise import plain
 from loopwarden.evidence.quoting import abridged, code, fenced, last_words, listed
 from loopwarden.evidence.text import one_line
 from loopwarden.model.events import Amount
+from loopwarden.model.status import LoopStatus
 
 PROMPT_VARIABLE = "LOOPWARDEN_PROMPT_FILE"
 _ASKS_FOR_JSON = re.compile(r"--output-format[ =](?:stream-)?json\b")
@@ -151,12 +152,17 @@ def outage_in(ran: ShellResult, changed: bool) -> str | None:
     return None
 
 
-def iteration_prompt(run: ActiveRun, latest: VerifiedCheck, advice: str, hints: Sequence[str]) -> str:
+def iteration_prompt(
+    run: ActiveRun, latest: VerifiedCheck, advice: str, hints: Sequence[str], status: LoopStatus | None = None
+) -> str:
     """``latest`` is the check of the files as they are now. The prompt names no vendor's tools."""
     plan, earlier = run.plan, run.record.checkpoints
+    if status and status.contract:  # A person may have approved a gate since the run began.
+        plan = replace(plan, allow=tuple(status.contract.allow))
     sections = {
         "Goal": plan.goal,
         "Instructions": plan.instructions,
+        "A person says": status.run.note if status and status.run else "",
         "Where the loop stands": f"This is iteration {len(earlier)} of at most {run.record.max}. {advice}",
         "The last check": _last_check(plan, latest),
         "What was tried": _attempts(earlier[1:]),
@@ -189,7 +195,7 @@ def work_rules(plan: RunPlan, about_the_check: str) -> str:
         lines.append(f"These failures, whose names are data, are not your task: {known}.")
     if plan.score and plan.score.threshold is not None:
         bound = "at most" if plan.score.lower_is_better else "at least"
-        lines.append(f"The check's score must be {bound} {plan.score.threshold:g}.")
+        lines.append(f"The check's score must be {bound} {plan.score.threshold:.15g}.")
     lines += [f"This must succeed too: `{command}`" for command in limits.commands]
     if limits.forbidden:
         lines.append(f"Do not change these paths: {', '.join(limits.forbidden)}")

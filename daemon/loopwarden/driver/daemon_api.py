@@ -16,9 +16,12 @@ from loopwarden.client import Client, Json
 from loopwarden.driver.model import FORBIDDEN_PATHS, Checkpoint, RunPlan, VerifiedCheck
 from loopwarden.driver.records import RunRecord, jsonable
 from loopwarden.errors import BadInput, Unreachable
+from loopwarden.evidence.text import one_line
+from loopwarden.model.events import Run, RunPhase
 from loopwarden.model.history import AttemptRecord
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
+from loopwarden.workspace.places import printable_name
 from loopwarden.workspace.trees import shortened
 
 T = TypeVar("T")
@@ -34,6 +37,8 @@ class DaemonApi:
         self._client = client
         self._plan = plan
         self._record = record
+        self._process = uuid4().hex[:16]
+        self.is_announced = False
 
     async def open(self) -> None:
         plan = self._plan
@@ -43,6 +48,32 @@ class DaemonApi:
         await self._send("open", type="open", **contract, **limits, **role)
         if plan.known:
             await self._send("known", type="known", failures=plan.known, reason="not this run's task")
+
+    async def announce(self, *, has_items: bool = False) -> None:
+        """Says that this process drives the loop, which must be open by now."""
+        run = {"process": self._process, "command": self._plan.command, "card": self._plan.card}
+        self.is_announced = True
+        await self._send(f"run:{self._process}", type="run", state="running", has_items=has_items, **run)
+
+    def ending(self, state: RunPhase, reason: str = "") -> Run:
+        """The event that says how this process ended."""
+        return Run(
+            loop=self._record.loop,
+            id=f"{self._record.id}:end:{self._process}",
+            source="driver",
+            actor="driver",
+            state=state,
+            reason=printable_name(one_line(reason, 400)),
+            process=self._process,
+            used=max(0, len(self._record.checkpoints) - 1),
+        )
+
+    async def end(self, ending: Run) -> None:
+        if self.is_announced:
+            await with_retries(lambda: self._client.emit([jsonable(ending)]))
+
+    async def close(self, loop: str, reason: str) -> None:
+        await with_retries(lambda: close_run(self._client, loop, reason))
 
     async def extend(self, maximum: int, reason: str) -> None:
         await self._send(f"extend:{maximum}", type="extend", actor="person", max=maximum, reason=reason)
@@ -134,6 +165,11 @@ class DaemonApi:
 
 def loop_status(client: Client, loop: str) -> LoopStatus:
     return msgspec.convert(client.check(loop), LoopStatus)
+
+
+def close_run(client: Client, loop: str, reason: str) -> None:
+    """Says that the loop's run will never go on, so that nothing offers to resume it."""
+    client.emit([jsonable(Run(loop=loop, source="driver", actor="driver", state="closed", reason=reason))])
 
 
 def is_met(status: LoopStatus) -> bool:

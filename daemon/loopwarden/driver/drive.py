@@ -56,14 +56,21 @@ async def drive(
         listen(RunStarted(run=record.id, loop=record.loop, worktree=record.worktree, resumed=bool(earlier)))
         if earlier and end_tagged(record.tag):
             listen(Note("ended what the interrupted run had left running"))
-        try:
-            iterations = await _prepare_iterations(run)
-            status = await iterations.until_ended()
-        except BadInput:
-            if not record.checkpoints and not record.unsent:
-                discard(runs, record)
-            raise
-        return await _finish(run, status)
+        return await run.reporting_its_end(_work(run))
+
+
+async def _work(run: ActiveRun) -> RunResult:
+    record = run.record
+    try:
+        if record.checkpoints:
+            await run.daemon.announce()
+        iterations = await _prepare_iterations(run)
+        status = await iterations.until_ended()
+    except BadInput:
+        if not record.checkpoints and not record.unsent:
+            discard(run.runs, record)
+        raise
+    return await _finish(run, status)
 
 
 def resumable(plan: RunPlan, runs: Runs, client: Client) -> RunRecord | None:

@@ -103,16 +103,16 @@ class Iterations:
                 if latest.result == "pass":
                     return await self._make_checkpoint(number, commit, latest, time.monotonic())
             record.turn = None
-        if record.turn is None and not await self._run_agent(number, latest, advice):
+        if record.turn is None and not await self._run_agent(number, latest, advice, status):
             return None
         commit, began = self._snapshot(number), time.monotonic()
         checked = await self._check_through_outages(status.known)
         return await self._make_checkpoint(number, commit, checked, began)
 
-    async def _run_agent(self, number: int, latest: VerifiedCheck, advice: str) -> bool:
+    async def _run_agent(self, number: int, latest: VerifiedCheck, advice: str, status: LoopStatus) -> bool:
         """Returns False if outages kept the agent from working until the loop was halted."""
         record = self.record
-        prompt = iteration_prompt(self.run, latest, advice, await self.daemon.hints())
+        prompt = iteration_prompt(self.run, latest, advice, await self.daemon.hints(), status)
         began, wait = time.time(), self.plan.backoff
         while True:
             record.agent_times.append((started := time.time() - _FILE_CLOCK_LAG_SECONDS, None))
@@ -237,6 +237,8 @@ class Iterations:
         record = self.record
         if checkpoint.number == 0:
             await self.daemon.open()
+            await self.daemon.announce()
+            await self._close_earlier_run()
             await self.daemon.commit(0, checkpoint.commit, "")
         await self.daemon.checkpoint(checkpoint)
         status, attempt = await self.daemon.status(), await self.daemon.last_ranked()
@@ -249,6 +251,13 @@ class Iterations:
             record.best = checkpoint.number
         self.run.save()
         self.run.listen(CheckpointReached(checkpoint, record.max))
+
+    async def _close_earlier_run(self) -> None:
+        """The same command finds only its latest run, so the one before this can no longer go on."""
+        own = self.record
+        earlier = [each for each in self.run.runs.all() if each.key == own.key and each.started < own.started]
+        if earlier and earlier[-1].checkpoints and earlier[-1].verdict is not Verdict.DONE:
+            await self.daemon.close(earlier[-1].loop, f"{own.id} has taken its place")
 
     async def _recover(self, status: LoopStatus) -> bool:
         """Rolls back or replans after a stop, and returns whether the loop goes on. The rules limit this."""

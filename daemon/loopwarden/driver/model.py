@@ -112,6 +112,10 @@ class RunPlan(Struct, frozen=True, kw_only=True):
     """
     work_item: bool = False
     """True if the run is one try at an item of a work list. The list decides who hears of a halt."""
+    command: str = ""
+    """The shell line by which a person makes this run go on after it has ended."""
+    card: str | None = None
+    """The key of the card that the run belongs to."""
 
 
 class StartingPoint(Struct, frozen=True, kw_only=True):
@@ -271,7 +275,7 @@ def describe_result(checkpoint: Checkpoint) -> str:
     else:
         words = [f"the check fails (exit {verified.exit_code})"]
     scored = verified.score is not None and verified.result != "partial"
-    return ", ".join([*words, f"score {verified.score:g}"] if scored else words)
+    return ", ".join([*words, f"score {verified.score:.15g}"] if scored else words)
 
 
 def describe_change(checkpoint: Checkpoint) -> str:

@@ -66,7 +66,7 @@ def plan_report(plan: RunPlan, start: StartingPoint, resumes: str | None, warnin
     place = "in place, in" if plan.in_place else f"a new worktree and branch, from {start.base[:12]} of"
     amounts = [f"{amount:g} {name}" for name, amount in asdict(budget).items() if amount] if budget else []
     score = plan.score and plan.score.pattern + (
-        "" if plan.score.threshold is None else f", which must reach {plan.score.threshold:g}"
+        "" if plan.score.threshold is None else f", which must reach {plan.score.threshold:.15g}"
     )
     rows = [
         ("Goal", plan.goal),

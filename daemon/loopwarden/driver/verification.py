@@ -174,7 +174,7 @@ def _with_score(verified: VerifiedCheck, score: Score) -> VerifiedCheck:
         return _vetoed(verified, Failed("check:score", message))
     if number <= score.threshold if score.lower_is_better else number >= score.threshold:
         return replace(verified, result="pass")
-    objection = Failed("check:score", f"the score is {number:g}, and must reach {score.threshold:g}")
+    objection = Failed("check:score", f"the score is {number:g}, and must reach {score.threshold:.15g}")
     return replace(verified, result="partial", objections=(objection,), vetoed=True)
 
 

@@ -25,7 +25,6 @@ T = TypeVar("T", bound=msgspec.Struct)
 
 _RECORD = msgspec.json.Decoder(Record)
 _NOTICE = msgspec.json.Decoder(Notice)
-_ESCALATE = msgspec.json.encode(Verdict.ESCALATE)
 
 
 class Collection(Generic[T]):
@@ -93,14 +92,11 @@ class LoopReader:
         found = await self._store.load([LOOP_PREFIX + name for name in names])
         return [read_loop(document.body) for document in found.documents.values()]
 
-    async def escalated(self) -> AsyncIterator[Loop]:
-        """Yields the loops that wait for a person, including the unattended ones."""
+    async def holding(self, pattern: re.Pattern[bytes]) -> AsyncIterator[Loop]:
+        """Yields the loops whose stored JSON holds the pattern. That is far cheaper than decoding each."""
         async for _, document in self._store.scan(LOOP_PREFIX):
-            # Few loops are escalated, and searching the bytes is far cheaper than decoding each loop.
-            if _ESCALATE in document.body:
-                loop = read_loop(document.body)
-                if loop.shown.verdict is Verdict.ESCALATE:
-                    yield loop
+            if pattern.search(document.body):
+                yield read_loop(document.body)
 
     async def repository_names(self, home: str) -> list[str]:
         """Lists the names that the repository of these loops has had on its forge, the current one last."""

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from loopwarden.model.checks import CheckLedger
+from loopwarden.model.driven import DrivenRun
 from loopwarden.model.episode import Activity, Episode, IterationHistory
 from loopwarden.model.events import Budget, ContractKind, Gate, OnStall
 from loopwarden.model.finding import Finding
@@ -132,6 +133,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     """The paths that its commits changed, the latest last, as many as there is room for."""
     lower_is_better: bool = False
     """Its checks' scores should fall. They are then kept negated, so that a higher one is always better."""
+    run: DrivenRun | None = None
 
     @property
     def shown(self) -> Finding:

@@ -13,6 +13,8 @@ SEEN_BEFORE = "seen-before"
 """The rule of a notice that offers an earlier solution."""
 UNATTENDED = "unattended"
 """The rule of an escalation about a notice that no agent took in time."""
+NOTE = "note"
+"""The rule of a message that brings an agent a person's note."""
 NOTICE_PREFIX = "notice:"
 
 
@@ -56,6 +58,8 @@ class Notice(Struct, kw_only=True):
     """Only in a ``health`` notice: the part of the daemon that it is about, such as ``sink:team``."""
     owner: str | None = None
     """The person whose loop it is about."""
+    note: str | UnsetType = UNSET
+    """What the person who changed the verdict said. The loop's agent is told it."""
 
 
 class NoticeRecord(Struct, kw_only=True, omit_defaults=True):

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from loopwarden.model.driven import DrivenRun
 from loopwarden.model.events import Gate
 from loopwarden.model.loop import Contract, Loop, LoopKind
 from loopwarden.model.names import short
@@ -72,6 +73,8 @@ class LoopStatus(Struct, kw_only=True):
     edit_meters: dict[str, FileEdits] = {}
     files: list[str] = []
     """The files that were changed lately, whether or not the edits counted."""
+    run: DrivenRun | None = None
+    """For a loop that `loopwarden run` or a card drives: whether that run is at work, or how it ended."""
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -109,6 +112,7 @@ def describe(loop: Loop) -> LoopStatus:
         cost=loop.spending.total.cost,
         unpriced_tokens=loop.spending.total.unpriced_tokens,
         spend_by_day=loop.spending.by_day(),
+        run=loop.run,
         own_verdict=OwnVerdict(own.verdict, own.rule, own.summary, own.next) if loop.unattended else None,
         failing_count=max(loop.failure.failed or 0, len(loop.failure.failures)) if loop.failure else 0,
         edit_meters=_edit_meters(loop),

@@ -140,13 +140,13 @@ async def digest_of(runtime: Runtime, since_seconds: float, wanted: OwnerFilter 
         if _is_ready(loop, branch) and (recent or runtime.engine.me.has_folder(loop.name)):
             groups["ready"].append(_ready_line(loop))
     groups["broken"] = [_fault_line(fault, runtime.site) for fault in await all_faults(runtime)]
-    escalated = {line.loop for line in groups["escalated"]}
+    listed = {line.loop for line in (*groups["escalated"], *groups["stopped"])}
     groups["inbox"] = [
         DigestLine(
             loop=item.loop, time=item.time, summary=f"{item.kind}: {item.summary}", owner=item.loop_owner
         )
         for item in await Inbox(runtime.store).waiting()
-        if (item.kind not in ("escalation", "gate", "unattended") or item.loop not in escalated)
+        if (item.kind not in ("escalation", "gate", "unattended", "stopped") or item.loop not in listed)
         and (not wanted or wanted(item.loop, item.loop_owner))
     ]
     for line in chain.from_iterable(groups.values()):
@@ -245,10 +245,12 @@ def _flaky_row(test: FlakyTest) -> str:
 
 
 def _group_of(loop: Loop, troubled: set[str], limits: Limits) -> str | None:
+    if _is_work_item(loop) and loop.shown.verdict is not Verdict.DONE:
+        return None  # Its list tries the item again in a new loop, or asks about it in the inbox.
     if group := _GROUP_BY_VERDICT.get(loop.shown.verdict):
         return group
-    if _is_work_item(loop):
-        return None  # Its list has gone on, and tries the item again in a new loop if it must.
+    if loop.run and loop.run.state != "running":
+        return None  # Nothing has recovered here. Unless it is closed, the run is in the inbox.
     if loop.flapping and loop.flapping.breakages >= limits.flapping:
         return "flapping"
     if loop.name in troubled and loop.failure:

@@ -51,6 +51,7 @@ COMPONENTS = (
     "forges.jobs",
     "forges.polling",
     "sources.schedules",
+    "driver.presence",
     "cards",
     "service.health_notices",
 )

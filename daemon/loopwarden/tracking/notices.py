@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.text import clip, hash32, one_line
 from loopwarden.model.bounded import remember
-from loopwarden.model.events import Ack, Event, Reset, Resume, Sender, Tick, Wrong
+from loopwarden.model.events import Ack, Approve, Event, Extend, Reset, Resume, Sender, Tick, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop, Unattended, UntakenNotice
 from loopwarden.model.notices import FOR_AN_AGENT, NOTICE_PREFIX, UNATTENDED, Kind, Notice, NoticeRecord
@@ -21,6 +21,7 @@ from loopwarden.tracking.worktree.routing import next_deadline
 
 _MOST_UNTAKEN = 8
 _MOST_TAKERS = 32
+_NOTE_BYTES = 2000
 
 
 def addressed(event: Event, documents: Documents) -> Event:
@@ -47,6 +48,7 @@ def update(context: RuleContext, result: EventResult) -> None:
     attends = isinstance(context.event, (Reset, *PERSON_EVENTS)) or context.event.sender is Sender.DRIVER
     if attends and result.status is Status.COUNTED:
         context.loop.untaken = []
+        _pass_on_note(context)
     for notice in context.notices:
         record, loop = NoticeRecord.of(notice), context.open(notice.loop)
         if untaken := _as_untaken(context, loop, notice):
@@ -62,6 +64,17 @@ def update(context: RuleContext, result: EventResult) -> None:
             loop.unattended = None
             if loop.kind == "observed" and loop is context.loop:
                 loop.deadline = next_deadline(context)  # Its counters may lapse again.
+
+
+def _pass_on_note(context: RuleContext) -> None:
+    """A run puts a person's note into its prompts. Any other agent gets it through the mailbox."""
+    event, loop = context.event, context.loop
+    if not isinstance(event, Resume | Extend | Approve | Wrong) or not (note := event.reason.strip()):
+        return
+    if loop.run:
+        loop.run.note = clip(note, _NOTE_BYTES)
+    elif own := [notice for notice in context.notices if notice.loop == loop.name]:
+        own[-1].note = note
 
 
 def _record(documents: Documents, notice_id: str) -> NoticeRecord:

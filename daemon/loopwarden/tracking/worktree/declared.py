@@ -60,7 +60,7 @@ def on_open(context: RuleContext, event: Open) -> EventResult:
         on_success=event.on_success,
         work_item=event.work_item,
     )
-    loop.failure, loop.ledger, loop.receipt = None, CheckLedger(), None
+    loop.failure, loop.ledger, loop.receipt, loop.run = None, CheckLedger(), None, None
     start_afresh(context, "a new contract was opened")
     history.begin_series(loop)
     return counted(f"opened, for at most {loop.contract.max} iterations")

@@ -22,15 +22,25 @@ def has_ended(loop: Loop) -> bool:
     return loop.run is not None and loop.run.state != "running"
 
 
+def is_over(loop: Loop) -> bool:
+    """True if the run will never go on. A work list gives its item a new try, in a new loop."""
+    is_one_try = loop.contract is not None and loop.contract.work_item
+    return loop.run is not None and (
+        loop.run.state == "closed" or (is_one_try and loop.run.state == "halted")
+    )
+
+
 def on_run(context: RuleContext, event: Run) -> EventResult:
     loop, earlier = context.loop, context.loop.run
     if event.sender is not Sender.DRIVER:
         return rejected("`run` is for the driver to send")
     if loop.course is None:
         return ignored("the run has not opened its loop")
-    if earlier and event.state not in ("running", "closed"):
-        if earlier.process != event.process or earlier.state != "running":
-            return ignored("that process no longer drives the loop")
+    if earlier and event.state == "closed" and earlier.state in ("done", "closed"):
+        return ignored("the run is over already")
+    is_current = earlier is None or (earlier.process, earlier.state) == (event.process, "running")
+    if event.state not in ("running", "closed") and not is_current:
+        return ignored("that process no longer drives the loop")
     summary = f"{_SUMMARIES[event.state]}: {one_line(event.reason, 400)}".removesuffix(": ")
     run = loop.run = earlier or DrivenRun(state="running", summary=summary, time=context.time)
     if event.state == "running":
@@ -38,6 +48,7 @@ def on_run(context: RuleContext, event: Run) -> EventResult:
             loop.course.opened += max(0.0, context.now - max(run.time.timestamp(), loop.course.opened))
         # A command that was cut would do something else.
         run.command = event.command if clip(event.command, _COMMAND_BYTES) == event.command else ""
+        run.note = "" if event.has_items else run.note  # A list has taken it over, for its items' prompts.
         run.process, run.card, run.has_items = event.process, event.card, event.has_items
     run.state, run.summary, run.time = event.state, summary, context.time
     run.used = max(run.used, event.used)

@@ -12,7 +12,17 @@ from loopwarden.tracking.context import EventResult, RuleContext, counted, ignor
 from loopwarden.tracking.episodes import start_afresh
 from loopwarden.tracking.progress import what_fails
 from loopwarden.tracking.records import BudgetUse, EditedFiles, PendingChecks, TimeOnFailure
-from loopwarden.tracking.worktree import calls, checks, declared, edits, meters, presence, recovery, turns
+from loopwarden.tracking.worktree import (
+    calls,
+    checks,
+    declared,
+    driven,
+    edits,
+    meters,
+    presence,
+    recovery,
+    turns,
+)
 
 _TRACKERS: dict[type, Callable[[RuleContext, Any], EventResult]] = {
     events.Edit: edits.on_edit,
@@ -51,6 +61,8 @@ def track(context: RuleContext) -> EventResult:
     loop, event = context.loop, context.event
     if isinstance(event, events.Turn) and spend.is_spending(event) and declared.is_closed(loop):
         return spend.on_turn(context, event)
+    if isinstance(event, events.Run):
+        return driven.on_run(context, event)
     if refusal := episodes.refuse_agent(event) or _refuse_event(loop, event):
         return refusal
     _lapse_if_idle(context)
@@ -69,7 +81,7 @@ def track(context: RuleContext) -> EventResult:
     # The receipt outlasts a lapse, for a person who looks in the morning. A claim has just made its own.
     if loop.receipt and not isinstance(event, events.Intent | events.Tick | events.Claim):
         loop.receipt = receipts.text_of(loop.ledger)
-    if loop.standing.verdict is not Verdict.ESCALATE and not declared.is_met(loop):
+    if loop.standing.verdict is not Verdict.ESCALATE and not (declared.is_met(loop) or driven.is_over(loop)):
         _note_clocks(context)
     return result
 
@@ -77,7 +89,7 @@ def track(context: RuleContext) -> EventResult:
 def next_deadline(context: RuleContext) -> float | None:
     """Say when the loop needs a ``tick``. An ``ok`` loop lapses without one, as that sends no notice."""
     loop, verdict = context.loop, context.loop.standing.verdict
-    if verdict is Verdict.ESCALATE or declared.is_met(loop):
+    if verdict is Verdict.ESCALATE or declared.is_met(loop) or driven.has_ended(loop):
         return None
     times = [since + context.limits.waiting_minutes * 60 for since in loop.activity.pending.values()]
     if loop.course and loop.contract and loop.contract.budget and loop.contract.budget.minutes is not None:
@@ -104,7 +116,8 @@ def _refuse_event(loop: Loop, event: events.Event) -> EventResult | None:
 def _note_clocks(context: RuleContext) -> None:
     loop, course = context.loop, context.loop.course
     if course and loop.contract and (budget := loop.contract.budget):
-        context.note(BudgetUse(budget, (context.now - course.opened) / 60, course.tokens, course.cost))
+        until = loop.run.time.timestamp() if loop.run and driven.has_ended(loop) else context.now
+        context.note(BudgetUse(budget, (until - course.opened) / 60, course.tokens, course.cost))
     # A warning that stands need not be found again, but one that this event has cleared comes back at once.
     if isinstance(context.event, events.Turn) or loop.standing is not context.standing_before(loop):
         spend.note_caps(context)

@@ -1,5 +1,6 @@
 // The one dialog, and the line that says what just happened.
 
+import { Refusal } from "./api.js";
 import { h, patch } from "./dom.js";
 
 const dialog = document.getElementById("dialog");
@@ -9,7 +10,13 @@ let fading;
 export function toast(text) {
   line.textContent = text;
   clearTimeout(fading);
-  fading = setTimeout(() => line.replaceChildren(), 5000);
+  fading = setTimeout(() => line.replaceChildren(), Math.max(5000, 60 * text.length));
+}
+
+/** Only a refusal shows that nothing was done. A daemon that is slow or frozen acts on the request later. */
+function explained(error) {
+  if (error instanceof Refusal) return `Not done: ${error.message}`;
+  return `It is unknown whether this was done: ${error.message}. The page will show it once the daemon answers.`;
 }
 
 /** With `confirm`, a form: it stays open, with the error, if `act(values)` fails. */
@@ -39,8 +46,8 @@ export function showDialog(title, content, { confirm, act } = {}) {
       toast(await act(Object.fromEntries(new FormData(form))));
       if (form.isConnected) dialog.close();
     } catch (error) {
-      if (form.isConnected && dialog.open) draw({ error: `Not done: ${error.message}` });
-      else toast(`Not done: ${error.message}`);
+      if (form.isConnected && dialog.open) draw({ error: explained(error) });
+      else toast(explained(error));
     }
   }
 

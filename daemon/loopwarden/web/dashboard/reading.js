@@ -26,6 +26,7 @@ const READS = {
   name: { query: () => state.loaded && state.asked && !isLoop(state.asked) && { loop: state.asked } },
   history: { query: openLoop },
   report: { query: openLoop },
+  answers: { query: openLoop, every: 5 * SECOND },
   heard: { query: openLoop, every: 5 * SECOND },
 };
 

@@ -23,7 +23,7 @@ from loopwarden.workspace.places import Places, path_named
 T = TypeVar("T")
 
 # Each of these modules has a ``routes`` table. A relay imports only the ones that it serves.
-ROUTES = ("health", "webhooks", "events", "loops", "daemon", "files", "agents", "dashboard")
+ROUTES = ("health", "webhooks", "events", "loops", "inbox", "daemon", "files", "agents", "dashboard")
 RELAY_ROUTES = ("health", "webhooks")
 
 

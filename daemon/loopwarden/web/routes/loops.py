@@ -1,16 +1,12 @@
-"""Routes about loops: their status, their reports, and the inbox items that wait for a person."""
+"""Routes about loops: their status and their reports."""
 
 import asyncio
 import time
-from typing import Annotated, get_args
 
 import msgspec
 from aiohttp import web
-from msgspec import Meta, Struct
 
-from loopwarden.engine.inbox import Action, Answer, Inbox, InboxItem
 from loopwarden.errors import BadInput
-from loopwarden.model.events import Label, Positive
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop
 from loopwarden.model.policy import Policy
@@ -29,11 +25,9 @@ from loopwarden.store.protocol import StoreDown
 from loopwarden.tracking import receipts
 from loopwarden.web.app import has_agent_token
 from loopwarden.web.routes import (
-    NotFound,
     answer,
     body_of,
     is_local,
-    local_only,
     loop_name_of,
     loop_of,
     owner_filter,
@@ -195,46 +189,6 @@ def _seconds_in(since: str) -> float:
         return parse_duration(since)
     except ValueError as error:
         raise BadInput(f"`since`: {error}") from None
-
-
-class _AnswerBody(Struct):
-    reason: Label = ""
-    max: Positive | None = None
-    by: Annotated[str, Meta(max_length=100)] = ""
-
-
-@routes.get("/v1/inbox")
-async def list_inbox(request: web.Request) -> web.Response:
-    items, wanted = await Inbox(runtime_of(request).store).waiting(), owner_filter(request)
-    return answer({"items": [item for item in items if not wanted or wanted(item.loop, item.loop_owner)]})
-
-
-@routes.post("/v1/inbox")
-@local_only
-async def ask(request: web.Request) -> web.Response:
-    """Adding an item again returns the stored one, with the person's answer once there is one."""
-    runtime, item = runtime_of(request), await body_of(request, InboxItem)
-    item.loop_owner = item.loop_owner or runtime.engine.me.name
-    return answer(await Inbox(runtime.store).add(item))
-
-
-@routes.post("/v1/inbox/{id}/withdraw")
-@local_only
-async def withdraw(request: web.Request) -> web.Response:
-    await Inbox(runtime_of(request).store).withdraw(request.match_info["id"])
-    return answer({})
-
-
-@routes.post("/v1/inbox/{id}/{action}")
-async def act(request: web.Request) -> web.Response:
-    runtime = runtime_of(request)
-    action = next((each for each in get_args(Action) if each == request.match_info["action"]), None)
-    if action is None:
-        raise NotFound(f"the actions are {', '.join(get_args(Action))}")
-    body = await body_of(request, _AnswerBody) if request.can_read_body else _AnswerBody()
-    by = body.by or (runtime.engine.me.name if is_local(request) else None)
-    given = Answer(action=action, reason=body.reason, max=body.max, by=by)
-    return answer(await Inbox(runtime.store).act(runtime.engine, request.match_info["id"], given))
 
 
 @routes.get("/v1/spent")

@@ -1,91 +1,88 @@
-// What a person can decide, each asked for in a dialog and put on record with its reason.
+// The answers that the daemon offers, each confirmed in a dialog. What they do is told in the daemon's words.
 
-import { post } from "../api.js";
-import { showDialog } from "../dialog.js";
+import { Refusal, post } from "../api.js";
+import { copy } from "../clipboard.js";
+import { showDialog, toast } from "../dialog.js";
 import { h } from "../dom.js";
-import { capital } from "../format.js";
-import { refreshInbox } from "../reading.js";
-import { loopNamed, prose } from "./parts.js";
-
-const ACTIONS = {
-  resume: { done: "Resumed", effect: "The loop goes on, and its counters start again." },
-  wrong: {
-    label: "False alarm",
-    done: "Called wrong",
-    effect: "The verdict is lifted, and this rule stays quiet about the same thing for the rest of the episode.",
-  },
-  extend: { done: "Extended", effect: "The loop gets more iterations." },
-  approve: { done: "Approved", effect: "The work that waits for this goes ahead." },
-  retry: { done: "Retrying", effect: "The work is tried again." },
-  dismiss: { done: "Dismissed", effect: "It leaves the inbox. An escalated loop stays halted." },
-};
-const MORE_ITERATIONS = 2;
-
-const labelOf = (action) => ACTIONS[action].label ?? capital(action);
+import { refreshInbox, refreshOpenLoop } from "../reading.js";
+import { state } from "../state.js";
+import { loopNamed, prose, quoted } from "./parts.js";
 
 export function itemButtons(item) {
-  const send = (action, grounds) => post(`v1/inbox/${encodeURIComponent(item.id)}/${action}`, grounds);
-  return item.actions.map((action, at) => button(action, item, send, at === 0 && action !== "dismiss"));
+  const path = (action) => `v1/inbox/${encodeURIComponent(item.id)}/${action}`;
+  return item.offers.map((offer, at) => button(offer, item, path, at === 0));
 }
 
-/** For a loop that has no item in the inbox. */
-export const loopButton = (action, loop) =>
-  button(action, loop, (type, grounds) => emit(type, loop, grounds), false);
-
-async function emit(type, { loop }, grounds) {
-  const { outcomes } = await post("v1/events", {
-    type,
-    loop,
-    actor: "person",
-    source: "dashboard",
-    ...grounds,
-  });
-  if (outcomes[0].status !== "counted") throw new Error(outcomes[0].reason);
+/** Every button of the open loop's page. */
+export function loopButtons(loop) {
+  const { offers = [], item } = state.answers.value ?? {};
+  return offers.map((offer, at) => button(offer, loop, pathFor(loop), at === 0 && item));
 }
 
-function button(action, subject, send, primary) {
-  const onclick = () => ask(action, subject, send);
-  return h(
-    "button",
-    { key: `${subject.id} ${action}`, class: primary && "primary", onclick },
-    labelOf(action),
+/** One of those buttons, if the daemon offers it. */
+export function loopButton(action, loop) {
+  const offer = state.answers.value?.offers.find((each) => each.action === action);
+  return offer && button(offer, loop, pathFor(loop), false);
+}
+
+/** What holds an item, or the open loop, and the command that a person must run. */
+export function whatHolds({ held, command } = state.answers.value ?? {}) {
+  const onclick = async () =>
+    toast((await copy(command)) ? "The command is copied." : "The browser refused to copy.");
+  return (
+    held &&
+    h(
+      "div.held",
+      h("p", prose(held), command && [" ", h("button", { onclick }, "Copy command")]),
+      command && quoted(command),
+    )
   );
 }
 
-function ask(action, subject, send) {
+const pathFor =
+  ({ loop }) =>
+  (action) =>
+    `v1/answers/${action}?${new URLSearchParams({ loop })}`;
+
+function button(offer, subject, path, isFirst) {
+  const primary = isFirst && !["dismiss", "wrong"].includes(offer.action);
+  const onclick = () => ask(offer, subject, path(offer.action));
+  return h(
+    "button",
+    { key: `${subject.id} ${offer.action}`, class: primary && "primary", title: offer.effect, onclick },
+    offer.label,
+  );
+}
+
+function ask(offer, subject, path) {
   const loop = loopNamed(subject.loop);
   const name = loop?.short ?? subject.loop;
-  const extending = action === "extend";
+  const extending = offer.action === "extend";
   const present = loop?.contract?.max;
-  const max = { type: "number", name: "max", required: true, min: (present ?? 0) + 1 };
+  const max = { type: "number", name: "max", required: true, min: (present ?? 0) + 1, value: offer.max };
+  const reason = { name: "reason", required: extending, maxlength: 4096, autocomplete: "off", autofocus: true };
   showDialog(
-    `${labelOf(action)}${ACTIONS[action].label ? ":" : ""} ${name}`,
+    `${offer.label}: ${name}`,
     [
       subject.summary && h("p", prose(subject.summary)),
-      h("p.faint", ACTIONS[action].effect),
-      extending &&
-        h(
-          "label",
-          `Iterations in all${present ? ` (now ${present})` : ""}`,
-          h("input", { ...max, value: (present ?? loop?.iterations ?? 0) + MORE_ITERATIONS }),
-        ),
+      offer.action === "approve" && subject.gate && subject.evidence?.[0] && quoted(subject.evidence[0]),
+      h("p.faint", prose(offer.effect)),
+      extending && h("label", `Iterations in all${present ? ` (now ${present})` : ""}`, h("input", max)),
       h(
         "label",
-        extending ? "Reason" : "Reason (optional)",
-        h("input", {
-          name: "reason",
-          required: extending,
-          maxlength: 4096,
-          autocomplete: "off",
-          autofocus: true,
-        }),
+        `Reason${offer.reaches_agent ? ", which the agent reads" : ""}${extending ? "" : " (optional)"}`,
+        h("input", reason),
       ),
     ],
     {
-      confirm: labelOf(action),
+      confirm: offer.label,
       async act({ reason, max }) {
-        await send(action, { reason, max: max && Number(max) }).finally(refreshInbox);
-        return `${ACTIONS[action].done}: ${name}`;
+        const { result, outcome } = await post(path, { reason, max: max && Number(max) }).finally(() => {
+          refreshInbox();
+          refreshOpenLoop();
+        });
+        if (outcome?.status === "rejected") throw new Refusal(result);
+        return `${name}: ${result.replaceAll("`", "")}`;
       },
     },
   );
