@@ -174,7 +174,7 @@ def test_two_folders_of_one_name_are_told_apart(daemon, visit, expect):
 def test_the_page_says_that_nobody_heard_a_stop_until_somebody_has(daemon, show, expect):
     page = show(night.coupons())
     standing, notice = page.locator(".standing .hearers"), daemon.loops()[night.COUPONS]["notice"]
-    expect(standing).to_contain_text("Nobody has acknowledged this")
+    expect(standing).to_contain_text("Nobody is known to have heard this")
     acks = [{"actor": "codex:1", "source": "hook:codex"}, {"actor": "dev", "source": "cli"}]
     daemon.client.emit([{"type": "ack", "notice": notice} | each for each in acks])
     expect(standing).to_have_text("Given to codex:1 just now. Acknowledged by dev just now.")

@@ -47,8 +47,5 @@ function hearers({ heard, complete }) {
     ". ",
   ]);
   if (!complete) sentences.push("Who heard it at the time is no longer kept.");
-  return h(
-    "p.hearers",
-    sentences.length ? sentences : "Nobody has acknowledged this, and no agent was given it.",
-  );
+  return h("p.hearers", sentences.length ? sentences : "Nobody is known to have heard this.");
 }
