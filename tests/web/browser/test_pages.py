@@ -118,10 +118,10 @@ def test_a_stopped_loop_is_resumed_from_its_own_page(morning, visit, expect):
 def test_a_false_alarm_is_called_wrong_from_the_loops_page(morning, visit, expect):
     page = visit(morning)
     open_loop(page, night.COUPONS)
-    decide(page, page.locator(".standing"), "False alarm", "Each push fixed another coupon")
+    decide(page, page.locator(".standing"), "This was wrong", "Each push fixed another coupon")
     expect(page.locator(".standing header")).to_contain_text("On track")
     expect(region(page, "Timeline").locator(".reason").first).to_contain_text("fixed another coupon")
-    expect(page.get_by_role("button", name="False alarm")).to_have_count(0)
+    expect(page.get_by_role("button", name="This was wrong")).to_have_count(0)
     assert [sum(loop["wrong"].values()) for loop in morning.loops().values() if loop["wrong"]] == [1]
 
 

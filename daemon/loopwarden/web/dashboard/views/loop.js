@@ -3,11 +3,10 @@
 import { h } from "../dom.js";
 import { capital, number, receiptLines, spent } from "../format.js";
 import { state } from "../state.js";
-import { KINDS, VERDICTS, halts, isTroubled, standingOf } from "../verdicts.js";
-import { itemButtons, loopButton } from "./actions.js";
+import { KINDS, VERDICTS, isTroubled, standingOf } from "../verdicts.js";
+import { loopButtons, whatHolds } from "./actions.js";
 import { attempts } from "./attempts.js";
 import { edits } from "./edits.js";
-import { waiting } from "./inbox.js";
 import { hearersOfVerdict, notices } from "./notices.js";
 import { copyPrompt, escalationPackage } from "./package.js";
 import { badge, empty, facts, failureList, icon, loopNamed, outsideLink, prose, when } from "./parts.js";
@@ -74,10 +73,11 @@ function standing(loop, report) {
       "div.actions",
       troubled && report ? copyPrompt(report.prompt) : null,
       outsideLink(loop.url, "Open"),
-      buttons(loop),
+      loopButtons(loop),
     ),
     summary && h("p.summary", prose(summary)),
     ended && h(summary ? "p" : "p.summary", prose(capital(ended.summary))),
+    whatHolds(),
     receipt(loop),
     failing(loop, report),
     effect ? h("p.faint", prose(capital(effect))) : null,
@@ -99,16 +99,4 @@ function failing({ failing: ids, failing_count: count }, report) {
     h("h2", `${number(count)} failing`, count > ids.length && `, ${number(ids.length)} of them named`),
     ids.length > 0 && failureList(failures, ids.length),
   );
-}
-
-// These hold a loop to its contract, and have answers of their own: Approve, Extend and Resume.
-const CONTRACT_RULES = ["budget", "gate", "max-iterations"];
-
-function buttons(loop) {
-  const item = waiting().find((each) => each.loop === loop.loop);
-  const extensible = (loop.contract || loop.kind === "pull-request") && loop.verdict !== "done";
-  const extend = extensible && !item?.actions.includes("extend") && loopButton("extend", loop);
-  const wrong = loop.rule && !CONTRACT_RULES.includes(loop.rule) && loopButton("wrong", loop);
-  if (item) return [loop.rule === "max-iterations" && extend, itemButtons(item), wrong];
-  return [extend, halts(loop.verdict) && loopButton("resume", loop), wrong];
 }
