@@ -7,6 +7,7 @@ import pytest
 from loopwarden.reports.failures import causes, load_results
 from loopwarden.reports.render import as_markdown
 from tests.support.story import pytest_output
+from tests.web.browser import night
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,23 @@ async def test_a_score_is_reported_as_it_was_measured(begin, scores, lower):
         (each, lower) for each in scores
     ]
     assert f"score {scores[1]} (best so far)" in as_markdown(report)
+
+
+@pytest.mark.parametrize(
+    ("checks", "trend"),
+    [
+        ([(night.pytest_run(2), 70), (night.BROKEN_BUILD, 99)], "worse"),
+        ([(night.BROKEN_BUILD, 99), (night.pytest_run(2), 70)], "better"),
+    ],
+    ids=["import broken", "import mended"],
+)
+async def test_a_broken_build_ranks_below_a_whole_one_whatever_its_figure(begin, checks, trend):
+    work = begin()
+    await work.tell("open", max=9, source="driver")
+    for number, (output, score) in enumerate(checks):
+        await work.tell("commit", sha=str(number) * 40, source="driver")
+        await work.tell("check", result="fail", output=output, score=score, iteration=number, source="driver")
+    assert (await work.package()).attempts[-1].trend == trend
 
 
 async def test_a_pull_requests_score_may_fall_too(begin):

@@ -58,6 +58,8 @@ class CheckpointResult(Struct, frozen=True, kw_only=True):
     """False if the check timed out or met an outage."""
     fails: bool
     """False if the check itself passed, and only a later step such as the judge refused the change."""
+    gave_up: bool = False
+    """The build stopped at an error, and so hides the errors behind it."""
 
 
 class AttemptCounter(Struct, kw_only=True, omit_defaults=True):

@@ -24,6 +24,8 @@ class ReportFailure(Struct, kw_only=True):
     url: str | None = None
     refused: bool = False
     """The check itself passed, and a driven run's verification did not accept that."""
+    gave_up: bool = False
+    """The build stopped at an error, so ``count`` leaves out the errors behind it."""
 
 
 class Problem(Struct, kw_only=True):

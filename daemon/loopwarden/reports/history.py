@@ -33,7 +33,7 @@ from loopwarden.settings import Settings
 from loopwarden.tracking.documents import LOOP_PREFIX
 from loopwarden.tracking.history import changed_files
 from loopwarden.tracking.ledger import without_fixed
-from loopwarden.tracking.progress import measure, without_known
+from loopwarden.tracking.progress import gave_up, measure, without_known
 
 _MOST_FAILURES = 50
 _MOST_FAILURES_IN_BRIEF = 5
@@ -81,6 +81,7 @@ class RecordedRun:
             excerpt="" if brief else triage.excerpt or self.output,
             url=self.url,
             refused=self.refused,
+            gave_up=gave_up(triage),
         )
 
 

@@ -5,6 +5,7 @@ from enum import Enum
 
 from msgspec.structs import replace
 
+from loopwarden.evidence.parsers import MAX_FAILURES
 from loopwarden.evidence.text import clip, one_line
 from loopwarden.evidence.triage import fingerprint
 from loopwarden.model.checks import Measure
@@ -33,13 +34,19 @@ def measure(result: Triage, score: float | None = None) -> Measure:
     return Measure(result.stage, failing, result.passed, score)
 
 
+def gave_up(result: Triage) -> bool:
+    """True if a compiler or a type checker stopped at an error, so that its count says little."""
+    return result.stage == "build" and result.cut_short and len(result.failures) < MAX_FAILURES
+
+
 def compare(result: Triage | Measure, best: Triage | Measure) -> Trend:
     """Compare two failing results of the same check."""
     now, then = (measure(each) if isinstance(each, Triage) else each for each in (result, best))
-    if now.score is not None and then.score is not None and now.score != then.score:
-        return Trend.BETTER if now.score > then.score else Trend.WORSE
+    # The stage comes first, because a broken build can still print a score.
     if now.stage and then.stage and now.stage != then.stage:
         return Trend.BETTER if STAGES.index(now.stage) > STAGES.index(then.stage) else Trend.WORSE
+    if now.score is not None and then.score is not None and now.score != then.score:
+        return Trend.BETTER if now.score > then.score else Trend.WORSE
     if now.passed is not None and then.passed is not None and now.passed > then.passed:
         return Trend.BETTER
     if now.failing is None:

@@ -27,6 +27,26 @@ TOTALS = [
     "return to_cents(sum(line.net for line in lines) * (1 + Decimal(rate)))",
     "return to_cents(sum(gross(line, rate) for line in lines), ROUND_HALF_EVEN)",
 ]
+BROKEN_BUILD = """\
+==================================== ERRORS ====================================
+________________________ ERROR collecting test_cart.py _________________________
+E   SyntaxError: invalid syntax
+=========================== short test summary info ============================
+ERROR test_cart.py
+!!!!!!!!!!!!!!!!!!!! Interrupted: 1 error during collection !!!!!!!!!!!!!!!!!!!!
+1 error in 0.10s
+"""
+SYNTAX_ERROR = """\
+cart.py:1: error: invalid syntax  [syntax]
+Found 1 error in 1 file (errors prevented further checking)
+"""
+
+
+def mypy_run(errors):
+    lines = [
+        f'cart.py:{line}: error: Name "x{line}" is not defined  [name-defined]' for line in range(errors)
+    ]
+    return "\n".join([*lines, f"Found {errors} errors in 1 file (checked 3 source files)\n"])
 
 
 def pytest_run(failing, drift=0):

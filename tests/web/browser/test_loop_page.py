@@ -5,20 +5,10 @@ import pytest
 from tests.support.driving import agent
 from tests.support.repos import make_repo
 from tests.web.browser import night
-from tests.web.browser.night import Shift, bare_edits, many_failing
+from tests.web.browser.night import BROKEN_BUILD, Shift, bare_edits, many_failing
 from tests.web.browser.steps import names, open_loop, region
 
 pytestmark = pytest.mark.browser
-
-BROKEN_BUILD = """\
-==================================== ERRORS ====================================
-________________________ ERROR collecting test_cart.py _________________________
-E   SyntaxError: invalid syntax
-=========================== short test summary info ============================
-ERROR test_cart.py
-!!!!!!!!!!!!!!!!!!!! Interrupted: 1 error during collection !!!!!!!!!!!!!!!!!!!!
-1 error in 0.10s
-"""
 
 
 @pytest.fixture
@@ -128,6 +118,34 @@ def test_a_broken_build_and_a_failure_with_no_count_are_the_worst_points(show, e
     expect(region(page, "Attempts")).to_contain_text("1 build error")
 
 
+@pytest.mark.parametrize(
+    ("outputs", "score", "labels"),
+    [
+        (
+            [
+                night.pytest_run(3) + "TOTAL 60%",
+                night.pytest_run(2) + "TOTAL 70%",
+                BROKEN_BUILD + "TOTAL 99%",
+            ],
+            ["--score", r"TOTAL (\d+)"],
+            ["60", "70", "broken"],
+        ),
+    ],
+    ids=["score"],
+)
+def test_a_broken_build_with_a_good_figure_is_not_a_runs_best(
+    daemon, visit, expect, tmp_path, outputs, score, labels
+):
+    first, *turns = ({"out": output} for output in outputs)
+    options = ["--goal", "Mend it", "--check", "cat out; exit 1", "--max", "2", *score]
+    daemon.run("run", *options, "--", agent(tmp_path, *turns), cwd=make_repo(tmp_path / "shop", first))
+    (loop,) = daemon.loops()
+    assert daemon.client.get("/v1/report", loop=loop)["package"]["pattern"]["best"] == 1
+    page = visit(daemon)
+    open_loop(page, loop)
+    expect(page.locator(".plot .value")).to_have_text(labels)
+
+
 def test_a_result_with_no_score_is_the_worst_point(show, expect):
     page = show(refining("model", [60, 70]).edit("model.py", "x", "y").add("check", result="fail"))
     expect(page.locator(".plot .value")).to_have_text(["60", "70", "fail"])
@@ -169,6 +187,30 @@ def test_two_folders_of_one_name_are_told_apart(daemon, visit, expect):
         expect(page.get_by_role("heading", level=1)).to_contain_text(parent)
         expect(page.locator(".headline .facts")).to_contain_text(f"/work/{parent}/shop")
         assert parent in page.title()
+
+
+def test_a_loop_whose_run_has_ended_is_not_on_track(daemon, show, expect):
+    shift = Shift("shop", 0).add("open", 0, check="pytest", source="driver")
+    page = show(shift.add("run", 0, state="running", source="driver"))
+    expect(page.locator(".standing header")).to_contain_text("On track")
+    daemon.client.emit([{"type": "run", "loop": "shop", "state": "interrupted", "source": "driver"}])
+    expect(page.locator(".standing header")).to_contain_text("Run ended")
+    expect(page.locator(".standing")).to_contain_text("interrupted")
+    expect(page.get_by_role("heading", name="On track")).to_have_count(0)
+
+
+def test_this_was_wrong_is_offered_for_a_warning_and_not_for_a_contracts_limit(morning, visit, expect):
+    page, warned = visit(morning), "dev@studio:dark-mode:/src/storefront"
+    standing = page.locator(".standing")
+    open_loop(page, night.MIGRATION)
+    expect(standing.get_by_role("button", name="Extend")).to_be_visible()
+    expect(standing.get_by_role("button", name="This was wrong")).to_have_count(0)
+
+    open_loop(page, warned)
+    standing.get_by_role("button", name="This was wrong").click()
+    page.get_by_role("dialog").get_by_role("button", name="This was wrong").click()
+    expect(standing).to_contain_text("On track")
+    assert morning.loops()[warned]["wrong"] == {"edits": 1}
 
 
 def test_the_page_says_that_nobody_heard_a_stop_until_somebody_has(daemon, show, expect):

@@ -11,7 +11,8 @@ const [HEIGHT, TOP, BOTTOM] = [150, 24, 122];
 const LANE = 26;
 /** How many letters of labels fit side by side in the narrowest card. */
 const LETTERS = 46;
-const STAGES = ["setup", "build", "test"];
+/** How far a check can come. A build that gave up at an error has not come as far as one that lists them all. */
+const STAGES = ["setup", "gave up", "build", "test"];
 
 export function plot() {
   const series = seriesOf(state.report.value?.package);
@@ -28,7 +29,7 @@ export function plot() {
 function seriesOf(found) {
   const runs = found ? [found.baseline, ...found.attempts].filter((run) => run?.result) : [];
   const scored = runs.findLast((run) => run.score !== null);
-  const reached = (run) => STAGES.indexOf(run.failure?.stage);
+  const reached = ({ failure }) => STAGES.indexOf(failure?.gave_up ? "gave up" : failure?.stage);
   const furthest = Math.max(...runs.map(reached));
   const points = runs.map((run) => {
     const fellShort = reached(run) >= 0 && reached(run) < furthest;
