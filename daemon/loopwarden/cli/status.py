@@ -134,7 +134,7 @@ def _table(loops: list[LoopJson], mine: bool, rows: int) -> "RenderableType":
     for loop in loops[:rows]:
         finding = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else ""
         failing = f"{count} failing" if (count := _count_failing(loop)) else ""
-        why = "\n".join(filter(None, [finding, _receipt(loop)])) or failing
+        why = "\n".join(filter(None, [finding or _ended_run(loop), _receipt(loop)])) or failing
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(_edits(loop).values(), default=0)
         owner = [_text(loop.get("owner") or "-")] * shows_owners
@@ -154,6 +154,7 @@ def _detail(loop: LoopJson) -> "RenderableType":
     rows = {
         "Rule": loop["rule"],
         "Why": loop["summary"],
+        "Run": _ended_run(loop),
         "Receipt": _receipt(loop),
         "Kind": loop["kind"],
         "Owner": loop.get("owner"),
@@ -210,6 +211,11 @@ def _edits(loop: LoopJson) -> Counter[str]:
     """The counts that the verdict goes by."""
     metered = {path: meter["count"] for path, meter in loop.get("edit_meters", {}).items()}
     return Counter(loop["edits"] | metered)
+
+
+def _ended_run(loop: LoopJson) -> str:
+    run = loop.get("run")
+    return run["summary"] if run and run["state"] not in ("running", "done") else ""
 
 
 def _count_failing(loop: LoopJson) -> int:

@@ -55,7 +55,11 @@ function about(loop) {
 
 function standing(loop, report) {
   const [shown, troubled] = [standingOf(loop), isTroubled(loop.verdict)];
-  const ended = loop.run && !["running", "done"].includes(loop.run.state) ? loop.run : null;
+  const held = whatHolds();
+  // The summary of a halted run only repeats the verdict, and what holds the loop says that it has ended.
+  const isTold =
+    ["running", "done"].includes(loop.run?.state) || (troubled && held && loop.run?.state === "halted");
+  const ended = !isTold && loop.run;
   // Without a rule, the summary only says what last lifted a verdict.
   const summary = shown === "ended" && !loop.rule ? "" : loop.summary;
   const effect = troubled && report?.package.effect;
@@ -77,7 +81,7 @@ function standing(loop, report) {
     ),
     summary && h("p.summary", prose(summary)),
     ended && h(summary ? "p" : "p.summary", prose(capital(ended.summary))),
-    whatHolds(),
+    held,
     receipt(loop),
     failing(loop, report),
     effect ? h("p.faint", prose(capital(effect))) : null,

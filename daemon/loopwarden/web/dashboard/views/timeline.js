@@ -23,7 +23,6 @@ const SUBJECTS = {
   prompt: (event) => event.text,
   claim: (event) => event.text,
   tick: (event) => event.schedule,
-  run: (event) => event.state,
 };
 
 export function timeline() {
