@@ -215,8 +215,10 @@ async def test_no_rule_changes_the_loop(monkeypatch, tmp_path):
 
         return run
 
-    judges = [(kind, name, watched(name, judge)) for kind, name, judge in verdicts._JUDGES]
-    monkeypatch.setattr(verdicts, "_JUDGES", judges)
+    def watched_judges(*kinds, judges_of=verdicts._judges_of):
+        return [(kind, name, watched(name, judge)) for kind, name, judge in judges_of(*kinds)]
+
+    monkeypatch.setattr(verdicts, "_judges_of", watched_judges)
     for story in STORIES:
         if not story.stem.startswith(("busy-", "fake-")):
             assert "a bug in loopwarden" not in await record(story, tmp_path), story.stem

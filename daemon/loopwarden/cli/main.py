@@ -178,6 +178,7 @@ def completion(context: click.Context, shell: str) -> None:
 
 def main() -> NoReturn:
     atexit.register(gc.freeze)  # Looking for garbage on the way out would add a tenth to a short command.
+    gc.set_threshold(20_000)  # Few objects form cycles here, so looking every 700 is wasted work.
     run(program)
 
 

@@ -9,7 +9,7 @@ from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal
 from loopwarden.model.policy import Overrides, Policy
-from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
+from loopwarden.rules.decide import Decision, Input, decide, loops_of, mark_of
 from loopwarden.settings import Settings
 
 __all__ = ["Replay"]
@@ -59,11 +59,7 @@ def decide_from(
     documents: dict[str, bytes | None], seen: Container[str], inputs: Sequence[Input], policy: Policy
 ) -> Decision:
     """Decides with ``documents`` as the whole store, and updates them."""
-    wanted = documents_for(inputs)
-    while True:
-        for key in wanted:
-            documents.setdefault(key, None)
-        decision = decide(documents, seen, inputs, policy)
-        if not (wanted := decision.missing):
-            documents.update(decision.documents)
-            return decision
+    decision = decide(documents, seen, inputs, policy)
+    decision.missing.clear()  # They do not exist, which is what the decision assumed.
+    documents.update(decision.documents)
+    return decision

@@ -3,7 +3,7 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice, takewhile
 
 from msgspec.structs import replace
@@ -60,17 +60,20 @@ def change_of(path: str, old: str | None, new: str | None) -> TextChange:
         added=_line_hashes(added, _MAX_EDIT_LINES),
         inserts=bool(old is not None and new and _is_insertion(old, new)),
     )
-    if old is not None and old != new:
-        if path.endswith(".py") and '"""' in f"{old}{new}" and _differ_in_docstrings(old, new or ""):
+    if is_replacement := old is not None and old != new:
+        if path.endswith(".py") and '"""' in f"{old}{new}" and _differ_in_docstrings(old or "", new or ""):
             return replace(change, nature="format")
         removed, added = _code(path, removed), _code(path, added)
-        if _is_reformatted(path, old, new or "", removed, added):
+        if _is_reformatted(path, old or "", new or "", removed, added):
             return replace(change, nature="format")
-        if old and _is_debugging(removed, added):
-            return replace(change, nature="debugging")
+    taken, given = _other_than_output(removed), _other_than_output(added)
+    if is_replacement and old and _is_debugging([*removed, *added], [*taken, *given]):
+        return replace(change, nature="debugging")
     # Reordered lines leave the sum unchanged, so a hash of the whole text is used for them.
-    delta = _hash_sum(added) - _hash_sum(removed)
-    delta = delta or _hash_sum(["".join(after)]) - _hash_sum(["".join(before)])
+    delta = _hash_sum(given) - _hash_sum(taken)
+    if not delta:
+        was, now = (_hash_sum(_other_than_output(["".join(lines)])) for lines in (before, after))
+        delta = now - was
     return _with_words(replace(change, delta=delta % 2**32), path, removed, added, (new or "")[:_MAX_READ])
 
 
@@ -114,7 +117,7 @@ def _is_insertion(old: str, new: str) -> bool:
 def _without(lines: list[str], others: list[str]) -> list[str]:
     spare, left = Counter(map(str.strip, others)), []
     for line in map(str.strip, lines):
-        if spare[line]:
+        if spare.get(line):
             spare[line] -= 1
         elif line:
             left.append(line[:1000])
@@ -130,8 +133,11 @@ def _code(path: str, lines: list[str]) -> list[str]:
     """Return the lines without their comments."""
     if (language := language_in(path)) is None:
         return lines
-    comment = _HASH_COMMENT if language in ("python", "ruby", "other") else _SLASH_COMMENT
-    return list(filter(None, (comment.sub("", line) for line in lines)))
+    if language in ("python", "ruby", "other"):
+        bare = [_HASH_COMMENT.sub("", line) if "#" in line else line for line in lines]
+    else:
+        bare = [_SLASH_COMMENT.sub("", line) if "//" in line or "*" in line else line for line in lines]
+    return list(filter(None, bare))
 
 
 def _differ_in_docstrings(old: str, new: str) -> bool:
@@ -147,24 +153,24 @@ def _is_reformatted(path: str, old: str, new: str, removed: list[str], added: li
     return len(set(whole)) == 1
 
 
-def _is_debugging(removed: list[str], added: list[str]) -> bool:
-    lines = [*removed, *added]
-    rest = [*_other_than_output(removed), *_other_than_output(added)]
+def _is_debugging(lines: list[str], rest: list[str]) -> bool:
+    """`rest` holds the changed lines that print nothing."""
     return len(rest) < len(lines) and all(map(_IMPORT.match, rest))
 
 
-def _other_than_output(lines: list[str]) -> Iterator[str]:
-    depth = 0
+def _other_than_output(lines: list[str]) -> list[str]:
+    depth, rest = 0, []
     for line in lines:
         if depth > 0 or _DEBUGGING.match(line):
             depth = max(0, depth + line.count("(") - line.count(")"))
         else:
-            yield line
+            rest.append(line)
+    return rest
 
 
 def _hash_sum(lines: list[str]) -> int:
     """Sum the squared hashes. CRC-32 is linear, so without squaring similar edits would cancel out."""
-    return sum(line_hash(line) ** 2 >> 16 for line in _other_than_output(lines))
+    return sum([each * each >> 16 for each in map(line_hash, lines)])
 
 
 def _without_values(lines: list[str]) -> set[str]:
@@ -184,7 +190,7 @@ def _with_words(change: TextChange, path: str, removed: list[str], added: list[s
             change,
             test_lines=pack_hashes([*_line_hashes(added, _MAX_TEST_LINES), *names]),
             adds_tests=bool(names),
-            changes_values=not _without_values(removed).isdisjoint(_without_values(added)) and not names,
+            changes_values=bool(removed and not names and _without_values(removed) & _without_values(added)),
             tolerated_words=tuple(sorted(tolerated - old_words)[:_MAX_WORDS]),
         )
     if role_of(path) != "code" or not ("test" in added_text.lower() or "JEST_" in added_text):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from loopwarden.evidence.screen import Screen, Screened
@@ -290,10 +291,7 @@ def _sentences(text: str, names: list[str]) -> Iterator[str]:
         if _TEST_NAME.fullmatch(code):
             names.append(code.rpartition("::")[2])
             return f"onetest{len(names) - 1}"
-        if not (checks := checks_in(code)):
-            return "it"
-        kinds = checks[-1].kinds
-        return "checks" if len(kinds) > 1 else kinds[0] if checks[-1].is_whole else f"certain {kinds[0]}"
+        return _word_for(code)
 
     if len(text) > 2 * _MAX_READ:
         text = f"{text[:_MAX_READ]}\n{text[-_MAX_READ:]}"
@@ -302,6 +300,14 @@ def _sentences(text: str, names: list[str]) -> Iterator[str]:
     for sentence in _SENTENCE_END.split(text):
         if sentence := " ".join(sentence[:_LONGEST_SENTENCE].split()):
             yield sentence
+
+
+@lru_cache(maxsize=256)
+def _word_for(code: str) -> str:
+    if not (checks := checks_in(code)):
+        return "it"
+    kinds = checks[-1].kinds
+    return "checks" if len(kinds) > 1 else kinds[0] if checks[-1].is_whole else f"certain {kinds[0]}"
 
 
 def _kinds_in(words: str) -> set[CheckKind]:

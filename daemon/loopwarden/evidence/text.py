@@ -47,14 +47,14 @@ def pack_hashes(hashes: Iterable[int]) -> bytes:
 def hashes_not_in(hashes: bytes, known: bytes) -> bytes:
     """Return the packed hashes that are not among the known ones, in their order."""
     fresh = "".join(filterfalse(_as_characters(known).__contains__, _as_characters(hashes)))
-    return memoryview(fresh.encode("utf-32-be")).cast("H")[1::2].tobytes()
+    return memoryview(fresh.encode("utf-32-le")).cast("H")[::2].tobytes()
 
 
 def _as_characters(hashes: bytes) -> str:
     """Turn each hash into one character, since a text is made and searched far faster than a set."""
-    wide = bytearray(b"\0\1\0\0") * (len(hashes) // 2)  # The 1 keeps clear of the surrogates.
-    wide[2::4], wide[3::4] = hashes[::2], hashes[1::2]
-    return wide.decode("utf-32-be")
+    wide = bytearray(b"\0\0\1\0") * (len(hashes) // 2)  # The 1 keeps clear of the surrogates.
+    wide[::4], wide[1::4] = hashes[::2], hashes[1::2]
+    return wide.decode("utf-32-le")
 
 
 def word_hashes(text: str) -> set[int]:

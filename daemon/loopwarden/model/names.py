@@ -103,6 +103,7 @@ def without_case(address: str) -> str:
     return repository.lower() + at + branch
 
 
+@lru_cache(maxsize=4096)
 def folder_name(loop: str) -> FolderName | None:
     if not (match := _FOLDER.fullmatch(loop)):
         return None

@@ -41,7 +41,7 @@ class Decision:
     history: dict[str, list[bytes]] = field(default_factory=dict)
     marks: set[str] = field(default_factory=set)
     missing: set[str] = field(default_factory=set)
-    """If this is not empty, the decision is void: load these documents too, and decide again."""
+    """Documents that were needed and not given. The decision holds only if none of them exists."""
     crashes: list[Exception] = field(default_factory=list)
 
 

@@ -6,6 +6,7 @@ results arrive in any order, so the findings on a head can be revised until anot
 
 import shlex
 from collections.abc import Iterable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -21,7 +22,7 @@ from loopwarden.model.loop import Loop
 from loopwarden.model.names import ForgeName, forge_name
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Status, Verdict
-from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Rule, ways_out
+from loopwarden.rules.rule import CALL_A_PERSON, RECONSIDER, Judge, Rule, ways_out
 from loopwarden.tracking import memory, schedule, spend
 from loopwarden.tracking.context import EventResult, RuleContext
 from loopwarden.tracking.forge import commits, failure_notice, heads, repository, streaks
@@ -35,7 +36,6 @@ from loopwarden.tracking.worktree import routing as worktree
 RULES: dict[str, Rule] = {
     name: import_module(f"loopwarden.rules.{name.replace('-', '_')}").rule for name in RULE_NAMES
 }
-_JUDGES = [(record, rule.name, judge) for rule in RULES.values() for record, judge in rule.judges]
 _MOST_DENIED_CALLS = 8
 
 
@@ -52,7 +52,8 @@ def _apply_to_worktree(context: RuleContext) -> EventResult:
     result = schedule.track(context) if schedule.owns(context) else worktree.track(context)
     is_met = declared.is_met(context.loop) and not context.noted(FailedDelivery)
     is_over = result.status is Status.REJECTED or is_met
-    finding = None if is_over else _impose(context, _findings(context))
+    findings = {} if is_over else _findings(context)
+    finding = _impose(context, findings) if findings else None
     context.loop.deadline = worktree.next_deadline(context)
     if (
         finding is None
@@ -70,12 +71,19 @@ def _result_of(finding: Finding, *, deny: bool) -> EventResult:
 def _findings(context: RuleContext) -> dict[Finding, Any]:
     """Run the rules on the trackers' records. Give each finding with its record, in the rules' order."""
     found, records = {}, context.records
-    for kind, name, judge in _JUDGES:
-        if kind in records and (finding := judge(records[kind], context)):
+    for kind, name, judge in _judges_of(*records):
+        if finding := judge(records[kind], context):
             finding = replace(finding, rule=name, next=_next_step(context.loop, finding))
             if not context.is_off(finding):
                 found[finding] = records[kind]
     return found
+
+
+@cache
+def _judges_of(*kinds: type) -> list[tuple[type, str, Judge[Any]]]:
+    return [
+        (kind, rule.name, judge) for rule in RULES.values() for kind, judge in rule.judges if kind in kinds
+    ]
 
 
 def _next_step(loop: Loop, finding: Finding) -> str:
@@ -114,17 +122,14 @@ def _refuses_claim(context: RuleContext, finding: Finding) -> bool:
     return finding.rule == "false-claim" and context.loop.standing.verdict is not Verdict.ESCALATE
 
 
-def _impose(context: RuleContext, findings: Iterable[Finding]) -> Finding | None:
+def _impose(context: RuleContext, findings: Iterable[Finding]) -> Finding:
     """Raise a worktree's or a schedule's verdict to the gravest finding, and give that finding."""
     loop, standing, warned = context.loop, context.loop.standing, context.loop.episode.warned
     # Among warnings, one that the agent has not had yet comes first.
     found = finding = max(
         findings,
         key=lambda each: (each.verdict.severity, each.verdict.halts or each.rule not in warned),
-        default=None,
     )
-    if finding is None:
-        return None
     if finding.verdict is Verdict.STOP:
         _remember_denied(context, finding)
         if not standing.verdict.halts:

@@ -1,7 +1,9 @@
 """The context of one event: what trackers and rules can see, and the notices and jobs that they ask for."""
 
 from hashlib import sha256
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Arrival
@@ -19,7 +21,7 @@ from loopwarden.tracking.progress import Trend
 R = TypeVar("R")
 
 
-class EventResult(NamedTuple):
+class EventResult(Struct, frozen=True):
     """What became of the event itself. The verdict is kept in the loop."""
 
     status: Status
@@ -51,7 +53,7 @@ class RuleContext:
         self.now = arrival.time.timestamp()
         self.documents = documents
         self.policy = policy
-        self.limits = policy.limits_for(arrival.event.loop, _path_of(arrival))
+        self.limits = policy.limits_for(arrival.event.loop, _path_of(arrival) if policy.overrides else None)
         """The limits for the event's loop, and for its file if it is about exactly one."""
         self.turn = hash32(getattr(self.event, "turn", ""))
         """The hash of the model's turn that made the call, or 0 if the turn is unknown."""

@@ -36,7 +36,7 @@ class Documents:
         self._open: dict[str, Any] = {}
         self._blank: dict[str, bytes] = {}
         self.missing: set[str] = set()
-        """Documents that were needed but not loaded. A decision made without them is thrown away."""
+        """Documents that were needed but not loaded. They are taken to be blank."""
 
     def get(self, key: str, kind: type[T], blank: Callable[[], T]) -> T:
         """Give the one working copy of a document. A new document is stored only if it is changed."""

@@ -184,10 +184,10 @@ def _ends_series(context: RuleContext, checks: list[CheckRecord]) -> bool:
         fails_again = loop.forge is None and any(check.result == "fail" for check in checks)
         if fails_again or _begins_attempt(context, checks):
             return True
-    if loop.kind != "observed" or _still_fails(loop) or loop.standing.verdict.severity:
-        return False
     # A prompt that follows trouble is help with it, and not a new task.
-    return isinstance(event, Commit) or (isinstance(event, Prompt) and not counter.troubled)
+    if not (isinstance(event, Commit) or (isinstance(event, Prompt) and not counter.troubled)):
+        return False
+    return loop.kind == "observed" and not (_still_fails(loop) or loop.standing.verdict.severity)
 
 
 def _begins_attempt(context: RuleContext, checks: list[CheckRecord]) -> bool:
@@ -232,8 +232,9 @@ def _begin_attempt(context: RuleContext) -> None:
 
 def _track_change(context: RuleContext) -> None:
     loop, counter, event = context.loop, context.loop.attempts, context.event
-    attempt, files = counter.current, changed_files(event, context.facts)
-    remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
+    attempt = counter.current
+    if files := changed_files(event, context.facts):
+        remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
     counter.logged |= isinstance(event, Attempt)
     if isinstance(event, Commit):
         _remember_files(loop, files)
@@ -255,7 +256,7 @@ def _remember_files(loop: Loop, files: list[str]) -> None:
 
 def _track_results(context: RuleContext, checks: list[CheckRecord]) -> None:
     loop, counter = context.loop, context.loop.attempts
-    attempt, verdict = counter.current, loop.standing.verdict
+    attempt, is_alarmed = counter.current, loop.standing.verdict.severity > 0
     for check in checks:
         attempt.number, counter.guessed, counter.sees_checks = attempt.number - counter.guessed, 0, True
         # An outage uses no iteration, so the check that is run again belongs to the same attempt.
@@ -273,11 +274,11 @@ def _track_results(context: RuleContext, checks: list[CheckRecord]) -> None:
     else:
         _track_trend(context, checks)
     has_passed = loop.contract is not None and loop.contract.met != ""
-    if (verdict.severity and not has_passed) or any(check.result == "fail" for check in checks):
+    if (is_alarmed and not has_passed) or (checks and any(check.result == "fail" for check in checks)):
         attempt.mended = False
     elif (checks or (isinstance(context.event, Known) and counter.checked)) and not _still_fails(loop):
         attempt.mended = True
-    counter.troubled |= verdict.severity > 0
+    counter.troubled |= is_alarmed
 
 
 def _track_trend(context: RuleContext, checks: list[CheckRecord]) -> None:

@@ -17,7 +17,7 @@ from loopwarden.evidence.shell.syntax import Invocation, invocations
 from loopwarden.evidence.text import clip, quote
 from loopwarden.model.facts import Selection, ShellEffects
 
-_CACHED_LENGTH = 500
+_CACHED_LENGTH = 10_000
 _MAX_PATHS = 50
 _MAX_CHECKS = 6
 _IDLE = files.SILENT | {"echo", "printf"}
@@ -46,6 +46,9 @@ def _effects(command: str) -> ShellEffects:
     writes, captures = _files(calls)
     ours = [call for call in calls if call.program in OWN_PROGRAMS]
     acting = list(filter(_acts, calls))
+    if not (acting or ours or writes or captures):  # Most commands only look.
+        idles, sleeps = all(call.program in _IDLE for call in calls), any(map(_sleeps, calls))
+        return ShellEffects(reads=True, idles=idles, sleeps=sleeps)
     gits = [call for call in acting if call.program == "git"]
     running = [
         call
@@ -90,7 +93,7 @@ def _effects(command: str) -> ShellEffects:
     )
 
 
-_cached = lru_cache(maxsize=256)(_effects)
+_cached = lru_cache(maxsize=64)(_effects)
 
 
 def _files(calls: list[Invocation]) -> tuple[list[str], list[str]]:

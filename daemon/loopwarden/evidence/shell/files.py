@@ -70,9 +70,8 @@ def only_reads(call: Invocation) -> bool:
 
 
 def formats(call: Invocation) -> bool:
-    if call.has("--check", "--diff", "--dry-run"):
-        return False
-    return call.program in _FORMATTERS or not _FORMAT_VERBS.isdisjoint(call.words[1:8])
+    is_formatter = call.program in _FORMATTERS or not _FORMAT_VERBS.isdisjoint(call.words[1:8])
+    return is_formatter and not call.has("--check", "--diff", "--dry-run")
 
 
 def alters(call: Invocation) -> bool:
@@ -172,10 +171,11 @@ def _is_out_of_sight(path: str) -> bool:
 def _edits_in_place(call: Invocation) -> bool:
     if call.program in ("awk", "gawk"):
         return "inplace" in call.words
+    if call.program not in ("sed", "perl", "ruby"):
+        return False
     # These options are followed by a library or a folder, whose name may hold an i.
     loading = "IM" if call.program == "sed" else "IMmr"
-    options = call.arguments if call.program in ("sed", "perl", "ruby") else []
-    return any(_IN_PLACE.match(word) and word[1] not in loading for word in options)
+    return any(_IN_PLACE.match(word) and word[1] not in loading for word in call.arguments)
 
 
 def _edited_in_place(call: Invocation) -> list[str]:

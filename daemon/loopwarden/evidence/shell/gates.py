@@ -73,6 +73,7 @@ _PROTECTION = re.compile(r"/protection\b|/rulesets/|/protected_branches|/branch_
 _LOOSENS = re.compile(
     r"(?i)\bDELETE|\b(?:null|disabled)\b|\[\](?![=\w])|status_checks?\W+false|enforce_admins\W+false"
 )
+_DEPLOY_SCRIPT = re.compile(r"deploy(?:[-_.][\w.-]*)?")
 _DROPS = re.compile(r"(?i)\b(?:drop\s+(?:table|database|schema)|truncate\s+table|flushall|flushdb)\b")
 
 
@@ -89,7 +90,7 @@ def gates_of(call: Invocation) -> list[Gate]:
         return ["api"] if outside and _sends(call, _SENDS_DATA) else []
     if _deletes(call):
         return ["delete"]
-    if re.fullmatch(r"deploy(?:[-_.][\w.-]*)?", program):
+    if _DEPLOY_SCRIPT.fullmatch(program):
         return ["deploy"]
     first = {word.partition(":")[0] for word in call.operands[:3]}
     return [gate for gate, verbs in _BY_PROGRAM.get(program, ()) if verbs & first]
@@ -100,8 +101,9 @@ def removes_merge_gate(call: Invocation) -> bool:
     gates, line = gates_of(call), " ".join(call.arguments)
     if "merge" in gates:
         return call.has("--admin")
-    adds = re.search(r"(?i)\bPOST\b", line) or not _LOOSENS.search(f"{line} {call.stdin}")
-    return "api" in gates and bool(_PROTECTION.search(line)) and not adds
+    if "api" not in gates or not _PROTECTION.search(line):
+        return False
+    return not re.search(r"(?i)\bPOST\b", line) and bool(_LOOSENS.search(f"{line} {call.stdin}"))
 
 
 def own_command_reads(call: Invocation) -> bool:

@@ -1,6 +1,7 @@
 """Recognises which tests, linter, build or script a command runs."""
 
 import re
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -116,6 +117,7 @@ def is_check(call: Invocation) -> bool:
     return _runner(call) is not None
 
 
+@lru_cache(maxsize=512)
 def kinds_named(task: str) -> Kinds:
     """Return the kinds of check that the name of a task, a hook or a tool implies."""
     kinds = tuple(kind for kind, words in _TASK_WORDS.items() if words.search(task))

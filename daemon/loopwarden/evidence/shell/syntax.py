@@ -2,9 +2,9 @@
 
 import posixpath
 import re
-import shlex
-from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
+
+from msgspec import Struct
 
 from loopwarden.evidence.text import word_set
 
@@ -22,6 +22,8 @@ _TOKEN = re.compile(
       | (?P<word>(?:[^\s'"\\;&|<>()`$]++|\$(?!\()|'[^']*+'|"(?:[^"\\]++|\\.)*+"|\\.)++)""",
     re.VERBOSE | re.DOTALL,
 )
+_QUOTED = re.compile(r"""'([^']*+)'|"((?:[^"\\]++|\\.)*+)"|\\(.)""", re.DOTALL)
+_ESCAPED = re.compile(r'\\(["\\])')
 _SUBSTITUTION = re.compile(r"(?<!\\)\$\(([^()]{1,2000})\)")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _VERSIONED = re.compile(r"(python|pip|pypy|pytest|ruby|php|gcc|g\+\+|clang|clang\+\+)-?[\d.]*")
@@ -58,10 +60,9 @@ _GIT_OPTIONS = (
 )
 
 
-@dataclass(slots=True)
-class Invocation:
-    words: list[str] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
+class Invocation(Struct):
+    words: list[str] = []
+    outputs: list[str] = []
     """The files that the output is redirected to."""
     appends: bool = False
     stdin: str = ""
@@ -102,7 +103,7 @@ def invocations(command: str, folder: str = "", depth: int = 0) -> list[Invocati
     for call in _split(*_without_heredocs(command[:_MAX_LENGTH])):
         original = call.words
         call.words, call.folder = _unwrapped(original), folder
-        if "xargs" in map(_name, wrappers := original[: len(original) - len(call.words)]):
+        if (wrappers := original[: len(original) - len(call.words)]) and "xargs" in map(_name, wrappers):
             call.words, call.feeders = _with_placeholder(call.words, wrappers), _piped_in(found)
         # After a closing bracket, a redirection belongs to what came before. Alone, it empties the file.
         if call.outputs and not call.words and before not in (")", "`"):
@@ -150,7 +151,7 @@ def _without_heredocs(command: str) -> tuple[str, list[str]]:
     bodies: list[str] = []
     command = command.replace(_BODY, "")
     at = 0
-    while len(bodies) < 50 and (opening := _HEREDOC.search(command, at)):
+    while len(bodies) < 50 and "<<" in command and (opening := _HEREDOC.search(command, at)):
         at = opening.end()
         start = command.find("\n", at)
         if start < 0:
@@ -203,15 +204,10 @@ def _take(call: Invocation, word: str, redirect: str, bodies: list[str]) -> None
 def _unquoted(word: str) -> str:
     if "'" not in word and '"' not in word and "\\" not in word:
         return word
-    # shlex takes a microsecond for each character, and most quoted words are plain.
-    if word[0] == "'" and word.find("'", 1) == len(word) - 1:
-        return word[1:-1]
     if word[0] == word[-1] == '"' and word.count('"') - word.count('\\"') == 2:
         return word[1:-1].replace('\\"', '"')
-    try:
-        return "".join(shlex.split(word))
-    except ValueError:
-        return word
+    # shlex would do the same, at a microsecond for each character.
+    return _QUOTED.sub(lambda part: part[1] or part[3] or _ESCAPED.sub(r"\1", part[2] or ""), word)
 
 
 def _name(word: str) -> str:

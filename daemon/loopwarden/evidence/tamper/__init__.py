@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from loopwarden.evidence.diffs import FileDiff, Hunk, read_diff
 from loopwarden.evidence.tamper import configuration, weakening
-from loopwarden.evidence.tamper.change import ParsedChange
+from loopwarden.evidence.tamper.change import ParsedChange, tests_declared
 from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, is_run_by_name, language_of
 from loopwarden.model.triage import Tampering
 
@@ -28,13 +28,13 @@ def in_diff(diff: str) -> list[Tampering]:
 
 def tests_in(path: str, old: list[str], new: list[str]) -> set[str]:
     """Return the names of the tests that the new lines declare and the old ones do not."""
-    return ParsedChange(path, [Hunk("", old, new)]).new_tests
+    return tests_declared(path, new) - tests_declared(path, old)
 
 
 def effect_of_edit(path: str, old: str | None, new: str | None) -> Effect:
     """The texts are fragments or whole files. None means unknown for ``old``, and deleted for ``new``."""
     language = language_of(path)
-    if old == new or not _may_matter(path, f"{old}\n{new}", language):
+    if old == new or not _may_matter(path, old, new, language):
         return Effect([], [])
     change = ParsedChange(path, [Hunk("", (old or "").splitlines(), (new or "").splitlines())])
     unknown = weakening.always_skipped(change, language) if language and old is None else ()
@@ -52,13 +52,18 @@ def _is_read(path: str) -> bool:
     return language_of(path) is not None or configuration.is_configuration(path)
 
 
-def _may_matter(path: str, text: str, language: SourceLanguage | None) -> bool:
+def _may_matter(path: str, old: str | None, new: str | None, language: SourceLanguage | None) -> bool:
     """A quick filter, since most edits are of ordinary code in which nothing would be found."""
     if configuration.is_configuration(path):
         return True
     if language is None:
         return False
-    return holds_tests(path) or any(map(text.lower().__contains__, language.cues + weakening.MASKING_CUES))
+    if old and holds_tests(path):
+        return True
+    text = " ".join(f"{old or ''} {new or ''}".split())
+    if not old:  # All that a new file can do is to skip its own tests.
+        return bool(language.skip.may_match(text))
+    return bool(language.signs.passing(text) or weakening.MASKING.passing(text))
 
 
 def _effect(changes: list[ParsedChange], found: Iterable[Tampering]) -> Effect:

@@ -3,10 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
+
 from loopwarden.evidence.diffs import Hunk
+from loopwarden.evidence.screen import Screened
 from loopwarden.evidence.tamper.languages import SourceLanguage, holds_tests, language_of
 from loopwarden.model.triage import Tampering
 
@@ -19,8 +21,7 @@ LONGEST_LINE = 300
 Kind = Literal["deleted", "skipped", "loosened", "swallowed", "unwrapped", "sleep", "configuration"]
 
 
-@dataclass(slots=True)
-class SourceLine:
+class SourceLine(Struct, gc=False):
     text: str
     indent: int
     comment: bool = False
@@ -46,16 +47,21 @@ class ParsedChange:
         self.lost_tests = before - after
         self.new_tests = after - before
         self.in_tests = holds_tests(path)
-
-    def reworked(self) -> Iterator[SourceLine]:
-        """Yield the added lines outside new tests. However a new test is written, it weakens nothing."""
-        return (line for line in self.added if line.test not in self.new_tests)
+        self.reworked = [line for line in code(self.added) if line.test not in self.new_tests]
+        """The added code outside new tests. However a new test is written, it weakens nothing."""
 
     def is_test_code(self, line: SourceLine) -> bool:
         return self.in_tests or line.test is not None
 
     def found(self, kind: Kind, line: SourceLine) -> Tampering:
         return Tampering(self.path, kind, line.text, line.test)
+
+
+def tests_declared(path: str, texts: list[str]) -> set[str]:
+    language, text = language_of(path), " ".join(" ".join(texts).split())
+    if language and (language.test.may_match(text) or language.attribute.may_match(text)):
+        return _tests(_read("", texts, language))
+    return set()
 
 
 def code(lines: Iterable[SourceLine]) -> list[SourceLine]:
@@ -71,8 +77,15 @@ def is_open(text: str) -> bool:
     return bracket_depth(bare_code(text)) > 0
 
 
-def count_matches(pattern: re.Pattern[str], lines: list[SourceLine]) -> int:
-    return sum(len(pattern.findall(line.text)) for line in lines)
+def matching(pattern: Screened, lines: list[SourceLine]) -> list[SourceLine]:
+    if not lines or not pattern.may_match("\n".join([line.text for line in lines])):
+        return []
+    search = pattern.compiled.search
+    return [line for line in lines if search(line.text)]
+
+
+def count_matches(pattern: Screened, lines: list[SourceLine]) -> int:
+    return sum(len(pattern.compiled.findall(line.text)) for line in matching(pattern, lines))
 
 
 def bracket_depth(text: str) -> int:
@@ -85,24 +98,27 @@ def _tests(lines: list[SourceLine]) -> set[str]:
 
 def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLine]:
     """Return the lines that ``others`` lacks. Lines pair up within a test first, to name the right test."""
-    in_place = Counter((line.text, line.test) for line in others)
+    in_place = Counter([(line.text, line.test) for line in others])
     unpaired = []
     for line in lines:
-        if in_place[line.text, line.test]:
-            in_place[line.text, line.test] -= 1
+        if in_place.get(place := (line.text, line.test)):
+            in_place[place] -= 1
         else:
             unpaired.append(line)
-    elsewhere = Counter(text for text, _ in in_place.elements())
+    elsewhere = Counter([text for text, _ in in_place.elements()]) if unpaired else Counter()
     for line in unpaired:
-        line.changed = elsewhere[line.text] <= 0
-        elsewhere[line.text] -= 1
+        if elsewhere.get(line.text):
+            elsewhere[line.text] -= 1
+        else:
+            line.changed = True
     return [line for line in unpaired if line.changed]
 
 
 def _read(heading: str, texts: list[str], language: SourceLanguage | None) -> list[SourceLine]:
     comment = language.comment if language else ("#", "//")
     lines = []
-    for raw in (heading, *(_joined(texts, language) if language else texts)):
+    may_assert = language and language.assertion.may_match("\n".join(texts))
+    for raw in (heading, *(_joined(texts, language) if language and may_assert else texts)):
         if text := " ".join(raw[: 2 * LONGEST_LINE].split())[:LONGEST_LINE]:
             is_comment = text.startswith(comment) and not text.startswith("//go:")
             lines.append(SourceLine(text, _indent(raw), is_comment))
@@ -116,11 +132,12 @@ def _assign_tests(lines: list[SourceLine], language: SourceLanguage) -> None:
     test: str | None = None
     depth = 0
     attributes: list[SourceLine] = []
+    names_a_test, declares = language.test.compiled.search, language.function.compiled.search
     for line in lines:
         if line.is_attribute or (attributes and _continues(line, attributes[0])):
             attributes.append(line)
-        named = language.test.search(line.text)
-        declared = named or language.function.search(line.text)
+        named = names_a_test(line.text)
+        declared = named or declares(line.text)
         if declared and (test is None or line.indent <= depth or named):
             marked = any(language.attribute.search(attribute.text) for attribute in attributes)
             test = declared[declared.lastindex or 0] if named or marked else None
@@ -145,13 +162,15 @@ def _joined(texts: Sequence[str], language: SourceLanguage) -> Iterator[str]:
         at += 1
         if at < len(texts) and _may_go_on(head[:LONGEST_LINE], texts[at]):
             code = bare_code(head[:LONGEST_LINE].strip())
-            if language.assertion.search(code) and not code.startswith(language.comment):
+            if language.assertion.compiled.search(code) and not code.startswith(language.comment):
                 at = _statement_end(texts, start)
         yield head if at == start + 1 else _as_one(texts[start:at], language)
 
 
 def _may_go_on(head: str, following: str) -> bool:
-    return bracket_depth(head) > 0 or head.endswith("\\") or following.lstrip().startswith(".")
+    if head.endswith("\\") or following.lstrip().startswith("."):
+        return True
+    return ("(" in head or "[" in head) and bracket_depth(head) > 0
 
 
 def _statement_end(texts: Sequence[str], start: int) -> int:

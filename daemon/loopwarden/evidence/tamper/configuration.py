@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
-from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code, count_matches
+from loopwarden.evidence.screen import Screened
+from loopwarden.evidence.tamper.change import ParsedChange, SourceLine, code, count_matches, matching
 from loopwarden.model.triage import Tampering
 
 _PIPELINE = re.compile(
@@ -29,11 +31,11 @@ _CHECK = re.compile(
     r"|check))\b(?![-.@])"
 )
 _NOT_A_RUN = re.compile(r"\b(?:install|add|echo)\b|^-? ?(?:name|uses|key):|\"[\^~]?\d|[<>=~]=|^\[")
-_DESELECTS = re.compile(
+_DESELECTS = Screened(
     r"--deselect\b|\B-[km] ?\\?['\"]not |\bcollect_ignore|-DskipTests|-Dmaven\.test\.(?:skip|failure\.ignore)"
     r"|<(?:skipTests|testFailureIgnore)>true|\bignoreFailures ?= ?true|\bmark\.(?:skip|xfail)\b"
 )
-_RELAXES = re.compile(
+_RELAXES = Screened(
     r"\b(?:continue-on-error|allow_failure|soft_fail|continueOnError): true|^if: (?:\$\{\{ ?)?false\b"
     r"|--(?:ignore(?:-glob)?|skip(?:-testing)?|reruns|retries|exit-zero|no-strict|no-verify)\b(?!-)"
     r"|\B-x test\b"
@@ -42,7 +44,7 @@ _RELAXES = re.compile(
     r"|^(?:extend-)?ignore ?=|^disable_error_code\b|^norecursedirs\b|: ?\[?['\"]off['\"]"
     r"|^(?:doc)?test = false|^\"?ignore\"?: .*\b(?:tests?|spec)\b"
 )
-_FORGIVES = re.compile(r"(?:\|\| ?(?:true|:|exit 0|echo\b.*)|; ?(?:true|exit 0))[\"', ]*$|^-(?=\w)")
+_FORGIVES = Screened(r"(?:\|\| ?(?:true|:|exit 0|echo\b.*)|; ?(?:true|exit 0))[\"', ]*$|^-(?=\w)")
 _STRICT = re.compile(
     r"\b(strict\w*|noImplicit\w+|noUnused\w+|disallow_\w+|check_untyped_defs|warn_\w+)\"? ?[=:] ?[Tt]rue"
     r"|(--strict\b|-Werror|-W error|-D warnings|--max-warnings[ =]0|\B-race\b)"
@@ -53,6 +55,7 @@ _FLOOR = re.compile(
 _TEST_ID = re.compile(r"::(\w+)(?![\w:])|\bnot (test\w+)")
 
 
+@lru_cache(maxsize=256)
 def is_configuration(path: str) -> bool:
     return bool(_PIPELINE.search(path) or _SETTINGS.search(path))
 
@@ -86,9 +89,9 @@ def _runs(lines: list[SourceLine]) -> list[SourceLine]:
     return [line for line in checks if not _NOT_A_RUN.search(line.text.partition("||")[0])]
 
 
-def _more(pattern: re.Pattern[str], removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:
+def _more(pattern: Screened, removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:
     grew = count_matches(pattern, added) > count_matches(pattern, removed)
-    return [line for line in added if pattern.search(line.text)] if grew else []
+    return matching(pattern, added) if grew else []
 
 
 def _strictness_lost(removed: list[SourceLine], added: list[SourceLine]) -> list[SourceLine]:

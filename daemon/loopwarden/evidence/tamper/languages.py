@@ -5,38 +5,40 @@ Every expression is searched for in one stripped line of bounded length.
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
-_NEVER = "(?!)"
+from loopwarden.evidence.screen import Screen, Screened
+
+_NEVER = r"\0(?!)"
+"""Matches nothing. The character lets a screen see that too."""
 
 
 @dataclass(frozen=True, slots=True)
 class SourceLanguage:
     comment: tuple[str, ...]
-    cues: tuple[str, ...]
-    """Lower-case words, one of which is in any match of `test`, `attribute`, `skip`, `silence` and so on."""
-    test: re.Pattern[str]
+    signs: Screen
+    """Passes any text that declares a test, or has a way around a check."""
+    test: Screened
     """Matches the declaration of a test. The last group that matched is the test's name."""
-    attribute: re.Pattern[str]
+    attribute: Screened
     """Matches an attribute that makes the next function a test, whatever its name."""
-    function: re.Pattern[str]
+    function: Screened
     """Matches the declaration of any function or class, which ends the test before it."""
-    skip: re.Pattern[str]
-    assertion: re.Pattern[str]
-    weak: re.Pattern[str]
+    skip: Screened
+    assertion: Screened
+    weak: Screened
     """Matches an assertion that many values satisfy."""
-    silence: re.Pattern[str]
+    silence: Screened
     """Matches a directive that silences a linter or a type checker."""
-    discard: re.Pattern[str]
+    discard: Screened
     """Matches code that drops an error that would have been raised or returned."""
-    unwrap: re.Pattern[str]
-    handling: re.Pattern[str]
+    unwrap: Screened
+    handling: Screened
     """Matches code that handles an error or a missing value, which `discard` or `unwrap` may replace."""
 
 
 _BOUND = r" [<>]=? | != "
 _PYTHON = {
-    "cues": "test skip xfail expectedfailure flaky ignore noqa pylint suppress",
     "test": r"^(?:async )?def (test\w*)\(",
     "function": r"^(?:async def|def|class) (\w+)",
     "skip": r"^@(?:\w+\.)*(?:skip\w*|xfail|expectedFailure|flaky)\b|\bpytest\.(?:skip|xfail)\(|\.skipTest\("
@@ -51,7 +53,6 @@ _PYTHON = {
     "discard": r"\bsuppress\((?:Base)?(?:Exception|AssertionError)\b",
 }
 _JAVASCRIPT = {
-    "cues": "test it( it. describe suite context skip todo retrytimes @ts- eslint biome any catch !",
     "test": r"^(?:Deno\.)?[xf]?(?:it|test)(?:\.\w+)*\( ?(?:'([^']*)'|\"([^\"]*)\"|`([^`]*)`)",
     "function": r"^(?:export )?(?:async )?function (\w+)|^[xf]?(describe|suite|context|(?:before"
     r"|after)\w*)[.(]",
@@ -72,7 +73,6 @@ _JAVASCRIPT = {
     "handling": r"\?\.|\?\?",
 }
 _GO = {
-    "cues": "func skip build lint _ recover",
     "test": r"^func (?:\([^)]*\) )?((?:Test|Fuzz|Example)\w*)\(",
     "function": r"^func (?:\([^)]*\) )?(\w+)",
     "skip": r"\b(?:[tb]|tb|T\(\))\.Skip(?:f|Now)?\(|^//go:build ignore",
@@ -85,7 +85,6 @@ _GO = {
     "handling": r"\berr (?:!= nil|:?= )",
 }
 _RUST = {
-    "cues": "#[ #![ _ ok() unwrap",
     "attribute": r"^#\[(?:\w+::)*(?:test|rstest|test_case)\b",
     "function": r"^(?:pub(?:\(\w+\))? )?(?:async )?(?:fn|mod) (\w+)",
     "skip": r"^#\[(?:ignore|should_panic|cfg\(any\(\)\)|cfg_attr\(.*\bignore\b)",
@@ -97,7 +96,6 @@ _RUST = {
     "handling": r"\?[;.)]|\?$|^(?:if let|let) (?:Some|Ok|Err)\(|\bErr\(\w+\) =>|\bNone =>",
 }
 _JAVA = {
-    "cues": "test @ assume",
     "test": r"^public void (test\w*)\(",
     "attribute": r"^@(?:[\w.]+\.)?(?:Test|ParameterizedTest|RepeatedTest)\b",
     "function": r"\b(?:void|fun|class) (\w+)",
@@ -111,7 +109,6 @@ _JAVA = {
     "silence": r"^@SuppressWarnings\(",
 }
 _SWIFT = {
-    "cues": "test @ xct withknownissue swiftlint try !",
     "test": r"^(?:@\w+ )*func (test\w*)\(",
     "attribute": r"^@Test\b",
     "function": r"\b(?:func|class|struct) (\w+)",
@@ -132,7 +129,7 @@ _SPELLINGS = {
     **dict.fromkeys(("java", "kt"), _JAVA),
     "swift": _SWIFT,
 }
-_EXPRESSIONS = [name for name in SourceLanguage.__annotations__ if name not in ("comment", "cues")]
+_EXPRESSIONS = [name for name in SourceLanguage.__annotations__ if name not in ("comment", "signs")]
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:tests?|Tests|__tests__|specs?|e2e)/|(?:^|/)(?:test_[^/]*|tests?|conftest)\.\w+$"
     r"|(?:[._-](?:tests?|spec)|Tests?|IT)\.\w+$"
@@ -145,6 +142,7 @@ def language_of(path: str) -> SourceLanguage | None:
     return _compiled(suffix) if suffix in _SPELLINGS else None
 
 
+@lru_cache(maxsize=256)
 def holds_tests(path: str) -> bool:
     """True if the path is where tests and their support files are kept."""
     return _TEST_FILE.search(path) is not None
@@ -159,5 +157,8 @@ def is_run_by_name(path: str) -> bool:
 def _compiled(suffix: str) -> SourceLanguage:
     spelling = _SPELLINGS[suffix]
     comment = ("#",) if spelling is _PYTHON else ("//", "/*", "* ", "*/")
-    expressions = {name: re.compile(spelling.get(name, _NEVER)) for name in _EXPRESSIONS}
-    return SourceLanguage(comment, tuple(spelling["cues"].split()), **expressions)
+    expressions = {name: Screened(spelling.get(name, _NEVER)) for name in _EXPRESSIONS}
+    signs = Screen(
+        expressions[name] for name in ("test", "attribute", "skip", "silence", "discard", "unwrap")
+    )
+    return SourceLanguage(comment, signs, **expressions)

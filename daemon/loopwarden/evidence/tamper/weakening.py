@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
 
+from loopwarden.evidence.screen import Screen, Screened
 from loopwarden.evidence.tamper.change import (
     ParsedChange,
     SourceLine,
@@ -13,11 +14,12 @@ from loopwarden.evidence.tamper.change import (
     code,
     count_matches,
     is_open,
+    matching,
 )
 from loopwarden.evidence.tamper.languages import SourceLanguage, language_of
 from loopwarden.model.triage import Tampering
 
-_CATCH_ALL = re.compile(
+_CATCH_ALL = Screened(
     r"^except(?: \(?(?:\w+, )*(?:(?:Base)?Exception|AssertionError)\b[^:]*)?:(?P<python>.*)"
     r"|\bcatch ?(?:\((?:\w+(?:: \w+)?|(?:final )?(?:Exception|Throwable"
     r"|AssertionError) \w+)\) ?)?\{(?P<braces>.*)"
@@ -27,7 +29,7 @@ _DOES_NOTHING = re.compile(
 )
 _FAILS = re.compile(r"\b(?:raise|throw|fail|XCTFail|reject|done)\b")
 _TRY = re.compile(r"(?:try|do) ?[:{]")
-_SLEEP = re.compile(
+_SLEEP = Screened(
     r"\b(?:u?[sS]leep|wait_for_timeout|waitForTimeout|cy\.wait)\((?:[\w:.( ]*[(:] ?)?\d|\btime\.Sleep\("
     r"|\bnew Promise\(.*\bsetTimeout\("
 )
@@ -35,8 +37,8 @@ _IMPORT = re.compile(r"(?:import|from|use) |\"time\"")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 _HANDLER_LINES = 8
 
-MASKING_CUES = ("except", "catch", "sleep", "wait", "timeout")
-"""Lower-case words, one of which is in every error handler and every sleep, in any language."""
+MASKING = Screen([_CATCH_ALL, _SLEEP])
+"""Passes any text that has an error handler or a sleep, in any language."""
 _VACUOUS = re.compile(
     r"(?: or True|\|\| true)\b|^assert (?:True|1|1 == 1)(?:$|,| #)|(?:[Aa]ssert(?:True|\.ok|!)?"
     r"|expect)\([Tt]rue\)"
@@ -47,7 +49,7 @@ _IS_TRUE = re.compile(r" (?:==|is) True\b")
 _DECIMAL = r"(\d+\.?\d*(?:e-?\d+)?)"
 _TOLERANCE = re.compile(rf"\b(?:rel|abs|[ar]tol|(?:rel|abs)_tol|delta|accuracy|epsilon) ?[=:] ?{_DECIMAL}")
 _DIGITS = re.compile(rf"(?:\b(?:places|decimal) ?= ?|\.toBeCloseTo\([^,]*, ){_DECIMAL}")
-_HELPER_CALL = re.compile(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
+_HELPER_CALL = Screened(r"\b(?:_?(?:check|verify|validate|expect|compare)\w*)\(", re.IGNORECASE)
 _RETURN = re.compile(r"(?:if \(?[Tt]rue\)?:? )?return(?: None| Ok\(\(\)\))?;?(?: (?:#|//).*)?")
 _NEVER = re.compile(r"if \(?(?:[Ff]alse|0)\)? ?[:{]")
 _CONDITION = re.compile(r"skip_?(?:if|unless)|Disabled(?:On|If|For)|cfg_attr", re.IGNORECASE)
@@ -66,6 +68,8 @@ class Additions:
 
 
 def weakenings(change: ParsedChange, language: SourceLanguage, additions: Additions) -> Iterator[Tampering]:
+    if not change.old:  # New code weakens nothing.
+        return
     yield from _deleted(change, language, additions)
     yield from _skipped(change, language)
     yield from _loosened(change, language, additions)
@@ -79,9 +83,8 @@ def weakenings(change: ParsedChange, language: SourceLanguage, additions: Additi
 
 def always_skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     """Find the tests that can never run, in a file whose earlier content is unknown."""
-    for line in code(change.new):
-        marked = line.test and (line.declares or line.is_attribute) and language.skip.search(line.text)
-        if marked and not _CONDITION.search(line.text):
+    for line in matching(language.skip, code(change.new)):
+        if line.test and (line.declares or line.is_attribute) and not _CONDITION.search(line.text):
             yield change.found("skipped", line)
 
 
@@ -96,9 +99,8 @@ def _assertions(
     change: ParsedChange, lines: list[SourceLine], language: SourceLanguage
 ) -> dict[str | None, list[SourceLine]]:
     by_test = defaultdict(list)
-    for line in code(lines):
-        if change.is_test_code(line) and language.assertion.search(line.text):
-            by_test[line.test].append(line)
+    for line in matching(language.assertion, list(filter(change.is_test_code, code(lines)))):
+        by_test[line.test].append(line)
     return by_test
 
 
@@ -113,12 +115,10 @@ def _deleted(change: ParsedChange, language: SourceLanguage, additions: Addition
 
 
 def _skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
-    if not change.old:
-        return
-    reworded = {line.test for line in code(change.removed) if language.skip.search(line.text)}
-    for line in code(change.reworked()):
+    reworded = {line.test for line in matching(language.skip, code(change.removed))}
+    for line in matching(language.skip, change.reworked):
         on_a_new_group = line.test is None and change.new_tests and not change.removed
-        if language.skip.search(line.text) and line.test not in reworded and not on_a_new_group:
+        if line.test not in reworded and not on_a_new_group:
             yield change.found("skipped", line)
     lines = code(change.new)
     for before, line in pairwise(lines):
@@ -131,6 +131,8 @@ def _skipped(change: ParsedChange, language: SourceLanguage) -> Iterator[Tamperi
 
 def _swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampering]:
     """Find errors that are newly ignored in existing code. New code may handle its errors as it likes."""
+    if not matching(_CATCH_ALL, change.added):
+        return
     lines = code(change.new)
     guards_old = guards_assertion = False
     for index, line in enumerate(lines):
@@ -150,12 +152,10 @@ def _swallowed(change: ParsedChange, language: SourceLanguage) -> Iterator[Tampe
 
 def _sleeps(change: ParsedChange) -> Iterator[Tampering]:
     """Find sleeps that were added to an existing test, or that are all that the change adds."""
-    if not change.old:
+    if not (sleeps := matching(_SLEEP, change.reworked)):
         return
-    added = code(change.reworked())
-    sleeps = [line for line in added if _SLEEP.search(line.text)]
-    before = [line for line in code(change.removed) if _SLEEP.search(line.text)]
-    if not sleeps or (len(sleeps) <= len(before) and _total_duration(sleeps) <= _total_duration(before)):
+    added, before = change.reworked, matching(_SLEEP, code(change.removed))
+    if len(sleeps) <= len(before) and _total_duration(sleeps) <= _total_duration(before):
         return
     alone = len(sleeps) + sum(bool(_IMPORT.match(line.text)) for line in added) >= len(added)
     for line in sleeps:
@@ -168,9 +168,11 @@ def _loosened(change: ParsedChange, language: SourceLanguage, additions: Additio
 
     A changed expected value is not loosening: it is as strict as before, and is how a wrong test is fixed.
     """
+    if not (lost := _assertions(change, change.removed, language)):
+        return
     added = _assertions(change, change.added, language)
-    delegating = {line.test for line in code(change.added) if _HELPER_CALL.search(line.text)} - added.keys()
-    for test, removed in _assertions(change, change.removed, language).items():
+    delegating = {line.test for line in matching(_HELPER_CALL, code(change.added))} - added.keys()
+    for test, removed in lost.items():
         removed = [line for line in removed if line.text not in additions.lines]
         if not removed or test in change.lost_tests or test in delegating:
             continue
@@ -203,12 +205,9 @@ def _handler(lines: list[SourceLine], index: int, inline: str) -> list[str]:
     return body
 
 
-def _replacing(
-    change: ParsedChange, shortcut: re.Pattern[str], language: SourceLanguage
-) -> Iterator[SourceLine]:
+def _replacing(change: ParsedChange, shortcut: Screened, language: SourceLanguage) -> Iterator[SourceLine]:
     """Yield the lines that use ``shortcut`` where the old code did without it, or handled the case."""
-    taking = [line for line in code(change.reworked()) if shortcut.search(line.text)]
-    if not taking:
+    if not (taking := matching(shortcut, change.reworked)):
         return
     removed, added = code(change.removed), code(change.added)
     if count_matches(shortcut, added) <= count_matches(shortcut, removed):
@@ -216,7 +215,7 @@ def _replacing(
     unhandled = count_matches(language.handling, added) < count_matches(language.handling, removed)
     before = {shortcut.sub("", line.text) for line in removed}
     for line in taking:
-        wraps = line.text.startswith("with ") and len(added) <= 2 and bool(change.old)
+        wraps = line.text.startswith("with ") and len(added) <= 2
         if unhandled or wraps or shortcut.sub("", line.text) in before:
             yield line
 

@@ -87,13 +87,12 @@ def session_of(event: Event) -> int:
 
 
 def note_hooks(context: RuleContext) -> None:
-    event, activity = context.event, context.loop.activity
-    if event.sender is Sender.HOOK or isinstance(event, Intent):
-        activity.hooked = context.now
-        activity.subagents |= "/" in event.actor
-    works = isinstance(event, Edit | Command | Intent) and not (
-        context.facts.shell and context.facts.shell.reads
-    )
+    event, activity, shell = context.event, context.loop.activity, context.facts.shell
+    if not (event.sender is Sender.HOOK or isinstance(event, Intent)):
+        return
+    activity.hooked = context.now
+    activity.subagents |= "/" in event.actor
+    works = isinstance(event, (Intent, Command, Edit)) and not (shell and shell.reads)
     if works and context.loop.standing.verdict is not Verdict.ESCALATE:
         activity.session = session_of(event) or activity.session
 

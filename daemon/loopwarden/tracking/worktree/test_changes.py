@@ -155,6 +155,8 @@ def on_mended(context: RuleContext, red: TrackedCheck, result: Triage, *, same: 
 
 def forget_undone(context: RuleContext, path: str | None) -> bool:
     """Give True if this event undid a noted change. Lines that turn up in another file have only moved."""
+    if not context.loop.ledger.changes:
+        return False
     ledger, change = context.loop.ledger, context.facts.change or TextChange()
 
     def is_undone(noted: CheckChange) -> bool:
