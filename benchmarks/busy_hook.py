@@ -55,8 +55,15 @@ class Stage:
         )
         self._checked = make_repo(folder / "checked", {"cart.py": ""})
         settings = f"""
-            watch = [{{ path = "{self._watched}" }}, {{ path = "{self._checked}", check = "cat {log}", settle = 0.1 }}]
-            webhooks.work = {{ provider = "github", secret = "{deliveries.SECRET}", token = "made-up", api_url = "{forge}" }}
+            watch = [
+                {{ path = "{self._watched}" }},
+                {{ path = "{self._checked}", check = "cat {log}", settle = 0.1 }},
+            ]
+            [webhooks.work]
+            provider = "github"
+            secret = "{deliveries.SECRET}"
+            token = "made-up"
+            api_url = "{forge}"
         """
         self.daemon = Node(folder / "daemon", settings + (redis_table(redis.url) if redis else ""))
         self._shim = Shim("claude-code", "user", str(socket_path(self.daemon.state_dir)), {}).command()

@@ -4,6 +4,8 @@ import asyncio
 import inspect
 import time
 
+import psutil
+
 PATIENCE = 60
 
 
@@ -25,3 +27,11 @@ async def eventually(condition, timeout=PATIENCE):
             return value
         assert time.monotonic() < deadline, f"still {value!r} after {timeout} s"
         await asyncio.sleep(0.01)
+
+
+def has_ended(process):
+    """Of a `psutil.Process`. An orphan stays a zombie where nothing collects it."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

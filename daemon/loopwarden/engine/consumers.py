@@ -12,13 +12,15 @@ from contextlib import suppress
 import msgspec
 
 from loopwarden.engine.engine import BATCH, Engine, Submission
+from loopwarden.engine.large_text import LARGE_JSON, read_apart
 from loopwarden.engine.publish import JOBS_PREFIX
 from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.workers import WorkerDied
 from loopwarden.errors import CannotWrite
 from loopwarden.model.events import Event
 from loopwarden.model.jobs import Task
 from loopwarden.model.outcomes import Dismissal, Status
-from loopwarden.model.parsing import parse_event
+from loopwarden.model.parsing import MAX_EVENT_BYTES, parse_event
 from loopwarden.store.protocol import (
     EVENTS,
     Conflict,
@@ -39,7 +41,6 @@ RENEW_SECONDS = 2.5
 ABANDONED_SECONDS = 8.0
 """Another consumer takes over a pending entry that nobody has touched for this long."""
 _WAIT_SECONDS = 4.0
-_TIME_SLICE_SECONDS = 0.0005
 _JOB_GROUP = "workers"
 _TASK: msgspec.json.Decoder[Task] = msgspec.json.Decoder(Task)
 
@@ -83,13 +84,18 @@ async def _renew_until_lost(store: Store, name: str, holder: str) -> None:
 
 def start(runtime: Runtime) -> None:
     """Consumes the event stream, on which any program may put loopwarden's own events."""
-    runtime.spawn("events", lambda: feed_engine(runtime.engine, EVENTS, read_event))
+    runtime.spawn("events", lambda: feed_engine(runtime.engine, EVENTS, _read_by_size))
 
 
 def read_event(entry: Entry) -> list[Event | Dismissal]:
     if "event" not in entry.fields:
         return [Dismissal(status=Status.REJECTED, reason="the stream entry has no `event` field")]
     return [parse_event(entry.fields["event"])]
+
+
+def _read_by_size(entry: Entry) -> Events | Awaitable[Events]:
+    is_large = LARGE_JSON < len(entry.fields.get("event", b"")) <= MAX_EVENT_BYTES
+    return read_apart(read_event, entry) if is_large else read_event(entry)
 
 
 async def feed_engine(engine: Engine, stream: str, translate: Translate, batch: int = BATCH) -> None:
@@ -116,10 +122,14 @@ async def feed_engine(engine: Engine, stream: str, translate: Translate, batch: 
 
 class _OrderedReader:
     def __init__(self, engine: Engine, stream: str, translate: Translate, batch: int) -> None:
-        self._engine, self._stream, self._translate, self._batch = engine, stream, translate, batch
+        self._engine, self._stream, self._translate, self._most = engine, stream, translate, batch
         self._must_reclaim = True
         """True while entries that this reader does not hold may be pending. They have to come first."""
         self._prefetched: list[Submission] = []
+
+    @property
+    def _batch(self) -> int:
+        return self._engine.pacing.batch(self._most)
 
     def restart_from_pending(self) -> None:
         self._must_reclaim, self._prefetched = True, []
@@ -139,7 +149,7 @@ class _OrderedReader:
             self.restart_from_pending()
         elif submissions:
             settled = engine.settle(submissions)
-            self._prefetched = await self._take(block=0) if len(submissions) == self._batch else []
+            self._prefetched = await self._take(block=0) if len(submissions) >= self._batch else []
             await settled
 
     async def _take(self, block: float) -> list[Submission]:
@@ -147,11 +157,10 @@ class _OrderedReader:
         return await self._read_all(entries)
 
     async def _read_all(self, entries: list[Entry]) -> list[Submission]:
-        submissions, yielded = [], time.monotonic()
+        submissions: list[Submission] = []
         for entry in entries:
-            if time.monotonic() - yielded > _TIME_SLICE_SECONDS:
-                await asyncio.sleep(0)  # This lets the engine and the hooks run.
-                yielded = time.monotonic()
+            if submissions:
+                await self._engine.pacing.give_way()
             submissions.append(await self._read(entry))
         return submissions
 
@@ -162,6 +171,8 @@ class _OrderedReader:
             events = events or [Dismissal(status=Status.IGNORED, reason="it holds no event")]
         except StoreDown:
             raise
+        except WorkerDied as error:
+            events = [Dismissal(status=Status.REJECTED, reason=f"its text could not be read: {error}")]
         except Exception as error:
             log.exception("cannot read entry %s of the %s stream", entry.id, self._stream)
             cause = f"a bug in loopwarden kept it from reading this entry ({type(error).__name__})"

@@ -13,8 +13,11 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from loopwarden.engine.intake import admit, text_size
+from loopwarden.engine.intake import admit, reject, text_size
+from loopwarden.engine.large_text import LARGE, read_apart
+from loopwarden.engine.pacing import Pacing
 from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
+from loopwarden.engine.workers import WorkerDied
 from loopwarden.errors import CannotWrite, Unreachable, explaining_os_errors
 from loopwarden.model.events import Event, Sender
 from loopwarden.model.jobs import forge_queue
@@ -30,7 +33,6 @@ log = logging.getLogger(__name__)
 BATCH = 500
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, float("inf"))
 _OFFER_SECONDS = 2.0
-_TEXT_FOR_A_THREAD = 256 * 1024
 _PAUSE_FILE = "paused-until"
 
 Observer = Callable[[Decision, float], None]
@@ -64,6 +66,7 @@ class Engine:
         self.trouble: StoreDown | None = None
         """The error of the store, while it is down. Submitted events wait meanwhile, and are not lost."""
         self.waiting = 0
+        self.pacing = Pacing()
         self.observers: list[Observer] = []
         self.overrides: Overrides = lambda loops: {}
         self._queue: deque[_QueuedRequest] = deque()
@@ -143,16 +146,19 @@ class Engine:
     async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
         """Prepares events for the rules. ``spare_id`` and ``arrived`` stand in for a missing id and time."""
         now = datetime.fromtimestamp(arrived, UTC)
-
-        def admit_all() -> list[Input]:
-            return [
-                admit(event, f"{spare_id}.{index}" if index else spare_id, now, self._patterns)
-                for index, event in enumerate(events)
-            ]
-
-        if sum(map(text_size, events)) > _TEXT_FOR_A_THREAD:
-            return await asyncio.to_thread(admit_all)
-        return admit_all()
+        inputs = []
+        for index, event in enumerate(events):
+            if index:
+                await self.pacing.give_way()
+            spare = f"{spare_id}.{index}" if index else spare_id
+            if text_size(event) <= LARGE:
+                inputs.append(admit(event, spare, now, self._patterns))
+                continue
+            try:
+                inputs.append(await read_apart(admit, event, spare, now, self._patterns))
+            except (WorkerDied, RecursionError) as error:
+                inputs.append(reject(event, f"its text could not be read: {error}", spare, now))
+        return inputs
 
     def settle(self, submissions: Sequence[Submission]) -> Awaitable[None]:
         """Commits the submissions and fills in their outcomes, whether or not the result is awaited."""

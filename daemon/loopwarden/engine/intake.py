@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -13,7 +14,9 @@ from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Event, Intent
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.triage import Pattern
-from loopwarden.rules.decide import Input
+
+if TYPE_CHECKING:  # A worker that only reads text starts in half the time without the rules.
+    from loopwarden.rules.decide import Input
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +32,7 @@ _TEXT_FIELDS = {
 }
 
 
-def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Sequence[Pattern] = ()) -> Input:
+def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Sequence[Pattern] = ()) -> "Input":
     """``spare_id`` and ``now`` stand in if the event has no id or time of its own."""
     time = item.time or now
     if isinstance(item, Dismissal):
@@ -38,8 +41,7 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
         item = replace(item, id=spare_id)
     if not _EARLIEST <= time <= _LATEST:  # No date could be shown for it, so it would break every listing.
         cause = "`time` is wrong: in UTC it lies outside the years 1 to 9999"
-        rejected = Dismissal(status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type)
-        return admit(rejected, spare_id, now)
+        return reject(item, cause, spare_id, now)
     try:
         # Masking comes first, because cutting or splitting a text can separate a secret from its name.
         event, facts = reduce(clean := masked(item), patterns)
@@ -51,8 +53,12 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
     except Exception as error:
         log.exception("cannot read the text of event %s", item.id)
         cause = f"a bug in loopwarden kept it from reading this event ({type(error).__name__})"
-        rejected = Dismissal(status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type)
-        return admit(rejected, spare_id, time)
+        return reject(item, cause, spare_id, time)
+
+
+def reject(item: Event | Dismissal, cause: str, spare_id: str, time: datetime) -> "Input":
+    rejected = Dismissal(status=Status.REJECTED, reason=cause, id=item.id, loop=item.loop, type=item.type)
+    return admit(rejected, spare_id, time)
 
 
 def text_size(item: Event | Dismissal) -> int:

@@ -7,14 +7,14 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from loopwarden.errors import LoopwardenError
+from loopwarden.errors import LoopwardenError, explaining_os_errors
 
 
 class WorkerDied(LoopwardenError):
-    """A worker ended before it answered, as when the system runs out of memory."""
+    """A worker could not start, or ended before it answered, as when the system runs out of memory."""
 
 
 class Worker:
@@ -42,12 +42,17 @@ class Worker:
     def spawned(cls) -> "Worker":
         """A new interpreter. Each call names a function, and then its arguments."""
         ours, theirs = socket.socketpair()
-        with theirs:
-            command = [sys.executable, "-P", "-m", __name__]
-            as_input = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-            return cls(
-                os.posix_spawn(command[0], command, os.environ, file_actions=as_input, setpgroup=0), ours
-            )
+        command = [sys.executable, "-P", "-m", __name__]
+        as_input = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+        with (
+            theirs,
+            ExitStack() as unless_started,
+            explaining_os_errors("cannot start a worker process", WorkerDied),
+        ):
+            unless_started.enter_context(ours)
+            pid = os.posix_spawn(command[0], command, os.environ, file_actions=as_input, setpgroup=0)
+            unless_started.pop_all()
+        return cls(pid, ours)
 
     def call(self, *arguments: object) -> Any:
         """Wait for the result, or raise what the work raised. Other threads run meanwhile."""

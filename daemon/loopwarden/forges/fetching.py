@@ -4,7 +4,9 @@ import asyncio
 import time
 from contextlib import suppress
 
+from loopwarden.engine.large_text import LARGE, read_apart
 from loopwarden.engine.runtime import Runtime
+from loopwarden.engine.workers import WorkerDied
 from loopwarden.errors import BadInput
 from loopwarden.evidence.triage import triage
 from loopwarden.forges.providers import ForgeApi, Revision
@@ -109,7 +111,10 @@ class Fetcher:
                 raise ForgeRefused(f"{cause} ({error})", error.status) from None
             raise
         # A test report often covers several jobs, so it is used only if the log names no failing test.
-        found = await asyncio.to_thread(triage, output)
+        try:
+            found = await read_apart(triage, output) if len(output) > LARGE else triage(output)
+        except WorkerDied:
+            return output  # The log is read again as an event, whose outcome says so if that fails too.
         names_a_test = found.tool and any(failure.id != found.tool for failure in found.failures)
         if found.category != "infrastructure" and not names_a_test:
             with suppress(ForgeBusy, ForgeRefused, TimeoutError):

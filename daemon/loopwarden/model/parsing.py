@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from loopwarden.errors import BadInput
 from loopwarden.model.events import Event
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.text import decode
@@ -95,6 +96,14 @@ def events_in(body: bytes) -> list[bytes]:
     # The body is JSON Lines with a bad first line, or else one broken document that gets one rejection.
     has_events = lines[0] != b"[" and any(line.startswith(b"{") and line.endswith(b"}") for line in lines)
     return lines if has_events else [body]
+
+
+def read_request(body: bytes, as_lines: bool) -> list[Event | Dismissal]:
+    """Raises BadInput if there are too many events."""
+    texts = list(event_lines(decode(body).encode().splitlines())) if as_lines else events_in(body)
+    if len(texts) > MAX_EVENTS:
+        raise BadInput(f"{len(texts)} events in one request; send at most {MAX_EVENTS} at a time")
+    return [parse_event(text) for text in texts]
 
 
 def opens_document(line: str) -> bool:

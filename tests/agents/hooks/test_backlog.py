@@ -215,3 +215,19 @@ async def test_a_short_backlog_does_not_wait_for_a_long_one_elsewhere(claude, sl
 
     assert denies(await other.finish())
     assert missing(claude).kept
+
+
+async def test_no_call_waits_for_a_backlog_that_is_too_long_to_clear_in_time(claude, slow, monkeypatch):
+    monkeypatch.setattr(backlog, "_SHORT", 2)
+    monkeypatch.setattr(backlog, "_WAIT_SECONDS", 600)
+    for command in ("echo SLOW", "echo 1", "echo 2"):
+        await missing(claude).send("post-shell-ok", tool_input={"command": command})
+    assert denies(await live(claude, "another").shell("loopwarden resume"))
+    await eventually(lambda: slow.reached)
+    assert denies(await live(claude, "a third").shell("loopwarden resume"))
+    await live(claude).send("post-shell-ok", tool_input={"command": "echo later"})
+    slow.release.set()
+    await missing(claude).catch_up()
+
+    commands = [each.command for each in await claude.events("command")]
+    assert commands == ["echo SLOW", "echo 1", "echo 2", "echo later"]

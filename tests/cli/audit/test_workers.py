@@ -11,7 +11,7 @@ import pytest
 from loopwarden.agents import audit as auditing
 from loopwarden.locations import program
 from tests.support.transcripts import START, Claude, Codex, keep
-from tests.support.waiting import wait_for
+from tests.support.waiting import has_ended, wait_for
 
 
 def test_the_output_is_the_same_however_the_work_is_shared(cli, home, tmp_path, monkeypatch):
@@ -59,24 +59,17 @@ def running(home):
         process.kill()
 
 
-def have_ended(workers):
-    try:
-        return all(not each.is_running() or each.status() == psutil.STATUS_ZOMBIE for each in workers)
-    except psutil.NoSuchProcess:
-        return False
-
-
 def test_ctrl_c_ends_it_and_its_workers_without_a_word(running):
     process, workers = running
     os.killpg(process.pid, signal.SIGINT)
     assert (process.communicate()[1], process.returncode) == (b"", 130)
-    assert have_ended(workers)
+    assert all(map(has_ended, workers))
 
 
 def test_no_worker_outlives_an_audit_that_is_killed(running):
     process, workers = running
     process.kill()
-    wait_for(lambda: have_ended(workers))
+    wait_for(lambda: all(map(has_ended, workers)))
 
 
 def test_a_dead_worker_is_an_error_that_names_the_session(running):
@@ -86,4 +79,4 @@ def test_a_dead_worker_is_an_error_that_names_the_session(running):
     assert (process.returncode, said.count("\n")) == (70, 1)
     assert "the audit stopped at /" in said
     assert "a worker process ended unexpectedly" in said
-    assert have_ended(workers)
+    assert all(map(has_ended, workers))

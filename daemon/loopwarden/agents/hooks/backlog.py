@@ -21,6 +21,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.hooks.guard import Guard
 from loopwarden.agents.spool import as_missed
+from loopwarden.engine.pacing import Pacing
 from loopwarden.store.protocol import StoreDown
 from loopwarden.workspace.places import Places
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 5.0
 _WAIT_SECONDS = 0.3
 """How long a live call waits for earlier ones. The hook itself gives up after 1.2 s."""
+_SHORT = 60
+"""About this many calls are recorded in that time. Only a finish waits for more, since it comes but once."""
 _UNCHECKED = "loopwarden has not checked this finish yet: it is still recording calls that it missed."
 
 
@@ -38,13 +41,16 @@ class _Origin(NamedTuple):
 
 
 class Backlog:
-    def __init__(self, state_dir: Path, guard: Guard) -> None:
+    def __init__(self, state_dir: Path, guard: Guard, pacing: Pacing | None = None) -> None:
+        self._pacing = pacing or Pacing()
         self._spool = spool.Spool(state_dir)
         self._guard = guard
         self._places = Places()
         self._origins: dict[str, _Origin] = {}
         """The origin of each queued call, by the name of its file."""
         self._queues: dict[Path | None, deque[str]] = {}
+        self._long: set[Path | None] = set()
+        """The worktrees whose queues have been too long to wait for. They count so until they are empty."""
         self._lock = asyncio.Lock()
         self._has_new_calls = asyncio.Event()
         self._progress = asyncio.Condition()
@@ -64,6 +70,7 @@ class Backlog:
                 await (self._queue_new_calls() if self._has_new_calls.is_set() else self._record_next())
                 async with self._progress:
                     self._progress.notify_all()
+                await self._pacing.give_way()
 
     async def answer(
         self, client: AgentClient, payload: bytes, caller: HookProcess, listening: Callable[[], bool]
@@ -71,18 +78,25 @@ class Backlog:
         """Answer a live call. The missed calls of its worktree go first, if they take only a moment."""
         began, waiting = time.time(), self._spool.names()
         call = client.read(LooseJson.parse(payload)) if waiting else None
-        if call is None or await self._caught_up(self._origin_of(call), waiting):
+        if call is not None and not await self._caught_up(call, waiting):
+            if call.moment is not Moment.BEFORE:
+                return await self._join(client, call, caller, payload, began)
+            caller = replace(caller, has_backlog=True)
+        with self._pacing.answering_a_hook():
             return await self._guard.answer(client, payload, caller, listening)
-        if call.moment is Moment.BEFORE:
-            return await self._guard.answer(client, payload, replace(caller, has_backlog=True), listening)
-        # The call joins the backlog. A pass recorded before older failures would make the loop look stuck.
-        await asyncio.to_thread(lambda: self._spool.add(as_missed(client, call, caller, payload, began)))
+
+    async def _join(
+        self, client: AgentClient, call: HookCall, caller: HookProcess, payload: bytes, began: float
+    ) -> bytes:
+        """Add a call to the backlog. A pass recorded before older failures would make the loop look stuck."""
+        with self._pacing.answering_a_hook():
+            await asyncio.to_thread(lambda: self._spool.add(as_missed(client, call, caller, payload, began)))
         self._has_new_calls.set()
         return client.encode(call, Reply(for_person=_UNCHECKED if call.moment is Moment.FINISH else ""))
 
-    async def _caught_up(self, origin: _Origin, waiting: list[str]) -> bool:
+    async def _caught_up(self, call: HookCall, waiting: list[str]) -> bool:
         """Wait briefly for the backlog. Return False if calls of the same session may still be in it."""
-        unread = set(waiting).difference(self._origins)
+        origin, unread = self._origin_of(call), set(waiting).difference(self._origins)
         if unread:
             self._has_new_calls.set()
 
@@ -91,9 +105,11 @@ class Backlog:
             unread = unread and unread.difference(self._origins).intersection(self._spool.names())
             return not unread and origin.worktree not in self._queues
 
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_SECONDS), self._progress:
-                await self._progress.wait_for(ready)
+        is_short = len(unread) <= _SHORT and origin.worktree not in self._long
+        if is_short or call.moment is Moment.FINISH:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_WAIT_SECONDS), self._progress:
+                    await self._progress.wait_for(ready)
         return not unread and all(each.session != origin.session for each in self._origins.values())
 
     async def _queue_new_calls(self) -> None:
@@ -102,6 +118,7 @@ class Backlog:
             for name, origin in (await asyncio.to_thread(self._read_origins, new)).items():
                 self._origins[name] = origin
                 self._queues.setdefault(origin.worktree, deque()).append(name)
+            self._long |= {worktree for worktree, queue in self._queues.items() if len(queue) > _SHORT}
 
     def _read_origins(self, names: list[str]) -> dict[str, _Origin]:
         self._spool.trim()
@@ -123,6 +140,8 @@ class Backlog:
         del self._origins[queue.popleft()], self._queues[worktree]
         if queue:
             self._queues[worktree] = queue
+        else:
+            self._long.discard(worktree)
 
     async def _record(self, file: Path) -> None:
         try:

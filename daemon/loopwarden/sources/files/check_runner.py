@@ -106,7 +106,7 @@ class CheckRunner:
             self._run_wanted.clear()
             held, self._held = self._held, []
             await self._reporter.edits(held)
-        await self._runtime.engine.submit(result)
+        await self._reporter.check(result)
 
     async def _decide_held(self, held_before: set[Path], began: float) -> None:
         """Decides about the changes that were held back before this run, by what the run has written."""

@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import uuid4
 
 from msgspec.structs import replace
 
+from loopwarden.engine.engine import Submission
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.text import plural
-from loopwarden.model.events import Commit, Edit, Event, Reset, Sender
-from loopwarden.model.outcomes import Dismissal, Outcome, Status, Verdict
+from loopwarden.model.events import Check, Commit, Edit, Event, Reset, Sender
+from loopwarden.model.outcomes import Dismissal, Status, Verdict
 from loopwarden.sources.files.changes import FileChange
 from loopwarden.store.protocol import StoreDown
 from loopwarden.text import composed
@@ -28,7 +30,8 @@ class ChangeReporter:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._own_writes: dict[Path, tuple[str, float]] = {}
-        self._in_flight: set[asyncio.Task[list[Outcome]]] = set()
+        self._in_flight: set[asyncio.Future[None]] = set()
+        self._order = asyncio.Lock()
 
     def expect(self, path: Path, digest: str) -> None:
         """Announces that loopwarden itself is about to write this content."""
@@ -76,20 +79,34 @@ class ChangeReporter:
             loop, branch = location.loop, location.branch
             await self._submit(Commit(loop=loop, actor=WATCHER, source=WATCHER, sha=sha, branch=branch))
 
+    async def check(self, result: Check | Dismissal) -> None:
+        """No later save may overtake the result while its output is read, or it would seem checked."""
+        await self._submit(result)
+
     async def _submit(self, *events: Event | Dismissal) -> None:
+        submitting = asyncio.create_task(self._submit_in_order(events, time.time()))
+        self._in_flight.add(submitting)
+        submitting.add_done_callback(self._in_flight.discard)
+        await asyncio.shield(submitting)
+
+    async def _submit_in_order(self, events: Sequence[Event | Dismissal], now: float) -> None:
         """Waits only briefly for the outcomes, unless the engine's backlog is full.
 
         While the store is down the watch must keep scanning, or several saves would be seen as one.
         The engine keeps the events in order.
         """
         engine = self._runtime.engine
-        submitting = asyncio.create_task(engine.submit(*events))
-        self._in_flight.add(submitting)
-        submitting.add_done_callback(self._in_flight.discard)
-        full = engine.waiting > self._runtime.settings.http.max_backlog
-        await asyncio.wait([submitting], timeout=None if full else _SUBMIT_SECONDS)
-        if submitting.done():
-            submitting.result()
+        async with self._order:
+            inputs = await engine.admit(events, uuid4().hex[:20], now)
+            full = engine.waiting > self._runtime.settings.http.max_backlog
+            deadline, size = time.monotonic() + _SUBMIT_SECONDS, engine.pacing.batch(len(inputs))
+            for start in range(0, len(inputs), size):
+                if start:
+                    await engine.pacing.give_way()
+                settled = asyncio.ensure_future(engine.settle([Submission(inputs[start : start + size])]))
+                self._in_flight.add(settled)
+                settled.add_done_callback(self._in_flight.discard)
+                await asyncio.wait([settled], timeout=None if full else max(0, deadline - time.monotonic()))
 
     async def _may_be_stopped(self, location: Location, name: str) -> bool:
         """Returns True if the loop's state cannot be known now. The rules then decide."""

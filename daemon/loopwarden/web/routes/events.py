@@ -12,14 +12,14 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from loopwarden.agents.sessions import addresses_of
+from loopwarden.engine.large_text import LARGE_JSON, read_apart
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.events import ANONYMOUS, Ack, Edit, Event, Reset
 from loopwarden.model.names import folder_name
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
-from loopwarden.model.parsing import MAX_EVENTS, event_lines, events_in, parse_event
+from loopwarden.model.parsing import read_request
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, StoreDown
-from loopwarden.text import decode
 from loopwarden.tracking.episodes import PERSON_EVENTS
 from loopwarden.web import agent_token
 from loopwarden.web.app import has_agent_token
@@ -61,10 +61,8 @@ async def take_events(request: web.Request) -> web.Response:
     runtime = runtime_of(request)
     as_lines = request.query.get("format") == "jsonl" or request.content_type == "application/x-ndjson"
     body = await request.read()
-    texts = list(event_lines(decode(body).encode().splitlines())) if as_lines else events_in(body)
-    if len(texts) > MAX_EVENTS:
-        raise BadInput(f"{len(texts)} events in one request; send at most {MAX_EVENTS} at a time")
-    events = [parse_event(text) for text in texts]
+    is_large = len(body) > LARGE_JSON
+    events = await read_apart(read_request, body, as_lines) if is_large else read_request(body, as_lines)
     if has_agent_token(request):
         agent_token.admit_events(events)
     if not is_local(request):
