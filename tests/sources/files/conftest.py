@@ -19,14 +19,22 @@ class Watched:
         self.runtime, self.root = runtime, root
         self.sent: list[tuple[msgspec.Struct, Outcome]] = []
         self._marks = itertools.count()
-        submit = runtime.engine.submit
+        admit, settle, as_sent = runtime.engine.admit, runtime.engine.settle, {}
 
-        async def recording(*events):
-            outcomes = await submit(*events)
-            self.sent += zip(events, outcomes, strict=True)
-            return outcomes
+        async def admitting(events, *rest):
+            inputs = await admit(events, *rest)
+            as_sent.update(zip(map(id, inputs), events, strict=True))
+            return inputs
 
-        runtime.engine.submit = recording
+        def settling(submissions):
+            def record(_):
+                for each in submissions:
+                    self.sent += zip([as_sent[id(item)] for item in each.inputs], each.outcomes, strict=False)
+
+            (settled := settle(submissions)).add_done_callback(record)
+            return settled
+
+        runtime.engine.admit, runtime.engine.settle = admitting, settling
         runtime.provide(Places())
         files.start(runtime)
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from loopwarden.workspace.versions import Versions
 from tests.support.repos import commit, git, make_repo
 from tests.support.waiting import eventually
 
@@ -105,3 +106,22 @@ async def test_a_linked_worktree_inside_the_folder_keeps_its_own_loop(watch, rep
     (repo / "other/cart.py").write_text("total = 1\n")
     (edit,) = await eventually(lambda: watched.events("edit"))
     assert (edit.path, edit.loop.endswith("/shop/other")) == ("cart.py", True)
+
+
+async def test_a_save_does_not_overtake_a_check_whose_output_is_still_being_read(watch, repo, monkeypatch):
+    reading, read = asyncio.Event(), asyncio.Event()
+
+    async def slowly(function, *arguments):
+        reading.set()
+        await read.wait()
+        return function(*arguments)
+
+    monkeypatch.setattr("loopwarden.engine.engine.read_apart", slowly)
+    watched = await watch(repo, check="seq 100000", settle=SETTLE)
+    await watched.save("cart.py", "total = 1\n")
+    await reading.wait()
+    (repo / "tax.py").write_text("rate = 1\n")
+    await eventually(lambda: watched.runtime.component(Versions).steps(watched.status().loop, "tax.py"))
+    read.set()
+    await checks(watched, 2)
+    assert [event.type for event, _ in watched.sent] == ["edit", "check", "edit", "check"]

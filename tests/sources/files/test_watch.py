@@ -236,3 +236,19 @@ async def test_a_save_of_the_same_size_is_not_lost_when_git_cannot_give_the_old_
     monkeypatch.setattr("loopwarden.workspace.git.read_objects", lambda root, object_ids: {})
 
     assert (await watched.save("tax.py", "rate = 1\n")).path == "tax.py"
+
+
+async def test_a_burst_of_saves_is_committed_in_small_batches_while_an_agent_works(
+    watch, repo, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("loopwarden.sources.files.reporting._SUBMIT_SECONDS", 600)
+    watched, batches = await watch(repo), []
+    with (engine := watched.runtime.engine).pacing.answering_a_hook():
+        (burst := tmp_path / "burst").mkdir()
+    for number in range(80):
+        (burst / f"part{number:02}.py").write_text(f"part = {number}\n")
+    with engine.observed_by(lambda decision, _: batches.append(len(decision.outcomes))):
+        burst.rename(repo / "burst")
+        await eventually(lambda: len(watched.edited()) == 80)
+    assert watched.edited() == [f"burst/part{number:02}.py" for number in range(80)]
+    assert batches == [25, 25, 25, 5]
