@@ -30,10 +30,12 @@ async def test_a_score_is_reported_as_it_was_measured(begin, scores, lower):
 @pytest.mark.parametrize(
     ("checks", "trend"),
     [
+        ([(night.mypy_run(7), None), (night.SYNTAX_ERROR, None)], "worse"),
+        ([(night.SYNTAX_ERROR, None), (night.mypy_run(7), None)], "better"),
         ([(night.pytest_run(2), 70), (night.BROKEN_BUILD, 99)], "worse"),
         ([(night.BROKEN_BUILD, 99), (night.pytest_run(2), 70)], "better"),
     ],
-    ids=["import broken", "import mended"],
+    ids=["syntax broken", "syntax mended", "import broken", "import mended"],
 )
 async def test_a_broken_build_ranks_below_a_whole_one_whatever_its_figure(begin, checks, trend):
     work = begin()

@@ -30,7 +30,7 @@ from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.forge.results import sums_up
 from loopwarden.tracking.ledger import ObservedRun
-from loopwarden.tracking.progress import Trend, compare, measure, without_known
+from loopwarden.tracking.progress import Trend, compare, gave_up, measure, without_known
 from loopwarden.tracking.records import Outage
 
 
@@ -47,6 +47,7 @@ def rank_checkpoint(context: RuleContext, check: Check) -> None:
         measure=replace(measured, failing=None) if objections else measured,
         finished=CUT_SHORT not in objections and not context.noted(Outage),
         fails=check.result != "pass" and not objections,
+        gave_up=gave_up(triage),
     )
     if check.iteration == 0:
         counter.best_checkpoint = result
@@ -72,6 +73,8 @@ def _compare(result: CheckpointResult, best: CheckpointResult) -> Trend:
         return Trend.BETTER if result.finished else Trend.WORSE
     if result.fails != best.fails and None in (result.measure.score, best.measure.score):
         return Trend.WORSE if result.fails else Trend.BETTER
+    if result.gave_up != best.gave_up and result.measure.stage == best.measure.stage:
+        return Trend.WORSE if result.gave_up else Trend.BETTER
     return compare(result.measure, best.measure)
 
 

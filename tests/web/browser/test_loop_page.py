@@ -121,6 +121,7 @@ def test_a_broken_build_and_a_failure_with_no_count_are_the_worst_points(show, e
 @pytest.mark.parametrize(
     ("outputs", "score", "labels"),
     [
+        ([night.mypy_run(9), night.mypy_run(7), night.SYNTAX_ERROR], [], ["9", "7", "broken"]),
         (
             [
                 night.pytest_run(3) + "TOTAL 60%",
@@ -131,7 +132,7 @@ def test_a_broken_build_and_a_failure_with_no_count_are_the_worst_points(show, e
             ["60", "70", "broken"],
         ),
     ],
-    ids=["score"],
+    ids=["errors", "score"],
 )
 def test_a_broken_build_with_a_good_figure_is_not_a_runs_best(
     daemon, visit, expect, tmp_path, outputs, score, labels
