@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,8 @@ from aiohttp.test_utils import TestServer
 from loopwarden import doctor
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.install import Shim
-from loopwarden.errors import Unreachable
+from loopwarden.errors import BadInput, Unreachable
+from loopwarden.model.parts import title_of
 from loopwarden.settings import Settings
 
 
@@ -68,3 +70,21 @@ def test_only_the_probes_own_outcome_proves_the_hook(serve, monkeypatch):
     another_call = "from loopwarden.client import Client; Client().hook('claude-code', {})"
     monkeypatch.setattr(Shim, "command", lambda _: [sys.executable, "-c", another_call])
     assert "did not reach the daemon" in doctor._try_hook(client, daemon.client, None).detail
+
+
+def test_a_daemon_that_cannot_diagnose_itself_still_shows_its_faults():
+    def no_such_route(path):
+        raise BadInput(f"GET {path}: Not Found")
+
+    health = {"store": {"ok": True, "detail": ""}, "sink:pager": {"ok": False, "detail": "no answer"}}
+    older = {"version": version("loopwarden"), "pid": 1, "mode": "enforce", "config": None, "health": health}
+    whole, fault = doctor._daemons_own(SimpleNamespace(get=no_such_route), older)
+    assert (whole.state, fault.state, fault.detail) == ("warn", "broken", "no answer")
+    assert "older than this command" in whole.detail
+
+
+def test_no_part_of_a_running_daemon_is_shown_by_an_internal_name(serve):
+    parts = serve().client.daemon()["health"]
+    assert "agents:mail" in parts
+    unexplained = {part for part in parts if title_of(part) == part.replace(":", " ")}
+    assert unexplained == {"store", "reports", "sinks", "reminders"}

@@ -68,17 +68,19 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagno
         yield broken("daemon", str(error), _MEND_HUNG if has_a_daemon(settings.state_dir) else _MEND_ABSENT)
         yield from diagnose_hooks(None)
         return
-    refusal = _store_refusal(client)
-    if send_test and not refusal and client.sinks():
+    write, *store = _diagnose_store(client, daemon, settings, peer)
+    if send_test and write.state == "ok" and client.sinks():
         client.test_sinks()
     yield from (found := _daemons_own(client, daemon))
-    if refusal:
-        if not any((each.name, each.state) == ("store", "broken") for each in found):
-            yield broken("store", refusal, "")
+    if not any((each.name, each.state) == (write.name, write.state) for each in found):
+        yield write
+    yield from store
+    if write.state != "ok":
         yield from diagnose_hooks(None)
         return
-    yield from _diagnose_loaded_settings(client, daemon, settings)
-    yield from _diagnose_team(daemon, settings, peer)
+    if unloaded := settings.sinks.keys() - {sink["name"] for sink in client.sinks()}:
+        detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
+        yield broken("sinks", detail, "Run `loopwarden config reload`.")
     if daemon["version"] == version("loopwarden"):
         yield from diagnose_hooks(quick_client)
     else:
@@ -91,15 +93,6 @@ def _diagnose_repository() -> Iterator[Diagnosis]:
             yield ok("repository", str(file))
     except BadSettings as error:
         yield broken("repository", str(error), MEND_RULES)
-
-
-def _store_refusal(client: Client) -> str | None:
-    try:
-        # A tick is committed like any other event, but creates no loop.
-        client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
-    except LoopwardenError as error:
-        return str(error)
-    return None
 
 
 def _daemons_own(client: Client, daemon: DaemonJson) -> list[Diagnosis]:
@@ -129,16 +122,20 @@ def _daemons_own(client: Client, daemon: DaemonJson) -> list[Diagnosis]:
     return [whole, *(each for each in parts if not repeated or each.detail != repeated["detail"])]
 
 
-def _diagnose_loaded_settings(client: Client, daemon: DaemonJson, settings: Settings) -> Iterator[Diagnosis]:
+def _diagnose_store(
+    client: Client, daemon: DaemonJson, settings: Settings, peer: str | None
+) -> Iterator[Diagnosis]:
+    """The first diagnosis says whether the store takes an event."""
     kind = {"redis": "Redis", "sqlite": "SQLite"}[daemon["store"]["kind"]]
+    try:
+        # A tick is committed like any other event, but creates no loop.
+        client.emit([{"type": "tick", "loop": "doctor", "source": "cli"}])
+    except LoopwardenError as error:
+        yield broken("store", str(error), "")
+        return
+    yield ok("store", f"{kind}; a test event was stored")
     if bool(settings.redis.url) != (kind == "Redis"):
         yield broken("store", f"the daemon uses {kind}, and the settings do not", "Restart the daemon.")
-    if unloaded := settings.sinks.keys() - {sink["name"] for sink in client.sinks()}:
-        detail = f"the daemon has not loaded {', '.join(sorted(unloaded))}"
-        yield broken("sinks", detail, "Run `loopwarden config reload`.")
-
-
-def _diagnose_team(daemon: DaemonJson, settings: Settings, peer: str | None) -> Iterator[Diagnosis]:
     system = locations.SYSTEM_CONFIG
     if peer or (os.access(system, os.R_OK) and locations.config_file() != system):
         yield (team := _diagnose_peer(peer or str(system), daemon["store"]["id"]))

@@ -23,6 +23,7 @@ _TITLES = {
     "retention:notices": "trimming of old notices",
     "retention:outcomes": "trimming of old outcomes",
     "rules": "rules of",
+    "runs": "noticing of killed runs",
     "signature": "webhook signatures of",
     "token": "token of",
     "versions": "removal of old file versions",

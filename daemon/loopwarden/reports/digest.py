@@ -26,6 +26,7 @@ from loopwarden.reports.failures import Cause, FlakyTest, causes, flaky_tests, l
 from loopwarden.reports.solutions import Solutions
 from loopwarden.text import unsigned_lines
 from loopwarden.tracking.progress import headline
+from loopwarden.tracking.receipts import is_red
 from loopwarden.workspace.git import query
 
 _MOST_LISTED = 15
@@ -323,7 +324,7 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
         report=loop.report,
         receipt=loop.receipt,
         owner=loop.owner,
-        red=loop.failure is not None or any(check.failing_kinds for check in loop.ledger.red),
+        red=is_red(loop),
     )
 
 

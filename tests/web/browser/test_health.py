@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import pytest
@@ -46,9 +47,6 @@ def test_health_shows_what_doctor_says_with_the_same_advice(serve, visit, expect
     expect(region(page, "Agents' hooks").get_by_role("row", name="codex")).to_contain_text("never")
     expect(page.locator("main")).not_to_contain_text("agents:")
 
-    go(page, "overview")
-    expect(headline(page)).to_have_text("2 parts are not working")
-
 
 def test_a_dead_sink_stays_red_through_a_reload_and_a_restart_until_it_delivers(
     serve, visit, expect, tmp_path
@@ -66,6 +64,9 @@ def test_a_dead_sink_stays_red_through_a_reload_and_a_restart_until_it_delivers(
     daemon.start()
     expect(rows(page, "broken")).to_contain_text("sink pager")
     assert daemon.run("doctor").returncode == 69
+    go(page, "overview")
+    expect(headline(page)).to_have_text("1 part is not working")
+    page.go_back()
 
     (tmp_path / "mended").touch()
     daemon.client.post("/v1/sinks/test")
@@ -93,6 +94,7 @@ def test_no_page_says_that_all_is_well_while_it_cannot_know(serve, visit, expect
         expect(page).to_have_title("(offline) loopwarden")
         go(page, "inbox")
         expect(page.locator(".page")).to_contain_text("out of date")
+        expect(page.locator(".page")).not_to_contain_text(re.compile("Nothing|empty"))
         go(page, "health")
         if fault.startswith("redis"):
             expect(rows(page, "broken")).to_contain_text("Start Redis")
@@ -112,3 +114,13 @@ def test_health_opens_while_redis_is_down(serve, visit, expect, redis_server):
     page.reload()
     expect(rows(page, "broken")).to_contain_text("Start Redis")
     expect(names(page)).to_have_count(0)
+
+
+def test_loops_that_redis_has_lost_leave_the_page(serve, visit, expect, redis_server):
+    daemon = serve(f'redis.url = "{redis_server.url}"')
+    daemon.client.emit(edits("shop"))
+    page = visit(daemon)
+    expect(names(page)).to_have_text(["shop"])
+    with redis_server.client() as redis:
+        redis.flushall()
+    expect(page.get_by_text("No loops yet")).to_be_visible()

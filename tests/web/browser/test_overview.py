@@ -1,5 +1,10 @@
+import subprocess
+
 import pytest
 
+from loopwarden.locations import program
+from tests.support.driving import agent
+from tests.support.repos import make_repo
 from tests.web.browser.night import Shift
 from tests.web.browser.steps import edits, go, headline, names, region
 
@@ -116,3 +121,37 @@ def test_the_overview_shows_what_ended_red_and_the_other_receipts(serve, visit, 
 
     daemon.client.emit([{"type": "command", "loop": "red", **green}])
     expect(region(page, "Ended red").get_by_role("link")).to_have_text(["old"])
+
+
+def test_a_red_schedule_and_a_turn_that_ended_red_are_not_on_track(serve, visit, expect):
+    red = {"command": "pytest", "exit_code": 1, "output": failed("test_total")}
+    ended, working = (
+        Shift(name, 1).edit("a.py", "a", "b").add("command", **red) for name in ("ended", "working")
+    )
+    nightly = Shift("schedule:nightly", 2, "").add("check", result="fail")
+    daemon = serve()
+    daemon.client.emit([*nightly.events, *ended.add("claim").events, *working.events])
+    page = visit(daemon)
+    expect(page.locator(".headline p")).to_have_text("3 loops: 2 failing, 1 on track.")
+    page.get_by_role("button", name="Failing: 2").click()
+    expect(names(page)).to_have_text(["ended", "schedule:nightly"])
+
+
+@pytest.mark.parametrize("width", [360, 920, 1130])
+def test_the_tabs_and_the_tools_fit_side_by_side(morning, visit, expect, width):
+    page = visit(morning, viewport={"width": width, "height": 700})
+    expect(page.locator("nav .count")).to_have_count(2)
+    assert page.locator(".bar nav").evaluate("nav => nav.scrollWidth <= nav.clientWidth")
+
+
+def test_a_run_that_has_stopped_or_was_killed_needs_you_and_is_not_on_track(serve, visit, expect, tmp_path):
+    daemon, repo = serve(), make_repo(tmp_path / "shop", {"a.py": "0"})
+    page = visit(daemon)
+    pid = tmp_path / "pid"
+    turns = agent(tmp_path, {"a.py": "1"}, "true", f"kill -9 $(cat {pid})")
+    for count, most in enumerate((1, 3, 3), 1):
+        run = [*program(), "run", "--goal", f"Goal {count}", "--check", "false", f"--max={most}", "--", turns]
+        subprocess.run(["sh", "-c", f'echo $$ >{pid}; exec "$@"', "sh", *run], cwd=repo, env=daemon.env)
+        expect(region(page, "Waiting for you").get_by_role("article")).to_have_count(count)
+    expect(headline(page)).to_have_text("3 things need you")
+    expect(page.locator(".rows h2")).to_have_text(["Needs you 1", "Stopped 1", "Run ended 1"])

@@ -60,11 +60,13 @@ class Picture {
   #notices = [];
   #changed = new Set();
   #turned = false;
+  #grown = false;
   #first = true;
 
   loops(statuses) {
     for (const status of statuses) {
       const before = this.#loops.get(status.loop);
+      this.#grown ||= !before;
       this.#turned ||= turnOf(before) !== turnOf(status);
       this.#loops.set(status.loop, { ...status, active: Date.parse(status.updated) });
       this.#changed.add(status.loop);
@@ -83,9 +85,10 @@ class Picture {
     update({ loops, notices: this.#notices, limits });
     if (this.#first) refreshAll();
     if (!this.#first && this.#turned) refresh("inbox", "digest");
+    if (!this.#first && this.#grown) refresh("name");
     if (!this.#first && this.#changed.has(state.open)) refreshOpenLoop();
     this.#changed.clear();
-    this.#first = this.#turned = false;
+    this.#first = this.#turned = this.#grown = false;
   }
 }
 

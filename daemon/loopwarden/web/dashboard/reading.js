@@ -61,7 +61,7 @@ class Reading {
   }
 
   async #keepFresh(query, turn) {
-    for (let failures = 0; turn === this.#turn; ) {
+    for (let failures = 0; turn === this.#turn;) {
       const woken = new Promise((wake) => (this.#wake = wake));
       const began = performance.now();
       const result = await get(`v1/${this.name}`, query).then(
@@ -79,7 +79,9 @@ class Reading {
   }
 }
 
-const readings = Object.fromEntries(Object.entries(READS).map(([name, read]) => [name, new Reading(name, read)]));
+const readings = Object.fromEntries(
+  Object.entries(READS).map(([name, read]) => [name, new Reading(name, read)]),
+);
 
 /** Called before the page is drawn: starts to read what it now shows, and drops what it no longer does. */
 export function readWhatIsShown() {
@@ -92,7 +94,8 @@ export function readWhatIsShown() {
 export const refresh = (...names) => names.forEach((name) => readings[name].refresh());
 export const refreshAll = () => refresh(...Object.keys(READS));
 export const refreshInbox = () => refresh("inbox");
-export const refreshOpenLoop = () => refresh(...Object.keys(READS).filter((name) => READS[name].query === openLoop));
+export const refreshOpenLoop = () =>
+  refresh(...Object.keys(READS).filter((name) => READS[name].query === openLoop));
 
 /** The connection is lost, so nothing that was read counts as current until it has been read again. */
 export function doubtAll(error) {

@@ -17,6 +17,7 @@ from loopwarden.model.names import Identity
 from loopwarden.reports.failing import full_status
 from loopwarden.settings.root import local_address
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store, StoreDown
+from loopwarden.tracking.receipts import is_red
 from loopwarden.web.app import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue, session_key
 from loopwarden.web.dashboard_port import keep_port, open_port
 from loopwarden.web.routes import HOST, Host, NotFound, answer, is_local, local_only
@@ -120,11 +121,12 @@ async def changes(host: Host) -> AsyncGenerator[tuple[str, object], None]:
     A loop is sent once in a round, however many events it had.
     """
     store, reader = host.runtime.store, host.runtime.reader
-    outcomes_read = await reader.end(OUTCOMES)
+    identity, outcomes_read = await store.identity(), await reader.end(OUTCOMES)
     notices = (await store.latest(NOTICES, RECENT_NOTICES))[::-1]
     notices_read = BEGINNING
     loops, me = reader.loops(), host.runtime.engine.me
-    while not host.stopping.is_set():
+    # Once the store has been emptied, the page must connect again to forget the loops that it has.
+    while not host.stopping.is_set() and await store.identity() == identity:
         if me != host.runtime.engine.me:  # A reload has changed whose loops are "mine".
             loops, me = reader.loops(), host.runtime.engine.me
         async for statuses in _status_batches(store, loops, me):
@@ -168,7 +170,8 @@ async def _status_batches(
 ) -> AsyncIterator[list[dict[str, object]]]:
     statuses = []
     async for loop in loops:
-        statuses.append(asdict(await full_status(store, loop)) | {"mine": me.owns(loop.name, loop.owner)})
+        status = asdict(await full_status(store, loop))
+        statuses.append(status | {"mine": me.owns(loop.name, loop.owner), "red": is_red(loop)})
         if len(statuses) == _LOOPS_PER_MESSAGE:
             yield statuses
             statuses = []

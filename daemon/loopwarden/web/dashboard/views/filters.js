@@ -9,7 +9,11 @@ export function periodSwitch() {
     "div.segments",
     { role: "group", "aria-label": "Period" },
     Object.entries(PERIODS).map(([each, text]) =>
-      h("button", { "aria-pressed": String(period() === each), onclick: () => narrow({ period: each }) }, text),
+      h(
+        "button",
+        { "aria-pressed": String(period() === each), onclick: () => narrow({ period: each }) },
+        text,
+      ),
     ),
   );
 }

@@ -21,13 +21,14 @@ export const diagnosed = (wanted) =>
 export const notWorking = (count) => `${counted(count, "part is", "parts are")} not working`;
 
 export function healthPage() {
-  const daemon = state.daemon.value;
+  const daemon = isCurrent(state.daemon) && state.daemon.value;
   const storeWorks = !diagnosed("broken").some(({ name }) => name === "store");
   return [
     h(
       "header.headline",
       h("h1", headline()),
-      state.diagnoses.error && h("p.error", prose(`${capital(state.diagnoses.error)}. Run \`loopwarden doctor\`.`)),
+      state.diagnoses.error &&
+        h("p.error", prose(`${capital(state.diagnoses.error)}. Run \`loopwarden doctor\`.`)),
       daemon &&
         facts({
           Version: daemon.version,

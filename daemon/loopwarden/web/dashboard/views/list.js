@@ -53,10 +53,12 @@ function textOf(loop) {
 }
 
 function filters(counts, total) {
+  const present = new Set([state.verdict, ...state.loops.map(standingOf)]);
   const chip = (verdict, label, ...content) =>
     h(
       "button",
       {
+        key: verdict,
         "aria-pressed": String(state.verdict === verdict),
         "aria-label": label,
         title: label,
@@ -77,7 +79,11 @@ function filters(counts, total) {
     }),
     h(
       "select",
-      { "aria-label": "Kind of loop", value: state.kind, onchange: (event) => narrow({ kind: event.target.value }) },
+      {
+        "aria-label": "Kind of loop",
+        value: state.kind,
+        onchange: (event) => narrow({ kind: event.target.value }),
+      },
       Object.entries({ "": "Any kind", ...KINDS }).map(([value, text]) =>
         h("option", { value, selected: value === state.kind }, text),
       ),
@@ -86,16 +92,24 @@ function filters(counts, total) {
       "div.segments",
       { role: "group", "aria-label": "Verdict" },
       chip("", `All: ${number(total)}`, "All"),
-      Object.entries(counts).map(([verdict, count]) =>
-        chip(verdict, `${VERDICTS[verdict]}: ${number(count)}`, icon(verdict), number(count)),
-      ),
+      Object.entries(counts)
+        .filter(([verdict]) => present.has(verdict))
+        .map(([verdict, count]) =>
+          chip(verdict, `${VERDICTS[verdict]}: ${number(count)}`, icon(verdict), number(count)),
+        ),
     ),
   );
 }
 
 function grouped(loops, counts) {
   return [...Map.groupBy(loops, standingOf)].map(([standing, alike]) => [
-    h("h2", { key: `verdict ${standing}` }, VERDICTS[standing], " ", h("span.faint", number(counts[standing]))),
+    h(
+      "h2",
+      { key: `verdict ${standing}` },
+      VERDICTS[standing],
+      " ",
+      h("span.faint", number(counts[standing])),
+    ),
     alike.map(row),
   ]);
 }
@@ -132,7 +146,7 @@ function gist(loop) {
   return [
     KINDS[loop.kind],
     loop.iterations && counted(loop.iterations, "iteration"),
-    loop.failing_count && `${number(loop.failing_count)} failing`,
+    loop.failing_count ? `${number(loop.failing_count)} failing` : loop.red && "failing",
     files && `${counted(files, "file")} edited`,
   ]
     .filter(Boolean)

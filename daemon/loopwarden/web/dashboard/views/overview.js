@@ -15,6 +15,7 @@ const STANDINGS = {
   escalate: "escalated",
   stop: "stopped",
   warn: "warned",
+  failure: "failing",
   ended: "ended",
   ok: "on track",
   done: "done",
@@ -86,7 +87,7 @@ function endings({ digest }) {
   const { red = [], others = [] } = Object.groupBy(lines, (line) => (line.red ? "red" : "others"));
   return [
     endingList("Ended red", "The last check failed", "failure", red),
-    endingList("Receipts", "What agents left unchecked", "note", others),
+    endingList("Receipts", "Changes that no test proves", "note", others),
   ];
 }
 
@@ -110,7 +111,8 @@ function endingList(heading, meaning, shape, lines) {
 function welcome() {
   const ways = {
     "loopwarden init": "Set up the repository that you are in",
-    "loopwarden install claude-code": "Guard an agent; also codex, gemini-cli, opencode, copilot-cli and cursor",
+    "loopwarden install claude-code":
+      "Guard an agent; also codex, gemini-cli, opencode, copilot-cli and cursor",
     "loopwarden watch add .": "Watch a folder for edits that go round in circles",
   };
   return [
