@@ -15,6 +15,7 @@ from uuid import uuid4
 
 from loopwarden.engine.intake import admit, reject, text_size
 from loopwarden.engine.large_text import LARGE, read_apart
+from loopwarden.engine.loading import load_and_decide
 from loopwarden.engine.pacing import Pacing
 from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
 from loopwarden.engine.workers import WorkerDied
@@ -24,7 +25,7 @@ from loopwarden.model.jobs import forge_queue
 from loopwarden.model.limits import Limits
 from loopwarden.model.outcomes import Dismissal, Outcome, Status
 from loopwarden.model.policy import Overrides, Policy
-from loopwarden.rules.decide import Decision, Input, decide, documents_for, loops_of, mark_of
+from loopwarden.rules.decide import Decision, Input, loops_of, mark_of
 from loopwarden.settings import Settings
 from loopwarden.store.protocol import Conflict, NewerFormat, Receipt, Snapshot, Store, StoreDown, Transaction
 
@@ -71,6 +72,7 @@ class Engine:
         self.overrides: Overrides = lambda loops: {}
         self._queue: deque[_QueuedRequest] = deque()
         self._has_work = asyncio.Event()
+        self._likely_documents: set[str] = set()
         self._offers: set[asyncio.Future[list[Outcome]]] = set()
         self.configure(settings)
 
@@ -140,8 +142,7 @@ class Engine:
         """Returns what would become of the events if they were new. Nothing is stored."""
         inputs = await self.admit(events, "preview", time.time())
         policy = replace(self.policy_for(inputs), reports=None)
-        decision, _, _ = await _decide(self.store.load, inputs, policy)
-        return decision
+        return (await load_and_decide(self.store.load, inputs, (), policy, set())).decision
 
     async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
         """Prepares events for the rules. ``spare_id`` and ``arrived`` stand in for a missing id and time."""
@@ -222,10 +223,10 @@ class Engine:
         inputs = [item for submission in submissions for item in submission.inputs]
         policy, marks = self.policy_for(inputs), [mark_of(item) for item in inputs]
 
-        def load(keys: Sequence[str]) -> Awaitable[Snapshot]:
+        def load(keys: Sequence[str], marks: Sequence[str]) -> Awaitable[Snapshot]:
             return retry_while_down(partial(self.store.load, keys, marks), self._set_trouble)
 
-        decision, bodies, loaded = await _decide(load, inputs, policy)
+        decision, bodies, loaded = await load_and_decide(load, inputs, marks, policy, self._likely_documents)
         retention = self.settings.retention
         commit = as_commit(decision, retention)
         commit.writes |= alarm_causes(decision, bodies, loaded.marks, inputs, policy, retention.loops)
@@ -273,20 +274,6 @@ class Engine:
         # Waiting for the store counts as activity, because a restart would not bring the store back.
         self.last_active = time.monotonic()
         self.trouble = trouble
-
-
-async def _decide(
-    load: Callable[[Sequence[str]], Awaitable[Snapshot]], inputs: Sequence[Input], policy: Policy
-) -> tuple[Decision, dict[str, bytes | None], Snapshot]:
-    """Loads documents until the rules ask for no more. Also returns the bodies that they were given."""
-    keys = list(documents_for(inputs))
-    while True:
-        loaded = await load(keys)
-        bodies = {key: loaded.body_of(key) for key in keys}
-        decision = decide(bodies, loaded.marks, inputs, policy)
-        if not decision.missing:
-            return decision, bodies, loaded
-        keys += decision.missing
 
 
 def _each_entry_once(submissions: Iterable[Submission]) -> list[Submission]:

@@ -40,6 +40,8 @@ class Decision:
     """Every loop that an input bore on, as it stands now, with its next deadline."""
     history: dict[str, list[bytes]] = field(default_factory=dict)
     marks: set[str] = field(default_factory=set)
+    read: set[str] = field(default_factory=set)
+    """The documents that the rules looked at."""
     missing: set[str] = field(default_factory=set)
     """Documents that were needed and not given. The decision holds only if none of them exists."""
     crashes: list[Exception] = field(default_factory=list)
@@ -140,7 +142,7 @@ class _Batch:
     def finish(self, crashes: list[Exception]) -> Decision:
         decision = self._decision
         decision.documents = self._documents.changed()
-        decision.missing = self._documents.missing
+        decision.read, decision.missing = self._documents.read, self._documents.missing
         decision.crashes = crashes
         return decision
 

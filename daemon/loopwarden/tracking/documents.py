@@ -35,6 +35,7 @@ class Documents:
         self._stored = stored
         self._open: dict[str, Any] = {}
         self._blank: dict[str, bytes] = {}
+        self.read: set[str] = set()
         self.missing: set[str] = set()
         """Documents that were needed but not loaded. They are taken to be blank."""
 
@@ -43,6 +44,7 @@ class Documents:
         document: T | None = self._open.get(key)
         if document is not None:
             return document
+        self.read.add(key)
         if body := self._stored.get(key):
             document = cast(T, read_loop(body)) if kind is Loop else _decoder(kind).decode(body)
         else:

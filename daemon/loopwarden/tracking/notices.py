@@ -22,6 +22,7 @@ from loopwarden.tracking.worktree.routing import next_deadline
 _MOST_UNTAKEN = 8
 _MOST_TAKERS = 32
 _NOTE_BYTES = 2000
+_ATTENDING = frozenset([Reset, *PERSON_EVENTS])
 
 
 def addressed(event: Event, documents: Documents) -> Event:
@@ -37,7 +38,7 @@ def track(context: RuleContext) -> EventResult | None:
     if isinstance(event, Ack):
         return _on_ack(context, event)
     is_the_only_alarm = context.loop.unattended and not context.loop.standing.verdict.severity
-    if isinstance(event, Resume | Wrong) and is_the_only_alarm and not event.sender.is_agent:
+    if is_the_only_alarm and isinstance(event, Resume | Wrong) and not event.sender.is_agent:
         return counted(f"{event.person} took over: {event.reason}".removesuffix(": "))
     return _on_overdue(context, event.notice) if isinstance(event, Tick) and event.notice else None
 
@@ -45,7 +46,7 @@ def track(context: RuleContext) -> EventResult | None:
 def update(context: RuleContext, result: EventResult) -> None:
     """Record the event's new notices, and stop waiting for an agent where its work is no longer needed."""
     # A recovery, a person's command and the next step of a driven run each show that someone attends.
-    attends = isinstance(context.event, (Reset, *PERSON_EVENTS)) or context.event.sender is Sender.DRIVER
+    attends = type(context.event) in _ATTENDING or context.event.sender is Sender.DRIVER
     if attends and result.status is Status.COUNTED:
         context.loop.untaken = []
         _pass_on_note(context)
@@ -59,7 +60,8 @@ def update(context: RuleContext, result: EventResult) -> None:
             loop.untaken.append(untaken)
         context.documents.add(NOTICE_PREFIX + notice.id, record)
     for loop, _ in context.before.values():
-        loop.untaken = [each for each in loop.untaken if _still_asks_for_work(loop, each)]
+        if loop.untaken:
+            loop.untaken = [each for each in loop.untaken if _still_asks_for_work(loop, each)]
         if loop.unattended and not any(each.overdue for each in loop.untaken):
             loop.unattended = None
             if loop.kind == "observed" and loop is context.loop:

@@ -12,6 +12,7 @@ from loopwarden.tracking.forge.selection import is_agent_author
 
 _NAME_BYTES = 100
 _MOST_OVERRIDES = 20
+_STEERING = frozenset([Tick, *PERSON_EVENTS])
 _LOCAL_SENDERS = (Sender.HOOK, Sender.WATCHER, Sender.TRACK, Sender.DRIVER)
 """Only a worktree's own daemon takes their events, so a changed `owner` setting is applied with these."""
 
@@ -19,7 +20,7 @@ _LOCAL_SENDERS = (Sender.HOOK, Sender.WATCHER, Sender.TRACK, Sender.DRIVER)
 def assign(context: RuleContext) -> None:
     """Name the owner of a loop that is not on a forge. Steering a loop does not take it over."""
     loop, event, me = context.loop, context.event, context.policy.me
-    if forge_name(loop.name) or (loop.started and isinstance(event, (Tick, *PERSON_EVENTS))):
+    if forge_name(loop.name) or (loop.started and type(event) in _STEERING):
         return
     folder = folder_name(loop.name)
     if event.owner.strip():
@@ -49,7 +50,7 @@ def assign_pull(context: ForgeContext, commit: Commit) -> None:
 def record_override(context: RuleContext) -> None:
     """Record who lifted a verdict, if this event was a person's command that did."""
     loop, event = context.loop, context.event
-    if not isinstance(event, PERSON_EVENTS) or loop.name not in context.before:
+    if type(event) not in PERSON_EVENTS or loop.name not in context.before:
         return
     if (lifted := context.standing_before(loop)).rule is None:
         return

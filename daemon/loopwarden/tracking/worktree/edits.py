@@ -189,7 +189,8 @@ def _may_mend(context: RuleContext, path: str, work: FileWork) -> bool:
 def _continues_a_rename(context: RuleContext, check: TrackedCheck) -> bool:
     """True if the edit removes one more use of a name that the agent has dropped and the failure mentions."""
     dropped = set(context.facts.change.dropped_words if context.facts.change else ())
-    return bool(dropped.intersection(context.loop.ledger.dropped_words, word_hashes(check.headline)))
+    dropped.intersection_update(context.loop.ledger.dropped_words)
+    return bool(dropped and dropped & word_hashes(check.headline))
 
 
 def _bears_on(context: RuleContext, path: str, check: TrackedCheck) -> bool:

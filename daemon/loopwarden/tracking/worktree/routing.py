@@ -89,7 +89,8 @@ def track(context: RuleContext) -> EventResult:
 def next_deadline(context: RuleContext) -> float | None:
     """Say when the loop needs a ``tick``. An ``ok`` loop lapses without one, as that sends no notice."""
     loop, verdict = context.loop, context.loop.standing.verdict
-    if verdict is Verdict.ESCALATE or declared.is_met(loop) or driven.has_ended(loop):
+    has_clock = loop.activity.pending or loop.course or verdict is not Verdict.OK
+    if not has_clock or verdict is Verdict.ESCALATE or declared.is_met(loop) or driven.has_ended(loop):
         return None
     times = [since + context.limits.waiting_minutes * 60 for since in loop.activity.pending.values()]
     if loop.course and loop.contract and loop.contract.budget and loop.contract.budget.minutes is not None:
