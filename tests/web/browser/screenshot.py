@@ -14,11 +14,12 @@ from tests.web.browser import night
 from tests.web.browser.conftest import OFFLINE
 
 PICTURE = Path(__file__).parents[3] / "docs" / "dashboard.png"
-WINDOW = {"viewport": {"width": 1440, "height": 960}, "device_scale_factor": 1.5, "locale": "en-GB"}
+SETTINGS = 'owner = "dev"\n[sinks.team]\nkind = "command"\ncommand = ["true"]\n'
+WINDOW = {"viewport": {"width": 1440, "height": 1000}, "device_scale_factor": 1.5, "locale": "en-GB"}
 
 
 def take(daemon):
-    daemon.client.emit(night.spending(night.MIGRATION, "dev", (5.3, 412_800, 3.87)) + night.night())
+    daemon.client.emit(night.spending(night.MIGRATION, "", (5.3, 412_800, 3.87)) + night.night())
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         page = browser.new_page(**WINDOW)
@@ -31,7 +32,7 @@ def take(daemon):
 
 if __name__ == "__main__":
     with TemporaryDirectory() as home:
-        daemon = Daemon(Path(home), 'owner = "dev"', env={"HOME": home})
+        daemon = Daemon(Path(home), SETTINGS, env={"HOME": home})
         try:
             take(daemon.start())
         finally:
