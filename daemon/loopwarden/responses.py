@@ -194,6 +194,7 @@ class OfferJson(TypedDict):
 class LoopOffersJson(TypedDict):
     loop: str
     item: str | None
+    evidence: list[str]
     offers: list[OfferJson]
     held: str | None
     command: str | None

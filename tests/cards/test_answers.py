@@ -190,6 +190,7 @@ def test_a_list_that_was_stopped_is_not_lifted_from_its_loop(desk):
     item = start_list(desk, ["a", "b"], MAKES_IT, stop={"max": 1})
     assert labels(item) == {"extend": "Extend", "dismiss": "Stop the card"}
     answer(desk, item, "dismiss")
+    wait_for(lambda: desk.state.status == "stopped")
     refused = desk.cli("extend", item["loop"], "--max", 2, "--reason", "After all")
     assert (refused.returncode, f"loopwarden run {desk.path}" in refused.stderr) == (65, True)
 
@@ -219,6 +220,22 @@ def test_a_work_items_gate_shows_the_command_and_is_once_in_the_digest(desk):
     assert [name for name, lines in groups.items() for line in lines if line["loop"] == item["loop"]] == [
         "inbox"
     ]
+
+
+def test_a_gate_in_the_last_iteration_is_approved_and_then_extended(desk):
+    item = start(desk, "convergence", PUSHES, exit=MADE, stop={"max": 1})
+    assert (item["evidence"], item["actions"]) == (["git push"], ["approve", "extend", "dismiss"])
+    reply = answer(desk, item, "approve")
+    assert (reply["waits"], "only a higher maximum" in reply["result"]) == (True, True)
+    answer(desk, item, "extend", max=2, reason="Now it may push")
+    assert finishes(desk)
+
+
+def test_a_gate_in_an_items_retry_is_still_a_gate(desk):
+    item = start_list(desk, ["a"], ["echo >other", PUSHES, PUSHES])
+    assert (item["kind"], item["evidence"][0]) == ("gate", "git push")
+    answer(desk, item, "approve")
+    assert finishes(desk)
 
 
 def test_a_stopped_card_waits_and_resume_takes_up_the_same_run(desk):

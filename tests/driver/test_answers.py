@@ -72,7 +72,7 @@ def test_an_extended_run_still_waits_with_a_command_that_makes_it_go_on(person, 
     assert person.run("echo >other", MAKES_IT, options=["--max", 1, "--fresh"]).returncode == 3
     item = person.item
     assert item["actions"] == ["extend", "dismiss"]
-    words = ["inbox", "extend", item["id"]] if way == "inbox" else ["extend", item["loop"]]
+    words = ["inbox", "extend", item["id"]] if way == "inbox" else ["extend"]
 
     said = person.cli(*words, "--max", 2, "--reason", "Name it `made`").stdout
 

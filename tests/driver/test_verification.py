@@ -1,6 +1,7 @@
 import pytest
 
 from loopwarden.driver.active_run import ShellResult
+from loopwarden.driver.model import Score
 from loopwarden.driver.verification import read_score, refusal_in
 
 
@@ -34,3 +35,14 @@ def test_anything_else_is_a_fail(answer):
 def test_a_judge_that_fails_or_hangs_passes_nothing():
     assert "exited with 1" in refusal_in(ShellResult(1, "PASS", 1))
     assert "did not finish" in refusal_in(ShellResult(124, "PASS", 1, "did not finish"))
+
+
+async def test_a_score_from_a_build_that_broke_does_not_meet_the_threshold(play):
+    broken = (
+        "=== ERRORS ===\n___ ERROR collecting test_cart.py ___\nE   SyntaxError: invalid syntax\nTOTAL 100%\n"
+        "=== short test summary info ===\nERROR test_cart.py\n"
+        "!!! Interrupted: 1 error during collection !!!\n1 error in 0.05s\n"
+    )
+    score = Score(pattern=r"TOTAL (\d+)%", threshold=90)
+    result = await play({"result": broken}, check="cat result; exit 2", score=score, max=1)
+    assert (result.checkpoints[1].verified.result, result.checkpoints[1].verified.vetoed) == ("fail", False)

@@ -43,6 +43,16 @@ def check(loop: LoopRef, as_env: bool, as_json: bool) -> None:
 
     LOOP is the current folder's by default. The exit codes and the output are those of `track`.
     A higher LOOP_HARD_THRESHOLD lowers only a verdict that the daemon's own edit limit brought.
+
+    \b
+    --env sets all of these, and leaves empty what does not apply:
+      LOOP_NAME, LOOP_VERDICT, LOOP_RULE, LOOP_SUMMARY, LOOP_ITERATIONS
+      ATTEMPT_COUNT, TIME_INVESTED (whole active minutes)
+      ESCALATION_TRIGGERED, SOLUTION_FOUND (true or false)
+      ISSUE_TYPE (the class of the problem)
+      COLLABORATOR_SELECTED, COLLABORATOR_FALLBACK
+      COLLABORATION_PACKAGE_PATH (the report's file)
+      COLLABORATION_STATUS (sent, answered or closed)
     """
     if as_env:
         _print_variables(loop)

@@ -33,8 +33,15 @@ def report(loop: LoopRef, as_prompt: bool, as_json: bool) -> None:
 
     It says what is stuck, what was tried and what to do, as of now.
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
+
+    It covers the attempts since the last true pass. An attempt is the changes between two runs of a check,
+    an iteration, a pull request's head, a try at a work item or a schedule's run; attempt 0 is the check
+    before any change. "changed nothing" is known, while "none seen" means that no change was reported.
+    A diff is cut to about 6,000 characters, and attempts older than `retention.history` events are only
+    counted. The file that a notice names holds the report as of that notice. It is removed after
+    `retention.loops`, unless that verdict still stands.
     """
-    found = Client().report(_loop_or_run(loop))
+    found = Client().report(loop_or_run(loop))
     if as_json:
         print_json(found)
     else:
@@ -52,7 +59,7 @@ def explain(loop: LoopRef, everything: bool, as_json: bool) -> None:
 
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
-    found = Client().history(_loop_or_run(loop))
+    found = Client().history(loop_or_run(loop))
     if as_json:
         print_json(found)
     else:
@@ -79,11 +86,12 @@ def explain(loop: LoopRef, everything: bool, as_json: bool) -> None:
 def solve(loop: LoopRef, follow_up: tuple[str, ...], as_json: bool, **texts: str) -> None:
     """Record how a loop's failure was solved, for when it comes back.
 
-    It does not lift a stop or an escalation.
+    It does not lift a stop or an escalation. While the check still fails, the solution is offered as
+    unconfirmed. The newest 1,000 solutions are kept, for `escalation.keep_solutions`.
     LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
     """
     account = {name: _as_utf8(text) for name, text in texts.items()}
-    solved = Client().solve(_loop_or_run(loop), **account, follow_ups=map(_as_utf8, follow_up))
+    solved = Client().solve(loop_or_run(loop), **account, follow_ups=map(_as_utf8, follow_up))
     lines = [f"Recorded for {short(solved['loop'])}."]
     if not solved["solution"]["confirmed"]:
         lines.append("No passing check confirms it yet, and it will be offered as unconfirmed.")
@@ -165,7 +173,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _loop_or_run(loop: LoopRef) -> LoopRef:
+def loop_or_run(loop: LoopRef) -> LoopRef:
     """For a folder, choose between its own loop and the loop of the latest run that was started in it."""
     folder = loop or loop_or_folder(None)
     if not isinstance(folder, Path) or not (state_dir() / "runs").is_dir():

@@ -10,6 +10,7 @@ import click
 from loopwarden.cli import example, json_option, loop_argument, loop_option
 from loopwarden.cli.display import print_answer, print_json, print_text, print_verdict
 from loopwarden.cli.inbox import answering, result_text
+from loopwarden.cli.reports import loop_or_run
 from loopwarden.client import Client, LoopRef
 from loopwarden.errors import BadInput, UsageError
 from loopwarden.model.events import ContractKind, Gate
@@ -26,6 +27,9 @@ def send(loop: LoopRef, type_: str, **fields: object) -> OutcomeJson:
 
 def _answer(loop: LoopRef, action: str, reason: str, max_: int | None = None) -> AnswerResultJson:
     with answering(client := Client()):
+        # A folder's own contract is never passed over for a run.
+        if loop is None and (run := loop_or_run(None)) and not client.check()["contract"]:
+            loop = run
         return client.answer_loop(loop, action, reason=reason, max=max_)
 
 
@@ -78,7 +82,11 @@ def reset(loop: LoopRef, reason: str, how: str, as_json: bool) -> None:
 @click.option("--reason", default="", help="A note for the agent; it goes on record.")
 @json_option
 def resume(loop: LoopRef, reason: str, as_json: bool) -> None:
-    """Lift a stop or an escalation. Only a person may."""
+    """Lift a stop or an escalation. Only a person may.
+
+    It says what runs next. A card goes on by itself; any other run waits until you repeat its command.
+    LOOP can be a run. By default it is the current folder's, or its latest run if that is newer.
+    """
     _print_reply(_answer(loop, "resume", reason), as_json)
 
 

@@ -20,7 +20,7 @@ from loopwarden.evidence.tamper.lost_tests import lost_tests, rewritten_expectat
 from loopwarden.evidence.triage import triage
 from loopwarden.model.checks import CUT_SHORT, LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
 from loopwarden.model.triage import Failed
-from loopwarden.tracking.progress import UNFINISHED, without_known
+from loopwarden.tracking.progress import UNFINISHED, gave_up, without_known
 from loopwarden.workspace.git import gitignore_spec
 from loopwarden.workspace.snapshots import Snapshots, Worktree
 from loopwarden.workspace.trees import difference, in_full, shortened
@@ -167,14 +167,15 @@ def _with_score(verified: VerifiedCheck, score: Score) -> VerifiedCheck:
     number = read_score(verified.output, score.pattern)
     verified = replace(verified, score=number)
     tests_fail = verified.triage.result == "fail" and verified.triage.tool and verified.triage.stage == "test"
-    if score.threshold is None or tests_fail or (number is None and verified.result == "fail"):
+    is_broken = verified.result == "fail" and (number is None or gave_up(verified.triage))
+    if score.threshold is None or tests_fail or is_broken:
         return verified
     if number is None:
         message = f"the output has no score that matches {score.pattern}"
         return _vetoed(verified, Failed("check:score", message))
     if number <= score.threshold if score.lower_is_better else number >= score.threshold:
         return replace(verified, result="pass")
-    objection = Failed("check:score", f"the score is {number:g}, and must reach {score.threshold:.15g}")
+    objection = Failed("check:score", f"the score is {number:.15g}, and must reach {score.threshold:.15g}")
     return replace(verified, result="partial", objections=(objection,), vetoed=True)
 
 

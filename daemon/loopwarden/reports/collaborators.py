@@ -1,4 +1,8 @@
-"""Gets help for a stuck loop: the class of its problem picks a collaborator, and a command is asked."""
+"""Gets help for a stuck loop: the class of its problem picks a collaborator, and a command is asked.
+
+The command runs in an empty folder, with LOOPWARDEN_STUCK_LOOP, LOOPWARDEN_REPORT and, for a folder's loop,
+LOOPWARDEN_STUCK_FOLDER set. Two run at once at most, and one that a restart cuts short is run once more.
+"""
 
 import asyncio
 import re
@@ -108,7 +112,11 @@ class Symptoms(NamedTuple):
 
 
 def classify(symptoms: Symptoms) -> Classification:
-    """The first sign that fits gives the class. The class is a guess, so it comes with its reason."""
+    """The first sign that fits gives the class. The class is a guess, so it comes with its reason.
+
+    The signs are the rule, the jobs, English phrases in the failure or the last learning, and the shape of
+    the attempts, in that order.
+    """
     if found := _by_rule(symptoms) or _by_jobs(symptoms) or _by_phrase(symptoms) or _by_attempts(symptoms):
         return found
     if symptoms.failure and (symptoms.failure.failures or symptoms.failure.excerpt):

@@ -330,6 +330,9 @@ def steps_for(
     if loop.contract and loop.contract.way_out:
         steps.append(NextStep("See what the try changed", f"loopwarden diff {name}"))
         steps.append(NextStep("Let the work go on", f'{loop.contract.way_out} --reason "A HINT"'))
+    elif loop.run and loop.run.card:
+        steps.append(NextStep("See what the run changed", f"loopwarden diff {name}"))
+        steps.append(NextStep("See what can make the card go on", "loopwarden inbox"))
     elif run := run_of(series):
         steps += _steps_for_a_run(shlex.quote(run), name, notice, attempts)
     elif notice.kind is not Kind.WARN and loop.kind not in ("schedule", "branch"):

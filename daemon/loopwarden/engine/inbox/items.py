@@ -90,6 +90,7 @@ class LoopOffers(Struct, kw_only=True):
     loop: str
     item: str | None
     """The id of the item that waits about this loop."""
+    evidence: list[str]
     offers: list[Offer]
     held: str | None
     command: str | None

@@ -94,6 +94,7 @@ class Listing:
         return LoopOffers(
             loop=name,
             item=item.id if item and not item.answer else None,
+            evidence=(await self.as_listed(situation)).evidence if item else [],
             offers=[offers.offer_of(each, situation) for each in offers.choices_for_loop(situation)],
             held=hold.reason if hold else None,
             command=hold.command if hold else None,

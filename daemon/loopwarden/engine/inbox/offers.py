@@ -187,14 +187,15 @@ def choices_for_loop(situation: Situation) -> list[Choice]:
 
 def offer_of(choice: Choice, situation: Situation) -> Offer:
     effect, loop = choice.does, situation.loop
-    is_held = choice.action == "wrong" and (situation.hold or situation.is_out_of_iterations)
+    blocker = situation.hold
+    if not blocker and choice.action != "extend" and situation.is_out_of_iterations:
+        blocker = Blocker(_NO_ITERATION_LEFT)
     if choice.goes_on:
-        hold = held(situation) if is_held else None
-        effect += f" {hold.reason if hold else what_follows(situation)}"
+        effect += f" {blocker.reason if blocker else what_follows(situation)}"
     suggested = None
     if choice.action == "extend" and loop and (loop.contract or loop.standing.rule == "max-iterations"):
         suggested = (loop.contract.max if loop.contract else loop.iterations) + _MORE_ITERATIONS
-    reaches_agent = choice.reaches_agent and not is_held and not (loop and loop.kind == "schedule")
+    reaches_agent = choice.reaches_agent and not blocker and not (loop and loop.kind == "schedule")
     return Offer(
         action=choice.action, label=choice.label, effect=effect, reaches_agent=reaches_agent, max=suggested
     )
@@ -225,21 +226,17 @@ def _ways_on(situation: Situation) -> list[Choice]:
     loop, item = situation.loop, situation.item
     if loop is None or situation.hold:
         return []
-    if situation.is_out_of_iterations:
-        does = "The maximum is raised."
-        if situation.has_another_halt:
-            does = f"The maximum is raised. {_resumption(situation).does}"
-        return [Choice("extend", "Extend", does)]
-    if not situation.halts and not situation.card:
-        return []
-    gate = loop.standing.gate or (item.gate if item and not situation.halts else None)
     if item and "retry" in item.actions:
         return [Choice("retry", "Retry", "The `on_success` command is run again.", reaches_agent=False)]
-    if gate and loop.contract:
-        refusal = Choice("resume", "Resume without it", f"`{gate}` stays denied.")
-        opening = Choice("approve", "Approve", f"`{gate}` is allowed for the rest of this loop.")
-        return [opening] if gate in loop.contract.allow else [opening, refusal]
-    return [_resumption(situation)]
+    gate = loop.standing.gate or (item.gate if item and not situation.halts else None)
+    ways, resumption = [], _resumption(situation)
+    if gate and loop.contract and gate not in loop.contract.allow:
+        ways = [Choice("approve", "Approve", f"`{gate}` is allowed for the rest of this loop.")]
+        resumption = Choice("resume", "Resume without it", f"`{gate}` stays denied.")
+    if situation.is_out_of_iterations:
+        also = f" {resumption.does}" if ways or situation.has_another_halt else ""
+        return [*ways, Choice("extend", "Extend", f"The maximum is raised.{also}")]
+    return [*ways, resumption] if situation.halts or situation.card else []
 
 
 def _resumption(situation: Situation) -> Choice:

@@ -232,6 +232,9 @@ def _failed(
     remember(course.failures, [PastFailure(hash32(name), fingerprint, not course.used)], _MOST)
     if not course.used:
         return counted(f"the baseline fails: {check.headline}")
+    if context.loop.run and context.loop.standing.gate:
+        # The driver keeps to the maximum itself, so the gate need not give way to that rule.
+        return counted(f"iteration {course.used} ended at a gate: {check.headline}")
     if any(hash32(other.selection.key) not in course.judged for other in _unmet(context)):
         earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
     baseline = next((each.fingerprint for each in earlier if each.is_baseline), None)

@@ -14,8 +14,8 @@ export function toast(text) {
 }
 
 /** Only a refusal shows that nothing was done. A daemon that is slow or frozen acts on the request later. */
-function explained(error) {
-  if (error instanceof Refusal) return `Not done: ${error.message}`;
+function explained(error, mayBeDone) {
+  if (error instanceof Refusal) return `${mayBeDone ? "Refused this time" : "Not done"}: ${error.message}`;
   return `It is unknown whether this was done: ${error.message}. The page will show it once the daemon answers.`;
 }
 
@@ -38,6 +38,7 @@ export function showDialog(title, content, { confirm, act } = {}) {
       ),
     );
 
+  let mayBeDone = false;
   async function submit(event) {
     event.preventDefault();
     const form = event.target;
@@ -46,8 +47,10 @@ export function showDialog(title, content, { confirm, act } = {}) {
       toast(await act(Object.fromEntries(new FormData(form))));
       if (form.isConnected) dialog.close();
     } catch (error) {
-      if (form.isConnected && dialog.open) draw({ error: explained(error) });
-      else toast(explained(error));
+      const text = explained(error, mayBeDone);
+      mayBeDone ||= !(error instanceof Refusal);
+      if (form.isConnected && dialog.open) draw({ error: text });
+      else toast(text);
     }
   }
 

@@ -15,14 +15,9 @@ export function itemButtons(item) {
 
 /** Every button of the open loop's page. */
 export function loopButtons(loop) {
-  const { offers = [], item } = state.answers.value ?? {};
-  return offers.map((offer, at) => button(offer, loop, pathFor(loop), at === 0 && item));
-}
-
-/** One of those buttons, if the daemon offers it. */
-export function loopButton(action, loop) {
-  const offer = state.answers.value?.offers.find((each) => each.action === action);
-  return offer && button(offer, loop, pathFor(loop), false);
+  const { offers = [], item, evidence } = state.answers.value ?? {};
+  const path = (action) => `v1/answers/${action}?${new URLSearchParams({ loop: loop.loop })}`;
+  return offers.map((offer, at) => button(offer, { ...loop, evidence }, path, at === 0 && item));
 }
 
 /** What holds an item, or the open loop, and the command that a person must run. */
@@ -38,11 +33,6 @@ export function whatHolds({ held, command } = state.answers.value ?? {}) {
     )
   );
 }
-
-const pathFor =
-  ({ loop }) =>
-  (action) =>
-    `v1/answers/${action}?${new URLSearchParams({ loop })}`;
 
 function button(offer, subject, path, isFirst) {
   const primary = isFirst && !["dismiss", "wrong"].includes(offer.action);
@@ -65,7 +55,7 @@ function ask(offer, subject, path) {
     `${offer.label}: ${name}`,
     [
       subject.summary && h("p", prose(subject.summary)),
-      offer.action === "approve" && subject.gate && subject.evidence?.[0] && quoted(subject.evidence[0]),
+      offer.action === "approve" && subject.gate && quoted(subject.evidence[0] ?? subject.gate),
       h("p.faint", prose(offer.effect)),
       extending && h("label", `Iterations in all${present ? ` (now ${present})` : ""}`, h("input", max)),
       h(
