@@ -529,7 +529,7 @@ NAMES: dict[str, str] = {
     "onboarding.forge_links:forge_links": "diagnose_forges",
     "onboarding.hook_links:hook_links": "diagnose_hooks",
     "onboarding.link:Link": "Diagnosis",
-    "onboarding.store_links:store_links": "_diagnose_team",
+    "onboarding.store_links:store_links": "_diagnose_store",
     "reports.asking:Asker": "CollaboratorRunner",
     "reports.assembly:notice_of": "current_notice",
     "reports.assembly:package_of": "build_report",
