@@ -67,6 +67,10 @@ def test_signing_in_keeps_the_place(morning, new_page, expect, way):
         expect(headline(tab)).to_have_text(night.MIGRATION)
         expect(tab.get_by_label("Search loops")).to_have_value("invoices")
 
+    page.get_by_role("link", name="Inbox").click()
+    page.goto(link)
+    expect(page).to_have_url(f"{morning.url}/#/inbox?search=invoices")
+
 
 def test_a_short_name_opens_its_loop_and_a_shared_or_unknown_one_says_so(morning, visit, expect):
     morning.client.emit(edits("dev@studio:main:/work/till", "dev@studio:main:/play/till"))
@@ -133,3 +137,17 @@ def test_an_open_tab_survives_restarts_with_no_settings(serve, visit, expect):
         daemon.start().client.emit(edits(loop))
         expect(names(page).first).to_have_text(loop)
         expect(headline(page)).to_have_text("before")
+
+
+def test_the_key_that_outlasts_a_restart_is_neither_stored_nor_sent(serve, visit, expect):
+    daemon, sent = serve(), []
+    page = visit(daemon)
+    with page.expect_response("**/v1/dashboard/key") as answer:
+        page.reload()
+    key = answer.value.json()["key"]
+    page.on("request", lambda request: sent.append((request.url, request.headers)))
+    daemon.kill()
+    daemon.start().client.emit(edits("after"))
+    expect(names(page)).to_have_text(["after"])
+    assert "Bearer" in str(sent)
+    assert key not in str([sent, page.context.storage_state(), page.evaluate("({...sessionStorage})")])

@@ -68,6 +68,8 @@ export function keepPlace() {
 /** The ticket of a link that signs in. It leaves the address bar at once, for the place that was kept. */
 export function takeTicket() {
   const ticket = location.hash.match(/^#ticket=(.*)/)?.[1];
-  if (ticket !== undefined) history.replaceState(null, "", location.pathname + (stored("place") ?? ""));
+  if (ticket === undefined) return ticket;
+  const kept = state.loaded ? address(state.page, { name: state.asked }) : stored("place");
+  history.replaceState(null, "", location.pathname + (kept ?? ""));
   return ticket;
 }
