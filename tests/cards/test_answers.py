@@ -248,10 +248,18 @@ def test_a_stopped_card_waits_and_resume_takes_up_the_same_run(desk):
 
 def test_a_cards_next_run_takes_the_place_of_the_stopped_one(desk):
     first = start(desk, "convergence", "true", exit=MADE)
-    desk.cli("run", desk.path)
+    said = desk.cli("run", desk.path).stdout
     (second,) = desk.inbox()
+    assert f"loopwarden inbox show {second['id']}" in said
     assert second["loop"] != first["loop"]
     assert "the card has started a new run" in desk.cli("resume", first["loop"]).stderr
+
+
+def test_a_card_whose_waiting_run_was_cleaned_up_starts_again(desk):
+    start(desk, "convergence", [PUSHES, MAKES_IT], exit=MADE, stop={"max": 1})
+    desk.cli("clean", check=True)
+    assert desk.inbox() == []
+    assert (desk.cli("run", desk.path).returncode, desk.inbox()) == (0, [])
 
 
 def test_a_list_that_can_do_no_more_waits_with_the_command_that_starts_it(desk):

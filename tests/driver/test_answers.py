@@ -139,6 +139,12 @@ def test_a_run_that_cannot_start_again_says_why(person):
     assert "ended with an error: the entry criterion" in person.item["summary"]
 
 
+def test_a_command_that_holds_a_secret_is_not_offered_for_copying(person):
+    person.run("true", options=["--max", 1, "--prompt", f"Use ghp_{'a1B2' * 9}"])
+    assert (person.item["command"], "repeat its command" in person.item["held"]) == (None, True)
+    assert "ghp_" not in json.dumps(person.daemon.client.history(person.item["loop"]))
+
+
 def test_the_minutes_of_a_run_do_not_pass_while_it_waits(person):
     person.interrupt(signal.SIGTERM, options=["--max", 3, "--minutes", 10])
     name, later = person.item["loop"], datetime.now(UTC) + timedelta(hours=1)

@@ -76,10 +76,10 @@ def still_waiting(question: CardQuestion) -> CardResult:
 
 
 def _can_go_on(status: LoopStatus) -> bool:
-    """True if the halt was lifted, and the run has an iteration left."""
+    """True if the halt was lifted, and the run has an iteration left or was cleaned up."""
     if status.verdict.halts or not (status.run and status.contract):
         return not status.verdict.halts
-    return bool(status.contract.met) or status.run.used < status.contract.max
+    return bool(status.contract.met) or status.run.state == "closed" or status.run.used < status.contract.max
 
 
 @dataclass(frozen=True, kw_only=True)

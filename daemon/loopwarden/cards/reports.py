@@ -18,6 +18,7 @@ from loopwarden.cards.state import CardState, Counters, RunEntry
 from loopwarden.client import Client
 from loopwarden.driver.records import RunRecord, Runs, jsonable
 from loopwarden.driver.summary import final_report, quoted, table
+from loopwarden.engine.inbox import InboxItem
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import duration
 from loopwarden.evidence.text import one_line, plural
@@ -59,19 +60,22 @@ def ending_report(file: CardFile, state: CardState, ending: CardResult) -> str:
     """The text that follows the verdict at the end of ``run CARD``."""
     rows = [("Finding", each.text) for each in state.findings[-20:] if each.confirmed]
     rows += [("Blocked", item.id) for item in state.having("blocked")[:20]]
-    for asked in (question.asked for question in state.questions):
-        rows.append(("Inbox", f"loopwarden inbox {'|'.join(asked.actions)} {asked.id}  ({asked.kind})"))
+    rows += [("Inbox", f"loopwarden inbox show {asked.id}  ({asked.kind})") for asked in _waiting(state)]
     if state.branch and file.card.has_list:
         rows += [("Branch", state.branch), ("See", f"loopwarden diff {state.branch}")]
     rows += [("State", str(file.state_file)), ("Look back", f"loopwarden review {file.card.name}")]
-    report = final_report(ending.result) if ending.result else ending.summary
+    report = final_report(ending.result, of_a_card=True) if ending.result else ending.summary
     return paragraphs(report, quoted(ending.output), table(rows))
 
 
 def ending_json(file: CardFile, state: CardState, ending: CardResult) -> dict[str, Any]:
     shown = {key: getattr(state, key) for key in ("card", "branch", "items", "findings", "counters")}
-    inbox = [question.asked.id for question in state.questions]
+    inbox = [asked.id for asked in _waiting(state)]
     return {**jsonable(ending), **jsonable(shown), "inbox": inbox, "state_file": str(file.state_file)}
+
+
+def _waiting(state: CardState) -> list[InboxItem]:
+    return [each.asked for each in (*state.questions, *state.set_aside) if not each.asked.answer]
 
 
 class CardStatus(Struct, kw_only=True):

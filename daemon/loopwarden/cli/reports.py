@@ -231,6 +231,8 @@ def _repeat_key(record: Json) -> object:
 def _subject(record: Json) -> list[str]:
     """What the event is about; for a CI result, both the check and its commit."""
     event = record.get("event") or {}
+    if event.get("type") == "run":
+        return []
     if event.get("type") in ("check", "log") and event.get("sha"):
         return [event.get("name", "check"), event["sha"][:7]]
     return [event[key][: 7 if key == "sha" else 80] for key in _SUBJECTS if event.get(key)][:1]

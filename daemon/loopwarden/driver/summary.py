@@ -30,7 +30,7 @@ _ADVICE_BY_RULE = {
     "degradation": "Restore the best checkpoint, and go on from there with another approach.",
     "infrastructure": "Mend the outage, then `loopwarden resume {loop}` and run the same command again.",
     "budget": "The budget is spent. To go on from the best checkpoint, start a run with --base {best}.",
-    "gate": "Take that step yourself, or approve it in advance with --allow.",
+    "gate": "Take that step yourself, or `loopwarden approve {loop}` and run the same command again.",
 }
 _ADVICE_BY_OBJECTION = {
     LOST_TESTS: "Do not merge this unless those tests were meant to go; --may-drop-tests allows that.",
@@ -39,6 +39,7 @@ _ADVICE_BY_OBJECTION = {
     UNCOMMITTED_CHANGE: "If that change was right, make it in your own copy or in --setup, and run again.",
 }
 _EXTEND = "It was still improving. To go on, repeat the command with a higher --max and --override REASON."
+_ANSWER = "Read the package and the diff, then answer the item in the inbox, or change the card."
 _RETHINK = (
     "More of the same will not help. Read the package, then give a narrower goal or a hint with --prompt."
 )
@@ -93,7 +94,7 @@ def plan_report(plan: RunPlan, start: StartingPoint, resumes: str | None, warnin
     return table([(label, str(text)) for label, text in rows if text])
 
 
-def final_report(result: RunResult) -> str:
+def final_report(result: RunResult, of_a_card: bool = False) -> str:
     """The caller puts the verdict in front of the first line."""
     last = result.checkpoints[-1]
     spent = f"{plural(result.iterations, 'iteration')}, {duration(result.seconds)}"
@@ -102,7 +103,12 @@ def final_report(result: RunResult) -> str:
     blocks = [
         f"the check passes ({spent})" if result.verdict is Verdict.DONE else heading,
         f"$ {last.verified.command}  (exit {last.verified.exit_code})\n{quoted(output)}",
-        table(_findings(result)),
+        table(
+            [
+                *_findings(result),
+                ("Next", _ANSWER if of_a_card and result.verdict.halts else recommendation(result)),
+            ]
+        ),
         table(_next_commands(result)),
     ]
     return "\n\n".join(blocks)
@@ -148,8 +154,7 @@ def _findings(result: RunResult) -> list[tuple[str, str]]:
         rows.append(("No change", f"{label} {', '.join(unchanged)} changed nothing"))
     for each in result.checkpoints:
         rows += [("Fault", f"iteration {each.number}: {fault}") for fault in each.faults]
-    rows += [("Warning", note) for note in result.notes]
-    return [*rows, ("Next", recommendation(result))]
+    return rows + [("Warning", note) for note in result.notes]
 
 
 def _next_commands(result: RunResult) -> list[tuple[str, str]]:

@@ -157,12 +157,10 @@ class Listing:
 
 def _still_applies(item: InboxItem, loop: Loop | None) -> bool:
     """A card goes on only after an answer, so its item stays even if the halt was lifted in another way."""
-    if item.kind not in ("escalation", "stopped"):
-        return True
-    if loop is None:
-        return False
-    if loop.run and item.owner:
+    if loop and loop.run and item.owner and item.is_about_a_halt:
         is_at_work = loop.run.state == "running" and not loop.standing.verdict.halts
         is_over = loop.run.state == "closed" and not loop.standing.verdict.halts
         return not (is_at_work or is_over or loop.standing.verdict is Verdict.DONE)
-    return loop.standing.verdict is Verdict.ESCALATE or (item.is_dismissed and loop.run is not None)
+    if item.kind not in ("escalation", "stopped"):
+        return True
+    return bool(loop and (loop.standing.verdict is Verdict.ESCALATE or (item.is_dismissed and loop.run)))

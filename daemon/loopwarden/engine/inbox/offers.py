@@ -177,7 +177,7 @@ def choices_for_loop(situation: Situation) -> list[Choice]:
     if is_open and has_maximum and not situation.hold and all(each.action != "extend" for each in choices):
         lifts = loop.standing.rule == "max-iterations"
         does = "The maximum is raised" + ("." if lifts or not situation.halts else ", and the halt stays.")
-        choices.append(Choice("extend", "Extend", does, goes_on=lifts, reaches_agent=lifts))
+        choices.append(Choice("extend", "Extend", does, lifts, reaches_agent=lifts or bool(situation.run)))
     if loop.standing.rule and loop.standing.rule not in CONTRACT_RULES:
         does = "The verdict is lifted, and its rule stays quiet about the same thing for now."
         does += _ACCEPTS_TAMPERING * (loop.standing.rule == "tamper")

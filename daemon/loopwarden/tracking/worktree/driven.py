@@ -1,5 +1,6 @@
 """Tracks whether a process drives a declared loop, and how it ended. The loop's clocks run only meanwhile."""
 
+from loopwarden.evidence.secrets import MASK
 from loopwarden.evidence.text import clip, one_line
 from loopwarden.model.driven import DrivenRun
 from loopwarden.model.events import Run, Sender
@@ -41,16 +42,20 @@ def on_run(context: RuleContext, event: Run) -> EventResult:
     is_current = earlier is None or (earlier.process, earlier.state) == (event.process, "running")
     if event.state not in ("running", "closed") and not is_current:
         return ignored("that process no longer drives the loop")
-    summary = f"{_SUMMARIES[event.state]}: {one_line(event.reason, 400)}".removesuffix(": ")
+    is_for_the_halt = event.state == "halted" and loop.standing.verdict.halts
+    # The verdict gives its own reason, which would be out of date here once a person has lifted it.
+    reason = "" if is_for_the_halt else one_line(event.reason, 400)
+    summary = f"{_SUMMARIES[event.state]}: {reason}".removesuffix(": ")
     run = loop.run = earlier or DrivenRun(state="running", summary=summary, time=context.time)
     if event.state == "running":
         if run.state != "running":  # The wait for a person spends none of the budget of minutes.
             loop.course.opened += max(0.0, context.now - max(run.time.timestamp(), loop.course.opened))
-        # A command that was cut would do something else.
-        run.command = event.command if clip(event.command, _COMMAND_BYTES) == event.command else ""
+        # A command that was cut, or that had a secret masked, would do something else.
+        is_whole = clip(event.command, _COMMAND_BYTES) == event.command and MASK[:-1] not in event.command
+        run.command = event.command if is_whole else ""
         run.note = "" if event.has_items else run.note  # A list has taken it over, for its items' prompts.
         run.process, run.card, run.has_items = event.process, event.card, event.has_items
     run.state, run.summary, run.time = event.state, summary, context.time
     run.used = max(run.used, event.used)
-    run.occasion = loop.since if event.state == "halted" and loop.standing.verdict.halts else context.now
+    run.occasion = loop.since if is_for_the_halt else context.now
     return counted(summary)
