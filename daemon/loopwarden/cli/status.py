@@ -246,7 +246,7 @@ def _age(moment: str) -> str:
 def dashboard(as_json: bool) -> None:
     """Print a link that signs in to the dashboard.
 
-    Without `http.listen`, the daemon opens a port on 127.0.0.1 for it, until it stops.
+    Without `http.listen`, the daemon opens a port on 127.0.0.1 for it, and again after a restart.
     """
     link = Client().dashboard_link()
     if as_json:
