@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import linecache
 import logging
 import os
 import signal
 import sys
 import time
+import typing
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -130,6 +132,7 @@ class _DaemonProcess:
         configure_logs(settings.log_level)
         self.engine = engine = Engine(settings.open_store(), settings, site)
         stack.push_async_callback(engine.store.close)
+        _free_what_imports_left()
         self.host = Host(Runtime(engine))
         engine.observers.append(self.host.stats.add)
         self._stack = stack
@@ -235,6 +238,13 @@ class _DaemonProcess:
         self._stack.push_async_callback(asyncio.wait, [task])
         self._stack.callback(task.cancel)
         return task
+
+
+def _free_what_imports_left() -> None:
+    """The components are imported next, and take this room. Python would not give it back to the system."""
+    typing.clear_overloads()  # The Redis client has thousands, which only a type checker reads.
+    linecache.clearcache()
+    gc.collect()
 
 
 async def feed_watchdog(engine: Engine) -> None:

@@ -64,7 +64,11 @@ class Section(BaseModel):
     """A table. A field's docstring is its entry in the reference; each secret also has a ``*_file`` form."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, hide_input_in_errors=True
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+        defer_build=True,
     )
 
     @classmethod
