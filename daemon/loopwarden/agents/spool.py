@@ -34,6 +34,9 @@ from loopwarden.workspace.places import Places
 MOST_CALLS = 5000
 MOST_BYTES = 64 * 2**20
 OLDEST_SECONDS = 24 * 3600.0
+_LARGEST_PAYLOAD = 25 * 2**20
+"""The daemon refuses a larger one. Kept whole, it would push every other call out of the spool."""
+_KEPT_START, _KEPT_END = 3 * 2**20, 4 * 2**20
 _UNFINISHED = ".part"
 
 
@@ -41,6 +44,10 @@ class MissedCall(Struct):
     client: str
     caller: HookProcess
     payload: bytes
+
+
+class _Caller(Struct):
+    caller: HookProcess
 
 
 class Spool:
@@ -56,7 +63,10 @@ class Spool:
         self.folder.mkdir(mode=0o700, exist_ok=True)
         file = self.folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
         file.touch(mode=0o600)
-        without_secrets = MissedCall(call.client, masked(call.caller), masked_json(call.payload))
+        payload = masked_json(call.payload)  # A cut could part a secret from its name, so this comes first.
+        if len(payload) > _LARGEST_PAYLOAD:
+            payload = msgspec.json.encode(_shortened(LooseJson.parse(payload).raw))
+        without_secrets = MissedCall(call.client, masked(call.caller), payload)
         file.write_bytes(msgspec.json.encode(without_secrets))
         file.replace(file.with_suffix(""))
         self.trim()
@@ -82,6 +92,17 @@ class Spool:
             return sorted(os.listdir(self.folder))  # noqa: PTH208
         except OSError:
             return []
+
+
+def _shortened(value: object) -> object:
+    """Keep both ends of each huge text. They are more than triage reads, so it knows of a gap."""
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value))
+    if isinstance(value, str) and len(value) > _KEPT_START + _KEPT_END:
+        return f"{value[:_KEPT_START]}\n[... left out ...]\n{value[-_KEPT_END:]}"
+    return value
 
 
 def reply_without_daemon(
@@ -120,6 +141,12 @@ def as_missed(
 
 def read_missed_call(file: Path) -> MissedCall:
     return msgspec.json.decode(file.read_bytes(), type=MissedCall)
+
+
+def checksum_of(file: Path) -> int | None:
+    """Of a missed call's payload, which is not decoded."""
+    missed = msgspec.json.decode(file.read_bytes(), type=_Caller).caller.missed
+    return missed.checksum if missed else None
 
 
 def _fails_closed() -> bool:

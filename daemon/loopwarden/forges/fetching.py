@@ -92,7 +92,7 @@ class Fetcher:
         output = await (self._job_output(where, job) if job else self._output_without_a_job(where, task))
         self._unread.pop(_key(task), None)
         event = Log(loop=task.loop, source=self._source, name=task.name, sha=task.sha, suite=task.suite)
-        event.output, event.missing = output, None if output.strip() else "the log is empty"
+        event.output, event.missing = output, None if output and not output.isspace() else "the log is empty"
         return event
 
     async def _job_in_history(self, task: FetchLog) -> str | None:

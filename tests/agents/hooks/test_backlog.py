@@ -231,3 +231,30 @@ async def test_no_call_waits_for_a_backlog_that_is_too_long_to_clear_in_time(cla
 
     commands = [each.command for each in await claude.events("command")]
     assert commands == ["echo SLOW", "echo 1", "echo 2", "echo later"]
+
+
+@pytest.mark.parametrize("first", ["the daemon", "the spool"])
+async def test_a_large_call_that_came_both_ways_is_recorded_once(claude, first):
+    payload = claude.payload("post-shell-failing")
+    payload["error"] = payload["error"].replace("\n", "\n" + "building\n" * 150_000, 1)
+    if first == "the daemon":
+        await claude.send(payload, listening=False)
+    await missing(claude).send(payload)
+    await missing(claude).send("post-shell-ok", tool_input={"command": "echo later"})
+    await missing(claude).catch_up()
+    await claude.send(payload, listening=False)
+
+    assert [each.exit_code for each in await claude.events("command")] == [1, 0]
+    assert missing(claude).kept == []
+
+
+async def test_a_call_that_is_larger_than_the_spool_keeps_its_ending_and_pushes_out_no_other(claude):
+    await (away := missing(claude)).send("post-shell-ok", tool_input={"command": "echo earlier"})
+    payload = claude.payload("post-shell-failing")
+    payload["error"] = payload["error"].replace("\n", "\n" + ("building " * 10 + "\n") * 560_000, 1)
+    await away.send(payload)
+    await away.catch_up()
+
+    earlier, large = await claude.runtime.reader.history(claude.loop)
+    assert earlier.event.command == "echo earlier"
+    assert (large.facts.triage.result, large.facts.triage.truncated) == ("fail", True)

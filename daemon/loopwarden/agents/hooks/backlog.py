@@ -125,7 +125,12 @@ class Backlog:
         origins = dict.fromkeys(names, _Origin())
         for name in names:
             with suppress(Exception):  # a damaged call is logged when its turn comes
-                missed = spool.read_missed_call(self._spool.folder / name)
+                file = self._spool.folder / name
+                if self._guard.heard_large and spool.checksum_of(file) in self._guard.heard_large:
+                    file.unlink()  # Parsing it again would hold up every hook.
+                    del origins[name]
+                    continue
+                missed = spool.read_missed_call(file)
                 if call := client_named(missed.client).read(LooseJson.parse(missed.payload)):
                     origins[name] = self._origin_of(call)
         return origins

@@ -18,6 +18,7 @@ from loopwarden.agents.hooks.protection import Protection
 from loopwarden.agents.hooks.replies import Judgement, Replies
 from loopwarden.agents.mailbox import Mailbox
 from loopwarden.agents.sessions import HookContext, Session, Sessions
+from loopwarden.engine.large_text import LARGE_JSON
 from loopwarden.engine.runtime import Runtime
 from loopwarden.evidence.shell import effects_of
 from loopwarden.model.bounded import touch
@@ -39,6 +40,8 @@ class Guard:
         self._replies = Replies(runtime, sessions, mailbox)
         self._protection = Protection(runtime.settings.state_dir)
         self._tracked = TrackedFiles()
+        self.heard_large: dict[int, None] = {}
+        """The checksums of the latest large payloads. Their hooks give up, and leave copies in the spool."""
 
     async def answer(
         self,
@@ -56,7 +59,11 @@ class Guard:
             await self._runtime.engine.submit(Dismissal(status=Status.IGNORED, reason=reason, id=probe))
             return client.silence()
         session = await self._sessions.get(client.name, call.session)
-        if _is_duplicate(session, payload, caller, listening()):
+        checksum = caller.missed.checksum if caller.missed else 0
+        if len(payload) > LARGE_JSON:
+            checksum = checksum or await asyncio.to_thread(crc32, payload)
+            touch(self.heard_large, checksum, None, _MAX_PAYLOADS)
+        if _is_duplicate(session, checksum or crc32(payload), caller, listening()):
             return client.silence()
         places, versions = self._runtime.component(Places), self._runtime.component(Versions)
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
@@ -181,13 +188,12 @@ class Guard:
         return Judgement(decision.outcomes, decision.loops.get(batch[-1].loop))
 
 
-def _is_duplicate(session: Session, payload: bytes, caller: HookProcess, listening: bool) -> bool:
+def _is_duplicate(session: Session, checksum: int, caller: HookProcess, listening: bool) -> bool:
     """True for the second copy of a payload.
 
     With hooks in both the user's and the project's settings, every payload comes twice. A payload whose hook
     gave up can also come twice: through the socket of a slow daemon, and from the spool.
     """
-    checksum = (caller.missed and caller.missed.checksum) or crc32(payload)
     if checksum in session.origins:
         return session.origins[checksum] != caller.origin or not listening
     touch(session.origins, checksum, caller.origin, _MAX_PAYLOADS)
