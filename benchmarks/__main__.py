@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 NAMES = (
-    *("throughput", "latency", "webhooks", "scale", "capacity", "team", "idle"),
+    *("throughput", "replay", "latency", "webhooks", "scale", "capacity", "team", "idle"),
     *(
         "watcher",
         "hook",

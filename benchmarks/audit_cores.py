@@ -31,7 +31,7 @@ def main(real: Path) -> bool:
     with scratch() as home:
         (generated := home / "transcripts").mkdir()
         run([*program(), "audit", "--json", generated])  # This writes the bytecode.
-        write_tasks(generated, 50 * 10**6, 8)
+        write_tasks(generated, 60 * 10**6, 8)
         results = [compare("generated sessions", generated)]
         if real.is_dir():
             results.append(compare("real sessions", real))

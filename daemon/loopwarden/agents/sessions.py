@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple, TypedDict
@@ -311,7 +312,7 @@ class HookContext:
         first, slash, rest = path.replace("\0", "").partition("/")
         if first in ("~", "$HOME", "${HOME}"):
             first = self.caller.environment.get("HOME") or str(Path.home())
-        return Path(os.path.normpath((folder or Path(self.call.folder)) / (first + slash + rest)))
+        return _normal_path(folder or self.call.folder, first + slash + rest)
 
     def location_of(self, path: Path) -> Location | None:
         """Return the path's worktree, or None for a scratch file such as a plan in the home folder."""
@@ -326,6 +327,12 @@ class HookContext:
         digest = blake2b(identity.encode(errors="replace"), digest_size=10).hexdigest()
         source, came_from = f"hook:{self.client.name}", self.came_from.get(loop, "")
         return EventFields(loop=loop, id=digest, actor=self.actor, source=source, came_from=came_from)
+
+
+@lru_cache(256)
+def _normal_path(folder: Path | str, path: str) -> Path:
+    """A session names the same few paths again and again, and making a ``Path`` is slow."""
+    return Path(os.path.normpath(Path(folder, path)))
 
 
 def delivery_key(notice_id: str, subagent: str) -> str:

@@ -38,8 +38,8 @@ from loopwarden.workspace.repository_rules import RepositoryRules
 __all__ = ["Audit", "AuditAlarm", "AuditLine", "AuditReceipt", "SessionSummary", "Unreadable"]
 
 _MAX_SCRIPTS = 100
-_MOST_WORKERS = 4
-"""Reading is about a quarter of the work, so it cannot keep more of them busy."""
+_MOST_WORKERS = 3
+"""Reading is about a third of the work, so it cannot keep more of them busy."""
 _BATCH_STEPS, _BATCH_BYTES = 250, 2**20
 _BATCHES_AHEAD = 16
 """How far the reading may run ahead of the output. It bounds the memory."""

@@ -4,6 +4,7 @@ import heapq
 import os
 import re
 from collections.abc import Coroutine, Iterator
+from functools import lru_cache
 from operator import attrgetter
 from pathlib import Path
 
@@ -29,8 +30,13 @@ class _RecordedFolder(Location):
     """A folder that may be gone or on another machine, and whose links are therefore not followed."""
 
     def relative(self, path: Path | str) -> str:
-        whole = Path(os.path.normpath(self.root / path))
-        return printable_name(whole.relative_to(self.root) if whole.is_relative_to(self.root) else whole)
+        return _relative(self.root, path)
+
+
+@lru_cache(256)
+def _relative(root: Path, path: Path | str) -> str:
+    whole = Path(os.path.normpath(root / path))
+    return printable_name(whole.relative_to(root) if whole.is_relative_to(root) else whole)
 
 
 class _RecordedPlaces(Places):
