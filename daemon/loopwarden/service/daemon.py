@@ -60,6 +60,7 @@ COMPONENTS = (
 RELAY_COMPONENTS = ("forges.verification", "service.health_notices")
 # These components change the whole team's store by the settings of whichever daemon runs them.
 _NOT_FOR_A_GUEST = ("engine.housekeeping", "engine.consumers")
+_ONLY_FOR_A_FORGE = ("forges.intake", "forges.jobs", "forges.polling")
 _NEEDED_BY_A_RELAY = ("redis.url", "http.listen", "webhooks")
 _NEED_A_RESTART = ("state_dir", "redis", "http.listen")
 _SYSLOG_PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4, logging.ERROR: 3}
@@ -267,8 +268,10 @@ def start_components(runtime: Runtime, components: Sequence[str]) -> None:
     runtime.provide(Places())
     runtime.spawn("store", runtime.watch_store)
     redis = runtime.settings.redis
+    left_out = set(_NOT_FOR_A_GUEST if redis.url and redis.guest else ())
+    left_out.update(() if runtime.settings.webhooks else _ONLY_FOR_A_FORGE)
     for name in components:
-        if not (redis.url and redis.guest and name in _NOT_FOR_A_GUEST):
+        if name not in left_out:
             import_module(f"loopwarden.{name}").start(runtime)
 
 

@@ -10,7 +10,6 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from loopwarden.errors import BadSettings
 from loopwarden.locations import THRESHOLD_VARIABLES, config_file, read_config, state_dir
@@ -23,10 +22,6 @@ ENV_PREFIX = "LOOPWARDEN_"
 
 Tree = Mapping[str, Any]
 Key = Sequence[int | str]
-
-
-class _FromEnvironment(Settings, BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_nested_delimiter="__", env_ignore_empty=True)
 
 
 def load_settings(flags: Tree | None = None) -> Settings:
@@ -64,10 +59,13 @@ def explain(error: ValidationError, model: type[BaseModel], origin: Callable[[Ke
 
 
 def _environment() -> dict[str, Any]:
-    try:
-        values = EnvSettingsSource(_FromEnvironment)()
-    except SettingsError as error:
-        raise BadSettings(f"a {ENV_PREFIX} variable is not valid JSON: {error}") from None
+    named = {name.lower().partition("__")[0] for name in os.environ}
+    if named.isdisjoint(f"{ENV_PREFIX}{key}".lower() for key in Settings.model_fields):
+        return {}
+    # Most processes have no such variable, and are spared the time and the memory of this import.
+    from loopwarden.settings.environment import read_environment
+
+    values = read_environment(ENV_PREFIX)
     if "state_dir" in values:
         values["state_dir"] = state_dir()
     return values

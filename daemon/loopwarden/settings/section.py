@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, model_validator
-from pydantic_settings import NoDecode
 
 from loopwarden.locations import anchored, decode_text
 
@@ -56,7 +55,9 @@ def _as_logins(value: object) -> object:
     return logins
 
 
-Logins = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_as_logins)]
+NOT_JSON = object()
+"""Marks a list whose environment variable is read as plain text."""
+Logins = Annotated[tuple[str, ...], NOT_JSON, BeforeValidator(_as_logins)]
 """One or more names of people."""
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from loopwarden.store.protocol import Store
-from loopwarden.store.sqlite import SqliteStore
 
 __all__ = ["DATABASE", "Failover", "open_store"]
 
@@ -28,9 +27,11 @@ def open_store(
     prefix: str = "loopwarden",
     failover: Failover | None = None,
 ) -> Store:
+    # A process needs only one of the two, and the Redis client takes long to import.
     if not redis_url:
+        from loopwarden.store.sqlite import SqliteStore
+
         return SqliteStore(state_dir / DATABASE)
-    # The Redis client takes long to import, and most users never need it.
     from loopwarden.store.redis import RedisStore
     from loopwarden.store.redis.link import connect
 
