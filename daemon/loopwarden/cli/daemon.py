@@ -42,6 +42,7 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
     It prints notices as they come, and logs to standard error. SIGHUP reloads the settings.
     """
     _ignore_sighup()
+    _import_aiohttp_without_certificates()
     import asyncio
     from contextlib import suppress
 
@@ -81,6 +82,15 @@ def relay(listen: str | None) -> None:
 def _ignore_sighup() -> None:
     """SIGHUP would end the process until the daemon installs its own handler."""
     signal.signal(signal.SIGHUP, lambda *_: None)
+
+
+def _import_aiohttp_without_certificates() -> None:
+    """It would load all of the system's, twice. ``open_session`` loads them once, if a call goes out."""
+    chosen, os.environ["SSL_CERT_FILE"] = os.environ.get("SSL_CERT_FILE"), os.devnull
+    import aiohttp  # noqa: F401
+
+    del os.environ["SSL_CERT_FILE"]
+    os.environ.update({} if chosen is None else {"SSL_CERT_FILE": chosen})
 
 
 def _load_settings(listen: str | None, mode: str | None = None) -> "Settings":

@@ -1,10 +1,12 @@
 """The HTTP client for one forge's API. It sends the token to that origin and to no other."""
 
+import ssl
 import time
 from collections import OrderedDict, deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
@@ -210,9 +212,7 @@ class Transport:
     ) -> ForgeResponse:
         if (left := credential.limited_until - time.time()) > 0:
             raise self._rate_limited(credential, left)
-        self._session = self._session or aiohttp.ClientSession(
-            timeout=_TIMEOUT, cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._session = self._session or open_session(_TIMEOUT)
         try:
             for _ in range(_MOST_REDIRECTS):
                 sent = {**self._headers, **headers}
@@ -314,6 +314,19 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 class BadProxy(Exception):
     """The proxy variable is malformed. The message never quotes it, since it can hold a password."""
+
+
+@cache
+def _trusted_certificates() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def open_session(
+    timeout: aiohttp.ClientTimeout, headers: Mapping[str, str] | None = None
+) -> aiohttp.ClientSession:
+    """Every call out needs a session from here: in a daemon, aiohttp's own default trusts nobody."""
+    connector, jar = aiohttp.TCPConnector(ssl=_trusted_certificates()), aiohttp.DummyCookieJar()
+    return aiohttp.ClientSession(connector=connector, cookie_jar=jar, timeout=timeout, headers=headers)
 
 
 def proxy_for(url: URL) -> URL | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pydantic.fields import FieldInfo
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from loopwarden.errors import BadSettings
 from loopwarden.settings.root import Settings
@@ -11,7 +11,7 @@ from loopwarden.settings.section import NOT_JSON
 
 
 class _FromEnvironment(Settings, BaseSettings):
-    pass
+    model_config = SettingsConfigDict(env_nested_delimiter="__", env_ignore_empty=True)
 
 
 class _Variables(EnvSettingsSource):
@@ -22,6 +22,6 @@ class _Variables(EnvSettingsSource):
 
 def read_environment(prefix: str) -> dict[str, Any]:
     try:
-        return _Variables(_FromEnvironment, env_prefix=prefix, env_nested_delimiter="__", env_ignore_empty=True)()
+        return _Variables(_FromEnvironment, env_prefix=prefix)()
     except SettingsError as error:
         raise BadSettings(f"a {prefix} variable is not valid JSON: {error}") from None

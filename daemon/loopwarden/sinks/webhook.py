@@ -13,7 +13,7 @@ import aiohttp
 from pydantic import SecretStr
 from yarl import URL
 
-from loopwarden.forges.transport import BadProxy, proxy_for
+from loopwarden.forges.transport import BadProxy, open_session, proxy_for
 from loopwarden.settings.sinks import WebhookSinkSettings, signing_key
 from loopwarden.sinks import Message, NotDelivered, Sink, as_json, id_of
 
@@ -54,11 +54,7 @@ class HttpEndpoint:
 
     async def call(self, method: str, body: bytes | None = None, headers: Mapping[str, str] = {}) -> None:
         """Raises NotDelivered unless the answer is 2xx. The caller sets the time limit."""
-        self._session = self._session or aiohttp.ClientSession(
-            headers={"User-Agent": "loopwarden"},
-            timeout=aiohttp.ClientTimeout(),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._session = self._session or open_session(aiohttp.ClientTimeout(), {"User-Agent": "loopwarden"})
         try:
             proxy = proxy_for(URL(self._url))
             # A redirect would turn the POST into a GET that seems to succeed.
