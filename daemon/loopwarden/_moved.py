@@ -457,7 +457,6 @@ NAMES: dict[str, str] = {
     "evidence.tamper.change:Change": "ParsedChange",
     "evidence.tamper.change:Line": "SourceLine",
     "evidence.tamper.languages:Language": "SourceLanguage",
-    "evidence.tamper.masking:CUES": "MASKING_CUES",
     "evidence.tamper.masking:slept": "_sleeps",
     "evidence.tamper.removal:Arrivals": "Additions",
     "evidence.tamper.statements:bare": "bare_code",

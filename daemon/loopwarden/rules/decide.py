@@ -40,11 +40,11 @@ class Decision:
     """Every loop that an input bore on, as it stands now, with its next deadline."""
     history: dict[str, list[bytes]] = field(default_factory=dict)
     marks: set[str] = field(default_factory=set)
-    read: set[str] = field(default_factory=set)
-    """The documents that the rules looked at."""
     missing: set[str] = field(default_factory=set)
     """Documents that were needed and not given. The decision holds only if none of them exists."""
     crashes: list[Exception] = field(default_factory=list)
+    read: set[str] = field(default_factory=set)
+    """The documents that the rules looked at."""
 
 
 def mark_of(item: Input) -> str:

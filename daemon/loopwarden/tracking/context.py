@@ -1,9 +1,7 @@
 """The context of one event: what trackers and rules can see, and the notices and jobs that they ask for."""
 
 from hashlib import sha256
-from typing import Any, TypeVar
-
-from msgspec import Struct
+from typing import Any, NamedTuple, TypeVar
 
 from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Arrival
@@ -21,7 +19,7 @@ from loopwarden.tracking.progress import Trend
 R = TypeVar("R")
 
 
-class EventResult(Struct, frozen=True):
+class EventResult(NamedTuple):
     """What became of the event itself. The verdict is kept in the loop."""
 
     status: Status

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from msgspec.structs import replace
-
 from loopwarden.model import events
 from loopwarden.model.bounded import touch
 from loopwarden.model.events import Check, Commit, Log, Sender
@@ -107,7 +105,7 @@ def track(context: ForgeContext, addressed: ForgeName) -> EventResult:
         return commits.on_missing_diff(context, event.sha, event.diff_missing)
     if isinstance(event, Commit):
         result = commits.on_commit(context, event, about_pull=addressed.number is not None)
-        return replace(result, unjudged=event.sha) if context.is_pull and context.pull.unwatched else result
+        return result._replace(unjudged=event.sha) if context.is_pull and context.pull.unwatched else result
     if isinstance(event, events.Turn) and spend.is_spending(event):
         return spend.on_turn(context, event)
     if isinstance(event, events.Turn) and addressed.branch:
