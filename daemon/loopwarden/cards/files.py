@@ -183,7 +183,8 @@ class Approvals:
     def revoke(self, path: Path) -> None:
         if self.of(path) is None:
             raise BadInput(f"{path} is not approved")
-        shutil.rmtree(self.folder(path))
+        (self.folder(path) / "approval.json").unlink()
+        shutil.rmtree(self.folder(path), ignore_errors=True)  # The card's scheduler may still write here.
 
     def require(self, path: Path, text: str | None = None) -> None:
         """Raises NotApproved unless ``text``, by default the file's current text, is approved."""

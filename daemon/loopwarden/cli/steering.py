@@ -38,11 +38,9 @@ def _print_reply(reply: AnswerResultJson, as_json: bool) -> None:
     outcome = reply["outcome"]
     if as_json:
         print_json({**(outcome or {}), **{key: value for key, value in reply.items() if key != "outcome"}})
-    if outcome and outcome["status"] == "rejected":
-        raise BadInput(outcome["reason"])
-    if not as_json and outcome:
-        print_verdict(outcome["verdict"], f"{short(outcome['loop'] or '-')}  {result_text(reply)}")
-    elif not as_json:
+    if outcome and (outcome["status"] == "rejected" or not as_json):
+        print_result(outcome)
+    if not as_json and reply["result"]:
         print_text(result_text(reply))
 
 

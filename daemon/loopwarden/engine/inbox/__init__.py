@@ -129,12 +129,12 @@ class Inbox:
         if before.item and choice and (choice.goes_on or not outcome or answer.action == "dismiss"):
             await self._record(before.item, None if obstacle else masked(answer))
         now = await self._listing.of_loop(loop)
-        result = choice.does if choice else _as_sentence(outcome.reason if outcome else "")
+        result = choice.does if choice else ""  # Otherwise the outcome's reason says what the event did.
         if obstacle or (choice.goes_on if choice else before.halts):
             result += f" {obstacle.reason if obstacle else offers.what_follows(after)}"
         waits = _waits(now) and answer.action != "dismiss"
         return AnswerResult(
-            result=result + " It still waits in the inbox." * waits,
+            result=(result + " It still waits in the inbox." * waits).strip(),
             waits=waits,
             command=obstacle.command if obstacle else None,
             outcome=outcome,
@@ -176,11 +176,6 @@ class Inbox:
         if len(answers) == 1:
             refusal += f": {answers[0].by or 'a person'} has already answered it with `{answers[0].action}`"
         raise BadInput(f"{refusal}; `loopwarden inbox` lists those that are")
-
-
-def _as_sentence(reason: str) -> str:
-    """A reason may begin with a person's login, so its case is left alone."""
-    return f"{reason.removesuffix('.')}."
 
 
 def _waits(situation: Situation) -> bool:

@@ -98,7 +98,7 @@ class LoopOffers(Struct, kw_only=True):
 
 class AnswerResult(Struct, kw_only=True):
     result: str
-    """What did happen, in a sentence or two."""
+    """What did happen, in a sentence or two. It is empty if ``outcome`` says all that there is to say."""
     waits: bool
     """True if the loop is in the inbox even so."""
     command: str | None = None

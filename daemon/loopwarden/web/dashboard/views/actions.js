@@ -72,7 +72,7 @@ function ask(offer, subject, path) {
           refreshOpenLoop();
         });
         if (outcome?.status === "rejected") throw new Refusal(result);
-        return `${name}: ${result.replaceAll("`", "")}`;
+        return `${name}: ${(result || outcome.reason).replaceAll("`", "")}`;
       },
     },
   );
