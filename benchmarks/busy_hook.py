@@ -29,7 +29,7 @@ from loopwarden.agents import spool
 from loopwarden.agents.calls import HookProcess, MissedCallInfo
 from loopwarden.agents.install import Shim
 from loopwarden.errors import LoopwardenError
-from loopwarden.locations import socket_path
+from loopwarden.locations import CONFIG_VARIABLE, socket_path
 from loopwarden.store.protocol import WEBHOOKS
 from tests.forges import deliveries
 from tests.support.redis_server import RedisServer
@@ -66,7 +66,8 @@ class Stage:
             api_url = "{forge}"
         """
         self.daemon = Node(folder / "daemon", settings + (redis_table(redis.url) if redis else ""))
-        self._shim = Shim("claude-code", "user", str(socket_path(self.daemon.state_dir)), {}).command()
+        pins = {CONFIG_VARIABLE: str(self.daemon.config)}  # as `install` does; without, a hook is far slower
+        self._shim = Shim("claude-code", "user", str(socket_path(self.daemon.state_dir)), pins).command()
         self._calls = chain.from_iterable(hook.payloads(self._shop, number) for number in count())
         self._outcomes = Counter[str]()
         self._refused: list[str] = []
