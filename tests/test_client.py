@@ -34,6 +34,7 @@ ROUTES_WITHOUT_A_METHOD = {
     # Only a browser uses these.
     "GET /",
     "GET /dashboard/{name}",
+    "GET /v1/dashboard/key",
     "GET /v1/dashboard/live",
     "POST /v1/dashboard/session",
     # Only the hook uses these.
@@ -136,6 +137,9 @@ def use_loops(client):
         client.export_alarm,
     ):
         read("job")
+    assert client.heard("job")[0]["kind"] == "escalate"
+    client.emit([{"type": "turn", "loop": "job", "tokens": 70}])
+    assert client.spend("1h")["total"]["tokens"] == 70
     assert "job" in client.digest("1h")["text"]
     head = {"type": "check", "loop": "forge.example/acme/shop@main", "sha": "a1", "name": "tests"}
     client.emit([head | {"result": "fail", "run": 1, "output": FAILURE}, head | {"result": "pass", "run": 2}])
@@ -176,6 +180,7 @@ def use_the_daemon(client):
     assert client.discard_dead_letters("broken", ids) == 1
     assert [each["name"] for each in client.sinks() + client.schedules()] == ["broken", "nightly"]
     wait_for(lambda: client.daemon()["faults"])
+    assert "sink broken" in [each["title"] for each in client.diagnoses() if each["state"] == "broken"]
     assert matches(readiness_at(client.daemon()["address"]), responses.ReadinessJson, client.types)
     assert "loopwarden_events_total" in client.metrics()
     assert client.pause("1h")["paused"]

@@ -73,12 +73,12 @@ def test_only_the_probes_own_outcome_proves_the_hook(serve, monkeypatch):
 
 
 def test_a_daemon_that_cannot_diagnose_itself_still_shows_its_faults():
-    def no_such_route(path):
-        raise BadInput(f"GET {path}: Not Found")
+    def no_such_route():
+        raise BadInput("GET /v1/diagnoses: Not Found")
 
     health = {"store": {"ok": True, "detail": ""}, "sink:pager": {"ok": False, "detail": "no answer"}}
     older = {"version": version("loopwarden"), "pid": 1, "mode": "enforce", "config": None, "health": health}
-    whole, fault = doctor._daemons_own(SimpleNamespace(get=no_such_route), older)
+    whole, fault = doctor._daemons_own(SimpleNamespace(diagnoses=no_such_route), older)
     assert (whole.state, fault.state, fault.detail) == ("warn", "broken", "no answer")
     assert "older than this command" in whole.detail
 

@@ -124,6 +124,14 @@ class Client:
         """Return how much of its budget a declared loop has used."""
         return cast(responses.SpentJson, self.get("/v1/spent", **_query(loop)))
 
+    def spend(self, since: str = "7d", *, mine: bool = False) -> responses.SpendReportJson:
+        """Return the tokens and cost of all loops in a period, by loop and by day."""
+        return cast(responses.SpendReportJson, self.get("/v1/spend", since=since, mine=mine))
+
+    def heard(self, loop: LoopRef = None) -> list[responses.HeardNoticeJson]:
+        """Return a loop's latest notices, newest first, and who has heard each."""
+        return list(self.get("/v1/heard", **_query(loop))["notices"])
+
     def variables(self, loop: LoopRef = None) -> dict[str, str]:
         """Return the shell variables that ``check --env`` prints."""
         return dict(self.get("/v1/variables", **_query(loop)))
@@ -271,6 +279,10 @@ class Client:
 
     def daemon(self) -> responses.DaemonJson:
         return cast(responses.DaemonJson, self.get("/v1/daemon"))
+
+    def diagnoses(self) -> list[responses.DiagnosisJson]:
+        """Return what the daemon finds of its own health. The first is about the daemon as a whole."""
+        return list(self.get("/v1/diagnoses")["diagnoses"])
 
     def metrics(self) -> str:
         """Return the metrics in Prometheus' text format."""

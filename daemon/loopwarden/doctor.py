@@ -99,9 +99,9 @@ def _daemons_own(client: Client, daemon: DaemonJson) -> list[Diagnosis]:
     """The daemon's diagnoses. The first is replaced if that is not the daemon that this command expects."""
     running = f"version {daemon['version']}, process {daemon['pid']}, {daemon['mode']} mode"
     try:
-        answer = client.get("/v1/diagnoses")["diagnoses"]
         whole, *parts = (
-            Diagnosis(each["name"], each["state"], each["detail"], each["mend"]) for each in answer
+            Diagnosis(each["name"], each["state"], each["detail"], each["mend"])
+            for each in client.diagnoses()
         )
     except BadInput:  # An older release has no such route.
         whole = warn("daemon", f"{running}; it is older than this command", _RESTART)

@@ -15,10 +15,12 @@ __all__ = [
     "DashboardLinkJson",
     "DeadLetterJson",
     "DeliveryJson",
+    "DiagnosisJson",
     "DigestJson",
     "FaultJson",
     "FlakyTestJson",
     "HealthJson",
+    "HeardNoticeJson",
     "HistoryJson",
     "InboxItemJson",
     "Json",
@@ -35,6 +37,7 @@ __all__ = [
     "ScheduleJson",
     "SinkJson",
     "SolvedJson",
+    "SpendReportJson",
     "SpentJson",
     "VerdictName",
     "WatchJson",
@@ -178,6 +181,23 @@ class DigestJson(TypedDict):
 class SpentJson(TypedDict, total=False):
     tokens: int
     cost: float
+
+
+class SpendReportJson(TypedDict):
+    since: str
+    total: Json
+    days: dict[str, Json]
+    loops: list[Json]
+
+
+class HeardNoticeJson(TypedDict):
+    id: str
+    time: str
+    kind: str
+    summary: str
+    heard: list[Json]
+    complete: bool
+    """False if the history no longer reaches back to the notice, so that others may have heard it."""
 
 
 class OfferJson(TypedDict):
@@ -330,6 +350,15 @@ class HealthJson(TypedDict):
     """True if another daemon does this component's work meanwhile."""
     explains: list[str]
     """The components that fail because this one does."""
+
+
+class DiagnosisJson(TypedDict):
+    name: str
+    title: str
+    """What people call the part."""
+    state: Literal["ok", "warn", "broken"]
+    detail: str
+    mend: str
 
 
 class FaultJson(TypedDict):
