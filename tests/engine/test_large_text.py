@@ -11,11 +11,12 @@ import psutil
 import pytest
 
 from loopwarden.engine import consumers, large_text
-from loopwarden.engine.intake import admit
+from loopwarden.engine.intake import admit, parse_and_pack
 from loopwarden.engine.large_text import read_apart
 from loopwarden.engine.workers import Worker
 from loopwarden.errors import BadInput
 from loopwarden.model.events import Check, Edit
+from loopwarden.model.parsing import parse_event
 from loopwarden.store.protocol import EVENTS, OUTCOMES
 from tests.support.story import pytest_output
 from tests.support.waiting import eventually, has_ended, wait_for
@@ -119,3 +120,21 @@ def test_a_large_request_gets_the_answers_of_a_small_one_and_no_worker_outlives_
     (worker,) = psutil.Process(daemon.process.pid).children()
     daemon.kill()
     wait_for(lambda: has_ended(worker))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"type": "check", "result": "fail", "output": LOG},
+        {"type": "edit", "path": "cart.py", "new": LOG},
+        {"type": "tool", "name": "Read", "input": {"path": "log"}, "output": f"\ud800{LOG}"},
+    ],
+    ids=["check", "edit", "tool"],
+)
+async def test_packing_changes_nothing(make_runtime, fields):
+    text, now = json.dumps({"loop": "shop", **fields}).encode(), datetime.now(UTC).replace(microsecond=0)
+    (packed,) = parse_and_pack(text)
+    assert len(repr(packed.event)) < 1000
+    assert await make_runtime().engine.admit([packed], "a", now.timestamp()) == [
+        admit(parse_event(text), "a", now)
+    ]

@@ -12,6 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from loopwarden.engine.engine import BATCH, Engine, Submission
+from loopwarden.engine.intake import Packed, parse_and_pack
 from loopwarden.engine.large_text import LARGE_JSON, read_apart
 from loopwarden.engine.publish import JOBS_PREFIX
 from loopwarden.engine.runtime import Runtime
@@ -44,7 +45,7 @@ _WAIT_SECONDS = 4.0
 _JOB_GROUP = "workers"
 _TASK: msgspec.json.Decoder[Task] = msgspec.json.Decoder(Task)
 
-Events = Sequence[Event | Dismissal]
+Events = Sequence[Event | Dismissal | Packed]
 Translate = Callable[[Entry], Events | Awaitable[Events]]
 
 
@@ -95,7 +96,7 @@ def read_event(entry: Entry) -> list[Event | Dismissal]:
 
 def _read_by_size(entry: Entry) -> Events | Awaitable[Events]:
     is_large = LARGE_JSON < len(entry.fields.get("event", b"")) <= MAX_EVENT_BYTES
-    return read_apart(read_event, entry) if is_large else read_event(entry)
+    return read_apart(parse_and_pack, entry.fields["event"]) if is_large else read_event(entry)
 
 
 async def feed_engine(engine: Engine, stream: str, translate: Translate, batch: int = BATCH) -> None:

@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from loopwarden.engine.intake import admit, reject, text_size
-from loopwarden.engine.large_text import LARGE, read_apart
+from loopwarden.engine.intake import LARGE, Packed, admit, admit_packed, reject, text_size
+from loopwarden.engine.large_text import read_apart
 from loopwarden.engine.loading import load_and_decide
 from loopwarden.engine.pacing import Pacing
 from loopwarden.engine.publish import alarm_causes, as_commit, retry_while_down
@@ -107,7 +107,7 @@ class Engine:
         finally:
             self.observers.remove(observer)
 
-    async def submit(self, *events: Event | Dismissal) -> list[Outcome]:
+    async def submit(self, *events: Event | Dismissal | Packed) -> list[Outcome]:
         """Commits the events together, and returns their outcomes in order.
 
         This waits while the store is down. Cancelling the wait does not take the events back.
@@ -120,7 +120,7 @@ class Engine:
         """Queues a small event ahead of all later ones, for a caller that must not wait for the store."""
         self.settle([Submission([admit(event, uuid4().hex[:20], datetime.now(UTC))])])
 
-    async def offer(self, *events: Event | Dismissal) -> list[Outcome]:
+    async def offer(self, *events: Event | Dismissal | Packed) -> list[Outcome]:
         """Works like ``submit``, but raises instead of waiting for a store that is down."""
         if self.trouble is not None:
             raise StoreDown(str(self.trouble))
@@ -144,7 +144,9 @@ class Engine:
         policy = replace(self.policy_for(inputs), reports=None)
         return (await load_and_decide(self.store.load, inputs, (), policy, set())).decision
 
-    async def admit(self, events: Sequence[Event | Dismissal], spare_id: str, arrived: float) -> list[Input]:
+    async def admit(
+        self, events: Sequence[Event | Dismissal | Packed], spare_id: str, arrived: float
+    ) -> list[Input]:
         """Prepares events for the rules. ``spare_id`` and ``arrived`` stand in for a missing id and time."""
         now = datetime.fromtimestamp(arrived, UTC)
         inputs = []
@@ -152,14 +154,19 @@ class Engine:
             if index:
                 await self.pacing.give_way()
             spare = f"{spare_id}.{index}" if index else spare_id
-            if text_size(event) <= LARGE:
+            if isinstance(event, Packed) or text_size(event) > LARGE:
+                inputs.append(await self._admit_apart(event, spare, now))
+            else:
                 inputs.append(admit(event, spare, now, self._patterns))
-                continue
-            try:
-                inputs.append(await read_apart(admit, event, spare, now, self._patterns))
-            except (WorkerDied, RecursionError) as error:
-                inputs.append(reject(event, f"its text could not be read: {error}", spare, now))
         return inputs
+
+    async def _admit_apart(self, item: Event | Dismissal | Packed, spare_id: str, now: datetime) -> Input:
+        packed = item if isinstance(item, Packed) else Packed(item, {})
+        await self.pacing.give_way()
+        try:
+            return await read_apart(admit_packed, packed, spare_id, now, self._patterns)
+        except (WorkerDied, RecursionError) as error:
+            return reject(packed.event, f"its text could not be read: {error}", spare_id, now)
 
     def settle(self, submissions: Sequence[Submission]) -> Awaitable[None]:
         """Commits the submissions and fills in their outcomes, whether or not the result is awaited."""

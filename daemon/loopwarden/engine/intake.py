@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from loopwarden.evidence.shell import effects_of
 from loopwarden.model.arrivals import Arrival
 from loopwarden.model.events import Event, Intent
 from loopwarden.model.outcomes import Dismissal, Status
+from loopwarden.model.parsing import parse_event, read_request
 from loopwarden.model.triage import Pattern
 
 if TYPE_CHECKING:  # A worker that only reads text starts in half the time without the rules.
@@ -20,6 +21,8 @@ if TYPE_CHECKING:  # A worker that only reads text starts in half the time witho
 
 log = logging.getLogger(__name__)
 
+LARGE = 128 * 1024
+"""Text up to this size is read in about the time that a hook takes anyway."""
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _LATEST = datetime.max.replace(microsecond=0, tzinfo=UTC)
 _TEXT_FIELDS = {
@@ -54,6 +57,37 @@ def admit(item: Event | Dismissal, spare_id: str, now: datetime, patterns: Seque
         log.exception("cannot read the text of event %s", item.id)
         cause = f"a bug in loopwarden kept it from reading this event ({type(error).__name__})"
         return reject(item, cause, spare_id, time)
+
+
+class Packed(NamedTuple):
+    """An event whose texts are kept apart as bytes, which pass between processes without being converted.
+
+    Converting megabytes of text would hold the interpreter's lock, and so every hook.
+    """
+
+    event: Event | Dismissal
+    texts: dict[str, bytes]
+
+
+def pack(item: Event | Dismissal) -> Event | Dismissal | Packed:
+    if text_size(item) <= LARGE:
+        return item
+    fields = {name: getattr(item, name) for name in _TEXT_FIELDS[item.type or ""]}
+    texts = {name: text.encode() for name, text in fields.items() if isinstance(text, str)}
+    return Packed(replace(item, **dict.fromkeys(texts, "")), texts)
+
+
+def admit_packed(packed: Packed, spare_id: str, now: datetime, patterns: Sequence[Pattern]) -> "Input":
+    texts = {name: text.decode() for name, text in packed.texts.items()}
+    return admit(replace(packed.event, **texts), spare_id, now, patterns)
+
+
+def parse_and_pack(text: bytes) -> list[Event | Dismissal | Packed]:
+    return [pack(parse_event(text))]
+
+
+def read_and_pack(body: bytes, as_lines: bool) -> list[Event | Dismissal | Packed]:
+    return list(map(pack, read_request(body, as_lines)))
 
 
 def reject(item: Event | Dismissal, cause: str, spare_id: str, time: datetime) -> "Input":

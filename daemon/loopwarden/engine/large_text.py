@@ -16,9 +16,7 @@ from loopwarden.engine.workers import Worker, WorkerDied
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-LARGE = 128 * 1024
-"""Text up to this size is read in about the time that a hook takes anyway."""
-LARGE_JSON = 8 * LARGE
+LARGE_JSON = 2**20
 """Parsing JSON is far quicker than reading the text in it."""
 _IDLE_SECONDS = 20.0
 

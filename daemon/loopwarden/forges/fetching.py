@@ -4,7 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from loopwarden.engine.large_text import LARGE, read_apart
+from loopwarden.engine.intake import LARGE
+from loopwarden.engine.large_text import read_apart
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.workers import WorkerDied
 from loopwarden.errors import BadInput
@@ -105,22 +106,22 @@ class Fetcher:
 
     async def _job_output(self, where: ForgeName, job: str) -> str:
         try:
-            output = decode(await self._api.log(where.repository, job))
+            log = await self._api.log(where.repository, job)
         except ForgeRefused as error:
             if cause := _NO_LOG.get(error.status):
                 raise ForgeRefused(f"{cause} ({error})", error.status) from None
             raise
         # A test report often covers several jobs, so it is used only if the log names no failing test.
         try:
-            found = await read_apart(triage, output) if len(output) > LARGE else triage(output)
+            is_enough = await read_apart(_says_enough, log) if len(log) > LARGE else _says_enough(log)
         except WorkerDied:
-            return output  # The log is read again as an event, whose outcome says so if that fails too.
-        names_a_test = found.tool and any(failure.id != found.tool for failure in found.failures)
-        if found.category != "infrastructure" and not names_a_test:
+            is_enough = True  # The log is read again as an event, whose outcome says so if that fails too.
+        if not is_enough:
             with suppress(ForgeBusy, ForgeRefused, TimeoutError):
                 async with asyncio.timeout(_REPORT_SECONDS):
-                    return await self._api.test_report(where.repository, job) or output
-        return output
+                    return await self._api.test_report(where.repository, job) or decode(log)
+        # In a thread, the hooks that have come meanwhile are taken in before the text is handed on.
+        return await asyncio.to_thread(decode, log)
 
     async def _output_without_a_job(self, where: ForgeName, task: FetchLog) -> str:
         """The forge may still say what went wrong, as GitLab does of an invalid configuration."""
@@ -133,6 +134,12 @@ class Fetcher:
                         "it failed before any job started, so its configuration may be invalid"
                     )
         raise ForgeRefused("the check ran outside the forge, which does not have its log")
+
+
+def _says_enough(log: bytes) -> bool:
+    found = triage(decode(log))
+    names_a_test = found.tool and any(failure.id != found.tool for failure in found.failures)
+    return found.category == "infrastructure" or bool(names_a_test)
 
 
 def _key(job: FetchLog | Check) -> _JobKey:

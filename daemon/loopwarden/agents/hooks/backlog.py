@@ -8,7 +8,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from loopwarden.agents.clients.base import AgentClient
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.hooks.guard import Guard
 from loopwarden.agents.spool import as_missed
+from loopwarden.engine.large_text import LARGE_JSON
 from loopwarden.engine.pacing import Pacing
 from loopwarden.store.protocol import StoreDown
 from loopwarden.workspace.places import Places
@@ -82,7 +83,8 @@ class Backlog:
             if call.moment is not Moment.BEFORE:
                 return await self._join(client, call, caller, payload, began)
             caller = replace(caller, has_backlog=True)
-        with self._pacing.answering_a_hook():
+        # A huge payload cannot be judged in time anyway, so it is long work and gives way to other hooks.
+        with nullcontext() if len(payload) > LARGE_JSON else self._pacing.answering_a_hook():
             return await self._guard.answer(client, payload, caller, listening)
 
     async def _join(

@@ -12,6 +12,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from loopwarden.agents.sessions import addresses_of
+from loopwarden.engine.intake import Packed, read_and_pack
 from loopwarden.engine.large_text import LARGE_JSON, read_apart
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
@@ -62,16 +63,17 @@ async def take_events(request: web.Request) -> web.Response:
     as_lines = request.query.get("format") == "jsonl" or request.content_type == "application/x-ndjson"
     body = await request.read()
     is_large = len(body) > LARGE_JSON
-    events = await read_apart(read_request, body, as_lines) if is_large else read_request(body, as_lines)
+    items = await read_apart(read_and_pack, body, as_lines) if is_large else read_request(body, as_lines)
+    events = [item.event if isinstance(item, Packed) else item for item in items]
     if has_agent_token(request):
         agent_token.admit_events(events)
     if not is_local(request):
-        return answer({"outcomes": await runtime.engine.offer(*events)})
+        return answer({"outcomes": await runtime.engine.offer(*items)})
     for event in events:
         _fill_in_digest(event, runtime.component(Places))
         if isinstance(event, (Ack, *PERSON_EVENTS)) and event.actor in ANONYMOUS:
             event.actor = runtime.engine.me.name  # Only the daemon's own user can open its socket.
-    outcomes = await runtime.engine.offer(*events)
+    outcomes = await runtime.engine.offer(*items)
     await forward_resets(runtime, events, outcomes)
     return answer({"outcomes": outcomes})
 
