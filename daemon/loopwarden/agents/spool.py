@@ -56,10 +56,15 @@ class Spool:
 
     def add(self, call: MissedCall) -> None:
         """Store the call. The oldest are dropped first: without the latest, a solved loop looks stuck."""
+        if self.write(call):
+            self.trim()
+
+    def write(self, call: MissedCall) -> bool:
+        """Store the call without making room. Return False if the folder is another user's."""
         state_dir = self.folder.parent
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         if state_dir.stat().st_uid != os.geteuid():
-            return
+            return False
         self.folder.mkdir(mode=0o700, exist_ok=True)
         file = self.folder / f"{time.time_ns():020}-{os.getpid()}{_UNFINISHED}"
         file.touch(mode=0o600)
@@ -69,7 +74,7 @@ class Spool:
         without_secrets = MissedCall(call.client, masked(call.caller), payload)
         file.write_bytes(msgspec.json.encode(without_secrets))
         file.replace(file.with_suffix(""))
-        self.trim()
+        return True
 
     def waiting(self) -> list[Path]:
         """Return the files of the waiting calls, oldest first."""

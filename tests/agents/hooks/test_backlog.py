@@ -258,3 +258,14 @@ async def test_a_call_that_is_larger_than_the_spool_keeps_its_ending_and_pushes_
     earlier, large = await claude.runtime.reader.history(claude.loop)
     assert earlier.event.command == "echo earlier"
     assert (large.facts.triage.result, large.facts.triage.truncated) == ("fail", True)
+
+
+async def test_a_call_that_takes_long_to_record_holds_up_no_other_worktree(
+    claude, slow, tmp_path, monkeypatch
+):
+    await slow.begin(claude)
+    monkeypatch.setattr(backlog, "_WAIT_SECONDS", 600)
+    await missing(claude).send("post-shell-ok")
+    other = live(claude, "another", make_repo(tmp_path / "blog", {"post.md": ""}))
+    await other.send("post-shell-failing")
+    assert denies(await other.finish())

@@ -53,6 +53,7 @@ class Backlog:
         self._long: set[Path | None] = set()
         """The worktrees whose queues have been too long to wait for. They count so until they are empty."""
         self._lock = asyncio.Lock()
+        self._queueing = asyncio.Lock()
         self._has_new_calls = asyncio.Event()
         self._progress = asyncio.Condition()
 
@@ -68,7 +69,11 @@ class Backlog:
         async with self._lock:
             self._has_new_calls.set()
             while self._has_new_calls.is_set() or self._queues:
-                await (self._queue_new_calls() if self._has_new_calls.is_set() else self._record_next())
+                if self._has_new_calls.is_set():
+                    self._has_new_calls.clear()
+                    await self._queue_new_calls()
+                else:
+                    await self._record_next()
                 async with self._progress:
                     self._progress.notify_all()
                 await self._pacing.give_way()
@@ -92,7 +97,9 @@ class Backlog:
     ) -> bytes:
         """Add a call to the backlog. A pass recorded before older failures would make the loop look stuck."""
         with self._pacing.answering_a_hook():
-            await asyncio.to_thread(lambda: self._spool.add(as_missed(client, call, caller, payload, began)))
+            await asyncio.to_thread(
+                lambda: self._spool.write(as_missed(client, call, caller, payload, began))
+            )
         self._has_new_calls.set()
         return client.encode(call, Reply(for_person=_UNCHECKED if call.moment is Moment.FINISH else ""))
 
@@ -110,17 +117,21 @@ class Backlog:
         is_short = len(unread) <= _SHORT and origin.worktree not in self._long
         if is_short or call.moment is Moment.FINISH:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_WAIT_SECONDS), self._progress:
-                    await self._progress.wait_for(ready)
+                async with asyncio.timeout(_WAIT_SECONDS):
+                    if unread:  # The recording may be busy with a huge call for seconds.
+                        await self._queue_new_calls()
+                        self._has_new_calls.set()
+                    async with self._progress:
+                        await self._progress.wait_for(ready)
         return not unread and all(each.session != origin.session for each in self._origins.values())
 
     async def _queue_new_calls(self) -> None:
-        self._has_new_calls.clear()
-        if new := [name for name in self._spool.names() if name not in self._origins]:
-            for name, origin in (await asyncio.to_thread(self._read_origins, new)).items():
-                self._origins[name] = origin
-                self._queues.setdefault(origin.worktree, deque()).append(name)
-            self._long |= {worktree for worktree, queue in self._queues.items() if len(queue) > _SHORT}
+        async with self._queueing:
+            if new := [name for name in self._spool.names() if name not in self._origins]:
+                for name, origin in (await asyncio.to_thread(self._read_origins, new)).items():
+                    self._origins[name] = origin
+                    self._queues.setdefault(origin.worktree, deque()).append(name)
+                self._long |= {worktree for worktree, queue in self._queues.items() if len(queue) > _SHORT}
 
     def _read_origins(self, names: list[str]) -> dict[str, _Origin]:
         self._spool.trim()
