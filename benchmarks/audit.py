@@ -5,8 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+
+import psutil
 
 from benchmarks.stage import judged, scratch
 from loopwarden.locations import program
@@ -47,12 +52,27 @@ def write_huge_lines(folder: Path, size: int) -> int:
     return 4
 
 
+def peak_with_workers(pid: int) -> float:
+    """Megabytes, with each shared page counted once. It is sampled until the process has been collected."""
+    peak = 0
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while True:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children())))
+            time.sleep(0.1)
+            process.status()
+    return peak / 1e6
+
+
 def measure(title: str, folder: Path, calls: int) -> bool:
     size = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
-    with subprocess.Popen([*program(), "audit", "--json", folder], stdout=subprocess.PIPE) as process:
+    command = [*program(), "audit", "--json", folder]
+    with ThreadPoolExecutor(1) as thread, subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        together = thread.submit(peak_with_workers, process.pid)
         read = sum(json.loads(line).get("calls", 0) for line in process.stdout)
         _, status, usage = os.wait4(process.pid, 0)
-    peak, seconds = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime
+    peak, seconds = max(usage.ru_maxrss * 1024 / 1e6, together.result()), usage.ru_utime + usage.ru_stime
     figure = f"{peak:.0f} MB at most; {read:,} of {calls:,} calls, {size:,.0f} MB, {seconds:.0f} s of CPU"
     return judged(
         f"{title}, under {MOST_MEGABYTES} MB", figure, peak < MOST_MEGABYTES and (read, status) == (calls, 0)

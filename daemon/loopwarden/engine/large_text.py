@@ -65,8 +65,10 @@ class _WorkerOnDemand:
     def _call(self, call: tuple[object, ...]) -> object:
         if self._worker is None:
             self._worker = Worker.spawned()
-            with suppress(OSError):  # The daemon may have a lower priority still, or the worker be gone.
-                os.setpriority(os.PRIO_PROCESS, self._worker.pid, self._niceness)
+            with suppress(OSError):  # A sandbox may forbid it.
+                os.setpriority(
+                    os.PRIO_PROCESS, self._worker.pid, os.getpriority(os.PRIO_PROCESS, 0) + self._niceness
+                )
         try:
             return self._worker.call(*call)
         except Exception:
