@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from loopwarden.cli.daemon import service
+from loopwarden.errors import Unreachable
 
 
 def run(*args):
@@ -45,3 +46,16 @@ def test_install_enables_the_user_unit_and_uninstall_undoes_it(home, tmp_path, m
     assert not unit.exists()
     verbs = [line.split()[1] for line in (tmp_path / "calls").read_text().splitlines()]
     assert verbs == ["daemon-reload", "enable", "restart", "disable", "daemon-reload"]
+
+
+@pytest.mark.parametrize("was_installed", [False, True])
+def test_an_install_that_cannot_reach_systemd_leaves_no_new_unit(home, tmp_path, monkeypatch, was_installed):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (systemctl := tmp_path / "systemctl").write_text("#!/bin/sh\n")
+    systemctl.chmod(0o755)
+    if was_installed:
+        run("install")
+    systemctl.write_text("#!/bin/sh\necho Failed to connect to bus >&2; exit 1\n")
+    with pytest.raises(Unreachable, match=r"Failed to connect to bus.*`loopwarden serve`"):
+        run("install")
+    assert len(list(home.rglob("loopwarden.service"))) == was_installed

@@ -109,3 +109,14 @@ def test_a_name_stays_one_piece_of_a_path():
     assert segment("../a?b#c") == "..%2Fa%3Fb%23c"
     with pytest.raises(BadInput):
         segment("..")
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+@pytest.mark.parametrize("authorization", [None, "Bearer some-token"])
+async def test_a_refusal_says_when_no_token_was_given(elsewhere, status, authorization):
+    elsewhere.answers["GET /private"] = error(status)
+    http = Transport(elsewhere.url, authorization)
+    with pytest.raises(ForgeRefused) as refused:
+        await http.download("/private")
+    await http.close()
+    assert ("no token was given" in str(refused.value)) == (authorization is None)

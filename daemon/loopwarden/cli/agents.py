@@ -152,7 +152,10 @@ def _print_changes(
         print_text(f"Would {verb} {path}" if dry_run else f"{verb.capitalize()}d {path}")
         if dry_run and text is not None:
             print_text(_difference(plan.before[path] or "", text))
-    click.echo("Nothing was changed." if dry_run else f"The hooks for {client.title} {done}.")
+    if dry_run:
+        click.echo("Nothing was changed." if plan.changes else "There is nothing to change.")
+    else:
+        click.echo(f"The hooks for {client.title} {done}.")
     for warning in warnings:
         print_text(warning)
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from loopwarden.autostart import UNIT, has_a_daemon
 from loopwarden.cli import example, json_option
 from loopwarden.cli.display import clock, print_answer, print_json, print_notice
 from loopwarden.client import Client
-from loopwarden.errors import Unreachable, UsageError, explaining_os_errors
+from loopwarden.errors import BadInput, Unreachable, UsageError, explaining_os_errors
 from loopwarden.service.systemd import unit_path, unit_text
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from loopwarden.settings import Settings
 
 _SHUTDOWN_SECONDS = 60
+_WITHOUT_SYSTEMD = "have your service manager run `loopwarden serve`"
 _HIDDEN_FROM_THE_SYSTEM_UNIT = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 # The checks need the user's tools, and the daemon must agree with the commands on where its files are.
 _INHERITED_VARIABLES = ("PATH", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
@@ -44,7 +46,6 @@ def serve(paths: tuple[Path, ...], listen: str | None, mode: str | None, as_json
     _ignore_sighup()
     _import_aiohttp_without_certificates()
     import asyncio
-    from contextlib import suppress
 
     import msgspec
 
@@ -157,16 +158,20 @@ def config() -> None:
 def check(as_json: bool) -> None:
     """Load the settings and this repository's .loopwarden.toml, and say what is wrong with them."""
     from loopwarden.settings import load_settings
+    from loopwarden.sources.files import added_watches
     from loopwarden.workspace.repository_rules import read_rules, rules_here
 
     settings, file = load_settings(), locations.config_file()
     if settings.redis.url:
         settings.open_store()  # This checks the URL without connecting.
+    watches = list(settings.watch)
+    with suppress(BadInput):  # The list is no part of the settings, and the system daemon's is private.
+        watches += added_watches(settings.state_dir)
     summary = {
         "store": "redis" if settings.redis.url else "sqlite",
         "state_dir": str(settings.state_dir),
         "mode": settings.mode,
-        "watches": [str(watch.path) for watch in settings.watch],
+        "watches": list(dict.fromkeys(str(watch.path) for watch in watches)),
         "webhooks": list(settings.webhooks),
         "schedules": list(settings.schedules),
         "sinks": list(settings.sinks),
@@ -222,8 +227,16 @@ def install(system: bool, root: Path | None, dry_run: bool, as_json: bool) -> No
     if not dry_run:
         if root is None:
             _check_unit_can_run(system)
+        is_new = not path.exists()
         _write_unit(path, text)
         if root is None:
+            try:
+                _systemctl(system, "daemon-reload")
+            except Unreachable as error:
+                # `service uninstall` needs systemd too, so it could not remove the unit.
+                if is_new:
+                    _write_unit(path, None)
+                raise Unreachable(f"{error}. Where systemd does not run, {_WITHOUT_SYSTEMD}") from None
             _start_unit(system)
     if as_json:
         print_json({"path": str(path), "unit": text, "started": not dry_run and root is None})
@@ -266,7 +279,7 @@ def _unit_environment(system: bool) -> dict[str, str]:
 
 def _check_unit_can_run(system: bool) -> None:
     if shutil.which("systemctl") is None:
-        raise Unreachable("there is no systemctl here; have your service manager run `loopwarden serve`")
+        raise Unreachable(f"there is no systemctl here; {_WITHOUT_SYSTEMD}")
     for place in (sys.executable, os.path.realpath(sys.executable), __file__) if system else ():
         if any(Path(place).is_relative_to(folder) for folder in _HIDDEN_FROM_THE_SYSTEM_UNIT):
             raise UsageError(
@@ -284,7 +297,6 @@ def _write_unit(path: Path, text: str | None) -> None:
 
 
 def _start_unit(system: bool) -> None:
-    _systemctl(system, "daemon-reload")
     _systemctl(system, "enable", UNIT)
     if not system:
         _stop_daemon()  # A daemon that a command started would hold the state folder's lock.

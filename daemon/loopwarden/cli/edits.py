@@ -122,10 +122,10 @@ def rollback(file: Path, as_json: bool) -> None:
     A rollback is a recovery from a stop.
     """
     done = Client().rollback(file)
-    print_answer(as_json, done, _rollback_lines(done, file))
+    print_answer(as_json, done, _rollback_lines(done))
 
 
-def _rollback_lines(done: RollbackJson, file: Path) -> list[str]:
+def _rollback_lines(done: RollbackJson) -> list[str]:
     path, outcome = done["path"], done["outcome"]
     if done["doubt"]:
         lines = [f"{'Rolled back' if done['changed'] else 'Did not change'} {path}: {done['doubt']}."]
@@ -136,8 +136,7 @@ def _rollback_lines(done: RollbackJson, file: Path) -> list[str]:
     else:
         lines = [f"Restored {path} as it was when the episode began."]
     if done["kept"]:
-        lines.append(f"To undo this: {shlex.join(['cp', done['kept'], str(file)])}")
-        lines.append(f"What it replaced is kept at {done['kept']}")
+        lines.append(f"To undo this, copy back the version that is kept at {done['kept']}")
     if outcome["verdict"] not in ("ok", "done"):
         lines.append(f"The loop still stands at {outcome['verdict']}: {outcome['reason']}")
     return lines

@@ -266,7 +266,7 @@ def _evidence(text: str) -> str:
 def _totals(status: LoopJson, records: list[Json], hidden: int) -> Iterator[str]:
     statuses = Counter(record["outcome"]["status"] for record in records)
     counts = ", ".join(f"{count} {name}" for name, count in statuses.most_common()) or "none"
-    yield f"Events: {counts}" + (f"; --all also shows {hidden} allowed calls and turns" if hidden else "")
+    yield f"Events: {counts}" + (f"; --all also shows allowed calls and turns ({hidden})" if hidden else "")
     if edits := Counter[str](status["edits"]).most_common(5):
         listed = ", ".join(f"{path} {count}" for path, count in edits)
         yield _one_line(f"Counted edits since {clock(status['episode_started'])}: {listed}")

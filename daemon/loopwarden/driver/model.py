@@ -189,7 +189,7 @@ class RunResult(Struct, frozen=True, kw_only=True):
     summary: str
     next: str
     report: str | None
-    """The path of the escalation package."""
+    """The path of the report."""
     worktree: Worktree
     base: str
     head: str

@@ -26,7 +26,7 @@ from loopwarden.model.outcomes import Verdict
 _OUTPUT_SIZE = 4000
 _RANKS = {"better": "best so far", "same": "no better", "worse": "worse than the best"}
 _ADVICE_BY_RULE = {
-    "tamper": "Do not merge this: the check was weakened. Restore the best checkpoint and read the package.",
+    "tamper": "Do not merge this: the check was weakened. Restore the best checkpoint and read the report.",
     "degradation": "Restore the best checkpoint, and go on from there with another approach.",
     "infrastructure": "Mend the outage, then `loopwarden resume {loop}` and run the same command again.",
     "budget": "The budget is spent. To go on from the best checkpoint, start a run with --base {best}.",
@@ -39,9 +39,9 @@ _ADVICE_BY_OBJECTION = {
     UNCOMMITTED_CHANGE: "If that change was right, make it in your own copy or in --setup, and run again.",
 }
 _EXTEND = "It was still improving. To go on, repeat the command with a higher --max and --override REASON."
-_ANSWER = "Read the package and the diff, then answer the item in the inbox, or change the card."
+_ANSWER = "Read the report and the diff, then answer the item in the inbox, or change the card."
 _RETHINK = (
-    "More of the same will not help. Read the package, then give a narrower goal or a hint with --prompt."
+    "More of the same will not help. Read the report, then give a narrower goal or a hint with --prompt."
 )
 
 
@@ -161,7 +161,7 @@ def _next_commands(result: RunResult) -> list[tuple[str, str]]:
     worktree, last = result.worktree, result.checkpoints[-1]
     rows = [("Branch", worktree.branch or "none: the work is in place"), ("Worktree", str(worktree.root))]
     if result.report:
-        rows.append(("Package", result.report))
+        rows.append(("Report", result.report))
     rows.append(("See", f"loopwarden diff {result.run}"))
     if result.verdict is Verdict.DONE:
         if worktree.branch and result.head != result.base:

@@ -278,6 +278,9 @@ class Transport:
             return ForgeBusy(cause, min(retry_after or 0, _LONGEST_WAIT))
         if status == 403 and (permissions := response.headers.get("X-Accepted-GitHub-Permissions")):
             cause += f" (the call needs the permission {permissions[:200]})"
+        elif status in (401, 403, 404) and not sent:
+            # A forge answers 404 for a private repository, as if the address were wrong.
+            cause += " (no token was given, and a private repository or a log needs one)"
         return ForgeRefused(cause, status, message)
 
     def _rate_limited(self, credential: Credential, seconds: float) -> ForgeBusy:

@@ -40,7 +40,8 @@ def test_eight_saves_warn_once_and_stop_once_through_a_kill_and_roll_back(serve,
 
     done = daemon.run("rollback", "cart.py", cwd=file.parent)
     assert (done.returncode, file.read_text()) == (0, "def total():\n    return 0\n")
-    assert Path(done.stdout.split("kept at ")[1].strip()).read_text() == "def total():\n    return 8\n"
+    kept = done.stdout.split("kept at ")[1].strip()
+    assert (Path(kept).read_text(), done.stdout.count(kept)) == ("def total():\n    return 8\n", 1)
     assert [loop["verdict"] for loop in daemon.loops().values()] == ["ok"]
     wait_for(lambda: edits(daemon)[-1]["status"] == "echo")
 
@@ -85,3 +86,14 @@ def test_a_save_that_overflows_the_kernels_queue_is_still_seen(serve, tmp_path):
     finally:
         daemon.process.send_signal(signal.SIGCONT)
     assert [each["status"] for each in wait_for(lambda: edits(daemon))] == ["counted"]
+
+
+def test_config_check_lists_added_watches_beside_those_of_the_settings(serve, tmp_path):
+    configured, added = (make_repo(tmp_path / name, {"a.py": ""}) for name in ("configured", "added"))
+    daemon = serve(f'[[watch]]\npath = "{configured}"')
+    daemon.run("watch", "add", added)
+    daemon.kill()
+    checked = json.loads(daemon.run("config", "check", "--json").stdout)
+    assert checked["watches"] == [str(configured), str(added)]
+    (Path(checked["state_dir"]) / "watches.json").write_text("[")
+    assert json.loads(daemon.run("config", "check", "--json").stdout)["watches"] == [str(configured)]

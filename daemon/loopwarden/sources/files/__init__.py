@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _EXPIRY_SECONDS = 300
 _LINK_SECONDS = 1.0
+# The list is in a file, not the store: it is for this machine only, and is needed if Redis is down.
+_ADDED_WATCHES = "watches.json"
 
 
 class WatchStatus(msgspec.Struct, kw_only=True):
@@ -40,8 +42,7 @@ class Watches:
         """The folder where ``rollback`` keeps the files that it replaces."""
         self._runtime = runtime
         self._state_dir = real_path(runtime.settings.state_dir)
-        # The list is in a file, not the store: it is for this machine only, and is needed if Redis is down.
-        self._file = runtime.settings.state_dir / "watches.json"
+        self._file = runtime.settings.state_dir / _ADDED_WATCHES
         self._saved = self._load()
         """The watches as ``watch add`` was given them, with their links unresolved."""
         self._configured = _by_root(runtime.settings.watch)
@@ -144,12 +145,9 @@ class Watches:
 
     def _load(self) -> list[WatchSettings]:
         try:
-            return [WatchSettings.model_validate(each) for each in json.loads(self._file.read_bytes())]
-        except FileNotFoundError:
-            return []
-        except (OSError, ValueError, TypeError) as error:
-            detail = f"cannot read {self._file} ({type(error).__name__}); run `loopwarden watch add` again"
-            self._runtime.report("watches", False, detail, vital=False)
+            return added_watches(self._runtime.settings.state_dir)
+        except BadInput as error:
+            self._runtime.report("watches", False, str(error), vital=False)
             return []
 
     def _write(self, saved: list[WatchSettings]) -> None:
@@ -157,6 +155,19 @@ class Watches:
         with explaining_os_errors(f"cannot write {self._file}", Unreachable):
             write_whole(self._file, json.dumps(values, indent=2, default=str).encode())
         self._runtime.health.pop("watches", None)
+
+
+def added_watches(state_dir: Path) -> list[WatchSettings]:
+    """Returns the watches that ``watch add`` and ``init`` have saved."""
+    file = state_dir / _ADDED_WATCHES
+    try:
+        return [WatchSettings.model_validate(each) for each in json.loads(file.read_bytes())]
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError, TypeError) as error:
+        raise BadInput(
+            f"cannot read {file} ({type(error).__name__}); run `loopwarden watch add` again"
+        ) from None
 
 
 def _by_root(watches: list[WatchSettings]) -> dict[Path, WatchSettings]:
