@@ -41,6 +41,7 @@ from loopwarden.tracking.forge.selection import unwatched
 log = logging.getLogger(__name__)
 
 _MOST_ANSWERS = 10
+"""After this many replies the last is edited instead, so that a bot cannot keep the exchange going."""
 _MODE_SECONDS = 1.0
 _RETRY_SECONDS = 30.0
 _WORTH_A_COMMENT = (Kind.FAILURE, Kind.WARN, Kind.STOP, Kind.ESCALATE)
