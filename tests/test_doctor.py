@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sys
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from loopwarden.agents.install import Shim
 from loopwarden.errors import BadInput, Unreachable
 from loopwarden.model.parts import title_of
 from loopwarden.settings import Settings
+from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,7 @@ def test_only_the_probes_own_outcome_proves_the_hook(serve, monkeypatch):
 
 
 def test_a_daemon_that_cannot_diagnose_itself_still_shows_its_faults():
-    def no_such_route():
+    def no_such_route(**_):
         raise BadInput("GET /v1/diagnoses: Not Found")
 
     health = {"store": {"ok": True, "detail": ""}, "sink:pager": {"ok": False, "detail": "no answer"}}
@@ -88,3 +90,54 @@ def test_no_part_of_a_running_daemon_is_shown_by_an_internal_name(serve):
     assert "agents:mail" in parts
     unexplained = {part for part in parts if title_of(part) == part.replace(":", " ")}
     assert unexplained == {"store", "reports", "sinks", "reminders"}
+
+
+def test_status_the_digest_and_doctor_call_a_part_by_its_plain_name(serve):
+    daemon = serve('[sinks.pager]\nkind = "command"\ncommand = "false"\n')
+    daemon.client.test_sinks()
+    daemon.client.emit([{"type": "edit", "loop": "shop", "path": "a.py"}])
+    for command in ("status", "digest", "doctor"):
+        printed = daemon.run(command).stdout
+        assert "sink pager" in printed
+        assert "sink:pager" not in printed
+    assert daemon.client.daemon()["faults"][0]["part"] == "sink:pager"
+
+
+async def test_the_daemon_tries_its_own_token_and_does_not_ask_for_every_page(serve):
+    asked = []
+
+    async def answer(request):
+        asked.append(request.path)
+        is_allowed = request.path.endswith("/user") or request.headers["Authorization"].endswith(" wide")
+        found = {"login": "warden", "full_name": "acme/shop", "html_url": f"{request.url.origin()}/acme/shop"}
+        return web.json_response(found, status=200 if is_allowed else 404)
+
+    def try_it(url):
+        settings = f'[webhooks.work]\nprovider = "gitea"\napi_url = "{url}"\npoll = ["acme/shop"]\n'
+        daemon = serve(settings + 'token = "narrow"\n')
+
+        def forge_in(found):
+            return [each for each in found if each["name"] == "forge work"]
+
+        def by_doctor():
+            return forge_in(json.loads(daemon.run("doctor", "--json").stdout)["links"])
+
+        (shown,) = wait_for(lambda: forge_in(daemon.client.diagnoses()))
+        assert shown["state"] == "broken"
+        assert [(each["detail"], each["mend"]) for each in by_doctor()] == [(shown["detail"], shown["mend"])]
+        before = asked.count("/api/v1/user")
+        for _ in range(10):
+            daemon.client.diagnoses()
+        assert asked.count("/api/v1/user") - before <= 2  # The poller and the token's check ask too.
+
+        daemon.configure(settings + 'token = "wide"\n')
+        in_the_file, loaded = by_doctor()
+        assert (in_the_file["state"], loaded["state"]) == ("ok", "broken")
+        assert "config reload" in loaded["mend"]
+        daemon.client.reload()
+        assert [each["state"] for each in by_doctor() + forge_in(daemon.client.diagnoses())] == ["ok", "ok"]
+
+    app = web.Application()
+    app.router.add_get("/{rest:.*}", answer)
+    async with TestServer(app) as forge:
+        await asyncio.to_thread(try_it, forge.make_url(""))

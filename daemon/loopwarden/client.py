@@ -280,9 +280,9 @@ class Client:
     def daemon(self) -> responses.DaemonJson:
         return cast(responses.DaemonJson, self.get("/v1/daemon"))
 
-    def diagnoses(self) -> list[responses.DiagnosisJson]:
-        """Return what the daemon finds of its own health. The first is about the daemon as a whole."""
-        return list(self.get("/v1/diagnoses")["diagnoses"])
+    def diagnoses(self, *, fresh: bool = False) -> list[responses.DiagnosisJson]:
+        """Return what the daemon finds of its own health. With ``fresh``, it asks the forges again."""
+        return list(self.get("/v1/diagnoses", fresh=fresh)["diagnoses"])
 
     def metrics(self) -> str:
         """Return the metrics in Prometheus' text format."""

@@ -1,12 +1,15 @@
 """What the daemon finds of its own health. ``doctor`` and the dashboard's Health page both show this."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
-from typing import Literal
 
+from loopwarden.agents.install.diagnosis import diagnose_installed
+from loopwarden.agents.sessions import Sessions
 from loopwarden.engine.engine import describe_pause
 from loopwarden.engine.runtime import GENERAL_MEND, Health, Runtime, all_faults
 from loopwarden.errors import LoopwardenError
+from loopwarden.forges.diagnosis import ForgeDiagnoses
+from loopwarden.model.parts import Diagnosis, broken, ok, warn
 from loopwarden.settings import Settings
 from loopwarden.settings.root import RedisSettings, reaches_a_person
 from loopwarden.sinks.component import Sinks, SinkStatus
@@ -20,28 +23,14 @@ _SET_UP_BY_A_PERSON = ("card:", "heartbeat", "poll:", "signature:", "token:")
 """These parts are listed while they work, too."""
 
 
-@dataclass(frozen=True)
-class Diagnosis:
-    name: str
-    state: Literal["ok", "warn", "broken"]
-    detail: str
-    mend: str = ""
+async def diagnose(runtime: Runtime, running: str, *, fresh: bool = False) -> list[Diagnosis]:
+    """``running`` describes the process. The first diagnosis is that of the daemon as a whole.
 
-
-def ok(name: str, detail: str) -> Diagnosis:
-    return Diagnosis(name, "ok", detail)
-
-
-def warn(name: str, detail: str, mend: str = "") -> Diagnosis:
-    return Diagnosis(name, "warn", detail, mend)
-
-
-def broken(name: str, detail: str, mend: str) -> Diagnosis:
-    return Diagnosis(name, "broken", detail, mend)
-
-
-async def diagnose(runtime: Runtime, running: str) -> list[Diagnosis]:
-    """``running`` describes the process. The first diagnosis is that of the daemon as a whole."""
+    The forges' last answers are used for some minutes, unless ``fresh`` is given.
+    """
+    if (forges := runtime.find(ForgeDiagnoses)) is None:
+        runtime.provide(forges := ForgeDiagnoses(runtime.settings))
+    rights = await forges.latest(fresh=fresh)
     runtime.component(RepositoryRules).refresh()
     runtime.doubt_store()
     await runtime.probe_store()
@@ -50,6 +39,7 @@ async def diagnose(runtime: Runtime, running: str) -> list[Diagnosis]:
         _diagnose_mode(runtime, running),
         *_diagnose_parts(runtime),
         *stored,
+        *rights,
         *_working_watches(runtime),
         *_diagnose_reach(runtime.settings),
     ]
@@ -107,6 +97,10 @@ async def _diagnose_from_store(runtime: Runtime) -> AsyncIterator[Diagnosis]:
         if runtime.health[f"sink:{sink.name}"].ok:  # Otherwise it is listed with the other faults.
             yield _diagnose_sink(sink)
     async for each in _diagnose_schedules(runtime):
+        yield each
+    sessions = await runtime.component(Sessions).latest_by_client()
+    last_calls = {client: session.last_active for client, session in sessions.items()}
+    for each in await asyncio.to_thread(diagnose_installed, last_calls):
         yield each
 
 

@@ -1,7 +1,7 @@
 """Tests each link between an agent, the daemon and a person, and says how to mend a broken one.
 
-The daemon diagnoses itself. This adds what only shows from outside it: the settings file, the forges' rights,
-the team's daemon and the agents' hooks.
+The daemon diagnoses itself. This adds what only shows from outside it: the settings file as it is now,
+the team's daemon, and the agents' hooks as this shell and this repository see them.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -20,15 +21,14 @@ from loopwarden import locations, system_daemon
 from loopwarden.agents.clients import CLIENTS
 from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.install import Shim
-from loopwarden.agents.install.installer import Installation, inspect, obstacle_in
+from loopwarden.agents.install.diagnosis import diagnose_use, installation_fault
+from loopwarden.agents.install.installer import inspect, obstacle_in
 from loopwarden.autostart import has_a_daemon
 from loopwarden.client import Client, readiness_at
-from loopwarden.diagnoses import MEND_RULES, Diagnosis, broken, ok, warn
+from loopwarden.diagnoses import MEND_RULES
 from loopwarden.errors import BadInput, BadSettings, LoopwardenError, Unreachable
-from loopwarden.forges.providers import ForgeApi, open_api
-from loopwarden.forges.providers.github_api import GitHubApi
-from loopwarden.forges.providers.github_permissions import access_faults
-from loopwarden.forges.transport import ForgeBusy, ForgeRefused, NoAccess
+from loopwarden.forges.diagnosis import ask_forges
+from loopwarden.model.parts import Diagnosis, broken, ok, warn
 from loopwarden.responses import DaemonJson
 from loopwarden.settings import Settings, load_settings
 from loopwarden.settings.root import local_address
@@ -40,7 +40,6 @@ _HUNG_SECONDS = 15.0
 _MEND_HUNG = "It runs, but is stuck. End that process (`pgrep -f 'loopwarden serve'`), and start it again."
 _MEND_ABSENT = "Run `loopwarden serve` to see it start, or `loopwarden service install` to keep it running."
 _MEND_SHARING = "Give both the same `redis.url` and `redis.prefix`, and restart them."
-_FORGE_SECONDS = 20
 _CLOCK_SKEW_SECONDS = 60
 _TRIES = 3
 _PROBE_SECONDS = 10.0
@@ -58,7 +57,7 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagno
         return
     yield ok("settings", str(locations.config_file() or "no file; the defaults apply"))
     yield from _diagnose_repository()
-    yield from diagnose_forges(settings)
+    yield from (forges := list(diagnose_forges(settings)))
     may_start = not locations.shutdown_marker(settings.state_dir).exists()
     client = Client(autostart=may_start, timeout=300)
     quick_client = Client(autostart=may_start, timeout=_HUNG_SECONDS)
@@ -71,7 +70,7 @@ def examine(peer: str | None = None, send_test: bool = False) -> Iterator[Diagno
     write, *store = _diagnose_store(client, daemon, settings, peer)
     if send_test and write.state == "ok" and client.sinks():
         client.test_sinks()
-    yield from (found := _daemons_own(client, daemon))
+    yield from (found := list(_without_repeats(_daemons_own(client, daemon), forges)))
     if not any((each.name, each.state) == (write.name, write.state) for each in found):
         yield write
     yield from store
@@ -101,7 +100,7 @@ def _daemons_own(client: Client, daemon: DaemonJson) -> list[Diagnosis]:
     try:
         whole, *parts = (
             Diagnosis(each["name"], each["state"], each["detail"], each["mend"])
-            for each in client.diagnoses()
+            for each in client.diagnoses(fresh=True)
         )
     except BadInput:  # An older release has no such route.
         whole = warn("daemon", f"{running}; it is older than this command", _RESTART)
@@ -120,6 +119,21 @@ def _daemons_own(client: Client, daemon: DaemonJson) -> list[Diagnosis]:
     # This repository's rules have been diagnosed already.
     repeated = daemon["health"].get(f"rules:{rules_here().parent}")
     return [whole, *(each for each in parts if not repeated or each.detail != repeated["detail"])]
+
+
+def _without_repeats(daemons: list[Diagnosis], forges: list[Diagnosis]) -> Iterator[Diagnosis]:
+    """This command examines hooks and forges itself, but the daemon may have another token."""
+    said = {(each.name, each.state) for each in forges}
+    for each in daemons:
+        if each.name in CLIENTS:
+            continue
+        if not each.name.startswith("forge "):
+            yield each
+        elif each.state != "ok" and (each.name, each.state) not in said:
+            mend = f"If you have mended that, run `loopwarden config reload`. {each.mend}"
+            yield replace(
+                each, detail=f"with the settings that the daemon has loaded: {each.detail}", mend=mend
+            )
 
 
 def _diagnose_store(
@@ -179,7 +193,7 @@ def diagnose_hooks(
             found, install, project = in_project, f"{install} --project", root
         if found.present or found.installed:
             found_any = True
-            if fault := _installation_fault(found, install) or _folder_fault(client, project):
+            if fault := installation_fault(found, install) or _folder_fault(client, project):
                 yield fault
             elif daemon is None:
                 yield warn(client.name, f"the hooks are installed, but {untried}")
@@ -187,19 +201,6 @@ def diagnose_hooks(
                 yield _try_hook(client, daemon, last_calls.get(client.name))
     if not found_any:
         yield warn("agents", "no agent client was found", "Run `loopwarden install CLIENT` once there is.")
-
-
-def _installation_fault(found: Installation, install: str) -> Diagnosis | None:
-    if found.obstacle:
-        return broken(found.client, found.obstacle, f"Change that, then run `{install}`.")
-    if not found.installed:
-        return warn(found.client, "no hooks are installed, so it is not guarded", f"Run `{install}`.")
-    if not found.current:
-        detail = f"the hooks in {found.file} were changed, or are another installation's"
-        return broken(found.client, detail, f"Run `{install}`.")
-    if not found.trusted:
-        return broken(found.client, "it skips the hooks: they are not trusted", f"Run `{install} --yes`.")
-    return None
 
 
 def _folder_fault(client: AgentClient, project: Path | None) -> Diagnosis | None:
@@ -217,11 +218,8 @@ def _try_hook(client: AgentClient, daemon: Client, last_heard: str | None) -> Di
         command = shlex.join(Shim.here(client.name, "user").command())
         mend = f"Run this by hand to see why: echo '{{}}' | {command}"
         return broken(client.name, f"a test call of its hook {trouble}", mend)
-    if last_heard is None:
-        mend = f"Start a new {client.title} session, then run `loopwarden doctor` again."
-        return warn(client.name, "its hook reaches the daemon; the client was never heard from", mend)
-    moment = datetime.fromisoformat(last_heard).astimezone()
-    return ok(client.name, f"its hook reaches the daemon; last heard from {moment:%F %H:%M}")
+    last_call = datetime.fromisoformat(last_heard).timestamp() if last_heard else None
+    return diagnose_use(client, "its hook reaches the daemon", last_call)
 
 
 def _probe(client: AgentClient, daemon: Client) -> str | None:
@@ -245,54 +243,4 @@ def _hook_reaches_daemon(client: AgentClient, daemon: Client) -> bool:
 
 
 def diagnose_forges(settings: Settings) -> Iterator[Diagnosis]:
-    for name, source in settings.webhooks.items():
-        if api := open_api(source):
-            yield from asyncio.run(_diagnose_forge(name, settings, api))
-
-
-async def _diagnose_forge(name: str, settings: Settings, api: ForgeApi) -> list[Diagnosis]:
-    """Returns each fault once, or a single good diagnosis."""
-    label, source, table = f"forge {name}", settings.webhooks[name], f"[webhooks.{name}]"
-    credential = "the App" if source.app_id else "`token`"
-    found: list[str] = []
-    faults: list[Diagnosis] = []
-    try:
-        async with asyncio.timeout(_FORGE_SECONDS):
-            try:
-                if source.has_credentials:
-                    found.append(f"the {'key' if source.app_id else 'token'} is {await api.login()}'s")
-            except ForgeRefused as error:
-                if error.status != 403 or source.app_id:
-                    raise
-                # An app's token, or one with narrow scopes, can work without being allowed to ask this.
-                detail = f"cannot tell whose the token is: {error}"
-                faults.append(warn(label, detail, f"Let the token of {table} read its own user."))
-            for repository in source.poll:
-                try:
-                    found.append(f"{await api.repository(repository)} can be read")
-                except (ForgeRefused, ForgeBusy) as error:
-                    keys = f"{repository} in `poll`, and that {credential} may read it,"
-                    faults.append(_forge_fault(label, error, keys, table))
-            if source.has_credentials and isinstance(api, GitHubApi):
-                for fault in await access_faults(api, source, settings):
-                    faults.append(
-                        Diagnosis(label, "broken" if fault.certain else "warn", fault.cause, fault.mend)
-                    )
-    except (ForgeRefused, ForgeBusy) as error:
-        keys = f"`{'app_id' if source.app_id else 'token'}` and `api_url`"
-        faults.append(_forge_fault(label, error, keys, table))
-    except TimeoutError:
-        faults.append(_forge_fault(label, ForgeBusy(f"no answer in {_FORGE_SECONDS} s"), "", table))
-    finally:
-        await api.close()
-    return list({each.detail: each for each in faults}.values()) or [ok(label, "; ".join(found))]
-
-
-def _forge_fault(label: str, error: ForgeRefused | ForgeBusy, keys: str, table: str) -> Diagnosis:
-    if isinstance(error, NoAccess):
-        return broken(label, str(error), f"{error.mend}.")
-    if isinstance(error, ForgeRefused):
-        return broken(label, str(error), f"Check {keys} under {table}.")
-    if error.retry_after:
-        return broken(label, str(error), "Its work waits until then. If this recurs, raise `poll_every`.")
-    return broken(label, str(error), f"Check the forge, and `api_url` under {table}.")
+    yield from asyncio.run(ask_forges(settings))

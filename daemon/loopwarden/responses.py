@@ -196,8 +196,10 @@ class HeardNoticeJson(TypedDict):
     kind: str
     summary: str
     heard: list[Json]
+    sinks: list[Json]
+    """Each has a ``state``: ``delivered``, ``retrying`` or ``failed``."""
     complete: bool
-    """False if the history no longer reaches back to the notice, so that others may have heard it."""
+    """False if the records no longer reach back to the notice, so that others may have heard it."""
 
 
 class OfferJson(TypedDict):

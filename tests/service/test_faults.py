@@ -59,11 +59,11 @@ def test_a_stalled_schedule_shows_everywhere(watched, tmp_path):
     job.rename(tmp_path / "moved")
     (notice,) = daemon.told("broken", "schedule:backup")
     assert str(job) in notice["evidence"][0]
-    assert "! schedule:backup" in daemon.run("status").stdout
+    assert "! schedule backup" in daemon.run("status").stdout
     assert json.loads(daemon.run("status", "--json").stdout)["faults"][0]["part"] == "schedule:backup"
     assert broken_links(daemon)["schedule:backup"]["mend"] == notice["next"]
     digest = daemon.run("digest").stdout
-    assert "schedule:backup" in digest
+    assert "schedule backup" in digest
     assert "nothing needs you" not in digest
     job.mkdir()
     daemon.told("recovered", "schedule:backup")

@@ -153,13 +153,15 @@ def doctor(send_test: bool, peer: str | None, as_json: bool) -> None:
     It exits 69 if one of them is broken, and 78 if the settings are bad.
     """
     from loopwarden.doctor import examine
+    from loopwarden.model.parts import title_of
 
     diagnoses = []
     for each in examine(peer, send_test):
         diagnoses.append(each)
         if not as_json:
             mend = f"\n{'':20} {each.mend}" if each.mend else ""
-            click.echo(f"{coloured(each.state, 7)} {printable(f'{each.name:12} {each.detail}{mend}')}")
+            finding = printable(f"{title_of(each.name) + ' ':12} {each.detail}{mend}")
+            click.echo(f"{coloured(each.state, 7)} {finding}")
     broken = [each.name for each in diagnoses if each.state == "broken"]
     if as_json:
         print_json({"ok": not broken, "links": [asdict(each) for each in diagnoses]})

@@ -20,6 +20,7 @@ from loopwarden.cli.display import (
 from loopwarden.client import Client, LoopRef
 from loopwarden.evidence.quoting import spent
 from loopwarden.model.names import short
+from loopwarden.model.parts import title_of
 from loopwarden.responses import DaemonJson, LoopJson
 from loopwarden.text import unsigned_lines
 
@@ -195,10 +196,12 @@ def _false_alarms(loops: list[LoopJson]) -> list["Text"]:
 
 def _daemon_warnings(daemon: DaemonJson) -> list["Text"]:
     warnings = [
-        f"{name}: {health['detail']}" for name, health in daemon["health"].items() if not health["ok"]
+        f"{title_of(name)}: {health['detail']}"
+        for name, health in daemon["health"].items()
+        if not health["ok"]
     ]
     warnings += [
-        f"{fault['part']} on {fault['site']}: {fault['detail']}"
+        f"{title_of(fault['part'])} on {fault['site']}: {fault['detail']}"
         for fault in daemon.get("faults", ())
         if fault["site"] != daemon["site"]
     ]

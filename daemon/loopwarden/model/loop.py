@@ -129,8 +129,8 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     untaken: list[UntakenNotice] = []
     unattended: Unattended | None = None
     spending: Spending = field(default_factory=Spending)
-    committed_files: list[str] = []
-    """The paths that its commits changed, the latest last, as many as there is room for."""
+    changed_files: list[str] = field(default_factory=list, name="committed_files")
+    """The paths that were edited or committed, the latest last, as many as there is room for."""
     lower_is_better: bool = False
     """Its checks' scores should fall. They are then kept negated, so that a higher one is always better."""
     run: DrivenRun | None = None

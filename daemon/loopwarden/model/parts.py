@@ -1,4 +1,7 @@
-"""What people call the parts of the daemon, whose own names look like ``sink:pager`` or ``agents:mail``."""
+"""The daemon's parts, such as ``sink:pager`` or ``agents:mail``: their plain names and their health."""
+
+from dataclasses import dataclass
+from typing import Literal
 
 _TITLES = {
     "agents:mail": "notices for agents",
@@ -28,6 +31,26 @@ _TITLES = {
     "token": "token of",
     "versions": "removal of old file versions",
 }
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    name: str
+    state: Literal["ok", "warn", "broken"]
+    detail: str
+    mend: str = ""
+
+
+def ok(name: str, detail: str) -> Diagnosis:
+    return Diagnosis(name, "ok", detail)
+
+
+def warn(name: str, detail: str, mend: str = "") -> Diagnosis:
+    return Diagnosis(name, "warn", detail, mend)
+
+
+def broken(name: str, detail: str, mend: str) -> Diagnosis:
+    return Diagnosis(name, "broken", detail, mend)
 
 
 def title_of(part: str) -> str:

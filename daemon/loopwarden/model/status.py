@@ -116,7 +116,7 @@ def describe(loop: Loop) -> LoopStatus:
         own_verdict=OwnVerdict(own.verdict, own.rule, own.summary, own.next) if loop.unattended else None,
         failing_count=max(loop.failure.failed or 0, len(loop.failure.failures)) if loop.failure else 0,
         edit_meters=_edit_meters(loop),
-        files=sorted({*loop.committed_files, *loop.ledger.files, *loop.episode.files}),
+        files=sorted({*loop.changed_files, *loop.ledger.files, *loop.episode.files}),
     )
 
 

@@ -21,6 +21,7 @@ from loopwarden.model.loop import Loop, Override
 from loopwarden.model.names import RUN_BRANCH_PREFIX, OwnerFilter, folder_name, short
 from loopwarden.model.notices import Kind
 from loopwarden.model.outcomes import Verdict
+from loopwarden.model.parts import title_of
 from loopwarden.model.spend import Spend, total_of
 from loopwarden.reports.failures import Cause, FlakyTest, causes, flaky_tests, load_results
 from loopwarden.reports.solutions import Solutions
@@ -303,7 +304,7 @@ def _ready_line(loop: Loop) -> DigestLine:
 
 
 def _fault_line(fault: Fault, site: str) -> DigestLine:
-    where = fault.part if fault.site == site else f"{fault.part} on {fault.site}"
+    where = title_of(fault.part) + ("" if fault.site == site else f" on {fault.site}")
     return DigestLine(loop="loopwarden", time=fault.since, summary=f"{where}: {fault.detail}")
 
 

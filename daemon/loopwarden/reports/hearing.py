@@ -13,6 +13,7 @@ from loopwarden.model.events import Ack, Sender
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status
+from loopwarden.reports.deliveries import MOST_DELIVERIES, Delivery, deliveries_of
 from loopwarden.store.protocol import NOTICES
 
 _SEARCHED = 1000
@@ -33,14 +34,17 @@ class HeardNotice(Struct, kw_only=True):
     kind: Kind
     summary: str
     heard: list[Hearer]
+    sinks: list[Delivery]
     complete: bool
-    """False if the history no longer reaches back to the notice, so that others may have heard it."""
+    """False if the records no longer reach back to the notice, so that others may have heard it."""
 
 
 async def heard_notices(runtime: Runtime, loop: Loop) -> list[HeardNotice]:
     """The newest comes first. Whoever took a reminder has heard the notice that it repeats."""
     notices, history = await _latest_notices(runtime, loop), await runtime.reader.history(loop.name)
-    is_trimmed = len(history) >= runtime.settings.retention.history
+    deliveries = await deliveries_of(runtime, loop.name)
+    kept_since = [history[0].outcome.time] if len(history) >= runtime.settings.retention.history else []
+    kept_since += [deliveries[0].time] if len(deliveries) >= MOST_DELIVERIES else []
     found = {
         each.id: HeardNotice(
             id=each.id,
@@ -48,7 +52,8 @@ async def heard_notices(runtime: Runtime, loop: Loop) -> list[HeardNotice]:
             kind=each.kind,
             summary=each.summary,
             heard=[],
-            complete=not is_trimmed or each.time >= history[0].outcome.time,
+            sinks=[delivery for delivery in deliveries if delivery.notice == each.id],
+            complete=all(each.time >= start for start in kept_since),
         )
         for each in notices
         if not each.repeats

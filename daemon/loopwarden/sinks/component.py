@@ -15,6 +15,7 @@ from loopwarden.engine.publish import retry_while_down
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.reports.deliveries import record_deliveries
 from loopwarden.sinks import NotDelivered, Sink, make_sink
 from loopwarden.sinks.dead_letters import DeadLetter, dead_letters
 from loopwarden.sinks.delivery import SinkHandle, SinkWorker
@@ -157,6 +158,7 @@ class Sinks:
                         unavailable[letter.sink] = error
                 if error is None:
                     await self._dead_letters.put(letter.key, None)
+                    await record_deliveries(self._runtime, letter.sink, "delivered", [(letter.message, None)])
                 results.append(SendResult(letter.sink, letter.id, error is None, error))
             return results
 

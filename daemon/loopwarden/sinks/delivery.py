@@ -18,6 +18,7 @@ from loopwarden.engine.consumers import RENEW_SECONDS, run_with_lease
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import LoopwardenError
 from loopwarden.model.notices import Kind, Notice
+from loopwarden.reports.deliveries import DeliveryState, record_deliveries
 from loopwarden.settings.features import NotifySettings
 from loopwarden.settings.sinks import SinkSection, passes_filters
 from loopwarden.sinks import OUTCOME, Message, NotDelivered, Sink, id_of, kind_of
@@ -260,11 +261,14 @@ class SinkWorker:
             # Outcomes come by the thousand, so those of one round share a commit.
             if self._stream == NOTICES:
                 await self._reader.save()
+                await self._record("delivered", [(pending.message, None)])
             return True
         pending.attempts, pending.cause = pending.attempts + 1, str(failure)
         if failure.final:
             await self._set_aside([pending])
             return True
+        if pending.attempts == 1:
+            await self._record("retrying", [(pending.message, pending.cause)])
         pause = backoff(pending.attempts, self._runtime.settings.notify)
         if failure.partial or pending.partial:
             if pending.partial or not self._waiting(partial=True):
@@ -278,6 +282,9 @@ class SinkWorker:
             return True
         self._blocked = failure.retry_after is not None or pending.attempts < ATTEMPTS_IN_ORDER
         return not self._blocked
+
+    async def _record(self, state: DeliveryState, messages: list[tuple[Message, str | None]]) -> None:
+        await record_deliveries(self._runtime, self._handle.name, state, messages)
 
     def _drop_if_redundant(self, pending: _PendingMessage) -> None:
         """One waiting outcome is enough to make the sink look at a loop. More would fill the window."""
@@ -323,6 +330,7 @@ class SinkWorker:
                 for each in messages
             ]
             await store_dead_letters(self._runtime, letters)
+            await self._record("failed", [(each.message, each.cause) for each in letters])
             handle.dead_letters += len(letters)
             warning = "sink %s: %d set aside (%s); see `loopwarden sinks failed`"
             log.warning(warning, name, len(letters), letters[0].cause)

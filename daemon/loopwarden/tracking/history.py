@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from loopwarden.evidence.text import clip, hash32
+from loopwarden.evidence.text import hash32
 from loopwarden.model.arrivals import Record
 from loopwarden.model.bounded import remember
 from loopwarden.model.checks import CUT_SHORT, is_unearned
@@ -30,6 +30,7 @@ from loopwarden.model.triage import Failed, Triage
 from loopwarden.tracking.context import RuleContext
 from loopwarden.tracking.forge.results import sums_up
 from loopwarden.tracking.ledger import ObservedRun
+from loopwarden.tracking.paths import shortened
 from loopwarden.tracking.progress import Trend, compare, gave_up, measure, without_known
 from loopwarden.tracking.records import Outage
 
@@ -79,7 +80,7 @@ def _compare(result: CheckpointResult, best: CheckpointResult) -> Trend:
 
 
 _MOST_HASHES = 24
-_ROOM_FOR_FILES = 6000
+_ROOM_FOR_FILES = 10_000
 
 
 def note_run(
@@ -238,9 +239,10 @@ def _track_change(context: RuleContext) -> None:
     attempt = counter.current
     if files := changed_files(event, context.facts):
         remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
+        if files != loop.changed_files[-1:]:
+            _remember_files(loop, files)
     counter.logged |= isinstance(event, Attempt)
     if isinstance(event, Commit):
-        _remember_files(loop, files)
         attempt.timed_out |= event.timed_out
         # A diff that could not be fetched from a forge is empty too, but it never brings a new head.
         if event.sender is Sender.DRIVER or (loop.forge and loop.head != counter.head):
@@ -251,10 +253,10 @@ def _track_change(context: RuleContext) -> None:
 
 
 def _remember_files(loop: Loop, files: list[str]) -> None:
-    latest_first = dict.fromkeys([*(clip(path, 240) for path in files), *reversed(loop.committed_files)])
+    latest_first = dict.fromkeys([*map(shortened, files), *reversed(loop.changed_files)])
     sizes = accumulate(len(path.encode()) + 3 for path in latest_first)
     kept = [path for path, size in zip(latest_first, sizes, strict=True) if size <= _ROOM_FOR_FILES]
-    loop.committed_files = kept[::-1]
+    loop.changed_files = kept[::-1]
 
 
 def _track_results(context: RuleContext, checks: list[CheckRecord]) -> None:

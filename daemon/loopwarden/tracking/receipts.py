@@ -94,7 +94,11 @@ def _unchecked_line(ledger: CheckLedger) -> tuple[str, str] | None:
     if not (paths := unchecked(ledger, VOUCHING["tests"] if tests else {*EVERY_CHECK})):
         return None
     subject = "no test has run" if tests else "no test, build or linter was seen to run"
-    return f"unchecked {tests and tests[-1].revision}", f"{subject} since {listed(paths, 3)} changed"
+    named = listed(paths, 3)
+    if len(paths) > 3 and ledger.forgotten > (tests[-1].revision if tests else 0):
+        # The ledger holds only the latest files.
+        named = f"{', '.join(paths[:3])} and at least {len(paths) - 3} more"
+    return f"unchecked {tests and tests[-1].revision}", f"{subject} since {named} changed"
 
 
 def _short(command: str) -> str:

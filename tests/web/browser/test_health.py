@@ -124,3 +124,30 @@ def test_loops_that_redis_has_lost_leave_the_page(serve, visit, expect, redis_se
     with redis_server.client() as redis:
         redis.flushall()
     expect(page.get_by_text("No loops yet")).to_be_visible()
+
+
+def test_health_finds_hooks_that_were_changed_or_switched_off(serve, visit, expect, home):
+    for folder in (".claude", ".codex", ".gemini"):
+        (home / folder).mkdir()
+    daemon = serve(env={"XDG_STATE_HOME": str(home / "only-the-daemon-has-this")})
+    shell = {"XDG_STATE_HOME": ""}
+    for client in ("claude-code", "gemini-cli"):
+        assert daemon.run("install", client, "--yes", env=shell).returncode == 0
+    daemon.client.hook(
+        "claude-code", {"hook_event_name": "SessionStart", "session_id": "s", "cwd": str(home)}
+    )
+    page = visit(daemon)
+    go(page, "health")
+    expect(rows(page, "ok").filter(has_text="claude-code")).to_contain_text("last heard from")
+    expect(rows(page, "warn").filter(has_text="gemini-cli")).to_contain_text("never heard from")
+    expect(rows(page, "warn").filter(has_text="codex")).to_contain_text("Run loopwarden install codex.")
+    expect(page.locator("main")).to_contain_text("what only a terminal can check")
+
+    claude, gemini = home / ".claude/settings.json", home / ".gemini/settings.json"
+    claude.write_text(json.dumps(json.loads(claude.read_text()) | {"disableAllHooks": True}))
+    gemini.write_text(gemini.read_text().replace(str(daemon.state_dir), "/another/daemon"))
+    links = json.loads(daemon.run("doctor", "--json", env=shell).stdout)["links"]
+    broken = [link for link in links if link["state"] == "broken"]
+    assert [link["name"] for link in broken] == ["claude-code", "gemini-cli"]
+    said = [(link["detail"] + link["mend"]).replace("`", "") for link in broken]
+    expect(rows(page, "broken").locator("div")).to_have_text(said)

@@ -222,3 +222,44 @@ def test_the_page_says_that_nobody_heard_a_stop_until_somebody_has(daemon, show,
     daemon.client.emit([{"type": "ack", "notice": notice} | each for each in acks])
     expect(standing).to_have_text("Given to codex:1 just now. Acknowledged by dev just now.")
     expect(region(page, "Notices").locator(".hearers").last).to_contain_text("Nobody")
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_the_page_says_which_sinks_delivered_a_notice_and_which_failed(
+    serve, visit, expect, request, tmp_path, store
+):
+    def sink(name, command, retry_for="1h"):
+        return f'[sinks.{name}]\nkind = "command"\ncommand = "{command}"\nretry_for = "{retry_for}"\n'
+
+    redis = f'redis.url = "{request.getfixturevalue("redis_url")}"\n' if store == "redis" else ""
+    works = f"test -e {tmp_path}/mended"
+    daemon = serve(f'{redis}notify.longest_retry = "1s"\n{sink("chat", works)}{sink("pager", works, "1ms")}')
+    daemon.client.emit([{"type": "edit", "loop": "shop", "path": "a.py"}] * 5)
+    page = visit(daemon)
+    open_loop(page, "shop")
+    standing = page.locator(".standing .hearers")
+    for words in (
+        "Nobody is known",
+        "retried, after it failed at the sink chat",
+        "Given up by the sink pager",
+    ):
+        expect(standing).to_contain_text(words)
+
+    (tmp_path / "mended").touch()
+    daemon.client.retry_dead_letters("pager")
+    for name in ("chat", "pager"):
+        expect(standing).to_contain_text(f"Delivered by the sink {name}")
+    expect(standing).not_to_contain_text("Nobody")
+
+
+def test_an_attempt_says_that_it_changed_nothing_or_how_many_files(show, expect):
+    diff = "".join(f"--- a/m{n}.py\n+++ b/m{n}.py\n@@ -1 +1 @@\n-a\n+b\n" for n in range(30))
+    run = night.Shift("job", 1).add("open", goal="It builds", check="make", max=5).add("check", result="fail")
+    for sha, change in (("a1", diff), ("b2", "")):
+        run.add("commit", sha=sha, diff=change, source="driver").add("check", result="fail", sha=sha)
+    page = show(run)
+    attempts = page.locator(".attempts > li")
+    expect(attempts.first).to_contain_text("This attempt changed nothing.")
+    expect(attempts.last.locator(".subject")).to_have_text("30 files")
+    expect(attempts.last).to_contain_text("m29.py")
+    expect(page.get_by_text("the baseline fails", exact=True)).to_be_attached()

@@ -5,7 +5,7 @@ import pytest
 from loopwarden.locations import program
 from tests.support.driving import agent
 from tests.support.repos import make_repo
-from tests.web.browser.night import Shift
+from tests.web.browser.night import Shift, bare_edits
 from tests.web.browser.steps import edits, go, headline, names, region
 
 pytestmark = pytest.mark.browser
@@ -155,3 +155,19 @@ def test_a_run_that_has_stopped_or_was_killed_needs_you_and_is_not_on_track(serv
         expect(region(page, "Waiting for you").get_by_role("article")).to_have_count(count)
     expect(headline(page)).to_have_text("3 things need you")
     expect(page.locator(".rows h2")).to_have_text(["Needs you 1", "Stopped 1", "Run ended 1"])
+
+
+def test_search_finds_each_of_a_hundred_files_whether_edited_or_committed(serve, visit, expect):
+    files = [
+        f"services/billing/src/main/java/com/example/invoices/export/Part{n:03}Writer.java"
+        for n in range(100)
+    ]
+    diff = "".join(f"--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-a\n+b\n" for path in files)
+    driven = Shift("driven", 1).add("open", goal="It builds", check="make").add("commit", sha="a1", diff=diff)
+    daemon = serve()
+    daemon.client.emit(driven.events + bare_edits("observed", 2, *files).events)
+    assert [loop["files"] for loop in daemon.client.loops()] == [files, files]
+    page = visit(daemon)
+    for sought in (files[0], files[50], files[-1]):
+        page.get_by_label("Search loops").fill(sought)
+        expect(page.locator("a.row .found")).to_have_text([sought, sought])

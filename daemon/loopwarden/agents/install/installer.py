@@ -51,6 +51,8 @@ class _InstallRecord(Struct):
 
     files: dict[str, _Original] = {}
     made_folders: list[str] = []
+    shim: Shim | None = None
+    """What the hooks were given. Release 0.1.0 did not record it."""
 
 
 class InstallPlan:
@@ -108,6 +110,7 @@ def plan_install(client: AgentClient, project: Path | None = None, trust: bool =
         client.trust(draft, project)
     record_file = _record_file(client, project)
     record = _read_record(record_file)
+    record.shim = _shim_for(client, project)
     without = _without_hooks(client, project, record)
     for path, text in draft.changes().items():
         record.files[str(path)] = _Original(without.read(path), _digest(text))
@@ -125,17 +128,33 @@ def needs_trust(client: AgentClient, project: Path | None = None) -> bool:
     return _lacks_trust(client, _with_hooks(client, project), project)
 
 
-def inspect(client: AgentClient, project: Path | None = None) -> Installation:
+def inspect(client: AgentClient, project: Path | None = None, shim: Shim | None = None) -> Installation:
+    """``shim`` is what the hooks should be given. By default, it is what ``install`` would give them here."""
     present = bool(shutil.which(client.program)) or client.home().is_dir()
     found = Installation(client=client.name, present=present, file=str(client.hooks_file(project)))
     try:
         found.installed = client.is_installed(Draft(), project)
-        found.current = found.installed and not _with_hooks(client, project).changes()
+        found.current = found.installed and not _with_hooks(client, project, shim).changes()
         found.trusted = found.installed and not _lacks_trust(client, Draft(), project)
         found.obstacle = client.obstacle(Draft(), project) or _unreadable(client, project)
     except BadSettings as error:
         found.obstacle = str(error)
     return found
+
+
+def inspect_from_afar(client: AgentClient) -> Installation:
+    """Inspect the user's hooks without the environment of the shell that installed them."""
+    shim = _read_record(_record_file(client, None)).shim
+    found = inspect(client, shim=shim)
+    if shim is None:  # There is nothing to compare them with.
+        found.current = found.installed
+    return found
+
+
+def is_installed_elsewhere(client: AgentClient) -> bool:
+    """True if the hooks were put in a file other than the user's, and not uninstalled since."""
+    users = _record_file(client, None)
+    return any(each != users for each in users.parent.glob(f"{client.name}-*.json"))
 
 
 def inspect_all(project: Path | None = None) -> list[Installation]:
@@ -202,9 +221,13 @@ def _unreadable(client: AgentClient, project: Path | None) -> str | None:
     return f"{file} has comments, and {client.name} ignores the whole file because of them"
 
 
-def _with_hooks(client: AgentClient, project: Path | None) -> Draft:
+def _shim_for(client: AgentClient, project: Path | None) -> Shim:
+    return Shim.here(client.name, "project" if project else "user")
+
+
+def _with_hooks(client: AgentClient, project: Path | None, shim: Shim | None = None) -> Draft:
     draft = Draft()
-    client.install(draft, project, Shim.here(client.name, "project" if project else "user"))
+    client.install(draft, project, shim or _shim_for(client, project))
     return draft
 
 

@@ -231,10 +231,10 @@ def _failed(
     fingerprint = fingerprint or f"silent {context.loop.activity.changes}"
     remember(course.failures, [PastFailure(hash32(name), fingerprint, not course.used)], _MOST)
     if not course.used:
-        return counted(f"the baseline fails: {check.headline}")
+        return counted(f"the baseline fails: {check.headline}".removesuffix(": "))
     if context.loop.run and context.loop.standing.gate:
         # The driver keeps to the maximum itself, so the gate need not give way to that rule.
-        return counted(f"iteration {course.used} ended at a gate: {check.headline}")
+        return counted(f"iteration {course.used} ended at a gate: {check.headline}".removesuffix(": "))
     if any(hash32(other.selection.key) not in course.judged for other in _unmet(context)):
         earlier = []  # Another failing check has yet to report on this iteration, and may show progress.
     baseline = next((each.fingerprint for each in earlier if each.is_baseline), None)
@@ -245,4 +245,4 @@ def _failed(
     iteration = iteration._replace(failure=fingerprint, earlier=attempts, baseline=baseline)
     context.note(iteration._replace(result=check.last, best=check.best, files_touched=course.files_touched))
     better = " with progress" if trend is Trend.BETTER else ""
-    return counted(f"iteration {course.used} fails{better}: {check.headline}")
+    return counted(f"iteration {course.used} fails{better}: {check.headline}".removesuffix(": "))

@@ -74,5 +74,8 @@ export function relative(time) {
   return age > 0 ? `${span(age)} ago` : `in ${span(-age)}`;
 }
 
+/** Like `relative`, for what has yet to happen. */
+export const upcoming = (time) => (new Date(time) - Date.now() < MINUTE ? "within a minute" : relative(time));
+
 export const receiptLines = ({ receipt }) =>
   receipt ? receipt.split("\n").map((line) => line.replace(/^loopwarden: /, "")) : [];

@@ -19,7 +19,7 @@ from loopwarden.model.parts import title_of
 from loopwarden.settings.section import parse_duration
 from loopwarden.sinks.component import Sinks
 from loopwarden.sources.schedules import Schedules
-from loopwarden.web.routes import HOST, answer, body_of, local_only, runtime_of
+from loopwarden.web.routes import HOST, answer, body_of, is_local, local_only, runtime_of
 from loopwarden.workspace.repository_rules import RepositoryRules
 
 routes = web.RouteTableDef()
@@ -56,7 +56,8 @@ async def describe(request: web.Request) -> web.Response:
 
 @routes.get("/v1/diagnoses")
 async def diagnoses(request: web.Request) -> web.Response:
-    found = await diagnose(runtime_of(request), f"version {_VERSION}, process {os.getpid()}")
+    fresh = is_local(request) and "fresh" in request.query
+    found = await diagnose(runtime_of(request), f"version {_VERSION}, process {os.getpid()}", fresh=fresh)
     return answer({"diagnoses": [asdict(each) | {"title": title_of(each.name)} for each in found]})
 
 

@@ -5,6 +5,7 @@ import { counted, figure, number, span } from "../format.js";
 import { diff } from "./diff.js";
 import { badge, facts, failureList, firstOf, section } from "./parts.js";
 
+const MOST_NAMED = 4;
 const TONES = { pass: "done", better: "done", worse: "stop", tampered: "warn" };
 
 /** How an attempt went, in a word and a tone. A result bought by weakening the check is no success. */
@@ -35,8 +36,11 @@ export function attempts({ attempts: all, attempt_count: count }) {
 }
 
 function attempt(tried, at) {
-  const { approach, files, sha, failure, seconds } = tried;
-  const what = approach || files.join(", ") || sha?.slice(0, 7) || "no change was seen";
+  const { approach, files, sha, failure, seconds, unchanged } = tried;
+  const isNamedByFiles = !approach && files.length <= MOST_NAMED;
+  const changed = isNamedByFiles ? files.join(", ") : counted(files.length, "file");
+  const what = approach || changed || sha?.slice(0, 7) || "no change was seen";
+  const noDiff = unchanged ? "This attempt changed nothing." : "The text of this change was not seen.";
   const { word, tone } = ending(tried);
   const weakened = tried.tampering.map(({ path, kind }) => `${path} (${kind})`).join(", ");
   return h(
@@ -55,10 +59,10 @@ function attempt(tried, at) {
       facts({
         Hypothesis: tried.hypothesis,
         Learning: tried.learning,
-        Files: approach && files.join(", "),
+        Files: !isNamedByFiles && files.join(", "),
         "Weakened the check": weakened,
       }),
-      tried.diff ? diff(tried.diff) : h("p.faint", "The text of this change was not seen."),
+      tried.diff ? diff(tried.diff) : h("p.faint", noDiff),
       failure?.failures.length > 0 && failureList(failure.failures, failure.count),
     ),
   );

@@ -24,6 +24,9 @@ export function edits(loop) {
         : empty("No counted edits", "Only retries count, and progress starts the count again."),
       more,
     ),
+    loop.verdict === "warn" &&
+      meters.some(({ count, stop, off }) => !off && count >= stop) &&
+      h("p.faint", "A stop comes only after a warning that the agent had a turn to act on."),
   );
 }
 

@@ -1,7 +1,7 @@
 // How the daemon is doing: the diagnoses that `loopwarden doctor` prints, and what its parts have done.
 
 import { h } from "../dom.js";
-import { capital, counted, number } from "../format.js";
+import { capital, counted, number, upcoming } from "../format.js";
 import { loopAddress } from "../places.js";
 import { isCurrent, state } from "../state.js";
 import { badge, empty, facts, fetched, icon, loopLink, loopNamed, prose, section, when } from "./parts.js";
@@ -13,6 +13,9 @@ const STATES = {
   warn: { heading: "Needs a look", tone: "warn" },
   ok: { heading: "Working", tone: "done" },
 };
+const ONLY_IN_A_TERMINAL =
+  "Run `loopwarden doctor` in a repository for what only a terminal can check: that repository's hooks, " +
+  "a test call of each hook, and settings that are not loaded yet.";
 
 /** What the daemon has found to be "broken", "warn" or "ok". Nothing, if that is out of date. */
 export const diagnosed = (wanted) =>
@@ -38,11 +41,12 @@ export function healthPage() {
         }),
     ),
     Object.keys(STATES).map(diagnosisList),
+    isCurrent(state.diagnoses) && h("p.faint", prose(ONLY_IN_A_TERMINAL)),
     isCurrent(state.diagnoses) &&
       storeWorks && [
         section("Sinks", null, fetched(state.sinks, sinkTable)),
         section("Schedules", null, fetched(state.schedules, scheduleTable)),
-        section("Agents' hooks", prose("`loopwarden doctor` tests them"), fetched(state.agents, agentTable)),
+        section("Agents' hooks", null, fetched(state.agents, agentTable)),
       ],
   ];
 }
@@ -113,7 +117,7 @@ function scheduleTable({ schedules }) {
       loopNamed(loop) ? h("a.name", { href: loopAddress(loop) }, name) : name,
       h("code", timetable),
       last ? [badge(RESULTS[last.result] ?? "quiet", last.result), " ", when(last.started)] : "never",
-      next && when(next),
+      next && when(next, upcoming),
     ]),
   );
 }

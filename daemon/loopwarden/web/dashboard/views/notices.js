@@ -6,6 +6,11 @@ import { state } from "../state.js";
 import { empty, fetched, firstOf, icon, prose, section, when } from "./parts.js";
 
 const HOW = { given: "Given to", acknowledged: "Acknowledged by" };
+const SENT = {
+  delivered: "Delivered by the sink",
+  retrying: "Being retried, after it failed at the sink",
+  failed: "Given up by the sink",
+};
 
 export function notices() {
   const count = state.heard.value?.notices.length;
@@ -38,14 +43,21 @@ export function hearersOfVerdict(loop) {
   return notice ? hearers(notice) : null;
 }
 
-function hearers({ heard, complete }) {
-  const sentences = heard.map(({ who, how, time }) => [
-    `${HOW[how]} `,
-    h("span.name", who),
+function hearers({ heard, sinks, complete }) {
+  const sentence = (words, name, time, cause) => [
+    `${words} `,
+    h("span.name", name),
     " ",
     when(time),
+    cause && [": ", prose(cause.replace(/\.$/, ""))],
     ". ",
-  ]);
-  if (!complete) sentences.push("Who heard it at the time is no longer kept.");
-  return h("p.hearers", sentences.length ? sentences : "Nobody is known to have heard this.");
+  ];
+  const unheard = !heard.length && !sinks.some((sink) => sink.state === "delivered");
+  return h(
+    "p.hearers",
+    complete && unheard && "Nobody is known to have heard this. ",
+    heard.map(({ who, how, time }) => sentence(HOW[how], who, time)),
+    sinks.map((each) => sentence(SENT[each.state], each.sink, each.time, each.cause)),
+    !complete && "Who heard it at the time is no longer kept.",
+  );
 }
