@@ -1,6 +1,5 @@
 import pytest
 
-from loopwarden.model.upgrade import read_loop
 from loopwarden.tracking.receipts import text_of
 from tests.support.story import Story
 
@@ -12,4 +11,4 @@ def test_a_receipt_gives_an_exact_count_of_files_only_while_it_has_one(files, wo
     story = Story()
     for number in range(files):
         story.tell("edit", path=f"m{number}.py", old="a = 1", new="a = 2")
-    assert words in text_of(read_loop(story.documents["loop:shop"]).ledger)
+    assert words in text_of(story.loop.ledger)
