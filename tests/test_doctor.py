@@ -141,3 +141,8 @@ async def test_the_daemon_tries_its_own_token_and_does_not_ask_for_every_page(se
     app.router.add_get("/{rest:.*}", answer)
     async with TestServer(app) as forge:
         await asyncio.to_thread(try_it, forge.make_url(""))
+
+
+def test_a_daemon_that_cannot_read_its_home_folder_still_diagnoses_itself(serve):
+    daemon = serve(env={"HOME": "/" + "too-long" * 40})
+    assert {each["name"] for each in daemon.client.diagnoses()} == {"daemon", "store", "sinks"}

@@ -20,7 +20,7 @@ _CAUSE_SIZE = 200
 DeliveryState = Literal["delivered", "retrying", "failed"]
 
 
-class Delivery(Struct):
+class SinkDelivery(Struct):
     notice: str
     sink: str
     state: DeliveryState
@@ -29,10 +29,10 @@ class Delivery(Struct):
 
 
 class _Deliveries(Struct):
-    latest: list[Delivery] = []
+    latest: list[SinkDelivery] = []
 
 
-async def deliveries_of(runtime: Runtime, loop: str) -> list[Delivery]:
+async def deliveries_of(runtime: Runtime, loop: str) -> list[SinkDelivery]:
     """The oldest comes first."""
     return (await _collection(runtime).get(loop) or _Deliveries()).latest
 
@@ -45,14 +45,14 @@ async def record_deliveries(
     for notice, cause in notices:
         if isinstance(notice, Notice) and notice.kind not in (Kind.HEALTH, Kind.TEST):
             cause = clip(mask_secrets(cause or ""), _CAUSE_SIZE)
-            by_loop[notice.loop].append(Delivery(notice.repeats or notice.id, sink, state, now, cause))
+            by_loop[notice.loop].append(SinkDelivery(notice.repeats or notice.id, sink, state, now, cause))
     for loop, new in by_loop.items():
         await _collection(runtime).update(loop, partial(_with, new))
 
 
-def _with(new: list[Delivery], stored: _Deliveries | None) -> _Deliveries:
+def _with(new: list[SinkDelivery], stored: _Deliveries | None) -> _Deliveries:
     """Once a sink has delivered a notice, a reminder that fails does not undo that."""
-    latest: dict[tuple[str, str], Delivery] = {}
+    latest: dict[tuple[str, str], SinkDelivery] = {}
     for each in [*(stored.latest if stored else ()), *new]:
         earlier = latest.get((each.notice, each.sink))
         if earlier is None or earlier.state != "delivered":

@@ -13,7 +13,7 @@ from loopwarden.model.events import Ack, Sender
 from loopwarden.model.loop import Loop
 from loopwarden.model.notices import Kind, Notice
 from loopwarden.model.outcomes import Status
-from loopwarden.reports.deliveries import MOST_DELIVERIES, Delivery, deliveries_of
+from loopwarden.reports.deliveries import MOST_DELIVERIES, SinkDelivery, deliveries_of
 from loopwarden.store.protocol import NOTICES
 
 _SEARCHED = 1000
@@ -34,7 +34,7 @@ class HeardNotice(Struct, kw_only=True):
     kind: Kind
     summary: str
     heard: list[Hearer]
-    sinks: list[Delivery]
+    sinks: list[SinkDelivery]
     complete: bool
     """False if the records no longer reach back to the notice, so that others may have heard it."""
 

@@ -240,7 +240,7 @@ def test_the_page_says_which_sinks_delivered_a_notice_and_which_failed(
     standing = page.locator(".standing .hearers")
     for words in (
         "Nobody is known",
-        "retried, after it failed at the sink chat",
+        "after a failure at the sink chat",
         "Given up by the sink pager",
     ):
         expect(standing).to_contain_text(words)

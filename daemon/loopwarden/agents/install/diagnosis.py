@@ -13,7 +13,10 @@ def diagnose_installed(last_calls: Mapping[str, float]) -> list[Diagnosis]:
     """What the daemon can tell. It is in no repository, and does not have the environment of a shell."""
     diagnoses = []
     for client in CLIENTS.values():
-        found, last_call = inspect_from_afar(client), last_calls.get(client.name)
+        try:
+            found, last_call = inspect_from_afar(client), last_calls.get(client.name)
+        except (OSError, RuntimeError):  # A system service may have no home folder that it can read.
+            continue
         if not found.installed and is_installed_elsewhere(client):
             diagnoses.append(
                 diagnose_use(client, "its hooks were installed elsewhere, such as in a repository", last_call)

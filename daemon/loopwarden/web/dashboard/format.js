@@ -68,14 +68,13 @@ export function span(milliseconds) {
   return `${Math.floor(milliseconds / (24 * HOUR))} days`;
 }
 
-export function relative(time) {
+export function relative(time, near = "just now") {
   const age = Date.now() - new Date(time);
-  if (Math.abs(age) < MINUTE) return "just now";
+  if (Math.abs(age) < MINUTE) return near;
   return age > 0 ? `${span(age)} ago` : `in ${span(-age)}`;
 }
 
-/** Like `relative`, for what has yet to happen. */
-export const upcoming = (time) => (new Date(time) - Date.now() < MINUTE ? "within a minute" : relative(time));
+export const upcoming = (time) => relative(time, "within a minute");
 
 export const receiptLines = ({ receipt }) =>
   receipt ? receipt.split("\n").map((line) => line.replace(/^loopwarden: /, "")) : [];

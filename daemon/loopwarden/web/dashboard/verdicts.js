@@ -29,6 +29,4 @@ export function standingOf({ verdict, run, red, receipt, kind }) {
 
 export const byUrgency = (a, b) => RANKS[standingOf(a)] - RANKS[standingOf(b)] || b.active - a.active;
 
-export const halts = (verdict) => verdict === "stop" || verdict === "escalate";
-
-export const isTroubled = (verdict) => verdict === "warn" || halts(verdict);
+export const isTroubled = (verdict) => ["warn", "stop", "escalate"].includes(verdict);

@@ -9,17 +9,12 @@ import { attempts } from "./attempts.js";
 import { edits } from "./edits.js";
 import { hearersOfVerdict, notices } from "./notices.js";
 import { copyPrompt, escalationPackage } from "./package.js";
-import { badge, empty, facts, failureList, icon, loopNamed, outsideLink, prose, when } from "./parts.js";
+import { badge, facts, failureList, icon, loopNamed, outsideLink, prose, when } from "./parts.js";
 import { plot } from "./plot.js";
 import { timeline } from "./timeline.js";
 
 export function loopPage() {
   const loop = loopNamed(state.open);
-  if (!loop)
-    return h(
-      "div.card",
-      empty("No such loop", h("code", state.open), " has had no event, or is no longer kept."),
-    );
   const report = state.report.value;
   return [
     h("header.headline", h("h1", { title: loop.loop }, loop.short), about(loop)),

@@ -8,7 +8,7 @@ import { empty, fetched, firstOf, icon, prose, section, when } from "./parts.js"
 const HOW = { given: "Given to", acknowledged: "Acknowledged by" };
 const SENT = {
   delivered: "Delivered by the sink",
-  retrying: "Being retried, after it failed at the sink",
+  retrying: "Still undelivered after a failure at the sink",
   failed: "Given up by the sink",
 };
 
