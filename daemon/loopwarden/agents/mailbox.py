@@ -143,7 +143,7 @@ class Mailbox:
                 timers.due[_UNTAKEN_TIMER, f"{notice.id} {notice.loop}"] = entry.arrived
             if time.time() - entry.arrived >= self._settings.expect_for:
                 continue
-            for each in filter(None, [notice, _note_in(notice)]):
+            for each in filter(None, [notice if notice.rule != NOTE else None, _note_in(notice)]):
                 if message := await self._message_for(each):
                     await self._change(message.address, partial(_add, message))
                     self._posted.set()

@@ -25,6 +25,7 @@ from loopwarden.driver.verification import run_checks
 from loopwarden.engine.inbox import Answer
 from loopwarden.errors import BadInput
 from loopwarden.evidence.quoting import last_words
+from loopwarden.model.driven import joined_notes
 from loopwarden.model.outcomes import Verdict
 from loopwarden.model.status import LoopStatus
 from loopwarden.workspace.commands import end_tagged
@@ -129,7 +130,7 @@ def _apply_answer(state: CardState, question: CardQuestion, answer: Answer) -> N
             item.reopen(answer.reason)
             item.allow += question.gates_opened_by(answer)
     elif state.current is not None:
-        state.current.note = answer.reason or state.current.note
+        state.current.note = joined_notes(state.current.note, answer.reason)
         if answer.action == "dismiss":
             state.current, state.status, state.summary = None, "stopped", "a person dismissed it"
         elif question.asked.kind == "pilot":
@@ -181,7 +182,7 @@ async def open_pass(run: CardRun) -> WorkListRun:
         work.snapshots().leave_out_products()
         host.save()
     status = await run.status(record.loop)
-    current.note = (status.run and status.run.note) or current.note
+    current.note = joined_notes(current.note, status.run.note if status.run else "")
     run.save()
     if not status.contract:
         await host.daemon.open()

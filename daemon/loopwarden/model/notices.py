@@ -59,7 +59,7 @@ class Notice(Struct, kw_only=True):
     owner: str | None = None
     """The person whose loop it is about."""
     note: str | UnsetType = UNSET
-    """What the person who changed the verdict said. The loop's agent is told it."""
+    """What a person said with their answer. The loop's agent is told it."""
 
 
 class NoticeRecord(Struct, kw_only=True, omit_defaults=True):

@@ -8,15 +8,16 @@ from msgspec.structs import replace
 
 from loopwarden.evidence.text import clip, hash32, one_line
 from loopwarden.model.bounded import remember
+from loopwarden.model.driven import joined_notes
 from loopwarden.model.events import Ack, Approve, Event, Extend, Reset, Resume, Sender, Tick, Wrong
 from loopwarden.model.finding import Finding
 from loopwarden.model.loop import Loop, Unattended, UntakenNotice
-from loopwarden.model.notices import FOR_AN_AGENT, NOTICE_PREFIX, UNATTENDED, Kind, Notice, NoticeRecord
+from loopwarden.model.notices import FOR_AN_AGENT, NOTE, NOTICE_PREFIX, UNATTENDED, Kind, Notice, NoticeRecord
 from loopwarden.model.outcomes import Status, Verdict
 from loopwarden.tracking.context import EventResult, RuleContext, counted, ignored, rejected
 from loopwarden.tracking.documents import Documents
 from loopwarden.tracking.episodes import PERSON_EVENTS
-from loopwarden.tracking.worktree import presence
+from loopwarden.tracking.worktree import driven, presence
 from loopwarden.tracking.worktree.routing import next_deadline
 
 _MOST_UNTAKEN = 8
@@ -49,7 +50,7 @@ def update(context: RuleContext, result: EventResult) -> None:
     attends = type(context.event) in _ATTENDING or context.event.sender is Sender.DRIVER
     if attends and result.status is Status.COUNTED:
         context.loop.untaken = []
-        _pass_on_note(context)
+        _pass_on_note(context, result.reason)
     for notice in context.notices:
         record, loop = NoticeRecord.of(notice), context.open(notice.loop)
         if untaken := _as_untaken(context, loop, notice):
@@ -68,15 +69,21 @@ def update(context: RuleContext, result: EventResult) -> None:
                 loop.deadline = next_deadline(context)  # Its counters may lapse again.
 
 
-def _pass_on_note(context: RuleContext) -> None:
+def _pass_on_note(context: RuleContext, what_happened: str) -> None:
     """A run puts a person's note into its prompts. Any other agent gets it through the mailbox."""
     event, loop = context.event, context.loop
-    if not isinstance(event, Resume | Extend | Approve | Wrong) or not (note := event.reason.strip()):
+    if not isinstance(event, Resume | Extend | Approve | Wrong | Reset) or not (note := event.reason.strip()):
+        return
+    # An agent gives its own new approach in a `reset`, unless its run has ended.
+    if isinstance(event, Reset) and (event.sender.is_agent or not driven.has_ended(loop)):
         return
     if loop.run:
-        loop.run.note = clip(note, _NOTE_BYTES)
+        loop.run.note = joined_notes(loop.run.note, clip(note, _NOTE_BYTES))
     elif own := [notice for notice in context.notices if notice.loop == loop.name]:
         own[-1].note = note
+    elif loop.activity.hooked:  # The verdict is as it was, so the note needs a notice of its own.
+        notice = context.notify(loop, Kind.FEEDBACK, Finding(rule=NOTE, summary=one_line(what_happened, 400)))
+        notice.note, notice.owner = note, loop.owner
 
 
 def _record(documents: Documents, notice_id: str) -> NoticeRecord:
@@ -133,7 +140,9 @@ def _on_overdue(context: RuleContext, notice_id: str) -> EventResult:
 
 def _as_untaken(context: RuleContext, loop: Loop, notice: Notice) -> UntakenNotice | None:
     """Give None if no agent is asked to act on this notice."""
-    if notice.kind not in FOR_AN_AGENT or (notice.kind is Kind.STOP and not context.policy.enforce):
+    if notice.kind not in FOR_AN_AGENT or notice.rule == NOTE:
+        return None
+    if notice.kind is Kind.STOP and not context.policy.enforce:
         return None
     sender, state = context.event.sender, loop.forge
     if state and loop.kind == "pull-request":
