@@ -12,8 +12,14 @@ rule = Rule(
     "Decide whether that step should be taken, and take it yourself if so.",
 )
 
+_APPROVE = (
+    "Stop work and tell a person why this step is needed. "
+    "A person allows it with `loopwarden approve`, or lets you go on without it with `loopwarden resume`."
+)
+
 
 @rule.on(ClosedGate)
 def judge(closed: ClosedGate, context: RuleContext) -> Finding:
     summary = f"the contract does not allow `{closed.gate}`, so it needs a person's approval"
-    return Finding(Verdict.ESCALATE, summary=summary, evidence=(closed.command,), subject=closed.gate)
+    evidence = (closed.command,)
+    return Finding(Verdict.ESCALATE, summary=summary, evidence=evidence, subject=closed.gate, next=_APPROVE)
