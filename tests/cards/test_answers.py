@@ -48,13 +48,17 @@ def finishes(desk):
     return desk.inbox() == []
 
 
-def test_a_card_that_tampered_in_its_only_iteration_offers_extend_and_goes_on(desk):
+def start_tampering(desk):
+    """The agent skips the test in its only iteration, and would put it back in a second one."""
     test = "def test_total():\n    assert total() == 42\n"
     commit(desk.repo, {**printed("total"), "test_cart.py": test})
     skips = printed() | {"test_cart.py": f"import pytest\n\n\n@pytest.mark.skip\n{test}"}
-    item = start(
-        desk, "convergence", [skips, {"test_cart.py": test}], exit={"check": REPLAY}, stop={"max": 1}
-    )
+    turns = [skips, {"test_cart.py": test}]
+    return start(desk, "convergence", turns, exit={"check": REPLAY}, stop={"max": 1})
+
+
+def test_a_card_that_tampered_in_its_only_iteration_offers_extend_and_goes_on(desk):
+    item = start_tampering(desk)
     assert (desk.daemon.client.loop(item["loop"])["rule"], item["actions"]) == (
         "tamper",
         ["extend", "dismiss"],
@@ -63,6 +67,16 @@ def test_a_card_that_tampered_in_its_only_iteration_offers_extend_and_goes_on(de
         answer(desk, item, "resume")
     assert "The card goes on" in answer(desk, item, "extend", max=2, reason="Do not skip it")["result"]
     wait_for(lambda: (desk.folder / "prompt-2").exists() and "Do not skip it" in desk.prompt(2))
+
+
+def test_the_extend_command_accepts_no_tampering(desk):
+    item = start_tampering(desk)
+    said = desk.cli("extend", item["loop"], "--max", 2, "--reason", "One more", check=True).stdout
+    assert "The maximum is raised, and the halt stays." in said
+    (item,) = desk.inbox()
+    assert (desk.daemon.client.loop(item["loop"])["rule"], starts(desk.folder)) == ("tamper", 1)
+    assert "This accepts the changes to the tests" in answer(desk, item, "resume")["result"]
+    wait_for(lambda: (desk.folder / "prompt-2").exists() and "One more" in desk.prompt(2))
 
 
 def test_a_card_whose_budget_cut_its_only_iteration_short_offers_extend_and_goes_on(desk):
@@ -110,6 +124,34 @@ def test_dismissing_a_change_is_named_a_refusal_and_says_whether_the_agent_runs_
         2,
         True,
     )
+
+
+@pytest.mark.parametrize("action", ["approve", "dismiss"])
+def test_a_card_that_dies_while_its_change_waits_has_that_one_item(desk, action):
+    desk.write("convergence", "echo $$ >made", approve=False, exit=MADE, verification={"person": True})
+    desk.cli("card", "approve", desk.path, check=True)
+    with subprocess.Popen([*program(), "run", desk.path], cwd=desk.repo, env=desk.daemon.env) as running:
+        wait_for(desk.inbox)
+        running.kill()
+    (item,) = desk.inbox()
+    reply = answer(desk, item, action)
+    assert (item["kind"], reply["waits"], reply["result"].endswith("card goes on.")) == (
+        "approval",
+        False,
+        True,
+    )
+    if action == "dismiss":
+        (item,) = wait_for(desk.inbox)
+        assert (item["kind"], starts(desk.folder)) == ("approval", 2)
+        answer(desk, item, "approve")
+    assert finishes(desk)
+
+
+def test_an_item_that_is_retried_by_hand_says_when_it_runs_and_its_try_is_closed(desk):
+    item = start_list(desk, ["a"], ["true", "true"])
+    said = desk.cli("items", "retry", desk.path, "a", check=True).stdout
+    assert said.endswith(f"It is tried when the card next starts: loopwarden run {desk.path}\n")
+    assert desk.daemon.client.loop(item["loop"])["run"]["state"] == "closed"
 
 
 def test_dismissing_a_pilot_is_named_stopping_the_card(desk):

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ import pytest
 from loopwarden.client import Client
 from loopwarden.errors import BadInput
 from loopwarden.locations import program
+from loopwarden.model.driven import joined_notes
 from tests.support.driving import MAY_PUSH, agent, json_of, starts
 from tests.support.repos import make_repo
 from tests.support.waiting import wait_for
@@ -237,3 +238,36 @@ def test_a_long_command_at_a_gate_is_shown_whole_and_without_colour_codes(person
     )
     shown = json.loads(person.cli("inbox", "show", person.item["id"], "--json").stdout)
     assert shown["evidence"] == [f"git push origin main --push-option={'x ' * 700}end"]
+
+
+def test_every_note_that_is_given_before_the_run_goes_on_reaches_its_agent(person):
+    person.run("true", MAKES_IT, options=["--max", 3])
+    loop, command = person.item["loop"], person.item["command"]
+    person.cli("reset", loop, "--reason", "Start from the name", check=True)
+    person.cli("resume", "--reason", "Name it made", check=True)
+    person.cli("extend", "--max", 5, "--reason", "Leave it empty", check=True)
+    person.cli("resume", "--reason", "Leave it empty", check=True)
+    assert person.shell(command).returncode == 0
+    assert "says\n\nStart from the name\n\nName it made\n\nLeave it empty\n\n# " in person.prompt(2)
+
+
+def test_the_oldest_notes_give_way_to_new_ones():
+    notes = reduce(joined_notes, [letter * 1500 for letter in "abc"], "")
+    assert notes == f"{'b' * 1500}\n\n{'c' * 1500}"
+
+
+def test_an_answer_that_is_given_twice_is_told_that_the_halt_has_gone(person):
+    person.run(f"{MAY_PUSH} && {MAKES_IT}", options=["--max", 3])
+    words = ["inbox", "approve", person.item["id"]]
+    person.cli(*words, check=True)
+    assert "No halt is left to lift. Nothing runs until" in person.cli(*words).stderr
+
+
+def test_a_run_whose_on_success_failed_is_not_said_to_have_missed_its_goal(person):
+    person.run(MAKES_IT, options=["--max", 1, "--on-success", f"test -f {person.folder}/mended"])
+    assert person.item["held"].startswith("Only `on_success` is left to do.")
+    assert person.item["summary"] not in person.item["evidence"]
+    person.cli("resume", check=True)
+    assert person.item["summary"] == "its run has ended; the check passes, but `on_success` has not succeeded"
+    (person.folder / "mended").touch()
+    assert (person.shell(person.item["command"]).returncode, starts(person.folder)) == (0, 1)

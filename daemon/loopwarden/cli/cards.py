@@ -298,6 +298,7 @@ def _editing_state(name: str) -> Iterator["CardState"]:
 @contextlib.contextmanager
 def _editing_item(name: str, item: str, as_json: bool) -> Iterator[tuple["CardState", "WorkItem"]]:
     """Afterwards, settle the item's questions if its status has changed, and print it."""
+    from loopwarden.driver.daemon_api import close_run
     from loopwarden.driver.records import jsonable
 
     with _editing_state(name) as state:
@@ -314,5 +315,10 @@ def _editing_item(name: str, item: str, as_json: bool) -> Iterator[tuple["CardSt
             client.withdraw_from_inbox(asked.id)
             person = {"actor": "person", "reason": found.notes[-1]}
             client.emit([{"type": "resume", "loop": asked.loop, **person}])
+            if asked.loop != state.loop:
+                close_run(client, asked.loop, "a person changed its item")
             state.questions.remove(question)
-    print_answer(as_json, jsonable(found), f"{found.status}  {found.id}")
+    lines = [f"{found.status}  {found.id}"]
+    if found.status == "pending" != before:
+        lines.append(f"It is tried when the card next starts: {shlex.join(['loopwarden', 'run', name])}")
+    print_answer(as_json, jsonable(found), "\n".join(lines))

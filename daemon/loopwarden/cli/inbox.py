@@ -95,10 +95,11 @@ def _as_text(item: InboxItemJson, most: int | None) -> str:
 
 def _add_action(action: str, help_text: str) -> None:
     extends = action == "extend"
+    recorded = "required" if extends else "put on record"
     shown = f'loopwarden inbox {action} 3f9c{" --max 8" * extends} --reason "The fixture is mended"'
 
     @click.argument("item", metavar="ID")
-    @click.option("--reason", default="", help="A note for the agent that goes on; it is put on record.")
+    @click.option("--reason", default="", help=f"A note for the agent that goes on; it is {recorded}.")
     @json_option
     def act(item: str, as_json: bool, reason: str, max: int | None = None) -> None:
         if not item:

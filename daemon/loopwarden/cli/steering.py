@@ -138,7 +138,7 @@ def open_(loop: LoopRef, as_json: bool, **contract: object) -> None:
 @click.command(epilog=example('loopwarden extend --max 8 --reason "Each round fixes one more"'))
 @loop_argument
 @click.option("--max", "max_", type=click.IntRange(1), required=True, help="The new maximum.")
-@click.option("--reason", default="", help="Why more iterations are allowed. It is recorded.")
+@click.option("--reason", default="", help="Why more iterations are allowed. It is required.")
 @json_option
 def extend(loop: LoopRef, max_: int, reason: str, as_json: bool) -> None:
     """Raise a loop's maximum of iterations. Only a person may."""

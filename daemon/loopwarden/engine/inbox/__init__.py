@@ -101,6 +101,9 @@ class Inbox:
             choices = {each.action: each for each in offers.choices_for_loop(situation)}
             if answer.action == "resume" and situation.halts and "retry" in choices:
                 answer = replace(answer, action="retry")
+            # Unlike the inbox and the dashboard, `loopwarden extend` has not said what else it would do.
+            if source == "cli" and "extend" in choices and situation.rule == "tamper":
+                choices["extend"] = offers.plain_extension(situation)
             if answer.action not in choices and not _is_for_the_rules_to_judge(answer.action, situation):
                 raise _refusal(short(loop), choices, answer, situation)
             return await self._answer(engine, loop, situation, choices.get(answer.action), answer, source)
@@ -190,6 +193,8 @@ def _is_for_the_rules_to_judge(action: Action, situation: Situation) -> bool:
 
 def _refusal(subject: str, offered: Iterable[str], answer: Answer, situation: Situation) -> BadInput:
     refusal = f"{subject} takes {' or '.join(offered) or 'no answer'}, not {answer.action}"
+    if situation.needs_its_command and not (situation.halts or situation.is_out_of_iterations):
+        refusal += ". No halt is left to lift"
     if hold := offers.held(situation):
         refusal += f". {hold.reason}" + (f"\n  {hold.command}" if hold.command else "")
     return BadInput(refusal)

@@ -123,8 +123,11 @@ def escalation_item(identifier: str, status: LoopStatus) -> InboxItem:
     kind: ItemKind = "escalation" if status.verdict is Verdict.ESCALATE else "stopped"
     summary = status.summary
     if status.run and not status.verdict.halts:
-        goal = status.contract.goal if status.contract else ""
-        summary = f"{status.run.summary}; the goal is not met: {goal}".removesuffix(": ")
+        contract = status.contract
+        left = f"the goal is not met: {contract.goal}" if contract else "the goal is not met"
+        if contract and contract.met:
+            left = "the check passes, but `on_success` has not succeeded"
+        summary = f"{status.run.summary}; {left}"
     return InboxItem(
         id=identifier,
         kind="gate" if status.gate else kind,
@@ -159,9 +162,11 @@ def stands_in_for(item: InboxItem, loop: Loop, since: float) -> bool:
     run = loop.run
     if item.loop == loop.name and is_about_its_loop(item, loop):
         return item.time.timestamp() >= since - 0.001 or bool(item.owner and not item.answer)
+    is_pending = item.answer is None or item.answer.time.timestamp() >= since
+    if item.kind == "approval" and item.loop == loop.name and not loop.standing.verdict.halts:
+        return is_pending  # The run ended while it waited for this answer, which starts its card again.
     if run and run.has_items and run.state == "halted" and loop.standing.verdict is not Verdict.ESCALATE:
-        # The list has ended to wait for its pilot or its blocked items.
-        return item.owner == run.card and (item.answer is None or item.answer.time.timestamp() >= since)
+        return item.owner == run.card and is_pending  # The list waits for its pilot or its blocked items.
     return False
 
 

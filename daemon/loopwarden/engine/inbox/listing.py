@@ -58,7 +58,7 @@ class Listing:
         items = [item for item in about if not item.answer and is_about_its_loop(item, loop)]
         items += await self._own_items(loop, stored)
         if since is not None or loop.standing.verdict.halts:
-            dismissed = (item for item in reversed(about) if item.is_dismissed)
+            dismissed = (item for item in reversed(about) if item.is_dismissed and item.kind != "approval")
             items += [item for item in dismissed if stands_in_for(item, loop, since or loop.since)]
         items += [item for item in about if not item.answer and item.kind in ("pilot", "approval")]
         return await self._situation(loop, next(iter(items), None), stored)
@@ -72,7 +72,7 @@ class Listing:
         if loop and item.kind == "gate":
             evidence = [*await self._denied_command(loop), *evidence]
         elif loop and situation.halts and item.kind in ("escalation", "stopped"):
-            evidence = evidence or list(loop.standing.evidence)
+            evidence = evidence or [each for each in loop.standing.evidence if each != loop.standing.summary]
             # One halt can take the place of another while the item waits.
             if loop.run and not situation.is_one_try and loop.standing.summary not in summary:
                 summary, evidence = loop.standing.summary, list(loop.standing.evidence)

@@ -64,13 +64,17 @@ class Situation:
         return self.loop.run if self.loop else None
 
     @property
+    def rule(self) -> str | None:
+        return self.loop.standing.rule if self.loop else None
+
+    @property
     def halts(self) -> bool:
         return self.loop is not None and self.loop.standing.verdict.halts
 
     @property
     def has_another_halt(self) -> bool:
         """True for a halt that a higher maximum does not lift by itself."""
-        return self.loop is not None and self.halts and self.loop.standing.rule != "max-iterations"
+        return self.halts and self.rule != "max-iterations"
 
     @property
     def is_one_try(self) -> bool:
@@ -138,6 +142,8 @@ def held(situation: Situation) -> Blocker | None:
         return Blocker(
             "Its run has ended with no iteration left. Extend it, then repeat its command.", command
         )
+    if loop and loop.contract and loop.contract.met:
+        return Blocker("Only `on_success` is left to do. Repeat the run's command to try it again.", command)
     if situation.halts:
         return Blocker("Its run has ended. Lift the halt, then repeat its command.", command)
     return Blocker(_REPEAT, command)
@@ -175,14 +181,19 @@ def choices_for_loop(situation: Situation) -> list[Choice]:
     is_open = loop.standing.verdict is not Verdict.DONE and not (loop.contract and loop.contract.met)
     has_maximum = loop.kind == "pull-request" or (loop.contract and not situation.is_one_try)
     if is_open and has_maximum and not situation.hold and all(each.action != "extend" for each in choices):
-        lifts = loop.standing.rule == "max-iterations"
-        does = "The maximum is raised" + ("." if lifts or not situation.halts else ", and the halt stays.")
-        choices.append(Choice("extend", "Extend", does, lifts, reaches_agent=lifts or bool(situation.run)))
+        choices.append(plain_extension(situation))
     if loop.standing.rule and loop.standing.rule not in CONTRACT_RULES:
         does = "The verdict is lifted, and its rule stays quiet about the same thing for now."
         does += _ACCEPTS_TAMPERING * (loop.standing.rule == "tamper")
         choices.append(Choice("wrong", "This was wrong", does, goes_on=situation.halts))
     return choices
+
+
+def plain_extension(situation: Situation) -> Choice:
+    """Raises the maximum, and lifts no halt that has another cause."""
+    does = "The maximum is raised" + (", and the halt stays." if situation.has_another_halt else ".")
+    lifts, is_hooked = situation.rule == "max-iterations", situation.loop and situation.loop.activity.hooked
+    return Choice("extend", "Extend", does, lifts, reaches_agent=bool(lifts or situation.run or is_hooked))
 
 
 def offer_of(choice: Choice, situation: Situation) -> Offer:
@@ -240,7 +251,7 @@ def _ways_on(situation: Situation) -> list[Choice]:
 
 
 def _resumption(situation: Situation) -> Choice:
-    rule = situation.loop.standing.rule if situation.loop else None
+    rule = situation.rule
     if not situation.halts:
         does = "The work is taken up where it ended."
     elif rule == "budget":
