@@ -19,7 +19,7 @@ from loopwarden.workspace.repository_rules import RepositoryRules
 
 MEND_RULES = "Correct that. Until then the whole file is left out."
 _MEND_WATCH = "Mend that, or drop the watch: `loopwarden watch remove PATH`, or its [[watch]] table."
-_SET_UP_BY_A_PERSON = ("card:", "heartbeat", "poll:", "signature:", "token:")
+_SET_UP_BY_A_PERSON = ("card:", "heartbeat", "poll:", "signature:")
 """These parts are listed while they work, too."""
 
 

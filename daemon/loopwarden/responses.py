@@ -123,6 +123,8 @@ class LoopJson(TypedDict):
     files: list[str]
     run: Json | None
     """For a driven loop: the ``state`` of its run, with a ``summary``."""
+    red: bool
+    """A check failed when it was last run, even if it named no failure."""
 
 
 class HistoryJson(TypedDict):

@@ -108,7 +108,7 @@ def init(
         "sink": choices.sink,
         "warnings": choices.warnings,
     }
-    print_answer(as_json, answer, [*done, *choices.warnings, "`loopwarden doctor` proves each link."])
+    print_answer(as_json, answer, [*done, *choices.warnings, "Run `loopwarden doctor` to test it."])
 
 
 def _apply(choices: "Interview", root: Path) -> Iterator[str]:

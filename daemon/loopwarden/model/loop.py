@@ -136,6 +136,11 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     run: DrivenRun | None = None
 
     @property
+    def is_red(self) -> bool:
+        """True if one of its checks failed when it was last run."""
+        return self.failure is not None or any(check.failing_kinds for check in self.ledger.red)
+
+    @property
     def shown(self) -> Finding:
         """The verdict that is reported. While the loop is unattended it is not the one that denies calls."""
         return self.unattended.finding if self.unattended else self.standing

@@ -75,6 +75,8 @@ class LoopStatus(Struct, kw_only=True):
     """The files that were changed lately, whether or not the edits counted."""
     run: DrivenRun | None = None
     """For a loop that `loopwarden run` or a card drives: whether that run is at work, or how it ended."""
+    red: bool = False
+    """A check failed when it was last run, even if it named no failure."""
 
 
 def describe(loop: Loop) -> LoopStatus:
@@ -113,6 +115,7 @@ def describe(loop: Loop) -> LoopStatus:
         unpriced_tokens=loop.spending.total.unpriced_tokens,
         spend_by_day=loop.spending.by_day(),
         run=loop.run,
+        red=loop.is_red,
         own_verdict=OwnVerdict(own.verdict, own.rule, own.summary, own.next) if loop.unattended else None,
         failing_count=max(loop.failure.failed or 0, len(loop.failure.failures)) if loop.failure else 0,
         edit_meters=_edit_meters(loop),

@@ -27,7 +27,6 @@ from loopwarden.reports.failures import Cause, FlakyTest, causes, flaky_tests, l
 from loopwarden.reports.solutions import Solutions
 from loopwarden.text import unsigned_lines
 from loopwarden.tracking.progress import headline
-from loopwarden.tracking.receipts import is_red
 from loopwarden.workspace.git import query
 
 _MOST_LISTED = 15
@@ -325,7 +324,7 @@ def _line_for(loop: Loop, group: str) -> DigestLine:
         report=loop.report,
         receipt=loop.receipt,
         owner=loop.owner,
-        red=is_red(loop),
+        red=loop.is_red,
     )
 
 

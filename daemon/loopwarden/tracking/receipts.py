@@ -7,7 +7,6 @@ from loopwarden.evidence.quoting import listed
 from loopwarden.evidence.text import hash32, one_line, plural
 from loopwarden.model.checks import WHILE_RED, CheckLedger, TrackedCheck
 from loopwarden.model.facts import EVERY_CHECK
-from loopwarden.model.loop import Loop
 from loopwarden.tracking.claims import VOUCHING, changed_for, unchecked
 from loopwarden.tracking.ledger import is_inherited
 
@@ -17,11 +16,6 @@ _MOST_NAMED = 8
 def text_of(ledger: CheckLedger) -> str | None:
     """Give the receipt, or None if all is well."""
     return "\n".join(lines_of(ledger).values()) or None
-
-
-def is_red(loop: Loop) -> bool:
-    """True if a check of the loop failed when it was last run."""
-    return loop.failure is not None or any(check.failing_kinds for check in loop.ledger.red)
 
 
 def lines_of(ledger: CheckLedger) -> dict[int, str]:

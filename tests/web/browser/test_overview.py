@@ -171,3 +171,13 @@ def test_search_finds_each_of_a_hundred_files_whether_edited_or_committed(serve,
     for sought in (files[0], files[50], files[-1]):
         page.get_by_label("Search loops").fill(sought)
         expect(page.locator("a.row .found")).to_have_text([sought, sought])
+
+
+def test_a_red_pull_request_with_no_log_says_that_a_check_fails(serve, visit, expect):
+    pull = Shift("git.example.com/acme/shop#7", 1).add("commit", sha="a1", branch="topic", base="main")
+    daemon = serve()
+    daemon.client.emit(pull.add("check", name="build", result="fail", sha="a1").events)
+    page = visit(daemon)
+    expect(page.locator("a.row")).to_contain_text("a check fails")
+    page.locator("a.row").click()
+    expect(page.locator(".standing")).to_contain_text("A check fails")

@@ -64,7 +64,7 @@ def test_the_button_copies_the_prompt(morning, visit, expect, modern):
     if not modern:
         page.evaluate("navigator.clipboard.writeText = undefined")
     open_loop(page, night.ROUNDING)
-    expect(region(page, "Escalation package")).to_contain_text("test_total_with_vat")
+    expect(region(page, "Report")).to_contain_text("test_total_with_vat")
     page.get_by_role("button", name="Copy prompt").click()
     expect(page.locator("#toast")).to_have_text("The prompt is copied.")
     prompt = morning.client.get("/v1/report", loop=night.ROUNDING)["prompt"]

@@ -17,7 +17,6 @@ from loopwarden.model.names import Identity
 from loopwarden.reports.failing import full_status
 from loopwarden.settings.root import local_address
 from loopwarden.store.protocol import BEGINNING, NOTICES, OUTCOMES, Entry, Store, StoreDown
-from loopwarden.tracking.receipts import is_red
 from loopwarden.web.app import LIFETIMES, SIGN_IN_PATH, is_authorized, is_signed_in, issue, session_key
 from loopwarden.web.dashboard_port import keep_port, open_port
 from loopwarden.web.routes import HOST, Host, NotFound, answer, is_local, local_only
@@ -171,7 +170,7 @@ async def _status_batches(
     statuses = []
     async for loop in loops:
         status = asdict(await full_status(store, loop))
-        statuses.append(status | {"mine": me.owns(loop.name, loop.owner), "red": is_red(loop)})
+        statuses.append(status | {"mine": me.owns(loop.name, loop.owner)})
         if len(statuses) == _LOOPS_PER_MESSAGE:
             yield statuses
             statuses = []

@@ -146,7 +146,7 @@ function gist(loop) {
   return [
     KINDS[loop.kind],
     loop.iterations && counted(loop.iterations, "iteration"),
-    loop.failing_count && `${number(loop.failing_count)} failing`,
+    loop.failing_count ? `${number(loop.failing_count)} failing` : loop.red && "a check fails",
     files && `${counted(files, "file")} edited`,
   ]
     .filter(Boolean)

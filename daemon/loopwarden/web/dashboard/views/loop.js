@@ -8,9 +8,9 @@ import { loopButtons, whatHolds } from "./actions.js";
 import { attempts } from "./attempts.js";
 import { edits } from "./edits.js";
 import { hearersOfVerdict, notices } from "./notices.js";
-import { copyPrompt, escalationPackage } from "./package.js";
 import { badge, facts, failureList, icon, loopNamed, outsideLink, prose, when } from "./parts.js";
 import { plot } from "./plot.js";
+import { copyPrompt, reportSection } from "./report.js";
 import { timeline } from "./timeline.js";
 
 export function loopPage() {
@@ -21,7 +21,7 @@ export function loopPage() {
     standing(loop, report),
     h("div.pair", plot(), edits(loop)),
     report ? attempts(report.package) : null,
-    report && isTroubled(loop.verdict) ? escalationPackage(report) : null,
+    report && isTroubled(loop.verdict) ? reportSection(report) : null,
     notices(),
     timeline(),
   ];
@@ -89,8 +89,8 @@ function receipt(loop) {
   return lines.length > 0 && h("div.receipt", h("h2", "Receipt"), lines);
 }
 
-function failing({ failing: ids, failing_count: count }, report) {
-  if (!count) return null;
+function failing({ failing: ids, failing_count: count, red, summary, receipt }, report) {
+  if (!count) return red && !summary && !receipt && h("p.summary", "A check fails, and names no failure.");
   const messages = new Map(report?.package.problem.failure?.failures.map(({ id, message }) => [id, message]));
   const failures = ids.map((id) => ({ id, message: messages.get(id) }));
   return h(

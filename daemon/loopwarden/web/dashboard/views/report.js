@@ -1,4 +1,4 @@
-// The escalation package: the gist, the whole text, and the prompt for another model.
+// The report of a stuck loop: the gist, the whole text, and the prompt for another model.
 
 import { copy } from "../clipboard.js";
 import { toast } from "../dialog.js";
@@ -11,13 +11,13 @@ export function copyPrompt(prompt) {
     toast(
       (await copy(prompt))
         ? "The prompt is copied."
-        : "The browser refused to copy. The prompt is in the package below.",
+        : "The browser refused to copy. The prompt is in the report below.",
     );
   }
   return h("button", { id: "copy-prompt", onclick }, "Copy prompt");
 }
 
-export function escalationPackage({ package: found, markdown, prompt }) {
+export function reportSection({ package: found, markdown, prompt }) {
   const { pattern, classification, collaborator, fallback, request } = found;
   const list = (rows) =>
     rows.length > 0 &&
@@ -28,7 +28,7 @@ export function escalationPackage({ package: found, markdown, prompt }) {
   const named = ({ name, contact }) => (contact ? `${name} (${contact})` : name);
   const fold = (heading, text) => h("details", h("summary.line", heading), quoted(text));
   return section(
-    "Escalation package",
+    "Report",
     !found.complete && "its earliest events are no longer kept",
     h(
       "div.card.package",
@@ -59,7 +59,7 @@ export function escalationPackage({ package: found, markdown, prompt }) {
         ),
       }),
       fold("The prompt", prompt),
-      fold("The whole package, as Markdown", markdown),
+      fold("The whole report, as Markdown", markdown),
     ),
   );
 }
