@@ -349,6 +349,15 @@ async def test_a_budget_of_minutes_ends_a_silent_agent(play):
     result = await play("exec sleep 170", budget=Budget(minutes=0.01))
 
     assert (result.exit_code, result.rule) == (3, "budget")
+    assert "Next         The budget is spent." in final_report(result)
+
+
+async def test_a_failure_that_has_no_name_is_reported_by_its_exit_code(play):
+    failed = await play(IDLE, check="test -f made")
+    passed = await play(IDLE, "echo >made", check="test -f made", fresh=True)
+
+    assert "Did not      the check fails (exit 1)\n" in final_report(failed)
+    assert "Improved     from the check fails (exit 1) to a pass\n" in final_report(passed)
 
 
 async def test_a_rate_limit_is_waited_out_and_charges_no_iteration(play, tmp_path):

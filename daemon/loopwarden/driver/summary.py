@@ -2,6 +2,7 @@
 
 import shlex
 import textwrap
+from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
@@ -20,7 +21,7 @@ from loopwarden.driver.model import (
 )
 from loopwarden.evidence.quoting import abridged, duration, listed
 from loopwarden.evidence.text import plural
-from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN
+from loopwarden.model.checks import LOST_TESTS, NEW_EXPECTATIONS, NO_TESTS_RAN, VAGUE_IDS
 from loopwarden.model.outcomes import Verdict
 
 _OUTPUT_SIZE = 4000
@@ -29,7 +30,10 @@ _ADVICE_BY_RULE = {
     "tamper": "Do not merge this: the check was weakened. Restore the best checkpoint and read the report.",
     "degradation": "Restore the best checkpoint, and go on from there with another approach.",
     "infrastructure": "Mend the outage, then `loopwarden resume {loop}` and run the same command again.",
-    "budget": "The budget is spent. To go on from the best checkpoint, start a run with --base {best}.",
+    "budget": (
+        "The budget is spent. Answer in `loopwarden inbox` and run the same command again, "
+        "or start a new run from the best checkpoint with --base {best}."
+    ),
     "gate": "Take that step yourself, or `loopwarden approve {loop}` and run the same command again.",
 }
 _ADVICE_BY_OBJECTION = {
@@ -128,7 +132,8 @@ def recommendation(result: RunResult) -> str:
         return "The check never ran a test. Mend its command, and run again."
     if result.rule == "max-iterations" and result.best == result.iterations:
         return _EXTEND
-    if result.checkpoints[-1].faults and not result.checkpoints[-1].changed.files and result.rule != "gate":
+    last = result.checkpoints[-1]
+    if last.faults and not last.changed.files and result.rule not in ("gate", "budget"):
         return "The agent did not do its work. Mend its command, permissions or time-out, and run again."
     text = _ADVICE_BY_RULE.get(result.rule or "", _RETHINK)
     return text.format(loop=result.run, best=result.checkpoints[result.best].commit[:12])
@@ -136,15 +141,15 @@ def recommendation(result: RunResult) -> str:
 
 def _findings(result: RunResult) -> list[tuple[str, str]]:
     first, best, last = result.checkpoints[0], result.checkpoints[result.best], result.checkpoints[-1]
-    fixed, _ = fixed_and_broken(first, best)
+    fixed = _named(fixed_and_broken(first, best)[0])
     only_passes = best.verdict is Verdict.DONE and best.verified.score is None
     reached = "a pass" if only_passes else describe_result(best)
-    gain = f"from {describe_result(first)} to {reached}" + (f"; fixed {listed(fixed)}" if fixed else "")
+    gain = f"from {describe_result(first)} to {reached}" + (f"; fixed {fixed}" if fixed else "")
     rows = [("Improved", gain if result.best else "nothing")] if result.iterations else []
     if result.verdict is not Verdict.DONE and result.rule != "on-success":
-        rows.append(("Did not", listed(best.verified.failing) or describe_result(best)))
-        if last is not best and (broken := fixed_and_broken(best, last)[1]):
-            rows.append(("Broke since", listed(broken)))
+        rows.append(("Did not", _named(best.verified.failing) or describe_result(best)))
+        if last is not best and (broken := _named(fixed_and_broken(best, last)[1])):
+            rows.append(("Broke since", broken))
         rows += [("In the way", objection.message) for objection in last.verified.objections]
         rows.append(("Best", f"checkpoint {best.number}" + ("" if best.number else ", the baseline")))
         if last.agent_said:
@@ -155,6 +160,10 @@ def _findings(result: RunResult) -> list[tuple[str, str]]:
     for each in result.checkpoints:
         rows += [("Fault", f"iteration {each.number}: {fault}") for fault in each.faults]
     return rows + [("Warning", note) for note in result.notes]
+
+
+def _named(failures: Iterable[str]) -> str:
+    return listed([each for each in failures if each not in VAGUE_IDS])
 
 
 def _next_commands(result: RunResult) -> list[tuple[str, str]]:

@@ -15,6 +15,8 @@ NEW_EXPECTATIONS = "verify:expectations"
 
 CUT_SHORT = "check:cut-short"
 """The failure that a driven run reports for a check that timed out or flooded its output."""
+VAGUE_IDS = {"output", "exit"}
+"""Triage gives these ids to a failure of which only the last lines or the exit code are known."""
 
 
 def is_refusal(failing: str) -> bool:

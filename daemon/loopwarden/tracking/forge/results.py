@@ -5,6 +5,7 @@ import re
 
 from msgspec.structs import replace
 
+from loopwarden.model.checks import VAGUE_IDS
 from loopwarden.model.events import Check, Log
 from loopwarden.model.forge_state import CiJob, Head, JobLocation
 from loopwarden.model.jobs import FetchLog, QueuedJob, forge_queue
@@ -18,8 +19,6 @@ from loopwarden.tracking.forge.jobs import MOST_JOBS, Novelty, name_in, slot_of
 _MOST_ORIGINS = 6
 _ROOM_FOR_ONE = 4000
 _ROOM_FOR_ALL = 9000
-_VAGUE_IDS = {"output", "exit"}
-"""Triage gives these ids to a failure of which only the last lines or the exit code are known."""
 
 
 _SUMMARY_NAME = re.compile(
@@ -160,7 +159,7 @@ def _fails(head: Head, slot: str) -> bool:
 
 
 def _names_cause(triage: Triage) -> bool:
-    named = any(failure.id not in _VAGUE_IDS for failure in triage.failures)
+    named = any(failure.id not in VAGUE_IDS for failure in triage.failures)
     return triage.category == "infrastructure" or (triage.result == "fail" and named)
 
 
