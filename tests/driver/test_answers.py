@@ -86,6 +86,7 @@ def test_an_extended_run_still_waits_with_a_command_that_makes_it_go_on(person, 
     assert person.item["command"] in said
     assert person.item["command"] in person.cli("inbox").stdout
     assert (person.loop["verdict"], person.loop["run"]["state"]) == ("ok", "halted")
+    assert f"{person.loop['short']}  ended " in person.cli("status").stdout
     assert person.shell(person.item["command"]).returncode == 0
     assert "# A person says\n\nName it `made`" in person.prompt(2)
     assert (len(person.daemon.loops()), person.loop["run"]["state"]) == (1, "done")

@@ -104,6 +104,8 @@ def _text(words: object, style: str = "") -> "Text":
 
 
 def _verdict(loop: LoopJson) -> "Text":
+    if loop["verdict"] in ("ok", "warn") and _ended_run(loop):  # Either word would suggest that work goes on.
+        return _text("ended", "bold")
     return _text(loop["verdict"], f"bold {COLOURS[loop['verdict']]}")
 
 
