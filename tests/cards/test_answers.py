@@ -126,13 +126,28 @@ def test_dismissing_a_change_is_named_a_refusal_and_says_whether_the_agent_runs_
     )
 
 
-@pytest.mark.parametrize("action", ["approve", "dismiss"])
-def test_a_card_that_dies_while_its_change_waits_has_that_one_item(desk, action):
+def die_while_a_change_waits(desk):
     desk.write("convergence", "echo $$ >made", approve=False, exit=MADE, verification={"person": True})
     desk.cli("card", "approve", desk.path, check=True)
     with subprocess.Popen([*program(), "run", desk.path], cwd=desk.repo, env=desk.daemon.env) as running:
         wait_for(desk.inbox)
         running.kill()
+
+
+@pytest.mark.parametrize("ending", ["clean", "new version"])
+def test_a_change_no_longer_waits_once_its_run_is_closed(desk, ending):
+    die_while_a_change_waits(desk)
+    if ending == "clean":
+        desk.cli("clean", check=True)
+    else:
+        desk.write("convergence", MAKES_IT, exit=MADE, version=2)
+        desk.cli("run", desk.path, check=True)
+    assert desk.inbox() == []
+
+
+@pytest.mark.parametrize("action", ["approve", "dismiss"])
+def test_a_card_that_dies_while_its_change_waits_has_that_one_item(desk, action):
+    die_while_a_change_waits(desk)
     (item,) = desk.inbox()
     reply = answer(desk, item, action)
     assert (item["kind"], reply["waits"], reply["result"].endswith("card goes on.")) == (

@@ -319,6 +319,6 @@ def _editing_item(name: str, item: str, as_json: bool) -> Iterator[tuple["CardSt
                 close_run(client, asked.loop, "a person changed its item")
             state.questions.remove(question)
     lines = [f"{found.status}  {found.id}"]
-    if found.status == "pending" != before:
+    if found.status == "pending" and before != "pending":
         lines.append(f"It is tried when the card next starts: {shlex.join(['loopwarden', 'run', name])}")
     print_answer(as_json, jsonable(found), "\n".join(lines))

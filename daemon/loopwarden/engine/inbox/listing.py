@@ -137,7 +137,8 @@ class Listing:
     async def _denied_command(self, loop: Loop) -> list[str]:
         """The command that met the gate. The history keeps more of it than the verdict does."""
         for earlier, record in reversed(list(pairwise(await self._loops.history(loop.name)))):
-            if isinstance(record.event, Intent) and record.outcome.rule == "gate" != earlier.outcome.rule:
+            met_the_gate = record.outcome.rule == "gate" and earlier.outcome.rule != "gate"
+            if met_the_gate and isinstance(record.event, Intent):
                 return [record.event.command or ""]
         return list(loop.standing.evidence) if loop.standing.gate else []
 
@@ -158,9 +159,10 @@ class Listing:
 def _still_applies(item: InboxItem, loop: Loop | None) -> bool:
     """A card goes on only after an answer, so its item stays even if the halt was lifted in another way."""
     if loop and loop.run and item.owner and item.is_about_a_halt:
-        is_at_work = loop.run.state == "running" and not loop.standing.verdict.halts
-        is_over = loop.run.state == "closed" and not loop.standing.verdict.halts
-        return not (is_at_work or is_over or loop.standing.verdict is Verdict.DONE)
+        verdict = loop.standing.verdict
+        return verdict.halts or (verdict is not Verdict.DONE and loop.run.state not in ("running", "closed"))
+    if loop and loop.run and item.kind == "approval":
+        return loop.run.state != "closed"
     if item.kind not in ("escalation", "stopped"):
         return True
     return bool(loop and (loop.standing.verdict is Verdict.ESCALATE or (item.is_dismissed and loop.run)))

@@ -72,6 +72,20 @@ class Situation:
         return self.loop is not None and self.loop.standing.verdict.halts
 
     @property
+    def is_done(self) -> bool:
+        return self.loop is not None and self.loop.standing.verdict is Verdict.DONE
+
+    @property
+    def is_met(self) -> bool:
+        """True if the check has passed, and only ``on_success`` is left to do."""
+        return bool(self.loop and self.loop.contract and self.loop.contract.met)
+
+    @property
+    def is_for_a_work_item(self) -> bool:
+        """True if the answer goes to a work list, which gives its item a new try in a new loop."""
+        return self.item is not None and self.item.is_about_a_work_item
+
+    @property
     def has_another_halt(self) -> bool:
         """True for a halt that a higher maximum does not lift by itself."""
         return self.halts and self.rule != "max-iterations"
@@ -88,8 +102,7 @@ class Situation:
     @property
     def is_at_work(self) -> bool:
         """True if a process drives the loop, and will itself act on an answer."""
-        is_for_the_list = self.item is not None and self.item.is_about_a_work_item
-        return self.run is not None and self.run.state == "running" and not is_for_the_list
+        return self.run is not None and self.run.state == "running" and not self.is_for_a_work_item
 
     @property
     def has_ended(self) -> bool:
@@ -99,18 +112,20 @@ class Situation:
     @property
     def needs_its_command(self) -> bool:
         """True for a run with no card that has ended. The daemon starts no command but an approved card's."""
-        is_done = self.loop is not None and self.loop.standing.verdict is Verdict.DONE
-        return self.has_ended and not (self.card or is_done)
+        return self.has_ended and not (self.card or self.is_done)
 
     @property
     def is_out_of_iterations(self) -> bool:
         loop, contract = self.loop, self.loop and self.loop.contract
-        if not (loop and contract and loop.course) or contract.met or self.is_one_try:
-            return False
-        if self.item and self.item.is_about_a_work_item:
+        if (
+            not (loop and contract and loop.course)
+            or self.is_met
+            or self.is_one_try
+            or self.is_for_a_work_item
+        ):
             return False
         used = max(loop.course.used, self.run.used if self.run else 0)
-        return loop.standing.rule == "max-iterations" or (self.has_ended and used >= contract.max)
+        return self.rule == "max-iterations" or (self.has_ended and used >= contract.max)
 
     @property
     def hold(self) -> Blocker | None:
@@ -121,15 +136,15 @@ class Situation:
             return _NOT_APPROVED
         if self.card and self.card.hold and not self.is_at_work:
             return self.card.hold
-        if self.run and self.run.state == "closed" and not (self.item and self.item.is_about_a_work_item):
+        if self.run and self.run.state == "closed" and not self.is_for_a_work_item:
             return Blocker(f"Nothing can go on here, since {self.run.summary}.")
         return Blocker(_ONE_TRY) if self.is_one_try and self.run and not self.item else None
 
 
 def held(situation: Situation) -> Blocker | None:
     """What a person has to know beyond the offers, in order to make the work go on."""
-    loop, item, run = situation.loop, situation.item, situation.run
-    if (item and item.kind == "follow-up") or (loop and loop.standing.verdict is Verdict.DONE and not item):
+    item, run = situation.item, situation.run
+    if (item and item.kind == "follow-up") or (situation.is_done and not item):
         return None
     if situation.hold:
         return situation.hold
@@ -142,7 +157,7 @@ def held(situation: Situation) -> Blocker | None:
         return Blocker(
             "Its run has ended with no iteration left. Extend it, then repeat its command.", command
         )
-    if loop and loop.contract and loop.contract.met:
+    if situation.is_met:
         return Blocker("Only `on_success` is left to do. Repeat the run's command to try it again.", command)
     if situation.halts:
         return Blocker("Its run has ended. Lift the halt, then repeat its command.", command)
@@ -151,8 +166,7 @@ def held(situation: Situation) -> Blocker | None:
 
 def obstacle(situation: Situation) -> Blocker | None:
     """What keeps the work from going on, now that an answer's events have been judged."""
-    loop, item = situation.loop, situation.item
-    if loop and situation.halts and not (item and item.is_about_a_work_item):
+    if (loop := situation.loop) and situation.halts and not situation.is_for_a_work_item:
         return Blocker(f"The loop is still halted: {loop.standing.summary}.")
     return held(situation)
 
@@ -160,31 +174,35 @@ def obstacle(situation: Situation) -> Blocker | None:
 def choices_for_item(situation: Situation) -> list[Choice]:
     item = situation.item
     assert item is not None
-    if item.is_about_a_halt:
-        choices = _ways_on(situation)
-    elif item.kind == "unattended":
+    if item.kind == "unattended":
         return [_dismissal(situation), *([_resumption(situation)] if situation.halts else [])]
+    if situation.hold:
+        choices = []
+    elif item.is_about_a_halt:
+        choices = _ways_on(situation)
+    elif item.kind == "approval" and item.actions:  # Dismissing a change refuses it, and the agent goes on.
+        return [_as_asked(situation, item, each) for each in item.actions]
     else:
-        choices = [] if situation.hold else [_as_asked(situation, item, each) for each in item.actions]
-    # Dismissing a change refuses it, which sets the agent going again.
-    is_asked_for = item.kind != "approval" and "dismiss" in item.actions
-    is_dismissible = not item.is_dismissed and (is_asked_for or not choices)
-    kept = [each for each in choices if each.action != "dismiss" or item.kind == "approval"]
-    return [*kept, _dismissal(situation)] if is_dismissible else kept
+        choices = [_as_asked(situation, item, each) for each in item.actions if each != "dismiss"]
+    is_dismissible = not item.is_dismissed and ("dismiss" in item.actions or not choices)
+    return [*choices, _dismissal(situation)] if is_dismissible else choices
 
 
 def choices_for_loop(situation: Situation) -> list[Choice]:
     """Those of the loop's item, and then the ones that need no item."""
     if (loop := situation.loop) is None:
         return []
-    choices = choices_for_item(situation) if situation.item else _ways_on(situation) * situation.halts
-    is_open = loop.standing.verdict is not Verdict.DONE and not (loop.contract and loop.contract.met)
+    if situation.item:
+        choices = choices_for_item(situation)
+    else:
+        choices = _ways_on(situation) if situation.halts else []
+    is_open = not (situation.is_done or situation.is_met)
     has_maximum = loop.kind == "pull-request" or (loop.contract and not situation.is_one_try)
     if is_open and has_maximum and not situation.hold and all(each.action != "extend" for each in choices):
         choices.append(plain_extension(situation))
-    if loop.standing.rule and loop.standing.rule not in CONTRACT_RULES:
+    if situation.rule and situation.rule not in CONTRACT_RULES:
         does = "The verdict is lifted, and its rule stays quiet about the same thing for now."
-        does += _ACCEPTS_TAMPERING * (loop.standing.rule == "tamper")
+        does += _ACCEPTS_TAMPERING * (situation.rule == "tamper")
         choices.append(Choice("wrong", "This was wrong", does, goes_on=situation.halts))
     return choices
 
@@ -204,7 +222,7 @@ def offer_of(choice: Choice, situation: Situation) -> Offer:
     if choice.goes_on:
         effect += f" {blocker.reason if blocker else what_follows(situation)}"
     suggested = None
-    if choice.action == "extend" and loop and (loop.contract or loop.standing.rule == "max-iterations"):
+    if choice.action == "extend" and loop and (loop.contract or situation.rule == "max-iterations"):
         suggested = (loop.contract.max if loop.contract else loop.iterations) + _MORE_ITERATIONS
     reaches_agent = choice.reaches_agent and not blocker and not (loop and loop.kind == "schedule")
     return Offer(
