@@ -37,3 +37,13 @@ def test_a_long_list_shows_a_page_with_what_needs_a_person_first(cli, serve, mon
     _, *rows = cli("status", "--all").out.splitlines()
     assert {row.split()[0] for row in rows} == set(daemon.loops())
     assert len(json.loads(cli("status", "--json").out)["loops"]) == 131
+
+
+def test_a_red_pull_request_whose_job_has_no_log_says_that_a_check_fails(cli, serve, monkeypatch):
+    daemon = serve()
+    monkeypatch.setenv("LOOPWARDEN_CONFIG", str(daemon.config))
+    about = {"loop": "forge.invalid/acme/shop#7", "sha": "a" * 40}
+    failed = {"type": "check", "name": "tests", "result": "fail"}
+    daemon.client.emit([{"type": "commit", "branch": "fix", **about}, failed | about])
+
+    assert cli("status").out.splitlines()[1].endswith("a check fails")

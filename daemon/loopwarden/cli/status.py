@@ -136,7 +136,8 @@ def _table(loops: list[LoopJson], mine: bool, rows: int) -> "RenderableType":
     names = Counter(loop["short"] for loop in loops)
     for loop in loops[:rows]:
         finding = f"{loop['rule']}: {loop['summary']}" if loop["rule"] else ""
-        failing = f"{count} failing" if (count := _count_failing(loop)) else ""
+        unnamed = "a check fails" if loop.get("red") else ""
+        failing = f"{count} failing" if (count := _count_failing(loop)) else unnamed
         why = "\n".join(filter(None, [finding or _ended_run(loop), _receipt(loop)])) or failing
         name = loop["short"] if names[loop["short"]] == 1 else loop["loop"]
         most_edits = max(_edits(loop).values(), default=0)
