@@ -25,7 +25,7 @@ def take(daemon):
         page = browser.new_page(**WINDOW)
         page.goto(daemon.client.post("/v1/dashboard/link")["url"])
         page.locator("a.row", has_text=night.MIGRATION).click()
-        for loaded in (".attempts", ".standing .hearers", ".standing .primary"):
+        for loaded in (".attempts", ".standing .hearers .name", ".standing .primary"):
             page.wait_for_selector(loaded)
         page.screenshot(path=PICTURE)
 
