@@ -101,7 +101,7 @@ class AppriseSinkSettings(SinkSection):
     kind: Literal["apprise"]
     """Sends to any service that Apprise knows."""
     url: SecretStr
-    """An Apprise URL, such as `ntfys://ntfy.sh/my-topic`."""
+    """An Apprise URL, such as `ntfys://ntfy.example.com/loops`."""
     timeout: Duration = 60
     """How long one attempt may take."""
 
@@ -113,7 +113,7 @@ class AppriseSinkSettings(SinkSection):
     @classmethod
     def _names_a_service(cls, url: SecretStr) -> SecretStr:
         if not re.match(r"[A-Za-z0-9]+://", url.get_secret_value()):
-            raise ValueError("it must be an Apprise URL, such as ntfys://ntfy.sh/my-topic")
+            raise ValueError("it must be an Apprise URL, such as ntfys://ntfy.example.com/loops")
         return url
 
 
