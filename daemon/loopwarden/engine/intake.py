@@ -97,5 +97,8 @@ def reject(item: Event | Dismissal, cause: str, spare_id: str, time: datetime) -
 
 def text_size(item: Event | Dismissal) -> int:
     """Estimates how much work ``admit`` has to do."""
-    texts = (getattr(item, name, None) for name in _TEXT_FIELDS.get(item.type or "", ()))
-    return sum(len(text) for text in texts if isinstance(text, str))
+    size = 0
+    for name in _TEXT_FIELDS.get(item.type or "", ()):
+        if isinstance(text := getattr(item, name, None), str):
+            size += len(text)
+    return size

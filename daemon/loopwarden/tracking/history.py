@@ -239,8 +239,7 @@ def _track_change(context: RuleContext) -> None:
     attempt = counter.current
     if files := changed_files(event, context.facts):
         remember(counter.files, sorted(set(map(hash32, files)).difference(counter.files)), _MOST_HASHES)
-        if files != loop.changed_files[-1:]:
-            _remember_files(loop, files)
+        _remember_files(loop, files)
     counter.logged |= isinstance(event, Attempt)
     if isinstance(event, Commit):
         attempt.timed_out |= event.timed_out
@@ -253,6 +252,10 @@ def _track_change(context: RuleContext) -> None:
 
 
 def _remember_files(loop: Loop, files: list[str]) -> None:
+    if len(files) == 1 and files[0] in loop.changed_files:  # As a rule only the order changes.
+        loop.changed_files.remove(files[0])
+        loop.changed_files.append(files[0])
+        return
     latest_first = dict.fromkeys([*map(shortened, files), *reversed(loop.changed_files)])
     sizes = accumulate(len(path.encode()) + 3 for path in latest_first)
     kept = [path for path, size in zip(latest_first, sizes, strict=True) if size <= _ROOM_FOR_FILES]
