@@ -6,19 +6,9 @@ import subprocess
 import sys
 
 NAMES = (
-    *("throughput", "replay", "latency", "webhooks", "scale", "capacity", "team", "idle"),
-    *(
-        "watcher",
-        "hook",
-        "driver",
-        "triage",
-        "start_up",
-        "status",
-        "state_size",
-        "audit",
-        "audit_cores",
-        "failures",
-    ),
+    *("replay", "throughput", "start_up", "busy_hook", "status", "audit_cores", "idle", "scale"),
+    *("hook", "latency", "webhooks", "watcher", "driver", "triage", "failures", "audit"),
+    *("team", "capacity", "state_size"),
 )
 
 
