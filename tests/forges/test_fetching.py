@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from loopwarden.engine.intake import LARGE
 from loopwarden.evidence.diffs import files_in
 from loopwarden.forges import comments, fetching
 from loopwarden.forges.providers.github_api import GitHubApi
@@ -183,3 +184,17 @@ async def test_a_rebased_push_is_read_from_the_copy_of_the_old_head(forge, api):
         f"GET {AT}/compare/a1...a4": SKIP,
     }
     assert await fetching.pushed_diff(api, WHERE, "a4", "old") == SKIP
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+async def test_a_large_log_is_decoded_and_read_by_the_worker(forge, start, encoding):
+    log = "compiling café\n" * (LARGE // 10) + "token=s3cr3t-value-99\n" + LOG
+    forge.answers[logs(1)] = log.encode(encoding)
+    runtime = start(source(forge))
+    await deliver(runtime, pushed("a1"), ended("a1", 1))
+    assert "test_total" in " ".join((await notice(runtime, "failure")).evidence)
+    (stored,) = [
+        each.event.output for each in await runtime.reader.history(LOOP) if each.outcome.type == "log"
+    ]
+    assert stored.startswith("compiling café")
+    assert "s3cr3t" not in stored

@@ -15,6 +15,7 @@ from loopwarden.model.events import Event, Intent
 from loopwarden.model.outcomes import Dismissal, Status
 from loopwarden.model.parsing import parse_event, read_request
 from loopwarden.model.triage import Pattern
+from loopwarden.text import decode
 
 if TYPE_CHECKING:  # A worker that only reads text starts in half the time without the rules.
     from loopwarden.rules.decide import Input
@@ -78,7 +79,7 @@ def pack(item: Event | Dismissal) -> Event | Dismissal | Packed:
 
 
 def admit_packed(packed: Packed, spare_id: str, now: datetime, patterns: Sequence[Pattern]) -> "Input":
-    texts = {name: text.decode() for name, text in packed.texts.items()}
+    texts = {name: decode(text) for name, text in packed.texts.items()}
     return admit(replace(packed.event, **texts), spare_id, now, patterns)
 
 

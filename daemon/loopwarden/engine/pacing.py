@@ -13,7 +13,7 @@ _OWN_TURN_SECONDS = 0.02
 """After the longest wait, long work goes on for this long. So hooks that never cease cannot starve it."""
 _AGENT_SECONDS = 600.0
 """An agent counts as working for this long after its last hook."""
-_BATCH_BESIDE_AN_AGENT = 25
+_BATCH_BESIDE_AN_AGENT = 16
 
 for_a_hook: ContextVar[bool] = ContextVar("for_a_hook", default=False)
 

@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from loopwarden.engine.intake import LARGE
+from loopwarden.engine.intake import LARGE, Packed
 from loopwarden.engine.large_text import read_apart
 from loopwarden.engine.runtime import Runtime
 from loopwarden.engine.workers import WorkerDied
@@ -42,7 +42,7 @@ class Fetcher:
         """The failed jobs that have been taken in, and whose logs have not been fetched yet."""
         self._slow_until = 0.0
 
-    async def fetch(self, task: FetchLog | FetchDiff) -> Log | Commit:
+    async def fetch(self, task: FetchLog | FetchDiff) -> Log | Commit | Packed:
         if isinstance(task, FetchLog):
             return await self._log(task)
         diff = await pushed_diff(self._api, await on_forge(self._runtime, task.loop), task.sha, task.previous)
@@ -58,7 +58,7 @@ class Fetcher:
             if check.job or _key(task) not in self._unread:
                 touch(self._unread, _key(task), task, _MOST_UNREAD)
 
-    async def logs_before(self, push: Commit) -> list[Log]:
+    async def logs_before(self, push: Commit) -> list[Log | Packed]:
         """Fetches the logs that a push would make stale. In a backlog, it follows the failures at once.
 
         All sources share one stream of deliveries, so a slow forge is not waited for again for a while.
@@ -74,7 +74,7 @@ class Fetcher:
         tasks = [self._unread.pop(key) for key in keys][-_MOST_CAUGHT_UP:]
         if not tasks or time.monotonic() < self._slow_until:
             return []
-        logs: list[Log] = []
+        logs: list[Log | Packed] = []
 
         async def read(task: FetchLog) -> None:
             with suppress(ForgeBusy, ForgeRefused, BadInput):
@@ -86,14 +86,16 @@ class Fetcher:
             self._slow_until = time.monotonic() + _CATCH_UP_PAUSE
         return logs
 
-    async def _log(self, task: FetchLog) -> Log:
+    async def _log(self, task: FetchLog) -> Log | Packed:
         where = await on_forge(self._runtime, task.loop)
         job = task.job or await self._job_in_history(task)
         job = job or await self._api.job_of(where, task.sha, task.name, task.suite)
         output = await (self._job_output(where, job) if job else self._output_without_a_job(where, task))
         self._unread.pop(_key(task), None)
         event = Log(loop=task.loop, source=self._source, name=task.name, sha=task.sha, suite=task.suite)
-        event.output, event.missing = output, None if output and not output.isspace() else "the log is empty"
+        if isinstance(output, bytes):
+            return Packed(event, {"output": output})
+        event.output, event.missing = output, None if output.strip() else "the log is empty"
         return event
 
     async def _job_in_history(self, task: FetchLog) -> str | None:
@@ -104,7 +106,8 @@ class Fetcher:
                 return check.job
         return None
 
-    async def _job_output(self, where: ForgeName, job: str) -> str:
+    async def _job_output(self, where: ForgeName, job: str) -> str | bytes:
+        """A large log stays in bytes, for a worker to decode."""
         try:
             log = await self._api.log(where.repository, job)
         except ForgeRefused as error:
@@ -119,9 +122,9 @@ class Fetcher:
         if not is_enough:
             with suppress(ForgeBusy, ForgeRefused, TimeoutError):
                 async with asyncio.timeout(_REPORT_SECONDS):
-                    return await self._api.test_report(where.repository, job) or decode(log)
-        # In a thread, the hooks that have come meanwhile are taken in before the text is handed on.
-        return await asyncio.to_thread(decode, log)
+                    if report := await self._api.test_report(where.repository, job):
+                        return report
+        return log if len(log) > LARGE else decode(log)
 
     async def _output_without_a_job(self, where: ForgeName, task: FetchLog) -> str:
         """The forge may still say what went wrong, as GitLab does of an invalid configuration."""

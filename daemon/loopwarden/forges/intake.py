@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from loopwarden.engine.consumers import feed_engine
 from loopwarden.engine.documents import Collection
+from loopwarden.engine.intake import Packed
 from loopwarden.engine.publish import JOBS_PREFIX
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput
@@ -61,7 +62,7 @@ def start(runtime: Runtime) -> None:
         runtime.spawn("webhooks", partial(feed_engine, runtime.engine, protocol.WEBHOOKS, read, BATCH))
 
 
-async def translate_entry(runtime: Runtime, entry: protocol.Entry) -> list[Event | Dismissal]:
+async def translate_entry(runtime: Runtime, entry: protocol.Entry) -> list[Event | Dismissal | Packed]:
     """Verifies and translates one entry of the webhook stream."""
     settings = runtime.settings
 
@@ -88,9 +89,9 @@ async def translate_entry(runtime: Runtime, entry: protocol.Entry) -> list[Event
 
 async def prepare_events(
     runtime: Runtime, sender: Sender, name: str, items: Iterable[Translated]
-) -> list[Event | Dismissal]:
+) -> list[Event | Dismissal | Packed]:
     """Deferred jobs are stored before the events are, so a crash can repeat a job but cannot lose it."""
-    events: list[Event | Dismissal] = []
+    events: list[Event | Dismissal | Packed] = []
     fetcher = fetchers(runtime).get(name)
     for item in items:
         if isinstance(item, Lookup):

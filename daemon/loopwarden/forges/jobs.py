@@ -13,8 +13,9 @@ from typing import TypeVar
 
 import msgspec
 
-from loopwarden.engine.consumers import consume, run_jobs
+from loopwarden.engine.consumers import Events, consume, run_jobs
 from loopwarden.engine.engine import Submission
+from loopwarden.engine.intake import Packed
 from loopwarden.engine.runtime import Runtime
 from loopwarden.errors import BadInput, LoopwardenError
 from loopwarden.forges.comments import refusal
@@ -76,7 +77,7 @@ class ForgeJobs:
             if self._api:
                 await self._api.close()
 
-    async def do(self, task: Task) -> list[Event | Dismissal]:
+    async def do(self, task: Task) -> Events:
         if isinstance(task, FetchLog | FetchDiff):
             return [await self._fetch(task)]
         if isinstance(task, Rerun):
@@ -85,7 +86,7 @@ class ForgeJobs:
             await defer(self._runtime, self._name, task)
         return []
 
-    async def _fetch(self, task: FetchLog | FetchDiff) -> Event:
+    async def _fetch(self, task: FetchLog | FetchDiff) -> Event | Packed:
         if (fetcher := self._fetcher) is None:
             return missing(task, self._name, self._no_token)
         try:
@@ -148,7 +149,7 @@ class DeferredJobs:
             inputs = await engine.admit(events, f"errand-{self._name}-{entry.id}", time.time())
             await engine.settle([Submission(inputs, Receipt(self._stream, GROUP, entry.id, delete=True))])
 
-    async def _attempt(self, entry: Entry) -> list[Event | Dismissal] | None:
+    async def _attempt(self, entry: Entry) -> Events | None:
         """Returns None if the job should be tried again later."""
         try:
             job = _DEFERRED_JOB.decode(entry.fields.get("errand", b""))
@@ -170,7 +171,7 @@ class DeferredJobs:
             log.exception("a forge job of %s crashed", self._name)
             return [_given_up(job, f"a bug in loopwarden ({type(error).__name__})")]
 
-    async def _do(self, job: DeferredJob, queued: float) -> list[Event | Dismissal]:
+    async def _do(self, job: DeferredJob, queued: float) -> Events:
         if isinstance(job, Lookup):
             found = moved_home(await self._look_up(job, queued), forge_name_of(job.loop).repository)
             return await prepare_events(self._runtime, Sender.WEBHOOK, self._name, found)
