@@ -49,7 +49,7 @@ async def test_a_hook_that_never_ends_does_not_starve_long_work(hook_under_way, 
     await asyncio.wait_for(paced.give_way(), 30)
 
 
-@pytest.mark.parametrize(("has_agent", "commits"), [(False, [100]), (True, [25] * 4)])
+@pytest.mark.parametrize(("has_agent", "commits"), [(False, [100]), (True, [16] * 6 + [4])])
 async def test_a_full_stream_is_committed_in_small_batches_while_an_agent_works(runtime, has_agent, commits):
     for number in range(100):
         event = {"type": "edit", "loop": "shop", "path": "cart.py", "id": str(number)}

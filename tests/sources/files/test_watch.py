@@ -251,4 +251,4 @@ async def test_a_burst_of_saves_is_committed_in_small_batches_while_an_agent_wor
         burst.rename(repo / "burst")
         await eventually(lambda: len(watched.edited()) == 80)
     assert watched.edited() == [f"burst/part{number:02}.py" for number in range(80)]
-    assert batches == [25, 25, 25, 5]
+    assert batches == [16] * 5
