@@ -177,3 +177,10 @@ def test_a_document_names_its_secrets_as_text_does(document):
     for result in (json.dumps(masked(json.loads(written))), masked_json(written.encode()).decode()):
         assert mask_secrets(result) == document.replace("@", MASK)
         assert "hunter2" not in result
+
+
+@pytest.mark.parametrize("secret", [f"ghp_{RANDOM}", f"password={RANDOM}1"])
+def test_a_secret_is_masked_after_its_bytes_were_seen_as_other_characters(secret):
+    garbled = secret.encode().decode("utf-16-le")
+    assert mask_secrets(garbled) == garbled
+    assert RANDOM not in mask_secrets(secret) + mask_distinctly(secret)

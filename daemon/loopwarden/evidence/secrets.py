@@ -128,7 +128,8 @@ T = TypeVar("T")
 
 _clean: set[int] = set()
 """The hashes of texts that were found to hold no secret. Names recur, and a text is masked where it arrives
-and again where it is quoted. Python's hash has a random key, so nobody can make two texts collide."""
+and again where it is quoted. Python's hash has a random key, but it is of the bytes in memory, which an ASCII
+text shares with a wider one of half its length. So the length is added."""
 _MOST_CLEAN = 4096
 _WITHOUT_TEXT = frozenset([bool, int, float, datetime])
 _NAME_FIELDS = ("name", "Name", "key", "Key")
@@ -136,7 +137,7 @@ _NAME_FIELDS = ("name", "Name", "key", "Key")
 
 def mask_secrets(text: str) -> str:
     """Mask every secret, in time linear in the text's length. A text with no secret is returned unchanged."""
-    return text if hash(text) in _clean else _replace(text, lambda _: MASK)
+    return text if hash(text) + len(text) in _clean else _replace(text, lambda _: MASK)
 
 
 def mask_distinctly(text: str) -> str:
@@ -144,7 +145,7 @@ def mask_distinctly(text: str) -> str:
 
     ``mask_secrets`` turns these masks into the plain one.
     """
-    return text if hash(text) in _clean else _replace(text, distinct_mask)
+    return text if hash(text) + len(text) in _clean else _replace(text, distinct_mask)
 
 
 def distinct_mask(secret: str) -> str:
@@ -174,7 +175,7 @@ def _replace(text: str, mask: Callable[[str], str]) -> str:
     if not (spans := _find(text)):
         if len(_clean) >= _MOST_CLEAN:
             _clean.clear()
-        _clean.add(hash(text))
+        _clean.add(hash(text) + len(text))
         return text
     merged: list[Span] = []
     for start, end in sorted(spans):
@@ -336,7 +337,7 @@ def _masked(value: Any) -> Any:
         return value if clean == value else clean
     if isinstance(value, Struct):
         for index, old in enumerate(astuple(value)):
-            if not old or type(old) in _WITHOUT_TEXT or (type(old) is str and hash(old) in _clean):
+            if not old or type(old) in _WITHOUT_TEXT or (type(old) is str and hash(old) + len(old) in _clean):
                 continue
             if (new := _masked(old)) is not old:
                 value = replace(value, **{value.__struct_fields__[index]: new})
