@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import psutil
@@ -138,3 +139,18 @@ async def test_packing_changes_nothing(make_runtime, fields):
     assert await make_runtime().engine.admit([packed], "a", now.timestamp()) == [
         admit(parse_event(text), "a", now)
     ]
+
+
+def test_a_worker_ends_with_its_parent_in_the_middle_of_a_call(tmp_path):
+    work = f"open({str(began := tmp_path / 'began')!r}, 'w')\nwhile True: pass"
+    script = f"from loopwarden.engine.workers import Worker; Worker.spawned().call(exec, {work!r})"
+    parent = psutil.Popen([sys.executable, "-c", script])
+    wait_for(began.exists)
+    (worker,) = parent.children()
+    parent.kill()
+    parent.wait()
+    try:
+        wait_for(lambda: has_ended(worker))
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()

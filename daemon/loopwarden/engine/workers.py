@@ -3,9 +3,11 @@
 import operator
 import os
 import pickle
+import select
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -98,5 +100,15 @@ def _attempt(work: Callable[..., object], arguments: tuple[object, ...]) -> tupl
         return None, error
 
 
+def _end_with(link: socket.socket) -> None:
+    """Without this, a worker would learn that its parent has gone only after seconds of useless work."""
+    hang_up = select.poll()
+    hang_up.register(link, select.POLLHUP)
+    if any(events & select.POLLHUP for _, events in hang_up.poll()):
+        os._exit(0)
+
+
 if __name__ == "__main__":
-    _serve(socket.socket(fileno=0), operator.call)
+    parent = socket.socket(fileno=0)
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    _serve(parent, operator.call)
