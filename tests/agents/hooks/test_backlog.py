@@ -269,3 +269,34 @@ async def test_a_call_that_takes_long_to_record_holds_up_no_other_worktree(
     other = live(claude, "another", make_repo(tmp_path / "blog", {"post.md": ""}))
     await other.send("post-shell-failing")
     assert denies(await other.finish())
+
+
+@pytest.mark.parametrize("lines", [1, 150_000], ids=["small", "large"])
+@pytest.mark.parametrize("is_interrupted", [False, True], ids=["recorded", "interrupted"])
+async def test_a_calls_copy_stays_in_the_spool_until_the_call_is_recorded(
+    claude, monkeypatch, lines, is_interrupted
+):
+    engine, reached, release = claude.runtime.engine, asyncio.Event(), asyncio.Event()
+    admit, away = engine.admit, missing(claude)
+
+    async def slowly(events, *more):
+        if any(each.type == "command" for each in events) and not reached.is_set():
+            reached.set()
+            await release.wait()
+        return await admit(events, *more)
+
+    monkeypatch.setattr(engine, "admit", slowly)
+    payload = claude.payload("post-shell-failing")
+    payload["error"] = payload["error"].replace("\n", "\n" + "building\n" * lines, 1)
+    call = asyncio.create_task(claude.send(payload, listening=False))
+    await reached.wait()
+    await away.send(payload)
+    catching_up = asyncio.create_task(away.catch_up())
+    # Only a small call's copy is waited for, so this bounds a wait for something that must not happen.
+    await asyncio.wait([catching_up], timeout=0.5)
+    assert len(away.kept) == 1
+
+    call.cancel() if is_interrupted else release.set()
+    await asyncio.wait([call, catching_up])
+    await away.catch_up()
+    assert ([each.exit_code for each in await claude.events("command")], away.kept) == ([1], [])

@@ -52,6 +52,8 @@ class Backlog:
         self._queues: dict[Path | None, deque[str]] = {}
         self._long: set[Path | None] = set()
         """The worktrees whose queues have been too long to wait for. They count so until they are empty."""
+        self._copies: dict[str, int] = {}
+        """The checksums of large calls that came live too. Their files stay until those are recorded."""
         self._lock = asyncio.Lock()
         self._queueing = asyncio.Lock()
         self._has_new_calls = asyncio.Event()
@@ -82,7 +84,7 @@ class Backlog:
         self, client: AgentClient, payload: bytes, caller: HookProcess, listening: Callable[[], bool]
     ) -> bytes:
         """Answer a live call. The missed calls of its worktree go first, if they take only a moment."""
-        began, waiting = time.time(), self._spool.names()
+        began, waiting = time.time(), self._waiting()
         call = client.read(LooseJson.parse(payload)) if waiting else None
         if call is not None and not await self._caught_up(call, waiting):
             if call.moment is not Moment.BEFORE:
@@ -90,7 +92,15 @@ class Backlog:
             caller = replace(caller, has_backlog=True)
         # A huge payload cannot be judged in time anyway, so it is long work and gives way to other hooks.
         with nullcontext() if len(payload) > LARGE_JSON else self._pacing.answering_a_hook():
-            return await self._guard.answer(client, payload, caller, listening)
+            reply = await self._guard.answer(client, payload, caller, listening)
+        if len(payload) > LARGE_JSON:
+            self._has_new_calls.set()  # Its copy can go now.
+        return reply
+
+    def _waiting(self) -> list[str]:
+        """The spool's calls, without the copies of large ones that are being recorded."""
+        heard, copies = self._guard.heard_large, self._copies
+        return [name for name in self._spool.names() if name not in copies or heard.get(copies[name], True)]
 
     async def _join(
         self, client: AgentClient, call: HookCall, caller: HookProcess, payload: bytes, began: float
@@ -111,7 +121,7 @@ class Backlog:
 
         def ready() -> bool:
             nonlocal unread
-            unread = unread and unread.difference(self._origins).intersection(self._spool.names())
+            unread = unread and unread.difference(self._origins).intersection(self._waiting())
             return not unread and origin.worktree not in self._queues
 
         is_short = len(unread) <= _SHORT and origin.worktree not in self._long
@@ -127,7 +137,10 @@ class Backlog:
 
     async def _queue_new_calls(self) -> None:
         async with self._queueing:
-            if new := [name for name in self._spool.names() if name not in self._origins]:
+            self._copies = {
+                name: each for name, each in self._copies.items() if (self._spool.folder / name).exists()
+            }
+            if new := [name for name in self._waiting() if name not in self._origins]:
                 for name, origin in (await asyncio.to_thread(self._read_origins, new)).items():
                     self._origins[name] = origin
                     self._queues.setdefault(origin.worktree, deque()).append(name)
@@ -139,14 +152,25 @@ class Backlog:
         for name in names:
             with suppress(Exception):  # a damaged call is logged when its turn comes
                 file = self._spool.folder / name
-                if self._guard.heard_large and spool.checksum_of(file) in self._guard.heard_large:
-                    file.unlink()  # Parsing it again would hold up every hook.
+                if self._is_copy(file):  # Parsing it again would hold up every hook.
                     del origins[name]
                     continue
                 missed = spool.read_missed_call(file)
                 if call := client_named(missed.client).read(LooseJson.parse(missed.payload)):
                     origins[name] = self._origin_of(call)
         return origins
+
+    def _is_copy(self, file: Path) -> bool:
+        """True if this large call came live too. Its file is deleted once that is recorded."""
+        heard = self._guard.heard_large
+        checksum = self._copies.get(file.name) or (spool.checksum_of(file) if heard else None)
+        if checksum is None or (is_recorded := heard.get(checksum)) is None:
+            return False
+        if is_recorded:
+            file.unlink()
+        else:
+            self._copies[file.name] = checksum
+        return True
 
     def _origin_of(self, call: HookCall) -> _Origin:
         return _Origin(self._places.locate(Path(call.folder, "-")).root, call.session)

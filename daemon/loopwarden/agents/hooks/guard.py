@@ -4,13 +4,13 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from zlib import crc32
 
-from loopwarden.agents.calls import Action, HookProcess, Moment, Reply, ToolUse
+from loopwarden.agents.calls import Action, HookCall, HookProcess, Moment, Reply, ToolUse
 from loopwarden.agents.clients.base import PROBE_KEY, AgentClient
 from loopwarden.agents.clients.formats import LooseJson
 from loopwarden.agents.hooks import events, tool_events
@@ -40,8 +40,12 @@ class Guard:
         self._replies = Replies(runtime, sessions, mailbox)
         self._protection = Protection(runtime.settings.state_dir)
         self._tracked = TrackedFiles()
-        self.heard_large: dict[int, None] = {}
-        """The checksums of the latest large payloads. Their hooks give up, and leave copies in the spool."""
+        self.heard_large: dict[int, bool] = {}
+        """Whether each of the latest large payloads is recorded yet, by its checksum.
+
+        Their hooks give up, and leave copies in the spool.
+        """
+        self._under_way: dict[int, asyncio.Event] = {}
 
     async def answer(
         self,
@@ -60,11 +64,41 @@ class Guard:
             return client.silence()
         session = await self._sessions.get(client.name, call.session)
         checksum = caller.missed.checksum if caller.missed else 0
-        if len(payload) > LARGE_JSON:
-            checksum = checksum or await asyncio.to_thread(crc32, payload)
-            touch(self.heard_large, checksum, None, _MAX_PAYLOADS)
-        if _is_duplicate(session, checksum or crc32(payload), caller, listening()):
+        is_large = len(payload) > LARGE_JSON
+        checksum = checksum or (await asyncio.to_thread(crc32, payload) if is_large else crc32(payload))
+        if caller.missed and (first := self._under_way.get(checksum)):
+            await first.wait()  # The spool's copy is all that is left if the daemon ends before then.
+        if _is_duplicate(session, checksum, caller, listening()):
             return client.silence()
+        with self._recording(session, checksum, is_large):
+            return await self._answer_call(client, call, caller, session, listening)
+
+    @contextmanager
+    def _recording(self, session: Session, checksum: int, is_large: bool) -> Iterator[None]:
+        """A call that is interrupted counts as never heard, so that its copy in the spool is recorded."""
+        self._under_way[checksum] = ended = asyncio.Event()
+        if is_large:
+            touch(self.heard_large, checksum, False, _MAX_PAYLOADS)
+        try:
+            yield
+        except asyncio.CancelledError:
+            session.origins.pop(checksum, None)
+            self.heard_large.pop(checksum, None)
+            raise
+        finally:
+            if checksum in self.heard_large:
+                self.heard_large[checksum] = True
+            self._under_way.pop(checksum, None)
+            ended.set()
+
+    async def _answer_call(
+        self,
+        client: AgentClient,
+        call: HookCall,
+        caller: HookProcess,
+        session: Session,
+        listening: Callable[[], bool],
+    ) -> bytes:
         places, versions = self._runtime.component(Places), self._runtime.component(Versions)
         # Outside git, the session's first folder stays its worktree when the agent enters a subfolder.
         home = places.locate(Path(call.folder, "-"), Path(session.record.root or call.folder))
