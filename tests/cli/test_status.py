@@ -28,10 +28,12 @@ def test_a_long_list_shows_a_page_with_what_needs_a_person_first(cli, serve, mon
     daemon = serve()
     monkeypatch.setenv("LOOPWARDEN_CONFIG", str(daemon.config))
     daemon.client.emit([{"type": "edit", "loop": "oldest", "path": "x", "digest": f"{n}"} for n in range(12)])
-    daemon.client.emit([{"type": "edit", "loop": f"svc-{n}", "path": "x"} for n in range(130)])
+    daemon.client.emit([{"type": "check", "loop": "failing", "result": "fail", "failures": ["test_total"]}])
+    daemon.client.emit([{"type": "edit", "loop": f"svc-{n}", "path": "x"} for n in range(129)])
 
     _, *rows, note = cli("status").out.splitlines()
     assert (len(rows), rows[0].split()[:2]) == (100, ["oldest", "stop"])
+    assert rows[1].split()[:2] == ["failing", "ok"]
     assert note == "And 31 more (31 ok). `loopwarden status --all` lists them all."
 
     _, *rows = cli("status", "--all").out.splitlines()

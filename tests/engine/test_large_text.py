@@ -127,7 +127,7 @@ def test_a_large_request_gets_the_answers_of_a_small_one_and_no_worker_outlives_
     "fields",
     [
         {"type": "check", "result": "fail", "output": LOG},
-        {"type": "edit", "path": "cart.py", "new": LOG},
+        {"type": "edit", "path": "cart.py", "new": f"\ufeff{LOG}"},
         {"type": "tool", "name": "Read", "input": {"path": "log"}, "output": f"\ud800{LOG}"},
     ],
     ids=["check", "edit", "tool"],

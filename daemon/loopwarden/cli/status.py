@@ -64,7 +64,7 @@ def status(loop: LoopRef, live: bool, mine: bool, as_json: bool, in_full: bool =
     from rich.live import Live
 
     def view() -> "RenderableType":
-        loops = fetch()
+        loops = sorted(fetch(), key=lambda each: (_URGENCY.index(each["verdict"]), not each.get("red")))
         rows = len(loops) if in_full else _MOST_LOOPS
         table = _detail(loops[0]) if loop else _table(loops, mine, rows)
         notes = [*_left_out(loops[rows:], mine), *_false_alarms(loops), *_daemon_warnings(client.daemon())]

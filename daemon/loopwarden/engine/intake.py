@@ -74,7 +74,8 @@ def pack(item: Event | Dismissal) -> Event | Dismissal | Packed:
     if text_size(item) <= LARGE:
         return item
     fields = {name: getattr(item, name) for name in _TEXT_FIELDS[item.type or ""]}
-    texts = {name: text.encode() for name, text in fields.items() if isinstance(text, str)}
+    # Decoding drops one byte-order mark, which must not be the text's own.
+    texts = {name: text.encode("utf-8-sig") for name, text in fields.items() if isinstance(text, str)}
     return Packed(replace(item, **dict.fromkeys(texts, "")), texts)
 
 
