@@ -17,15 +17,27 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
-    """No test sees the real home folder, its settings or its daemon."""
-    folder = tmp_path_factory.mktemp("home")
+def clear_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(
             ("LOOPWARDEN_", "LOOP_", "XDG_", "GIT_", "NOTIFY_SOCKET", "CODEX_HOME", "CLAUDE_")
         ):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_environment():
+    """A daemon that several tests share starts before `home`, and must not use a real state folder either."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        clear_environment(monkeypatch)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """No test sees the real home folder, its settings or its daemon."""
+    folder = tmp_path_factory.mktemp("home")
+    clear_environment(monkeypatch)
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("LOOPWARDEN_AUTOSTART", "false")
     for role in ("AUTHOR", "COMMITTER"):
