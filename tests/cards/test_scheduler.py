@@ -1,5 +1,6 @@
 import time
 
+import psutil
 import pytest
 
 from loopwarden.cards.files import Approvals, read_card
@@ -24,8 +25,12 @@ def test_an_interval_never_overlaps_itself_and_stops_when_the_card_changes(desk)
     does = 'mkdir "$here/inside" || touch "$here/overlap"; sleep 0.3; rmdir "$here/inside"; echo >made'
     watch(desk, {"kind": "interval", "every": "100ms"}, does)
     wait_for(lambda: len(desk.state.runs) >= 2)
+    children = psutil.Process(desk.daemon.process.pid).children
+    ending = set(children())
+    wait_for(lambda: set(children()) - ending)  # The next run has started, and has not read the card yet.
     desk.path.write_text(desk.path.read_text() + "# changed\n")
-    (told,) = wait_for(desk.inbox)
+    wait_for(lambda: any("is no longer fired" in item["summary"] for item in desk.inbox()))
+    (told,) = desk.inbox()
     assert "has changed since it was approved" in told["evidence"][0]
     assert not (desk.folder / "overlap").exists()
 

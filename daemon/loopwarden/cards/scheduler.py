@@ -242,6 +242,8 @@ class CardScheduler:
         if ran.exit_code in (Unreachable.exit_code, _INTERRUPTED):
             return None
         if ran.exit_code not in RUN_EXIT_CODES.values():
+            if self.obstacle():  # The card changed as it started. Its wake is kept, and the change reported.
+                return None
             cause = last_words(ran.output, 2000) or f"it ended with {ran.exit_code}"
             await self._notify(self._daily_id(), "was fired, and could not run", cause)
         return ran.exit_code in RUN_EXIT_CODES.values()
