@@ -60,14 +60,14 @@ def change_of(path: str, old: str | None, new: str | None) -> TextChange:
         added=_line_hashes(added, _MAX_EDIT_LINES),
         inserts=bool(old is not None and new and _is_insertion(old, new)),
     )
-    if is_replacement := old is not None and old != new:
-        if path.endswith(".py") and '"""' in f"{old}{new}" and _differ_in_docstrings(old or "", new or ""):
+    if old is not None and old != new:
+        if path.endswith(".py") and '"""' in f"{old}{new}" and _differ_in_docstrings(old, new or ""):
             return replace(change, nature="format")
         removed, added = _code(path, removed), _code(path, added)
-        if _is_reformatted(path, old or "", new or "", removed, added):
+        if _is_reformatted(path, old, new or "", removed, added):
             return replace(change, nature="format")
     taken, given = _other_than_output(removed), _other_than_output(added)
-    if is_replacement and old and _is_debugging([*removed, *added], [*taken, *given]):
+    if old and old != new and _is_debugging([*removed, *added], [*taken, *given]):
         return replace(change, nature="debugging")
     # Reordered lines leave the sum unchanged, so a hash of the whole text is used for them.
     delta = _hash_sum(given) - _hash_sum(taken)

@@ -105,7 +105,7 @@ def _without(lines: list[SourceLine], others: list[SourceLine]) -> list[SourceLi
             in_place[place] -= 1
         else:
             unpaired.append(line)
-    elsewhere = Counter([text for text, _ in in_place.elements()]) if unpaired else Counter()
+    elsewhere = Counter([text for text, _ in in_place.elements()])
     for line in unpaired:
         if elsewhere.get(line.text):
             elsewhere[line.text] -= 1
